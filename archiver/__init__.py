@@ -1,0 +1,1 @@
+"""Archive HTCondor job history in Elasticsearch or OpenSearch."""
