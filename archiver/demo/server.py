@@ -1,0 +1,296 @@
+"""A private, single-node search server on loopback, fetched from conda-forge."""
+
+import asyncio
+import contextlib
+import fcntl
+import http.client
+import json
+import os
+import pwd
+import random
+import shutil
+import signal
+import socket
+import stat
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from archiver.errors import ArchiverError
+
+OPENSEARCH_VERSION = "3.5.0"
+LOOPBACK = "127.0.0.1"
+START_SECONDS = 240
+STOP_SECONDS = 30
+
+
+def cache_directory() -> Path:
+    """Where downloads are kept: a place that only we can write, and that the server's user can read."""
+    if os.geteuid() == 0:
+        return Path("/var/cache/condor-archiver")  # root's home is closed to other users
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "condor-archiver"
+
+
+def cached(name: str, fetch: Callable[[Path], None]) -> Path:
+    """Return the cache's entry `name`, which `fetch` creates unless an earlier call finished doing so."""
+    cache = cache_directory()
+    target, finished = cache / name, cache / f"{name}.complete"
+    umask = os.umask(0o022)
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        status = cache.stat()
+        if status.st_uid != os.geteuid() or status.st_mode & stat.S_IWOTH:
+            raise ArchiverError(
+                f"Another user can change {cache}, so programs in it are not safe to run.",
+                "Remove that directory and try again.",
+            )
+        with (cache / f"{name}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (finished.exists() and target.exists()):
+                finished.unlink(missing_ok=True)
+                shutil.rmtree(target, ignore_errors=True)
+                fetch(target)
+                finished.touch()
+    except OSError as error:
+        raise ArchiverError(
+            f"Cannot install {name} in {cache}: {error}.",
+            "Check that directory's rights and free space. Users other than root can move it with XDG_CACHE_HOME.",
+        ) from error
+    finally:
+        os.umask(umask)
+    return target
+
+
+def install_from_conda_forge(specs: Sequence[str], target: Path) -> None:
+    try:
+        import rattler
+    except ImportError as error:
+        raise ArchiverError(
+            f"Fetching {', '.join(specs)} needs py-rattler, which is not installed.",
+            "Install condor-archiver with its `demo` extra, or run `pip install py-rattler`.",
+        ) from error
+
+    async def install() -> None:
+        downloads = cache_directory() / "conda"
+        gateway = rattler.Gateway(cache_dir=downloads / "repodata")
+        records = await rattler.solve(
+            ["conda-forge"], specs, gateway=gateway, virtual_packages=rattler.VirtualPackage.detect()
+        )
+        await rattler.install(records, target, cache_dir=downloads / "packages", show_progress=False)
+
+    try:
+        asyncio.run(install())
+    except Exception as error:  # rattler's errors share no narrower base class
+        raise ArchiverError(
+            f"Cannot fetch {', '.join(specs)} from conda-forge: {' '.join(str(error).split())}",
+            f"Check that this machine reaches conda-forge, that the version exists, and that {target.parent} has room.",
+        ) from error
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """An unpacked search server, and the Java that runs it."""
+
+    program: str
+    variable_prefix: str
+    home: Path
+    java_home: Path
+
+
+def fetch_opensearch(version: str = OPENSEARCH_VERSION) -> Distribution:
+    def fetch(target: Path) -> None:
+        install_from_conda_forge([f"opensearch =={version}"], target)
+        (target / "libexec/opensearch/plugins").mkdir(exist_ok=True)  # the server insists; the package has none
+
+    prefix = cached(f"opensearch-{version}", fetch)
+    return Distribution("opensearch", "OPENSEARCH", prefix / "libexec/opensearch", prefix / "lib/jvm")
+
+
+def unprivileged() -> dict[str, Any]:
+    """Arguments for `subprocess` that give up root's rights, which search servers refuse to run with."""
+    if os.geteuid() != 0:
+        return {}
+    try:
+        nobody = pwd.getpwnam("nobody")
+    except KeyError:
+        return {"user": 65534, "group": 65534, "extra_groups": []}
+    return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+
+
+def hand_over(path: Path) -> None:
+    """Give a file or a tree to the `unprivileged` user, the top last so that it stays closed until then."""
+    if account := unprivileged():
+        for each in [*path.rglob("*"), path]:
+            os.chown(each, account["user"], account["group"], follow_symlinks=False)
+
+
+def make_work_directory(label: str) -> Path:
+    """A new private directory with a random name, in a place that the `unprivileged` user can reach."""
+    parent = Path(tempfile.gettempdir())
+    if unprivileged() and not all(each.stat().st_mode & stat.S_IXOTH for each in [parent, *parent.parents]):
+        parent = Path("/tmp")
+    return Path(tempfile.mkdtemp(prefix=f"condor-archiver-{label}-", dir=parent))
+
+
+def free_port() -> int:
+    """A port below the kernel's ephemeral range, so that no outgoing connection takes it before the server does."""
+    for port in random.SystemRandom().sample(range(20000, 32000), 200):
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind((LOOPBACK, port))
+            return port
+    raise ArchiverError(f"No port is free on {LOOPBACK}.", "Check that the loopback interface is up.")
+
+
+class LocalServer:
+    """A search server in a directory of its own. A restart keeps its port and its data.
+
+    As a context manager it is started, and at the end stopped and deleted, unless `detach` was called.
+    """
+
+    def __init__(
+        self,
+        distribution: Distribution,
+        *,
+        heap: str = "1g",
+        quick_start: bool = True,
+        settings: Mapping[str, object] | None = None,
+    ) -> None:
+        """`quick_start` trades peak speed for start-up time; turn it off to measure the server."""
+        self.distribution = distribution
+        self.port = free_port()
+        self.url = f"http://{LOOPBACK}:{self.port}"
+        self.directory = make_work_directory(distribution.program)
+        self.data_dir = self.directory / "data"
+        self.config_dir = self.directory / "config"
+        self.log_file = self.directory / "server.log"
+        self._java_options = f"-Xms{heap} -Xmx{heap} -XX:-AlwaysPreTouch -XX:-UsePerfData"
+        if quick_start:
+            self._java_options += " -XX:TieredStopAtLevel=1"
+        self._process: subprocess.Popen[bytes] | None = None
+        self._detached = False
+        self._configure(settings or {})
+        # Opened before the directory changes hands: root must not follow links that its new owner could plant.
+        self._log = self.log_file.open("a+b")
+        hand_over(self.directory)
+
+    @property
+    def pid(self) -> int | None:
+        """The running server's process, which also leads its process group."""
+        return self._process.pid if self._process and self._process.poll() is None else None
+
+    @property
+    def environment(self) -> dict[str, str]:
+        variables = {
+            "JAVA_HOME": self.distribution.java_home,
+            "PATH_CONF": self.config_dir,
+            "JAVA_OPTS": self._java_options,
+            "TMPDIR": self.directory / "tmp",
+        }
+        prefix = self.distribution.variable_prefix
+        return {"PATH": os.defpath, "LANG": "C.UTF-8"} | {f"{prefix}_{k}": str(v) for k, v in variables.items()}
+
+    def start(self) -> Self:
+        """Return once the server is healthy."""
+        if self.pid:
+            return self
+        program = self.distribution.home / "bin" / self.distribution.program
+        try:
+            self._process = subprocess.Popen(
+                [program],
+                cwd=self.directory,
+                env=self.environment,
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+                **unprivileged(),
+            )
+        except OSError as error:
+            raise ArchiverError(
+                f"Cannot run {program}: {error.strerror}.",
+                f"Check that bash is installed, and that any user may run programs in {cache_directory()}.",
+            ) from error
+        try:
+            self._wait_until_healthy()
+        except BaseException:
+            self.kill()
+            raise
+        return self
+
+    def stop(self) -> None:
+        if self._process and self.pid:
+            self._process.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(STOP_SECONDS)
+        self.kill()
+
+    def kill(self) -> None:
+        if self._process and (pid := self.pid):
+            os.killpg(pid, signal.SIGKILL)
+            self._process.wait()
+
+    def detach(self) -> None:
+        """Leave the server running, and its directory in place, when this program ends."""
+        self._detached = True
+
+    def close(self) -> None:
+        """End the server and delete its data, unless it was detached."""
+        self._log.close()
+        if not self._detached:
+            self.kill()
+            shutil.rmtree(self.directory, ignore_errors=True)
+
+    def __enter__(self) -> Self:
+        try:
+            return self.start()
+        except BaseException:
+            self.close()
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _configure(self, settings: Mapping[str, object]) -> None:
+        shutil.copytree(self.distribution.home / "config", self.config_dir)
+        (self.directory / "tmp").mkdir()
+        options = self.config_dir / "jvm.options"
+        # The garbage collector's log would go into the installation, which the server may not write.
+        options.write_text("".join(line for line in options.read_text().splitlines(True) if "gc.log" not in line))
+        defaults = {
+            "cluster.name": self.directory.name,
+            "discovery.type": "single-node",
+            "network.host": LOOPBACK,
+            "http.port": self.port,
+            "transport.port": 0,
+            "path.data": str(self.data_dir),
+            "path.logs": str(self.directory / "logs"),
+            "cluster.routing.allocation.disk.threshold_enabled": False,
+        }
+        lines = [f"{name}: {json.dumps(value)}\n" for name, value in {**defaults, **settings}.items()]
+        (self.config_dir / f"{self.distribution.program}.yml").write_text("".join(lines))
+
+    def _wait_until_healthy(self) -> None:
+        deadline = time.monotonic() + START_SECONDS
+        while self.pid and time.monotonic() < deadline:
+            with contextlib.suppress(OSError, ValueError, http.client.HTTPException):
+                health = self._health()
+                if health.get("cluster_name") == self.directory.name and health["status"] != "red":
+                    return
+            time.sleep(0.2)
+        outcome = f"was not ready after {START_SECONDS} s" if self.pid else "ended while starting"
+        self._log.seek(0)
+        lines = self._log.read().decode(errors="replace").splitlines()
+        last_words = "\n".join([line[:300] for line in lines if line and not line.startswith("\t")][-6:])
+        raise ArchiverError(
+            f"The {self.distribution.program} server {outcome}. Its last words:\n{last_words}",
+            f"Check that 2 GB of memory are free. Remove {cache_directory()} to have the server fetched again.",
+        )
+
+    def _health(self) -> Any:
+        with contextlib.closing(http.client.HTTPConnection(LOOPBACK, self.port, timeout=5)) as connection:
+            connection.request("GET", "/_cluster/health")
+            return json.load(connection.getresponse())

@@ -1,0 +1,123 @@
+"""Servers and pools start when a test first asks for them."""
+
+import contextlib
+import os
+import secrets
+
+import pytest
+
+from tests.lab import Elasticsearch, FaultProxy, OpenSearch, Pool, SecureElasticsearch, Server, UnavailableError
+
+
+@pytest.fixture(scope="session")
+def servers_in_use():
+    return []
+
+
+@contextlib.contextmanager
+def in_use(servers_in_use, manager):
+    with manager as server:
+        servers_in_use.append(server)
+        yield server
+        servers_in_use.remove(server)
+
+
+def named_or_own(kind, own_server):
+    url = os.environ.get(f"TEST_{kind.upper()}_URL")
+    return contextlib.nullcontext(Server(url, kind)) if url else own_server()
+
+
+@pytest.fixture(scope="session")
+def elasticsearch(servers_in_use):
+    with in_use(servers_in_use, named_or_own("elasticsearch", Elasticsearch)) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def opensearch(servers_in_use):
+    with in_use(servers_in_use, named_or_own("opensearch", OpenSearch)) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def secure_elasticsearch(servers_in_use):
+    with in_use(servers_in_use, SecureElasticsearch()) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def server(elasticsearch):
+    return elasticsearch
+
+
+@pytest.fixture(scope="module", params=["elasticsearch", "opensearch"])
+def each_server(request):
+    return request.getfixturevalue(request.param)
+
+
+@contextlib.contextmanager
+def prefixes(servers_in_use):
+    made = []
+
+    def make(stem="test"):
+        made.append(f"{stem}-{secrets.token_hex(5)}")
+        return made[-1]
+
+    yield make
+    for server in servers_in_use:
+        for each in made:
+            server.delete_prefix(each)
+
+
+@pytest.fixture
+def prefix(servers_in_use):
+    """An index prefix of this test's own. Its indices and templates are deleted afterwards."""
+    with prefixes(servers_in_use) as make:
+        yield make()
+
+
+@pytest.fixture(scope="module")
+def make_prefix(servers_in_use):
+    """Makes index prefixes that last until the end of the module."""
+    with prefixes(servers_in_use) as make:
+        yield make
+
+
+@pytest.fixture
+def proxy(server):
+    with FaultProxy(server.url) as proxy:
+        yield proxy
+
+
+@contextlib.contextmanager
+def pools():
+    def make(*args, **options):
+        try:
+            return stack.enter_context(Pool(*args, **options))
+        except UnavailableError as error:
+            give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+            return give_up(str(error))
+
+    with contextlib.ExitStack() as stack:
+        yield make
+
+
+@pytest.fixture(scope="session")
+def pool():
+    """Two schedds and a startd, shared by all tests: leave it working, and expect other tests' jobs in it."""
+    with pools() as make:
+        yield make()
+
+
+@pytest.fixture
+def make_pool():
+    """Starts pools that last until the end of the test. Takes the arguments of `Pool`."""
+    with pools() as make:
+        yield make
+
+
+@pytest.fixture(scope="module")
+def make_module_pool():
+    """Starts pools that last until the end of the module."""
+    with pools() as make:
+        yield make

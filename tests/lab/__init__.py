@@ -1,0 +1,25 @@
+"""Real servers, a real HTCondor pool and ways to break them, for tests and benchmarks. Nothing here needs pytest."""
+
+from tests.lab.command import Background, Result, run_cli, start_cli
+from tests.lab.pool import Pool, Schedd
+from tests.lab.proxy import FaultProxy
+from tests.lab.secure import SecureElasticsearch
+from tests.lab.servers import Elasticsearch, OpenSearch, Server
+from tests.lab.support import LabError, UnavailableError, wait_until
+
+__all__ = [
+    "Background",
+    "Elasticsearch",
+    "FaultProxy",
+    "LabError",
+    "OpenSearch",
+    "Pool",
+    "Result",
+    "Schedd",
+    "SecureElasticsearch",
+    "Server",
+    "UnavailableError",
+    "run_cli",
+    "start_cli",
+    "wait_until",
+]

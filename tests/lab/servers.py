@@ -1,0 +1,182 @@
+"""Real Elasticsearch and OpenSearch servers, and a plain client that shares no code with the product's store."""
+
+import base64
+import contextlib
+import http.client
+import json
+import os
+import re
+import shutil
+import socket
+import tempfile
+import zipfile
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from archiver.demo.server import (
+    LOOPBACK,
+    OPENSEARCH_VERSION,
+    Distribution,
+    LocalServer,
+    cached,
+    fetch_opensearch,
+    install_from_conda_forge,
+    unprivileged,
+)
+from tests.lab.support import LabError, output_of, wait_until
+
+ELASTICSEARCH_VERSION = "8.19.21"
+
+
+def basic_authorization(user, password):
+    return {"Authorization": "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()}
+
+
+def connect(url, tls=None, timeout=120):
+    parts = urlsplit(url)
+    if parts.scheme == "https":
+        return http.client.HTTPSConnection(parts.hostname, parts.port, timeout=timeout, context=tls)
+    return http.client.HTTPConnection(parts.hostname, parts.port, timeout=timeout)
+
+
+class Server:
+    """A running search server, whoever started it. `kind` is "elasticsearch" or "opensearch"."""
+
+    def __init__(self, url, kind):
+        self.url = url.rstrip("/")
+        self.kind = kind
+        self.tls = None
+        login = urlsplit(url)
+        self.headers = basic_authorization(unquote(login.username), unquote(login.password)) if login.password else {}
+
+    def exchange(self, method, path, body=None, headers=None):
+        """Return (status, decoded answer). A list is sent as JSON lines, text and bytes as they are."""
+        if isinstance(body, list):
+            body = "".join(json.dumps(line) + "\n" for line in body)
+        elif isinstance(body, dict):
+            body = json.dumps(body)
+        with contextlib.closing(connect(self.url, self.tls)) as connection:
+            connection.request(
+                method,
+                f"{urlsplit(self.url).path}/{path.lstrip('/')}",
+                body.encode() if isinstance(body, str) else body,
+                {"Content-Type": "application/json"} | (self.headers if headers is None else headers),
+            )
+            response = connection.getresponse()
+            answer = response.read()
+        is_json = answer and "json" in response.getheader("Content-Type", "")
+        return response.status, json.loads(answer) if is_json else answer.decode()
+
+    def request(self, method, path, body=None, *, allow=()):
+        """Return the decoded answer. An error status that is not in `allow` raises."""
+        status, answer = self.exchange(method, path, body)
+        if status >= 300 and status not in allow:
+            raise LabError(f"{method} {path} on {self.kind} answered {status}: {answer}")
+        return answer
+
+    def refresh(self, pattern):
+        self.request("POST", f"/{pattern}/_refresh?ignore_unavailable=true")
+
+    def count(self, pattern, query=None):
+        self.refresh(pattern)
+        body = {"query": query or {"match_all": {}}}
+        return self.request("POST", f"/{pattern}/_count?ignore_unavailable=true", body)["count"]
+
+    def hits(self, pattern, query=None, source=True):
+        """Every matching hit, however many."""
+        self.refresh(pattern)
+        body = {"query": query or {"match_all": {}}, "size": 2000, "_source": source, "sort": ["_doc"]}
+        page = self.request("POST", f"/{pattern}/_search?scroll=2m&ignore_unavailable=true", body)
+        hits = []
+        while page["hits"]["hits"]:
+            hits += page["hits"]["hits"]
+            page = self.request("POST", "/_search/scroll", {"scroll": "2m", "scroll_id": page["_scroll_id"]})
+        if page.get("_scroll_id"):
+            self.request("DELETE", "/_search/scroll", {"scroll_id": page["_scroll_id"]}, allow=[404])
+        return hits
+
+    def ids(self, pattern, query=None):
+        """The sorted ids. One that is in two indices is listed twice."""
+        return sorted(hit["_id"] for hit in self.hits(pattern, query, source=False))
+
+    def documents(self, pattern, query=None):
+        """{id: source}. An id that is in two indices raises, since the mapping would hide it."""
+        hits = self.hits(pattern, query)
+        documents = {hit["_id"]: hit["_source"] for hit in hits}
+        assert len(documents) == len(hits), f"{len(hits) - len(documents)} documents are doubled in {pattern}"
+        return documents
+
+    def indices(self, pattern):
+        rows = self.request("GET", f"/_cat/indices/{pattern}?format=json&h=index&expand_wildcards=all", allow=[404])
+        return sorted(row["index"] for row in rows) if isinstance(rows, list) else []
+
+    def delete_prefix(self, prefix):
+        """Delete the indices and templates whose names start with `prefix`."""
+        if not prefix:
+            raise ValueError("An empty prefix would delete everything")
+        indices = self.indices(f"{prefix}*")
+        for first in range(0, len(indices), 30):  # by name, as Elasticsearch demands, and within its URL limit
+            self.request("DELETE", "/" + ",".join(indices[first : first + 30]))
+        for kind in ("_index_template", "_component_template"):
+            self.request("DELETE", f"/{kind}/{prefix}*", allow=[404])
+
+
+class OwnServer(LocalServer, Server):
+    """A server that we start, and so may stop and kill."""
+
+    def __init__(self, distribution, **options):
+        LocalServer.__init__(self, distribution, **options)
+        Server.__init__(self, self.url, distribution.program)
+
+    def kill(self):
+        super().kill()
+        # Elasticsearch's launcher dies a moment before the server that it started.
+        wait_until(self._port_is_closed, what=f"{self.kind} to release its port")
+
+    def _port_is_closed(self):
+        with socket.socket() as probe:
+            return probe.connect_ex((LOOPBACK, self.port)) != 0
+
+
+class OpenSearch(OwnServer):
+    def __init__(self, version=OPENSEARCH_VERSION, **options):
+        super().__init__(fetch_opensearch(version), **options)
+
+
+class Elasticsearch(OwnServer):
+    def __init__(self, version=ELASTICSEARCH_VERSION, *, settings=None, **options):
+        settings = {"xpack.security.enabled": False} | (settings or {})
+        super().__init__(fetch_elasticsearch(version), settings=settings, **options)
+
+
+def fetch_elasticsearch(version=ELASTICSEARCH_VERSION):
+    """Elastic's integration-test build: the real server, with few modules."""
+    java_home = find_java()
+
+    def fetch(target):
+        artifact = f"org.elasticsearch.distribution.integ-test-zip:elasticsearch:{version}:zip"
+        with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+            command = [find_maven(), "-B", "-q", "dependency:copy", f"-Dartifact={artifact}", "-DoutputDirectory=."]
+            output_of(command, cwd=scratch, env=os.environ | {"JAVA_HOME": str(java_home)})
+            with zipfile.ZipFile(next(Path(scratch).glob("*.zip"))) as archive:
+                archive.extractall(scratch)
+            Path(scratch, f"elasticsearch-{version}").rename(target)
+        for program in (target / "bin").iterdir():
+            program.chmod(0o755)
+
+    return Distribution("elasticsearch", "ES", cached(f"elasticsearch-{version}", fetch), java_home)
+
+
+def find_maven():
+    return shutil.which("mvn") or cached("maven", lambda to: install_from_conda_forge(["maven"], to)) / "bin/mvn"
+
+
+def find_java():
+    """The home of the path's Java if it is 17 or later and the server's user can run it, else conda-forge's."""
+    if java := shutil.which("java"):
+        with contextlib.suppress(LabError, OSError):
+            report = output_of([java, "-XshowSettings:properties", "-version"], merge=True, cwd="/", **unprivileged())
+            properties = dict(re.findall(r"^\s*(java\.[\w.]+) = (.*)$", report, re.MULTILINE))
+            if float(properties["java.specification.version"]) >= 17:
+                return Path(properties["java.home"])
+    return fetch_opensearch().java_home
