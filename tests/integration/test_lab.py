@@ -11,7 +11,7 @@ import pytest
 
 from benchmarks import workload
 from benchmarks.sink import Sink
-from tests.lab import Background, FaultProxy, Server, wait_until
+from tests.lab import Background, FaultProxy, Server, run_adstash, wait_until
 from tests.lab.servers import basic_authorization, connect
 
 READ_HISTORY = """
@@ -98,6 +98,16 @@ def test_schedd_of_a_token_pool_survives_abuse_and_serves_only_token_holders(mak
     daemons = pool.master.children()
     pool.stop()
     assert not [each for each in daemons if each.is_running() and each.status() != psutil.STATUS_ZOMBIE]
+
+
+def test_adstash_reads_a_file_and_a_schedd(make_pool, opensearch, prefix):
+    pool = make_pool(1, startd=False)
+    (schedd,) = pool.schedds
+    schedd.append_history(workload.history_text(30))
+    for name, source in {"file": {"history_file": schedd.history_file}, "remote": {"pool": pool}}.items():
+        result = run_adstash(opensearch.url, f"{prefix}-{name}", **source)
+        stored = opensearch.documents(f"{prefix}-{name}").values()
+        assert sorted(each["GlobalJobId"] for each in stored) == workload.job_ids(30), result
 
 
 def test_server_helpers_read_and_delete_only_their_prefix(each_server, prefix):

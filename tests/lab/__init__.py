@@ -1,6 +1,7 @@
 """Real servers, a real HTCondor pool and ways to break them, for tests and benchmarks. Nothing here needs pytest."""
 
 from tests.lab.command import Background, Result, run_cli, start_cli
+from tests.lab.peer import run_adstash, start_adstash
 from tests.lab.pool import Pool, Schedd
 from tests.lab.proxy import FaultProxy
 from tests.lab.secure import SecureElasticsearch
@@ -19,7 +20,9 @@ __all__ = [
     "SecureElasticsearch",
     "Server",
     "UnavailableError",
+    "run_adstash",
     "run_cli",
+    "start_adstash",
     "start_cli",
     "wait_until",
 ]

@@ -15,7 +15,14 @@ LOOPBACK_ONLY = {
     "MAIL": "/bin/true",
 }
 
-UNPRIVILEGED = {"LOCAL_CONFIG_DIR": "", "USE_PROCD": False, "BASE_CGROUP": "", "PREEN": "", "CREATE_CORE_FILES": False}
+UNPRIVILEGED = {
+    "LOCAL_CONFIG_DIR": "",
+    "USE_PROCD": False,
+    "BASE_CGROUP": "",
+    "PREEN": "",
+    "CREATE_CORE_FILES": False,
+    "DAGMAN_USE_STRICT": 0,  # or DAGMan refuses to keep its log under /tmp
+}
 
 OPEN = {
     "SEC_DEFAULT_AUTHENTICATION_METHODS": "FS",

@@ -1,0 +1,51 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+POOL_PACKAGES := bubblewrap debian-archive-keyring mmdebstrap openssl
+
+.PHONY: test unit lint demo lock setup system-packages
+
+test: setup system-packages
+	$(BIN)/pytest $(PYTEST_ARGS)
+
+unit: setup
+	$(BIN)/pytest tests/unit $(PYTEST_ARGS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict archiver
+
+demo: setup
+	$(BIN)/condor-archiver demo
+
+# Keeps the present pins where it can; `make lock LOCK_ARGS=--upgrade` moves them.
+lock: | $(BIN)/python
+	test -x $(BIN)/uv || $(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \
+		--no-header --no-annotate --quiet --output-file requirements.lock $(LOCK_ARGS)
+
+setup: $(INSTALLED)
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	@# Debian's Python comes without ensurepip; its own pip can then fill the new environment.
+	$(PYTHON) -m venv .venv || { $(PYTHON) -m venv --without-pip .venv && $(PYTHON) -m pip --python $@ install --quiet pip; } \
+		|| { rm -f $@; echo "Cannot make .venv: install python3-venv, or pip 22.3 or later" >&2; exit 1; }
+
+$(INSTALLED): requirements.lock pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --requirement requirements.lock --editable '.[dev]'
+	touch $@
+
+# Only root on Debian can install these. Elsewhere, the tests that need one say what is missing.
+system-packages:
+	@if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; then \
+		wanted="$(EXTRA_PACKAGES)"; missing=; \
+		command -v condor_master >/dev/null || wanted="$$wanted $(POOL_PACKAGES)"; \
+		for package in $$wanted; do \
+			dpkg-query --show --showformat '$${Status}' $$package 2>/dev/null | grep -q ' installed' \
+				|| missing="$$missing $$package"; \
+		done; \
+		[ -z "$$missing" ] || { apt-get update -qq \
+			&& DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $$missing; }; \
+	fi
