@@ -103,7 +103,9 @@ class Distribution:
 
 def fetch_opensearch(version: str = OPENSEARCH_VERSION) -> Distribution:
     def fetch(target: Path) -> None:
-        install_from_conda_forge([f"opensearch =={version}"], target)
+        # OpenSearch 2 needs the security manager that Java 24 removed, and its package does not say so.
+        java = "openjdk <24" if version.startswith("2.") else "openjdk"
+        install_from_conda_forge([f"opensearch =={version}", java], target)
         (target / "libexec/opensearch/plugins").mkdir(exist_ok=True)  # the server insists; the package has none
 
     prefix = cached(f"opensearch-{version}", fetch)
@@ -284,9 +286,9 @@ class LocalServer:
         outcome = f"was not ready after {START_SECONDS} s" if self.pid else "ended while starting"
         self._log.seek(0)
         lines = self._log.read().decode(errors="replace").splitlines()
-        last_words = "\n".join([line[:300] for line in lines if line and not line.startswith("\t")][-6:])
+        last_words = " | ".join([line[:300] for line in lines if line and not line[0].isspace()][-5:])
         raise ArchiverError(
-            f"The {self.distribution.program} server {outcome}. Its last words:\n{last_words}",
+            f"The {self.distribution.program} server {outcome}. Its last words: {last_words}",
             f"Check that 2 GB of memory are free. Remove {cache_directory()} to have the server fetched again.",
         )
 

@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import socket
+import ssl
 import tempfile
 import zipfile
 from pathlib import Path
@@ -18,6 +19,7 @@ from archiver.demo.server import (
     OPENSEARCH_VERSION,
     Distribution,
     LocalServer,
+    cache_directory,
     cached,
     fetch_opensearch,
     install_from_conda_forge,
@@ -157,6 +159,8 @@ def fetch_elasticsearch(version=ELASTICSEARCH_VERSION):
         artifact = f"org.elasticsearch.distribution.integ-test-zip:elasticsearch:{version}:zip"
         with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
             command = [find_maven(), "-B", "-q", "dependency:copy", f"-Dartifact={artifact}", "-DoutputDirectory=."]
+            command.append(f"-Dmaven.repo.local={scratch}/repository")
+            command += trust_options(java_home, Path(scratch))
             output_of(command, cwd=scratch, env=os.environ | {"JAVA_HOME": str(java_home)})
             with zipfile.ZipFile(next(Path(scratch).glob("*.zip"))) as archive:
                 archive.extractall(scratch)
@@ -165,6 +169,17 @@ def fetch_elasticsearch(version=ELASTICSEARCH_VERSION):
             program.chmod(0o755)
 
     return Distribution("elasticsearch", "ES", cached(f"elasticsearch-{version}", fetch), java_home)
+
+
+def trust_options(java_home, scratch):
+    """Make conda-forge's Java trust this machine's authorities, which a site's mirror may need, in place of its own."""
+    bundle = ssl.get_default_verify_paths().cafile
+    if not bundle or not java_home.is_relative_to(cache_directory()):
+        return []
+    store, openssl = scratch / "authorities.p12", java_home.parents[1] / "bin/openssl"
+    export = ["pkcs12", "-export", "-nokeys", "-jdktrust", "anyExtendedKeyUsage", "-passout", "pass:public"]
+    output_of([openssl, *export, "-in", bundle, "-out", store])
+    return [f"-Djavax.net.ssl.trustStore={store}", "-Djavax.net.ssl.trustStorePassword=public"]
 
 
 def find_maven():
