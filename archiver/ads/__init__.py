@@ -1,0 +1,1 @@
+"""ClassAd text to plain values: forms, expressions, secrets and limits."""

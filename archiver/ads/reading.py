@@ -1,0 +1,41 @@
+"""From an ad's text to values that are within the limits and hold no secrets."""
+
+import re
+
+from archiver.ads import limits
+from archiver.ads.framing import paragraphs
+from archiver.ads.long_form import parse_long
+from archiver.ads.model import Ad, Form, RawAd
+from archiver.ads.other_forms import parse_json_ad, parse_new_ad, parse_xml_ad
+from archiver.ads.secrets import remove_secrets
+
+_PARSERS = {Form.LONG: parse_long, Form.NEW: parse_new_ad, Form.JSON: parse_json_ad, Form.XML: parse_xml_ad}
+_JOB_ID_LINE = re.compile(r"^[ \t]*globaljobid[ \t]*=(.*)", re.IGNORECASE | re.MULTILINE)
+_SMALL = 2 * limits.MAX_ATTRIBUTES  # in characters: so short an ad passes no limit that matters
+
+
+def parse(raw: RawAd) -> Ad:
+    """The expressions are not evaluated yet, so that the caller can withhold attributes first."""
+    text, shrunk = raw.text, raw.shrunk
+    if len(text) > limits.MAX_AD_CHARACTERS:
+        text, shrunk = limits.shrink(text), True
+    ad = _PARSERS[raw.form](text, raw.line)
+    if shrunk:
+        ad.trimmed.append(f"cut down from more than {limits.MAX_AD_CHARACTERS} characters")
+    remove_secrets(ad, text)
+    if len(text) > _SMALL or ad.unparsed:
+        limits.trim(ad)
+    return ad
+
+
+def holds_several_jobs(raw: RawAd, ad: Ad) -> bool:
+    """Whether ads ran together, as they do when files are joined with `cat`."""
+    return ad.irregular and raw.form is Form.LONG and len({text.strip() for text in _JOB_ID_LINE.findall(raw.text)}) > 1
+
+
+def separate(raw: RawAd) -> list[RawAd]:
+    """The ads that blank lines part within one record."""
+    return [
+        raw._replace(text=raw.text[start:end], line=raw.line + raw.text.count("\n", 0, start))
+        for start, end in paragraphs(raw.text)
+    ]

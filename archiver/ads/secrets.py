@@ -1,0 +1,82 @@
+"""Environments, claim ids, tokens and keys leave an ad here, before anything else sees it."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from archiver.ads.expressions import Expression
+from archiver.ads.model import Ad
+
+REDACTED = "[redacted]"
+
+_SECRET_NAME = re.compile(
+    r"(?:^|_|orig|remote|job)env$|environment(?:_?v?[12])?$|claim_?id|^capability$|passw(?:or)?d|passphrase|secret"
+    r"|tokens?$|credentials?$|authorization$|(?:^|_)key$|^ec2userdata$|^gcemetadata$"
+    r"|(?:api|access|private|session|transfer|auth|signing|encryption|license|ssh)_?key(?:_?id)?$"
+)
+_SECRET_VALUE = re.compile(
+    r"(?<![\w-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*"  # a JSON web token
+    r"|(?<=>#)\d{1,20}#\d{1,20}#(?:\[[^\]]{0,2000}\])?[0-9a-fA-F]{16,}"  # a claim id's private part
+    r"|-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----[^-]*(?:-----END [A-Z ]{0,30}-----)?"
+)
+_SECRET_ARGUMENT = re.compile(
+    r"""((?:token|secret|passw(?:or)?d|(?:api|access|secret)[-_]?key)=|Bearer\ |://[^\s:/@]{1,64}:(?=[^\s/@]{1,256}@))
+        [^\s,;&"'@]{6,}""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_ARGUMENT_HINT = re.compile(r"token|secret|passw|key|bearer|://")
+_COMMAND_LINES = ("args", "arguments", "transferinput", "outputdestination", "holdreason", "lastholdreason")
+_FIRST_WORD = re.compile(r'\W*(?:a n=")?(\w+)')
+_harmless_names: set[str] = set()
+
+
+def is_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name.lower()))
+
+
+def redact(text: str) -> str:
+    """Free text, less whatever looks like a credential."""
+    return _SECRET_ARGUMENT.sub(rf"\1{REDACTED}", _SECRET_VALUE.sub(REDACTED, text))
+
+
+def rewrite_text(ad: Ad, rewrite: Callable[[str], str]) -> None:
+    """Pass all the text of an ad, other than the job's id, through `rewrite`."""
+
+    def visit(value: Any) -> Any:
+        if type(value) is str:
+            return rewrite(value)
+        if type(value) is list:
+            return [visit(item) for item in value]
+        if type(value) is dict:
+            return {name: visit(item) for name, item in value.items()}
+        return value
+
+    ad.values = {name: value if name == "globaljobid" else visit(value) for name, value in ad.values.items()}
+    for name, expression in ad.expressions.items():
+        if (text := rewrite(expression.text)) != expression.text:
+            ad.expressions[name] = Expression(text)
+    ad.unparsed = [(number, rewrite(line)) for number, line in ad.unparsed]
+
+
+def remove_secrets(ad: Ad, text: str) -> None:
+    """`text` is what the ad was parsed from: searching it once is cheaper than searching each value."""
+    values = ad.values
+    if len(_harmless_names) > 50_000:
+        _harmless_names.clear()
+    for name in (values.keys() - _harmless_names).union(ad.expressions.keys() - _harmless_names):
+        if not _SECRET_NAME.search(name):
+            _harmless_names.add(name)
+        elif type(values.get(name)) not in (int, float, bool):  # `MaxTokens = 4096` is no secret
+            ad.withhold(name)
+    for name in _COMMAND_LINES:
+        if type(value := values.get(name)) is str and _ARGUMENT_HINT.search(value.lower()):
+            values[name] = redact(value)
+    if ad.unparsed:
+        ad.unparsed = [(number, _redact_line(line)) for number, line in ad.unparsed]
+    if "eyJ" in text or "PRIVATE KEY" in text or ">#" in text or "&gt;#" in text:
+        rewrite_text(ad, lambda value: _SECRET_VALUE.sub(REDACTED, value))
+
+
+def _redact_line(line: str) -> str:
+    first = _FIRST_WORD.match(line)
+    return f"{first[1]} {REDACTED}" if first and is_secret_name(first[1]) else redact(line)

@@ -1,0 +1,159 @@
+"""The text of one attribute's value, to a plain value or an `Expression`."""
+
+import math
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+import classad2
+import orjson
+
+from archiver.ads.decoding import decode_bytes
+from archiver.ads.expressions import STRING, Expression
+from archiver.ads.limits import MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_TOKENS, MAX_NESTING, MAX_VALUE_CHARACTERS
+from archiver.ads.secrets import is_secret_name
+
+_NUMBER = r"-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?(?:[eE][-+]?[0-9]++)?"
+_WHOLE_NUMBER = re.compile(_NUMBER)
+# In the old syntax a backslash is an ordinary character, except before a quote that does not end the line.
+_OLD_STRING = re.compile(r'"(?:[^"\\]|\\"(?!$)|\\)*+"')
+_OLD_BACKSLASH = re.compile(r'\\(?!"(?!$))')
+_NEW_STRING = re.compile(STRING)
+_ESCAPE = re.compile(rb"\\([0-3][0-7]{0,2}|[4-7][0-7]?|.)", re.DOTALL)
+_ESCAPED = dict(zip(b"abfnrtv", b"\a\b\f\n\r\t\v", strict=True))
+_TOKEN = re.compile(rf"{STRING}|'(?:[^'\\]|\\.)*+'|{_NUMBER}(?!\w)|\w+|\S")
+_WORDS = {"true": True, "false": False, "undefined": None}
+_FLAT_MEMBER = re.compile(rf' ([A-Za-z_]\w*) = ("[^"\\\x00-\x1f]*"|{_NUMBER}|true|false)(?:;| \]$)', re.ASCII)
+
+
+class UnparsableError(ValueError):
+    """Text that is not a ClassAd value, or is past the limits for one."""
+
+
+class _NotLiteralError(Exception):
+    pass
+
+
+def parse_old(text: str) -> Any:
+    """A value in the syntax of history files and `-long`. `undefined` gives None."""
+    if text[:1] == '"' and _OLD_STRING.fullmatch(text):
+        return text[1:-1].replace('\\"', '"')
+    if text[:2] == "[ " and (flat := _flat_ad(text)):
+        return flat
+    return parse_new(_OLD_BACKSLASH.sub(r"\\\\", text) if "\\" in text else text)
+
+
+def parse_new(text: str) -> Any:
+    """A value in the new syntax, where strings have C's escapes."""
+    if text[:1] == '"' and _NEW_STRING.fullmatch(text):
+        return unescape(text[1:-1])
+    if _WHOLE_NUMBER.fullmatch(text):
+        return _number(text)
+    return (_parse_remembered if len(text) < 4096 else _parse)(text)
+
+
+def unescape(text: str) -> str:
+    def replace(found: re.Match[bytes]) -> bytes:
+        escape = found[1]
+        return bytes([int(escape, 8) if escape[0] in b"01234567" else _ESCAPED.get(escape[0], escape[0])])
+
+    return decode_bytes(_ESCAPE.sub(replace, text.encode())) if "\\" in text else text
+
+
+def nested_ad(members: Iterator[tuple[str, Any]]) -> dict[str, Any]:
+    return {
+        name: value for name, value in members if value is not None and not (type(value) is str and _is_secret(name))
+    }
+
+
+_is_secret = lru_cache(maxsize=1024)(is_secret_name)
+
+
+def _flat_ad(text: str) -> dict[str, Any] | None:
+    """The usual nested ad, such as `ToE`, which differs from job to job and so cannot be remembered."""
+    parts = _FLAT_MEMBER.split(text[1:])
+    if any(parts[::3]) or len(text) > MAX_VALUE_CHARACTERS:
+        return None
+    try:
+        return nested_ad(zip(parts[1::3], orjson.loads(f"[{','.join(parts[2::3])}]"), strict=True))
+    except orjson.JSONDecodeError:
+        return None
+
+
+def _number(text: str) -> Any:
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError:
+        return Expression('real("-INF")' if text[0] == "-" else 'real("INF")')
+
+
+def _parse(text: str) -> Any:
+    if len(text) > MAX_VALUE_CHARACTERS or "\0" in text:
+        raise UnparsableError
+    tokens = _TOKEN.findall(text)
+    try:
+        rest = tokens[::-1]
+        value = _literal(rest, 0)
+        if not rest:
+            return value
+    except (_NotLiteralError, IndexError):
+        pass
+    return _expression(text, tokens)
+
+
+_parse_remembered = lru_cache(maxsize=2048)(_parse)
+
+
+def _literal(rest: list[str], depth: int) -> Any:
+    """Take a constant, or a list or ad of constants, from the end of `rest`."""
+    token = rest.pop()
+    if token in ("{", "["):
+        if depth >= MAX_NESTING:
+            raise _NotLiteralError
+        members = _members(rest, depth + 1, named=token == "[")
+        return nested_ad(members) if token == "[" else [value for _, value in members]
+    if token[0] == '"' and len(token) > 1:
+        return unescape(token[1:-1])
+    if token.lower() in _WORDS:
+        return _WORDS[token.lower()]
+    if _WHOLE_NUMBER.fullmatch(token) and math.isfinite(float(token)):
+        return _number(token)
+    raise _NotLiteralError
+
+
+def _members(rest: list[str], depth: int, *, named: bool) -> Iterator[tuple[str, Any]]:
+    separator, closer = (";", "]") if named else (",", "}")
+    while rest[-1] != closer:
+        name = rest.pop() if named else ""
+        if named and not ((name.isidentifier() or name[0] == "'") and rest.pop() == "="):
+            raise _NotLiteralError
+        yield name.strip("'"), _literal(rest, depth)
+        if rest[-1] != closer and rest.pop() != separator:
+            raise _NotLiteralError
+    rest.pop()
+
+
+def _expression(text: str, tokens: list[str]) -> Any:
+    # HTCondor's parser recurses, and would overflow the stack.
+    depth = 0
+    for token in tokens:
+        depth += (token in "([{") - (token in ")]}")
+        if not 0 <= depth <= MAX_EXPRESSION_DEPTH or (depth == 0 and token == ";"):
+            raise UnparsableError
+    if len(tokens) > MAX_EXPRESSION_TOKENS:
+        raise UnparsableError
+    try:
+        holder = classad2.ClassAd(f"[x = {text}\n]")
+    except (classad2.ClassAdException, ValueError):
+        raise UnparsableError from None
+    try:
+        # Printed again by HTCondor, so that the text is the same whichever form it came in.
+        expression = Expression(holder.printOld().removeprefix("x = ").strip(), holder.lookup("x"))
+    except UnicodeError:
+        return Expression(text)
+    if any(
+        is_secret_name(name) for name, sign in zip(tokens, tokens[1:], strict=False) if sign == "=" and "[" in tokens
+    ):
+        return Expression('"[redacted]"')
+    return _number(expression.text) if _WHOLE_NUMBER.fullmatch(expression.text) else expression

@@ -1,0 +1,58 @@
+"""The commands: they parse, call and print. Each imports what it needs when it runs, so that `--help` is quick."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from archiver.cli import answers, archiving, care, dead_letters, demo, report, status
+from archiver.errors import ArchiverError, ExitStatus
+from archiver.text import printable, without_login
+
+app = typer.Typer(
+    name="condor-archiver",
+    epilog="Exit status: 0 done; 1 could not finish, and a rerun carries on; 2 wrong usage or configuration; "
+    "3 finished, but made a dead letter or found a gap.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+for module in (demo, archiving, status, care, dead_letters, report, answers):
+    module.register(app)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"condor-archiver {version('condor-archiver')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Archive HTCondor job history in Elasticsearch or OpenSearch, and get answers from it."""
+
+
+def main() -> None:
+    # Without this, HTCondor's library complains on a machine that has no HTCondor configuration.
+    places = (
+        "~/.condor/user_config",
+        "/etc/condor/condor_config",
+        "/usr/local/etc/condor_config",
+        "~condor/condor_config",
+    )
+    if not any(os.path.exists(os.path.expanduser(place)) for place in places):  # noqa: PTH110, PTH111
+        os.environ.setdefault("CONDOR_CONFIG", "ONLY_ENV")
+    try:
+        app(prog_name="condor-archiver")
+    except ArchiverError as error:
+        typer.echo(f"condor-archiver: {printable(without_login(str(error)))}", err=True)
+        sys.exit(error.status)
+    except BrokenPipeError:
+        os._exit(ExitStatus.UNFINISHED)

@@ -1,0 +1,123 @@
+"""Ads to documents, deciding for each whether it is kept, filtered or refused."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from archiver.ads.model import Ad, RawAd, Role
+from archiver.ads.reading import holds_several_jobs, parse, separate
+from archiver.ads.secrets import redact
+from archiver.config import Config
+from archiver.hooks.runner import HookRunner
+from archiver.logs import warn_sparingly
+from archiver.records.derived import UNFINISHED
+from archiver.records.document import Document, Place, is_expired, period
+from archiver.records.normalise import Normaliser
+
+FILTERS = {
+    "unfinished": "still in the queue: condor_q output is not history",
+    "cut_off": "cut off by the end of the file, which may still be being written",
+    "not_an_attempt": "epoch records other than attempts",
+    "outside_range": "outside --since and --until",
+    "expired": "older than the retention",
+    "hook": "dropped by a site hook",
+}
+
+
+@dataclass
+class Converted:
+    documents: list[Document] = field(default_factory=list)
+    refused: list[tuple[Document, str]] = field(default_factory=list)
+    filtered: Counter[str] = field(default_factory=Counter)  # by key of FILTERS
+    passed: list[Place] = field(default_factory=list)  # every job in range, in order, whatever became of it
+
+
+class Converter:
+    """With `archiving` off, as for `convert`, unfinished and expired jobs are kept too."""
+
+    def __init__(self, config: Config, *, archiving: bool = True, since: int = 0, until: int | None = None) -> None:
+        self.config = config
+        self.archiving = archiving
+        self.since, self.until = since, until
+        self.normaliser = Normaliser(config)
+        self.hooks = HookRunner(config.hooks, config.records) if config.hooks.functions else None
+
+    def convert(self, ads: Iterable[RawAd], source: str) -> Converted:
+        result = Converted()
+        note = {"at": int(time.time()), "source": source}
+        for raw in ads:
+            try:
+                self._convert(raw, note, result)
+            except Exception as error:  # noqa: BLE001 - one ad that trips a bug must not hold up the others
+                text = "\n".join(line for line in raw.text.split("\n") if "globaljobid" in line.lower())
+                document = Document(Place("jobs", "", 0), {"unparsed": [redact(text[:1000])]}, 0, _origin(raw))
+                result.refused.append((document, f"conversion failed with {type(error).__name__}: please report this"))
+        if self.hooks:
+            kept = self.hooks.apply(result.documents)
+            result.filtered["hook"] += len(result.documents) - len(kept)
+            result.documents = kept
+        return result
+
+    def is_expired(self, place: Place) -> bool:
+        keep = self.config.retention.of(place.kind)
+        return bool(keep) and is_expired(period(place.kind, place.time), keep, time.time())
+
+    def _convert(self, raw: RawAd, note: dict[str, object], result: Converted) -> None:
+        if raw.role is Role.OTHER or raw.role is Role.CUT_OFF:
+            if raw.role is Role.CUT_OFF:
+                warn_sparingly("skipped an ad that the file's end cuts off", at=_origin(raw))
+            result.filtered["cut_off" if raw.role is Role.CUT_OFF else "not_an_attempt"] += 1
+            return
+        ad = parse(raw)
+        joined = holds_several_jobs(raw, ad)
+        if joined and len(parts := separate(raw)) > 1:
+            for part in parts:
+                self._convert(part, note, result)
+            return
+        document = self.normaliser.document(ad, "attempts" if raw.role is Role.ATTEMPT else "jobs", _origin(raw))
+        if ad.unparsed or ad.trimmed:
+            _report(raw, ad)
+        if fault := _fault(raw, ad, document, joined=joined):
+            result.refused.append((document._replace(place=Place("jobs", "", 0)), fault))
+        elif reason := self._filter(raw, document, result):
+            result.filtered[reason] += 1
+        else:
+            if self.archiving:
+                document.body["archived"] = {**note, "withheld": len(ad.withheld)}
+            result.documents.append(document)
+
+    def _filter(self, raw: RawAd, document: Document, result: Converted) -> str | None:
+        place = document.place
+        if self.archiving and raw.role is Role.UNKNOWN and document.body.get("JobStatus") in UNFINISHED:
+            return "unfinished"
+        if place.time < self.since or (self.until is not None and place.time >= self.until):
+            return "outside_range"
+        result.passed.append(place)
+        return "expired" if self.archiving and self.is_expired(place) else None
+
+
+def _origin(raw: RawAd) -> str:
+    return f"{raw.origin}:{raw.line}" if raw.line else raw.origin
+
+
+def _report(raw: RawAd, ad: Ad) -> None:
+    for number, line in ad.unparsed:
+        where = f"{raw.origin}:{number}" if raw.line else raw.origin
+        warn_sparingly("cannot parse a line; it is kept in the field `unparsed`", at=where, line=line[:120])
+    if ad.trimmed:
+        warn_sparingly("an ad is past the limits, and was trimmed", at=_origin(raw), how=ad.trimmed[0][:200])
+
+
+def _fault(raw: RawAd, ad: Ad, document: Document, *, joined: bool) -> str | None:
+    ad_type = ad.values.get("mytype")
+    # A slot's ad has the GlobalJobId of the job that it runs.
+    if raw.role is Role.UNKNOWN and type(ad_type) is str and ad_type.lower() not in ("job", ""):
+        return (
+            f"a daemon's ad of type {ad_type[:40]}, not a job's: give condor_history output, not condor_status output"
+        )
+    if not document.place.id:
+        return "no job identity: the ad lacks a usable GlobalJobId; save whole ads, or add that to -attributes"
+    if joined:
+        return "several jobs run together: put a blank line between ads, or give the files one by one"
+    return None

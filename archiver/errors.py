@@ -1,0 +1,46 @@
+"""Errors that an operator can act on, and the exit statuses."""
+
+from enum import IntEnum
+
+
+class ExitStatus(IntEnum):
+    DONE = 0
+    UNFINISHED = 1  # a rerun will carry on
+    USAGE = 2
+    ATTENTION = 3  # finished, but something is refused or missing
+
+
+class ArchiverError(Exception):
+    """What went wrong and what to do about it. It is printed as one line, never as a traceback."""
+
+    status = ExitStatus.UNFINISHED
+
+    def __init__(self, problem: str, remedy: str) -> None:
+        super().__init__(problem, remedy)
+        self.problem = problem
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return f"{self.problem.rstrip('.')}. {self.remedy}"
+
+
+class UsageError(ArchiverError):
+    """A wrong flag, setting or argument."""
+
+    status = ExitStatus.USAGE
+
+
+class InputError(ArchiverError):
+    """A file that cannot be read as ads."""
+
+
+class SourceError(ArchiverError):
+    """A collector, daemon or directory that did not answer."""
+
+
+class StoreError(ArchiverError):
+    """The search server did not do what was asked."""
+
+
+class StateError(ArchiverError):
+    """The state directory cannot be used."""

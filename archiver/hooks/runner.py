@@ -1,0 +1,151 @@
+"""Site hooks run in a process of their own, so that one that hangs or crashes costs no job."""
+
+import copy
+import importlib
+import math
+import os
+import runpy
+import time
+from collections.abc import Mapping
+from importlib.metadata import entry_points
+from multiprocessing.connection import Connection
+from typing import Any
+
+from archiver.ads.limits import MAX_VALUE_CHARACTERS
+from archiver.config.settings import Hooks, Records
+from archiver.errors import ArchiverError, UsageError
+from archiver.hooks import DROP, Hook
+from archiver.logs import warn_sparingly
+from archiver.records.custom import all_custom, file_by_type
+from archiver.records.document import Document
+from archiver.workers import Finished, Worker, WorkerTimeoutError, call_isolated
+
+ENTRY_POINT_GROUP = "condor_archiver.hooks"
+_LOADING_SECONDS = 20
+# Hooks that keep hanging would cost their timeout for each job, so they are rested.
+_FAILURES_BEFORE_REST, _REST_SECONDS = 3, 300
+
+
+def _load(name: str) -> Hook:
+    where, _, function = name.rpartition(":")
+    try:
+        if not where:
+            hook = entry_points(group=ENTRY_POINT_GROUP)[name].load()
+        elif where.endswith(".py"):
+            hook = runpy.run_path(where)[function]
+        else:
+            hook = getattr(importlib.import_module(where), function)
+        if not callable(hook):
+            raise TypeError("it is not a function")
+    except (Exception, SystemExit) as error:  # noqa: BLE001 - a site's code may raise anything
+        raise UsageError(
+            f"cannot load the hook {name}: {type(error).__name__}: {error}",
+            f"Name it in hooks.functions as module:function, /path/file.py:function or an entry point of {ENTRY_POINT_GROUP}.",
+        ) from None
+    return hook  # type: ignore[no-any-return]
+
+
+def _checked(fields: object) -> dict[str, Any]:
+    if not isinstance(fields, Mapping):
+        raise TypeError(f"it returned a {type(fields).__name__}, not a mapping, DROP or None")
+    for name, value in fields.items():
+        kind = type(value)
+        plain = kind in (str, bool) or (kind in (int, float) and math.isfinite(value) and abs(value) < 2**63)
+        if not (plain or (kind is list and all(type(item) is str for item in value))) or type(name) is not str:
+            raise TypeError(f"the field {name!r} is not text, a finite number, a boolean or a list of text")
+        if len(f"{name}{''.join(value) if kind is list else value}".encode()) > MAX_VALUE_CHARACTERS:
+            raise ValueError(f"the field {name[:100]!r} is too long")
+    return dict(fields)
+
+
+def _run(hooks: dict[str, Hook], body: dict[str, Any]) -> Finished:
+    """The value is the fields to add, or None to drop the job."""
+    added: dict[str, Any] = {}
+    for name, hook in hooks.items():
+        try:
+            result = hook((copy.deepcopy(body) if len(hooks) > 1 else body) | added)
+            if result is DROP:
+                return Finished(None)
+            added |= _checked({} if result is None else result)
+        except (Exception, SystemExit) as error:  # noqa: BLE001
+            return Finished(error=ArchiverError(f"{name} failed: {type(error).__name__}: {error!r}"[:300], ""))
+    return Finished(added)
+
+
+class HookRunner:
+    def __init__(self, settings: Hooks, records: Records) -> None:
+        self.settings = settings
+        self.promoted = {name.lower(): name for name in records.promote}
+        self._worker: Worker | None = None
+        self._owner = 0
+        self._failures, self._rest_until = 0, 0.0
+
+    def check(self) -> None:
+        """Raise `UsageError` if a hook cannot be loaded."""
+        try:
+            call_isolated(lambda: len([_load(name) for name in self.settings.functions]), _LOADING_SECONDS)
+        except UsageError:
+            raise
+        except ArchiverError:
+            raise UsageError(
+                "loading the hooks hung, or ended the process", "Import them by hand to see why."
+            ) from None
+
+    def apply(self, documents: list[Document]) -> list[Document]:
+        """The documents that are kept, with the hooks' fields or the mark of their failure."""
+        kept = []
+        for document in documents:
+            added, error = self._call(document.body) if document.place.kind == "jobs" else Finished({})
+            if error:
+                warn_sparingly(
+                    "a hook failed; the job is archived without it", job=document.place.id, cause=error.problem
+                )
+                document.body["flags"] = [*document.body.get("flags", ()), "hook_failed"]
+                document.body["hook_error"] = error.problem
+                # A replay with a working hook then outranks this record.
+                kept.append(document._replace(rank=document.rank - 1))
+            elif added is not None:
+                self._add(document.body, added)
+                kept.append(document)
+        return kept
+
+    def _add(self, body: dict[str, Any], added: dict[str, Any]) -> None:
+        added = {name.lower(): value for name, value in added.items()}
+        body |= {self.promoted[name]: added.pop(name) for name in added.keys() & self.promoted.keys()}
+        if added:
+            body["custom"] = file_by_type(all_custom(body) | added, frozenset())
+
+    def _serve(self, connection: Connection) -> None:
+        os.dup2(2, 1)  # a hook's `print` must not land among the results
+        hooks = {name: _load(name) for name in self.settings.functions}
+        connection.send(Finished())
+        while True:
+            connection.send(_run(hooks, connection.recv()))
+
+    def _call(self, body: dict[str, Any]) -> Finished:
+        if time.monotonic() < self._rest_until:
+            return Finished(error=ArchiverError("the hooks were skipped, after hanging or crashing repeatedly", ""))
+        if self._worker is None or self._owner != os.getpid():
+            self._worker, self._owner = Worker(self._serve), os.getpid()
+            if error := self._worker.result(_LOADING_SECONDS).error:
+                return self._lost(error.problem)
+        worker = self._worker
+        try:
+            worker.send(body)
+        except OSError:
+            return self._lost("the hooks' process died")
+        finished = worker.result(self.settings.timeout)
+        if worker.is_alive:
+            self._failures = 0
+            return finished
+        hung = isinstance(finished.error, WorkerTimeoutError)
+        return self._lost(f"a hook took over {self.settings.timeout:g} s" if hung else "a hook crashed its process")
+
+    def _lost(self, problem: str) -> Finished:
+        if self._worker:
+            self._worker.kill()
+        self._worker = None
+        self._failures += 1
+        if self._failures >= _FAILURES_BEFORE_REST:
+            self._rest_until = time.monotonic() + _REST_SECONDS
+        return Finished(error=ArchiverError(problem, ""))

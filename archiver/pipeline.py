@@ -1,0 +1,79 @@
+"""The one way in: a batch is converted and stored, what is refused becomes a dead letter, and then its cursor moves."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from archiver import workers
+from archiver.conversion import Converter
+from archiver.logs import warn_sparingly
+from archiver.records.document import Document, Place
+from archiver.sources.batch import Batch
+from archiver.state import State
+from archiver.store.bulk import BulkWriter
+from archiver.store.connection import Connection
+
+
+@dataclass
+class Tally:
+    """Every record that was read is counted in exactly one of these."""
+
+    stored: int = 0
+    already_there: int = 0
+    refused: int = 0
+    filtered: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def read(self) -> int:
+        return self.stored + self.already_there + self.refused + self.filtered.total()
+
+    def add(self, other: "Tally") -> None:
+        self.stored += other.stored
+        self.already_there += other.already_there
+        self.refused += other.refused
+        self.filtered += other.filtered
+
+    def summary(self) -> dict[str, int]:
+        counts = {"stored": self.stored, "already_there": self.already_there, "refused": self.refused}
+        return {"read": self.read, **counts, "filtered": self.filtered.total()}
+
+
+def report_refusals(refused: Iterable[tuple[Document, str]], event: str) -> None:
+    for document, reason in refused:
+        warn_sparingly(event, fault=reason.partition(":")[0], at=document.origin, cause=reason)
+
+
+class Pipeline:
+    def __init__(self, converter: Converter, connection: Connection, state: State) -> None:
+        self.config = converter.config
+        self.converter = converter
+        self.connection = connection
+        self.state = state
+        self._writer = BulkWriter(connection)
+
+    def archive(self, source: str, batch: Batch) -> tuple[Tally, list[Place]]:
+        """Also returns the places of the batch's jobs, in order."""
+        workers.beat(holding=True)
+        converted = self.converter.convert(batch.ads, source)
+        current = [document for document in batch.documents if not self.converter.is_expired(document.place)]
+        converted.filtered["expired"] += len(batch.documents) - len(current)
+        documents = converted.documents + current
+        outcomes = self._writer.write(documents)
+        if refused := [*batch.refused, *converted.refused, *outcomes.refused]:
+            self.state.dead_letters.add(source, refused)
+            report_refusals(refused, "made a dead letter; see `condor-archiver dead-letters list`")
+        tally = Tally(len(outcomes.stored), len(outcomes.already_there), len(refused), +converted.filtered)
+        if tally.read:
+            counts = {"stored": tally.stored, "already_there": tally.already_there, "dead": tally.refused}
+            newest = max((document.place.time for document in documents), default=0)
+            self.state.count(source, {**counts, "filtered": tally.filtered.total()}, newest)
+        if batch.acknowledge:
+            batch.acknowledge()
+        workers.beat()
+        return tally, converted.passed
+
+    def drain(self, source: str, batches: Iterable[Batch]) -> Tally:
+        total = Tally()
+        for batch in batches:
+            total.add(self.archive(source, batch)[0])
+        return total

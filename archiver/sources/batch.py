@@ -1,0 +1,22 @@
+"""What every source yields."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from archiver.ads.model import RawAd
+from archiver.records.document import Document
+
+BATCH_ADS = 500
+BATCH_CHARACTERS = 4 * 2**20
+
+
+@dataclass
+class Batch:
+    ads: Sequence[RawAd] = ()
+    documents: Sequence[Document] = ()  # such as snapshots, which need no converting
+    refused: Sequence[tuple[Document, str]] = ()  # records that the source could not read, each with the reason
+    acknowledge: Callable[[], None] | None = None  # moves the cursor, once each record is stored or a dead letter
+
+
+def is_full(ads: Sequence[RawAd], characters: int) -> bool:
+    return len(ads) >= BATCH_ADS or characters >= BATCH_CHARACTERS

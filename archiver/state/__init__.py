@@ -1,0 +1,5 @@
+"""What the archiver remembers: cursors, counts and gaps in one SQLite file, and dead letters beside it."""
+
+from archiver.state.ledger import State
+
+__all__ = ["State"]

@@ -1,0 +1,107 @@
+"""Records that could not be archived.
+
+Each is a file of its own and not a row of the state file: it may be the last copy of a job, and so must outlive
+the loss of that file.
+"""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote
+
+import orjson
+
+from archiver.logs import warn_sparingly
+from archiver.records.document import Document, Place
+from archiver.state.database import adopt, make_directory, unusable
+
+
+@dataclass
+class DeadLetter:
+    id: str
+    source: str
+    origin: str
+    reason: str
+    time: float
+    kind: str
+    record_id: str  # empty when the ad has no job identity
+    record_time: int
+    rank: int
+    body: dict[str, Any]
+
+    @property
+    def document(self) -> Document:
+        return Document(Place(self.kind, self.record_id, self.record_time), self.body, self.rank, self.origin)
+
+
+def _letter_id(document: Document) -> str:
+    """The same for the same record, so that a replay makes no second letter."""
+    content = {name: value for name, value in document.body.items() if name != "archived"}
+    identity = document.place[:2] if document.place.id else content
+    return sha256(orjson.dumps(identity, option=orjson.OPT_SORT_KEYS)).hexdigest()[:16]
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+class DeadLetters:
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+
+    def _folder(self, source: str) -> Path:
+        return self.directory / quote(source, safe="@:")[:250]
+
+    def add(self, source: str, refused: Sequence[tuple[Document, str]]) -> None:
+        """They are on disk when this returns."""
+        folder = self._folder(source)
+        partial = folder / f".{os.getpid()}.partial"
+        try:
+            make_directory(folder)
+            for document, reason in refused:
+                letter_id = _letter_id(document)
+                letter = DeadLetter(
+                    letter_id,
+                    source,
+                    document.origin,
+                    reason,
+                    time.time(),
+                    *document.place,
+                    document.rank,
+                    document.body,
+                )
+                partial.write_bytes(orjson.dumps(asdict(letter)))
+                adopt(partial)
+                _sync(partial)
+                partial.rename(folder / f"{letter_id}.json")
+            for directory in (folder, self.directory, self.directory.parent):
+                _sync(directory)
+        except OSError as error:
+            raise unusable(self.directory.parent, error.strerror) from None
+
+    def __iter__(self) -> Iterator[DeadLetter]:
+        for path in sorted(self.directory.glob("*/*.json")):
+            try:
+                yield DeadLetter(**orjson.loads(path.read_bytes()))
+            except FileNotFoundError:
+                continue
+            except (OSError, ValueError, TypeError) as error:
+                warn_sparingly("cannot read a dead letter", file=str(path), cause=str(error))
+
+    def remove(self, letter: DeadLetter) -> None:
+        try:
+            (self._folder(letter.source) / f"{letter.id}.json").unlink(missing_ok=True)
+        except OSError as error:
+            raise unusable(self.directory.parent, error.strerror) from None
+
+    def count_by_source(self) -> Counter[str]:
+        return Counter(unquote(path.parent.name) for path in self.directory.glob("*/*.json"))

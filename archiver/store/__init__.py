@@ -1,0 +1,1 @@
+"""The search server: connection, templates, bulk writer and searches."""

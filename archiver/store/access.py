@@ -1,0 +1,74 @@
+"""Logins, TLS and proxies, for the search server and for Kibana."""
+
+import ssl
+from base64 import b64encode
+from typing import Any
+from urllib.parse import unquote, urlsplit
+from urllib.request import getproxies_environment, proxy_bypass
+
+import urllib3
+
+from archiver.config.settings import Access
+from archiver.errors import UsageError
+
+
+def _base64(text: str) -> str:
+    return b64encode(text.encode()).decode()
+
+
+def _login_in(url: str) -> str | None:
+    parts = urlsplit(url)
+    return f"{unquote(parts.username)}:{unquote(parts.password or '')}" if parts.username else None
+
+
+def login_headers(access: Access, url: str) -> dict[str, str]:
+    try:
+        key, token, password = (access.secret(name) for name in ("api_key", "bearer_token", "password"))
+    except ValueError as error:
+        raise UsageError(str(error), "Check the file's name and rights.") from None
+    if key:
+        return {"authorization": f"ApiKey {_base64(key) if ':' in key else key}"}
+    if token:
+        return {"authorization": f"Bearer {token}"}
+    login = f"{access.username}:{password}" if password else _login_in(url)
+    return {"authorization": f"Basic {_base64(login)}"} if login else {}
+
+
+def tls_context(access: Access) -> ssl.SSLContext:
+    """Trusts the system's authorities, unless `ca_file` names others."""
+    try:
+        context = ssl.create_default_context(cafile=access.ca_file)
+    except OSError as error:
+        raise UsageError(f"cannot load ca_file {access.ca_file}: {error}", "Give a readable PEM file.") from None
+    if access.client_cert:
+        try:
+            context.load_cert_chain(access.client_cert, access.client_key, password="")
+        except OSError as error:
+            remedy = "Give readable PEM files, and a key that has no pass phrase."
+            raise UsageError(f"cannot load client_cert {access.client_cert}: {error}", remedy) from None
+    if not access.verify_tls:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+        urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
+    return context
+
+
+def _proxy_for(access: Access, url: str) -> str | None:
+    if access.proxy:
+        return access.proxy.get_secret_value()
+    parts = urlsplit(url)
+    if parts.hostname in ("localhost", "127.0.0.1", "::1") or proxy_bypass(parts.netloc.rpartition("@")[2]):
+        return None
+    proxy = getproxies_environment().get(parts.scheme)
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+
+
+def http_pool(access: Access, url: str) -> urllib3.PoolManager:
+    """Connections to `url` with the configured TLS and proxy. It neither retries nor follows redirects."""
+    options: dict[str, Any] = {"timeout": access.timeout, "retries": False}
+    if url.startswith("https"):
+        options |= {"ssl_context": tls_context(access), "cert_reqs": "REQUIRED" if access.verify_tls else "NONE"}
+    if proxy := _proxy_for(access, url):
+        headers = urllib3.make_headers(proxy_basic_auth=_login_in(proxy))
+        return urllib3.ProxyManager(proxy, proxy_headers=headers, **options)
+    return urllib3.PoolManager(**options)
