@@ -2,5 +2,6 @@
 
 from archiver.records.fields import Record
 from archiver.records.job import Attempt, Job
+from archiver.records.snapshots import GAUGE_KINDS, Event
 
-KINDS: dict[str, type[Record]] = {"jobs": Job, "attempts": Attempt}
+KINDS: dict[str, type[Record]] = {"jobs": Job, "attempts": Attempt, **GAUGE_KINDS, "events": Event}
