@@ -59,6 +59,9 @@ class Converter:
             result.documents = kept
         return result
 
+    def is_in_range(self, end: int) -> bool:
+        return self.since <= end and (self.until is None or end < self.until)
+
     def is_expired(self, place: Place) -> bool:
         keep = self.config.retention.of(place.kind)
         return bool(keep) and is_expired(period(place.kind, place.time), keep, time.time())
@@ -76,6 +79,10 @@ class Converter:
                 self._convert(part, note, result)
             return
         document = self.normaliser.document(ad, "attempts" if raw.role is Role.ATTEMPT else "jobs", _origin(raw))
+        if raw.role is Role.IMPORTED:
+            # The lowest rank, so that it never replaces what was read from HTCondor itself.
+            document.body["flags"] = [*document.body.get("flags", ()), "adstash"]
+            document = document._replace(rank=1)
         if ad.unparsed or ad.trimmed:
             _report(raw, ad)
         if fault := _fault(raw, ad, document, joined=joined):
@@ -91,7 +98,7 @@ class Converter:
         place = document.place
         if self.archiving and raw.role is Role.UNKNOWN and document.body.get("JobStatus") in UNFINISHED:
             return "unfinished"
-        if place.time < self.since or (self.until is not None and place.time >= self.until):
+        if not self.is_in_range(place.time):
             return "outside_range"
         result.passed.append(place)
         return "expired" if self.archiving and self.is_expired(place) else None

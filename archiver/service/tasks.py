@@ -20,6 +20,7 @@ class Lane(Enum):
 class Report:
     tally: Tally = field(default_factory=Tally)
     problems: list[str] = field(default_factory=list)  # what failed, while the rest was done
+    gaps_found: int = 0
     needs_catch_up: bool = False
     value: Any = None
 
@@ -32,4 +33,5 @@ class Task:
     deadline: float  # of silence from `workers.beat`, after which the worker is killed
     lane: Lane = Lane.FREE
     patience: float | None = None  # with the search server, in the daemon; None is for as long as it takes
+    tracked: bool = True  # `status` shows it
     aligned: bool = False  # starts when the clock is a multiple of the interval, and never backs off

@@ -1,6 +1,6 @@
 """What every source yields."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from archiver.ads.model import RawAd
@@ -16,6 +16,19 @@ class Batch:
     documents: Sequence[Document] = ()  # such as snapshots, which need no converting
     refused: Sequence[tuple[Document, str]] = ()  # records that the source could not read, each with the reason
     acknowledge: Callable[[], None] | None = None  # moves the cursor, once each record is stored or a dead letter
+
+
+def in_batches(ads: Iterable[RawAd]) -> Iterator[Batch]:
+    batch: list[RawAd] = []
+    characters = 0
+    for raw in ads:
+        batch.append(raw)
+        characters += len(raw.text)
+        if is_full(batch, characters):
+            yield Batch(batch)
+            batch, characters = [], 0
+    if batch:
+        yield Batch(batch)
 
 
 def is_full(ads: Sequence[RawAd], characters: int) -> bool:

@@ -58,13 +58,13 @@ class Gaps:
         gap = self.database.transact(insert)
         log.error("gap in the history: jobs may be missing", source=source, stretch=gap.stretch, remedy=gap.remedy)
 
-    def cover(self, source: str, first: int, last: int, slack: float = 0) -> None:
+    def cover(self, source: str, first: int, last: int, slack: float = 0, cause: Cause | None = None) -> None:
         """All of the source's records from `first` to `last` are archived: close or narrow its gaps.
 
         `slack` is the usual time between records. No record is expected in so short a remainder.
         """
         for gap in self.open():
-            if gap.source != source or last < gap.since or first > gap.until:
+            if gap.source != source or cause not in (None, gap.cause) or last < gap.since or first > gap.until:
                 continue
             remainders = []
             if gap.since and first - slack > gap.since:

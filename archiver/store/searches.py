@@ -63,4 +63,5 @@ def groups(
 
 def refresh(connection: Connection) -> None:
     """Make what was just stored searchable now, and not in a second, where this user may."""
-    connection.request("POST", f"/{connection.prefix}-*/_refresh", accept=(403, 404))
+    with contextlib.suppress(StoreError):
+        connection.send("POST", f"/{connection.prefix}-*/_refresh")

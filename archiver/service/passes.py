@@ -1,0 +1,86 @@
+"""What the daemon, `run --once`, `backfill` and `verify` share: a pipeline, and tasks run against it."""
+
+import gc
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from archiver.config import Config
+from archiver.conversion import Converter
+from archiver.errors import ExitStatus, StoreError
+from archiver.logs import log
+from archiver.pipeline import Pipeline, Tally
+from archiver.service.discovery import POOL, Roster
+from archiver.service.scheduler import Scheduler
+from archiver.service.tasks import Lane, Task
+from archiver.sources.pool import Daemon, bindings
+from archiver.state import State
+from archiver.store.connection import Connection
+
+
+def open_pipeline(
+    config: Config, *, patience: float | None = None, since: int = 0, until: int | None = None
+) -> Pipeline:
+    """Raises `UsageError` for whatever in the configuration cannot work."""
+    converter = Converter(config, since=since, until=until)
+    if converter.hooks:
+        converter.hooks.check()
+    pipeline = Pipeline(converter, Connection(config, patience), State(config.state_dir))
+    gc.freeze()  # the collector would make each worker copy the pages that it shares with us
+    return pipeline
+
+
+@dataclass
+class Summary:
+    tally: Tally = field(default_factory=Tally)
+    failures: int = 0
+    gaps_found: int = 0
+    values: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def status(self) -> ExitStatus:
+        if self.failures:
+            return ExitStatus.UNFINISHED
+        return ExitStatus.ATTENTION if self.tally.refused or self.gaps_found else ExitStatus.DONE
+
+
+def note_pool(roster: Roster, daemons: list[Daemon]) -> None:
+    # A worker has now shown that HTCondor's configuration is sound, so the others can inherit the import.
+    bindings()
+    roster.update(daemons)
+
+
+def run_once(
+    pipeline: Pipeline,
+    tasks: Sequence[Task],
+    make_task: Callable[[Daemon, str], Task],
+    on_turn: Callable[[Summary], None] = lambda _: None,
+) -> Summary:
+    """One pass of each task, and of the task made for each history that a discovery task among them finds."""
+    scheduler, summary = Scheduler(pipeline, once=True), Summary()
+    roster = Roster(pipeline.config, scheduler, make_task)
+    pools_left = sum(task.name.startswith(POOL) for task in tasks)
+    for task in tasks:
+        scheduler.add(task)
+    try:
+        while not scheduler.is_idle:
+            for task, (report, error) in scheduler.turn():
+                summary.failures += bool(error or report.problems)
+                if isinstance(error, StoreError) and task.lane is not Lane.FREE:
+                    return summary  # the sources that still wait would each give up in turn
+                if error:
+                    continue
+                summary.gaps_found += report.gaps_found
+                if task.name.startswith(POOL):
+                    note_pool(roster, report.value)
+                    pools_left -= 1
+                    if not pools_left and (problem := roster.unmatched()):
+                        log.error(problem)
+                        summary.failures += 1
+                elif task.name.partition(":")[0] in ("schedd", "epochs", "startd", "per-job"):
+                    summary.tally.add(report.tally)
+                    summary.values[task.name] = report.value
+            on_turn(summary)
+    finally:
+        scheduler.stop()
+    return summary

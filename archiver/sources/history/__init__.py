@@ -1,0 +1,1 @@
+"""History read from a remote schedd or startd."""

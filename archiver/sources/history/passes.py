@@ -1,0 +1,147 @@
+"""One pass over a daemon's history: what is new, what is missing, and what is out of reach."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from archiver.records.document import Document, Place
+from archiver.sources.batch import Batch, in_batches
+from archiver.sources.history.cursor import WINDOW, Cursor, Entry
+from archiver.sources.history.reader import CONSTRAINT_CHARACTERS, PAGE, HistoryReader
+from archiver.state import State
+
+QUICK_RECORDS = 1000
+Missing = Callable[[Sequence[Place]], Sequence[Place]]
+
+
+class NeedsCatchUpError(Exception):
+    """There is more to do than a quick pass may."""
+
+
+class HistoryPass:
+    """`missing` gives those of some records that the archive lacks."""
+
+    def __init__(self, reader: HistoryReader, state: State, archive: str, missing: Missing) -> None:
+        self.reader, self.state, self.archive, self.missing = reader, state, archive, missing
+        self.name = reader.name
+        self.gaps_found = 0
+
+    def follow(self, *, quick: bool = False, compare_all: bool = False) -> Iterator[Batch]:
+        """What follows the cursor. If the cursor cannot be trusted, whatever the archive lacks."""
+        cursor = Cursor.load(self.state.cursor(self.name))
+        trusted = cursor and (cursor.daemon_started, cursor.archive) == (self.reader.started, self.archive)
+        if cursor and trusted and not compare_all:
+            anchor, known = cursor.anchor()
+            most = WINDOW + QUICK_RECORDS if quick else None
+            listing = self.reader.listing(anchor, most)
+            # An empty window cannot show that the listing was cut.
+            cut = not known and self.reader.is_cut(len(listing))
+            if len(listing) != most and listing[: len(known)] == known and not cut:
+                if new := listing[len(known) :]:
+                    wanted = self.lacking(new) if len(new) > QUICK_RECORDS else range(len(new))
+                    yield from self.deliver(new, wanted, before=cursor.window)
+                return
+        if quick:
+            raise NeedsCatchUpError
+        listing = self.reader.listing()
+        if listing or cursor is None or not cursor.window:  # an emptied history shows its gap with its next record
+            self._look_for_gap(listing, cursor)
+            yield from self.deliver(listing, self.lacking(listing), before=[])
+            self.close_gaps(listing)
+        self.state.note_verified(self.name)
+
+    def everything(self, since: int, until: int | None) -> Iterator[Batch]:
+        """All the records in that stretch of time. No cursor is read or moved."""
+        listing = self.reader.listing()
+        if listing and since < listing[0].time:
+            self._look_for_gap(listing, None)
+            if self.reader.is_cut(len(listing)):
+                self.gaps_found += sum(gap[1:3] == (self.name, "scan_limit") for gap in self.state.gaps.open())
+        end = float("inf") if until is None else until
+        yield from self.deliver(listing, [at for at, entry in enumerate(listing) if since <= entry.time < end])
+        if not since and until is None:
+            self.close_gaps(listing)
+
+    def place(self, entry: Entry) -> Place:
+        return Place(self.reader.kind, entry.id, entry.time)
+
+    def lacking(self, listing: Sequence[Entry]) -> list[int]:
+        """The positions of the records that the archive lacks."""
+        absent = {place[1:] for place in self.missing([self.place(entry) for entry in listing if entry.id])}
+        return [position for position, entry in enumerate(listing) if not entry.id or entry[:2] in absent]
+
+    def close_gaps(self, listing: Sequence[Entry]) -> None:
+        """Call this once all of a whole listing is archived."""
+        times = [entry.time for entry in listing if entry.time]
+        if times and self.state.gaps.open() and not self.reader.is_cut(len(listing)):
+            self.state.gaps.cover(self.name, min(times) - 1, max(times), cause="scan_limit")
+
+    def _look_for_gap(self, listing: list[Entry], cursor: Cursor | None) -> None:
+        oldest = next((entry for entry in listing if entry.time), None)
+        if oldest is None:
+            return
+        if cursor and cursor.window:
+            if not cursor.meets(listing):
+                self._record_gap(len(listing), cursor.window[-1].time, oldest.time)
+        # If the oldest record in reach is archived, an earlier run has dealt with what lies before it.
+        elif self.reader.is_cut(len(listing)) and self.missing([self.place(oldest)]):
+            self._record_gap(len(listing), 0, oldest.time)
+
+    def _record_gap(self, listed: int, since: int, until: int) -> None:
+        self.state.gaps.record(self.name, "scan_limit" if self.reader.is_cut(listed) else "rotated", since, until)
+        self.gaps_found += 1
+
+    def deliver(
+        self, listing: list[Entry], wanted: Sequence[int], before: list[Entry] | None = None
+    ) -> Iterator[Batch]:
+        """The records at the `wanted` positions. Given the records `before` the listing, it moves the cursor."""
+        if wanted:
+            self.state.note_backlog(self.name, len(wanted))
+        for page in [wanted] if self.reader.streams and wanted else _pages(listing, wanted):
+            yield from self._fetch(listing, page)
+            if before is not None and page[-1] != wanted[-1]:
+                yield Batch(acknowledge=partial(self._move_cursor, before, listing, page[-1] + 1))
+        if before is not None:
+            yield Batch(acknowledge=partial(self._move_cursor, before, listing, len(listing)))
+
+    def _move_cursor(self, before: list[Entry], listing: list[Entry], done: int) -> None:
+        window = [*before, *listing[max(done - WINDOW, 0) : done]][-WINDOW:]
+        cursor = Cursor(window=window, daemon_started=self.reader.started, archive=self.archive)
+        self.state.save_cursor(self.name, cursor.model_dump(mode="json"))
+
+    def _fetch(self, listing: list[Entry], page: Sequence[int]) -> Iterator[Batch]:
+        entries = [listing[position] for position in page]
+        job_ids = {entry.job_id for entry in entries}
+        # A job's later records come back too.
+        expected = Counter(entry.job_id for entry in listing[page[0] :] if entry.job_id in job_ids)
+        clusters = [entry.cluster for entry in entries]
+        yield from in_batches(self.reader.fetch(expected, clusters, stop_early=True))
+        if +expected:
+            yield from self._fetch_again([entry for entry in entries if expected[entry.job_id] > 0])
+
+    def _fetch_again(self, entries: list[Entry]) -> Iterator[Batch]:
+        """Records can slide out of reach between the listing and the fetch."""
+        expected = Counter(entry.job_id for entry in entries)
+        yield from in_batches(self.reader.fetch(expected, [entry.cluster for entry in entries], stop_early=False))
+        if absent := [entry for entry in entries if expected[entry.job_id] > 0]:
+            listing = self.reader.listing()
+            listed = set(listing)
+            if gone := [entry.time for entry in absent if entry not in listed]:
+                self._record_gap(len(listing), min(gone), max(gone))
+            reason = "the daemon lists this record, but does not send it: backfill its history file"
+            yield Batch(refused=[(self._stub(entry), reason) for entry in absent if entry in listed])
+
+    def _stub(self, entry: Entry) -> Document:
+        return Document(Place(self.reader.kind, "", entry.time), {"GlobalJobId": entry.job_id}, 0, self.name)
+
+
+def _pages(listing: list[Entry], wanted: Sequence[int]) -> Iterator[Sequence[int]]:
+    start = characters = 0
+    for end, position in enumerate(wanted):
+        size = len(listing[position].job_id) + 3
+        if end - start == PAGE or characters + size > CONSTRAINT_CHARACTERS:
+            yield wanted[start:end]
+            start, characters = end, 0
+        characters += size
+    if wanted:
+        yield wanted[start:]
