@@ -94,8 +94,8 @@ class WorkflowFields(Fields):
         "`DAGMan`, `Pegasus`, `bps`, `Snakemake`, `Nextflow`, `CRAB3`, `WMAgent`, `TaskVine` or `WorkQueue`."
     )
     WorkflowRun: Keyword = about("The run. For DAGMan, `SCHEDD#CLUSTER` of the DAG that holds the node.")
-    WorkflowName: Keyword = about("The run's name for people. Nested DAGs share the top one's.")
-    WorkflowStep: Keyword = about("The kind of job within the run.")
+    WorkflowName: Keyword = about("The run's name for people. Under plain DAGMan, nested DAGs share the top one's.")
+    WorkflowStep: Keyword = about("The kind of job within the run. For DAGMan, the node's name without its numbering.")
     WorkflowNode: Keyword = about("The single job within the run. Retries share it.")
     WorkflowRole: Keyword = about("`node`, `manager` for the job that drives a DAG, or `worker` for a pilot.")
     WorkflowRetry: Count = about("How many tries of the node came before, where the ad says.")

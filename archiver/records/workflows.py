@@ -2,21 +2,25 @@
 
 import posixpath
 import re
-import shlex
+from itertools import pairwise
 from typing import Any
 
 from archiver.records.derived import Values
 
 _WORKER_PROGRAMS = {"vine_worker": "TaskVine", "work_queue_worker": "WorkQueue"}
 _NEXTFLOW_TASK = re.compile(r"(.*)/([0-9a-f]{2}/[0-9a-f]{30})/?")
-_NODE_NUMBER = re.compile(r"(?:[_.:-]?(?:ID)?\d{1,20}){1,8}$")
+# Matched against the reversed name, so that it starts at the end and never backtracks.
+_NODE_NUMBERS_REVERSED = re.compile(r"(?:\d++(?:DI)?[_.:-])++|\d++")
+_WORD = re.compile(r"""(?:'[^']*+'|"[^"]*+"|\S)++""")
+_ADDRESS = re.compile(r"[\w.\[][\w.:\]-]*:\d+(?:;.*)?")
+_LONGEST_ARGUMENTS = 16384
 # Every attribute that is read here, for queries that ask for only some.
 ATTRIBUTES = (
     *("Cmd", "Args", "Arguments", "Iwd", "TransferInput", "JobUniverse", "ClusterId", "JobBatchName"),
     *("DAGManJobId", "DAGNodeName", "DAGManNodeRetry", "CRAB_Workflow", "CRAB_ReqName", "CRAB_Id", "CRAB_Retry"),
     *("WMAgent_RequestName", "WMAgent_SubTaskName", "WMAgent_JobID", "bps_run", "bps_job_label", "bps_job_name"),
     *("pegasus_wf_uuid", "pegasus_root_wf_uuid", "pegasus_wf_name", "pegasus_wf_xformation", "pegasus_wf_dag_job_id"),
-    "nextflow_process",
+    *("nextflow_process", "DAG_NodesTotal"),
 )
 
 
@@ -31,9 +35,15 @@ def add_workflow_fields(job: Values, values: Values, fields: dict[str, Any]) -> 
     if found:
         found.setdefault("WorkflowRole", "node")
         found.setdefault("WorkflowName", found["WorkflowRun"])
-        found.setdefault("WorkflowRetry", job.get("DAGManNodeRetry"))
+        if found.get("WorkflowRetry") is None:
+            found["WorkflowRetry"] = job.get("DAGManNodeRetry")
+        if not found["WorkflowNode"]:
+            found["WorkflowNode"] = job.get("DAGNodeName")
         if _is_dagman(job, command):
-            found |= {"WorkflowRole": "manager", "WorkflowSubRun": f"{schedd}#{job.get('ClusterId')}"}
+            own_run = _dag_run(schedd, job.get("ClusterId"))
+            found |= {"WorkflowRole": "manager", "WorkflowStep": "DAGMan", "WorkflowSubRun": own_run}
+        elif not found["WorkflowStep"]:
+            found["WorkflowStep"] = _step_of_node(job.get("DAGNodeName", "")) or command
         for name, value in found.items():
             if value is not None and value != "":
                 fields[name] = value
@@ -44,7 +54,21 @@ def add_workflow_fields(job: Values, values: Values, fields: dict[str, Any]) -> 
 
 
 def _is_dagman(job: Values, command: str) -> bool:
-    return job.get("JobUniverse") == 7 and ("dag" in command or "DAG_NodesTotal" in job or "CRAB_ReqName" in job)
+    return job.get("JobUniverse") == 7 and (
+        "dagman" in command or "DAG_NodesTotal" in job or "CRAB_ReqName" in job or "CRAB_Workflow" in job
+    )
+
+
+def _dag_run(schedd: str, cluster: int | None) -> str | None:
+    return None if cluster is None else f"{schedd}#{cluster}"
+
+
+def _step_of_node(node: str) -> str:
+    """The name without its splices and its numbering: `left+fit2_07` gives `fit2`, and `Job53` gives `Job`."""
+    name = node.rpartition("+")[2]
+    numbers = _NODE_NUMBERS_REVERSED.match(name[::-1])
+    step = name[: -numbers.end()] if numbers else name
+    return "" if step.isdecimal() else step
 
 
 def _text(values: Values, name: str) -> str | None:
@@ -60,8 +84,9 @@ def _cms(job: Values) -> dict[str, Any] | None:
         number = job.get("CRAB_Id", "")
         # Automatic splitting numbers its probe jobs 0-N, and its tail jobs 1-N and up.
         step = "probe" if number.startswith("0-") else "tail" if "-" in number else "analysis"
-        step = "DAGMan" if job.get("JobUniverse") == 7 else step
-        return _marks("CRAB3", task, step, number or job.get("DAGNodeName"), WorkflowRetry=job.get("CRAB_Retry"))
+        if job.get("JobUniverse") == 12:  # keeps the task's books on the schedd
+            return _marks("CRAB3", task, "task process", None, WorkflowRole="manager")
+        return _marks("CRAB3", task, step, number, WorkflowRetry=job.get("CRAB_Retry"))
     if request := job.get("WMAgent_RequestName"):
         step = job.get("WMAgent_SubTaskName", "").rpartition("/")[2]
         return _marks("WMAgent", request, step, str(job.get("WMAgent_JobID", "")))
@@ -83,12 +108,10 @@ def _bps(values: Values) -> dict[str, Any] | None:
 
 
 def _dag(job: Values, schedd: str, command: str) -> dict[str, Any] | None:
-    is_manager = _is_dagman(job, command)
-    if "DAGManJobId" not in job and not is_manager:
+    if "DAGManJobId" not in job and not _is_dagman(job, command):
         return None
-    run, node = f"{schedd}#{job.get('DAGManJobId', job.get('ClusterId'))}", job.get("DAGNodeName", "")
-    step = "DAGMan" if is_manager else _NODE_NUMBER.sub("", node[:256]) or command
-    return _marks("DAGMan", run, step, node, WorkflowName=job.get("JobBatchName") or run)
+    run = _dag_run(schedd, job.get("DAGManJobId", job.get("ClusterId")))
+    return _marks("DAGMan", run, None, None, WorkflowName=job.get("JobBatchName") or run)
 
 
 def _by_command(job: Values, values: Values, command: str) -> dict[str, Any] | None:
@@ -98,9 +121,10 @@ def _by_command(job: Values, values: Values, command: str) -> dict[str, Any] | N
         run, node = task.groups() if task else (directory, None)
         return _marks("Nextflow", run, _text(values, "nextflow_process") or job.get("JobBatchName") or "task", node)
     if "--snakefile" in arguments and "--target-jobs" in arguments:
-        batch, attempt = job.get("JobBatchName", ""), _option(_words(arguments), "--attempt") or ""
+        words = _words(arguments)
+        batch, attempt = job.get("JobBatchName", ""), _option(words, "--attempt") or ""
         rule = re.sub(r"-(?:\d+|[0-9a-f-]{36})$", "", batch[:256])
-        rule = rule or (_option(_words(arguments), "--target-jobs") or "").partition(":")[0]
+        rule = rule or (_option(words, "--target-jobs") or "").partition(":")[0]
         retry = max(int(attempt) - 1, 0) if attempt.isdecimal() and len(attempt) < 9 else None
         return _marks("Snakemake", directory, rule, batch, WorkflowRetry=retry)
     if "_worker" in command or "_worker" in job.get("TransferInput", ""):
@@ -129,10 +153,7 @@ def _worker(job: Values, command: str, arguments: str) -> dict[str, Any] | None:
 
 
 def _words(arguments: str) -> list[str]:
-    try:
-        return shlex.split(arguments[:4096])
-    except ValueError:
-        return arguments[:4096].split()
+    return [word.replace("'", "").replace('"', "") for word in _WORD.findall(arguments, 0, _LONGEST_ARGUMENTS)]
 
 
 def _option(words: list[str], *names: str) -> str | None:
@@ -140,12 +161,15 @@ def _option(words: list[str], *names: str) -> str | None:
         name, equals, value = word.partition("=")
         if name in names:
             return value if equals else following
+        if word[:2] in names:  # a short option with its value attached
+            return word[2:]
     return None
 
 
 def _host_and_port(words: list[str]) -> str | None:
-    for before, host, port in zip(["", *words], words, words[1:], strict=False):
-        is_option_value = before in ("-t", "-d", "-o", "-C", "-P", "-s")
-        if port.isdecimal() and not host.startswith("-") and not host.isdecimal() and not is_option_value:
+    # An option has one value at most, so a bare word before a number is the manager's host.
+    for host, port in pairwise(words):
+        if port.isdecimal() and not host.startswith("-") and not host.isdecimal():
             return f"{host}:{port}"
-    return None
+    catalogs = {word for before, word in pairwise(words) if before in ("-C", "--catalog")}
+    return next((word for word in words if word not in catalogs and _ADDRESS.fullmatch(word[:256])), None)
