@@ -68,11 +68,9 @@ class Access(Section):
 
     @model_validator(mode="after")
     def _one_login(self) -> Self:
-        given = [name for name in ("password", "api_key", "bearer_token") if self.secret(name)]
+        given = [name for name in ("password", "api_key", "bearer_token") if self.has_secret(name)]
         if len(given) > 1:
             raise ValueError(f"give only one of {' and '.join(given)}")
-        if given and given != ["password"] and not re.fullmatch(r"[!-~]+", self.secret(given[0]) or ""):
-            raise ValueError(f"{given[0]} should be one word of ASCII characters")
         if (given == ["password"]) != bool(self.username):
             raise ValueError("username and password (or password_file) go together")
         if self.client_key and not self.client_cert:
@@ -170,9 +168,17 @@ class Privacy(Section):
     key_file: CredentialPath | None = None
     """File that holds the key."""
 
+    @field_validator("drop", "allow", "pseudonymise")
+    @classmethod
+    def _knows_groups(cls, names: list[str]) -> list[str]:
+        # A misspelt group would match nothing, and so hide nothing.
+        if unknown := [name for name in names if name.startswith("@") and name != "@people"]:
+            raise ValueError(f"has no group {unknown[0]} (did you mean @people?)")
+        return names
+
     @model_validator(mode="after")
     def _has_key(self) -> Self:
-        if self.pseudonymise and not self.secret("key"):
+        if self.pseudonymise and not self.has_secret("key"):
             raise ValueError("pseudonymise needs key or key_file; make one with `openssl rand -hex 32`")
         return self
 
@@ -250,7 +256,7 @@ class Config(Section):
     index_prefix: str = "condor"
     """What the names of our indices and templates start with."""
     state_dir: AbsolutePath = Field(default_factory=_default_state_dir)
-    """Holds cursors, gaps and dead letters. Default: the service's, if readable, else `~/.local/state/condor-archiver`."""
+    """For cursors, gaps and dead letters. Default: the service's if readable, or `~/.local/state/condor-archiver`."""
     pool: Pools = Field(default_factory=list)
     """Pools to read. Each is a collector's `HOST:PORT`, or several joined by commas for failover."""
     schedd: Names = Field(default_factory=list)

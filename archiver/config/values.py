@@ -8,7 +8,10 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr
 
+from archiver.errors import UsageError
 from archiver.text import parse_duration
+
+CREDENTIALS = Path("/etc/condor-archiver/credentials")
 
 
 class Section(BaseModel):
@@ -16,8 +19,20 @@ class Section(BaseModel):
         extra="forbid", frozen=True, use_attribute_docstrings=True, hide_input_in_errors=True, defer_build=True
     )
 
+    def has_secret(self, name: str) -> bool:
+        """For validators. A file that only root may read is no fault yet, since `status` has no need of it."""
+        value, path = getattr(self, name), getattr(self, f"{name}_file")
+        if value is not None and path is not None:
+            raise ValueError(f"give only one of {name} and {name}_file")
+        try:
+            return bool(self.secret(name))
+        except UsageError as error:
+            if isinstance(error.__context__, PermissionError):
+                return True
+            raise ValueError(error.problem) from None
+
     def secret(self, name: str) -> str | None:
-        """The secret `name`: given outright, in the file `<name>_file`, or as a systemd credential of that name."""
+        """The secret `name`, given outright or in the file `<name>_file`."""
         value: SecretStr | None = getattr(self, name)
         if value is not None:
             return value.get_secret_value()
@@ -28,9 +43,9 @@ class Section(BaseModel):
             secret = path.read_text(encoding="utf-8-sig").strip()
         except (OSError, UnicodeError) as error:
             cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
-            raise ValueError(f"{name}_file: cannot read {path}: {cause}") from None
+            raise UsageError(f"{name}_file: cannot read {path}: {cause}", "Check the file's name and rights.") from None
         if not secret:
-            raise ValueError(f"{name}_file: {path} is empty")
+            raise UsageError(f"{name}_file: {path} is empty", "Put the secret in it.")
         return secret
 
 
@@ -65,15 +80,29 @@ def _url(text: str) -> SecretStr:
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and "@" not in parts.path
     except ValueError:
         valid = False
-    if not valid or parts.query or parts.fragment:
-        raise ValueError("should look like https://host:9200 (percent-encode any / ? # in a password)")
+    # A blank would hide the login from `without_login`.
+    if not valid or parts.query or parts.fragment or len(text.split()) > 1:
+        raise ValueError("should look like https://host:9200 (percent-encode any blank or / ? # in a password)")
     return SecretStr(text.strip().rstrip("/"))
 
 
 def _credential(path: Path) -> Path:
-    """A bare name is a systemd credential, where the service has any."""
-    directory = os.environ.get("CREDENTIALS_DIRECTORY")
-    return Path(directory, path) if directory and len(path.parts) == 1 else path.expanduser()
+    """A bare name is a systemd credential. Outside the service it is the file that the unit loads that from."""
+    if len(path.parts) != 1:
+        return _expanded(path)
+    if directory := os.environ.get("CREDENTIALS_DIRECTORY"):
+        from_directory = Path(directory, f"secret_{path}")
+        return from_directory if os.access(from_directory, os.F_OK) else Path(directory, path)
+    return CREDENTIALS / path if os.access(CREDENTIALS, os.F_OK) and not os.access(path, os.F_OK) else path
+
+
+def _expanded(path: Path) -> Path:
+    if "\0" in str(path):
+        raise ValueError("should be a path")
+    try:
+        return path.expanduser()
+    except RuntimeError:
+        raise ValueError(f"there is no home directory for {path.parts[0]}") from None
 
 
 def _pool(text: str) -> str:
@@ -99,7 +128,7 @@ Url = Annotated[SecretStr, AfterValidator(lambda url: _url(url.get_secret_value(
 Urls = Annotated[list[Url], BeforeValidator(_words)]
 Names = Annotated[list[str], BeforeValidator(_names)]
 Pools = Annotated[list[Annotated[str, AfterValidator(_pool)]], BeforeValidator(_words)]
-AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+AbsolutePath = Annotated[Path, AfterValidator(lambda path: _expanded(path).absolute())]
 Paths = Annotated[list[AbsolutePath], BeforeValidator(_one_or_many)]
 CredentialPath = Annotated[Path, AfterValidator(_credential)]
 Regex = Annotated[str, AfterValidator(_regex)]

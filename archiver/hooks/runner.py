@@ -5,30 +5,50 @@ import importlib
 import math
 import os
 import runpy
+import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib.metadata import entry_points
 from multiprocessing.connection import Connection
 from typing import Any
 
 from archiver.ads.limits import MAX_VALUE_CHARACTERS
+from archiver.ads.secrets import redact
 from archiver.config.settings import Hooks, Records
 from archiver.errors import ArchiverError, UsageError
 from archiver.hooks import DROP, Hook
 from archiver.logs import warn_sparingly
 from archiver.records.custom import all_custom, file_by_type
 from archiver.records.document import Document
+from archiver.records.fields import EARLIEST_DATE, LATEST_DATE
+from archiver.text import printable
 from archiver.workers import Finished, Worker, WorkerTimeoutError, call_isolated
 
 ENTRY_POINT_GROUP = "condor_archiver.hooks"
 _LOADING_SECONDS = 20
 # Hooks that keep hanging would cost their timeout for each job, so they are rested.
 _FAILURES_BEFORE_REST, _REST_SECONDS = 3, 300
+_FITS: dict[str, Callable[[Any], bool]] = {
+    "keyword": lambda value: type(value) in (str, list),
+    "long": lambda value: type(value) is int,
+    "double": lambda value: type(value) in (int, float),
+    "boolean": lambda value: type(value) is bool,
+    "date": lambda value: type(value) is int and EARLIEST_DATE <= value < LATEST_DATE,
+}
+
+
+def _load_all(names: list[str]) -> dict[str, Hook]:
+    """Only in a worker, since it sends standard output elsewhere: a hook's `print` must not land among results."""
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    return {name: _load(name) for name in names}
 
 
 def _load(name: str) -> Hook:
     where, _, function = name.rpartition(":")
     try:
+        if not where and name not in entry_points(group=ENTRY_POINT_GROUP).names:
+            raise LookupError("no installed package has that entry point")
         if not where:
             hook = entry_points(group=ENTRY_POINT_GROUP)[name].load()
         elif where.endswith(".py"):
@@ -40,12 +60,12 @@ def _load(name: str) -> Hook:
     except (Exception, SystemExit) as error:  # noqa: BLE001 - a site's code may raise anything
         raise UsageError(
             f"cannot load the hook {name}: {type(error).__name__}: {error}",
-            f"Name it in hooks.functions as module:function, /path/file.py:function or an entry point of {ENTRY_POINT_GROUP}.",
+            f"Give hooks.functions a module:function, /path/file.py:function or entry point of {ENTRY_POINT_GROUP}.",
         ) from None
     return hook  # type: ignore[no-any-return]
 
 
-def _checked(fields: object) -> dict[str, Any]:
+def _checked(fields: object, promoted: Mapping[str, str]) -> dict[str, Any]:
     if not isinstance(fields, Mapping):
         raise TypeError(f"it returned a {type(fields).__name__}, not a mapping, DROP or None")
     for name, value in fields.items():
@@ -55,10 +75,12 @@ def _checked(fields: object) -> dict[str, Any]:
             raise TypeError(f"the field {name!r} is not text, a finite number, a boolean or a list of text")
         if len(f"{name}{''.join(value) if kind is list else value}".encode()) > MAX_VALUE_CHARACTERS:
             raise ValueError(f"the field {name[:100]!r} is too long")
+        if (wanted := promoted.get(name.lower())) and not _FITS[wanted](value):
+            raise TypeError(f"the field {name!r} is promoted as {wanted}, which its value is not")
     return dict(fields)
 
 
-def _run(hooks: dict[str, Hook], body: dict[str, Any]) -> Finished:
+def _run(hooks: dict[str, Hook], body: dict[str, Any], promoted: Mapping[str, str]) -> Finished:
     """The value is the fields to add, or None to drop the job."""
     added: dict[str, Any] = {}
     for name, hook in hooks.items():
@@ -66,9 +88,11 @@ def _run(hooks: dict[str, Hook], body: dict[str, Any]) -> Finished:
             result = hook((copy.deepcopy(body) if len(hooks) > 1 else body) | added)
             if result is DROP:
                 return Finished(None)
-            added |= _checked({} if result is None else result)
+            added |= _checked({} if result is None else result, promoted)
         except (Exception, SystemExit) as error:  # noqa: BLE001
-            return Finished(error=ArchiverError(f"{name} failed: {type(error).__name__}: {error!r}"[:300], ""))
+            return Finished(
+                error=ArchiverError(printable(redact(f"{name} failed: {type(error).__name__}: {error}"))[:300], "")
+            )
     return Finished(added)
 
 
@@ -76,6 +100,7 @@ class HookRunner:
     def __init__(self, settings: Hooks, records: Records) -> None:
         self.settings = settings
         self.promoted = {name.lower(): name for name in records.promote}
+        self._promoted_types = {name.lower(): kind for name, kind in records.promote.items()}
         self._worker: Worker | None = None
         self._owner = 0
         self._failures, self._rest_until = 0, 0.0
@@ -83,7 +108,7 @@ class HookRunner:
     def check(self) -> None:
         """Raise `UsageError` if a hook cannot be loaded."""
         try:
-            call_isolated(lambda: len([_load(name) for name in self.settings.functions]), _LOADING_SECONDS)
+            call_isolated(lambda: len(_load_all(self.settings.functions)), _LOADING_SECONDS)
         except UsageError:
             raise
         except ArchiverError:
@@ -116,11 +141,10 @@ class HookRunner:
             body["custom"] = file_by_type(all_custom(body) | added, frozenset())
 
     def _serve(self, connection: Connection) -> None:
-        os.dup2(2, 1)  # a hook's `print` must not land among the results
-        hooks = {name: _load(name) for name in self.settings.functions}
+        hooks = _load_all(self.settings.functions)
         connection.send(Finished())
         while True:
-            connection.send(_run(hooks, connection.recv()))
+            connection.send(_run(hooks, connection.recv(), self._promoted_types))
 
     def _call(self, body: dict[str, Any]) -> Finished:
         if time.monotonic() < self._rest_until:

@@ -1,5 +1,6 @@
 """Logins, TLS and proxies, for the search server and for Kibana."""
 
+import re
 import ssl
 from base64 import b64encode
 from typing import Any
@@ -10,6 +11,9 @@ import urllib3
 
 from archiver.config.settings import Access
 from archiver.errors import UsageError
+from archiver.text import without_login
+
+LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 
 
 def _base64(text: str) -> str:
@@ -22,10 +26,10 @@ def _login_in(url: str) -> str | None:
 
 
 def login_headers(access: Access, url: str) -> dict[str, str]:
-    try:
-        key, token, password = (access.secret(name) for name in ("api_key", "bearer_token", "password"))
-    except ValueError as error:
-        raise UsageError(str(error), "Check the file's name and rights.") from None
+    key, token, password = (access.secret(name) for name in ("api_key", "bearer_token", "password"))
+    if (word := key or token) and not re.fullmatch(r"[!-~]+", word):
+        name = "api_key" if key else "bearer_token"
+        raise UsageError(f"{name} should be one word of ASCII characters", "Give the secret alone, on one line.")
     if key:
         return {"authorization": f"ApiKey {_base64(key) if ':' in key else key}"}
     if token:
@@ -57,7 +61,7 @@ def _proxy_for(access: Access, url: str) -> str | None:
     if access.proxy:
         return access.proxy.get_secret_value()
     parts = urlsplit(url)
-    if parts.hostname in ("localhost", "127.0.0.1", "::1") or proxy_bypass(parts.netloc.rpartition("@")[2]):
+    if parts.hostname in LOOPBACK_NAMES or proxy_bypass(parts.netloc.rpartition("@")[2]):
         return None
     proxy = getproxies_environment().get(parts.scheme)
     return f"http://{proxy}" if proxy and "://" not in proxy else proxy
@@ -69,6 +73,11 @@ def http_pool(access: Access, url: str) -> urllib3.PoolManager:
     if url.startswith("https"):
         options |= {"ssl_context": tls_context(access), "cert_reqs": "REQUIRED" if access.verify_tls else "NONE"}
     if proxy := _proxy_for(access, url):
-        headers = urllib3.make_headers(proxy_basic_auth=_login_in(proxy))
-        return urllib3.ProxyManager(proxy, proxy_headers=headers, **options)
+        try:
+            login = _login_in(proxy)
+            headers = {"proxy-authorization": f"Basic {_base64(login)}"} if login else {}
+            return urllib3.ProxyManager(without_login(proxy), proxy_headers=headers, **options)
+        except ValueError:
+            remedy = "Give an http:// proxy there or in the setting `proxy`, or list the server in no_proxy."
+            raise UsageError(f"cannot use the proxy in {urlsplit(url).scheme}_proxy", remedy) from None
     return urllib3.PoolManager(**options)

@@ -15,7 +15,9 @@ from urllib.parse import urlsplit
 import elastic_transport
 import orjson
 import tenacity
+import urllib3
 from elasticsearch import ApiError, Elasticsearch, ElasticsearchWarning
+from pydantic import SecretStr
 
 from archiver import workers
 from archiver.config import Config
@@ -93,7 +95,7 @@ def _client(config: Config) -> Elasticsearch:
         nodes.append(elastic_transport.NodeConfig(parts.scheme, parts.hostname or "", port, parts.path))
     kinds = (_JSON, _NDJSON, "text/*", "application/vnd.elasticsearch+json", "application/vnd.elasticsearch+x-ndjson")
     return Elasticsearch(
-        nodes,
+        list(dict.fromkeys(nodes)),
         node_class=Node,
         serializers={kind: _Serializer() for kind in (*kinds, "text/plain", "text/html")},
         request_timeout=config.server.timeout,
@@ -101,15 +103,25 @@ def _client(config: Config) -> Elasticsearch:
     )
 
 
-class Connection:
-    """`patience` is how long one operation waits out trouble. It can be used on both sides of a fork."""
+def _was_never_sent(error: elastic_transport.TransportError) -> bool:
+    return any(isinstance(cause, urllib3.exceptions.ConnectTimeoutError) for cause in error.errors)
 
-    def __init__(self, config: Config, patience: float | None = None) -> None:
-        self.config = config
+
+class Connection:
+    """`patience` is how long one operation waits out trouble. It can be used on both sides of a fork.
+
+    `only` picks one of the configured nodes.
+    """
+
+    def __init__(self, config: Config, patience: float | None = None, *, only: SecretStr | None = None) -> None:
+        # The nodes are one cluster, so a login in any URL is for all of them.
+        logins = [login_headers(config.server, url.get_secret_value()) for url in config.url]
+        self._login = next(filter(None, logins), {})
+        self.has_login = bool(self._login or config.server.client_cert)
+        self.config = config = config.model_copy(update={"url": [only]}) if only else config
         self.prefix = config.index_prefix
         self.patience = config.give_up_after if patience is None else patience
         self.is_elasticsearch = False
-        self._login = login_headers(config.server, config.url[0].get_secret_value())
         self._client, self._pid = _client(config), os.getpid()
 
     def request(self, method: str, path: str, body: Any = None, *, accept: Collection[int] = ()) -> Answer:
@@ -164,6 +176,19 @@ class Connection:
             body = body if isinstance(body, bytes) else orjson.dumps(body)
             if self.config.server.compress:
                 headers["content-encoding"], body = "gzip", gzip.compress(body, compresslevel=1)
+        for _spare in self.config.url[1:]:
+            try:
+                return self._exchange(method, path, headers, body)
+            except elastic_transport.TransportError as error:
+                if not _was_never_sent(error):
+                    raise self._unreachable(error) from None
+        try:
+            return self._exchange(method, path, headers, body)
+        except elastic_transport.TransportError as error:
+            raise self._unreachable(error) from None
+
+    def _exchange(self, method: str, path: str, headers: dict[str, str], body: bytes | None) -> Answer:
+        """The transport takes the nodes in turn, and rests one that has failed."""
         try:
             if self.is_elasticsearch:
                 response = self._client.perform_request(method, path, headers=headers, body=body)
@@ -175,8 +200,6 @@ class Connection:
             # A proxy may drop the mark from an answer, which the client takes for an error.
             self.is_elasticsearch = error.meta.status >= 300
             return Answer(error.meta.status, error.body)
-        except elastic_transport.TransportError as error:
-            raise self._unreachable(error) from None
         self.is_elasticsearch = meta.headers.get("x-elastic-product") == "Elasticsearch"
         return Answer(meta.status, answer)
 

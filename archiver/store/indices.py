@@ -1,10 +1,14 @@
 """Which indices are ours, and deleting those that have expired."""
 
 import time
+from typing import Any
 
+from archiver.logs import warn_sparingly
 from archiver.records.document import MONTHLY_KINDS, UNDATED, is_expired, period_end
 from archiver.records.kinds import KINDS
 from archiver.store.connection import Connection
+
+MARK = "condor-archiver"
 
 
 def index_pattern(prefix: str, kind: str) -> str:
@@ -29,13 +33,39 @@ def expired_indices(connection: Connection) -> list[str]:
     for kind in KINDS:
         if keep := connection.config.retention.of(kind):
             old = [name for name in own_indices(connection, kind) if is_expired(name.rpartition("-")[2], keep, now)]
-            expired += [name for name in old if _is_marked(connection, name)]
+            expired += [name for name in old if _is_ours_to_delete(connection, name)]
     return expired
 
 
-def _is_marked(connection: Connection, index: str) -> bool:
-    _, answer = connection.request("GET", f"/{index}/_mapping?filter_path=*.mappings._meta", accept=(404,))
-    return bool(answer.get(index, {}).get("mappings", {}).get("_meta", {}).get("managed_by") == "condor-archiver")
+def mappings_of(connection: Connection, index: str, part: str = "*") -> dict[str, Any] | None:
+    """None where the index is gone, or this user may not see them."""
+    status, answer = connection.request(
+        "GET", f"/{index}/_mapping?filter_path=*.mappings.{part}", accept=(400, 403, 404)
+    )
+    return answer.get(index, {}).get("mappings", {}) if status == 200 else None
+
+
+def bears_our_mark(described: dict[str, Any]) -> bool:
+    """Of a template, or of an index's mappings."""
+    return bool(described.get("_meta", {}).get("managed_by") == MARK)
+
+
+def is_marked(connection: Connection, index: str) -> bool | None:
+    mappings = mappings_of(connection, index, "_meta")
+    return None if mappings is None else bears_our_mark(mappings)
+
+
+def _is_ours_to_delete(connection: Connection, index: str) -> bool:
+    marked = is_marked(connection, index)
+    if not marked:
+        cause = "our template did not make it" if marked is False else "this user lacks view_index_metadata"
+        warn_sparingly("an index is past its retention, and is left alone", fault=index, index=index, cause=cause)
+    return bool(marked)
+
+
+def count_documents(connection: Connection, index: str) -> int | None:
+    status, answer = connection.request("GET", f"/{index}/_count", accept=(403, 404))
+    return int(answer["count"]) if status == 200 else None
 
 
 def delete_index(connection: Connection, index: str) -> None:

@@ -1,18 +1,20 @@
 """Index templates: made from the models, shipped in `mappings/`, and installed under the configured prefix."""
 
-from typing import Any
+from typing import Any, Literal
 
 import orjson
 
 from archiver.config import Config
-from archiver.errors import StoreError
+from archiver.errors import StoreError, UsageError
 from archiver.logs import log
 from archiver.records.document import MONTHLY_KINDS
 from archiver.records.fields import KEYWORD, field_types
 from archiver.records.kinds import KINDS
 from archiver.records.normalise import promoted_types
 from archiver.store.connection import Connection, reason_of
-from archiver.store.indices import own_indices
+from archiver.store.indices import MARK, bears_our_mark, mappings_of, own_indices
+
+Standing = Literal["missing", "outdated", "current", "newer", "foreign"]
 
 TEMPLATE_VERSION = 1
 # Doc values are enough to filter and chart by, and cost far less disk than an index as well.
@@ -32,7 +34,7 @@ def build_template(kind: str, config: Config) -> dict[str, Any]:
     types = field_types(KINDS[kind]) | (promoted_types(config.records.promote) if is_job else {})
     properties = {name: types[name].mapping for name in sorted(types)}
     mappings: dict[str, Any] = {
-        "_meta": {"managed_by": "condor-archiver", "version": TEMPLATE_VERSION},
+        "_meta": {"managed_by": MARK, "version": TEMPLATE_VERSION},
         "dynamic": False,
         "date_detection": False,
         "properties": properties,
@@ -49,7 +51,7 @@ def build_template(kind: str, config: Config) -> dict[str, Any]:
         # A longer prefix wins where two archives' patterns overlap.
         "priority": 200 + len(config.index_prefix),
         "version": TEMPLATE_VERSION,
-        "_meta": {"managed_by": "condor-archiver"},
+        "_meta": {"managed_by": MARK},
         "template": {"settings": {"index": settings}, "mappings": mappings},
     }
 
@@ -72,46 +74,76 @@ def install_templates(connection: Connection, *, replace: bool = False) -> dict[
             raise StoreError("this user may not manage index templates", "Use the set-up role of docs/security.md.")
         log.debug("this user may not read templates, so they are taken to be installed")
         return {}
+    templates = {kind: build_template(kind, connection.config) for kind in KINDS}
+    standings = {kind: standing_of(installed.get(kind), templates[kind]) for kind in KINDS}
+    if foreign := [kind for kind in KINDS if standings[kind] == "foreign"]:
+        raise UsageError(
+            f"the template {connection.prefix}-{foreign[0]} is another program's",
+            "Choose another --index-prefix, or delete that template.",
+        )
     outcomes = {}
-    for kind in KINDS:
-        template, present = build_template(kind, connection.config), installed.get(kind)
-        version = present.get("version", 0) if present else 0
-        if version > TEMPLATE_VERSION:
+    for kind, template in templates.items():
+        if standings[kind] == "newer":
             log.warning("a template is from a newer release, and is left alone", template=f"{connection.prefix}-{kind}")
             outcomes[kind] = "newer, left alone"
-        elif present and version == TEMPLATE_VERSION and not replace and _has_fields(present, template):
+        elif standings[kind] == "current" and not replace:
             outcomes[kind] = "current"
         else:
+            # The indices come first, so that a run that is cut short is done again.
+            for index in own_indices(connection, kind):
+                _update_index(connection, index, template["template"])
             connection.request("PUT", f"/_index_template/{connection.prefix}-{kind}", template)
-            outcomes[kind] = "updated" if present else "installed"
-            if present:
-                _update_indices(connection, kind, template["template"])
+            outcomes[kind] = "installed" if standings[kind] == "missing" else "updated"
     return outcomes
 
 
-def _has_fields(present: dict[str, Any], wanted: dict[str, Any]) -> bool:
+def standing_of(present: dict[str, Any] | None, wanted: dict[str, Any]) -> Standing:
+    if present is None:
+        return "missing"
+    if present.get("version", 0) > TEMPLATE_VERSION:
+        return "newer"
+    if not bears_our_mark(present):
+        return "foreign"
     have = present.get("template", {}).get("mappings", {}).get("properties", {})
-    return bool(have.keys() >= wanted["template"]["mappings"]["properties"].keys())
+    lacks_fields = _new_fields(have, wanted["template"]["mappings"]["properties"])
+    return "outdated" if present.get("version", 0) < TEMPLATE_VERSION or lacks_fields else "current"
 
 
-def _update_indices(connection: Connection, kind: str, template: dict[str, Any]) -> None:
-    """Add new fields to the indices that exist. A field whose type differs has to wait for the next index."""
-    wanted = template["mappings"]["properties"]
-    for index in own_indices(connection, kind):
-        status, answer = connection.request("GET", f"/{index}/_mapping", accept=(400, 403, 404))
-        have = answer[index]["mappings"].get("properties", {}) if status == 200 else {}
-        new = {name: mapping for name, mapping in wanted.items() if name not in have}
-        changes: list[tuple[str, dict[str, Any]]] = [
-            ("_mapping", {"_meta": template["mappings"]["_meta"], "properties": new})
-        ]
-        if limit := template["settings"]["index"].get("mapping.total_fields.limit"):
-            needed = count_fields(have) + count_fields(new)
-            changes.insert(0, ("_settings", {"index.mapping.total_fields.limit": max(limit, needed)}))
-        for endpoint, change in changes:
-            status, answer = connection.request("PUT", f"/{index}/{endpoint}", change, accept=(400, 403, 404))
-            if status != 200:
-                log.warning("an index keeps its older mapping", index=index, cause=reason_of(answer.get("error")))
-                break
+def _new_fields(have: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:
+    new = {}
+    for name, mapping in wanted.items():
+        if name not in have:
+            new[name] = mapping
+        elif "properties" in have[name] and (
+            inner := _new_fields(have[name]["properties"], mapping.get("properties", {}))
+        ):
+            new[name] = mapping | {"properties": inner}
+    return new
+
+
+def _update_index(connection: Connection, index: str, template: dict[str, Any]) -> None:
+    """Add the new fields. A field whose type differs has to wait for the next index."""
+    present = mappings_of(connection, index)
+    # Another program's index must not get our mark, which would expose it to retention.
+    if not present or not bears_our_mark(present) or present["_meta"].get("version", 0) > TEMPLATE_VERSION:
+        return
+    have, wanted = present.get("properties", {}), template["mappings"]["properties"]
+    if retyped := [name for name in wanted if name in have and _type_of(have[name]) != _type_of(wanted[name])]:
+        log.warning("an index keeps the older type of some fields", index=index, fields=", ".join(retyped))
+    new = _new_fields(have, wanted)
+    changes = {"_mapping": template["mappings"] | {"properties": new}}
+    if limit := template["settings"]["index"].get("mapping.total_fields.limit"):
+        needed = count_fields(have) + count_fields(new)
+        changes = {"_settings": {"index.mapping.total_fields.limit": max(limit, needed)}} | changes
+    for endpoint, change in changes.items():
+        status, answer = connection.request("PUT", f"/{index}/{endpoint}", change, accept=(400, 403, 404))
+        if status != 200:
+            log.warning("an index keeps its older mapping", index=index, cause=reason_of(answer.get("error")))
+            break
+
+
+def _type_of(mapping: dict[str, Any]) -> Any:
+    return mapping.get("type", "object")
 
 
 def template_files() -> dict[str, bytes]:

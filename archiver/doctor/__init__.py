@@ -1,0 +1,18 @@
+"""Checks of everything that archiving depends on. They write nothing, and each fault comes with its fix."""
+
+from collections.abc import Iterator
+
+from archiver.config import Config
+from archiver.doctor.findings import Finding
+from archiver.doctor.machine import check_configuration, check_directories, check_hooks, check_state
+from archiver.doctor.pools import check_pools
+from archiver.doctor.server import check_kibana, check_server
+from archiver.text import without_login
+
+_CHECKS = (check_configuration, check_hooks, check_state, check_directories, check_server, check_kibana, check_pools)
+
+
+def examine(config: Config) -> Iterator[Finding]:
+    for check in _CHECKS:
+        for finding in check(config):
+            yield finding._replace(message=without_login(finding.message))

@@ -1,0 +1,157 @@
+"""Checks of this machine: the configuration, hooks, state and directories."""
+
+import contextlib
+import os
+import pwd
+import shutil
+import stat
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from archiver.config import Config
+from archiver.doctor.findings import Finding, Subject
+from archiver.errors import ArchiverError
+from archiver.hooks.runner import HookRunner
+from archiver.records.normalise import Normaliser
+from archiver.state import State
+from archiver.store.access import LOOPBACK_NAMES, login_headers
+from archiver.workers import call_isolated
+
+_LOW_SPACE = 100 * 2**20
+_DIRECTORY_SECONDS = 20
+
+
+def check_configuration(config: Config) -> Iterator[Finding]:
+    subject = Subject("configuration")
+    return subject.guarded("configuration", _configuration(subject, config))
+
+
+def _configuration(subject: Subject, config: Config) -> Iterator[Finding]:
+    Normaliser(config)
+    yield subject.ok("configuration", "every setting is valid")
+    if not (config.pool or config.schedd or config.per_job_dir):
+        yield subject.warning("sources", "no source is named, so `run` has nothing to read", "Set pool or per_job_dir.")
+    for name, access in (("server", config.server), ("kibana", config.kibana)):
+        if not access.verify_tls:
+            fix = f"Remove {name}.verify_tls, and name the authority in {name}.ca_file."
+            yield subject.warning("tls", f"the {name}'s certificate is not checked", fix)
+    for url in (each.get_secret_value() for each in config.url):
+        parts = urlsplit(url)
+        if parts.scheme == "http" and parts.hostname not in LOOPBACK_NAMES and login_headers(config.server, url):
+            yield subject.warning("tls", f"the login goes to {parts.hostname} unencrypted", "Use an https URL.")
+
+
+def check_hooks(config: Config) -> Iterator[Finding]:
+    for name in config.hooks.functions:
+        subject = Subject(f"hook {name}")
+        try:
+            HookRunner(config.hooks.model_copy(update={"functions": [name]}), config.records).check()
+            yield subject.ok("hook", "it loads")
+        except ArchiverError as error:
+            yield subject.failure("hook", error)
+
+
+def check_state(config: Config) -> Iterator[Finding]:
+    subject = Subject(f"state directory {config.state_dir}")
+    yield from _as_service(config, subject, lambda: _state_rights(subject, config.state_dir))
+    yield from subject.guarded("state", _state_content(subject, State(config.state_dir)))
+
+
+def _state_rights(subject: Subject, directory: Path) -> Iterator[Finding]:
+    nearest = next(path for path in (directory, *directory.parents) if os.access(path, os.F_OK))
+    files = [path for path in (directory / "state.db", directory / "daemon.lock") if os.access(path, os.F_OK)]
+    denied = [path for path in files if not os.access(path, os.R_OK | os.W_OK)]
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        denied.append(nearest)
+    if denied:
+        fix = "Give the directory and its files to that user, or set state_dir."
+        yield subject.error("rights", f"{_user()} cannot write in {denied[0]}", fix)
+        return
+    yield subject.ok("rights", f"{_user()} can {'write there' if nearest == directory else 'create it'}")
+    if (free := shutil.disk_usage(nearest).free) < _LOW_SPACE:
+        yield subject.warning("space", f"only {free // 2**20} MiB are free", "Free space: a full disk halts archiving.")
+
+
+def _state_content(subject: Subject, state: State) -> Iterator[Finding]:
+    sources = state.sources()
+    if gaps := sum(source.gaps for source in sources):
+        yield subject.warning("gaps", f"open gaps: {gaps}", "`condor-archiver status` gives each one's remedy.")
+    if letters := sum(source.dead_letters for source in sources):
+        yield subject.warning("dead_letters", f"dead letters: {letters}", "See `condor-archiver dead-letters list`.")
+
+
+def check_directories(config: Config) -> Iterator[Finding]:
+    for directory in config.per_job_dir:
+        yield from _check_path(config, "per-job directory", directory, _per_job_rights)
+    if config.per_job_dir and config.per_job.move_to:
+        yield from _check_path(config, "directory", config.per_job.move_to, _destination_rights)
+    for path in config.snapshots.shadow_logs.values():
+        yield from _check_path(config, "shadow log", path, _log_rights)
+
+
+def _check_path(
+    config: Config, kind: str, path: Path, check: Callable[[Subject, Path, Config], Finding]
+) -> list[Finding]:
+    subject = Subject(f"{kind} {path}")
+    return _as_service(config, subject, lambda: iter([check(subject, path, config)]))
+
+
+def _per_job_rights(subject: Subject, directory: Path, config: Config) -> Finding:
+    try:
+        os.scandir(directory).close()
+    except OSError as error:
+        fix = "Give the schedd's PER_JOB_HISTORY_DIR, and run as a user who may read it."
+        return subject.error("rights", f"{_user()} cannot list it: {error.strerror}", fix)
+    found = directory.stat()
+    guards_files = found.st_mode & stat.S_ISVTX and os.getuid() not in (0, found.st_uid)
+    if config.per_job.after != "leave" and (guards_files or not os.access(directory, os.W_OK | os.X_OK)):
+        return subject.error(
+            "rights",
+            f"{_user()} cannot {config.per_job.after} its files",
+            f"Run as its owner, {_user(found.st_uid)} (`condor-archiver export per-job`), or set per_job.after to "
+            '"leave". Do not change its owner or mode: a schedd that cannot write there crashes.',
+        )
+    if not os.access(directory, os.X_OK):
+        return subject.error("rights", f"{_user()} cannot open its files", f"Run as {_user(found.st_uid)}.")
+    return subject.ok("rights", f"{_user()} can read and {config.per_job.after} its files")
+
+
+def _destination_rights(subject: Subject, directory: Path, _: Config) -> Finding:
+    if os.access(directory, os.W_OK | os.X_OK) and directory.is_dir():
+        return subject.ok("rights", f"{_user()} can move files there")
+    return subject.error("rights", f"{_user()} cannot move files there", "Create it for that user, or change move_to.")
+
+
+def _log_rights(subject: Subject, path: Path, _: Config) -> Finding:
+    if os.access(path, os.R_OK) and path.is_file():
+        return subject.ok("rights", f"{_user()} can read it")
+    fix = "Give the path that `condor_config_val SHADOW_LOG` prints. It appears when the first job starts."
+    return subject.warning("rights", f"{_user()} cannot read it", fix)
+
+
+def _user(uid: int | None = None) -> str:
+    uid = os.getuid() if uid is None else uid
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return f"user {uid}"
+
+
+def _as_service(config: Config, subject: Subject, check: Callable[[], Iterator[Finding]]) -> list[Finding]:
+    """Root may do anything, so its checks are made as the state directory's owner, who is the service's user."""
+
+    def work() -> list[Finding]:
+        if os.geteuid() == 0:
+            with contextlib.suppress(OSError):
+                owner = config.state_dir.stat()
+                if owner.st_uid:
+                    os.initgroups(_user(owner.st_uid), owner.st_gid)
+                    os.setgid(owner.st_gid)
+                    os.setuid(owner.st_uid)
+        return list(check())
+
+    try:
+        return call_isolated(work, min(_DIRECTORY_SECONDS, config.history.timeout))
+    except ArchiverError as error:
+        return [subject.failure("rights", error)]

@@ -1,0 +1,115 @@
+"""Documents of HTCondor's `condor_adstash`, rebuilt as ads so that they are converted like any other.
+
+It writes an attribute that it does not know as text, under a lower-case name. The type of such a value is restored
+where a field of ours says what it was. Otherwise `"4"` may have been text all along, and stays so.
+"""
+
+import ast
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from archiver.ads.expressions import Expression
+from archiver.ads.model import Form, RawAd, Role
+from archiver.ads.other_forms import quote, to_old_syntax
+from archiver.records.attributes import JobAttributes
+from archiver.records.fields import field_types
+from archiver.sources.batch import Batch, is_full
+
+_ADSTASH_FIELDS = frozenset({"RecordTime", "ScheddName", "StartdSlot", "StartdName", "Status", "Universe", "metadata"})
+_CUT_LENGTH, _CUT_MARK = 256, "..."
+# How `undefined` and `error` come out, by the version of Python that it ran on.
+_NO_VALUE = re.compile(r"[12]|(?:\w+\.)*(?:undefined|error)", re.IGNORECASE)
+_INTEGER = re.compile(r"-?[0-9]{1,19}")
+
+
+def adstash_batches(hits: Iterable[dict[str, Any]], promote: Mapping[str, str] | None = None) -> Iterator[Batch]:
+    """`promote` is the setting of that name, which tells the types of more attributes."""
+    kinds = {name.lower(): mapped.kind for name, mapped in field_types(JobAttributes).items()}
+    kinds |= {name.lower(): kind for name, kind in (promote or {}).items()}
+    ads: list[RawAd] = []
+    characters = 0
+    for hit in hits:
+        document = hit.get("_source") or {}
+        origin = f"{hit.get('_index')}/{hit.get('_id')}"
+        ads.append(RawAd(_ad_text(document, kinds), origin, 0, Form.LONG, _role(document)))
+        characters += len(ads[-1].text)
+        if is_full(ads, characters):
+            yield Batch(ads)
+            ads, characters = [], 0
+    if ads:
+        yield Batch(ads)
+
+
+def _role(document: Mapping[str, Any]) -> Role:
+    metadata = document.get("metadata")
+    notes = metadata if isinstance(metadata, dict) else {}
+    source = f"{notes.get('condor_adstash_source')} {notes.get('condor_history_source')}"
+    if "transfer" in source:
+        return Role.OTHER
+    if "epoch" in source or "startd" in source or "EpochWriteDate" in document:
+        return Role.ATTEMPT if "GlobalJobId" in document else Role.OTHER
+    return Role.IMPORTED
+
+
+def _ad_text(document: Mapping[str, Any], kinds: Mapping[str, str]) -> str:
+    lines = []
+    for name, value in document.items():
+        if name in _ADSTASH_FIELDS:
+            continue
+        if type(value) is str:
+            # A user's own `foo_expr` is in lower case, so these two endings are always adstash's.
+            if name.endswith("_EXPR"):
+                name, value = name.removesuffix("_EXPR"), _expression(value)
+            elif name.endswith("_STRING"):
+                name = name.removesuffix("_STRING")
+            elif kind := kinds.get(name.lower()):
+                value = _typed(value, kind)
+        if value is not None:
+            spelled = name if name.isidentifier() else "'" + re.sub(r"['\r\n]", "_", name) + "'"
+            lines.append(f"{spelled} = {to_old_syntax(value)}")
+    return "\n".join(lines)
+
+
+def _is_cut(text: str) -> bool:
+    return len(text) == _CUT_LENGTH and text.endswith(_CUT_MARK)
+
+
+def _expression(text: str) -> Expression | None:
+    if _NO_VALUE.fullmatch(text):
+        return None
+    # What is left of a long one does not parse. Inside a call that has no value, it is kept as text.
+    text = f"truncated({quote(text)})" if _is_cut(text) else re.sub(r"\s*\n\s*", " ", text).strip()
+    return Expression(text.replace("\\\\", "\\"))
+
+
+def _typed(text: str, kind: str) -> Any:
+    """Undo Python's `str`. Text that does not fit the kind is left for the conversion to set aside."""
+    if kind in ("long", "double", "date"):
+        return _number(text)
+    if kind == "boolean":
+        return {"True": True, "False": False, "1": True, "0": False}.get(text, text)
+    if kind == "keywords":
+        return _names(text)
+    if kind == "stored" and text.lstrip().startswith("[") and text.endswith("]") and "\n" in text:
+        return _expression(text)  # a nested ad
+    return text
+
+
+def _number(text: str) -> Any:
+    try:
+        number = int(text) if _INTEGER.fullmatch(text) else float(text)
+    except ValueError:
+        return text
+    return number if math.isfinite(number) else text
+
+
+def _names(text: str) -> Any:
+    if _is_cut(text):  # its last name is only part of one
+        return re.findall(r"[^\s,'\[\]]+", text)[:-1]
+    try:
+        names = ast.literal_eval(text) if text.startswith("[") and len(text) <= _CUT_LENGTH else None
+    except (ValueError, SyntaxError, TypeError, MemoryError):
+        return text
+    return names if type(names) is list and all(type(name) is str for name in names) else text
