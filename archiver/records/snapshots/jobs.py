@@ -13,7 +13,7 @@ class Queue(Work, Snapshot):
     - `group`: running, idle and held jobs by schedd, type, user, task, sub-task, priority and site. Only running jobs
       have a site: for the idle jobs of a site see `request`, or the kind `demand`.
     - `request`: idle jobs by schedd, type, user, task, sub-task and equal requirements. `Site` lists the desired sites.
-    - `hold`: held jobs and DAGMans by schedd, type, user, task, sub-task, hold code, class and the site they last ran at.
+    - `hold`: held jobs and DAGMans by schedd, type, user, task, sub-task, hold code, class and last site.
     - `dagman`: DAGMans by schedd, type, user and task, with their nodes.
     """
 
