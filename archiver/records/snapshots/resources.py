@@ -11,7 +11,7 @@ class Slots(AtSite, Snapshot):
 
     Levels:
     - `total`: one row, for all pools that answered.
-    - `site`: one row a site, over all pools.
+    - `site`: one row a site, over all pools. Zeros for one with only a factory entry, or that emptied in the last day.
     - `type`: one row a pool, site and `PilotType`.
     - `size`: a site's whole pilots by shape (`Cpus`, `Memory`, `GPUs`, `WallTimeMins`): what could ever run there.
     - `free`: a site's largest free shapes, which no other free slot there beats in every respect: what could start now.

@@ -22,7 +22,7 @@ from archiver.state import State
 from archiver.text import without_login
 
 _BATCH_ROWS = 2000
-_REMEMBER_SCHEDDS = 86400  # for how long one that has left its collector shows as missing
+_REMEMBER = 86400  # for how long a schedd that has left its collector shows as missing, and a site as empty
 
 
 class Question(NamedTuple):
@@ -39,13 +39,15 @@ class Sampler:
     ) -> None:
         self.config, self.normaliser, self.state, self.download = config, normaliser, state, download
         self.problems: list[str] = []
-        self._pass = Pass(at, config.snapshots.interval)
-        self._cursor_name = f"{config.archive_id} snapshots schedds"
+        self._cursor_name = f"{config.archive_id} snapshots seen"
+        seen = state.cursor(self._cursor_name) or {"schedds": {}, "sites": {}}
+        self._sites = {site: last for site, last in seen["sites"].items() if at - last < _REMEMBER}
+        self._pass = Pass(at, config.snapshots.interval, self._sites)
         # For each schedd: its `pool`, when it was last `listed` there, and its `clock` at the last sample.
         self._known: dict[str, dict[str, Any]] = {
             name: known
-            for name, known in (state.cursor(self._cursor_name) or {}).items()
-            if known["pool"] in config.pool and config.wants_schedd(name) and at - known["listed"] < _REMEMBER_SCHEDDS
+            for name, known in seen["schedds"].items()
+            if known["pool"] in config.pool and config.wants_schedd(name) and at - known["listed"] < _REMEMBER
         }
         self._schedds: dict[str, tuple[Daemon, dict[str, Any]]] = {}
         self._collectors: dict[str, str] = {}  # the one to ask, for each pool that has one that answers
@@ -53,7 +55,8 @@ class Sampler:
     def batches(self) -> Iterator[Batch]:
         self._find_schedds()
         yield from _in_batches(self._rows())
-        save = partial(self.state.save_cursor, self._cursor_name, self._known)
+        seen = {"schedds": self._known, "sites": self._sites | dict.fromkeys(self._pass.sites, self._pass.at)}
+        save = partial(self.state.save_cursor, self._cursor_name, seen)
         yield Batch(documents=list(self._pass.closing()), acknowledge=save)
 
     def _ask(self, questions: Iterable[Question]) -> Iterator[tuple[Question, workers.Finished]]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from archiver.records.derived import site_of
@@ -89,10 +89,12 @@ def pilot_of(values: Mapping[str, Any], site_attributes: Sequence[str], now: int
     return Pilot(site, size, unclaimed, "Unavailable" if state == "Owner" else "Idle")
 
 
-def slot_rows(pilots: Mapping[tuple[str, Pilot], int]) -> list[Row]:
-    """From the number of alike pilots in each pool."""
+def slot_rows(pilots: Mapping[tuple[str, Pilot], int], known_sites: Iterable[str] = ()) -> list[Row]:
+    """From the number of alike pilots in each pool. A known site that has none gets a row of zeros."""
     total, sites, types = Table("total", _GAUGES), Table("site", _GAUGES), Table("type", _GAUGES)
     total.add((), {})
+    for name in known_sites:
+        sites.add(key_of(Site=name), {})
     sizes: defaultdict[str | None, Counter[Shape]] = defaultdict(Counter)
     free: defaultdict[str | None, Counter[Shape]] = defaultdict(Counter)
     for (pool, pilot), count in pilots.items():

@@ -18,8 +18,9 @@ _MOST_TYPES = 20
 
 
 class Pass:
-    def __init__(self, at: int, interval: float) -> None:
-        self.at, self.interval = at, interval
+    def __init__(self, at: int, interval: float, earlier_sites: Iterable[str] = ()) -> None:
+        """A site of earlier passes that has emptied reads 0: with no row, its average over time would be too high."""
+        self.at, self.interval, self._earlier_sites = at, interval, set(earlier_sites)
         self.answered: Counter[str] = Counter()
         self.missing: dict[str, set[str]] = {kind: set() for kind in POOL_KINDS}
         self._queue, self._by_site = Table("total", TOTAL_GAUGES), Table("type")
@@ -70,12 +71,19 @@ class Pass:
         self.answered["factories"] += 1
         self._entries += entries
 
+    @property
+    def sites(self) -> set[str]:
+        """Those with pilots or factory entries."""
+        named = [*(pilot.site for _, pilot in self._pilots), *(entry.site for entry in self._entries)]
+        return set(filter(None, named))
+
     def totals(self) -> Iterator[Document]:
         if self.answered["queue"]:
             yield from self.documents("queue", self._queue.rows())
             yield from self.documents("demand", self._demand_rows())
         if self.answered["slots"]:
-            yield from self.documents("slots", slot_rows(self._pilots))
+            known_sites = () if self.missing["slots"] else sorted(self.sites | self._earlier_sites)
+            yield from self.documents("slots", slot_rows(self._pilots, known_sites))
         yield from self.documents("negotiators", (row for rows in self._negotiators.values() for row in rows))
         yield from self.documents("factories", factory_rows(self._entries))
 
@@ -85,7 +93,7 @@ class Pass:
 
     def _demand_rows(self) -> list[Row]:
         # Users can name any site or type, so only the weightiest get rows. A site with slots always does.
-        with_slots = {pilot.site for _, pilot in self._pilots if pilot.site}
+        with_slots = self.sites | self._earlier_sites
         weights: dict[str, Counter[Any]] = {"Site": Counter(), "Type": Counter()}
         for key, values in self._by_site.sums.items():
             for name, value in key:
