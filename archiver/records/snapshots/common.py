@@ -3,7 +3,18 @@
 from functools import cache
 from typing import Annotated, Any
 
-from archiver.records.fields import KEYWORD_LIST, Count, Fields, Keyword, Keywords, Measure, Record, about
+from archiver.records.fields import (
+    ISO_DATE,
+    KEYWORD_LIST,
+    Count,
+    Fields,
+    Keyword,
+    Keywords,
+    Mapped,
+    Measure,
+    Record,
+    about,
+)
 
 PASS = "pass"
 ANY_SITE = "(any)"  # the site of idle jobs that name none, and so may run anywhere
@@ -11,6 +22,8 @@ FOLDED = "(other)"  # stands for the names of small groups that were added toget
 WEIGHT_SUFFIX = "Seconds"
 
 OneOrMore = Annotated[str | list[str] | None, KEYWORD_LIST]
+# Lens finds the latest pass as the top value of `@timestamp.keyword`; it cannot do that with a date.
+PassTime = Annotated[str | None, Mapped("date", ISO_DATE.mapping | {"fields": {"keyword": {"type": "keyword"}}})]
 
 
 def weight(gauge: str) -> Any:
@@ -20,6 +33,7 @@ def weight(gauge: str) -> Any:
 class Snapshot(Record):
     """One row of one pass."""
 
+    timestamp: PassTime = about("The time of the pass; `@timestamp.keyword` has it as text.", alias="@timestamp")
     Level: Keyword = about("What the row stands for. Levels count the same things again, so select one.")
     Interval: Measure = about("Seconds between passes.")
     Passes: Count = about("1, on the `pass` row alone: what a sum over several passes is divided by.")

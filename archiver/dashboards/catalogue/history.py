@@ -1,0 +1,196 @@
+"""Dashboards about finished jobs."""
+
+from archiver.dashboards.catalogue import vocabulary as v
+from archiver.dashboards.catalogue.vocabulary import (
+    bars,
+    count,
+    lines,
+    listing,
+    measure,
+    percentile,
+    share,
+    stack,
+    table,
+    tile,
+    total,
+)
+from archiver.dashboards.model import DAY, Dashboard, Is, Key
+
+_WEEK = 7 * DAY
+_FAILED_JOBS = v.JOBS.only(v.FAILED)
+_JOB, _HOST = Key("GlobalJobId", "Job"), Key("Host", "Machine")
+_FAILURES = total("Failed jobs", "JobFailed")
+_FINISHED = tile("Finished jobs", v.JOBS, v.FINISHED)
+_FAILURE_RATE = tile("Failed (%)", v.JOBS, v.FAILURE_RATE)
+_CORE_HOURS = tile("Core hours", v.JOBS, v.CORE_HOURS)
+_CPU_EFFICIENCY = tile("CPU efficiency (%)", v.JOBS, v.CPU_EFFICIENCY)
+
+FAILURES = Dashboard(
+    "failures",
+    "Failures",
+    "Which jobs fail, why, and is a site or a machine to blame?",
+    (
+        _FINISHED,
+        tile("Failed jobs", _FAILED_JOBS, v.FINISHED, help="With removed jobs, and those ended by a signal."),
+        _FAILURE_RATE,
+        tile("Core hours of failed jobs", _FAILED_JOBS, v.CORE_HOURS),
+        stack("Failed jobs by cause", _FAILED_JOBS, v.FINISHED, by=v.CAUSE),
+        bars("Failure rate by site", v.JOBS.only(Is("Site")), v.SITE, v.FAILURE_RATE),
+        table("Causes by site", _FAILED_JOBS, [v.CAUSE, v.SITE], v.FINISHED, v.CORE_HOURS, width=v.FULL // 2, size=12),
+        table(
+            "Failures by machine",
+            v.JOBS.only(Is("Host")),
+            [_HOST],
+            _FAILURES,
+            v.FINISHED,
+            v.FAILURE_RATE,
+            width=v.FULL // 2,
+            size=12,
+        ),
+        table("Failures by task", v.JOBS, [v.TASK], _FAILURES, v.FINISHED, v.FAILURE_RATE),
+        table(
+            "CMS exit codes",
+            _FAILED_JOBS.only(Is("AppExitCode"), source="Needs jobs of CRAB3 or WMAgent."),
+            [Key("AppExitCode", "Exit code"), Key("ErrorType", "Type of error")],
+            v.FINISHED,
+            v.CORE_HOURS,
+        ),
+    ),
+    _WEEK,
+)
+
+_EVICTED = Is("Outcome", ("Evicted",))
+_BADPUT = "Badput is the core hours of runs that did not finish."
+EFFICIENCY = Dashboard(
+    "efficiency",
+    "Efficiency and waste",
+    "Where do core hours and memory go to waste?",
+    (
+        _CORE_HOURS,
+        _CPU_EFFICIENCY,
+        tile("Core hours without CPU use", v.JOBS, total("Core hours", "CpuBadput")),
+        tile("Badput (core hours)", v.JOBS, total("Core hours", "Badput"), help=_BADPUT),
+        lines("CPU efficiency by type", v.JOBS, v.CPU_EFFICIENCY, by=v.TYPE),
+        bars(
+            "Memory requested and used",
+            v.JOBS.only(Is("MemoryEff")),
+            v.USER,
+            measure("Requested", "avg", "RequestMemory"),
+            measure("Peak used", "avg", "MemoryMB"),
+            unit="MiB, mean of jobs",
+        ),
+        table(
+            "Waste by task",
+            v.JOBS,
+            [v.TASK],
+            total("Core hours without CPU use", "CpuBadput"),
+            v.CORE_HOURS,
+            v.CPU_EFFICIENCY,
+            total("Badput (core hours)", "Badput"),
+            measure("Memory used (% of request)", "avg", "MemoryEff"),
+        ),
+        stack("Evictions by site", v.ATTEMPTS.only(_EVICTED), count("Evictions"), by=v.SITE),
+        table(
+            "Attempts by site",
+            v.ATTEMPTS,
+            [v.SITE],
+            total("Badput (core hours)", "Badput"),
+            count("Attempts"),
+            count("Evicted", _EVICTED),
+            share("Badput", "Badput", "CoreHr"),
+            help=_BADPUT,
+            width=v.FULL // 2,
+        ),
+    ),
+    _WEEK,
+)
+
+_MARKED = "Needs jobs of DAGMan, Pegasus, bps, Snakemake, Nextflow, CRAB3, WMAgent, TaskVine or Work Queue."
+_NODES = v.JOBS.only(Is("WorkflowRole", ("node", "worker")), source=_MARKED)
+_RETRIES = _NODES.only(Is("WorkflowRetry"), Is("WorkflowRetry", (0,), negated=True))
+_STEP = Key("WorkflowStep", "Step")
+WORKFLOWS = Dashboard(
+    "workflows",
+    "Workflows",
+    "Which steps of a workflow take the time, CPU, memory and I/O? Filter by task to see one run.",
+    (
+        stack(
+            "Running jobs by step",
+            v.GROUPS.only(Is("WorkflowSystem"), source=_MARKED),
+            total("Running jobs", "Running"),
+            by=v.STEP,
+        ),
+        stack("Finished jobs by step", _NODES, v.FINISHED, by=_STEP),
+        bars("CPU by step", _NODES, _STEP, total("Held", "CoreHr"), total("Used", "CpuTimeHr"), unit="Core hours"),
+        bars(
+            "Memory by step",
+            _NODES.only(Is("MemoryEff")),
+            _STEP,
+            measure("Largest request", "max", "RequestMemory"),
+            measure("Peak used", "max", "MemoryMB"),
+            unit="MiB",
+        ),
+        table(
+            "Time by step",
+            _NODES,
+            [_STEP],
+            total("Total run (h)", "WallClockHr"),
+            v.FINISHED,
+            measure("Mean wait (h)", "avg", "QueueHrs"),
+            percentile("Median run (h)", "WallClockHr", 50),
+            percentile("95% run within (h)", "WallClockHr", 95),
+            measure("Longest run (h)", "max", "WallClockHr"),
+        ),
+        table(
+            "I/O by step",
+            _NODES,
+            [_STEP],
+            total("Input (GB)", "BytesRecvd", factor=1e-9),
+            total("Output (GB)", "BytesSent", factor=1e-9),
+            total("Read (GB)", "BlockReadKbytes", factor=1024e-9),
+            total("Written (GB)", "BlockWriteKbytes", factor=1024e-9),
+            help="Input and output are HTCondor's file transfers. Reads and writes are of the disk.",
+            width=v.FULL // 2,
+        ),
+        bars("Retries by step", _RETRIES, _STEP, count("Retries")),
+        table(
+            "Runs",
+            _NODES,
+            [Key("WorkflowName", "Run"), Key("WorkflowSystem", "System")],
+            v.CORE_HOURS,
+            v.FINISHED,
+            _FAILURES,
+            measure("First submitted", "min", "QDate"),
+            measure("Last finished", "max", "RecordTime"),
+        ),
+    ),
+    _WEEK,
+)
+
+JOBS = Dashboard(
+    "jobs",
+    "Job finder",
+    "What happened to my jobs? Filter by user or task, and set the time range.",
+    (
+        _FINISHED,
+        _FAILURE_RATE,
+        _CORE_HOURS,
+        tile("Median wait (h)", v.JOBS, percentile("Hours", "QueueHrs", 50)),
+        stack("Finished jobs by outcome", v.JOBS, v.FINISHED, by=v.OUTCOME, width=v.FULL),
+        listing(
+            "Newest jobs",
+            v.JOBS,
+            _JOB,
+            v.USER,
+            v.TASK,
+            v.SITE,
+            v.OUTCOME,
+            v.CAUSE,
+            Key("WallClockHr", "Run (h)"),
+            Key("MemoryMB", "Memory (MiB)"),
+            help="`condor-archiver job ID` tells one job's story.",
+        ),
+        listing("Newest errors", v.EVENTS, v.SCHEDD, Key("JobId", "Job"), v.SITE, Key("Message", "Message"), size=20),
+    ),
+    _WEEK,
+)

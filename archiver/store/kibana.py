@@ -1,0 +1,149 @@
+"""Talking to Kibana or OpenSearch Dashboards: telling which it is, and importing saved objects."""
+
+import re
+from collections.abc import Callable
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+import orjson
+import urllib3
+
+from archiver.config import Config
+from archiver.errors import StoreError, UsageError
+from archiver.store.access import http_pool, login_headers
+from archiver.text import without_login
+
+OLDEST_KIBANA = (8, 9)
+_CHECK_URL = "Give --kibana-url as a browser reaches it, with any base path but without /app/... or /s/..."
+_REMEDIES = {
+    401: "Check the login: kibana.username and password, api_key or bearer_token; without them, the search server's.",
+    403: "Use a login that may manage saved objects in that space or tenant.",
+    413: "Raise the size limit of any proxy in between, and savedObjects.maxImportPayloadBytes.",
+}
+_FAILURES_SHOWN = 3
+
+
+class Product(StrEnum):
+    KIBANA = "Kibana"
+    OPENSEARCH = "OpenSearch Dashboards"
+
+
+class Imported(NamedTuple):
+    objects: int
+    where: str
+    url: str  # of the space, if there is one
+
+
+class _Site:
+    def __init__(self, config: Config) -> None:
+        if config.kibana_url is None:
+            raise UsageError("no Kibana is named", "Give --kibana-url, or set kibana_url.")
+        given = config.kibana_url.get_secret_value()
+        self.url = without_login(given)
+        own_login = login_headers(config.kibana, given)
+        self._headers = own_login or login_headers(config.server, config.url[0].get_secret_value())
+        self._pool = http_pool(config.kibana, self.url)
+
+    def ask(self, method: str, path: str, headers: dict[str, str] | None = None, **options: Any) -> Any:
+        headers = self._headers | (headers or {})
+        try:
+            return self._pool.request(method, self.url + path, headers=headers, redirect=False, **options)
+        except urllib3.exceptions.HTTPError as error:
+            is_tls = isinstance(error, urllib3.exceptions.SSLError)
+            raise StoreError(
+                f"cannot reach Kibana at {self.url}: {str(error).rpartition('>: ')[2][:200]}",
+                "Check the URL's scheme, and that kibana.ca_file names its authority."
+                if is_tls
+                else "Check that it is running, and the host, port and scheme in --kibana-url.",
+            ) from None
+
+    def body_of(self, response: Any, doing: str) -> dict[str, Any]:
+        """The JSON of a successful answer."""
+        try:
+            body = orjson.loads(response.data)
+        except orjson.JSONDecodeError:
+            body = None
+        if response.status == 200 and isinstance(body, dict):
+            return body
+        if target := response.get_redirect_location():
+            cause = f"a redirect to {target.partition('?')[0][:200]}"
+        else:
+            cause = str(body.get("message", body))[:300] if isinstance(body, dict) else "the answer is not JSON"
+        is_its_own_trouble = response.status >= 500 or response.status in (400, 422, 429)
+        remedy = "See its log, and run this again once it is ready." if is_its_own_trouble else _CHECK_URL
+        raise StoreError(
+            f"{self.url} answered {response.status} when asked {doing}: {cause}", _REMEDIES.get(response.status, remedy)
+        )
+
+    def identify(self) -> tuple[Product, str]:
+        """The product, and its name with the version if this login may see that."""
+        response = self.ask("GET", "/api/status")
+        body = self.body_of(response, "for its status")
+        version, overall = str(_at(body, "version", "number") or ""), _at(body, "status", "overall")
+        numbers = tuple(map(int, re.findall(r"\d{1,6}", version)[:2]))
+        if not isinstance(overall, dict):
+            raise StoreError(f"{self.url} is neither Kibana nor OpenSearch Dashboards", _CHECK_URL)
+        # A proxy may drop the header. Kibana has said `level` since 8.0, and said `state` at versions 5 to 7.
+        is_fork = "osd-name" in response.headers or ("state" in overall and numbers < (5,))
+        if not is_fork and numbers and numbers < OLDEST_KIBANA:
+            raise StoreError(
+                f"{self.url} is Kibana {version}, and the dashboards need 8.9 or later",
+                "Upgrade it, or use `condor-archiver report --html FILE`.",
+            )
+        product = Product.OPENSEARCH if is_fork else Product.KIBANA
+        return product, f"{product} {version}".strip()
+
+    def enter(self, product: Product, config: Config) -> tuple[str, dict[str, str], str]:
+        """The path and headers that lead to the configured space or tenant, and its name for people."""
+        space, tenant = config.kibana.space, config.kibana.tenant
+        if product is Product.OPENSEARCH:
+            if space:
+                raise UsageError(f"{product} has no spaces", "Set kibana.tenant in place of kibana.space.")
+            # Without the header, the objects would go to the user's private tenant.
+            header = (tenant or "global").encode().decode("latin-1")
+            return "", {"osd-xsrf": "true", "securitytenant": header}, f", tenant {tenant}" if tenant else ""
+        if tenant:
+            raise UsageError(f"{product} has no tenants", "Set kibana.space in place of kibana.tenant.")
+        if not space or space == "default":
+            return "", {"kbn-xsrf": "true"}, ""
+        if self.ask("GET", f"/api/spaces/space/{space}").status == 404:
+            raise UsageError(f"{self.url} has no space {space!r}", "Create it in Kibana, or correct kibana.space.")
+        return f"/s/{space}", {"kbn-xsrf": "true"}, f", space {space}"
+
+
+def _at(body: Any, *keys: str) -> Any:
+    for key in keys:
+        body = body.get(key) if isinstance(body, dict) else None
+    return body
+
+
+def probe(config: Config) -> str:
+    """The product and its version. Raises if the dashboards could not be sent there."""
+    site = _Site(config)
+    product, name = site.identify()
+    return name + site.enter(product, config)[2]
+
+
+def import_dashboards(config: Config, ndjson_for: Callable[[Product], bytes]) -> Imported:
+    """Send the objects that suit the product, replacing those of the same ids."""
+    site = _Site(config)
+    product, name = site.identify()
+    path, headers, place = site.enter(product, config)
+    content = ndjson_for(product)
+    upload = {"file": ("condor-archiver.ndjson", content, "application/ndjson")}
+    response = site.ask("POST", f"{path}/api/saved_objects/_import?overwrite=true", headers, fields=upload)
+    answer, sent = site.body_of(response, "to import the dashboards"), len(content.splitlines())
+    if answer.get("success") is not True or answer.get("successCount") != sent:
+        errors = answer.get("errors") or []
+        causes = "; ".join(_failure(error) for error in errors[:_FAILURES_SHOWN]) or "it gave no reason"
+        more = f"; and {len(errors) - _FAILURES_SHOWN} more" if len(errors) > _FAILURES_SHOWN else ""
+        raise StoreError(
+            f"{name} imported {answer.get('successCount', 0)} of {sent} saved objects: {causes}{more}",
+            "Check that the login may write dashboards and data views there, see its log, and run setup again.",
+        )
+    return Imported(sent, name + place, site.url + path)
+
+
+def _failure(error: Any) -> str:
+    cause = _at(error, "error", "message") or _at(error, "error", "type")
+    return f"{_at(error, 'type')} {_at(error, 'id')}: {str(cause)[:200]}"
