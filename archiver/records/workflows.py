@@ -44,9 +44,7 @@ def add_workflow_fields(job: Values, values: Values, fields: dict[str, Any]) -> 
             found |= {"WorkflowRole": "manager", "WorkflowStep": "DAGMan", "WorkflowSubRun": own_run}
         elif not found["WorkflowStep"]:
             found["WorkflowStep"] = _step_of_node(job.get("DAGNodeName", "")) or command
-        for name, value in found.items():
-            if value is not None and value != "":
-                fields[name] = value
+        fields |= {name: value for name, value in found.items() if value is not None and value != ""}
     if task := fields.get("WorkflowName") or job.get("JobBatchName") or command:
         fields["Task"] = task
     if "WorkflowStep" in fields:

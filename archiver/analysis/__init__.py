@@ -1,0 +1,1 @@
+"""Answers from the archive, as plain data: a job's story, failures, waiting, traces and sizing."""

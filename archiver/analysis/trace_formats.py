@@ -1,0 +1,76 @@
+"""Spans as the lines of a trace file."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+import orjson
+
+from archiver.analysis.timeline import TRACKS, Span
+from archiver.store.searches import Json
+
+_MICROSECONDS = 1_000_000
+
+
+def _event(span: Span) -> Json:
+    return {
+        "name": span.name,
+        "cat": span.category,
+        "pid": TRACKS.index(span.track) + 1,
+        "tid": _thread(span),
+        "ts": span.start * _MICROSECONDS,
+        "dur": (span.end - span.start) * _MICROSECONDS,
+        "ph": "X",
+        "args": span.details,
+    }
+
+
+def _thread(span: Span) -> int:
+    """Viewers take a thread id to be unique among processes, and one that equals the process id to be its main one."""
+    return 10 * span.lane + TRACKS.index(span.track) + 1
+
+
+def _events(spans: Iterable[Span], title: str) -> Iterator[Json]:
+    lanes: Counter[str] = Counter()
+    for span in spans:
+        event = _event(span)
+        label = {"pid": event["pid"], "tid": event["tid"], "ph": "M"}
+        if not lanes[span.track]:
+            yield {"name": "process_name", "cat": "dftracer", **label, "args": {"name": f"{title}: {span.track}"}}
+        if span.lane > lanes[span.track]:
+            lanes[span.track] = span.lane
+            yield {"name": "thread_name", "cat": "dftracer", **label, "args": {"name": f"lane {span.lane}"}}
+        yield event
+
+
+def chrome_lines(spans: Iterable[Span], title: str) -> Iterator[bytes]:
+    """Chrome's trace-event JSON."""
+    yield b'{"traceEvents":['
+    for number, event in enumerate(_events(spans, title)):
+        if event["ph"] == "M":
+            del event["cat"]
+        yield (b",\n" if number else b"\n") + orjson.dumps(event)
+    yield b"\n]}\n"
+
+
+def pfw_lines(spans: Iterable[Span], title: str) -> Iterator[bytes]:
+    """DFTracer's form: no commas between events, each numbered within its process, and hosts named by a hash."""
+    numbers: Counter[int] = Counter()
+    hosts: dict[str, str] = {}
+    host = "unknown"
+
+    def line(event: Json) -> bytes:
+        numbers[event["pid"]] += 1
+        return orjson.dumps({"id": numbers[event["pid"]], **event}, option=orjson.OPT_APPEND_NEWLINE)
+
+    yield b"[\n"
+    for event in _events(spans, title):
+        if event["ph"] == "X":
+            if event["cat"] != "transfer":  # which follows its run, on the same host
+                host = event["args"].get("host", "unknown")
+            if host not in hosts:
+                hosts[host] = f"{len(hosts) + 1:016x}"
+                record = {"name": "HH", "cat": "dftracer", "pid": event["pid"], "tid": event["tid"], "ph": "M"}
+                yield line({**record, "args": {"hhash": hosts[host], "name": host, "value": hosts[host]}})
+            event["args"] = {"hhash": hosts[host], **event["args"]}
+        yield line(event)
+    yield b"]\n"

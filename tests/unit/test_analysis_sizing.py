@@ -1,0 +1,154 @@
+import htcondor2
+import pytest
+
+from archiver.analysis.advice import advise, limit_reached, node_type
+from archiver.analysis.sizing import Peaks
+from archiver.analysis.submit_lines import comment
+from benchmarks import advice as benchmark
+from benchmarks import workload
+
+EXAMPLE = [(1000, 1)] * 6 + [(2000, 2)] * 3 + [(8000, 4)]  # megabytes and hours
+OUT_OF_MEMORY = {"Outcome": "Removed", "ReasonClass": "memory"}
+
+
+def job(memory=900, hours=1, **fields):
+    usage = {"MemoryMB": memory, "LastRunWallClockHr": hours, "CpuTimeHr": 1.9 * hours, "DiskUsage_RAW": 1024 * 900}
+    requests = {"RequestMemory": 8000, "RequestCpus": 4, "RequestDisk": 1024 * 5000}
+    return {"Task": "t", "Outcome": "Success", **usage, **requests, **fields}
+
+
+def only_step(jobs, *arguments):
+    (step,) = advise(jobs, *arguments)["steps"]
+    return step
+
+
+def test_the_worked_example_of_the_method():
+    peaks = Peaks(250)
+    for memory, hours in EXAMPLE:
+        peaks.add(memory, hours)
+    expected = [(1000, 0.4, 9600, 2.0), (2000, 0.1, 6400, 1.85), (8000, 0, 12800, 0.625)]
+    assert [tuple(each) for each in peaks.allocations(8000)] == [pytest.approx(row) for row in expected]
+    assert peaks.first_allocation(8000, "waste").first == 2000
+    assert peaks.first_allocation(8000, "throughput").first == 1000
+
+
+def test_a_tie_goes_to_the_smaller():
+    peaks = Peaks(250)
+    peaks.add(1000, 1)
+    peaks.add(2000, 1)
+    assert [each.cost for each in peaks.allocations(2000)] == [2000, 2000]
+    assert peaks.first_allocation(2000).first == 1000
+
+
+def test_advice_gives_each_line_with_its_saving_and_retry_rate():
+    step = only_step([job(*each, CondorVersion="$CondorVersion: 25.0.3 $") for each in EXAMPLE * 3])
+    assert step["submit"] == [
+        "request_memory = 2000MB",
+        "retry_request_memory = 12000MB",
+        "request_disk = 1500MB",
+        "request_cpus = 2",
+        "allowed_execute_duration = 21600",
+    ]
+    assert step["memory_mb"]["saving"] == pytest.approx(1 - (2000 * 1.6 + 12000 * 0.4) / (8000 * 1.6))
+    assert step["memory_mb"]["retry_rate"] == pytest.approx(4 / 31)
+    assert (step["disk_mb"]["saving"], step["cpus"]["saving"]) == (pytest.approx(0.7), 0.5)
+
+
+def test_a_bound_is_shared_among_the_larger_peaks():
+    peaks = Peaks(250)
+    for memory in (1000, 1000, 3000, 5000):
+        peaks.add(memory, 1)
+    peaks.add_bound(1000, 1)
+    assert [(each.first, each.retried) for each in peaks.allocations(5000)] == [(1000, 0.6), (3000, 0.3), (5000, 0)]
+
+
+def test_jobs_stopped_above_every_measurement_raise_the_advice():
+    step = only_step([job(900)] * 20 + [job(1990, RequestMemory=2000, **OUT_OF_MEMORY)] * 80)
+    memory = step["memory_mb"]
+    assert (memory["request"], memory["retry"], memory["largest_seen"], memory["measured_jobs"]) == (
+        4000,
+        None,
+        900,
+        20,
+    )
+    assert step["lower_bounds"] == {"memory_mb": {"jobs": 80, "more_than": 2000}}
+
+
+def test_bounds_other_failures_workers_and_managers_are_no_measurements():
+    others = [job(**OUT_OF_MEMORY), job(Outcome="Failure"), job(WorkflowRole="worker"), job(JobUniverse=7)]
+    answer = advise([job()] * 19 + others * 30)
+    assert answer["workers_and_managers"] == 60
+    assert answer["steps"][0]["submit"] == []
+    assert "19 of its 79 jobs" in answer["steps"][0]["declined"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "limit"),
+    [
+        (OUT_OF_MEMORY, "memory"),
+        ({**OUT_OF_MEMORY, "LastHoldReasonCode": 34, "LastHoldReasonSubCode": 104}, "disk"),
+        ({"Outcome": "Removed", "ReasonClass": "time_limit"}, "time_limit"),
+        ({"Outcome": "Failure", "AppExitCode": 50660}, "memory"),
+        ({"Outcome": "Signal", "ExitSignal": 9, "MemoryMB": 7900}, "memory"),
+        ({"Outcome": "Signal", "ExitSignal": 9}, None),
+        ({"Outcome": "Success", "ReasonClass": "memory"}, None),
+        ({"Outcome": "Failure", "ReasonClass": "memory"}, None),
+    ],
+)
+def test_which_limit_stopped_a_job(fields, limit):
+    assert limit_reached(job(**fields)) == limit
+
+
+def test_runs_of_one_dag_are_pooled_and_cms_gets_its_own_wall_time():
+    runs = [job(Task=f"a.dag+{run}", WorkflowSystem="DAGMan", SubTask="fit") for run in range(20)]
+    assert (only_step(runs)["task"], only_step(runs)["jobs"]) == ("a.dag", 20)
+    assert only_step([job(Workflow="a_crab_z")] * 20)["submit"][-1] == "+MaxWallTimeMins = 90"
+
+
+def test_an_expression_is_not_taken_for_what_was_asked():
+    grown = job(RequestMemory=977, MemoryProvisioned=128, expressions={"RequestMemory": "MemoryUsage"})
+    assert only_step([grown] * 20)["memory_mb"]["usually_requested"] == 128
+
+
+def test_documents_may_lack_any_field():
+    whole = job()
+    for missing in whole:
+        assert advise([{name: value for name, value in whole.items() if name != missing}] * 20)["jobs"] == 20
+    assert only_step([{}] * 20)["declined"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "name"),
+    [
+        ({"custom": {"num": {"machineattrcpufamily0": 6, "machineattrcpumodelnumber0": 85}}}, "family 6 model 85"),
+        ({"MachineAttrMicroarch0": "x86_64-v3"}, "x86_64-v3"),
+        ({"custom": {"unmapped": {"machineattrmips0": 24713}}}, "about 25000 MIPS"),
+        ({"custom": {"num": {"machineattrcpus0": 1}}}, None),
+    ],
+)
+def test_node_type(fields, name):
+    assert node_type(fields) == name
+
+
+@pytest.mark.parametrize("name", ["a\nexecutable = /bin/evil", "$(x) $ENV(HOME)", "swallow\\", "\x1b[2J\r\u2028b = 1"])
+def test_a_name_stays_a_comment(name):
+    line = comment(name)
+    assert line.isprintable()
+    assert "$" not in line
+    assert dict(htcondor2.Submit(f"{line}\nrequest_cpus = 2\n")) == {"request_cpus": "2"}
+
+
+def test_the_benchmark_learns_from_earlier_jobs_only():
+    earlier = [job(900, QDate=number) for number in range(20)]
+    later = [job(1200, QDate=100 + number) for number in range(19)] + [job(2000, QDate=200)]
+    scores = benchmark.evaluate(iter(later + earlier))["scores"]
+    assert (scores["advise"]["retried"], scores["advise"]["outgrown"], scores["as asked"]["retried"]) == (20, 1, 0)
+    assert scores["advise"]["held"] == pytest.approx((20 * (1000 + 1500) + 8000) / 1024)
+
+
+def test_the_benchmark_reads_a_history_file(tmp_path):
+    counts = benchmark.evaluate(benchmark.jobs_in(workload.write_history(tmp_path / "history", 300)), fewest=2)[
+        "counts"
+    ]
+    assert counts["jobs"] == 300
+    assert counts["scored_jobs"] > 0
