@@ -15,6 +15,7 @@ from typing import Any, BinaryIO
 from archiver import workers
 from archiver.config.settings import Config
 from archiver.errors import ArchiverError, SourceError
+from archiver.logs import log
 from archiver.records.normalise import Normaliser
 from archiver.sources.batch import BATCH_ADS, Batch
 from archiver.sources.snapshots.rows import digest
@@ -38,7 +39,8 @@ class ShadowLog:
         self._pools = list(config.pool)
 
     def batches(self) -> Iterator[Batch]:
-        before = self.state.cursor(self._cursor_name) or {}
+        saved = self.state.cursor(self._cursor_name)
+        before = saved or {}
         with contextlib.ExitStack() as stack:
             try:
                 files = self._open_files(stack)
@@ -46,16 +48,18 @@ class ShadowLog:
                     inode: _place(file, _offset(file, before.get(inode)), live) for inode, (file, live) in files.items()
                 }
                 self._note_loss(before, cursor)
+                if saved is None and not files:
+                    log.warning("there is no shadow log yet; check the path if jobs have run", path=str(self.path))
                 for inode, (file, live) in files.items():
                     for errors, offset in self._read(file, cursor[inode]["offset"], live=live):
                         yield from self._error_batches(errors)
                         cursor = cursor | {inode: _place(file, offset, live)}
                         yield Batch(acknowledge=partial(self.state.save_cursor, self._cursor_name, cursor))
-                        before = cursor
+                        saved = cursor
             except OSError as error:
                 remedy = "Check snapshots.shadow_logs, and that the archiver may read the log and its directory."
                 raise SourceError(f"cannot read {error.filename or self.path}: {error.strerror}", remedy) from None
-        if cursor != before:
+        if cursor != saved:
             yield Batch(acknowledge=partial(self.state.save_cursor, self._cursor_name, cursor))
 
     def _open_files(self, stack: contextlib.ExitStack) -> dict[str, tuple[BinaryIO, bool]]:

@@ -23,7 +23,7 @@ class Queue(Work, Snapshot):
     WorkflowRun: Keyword = about("The workflow run, as on jobs.")
     JobPrio: Integer = about("The jobs' priority.")
     PriorityBlock: Keyword = about("For production, the band of `JobPrio`: `B0` (highest) to `B7`.")
-    Running: Count = about("Jobs that hold a slot: running, suspended or transferring output.")
+    Running: Count = about("Running jobs, with those that are suspended or transferring output.")
     Idle: Count = about("Idle jobs.")
     Held: Count = about("Held jobs.")
     RunningCores: Measure = about("Cores that the running jobs asked for.")

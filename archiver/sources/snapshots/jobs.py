@@ -88,7 +88,7 @@ def profile_of(normaliser: Normaliser, ad: Ad, schedd: str) -> Profile:
     fields = identify(normaliser, job, ad, schedd)
     state = _STATES.get(job.get("JobStatus", 0), "")
     needs_slot = job.get("JobUniverse") not in (7, 12)
-    is_dagman = fields.get("WorkflowRole") == "manager"
+    is_dagman = job.get("JobUniverse") == 7 and fields.get("WorkflowRole") == "manager"
 
     def is_stated(name: str) -> bool:
         return name.lower() in ad.values or name.lower() in ad.expressions or name.lower() in ad.withheld

@@ -1,0 +1,308 @@
+"""Snapshots of a real pool whose every job is known."""
+
+import socket
+import threading
+import time
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from archiver.config import Config
+from archiver.records.fields import field_types
+from archiver.records.kinds import KINDS
+from archiver.sources.pool import find_daemons
+from archiver.sources.snapshots import queue
+from archiver.workers import call_isolated
+from tests.lab import run_cli, wait_until
+from tests.lab.factory import factory_files
+
+SLEEP = "executable = /bin/sleep\narguments = 3000\nrequest_memory = 100\n"
+CRAB = '+CRAB_UserHN = "alice"\n+CRAB_ReqName = "260301_070000:alice_crab_z"\n'
+WMAGENT = '+WMAgent_RequestName = "r"\n+WMAgent_SubTaskName = "/r/reco"\n'
+WAIT = f"{SLEEP}requirements = false\n"
+BROKEN = f"{SLEEP}should_transfer_files = yes\nskip_filechecks = true\ntransfer_input_files = /no/such/file\n"
+DOUBLING = "".join(f"+A{n} = strcat(A{n + 1}, A{n + 1})\n" for n in range(12))
+PILOT = """MyType = "Machine"
+Name = "slot1@glidein_{0}@wn{0}.example.org"
+Machine = "wn{0}.example.org"
+MyAddress = "<COLLECTOR?sock={0}>"
+Requirements = false
+GLIDEIN_CMSSite = "T2_XX_Pilots"
+State = "{1}"
+{2}"""
+FACTORY = """MyType = "glidefactory"
+Name = "ce1@v1@ads"
+FactoryName = "ads"
+EntryName = "ce1"
+GLIDEIN_CMSSite = "T2_XX_Pilots"
+GlideinConfigDefaultPerFrontendMaxHeld = 5
+
+MyType = "glidefactoryclient"
+Name = "ce1@v1@ads@frontend"
+ReqFactoryName = "ads"
+ReqEntryName = "ce1"
+GlideinMonitorStatusRunning = 3
+GlideinMonitorStatusIdle = 2
+GlideinMonitorStatusHeld = 5"""
+
+
+@pytest.fixture(scope="module")
+def known_pool(make_module_pool):
+    site = [
+        'GLIDEIN_CMSSite = "T2_XX_Lab"',
+        "STARTD_ATTRS = GLIDEIN_CMSSite",
+        "SYSTEM_JOB_MACHINE_ATTRS = GLIDEIN_CMSSite",
+    ]
+    pool = make_module_pool(3, config=[*site, "MAX_SHADOW_LOG = 1500", "MAX_NUM_SHADOW_LOG = 100"])
+    first, second, _ = pool.schedds
+    pool.submit(first, f"{SLEEP}{CRAB}request_cpus = 2\nqueue 2")
+    pool.submit(first, f'{WAIT}{CRAB}+DESIRED_Sites = "T2_XX_Lab"\n+MaxWallTimeMins = 60\nqueue 3')
+    pool.submit(first, f"{BROKEN}{CRAB}queue 2")
+    pool.submit(second, f'{WAIT}{WMAGENT}+DESIRED_Sites = "T2_XX_Lab,T1_XX_Far"\nrequest_cpus = 8\nqueue 4')
+    pool.submit(second, f"{SLEEP}hold = true\nqueue 2")
+    pool.submit(second, f'{WAIT}batch_name = odd\n{DOUBLING}+A12 = "{"x" * 2000}"\nrequest_gpus = size(A0)')
+    pool.write("node.sub", f"{WAIT}queue")
+    pool.submit_dag(second, "JOB fit1 node.sub\nJOB fit2 node.sub\nPARENT fit1 CHILD fit2")
+    multicore = "PartitionableSlot = true\nTotalSlotCpus = 8\nTotalSlotMemory = 16000\nCpus = 3\nMemory = 4000"
+    pilots = [
+        PILOT.format(1, "Unclaimed", multicore),
+        PILOT.format(2, "Unclaimed", f"{multicore}\nGLIDEIN_ToRetire = {int(time.time()) - 60}"),
+        PILOT.format(3, "Claimed", "Cpus = 1\nMemory = 2000"),
+    ]
+    pool.advertise("\n\n".join(pilots).replace("COLLECTOR", pool.address), "UPDATE_STARTD_AD")
+    pool.advertise(FACTORY)
+    wait_until(lambda: [len(first.queue(f"JobStatus == {n}", "ProcId")) for n in (2, 5)] == [2, 2], 90, "jobs to start")
+    first.run("condor_rm", "3.1")
+    wait_until(lambda: first.history("ClusterId == 3", "ProcId"), 90, "a job to reach the history")
+    wait_until(lambda: second.queue("DAGNodeName =!= undefined", "ProcId"), 90, "the DAG's node")
+    settled = [
+        ("-any", 'Machine == "localhost" && PartitionableSlot && Cpus == 4'),
+        ("-schedd", "TotalRunningJobs == 2"),
+        ("-any", 'MyType == "Accounting" && !IsAccountingGroup && WeightedResourcesUsed == 4'),
+    ]
+    for kind, constraint in settled:
+        command = ["condor_status", kind, "-constraint", constraint, "-af", "Name"]
+        wait_until(partial(pool.run, *command), 90, constraint, 0.5)
+    return pool
+
+
+@pytest.fixture(scope="module")
+def factory_url(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("monitor")
+    for name, content in factory_files(int(time.time())).items():
+        (directory / name).write_bytes(content)
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=directory)) as web:
+        thread = threading.Thread(target=web.serve_forever)
+        thread.start()
+        yield f"http://127.0.0.1:{web.server_port}"
+        web.shutdown()
+        thread.join()
+
+
+class Archive:
+    def __init__(self, pool, server, prefix, directory):
+        self.pool, self.server, self.prefix, self.directory = pool, server, prefix, directory
+        self.address = pool.address
+
+    def arguments(self, settings="", state="state"):
+        (config := self.directory / "config.toml").write_text(f"history.enabled = false\n{settings}")
+        where = ["--url", self.server.url, "--index-prefix", self.prefix, "--state-dir", self.directory / state]
+        return ["--config", config, *where, "--pool", self.address]
+
+    def run(self, settings="", *more, status=0, state="state"):
+        result = run_cli("run", "--once", *self.arguments(settings, state), *more)
+        assert result.status == status, result.stderr
+        return result
+
+    def all(self, kind):
+        return list(self.server.documents(f"{self.prefix}-{kind}-*").values())
+
+    def now(self, kind, level, *names):
+        """Those fields of the level's rows in the latest complete pass."""
+        rows = self.all(kind)
+        latest = max(row["@timestamp"] for row in rows if row["Level"] == "pass")
+        chosen = [row for row in rows if (row["@timestamp"], row["Level"]) == (latest, level)]
+        return sorted((tuple(row.get(name) for name in names) for row in chosen), key=repr)
+
+
+@pytest.fixture
+def archive(known_pool, server, prefix, tmp_path):
+    return Archive(known_pool, server, prefix, tmp_path)
+
+
+def following(pool):
+    return f'snapshots.shadow_logs = {{ "{pool.schedds[0].name}" = "{pool.schedds[0].shadow_log}" }}\n'
+
+
+@pytest.fixture(scope="module")
+def sampled(known_pool, each_server, make_prefix, tmp_path_factory, factory_url):
+    """Two passes, with the one pool given twice, as if its schedds flocked to a second."""
+    archive = Archive(known_pool, each_server, make_prefix(), tmp_path_factory.mktemp("sampled"))
+    settings = f'snapshots.factory_urls = ["{factory_url}"]\n{following(known_pool)}'
+    for _ in range(2):
+        archive.run(settings, "--pool", known_pool.address.replace("127.0.0.1", "localhost"))
+    return archive
+
+
+def test_the_queue(sampled):
+    gauges = ("Running", "RunningCores", "Idle", "IdleCores", "Held", "DagmansRunning", "Unreadable")
+    assert sampled.now("queue", "total", *gauges) == [(2, 4, 9, 37, 3, 1, 1)]
+    assert sampled.now("queue", "schedd", "ScheddName", "Running", "Idle", "Held") == [
+        ("ap1@localhost", 2, 3, 1),
+        ("ap2@localhost", 0, 6, 2),
+        ("ap3@localhost", 0, 0, 0),
+    ]
+    groups = sampled.now("queue", "group", "Type", "UserName", "Task", "Site", "Running")
+    assert ("analysis", "alice", "260301_070000:alice_crab_z", "T2_XX_Lab", 2) in groups
+    requests = sampled.now("queue", "request", "SubTask", "RequestCpus", "MaxWallTimeMins", "DESIRED_Sites", "Idle")
+    assert requests == [
+        ("analysis", 1, 60, ["T2_XX_Lab"], 3),
+        ("fit", 1, None, None, 1),
+        ("reco", 8, None, ["T1_XX_Far", "T2_XX_Lab"], 4),
+        (None, 1, None, None, 1),
+    ]
+    assert sampled.now("queue", "hold", "ReasonClass", "Held") == [("transfer_input", 1), ("user", 2)]
+    assert sampled.now("queue", "dagman", "ScheddName", "DagmansRunning") == [("ap2@localhost", 1)]
+
+
+def test_demand(sampled):
+    assert sampled.now("demand", "site", "Site", "Pressure", "UniquePressure", "Running") == [
+        ("(any)", 2, 0, 0),
+        ("T1_XX_Far", 4, 0, 0),
+        ("T2_XX_Lab", 7, 3, 2),
+        ("T2_XX_Pilots", 0, 0, 0),
+        ("T2_XX_Web", 0, 0, 0),
+    ]
+
+
+def test_slots_and_factories(sampled):
+    gauges = ("SingleCorePilots", "MulticorePilots", "ClaimedCores", "IdleCores", "RetiringCores")
+    assert sampled.now("slots", "site", "Site", *gauges) == [
+        ("T2_XX_Lab", 0, 1, 4, 4, 0),
+        ("T2_XX_Pilots", 1, 2, 11, 3, 3),
+        ("T2_XX_Web", 0, 0, 0, 0, 0),
+    ]
+    assert ("T2_XX_Pilots", 3, 4000) in sampled.now("slots", "free", "Site", "Cpus", "Memory")
+    assert sampled.now(
+        "factories", "entry", "FactoryName", "EntryStatus", "IdlePilots", "RunningPilots", "HeldPilots"
+    ) == [
+        ("ads", "held at limit", 2, 3, 5),
+        ("web", "downtime", 0, 0, 0),
+        ("web", "idle at limit", 20, 0, 3),
+    ]
+
+
+def test_daemons_and_health(sampled):
+    first, *_ = sampled.now("schedds", "schedd", "ScheddName", "Answered", "TotalRunningJobs", "MaxDagmansRunning")
+    assert first == ("ap1@localhost", True, 2, 500)
+    [(duration,)] = sampled.now("negotiators", "negotiator", "LastNegotiationCycleDuration0")
+    assert duration >= 0
+    assert sampled.now("negotiators", "submitter", "WeightedResourcesUsed") == [(4,)]
+    assert ("snapshots:pool", 0) in sampled.now("health", "source", "Source", "Failing")
+
+
+def test_errors_are_tied_to_job_and_site_once_each(sampled):
+    events = sampled.all("events")
+    assert {(each["JobId"], each["UserName"], each["Site"], each["Host"]) for each in events} == {
+        ("3.0", "alice", "T2_XX_Lab", "localhost"),
+        ("3.1", "alice", "T2_XX_Lab", "localhost"),
+    }
+    assert [each["ReasonClass"] for each in events if each["EventSource"] != "shadow_log"] == ["transfer_input"]
+    files = list(sampled.pool.schedds[0].directory.glob("ShadowLog*"))
+    assert len(files) > 1
+    written = sum(file.read_text().count("File transfer failed") for file in files)
+    assert sum(each["Message"].startswith("File transfer failed") for each in events) == written > 0
+
+
+def test_a_total_over_several_passes_is_right_under_a_filter(sampled):
+    def total(kind, field, **terms):
+        query = {"bool": {"filter": [{"term": {name: value}} for name, value in terms.items()]}}
+        body = {"size": 0, "query": query, "aggs": {"sum": {"sum": {"field": field}}}}
+        return sampled.server.request("POST", f"/{sampled.prefix}-{kind}-*/_search", body)["aggregations"]["sum"][
+            "value"
+        ]
+
+    assert total("demand", "Passes") == 2
+    assert total("demand", "Pressure", Level="task", Site="T2_XX_Lab") == 2 * 7
+    assert total("queue", "RunningCoresSeconds", Level="group", UserName="alice") == 2 * 4 * 180
+
+
+@pytest.mark.parametrize("kind", sorted(KINDS.keys() - {"jobs", "attempts"}))
+def test_every_field_written_is_declared(sampled, kind):
+    assert set() < {name for row in sampled.all(kind) for name in row} <= field_types(KINDS[kind]).keys()
+
+
+def test_what_does_not_answer_is_missing_and_not_zero(archive, factory_url):
+    stopped = archive.pool.schedds[1]
+    stopped.stop()
+    try:
+        result = archive.run(f'snapshots.timeout = 6\nsnapshots.factory_urls = ["{factory_url}/wrong"]', status=1)
+    finally:
+        stopped.cont()
+    assert stopped.name in result.stderr
+    assert "answered 404" in result.stderr
+    assert archive.now("queue", "pass", "SourcesAnswered", "Missing") == [(2, [stopped.name])]
+    assert archive.now("queue", "schedd", "ScheddName", "Idle") == [("ap1@localhost", 3), ("ap3@localhost", 0)]
+    assert (stopped.name, False, None) in archive.now("schedds", "schedd", "ScheddName", "Answered", "TotalIdleJobs")
+    assert archive.now("factories", "pass", "Missing") == [([f"{factory_url}/wrong"],)]
+    assert archive.now("slots", "total", "Cores") == [(25,)]
+
+
+def test_a_hung_collector_costs_its_own_pool_and_nothing_where_it_has_a_spare(archive):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        hung = f"127.0.0.1:{silent.getsockname()[1]}"
+        archive.address = f"{hung},{archive.pool.address}"
+        archive.run("snapshots.timeout = 6\nhistory.timeout = 6", "--pool", hung, status=1)
+    assert archive.now("queue", "total", "Idle") == [(9,)]
+    assert archive.now("queue", "pass", "Missing") == archive.now("slots", "pass", "Missing") == [([hung],)]
+
+
+def test_pseudonyms_reach_every_kind(archive):
+    archive.run(f'privacy = {{ pseudonymise = ["@people"], key = "k" }}\n{following(archive.pool)}')
+    owner = archive.pool.schedds[0].queue("true", "Owner")[0]["Owner"]
+    for kind in ("queue", "demand", "events", "negotiators"):
+        rows = archive.all(kind)
+        assert {row["UserName"][:5] for row in rows if "UserName" in row} == {"anon-"}
+        # The negotiator is named after the account that the pool runs as.
+        text = str([row | {"NegotiatorName": ""} for row in rows])
+        assert "alice" not in text
+        assert f"'{owner}" not in text
+
+
+def test_two_shards_give_the_totals_of_one(archive):
+    for shard in "12":
+        archive.run("", "--shard", f"{shard}/2", state=shard)
+    assert [(row["Idle"], row["Held"]) for row in archive.all("queue") if row["Level"] == "total"] == [(9, 3)]
+    assert {row["Shard"] for row in archive.all("health")} == {"1/2", "2/2"}
+
+
+def test_the_daemon_samples_on_the_clock_and_misses_a_schedd_that_left(archive, start_cli):
+    def passes():
+        return [row for row in archive.all("schedds") if row["Level"] == "pass"]
+
+    gone = 'MyType = "Scheduler"\nName = "gone@localhost"\nMyAddress = "{}"'
+    address = archive.pool.run("condor_status", "-schedd", "ap3@localhost", "-af", "MyAddress").strip()
+    archive.pool.advertise(gone.format(address), "UPDATE_SCHEDD_AD")
+    try:
+        daemon = start_cli("run", *archive.arguments("snapshots.interval = 2"))
+        wait_until(passes, 60, "a pass", 0.5)
+    finally:
+        query = 'MyType = "Query"\nTargetType = "Scheduler"\nRequirements = TARGET.Name == "gone@localhost"'
+        archive.pool.advertise(query, "INVALIDATE_SCHEDD_ADS")
+    wait_until(lambda: any(row.get("Missing") == ["gone@localhost"] for row in passes()), 60, "a missing schedd", 0.5)
+    assert daemon.stop().status == 0
+    assert all(int(row["@timestamp"][-3:-1]) % 2 == 0 for row in passes())
+
+
+def test_pages_hold_each_job_once(known_pool, monkeypatch):
+    def job_ids():
+        [daemon] = find_daemons(known_pool.address, name="ap2@localhost")
+        return sorted(
+            raw.text.partition("GlobalJobId")[2].split('"')[1] for raw in queue.queued_jobs(daemon, ["GlobalJobId"])
+        )
+
+    monkeypatch.setenv("CONDOR_CONFIG", "ONLY_ENV")
+    monkeypatch.setattr(queue, "PAGE_JOBS", 2)
+    expected = sorted(ad["GlobalJobId"] for ad in known_pool.schedds[1].queue("true", "GlobalJobId"))
+    assert call_isolated(job_ids, Config().snapshots.timeout) == expected
