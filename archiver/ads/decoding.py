@@ -78,9 +78,18 @@ _DECOMPRESSORS = {
 }
 
 
-def _blocks(stream: IO[bytes], origin: str) -> Iterator[bytes]:
-    head = stream.read(BLOCK_BYTES)
-    decompress = next((opener for magic, opener in _DECOMPRESSORS.items() if head.startswith(magic)), None)
+def _decompressor(head: bytes) -> Callable[[Any], Iterator[bytes]] | None:
+    return next((opener for magic, opener in _DECOMPRESSORS.items() if head.startswith(magic)), None)
+
+
+def bomb_error(origin: str, sign: str) -> InputError:
+    return InputError(
+        f"{origin} looks like a decompression bomb: {sign}", "If you trust it, decompress it yourself and pipe it in."
+    )
+
+
+def _blocks(head: bytes, stream: IO[bytes], origin: str) -> Iterator[bytes]:
+    decompress = _decompressor(head)
     if decompress is None:
         yield head
         yield from iter(lambda: stream.read(BLOCK_BYTES), b"")
@@ -90,10 +99,7 @@ def _blocks(stream: IO[bytes], origin: str) -> Iterator[bytes]:
         for piece in decompress(compressed):
             produced += len(piece)
             if produced > EXPANSION_ALLOWANCE + MAX_EXPANSION * compressed.taken:
-                raise InputError(
-                    f"{origin} expands more than {MAX_EXPANSION} times, as a decompression bomb does and history does not",
-                    "If you trust it, decompress it yourself and pipe it in.",
-                )
+                raise bomb_error(origin, f"it expands more than {MAX_EXPANSION} times")
             pending += piece
             while len(pending) >= BLOCK_BYTES:
                 yield bytes(pending[:BLOCK_BYTES])
@@ -117,10 +123,15 @@ def _decoder(head: bytes) -> codecs.IncrementalDecoder:
     return codecs.getincrementaldecoder("utf-8-sig")("as_latin1")
 
 
-def read_text(stream: IO[bytes], origin: str) -> Iterator[str]:
-    """The stream's text in blocks, with each line ended by one line feed."""
+def read_text(stream: IO[bytes], origin: str) -> tuple[Iterator[str], bool]:
+    """The stream's text in blocks, with each line ended by one line feed; and whether it was compressed."""
+    head = stream.read(BLOCK_BYTES)
+    return _decode(_blocks(head, stream, origin)), _decompressor(head) is not None
+
+
+def _decode(blocks: Iterator[bytes]) -> Iterator[str]:
     decoder, line_end, held = None, None, ""
-    for block in _blocks(stream, origin):
+    for block in blocks:
         decoder = decoder or _decoder(block)
         text, held = held + decoder.decode(block), ""
         if "\r" in text:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import IO
 
-from archiver.ads.decoding import read_text
+from archiver.ads.decoding import bomb_error, read_text
 from archiver.ads.expressions import STRING
-from archiver.ads.limits import MAX_AD_CHARACTERS, shrink
+from archiver.ads.limits import MAX_AD_CHARACTERS, MAX_SHRINKS_IF_COMPRESSED, shrink
 from archiver.ads.model import Form, RawAd, Role
 from archiver.errors import InputError
 
@@ -34,6 +34,8 @@ _AD_STARTS = {
 }
 _CLOSERS = {Form.JSON: "}", Form.NEW: "]", Form.XML: "</c>"}
 
+WHAT_TO_GIVE = "Give history files, per-job history files, or the output of `condor_history -long`, `-json` or `-xml`."
+
 Span = tuple[int, int, Role]
 
 
@@ -43,32 +45,34 @@ class NoAdsError(InputError):
 
 def read_raw_ads(stream: IO[bytes], origin: str, role: Role = Role.UNKNOWN) -> Iterator[RawAd]:
     """`role` is what the caller knows of the ads. A banner line overrides it."""
-    blocks = read_text(stream, origin)
+    blocks, compressed = read_text(stream, origin)
     head = next(blocks, "")
     openings = [(found.start(), form) for form, opening in _OPENINGS.items() if (found := opening.search(head))]
     if not openings:
         raise NoAdsError(
             f"{origin} holds no ads" + ("" if re.search(r"[^\s\[\]{}]", head) else ": it is empty"),
-            "Give a history file, a per-job history file, or the output of `condor_history -long`, `-json` or `-xml`.",
+            WHAT_TO_GIVE,
         )
     start, form = min(openings)
     if head.lstrip().startswith("[{") and not head.startswith("[", start):
         start = head.index("[{")
     cutter = _LongCutter(role) if form is Form.LONG else _BracketCutter(form, role)
-    text, line, shrunk = "", 1 + head.count("\n", 0, start), False
+    text, line, shrinks = "", 1 + head.count("\n", 0, start), 0
     for block in chain([head[start:]], blocks, [None]):
         text += "\n" if block is None else block
         position = 0
         for start, end, found_role in cutter.cut(text, final=block is None):
             line += text.count("\n", position, start)
             position = start
-            yield RawAd(text[start:end], origin, line, form, found_role, shrunk)
-            shrunk = False
+            yield RawAd(text[start:end], origin, line, form, found_role, shrinks > 0)
+            shrinks = 0
         line += text.count("\n", position, cutter.used)
         text = text[cutter.used :]
         if len(text) > MAX_AD_CHARACTERS:
+            if compressed and shrinks == MAX_SHRINKS_IF_COMPRESSED:
+                raise bomb_error(origin, f"the ad at line {line} does not end")
             line += text.count("\n")
-            text, shrunk = shrink(text), True
+            text, shrinks = shrink(text), shrinks + 1
             line -= text.count("\n")
 
 

@@ -5,6 +5,7 @@ import re
 from archiver.ads.model import Ad
 
 MAX_AD_CHARACTERS = 2 * 2**20
+MAX_SHRINKS_IF_COMPRESSED = 8  # so one ad of a compressed file may have 16 million characters or so
 MAX_ATTRIBUTES = 10_000
 MAX_VALUE_CHARACTERS = 2**16
 MAX_NAME_CHARACTERS = 256
@@ -52,11 +53,14 @@ _LINE_NAME = re.compile(r'\s*(?:"|<a n=")?(\w+)')
 
 def shrink(text: str) -> str:
     """Cut an oversized ad down to half the limit, line by line. The last line may be incomplete, and stays last."""
-    *lines, last = text.split("\n")
-    kept, room, spare = [], MAX_AD_CHARACTERS // 4, MAX_AD_CHARACTERS // 8
+    *lines, last = re.sub(r"\n{3,}", "\n\n", text).split("\n")
+    kept: list[str] = []
+    room, spare = MAX_AD_CHARACTERS // 4, MAX_AD_CHARACTERS // 8
     for line in lines:
         if len(line) > MAX_VALUE_CHARACTERS:
             line = line[: MAX_VALUE_CHARACTERS - 1].rstrip("\\") + '"'
+        elif len(kept) >= MAX_ATTRIBUTES and len(line) < 8:  # too short to be essential
+            continue
         found = _LINE_NAME.match(line, 0, MAX_NAME_CHARACTERS)
         name = found[1].lower() if found else ""
         if len(line) < room and len(kept) < MAX_ATTRIBUTES:

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 import classad2
@@ -152,8 +153,6 @@ def _expression(text: str, tokens: list[str]) -> Any:
         expression = Expression(holder.printOld().removeprefix("x = ").strip(), holder.lookup("x"))
     except UnicodeError:
         return Expression(text)
-    if any(
-        is_secret_name(name) for name, sign in zip(tokens, tokens[1:], strict=False) if sign == "=" and "[" in tokens
-    ):
+    if any(is_secret_name(name) for name, sign in pairwise(tokens) if sign == "=" and "[" in tokens):
         return Expression('"[redacted]"')
     return _number(expression.text) if _WHOLE_NUMBER.fullmatch(expression.text) else expression

@@ -141,6 +141,7 @@ def add_outcome(job: Values, fields: dict[str, Any], errors: ErrorClassifier, *,
             break
     code = fields.get("AppExitCode", job.get("ExitCode"))
     why = f": {fields['ReasonClass']}" if "ReasonClass" in fields else ""
+    cause: str | None
     if status == 3:
         outcome, cause = "Removed", "removed" + (why or _remover(job.get("RemoveReason", "")))
     elif status in UNFINISHED:

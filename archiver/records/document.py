@@ -36,7 +36,7 @@ class Place(NamedTuple):
     id: str
     time: int  # 0 when the ad has no usable date
 
-    def index(self, prefix: str) -> str:
+    def index_name(self, prefix: str) -> str:
         return f"{prefix}-{self.kind}-{period(self.kind, self.time)}"
 
 

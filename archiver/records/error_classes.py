@@ -16,7 +16,8 @@ _PHRASES = {
     "transfer_input": r"Transfer input files failure",
     "transfer_output": r"Transfer output files failure",
     "transfer": r"failed to (?:send|receive) file|File transfer failed",
-    "lost_contact": r"Can no longer talk to condor_starter|condor_read\(\) failed|Reconnect FAILED|disconnected too long",
+    "lost_contact": r"Can no longer talk to condor_starter|condor_read\(\) failed"
+    r"|Reconnect FAILED|disconnected too long",
     "claim_refused": r"Request to run on .{0,1000} was (?:REFUSED|DELAYED)",
     "execute": r"Failed to execute '",
     "proxy": r"Proxy about to expire",

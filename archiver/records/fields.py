@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, with_config
-from typing_extensions import TypedDict
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic_core import SchemaValidator, core_schema
 
 SCHEMA_VERSION = 1
 EARLIEST_DATE = 631_152_000  # 1990
@@ -78,7 +78,19 @@ def field_types(model: type[Fields]) -> dict[str, Mapped]:
     }
 
 
-def dict_validator(annotations: dict[str, Any], *, extra: str) -> Any:
-    """Validates as a model with these fields would, but gives a dict of only those that are set: twice as fast."""
-    typed_dict = TypedDict("Fields", annotations, total=False)  # type: ignore[misc]
-    return TypeAdapter(with_config(ConfigDict(strict=True, extra=extra))(typed_dict)).validator  # type: ignore[typeddict-item]
+@cache
+def _schema_of(annotation: Any) -> core_schema.CoreSchema:
+    return TypeAdapter(annotation).core_schema
+
+
+def attribute_validator(annotations: dict[str, Any]) -> SchemaValidator:
+    """Validates as a strict model with these fields would, from their names in lower case.
+
+    It gives a dict of only the fields that are set, which takes half the time of making and dumping a model.
+    """
+    fields = {
+        name: core_schema.typed_dict_field(_schema_of(annotation), required=False, validation_alias=name.lower())
+        for name, annotation in annotations.items()
+    }
+    strict = core_schema.CoreConfig(strict=True)
+    return SchemaValidator(core_schema.typed_dict_schema(fields, extra_behavior="ignore", config=strict), strict)

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import Field, ValidationError
+from pydantic import ValidationError
 
 from archiver.ads.expressions import evaluate
 from archiver.ads.model import Ad
@@ -16,7 +16,7 @@ from archiver.records.attributes import JobAttributes
 from archiver.records.custom import file_by_type
 from archiver.records.document import Document, Place, locate, schedd_of
 from archiver.records.error_classes import ErrorClassifier
-from archiver.records.fields import Mapped, dict_validator, field_types
+from archiver.records.fields import Mapped, attribute_validator, field_types
 from archiver.records.job import Attempt
 from archiver.records.privacy import PrivacyRules
 from archiver.records.workflows import add_workflow_fields
@@ -51,10 +51,7 @@ class Normaliser:
         mapped = field_types(JobAttributes) | promoted_types(promote)
         annotations = {name: field.annotation for name, field in JobAttributes.model_fields.items()}
         annotations |= {name: _PROMOTED_TYPES[kind] for name, kind in promote.items()}
-        self._validator = dict_validator(
-            {name: Annotated[kind, Field(validation_alias=name.lower())] for name, kind in annotations.items()},
-            extra="ignore",
-        )
+        self._validator = attribute_validator(annotations)
         self._spelling = {name.lower(): name for name in mapped}
         self._known = frozenset(self._spelling)
         self._types = {name.lower(): kind for name, kind in mapped.items()}
@@ -70,7 +67,7 @@ class Normaliser:
         fields = self.identify(job, values, schedd_of(place.id))
         self._add_results(job, fields, place)
         self.privacy.apply_to_derived(fields)
-        body = {"@timestamp": iso_time(place.time)} if place.time else {}
+        body: dict[str, Any] = {"@timestamp": iso_time(place.time)} if place.time else {}
         body = {**body, "schema_version": types.SCHEMA_VERSION, **fields, **job}
         if custom := file_by_type(values, self._known):
             body["custom"] = custom

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from archiver.ads.framing import NoAdsError, read_raw_ads
+from archiver.ads.framing import WHAT_TO_GIVE, NoAdsError, read_raw_ads
 from archiver.ads.model import RawAd, Role
 from archiver.errors import InputError, UsageError
 from archiver.logs import log, warn_sparingly
@@ -115,7 +115,7 @@ class FileReader:
         if not self.ads_found:
             raise UsageError(
                 "no ads were found",
-                "Give history files, per-job history files, or the output of `condor_history -long`, `-json` or `-xml`.",
+                WHAT_TO_GIVE,
             )
 
     def _fail(self, problem: str) -> None:

@@ -23,7 +23,8 @@ MIGRATIONS = (
         "CREATE TABLE counts (source TEXT, outcome TEXT, total INTEGER NOT NULL, PRIMARY KEY (source, outcome))",
         """CREATE TABLE gaps (id INTEGER PRIMARY KEY AUTOINCREMENT, source TEXT NOT NULL, cause TEXT NOT NULL,
            since INTEGER NOT NULL, until INTEGER NOT NULL, found REAL NOT NULL)""",
-        "CREATE TABLE files (source TEXT, name TEXT, signature TEXT NOT NULL, PRIMARY KEY (source, name)) WITHOUT ROWID",
+        """CREATE TABLE files (source TEXT, name TEXT, signature TEXT NOT NULL, PRIMARY KEY (source, name))
+           WITHOUT ROWID""",
     ),
 )
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)

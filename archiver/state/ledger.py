@@ -60,7 +60,8 @@ class State:
     def count(self, source: str, counts: Mapping[str, int], newest_record: int) -> None:
         def add(db: sqlite3.Connection) -> None:
             db.executemany(
-                "INSERT INTO counts VALUES (?, ?, ?) ON CONFLICT (source, outcome) DO UPDATE SET total = total + excluded.total",
+                "INSERT INTO counts VALUES (?, ?, ?) "
+                "ON CONFLICT (source, outcome) DO UPDATE SET total = total + excluded.total",
                 [(source, outcome, total) for outcome, total in counts.items() if total],
             )
             db.execute("INSERT OR IGNORE INTO sources (name) VALUES (?)", (source,))

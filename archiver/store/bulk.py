@@ -69,12 +69,15 @@ class BulkWriter:
 
     def _encode(self, document: Document) -> bytes:
         place = document.place
-        index = place.index(self.connection.prefix)
+        index = place.index_name(self.connection.prefix)
         action = {"index": {"_index": index, "_id": place.id, "version": document.version, "version_type": "external"}}
         return b"%b\n%b\n" % (orjson.dumps(action), orjson.dumps(document.body))
 
     def _first_form(self, document: Document) -> _Item:
-        if self._fields_of_full_index and document.place.index(self.connection.prefix) in self._fields_of_full_index:
+        if (
+            self._fields_of_full_index
+            and document.place.index_name(self.connection.prefix) in self._fields_of_full_index
+        ):
             return _Item(document, self._encode(self._within_mapping(document)), "mapped")
         return _Item(document, self._encode(document))
 
@@ -108,7 +111,7 @@ class BulkWriter:
 
     def _fall_back(self, item: _Item, reason: str, outcomes: Outcomes) -> None:
         document = item.document
-        index = document.place.index(self.connection.prefix)
+        index = document.place.index_name(self.connection.prefix)
         if "Limit of total fields" in reason and "custom" in document.body and item.form in ("full", "mapped"):
             if index not in self._fields_of_full_index:
                 self._fields_of_full_index[index] = self._custom_fields(index)
@@ -136,7 +139,7 @@ class BulkWriter:
     def _within_mapping(self, document: Document) -> Document:
         if "custom" not in document.body:
             return document
-        mapped = self._fields_of_full_index[document.place.index(self.connection.prefix)]
+        mapped = self._fields_of_full_index[document.place.index_name(self.connection.prefix)]
         custom = unmap(document.body["custom"], lambda bucket, name: name not in mapped.get(bucket, ()))
         return document._replace(body=document.body | {"custom": custom})
 

@@ -75,7 +75,7 @@ def missing(connection: Connection, places: Sequence[Place]) -> list[Place]:
         copies: Copies = defaultdict(dict)
         wanted = defaultdict(list)
         for place in page:
-            wanted[place.index(connection.prefix)].append(place.id)
+            wanted[place.index_name(connection.prefix)].append(place.id)
         _get(connection, wanted, copies)
         if page := _not_among(page, copies):
             absent += _not_among(page, _copies_elsewhere(connection, page, own_indices(connection, page[0].kind)))
@@ -100,7 +100,7 @@ def remove_doubles(connection: Connection, documents: Sequence[Document]) -> set
             continue
         for document in ours:
             if versions := copies.get(document.place.id):
-                own = document.place.index(connection.prefix)
+                own = document.place.index_name(connection.prefix)
                 versions = {own: document.version, **versions}
                 winner = max(versions, key=versions.__getitem__)
                 deletions += [(index, document.place.id, versions[index]) for index in versions if index != winner]

@@ -1,0 +1,65 @@
+"""What a user can put in their own ad: a name for each trick, and its lines."""
+
+from archiver.ads import limits
+
+TRICKS = {
+    "thousands of names": [f"Invented{number} = {number}" for number in range(5000)],
+    "past the attribute limit": [f"A{number} = 1" for number in range(3 * limits.MAX_ATTRIBUTES)],
+    "a name as text": ['Shifty = "text"'],
+    "a name as a number": ["Shifty = 1.5"],
+    "a name as an ad": ["Shifty = [ a = 1 ]"],
+    "a name as a mixed list": ['Shifty = { 1,"a",[ b = 2 ],undefined }'],
+    "odd names": [
+        "a = 1",
+        "a.b = 2",
+        "a..b = 3",
+        ". = 4",
+        "_id = 5",
+        "@timestamp = 6",
+        "x.y = 1 + 1",
+        "n" * 5000 + " = 1",
+    ],
+    "odd inner names": ["ToE = [ '' = 1; 'a..b' = 2; '.' = [ ' ' = 3 ] ]", "Other = [ '' = 1; ' ' = 2 ]"],
+    "our own names": [
+        "CpuEff = 999",
+        'Site = "Forged"',
+        'Outcome = "Forged"',
+        "custom = 1",
+        "archived = 2",
+        "flags = 3",
+    ],
+    "an unexpected TaskType": ["TaskType = [ a = 1 ]", "CMS_Type = 7", "CRAB_Workflow = { 1 }", "DESIRED_Sites = 3"],
+    "a huge string": ['Args = "' + "é" * 3_000_000 + '"', 'Blob = "' + "x" * 40_000 + '"'],
+    "many large strings": [f'Blob{number} = "{"y" * 60_000}"' for number in range(100)],
+    "numbers out of range": [
+        'RemoteUserCpu = real("NaN")',
+        "RemoteWallClockTime = 1e999",
+        f"ImageSize = {2**63}",
+        f"Big = {2**63}",
+        f"Bigger = {10**400}",
+        f"Sum = Big + {2**70}",
+        "RequestCpus = 1e308",
+        "RequestMemory = 1e-320",
+        "ResidentSetSize_RAW = 9223372036854775807",
+    ],
+    "dates out of range": ["CompletionDate = 3093527980800", "QDate = -62167219200", "JobStartDate = 1e300"],
+    "a date far from the job": ["CompletionDate = 4000000000"],
+    "a cycle": ["A = B + 1", "B = A + 1", "RequestMemory = A", "C = C"],
+    "doubling numbers": ["E0 = 1", *(f"E{n} = E{n - 1} + E{n - 1}" for n in range(1, 200))],
+    "doubling strings": ['S0 = "ab"', *(f"S{n} = strcat(S{n - 1}, S{n - 1})" for n in range(1, 60))],
+    "squaring strings": ['J0 = "a,b,c,d"', *(f"J{n} = join(J{n - 1}, split(J{n - 1}))" for n in range(1, 20))],
+    "doubling in an inner ad": [
+        "X = [ " + "; ".join(f"a{n} = a{n + 1} + a{n + 1}" for n in range(60)) + "; a60 = 1 ].a0"
+    ],
+    "a long chain": ["C0 = C1", *(f"C{n} = C{n + 1}" for n in range(1, 5000))],
+    "backtracking": [f'R{n} = regexp("(a+)+$", "{"a" * 60}b")' for n in range(500)],
+    "deep nesting": [
+        "P = " + "(" * 30_000 + "1" + ")" * 30_000,
+        "L = " + "{" * 30_000 + "}" * 30_000,
+        "N = " + "[a=" * 90 + "1" + "]" * 90,
+        "Sum = " + "1+" * 30_000 + "1",
+        "Not = " + "!" * 4000 + "true",
+        "Index = " + "{1}[" * 99 + "0" + "]" * 99,
+    ],
+    "terminal escapes": ['Owner = "\x1b]0;x\x07\x1b[2J\x9b"', "\x1b[31m = broken (", 'Nul = "a\0b"'],
+}
