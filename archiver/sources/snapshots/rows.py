@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from archiver.records import cms
 from archiver.records.document import Document, snapshot_document
-from archiver.records.fields import KEYWORD_CHARACTERS, Fields, dict_validator
+from archiver.records.fields import KEYWORD_CHARACTERS, Fields, attribute_validator
 from archiver.records.snapshots import FOLDED, GAUGE_KINDS, PASS, weighted_fields
 
 Key = tuple[tuple[str, Any], ...]
@@ -120,18 +120,17 @@ def closing_row(answered: int, missing: Iterable[str], key: Key = ()) -> Row:
 
 def copy_fields(model: type[Fields], values: Mapping[str, Any]) -> dict[str, Any]:
     """The model's fields from a daemon's lower-case attributes. One of the wrong type is left out."""
-    found = {name: values[name.lower()] for name in model.model_fields if name.lower() in values}
+    wrong = set()
     try:
-        _validator(model).validate_python(found)
+        _validator(model).validate_python(values)
     except ValidationError as error:
-        for detail in error.errors():
-            found.pop(str(detail["loc"][0]), None)
-    return found
+        wrong = {detail["loc"][0] for detail in error.errors()}
+    return {name: values[key] for name in model.model_fields if (key := name.lower()) in values and key not in wrong}
 
 
 @cache
 def _validator(model: type[BaseModel]) -> Any:
-    return dict_validator({name: field.annotation for name, field in model.model_fields.items()}, extra="forbid")
+    return attribute_validator({name: field.annotation for name, field in model.model_fields.items()})
 
 
 def amount(value: Any, most: float = 1e9) -> float | None:
