@@ -105,7 +105,8 @@ def _blocks(head: bytes, stream: IO[bytes], origin: str) -> Iterator[bytes]:
                 yield bytes(pending[:BLOCK_BYTES])
                 del pending[:BLOCK_BYTES]
     except (EOFError, OSError, zlib.error, lzma.LZMAError, zstandard.ZstdError) as error:
-        yield bytes(pending)
+        if pending:
+            yield bytes(pending)
         raise InputError(
             f"{origin} is damaged or cut off ({error})", "The ads before that point were read; copy the file again."
         ) from None

@@ -134,7 +134,7 @@ class RequestsAttributes(Fields):
     OnExitHold: Flag = None
     OnExitRemove: Flag = None
     LeaveJobInQueue: Flag = None
-    OtherJobRemoveRequirements: Flag = None
+    OtherJobRemoveRequirements: Unsearched = None
     WantContainer: Flag = None
     WantDocker: Flag = None
     WantGracefulRemoval: Flag = None

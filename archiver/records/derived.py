@@ -121,9 +121,13 @@ def as_single_run(job: Values, end: int) -> dict[str, Any]:
     run.pop("RemoteWallClockTime", None)
     run.pop("LastRemoteWallClockTime", None)
     # Exit codes and reasons stay in the ad from earlier runs, so they count only with a date inside this one.
-    vacated = job.get("LastVacateTime", 0) >= (start or 1) and job.get("JobStatus") != 4
-    exited = not vacated and job.get("JobStatus") != 3 and job.get("TerminationPending", job.get("JobStatus") == 4)
-    if not vacated:
+    vacated = job.get("LastVacateTime", 0) > (start or 1) or job.get("LastVacateTime") == end
+    ending = job.get("ToE", {})
+    if type(ending.get("When")) is int and ending["When"] >= (start or 1):
+        exited = ending.get("How") == "OF_ITS_OWN_ACCORD"
+    else:
+        exited = not vacated and job.get("JobStatus") != 3 and ("ExitCode" in job or bool(job.get("ExitBySignal")))
+    if exited or not vacated:
         run.pop("VacateReason", None)
         run.pop("VacateReasonCode", None)
     run["JobStatus"] = 4 if exited else 3 if job.get("JobStatus") == 3 else 1

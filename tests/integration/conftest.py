@@ -6,6 +6,7 @@ import secrets
 
 import pytest
 
+from tests.integration.archive import Archive
 from tests.lab import Elasticsearch, FaultProxy, OpenSearch, Pool, SecureElasticsearch, Server, UnavailableError
 
 
@@ -121,3 +122,19 @@ def make_module_pool():
     """Starts pools that last until the end of the module."""
     with pools() as make:
         yield make
+
+
+@pytest.fixture
+def archive(server, prefix, tmp_path):
+    return Archive(server, prefix, tmp_path / "state")
+
+
+@pytest.fixture
+def each_archive(each_server, prefix, tmp_path):
+    return Archive(each_server, prefix, tmp_path / "state")
+
+
+@pytest.fixture
+def proxied(server, proxy, prefix, tmp_path):
+    """An archive that the commands reach through `proxy`."""
+    return Archive(server, prefix, tmp_path / "state", proxy.url)

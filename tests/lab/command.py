@@ -32,7 +32,8 @@ def clean_environment(extra=None):
         for name, value in os.environ.items()
         if not name.upper().startswith(("CONDOR_", "_CONDOR_")) and not name.upper().endswith("_PROXY")
     }
-    environment |= {"CONDOR_CONFIG": "ONLY_ENV", "PYTHONPATH": CHECKOUT, **(extra or {})}
+    environment |= {"CONDOR_CONFIG": "ONLY_ENV", "PYTHONPATH": CHECKOUT}
+    environment |= {"PYTHONDONTWRITEBYTECODE": None, **(extra or {})}
     return {name: str(value) for name, value in environment.items() if value is not None}
 
 

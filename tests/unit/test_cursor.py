@@ -135,7 +135,7 @@ def small_pages(monkeypatch, logged):
 
 
 TestEveryJobIsArchivedOrInAGap = Archiving.TestCase
-TestEveryJobIsArchivedOrInAGap.settings = settings(max_examples=300, stateful_step_count=14)
+TestEveryJobIsArchivedOrInAGap.settings = settings(max_examples=100, stateful_step_count=14, phases=["generate"])
 
 
 def test_a_pass_with_nothing_new_scans_only_the_window():

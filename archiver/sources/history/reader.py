@@ -132,6 +132,8 @@ class HistoryReader:
             try:
                 process = subprocess.Popen(
                     command,
+                    # The tool refuses -epochs unless this machine names such a file too, which it then never reads.
+                    env={"_condor_JOB_EPOCH_HISTORY": os.devnull, **os.environ},
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.PIPE,
                     stderr=complaints,
