@@ -60,10 +60,11 @@ def retention(
     from archiver.logs import log
     from archiver.records.kinds import KINDS
     from archiver.store.connection import Connection
-    from archiver.store.indices import count_documents, delete_index, expired_indices
+    from archiver.store.indices import count_documents, delete_index, expired_indices, require_listing
     from archiver.text import human_duration
 
     connection = Connection(config)
+    require_listing(connection)
     ages = {kind: config.retention.of(kind) for kind in KINDS}
     expired = {index: count_documents(connection, index) for index in expired_indices(connection)}
     if not dry_run:

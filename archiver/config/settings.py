@@ -21,6 +21,7 @@ from archiver.config.values import (
     Section,
     Url,
     Urls,
+    Whole,
 )
 from archiver.text import without_login
 
@@ -83,7 +84,7 @@ class Server(Access):
 
     compress: bool = False
     """Compress requests: a fifth of the traffic, for more CPU."""
-    custom_fields: int = Field(1000, ge=0, le=20000)
+    custom_fields: Whole = Field(1000, ge=0, le=20000)
     """How many users' own attributes get a field in each monthly index."""
 
 
@@ -263,7 +264,7 @@ class Config(Section):
     """Schedds to read, by name or glob. Without it, all."""
     per_job_dir: Paths = Field(default_factory=list)
     """`PER_JOB_HISTORY_DIR` directories to read."""
-    workers: int = Field(default_factory=lambda: min(len(os.sched_getaffinity(0)) + 1, 6), ge=1, le=256)
+    workers: Whole = Field(default_factory=lambda: min(len(os.sched_getaffinity(0)) + 1, 6), ge=1, le=256)
     """Worker processes at work at once. Default: one more than the cores, up to 6."""
     interval: Seconds = 60
     """Time between passes over a schedd."""
@@ -273,7 +274,7 @@ class Config(Section):
     """`I/N`: this is archiver I of N, counted from 1. The first also takes the pool's snapshots."""
     kibana_url: Url | None = None
     """Kibana or OpenSearch Dashboards, for `setup` and `doctor`."""
-    metrics_port: int | None = Field(None, ge=1, le=65535)
+    metrics_port: Whole | None = Field(None, ge=1, le=65535)
     """Port for Prometheus metrics and the health check."""
     metrics_address: str = "127.0.0.1"
     """Address that the port listens on."""

@@ -21,9 +21,6 @@ class Section(BaseModel):
 
     def has_secret(self, name: str) -> bool:
         """For validators. A file that only root may read is no fault yet, since `status` has no need of it."""
-        value, path = getattr(self, name), getattr(self, f"{name}_file")
-        if value is not None and path is not None:
-            raise ValueError(f"give only one of {name} and {name}_file")
         try:
             return bool(self.secret(name))
         except UsageError as error:
@@ -32,7 +29,7 @@ class Section(BaseModel):
             raise ValueError(error.problem) from None
 
     def secret(self, name: str) -> str | None:
-        """The secret `name`, given outright or in the file `<name>_file`."""
+        """The secret `name`, given outright or else in the file `<name>_file`."""
         value: SecretStr | None = getattr(self, name)
         if value is not None:
             return value.get_secret_value()
@@ -71,6 +68,12 @@ def _seconds(value: Any) -> Any:
             if (seconds := parse_duration(value)) is None:
                 raise ValueError("should be seconds, or a duration such as 90s, 3m, 12h or 30d") from None
             return seconds
+    return value
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
     return value
 
 
@@ -122,6 +125,7 @@ def _regex(text: str) -> str:
     return text
 
 
+Whole = Annotated[int, BeforeValidator(_not_boolean)]
 Seconds = Annotated[float, BeforeValidator(_seconds), Field(gt=0, le=4e9, allow_inf_nan=False)]
 SecondsOrOff = Annotated[float, BeforeValidator(_seconds), Field(ge=0, le=4e9, allow_inf_nan=False)]
 Url = Annotated[SecretStr, AfterValidator(lambda url: _url(url.get_secret_value()))]

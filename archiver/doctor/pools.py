@@ -1,9 +1,13 @@
 """Checks of collectors and schedds. Each runs in a worker, so that a hung daemon is a finding."""
 
+import contextlib
+import os
 import re
 import shutil
+import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from archiver import workers
@@ -28,6 +32,7 @@ _AT_ONCE = 8
 _RATE_SAMPLE, _SIZE_SAMPLE = 2000, 20
 _SAFE_SPAN = 86400  # history that lasts this long covers a night's outage
 _REFUSAL = re.compile(r"authenticat|authoriz|denied|security|token", re.IGNORECASE)
+_LOG_STAMP = re.compile(r"^[\d/]+ [\d:]+ ")
 _TOKEN_FIX = (
     "Make a token (`condor_token_create -identity archiver@DOMAIN -authz READ`), put it in the directory that "
     "_condor_SEC_TOKEN_DIRECTORY names, with mode 0600, and check ALLOW_READ there. See docs/security.md."
@@ -64,26 +69,31 @@ def check_pools(config: Config) -> Iterator[Finding]:
     schedds: dict[str, Daemon] = {}
     all_answer = True
     for pool in dict.fromkeys([*config.pool, *config.snapshots.factory_pools]):
-        found = dict(
-            workers.map_isolated(
-                lambda address: _collector(config, address), pool.split(","), deadline=deadline, workers=_AT_ONCE
-            )
-        )
-        has_spare = any(finished.error is None for finished in found.values())
-        all_answer &= has_spare
-        for address, (value, error) in sorted(found.items()):
-            if error:
-                failure = Subject(f"collector {address}").failure("reach", error)
-                yield failure._replace(level="warning") if has_spare else failure
-            else:
-                yield from value[0]
-                schedds |= {daemon.name: daemon for daemon in value[1] if pool in config.pool}
+        findings, listed = _pool(config, pool, deadline)
+        yield from findings
+        if pool in config.pool:
+            all_answer &= listed is not None
+            schedds |= {daemon.name: daemon for daemon in listed or ()}
     if config.pool and all_answer:
         yield from _unmatched(config, list(schedds))
     ours = [daemon for name, daemon in schedds.items() if config.wants_schedd(name) and config.in_shard(name)]
     results = workers.map_isolated(lambda daemon: _schedd(config, daemon), ours, deadline=deadline, workers=_AT_ONCE)
     for daemon, (value, error) in sorted(results, key=lambda result: result[0].name):
         yield from [Subject(f"schedd {daemon.name}").failure("reach", error)] if error else value
+
+
+def _pool(config: Config, pool: str, deadline: float) -> tuple[list[Finding], list[Daemon] | None]:
+    findings: list[Finding] = []
+    schedds: list[Daemon] | None = None
+    results = workers.map_isolated(partial(_collector, config), pool.split(","), deadline=deadline, workers=_AT_ONCE)
+    for address, (value, error) in sorted(results, key=lambda result: result[0]):
+        found, listed = ([Subject(f"collector {address}").failure("reach", error)], None) if error else value
+        findings += found
+        if listed is not None:
+            schedds = [*(schedds or ()), *listed]
+    if schedds is not None:  # a dead collector is only a warning while its spare answers
+        findings = [each._replace(level="warning") if each.level == "error" else each for each in findings]
+    return findings, schedds
 
 
 def _unmatched(config: Config, names: list[str]) -> Iterator[Finding]:
@@ -97,14 +107,43 @@ def _unmatched(config: Config, names: list[str]) -> Iterator[Finding]:
             )
 
 
-def _collector(config: Config, address: str) -> tuple[list[Finding], list[Daemon]]:
+@contextlib.contextmanager
+def _library_log() -> Iterator[Callable[[], str]]:
+    """HTCondor's exceptions do not tell a refusal from a dead port; its log does. This takes a worker's stderr."""
+    htcondor = bindings()
+    with tempfile.TemporaryFile("a+", errors="replace") as file:
+        os.dup2(file.fileno(), 2)
+        htcondor.param["TOOL_DEBUG"] = "D_ALWAYS"
+        htcondor.enable_debug()
+
+        def last_lines() -> str:
+            file.seek(0)
+            return " ".join(_LOG_STAMP.sub("", line) for line in file.read().splitlines()[-2:])[:400]
+
+        yield last_lines
+
+
+def _unanswered(subject: Subject, cause: str, fix: str) -> Finding:
+    if _REFUSAL.search(cause):
+        return subject.error("authentication", f"it refuses us: {cause}", _TOKEN_FIX)
+    return subject.error("reach", f"cannot query it: {cause}", fix)
+
+
+def _collector(config: Config, address: str) -> tuple[list[Finding], list[Daemon] | None]:
+    """With the schedds that it lists, or None if it did not answer."""
     subject = Subject(f"collector {address}")
-    schedds = find_daemons(address)
+    with _library_log() as logged:
+        try:
+            schedds = find_daemons(address)
+        except SourceError:
+            fix = "Check the host and port in pool, that the collector runs, and the firewall."
+            return [_unanswered(subject, logged() or "no answer", fix)], None
     findings = [subject.ok("reach", f"it answers; schedds listed: {len(schedds)}")]
     stamps = [to_ad(ad).values for ad in query_collector(address, "Schedd", ["Name", "MyCurrentTime", "LastHeardFrom"])]
     if stamps:
         # The collector evaluates the constraint by its own clock.
-        if query_collector(address, "Schedd", ["Name"], f"abs(time() - {int(time.time())}) <= {CLOCK_TOLERANCE}"):
+        earliest, latest = int(time.time()) - CLOCK_TOLERANCE, int(time.time()) + CLOCK_TOLERANCE
+        if query_collector(address, "Schedd", ["Name"], f"time() >= {earliest} && time() <= {latest}"):
             findings.append(subject.clock(0))
         else:
             findings.append(subject.wrong_clock(f"its clock is more than {CLOCK_TOLERANCE} s from this machine's"))
@@ -121,15 +160,13 @@ def _collector(config: Config, address: str) -> tuple[list[Finding], list[Daemon
 def _schedd(config: Config, daemon: Daemon) -> list[Finding]:
     subject = Subject(f"schedd {daemon.name}")
     htcondor = bindings()
-    try:
-        schedd = htcondor.Schedd(daemon.ad())
-        schedd.query("false", ["ClusterId"], limit=1)
-    except (htcondor.HTCondorException, OSError, RuntimeError) as error:
-        cause = failure_of(error)
-        if _REFUSAL.search(cause):
-            return [subject.error("authentication", f"it refuses us: {cause}", _TOKEN_FIX)]
-        fix = f"Check that it runs, and that the firewall lets this machine reach {daemon.location['MyAddress'][:60]}."
-        return [subject.error("reach", f"cannot query it: {cause}", fix)]
+    with _library_log() as logged:
+        try:
+            htcondor.Schedd(daemon.ad()).query("false", ["ClusterId"], limit=1)
+        except (htcondor.HTCondorException, OSError, RuntimeError) as error:
+            address = daemon.location["MyAddress"].strip("<>").partition("?")[0]
+            fix = f"Check that it runs, that the firewall lets this machine reach {address}, and ALLOW_READ there."
+            return [_unanswered(subject, logged() or failure_of(error), fix)]
     findings = [subject.ok("reach", "it answers, and grants READ access")]
     if config.history.enabled:
         findings += subject.guarded("history", _history_findings(subject, config, daemon))

@@ -48,7 +48,7 @@ def _role(document: Mapping[str, Any]) -> Role:
     source = f"{notes.get('condor_adstash_source')} {notes.get('condor_history_source')}"
     if "transfer" in source:
         return Role.OTHER
-    if "epoch" in source or "startd" in source or "EpochWriteDate" in document:
+    if "epoch" in source or "startd" in source or "EpochwriteDate" in document or "EpochWriteDate" in document:
         return Role.ATTEMPT if "GlobalJobId" in document else Role.OTHER
     return Role.IMPORTED
 
@@ -56,7 +56,7 @@ def _role(document: Mapping[str, Any]) -> Role:
 def _ad_text(document: Mapping[str, Any], kinds: Mapping[str, str]) -> str:
     lines = []
     for name, value in document.items():
-        if name in _ADSTASH_FIELDS:
+        if name in _ADSTASH_FIELDS or name.startswith("***"):  # it takes a history file's banner for an attribute
             continue
         if type(value) is str:
             # A user's own `foo_expr` is in lower case, so these two endings are always adstash's.

@@ -16,6 +16,13 @@ from archiver.text import without_login
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 
 
+class _ProxyManager(urllib3.ProxyManager):
+    def urlopen(self, method: str, url: str, redirect: bool = True, **options: Any) -> Any:  # type: ignore[override]
+        # It adds an `Accept` unless it finds one spelt just so, and Elasticsearch refuses a request with two.
+        options["headers"] = {name.title(): value for name, value in (options.get("headers") or {}).items()}
+        return super().urlopen(method, url, redirect, **options)
+
+
 def _base64(text: str) -> str:
     return b64encode(text.encode()).decode()
 
@@ -76,7 +83,7 @@ def http_pool(access: Access, url: str) -> urllib3.PoolManager:
         try:
             login = _login_in(proxy)
             headers = {"proxy-authorization": f"Basic {_base64(login)}"} if login else {}
-            return urllib3.ProxyManager(without_login(proxy), proxy_headers=headers, **options)
+            return _ProxyManager(without_login(proxy), proxy_headers=headers, **options)
         except ValueError:
             remedy = "Give an http:// proxy there or in the setting `proxy`, or list the server in no_proxy."
             raise UsageError(f"cannot use the proxy in {urlsplit(url).scheme}_proxy", remedy) from None

@@ -104,7 +104,7 @@ def _client(config: Config) -> Elasticsearch:
 
 
 def _was_never_sent(error: elastic_transport.TransportError) -> bool:
-    return any(isinstance(cause, urllib3.exceptions.ConnectTimeoutError) for cause in error.errors)
+    return isinstance(error.__context__, urllib3.exceptions.ConnectTimeoutError)  # which includes a refusal
 
 
 class Connection:

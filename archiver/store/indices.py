@@ -3,6 +3,7 @@
 import time
 from typing import Any
 
+from archiver.errors import StoreError
 from archiver.logs import warn_sparingly
 from archiver.records.document import MONTHLY_KINDS, UNDATED, is_expired, period_end
 from archiver.records.kinds import KINDS
@@ -25,6 +26,12 @@ def own_indices(connection: Connection, kind: str) -> list[str]:
         name for name in names if name[start:] == UNDATED or (len(name) == start + length and period_end(name[start:]))
     ]
     return sorted(ours, key=lambda name: period_end(name[start:]) or 0)
+
+
+def require_listing(connection: Connection) -> None:
+    """`own_indices` finds none for a user who may not read them. This says so."""
+    if connection.request("GET", f"/{connection.prefix}-jobs-{UNDATED}/_mapping", accept=(403, 404)).status == 403:
+        raise StoreError("this user may not see our indices", "Use the archiving role of docs/security.md.")
 
 
 def expired_indices(connection: Connection) -> list[str]:

@@ -6,7 +6,7 @@ import orjson
 
 from archiver.config import Config
 from archiver.errors import StoreError, UsageError
-from archiver.logs import log
+from archiver.logs import log, warn_sparingly
 from archiver.records.document import MONTHLY_KINDS
 from archiver.records.fields import KEYWORD, field_types
 from archiver.records.kinds import KINDS
@@ -17,6 +17,7 @@ from archiver.store.indices import MARK, bears_our_mark, mappings_of, own_indice
 Standing = Literal["missing", "outdated", "current", "newer", "foreign"]
 
 TEMPLATE_VERSION = 1
+_SETUP_REMEDY = "Run `condor-archiver setup` with the set-up role of docs/security.md."
 # Doc values are enough to filter and chart by, and cost far less disk than an index as well.
 _CUSTOM_MAPPINGS = {
     "str": KEYWORD.mapping,
@@ -71,7 +72,7 @@ def install_templates(connection: Connection, *, replace: bool = False) -> dict[
     installed = installed_templates(connection)
     if installed is None:
         if replace:
-            raise StoreError("this user may not manage index templates", "Use the set-up role of docs/security.md.")
+            raise StoreError("this user may not manage index templates", _SETUP_REMEDY)
         log.debug("this user may not read templates, so they are taken to be installed")
         return {}
     templates = {kind: build_template(kind, connection.config) for kind in KINDS}
@@ -92,8 +93,14 @@ def install_templates(connection: Connection, *, replace: bool = False) -> dict[
             # The indices come first, so that a run that is cut short is done again.
             for index in own_indices(connection, kind):
                 _update_index(connection, index, template["template"])
-            connection.request("PUT", f"/_index_template/{connection.prefix}-{kind}", template)
-            outcomes[kind] = "installed" if standings[kind] == "missing" else "updated"
+            name, is_new = f"{connection.prefix}-{kind}", standings[kind] == "missing"
+            if connection.request("PUT", f"/_index_template/{name}", template, accept=(403,)).status != 403:
+                outcomes[kind] = "installed" if is_new else "updated"
+            elif replace or (is_new and kind in MONTHLY_KINDS):
+                raise StoreError(f"this user may not install the template {name}", _SETUP_REMEDY)
+            else:  # after an upgrade, archiving goes on until someone runs `setup`
+                warn_sparingly(f"a template is {standings[kind]}", template=name, remedy=_SETUP_REMEDY)
+                outcomes[kind] = standings[kind]
     return outcomes
 
 
@@ -138,7 +145,7 @@ def _update_index(connection: Connection, index: str, template: dict[str, Any]) 
     for endpoint, change in changes.items():
         status, answer = connection.request("PUT", f"/{index}/{endpoint}", change, accept=(400, 403, 404))
         if status != 200:
-            log.warning("an index keeps its older mapping", index=index, cause=reason_of(answer.get("error")))
+            warn_sparingly("an index keeps its older mapping", index=index, cause=reason_of(answer.get("error")))
             break
 
 

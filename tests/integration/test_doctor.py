@@ -1,0 +1,149 @@
+import os
+import re
+import shutil
+import time
+
+import pytest
+
+from archiver.config import Config
+from archiver.demo.server import free_port, hand_over, make_work_directory
+from archiver.doctor.findings import Subject
+from archiver.doctor.pools import History, check_pools, judge_history
+from tests.lab import run_cli
+from tests.lab.kibana import KibanaStandIn
+from tests.lab.small_inputs import small_job, write_config, write_text
+
+
+class Report:
+    def __init__(self, config, env=None):
+        result = run_cli("doctor", "--json", "--config", config, env=env)
+        self.status, self.findings = result.status, result.json()["findings"]
+        assert all(each["fix"] for each in self.findings if each["level"] != "ok")
+
+    def one(self, check, subject=""):
+        (found,) = [each for each in self.findings if each["check"] == check and subject in each["subject"]]
+        return found
+
+    def at(self, level):
+        return [(each["check"], each["subject"].split()[0]) for each in self.findings if each["level"] == level]
+
+
+@pytest.fixture(scope="module")
+def small_pool(make_module_pool):
+    """The first schedd finished 100 jobs of about 1,000 bytes in the last hour, and keeps 2 MB of rotated history."""
+    limits = ["MAX_HISTORY_LOG = 1000 * 1000", "MAX_HISTORY_ROTATIONS = 2", "HISTORY_HELPER_MAX_HISTORY = 500"]
+    pool = make_module_pool(2, startd=False, config=limits)
+    ads = [small_job(number, int(time.time()) - 36 * (100 - number), Padding="x" * 790) for number in range(100)]
+    pool.schedds[0].append_history("".join(ads))
+    return pool
+
+
+def test_a_sound_installation_has_no_fault_and_nothing_is_written(each_server, prefix, tmp_path):
+    with KibanaStandIn() as kibana:
+        config = write_config(
+            tmp_path, url=each_server.url, index_prefix=prefix, per_job_dir=[tmp_path], kibana_url=kibana.url
+        )
+        before = Report(config)
+        assert (before.status, before.at("warning")) == (0, [("templates", "server")])
+        assert (each_server.indices(f"{prefix}*"), list(tmp_path.iterdir())) == ([], [config])
+        assert run_cli("setup", "--url", each_server.url, "--index-prefix", prefix).status == 0
+        after = Report(config)
+    assert after.at("warning") + after.at("error") == []
+    assert each_server.kind in after.one("reach", "server")["message"].lower()
+    assert {("reach", "Kibana"), ("clock", "server"), ("templates", "server"), ("rights", "per-job")} <= set(
+        after.at("ok")
+    )
+
+
+def test_each_fault_is_found_and_none_hides_another(tmp_path):
+    dead = f"127.0.0.1:{free_port()}"
+    tables = '[hooks]\nfunctions = ["no_such_module:hook"]\n[records.promote]\nOwner = "long"'
+    places = {
+        "url": f"http://{dead}",
+        "kibana_url": f"http://{dead}",
+        "pool": [dead],
+        "per_job_dir": [tmp_path / "none"],
+    }
+    config = write_config(tmp_path, tables, state_dir=write_text(tmp_path / "file", "") / "state", **places)
+    report = Report(config)
+    assert report.status == 1
+    subjects = ["configuration", "hook", "state", "per-job", "server", "Kibana", "collector"]
+    assert [subject for _, subject in report.at("error")] == subjects
+    shown = run_cli("doctor", "--config", config).stdout
+    assert (shown.count("Fix: "), "Errors: 7." in shown) == (7, True)
+
+
+def test_server_faults(server, proxy, prefix, tmp_path):
+    server.request("PUT", f"/{prefix}-jobs-2026.01", {"settings": {"index.blocks.write": True}})
+    proxy.answer(200, {"nodes": {"a": {"timestamp": (time.time() + 7200) * 1000}}}, match="/stats")
+    proxy.answer(200, {"status": "red"}, match="/_cluster/health")
+    report = Report(write_config(tmp_path, url=[f"http://127.0.0.1:{free_port()}", proxy.url], index_prefix=prefix))
+    unmarked, blocked = [each["message"] for each in report.findings if each["level"] == "error"]
+    assert "made without our template" in unmarked
+    assert "index.blocks.write" in blocked
+    assert report.one("clock")["message"] == "its clock is 2 h ahead of this machine's"
+    assert {("reach", "server"), ("health", "server")} <= set(report.at("warning"))
+
+
+def test_directories_are_checked_as_the_services_user(server, tmp_path):
+    home = make_work_directory("doctor")  # under root it belongs to `nobody`
+    try:
+        hand_over(home)
+        (jobs := home / "jobs").mkdir(0o555)
+        settings = {"url": server.url, "state_dir": home, "per_job_dir": [jobs]}
+        refused = Report(write_config(tmp_path, **settings)).one("rights", "per-job")
+        assert (refused["level"], "cannot delete" in refused["message"]) == ("error", True)
+        assert "Do not change its owner or mode" in refused["fix"]
+        assert Report(write_config(tmp_path, '[per_job]\nafter = "leave"', **settings)).status == 0
+        assert (jobs.stat().st_mode & 0o777, jobs.stat().st_uid) == (0o555, os.getuid())
+    finally:
+        shutil.rmtree(home)
+
+
+def test_a_schedds_history_span_and_scan_limit(small_pool, server, tmp_path):
+    config = write_config(tmp_path, url=server.url, pool=[small_pool.address])
+    report = Report(config, {"PATH": ""})
+    span, limit = report.one("history_span", "ap1"), report.one("scan_limit", "ap1")
+    hours, rate = map(
+        int, re.fullmatch(r"its history lasts about (\d+) hours at (\d+) jobs an hour", span["message"]).groups()
+    )
+    assert (hours, rate) == (pytest.approx(20, rel=0.1), pytest.approx(100, rel=0.1))
+    assert (report.status, span["level"], limit["level"]) == (0, "warning", "warning")
+    assert "at most 500 records" in limit["message"]
+    assert report.one("history_span", "ap2")["level"] == report.one("clock", "collector")["level"] == "ok"
+    assert Report(config, small_pool.tools_env).one("scan_limit", "ap1")["level"] == "ok"
+
+
+def test_a_hung_schedd_a_dead_spare_and_a_wrong_name_are_findings(small_pool, server, tmp_path):
+    pools = [f"127.0.0.1:{free_port()},{small_pool.address}"]
+    config = write_config(tmp_path, "[history]\ntimeout = 4", url=server.url, pool=pools, schedd=["ap*", "typo"])
+    small_pool.schedds[1].stop()
+    try:
+        report = Report(config)
+    finally:
+        small_pool.schedds[1].cont()
+    assert (report.status, report.at("error")) == (1, [("schedds", "configuration"), ("reach", "schedd")])
+    assert "no answer for 4 s" in report.one("reach", "ap2")["message"]
+    assert report.one("reach", "ap1")["level"] == "ok"
+    assert ("reach", "collector") in report.at("warning")
+
+
+def test_a_clock_that_differs_from_the_collectors_is_found(small_pool, monkeypatch):
+    real = time.time
+    monkeypatch.setenv("CONDOR_CONFIG", "ONLY_ENV")
+    monkeypatch.setattr(time, "time", lambda: real() + 300)
+    config = Config.model_validate({"pool": small_pool.address, "history": {"enabled": False}})
+    assert [each.level for each in check_pools(config) if each.check == "clock"] == ["warning"]
+
+
+@pytest.mark.parametrize(
+    ("history", "levels"),
+    [
+        (History(1, 1000, 10**8, 2, False, 2 * 10**9), ["ok", "ok"]),
+        (History(1, 1000, 10**8, 2, False, 10_000), ["ok", "warning"]),
+        (History(1000, 1000, 10**7, 2, False, 50_000), ["error", "ok"]),
+        (History(1, 1000, None, None, False, None), ["warning", "warning"]),
+    ],
+)
+def test_how_history_is_judged(history, levels):
+    assert [each.level for each in judge_history(Subject("a"), history, 60, has_tool=False)] == levels

@@ -1,0 +1,193 @@
+"""TLS, logins and the documented roles on Elasticsearch with security on, and the READ-only token on a real pool."""
+
+import contextlib
+import json
+import re
+import select
+import socket
+import socketserver
+import threading
+from urllib.parse import quote
+
+import pytest
+
+from archiver.config import Config
+from archiver.errors import StoreError
+from archiver.store.connection import Connection
+from archiver.store.templates import install_templates
+from benchmarks import workload
+from tests.lab import run_cli
+from tests.lab.secure import make_certificate
+from tests.lab.small_inputs import DAY, NOW, small_job, small_job_id, write_config, write_text
+from tests.lab.support import CHECKOUT
+
+SETUP, ARCHIVE, WRITE, READ = "To set up", "To archive", "Only to write", "To read"
+OLD = NOW - 400 * DAY
+
+
+@pytest.fixture
+def secure(secure_elasticsearch):
+    return secure_elasticsearch
+
+
+def documented_role(heading, prefix):
+    page = (CHECKOUT / "docs/security.md").read_text()
+    block = re.search(rf"### {heading}\n.*?```json\n(.*?)```", page, re.DOTALL)[1]
+    return json.loads(block.replace("condor-*", f"{prefix}-*"))
+
+
+@pytest.fixture
+def run_as(secure, prefix, tmp_path):
+    """Runs a command as a user who has only the role under this heading of docs/security.md."""
+    logins = {}
+
+    def run(heading, *args, settings="", env=None):
+        if heading not in logins:
+            logins[heading] = secure.add_user(f"{prefix}-{len(logins)}", documented_role(heading, prefix))
+        user, password = logins[heading]
+        password_file = write_text(tmp_path / "password", password, "\n")
+        table = f'[server]\nusername = "{user}"\npassword_file = "{password_file}"\nca_file = "{secure.ca_file}"\n'
+        config = write_config(tmp_path, table + settings, url=secure.url, index_prefix=prefix)
+        return run_cli(*args, "--config", config, env=env)
+
+    return run
+
+
+def whoami(url, **server):
+    connection = Connection(Config.model_validate({"url": url, "server": server}), patience=0)
+    return [connection.request("GET", "/_security/_authenticate").body["username"] for _ in range(2)][-1]
+
+
+def findings(result, level):
+    return [each for each in result.json()["findings"] if each["level"] == level and each["check"] != "sources"]
+
+
+def test_the_certificate_is_verified_against_the_systems_or_the_named_authority(secure, tmp_path, monkeypatch):
+    login = {"username": "admin", "password": secure.admin.password}
+    stranger = make_certificate(tmp_path, "stranger", "keyUsage=keyCertSign").certificate
+    assert whoami(secure.url, ca_file=secure.ca_file, **login) == "admin"
+    assert whoami(secure.url, verify_tls=False, **login) == "admin"
+    with pytest.raises(StoreError, match=r"CERTIFICATE_VERIFY_FAILED.*server\.ca_file"):
+        whoami(secure.url, **login)
+    monkeypatch.setenv("SSL_CERT_FILE", str(secure.ca_file))  # where OpenSSL finds the system's authorities
+    assert whoami(secure.url, **login) == "admin"
+    with pytest.raises(StoreError, match="CERTIFICATE_VERIFY_FAILED"):
+        whoami(secure.url, ca_file=stranger, **login)
+
+
+@contextlib.contextmanager
+def tunnel_to(port):
+    """A proxy that answers any CONNECT with a tunnel to this port. Yields its URL, and the hosts asked for."""
+    asked = []
+
+    class Tunnel(socketserver.StreamRequestHandler):
+        def handle(self):
+            asked.append(self.rfile.readline().split()[1].decode())
+            while self.rfile.readline().strip():
+                pass
+            with socket.create_connection(("127.0.0.1", port)) as upstream, contextlib.suppress(OSError):
+                self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+                other = {upstream: self.request, self.request: upstream}
+                while data := (ready := select.select(list(other), [], [])[0][0]).recv(65536):
+                    other[ready].sendall(data)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Tunnel) as listener:
+        listener.daemon_threads = True
+        threading.Thread(target=listener.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{listener.server_address[1]}", asked
+        finally:
+            listener.shutdown()
+
+
+def test_tls_goes_through_a_proxy_and_the_host_name_is_still_verified(secure):
+    with tunnel_to(secure.port) as (proxy, asked):
+        access = {"username": "admin", "password": secure.admin.password, "ca_file": secure.ca_file, "proxy": proxy}
+        assert whoami(secure.url, **access) == "admin"
+        assert asked == [f"127.0.0.1:{secure.port}"]
+        with pytest.raises(StoreError, match="mismatch"):
+            whoami(secure.url.replace("127.0.0.1", "127.0.0.2"), **access)
+
+
+def test_a_login_in_the_url_may_hold_any_character(secure, prefix):
+    user, password = secure.add_user(prefix, "viewer", "p@ss/w:rd #é%")
+    assert whoami(secure.url.replace("://", f"://{user}:{quote(password, safe='')}@"), ca_file=secure.ca_file) == user
+    with pytest.raises(StoreError, match=r"401.*Check the login") as caught:
+        whoami(secure.url.replace("://", f"://{user}:hunter2@"), ca_file=secure.ca_file)
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_client_certificate_logs_in(secure, prefix):
+    certificate, key = secure.client_certificate(prefix, documented_role(ARCHIVE, prefix))
+    assert whoami(secure.url, ca_file=secure.ca_file, client_cert=certificate, client_key=key) == prefix
+
+
+def test_a_bearer_token_from_the_environment_archives(secure, make_prefix, tmp_path):
+    prefix = make_prefix("logs")  # the service account's rights are fixed
+    env = {"CONDOR_ARCHIVER_SERVER_BEARER_TOKEN": secure.service_token(), "SSL_CERT_FILE": secure.ca_file}
+    config = write_config(tmp_path, url=secure.url, index_prefix=prefix)
+    admin = {"username": "admin", "password": secure.admin.password, "ca_file": secure.ca_file}
+    install_templates(Connection(Config.model_validate({"url": secure.url, "index_prefix": prefix, "server": admin})))
+    result = run_cli("backfill", write_text(tmp_path / "history", small_job(1)), "--config", config, env=env)
+    assert (result.status, secure.ids(f"{prefix}-jobs-*")) == (0, [small_job_id(1)]), result.stderr
+
+
+def test_the_documented_roles_do_their_work(run_as, secure, prefix, tmp_path):
+    history = write_text(tmp_path / "history", small_job(1), small_job(2, OLD), small_job(3, NOW - 40 * DAY))
+    assert run_as(SETUP, "setup").status == 0
+    assert run_as(ARCHIVE, "backfill", history).status == 0
+    # The same job, ending in a later month: the earlier record has to be deleted.
+    later = write_text(tmp_path / "later", small_job(3, GlobalJobId=small_job_id(3, NOW - 40 * DAY)))
+    assert run_as(ARCHIVE, "backfill", later).status == 0
+    assert secure.count(f"{prefix}-jobs-*") == 3
+    doctor = run_as(ARCHIVE, "doctor", "--json")
+    assert findings(doctor, "error") + findings(doctor, "warning") == []
+    assert {"rights", "clock"} <= {each["check"] for each in findings(doctor, "ok")}
+
+    promotion = '[records.promote]\nTeam = "keyword"'
+    before_setup = run_as(ARCHIVE, "backfill", later, settings=promotion)
+    assert (before_setup.status, "a template is outdated" in before_setup.stderr) == (0, True)
+    assert run_as(SETUP, "setup", settings=promotion).status == 0
+    mappings = secure.request("GET", f"/{prefix}-jobs-*/_mapping").values()
+    assert [each["mappings"]["properties"]["Team"]["type"] for each in mappings] == ["keyword"] * 3
+
+    assert run_as(READ, "verify", history, "--json").json()["sources"][0]["checked"] == 3
+    assert run_as(ARCHIVE, "retention", settings='[retention]\njobs = "300d"').status == 0
+    assert small_job_id(2, OLD) not in secure.ids(f"{prefix}-jobs-*")
+    assert [each["id"] for each in run_as(READ, "verify", history, "--json").json()["missing"]] == [
+        small_job_id(2, OLD)
+    ]
+
+
+def test_a_role_can_do_no_more_than_its_work_and_says_so(run_as, secure, prefix, tmp_path):
+    history = write_text(tmp_path / "history", small_job(1))
+    for heading, *command in (
+        (ARCHIVE, "setup"),
+        (ARCHIVE, "backfill", history),
+        (READ, "backfill", history),
+        (WRITE, "retention"),
+    ):
+        result = run_as(heading, *command)
+        assert (result.status, "docs/security.md" in result.stderr) == (1, True), result
+    assert secure.indices(f"{prefix}-*") == []
+    doctor = run_as(READ, "doctor", "--json")
+    assert (doctor.status, [each["check"] for each in findings(doctor, "error")]) == (1, ["rights"])
+
+
+def test_a_write_only_user_with_a_read_only_token_archives_a_pool(run_as, secure, make_pool, prefix):
+    pool = make_pool(1, startd=False, require_token=True)
+    pool.schedds[0].append_history(workload.history_text(20))
+    flags = ["--pool", pool.address]
+    assert run_as(SETUP, "setup").status == 0
+
+    refused = run_as(WRITE, "doctor", "--json", *flags)
+    (error,) = findings(refused, "error")
+    assert (refused.status, error["check"]) == (1, "authentication")
+    assert "condor_token_create" in error["fix"]
+
+    token = pool.token_env()
+    accepted = run_as(WRITE, "doctor", "--json", *flags, env=token)
+    assert accepted.status == 0
+    assert "lacks `read`" in accepted.stdout
+    result = run_as(WRITE, "run", "--once", *flags, env=token)
+    assert (result.status, secure.ids(f"{prefix}-jobs-*")) == (0, workload.job_ids(20)), result.stderr
