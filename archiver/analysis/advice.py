@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from archiver.analysis import figures
-from archiver.analysis.meanings import OUT_OF_RESOURCES, RESOURCE_OF_SUBCODE
+from archiver.analysis.meanings import exceeded_resource
 from archiver.analysis.sizing import Goal, Peaks
 from archiver.analysis.submit_lines import submit_lines
 from archiver.records.custom import all_custom
@@ -46,11 +46,12 @@ def limit_reached(job: Json) -> str | None:
     """`memory`, `disk` or `time_limit`, for a job that was stopped there and never finished."""
     if job.get("Outcome") == "Success":
         return None
-    for hold in ("HoldReason", "LastHoldReason"):
-        if job.get(f"{hold}Code") == OUT_OF_RESOURCES and job.get(f"{hold}SubCode") in RESOURCE_OF_SUBCODE:
-            return RESOURCE_OF_SUBCODE[job[f"{hold}SubCode"]] if job.get("Outcome") == "Removed" else None
-    if job.get("Outcome") == "Removed" and job.get("ReasonClass") in _CMS_LIMITS.values():
-        return str(job["ReasonClass"])
+    if job.get("Outcome") == "Removed":  # one that was released and then failed has another cause
+        for hold in ("HoldReason", "LastHoldReason"):
+            if resource := exceeded_resource(job.get(f"{hold}Code"), job.get(f"{hold}SubCode")):
+                return resource
+        if job.get("ReasonClass") in _CMS_LIMITS.values():
+            return str(job["ReasonClass"])
     was_killed = job.get("ExitSignal") == 9 or job.get("ExitCode") == 128 + 9
     limit = figures.requested(job, "Memory")
     if was_killed and limit and (figures.peak_memory_mb(job) or 0) >= _AT_THE_LIMIT * limit:
@@ -180,7 +181,7 @@ class Step:
     def _why_declined(self, advice: Json, fewest: int) -> str | None:
         if advice["wall_seconds"]:
             return None
-        return f"{self.successes} of its {self.jobs} jobs succeeded and were timed, and advice needs {fewest}"
+        return f"advice needs {fewest:,} that succeeded and were timed, and there are {self.successes:,}"
 
 
 def advise(jobs: Iterable[Json], goal: Goal = "waste", fewest: int = FEWEST_JOBS) -> Json:

@@ -17,7 +17,7 @@ RESOURCES = {
     "wall_minutes": ("MaxWallTimeMins", "WallTimeMins"),
 }
 # From the most hopeful to the least. A request is as well off as its best site.
-VERDICTS = ("fits", "no_free_slot", "sites_full", "pilots_retiring", "too_large", "no_pilots")
+VERDICTS = ("fits", "unknown", "no_free_slot", "sites_full", "pilots_retiring", "too_large", "no_pilots")
 
 
 def shortfalls(request: Json, slot: Json) -> list[str]:
@@ -53,7 +53,7 @@ class Site:
         if not self.totals.get("Pilots"):
             return "no_pilots"
         if not self.sizes:
-            return "fits"  # its pilots state no size, so nothing speaks against them
+            return "unknown"  # its pilots state no size
         if all(shortfalls(request, size) for size in self.sizes):
             return "too_large"
         crowding = self.crowding()
@@ -66,6 +66,7 @@ class Site:
 class Capacity:
     def __init__(self, state: PoolState) -> None:
         self._state = state
+        self._promised: defaultdict[str | None, float] = defaultdict(float)  # free cores that `admit` has given out
         self._sites: defaultdict[str | None, Site] = defaultdict(Site)
         for row in state.rows["site"]:
             self._sites[row.get("Site")].totals = row
@@ -85,9 +86,19 @@ class Capacity:
         return bool(closing.get("SourcesAnswered")) and pool not in closing.get("Missing", ())
 
     def judge(self, request: Json) -> tuple[str, list[str | None]]:
-        """The verdict, or `unknown`, and the sites that it is about."""
+        """The verdict, and the sites that it is about."""
         if not self.is_known(request.get("Pool")) or FOLDED in request.get("Site", ()):
             return "unknown", []
         verdicts = {name: self.site(name).verdict(request) for name in self.sites_of(request)}
         best = min(verdicts.values(), key=VERDICTS.index, default="no_pilots")
         return best, [name for name, verdict in verdicts.items() if verdict == best]
+
+    def admit(self, request: Json, sites: Iterable[str | None]) -> int:
+        """How many of its jobs the free cores could take at most. Later requests get only what is left."""
+        cores, admitted = request.get("RequestCpus") or 1, 0
+        for name in sites:
+            free = self.site(name).totals.get("IdleCores", 0) - self._promised[name]
+            jobs = min(request.get("Idle", 0) - admitted, int(free // cores))
+            self._promised[name] += jobs * cores
+            admitted += jobs
+        return admitted

@@ -117,7 +117,8 @@ _REASONS = {
     1037: "the machine was moved to another schedd",
 }
 OUT_OF_RESOURCES = 34
-RESOURCE_OF_SUBCODE = {102: "memory", 104: "disk"}
+_MACHINE_POLICY = 21
+_RESOURCE_OF_SUBCODE = {102: "memory", 104: "disk"}
 _SUBCODE_IS_ERRNO = frozenset({6, 7, 8, 9, 10, 14})  # for transfers it may be a plugin's exit status instead
 
 
@@ -133,10 +134,14 @@ def exit_meaning(code: int, *, is_cms: bool = False) -> str:
     return _EXIT_CODES.get(code, "a code of the program's own; see its standard error")
 
 
+def exceeded_resource(code: int | None, subcode: int | None) -> str | None:
+    return _RESOURCE_OF_SUBCODE.get(subcode or 0) if code in (OUT_OF_RESOURCES, _MACHINE_POLICY) else None
+
+
 def reason_meaning(code: int | None, subcode: int | None = None) -> str | None:
     """For `HoldReasonCode` and `VacateReasonCode`."""
-    if code == OUT_OF_RESOURCES and subcode in RESOURCE_OF_SUBCODE:
-        return f"it used more {RESOURCE_OF_SUBCODE[subcode]} than it requested"
+    if resource := exceeded_resource(code, subcode):
+        return f"it used more {resource} than it requested"
     if code in _SUBCODE_IS_ERRNO and subcode and subcode in errno.errorcode:
         return f"{_REASONS[code]}: {os.strerror(subcode)}"
     return _REASONS.get(code or 0)

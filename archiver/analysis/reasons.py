@@ -91,7 +91,7 @@ def factories(state: PoolState, sites: Collection[str | None]) -> Iterator[Json]
             continue
         held, idle, running = (entry.get(f"{part}Pilots", 0) for part in ("Held", "Idle", "Running"))
         status, limit = entry.get("EntryStatus"), entry.get("MaxHeldPilots")
-        where = f"Entry {entry.get('EntryName')} of factory {entry.get('FactoryName')}"
+        where = f"Entry {entry.get('EntryName', '?')} of factory {entry.get('FactoryName', '?')}"
         where += f", for {entry['Site']}," if "Site" in entry else ""
         if status == "downtime":
             name, text = "factory_downtime", f"{where} is in downtime, and sends no pilots."

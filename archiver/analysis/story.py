@@ -49,7 +49,7 @@ def tell(connection: Connection, job: Json, *, finished: bool = True) -> Json:
         "first_started": _time(first_start),
         "starts": get("NumShadowStarts") or get("NumJobStarts"),
         "last_run": _run(job) if first_start or "Host" in job else None,
-        "attempts": [_attempt(attempt) for attempt in attempts],
+        "attempts": [_attempt(attempt, job) for attempt in attempts],
         "hold": _hold(job),
         "eviction": _reason(job, "VacateReason"),
         "end": _end(job) if finished else None,
@@ -72,10 +72,14 @@ def _run(job: Json) -> Json:
     }
 
 
-def _attempt(attempt: Json) -> Json:
+def _attempt(attempt: Json, job: Json) -> Json:
     was_evicted = attempt.get("Outcome") == "Evicted"
     reason = (_reason(attempt, "HoldReason") or _reason(attempt, "VacateReason")) if was_evicted else None
-    ending = {"ended": attempt.get("@timestamp"), "outcome": attempt.get("Outcome"), "cause": attempt.get("Cause")}
+    # The record of a run that a removal cut short says only that it did not finish; the job's record knows why.
+    is_last = attempt.get("Attempt") == job.get("NumShadowStarts")
+    at_the_end = job.get("RecordTime", 0) - attempt.get("RecordTime", 0) < _SHADOW_LINGERS
+    told = job if was_evicted and not reason and is_last and at_the_end and job.get("Outcome") == "Removed" else attempt
+    ending = {"ended": attempt.get("@timestamp"), "outcome": told.get("Outcome"), "cause": told.get("Cause")}
     return {"attempt": attempt.get("Attempt"), **_run(attempt), **ending, "reason": reason}
 
 

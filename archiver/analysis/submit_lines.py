@@ -18,6 +18,8 @@ def submit_lines(advice: Json, *, release: int, is_cms: bool) -> list[str]:
     """`release` is the major version of the HTCondor that the jobs were submitted with, or 0."""
     lines = []
     if memory := advice["memory_mb"]:
+        if is_cms and memory["retry"]:
+            lines.append(comment(f"Where a job over its memory is removed, as in CRAB, request {memory['retry']}MB."))
         lines += _memory_lines(memory["request"], memory["retry"], release)
     if disk := advice["disk_mb"]:
         lines.append(f"request_disk = {disk['request']}MB")

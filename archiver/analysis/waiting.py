@@ -116,14 +116,19 @@ def _slot_reasons(state: PoolState, capacity: Capacity) -> tuple[list[Json], set
     blocked: set[str | None] = {state.site} if state.site else set()
     for request in state.rows["request"]:
         verdict, sites = capacity.judge(request)
-        if verdict != "fits":
-            # With no site named and no pilot anywhere, any factory entry would help.
-            blocked.update(capacity.sites_of(request) or [entry.get("Site") for entry in state.rows["entry"]])
         if verdict in ("fits", "unknown") and request.get("ScheddName") in limited:
             continue
+        if verdict == "fits":
+            if admitted := capacity.admit(request, sites):
+                alike["fits", (), ()].append(request | {"Idle": admitted})
+            verdict, request = "too_few_free_cores", request | {"Idle": request.get("Idle", 0) - admitted}
+            if not request["Idle"]:
+                continue
+        # With no site named and no pilot anywhere, any factory entry would help.
+        blocked.update(capacity.sites_of(request) or [entry.get("Site") for entry in state.rows["entry"]])
         by_size = verdict in ("too_large", "no_free_slot")
         size = tuple(request.get(asked, 0) for asked, _ in RESOURCES.values()) if by_size else ()
-        alike[verdict, () if verdict == "fits" else tuple(sites), size].append(request)
+        alike[verdict, tuple(sites), size].append(request)
     found = [_slot_reason(state, capacity, verdict, sites, rows) for (verdict, sites, _), rows in alike.items()]
     if state.site and capacity.is_known() and not state.is_someones:
         site = capacity.site(state.site)
@@ -139,7 +144,7 @@ def _slot_reasons(state: PoolState, capacity: Capacity) -> tuple[list[Json], set
 def _slot_reason(state: PoolState, capacity: Capacity, verdict: str, sites: Sites, requests: list[Json]) -> Json:
     jobs = total(requests, "Idle")
     if verdict == "unknown":
-        text = "The snapshots do not tell: they lack these jobs' requirements, or their pool's slots."
+        text = "The snapshots do not tell: they lack these jobs' requirements, or the sizes of their pool's slots."
         return reason("unexplained", jobs, text)
     if verdict == "fits":
         text = (
@@ -148,7 +153,7 @@ def _slot_reason(state: PoolState, capacity: Capacity, verdict: str, sites: Site
         )
         return reason("unexplained", jobs, text)
     if verdict == "no_pilots":
-        text = f"No pilots or slots are {'at ' + _names(sites) if sites else 'in the pool'}."
+        text = f"There are no pilots or slots {'at ' + _names(sites) if sites else 'in the pool'}."
         return reason(verdict, jobs, text, sites=list(sites))
     if verdict in ("too_large", "no_free_slot"):
         return _too_large(capacity, verdict, sites, requests)
@@ -177,8 +182,12 @@ def _crowded(state: PoolState, capacity: Capacity, verdict: str, sites: Sites, r
     own, users = _own_cores(state, sites) if state.is_someones else None, _largest_users(state, sites)
     askers = {request.get("UserName") for request in requests}
     priority = _priority(state, askers.pop()) if len(askers) == 1 else None
+    free, by_own = total(totals, "IdleCores"), "" if own is None else f", {own:,.0f} of them by the jobs asked about"
     if verdict == "pilots_retiring":
         text = f"At {_names(sites)}, {leaving:,.0f} of {cores:,.0f} cores are retiring or withdrawn, and start no jobs."
+    elif verdict == "too_few_free_cores":
+        text = f"More jobs wait than the {free:,.0f} free cores at {_names(sites)} can take. "
+        text += f"Of {cores:,.0f} cores, {claimed:,.0f} are claimed{by_own}."
     else:
         filler = (
             ""
@@ -188,15 +197,15 @@ def _crowded(state: PoolState, capacity: Capacity, verdict: str, sites: Sites, r
             else " with other work"
         )
         text = f"{_names(sites)} {'is' if len(sites) == 1 else 'are'} full{filler}: "
-        text += f"{claimed:,.0f} of {cores:,.0f} cores are claimed ({percent(claimed / cores)})"
-        text += "." if own is None else f", {own:,.0f} of them by the jobs asked about."
+        text += f"{claimed:,.0f} of {cores:,.0f} cores are claimed ({percent(claimed / cores)}){by_own}."
         if stranded := total(totals, "StrandedCores"):
             text += f" Another {stranded:,.0f} have no memory left to go with them."
     if users:
         text += f" Most cores: {joined(map(_user, users))}."
     if priority is not None:
         text += f" The waiting user's priority is {priority:,.0f}; lower is better."
-    figures = {"cores": cores, "claimed_cores": claimed, "retiring_cores": leaving, "own_cores": own, "users": users}
+    figures = {"cores": cores, "claimed_cores": claimed, "free_cores": free, "retiring_cores": leaving}
+    figures |= {"own_cores": own, "users": users}
     return reason(verdict, total(requests, "Idle"), text, sites=list(sites), **figures, priority=priority)
 
 

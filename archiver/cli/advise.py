@@ -57,6 +57,7 @@ def advise(
         for line in step["submit"]:
             print_line(line, "green")
     if left_out := answer["workers_and_managers"]:
+        print_line()
         print_line(comment(f"Left out: {counted(left_out, 'job')} of workers, of DAGMan or of the schedd itself."))
     elif not answer["steps"]:
         print_line(no_match(config, "job"))

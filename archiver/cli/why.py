@@ -63,7 +63,7 @@ def _print_answer(answer: Data) -> None:
     if queue and not answer["reasons"]:
         print_line("Nothing is waiting.")
     for reason in answer["reasons"]:
-        label = reason["reason"].replace("_", " ").capitalize()
+        label = reason["reason"].replace("_", " ").capitalize().replace("Dagman", "DAGMan").replace("Dag", "DAG")
         print_heading(joined([label, reason["jobs"] and counted(reason["jobs"], "job")], ": "))
         print_line(reason["text"])
     if answer["sites"]:

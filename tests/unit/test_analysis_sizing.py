@@ -79,7 +79,7 @@ def test_bounds_other_failures_workers_and_managers_are_no_measurements():
     answer = advise([job()] * 19 + others * 30)
     assert answer["workers_and_managers"] == 60
     assert answer["steps"][0]["submit"] == []
-    assert "19 of its 79 jobs" in answer["steps"][0]["declined"]
+    assert answer["steps"][0]["declined"].endswith("there are 19")
 
 
 @pytest.mark.parametrize(
@@ -87,6 +87,7 @@ def test_bounds_other_failures_workers_and_managers_are_no_measurements():
     [
         (OUT_OF_MEMORY, "memory"),
         ({**OUT_OF_MEMORY, "LastHoldReasonCode": 34, "LastHoldReasonSubCode": 104}, "disk"),
+        ({"Outcome": "Removed", "HoldReasonCode": 21, "HoldReasonSubCode": 102}, "memory"),
         ({"Outcome": "Removed", "ReasonClass": "time_limit"}, "time_limit"),
         ({"Outcome": "Failure", "AppExitCode": 50660}, "memory"),
         ({"Outcome": "Signal", "ExitSignal": 9, "MemoryMB": 7900}, "memory"),
@@ -102,7 +103,8 @@ def test_which_limit_stopped_a_job(fields, limit):
 def test_runs_of_one_dag_are_pooled_and_cms_gets_its_own_wall_time():
     runs = [job(Task=f"a.dag+{run}", WorkflowSystem="DAGMan", SubTask="fit") for run in range(20)]
     assert (only_step(runs)["task"], only_step(runs)["jobs"]) == ("a.dag", 20)
-    assert only_step([job(Workflow="a_crab_z")] * 20)["submit"][-1] == "+MaxWallTimeMins = 90"
+    warning, *_, wall_time = only_step([job(Workflow="a_crab_z")] * 20)["submit"]
+    assert (warning.endswith("request 1500MB."), wall_time) == (True, "+MaxWallTimeMins = 90")
 
 
 def test_an_expression_is_not_taken_for_what_was_asked():

@@ -54,6 +54,7 @@ def entry(**fields):
         ([*ROOMY, *idle(RequestGPUs=1)], [("too_large", 50)]),
         ([*ROOMY, *idle(RequestCpus=8)], [("no_free_slot", 50)]),
         ([*ROOMY, *idle(MaxWallTimeMins=1200)], [("no_free_slot", 50)]),
+        ([*ROOMY, *idle(jobs=20, RequestCpus=2), *idle()], [("too_few_free_cores", 40), ("unexplained", 30)]),
         ([*site(), *idle("A", "B")], [("sites_full", 50)]),
         ([*NEARLY_FULL, *idle()], [("sites_full", 50)]),
         ([*NEARLY_FULL, *idle(jobs=1)], [("unexplained", 1)]),

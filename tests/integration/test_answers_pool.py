@@ -1,0 +1,154 @@
+"""The answering commands on what a real pool did, and their output in HTCondor's own tools."""
+
+import json
+from collections import defaultdict
+from types import SimpleNamespace
+
+import pytest
+
+from archiver.analysis.submit_lines import submit_lines
+from tests.lab import run_cli, wait_until
+from tests.lab.command import Background
+from tests.lab.peer import fetch_adstash
+
+ODD_JOB = r"""
+executable = /bin/sh
+arguments = "-c 'exit 127'"
++Note = "say \"hi\" to C:\dir é"
++Sizes = {1, 2.5}
++Nested = [a = 1; b = "x"]
++Twice = RequestCpus * 2
++Later = time() + 1
++DESIRED_Sites = "a,b"
+"""
+
+
+def sleeper(seconds):
+    return f"executable = /bin/sleep\narguments = {seconds}\ntransfer_executable = false\n"
+
+
+@pytest.fixture(scope="module")
+def lab(make_module_pool, server, make_prefix, tmp_path_factory):
+    """A nested DAG, a failed job and an evicted one have ended. One job is held, and one fits no slot."""
+    pool, prefix, directory = make_module_pool(1), make_prefix(), tmp_path_factory.mktemp("answers")
+    (schedd,) = pool.schedds
+    pool.write("nap.sub", sleeper(1) + "queue\n")
+    pool.write("inner.dag", "JOB fit_1 nap.sub\nJOB fit_2 nap.sub\n")
+    dag = pool.submit_dag(schedd, "JOB split nap.sub\nSUBDAG EXTERNAL inner inner.dag")
+    starts = pool.write("starts", "")
+    script = pool.write("long.sh", f"#!/bin/sh\necho >> {starts}\nexec sleep 300\n", 0o755)
+    odd, evicted = pool.submit(schedd, ODD_JOB), pool.submit(schedd, f"executable = {script}")
+    pool.submit(schedd, sleeper(1) + "batch_name = stuck\nhold = true")
+    pool.submit(schedd, sleeper(1) + "batch_name = stuck\nrequest_memory = 64GB\nqueue 2")
+    for count, tool in ((1, "condor_vacate_job"), (2, "condor_rm")):
+        wait_until(lambda count=count: starts.read_text() == "\n" * count, what=f"start {count}")
+        schedd.run(tool, evicted)
+    pool.wait_for(schedd, dag, odd, evicted)
+    (directory / "config.toml").write_text("[history]\nepochs = true\n")
+    options = ["--url", server.url, "--index-prefix", prefix, "--state-dir", directory / "state"]
+    archived = run_cli("run", "--once", "--pool", pool.address, "--config", directory / "config.toml", *options)
+    assert archived.status == 0, archived.stderr
+    server.refresh(f"{prefix}-*")
+
+    def ask(*words):
+        result = run_cli(*words, *options, cwd=directory)
+        assert result.status == 0, result.stderr
+        return result
+
+    return SimpleNamespace(pool=pool, schedd=schedd, ask=ask, directory=directory, dag=dag, odd=odd, evicted=evicted)
+
+
+def test_condor_history_reads_the_long_form_as_it_reads_its_own(lab):
+    def read(path):
+        ads = json.loads(lab.pool.run("condor_history", "-file", path, "-json"))
+        return {ad["GlobalJobId"]: {name.lower(): value for name, value in ad.items()} for ad in ads}
+
+    ours = read(lab.pool.write("restored", lab.ask("job", "--since", "1d", "--long").stdout))
+    theirs = read(lab.schedd.history_file)
+    assert ours.keys() == theirs.keys()
+    for job_id, ad in theirs.items():
+        assert ours[job_id].items() <= ad.items()
+        lost = {name for name, value in ad.items() if name not in ours[job_id] and value not in (None, 0)}
+        assert lost <= {"environment", "env", "lastpublicclaimid", "publicclaimid"}
+    assert any(ad.get("later") == "/Expr(time() + 1)/" and "C:\\dir é" in ad["note"] for ad in ours.values())
+
+
+def test_the_stories_of_a_failed_and_an_evicted_job(lab):
+    assert "exit 127: by the shell's convention" in lab.ask("job", lab.odd).stdout
+    story = lab.ask("job", f"{lab.evicted}.0", "--json").json()["job"]
+    assert (story["end"]["cause"], story["starts"]) == ("removed: by a user", 2)
+    assert [(attempt["attempt"], attempt["outcome"]) for attempt in story["attempts"]] == [
+        (1, "Evicted"),
+        (2, "Removed"),
+    ]
+
+
+def test_a_nested_dag_is_traced_whole(lab):
+    answer = lab.ask("trace", lab.dag, "--json").json()
+    steps = {step["step"]: step for step in answer["summary"]["steps"]}
+    assert {name: (step["jobs"], step["executions"]) for name, step in steps.items()} == {
+        "split": (1, 1),
+        "fit": (2, 2),
+    }
+    assert steps["fit"]["run_seconds"]["min"] >= 1
+    events = [each for each in json.loads((lab.directory / answer["file"]).read_text())["traceEvents"] if "ts" in each]
+    assert sorted(each["name"] for each in events if each["cat"] == "run") == [
+        "DAGMan",
+        "DAGMan",
+        "fit",
+        "fit",
+        "split",
+    ]
+    lanes = defaultdict(list)
+    for event in events:
+        lanes[event["pid"], event["tid"]].append((event["ts"], event["ts"] + event["dur"]))
+    for spans in lanes.values():  # they must nest or be disjoint
+        assert not any(a < c < b < d for a, b in spans for c, d in spans)
+
+
+def test_why_names_the_held_job_and_the_request_that_fits_no_slot(lab):
+    answer = lab.ask("why", "--task", "stuck", "--json").json()
+    large, held = answer["reasons"]
+    assert (large["reason"], large["jobs"], large["figures"]["lacking"]) == ("too_large", 2, ["memory_mb"])
+    assert large["figures"]["closest_slot"]["memory_mb"] == 16384
+    assert (held["reason"], held["jobs"], held["figures"]["meaning"]) == ("held", 1, "it was submitted on hold")
+    assert answer["caveats"] == []
+
+
+def test_condor_submit_takes_the_advice_as_printed(lab):
+    owner = lab.schedd.history("true", "Owner")[0]["Owner"]
+    advice = lab.ask("advise", "--user", owner, "--min-jobs", 2).stdout
+    job = lab.schedd.run("condor_submit", "-dry-run", "-", "-", stdin=f"{sleeper(1)}{advice}queue\n")
+    for line in ("RequestDisk=256000", "RequestCpus=1", "AllowedExecuteDuration=300"):
+        assert line in job.splitlines()
+
+
+def advice_with_retry(release):
+    advice = {"memory_mb": {"request": 250, "retry": 750}, "disk_mb": None, "cpus": None, "wall_seconds": None}
+    return "\n".join(submit_lines(advice, release=release, is_cms=False))
+
+
+def test_the_retry_for_older_releases_runs_once_and_asks_for_more(lab):
+    def state():
+        return lab.schedd.run("condor_q", cluster, "-af", "JobStatus", "RequestMemory", "PeriodicRelease").split()
+
+    def hold_for_memory():
+        """The pool has no cgroups, so none of its jobs can truly run out."""
+        lab.schedd.run("condor_hold", cluster)
+        lab.schedd.run("condor_qedit", cluster, "HoldReasonCode", "34")
+
+    cluster = lab.pool.submit(lab.schedd, f"{sleeper(1)}requirements = false\n{advice_with_retry(23)}")
+    assert state() == ["1", "250", "false"]
+    lab.pool.reconfigure(["PERIODIC_EXPR_INTERVAL = 1"])
+    hold_for_memory()
+    wait_until(lambda: state() == ["1", "750", "false"], interval=0.5)
+    hold_for_memory()
+    assert state() == ["5", "750", "false"]
+
+
+def test_the_retry_for_newer_releases_is_one_that_their_condor_submit_knows(tmp_path):
+    (tmp_path / "job.sub").write_text(f"{sleeper(1)}{advice_with_retry(25)}\nqueue\n")
+    with Background([fetch_adstash() / "bin/condor_submit", "-dry-run", "-", "job.sub"], cwd=tmp_path) as submit:
+        result = submit.wait()
+    assert "RequestMemory=250\n" in result.stdout, result.stderr
+    assert "SET RequestMemory 750" in result.stdout
