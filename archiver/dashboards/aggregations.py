@@ -8,8 +8,8 @@ Cell = str | float | None
 
 NO_VALUE = "(none)"
 _NO_NUMBER = -(2**53)
-# Each index sends this many keys for its share of a ranking, which makes that exact for all but the largest pools.
-_KEYS_AN_INDEX = 2000
+# Each index sends this many keys for its share of a ranking. On a time axis, each key carries many buckets.
+_KEYS_AN_INDEX, _SERIES_AN_INDEX = 2000, 200
 
 
 def clause(condition: Is) -> Json:
@@ -45,7 +45,7 @@ def split(panel: Panel, key: Key, size: int, inner: Json, only: list[str] | None
     terms = {
         "field": key.field,
         "size": size,
-        "shard_size": _KEYS_AN_INDEX,
+        "shard_size": _SERIES_AN_INDEX if panel.over_time else _KEYS_AN_INDEX,
         "missing": NO_VALUE if panel.rows.type_of(key.field) == "keyword" else _NO_NUMBER,
         "order": [{"rank" if first.field else "_count": "desc"}, {"_key": "asc"}],
     }

@@ -19,7 +19,6 @@ from archiver.text import iso_time
 REST = "(rest)"
 FINE = 100  # points on a time axis, at most
 _STEPS = (60, 180, 300, 600, 900, 1800, 3600, 7200, 3 * 3600, 6 * 3600, 12 * 3600, DAY)
-_KINDS_FROM_SCHEDDS = ("queue", "demand", "schedds")
 
 
 @dataclass
@@ -33,6 +32,7 @@ class PanelAnswer:
     ignored_filters: list[str] = field(default_factory=list)
     snapshot: str | None = None  # the time of the one pass that was read
     step: int | None = None  # seconds in a bucket
+    incomplete: list[str] = field(default_factory=list)  # the buckets whose figures lack a source that was silent
 
 
 @dataclass
@@ -59,7 +59,7 @@ class Reader:
         if "user" in self.filters:
             privacy = PrivacyRules(connection.config.privacy)
             self.filters["user"] = [form for name in self.filters["user"] for form in privacy.user_as_stored(name)]
-        self._passes: dict[str, list[Pass]] = {}
+        self._passes_by_kind: dict[str, list[Pass]] = {}
         self._answers: dict[Panel, PanelAnswer] = {}
 
     def answer(self, panel: Panel) -> PanelAnswer:
@@ -94,19 +94,22 @@ class Reader:
         return answer
 
     def _passes_for(self, answer: PanelAnswer, schedds: list[str]) -> list[Pass]:
-        kind = answer.panel.rows.kind
-        if kind not in self._passes:
-            self._passes[kind] = read_passes(self.connection, kind, self.since, self.until)
-        passes = self._passes[kind][-1:] if answer.panel.is_latest else self._passes[kind]
-        if answer.panel.is_latest and passes:
-            answer.snapshot = iso_time(passes[0].time)
-        if kind == "health":  # it is about the sources that fail
-            return passes
-        if note := absence_note(passes, schedds if kind in _KINDS_FROM_SCHEDDS else []):
+        panel, passes = answer.panel, self._passes(answer.panel.rows.kind)
+        if panel.is_latest and passes:
+            passes, answer.snapshot = passes[-1:], iso_time(passes[-1].time)
+        if note := absence_note(passes, schedds):
             answer.notes.append(note)
         # A silent schedd keeps its row in a table of schedds, without figures.
-        lists_schedds = kind == "schedds" and answer.panel.is_latest
+        lists_schedds = panel.rows.kind == "schedds" and panel.is_latest
         return [each for each in passes if lists_schedds or each.covers(schedds)]
+
+    def _passes(self, kind: str) -> list[Pass]:
+        if kind not in self._passes_by_kind:
+            passes = read_passes(self.connection, kind, self.since, self.until)
+            if kind == "health":  # a source that fails still has its row there
+                passes = [each._replace(answered=True, missing=frozenset()) for each in passes]
+            self._passes_by_kind[kind] = passes
+        return self._passes_by_kind[kind]
 
     def _aggregate(self, panel: Panel, query: Json, aggs: Json) -> Json | None:
         """None when the kind has no index yet."""
@@ -162,6 +165,10 @@ class Reader:
         if not found or not found["time"]["buckets"]:
             return
         axis = _Axis(panel, range(start - start % step, self.until, step), passes)
+        if passes:
+            lacking = [each for each in self._passes(panel.rows.kind) if each.absentees(kept.get("ScheddName", []))]
+            starts = {each.time - each.time % step for each in lacking}
+            answer.incomplete = [iso_time(at) for at in axis.starts if at in starts]
         if panel.by:
             series = axis.split_series(found)
             if found["keys"]["sum_other_doc_count"] and panel.shape is Shape.LINES:

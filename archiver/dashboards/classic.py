@@ -2,10 +2,10 @@
 
 from itertools import cycle
 
-from archiver.dashboards.lens import INNER_KEYS, WEIGHTED_BUCKET, Json, query
-from archiver.dashboards.model import PASS_TIME, TIME, Aggregate, Panel, Shape, Value
+from archiver.dashboards import shared
+from archiver.dashboards.model import PASS_TIME, TIME, Panel, Shape, Value
 from archiver.dashboards.palette import COLOURS
-from archiver.records.snapshots.common import WEIGHT_SUFFIX
+from archiver.dashboards.shared import INNER_KEYS, WEIGHTED_BUCKET, Json, is_weighted, panel_query, query
 
 # TSVB has no "other" series, so a stack needs every key to reach its total. It ranks a table's keys by documents.
 _ALL_KEYS = 200
@@ -29,8 +29,8 @@ def _aggs(panel: Panel) -> list[Json]:
     if panel.is_latest:
         aggs.append(_terms(PASS_TIME, "Snapshot", "bucket" if is_table else "group", size=1, orderBy="_key"))
     for position, key in enumerate(panel.by):
-        size, is_text = INNER_KEYS if position else panel.size, panel.rows.type_of(key.field) == "keyword"
-        aggs.append(_terms(*key, "bucket" if is_table else "segment", size=size, orderBy="1", missingBucket=is_text))
+        size, missing = INNER_KEYS if position else panel.size, shared.shows_missing(panel, position)
+        aggs.append(_terms(*key, "bucket" if is_table else "segment", size=size, orderBy="1", missingBucket=missing))
     return [{"id": str(number), "enabled": True, **agg} for number, agg in enumerate(aggs, 1)]
 
 
@@ -100,9 +100,9 @@ def _tsvb(panel: Panel, index_pattern: str) -> Json:
         "type": _SERIES_TYPES.get(panel.shape, "timeseries"),
         "index_pattern": index_pattern,
         "time_field": TIME,
-        "interval": f">={WEIGHTED_BUCKET}" if panel.is_weighted else ">=5m" if panel.over_time else "",
-        "drop_last_bucket": int(panel.is_weighted),
-        "filter": query(panel.rows.conditions),
+        "interval": f">={WEIGHTED_BUCKET}" if is_weighted(panel) else ">=5m" if panel.over_time else "",
+        "drop_last_bucket": int(is_weighted(panel)),
+        "filter": panel_query(panel),
         "axis_position": "left",
         "axis_formatter": "number",
         "axis_scale": "normal",
@@ -123,7 +123,7 @@ def _tsvb(panel: Panel, index_pattern: str) -> Json:
 
 def _series(panel: Panel, value: Value, name: str, colour: str) -> Json:
     is_stack = panel.shape is Shape.STACK
-    series = {
+    series: Json = {
         "id": name,
         "label": value.label,
         "color": colour,
@@ -139,8 +139,7 @@ def _series(panel: Panel, value: Value, name: str, colour: str) -> Json:
         "metrics": _series_metrics(panel, value, name),
     }
     if value.where:
-        # A table reads a series' filter whatever its split mode; a chart only in this one.
-        series |= {"filter": query(value.where)} | ({} if panel.shape is Shape.TABLE else {"split_mode": "filter"})
+        series["filter"] = query(value.where, with_passes=shared.lets_passes_in(panel))
     if panel.by and panel.shape is not Shape.TABLE:
         series |= {
             "split_mode": "terms",
@@ -154,13 +153,12 @@ def _series(panel: Panel, value: Value, name: str, colour: str) -> Json:
 
 
 def _series_metrics(panel: Panel, value: Value, name: str) -> list[Json]:
-    parts, script = {"a": value.of}, "params.a"
-    if panel.is_weighted:
-        parts, script = {"a": Aggregate("sum", value.of.field + WEIGHT_SUFFIX)}, "params.a * 1000.0 / params._interval"
-    elif divisor := Aggregate("cardinality", TIME) if panel.is_mean(value) else value.per:
-        parts, script = {"a": value.of, "b": divisor}, "params.a / params.b"
+    top, bottom = shared.fraction(panel, value)
+    parts, script = ({"a": top, "b": bottom}, "params.a / params.b") if bottom else ({"a": top}, "params.a")
+    if is_weighted(panel):
+        script += " * 1000 / params._interval"
     if value.factor != 1:
-        script += f" * {float(value.factor)!r}"
+        script = " ".join([script, *shared.scaling(value)])
     metrics: list[Json] = [
         {"id": name + letter, "type": part.operation} | ({"field": part.field} if part.field else {})
         for letter, part in parts.items()

@@ -2,23 +2,15 @@
 
 from typing import Any
 
-from archiver.dashboards.model import PASS_TIME, TIME, Aggregate, Is, Key, Panel, Shape, Value, kql
-from archiver.records.snapshots.common import WEIGHT_SUFFIX
+from archiver.dashboards import shared
+from archiver.dashboards.model import PASS_TIME, TIME, Aggregate, Is, Key, Panel, Shape, Value
+from archiver.dashboards.shared import INNER_KEYS, WEIGHTED_BUCKET, Json, is_weighted, panel_query, query
 
-Json = dict[str, Any]
-
-# Weights are exact in a bucket that is a multiple of the time between passes. Every wider bucket is a multiple of this.
-WEIGHTED_BUCKET = "30m"
-INNER_KEYS = 10
 LAYER = "layer"
 _OPERATIONS = {"avg": "average", "cardinality": "unique_count", "last": "last_value"}
 _SERIES = {Shape.LINES: "line", Shape.STACK: "bar_stacked", Shape.BARS: "bar_horizontal"}
 _DATA_TYPES = {"keyword": "string", "boolean": "boolean", "date": "date"}
 _NUMBER = {"dataType": "number", "isBucketed": False, "scale": "ratio", "customLabel": True}
-
-
-def query(conditions: tuple[Is, ...] = ()) -> Json:
-    return {"query": kql(conditions), "language": "kuery"}
 
 
 def _metric(panel: Panel, label: str, aggregate: Aggregate, where: tuple[Is, ...] = ()) -> Json:
@@ -50,41 +42,43 @@ def _call(column: Json) -> str:
 
 def _value_columns(panel: Panel, value: Value, name: str) -> dict[str, Json]:
     number_format = {"format": {"id": "number", "params": {"decimals": _decimals(panel, value)}}}
-    if panel.is_weighted:
-        weighted = _metric(panel, value.label, Aggregate("sum", value.of.field + WEIGHT_SUFFIX))
-        # A suffix of our own stands in place of "/s".
-        number_format["format"]["params"] |= {"suffix": " "}  # type: ignore[operator]
-        return {name: weighted | {"timeScale": "s", "params": weighted["params"] | number_format}}
-    parts = [_metric(panel, value.label, value.of, value.where)]
-    if panel.is_mean(value):
-        parts.append(_metric(panel, value.label, Aggregate("cardinality", TIME)))
-    elif value.per:
-        parts.append(_metric(panel, value.label, value.per, value.where))
-    if len(parts) == 1 and value.factor == 1:
+    top, bottom = shared.fraction(panel, value)
+    parts = [_metric(panel, value.label, top, value.where)]
+    if not bottom and value.factor == 1 and not is_weighted(panel):
         if parts[0]["dataType"] == "number":
             parts[0]["params"] |= number_format
         return {name: parts[0]}
     # Lens does not parse a formula when it loads one: the columns that it stands for must be there too.
+    text, tree = _call(parts[0]), f"{name}X0"
+    if is_weighted(panel):
+        # As a function, since a column's own `timeScale` would put "/s" after every number.
+        text = f"normalize_by_unit({text}, unit='s')"
+        parts.append({**_NUMBER, "operationType": "normalize_by_unit", "references": [tree], "params": {"unit": "s"}})
+    else:
+        if bottom:
+            parts.append(_metric(panel, value.label, bottom, value.where if value.per else ()))
+            text, tree = f"{text} / {_call(parts[1])}", _operation("/", tree, f"{name}X1")
+        if value.factor != 1:
+            operator, number = shared.scaling(value)
+            text, tree = f"{text} {operator} {number}", _operation(operator, tree, float(number))
+        inputs = [f"{name}X{position}" for position in range(len(parts))]
+        parts.append({**_NUMBER, "operationType": "math", "references": inputs, "params": {"tinymathAst": tree}})
     columns = {f"{name}X{position}": part | {"label": f"Part of {value.label}"} for position, part in enumerate(parts)}
-    text = " / ".join(map(_call, parts))
-    tree: Any = f"{name}X0" if len(parts) == 1 else {"type": "function", "name": "divide", "args": list(columns)}
-    if value.factor != 1:
-        text += f" * {value.factor:.15f}".rstrip("0").rstrip(".")
-        tree = {"type": "function", "name": "multiply", "args": [tree, value.factor]}
-    math = {"operationType": "math", "references": list(columns), "params": {"tinymathAst": tree}}
-    formula = {"formula": text, "isFormulaBroken": False, **number_format}
-    last = f"{name}X{len(parts)}"
-    return columns | {
-        last: {**_NUMBER, "label": f"Part of {value.label}", **math},
-        name: {**_NUMBER, "label": value.label, "operationType": "formula", "references": [last], "params": formula},
-    }
+    params = {"formula": text, "isFormulaBroken": False, **number_format}
+    formula = {"label": value.label, "operationType": "formula", "references": list(columns)[-1:], "params": params}
+    return columns | {name: _NUMBER | formula}
+
+
+def _operation(operator: str, *arguments: Any) -> Any:
+    return {"type": "function", "name": {"/": "divide", "*": "multiply"}[operator], "args": list(arguments)}
 
 
 def _decimals(panel: Panel, value: Value) -> int:
-    if panel.is_mean(value) or value.per:
+    if value.per or value.factor != 1 or panel.is_mean(value):
         return 1
-    is_whole = value.of.operation == "count" or panel.rows.type_of(value.of.field) == "long"
-    return 0 if value.factor == 1 and (is_whole or panel.is_latest) and "Cycle" not in value.of.field else 2
+    if value.of.operation in ("count", "sum") or panel.rows.type_of(value.of.field) == "long":
+        return 0
+    return 0 if "MiB" in value.label + panel.unit else 2
 
 
 def _terms(key: Key, data_type: str, **params: Any) -> Json:
@@ -120,11 +114,11 @@ def _bucket_columns(panel: Panel, first_value: Json) -> dict[str, Json]:
             data_type,
             size=INNER_KEYS if position else panel.size,
             otherBucket=panel.shape is Shape.STACK,
-            missingBucket=data_type == "string",
+            missingBucket=shared.shows_missing(panel, position),
             **ranking,
         )
     if panel.over_time:
-        interval = WEIGHTED_BUCKET if panel.is_weighted else "auto"
+        interval = WEIGHTED_BUCKET if is_weighted(panel) else "auto"
         columns["time"] = {
             "label": "Time",
             "customLabel": True,
@@ -133,7 +127,7 @@ def _bucket_columns(panel: Panel, first_value: Json) -> dict[str, Json]:
             "dataType": "date",
             "isBucketed": True,
             "scale": "interval",
-            "params": {"interval": interval, "includeEmptyRows": True, "dropPartials": panel.is_weighted},
+            "params": {"interval": interval, "includeEmptyRows": True, "dropPartials": is_weighted(panel)},
         }
     return columns
 
@@ -171,16 +165,17 @@ def lens_attributes(panel: Panel, data_view: str) -> Json:
     buckets = _bucket_columns(panel, metrics["valueA"])
     kind, visualization = _visualization(panel, list(buckets), list(values))
     layer = {"columns": buckets | metrics, "columnOrder": [*buckets, *metrics], "incompleteColumns": {}}
+    ignores_filters = panel.is_context or not panel.rows.filters
     return {
         "title": panel.title,
-        "description": panel.description,
+        "description": panel.description(ignores_filters=ignores_filters),
         "type": "lens",
         "visualizationType": kind,
         "references": [{"type": "index-pattern", "id": data_view, "name": f"indexpattern-datasource-layer-{LAYER}"}],
         "state": {
-            "datasourceStates": {"formBased": {"layers": {LAYER: layer}}},
+            "datasourceStates": {"formBased": {"layers": {LAYER: layer | {"ignoreGlobalFilters": ignores_filters}}}},
             "visualization": visualization,
-            "query": query(panel.rows.conditions),
+            "query": panel_query(panel),
             "filters": [],
             "internalReferences": [],
             "adHocDataViews": {},

@@ -115,6 +115,7 @@ class Panel:
     help: str = ""
     unit: str = ""  # of the value axis, when the values share one that their labels do not give
     whole_range: bool = False
+    is_context: bool = False  # for comparison with filtered panels, so Lens shows it whatever the filters
 
     def __post_init__(self) -> None:
         first = self.values[0] if self.values else None
@@ -157,11 +158,6 @@ class Panel:
         return self.rows.kind in GAUGE_KINDS and self.over_time and value.of.operation == "sum" and not value.per
 
     @property
-    def is_weighted(self) -> bool:
-        """Kibana cannot count the passes that a split's key is absent from, so there it weighs rows by time."""
-        return bool(self.by) and not self.rows.dense and self.is_mean(self.values[0])
-
-    @property
     def axis_label(self) -> str:
         return self.unit or self.values[0].label
 
@@ -173,15 +169,17 @@ class Panel:
             return "A site filter keeps only running jobs here, since idle and held jobs are at no site."
         return ""
 
-    @property
-    def description(self) -> str:
+    def description(self, *, ignores_filters: bool = False) -> str:
         """For Kibana, where a filter on a field that the documents lack empties the panel."""
         lacking = [name for name in FILTERS if name not in self.rows.filters]
         parts = [
             self.help,
-            "Read from the latest snapshot that has matching rows, whose time is shown." if self.is_latest else "",
+            "From one snapshot, whose time is shown: the latest, or under a filter the latest that matches."
+            if self.is_latest
+            else "",
             self.rows.source,
-            f"Empty under a filter on {' or '.join(lacking)}." if lacking else "",
+            f"Empty under a filter on {' or '.join(lacking)}." if lacking and not ignores_filters else "",
+            "It ignores the dashboard's filters." if ignores_filters else "",
             self.site_caveat,
         ]
         return " ".join(filter(None, parts))

@@ -1,7 +1,6 @@
 """Colours of series."""
 
 from collections.abc import Sequence
-from itertools import chain, cycle
 
 COLOURS = _BLUE, _ORANGE, _GREEN, _RED, _PURPLE, *_ = (
     *("#3b75c4", "#f0a23b", "#3fa37c", "#d9534f", "#8a6bc1"),
@@ -20,7 +19,16 @@ _MEANINGS = {
 _FIXED = {name: colour for colour, names in _MEANINGS.items() for name in names}
 
 
-def colours_for(names: Sequence[str]) -> list[str]:
-    taken = {_FIXED.get(name.lower()) for name in names}
-    free = chain((colour for colour in COLOURS if colour not in taken), cycle(COLOURS))
-    return [_FIXED.get(name.lower()) or next(free) for name in names]
+class Palette:
+    """Keeps a name's colour from one chart to the next, unless another series there has it."""
+
+    def __init__(self) -> None:
+        self._given = dict(_FIXED)
+
+    def colours(self, names: Sequence[str]) -> list[str]:
+        chosen: dict[str, str] = {}
+        for name in sorted(names, key=lambda name: name.lower() not in self._given):
+            choices = [self._given.get(name.lower(), COLOURS[0]), *COLOURS]
+            chosen[name] = next((colour for colour in choices if colour not in chosen.values()), _GREY)
+            self._given.setdefault(name.lower(), chosen[name])
+        return [chosen[name] for name in names]

@@ -24,6 +24,9 @@ class Pass(NamedTuple):
         """Whether it has a reading of any of these schedds; with none given, of anything."""
         return self.answered and not (schedds and self.missing.issuperset(schedds))
 
+    def absentees(self, schedds: Collection[str]) -> list[str]:
+        return sorted(self.missing.intersection(schedds) if schedds else self.missing)
+
 
 def time_range(since: int, until: int) -> Json:
     return {"range": {TIME: {"gte": since, "lt": until, "format": "epoch_second"}}}
@@ -55,7 +58,7 @@ def rows_of(passes: Sequence[Pass]) -> Json:
 
 
 def absence_note(passes: Sequence[Pass], schedds: Collection[str]) -> str | None:
-    absences = Counter(name for each in passes for name in sorted(each.missing) if not schedds or name in schedds)
+    absences = Counter(name for each in passes for name in each.absentees(schedds))
     if not absences:
         return None
     names = [

@@ -8,8 +8,9 @@ import orjson
 from archiver.config import Config
 from archiver.dashboards.catalogue import DASHBOARDS
 from archiver.dashboards.classic import uses_tsvb, vis_state
-from archiver.dashboards.lens import Json, lens_attributes, query
-from archiver.dashboards.model import DAY, FILTERS, GRID_COLUMNS, TIME, Dashboard, Is, Panel, Shape
+from archiver.dashboards.lens import lens_attributes
+from archiver.dashboards.model import DAY, FILTERS, GRID_COLUMNS, TIME, Dashboard, Panel, Shape
+from archiver.dashboards.shared import Json, panel_query, query
 from archiver.records.kinds import KINDS
 from archiver.store.indices import index_pattern
 from archiver.store.kibana import Product
@@ -33,9 +34,9 @@ def _reference(kind: str, object_id: str, name: str) -> Json:
     return {"type": kind, "id": object_id, "name": name}
 
 
-def _search_source(conditions: tuple[Is, ...] = (), *, has_index: bool = False) -> Json:
-    source = {"query": query(conditions), "filter": []} | ({"indexRefName": _INDEX_REFERENCE} if has_index else {})
-    return {"kibanaSavedObjectMeta": {"searchSourceJSON": _text(source)}}
+def _search_source(panel: Panel | None = None) -> Json:
+    source = {"query": panel_query(panel), "indexRefName": _INDEX_REFERENCE} if panel else {"query": query()}
+    return {"kibanaSavedObjectMeta": {"searchSourceJSON": _text(source | {"filter": []})}}
 
 
 def _field_list(properties: Json, parent: str = "") -> Iterator[Json]:
@@ -103,10 +104,10 @@ class _Objects:
     def search(self, dashboard: Dashboard, panel: Panel) -> Json:
         attributes = {
             "title": f"{self.family}: {panel.title}",
-            "description": panel.description,
+            "description": panel.description(),
             "columns": [key.field for key in panel.by],
             "sort": [[TIME, "desc"]],
-            **_search_source(panel.rows.conditions, has_index=True),
+            **_search_source(panel),
         }
         view = _reference("index-pattern", self.view_id(panel.rows.kind), _INDEX_REFERENCE)
         return self.saved("search", self.id(dashboard.name, panel.name), attributes, [view])
@@ -142,8 +143,8 @@ class _Objects:
         return self.saved("dashboard", self.id(dashboard.name), attributes, references)
 
 
-def _placed(index: str, place: Json, **more: Any) -> Json:
-    return {"panelIndex": index, "gridData": {**place, "i": index}, **more}
+def _placed(index: str, place: Json, version: str = "8.9.0", **more: Any) -> Json:
+    return {"version": version, "panelIndex": index, "gridData": {**place, "i": index}, **more}
 
 
 class _KibanaObjects(_Objects):
@@ -166,13 +167,14 @@ class _KibanaObjects(_Objects):
         panels = [_placed("header", place, type="visualization", embeddableConfig=shown)]
         searches, references = [], []
         for panel, place in zip(dashboard.panels, _grid(dashboard.panels, _HEADER_HEIGHT), strict=True):
-            settings: Json = {"description": panel.description, "enhancements": {}}
+            settings: Json = {"enhancements": {}}
             if panel.shape is Shape.LIST:
                 searches.append(self.search(dashboard, panel))
                 more = {"type": "search", "panelRefName": f"panel_{panel.name}"}
                 inner = _reference("search", searches[-1]["id"], more["panelRefName"])
             else:
                 settings["attributes"] = lens_attributes(panel, self.view_id(panel.rows.kind))
+                settings["description"] = settings["attributes"]["description"]
                 more, [inner] = {"type": "lens"}, settings["attributes"]["references"]
             panels.append(_placed(panel.name, place, title=panel.title, embeddableConfig=settings, **more))
             references.append(inner | {"name": f"{panel.name}:{inner['name']}"})
@@ -234,10 +236,10 @@ class _OpenSearchObjects(_Objects):
             return self.search(dashboard, panel)
         state = vis_state(panel, index_pattern(self.prefix, panel.rows.kind))
         if uses_tsvb(panel):
-            return self.visualization(dashboard, panel.name, state, [], description=panel.description)
+            return self.visualization(dashboard, panel.name, state, [], description=panel.description())
         view = _reference("index-pattern", self.view_id(panel.rows.kind), _INDEX_REFERENCE)
-        source = _search_source(panel.rows.conditions, has_index=True)
-        return self.visualization(dashboard, panel.name, state, [view], description=panel.description, **source)
+        source = _search_source(panel)
+        return self.visualization(dashboard, panel.name, state, [view], description=panel.description(), **source)
 
     def dashboard_objects(self, dashboard: Dashboard) -> list[Json]:
         header = self.visualization(dashboard, "header", self.header(dashboard) | {"aggs": []}, [])
@@ -250,12 +252,11 @@ class _OpenSearchObjects(_Objects):
             references.append(_reference(item["type"], item["id"], f"panel_{number}"))
             settings = {"title": title, "hidePanelTitles": not title}
             more = {
-                "version": "7.10.2",
                 "title": title,
                 "embeddableConfig": settings,
                 "panelRefName": f"panel_{number}",
             }
-            panels.append(_placed(str(number + 1), place, **more))
+            panels.append(_placed(str(number + 1), place, "7.10.2", **more))
         return [*objects, self.dashboard(dashboard, panels, references)]
 
 

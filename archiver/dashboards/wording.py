@@ -56,6 +56,7 @@ def as_json(answer: DashboardAnswer) -> dict[str, Any]:
             "step_seconds": each.step,
             "columns": each.columns,
             "rows": each.rows,
+            "incomplete": each.incomplete,
             "ignored_filters": each.ignored_filters,
             "notes": each.notes,
         }

@@ -21,7 +21,7 @@ _FAILED_JOBS = v.JOBS.only(v.FAILED)
 _JOB, _HOST = Key("GlobalJobId", "Job"), Key("Host", "Machine")
 _FAILURES = total("Failed jobs", "JobFailed")
 _FINISHED = tile("Finished jobs", v.JOBS, v.FINISHED)
-_FAILURE_RATE = tile("Failed (%)", v.JOBS, v.FAILURE_RATE)
+_FAILURE_RATE = tile("Failure rate (%)", v.JOBS, v.FAILURE_RATE)
 _CORE_HOURS = tile("Core hours", v.JOBS, v.CORE_HOURS)
 _CPU_EFFICIENCY = tile("CPU efficiency (%)", v.JOBS, v.CPU_EFFICIENCY)
 
@@ -121,7 +121,7 @@ WORKFLOWS = Dashboard(
             by=v.STEP,
         ),
         stack("Finished jobs by step", _NODES, v.FINISHED, by=_STEP),
-        bars("CPU by step", _NODES, _STEP, total("Held", "CoreHr"), total("Used", "CpuTimeHr"), unit="Core hours"),
+        bars("CPU by step", _NODES, _STEP, total("Requested", "CoreHr"), total("Used", "CpuTimeHr"), unit="Core hours"),
         bars(
             "Memory by step",
             _NODES.only(Is("MemoryEff")),
@@ -179,16 +179,16 @@ JOBS = Dashboard(
         stack("Finished jobs by outcome", v.JOBS, v.FINISHED, by=v.OUTCOME, width=v.FULL),
         listing(
             "Newest jobs",
-            v.JOBS,
+            v.ALL_JOBS,
             _JOB,
             v.USER,
-            v.TASK,
             v.SITE,
             v.OUTCOME,
             v.CAUSE,
             Key("WallClockHr", "Run (h)"),
             Key("MemoryMB", "Memory (MiB)"),
-            help="`condor-archiver job ID` tells one job's story.",
+            v.TASK,
+            help="DAGMans are listed too. The command condor-archiver job tells one job's story.",
         ),
         listing("Newest errors", v.EVENTS, v.SCHEDD, Key("JobId", "Job"), v.SITE, Key("Message", "Message"), size=20),
     ),

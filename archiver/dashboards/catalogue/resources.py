@@ -148,7 +148,7 @@ HEALTH = Dashboard(
             size=200,
         ),
         lines("Lag by source", v.SOURCES, measure("Minutes behind", "max", "LagSeconds", 1 / 60), by=_SOURCE),
-        stack("Archived jobs by schedd", v.JOBS, v.FINISHED, by=v.SCHEDD, help="By the time that they finished."),
+        stack("Archived jobs by schedd", v.ALL_JOBS, v.FINISHED, by=v.SCHEDD, help="By the time that they finished."),
         lines("Gaps by source", v.SOURCES, measure("Open gaps", "max", "Gaps"), by=_SOURCE),
         lines("Dead letters by source", v.SOURCES, measure("Dead letters", "max", "DeadLetters"), by=_SOURCE),
         table(

@@ -6,7 +6,8 @@ from archiver.dashboards.model import GRID_COLUMNS, Aggregate, Is, Key, Operatio
 
 FULL, THIRD, QUARTER = GRID_COLUMNS, GRID_COLUMNS // 3, GRID_COLUMNS // 4
 
-JOBS = Rows("jobs", "Fed by job history: `run` with --pool or --per-job-dir, or `backfill`.")
+ALL_JOBS = Rows("jobs", "Fed by job history: `run` with --pool or --per-job-dir, or `backfill`.")
+JOBS = ALL_JOBS.only(Is("JobUniverse", (7,), negated=True))  # a DAGMan holds no slot, and fails when its nodes do
 ATTEMPTS = Rows("attempts", "Fed by job epochs or startd history: set history.epochs or history.startds.")
 EVENTS = Rows("events", "Fed by hold and vacate reasons (`run` with --pool), and by snapshots.shadow_logs.")
 

@@ -13,13 +13,16 @@ function shortened(text) {
   return letters.length > LABEL_CHARACTERS ? [...letters.slice(0, half), "…", ...letters.slice(1 - half)].join("") : text;
 }
 
+// Plotly shows a time without a zone as it is: here, in UTC.
+const moment = (time, laterSeconds = 0) => new Date(Date.parse(time) + laterSeconds * 1000).toISOString().slice(0, -1);
+
 function trace(chart, { name, colour, values }) {
   const common = { name: asText(shortened(name)), marker: { color: colour } };
   if (chart.shape === "bars") {
     const hovertext = chart.keys.map(asText);
     return { ...common, type: "bar", orientation: "h", x: values, y: [...values.keys()], hovertext, hoverinfo: "x+text+name" };
   }
-  const x = chart.keys.map((time) => time.replace("Z", "")); // shown as it is, in UTC
+  const x = chart.keys.map((time) => moment(time));
   if (chart.shape === "stack") {
     // Bars, since a stacked area would draw a missing reading as zero.
     return { ...common, type: "bar", x, y: values, offset: 0, width: chart.step * 1000, marker: { color: colour, line: { width: 0 } } };
@@ -32,7 +35,7 @@ function trace(chart, { name, colour, values }) {
 function layout(chart) {
   const axis = { automargin: true, gridcolor: "#eceff3", zerolinecolor: "#cfd5de" };
   const title = { text: asText(chart.unit), standoff: 8, font: { size: 11 } };
-  const valueAxis = { ...axis, title, rangemode: "nonnegative", hoverformat: ",.2~f", fixedrange: true };
+  const valueAxis = { ...axis, title, tickformat: ",~r", hoverformat: ",.2~f", fixedrange: true };
   const largest = Math.max(0, ...chart.series.flatMap((series) => series.values));
   Object.assign(valueAxis, largest ? { rangemode: "tozero" } : { range: [0, 1], dtick: 1 });
   const common = {
@@ -47,8 +50,11 @@ function layout(chart) {
     const yaxis = { ...axis, ...ticks, range, ticklabelstandoff: 6, showgrid: false, zeroline: false, fixedrange: true };
     return { ...common, xaxis: valueAxis, yaxis, barmode: "group", bargap: 0.3 };
   }
-  const xaxis = { ...axis, type: "date", showgrid: false, hoverformat: "%Y-%m-%d %H:%M UTC", nticks: 7 };
-  return { ...common, xaxis, yaxis: valueAxis, barmode: "stack", hovermode: "x unified" };
+  const range = [moment(chart.keys[0], -chart.step / 2), moment(chart.keys.at(-1), chart.step)];
+  const xaxis = { ...axis, type: "date", range, showgrid: false, hoverformat: "%Y-%m-%d %H:%M UTC", nticks: 6 };
+  const shade = { type: "rect", layer: "below", yref: "paper", y0: 0, y1: 1, fillcolor: "#dde1e7", line: { width: 0 } };
+  const shapes = chart.incomplete.map((time) => ({ ...shade, x0: moment(time), x1: moment(time, chart.step) }));
+  return { ...common, xaxis, yaxis: valueAxis, shapes, barmode: "stack", hovermode: "x unified" };
 }
 
 // Outside the plot, so that many long names take no room from it.

@@ -1,0 +1,343 @@
+"""A pool small enough to add up on paper, and what every panel must say of it.
+
+There are four passes, three minutes apart. Production runs 10, 20, 30 and 40 jobs. The analysis schedd is silent in
+the second pass. A campus user appears in the last. A fifth pass was cut short before it was closed.
+"""
+
+import json
+
+from pytest import approx  # noqa: PT013
+
+from archiver.ads.model import RawAd, Role
+from archiver.records.document import snapshot_document
+from archiver.records.kinds import KINDS
+from archiver.records.snapshots import GAUGE_KINDS, weighted_fields
+
+START, INTERVAL, HOUR = 1_772_409_600, 180, 3600  # 2026-03-02T00:00:00Z
+CUT_SHORT = START + 4 * INTERVAL
+PROD, CRAB, CAMPUS = "prod.example.org", "crab.example.org", "submit.example.org"
+A, B, LOCAL = "T1_XX_A", "T2_XX_B", "campus.example.org"
+ODD = '<img><b>*"[red] or $(x) &amp;'
+REASON = "</td></script><b>over</b> \x1b[2J"
+
+_PRODUCTION = {"ScheddName": PROD, "Type": "production", "UserName": "cmsprod", "Task": "ReqA", "SubTask": "Reco"}
+_ANALYSIS = {"ScheddName": CRAB, "Type": "analysis", "UserName": "ann", "Task": "TaskB", "SubTask": "analysis"}
+_CAMPUS = {"ScheddName": CAMPUS, "Type": "other", "UserName": ODD, "Task": "sim"}
+
+
+def _columns(names, *values):
+    return {name: value for name, value in zip(names.split(), values, strict=True) if value is not None}
+
+
+def _jobs(work, site, running, cores, idle, held, desired, unique, memory, minutes, oldest, **marks):
+    counts = "Running RunningCores Idle Held"
+    yield "queue", "group", work | marks | _columns(f"Site {counts}", site, running, running * cores, 0, 0)
+    yield "queue", "group", work | marks | _columns(counts, 0, 0, idle, held)
+    request = "Site Idle IdleCores RequestCpus RequestMemory MaxWallTimeMins OldestQDate"
+    yield "queue", "request", work | _columns(request, desired, idle, idle * cores, cores, memory, minutes, oldest)
+    yield "demand", "task", work | _columns("Site Pressure UniquePressure", desired, idle, unique)
+
+
+def _schedd(name, *values):
+    names = """TotalRunningJobs TotalIdleJobs TotalHeldJobs ShadowsRunning PercentOfJobLimit MaxJobsRunning
+        TotalSchedulerJobsRunning MaxDagmansRunning RecentDaemonCoreDutyCycle SubmitsPerMinute StartsPerMinute
+        ExitsPerMinute TransferQueueNumUploading TransferQueueNumWaitingToUpload TransferQueueNumDownloading
+        TransferQueueNumWaitingToDownload"""
+    return "schedds", "schedd", {"ScheddName": name, "Answered": True, **_columns(names, *values)}
+
+
+def _queues(n):
+    running, campus_running = 10 * (n + 1), 4 * (n == 3)
+    marks = {"JobPrio": 90000, "PriorityBlock": "B2", "WorkflowSystem": "WMAgent"}
+    yield from _jobs(_PRODUCTION, A, running, 4, 100, 0, [A, B], 0, 8000, 600, START - HOUR, **marks)
+    yield "queue", "total", {"Running": 1000, "Idle": 1000}  # no panel may count this level too
+    yield "queue", "schedd", {"ScheddName": PROD, "Running": running, "DagmansRunning": 0}
+    yield "queue", "schedd", {"ScheddName": CAMPUS, "Running": campus_running, "DagmansRunning": 0}
+    yield _schedd(PROD, running, 100, 0, running + 1, running * 2, 50, 0, 200, (n + 1) / 10, 2, 3, 4, 1, 2, 3, 5)
+    if n == 1:
+        yield "schedds", "schedd", {"ScheddName": CRAB, "Answered": False, "Error": "timed out"}
+    else:
+        yield from _jobs(_ANALYSIS, B, 8, 1, 12, 4, [B], 12, 2000, 60, START - 60, WorkflowSystem="CRAB3")
+        yield "queue", "hold", _ANALYSIS | {"Site": B, "Held": 4, "ReasonClass": "memory", "HoldReason": REASON}
+        nodes = " ".join(f"DAG_Nodes{state}" for state in ("Total", "Done", "Failed", "Queued", "Ready", "Unready"))
+        dagmans = _columns("DagmansRunning DagmansIdle DagmansHeld", 2, 1, 0)
+        yield "queue", "dagman", _ANALYSIS | dagmans | _columns(nodes, 50, 20, 1, 24, 3, 2)
+        yield "queue", "schedd", {"ScheddName": CRAB, "Running": 8, "DagmansRunning": 2}
+        yield _schedd(CRAB, 8, 12, 4, 9, 8, 100, 2, 500, 0.5, 4, 8, 12, 4, 0, 0, 0)
+    if n == 3:
+        yield from _jobs(_CAMPUS, B, 4, 2, 6, 0, ["(any)"], 0, 1000, None, START)
+        for row in ((A, 160, 40, 100, 0), (B, 16, 12, 112, 12), ("(any)", 0, 0, 6, 0)):
+            yield "demand", "site", _columns("Site RunningCores Running Pressure UniquePressure", *row)
+
+
+def _resources(n):
+    slots = """Site Pilots MulticorePilots SingleCorePilots Cores ClaimedCores IdleCores RetiringCores UnavailableCores
+        StrandedCores MemoryMB ClaimedMemoryMB"""
+    yield "slots", "site", _columns(slots, A, 20, 20, 0, 200, 40 * (n + 1), 150 - 40 * n, 10, 0, 5, 1000, 500)
+    yield "slots", "site", _columns(slots, B, 50, 0, 50, 50, 16, 30, 0, 4, 2, 1000, 100)
+    yield "slots", "size", _columns("Site Pilots Cpus Memory", A, 20, 10, 25000)
+    yield "slots", "free", _columns("Site Pilots Cpus Memory WallTimeMins", B, 3, 1, 2500, 90)
+    entry = """FactoryName EntryName Site EntryStatus RunningPilots IdlePilots HeldPilots MaxHeldPilots GLIDEIN_CPUS
+        GLIDEIN_MaxMemMBs"""
+    yield "factories", "entry", _columns(entry, "F1", "e1", A, "ok", 20, 5, 0, 99, 10, 25000)
+    yield "factories", "entry", _columns(entry, "F2", "e2", B, "held at limit", 50, 0, 10 * n, 30, 1, 2500)
+    cycle = ["Duration", *(f"Phase{number}Duration" for number in (1, 2, 3, 4)), "Matches", "Rejections"]
+    cycle = _columns(" ".join(f"LastNegotiationCycle{name}0" for name in cycle), 10 * (n + 1), 1, 2, 3, 19, 7, 9)
+    yield "negotiators", "negotiator", {"NegotiatorName": "N", **cycle}
+    for row in (("N", "cmsprod", 160, 1600, 10), ("N", "ann", 8, 8000, 1000)):
+        yield (
+            "negotiators",
+            "submitter",
+            _columns("NegotiatorName UserName WeightedResourcesUsed Priority PriorityFactor", *row),
+        )
+    source = "Source ScheddName LagSeconds Gaps DeadLetters Stored Failing Error"
+    yield "health", "source", _columns(source, "schedd:prod", PROD, 60, 0, n, 100 * n, 0, None)
+    trouble = (1, "timed out") if n == 1 else (0, None)
+    yield "health", "source", _columns(source, "schedd:crab", CRAB, (30, 600, 30, 12)[n], 1, 0, 5, *trouble)
+
+
+def _document(kind, key, at, values):
+    return snapshot_document(kind, f"{at}-{key}", at, KINDS[kind](**values))
+
+
+def documents():
+    for n in range(5):
+        at = START + n * INTERVAL
+        rows = [*_queues(n), *(_resources(n) if at != CUT_SHORT else ())]
+        for kind in GAUGE_KINDS if at != CUT_SHORT else ():
+            missing = [CRAB] if n == 1 and kind in ("queue", "demand", "schedds") else None
+            rows.append((kind, "pass", {"Passes": 1, "SourcesAnswered": 2, "Missing": missing}))
+        for key, (kind, level, values) in enumerate(rows):
+            twins = weighted_fields(GAUGE_KINDS[kind]).items()
+            weights = {twin: values[gauge] * INTERVAL for gauge, twin in twins if gauge in values}
+            yield _document(kind, key, at, {"Level": level, "Interval": INTERVAL, **values, **weights})
+    event = "ScheddName JobId Site ReasonClass EventSource Message"
+    yield _document("events", 0, START + 1, _columns(event, CRAB, "7.0", B, "glexec_setup", "shadow_log", "denied"))
+    yield _document("events", 0, START + 2, _columns(event, CRAB, "8.0", B, "glexec_setup", "shadow_log", "denied"))
+    yield _document("events", 0, START + 3, _columns(event, PROD, "9.0", A, "memory", "hold", REASON))
+    for key, row in enumerate([(A, "Evicted", 4, 4), (A, "Success", 0, 12), (B, "Success", 0, 1)]):
+        yield _document("attempts", key, START, _columns("Site Outcome Badput CoreHr", *row))
+
+
+def _ad(number, schedd, owner, host, cores, wait, wall, committed, cpu, used, asked, **more):
+    """Times are in hours, and memory in MiB."""
+    end = START + 60 * number
+    start = end - wall * HOUR
+    job = {
+        **_columns("GlobalJobId ClusterId Owner", f"{schedd}#{number}.0#{START - 9 * HOUR}", number, owner),
+        **_columns("JobStatus QDate JobCurrentStartDate CompletionDate", 4, start - wait * HOUR, start, end),
+        **_columns("RemoteWallClockTime CommittedTime RemoteUserCpu", wall * HOUR, committed * HOUR, cpu * HOUR),
+        **_columns("RequestCpus RequestMemory ResidentSetSize_RAW LastRemoteHost", cores, asked, used * 1024, host),
+        **more,
+    }
+    return RawAd("".join(f"{name} = {json.dumps(value)}\n" for name, value in job.items()), "known", role=Role.HISTORY)
+
+
+def ads():
+    request = {"WMAgent_RequestName": "ReqA", "WMAgent_SubTaskName": "/ReqA/Reco", "MATCH_GLIDEIN_CMSSite": A}
+    request |= {"BytesRecvd": 2e9, "BytesSent": 1e9, "BlockReadKbytes": 1_000_000, "BlockWriteKbytes": 500_000}
+    task = {"CRAB_UserHN": "ann", "CRAB_ReqName": "TaskB", "CRAB_Retry": 1, "MATCH_GLIDEIN_CMSSite": B}
+    failure = {"ExitCode": 85, "Chirp_WMCore_cmsRun_ExitCode": 8021}
+    dagman = {"JobUniverse": 7, "Cmd": "condor_dagman", "JobBatchName": "run.dag"}
+    signal = {"ExitBySignal": True, "ExitSignal": 9}
+    return [
+        _ad(1, PROD, "cmsprod", "slot1@a1", 4, 1, 2, 2, 6, 4000, 8000, ExitCode=0, **request),
+        _ad(2, PROD, "cmsprod", "slot1@a1", 4, 2, 3, 2, 2, 6000, 8000, **failure, **request),
+        _ad(3, CRAB, "crab", "slot1@b1", 1, 2, 1, 1, 0.5, 1000, 2000, ExitCode=0, **task),
+        _ad(4, CAMPUS, ODD, f"slot1@n1.{LOCAL}", 2, 3, 1, 1, 0.7, 100, 1000, Cmd="/bin/sim", **signal),
+        _ad(5, CAMPUS, "dan", "submit", 1, 0, 8, 0, 0, 10, 100, ExitCode=1, **dagman),
+    ]
+
+
+def _at(seconds):
+    return f"2026-03-02T00:{seconds // 60:02}:{seconds % 60:02}Z"
+
+
+def _job(number, schedd, *rest):
+    return [_at(60 * number), f"{schedd}#{number}.0#{START - 9 * HOUR}", *rest]
+
+
+_TWO_TO_THREE = approx(2.5, abs=0.5)  # the servers interpolate percentiles differently
+_POOL_TILES = {"running-jobs": 52, "cores-in-use": 176, "idle-jobs": 118, "held-jobs": 4}
+_POOL_JOBS = {"jobs-in-the-queues": {"Running": 32, "Idle": 110.5, "Held": 3}}
+_OUTCOMES = {"finished-jobs-by-outcome": {"Success": 2, "Failure": 1, "Signal": 1}}
+_CORES = {"cores-by-state": {"Claimed": 116, "Idle": 120, "Retiring": 10, "Unavailable": 4}}
+
+# A number is a tile, a dict the series of one bucket that holds all four passes, and a list the rows of a table.
+ANSWERS = {
+    "overview": {
+        **_POOL_TILES,
+        **_POOL_JOBS,
+        **_OUTCOMES,
+        "cores-in-use-by-type": {"production": 100, "analysis": 6, "other": 2},
+        "cores-in-use-by-site": {A: 100, B: 8},
+        "users": [["cmsprod", 40, 160, 100, 0], ["ann", 8, 8, 12, 4], [ODD, 4, 8, 6, 0]],
+    },
+    "production": {
+        "running-jobs": 40,
+        "cores-in-use": 160,
+        "idle-jobs": 100,
+        "held-jobs": 0,
+        "jobs-in-the-queues": {"Running": 25, "Idle": 100, "Held": 0},
+        "cores-in-use-by-request": {"ReqA": 100},
+        "cores-in-use-by-site": [[A, 160]],
+        "idle-jobs-by-desired-site": [[A, 100, 0], [B, 100, 0]],
+        "requests": [["ReqA", "Reco", 90000, 40, 160, 100, 0]],
+    },
+    "analysis": {
+        "running-jobs": 8,
+        "cores-in-use": 8,
+        "idle-jobs": 12,
+        "held-jobs": 4,
+        "jobs-in-the-queues": {"Running": 6, "Idle": 9, "Held": 3},
+        "cores-in-use-by-user": {"ann": 6},
+        "idle-jobs-by-desired-site": [[B, 12, 12]],
+        "finished-jobs-by-outcome": {"Success": 1},
+        "tasks": [["ann", "TaskB", 8, 8, 12, 4]],
+        "dagmans-by-user": [["ann", CRAB, 2, 1, 0]],
+    },
+    "task": {
+        **_POOL_TILES,
+        **_POOL_JOBS,
+        **_OUTCOMES,
+        "progress-of-dags": [["TaskB", 50, 20, 1, 24, 3, 2]],
+        "run-time-and-memory-of-finished-jobs": [
+            ["ReqA", 2, 2, 2, 6000, 8000],
+            ["TaskB", 1, 1, 1, 1000, 2000],
+            ["sim", 1, 1, 1, 100, 1000],
+        ],
+        "running-jobs-by-site": [[A, 40], [B, 12]],
+        "causes-of-failure": [["exit 8021", 1], ["signal 9", 1]],
+    },
+    "site": {
+        "cores-in-use": 176,
+        "idle-cores": 60,
+        "idle-jobs-that-may-run-there": 118,
+        **_CORES,
+        "idle-jobs-with-no-other-site": 12,
+        "production-and-analysis": {"Production": 100, "Analysis": 6, "Other": 2},
+        "pressure": {"May run there": 110.5, "May run only there": 9},
+        "cores-in-use-by-user": [["cmsprod", 160], [ODD, 8], ["ann", 8]],
+        "work-and-demand-by-site": [[A, 160, 40, 100, 0], [B, 16, 12, 112, 12], ["(any)", 0, 0, 6, 0]],
+        "finished-jobs-by-site": [[A, 2, 20, 50, 40], [B, 1, 1, 0, 50], [LOCAL, 1, 2, 100, 35]],
+    },
+    "idle": {
+        "idle-jobs": 118,
+        "cores-asked-for": 424,
+        "held-jobs": 4,
+        "running-jobs": 52,
+        "idle-jobs-by-user": {"cmsprod": 100, "ann": 9, ODD: 1.5},
+        "idle-jobs-by-desired-site": [[B, 112, 12], [A, 100, 0], ["(any)", 6, 0]],
+        "what-idle-jobs-ask-for": [
+            ["cmsprod", "ReqA", 4, 100, 8000, 600, "2026-03-01T23:00:00Z"],
+            ["ann", "TaskB", 1, 12, 2000, 60, "2026-03-01T23:59:00Z"],
+            [ODD, "sim", 2, 6, 1000, None, _at(0)],
+        ],
+        "largest-free-slots": [[B, 1, 2500, 3, 90]],
+        "schedds-and-their-limits": [[PROD, 80, 50], [CRAB, 8, 100]],
+        "why-jobs-are-held": [["ann", "memory", REASON, 4]],
+    },
+    "schedds": {
+        "schedds-now": [[PROD, 40, 100, 0, 41, 80, 0, 200, 0.4], [CRAB, 8, 12, 4, 9, 8, 2, 500, 0.5]],
+        "running-jobs-by-schedd": {PROD: 25, CRAB: 8, CAMPUS: 1},
+        "duty-cycle": {CRAB: 50, PROD: 25},
+        "job-rates": {"Submitted": 5, "Started": 9, "Exited": 13},
+        "transfer-queues": {"Sending input": 4, "Waiting to send": 2, "Fetching output": 3, "Waiting to fetch": 5},
+        "running-dagmans-by-schedd": {CRAB: 2},
+        "shadow-errors-by-class": {"glexec_setup": 2, "memory": 1},
+        "shadow-errors-by-site": [[B, "glexec_setup", "shadow_log", 2], [A, "memory", "hold", 1]],
+        "schedds-that-did-not-answer": [[CRAB, "timed out", 1]],
+    },
+    "pilots": {
+        "pilots-or-machines": 70,
+        "cores": 250,
+        "idle-cores": 60,
+        "stranded-cores": 7,
+        **_CORES,
+        "utilisation": {"Cores (%)": 46.4, "Memory (%)": 30},
+        "multicore-and-single-core-pilots": [[A, 20, 0], [B, 0, 50]],
+        "sizes-of-pilots": [[A, 10, 20, 25000]],
+        "cores-by-site": [[A, 200, 160, 30, 5, 10, 20, 0], [B, 50, 16, 30, 2, 0, 0, 50]],
+    },
+    "factories": {
+        "running-pilots": 70,
+        "idle-pilots": 5,
+        "held-pilots": 30,
+        "pilots-by-state": {"Running": 70, "Idle": 5, "Held": 15},
+        "running-pilots-by-factory": {"F2": 50, "F1": 20},
+        "held-pilots-by-site": {B: 15},
+        "pilots-by-site": [[B, 50, 0, 30], [A, 20, 5, 0]],
+        "entries-in-trouble": [["e2", "F2", "held at limit", 30, 0, 50, 30]],
+        "entries": [[B, "e2", 50, 0, 30, 1, 2500], [A, "e1", 20, 5, 0, 10, 25000]],
+    },
+    "negotiation": {
+        "cycle-time": {"N": 25},
+        "phases-of-a-cycle": {"Fetching ads": 1, "Filtering slots": 2, "Sorting submitters": 3, "Matching": 19},
+        "matches-and-rejections": {"Matches": 7, "Rejections": 9},
+        "production-by-priority-block": [["B2", 40, 100]],
+        "users-priorities": [["cmsprod", "N", 160, 1600, 10], ["ann", "N", 8, 8000, 1000]],
+    },
+    "failures": {
+        "finished-jobs": 4,
+        "failed-jobs": 2,
+        "failure-rate": 50,
+        "core-hours-of-failed-jobs": 14,
+        "failed-jobs-by-cause": {"exit 8021": 1, "signal 9": 1},
+        "failure-rate-by-site": [[LOCAL, 100], [A, 50], [B, 0]],
+        "causes-by-site": [["exit 8021", A, 1, 12], ["signal 9", LOCAL, 1, 2]],
+        "failures-by-machine": [["a1", 1, 2, 50], [f"n1.{LOCAL}", 1, 1, 100], ["b1", 0, 1, 0]],
+        "failures-by-task": [["ReqA", 1, 2, 50], ["sim", 1, 1, 100], ["TaskB", 0, 1, 0]],
+        "cms-exit-codes": [[8021, "FileRead", 1, 12]],
+    },
+    "efficiency": {
+        "core-hours": 23,
+        "cpu-efficiency": 40,
+        "core-hours-without-cpu-use": 13.8,
+        "badput-core-hours": 4,
+        "cpu-efficiency-by-type": {"production": 40, "other": 35, "analysis": 50},
+        "memory-requested-and-used": [["cmsprod", 8000, 5000], ["ann", 2000, 1000], [ODD, 1000, 100]],
+        "waste-by-task": [["ReqA", 12, 20, 40, 4, 62.5], ["sim", 1.3, 2, 35, 0, 10], ["TaskB", 0.5, 1, 50, 0, 50]],
+        "evictions-by-site": {A: 1},
+        "attempts-by-site": [[A, 4, 2, 1, 25], [B, 0, 1, 0, 0]],
+    },
+    "workflows": {
+        "running-jobs-by-step": {"Reco": 25, "analysis": 6},
+        "finished-jobs-by-step": {"Reco": 2, "analysis": 1},
+        "cpu-by-step": [["Reco", 20, 8], ["analysis", 1, 0.5]],
+        "memory-by-step": [["Reco", 8000, 6000], ["analysis", 2000, 1000]],
+        "time-by-step": [["Reco", 5, 2, 1.5, _TWO_TO_THREE, approx(3, abs=0.06), 3], ["analysis", 1, 1, 2, 1, 1, 1]],
+        "i-o-by-step": [["Reco", 4, 2, 2.048, 1.024], ["analysis", None, None, None, None]],
+        "retries-by-step": [["analysis", 1]],
+        "runs": [
+            ["ReqA", "WMAgent", 20, 2, 1, "2026-03-01T19:02:00Z", _at(120)],
+            ["TaskB", "CRAB3", 1, 1, 0, "2026-03-01T21:03:00Z", _at(180)],
+        ],
+    },
+    "jobs": {
+        "finished-jobs": 4,
+        "failure-rate": 50,
+        "core-hours": 23,
+        "median-wait-h": 2,
+        **_OUTCOMES,
+        "newest-jobs": [
+            _job(5, CAMPUS, "dan", "local", "Failure", "exit 1", 8, 10, "run.dag"),
+            _job(4, CAMPUS, ODD, LOCAL, "Signal", "signal 9", 1, 100, "sim"),
+            _job(3, CRAB, "ann", B, "Success", None, 1, 1000, "TaskB"),
+            _job(2, PROD, "cmsprod", A, "Failure", "exit 8021", 3, 6000, "ReqA"),
+            _job(1, PROD, "cmsprod", A, "Success", None, 2, 4000, "ReqA"),
+        ],
+        "newest-errors": [
+            [_at(3), PROD, "9.0", A, REASON],
+            [_at(2), CRAB, "8.0", B, "denied"],
+            [_at(1), CRAB, "7.0", B, "denied"],
+        ],
+    },
+    "health": {
+        "sources": [["schedd:crab", 600, 12, 1, 0, 5, _at(540)], ["schedd:prod", 60, 60, 0, 3, 300, _at(540)]],
+        "lag-by-source": {"schedd:crab": 10, "schedd:prod": 1},
+        "archived-jobs-by-schedd": {PROD: 2, CRAB: 1, CAMPUS: 2},
+        "gaps-by-source": {"schedd:crab": 1, "schedd:prod": 0},
+        "dead-letters-by-source": {"schedd:prod": 3, "schedd:crab": 0},
+        "failed-passes": [["schedd:crab", "timed out", 1, _at(180)]],
+    },
+}

@@ -1,0 +1,309 @@
+"""Every panel's search, the `report` command and its page, on real servers."""
+
+import json
+import os
+import re
+import shutil
+import time
+from dataclasses import replace
+from html.parser import HTMLParser
+
+import pytest
+
+from archiver.config import Config
+from archiver.conversion import Converter
+from archiver.dashboards.answers import Reader, answer_dashboards
+from archiver.dashboards.catalogue import DASHBOARDS, dashboard_named
+from archiver.dashboards.html import write_report
+from archiver.dashboards.model import Shape
+from archiver.dashboards.saved_objects import ndjson
+from archiver.demo import jobs as sample
+from archiver.demo.snapshots import GLEXEC_SITE, sample_snapshots
+from archiver.records.document import snapshot_document
+from archiver.records.snapshots import Queue
+from archiver.store.bulk import BulkWriter
+from archiver.store.connection import Connection
+from archiver.store.kibana import Product
+from archiver.store.templates import install_templates
+from tests.dashboards import known_pool as known
+from tests.dashboards import saved
+from tests.dashboards.known_pool import CAMPUS, CRAB, ODD, PROD, START, A, B
+from tests.lab import run_cli
+from tests.lab.command import Background
+from tests.lab.kibana import KibanaStandIn
+
+END = START + 900
+
+
+def load(server, prefix, ads=(), documents=(), **settings):
+    config = Config.model_validate({"url": server.url, "index_prefix": prefix, **settings})
+    connection = Connection(config)
+    install_templates(connection)
+    converted = Converter(config).convert(ads, "test")
+    assert not converted.refused
+    assert not BulkWriter(connection).write([*converted.documents, *documents]).refused
+    server.refresh(f"{prefix}-*")
+    return connection
+
+
+@pytest.fixture(scope="module")
+def known_archive(make_prefix):
+    loaded = {}
+
+    def on(server):
+        if server.url not in loaded:
+            loaded[server.url] = load(server, make_prefix(), known.ads(), known.documents())
+        return loaded[server.url]
+
+    return on
+
+
+@pytest.fixture
+def archive(each_server, known_archive):
+    return known_archive(each_server)
+
+
+@pytest.fixture
+def report(server, known_archive):
+    where = ["--url", server.url, "--index-prefix", known_archive(server).prefix, "--since", START, "--until", END]
+    return lambda *args: run_cli("report", *where, *args)
+
+
+def panel_named(path):
+    dashboard, name = path.split("/")
+    return next(panel for panel in dashboard_named(dashboard).panels if panel.name == name)
+
+
+def ask(archive, path, points=1, since=START, until=END, **filters):
+    return Reader(archive, since, until, filters, points).answer(panel_named(path))
+
+
+def series(answer):
+    return {name: [row[position] for row in answer.rows] for position, name in enumerate(answer.columns) if position}
+
+
+@pytest.mark.parametrize("dashboard", DASHBOARDS, ids=lambda dashboard: dashboard.name)
+def test_every_panel_gives_the_known_answer(archive, dashboard):
+    found = {}
+    for answer in answer_dashboards(archive, [dashboard], since=START, until=END, filters={}, points=1)[0].panels:
+        if answer.panel.shape is Shape.TILE:
+            [[found[answer.panel.name]]] = answer.rows
+        elif answer.panel.over_time:
+            found[answer.panel.name] = {name: number for name, [number] in series(answer).items()}
+        else:
+            found[answer.panel.name] = answer.rows
+    assert found == known.ANSWERS[dashboard.name]
+
+
+@pytest.mark.parametrize("product", Product)
+def test_every_field_is_in_the_live_mapping_with_a_type_that_suits_its_use(each_server, archive, product):
+    numbers = {"long", "double"}
+    suitable = {"terms": {"keyword", *numbers}, "date_histogram": {"date"}, "filter": {"keyword", "boolean", *numbers}}
+    suitable |= dict.fromkeys(("min", "max", "unique_count", "cardinality"), numbers | {"date"})
+    content = ndjson(product, archive.config)
+    objects = saved.read(content)
+    views = {name: item["attributes"] for (kind, name), item in objects.items() if kind == "index-pattern"}
+    uses = [(pattern, *use) for pattern, plan in saved.plans(content).values() for use in plan.uses]
+    uses += [(view["title"], "date_histogram", view["timeFieldName"]) for view in views.values()]
+    for item in objects.values():
+        targets = [views[each["id"]]["title"] for each in item["references"] if "control" in each["name"]]
+        controls = re.findall(r'fieldName\\":\\"(\w+)', json.dumps(item))
+        uses += [(pattern, "terms", field) for pattern, field in zip(targets, controls, strict=True)]
+        for field in item["attributes"].get("columns", ()):
+            uses.append((views[item["references"][0]["id"]]["title"], "filter", field))
+    live = {
+        view["title"]: each_server.request("GET", f"/{view['title']}/_field_caps?fields=*") for view in views.values()
+    }
+    assert len(set(uses)) > 150
+    for pattern, operation, field in set(uses):
+        [(kind, abilities)] = live[pattern]["fields"][field].items()
+        assert kind in suitable.get(operation, numbers), (pattern, operation, field)
+        assert abilities["aggregatable"]
+    for view in views.values() if product is Product.OPENSEARCH else ():
+        listed = {entry["name"]: entry["esTypes"] for entry in json.loads(view["fields"])}
+        assert {field for pattern, _, field in uses if pattern == view["title"]} <= listed.keys()
+        assert listed == {name: list(live[view["title"]]["fields"][name]) for name in listed}
+
+
+@pytest.mark.parametrize(
+    ("points", "step", "running", "production", "campus"),
+    [
+        (100, 180, [18, 20, 38, 52, None], [40, 80, 120, 160, None], [0, 0, 0, 8, None]),
+        (3, 300, [19, 45, None], [60, 140, None], [0, 4, None]),
+        (2, 600, [32, None], [100, None], [2, None]),
+        (1, 900, [32], [100], [2]),
+    ],
+)
+def test_totals_are_right_at_every_zoom(archive, points, step, running, production, campus):
+    whole = ask(archive, "overview/jobs-in-the-queues", points)
+    assert (whole.step, series(whole)["Running"]) == (step, running)
+    split = series(ask(archive, "overview/cores-in-use-by-type", points))
+    assert (split["production"], split["other"]) == (production, campus)
+    filtered = series(ask(archive, "site/production-and-analysis", points, user=[ODD], site=[B]))
+    assert filtered["Other"] == campus
+
+
+def test_keys_past_the_top_still_count(archive):
+    reader = Reader(archive, START, END, {}, 1)
+    stack = reader.answer(replace(panel_named("overview/cores-in-use-by-type"), size=1))
+    assert series(stack) == {"production": [100], "(rest)": [8]}
+    table = reader.answer(replace(panel_named("overview/users"), size=2))
+    assert [row[0] for row in table.rows] == ["cmsprod", "ann"]
+    assert table.notes == ["The top 2 by “Running”; there are more."]
+
+
+def test_a_silent_schedd_is_missing_and_not_zero(archive):
+    by_schedd = ask(archive, "schedds/running-jobs-by-schedd", 100)
+    assert series(by_schedd)[CRAB] == [8, None, 8, 8, None]
+    assert series(by_schedd)[CAMPUS] == [0, 0, 0, 4, None]
+    assert by_schedd.incomplete == ["2026-03-02T00:03:00Z"]
+    assert by_schedd.notes == [f"Did not answer, so not counted: {CRAB} (1 of 4 snapshots)."]
+    assert series(ask(archive, "overview/jobs-in-the-queues", schedd=[CRAB]))["Running"] == [8]
+    assert not ask(archive, "overview/jobs-in-the-queues", schedd=[PROD]).notes
+    silent = {"until": START + 181}
+    assert ask(archive, "overview/running-jobs", schedd=[CRAB], **silent).rows == []
+    assert ask(archive, "overview/running-jobs", **silent).notes == [f"Did not answer, so not counted: {CRAB}."]
+    assert ask(archive, "schedds/schedds-now", **silent).rows[1] == [CRAB, *[None] * 8]
+
+
+def test_a_pass_that_nothing_answered_is_no_reading(server, prefix):
+    rows = [(0, Queue(Level="group", Running=6)), (0, Queue(Level="pass", SourcesAnswered=1))]
+    rows.append((180, Queue(Level="pass", SourcesAnswered=0, Missing=[PROD])))
+    documents = [snapshot_document("queue", str(key), START + at, row) for key, (at, row) in enumerate(rows)]
+    archive = load(server, prefix, documents=documents)
+    assert series(ask(archive, "overview/jobs-in-the-queues"))["Running"] == [6]
+    assert ask(archive, "overview/running-jobs").rows == []
+    assert ask(archive, "overview/jobs-in-the-queues", 100).incomplete == ["2026-03-02T00:03:00Z"]
+
+
+def test_filters(archive):
+    assert ask(archive, "overview/running-jobs", site=[B]).rows == [[12]]
+    assert ask(archive, "overview/idle-jobs", site=[B]).rows == [[112]]
+    assert ask(archive, "overview/idle-jobs", site=[A, B]).rows == [[112]]
+    assert ask(archive, "idle/idle-jobs-by-desired-site", site=[A]).rows == [[A, 100, 0]]
+    assert ask(archive, "jobs/core-hours", task=["ReqA", "sim"]).rows == [[22]]
+    assert ask(archive, "jobs/core-hours", user=[ODD]).rows == [[2]]
+    for syntax in ("*", "an?", "ann OR cmsprod", "/.*/"):
+        assert ask(archive, "overview/users", user=[syntax]).rows == []
+    assert "only running jobs" in ask(archive, "overview/users", site=[B]).notes[0]
+    slots = ask(archive, "site/idle-cores", site=[B], user=["ann"])
+    assert (slots.rows, slots.ignored_filters) == ([[30]], ["user"])
+    assert slots.notes[0].startswith("Not filtered by user")
+
+
+def test_a_user_is_found_under_a_pseudonym(server, prefix):
+    archive = load(server, prefix, known.ads(), privacy={"pseudonymise": ["@people"], "key": "k"})
+    [row] = ask(archive, "efficiency/memory-requested-and-used", user=["cmsprod"]).rows
+    assert row[0].startswith("anon-")
+    assert row[1:] == [8000, 5000]
+
+
+def test_with_nothing_archived_each_panel_says_what_feeds_it(each_server, prefix):
+    connection = Connection(Config.model_validate({"url": each_server.url, "index_prefix": prefix}))
+    for dashboard in answer_dashboards(connection, DASHBOARDS, since=None, until=END, filters={}):
+        for answer in dashboard.panels:
+            assert answer.rows == []
+            assert "Fed by" in answer.notes[-1]
+
+
+def test_the_sample_fills_every_panel_and_shows_its_stories(server, prefix):
+    now = int(time.time())
+    archive = load(server, prefix, sample.sample_ads(now), sample_snapshots(now, hours=11, interval=3600))
+    answers = answer_dashboards(archive, DASHBOARDS, since=None, until=now + 1, filters={})
+    found = {f"{each.dashboard.name}/{one.panel.name}": one for each in answers for one in each.panels}
+    assert [path for path, answer in found.items() if not answer.rows] == []
+    assert found["failures/failure-rate-by-site"].rows[0][0] == GLEXEC_SITE
+    assert found["efficiency/memory-requested-and-used"].rows[0][0] == sample.GREEDY_USER
+    assert found["efficiency/evictions-by-site"].columns[1] == sample.EVICTING_SITE
+    assert "align" in [row[0] for row in found["workflows/retries-by-step"].rows]
+
+
+def test_report_prints_tables_that_cannot_steer_a_terminal(report):
+    result = report("idle", "--user", "ann", "--user", ODD)
+    assert result.status == 0
+    assert result.stdout.startswith("Why are my jobs idle?: Are my jobs held")
+    assert re.search(r"^Idle jobs +18 +at 2026-03-02 00:09", result.stdout, re.MULTILINE)
+    assert re.search(rf"^{re.escape(ODD)} +sim +2 +6 +1,000 +- ", result.stdout, re.MULTILINE)
+    assert "Not filtered by user" in result.stdout
+    assert "\\x1b[2J" in result.stdout
+    assert "\x1b" not in result.stdout
+
+
+def test_report_as_json(report):
+    found = report("--json", "--schedd", PROD).json()
+    assert found["filters"] == {"schedd": [PROD]}
+    assert [each["name"] for each in found["dashboards"]] == list(known.ANSWERS)
+    assert found["dashboards"][0]["panels"][0] == {
+        "name": "running-jobs",
+        "title": "Running jobs",
+        "snapshot": "2026-03-02T00:09:00Z",
+        "step_seconds": None,
+        "columns": ["Running"],
+        "rows": [[40]],
+        "incomplete": [],
+        "ignored_filters": [],
+        "notes": [],
+    }
+
+
+@pytest.mark.parametrize(
+    ("args", "words"),
+    [
+        (["failure"], "Did you mean failures?"),
+        (["--since", END], "the time range is empty"),
+        (["--since", "soon"], "cannot read 'soon' as a time"),
+        (["--json", "--html", "page.html"], "Give one of them"),
+        (["health", "--html", "/nonexistent/page.html"], "cannot write /nonexistent/page.html"),
+    ],
+)
+def test_report_refuses_wrong_usage(report, args, words):
+    result = report(*args)
+    assert (result.status, result.stdout) == (2, "")
+    assert words in result.stderr
+
+
+def test_setup_imports_the_dashboards_under_the_prefix(server, prefix, tmp_path):
+    with KibanaStandIn() as site:
+        where = ["--url", server.url, "--index-prefix", prefix, "--kibana-url", site.url]
+        result = run_cli("setup", *where, env={"CONDOR_ARCHIVER_STATE_DIR": tmp_path})
+    assert result.status == 0
+    assert f"{site.url}/app/dashboards#/view/{prefix}~overview" in result.stdout
+    assert site.objects["default"]["index-pattern", f"{prefix}~data-jobs"]["attributes"]["title"] == f"{prefix}-jobs-*"
+
+
+def test_help_lists_every_dashboard():
+    words = re.findall(r"\w+", run_cli("report", "--help").stdout)
+    assert {dashboard.name for dashboard in DASHBOARDS} <= set(words)
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.elements, self.texts = [], []
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.elements.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.texts.append((self.lasttag, data))
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_the_page_draws_its_charts_and_keeps_text_as_text(server, known_archive, tmp_path):
+    path = tmp_path / "report.html"
+    write_report(known_archive(server), path, since=START, until=END, note="<b>sample</b>")
+    flags = ["headless", "disable-gpu", "disable-quic", "no-first-run", "disable-background-networking", "disable-sync"]
+    flags += ["disable-component-update", f"user-data-dir={tmp_path}/profile", "enable-logging=stderr", "dump-dom"]
+    flags += ["no-sandbox"] if os.geteuid() == 0 else []
+    with Background(["chromium", *(f"--{flag}" for flag in flags), f"{path.as_uri()}#site"]) as browser:
+        result = browser.wait()
+    assert "CONSOLE" not in result.stderr  # where errors and refused requests would be
+    page = Page(result.stdout)
+    assert sum("js-plotly-plot" in attributes.get("class", "") for _, attributes in page.elements) == 4
+    assert sum(tag == "section" for tag, _ in page.elements) == 15
+    assert not {"img", "b"} & {tag for tag, _ in page.elements}
+    assert not [
+        each for _, each in page.elements if not each.get("src", each.get("href", "#")).startswith(("#", "data:"))
+    ]
+    assert {("text", ODD), ("td", ODD), ("p", "<b>sample</b>")} <= set(page.texts)
