@@ -141,6 +141,8 @@ class Reader:
             aggs = aggregations.split(panel, key, panel.size + 1, aggs, kept.get(key.field))
         found = self._aggregate(panel, query, aggs) if passes != [] else None
         rows = list(_flatten(found, panel)) if found else []
+        if found and panel.shape is Shape.TILE and panel.rows.dense and not found["v0"]["doc_count"]:
+            rows = []  # such rows are written at zero too, so there is no such site, schedd or factory
         if panel.by:
             rows.sort(key=lambda row: (row[len(panel.by)] is not None, row[len(panel.by)] or 0), reverse=True)
         answer.rows = [row for row in rows[: panel.size] if any(cell is not None for cell in row)]

@@ -186,6 +186,7 @@ def test_filters(archive):
     for syntax in ("*", "an?", "ann OR cmsprod", "/.*/"):
         assert ask(archive, "overview/users", user=[syntax]).rows == []
     assert "only running jobs" in ask(archive, "overview/users", site=[B]).notes[0]
+    assert ask(archive, "site/idle-cores", site=["nowhere"]).rows == []
     slots = ask(archive, "site/idle-cores", site=[B], user=["ann"])
     assert (slots.rows, slots.ignored_filters) == ([[30]], ["user"])
     assert slots.notes[0].startswith("Not filtered by user")
