@@ -192,17 +192,20 @@ def _measure(daemon: Daemon) -> History:
         raise SourceError(f"cannot read its history: {failure_of(error)}", fix) from None
     ends = sorted(end for ad in stamps if type(end := to_ad(ad).values.get("enteredcurrentstatus")) is int)
     ends = ends[len(ends) // 20 :]  # a few odd dates must not stretch the sample
+    scan_limit = _whole_number(daemon, "HISTORY_HELPER_MAX_HISTORY")
+    # A schedd that tells its settings still says nothing of these two while they have their built-in values.
+    file_bytes, rotations = (20 * 2**20, 2) if scan_limit is not None else (None, None)
     return History(
         len(ends) / max(time.time() - ends[0], 60) if ends else 0,
         sum(sizes) / len(sizes) if sizes else 0,
-        _whole_number(daemon, "MAX_HISTORY_LOG"),
-        _whole_number(daemon, "MAX_HISTORY_ROTATIONS"),
+        _whole_number(daemon, "MAX_HISTORY_LOG", file_bytes),
+        _whole_number(daemon, "MAX_HISTORY_ROTATIONS", rotations),
         (remote_setting(daemon, "ROTATE_HISTORY_DAILY") or "").lower() == "true",
-        _whole_number(daemon, "HISTORY_HELPER_MAX_HISTORY"),
+        scan_limit,
     )
 
 
-def _whole_number(daemon: Daemon, name: str) -> int | None:
+def _whole_number(daemon: Daemon, name: str, default: int | None = None) -> int | None:
     """A setting may be arithmetic, such as `20 * 1024 * 1024`."""
     import classad2
 
@@ -211,7 +214,7 @@ def _whole_number(daemon: Daemon, name: str) -> int | None:
         value = classad2.ExprTree(remote_setting(daemon, name) or "undefined").eval()
     except (classad2.ClassAdException, ValueError):
         return None
-    return int(value) if type(value) in (int, float) else None
+    return int(value) if type(value) in (int, float) else default
 
 
 def judge_history(subject: Subject, history: History, interval: float, *, has_tool: bool) -> Iterator[Finding]:

@@ -54,7 +54,7 @@ def _rights(subject: Subject, connection: Connection) -> Iterator[Finding]:
     privileges = ["index", "auto_configure", "create_index", *_OPTIONAL_PRIVILEGES]
     patterns = [f"{connection.prefix}-{kind}-*" for kind in KINDS]
     question = {"index": [{"names": patterns, "privileges": privileges}]}
-    answer = _ask(connection, "/_security/user/_has_privileges", question) if connection.is_elasticsearch else {}
+    answer = _ask(connection, "/_security/user/_has_privileges", question)
     if "index" not in answer:
         if connection.has_login:
             fix = "Compare its role with docs/security.md; `run --once` shows whether it may write."

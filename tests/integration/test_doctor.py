@@ -30,8 +30,8 @@ class Report:
 
 @pytest.fixture(scope="module")
 def small_pool(make_module_pool):
-    """The first schedd finished 100 jobs of about 1,000 bytes in the last hour, and keeps 2 MB of rotated history."""
-    limits = ["MAX_HISTORY_LOG = 1000 * 1000", "MAX_HISTORY_ROTATIONS = 2", "HISTORY_HELPER_MAX_HISTORY = 500"]
+    """The first schedd finished 100 jobs of 1,000 bytes in the last hour, and keeps two rotated files by default."""
+    limits = ["MAX_HISTORY_LOG = 1000 * 1000", "HISTORY_HELPER_MAX_HISTORY = 500"]
     pool = make_module_pool(2, startd=False, config=limits)
     ads = [small_job(number, int(time.time()) - 36 * (100 - number), Padding="x" * 790) for number in range(100)]
     pool.schedds[0].append_history("".join(ads))

@@ -152,6 +152,8 @@ def test_the_documented_roles_do_their_work(run_as, secure, prefix, tmp_path):
     assert [each["mappings"]["properties"]["Team"]["type"] for each in mappings] == ["keyword"] * 3
 
     assert run_as(READ, "verify", history, "--json").json()["sources"][0]["checked"] == 3
+    assert "alice" in run_as(READ, "job", small_job_id(1)).stdout
+    assert run_as(READ, "report", "jobs").status == 0
     assert run_as(ARCHIVE, "retention", settings='[retention]\njobs = "300d"').status == 0
     assert small_job_id(2, OLD) not in secure.ids(f"{prefix}-jobs-*")
     assert [each["id"] for each in run_as(READ, "verify", history, "--json").json()["missing"]] == [
