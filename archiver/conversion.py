@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from archiver.ads.model import Ad, RawAd, Role
@@ -30,7 +30,6 @@ class Converted:
     documents: list[Document] = field(default_factory=list)
     refused: list[tuple[Document, str]] = field(default_factory=list)
     filtered: Counter[str] = field(default_factory=Counter)  # by key of FILTERS
-    passed: list[Place] = field(default_factory=list)  # every job in range, in order, whatever became of it
 
 
 class Converter:
@@ -45,19 +44,24 @@ class Converter:
 
     def convert(self, ads: Iterable[RawAd], source: str) -> Converted:
         result = Converted()
+        result.documents = list(self.stream(ads, source, result))
+        return result
+
+    def stream(self, ads: Iterable[RawAd], source: str, result: Converted) -> Iterator[Document]:
+        """The documents one at a time, which keeps the work in the processor's cache. The rest goes to `result`."""
         note = {"at": int(time.time()), "source": source}
         for raw in ads:
             try:
-                self._convert(raw, note, result)
+                documents = self._convert(raw, note, result)
             except Exception as error:  # noqa: BLE001 - one ad that trips a bug must not hold up the others
                 text = "\n".join(line for line in raw.text.split("\n") if "globaljobid" in line.lower())
-                document = Document(Place("jobs", "", 0), {"unparsed": [redact(text[:1000])]}, 0, _origin(raw))
-                result.refused.append((document, f"conversion failed with {type(error).__name__}: please report this"))
-        if self.hooks:
-            kept = self.hooks.apply(result.documents)
-            result.filtered["hook"] += len(result.documents) - len(kept)
-            result.documents = kept
-        return result
+                stub = Document(Place("jobs", "", 0), {"unparsed": [redact(text[:1000])]}, 0, _origin(raw))
+                result.refused.append((stub, f"conversion failed with {type(error).__name__}: please report this"))
+                continue
+            kept = self.hooks.apply(documents) if self.hooks else documents
+            if len(kept) < len(documents):
+                result.filtered["hook"] += len(documents) - len(kept)
+            yield from kept
 
     def is_in_range(self, end: int) -> bool:
         return self.since <= end and (self.until is None or end < self.until)
@@ -66,18 +70,16 @@ class Converter:
         keep = self.config.retention.of(place.kind)
         return bool(keep) and is_expired(period(place.kind, place.time), keep, time.time())
 
-    def _convert(self, raw: RawAd, note: dict[str, object], result: Converted) -> None:
+    def _convert(self, raw: RawAd, note: dict[str, object], result: Converted) -> list[Document]:
         if raw.role is Role.OTHER or raw.role is Role.CUT_OFF:
             if raw.role is Role.CUT_OFF:
                 warn_sparingly("skipped an ad that the file's end cuts off", at=_origin(raw))
             result.filtered["cut_off" if raw.role is Role.CUT_OFF else "not_an_attempt"] += 1
-            return
+            return []
         ad = parse(raw)
         joined = holds_several_jobs(raw, ad)
         if joined and len(parts := separate(raw)) > 1:
-            for part in parts:
-                self._convert(part, note, result)
-            return
+            return [document for part in parts for document in self._convert(part, note, result)]
         document = self.normaliser.document(ad, "attempts" if raw.role is Role.ATTEMPT else "jobs", _origin(raw))
         if raw.role is Role.IMPORTED:
             # The lowest rank, so that it never replaces what was read from HTCondor itself.
@@ -87,20 +89,20 @@ class Converter:
             _report(raw, ad)
         if fault := _fault(raw, ad, document, joined=joined):
             result.refused.append((document._replace(place=Place("jobs", "", 0)), fault))
-        elif reason := self._filter(raw, document, result):
+        elif reason := self._filter(raw, document):
             result.filtered[reason] += 1
         else:
             if self.archiving:
                 document.body["archived"] = {**note, "withheld": len(ad.withheld)}
-            result.documents.append(document)
+            return [document]
+        return []
 
-    def _filter(self, raw: RawAd, document: Document, result: Converted) -> str | None:
+    def _filter(self, raw: RawAd, document: Document) -> str | None:
         place = document.place
         if self.archiving and raw.role is Role.UNKNOWN and document.body.get("JobStatus") in UNFINISHED:
             return "unfinished"
         if not self.is_in_range(place.time):
             return "outside_range"
-        result.passed.append(place)
         return "expired" if self.archiving and self.is_expired(place) else None
 
 

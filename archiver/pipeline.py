@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import chain
 
 from archiver import workers
-from archiver.conversion import Converter
+from archiver.conversion import Converted, Converter
 from archiver.logs import warn_sparingly
-from archiver.records.document import Document, Place
+from archiver.records.document import Document
 from archiver.sources.batch import Batch
 from archiver.state import State
 from archiver.store.bulk import BulkWriter
@@ -51,29 +52,26 @@ class Pipeline:
         self.state = state
         self._writer = BulkWriter(connection)
 
-    def archive(self, source: str, batch: Batch) -> tuple[Tally, list[Place]]:
-        """Also returns the places of the batch's jobs, in order."""
+    def archive(self, source: str, batch: Batch) -> Tally:
         workers.beat(holding=True)
-        converted = self.converter.convert(batch.ads, source)
         current = [document for document in batch.documents if not self.converter.is_expired(document.place)]
-        converted.filtered["expired"] += len(batch.documents) - len(current)
-        documents = converted.documents + current
-        outcomes = self._writer.write(documents)
+        converted = Converted(filtered=Counter(expired=len(batch.documents) - len(current)))
+        outcomes = self._writer.write(chain(self.converter.stream(batch.ads, source, converted), current))
         if refused := [*batch.refused, *converted.refused, *outcomes.refused]:
             self.state.dead_letters.add(source, refused)
             report_refusals(refused, "made a dead letter; see `condor-archiver dead-letters list`")
         tally = Tally(len(outcomes.stored), len(outcomes.already_there), len(refused), +converted.filtered)
         if tally.read:
             counts = {"stored": tally.stored, "already_there": tally.already_there, "dead": tally.refused}
-            newest = max((document.place.time for document in documents), default=0)
+            newest = max((place.time for place in outcomes.stored + outcomes.already_there), default=0)
             self.state.count(source, {**counts, "filtered": tally.filtered.total()}, newest)
         if batch.acknowledge:
             batch.acknowledge()
         workers.beat()
-        return tally, converted.passed
+        return tally
 
     def drain(self, source: str, batches: Iterable[Batch]) -> Tally:
         total = Tally()
         for batch in batches:
-            total.add(self.archive(source, batch)[0])
+            total.add(self.archive(source, batch))
         return total

@@ -6,6 +6,7 @@ imported code, which keeps a worker cheap. A process that forks must have no oth
 
 import contextlib
 import ctypes
+import gc
 import os
 import signal
 import time
@@ -23,6 +24,7 @@ Result = TypeVar("Result")
 
 STALLED_AFTER = 2.0  # seconds of silence after which a worker no longer takes up a place
 _PR_SET_PDEATHSIG = 1
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _libc = ctypes.CDLL(None)
 _parent: Connection | None = None
 
@@ -39,6 +41,16 @@ class Finished(NamedTuple):
 
 class WorkerTimeoutError(SourceError):
     """A worker was killed at its deadline."""
+
+
+def tune_memory() -> None:
+    """Call this before forking workers that move many ads."""
+    # Handing each batch's buffers back to the kernel, only to fault them in again, costs a tenth of the time.
+    if mallopt := getattr(_libc, "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        mallopt(_M_TRIM_THRESHOLD, 32 * 2**20)
+    gc.freeze()  # the collector would make each worker copy the pages that it shares with us
+    gc.set_threshold(20_000)
 
 
 def die_with(parent_pid: int) -> None:

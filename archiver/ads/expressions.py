@@ -14,7 +14,7 @@ import classad2
 from archiver.ads.limits import MAX_EVALUATION_WORK, MAX_REFERENCE_DEPTH, MAX_VALUE_CHARACTERS
 from archiver.ads.model import Ad
 
-STRING = r'"(?:[^"\\\n]|\\.)*+"'
+STRING = r'"(?:[^"\\\n]++|\\.)*+"'
 _WORDS = re.compile(rf"{STRING}|\d[\w.]*|(\.\s*)?(?:([A-Za-z_]\w*)|'((?:[^'\\]|\\.)*+)')\s*([(.])?")
 _KEYWORDS = frozenset({"true", "false", "undefined", "error", "is", "isnt"})
 # Functions whose result depends on their arguments alone: not the clock, chance, the time zone or this machine.

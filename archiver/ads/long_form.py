@@ -1,7 +1,7 @@
 """The `Name = value` lines of history files and `-long` output."""
 
 import re
-from itertools import repeat
+import sys
 
 import orjson
 
@@ -9,78 +9,69 @@ from archiver.ads.model import Ad
 from archiver.ads.values import UnparsableError, parse_old
 
 _LINE = re.compile(r"""[\s\ufeff]*+('[^']+'|[^\s="']+)\s*=\s*(.*)""", re.DOTALL)
-_NAME = re.compile(r"""[^\s="'#\ufeff]+""")
-_PLAIN_TYPES = frozenset({str, int, float, bool})
+# Any value that JSON would not read the same. Each line is followed by a line feed.
+_NOT_JSON = re.compile(r' = (?![0-9.]++\n|"[ !#-<>-\[\]-\U0010ffff]*+"\n|false\n|true\n)(.*)')
+# Ends each name in the JSON text, which proves that the name stood before an equals sign.
+_MARK = "\x7f"
+_MARKED_NAME = re.compile(rf"""([^\s="'#\ufeff{_MARK}]+){_MARK}""")
 _REMEMBERED_NAMES = 20_000
 
 
 class _LowerCase(dict[str, str]):
-    """Each name's lower-case spelling, as one shared string."""
+    """From a marked name to its lower-case spelling, as one shared string."""
 
-    def __missing__(self, name: str) -> str:
-        if not _NAME.fullmatch(name):
+    def __missing__(self, marked: str) -> str:
+        if not (found := _MARKED_NAME.fullmatch(marked)):
             raise UnparsableError
         if len(self) > _REMEMBERED_NAMES:
             self.clear()
-        lower = name.lower()
-        if len(name) < 128:
-            self[name] = lower
+        lower = sys.intern(found[1].lower())
+        if len(marked) < 128:
+            self[marked] = lower
         return lower
 
 
 _lower = _LowerCase()
-# Attributes whose values have not read as JSON. This only steers the speed, never the result.
-_awkward: set[str] = set()
 
 
 def parse_long(text: str, first_line: int = 1) -> Ad:
-    lines = text.split("\n")
-    return _parse_in_bulk(lines) or parse_line_by_line(lines, first_line)
-
-
-def _parse_in_bulk(lines: list[str]) -> Ad | None:
-    """Most values are spelled as in JSON, so one call reads them all. None when the ad needs more care."""
-    ad = Ad()
     try:
-        names, _, texts = zip(*map(str.partition, lines, repeat(" = ")), strict=True)
-        pending = dict(zip(map(_lower.__getitem__, names), texts, strict=True))
-        if len(pending) != len(lines):
-            return None
-        awkward = [(name, parse_old(pending.pop(name).strip())) for name in _awkward.intersection(pending)]
-        # No JSON string can span the line feed, so a line gives one value at least: equal counts prove one each.
-        joined = ",\n".join(pending.values())
-        values = orjson.loads(f"[{joined}]")
+        return _parse_in_bulk(text)
     except (UnparsableError, orjson.JSONDecodeError):
-        return None
-    if len(values) != len(pending) or "\\" in joined or not _PLAIN_TYPES.issuperset(map(type, values)):
-        return None
-    ad.values = dict(zip(pending, values, strict=True))
-    for name, value in awkward:
+        return parse_line_by_line(text.split("\n"), first_line)
+
+
+def _parse_in_bulk(text: str) -> Ad:
+    """Most values are spelled as in JSON. The other lines are set aside, and the rest is rewritten and read at once."""
+    *parts, last = _NOT_JSON.split(f"\n{text}\n")
+    plain, others = [], {}
+    for before, value in zip(parts[::2], parts[1::2], strict=True):
+        lines, _, name = before.rpartition("\n")
+        plain.append(lines)
+        others[_lower[name + _MARK]] = parse_old(value.strip())
+    joined = "".join([*plain, last[:-1]])
+    if _MARK in joined or "\\" in joined:
+        raise UnparsableError
+    members = joined.replace(" = ", f'{_MARK}":').replace("\n", ',\n"')
+    found = orjson.loads(f"{{{members[1:]}}}")
+    ad = Ad(dict(zip(map(_lower.__getitem__, found), found.values(), strict=True)))
+    line_count = (len(members) - len(joined)) // 2
+    if len(ad.values) != line_count or len(others) != len(plain) or not ad.values.keys().isdisjoint(others):
+        raise UnparsableError  # a name is repeated, and the order of the lines decides
+    for name, value in others.items():
         ad.put(name, value)
     return ad
 
 
 def parse_line_by_line(lines: list[str], first_line: int = 1) -> Ad:
     ad = Ad(irregular=True)
-    if len(_awkward) > 500:
-        _awkward.clear()
     for number, line in enumerate(lines, first_line):
         if not (line := line.strip()) or line[0] == "#":
             continue
         try:
             if not (found := _LINE.fullmatch(line)):
                 raise UnparsableError
-            name, text = found[1].strip("'").lower(), found[2]
-            value = parse_old(text)
+            ad.put(found[1].strip("'").lower(), parse_old(found[2]))
         except UnparsableError:
             ad.unparsed.append((number, line))
-            continue
-        ad.put(name, value)
-        kind = type(value)
-        if (
-            kind not in _PLAIN_TYPES
-            or (kind is bool and not text.islower())
-            or (kind is str and ("\\" in text or not text.isprintable()))
-        ):
-            _awkward.add(name)
     return ad

@@ -27,7 +27,9 @@ _SECRET_ARGUMENT = re.compile(
 _ARGUMENT_HINT = re.compile(r"token|secret|passw|key|bearer|://")
 _COMMAND_LINES = ("args", "arguments", "transferinput", "outputdestination", "holdreason", "lastholdreason")
 _FIRST_WORD = re.compile(r'\W*(?:a n=")?(\w+)')
-_harmless_names: set[str] = set()
+_CLAIM_ID_HINT = re.compile(r"#[0-9]++#(?:\[|[0-9a-fA-F]{16})")
+_seen_names: set[str] = set()
+_secret_names: set[str] = set()
 
 
 def is_secret_name(name: str) -> bool:
@@ -61,20 +63,26 @@ def rewrite_text(ad: Ad, rewrite: Callable[[str], str]) -> None:
 def remove_secrets(ad: Ad, text: str) -> None:
     """`text` is what the ad was parsed from: searching it once is cheaper than searching each value."""
     values = ad.values
-    if len(_harmless_names) > 50_000:
-        _harmless_names.clear()
-    for name in (values.keys() - _harmless_names).union(ad.expressions.keys() - _harmless_names):
-        if not _SECRET_NAME.search(name):
-            _harmless_names.add(name)
-        elif type(values.get(name)) not in (int, float, bool):  # `MaxTokens = 4096` is no secret
+    if not (_seen_names.issuperset(values) and _seen_names.issuperset(ad.expressions)):
+        _learn_names([*values, *ad.expressions])
+    for name in (values.keys() & _secret_names) | (ad.expressions.keys() & _secret_names):
+        if type(values.get(name)) not in (int, float, bool):  # `MaxTokens = 4096` is no secret
             ad.withhold(name)
     for name in _COMMAND_LINES:
         if type(value := values.get(name)) is str and _ARGUMENT_HINT.search(value.lower()):
             values[name] = redact(value)
     if ad.unparsed:
         ad.unparsed = [(number, _redact_line(line)) for number, line in ad.unparsed]
-    if "eyJ" in text or "PRIVATE KEY" in text or ">#" in text or "&gt;#" in text:
+    if "eyJ" in text or "PRIVATE KEY" in text or _CLAIM_ID_HINT.search(text, text.find("#"), text.rfind("#") + 18):
         rewrite_text(ad, lambda value: _SECRET_VALUE.sub(REDACTED, value))
+
+
+def _learn_names(names: list[str]) -> None:
+    if len(_seen_names) > 50_000 or sum(map(len, names)) > 2**18:
+        _seen_names.clear()
+        _secret_names.clear()
+    _secret_names.update(name for name in names if name not in _seen_names and is_secret_name(name))
+    _seen_names.update(names)
 
 
 def _redact_line(line: str) -> str:

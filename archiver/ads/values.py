@@ -18,7 +18,7 @@ from archiver.ads.secrets import is_secret_name
 _NUMBER = r"-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?(?:[eE][-+]?[0-9]++)?"
 _WHOLE_NUMBER = re.compile(_NUMBER)
 # In the old syntax a backslash is an ordinary character, except before a quote that does not end the line.
-_OLD_STRING = re.compile(r'"(?:[^"\\]|\\"(?!$)|\\)*+"')
+_OLD_STRING = re.compile(r'"(?:[^"\\]++|\\"(?!$)|\\)*+"')
 _OLD_BACKSLASH = re.compile(r'\\(?!"(?!$))')
 _NEW_STRING = re.compile(STRING)
 _ESCAPE = re.compile(rb"\\([0-3][0-7]{0,2}|[4-7][0-7]?|.)", re.DOTALL)

@@ -53,9 +53,7 @@ def documents(
     connection: Connection, kind: str, query: Json, page_size: int = 1000, **options: Any
 ) -> Generator[Json, None, None]:
     """Every matching document. One that the server took only in its minimal form is unpacked, if `raw` is fetched."""
-    # Sorted by one field alone, OpenSearch 3.5 ends a scroll early when a page ends among equal values.
-    body = {"query": query, **options, "sort": [*options.get("sort", ()), "_doc"]}
-    for hit in scan(connection, kind, body, page_size):
+    for hit in scan(connection, kind, {"query": query, **options}, page_size):
         source = hit.get("_source", {})
         yield orjson.loads(source["raw"]) if "raw" in source else source
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Set
+from itertools import filterfalse
 from typing import Any
 
 import orjson
@@ -22,9 +23,9 @@ def file_by_type(values: Mapping[str, Any], known: Set[str]) -> dict[str, Any]:
     flags: dict[str, Any] = {}
     rest: dict[str, Any] = {}
     by_type = {str: texts, int: numbers, float: numbers, bool: flags, list: rest, dict: rest}
-    for name, value in values.items():
-        if name not in known:
-            by_type[type(value)][name] = value
+    for name in filterfalse(known.__contains__, values):
+        value = values[name]
+        by_type[type(value)][name] = value
     custom = {"str": texts, "num": numbers, "bool": flags, "unmapped": {}, "pairs": []}
     for name, value in rest.items():
         buckets = {_BUCKETS.get(type(item)) for item in value} if type(value) is list else set()

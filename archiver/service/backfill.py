@@ -32,7 +32,7 @@ Progress = Callable[[int, int | None], None]  # done, out of how many
 
 def archive_in_parallel(pipeline: Pipeline, source: str, batches: Iterable[Sequence[RawAd]]) -> Iterator[Tally]:
     """Each worker converts and sends on its own, so that one converts while another waits for the server."""
-    return map_in_order(lambda ads: pipeline.archive(source, Batch(ads))[0], batches, workers=pipeline.config.workers)
+    return map_in_order(lambda ads: pipeline.archive(source, Batch(ads)), batches, workers=pipeline.config.workers)
 
 
 class FileBackfill:
@@ -136,6 +136,6 @@ def backfill_adstash(pipeline: Pipeline, index: str, progress: Progress) -> Tall
         )
     total = Tally()
     for batch in adstash_batches(scan_index(connection, path, {})):
-        total.add(pipeline.archive(f"adstash:{index}", batch)[0])
+        total.add(pipeline.archive(f"adstash:{index}", batch))
         progress(total.read, answer["count"])
     return total

@@ -1,6 +1,5 @@
 """What the daemon, `run --once`, `backfill` and `verify` share: a pipeline, and tasks run against it."""
 
-import gc
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,6 +15,7 @@ from archiver.service.tasks import Lane, Task
 from archiver.sources.pool import Daemon, bindings
 from archiver.state import State
 from archiver.store.connection import Connection
+from archiver.workers import tune_memory
 
 
 def open_pipeline(
@@ -26,7 +26,7 @@ def open_pipeline(
     if converter.hooks:
         converter.hooks.check()
     pipeline = Pipeline(converter, Connection(config, patience), State(config.state_dir))
-    gc.freeze()  # the collector would make each worker copy the pages that it shares with us
+    tune_memory()
     return pipeline
 
 

@@ -20,7 +20,7 @@ def retry_letters(pipeline: Pipeline, letters: Sequence[DeadLetter]) -> Tally:
             warn_sparingly("a dead letter holds no job that could be stored", id=letter.id, cause=letter.reason)
             total.refused += 1
             continue
-        tally = pipeline.archive(letter.source, Batch(documents=[letter.document]))[0]
+        tally = pipeline.archive(letter.source, Batch(documents=[letter.document]))
         total.add(tally)
         if not tally.refused:
             pipeline.state.dead_letters.remove(letter)

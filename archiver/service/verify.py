@@ -38,7 +38,7 @@ def verify_files(pipeline: Pipeline, reader: FileReader, *, repair: bool) -> Com
         result = Comparison(len(converted.documents), missing, len(converted.refused))
         if repair and (absent := set(missing)):
             documents = [document for document in converted.documents if document.place in absent]
-            result.repaired = len(documents) - pipeline.archive(FILES, Batch(documents=documents))[0].refused
+            result.repaired = len(documents) - pipeline.archive(FILES, Batch(documents=documents)).refused
         return result
 
     total = Comparison()

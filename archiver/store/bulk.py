@@ -1,6 +1,6 @@
 """Writing documents. Each gets exactly one outcome: stored, already there, or refused for a reason of its own."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,7 +8,7 @@ import orjson
 
 from archiver.logs import warn_sparingly
 from archiver.records.custom import TYPED, unmap
-from archiver.records.document import MONTHLY_KINDS, Document
+from archiver.records.document import MONTHLY_KINDS, Document, Place
 from archiver.store.connection import REMEDIES, Connection, ServerTroubleError, reason_of
 from archiver.store.lookup import remove_doubles
 
@@ -39,17 +39,33 @@ _ITEM_REMEDIES = {
 
 @dataclass
 class Outcomes:
-    stored: list[Document] = field(default_factory=list)
-    already_there: list[Document] = field(default_factory=list)
+    stored: list[Place] = field(default_factory=list)
+    already_there: list[Place] = field(default_factory=list)
     refused: list[tuple[Document, str]] = field(default_factory=list)
 
 
-@dataclass(slots=True, eq=False)
 class _Item:
-    document: Document
-    lines: bytes
-    form: str = "full"  # then "mapped", "unmapped" and "minimal", as the server refuses each
-    done: bool = False
+    """A document as it is sent. The body is not kept as well: it is seldom needed again, and is six times as large."""
+
+    def __init__(self, document: Document, prefix: str) -> None:
+        self.place, self.rank, self.origin, self.version = (
+            document.place,
+            document.rank,
+            document.origin,
+            document.version,
+        )
+        self.index = self.place.index_name(prefix)
+        self.form = "full"  # then "mapped", "unmapped" and "minimal", as the server refuses each
+        self.done = False
+        self.encode(document)
+        self._first_lines = self.lines
+
+    def encode(self, document: Document) -> None:
+        target = {"_index": self.index, "_id": self.place.id, "version": document.version, "version_type": "external"}
+        self.lines = b'{"index":%b}\n%b\n' % (orjson.dumps(target), orjson.dumps(document.body))
+
+    def document(self) -> Document:
+        return Document(self.place, orjson.loads(self._first_lines.partition(b"\n")[2]), self.rank, self.origin)
 
 
 class BulkWriter:
@@ -57,29 +73,25 @@ class BulkWriter:
         self.connection = connection
         self._fields_of_full_index: dict[str, dict[str, Any]] = {}
 
-    def write(self, documents: Sequence[Document]) -> Outcomes:
+    def write(self, documents: Iterable[Document]) -> Outcomes:
         """Returns only when every document has its outcome. Raises `StoreError` when patience ends first."""
         outcomes = Outcomes()
         items = [self._first_form(document) for document in documents]
-        self.connection.persist(lambda: self._send_all(items, outcomes))
-        if lost := remove_doubles(self.connection, outcomes.stored + outcomes.already_there):
-            outcomes.already_there += [document for document in outcomes.stored if document.place in lost]
-            outcomes.stored = [document for document in outcomes.stored if document.place not in lost]
+        if items:
+            self.connection.persist(lambda: self._send_all(items, outcomes))
+        refused = {document.place for document, _ in outcomes.refused}
+        taken = [(item.place, item.version) for item in items if item.place not in refused]
+        if lost := remove_doubles(self.connection, taken):
+            outcomes.already_there += [place for place in outcomes.stored if place in lost]
+            outcomes.stored = [place for place in outcomes.stored if place not in lost]
         return outcomes
 
-    def _encode(self, document: Document) -> bytes:
-        place = document.place
-        index = place.index_name(self.connection.prefix)
-        action = {"index": {"_index": index, "_id": place.id, "version": document.version, "version_type": "external"}}
-        return b"%b\n%b\n" % (orjson.dumps(action), orjson.dumps(document.body))
-
     def _first_form(self, document: Document) -> _Item:
-        if (
-            self._fields_of_full_index
-            and document.place.index_name(self.connection.prefix) in self._fields_of_full_index
-        ):
-            return _Item(document, self._encode(self._within_mapping(document)), "mapped")
-        return _Item(document, self._encode(document))
+        item = _Item(document, self.connection.prefix)
+        if item.index in self._fields_of_full_index:
+            item.form = "mapped"
+            item.encode(self._within_mapping(document, item.index))
+        return item
 
     def _send_all(self, items: list[_Item], outcomes: Outcomes) -> None:
         while pending := [item for item in items if not item.done]:
@@ -91,7 +103,7 @@ class BulkWriter:
         if status == 413:
             if len(items) == 1:
                 items[0].done = True
-                outcomes.refused.append((items[0].document, f"too large for the server: {len(items[0].lines)} bytes"))
+                outcomes.refused.append((items[0].document(), f"too large for the server: {len(items[0].lines)} bytes"))
                 return
             self._send(items[: len(items) // 2], outcomes)
             self._send(items[len(items) // 2 :], outcomes)
@@ -100,7 +112,7 @@ class BulkWriter:
         for item, (status, error) in zip(items, _results(answer, len(items)), strict=True):
             if status in (200, 201, 409):
                 item.done = True
-                (outcomes.already_there if status == 409 else outcomes.stored).append(item.document)
+                (outcomes.already_there if status == 409 else outcomes.stored).append(item.place)
             elif status == 400 and error.get("type") in _DOCUMENT_FAULTS and not _blames_server(error):
                 self._fall_back(item, reason_of(error), outcomes)
             else:
@@ -110,8 +122,7 @@ class BulkWriter:
             raise trouble
 
     def _fall_back(self, item: _Item, reason: str, outcomes: Outcomes) -> None:
-        document = item.document
-        index = document.place.index_name(self.connection.prefix)
+        document, index = item.document(), item.index
         if "Limit of total fields" in reason and "custom" in document.body and item.form in ("full", "mapped"):
             if index not in self._fields_of_full_index:
                 self._fields_of_full_index[index] = self._custom_fields(index)
@@ -120,12 +131,13 @@ class BulkWriter:
             if item.form == "mapped":
                 self._fields_of_full_index[index] = {}
             item.form = "mapped" if item.form == "full" else "unmapped"
-            item.lines = self._encode(self._within_mapping(document))
+            item.encode(self._within_mapping(document, index))
         elif item.form != "minimal" and document.place.kind in MONTHLY_KINDS:
             warn_sparingly(
                 "the server refused a job's fields; sending it in minimal form", job=document.place.id, cause=reason
             )
-            item.form, item.lines = "minimal", self._encode(_minimal(document))
+            item.form = "minimal"
+            item.encode(_minimal(document))
         else:
             item.done = True
             outcomes.refused.append((document, reason))
@@ -136,10 +148,10 @@ class BulkWriter:
         custom = mappings.get("properties", {}).get("custom", {}).get("properties", {})
         return {bucket: set(custom.get(bucket, {}).get("properties", ())) for bucket in TYPED}
 
-    def _within_mapping(self, document: Document) -> Document:
+    def _within_mapping(self, document: Document, index: str) -> Document:
         if "custom" not in document.body:
             return document
-        mapped = self._fields_of_full_index[document.place.index_name(self.connection.prefix)]
+        mapped = self._fields_of_full_index[index]
         custom = unmap(document.body["custom"], lambda bucket, name: name not in mapped.get(bucket, ()))
         return document._replace(body=document.body | {"custom": custom})
 

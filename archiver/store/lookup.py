@@ -8,7 +8,7 @@ import orjson
 
 from archiver.errors import StoreError
 from archiver.logs import warn_sparingly
-from archiver.records.document import MONTHLY_KINDS, Document, Place, period, period_end, submit_time, time_of_version
+from archiver.records.document import MONTHLY_KINDS, Place, period, period_end, submit_time, time_of_version
 from archiver.store.connection import Connection, ServerTroubleError, reason_of
 from archiver.store.indices import own_indices
 from archiver.store.searches import whole_answer
@@ -60,7 +60,8 @@ def _copies_elsewhere(connection: Connection, places: Sequence[Place], indices: 
         earliest, own_end = period_end(first) or 0, period_end(own) or 0
         ends = {index: period_end(index.rpartition("-")[2]) or 0 for index in indices if not index.endswith(own)}
         others = [index for index, end in ends.items() if end >= earliest]
-        near = [index for index in others if abs(ends[index] - own_end) <= 31 * 86400]
+        # Old history has many later months, so one search does for all but the next.
+        near = [index for index in others if ends[index] <= own_end + 31 * 86400]
         _get(connection, dict.fromkeys(near, ids), copies)
         if far := [index for index in others if index not in near]:
             _search(connection, far, ids, copies)
@@ -86,26 +87,26 @@ def _not_among(places: Sequence[Place], copies: Copies) -> list[Place]:
     return [place for place in places if time_of_version(max(copies[place.id].values(), default=-1)) < place.time]
 
 
-def remove_doubles(connection: Connection, documents: Sequence[Document]) -> set[Place]:
-    """Where a stored job is also in another month, delete the earlier record. Return those of ours that lost."""
+def remove_doubles(connection: Connection, stored: Sequence[tuple[Place, int]]) -> set[Place]:
+    """Where a record, given with its version, is also in another month, delete the earlier. Return ours that lost."""
     lost = set()
     deletions = []
     for kind in MONTHLY_KINDS:
-        ours = [document for document in documents if document.place.kind == kind]
+        ours = [(place, version) for place, version in stored if place.kind == kind]
         if not ours or len(indices := own_indices(connection, kind)) < 2:
             continue
         try:
-            copies = _copies_elsewhere(connection, [document.place for document in ours], indices)
+            copies = _copies_elsewhere(connection, [place for place, _ in ours], indices)
         except CannotReadError:
             continue
-        for document in ours:
-            if versions := copies.get(document.place.id):
-                own = document.place.index_name(connection.prefix)
-                versions = {own: document.version, **versions}
+        for place, version in ours:
+            if others := copies.get(place.id):
+                own = place.index_name(connection.prefix)
+                versions = {own: version, **others}
                 winner = max(versions, key=versions.__getitem__)
-                deletions += [(index, document.place.id, versions[index]) for index in versions if index != winner]
+                deletions += [(index, place.id, versions[index]) for index in versions if index != winner]
                 if winner != own:
-                    lost.add(document.place)
+                    lost.add(place)
     if deletions:
         connection.persist(lambda: _delete(connection, deletions))
     return lost

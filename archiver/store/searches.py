@@ -31,7 +31,8 @@ def scan(connection: Connection, kind: str, body: Json, page_size: int = 1000) -
 
 
 def scan_index(connection: Connection, index: str, body: Json, page_size: int = 1000) -> Iterator[Json]:
-    first = {"sort": ["_doc"], **body, "size": page_size}
+    # Without the tie-breaker, OpenSearch ends a scroll early where the sort has ties.
+    first = {**body, "sort": [*body.get("sort", ()), "_doc"], "size": page_size}
     answer = connection.request("POST", f"/{index}/_search?scroll=10m", first).body
     try:
         while hits := whole_answer(answer)["hits"]["hits"]:

@@ -118,7 +118,7 @@ class Archive:
         self.options = ["--url", server.url, "--index-prefix", prefix]
         config = Config(url=[server.url], index_prefix=prefix, retention={"snapshots": 0}, **settings)
         install_templates(connection := Connection(config))
-        tally, _ = Pipeline(Converter(config), connection, State(directory)).archive("test", Batch(ads, documents))
+        tally = Pipeline(Converter(config), connection, State(directory)).archive("test", Batch(ads, documents))
         assert tally.stored == len(ads) + len(documents)
         server.refresh(f"{prefix}-*")
 

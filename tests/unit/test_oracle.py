@@ -45,8 +45,7 @@ def test_constants_read_as_htcondor_reads_them_in_every_form(attributes):
     old = classad.printOld().rstrip("\n")
     expected = lower(classad2.parseOne(old, classad2.Parser.Old))
     assert len(expected) == len(attributes)
-    for _ in range(2):  # the first reading teaches the bulk path
-        assert typed(parse_long(old).values) == expected
+    assert typed(parse_long(old).values) == expected
     assert typed(parse_new_ad(repr(classad)).values) == lower(classad2.ClassAd(repr(classad)))
     assert typed(parse_new_ad(str(classad).strip()).values) == lower(classad2.ClassAd(repr(classad)))
     from_json = parse_json_ad(classad.printJson()).values
@@ -56,18 +55,40 @@ def test_constants_read_as_htcondor_reads_them_in_every_form(attributes):
 
 
 fragments = st.sampled_from(
-    ['"', "\\", "1", "0", "-", ".", "e", ",", " ", "[", "]", "{", "}", "true", "null", "x", "=", "\t", ":"]
+    [
+        '"',
+        "\\",
+        "1",
+        "0",
+        "-",
+        ".",
+        "e",
+        ",",
+        " ",
+        "[",
+        "]",
+        "{",
+        "}",
+        "true",
+        "null",
+        "x",
+        "=",
+        " = ",
+        "\n",
+        "\x7f",
+        "\t",
+        ":",
+    ]
 )
 
 
 @settings(max_examples=600)
 @given(st.lists(st.tuples(names, st.lists(fragments, max_size=5).map("".join)), min_size=1, max_size=4))
 def test_the_bulk_path_agrees_with_the_careful_one_on_any_text(assignments):
-    lines = [f"{name} = {text}" for name, text in assignments]
-    for _ in range(2):
-        fast, careful = parse_long("\n".join(lines)), parse_line_by_line(lines)
-        assert (typed(fast.values), fast.unparsed) == (typed(careful.values), careful.unparsed)
-        assert fast.expressions.keys() == careful.expressions.keys()
+    text = "\n".join(f"{name} = {value}" for name, value in assignments)
+    fast, careful = parse_long(text), parse_line_by_line(text.split("\n"))
+    assert (typed(fast.values), fast.unparsed) == (typed(careful.values), careful.unparsed)
+    assert fast.expressions.keys() == careful.expressions.keys()
 
 
 def expressions(references):

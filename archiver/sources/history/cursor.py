@@ -46,7 +46,9 @@ class Cursor(BaseModel):
     def meets(self, listing: Sequence[Entry]) -> bool:
         """Whether a whole listing reaches back into the window, so that nothing lies unseen between them."""
         window = self.window
-        if not window or any(list(listing[:size]) == window[-size:] for size in range(1, len(window) + 1)):
+        # One job alone at the listing's start may be a repeat, and proves nothing.
+        ends = (window[-size:] for size in range(2, len(window) + 1))
+        if not window or any(list(listing[: len(end)]) == end and len(set(end)) > 1 for end in ends):
             return True
         run = window[:_TELLING_RUN]  # the window's start, because a crash can cost a file its end
         starts = (position for position, entry in enumerate(listing) if entry == run[0])

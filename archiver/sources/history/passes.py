@@ -25,6 +25,7 @@ class HistoryPass:
         self.reader, self.state, self.archive, self.missing = reader, state, archive, missing
         self.name = reader.name
         self.gaps_found = 0
+        self._listing_is_stale = False  # some of its records were gone when they were fetched
 
     def follow(self, *, quick: bool = False, compare_all: bool = False) -> Iterator[Batch]:
         """What follows the cursor. If the cursor cannot be trusted, whatever the archive lacks."""
@@ -73,7 +74,7 @@ class HistoryPass:
     def close_gaps(self, listing: Sequence[Entry]) -> None:
         """Call this once all of a whole listing is archived."""
         times = [entry.time for entry in listing if entry.time]
-        if times and self.state.gaps.open() and not self.reader.is_cut(len(listing)):
+        if times and not self._listing_is_stale and self.state.gaps.open() and not self.reader.is_cut(len(listing)):
             self.state.gaps.cover(self.name, min(times) - 1, max(times), cause="scan_limit")
 
     def _look_for_gap(self, listing: list[Entry], cursor: Cursor | None) -> None:
@@ -82,7 +83,10 @@ class HistoryPass:
             return
         if cursor and cursor.window:
             if not cursor.meets(listing):
-                self._record_gap(len(listing), cursor.window[-1].time, oldest.time)
+                # A job that was written again bears its old time, which says nothing of where it lies.
+                since = max(entry.time for entry in cursor.window)
+                until = next((entry.time for entry in listing if entry.time > since), since)
+                self._record_gap(len(listing), since, until)
         # If the oldest record in reach is archived, an earlier run has dealt with what lies before it.
         elif self.reader.is_cut(len(listing)) and self.missing([self.place(oldest)]):
             self._record_gap(len(listing), 0, oldest.time)
@@ -121,15 +125,19 @@ class HistoryPass:
 
     def _fetch_again(self, entries: list[Entry]) -> Iterator[Batch]:
         """Records can slide out of reach between the listing and the fetch."""
+        entries = list(dict.fromkeys(entries))
         expected = Counter(entry.job_id for entry in entries)
         yield from in_batches(self.reader.fetch(expected, [entry.cluster for entry in entries], stop_early=False))
         if absent := [entry for entry in entries if expected[entry.job_id] > 0]:
             listing = self.reader.listing()
             listed = set(listing)
-            if gone := [entry.time for entry in absent if entry not in listed]:
-                self._record_gap(len(listing), min(gone), max(gone))
+            if gone := [entry for entry in absent if entry not in listed]:
+                self._record_gap(len(listing), min(entry.time for entry in gone), max(entry.time for entry in gone))
+                self._listing_is_stale = True
+                expected.subtract(entry.job_id for entry in gone)
+            unsent = [entry for entry in absent if entry in listed and expected[entry.job_id] > 0]
             reason = "the daemon lists this record, but does not send it: backfill its history file"
-            yield Batch(refused=[(self._stub(entry), reason) for entry in absent if entry in listed])
+            yield Batch(refused=[(self._stub(entry), reason) for entry in unsent])
 
     def _stub(self, entry: Entry) -> Document:
         return Document(Place(self.reader.kind, "", entry.time), {"GlobalJobId": entry.job_id}, 0, self.name)

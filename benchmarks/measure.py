@@ -1,0 +1,52 @@
+"""Time and memory of a program with all its children."""
+
+import contextlib
+import resource
+import time
+from typing import NamedTuple
+
+import psutil
+
+MB = 2**20
+
+
+class Usage(NamedTuple):
+    wall: float
+    cpu: float
+    total_mb: float  # peak of the processes' proportional sizes added up, so that shared pages count once
+    largest_mb: float  # peak resident size of any one process
+
+
+def family(pid):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        parent = psutil.Process(pid)
+        return [parent, *parent.children(recursive=True)]
+    return []
+
+
+def memory(processes):
+    """Their total, and the largest."""
+    sizes = []
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            sizes.append(process.memory_full_info())
+    return sum(size.pss for size in sizes) / MB, max((size.rss for size in sizes), default=0) / MB
+
+
+def _children_cpu():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def measure(start):
+    """Run `start()`, which returns a `Background`, to its end."""
+    cpu, began, peaks = _children_cpu(), time.monotonic(), (0, 0)
+    with start() as program:
+        while program.running:
+            peaks = tuple(map(max, peaks, memory(family(program.pid))))
+            with contextlib.suppress(TimeoutError):
+                program.wait(0.25)
+        wall, result = time.monotonic() - began, program.wait()
+    if result.status:
+        raise SystemExit(f"{program.process.args} exited {result.status}:\n{result.stderr[-2000:]}")
+    return Usage(wall, _children_cpu() - cpu, *peaks)
