@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 POOL_PACKAGES := bubblewrap debian-archive-keyring mmdebstrap openssl
 
-.PHONY: test unit lint demo lock setup system-packages
+.PHONY: test unit lint demo generate lock setup system-packages
 
 test: setup system-packages
 	$(BIN)/pytest $(PYTEST_ARGS)
@@ -18,6 +18,9 @@ lint: setup
 
 demo: setup
 	$(BIN)/condor-archiver demo
+
+generate: setup
+	$(BIN)/python -m archiver.generate
 
 # Keeps the present pins where it can; `make lock LOCK_ARGS=--upgrade` moves them.
 lock: | $(BIN)/python

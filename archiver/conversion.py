@@ -1,5 +1,6 @@
 """Ads to documents, deciding for each whether it is kept, filtered or refused."""
 
+import re
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -7,7 +8,6 @@ from dataclasses import dataclass, field
 
 from archiver.ads.model import Ad, RawAd, Role
 from archiver.ads.reading import holds_several_jobs, parse, separate
-from archiver.ads.secrets import redact
 from archiver.config import Config
 from archiver.hooks.runner import HookRunner
 from archiver.logs import warn_sparingly
@@ -15,6 +15,7 @@ from archiver.records.derived import UNFINISHED
 from archiver.records.document import Document, Place, is_expired, period
 from archiver.records.normalise import Normaliser
 
+_JOB_ID = re.compile(r"(?<![\w@.-])[\w@.-]{1,255}#\d+\.\d+#\d+")
 FILTERS = {
     "unfinished": "still in the queue: condor_q output is not history",
     "cut_off": "cut off by the end of the file, which may still be being written",
@@ -54,8 +55,11 @@ class Converter:
             try:
                 documents = self._convert(raw, note, result)
             except Exception as error:  # noqa: BLE001 - one ad that trips a bug must not hold up the others
-                text = "\n".join(line for line in raw.text.split("\n") if "globaljobid" in line.lower())
-                stub = Document(Place("jobs", "", 0), {"unparsed": [redact(text[:1000])]}, 0, _origin(raw))
+                # Only the id is kept, since nothing else has passed the rules on secrets and privacy.
+                named = _JOB_ID.search(raw.text)
+                stub = Document(
+                    Place("jobs", "", 0), {"GlobalJobId": named[0] if named else _origin(raw)}, 0, _origin(raw)
+                )
                 result.refused.append((stub, f"conversion failed with {type(error).__name__}: please report this"))
                 continue
             kept = self.hooks.apply(documents) if self.hooks else documents
@@ -81,7 +85,7 @@ class Converter:
         if joined and len(parts := separate(raw)) > 1:
             return [document for part in parts for document in self._convert(part, note, result)]
         document = self.normaliser.document(ad, "attempts" if raw.role is Role.ATTEMPT else "jobs", _origin(raw))
-        if raw.role is Role.IMPORTED:
+        if raw.imported:
             # The lowest rank, so that it never replaces what was read from HTCondor itself.
             document.body["flags"] = [*document.body.get("flags", ()), "adstash"]
             document = document._replace(rank=1)

@@ -21,7 +21,6 @@ class Role(StrEnum):
     UNKNOWN = "unknown"  # a tool's output, which may be `condor_q`'s or `condor_status`'s
     HISTORY = "history"  # a schedd wrote it when the job left the queue
     ATTEMPT = "attempt"  # one execution, from epoch or startd history
-    IMPORTED = "imported"  # rebuilt from another archiver's document
     OTHER = "other"  # another record of an epoch file, such as a file transfer's
     CUT_OFF = "cut off"  # the end of a file that is still being written
 
@@ -35,6 +34,7 @@ class RawAd(NamedTuple):
     form: Form = Form.LONG
     role: Role = Role.UNKNOWN
     shrunk: bool = False
+    imported: bool = False  # rebuilt from another archiver's document
 
 
 @dataclass(slots=True)

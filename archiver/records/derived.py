@@ -20,12 +20,7 @@ STATUS_NAMES = {
 UNFINISHED = frozenset({1, 2, 5, 6, 7})
 _HOST_ATTRIBUTES = ("remotehost", "lastremotehost")
 _NO_SITE = frozenset({"", "unknown", "undefined", "local job"})
-_REASONS = (
-    ("HoldReason", "HoldReasonCode"),
-    ("RemoveReason", ""),
-    ("LastHoldReason", "LastHoldReasonCode"),
-    ("VacateReason", "VacateReasonCode"),
-)
+_REASONS = ("HoldReason", "RemoveReason", "LastHoldReason", "VacateReason")
 
 
 def split_names(text: str) -> list[str]:
@@ -139,8 +134,10 @@ def as_single_run(job: Values, end: int) -> dict[str, Any]:
 
 def add_outcome(job: Values, fields: dict[str, Any], errors: ErrorClassifier, *, is_attempt: bool = False) -> None:
     status = job.get("JobStatus")
-    for reason, code_name in _REASONS:
-        if reason in job and (found := errors.classify(job[reason], job.get(code_name))):
+    for reason in _REASONS:
+        if reason in job and (
+            found := errors.classify(job[reason], job.get(f"{reason}Code"), job.get(f"{reason}SubCode"))
+        ):
             fields["ReasonClass"] = found
             break
     code = fields.get("AppExitCode", job.get("ExitCode"))

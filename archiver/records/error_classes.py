@@ -39,6 +39,7 @@ _HOLD_CODES = {
     46: "time_limit",
     47: "time_limit",
 }
+_SUBCODES = {(21, 102): "memory", (21, 104): "disk", (34, 104): "disk"}
 _CHARACTERS_READ = 4096
 
 
@@ -46,8 +47,8 @@ class ErrorClassifier:
     def __init__(self, site_patterns: Mapping[str, str]) -> None:
         self.patterns = [(name, re.compile(pattern)) for name, pattern in [*site_patterns.items(), *_PHRASES.items()]]
 
-    def classify(self, text: str, hold_code: int | None = None) -> str | None:
-        by_code = _HOLD_CODES.get(hold_code or 0)
+    def classify(self, text: str, hold_code: int | None = None, subcode: int | None = None) -> str | None:
+        by_code = _SUBCODES.get((hold_code or 0, subcode or 0)) or _HOLD_CODES.get(hold_code or 0)
         for name, pattern in self.patterns:
             if pattern.search(text, 0, _CHARACTERS_READ):
                 # Older messages do not say which way the transfer went; the code does.

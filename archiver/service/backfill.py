@@ -6,6 +6,7 @@ from hashlib import sha256
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
+from urllib.parse import quote
 
 from archiver.ads.model import RawAd, Role
 from archiver.ads.reading import parse
@@ -17,6 +18,7 @@ from archiver.service.discovery import discovery_task
 from archiver.service.passes import Summary, run_once
 from archiver.service.source_tasks import history_pass
 from archiver.service.tasks import Lane, Report, Task
+from archiver.sources.adstash import adstash_batches
 from archiver.sources.batch import Batch
 from archiver.sources.files import Edges, FileBatch, FileReader
 from archiver.sources.history.reader import source_name
@@ -124,10 +126,6 @@ def backfill_history(pipeline: Pipeline, daemon: Daemon, kind: str) -> Report:
 
 
 def backfill_adstash(pipeline: Pipeline, index: str, progress: Progress) -> Tally:
-    from urllib.parse import quote
-
-    from archiver.sources.adstash import adstash_batches
-
     connection, path = pipeline.connection, quote(index, safe="*,")
     status, answer = connection.request("GET", f"/{path}/_count", accept=(400, 404))
     if status != 200 or not answer["count"]:
@@ -135,7 +133,7 @@ def backfill_adstash(pipeline: Pipeline, index: str, progress: Progress) -> Tall
             f"the index {index} does not exist, or is empty", "Give the index that condor_adstash writes to."
         )
     total = Tally()
-    for batch in adstash_batches(scan_index(connection, path, {})):
+    for batch in adstash_batches(scan_index(connection, path, {}), pipeline.config.records.promote):
         total.add(pipeline.archive(f"adstash:{index}", batch))
         progress(total.read, answer["count"])
     return total

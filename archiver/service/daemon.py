@@ -16,7 +16,7 @@ from archiver.service.discovery import POOL, Roster, discovery_task
 from archiver.service.notify import Notifier
 from archiver.service.passes import Summary, note_pool, open_pipeline, run_once
 from archiver.service.scheduler import Scheduler
-from archiver.service.snapshots import snapshot_tasks
+from archiver.service.snapshots import HEALTH_TASK, snapshot_tasks
 from archiver.service.source_tasks import SETUP, history_task, per_job_task, retention_task, setup_task
 from archiver.service.tasks import Lane, Task
 from archiver.state import State
@@ -46,8 +46,11 @@ def run_one_pass(config: Config) -> Summary:
     pipeline = open_pipeline(config)
     _claim(pipeline.state)
     setup_task(config).run(pipeline, Lane.FREE)
-    summary = run_once(pipeline, tasks, partial(history_task, config))
-    if not summary.failures or summary.tally.read:
+    make_task = partial(history_task, config)
+    summary = run_once(pipeline, [task for task in tasks if task.name != HEALTH_TASK], make_task)
+    if not summary.server_failed:
+        # Last, so that it reports on this pass.
+        summary.failures += run_once(pipeline, [task for task in tasks if task.name == HEALTH_TASK], make_task).failures
         refresh(pipeline.connection)
     return summary
 

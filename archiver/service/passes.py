@@ -34,6 +34,7 @@ def open_pipeline(
 class Summary:
     tally: Tally = field(default_factory=Tally)
     failures: int = 0
+    server_failed: bool = False
     gaps_found: int = 0
     values: dict[str, Any] = field(default_factory=dict)
 
@@ -66,6 +67,7 @@ def run_once(
         while not scheduler.is_idle:
             for task, (report, error) in scheduler.turn():
                 summary.failures += bool(error or report.problems)
+                summary.server_failed |= isinstance(error, StoreError)
                 if isinstance(error, StoreError) and task.lane is not Lane.FREE:
                     return summary  # the sources that still wait would each give up in turn
                 if error:

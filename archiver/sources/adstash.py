@@ -15,7 +15,7 @@ from archiver.ads.model import Form, RawAd, Role
 from archiver.ads.other_forms import quote, to_old_syntax
 from archiver.records.attributes import JobAttributes
 from archiver.records.fields import field_types
-from archiver.sources.batch import Batch, is_full
+from archiver.sources.batch import Batch, in_batches
 
 _ADSTASH_FIELDS = frozenset({"RecordTime", "ScheddName", "StartdSlot", "StartdName", "Status", "Universe", "metadata"})
 _CUT_LENGTH, _CUT_MARK = 256, "..."
@@ -28,18 +28,11 @@ def adstash_batches(hits: Iterable[dict[str, Any]], promote: Mapping[str, str] |
     """`promote` is the setting of that name, which tells the types of more attributes."""
     kinds = {name.lower(): mapped.kind for name, mapped in field_types(JobAttributes).items()}
     kinds |= {name.lower(): kind for name, kind in (promote or {}).items()}
-    ads: list[RawAd] = []
-    characters = 0
-    for hit in hits:
-        document = hit.get("_source") or {}
-        origin = f"{hit.get('_index')}/{hit.get('_id')}"
-        ads.append(RawAd(_ad_text(document, kinds), origin, 0, Form.LONG, _role(document)))
-        characters += len(ads[-1].text)
-        if is_full(ads, characters):
-            yield Batch(ads)
-            ads, characters = [], 0
-    if ads:
-        yield Batch(ads)
+    documents = ((f"{hit.get('_index')}/{hit.get('_id')}", hit.get("_source") or {}) for hit in hits)
+    return in_batches(
+        RawAd(_ad_text(document, kinds), origin, 0, Form.LONG, _role(document), imported=True)
+        for origin, document in documents
+    )
 
 
 def _role(document: Mapping[str, Any]) -> Role:
@@ -50,7 +43,7 @@ def _role(document: Mapping[str, Any]) -> Role:
         return Role.OTHER
     if "epoch" in source or "startd" in source or "EpochwriteDate" in document or "EpochWriteDate" in document:
         return Role.ATTEMPT if "GlobalJobId" in document else Role.OTHER
-    return Role.IMPORTED
+    return Role.HISTORY
 
 
 def _ad_text(document: Mapping[str, Any], kinds: Mapping[str, str]) -> str:

@@ -93,7 +93,7 @@ def test_privacy_rules_apply_to_an_import(migration, backfill, opensearch, prefi
 @pytest.mark.parametrize(
     ("source", "role"),
     [
-        ("schedd_history", Role.IMPORTED),
+        ("schedd_history", Role.HISTORY),
         ("schedd_job_epoch_history", Role.ATTEMPT),
         ("startd_history", Role.ATTEMPT),
         ("schedd_transfer_epoch_history", Role.OTHER),

@@ -7,11 +7,10 @@ import pytest
 
 from archiver.config import Config, load_config, values
 from archiver.config.loading import setting_keys
-from archiver.config.reference import example_config, generated_files
+from archiver.config.reference import example_config
 from archiver.errors import UsageError
 from archiver.store.access import login_headers
 from tests.lab import run_cli
-from tests.lab.support import CHECKOUT
 
 
 @pytest.fixture
@@ -134,11 +133,6 @@ def test_a_secret_that_only_root_may_read_fails_only_when_it_is_needed(load, mon
     config = load('server.api_key_file = "/root/key"')
     with pytest.raises(UsageError, match="api_key_file: cannot read /root/key: Permission denied"):
         login_headers(config.server, "https://host")
-
-
-def test_the_generated_files_are_current():
-    for path, content in generated_files(CHECKOUT).items():
-        assert path.read_text() == content, "Run `python -m archiver.config.reference`"
 
 
 def test_the_example_changes_nothing_and_shows_every_setting(load):

@@ -42,7 +42,8 @@ def reason_events(normaliser: Normaliser, ad: Ad, schedd: str, pool: str, window
         reasons["Hold"] = at
     for source, at in reasons.items():
         text, code = job.get(f"{source}Reason", ""), job.get(f"{source}ReasonCode")
-        if at is not None and at in window and (found := normaliser.errors.classify(text, code)):
+        subcode = job.get(f"{source}ReasonSubCode")
+        if at is not None and at in window and (found := normaliser.errors.classify(text, code, subcode)):
             yield event_document(
                 (schedd, job.get("ClusterId"), job.get("ProcId"), at, found),
                 at,

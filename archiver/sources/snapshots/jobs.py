@@ -38,7 +38,6 @@ _OF_ONE_JOB = (
     *("vacatereason", "vacatereasoncode", "vacatereasonsubcode"),
 )
 _COMMAND = ("args", "arguments", "iwd", "transferinput")
-_NAMED_BY_COMMAND = ("--snakefile", "_worker", ".command.run")
 _FIRST_LABEL = re.compile(r'^"[\w@-]+\.(?=[\w.-]+"$)')
 _LAST_NUMBER = re.compile(r'(?<!\d)\d{1,20}"$')
 _SHORTENED = {
@@ -103,7 +102,7 @@ def profile_of(normaliser: Normaliser, ad: Ad, schedd: str) -> Profile:
     hold: Key = ()
     if state == "Held":
         code = job.get("HoldReasonCode")
-        found = normaliser.errors.classify(job.get("HoldReason", ""), code)
+        found = normaliser.errors.classify(job.get("HoldReason", ""), code, job.get("HoldReasonSubCode"))
         hold = key_of(HoldReasonCode=code, ReasonClass=found or _HOLD_CLASSES.get(code or 0, "other"))
     return Profile(
         state=state,
@@ -138,7 +137,7 @@ class Profiler:
         names, _, texts = zip(*map(str.partition, raw.text.split("\n"), repeat(" = ")), strict=True)
         lines = dict(zip(map(str.lower, names), texts, strict=True))
         own = {name: lines.pop(name, "") for name in _OF_ONE_JOB}
-        if not any(map(raw.text.__contains__, _NAMED_BY_COMMAND)):
+        if not any(map(raw.text.__contains__, workflows.COMMAND_MARKS)):
             for name in _COMMAND:
                 lines.pop(name, None)
         for name, (pattern, replacement) in _SHORTENED.items():

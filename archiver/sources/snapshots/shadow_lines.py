@@ -77,7 +77,7 @@ class ShadowReader:
                 self._slots[shadow] = slot
             slot = self._slots.get(shadow)
         code, subcode = map(int, hold.groups()) if (hold := _HOLD.search(message)) else (None, None)
-        error_class = self._classifier.classify(message, code)
+        error_class = self._classifier.classify(message, code, subcode)
         if error_class or hold or message.startswith('ERROR "'):
             at = _time_of(header["time"].decode() if header and header["time"] else "", modified)
             identity = (offset, header[0] if header else body[:64])
