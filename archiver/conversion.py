@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 
 from archiver.ads.model import Ad, RawAd, Role
 from archiver.ads.reading import holds_several_jobs, parse, separate
@@ -15,6 +16,7 @@ from archiver.records.derived import UNFINISHED
 from archiver.records.document import Document, Place, is_expired, period
 from archiver.records.normalise import Normaliser
 
+_GROUP = 8
 _JOB_ID = re.compile(r"(?<![\w@.-])[\w@.-]{1,255}#\d+\.\d+#\d+")
 FILTERS = {
     "unfinished": "still in the queue: condor_q output is not history",
@@ -49,19 +51,16 @@ class Converter:
         return result
 
     def stream(self, ads: Iterable[RawAd], source: str, result: Converted) -> Iterator[Document]:
-        """The documents one at a time, which keeps the work in the processor's cache. The rest goes to `result`."""
+        """The documents, a few at a time so that they need not all be held. The rest goes to `result`."""
         note = {"at": int(time.time()), "source": source}
-        for raw in ads:
-            try:
-                documents = self._convert(raw, note, result)
-            except Exception as error:  # noqa: BLE001 - one ad that trips a bug must not hold up the others
-                # Only the id is kept, since nothing else has passed the rules on secrets and privacy.
-                named = _JOB_ID.search(raw.text)
-                stub = Document(
-                    Place("jobs", "", 0), {"GlobalJobId": named[0] if named else _origin(raw)}, 0, _origin(raw)
-                )
-                result.refused.append((stub, f"conversion failed with {type(error).__name__}: please report this"))
-                continue
+        wanted = (raw for raw in ads if self._is_whole_record(raw, result))
+        while group := list(islice(wanted, _GROUP)):
+            documents = []
+            for raw, ad, document in self._read(group, result):
+                if holds_several_jobs(raw, ad) and len(parts := separate(raw)) > 1:
+                    yield from self.stream(parts, source, result)
+                elif self._admits(raw, ad, document, result):
+                    documents.append(_annotated(raw, ad, document, note) if self.archiving else document)
             kept = self.hooks.apply(documents) if self.hooks else documents
             if len(kept) < len(documents):
                 result.filtered["hook"] += len(documents) - len(kept)
@@ -74,32 +73,37 @@ class Converter:
         keep = self.config.retention.of(place.kind)
         return bool(keep) and is_expired(period(place.kind, place.time), keep, time.time())
 
-    def _convert(self, raw: RawAd, note: dict[str, object], result: Converted) -> list[Document]:
-        if raw.role is Role.OTHER or raw.role is Role.CUT_OFF:
-            if raw.role is Role.CUT_OFF:
-                warn_sparingly("skipped an ad that the file's end cuts off", at=_origin(raw))
-            result.filtered["cut_off" if raw.role is Role.CUT_OFF else "not_an_attempt"] += 1
+    @staticmethod
+    def _is_whole_record(raw: RawAd, result: Converted) -> bool:
+        if raw.role is Role.CUT_OFF:
+            warn_sparingly("skipped an ad that the file's end cuts off", at=_origin(raw))
+            result.filtered["cut_off"] += 1
+        elif raw.role is Role.OTHER:
+            result.filtered["not_an_attempt"] += 1
+        return raw.role not in (Role.CUT_OFF, Role.OTHER)
+
+    def _read(self, group: list[RawAd], result: Converted) -> list[tuple[RawAd, Ad, Document]]:
+        try:
+            ads = [(parse(raw), "attempts" if raw.role is Role.ATTEMPT else "jobs", _origin(raw)) for raw in group]
+            return list(zip(group, (ad for ad, _, _ in ads), self.normaliser.documents(ads), strict=True))
+        except Exception as error:  # noqa: BLE001 - one ad that trips a bug must not hold up the others
+            if len(group) > 1:
+                return [each for raw in group for each in self._read([raw], result)]
+            # Only the id is kept, since nothing else has passed the rules on secrets and privacy.
+            named, origin = _JOB_ID.search(group[0].text), _origin(group[0])
+            stub = Document(Place("jobs", "", 0), {"GlobalJobId": named[0] if named else origin}, 0, origin)
+            result.refused.append((stub, f"conversion failed with {type(error).__name__}: please report this"))
             return []
-        ad = parse(raw)
-        joined = holds_several_jobs(raw, ad)
-        if joined and len(parts := separate(raw)) > 1:
-            return [document for part in parts for document in self._convert(part, note, result)]
-        document = self.normaliser.document(ad, "attempts" if raw.role is Role.ATTEMPT else "jobs", _origin(raw))
-        if raw.imported:
-            # The lowest rank, so that it never replaces what was read from HTCondor itself.
-            document.body["flags"] = [*document.body.get("flags", ()), "adstash"]
-            document = document._replace(rank=1)
+
+    def _admits(self, raw: RawAd, ad: Ad, document: Document, result: Converted) -> bool:
         if ad.unparsed or ad.trimmed:
             _report(raw, ad)
-        if fault := _fault(raw, ad, document, joined=joined):
+        if fault := _fault(raw, ad, document):
             result.refused.append((document._replace(place=Place("jobs", "", 0)), fault))
-        elif reason := self._filter(raw, document):
+            return False
+        if reason := self._filter(raw, document):
             result.filtered[reason] += 1
-        else:
-            if self.archiving:
-                document.body["archived"] = {**note, "withheld": len(ad.withheld)}
-            return [document]
-        return []
+        return not reason
 
     def _filter(self, raw: RawAd, document: Document) -> str | None:
         place = document.place
@@ -108,6 +112,15 @@ class Converter:
         if not self.is_in_range(place.time):
             return "outside_range"
         return "expired" if self.archiving and self.is_expired(place) else None
+
+
+def _annotated(raw: RawAd, ad: Ad, document: Document, note: dict[str, object]) -> Document:
+    document.body["archived"] = {**note, "withheld": len(ad.withheld)}
+    if not raw.imported:
+        return document
+    # The lowest rank, so that it never replaces what was read from HTCondor itself.
+    document.body["flags"] = [*document.body.get("flags", ()), "adstash"]
+    return document._replace(rank=1)
 
 
 def _origin(raw: RawAd) -> str:
@@ -122,7 +135,7 @@ def _report(raw: RawAd, ad: Ad) -> None:
         warn_sparingly("an ad is past the limits, and was trimmed", at=_origin(raw), how=ad.trimmed[0][:200])
 
 
-def _fault(raw: RawAd, ad: Ad, document: Document, *, joined: bool) -> str | None:
+def _fault(raw: RawAd, ad: Ad, document: Document) -> str | None:
     ad_type = ad.values.get("mytype")
     # A slot's ad has the GlobalJobId of the job that it runs.
     if raw.role is Role.UNKNOWN and type(ad_type) is str and ad_type.lower() not in ("job", ""):
@@ -131,6 +144,6 @@ def _fault(raw: RawAd, ad: Ad, document: Document, *, joined: bool) -> str | Non
         )
     if not document.place.id:
         return "no job identity: the ad lacks a usable GlobalJobId; save whole ads, or add that to -attributes"
-    if joined:
+    if holds_several_jobs(raw, ad):
         return "several jobs run together: put a blank line between ads, or give the files one by one"
     return None

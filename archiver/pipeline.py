@@ -1,8 +1,9 @@
 """The one way in: a batch is converted and stored, what is refused becomes a dead letter, and then its cursor moves."""
 
-from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
 
 from archiver import workers
@@ -13,6 +14,8 @@ from archiver.sources.batch import Batch
 from archiver.state import State
 from archiver.store.bulk import BulkWriter
 from archiver.store.connection import Connection
+
+_SENDERS = 2  # keep up with one daemon's history
 
 
 @dataclass
@@ -74,4 +77,24 @@ class Pipeline:
         total = Tally()
         for batch in batches:
             total.add(self.archive(source, batch))
+        return total
+
+    def in_parallel(self, source: str, batches: Iterable[Batch], workers_wanted: int) -> Iterator[Tally]:
+        """As `archive` on each, but workers convert and send while the source is read. Cursors still move in order."""
+        acknowledgements: deque[Callable[[], None] | None] = deque()
+
+        def hand_out() -> Iterator[Batch]:
+            for batch in batches:
+                acknowledgements.append(batch.acknowledge)
+                yield replace(batch, acknowledge=None)
+
+        for tally in workers.map_in_order(partial(self.archive, source), hand_out(), workers=workers_wanted):
+            if acknowledge := acknowledgements.popleft():
+                acknowledge()
+            yield tally
+
+    def drain_in_parallel(self, source: str, batches: Iterable[Batch]) -> Tally:
+        total = Tally()
+        for tally in self.in_parallel(source, batches, _SENDERS):
+            total.add(tally)
         return total

@@ -216,7 +216,11 @@ def map_in_order(work: Callable[[Item], Result], items: Iterable[Item], *, worke
             connection.send(Finished(work(connection.recv())))
 
     def collect(worker: Worker) -> Result:
-        finished = worker.result()
+        beat(holding=True)
+        while (finished := worker.poll()) is None:
+            if not wait([worker.connection], 1):
+                beat(holding=True, trouble=worker.trouble)
+        beat()
         if finished.error:
             raise finished.error
         return finished.value  # type: ignore[no-any-return]

@@ -7,6 +7,7 @@ attribute is evaluated twice, a cycle is seen before it is entered, and the work
 import math
 import re
 from collections import Counter
+from functools import lru_cache
 from typing import Any
 
 import classad2
@@ -104,10 +105,22 @@ class _Evaluation:
             self.over_limit = True
             return _UNKNOWN
         self.work_left -= work
-        try:
-            return expression.tree.eval(classad2.ClassAd(scope))
-        except (classad2.ClassAdException, ValueError, OverflowError, TypeError, SystemError, RuntimeError):
-            return _UNKNOWN
+        if expression.text.lower() in scope:  # only another attribute's name
+            return scope[expression.text.lower()]
+        if all(type(value) is int for value in scope.values()):
+            return _result_remembered(expression, *scope.items())
+        return _result(expression, *scope.items())
+
+
+def _result(expression: Expression, *scope: tuple[str, Any]) -> Any:
+    try:
+        return expression.tree.eval(classad2.ClassAd(dict(scope)))
+    except (classad2.ClassAdException, ValueError, OverflowError, TypeError, SystemError, RuntimeError):
+        return _UNKNOWN
+
+
+# The schedd rounds the sizes that the usual expressions read, so their inputs recur.
+_result_remembered = lru_cache(maxsize=256)(_result)
 
 
 def _is_plain(value: Any) -> bool:

@@ -114,7 +114,7 @@ class _LongCutter:
         while (banner := text.find("\n***", start)) >= 0 and (end := text.find("\n", banner + 1)) >= 0:
             self.has_banners = True
             start += text[start] == "\n"
-            if start < banner and not text[start:banner].isspace():
+            if start < banner and not (text[start].isspace() and text[start:banner].isspace()):
                 yield start, banner, self._role_of(text[banner + 1 : end])
             start = end
         if start == 0 or final:

@@ -16,6 +16,10 @@ MAX_REFERENCE_DEPTH = 64
 MAX_EVALUATION_WORK = 2_000_000  # characters read, for all of an ad's expressions
 MAX_UNPARSED_LINES = 100
 
+# The ads of a task have the same attributes in the same order, so what follows from that shape is worked out once.
+SHAPES_REMEMBERED = 256
+LARGEST_SHAPE = 1000
+
 # What says which job this is and how it ended survives any trimming.
 ESSENTIAL = frozenset(
     name.lower()

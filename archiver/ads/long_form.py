@@ -1,44 +1,47 @@
 """The `Name = value` lines of history files and `-long` output."""
 
+import contextlib
 import re
 import sys
+from functools import lru_cache
 
 import orjson
 
 from archiver.ads.model import Ad
+from archiver.ads.shapes import Shapes
 from archiver.ads.values import UnparsableError, parse_old
 
 _LINE = re.compile(r"""[\s\ufeff]*+('[^']+'|[^\s="']+)\s*=\s*(.*)""", re.DOTALL)
-# Any value that JSON would not read the same. Each line is followed by a line feed.
+# Any value that JSON would not read the same.
 _NOT_JSON = re.compile(r' = (?![0-9.]++\n|"[ !#-<>-\[\]-\U0010ffff]*+"\n|false\n|true\n)(.*)')
 # Ends each name in the JSON text, which proves that the name stood before an equals sign.
 _MARK = "\x7f"
-_MARKED_NAME = re.compile(rf"""([^\s="'#\ufeff{_MARK}]+){_MARK}""")
-_REMEMBERED_NAMES = 20_000
+_NAME = re.compile(rf"""[^\s="'#\ufeff{_MARK}]{{1,256}}""")
+_shapes = Shapes()
 
 
-class _LowerCase(dict[str, str]):
-    """From a marked name to its lower-case spelling, as one shared string."""
-
-    def __missing__(self, marked: str) -> str:
-        if not (found := _MARKED_NAME.fullmatch(marked)):
-            raise UnparsableError
-        if len(self) > _REMEMBERED_NAMES:
-            self.clear()
-        lower = sys.intern(found[1].lower())
-        if len(marked) < 128:
-            self[marked] = lower
-        return lower
+@lru_cache(maxsize=8192)
+def _lower(name: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise UnparsableError
+    return sys.intern(name.lower())
 
 
-_lower = _LowerCase()
+@lru_cache(maxsize=8192)
+def _lower_marked(name: str) -> str:
+    if name[-1:] != _MARK:
+        raise UnparsableError
+    return _lower(name[:-1])
 
 
 def parse_long(text: str, first_line: int = 1) -> Ad:
-    try:
+    """Three ways give the same result. Each is slower than the one before, and copes with more."""
+    with contextlib.suppress(UnparsableError, orjson.JSONDecodeError):
+        if ad := _shapes.read(text):
+            return ad
+    with contextlib.suppress(UnparsableError, orjson.JSONDecodeError):
         return _parse_in_bulk(text)
-    except (UnparsableError, orjson.JSONDecodeError):
-        return parse_line_by_line(text.split("\n"), first_line)
+    return parse_line_by_line(text.split("\n"), first_line)
 
 
 def _parse_in_bulk(text: str) -> Ad:
@@ -48,18 +51,21 @@ def _parse_in_bulk(text: str) -> Ad:
     for before, value in zip(parts[::2], parts[1::2], strict=True):
         lines, _, name = before.rpartition("\n")
         plain.append(lines)
-        others[_lower[name + _MARK]] = parse_old(value.strip())
+        others[_lower(name)] = parse_old(value.strip())
     joined = "".join([*plain, last[:-1]])
     if _MARK in joined or "\\" in joined:
         raise UnparsableError
     members = joined.replace(" = ", f'{_MARK}":').replace("\n", ',\n"')
     found = orjson.loads(f"{{{members[1:]}}}")
-    ad = Ad(dict(zip(map(_lower.__getitem__, found), found.values(), strict=True)))
+    names = tuple(map(_lower_marked, found))
+    values = dict(zip(names, found.values(), strict=True))
     line_count = (len(members) - len(joined)) // 2
-    if len(ad.values) != line_count or len(others) != len(plain) or not ad.values.keys().isdisjoint(others):
+    if len(values) != line_count or len(others) != len(plain) or not values.keys().isdisjoint(others):
         raise UnparsableError  # a name is repeated, and the order of the lines decides
+    _shapes.learn(text, names, tuple(others))
+    ad = Ad(values)
     for name, value in others.items():
-        ad.put(name, value)
+        ad.add(name, value)
     return ad
 
 

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 if TYPE_CHECKING:
     from archiver.ads.expressions import Expression
 
+_PLAIN_TYPES = frozenset({str, int, float, bool, list, dict})
+
 
 class Form(StrEnum):
     LONG = "long"
@@ -51,7 +53,11 @@ class Ad:
     def put(self, name: str, value: Any) -> None:
         self.values.pop(name, None)
         self.expressions.pop(name, None)
-        if type(value) in (str, int, float, bool, list, dict):
+        self.add(name, value)
+
+    def add(self, name: str, value: Any) -> None:
+        """For a name that the ad does not have yet."""
+        if type(value) in _PLAIN_TYPES:
             self.values[name] = value
         elif value is not None:
             self.expressions[name] = value

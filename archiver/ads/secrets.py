@@ -27,6 +27,7 @@ _SECRET_ARGUMENT = re.compile(
 _ARGUMENT_HINT = re.compile(r"token|secret|passw|key|bearer|://")
 _COMMAND_LINES = ("args", "arguments", "transferinput", "outputdestination", "holdreason", "lastholdreason")
 _FIRST_WORD = re.compile(r'\W*(?:a n=")?(\w+)')
+_TOKEN_HINT = re.compile("J(?<=eyJ)")  # faster than starting from the common letter
 _CLAIM_ID_HINT = re.compile(r"#[0-9]++#(?:\[|[0-9a-fA-F]{16})")
 _seen_names: set[str] = set()
 _secret_names: set[str] = set()
@@ -73,7 +74,11 @@ def remove_secrets(ad: Ad, text: str) -> None:
             values[name] = redact(value)
     if ad.unparsed:
         ad.unparsed = [(number, _redact_line(line)) for number, line in ad.unparsed]
-    if "eyJ" in text or "PRIVATE KEY" in text or _CLAIM_ID_HINT.search(text, text.find("#"), text.rfind("#") + 18):
+    if (
+        _TOKEN_HINT.search(text)
+        or "PRIVATE KEY" in text
+        or _CLAIM_ID_HINT.search(text, text.find("#"), text.rfind("#") + 18)
+    ):
         rewrite_text(ad, lambda value: _SECRET_VALUE.sub(REDACTED, value))
 
 

@@ -24,6 +24,7 @@ _NEW_STRING = re.compile(STRING)
 _ESCAPE = re.compile(rb"\\([0-3][0-7]{0,2}|[4-7][0-7]?|.)", re.DOTALL)
 _ESCAPED = dict(zip(b"abfnrtv", b"\a\b\f\n\r\t\v", strict=True))
 _TOKEN = re.compile(rf"{STRING}|'(?:[^'\\]|\\.)*+'|{_NUMBER}(?!\w)|\w+|\S")
+_LONGEST_REMEMBERED = 4096
 _WORDS = {"true": True, "false": False, "undefined": None}
 _FLAT_MEMBER = re.compile(rf' ([A-Za-z_]\w*) = ("[^"\\\x00-\x1f]*"|{_NUMBER}|true|false)(?:;| \]$)', re.ASCII)
 
@@ -40,9 +41,16 @@ def parse_old(text: str) -> Any:
     """A value in the syntax of history files and `-long`. `undefined` gives None."""
     if text[:1] == '"' and _OLD_STRING.fullmatch(text):
         return text[1:-1].replace('\\"', '"')
+    return (_parse_old_remembered if len(text) < _LONGEST_REMEMBERED else _parse_old)(text)
+
+
+def _parse_old(text: str) -> Any:
     if text[:2] == "[ " and (flat := _flat_ad(text)):
         return flat
-    return parse_new(_OLD_BACKSLASH.sub(r"\\\\", text) if "\\" in text else text)
+    return _parse(_OLD_BACKSLASH.sub(r"\\\\", text) if "\\" in text else text)
+
+
+_parse_old_remembered = lru_cache(maxsize=2048)(_parse_old)
 
 
 def parse_new(text: str) -> Any:
@@ -51,7 +59,7 @@ def parse_new(text: str) -> Any:
         return unescape(text[1:-1])
     if _WHOLE_NUMBER.fullmatch(text):
         return _number(text)
-    return (_parse_remembered if len(text) < 4096 else _parse)(text)
+    return (_parse_remembered if len(text) < _LONGEST_REMEMBERED else _parse)(text)
 
 
 def unescape(text: str) -> str:
@@ -72,7 +80,7 @@ _is_secret = lru_cache(maxsize=1024)(is_secret_name)
 
 
 def _flat_ad(text: str) -> dict[str, Any] | None:
-    """The usual nested ad, such as `ToE`, which differs from job to job and so cannot be remembered."""
+    """The usual nested ad, such as `ToE`, which differs from job to job."""
     parts = _FLAT_MEMBER.split(text[1:])
     if any(parts[::3]) or len(text) > MAX_VALUE_CHARACTERS:
         return None
@@ -90,6 +98,8 @@ def _number(text: str) -> Any:
 
 
 def _parse(text: str) -> Any:
+    if _WHOLE_NUMBER.fullmatch(text):
+        return _number(text)
     if len(text) > MAX_VALUE_CHARACTERS or "\0" in text:
         raise UnparsableError
     tokens = _TOKEN.findall(text)

@@ -1,6 +1,7 @@
 """The job attributes that have a field of their own, in HTCondor's spelling. Its manual says what they mean."""
 
 from archiver.records.fields import (
+    Clause,
     Count,
     Date,
     Fields,
@@ -134,7 +135,7 @@ class RequestsAttributes(Fields):
     OnExitHold: Flag = None
     OnExitRemove: Flag = None
     LeaveJobInQueue: Flag = None
-    OtherJobRemoveRequirements: Unsearched = None
+    OtherJobRemoveRequirements: Clause = None
     WantContainer: Flag = None
     WantDocker: Flag = None
     WantGracefulRemoval: Flag = None

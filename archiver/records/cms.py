@@ -35,12 +35,12 @@ _TIER0 = ("PromptReco", "Repack", "Express")
 
 
 def is_cms(job: Values) -> bool:
-    return not _MARKS.isdisjoint(job)
+    return not job.keys().isdisjoint(_MARKS)
 
 
 def is_analysis(job: Values) -> bool:
     return (
-        not _CRAB_MARKS.isdisjoint(job)
+        not job.keys().isdisjoint(_CRAB_MARKS)
         or job.get("CMS_Type", "").lower() == "analysis"
         or job.get("CMS_JobType") == "Analysis"
     )

@@ -1,46 +1,57 @@
 """Attributes that have no field of their own. They are filed by type, so no two users' ads can conflict."""
 
 import re
-from collections.abc import Callable, Mapping, Set
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from functools import lru_cache
 from itertools import filterfalse
-from typing import Any
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import orjson
 
+from archiver.ads.limits import LARGEST_SHAPE, SHAPES_REMEMBERED
 from archiver.records.fields import KEYWORD_CHARACTERS
 
 TYPED = ("str", "num", "bool")
 MAX_MAPPED_PER_AD = 600  # an ad with more would use up a month's fields alone
 _FIELD_NAME = re.compile(r"[a-z_][a-z0-9_]{0,127}")
 _BUCKETS = {str: "str", int: "num", float: "num", bool: "bool"}
-_good_names: set[str] = set()
 
 
-def file_by_type(values: Mapping[str, Any], known: Set[str]) -> dict[str, Any]:
+class _Filing(NamedTuple):
+    """Where the attributes of one shape of ad go."""
+
+    typed: tuple[tuple[str, tuple[str, ...], Callable[[Mapping[str, Any]], tuple[Any, ...]]], ...]
+    nested: tuple[str, ...]  # lists and ads, whose place depends on their content
+    lacking_field: frozenset[str]
+
+
+def _plan(names: tuple[str, ...], types: tuple[type, ...], known: frozenset[str]) -> _Filing:
+    by_bucket = defaultdict(list)
+    for name, kind in zip(names, types, strict=True):
+        if name not in known:
+            by_bucket[_BUCKETS.get(kind)].append(name)
+    own = [name for group in by_bucket.values() for name in group]
+    lacking = own if len(own) > MAX_MAPPED_PER_AD else filterfalse(_FIELD_NAME.fullmatch, own)
+    # The first name is asked for again, so that the getter gives a tuple even for one.
+    typed = tuple((bucket, tuple(group), itemgetter(*group, group[0])) for bucket, group in by_bucket.items() if bucket)
+    return _Filing(typed, tuple(by_bucket[None]), frozenset(lacking))
+
+
+_plan_remembered = lru_cache(maxsize=SHAPES_REMEMBERED)(_plan)
+
+
+def file_by_type(values: Mapping[str, Any], known: frozenset[str]) -> dict[str, Any]:
     """The `custom` object for the attributes, named in lower case, that are not `known`."""
-    texts: dict[str, Any] = {}
-    numbers: dict[str, Any] = {}
-    flags: dict[str, Any] = {}
-    rest: dict[str, Any] = {}
-    by_type = {str: texts, int: numbers, float: numbers, bool: flags, list: rest, dict: rest}
-    for name in filterfalse(known.__contains__, values):
+    plan = _plan_remembered if len(values) <= LARGEST_SHAPE else _plan
+    typed, nested, lacking_field = plan(tuple(values), tuple(map(type, values.values())), known)
+    custom = {bucket: dict(zip(names, pick(values), strict=False)) for bucket, names, pick in typed}
+    for name in nested:
         value = values[name]
-        by_type[type(value)][name] = value
-    custom = {"str": texts, "num": numbers, "bool": flags, "unmapped": {}, "pairs": []}
-    for name, value in rest.items():
         buckets = {_BUCKETS.get(type(item)) for item in value} if type(value) is list else set()
-        if len(buckets) == 1 and (bucket := buckets.pop()):
-            custom[bucket][name] = value  # type: ignore[index]
-        else:
-            custom["unmapped"][name] = value  # type: ignore[index]
-    if len(texts) + len(numbers) + len(flags) > MAX_MAPPED_PER_AD:
-        return unmap(custom, lambda _bucket, _name: True)
-    if not _good_names.issuperset(values):
-        if len(_good_names) > 50_000:
-            _good_names.clear()
-        _good_names.update(filter(_FIELD_NAME.fullmatch, values))
-        return unmap(custom, lambda _bucket, name: name not in _good_names)
-    return {part: content for part, content in custom.items() if content}
+        custom.setdefault((len(buckets) == 1 and buckets.pop()) or "unmapped", {})[name] = value
+    return unmap(custom, lambda _bucket, name: name in lacking_field) if lacking_field else custom
 
 
 def unmap(custom: Mapping[str, Any], lacks_field: Callable[[str, str], bool]) -> dict[str, Any]:

@@ -24,8 +24,9 @@ class Mapped:
 KEYWORD = Mapped("keyword", {"type": "keyword", "ignore_above": KEYWORD_CHARACTERS})
 KEYWORD_LIST = Mapped("keywords", KEYWORD.mapping)
 LABEL = Mapped("keyword", KEYWORD.mapping)
-LONG = Mapped("long", {"type": "long"})
-DOUBLE = Mapped("double", {"type": "double"})
+# Doc values are enough to filter, sort and chart numbers by. An index as well would cost a sixth more disk.
+LONG = Mapped("long", {"type": "long", "index": False})
+DOUBLE = Mapped("double", {"type": "double", "index": False})
 BOOLEAN = Mapped("boolean", {"type": "boolean"})
 DATE = Mapped("date", {"type": "date", "format": "epoch_second||strict_date_optional_time"})
 ISO_DATE = Mapped("date", {"type": "date", "format": "strict_date_optional_time||epoch_second"})
@@ -40,6 +41,7 @@ Keyword = Annotated[str | None, KEYWORD]
 Label = Annotated[str | None, LABEL]  # a name that some ads write as a number
 Keywords = Annotated[list[str] | None, KEYWORD_LIST]
 Unsearched = Annotated[str | None, UNSEARCHED]
+Clause = Annotated[str | bool | None, UNSEARCHED]  # a constraint: as text, or as an expression that may have a value
 Lines = Annotated[list[str] | None, UNSEARCHED]
 Integer = Annotated[Annotated[int, Field(ge=-_INT64, le=_INT64)] | None, LONG]
 Count = Annotated[_Count | None, LONG]

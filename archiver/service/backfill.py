@@ -1,7 +1,9 @@
 """Archiving files, whole histories and another archiver's index. None of it needs the daemon or its cursors."""
 
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from hashlib import sha256
 from itertools import pairwise
 from pathlib import Path
@@ -24,17 +26,11 @@ from archiver.sources.files import Edges, FileBatch, FileReader
 from archiver.sources.history.reader import source_name
 from archiver.sources.pool import Daemon
 from archiver.store.searches import scan_index
-from archiver.workers import map_in_order
 
 FILES = "files"
 _STRAGGLER_SECONDS = 3600
 
 Progress = Callable[[int, int | None], None]  # done, out of how many
-
-
-def archive_in_parallel(pipeline: Pipeline, source: str, batches: Iterable[Sequence[RawAd]]) -> Iterator[Tally]:
-    """Each worker converts and sends on its own, so that one converts while another waits for the server."""
-    return map_in_order(lambda ads: pipeline.archive(source, Batch(ads)), batches, workers=pipeline.config.workers)
 
 
 class FileBackfill:
@@ -54,22 +50,20 @@ class FileBackfill:
 
     def run(self, progress: Progress) -> None:
         state = self.pipeline.state
-        in_flight: deque[FileBatch] = deque()
 
-        def hand_out() -> Iterator[list[RawAd]]:
-            for batch in self.reader.batches():
-                ads, batch.ads = batch.ads, []
-                in_flight.append(batch)
-                yield ads
-
-        for tally in archive_in_parallel(self.pipeline, FILES, hand_out()):
-            batch = in_flight.popleft()
-            self.tally.add(tally)
-            if batch.finished and state.gaps.open():
-                for edges in batch.finished:
+        def acknowledge(done: FileBatch) -> None:
+            if done.finished and state.gaps.open():
+                for edges in done.finished:
                     self._close_gaps(edges)
-            state.update_files(self._key, batch.progress)
-            progress(batch.bytes_read, self.reader.total_bytes or None)
+            state.update_files(self._key, done.progress)
+            progress(done.bytes_read, self.reader.total_bytes or None)
+
+        batches = (
+            Batch(batch.ads, acknowledge=partial(acknowledge, replace(batch, ads=[])))
+            for batch in self.reader.batches()
+        )
+        for tally in self.pipeline.in_parallel(FILES, batches, self.pipeline.config.workers):
+            self.tally.add(tally)
         state.update_files(self._key, {}, state.archived_files(self._key))
         if self.reader.ads_resumed:
             log.info("resumed an interrupted backfill", ads_done_before=self.reader.ads_resumed)
@@ -121,7 +115,7 @@ def for_each_history(
 
 def backfill_history(pipeline: Pipeline, daemon: Daemon, kind: str) -> Report:
     one_pass, converter = history_pass(pipeline, daemon, kind), pipeline.converter
-    tally = pipeline.drain(one_pass.name, one_pass.everything(converter.since, converter.until))
+    tally = pipeline.drain_in_parallel(one_pass.name, one_pass.everything(converter.since, converter.until))
     return Report(tally, gaps_found=one_pass.gaps_found)
 
 

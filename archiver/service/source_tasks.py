@@ -49,7 +49,8 @@ def history_task(config: Config, daemon: Daemon, kind: str) -> Task:
         one_pass, pace = history_pass(pipeline, daemon, kind), config.history.verify_interval
         compare_all = bool(pace) and time.time() - (pipeline.state.verified_at(one_pass.name) or 0) > pace
         try:
-            tally = pipeline.drain(one_pass.name, one_pass.follow(quick=lane is Lane.QUICK, compare_all=compare_all))
+            drain = pipeline.drain if lane is Lane.QUICK else pipeline.drain_in_parallel
+            tally = drain(one_pass.name, one_pass.follow(quick=lane is Lane.QUICK, compare_all=compare_all))
         except NeedsCatchUpError:
             return Report(needs_catch_up=True)
         _log_tally(tally)

@@ -48,8 +48,8 @@ class HistoryPass:
         if listing or cursor is None or not cursor.window:  # an emptied history shows its gap with its next record
             self._look_for_gap(listing, cursor)
             yield from self.deliver(listing, self.lacking(listing), before=[])
-            self.close_gaps(listing)
-        self.state.note_verified(self.name)
+            yield Batch(acknowledge=partial(self.close_gaps, listing))
+        yield Batch(acknowledge=partial(self.state.note_verified, self.name))
 
     def everything(self, since: int, until: int | None) -> Iterator[Batch]:
         """All the records in that stretch of time. No cursor is read or moved."""
@@ -61,7 +61,7 @@ class HistoryPass:
         end = float("inf") if until is None else until
         yield from self.deliver(listing, [at for at, entry in enumerate(listing) if since <= entry.time < end])
         if not since and until is None:
-            self.close_gaps(listing)
+            yield Batch(acknowledge=partial(self.close_gaps, listing))
 
     def place(self, entry: Entry) -> Place:
         return Place(self.reader.kind, entry.id, entry.time)
