@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 import orjson
@@ -56,6 +57,7 @@ class _Item:
         )
         self.index = self.place.index_name(prefix)
         self.form = "full"  # then "mapped", "unmapped" and "minimal", as the server refuses each
+        self.task = str(document.body.get("Task"))
         self.done = False
         self.encode(document)
         self._first_lines = self.lines
@@ -76,7 +78,8 @@ class BulkWriter:
     def write(self, documents: Iterable[Document]) -> Outcomes:
         """Returns only when every document has its outcome. Raises `StoreError` when patience ends first."""
         outcomes = Outcomes()
-        items = [self._first_form(document) for document in documents]
+        # The server compresses neighbours together, and the jobs of one task are mostly alike.
+        items = sorted(map(self._first_form, documents), key=attrgetter("task"))
         if items:
             self.connection.persist(lambda: self._send_all(items, outcomes))
         refused = {document.place for document, _ in outcomes.refused}
