@@ -23,6 +23,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 STALLED_AFTER = 2.0  # seconds of silence after which a worker no longer takes up a place
+LONGEST_HOLD = 900.0  # seconds of silence from a worker that holds a batch; it beats at each try of the server
 _PR_SET_PDEATHSIG = 1
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _libc = ctypes.CDLL(None)
@@ -122,7 +123,7 @@ class Worker:
         return not self.holding and self.silence > STALLED_AFTER
 
     def poll(self, deadline: float | None = None) -> Finished | None:
-        """The next result, if there is one. A worker whose source has been silent past the deadline is killed."""
+        """The next result, if there is one. A worker that has been silent past the deadline is killed."""
         try:
             while self.connection.poll():
                 message = self.connection.recv()
@@ -133,9 +134,13 @@ class Worker:
                 self.trouble = message.trouble or self.trouble
         except (EOFError, OSError):
             return Finished(error=_explain_death(self.kill()))
-        if deadline is not None and self.silence > deadline and not self.holding:
+        if deadline is not None and self.holding:
+            deadline = max(deadline, LONGEST_HOLD)
+        if deadline is not None and self.silence > deadline:
             self.kill()
             remedy = "Check that the daemon or file system answers; if it is only slow, raise the timeout."
+            if self.holding:
+                remedy = "Check that the search server and the state directory answer."
             return Finished(error=WorkerTimeoutError(f"no answer for {deadline:g} s, so the worker was killed", remedy))
         return None
 
@@ -217,7 +222,7 @@ def map_in_order(work: Callable[[Item], Result], items: Iterable[Item], *, worke
 
     def collect(worker: Worker) -> Result:
         beat(holding=True)
-        while (finished := worker.poll()) is None:
+        while (finished := worker.poll(LONGEST_HOLD)) is None:
             if not wait([worker.connection], 1):
                 beat(holding=True, trouble=worker.trouble)
         beat()

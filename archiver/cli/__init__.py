@@ -1,6 +1,8 @@
 """The commands: they parse, call and print. Each imports what it needs when it runs, so that `--help` is quick."""
 
+import contextlib
 import os
+import signal
 import sys
 from typing import Annotated
 
@@ -49,10 +51,23 @@ def main() -> None:
     )
     if not any(os.path.exists(os.path.expanduser(place)) for place in places):  # noqa: PTH110, PTH111
         os.environ.setdefault("CONDOR_CONFIG", "ONLY_ENV")
+    # As on Ctrl-C, a command tidies up: its workers, its temporary files, the terminal's cursor.
+    signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
     try:
-        app(prog_name="condor-archiver")
+        try:
+            app(prog_name="condor-archiver")
+        finally:
+            sys.stdout.flush()
     except ArchiverError as error:
-        typer.echo(f"condor-archiver: {printable(without_login(str(error)))}", err=True)
+        _complain(error)
         sys.exit(error.status)
     except BrokenPipeError:
         os._exit(ExitStatus.UNFINISHED)
+    except OSError as error:
+        _complain(ArchiverError(f"cannot finish: {error}", "Check the space and rights where the output goes."))
+        os._exit(ExitStatus.UNFINISHED)  # an ordinary exit would try to flush again
+
+
+def _complain(error: ArchiverError) -> None:
+    with contextlib.suppress(OSError):
+        typer.echo(f"condor-archiver: {printable(without_login(str(error)))}", err=True)

@@ -73,7 +73,7 @@ def run(
         Daemon(config, reload).run()
         return
     summary = run_one_pass(config)
-    print_tally(summary.tally, as_json=as_json, gaps_found=summary.gaps_found)
+    print_tally(summary.tally, as_json=as_json, gaps_found=summary.gaps_found, finished=not summary.failures)
     raise typer.Exit(summary.status)
 
 
@@ -91,7 +91,8 @@ def backfill(
     """Archive files, or with no path all the history of the chosen schedds."""
     from archiver.cli.tallies import print_tally, progress_bar
     from archiver.service import backfill as backfills
-    from archiver.service.passes import Summary, open_pipeline
+    from archiver.service.passes import Summary, open_pipeline, with_usable_state
+    from archiver.service.retrying import forget_settled_letters
     from archiver.store.searches import refresh
     from archiver.store.templates import install_templates
 
@@ -100,21 +101,30 @@ def backfill(
     if not from_adstash:
         _require_input(config, paths)
     start, end = _time_range(since, until)
-    pipeline = open_pipeline(config, since=start, until=end)
-    files = backfills.FileBackfill(pipeline, paths) if paths else None
-    install_templates(pipeline.connection)
-    with progress_bar() as progress:
-        if files:
-            files.run(progress)
-            files.reader.raise_if_empty()
-            summary = Summary(files.tally)
-        elif from_adstash:
-            summary = Summary(backfills.backfill_adstash(pipeline, from_adstash, progress))
-        else:
-            summary = backfills.for_each_history(pipeline, backfills.backfill_history, progress)
-    refresh(pipeline.connection)
+    with with_usable_state(config) as usable:
+        pipeline = open_pipeline(usable, since=start, until=end)
+        files = backfills.FileBackfill(pipeline, paths) if paths else None
+        install_templates(pipeline.connection)
+        with progress_bar() as progress:
+            if files:
+                files.run(progress)
+                files.reader.raise_if_empty()
+                summary = Summary(files.tally)
+            elif from_adstash:
+                summary = Summary(backfills.backfill_adstash(pipeline, from_adstash, progress))
+            else:
+                summary = backfills.for_each_history(pipeline, backfills.backfill_history, progress)
+        if not summary.server_failed:
+            refresh(pipeline.connection)
+            forget_settled_letters(pipeline)
     failed = len(files.reader.failures) if files else 0
-    print_tally(summary.tally, as_json=as_json, gaps_found=summary.gaps_found, files_failed=failed)
+    print_tally(
+        summary.tally,
+        as_json=as_json,
+        gaps_found=summary.gaps_found,
+        files_failed=failed,
+        finished=not summary.failures,
+    )
     raise typer.Exit(summary.status or (ExitStatus.ATTENTION if failed else ExitStatus.DONE))
 
 
@@ -160,11 +170,13 @@ def verify(
     as_json: Json = False,
 ) -> None:
     """Compare files, or with no path the chosen schedds, with the archive, and print what is missing."""
+    from contextlib import nullcontext
     from functools import partial
 
     from archiver.cli.tallies import print_comparisons
     from archiver.service.backfill import FILES, for_each_history
-    from archiver.service.passes import Summary, open_pipeline
+    from archiver.service.passes import Summary, open_pipeline, with_usable_state
+    from archiver.service.retrying import forget_settled_letters
     from archiver.service.verify import verify_files, verify_history
     from archiver.sources.files import FileReader
     from archiver.store.searches import refresh
@@ -172,17 +184,19 @@ def verify(
 
     _require_input(config, paths)
     start, end = _time_range(since, until)
-    pipeline = open_pipeline(config, since=start, until=end)
-    reader = FileReader(paths) if paths else None
-    if repair:
-        install_templates(pipeline.connection)
-    if reader:
-        summary = Summary(values={FILES: verify_files(pipeline, reader, repair=repair)})
-        reader.raise_if_empty()
-    else:
-        summary = for_each_history(pipeline, partial(verify_history, repair=repair))
-    if repair:
-        refresh(pipeline.connection)
-    print_comparisons(summary.values, as_json=as_json)
+    with with_usable_state(config) if repair else nullcontext(config) as usable:
+        pipeline = open_pipeline(usable, since=start, until=end)
+        reader = FileReader(paths) if paths else None
+        if repair:
+            install_templates(pipeline.connection)
+        if reader:
+            summary = Summary(values={FILES: verify_files(pipeline, reader, repair=repair)})
+            reader.raise_if_empty()
+        else:
+            summary = for_each_history(pipeline, partial(verify_history, repair=repair))
+        if repair and not summary.server_failed:
+            refresh(pipeline.connection)
+            forget_settled_letters(pipeline)
+    print_comparisons(summary.values, as_json=as_json, finished=not summary.failures)
     unsettled = any(len(found.missing) > found.repaired for found in summary.values.values())
     raise typer.Exit(summary.status or (ExitStatus.ATTENTION if unsettled or (reader and reader.failures) else 0))

@@ -1,5 +1,6 @@
 """`demo`: the whole product on a private server, with no cluster and no pool."""
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,8 +9,6 @@ import typer
 from archiver.cli.archiving import Paths
 
 if TYPE_CHECKING:
-    from contextlib import AbstractContextManager
-
     from archiver.pipeline import Pipeline, Tally
 
 _SAMPLE_NOTE = "This is a generated sample, not a real pool."
@@ -26,49 +25,68 @@ def demo(
     html: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the charts.")] = Path("condor-report.html"),
 ) -> None:
     """Start a private search server, archive the paths or a generated sample, and show the result."""
+    import contextlib
+    import os
+    import shutil
     import signal
     import sys
+    import tempfile
 
     from archiver.cli.output import print_line
     from archiver.cli.tallies import print_tally
     from archiver.config import Config
     from archiver.demo.server import LocalServer, fetch_opensearch
-    from archiver.errors import ExitStatus
+    from archiver.errors import ExitStatus, UsageError
     from archiver.logs import configure_logging, log
     from archiver.service.passes import open_pipeline
     from archiver.sources.files import find_files
 
     configure_logging()
-    find_files(paths or [])  # a wrong name should not cost a server's start
-    for number in (signal.SIGTERM, signal.SIGHUP):  # so that the server is stopped on the way out
-        signal.signal(number, lambda number, _frame: sys.exit(128 + number))
+    # A wrong name should not cost a server's start.
+    if paths and not find_files(paths):
+        raise UsageError(f"there are no files in {', '.join(paths)}", "Give history files, or no path for a sample.")
+    if html.is_dir() or not os.access(html if html.exists() else html.parent, os.W_OK):
+        raise UsageError(f"cannot write {html}", "Name a file in a directory of your own with --html.")
+    signal.signal(signal.SIGHUP, lambda number, _frame: sys.exit(128 + number))  # so that the server is stopped
     log.info("starting a private OpenSearch; the first run downloads it from conda-forge")
-    with LocalServer(fetch_opensearch()) as server, _state_directory(keep=keep) as state_dir:
+    with LocalServer(fetch_opensearch()) as server, contextlib.ExitStack() as cleanup:
+        state_dir = tempfile.mkdtemp(prefix="condor-archiver-demo-")
+        cleanup.callback(shutil.rmtree, state_dir, ignore_errors=True)
         # The machine's own configuration is not read: it would point at a real archive.
         pipeline = open_pipeline(Config.model_validate({"url": server.url, "state_dir": state_dir}))
-        tally = _archive(pipeline, paths)
+        tally, files_failed = _archive(pipeline, paths)
         print_line(f"Archived {', '.join(paths)}:" if paths else f"{_SAMPLE_NOTE} Its jobs and their attempts:")
-        print_tally(tally, as_json=False)
+        print_tally(tally, as_json=False, files_failed=files_failed, names_letters=False)
         _show(pipeline, html, is_sample=not paths)
         if keep:
+            print_line()
+            print_line(f"The server keeps running at {server.url}. Try:")
+            for command in _commands_to_try(pipeline, tally, is_sample=not paths):
+                print_line(f"  condor-archiver {command} --url {server.url}")
+            print_line("To stop it and delete its data:")
+            print_line(f"  kill -9 {server.pid}; rm -r {shlex.join([str(server.directory), state_dir])}")
             server.detach()
-            print_line(f"The server keeps running at {server.url}")
-            print_line(f"Try:      condor-archiver report --url {server.url}")
-            print_line(f"Stop it:  kill {server.pid}; then delete {server.directory} and {state_dir}")
-    raise typer.Exit(ExitStatus.ATTENTION if tally.refused else ExitStatus.DONE)
+            cleanup.pop_all()
+    raise typer.Exit(ExitStatus.ATTENTION if tally.refused or files_failed else ExitStatus.DONE)
 
 
-def _state_directory(*, keep: bool) -> "AbstractContextManager[str]":
-    import contextlib
-    import tempfile
+def _commands_to_try(pipeline: "Pipeline", tally: "Tally", *, is_sample: bool) -> list[str]:
+    from archiver.store.searches import search
 
-    prefix = "condor-archiver-demo-"
-    return (
-        contextlib.nullcontext(tempfile.mkdtemp(prefix=prefix)) if keep else tempfile.TemporaryDirectory(prefix=prefix)
-    )
+    worst = {"size": 1, "_source": ["UserName"], "sort": [{"JobFailed": "desc"}]}
+    hits = search(pipeline.connection, "jobs", worst)["hits"]["hits"]
+    since = "" if is_sample else " --since 1990-01-01"
+    commands = ["report", "why"] if is_sample else [f"report jobs{since}"]  # files bring no snapshots
+    for hit in hits:
+        commands.append(f"job {shlex.quote(hit['_id'])}")
+        if user := hit.get("_source", {}).get("UserName"):
+            commands.append(f"advise --user {shlex.quote(user)}{since}")
+    letters = f"dead-letters list --state-dir {shlex.quote(str(pipeline.config.state_dir))}"
+    return commands + [letters] * bool(tally.refused)
 
 
-def _archive(pipeline: "Pipeline", paths: list[str] | None) -> "Tally":
+def _archive(pipeline: "Pipeline", paths: list[str] | None) -> "tuple[Tally, int]":
+    """The counts, and how many files could not be read to their end."""
     import time
 
     from archiver.cli.tallies import progress_bar
@@ -85,13 +103,13 @@ def _archive(pipeline: "Pipeline", paths: list[str] | None) -> "Tally":
         with progress_bar() as progress:
             files.run(progress)
         files.reader.raise_if_empty()
-        tally = files.tally
+        tally, files_failed = files.tally, len(files.reader.failures)
     else:
         now = int(time.time())
-        tally = pipeline.drain("sample", in_batches(sample_ads(now)))
+        tally, files_failed = pipeline.drain("sample", in_batches(sample_ads(now))), 0
         pipeline.archive("sample", Batch(documents=list(sample_snapshots(now))))
     refresh(pipeline.connection)
-    return tally
+    return tally, files_failed
 
 
 def _show(pipeline: "Pipeline", html: Path, *, is_sample: bool) -> None:

@@ -11,6 +11,8 @@ from archiver.service.backfill import Progress
 from archiver.service.verify import Comparison
 from archiver.text import iso_time
 
+_UNFINISHED = "Not finished: these counts leave out any source that failed. See the errors above, and run it again."
+
 
 @contextlib.contextmanager
 def progress_bar() -> Iterator[Progress]:
@@ -27,7 +29,15 @@ def progress_bar() -> Iterator[Progress]:
         bar.update(task, completed=1, total=1, refresh=True)
 
 
-def print_tally(tally: Tally, *, as_json: bool, gaps_found: int = 0, files_failed: int = 0) -> None:
+def print_tally(
+    tally: Tally,
+    *,
+    as_json: bool,
+    gaps_found: int = 0,
+    files_failed: int = 0,
+    finished: bool = True,
+    names_letters: bool = True,
+) -> None:
     if as_json:
         details = {"filtered_by_reason": dict(tally.filtered), "gaps_found": gaps_found, "files_failed": files_failed}
         print_json(tally.summary() | details)
@@ -37,15 +47,17 @@ def print_tally(tally: Tally, *, as_json: bool, gaps_found: int = 0, files_faile
     )
     for reason, count in tally.filtered.items():
         print_line(f"skipped {count}: {FILTERS[reason]}")
-    if tally.refused:
+    if tally.refused and names_letters:
         print_line("`condor-archiver dead-letters list` shows what was refused, and why.")
     if gaps_found:
         print_line("Some history was out of reach: `condor-archiver status` shows the gaps.")
     if files_failed:
         print_line(f"files that could not be read to their end: {files_failed}")
+    if not finished:
+        print_line(_UNFINISHED)
 
 
-def print_comparisons(comparisons: Mapping[str, Comparison], *, as_json: bool) -> None:
+def print_comparisons(comparisons: Mapping[str, Comparison], *, as_json: bool, finished: bool) -> None:
     sources = [
         {
             "source": source,
@@ -71,3 +83,5 @@ def print_comparisons(comparisons: Mapping[str, Comparison], *, as_json: bool) -
     print_table([name.title() for name in columns], ([row[name] for name in columns] for row in sources))
     if any(len(found.missing) > found.repaired for found in comparisons.values()):
         print_line("--repair archives what is missing; `condor-archiver dead-letters list` shows what is refused.")
+    if not finished:
+        print_line(_UNFINISHED)

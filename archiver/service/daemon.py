@@ -15,6 +15,7 @@ from archiver.pipeline import Pipeline
 from archiver.service.discovery import POOL, Roster, discovery_task
 from archiver.service.notify import Notifier
 from archiver.service.passes import Summary, note_pool, open_pipeline, run_once
+from archiver.service.retrying import forget_settled_letters
 from archiver.service.scheduler import Scheduler
 from archiver.service.snapshots import HEALTH_TASK, snapshot_tasks
 from archiver.service.source_tasks import SETUP, history_task, per_job_task, retention_task, setup_task
@@ -38,7 +39,7 @@ def _source_tasks(config: Config, *, once: bool) -> list[Task]:
 
 def _claim(state: State) -> None:
     state.database.lock()
-    state.database.transact(lambda _: None)
+    state.database.check_writable()
 
 
 def run_one_pass(config: Config) -> Summary:
@@ -49,6 +50,7 @@ def run_one_pass(config: Config) -> Summary:
     make_task = partial(history_task, config)
     summary = run_once(pipeline, [task for task in tasks if task.name != HEALTH_TASK], make_task)
     if not summary.server_failed:
+        forget_settled_letters(pipeline)
         # Last, so that it reports on this pass.
         summary.failures += run_once(pipeline, [task for task in tasks if task.name == HEALTH_TASK], make_task).failures
         refresh(pipeline.connection)

@@ -47,7 +47,10 @@ class Roster:
             del self._known[name]
 
     def unmatched(self) -> str | None:
-        """What to say when `--schedd` names something that no collector knows."""
+        """What to say when no collector knows what was asked for."""
+        history = self.config.history
+        if history.enabled and not (self._schedds or self.config.schedd or history.startds):
+            return "the collectors know no schedd. Check --pool; a collector that has just started needs a few minutes."
         names = [glob for glob in self.config.schedd if not any(matches_any(name, [glob]) for name in self._schedds)]
         known = ", ".join(sorted(self._schedds)[:20]) or "none"
         return f"no schedd matches {', '.join(names)}. Check --schedd; the collectors know: {known}." if names else None

@@ -1,12 +1,16 @@
 """What the daemon, `run --once`, `backfill` and `verify` share: a pipeline, and tasks run against it."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from archiver.config import Config
 from archiver.conversion import Converter
-from archiver.errors import ExitStatus, StoreError
+from archiver.errors import ExitStatus, StateError, StoreError
 from archiver.logs import log
 from archiver.pipeline import Pipeline, Tally
 from archiver.service.discovery import POOL, Roster
@@ -28,6 +32,24 @@ def open_pipeline(
     pipeline = Pipeline(converter, Connection(config, patience), State(config.state_dir))
     tune_memory()
     return pipeline
+
+
+@contextlib.contextmanager
+def with_usable_state(config: Config) -> Iterator[Config]:
+    """For work that needs none of the daemon's state, and may be run by a user who cannot write it."""
+    try:
+        State(config.state_dir).database.check_writable()
+        spare = None
+    except StateError as error:
+        spare = State(Path(tempfile.mkdtemp(prefix="condor-archiver-state-")))
+        log.warning("going on without the state directory, so this cannot resume or close a gap", cause=str(error))
+    try:
+        yield config.model_copy(update={"state_dir": spare.directory}) if spare else config
+    finally:
+        if spare and (spare.dead_letters.count_by_source() or spare.gaps.open()):
+            log.warning("the dead letters and gaps are kept elsewhere", remedy=f"Give --state-dir {spare.directory}")
+        elif spare:
+            shutil.rmtree(spare.directory, ignore_errors=True)
 
 
 @dataclass

@@ -1,11 +1,16 @@
-"""Sending dead letters again."""
+"""Sending dead letters again, and forgetting those whose job has arrived since."""
 
+import contextlib
 from collections.abc import Sequence
+from itertools import islice
 
-from archiver.logs import warn_sparingly
+from archiver.errors import StoreError
+from archiver.logs import log, warn_sparingly
 from archiver.pipeline import Pipeline, Tally
 from archiver.sources.batch import Batch
 from archiver.state.dead_letters import DeadLetter
+from archiver.store.connection import Connection
+from archiver.store.lookup import stored_versions
 from archiver.store.searches import refresh
 from archiver.store.templates import install_templates
 
@@ -26,3 +31,19 @@ def retry_letters(pipeline: Pipeline, letters: Sequence[DeadLetter]) -> Tally:
             pipeline.state.dead_letters.remove(letter)
     refresh(pipeline.connection)
     return total
+
+
+def forget_settled_letters(pipeline: Pipeline) -> None:
+    """Remove each letter whose record the archive has in a form at least as good. Any trouble leaves them."""
+    letters, forgotten = pipeline.state.dead_letters, 0
+    connection = Connection(pipeline.config, patience=0)
+    named = ((letter, document) for letter in letters if (document := letter.awaited))
+    with contextlib.suppress(StoreError):
+        while page := list(islice(named, 100)):
+            versions = stored_versions(connection, [document.place for _, document in page])
+            for (letter, document), version in zip(page, versions, strict=True):
+                if version >= document.version:
+                    letters.remove(letter)
+                    forgotten += 1
+    if forgotten:
+        log.info("removed dead letters whose jobs are now archived", count=forgotten)

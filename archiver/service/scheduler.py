@@ -37,6 +37,7 @@ class Scheduler:
     def __init__(self, pipeline: Pipeline, *, once: bool) -> None:
         self.pipeline, self.once = pipeline, once
         self._slots: dict[str, _Slot] = {}
+        self._logged: list[str] = []
 
     @property
     def is_idle(self) -> bool:
@@ -52,6 +53,7 @@ class Scheduler:
     def remove(self, name: str) -> None:
         if (slot := self._slots.pop(name, None)) and slot.worker:
             slot.worker.kill()
+            slot.worker = None  # `turn` may be part-way through its list
 
     def stop(self) -> None:
         """Killing a worker is always safe: what it had not finished is done again."""
@@ -111,7 +113,9 @@ class Scheduler:
         task, now = slot.task, time.monotonic()
         problems = [str(finished.error)] if finished.error else finished.value.problems
         for problem in problems:
-            log.error(problem, source=task.name)
+            # A timeout's words are the same for every source.
+            if isinstance(finished.error, WorkerTimeoutError) or self._is_news(problem):
+                log.error(problem, source=task.name)
         if problems:
             self._note_failure(task, "; ".join(problems))
         slot.failures = slot.failures + 1 if finished.error else 0
@@ -129,6 +133,15 @@ class Scheduler:
             slot.due = now + pause * random.uniform(0.5, 1)
         else:
             slot.due = max(started + task.interval, now + min(task.interval, 1))
+
+    def _is_news(self, problem: str) -> bool:
+        """In a single pass, a cause that several tasks meet is told once."""
+        if not self.once:
+            return True
+        if any(problem.endswith(told) or told.endswith(problem) for told in self._logged):
+            return False
+        self._logged.append(problem)
+        return True
 
     def _note_failure(self, task: Task, problem: str | ArchiverError) -> None:
         if task.tracked:

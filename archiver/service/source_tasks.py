@@ -10,6 +10,7 @@ from archiver.config import Config
 from archiver.logs import log, warn_sparingly
 from archiver.pipeline import Pipeline, Tally
 from archiver.records.document import Place
+from archiver.service.retrying import forget_settled_letters
 from archiver.service.tasks import Lane, Report, Task
 from archiver.sources import per_job
 from archiver.sources.history.passes import HistoryPass, NeedsCatchUpError
@@ -105,6 +106,7 @@ def retention_task(config: Config) -> Task:
         for source in pipeline.state.sources():
             if source.last_attempt and time.time() - source.last_attempt > _FORGET_SOURCES_AFTER:
                 pipeline.state.forget_source(source.name)
+        forget_settled_letters(pipeline)
         for index in expired_indices(pipeline.connection):
             delete_index(pipeline.connection, index)
             log.info("deleted an expired index", index=index)

@@ -6,11 +6,12 @@ import re
 import shutil
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 from pathlib import Path
+from typing import TypeVar
 
 from archiver import workers
 from archiver.ads.framing import read_raw_ads
@@ -21,6 +22,8 @@ from archiver.logs import warn_sparingly
 from archiver.records.document import Document, Place
 from archiver.sources.batch import Batch, is_full
 from archiver.state import State
+
+Item = TypeVar("Item")
 
 # A file is renamed before it is removed, and a crash can leave it under that name.
 FILE_NAME = re.compile(r"(history\.[0-9]+\.[0-9]+)(?:\.claimed-[0-9]+)?")
@@ -57,10 +60,10 @@ class PerJobDirectory:
         if len(names) > 100:
             self.state.note_backlog(self.name, len(names))
         harvest = _Harvest()
-        for name in names:
+        for name in _beating(names):
             self._read(name, harvest)
             if is_full(harvest.ads, harvest.characters) or (name == names[-1] and harvest.signatures):
-                yield Batch(harvest.ads, refused=harvest.refused, acknowledge=partial(self._finish, harvest.signatures))
+                yield Batch(harvest.ads, refused=harvest.refused, acknowledge=partial(self._settle, harvest.signatures))
                 harvest = _Harvest()
 
     def may_have_changed(self) -> bool:
@@ -79,7 +82,7 @@ class PerJobDirectory:
         new, present, leftovers = [], set(), {}
         try:
             with os.scandir(self.directory) as entries:
-                for entry in entries:
+                for entry in _beating(entries):
                     known = self._done.get(entry.name)
                     if known is None:
                         if FILE_NAME.fullmatch(entry.name) and self._is_regular(entry):
@@ -118,7 +121,7 @@ class PerJobDirectory:
             # It may have become a link or a pipe since it was listed.
             with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:  # noqa: PTH123
                 status = os.fstat(file.fileno())
-                just_made = status.st_size == 0 and time.time() - status.st_mtime < _SETTLING_SECONDS
+                just_made = status.st_size == 0 and abs(time.time() - status.st_mtime) < _SETTLING_SECONDS
                 if just_made or not stat.S_ISREG(status.st_mode):
                     return
                 ads = _whole_ads(read_raw_ads(file, path, Role.HISTORY), path)
@@ -128,7 +131,7 @@ class PerJobDirectory:
             self._note_problem(f"cannot read {path}: {error.strerror}. Give this user the right to read it.")
         except InputError as error:
             # No dead letter can hold what could not be read, so the file stays too.
-            harvest.refused.append((Document(Place("jobs", "", 0), {"file": path}, 0, path), f"unusable file: {error}"))
+            harvest.refused.append((_stand_in(path), f"unusable file: {error}"))
             harvest.signatures[name] = self._signature(status) + _UNUSABLE
         else:
             harvest.ads += ads
@@ -139,18 +142,31 @@ class PerJobDirectory:
         if len(self.problems) < 3 and problem not in self.problems:
             self.problems.append(problem)
 
+    def _settle(self, signatures: dict[str, str]) -> None:
+        """A file stays if its dead letter could never become its job, since the file is then the only copy."""
+        letters = self.state.dead_letters
+        refused = {Path(origin).name.partition(":")[0] for origin in letters.take_origins_without_job()}
+        for name, signature in signatures.items():
+            if signature.endswith(_UNUSABLE):
+                continue
+            if name in refused:
+                signatures[name] += _UNUSABLE
+            if self._done.get(name, "").endswith(_UNUSABLE):
+                letters.withdraw(self.name, _stand_in(str(self.directory / name)))
+        self._finish(signatures)
+
     def _finish(self, signatures: dict[str, str]) -> None:
-        staying = {
-            name: signature
-            for name, signature in signatures.items()
-            if self.settings.after == "leave" or signature.endswith(_UNUSABLE) or not self._dispose(name, signature)
-        }
+        staying = {}
+        for name, signature in _beating(signatures.items()):
+            keep = self.settings.after == "leave" or signature.endswith(_UNUSABLE)
+            if stays_as := name if keep else self._dispose(name, signature):
+                staying[stays_as] = signature
         if changed := {name: signature for name, signature in staying.items() if self._done.get(name) != signature}:
             self.state.update_files(self.name, changed)
             self._done |= changed
 
-    def _dispose(self, name: str, signature: str) -> bool:
-        """Delete or move the file, unless it has changed. False when that is not allowed."""
+    def _dispose(self, name: str, signature: str) -> str | None:
+        """Delete or move the file, unless it has changed. If that fails, return the name that it now has."""
         path = self.directory / name
         plain_name = name.partition(".claimed")[0]
         claimed = self.directory / f"{plain_name}.claimed-{time.time_ns()}"
@@ -161,7 +177,7 @@ class PerJobDirectory:
                     if not os.access(self.settings.move_to, os.W_OK | os.X_OK):
                         raise PermissionError(0, f"cannot write to {self.settings.move_to}")
                 # The schedd can replace the file at any moment, but not once it has another name.
-                path.rename(claimed)
+                path = path.rename(claimed)
                 if self._signature(claimed.lstat()) == signature:
                     self._remove(claimed, plain_name)
         except FileNotFoundError:
@@ -171,15 +187,33 @@ class PerJobDirectory:
                 f"cannot {self.settings.after} archived files in {self.directory}: {error.strerror}. "
                 'Give this user write access, or set per_job.after = "leave".'
             )
-            return False
-        return True
+            return path.name
+        return None
 
     def _remove(self, path: Path, name: str) -> None:
         if not (folder := self.settings.move_to):
             path.unlink()
             return
         names = (folder / (f"{name}.{number}" if number else name) for number in count())
-        shutil.move(path, next(target for target in names if not target.exists()))
+        target = next(target for target in names if not target.exists())
+        try:
+            shutil.move(path, target)
+        except OSError:
+            if path.exists():
+                target.unlink(missing_ok=True)  # half a copy, on a full disk
+            raise
+
+
+def _stand_in(path: str) -> Document:
+    return Document(Place("jobs", "", 0), {"file": path}, 0, path)
+
+
+def _beating(items: Iterable[Item]) -> Iterator[Item]:
+    """A large directory on a slow mount is not a hung one."""
+    for number, item in enumerate(items, 1):
+        if number % 250 == 0:
+            workers.beat()
+        yield item
 
 
 def _whole_ads(ads: Iterator[RawAd], path: str) -> list[RawAd]:

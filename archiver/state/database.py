@@ -72,6 +72,9 @@ class Database:
         except (sqlite3.Error, OSError) as error:
             raise unusable(self.directory, error) from None
 
+    def check_writable(self) -> None:
+        self.transact(lambda db: db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}"))
+
     @contextlib.contextmanager
     def _transaction(self, *, write: bool) -> Iterator[sqlite3.Connection]:
         exists = self.path.exists()

@@ -38,6 +38,15 @@ class DeadLetter:
     def document(self) -> Document:
         return Document(Place(self.kind, self.record_id, self.record_time), self.body, self.rank, self.origin)
 
+    @property
+    def awaited(self) -> Document | None:
+        """What would settle it. The letter for a record that a daemon listed and never sent holds only its name."""
+        if self.record_id:
+            return self.document
+        if self.record_time and self.body.keys() == {"GlobalJobId"} and self.body["GlobalJobId"]:
+            return self.document._replace(place=Place(self.kind, self.body["GlobalJobId"], self.record_time))
+        return None
+
 
 def _letter_id(document: Document) -> str:
     """The same for the same record, so that a replay makes no second letter."""
@@ -57,6 +66,7 @@ def _sync(path: Path) -> None:
 class DeadLetters:
     def __init__(self, directory: Path) -> None:
         self.directory = directory
+        self._without_job: set[str] = set()
 
     def _folder(self, source: str) -> Path:
         return self.directory / quote(source, safe="@:")[:250]
@@ -65,6 +75,7 @@ class DeadLetters:
         """They are on disk when this returns."""
         folder = self._folder(source)
         partial = folder / f".{os.getpid()}.partial"
+        self._without_job = {document.origin for document, _ in refused if not document.place.id}
         try:
             make_directory(folder)
             for document, reason in refused:
@@ -88,8 +99,23 @@ class DeadLetters:
         except OSError as error:
             raise unusable(self.directory.parent, error.strerror) from None
 
+    def take_origins_without_job(self) -> set[str]:
+        """Of the letters that this process added last, those that no retry can turn into a job."""
+        origins, self._without_job = self._without_job, set()
+        return origins
+
+    def _paths(self) -> list[Path]:
+        """Unlike a glob, this does not take a directory that it may not read for an empty one."""
+        try:
+            folders = [folder for folder in self.directory.iterdir() if folder.is_dir()]
+            return [path for folder in folders for path in folder.iterdir() if path.suffix == ".json"]
+        except FileNotFoundError:
+            return []
+        except OSError as error:
+            raise unusable(self.directory.parent, error.strerror) from None
+
     def __iter__(self) -> Iterator[DeadLetter]:
-        for path in sorted(self.directory.glob("*/*.json")):
+        for path in sorted(self._paths()):
             try:
                 yield DeadLetter(**orjson.loads(path.read_bytes()))
             except FileNotFoundError:
@@ -98,10 +124,17 @@ class DeadLetters:
                 warn_sparingly("cannot read a dead letter", file=str(path), cause=str(error))
 
     def remove(self, letter: DeadLetter) -> None:
+        self._unlink(letter.source, letter.id)
+
+    def withdraw(self, source: str, document: Document) -> None:
+        """Remove the letter that was made for this document, if there is one."""
+        self._unlink(source, _letter_id(document))
+
+    def _unlink(self, source: str, letter_id: str) -> None:
         try:
-            (self._folder(letter.source) / f"{letter.id}.json").unlink(missing_ok=True)
+            (self._folder(source) / f"{letter_id}.json").unlink(missing_ok=True)
         except OSError as error:
             raise unusable(self.directory.parent, error.strerror) from None
 
     def count_by_source(self) -> Counter[str]:
-        return Counter(unquote(path.parent.name) for path in self.directory.glob("*/*.json"))
+        return Counter(unquote(path.parent.name) for path in self._paths())

@@ -73,14 +73,24 @@ def missing(connection: Connection, places: Sequence[Place]) -> list[Place]:
     absent = []
     for start in range(0, len(places), PAGE):
         page = places[start : start + PAGE]
-        copies: Copies = defaultdict(dict)
-        wanted = defaultdict(list)
-        for place in page:
-            wanted[place.index_name(connection.prefix)].append(place.id)
-        _get(connection, wanted, copies)
-        if page := _not_among(page, copies):
+        if page := _not_among(page, _own_copies(connection, page)):
             absent += _not_among(page, _copies_elsewhere(connection, page, own_indices(connection, page[0].kind)))
     return absent
+
+
+def stored_versions(connection: Connection, places: Sequence[Place]) -> list[int]:
+    """For each of at most a page of places, the version in its own index, or -1."""
+    copies = _own_copies(connection, places)
+    return [copies[place.id].get(place.index_name(connection.prefix), -1) for place in places]
+
+
+def _own_copies(connection: Connection, places: Sequence[Place]) -> Copies:
+    copies: Copies = defaultdict(dict)
+    wanted = defaultdict(list)
+    for place in places:
+        wanted[place.index_name(connection.prefix)].append(place.id)
+    _get(connection, wanted, copies)
+    return copies
 
 
 def _not_among(places: Sequence[Place], copies: Copies) -> list[Place]:

@@ -1,5 +1,6 @@
 """Per-job history directories."""
 
+import errno
 import os
 import shutil
 import subprocess
@@ -81,6 +82,7 @@ def test_other_things_are_left_alone_and_a_claimed_file_is_finished(archive, dir
     assert names(directory) == [
         ".history.10.0.tmp",
         "history.12.0",
+        "history.13.0",
         "history.7.0",
         "history.8.0",
         "history.9.0",
@@ -88,6 +90,38 @@ def test_other_things_are_left_alone_and_a_claimed_file_is_finished(archive, dir
     ]
     assert once(archive, directory) == (0, 0, 0, 0)
     assert directory.stat().st_mode & 0o777 == 0o755
+
+
+def test_a_file_that_is_mended_takes_its_dead_letter_with_it(archive, directory):
+    (directory / "history.5.0").write_text("not an ad")
+    assert once(archive, directory, expect=3) == (4, 3, 0, 1)
+    (directory / "history.5.0").write_text(ad(5))
+    assert once(archive, directory) == (1, 1, 0, 0)
+    assert (names(directory), list(State(archive.state_dir).dead_letters)) == ([], [])
+
+
+def test_files_that_another_consumer_takes_are_no_fault(directory, tmp_path):
+    source = PerJobDirectory(directory, PerJob(), State(tmp_path / "state"), "archive")
+    (batch,) = source.batches()
+    (directory / "history.1.0").unlink()
+    batch.acknowledge()
+    assert (names(directory), source.problems, list(source.batches())) == ([], [], [])
+
+
+def test_a_move_that_fails_leaves_no_copy_and_is_not_read_again(directory, tmp_path, monkeypatch):
+    def fill_up(_path, target):
+        target.touch()
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    settings = PerJob(after="move", move_to=tmp_path / "done")
+    source = PerJobDirectory(directory, settings, State(tmp_path / "state"), "archive")
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "move", fill_up)
+        (batch,) = source.batches()
+        batch.acknowledge()
+    assert (len(names(directory)), names(tmp_path / "done"), len(source.problems)) == (3, [], 1)
+    assert list(source.batches()) == []
+    assert (names(directory), names(tmp_path / "done")) == ([], ["history.0.0", "history.1.0", "history.2.0"])
 
 
 def test_a_missing_directory_is_named_and_holds_up_no_other(archive, directory):
@@ -152,4 +186,4 @@ def test_a_full_state_disk_loses_nothing(archive, directory, small_disk):
     assert names(directory) == ["history.5.0", "history.6.0"]
     (seen_from_here / "filler").unlink()
     assert run_there().status == 3
-    assert (names(directory), len(archive.ids())) == ([], 4)
+    assert (names(directory), len(archive.ids())) == (["history.6.0"], 4)

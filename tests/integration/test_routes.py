@@ -139,10 +139,17 @@ def test_an_unknown_schedd_is_named(finished, archive):
     assert "ap1@localhost" in result.stderr
 
 
+def test_a_pool_with_no_schedd_is_not_verified(make_pool, archive):
+    assert "know no schedd" in archive.run("verify", "--pool", make_pool(0, startd=False).address, expect=1).stderr
+
+
 def test_an_unreachable_collector_or_server_gets_one_line(archive):
     dead = f"127.0.0.1:{free_port()}"
-    (line,) = archive.run("backfill", "--pool", dead, expect=1).stderr.splitlines()
-    assert f"cannot query the collector {dead}" in line
+    archive.run("setup")
+    for command in (["backfill"], ["verify"], ["run", "--once"]):
+        result = archive.run(*command, "--pool", dead, expect=1)
+        (line,) = result.stderr.splitlines()
+        assert (f"cannot query the collector {dead}" in line, "Not finished" in result.stdout) == (True, True)
     archive.url = f"http://{dead}"
     (line,) = archive.run("setup", "--give-up-after", "0.01", expect=1).stderr.splitlines()[-1:]
     assert f"cannot reach the search server at http://{dead}" in line

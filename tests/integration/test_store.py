@@ -1,6 +1,7 @@
 """What becomes of each document, whatever the server answers."""
 
 import gzip
+import signal
 
 import pytest
 
@@ -132,6 +133,37 @@ def test_dead_letters_are_listed_shown_retried_and_dropped(proxied, proxy):
     assert proxied.counts("dead-letters", "retry") == (1, 1, 0, 0)
     assert proxied.run("dead-letters", "list", "--json").json() == []
     assert proxied.ids() == [job_id(0), job_id(1), job_id(3)]
+
+
+def test_a_dead_letter_goes_once_the_archive_has_as_good_a_record(proxied, proxy):
+    proxy.fail_items(400, "document_parsing_exception")
+    proxied.run("backfill", "-", stdin=record(1) + record(2, end=END + 60) + record(3), expect=3)
+    proxy.clear()
+    proxied.run("backfill", "-", stdin=record(1) + record(2))
+    letters = proxied.run("dead-letters", "list", "--json").json()
+    assert sorted(letter["job"] for letter in letters) == [job_id(2), job_id(3)]
+
+
+def test_backfill_needs_no_state_directory_and_keeps_its_dead_letters(archive, tmp_path):
+    archive.state_dir.write_text("a file, so that not even root can use it")
+    (spare := tmp_path / "tmp").mkdir()
+    assert archive.counts("backfill", "-", stdin=TEN, env={"TMPDIR": spare}) == (10, 10, 0, 0)
+    assert list(spare.iterdir()) == []
+    result = archive.run("backfill", "-", stdin=record(1, GlobalJobId=None), env={"TMPDIR": spare}, expect=3)
+    assert "cannot use the state directory" in archive.run("dead-letters", "list", expect=1).stderr
+    (archive.state_dir,) = spare.iterdir()
+    assert f"--state-dir {archive.state_dir}" in result.stderr
+    assert len(archive.run("dead-letters", "list", "--json").json()) == 1
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_a_command_quietly(proxied, proxy, start_cli, tmp_path, number):
+    (tmp_path / "history").write_text(TEN)
+    stuck = proxy.hang()
+    program = start_cli("backfill", tmp_path / "history", *proxied.flags)
+    wait_until(lambda: stuck.hits)
+    program.signal(number)
+    assert program.wait(20) == (128 + number, "", "")
 
 
 def test_an_interrupted_backfill_resumes(proxied, proxy, start_cli, tmp_path):
