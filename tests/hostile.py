@@ -61,5 +61,8 @@ TRICKS = {
         "Not = " + "!" * 4000 + "true",
         "Index = " + "{1}[" * 99 + "0" + "]" * 99,
     ],
+    "strings that are not closed": [f"Q{n} = {{ " + '"a\\", "' + '\\"' * 20_000 + '\\" }' for n in range(20)],
+    "long lists under long names": [f"{'n' * 250}{n} = {{{'1,' * 5000}1}}" for n in range(10)],
+    "arithmetic that traps": ["Least = -9223372036854775807 - 1", "Q = Least / -1", "R = Least % -1"],
     "terminal escapes": ['Owner = "\x1b]0;x\x07\x1b[2J\x9b"', "\x1b[31m = broken (", 'Nul = "a\0b"'],
 }

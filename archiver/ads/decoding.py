@@ -5,6 +5,7 @@ import codecs
 import gzip
 import io
 import lzma
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from typing import IO, Any
@@ -17,6 +18,7 @@ BLOCK_BYTES = 2**19
 # History compresses 10 to 50 times; a run of one byte, 1,000 times and more.
 MAX_EXPANSION = 500
 EXPANSION_ALLOWANCE = 64 * 2**20
+_CR_OUTSIDE_STRINGS = re.compile(r'(?:[^"\r]++|"(?:\\"|[^"])*+")*+\r')
 
 
 def _as_latin1(error: UnicodeError) -> tuple[str, int]:
@@ -135,10 +137,11 @@ def _decode(blocks: Iterator[bytes]) -> Iterator[str]:
     for block in blocks:
         decoder = decoder or _decoder(block)
         text, held = held + decoder.decode(block), ""
+        # The file's start decides, so that carriage returns in a user's long string cannot forge lines.
+        line_end = line_end or ("\r" if "\n" not in text and _CR_OUTSIDE_STRINGS.match(text) else "\r\n")
         if "\r" in text:
             if text.endswith("\r"):
                 text, held = text[:-1], "\r"
-            line_end = line_end or ("\r\n" if "\n" in text else "\r")
             text = text.replace(line_end, "\n")
         yield text
     if decoder:

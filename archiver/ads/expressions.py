@@ -12,10 +12,18 @@ from typing import Any
 
 import classad2
 
-from archiver.ads.limits import MAX_EVALUATION_WORK, MAX_REFERENCE_DEPTH, MAX_VALUE_CHARACTERS
+from archiver.ads.limits import (
+    LONGEST_REMEMBERED,
+    MAX_EVALUATION_WORK,
+    MAX_NESTING,
+    MAX_REFERENCE_DEPTH,
+    MAX_VALUE_CHARACTERS,
+)
 from archiver.ads.model import Ad
 
 STRING = r'"(?:[^"\\\n]++|\\.)*+"'
+# For searching: STRING would start again at each quote of a string that is not closed, which is quadratic.
+OPEN_STRING = f"{STRING}?"
 _WORDS = re.compile(rf"{STRING}|\d[\w.]*|(\.\s*)?(?:([A-Za-z_]\w*)|'((?:[^'\\]|\\.)*+)')\s*([(.])?")
 _KEYWORDS = frozenset({"true", "false", "undefined", "error", "is", "isnt"})
 # Functions whose result depends on their arguments alone: not the clock, chance, the time zone or this machine.
@@ -107,7 +115,7 @@ class _Evaluation:
         self.work_left -= work
         if expression.text.lower() in scope:  # only another attribute's name
             return scope[expression.text.lower()]
-        if all(type(value) is int for value in scope.values()):
+        if size < LONGEST_REMEMBERED and all(type(value) is int for value in scope.values()):
             return _result_remembered(expression, *scope.items())
         return _result(expression, *scope.items())
 
@@ -123,10 +131,10 @@ def _result(expression: Expression, *scope: tuple[str, Any]) -> Any:
 _result_remembered = lru_cache(maxsize=256)(_result)
 
 
-def _is_plain(value: Any) -> bool:
+def _is_plain(value: Any, depth: int = 0) -> bool:
     kind = type(value)
     if kind is list:
-        return all(map(_is_plain, value))
+        return depth < MAX_NESTING and all(_is_plain(item, depth + 1) for item in value)
     if kind is str:
         return len(value) <= MAX_VALUE_CHARACTERS
     return kind is int or kind is bool or (kind is float and math.isfinite(value))

@@ -6,7 +6,7 @@ from itertools import chain
 from typing import IO
 
 from archiver.ads.decoding import bomb_error, read_text
-from archiver.ads.expressions import STRING
+from archiver.ads.expressions import OPEN_STRING
 from archiver.ads.limits import MAX_AD_CHARACTERS, MAX_SHRINKS_IF_COMPRESSED, shrink
 from archiver.ads.model import Form, RawAd, Role
 from archiver.errors import InputError
@@ -23,15 +23,16 @@ _JOB_ID = re.compile(r"\n[ \t]*globaljobid[ \t]*=")
 _HEADING = re.compile(r"(?:-- .*\n)+")
 _BANNER_TYPE = re.compile(r"\*\*\* ([A-Z]+)(?: (?!=)|$)")
 _BRACKETS = {
-    Form.JSON: re.compile(rf"{STRING}|(\{{)|(\}})"),
-    Form.NEW: re.compile(rf"{STRING}|(\[)|(\])"),
+    Form.JSON: re.compile(rf"{OPEN_STRING}|(\{{)|(\}})"),
+    Form.NEW: re.compile(rf"{OPEN_STRING}|(\[)|(\])"),
     Form.XML: re.compile(r"(<c>)|(</c>)"),
 }
 _AD_STARTS = {
     Form.JSON: re.compile(r'\{(?=\s*+")'),
-    Form.NEW: re.compile(r"\[(?=\s*+[\w'][^\n\]=]*=)"),
+    Form.NEW: re.compile(r"\[(?=\s*+[\w'][^\n\[\]=]*+=)"),
     Form.XML: re.compile(r"<c>"),
 }
+_OPENERS = {Form.JSON: "{", Form.NEW: "[", Form.XML: "<c>"}
 _CLOSERS = {Form.JSON: "}", Form.NEW: "]", Form.XML: "</c>"}
 
 WHAT_TO_GIVE = "Give history files, per-job history files, or the output of `condor_history -long`, `-json` or `-xml`."
@@ -58,22 +59,35 @@ def read_raw_ads(stream: IO[bytes], origin: str, role: Role = Role.UNKNOWN) -> I
         start = head.index("[{")
     cutter = _LongCutter(role) if form is Form.LONG else _BracketCutter(form, role)
     text, line, shrinks = "", 1 + head.count("\n", 0, start), 0
-    for block in chain([head[start:]], blocks, [None]):
-        text += "\n" if block is None else block
+
+    def take(spans: Iterator[Span]) -> Iterator[RawAd]:
+        nonlocal text, line, shrinks
         position = 0
-        for start, end, found_role in cutter.cut(text, final=block is None):
+        for start, end, found_role in spans:
             line += text.count("\n", position, start)
             position = start
             yield RawAd(text[start:end], origin, line, form, found_role, shrinks > 0)
             shrinks = 0
         line += text.count("\n", position, cutter.used)
         text = text[cutter.used :]
-        if len(text) > MAX_AD_CHARACTERS:
-            if compressed and shrinks == MAX_SHRINKS_IF_COMPRESSED:
-                raise bomb_error(origin, f"the ad at line {line} does not end")
-            line += text.count("\n")
-            text, shrinks = shrink(text), shrinks + 1
-            line -= text.count("\n")
+
+    try:
+        for block in chain([head[start:]], blocks):
+            text += block
+            yield from take(cutter.cut(text, final=False))
+            if len(text) > MAX_AD_CHARACTERS:
+                yield from take(cutter.release(text))  # so that only the large ad is cut down
+            if len(text) > MAX_AD_CHARACTERS:
+                if compressed and shrinks == MAX_SHRINKS_IF_COMPRESSED:
+                    raise bomb_error(origin, f"the ad at line {line} does not end")
+                line += text.count("\n")
+                text, shrinks = shrink(text), shrinks + 1
+                line -= text.count("\n")
+    except InputError:
+        yield from take(cutter.release(text))
+        raise
+    text += "\n"
+    yield from take(cutter.cut(text, final=True))
 
 
 def paragraphs(text: str, start: int = 0, end: int | None = None) -> list[tuple[int, int]]:
@@ -90,7 +104,8 @@ def paragraphs(text: str, start: int = 0, end: int | None = None) -> list[tuple[
             own = set(_NAMES.findall(piece.lower()))
             if names.isdisjoint(own) and not _starts_afresh(text, spans[-1], found.start(), piece):
                 spans[-1] = (spans[-1][0], found.end())
-                identified, names = identified or has_id, names | own
+                identified = identified or has_id
+                names |= own
                 continue
         heading = _HEADING.match(piece)
         spans.append((found.start() + (heading.end() if heading else 0), found.end()))
@@ -100,7 +115,7 @@ def paragraphs(text: str, start: int = 0, end: int | None = None) -> list[tuple[
 
 def _starts_afresh(text: str, before: tuple[int, int], start: int, piece: str) -> bool:
     """In a double-spaced file, one blank line parts two attributes and more part two ads."""
-    return "\n" not in piece and text.count("\n", before[1], start) > 2 and "\n\n" in text[slice(*before)]
+    return "\n" not in piece and text.count("\n", before[1], start) > 2 and text.find("\n\n", *before) >= 0
 
 
 class _LongCutter:
@@ -128,6 +143,20 @@ class _LongCutter:
                 yield *span, Role.CUT_OFF if cut_off else self.role
         self.used = start
 
+    def release(self, text: str) -> Iterator[Span]:
+        """The whole ads among what `cut` held back, for when their banner cannot be waited for."""
+        self.used = 0
+        if self.has_banners:
+            return
+        starts = (found.start() for found in _PARAGRAPH.finditer(text))
+        self.used = len(text) if text.endswith("\n\n") else max(starts, default=0)
+        spans = paragraphs(text, 0, self.used)
+        last = text[slice(*spans[-1])] if spans else ""
+        if last and ("\n\n" in last or not _JOB_ID.search("\n" + last.lower())):  # it may go on
+            self.used = spans.pop()[0]
+        for span in spans:
+            yield *span, self.role
+
     def _role_of(self, banner: str) -> Role:
         if found := _BANNER_TYPE.match(banner):
             return Role.ATTEMPT if found[1] == "EPOCH" else Role.OTHER
@@ -142,28 +171,38 @@ class _BracketCutter:
     def cut(self, text: str, *, final: bool) -> Iterator[Span]:
         self.used = 0
         while opening := _AD_STARTS[self.form].search(text, self.used):
-            end = self._end(text, opening.start(), opening.end(), final=final)
-            if end is None:
+            found = self._end(text, opening.start(), opening.end(), final=final)
+            if found is None:
                 if final:
                     yield opening.start(), len(text), Role.CUT_OFF
                 return
-            yield opening.start(), end, self.role
-            self.used = end
+            self.used, role = found
+            yield opening.start(), self.used, role
 
-    def _end(self, text: str, start: int, inside: int, *, final: bool) -> int | None:
-        margin = text[text.rfind("\n", max(start - 80, 0), start) + 1 : start]
-        indented = not margin.strip() and re.compile(rf"[ \t]*\n+{margin}[ \t]").match(text, inside)
-        if indented:
-            # The margin shows where the ad ends, even if a bad line has an unmatched bracket.
-            closer = f"\n{margin}{_CLOSERS[self.form]}"
-            if (end := text.find(closer, inside)) >= 0:
-                return end + len(closer)
-            if not final:
+    def release(self, _text: str) -> Iterator[Span]:
+        """`cut` holds back no whole ad."""
+        self.used = 0
+        return iter(())
+
+    def _end(self, text: str, start: int, inside: int, *, final: bool) -> tuple[int, Role] | None:
+        """The margin shows where an ad ends and the next starts, even if a bad line has an unmatched bracket."""
+        closer = _CLOSERS[self.form]
+        margin = text[max(start - 80, 0) : start].rpartition("\n")[2]
+        following = -1 if margin.strip() else text.find(f"\n{margin}{_OPENERS[self.form]}", inside)
+        limit = len(text) if following < 0 else following
+        if not margin.strip() and re.compile(rf"[ \t]*+\n++{margin}[ \t]").match(text, inside):
+            if (end := text.find(f"\n{margin}{closer}", inside, limit)) >= 0:
+                return end + 1 + len(margin) + len(closer), self.role
+            if following < 0 and not final:
                 return None
+        elif text.startswith("\n", inside):  # with no indentation, an inner ad may start at the margin too
+            following, limit = -1, len(text)
         depth = 0
-        # A string that the block cuts in two could hide or show a bracket, so only whole ones are passed.
-        for found in _BRACKETS[self.form].finditer(text, start):
+        for found in _BRACKETS[self.form].finditer(text, start, limit):
             depth += bool(found[1]) - bool(found[2])
             if depth == 0:
-                return found.end() if final or found.end() < len(text) - 2**17 else None
-        return None
+                return found.end(), self.role
+        if following < 0:
+            return None
+        piece = text[start:following].rstrip(", \t\n")
+        return start + len(piece), self.role if piece.endswith(closer) and "\n" not in piece else Role.CUT_OFF

@@ -19,6 +19,7 @@ MAX_UNPARSED_LINES = 100
 # The ads of a task have the same attributes in the same order, so what follows from that shape is worked out once.
 SHAPES_REMEMBERED = 256
 LARGEST_SHAPE = 1000
+LONGEST_REMEMBERED = 4096  # characters of a value whose parsing or result is kept for the next ad
 
 # What says which job this is and how it ended survives any trimming.
 ESSENTIAL = frozenset(

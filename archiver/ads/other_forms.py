@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from typing import Any
 from xml.etree import ElementTree
 
-from archiver.ads.expressions import STRING, Expression
+from archiver.ads.expressions import OPEN_STRING, STRING, Expression
 from archiver.ads.limits import MAX_EXPRESSION_DEPTH
 from archiver.ads.model import Ad
 from archiver.ads.values import UnparsableError, parse_new, unescape
 
 _ASSIGNMENT = re.compile(r"('(?:[^'\\]|\\.)+'|[A-Za-z_]\w*)\s*=\s*(.*?);?", re.DOTALL)
-_STATEMENT_PART = re.compile(rf"{STRING}|[\[\]{{}}();]")
+_STATEMENT_PART = re.compile(rf"{OPEN_STRING}|[\[\]{{}}();]")
 _JSON_KEY = re.compile(rf"({STRING})\s*:\s*")
 _JSON_GAP = re.compile(r"[\s,]*")
 _JSON_VALUE_END = re.compile(r"[ \t]*(?:[,\n]|$)")

@@ -4,28 +4,42 @@ import re
 
 from archiver.ads import limits
 from archiver.ads.framing import paragraphs
-from archiver.ads.long_form import parse_long
+from archiver.ads.long_form import parse_line_by_line, parse_long
 from archiver.ads.model import Ad, Form, RawAd
 from archiver.ads.other_forms import parse_json_ad, parse_new_ad, parse_xml_ad
 from archiver.ads.secrets import remove_secrets
 
 _PARSERS = {Form.LONG: parse_long, Form.NEW: parse_new_ad, Form.JSON: parse_json_ad, Form.XML: parse_xml_ad}
 _JOB_ID_LINE = re.compile(r"^[ \t]*globaljobid[ \t]*=(.*)", re.IGNORECASE | re.MULTILINE)
-_SMALL = 2 * limits.MAX_ATTRIBUTES  # in characters: so short an ad passes no limit that matters
+# The long form does not escape a line feed. The string must close before anything that looks like an attribute.
+_LINE_OR_STRING_OF_LINES = re.compile(
+    r'^(?:[ \t]*+[\w.]++ = "(?:\\"(?!$)|[^"\n]|\n(?![ \t]*+[\w.]++ = ))*+"[ \t]*+$|.*+)', re.MULTILINE
+)
+_SMALL = 2 * limits.MAX_ATTRIBUTES  # in characters: so short an ad of regular lines passes no limit
 
 
 def parse(raw: RawAd) -> Ad:
     """The expressions are not evaluated yet, so that the caller can withhold attributes first."""
     text, shrunk = raw.text, raw.shrunk
     if len(text) > limits.MAX_AD_CHARACTERS:
-        text, shrunk = limits.shrink(text), True
+        text, shrunk = limits.shrink(text + "\n")[:-1], True  # its last line is whole
     ad = _PARSERS[raw.form](text, raw.line)
+    if ad.unparsed and raw.form is Form.LONG and (lines := _lines_with_strings_joined(text)):
+        ad = parse_line_by_line(lines, raw.line)
     if shrunk:
         ad.trimmed.append(f"cut down from more than {limits.MAX_AD_CHARACTERS} characters")
     remove_secrets(ad, text)
-    if len(text) > _SMALL or ad.unparsed:
+    if len(text) > _SMALL or ad.irregular or raw.form is not Form.LONG:
         limits.trim(ad)
     return ad
+
+
+def _lines_with_strings_joined(text: str) -> list[str] | None:
+    """None if no string spans lines. Left in pieces, an environment's variables would be taken for attributes."""
+    pieces = _LINE_OR_STRING_OF_LINES.findall(text)
+    if len(pieces) > text.count("\n"):
+        return None
+    return [line for piece in pieces for line in (piece, *[""] * piece.count("\n"))]  # keeps the lines' numbers
 
 
 def holds_several_jobs(raw: RawAd, ad: Ad) -> bool:

@@ -5,12 +5,14 @@ from collections.abc import Callable
 from typing import Any
 
 from archiver.ads.expressions import Expression
+from archiver.ads.limits import MAX_NAME_CHARACTERS
 from archiver.ads.model import Ad
 
 REDACTED = "[redacted]"
+HARMLESS_TYPES = frozenset({int, float, bool})  # `MaxTokens = 4096` is no secret
 
 _SECRET_NAME = re.compile(
-    r"(?:^|_|orig|remote|job)env$|environment(?:_?v?[12])?$|claim_?id|^capability$|passw(?:or)?d|passphrase|secret"
+    r"(?:^|[_.+]|orig|remote|job)env$|environment(?:_?v?[12])?$|claim_?id|^capability$|passw(?:or)?d|passphrase|secret"
     r"|tokens?$|credentials?$|authorization$|(?:^|_)key$|^ec2userdata$|^gcemetadata$"
     r"|(?:api|access|private|session|transfer|auth|signing|encryption|license|ssh)_?key(?:_?id)?$"
 )
@@ -25,8 +27,22 @@ _SECRET_ARGUMENT = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _ARGUMENT_HINT = re.compile(r"token|secret|passw|key|bearer|://")
-_COMMAND_LINES = ("args", "arguments", "transferinput", "outputdestination", "holdreason", "lastholdreason")
+_COMMAND_LINES = frozenset(
+    {
+        "args",
+        "arguments",
+        "transferinput",
+        "outputdestination",
+        "holdreason",
+        "lastholdreason",
+        "removereason",
+        "vacatereason",
+        "transferoutputremaps",
+    }
+)
 _FIRST_WORD = re.compile(r'\W*(?:a n=")?(\w+)')
+# A name that is given a value, in any of the forms. A bad line may hold many attributes.
+_ASSIGNED_NAME = re.compile(r"""(?<!\w)(\w++)(?:['"]?\s*+=|"\s*+[:>])""")
 _TOKEN_HINT = re.compile("J(?<=eyJ)")  # faster than starting from the common letter
 _CLAIM_ID_HINT = re.compile(r"#[0-9]++#(?:\[|[0-9a-fA-F]{16})")
 _seen_names: set[str] = set()
@@ -67,11 +83,15 @@ def remove_secrets(ad: Ad, text: str) -> None:
     if not (_seen_names.issuperset(values) and _seen_names.issuperset(ad.expressions)):
         _learn_names([*values, *ad.expressions])
     for name in (values.keys() & _secret_names) | (ad.expressions.keys() & _secret_names):
-        if type(values.get(name)) not in (int, float, bool):  # `MaxTokens = 4096` is no secret
+        if type(values.get(name)) not in HARMLESS_TYPES:
             ad.withhold(name)
     for name in _COMMAND_LINES:
         if type(value := values.get(name)) is str and _ARGUMENT_HINT.search(value.lower()):
             values[name] = redact(value)
+    if not _COMMAND_LINES.isdisjoint(ad.expressions):
+        for name in _COMMAND_LINES.intersection(ad.expressions):
+            if (redacted := redact(ad.expressions[name].text)) != ad.expressions[name].text:
+                ad.expressions[name] = Expression(redacted)
     if ad.unparsed:
         ad.unparsed = [(number, _redact_line(line)) for number, line in ad.unparsed]
     if (
@@ -83,7 +103,8 @@ def remove_secrets(ad: Ad, text: str) -> None:
 
 
 def _learn_names(names: list[str]) -> None:
-    if len(_seen_names) > 50_000 or sum(map(len, names)) > 2**18:
+    names = [name for name in names if len(name) <= MAX_NAME_CHARACTERS]  # the others are trimmed away
+    if len(_seen_names) > 50_000:
         _seen_names.clear()
         _secret_names.clear()
     _secret_names.update(name for name in names if name not in _seen_names and is_secret_name(name))
@@ -92,4 +113,8 @@ def _learn_names(names: list[str]) -> None:
 
 def _redact_line(line: str) -> str:
     first = _FIRST_WORD.match(line)
-    return f"{first[1]} {REDACTED}" if first and is_secret_name(first[1]) else redact(line)
+    if first and is_secret_name(first[1]):
+        return f"{first[1]} {REDACTED}"
+    # Where a bad line's secret ends cannot be told, so all that follows its name goes.
+    secret = next((found for found in _ASSIGNED_NAME.finditer(line) if is_secret_name(found[1])), None)
+    return redact(line[: secret.end()]) + REDACTED if secret else redact(line)

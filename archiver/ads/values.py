@@ -12,8 +12,14 @@ import orjson
 
 from archiver.ads.decoding import decode_bytes
 from archiver.ads.expressions import STRING, Expression
-from archiver.ads.limits import MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_TOKENS, MAX_NESTING, MAX_VALUE_CHARACTERS
-from archiver.ads.secrets import is_secret_name
+from archiver.ads.limits import (
+    LONGEST_REMEMBERED,
+    MAX_EXPRESSION_DEPTH,
+    MAX_EXPRESSION_TOKENS,
+    MAX_NESTING,
+    MAX_VALUE_CHARACTERS,
+)
+from archiver.ads.secrets import HARMLESS_TYPES, REDACTED, is_secret_name
 
 _NUMBER = r"-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?(?:[eE][-+]?[0-9]++)?"
 _WHOLE_NUMBER = re.compile(_NUMBER)
@@ -23,8 +29,11 @@ _OLD_BACKSLASH = re.compile(r'\\(?!"(?!$))')
 _NEW_STRING = re.compile(STRING)
 _ESCAPE = re.compile(rb"\\([0-3][0-7]{0,2}|[4-7][0-7]?|.)", re.DOTALL)
 _ESCAPED = dict(zip(b"abfnrtv", b"\a\b\f\n\r\t\v", strict=True))
-_TOKEN = re.compile(rf"{STRING}|'(?:[^'\\]|\\.)*+'|{_NUMBER}(?!\w)|\w+|\S")
-_LONGEST_REMEMBERED = 4096
+_QUOTED = re.compile(rf"{STRING}|'(?:[^'\\]|\\.)*+'")
+# A quote that is not closed takes the rest: trying again at each later quote would be quadratic.
+_TOKEN = re.compile(rf"""{_QUOTED.pattern}|["'](?s:.*)|{_NUMBER}(?!\w)|\w+|\S""")
+_LONG_VALUE = 256
+_LONG_VALUES_REMEMBERED = 2**20  # characters; a parsed value can take 50 times the memory of its text
 _WORDS = {"true": True, "false": False, "undefined": None}
 _FLAT_MEMBER = re.compile(rf' ([A-Za-z_]\w*) = ("[^"\\\x00-\x1f]*"|{_NUMBER}|true|false)(?:;| \]$)', re.ASCII)
 
@@ -37,15 +46,32 @@ class _NotLiteralError(Exception):
     pass
 
 
+class _CacheBudget:
+    """Empties the caches when many long values have been parsed, since they count entries and not size."""
+
+    def __init__(self) -> None:
+        self.spent = 0
+
+    def spend(self, characters: int) -> None:
+        self.spent += characters
+        if self.spent > _LONG_VALUES_REMEMBERED:
+            self.spent = 0
+            for cache in (_parse_old_remembered, _parse_remembered, _is_secret):
+                cache.cache_clear()
+
+
+_budget = _CacheBudget()
+
+
 def parse_old(text: str) -> Any:
     """A value in the syntax of history files and `-long`. `undefined` gives None."""
     if text[:1] == '"' and _OLD_STRING.fullmatch(text):
         return text[1:-1].replace('\\"', '"')
-    return (_parse_old_remembered if len(text) < _LONGEST_REMEMBERED else _parse_old)(text)
+    return (_parse_old_remembered if len(text) < LONGEST_REMEMBERED else _parse_old)(text)
 
 
 def _parse_old(text: str) -> Any:
-    if text[:2] == "[ " and (flat := _flat_ad(text)):
+    if text[:2] == "[ " and len(text) < LONGEST_REMEMBERED and (flat := _flat_ad(text)):
         return flat
     return _parse(_OLD_BACKSLASH.sub(r"\\\\", text) if "\\" in text else text)
 
@@ -59,7 +85,7 @@ def parse_new(text: str) -> Any:
         return unescape(text[1:-1])
     if _WHOLE_NUMBER.fullmatch(text):
         return _number(text)
-    return (_parse_remembered if len(text) < _LONGEST_REMEMBERED else _parse)(text)
+    return (_parse_remembered if len(text) < LONGEST_REMEMBERED else _parse)(text)
 
 
 def unescape(text: str) -> str:
@@ -72,7 +98,9 @@ def unescape(text: str) -> str:
 
 def nested_ad(members: Iterator[tuple[str, Any]]) -> dict[str, Any]:
     return {
-        name: value for name, value in members if value is not None and not (type(value) is str and _is_secret(name))
+        name: value
+        for name, value in members
+        if value is not None and (type(value) in HARMLESS_TYPES or not _is_secret(name))
     }
 
 
@@ -82,7 +110,7 @@ _is_secret = lru_cache(maxsize=1024)(is_secret_name)
 def _flat_ad(text: str) -> dict[str, Any] | None:
     """The usual nested ad, such as `ToE`, which differs from job to job."""
     parts = _FLAT_MEMBER.split(text[1:])
-    if any(parts[::3]) or len(text) > MAX_VALUE_CHARACTERS:
+    if any(parts[::3]):
         return None
     try:
         return nested_ad(zip(parts[1::3], orjson.loads(f"[{','.join(parts[2::3])}]"), strict=True))
@@ -102,7 +130,11 @@ def _parse(text: str) -> Any:
         return _number(text)
     if len(text) > MAX_VALUE_CHARACTERS or "\0" in text:
         raise UnparsableError
+    if len(text) > _LONG_VALUE:
+        _budget.spend(len(text))
     tokens = _TOKEN.findall(text)
+    if tokens and tokens[-1][0] in "\"'" and not _QUOTED.fullmatch(tokens[-1]):
+        raise UnparsableError
     try:
         rest = tokens[::-1]
         value = _literal(rest, 0)
@@ -158,11 +190,11 @@ def _expression(text: str, tokens: list[str]) -> Any:
         holder = classad2.ClassAd(f"[x = {text}\n]")
     except (classad2.ClassAdException, ValueError):
         raise UnparsableError from None
+    if "[" in tokens and any(is_secret_name(name.strip("'")) for name, sign in pairwise(tokens) if sign == "="):
+        return Expression(f'"{REDACTED}"')
     try:
         # Printed again by HTCondor, so that the text is the same whichever form it came in.
         expression = Expression(holder.printOld().removeprefix("x = ").strip(), holder.lookup("x"))
     except UnicodeError:
         return Expression(text)
-    if any(is_secret_name(name) for name, sign in pairwise(tokens) if sign == "=" and "[" in tokens):
-        return Expression('"[redacted]"')
     return _number(expression.text) if _WHOLE_NUMBER.fullmatch(expression.text) else expression

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import lru_cache
-from itertools import filterfalse
+from itertools import filterfalse, islice
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from archiver.records.fields import KEYWORD_CHARACTERS
 
 TYPED = ("str", "num", "bool")
 MAX_MAPPED_PER_AD = 600  # an ad with more would use up a month's fields alone
+MAX_PAIRS_FROM_LISTS = 10_000  # each repeats the name, which could make a document a hundred times its ad's size
 _FIELD_NAME = re.compile(r"[a-z_][a-z0-9_]{0,127}")
 _BUCKETS = {str: "str", int: "num", float: "num", bool: "bool"}
 
@@ -57,6 +58,7 @@ def file_by_type(values: Mapping[str, Any], known: frozenset[str]) -> dict[str, 
 def unmap(custom: Mapping[str, Any], lacks_field: Callable[[str, str], bool]) -> dict[str, Any]:
     """A copy in which attributes that lack a field are in `unmapped`, and findable in `pairs` as `name=value`."""
     result: dict[str, Any] = {"unmapped": dict(custom.get("unmapped", {})), "pairs": list(custom.get("pairs", []))}
+    lists = {}
     for bucket in TYPED:
         result[bucket] = {}
         for name, value in custom.get(bucket, {}).items():
@@ -64,11 +66,18 @@ def unmap(custom: Mapping[str, Any], lacks_field: Callable[[str, str], bool]) ->
                 result[bucket][name] = value
                 continue
             result["unmapped"][name] = value
-            for item in value if type(value) is list else [value]:
-                pair = f"{name}={item if type(item) is str else orjson.dumps(item).decode()}"
-                result["pairs"].append(pair[:KEYWORD_CHARACTERS])
+            if type(value) is list:
+                lists[name] = value
+            else:
+                result["pairs"].append(_pair(name, value))
+    from_lists = (_pair(name, item) for name in sorted(lists) for item in lists[name])
+    result["pairs"] += islice(from_lists, MAX_PAIRS_FROM_LISTS)
     result["pairs"].sort()
     return {part: content for part, content in result.items() if content}
+
+
+def _pair(name: str, value: Any) -> str:
+    return f"{name}={value if type(value) is str else orjson.dumps(value).decode()}"[:KEYWORD_CHARACTERS]
 
 
 def all_custom(body: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import io
 import lzma
 import re
 from pathlib import Path
@@ -11,7 +12,7 @@ import pytest
 import zstandard
 
 from archiver.ads import decoding
-from archiver.ads.framing import NoAdsError
+from archiver.ads.framing import NoAdsError, read_raw_ads
 from archiver.errors import InputError
 from tests.ads import ad, bodies, convert, job_id, record
 
@@ -203,3 +204,37 @@ def test_real_ads_are_read_without_a_flaw(name, shared_ads):
 def test_octal_escapes_are_utf8():
     (found,) = bodies(f'[ Args = "\\342\\200\\234a\\342\\200\\235 \\351"; GlobalJobId = "{job_id()}" ]')
     assert found["Args"] == "“a” é"
+
+
+@pytest.mark.parametrize("form", ["json lines", "new on one line"])
+@pytest.mark.parametrize("damage", ["{[", '"'])
+def test_an_unmatched_bracket_or_quote_in_an_ad_of_one_line_costs_no_other_ad(form, damage):
+    converted = convert(FORMS[form].replace("true", damage, 1))
+    assert len(converted.documents) + len(converted.refused) == 3
+    assert [document.body for document in converted.documents[-2:]] == bodies(HISTORY)[1:]
+
+
+@pytest.mark.parametrize("form", ["json", "json lines", "new", "new on one line"])
+def test_an_ad_that_is_cut_off_is_not_merged_with_the_next(form):
+    converted = convert(FORMS[form][:150] + "\n" + FORMS[form])
+    assert [document.body for document in converted.documents] == bodies(HISTORY)
+    assert converted.filtered == {"cut_off": 1}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_the_ads_before_the_damage_in_an_archive_are_read(form):
+    read = []
+    with pytest.raises(InputError, match="damaged"):
+        read.extend(read_raw_ads(io.BytesIO(gzip.compress(FORMS[form].encode())[:-4]), "sample"))
+    assert len(read) == 3
+
+
+def test_headings_between_ads_are_passed_over():
+    heading = "\n\n-- Schedd: ap2 : <192.0.2.1:9618?addrs=192.0.2.1-9618&sock=schedd> @ 03/01/26\n"
+    assert bodies(heading.join(ADS) + "\n3 jobs; 3 completed, 0 removed\n") == bodies(HISTORY)
+
+
+def test_a_string_may_span_lines(logged):
+    (found,) = bodies(record(1, 'Args = "one\nB=2\nthree"', "broken ("))
+    assert (found["Args"], found["unparsed"], found.get("custom")) == ("one\nB=2\nthree", ["broken ("], None)
+    assert [entry["at"] for entry in logged] == ["sample:13"]

@@ -2,16 +2,17 @@
 
 import gzip
 import io
+import itertools
 import tracemalloc
 
 import orjson
 import pytest
 import zstandard
 
-from archiver.ads import limits
+from archiver.ads import decoding, limits, secrets, values
 from archiver.ads.framing import read_raw_ads
 from archiver.errors import InputError
-from tests.ads import END, bodies, body, convert, job_id, record
+from tests.ads import END, ad, bodies, body, convert, job_id, record
 from tests.hostile import TRICKS
 
 
@@ -86,3 +87,61 @@ def test_ten_thousand_ads_with_one_fault_make_a_few_log_lines(logged):
     assert len(bodies("".join(record(number, "broken (") for number in range(10_000)))) == 10_000
     assert len(logged) == 7
     assert logged[-1]["occurrences"] == 10_000
+
+
+@pytest.mark.parametrize("first", [True, False])
+def test_carriage_returns_in_a_long_string_forge_no_ad(first):
+    line = 'A = "' + "x\rExitCode = 9\r*** \r" * 60_000 + '"\n'
+    text = line + record(1) if first else record(1).replace("***", line + "***")
+    assert [found["ExitCode"] for found in bodies(text)] == [0]
+
+
+@pytest.mark.parametrize("past_a_block", [-60, -1, 0, 1, 100_000])
+def test_an_oversized_ad_in_long_output_costs_its_neighbours_nothing(past_a_block):
+    lines = "".join(f'Blob{number} = "{"y" * 100}"\n' for number in range(22_000))
+    start = ad(1) + "\n" + lines + ad(2)
+    padding = 5 * decoding.BLOCK_BYTES + past_a_block - len(start) - len('Pad = ""\n')
+    before, large, after = bodies(f'{start}Pad = "{"z" * padding}"\n\n{ad(3)}')
+    assert [before, after] == bodies(record(1) + record(3))
+    assert (large["GlobalJobId"], large["flags"]) == (job_id(2), ["trimmed"])
+
+
+def test_the_limit_on_a_name_holds_in_a_small_ad():
+    found = body("n" * 300 + " = 1")
+    assert (found["flags"], found.get("custom")) == (["trimmed"], None)
+
+
+def test_a_list_past_the_nesting_limit_is_only_text():
+    found = body(L="{" * 40 + "1" + "}" * 40)
+    assert (list(found["expressions"]), found.get("custom")) == (["l"], None)
+
+
+def test_large_names_and_expressions_are_not_remembered_without_bound():
+    bodies(record(1, "n" * 30_000 + " = 1"))
+    assert max(map(len, secrets._seen_names)) <= limits.MAX_NAME_CHARACTERS
+    values._parse_old_remembered.cache_clear()
+    for number in range(600):
+        values.parse_old(f'f({number}, "{"x" * 4000}")')
+    assert values._parse_old_remembered.cache_info().currsize < 300
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        record(1, 'Environment = "A=1\nPLAIN=hunter22\nB=hunter22 x"'),
+        record(1, 'Note = "-----BEGIN PRIVATE KEY-----\nhunter22\n-----END PRIVATE KEY-----"'),
+        record(1, 'Environment = "' + "A=hunter22 " * 300_000 + '"'),
+        record(1, 'X = [ Env = { "A=hunter22" }; Tokens = [ a = "hunter22" ] ]'),
+        record(1, "X = [ 'Env' = strcat(\"A=hunter22\") ]"),
+        record(1, 'X = [ Env = "A=hunter22"; (('),
+        record(1, 'MY.Env = "A=hunter22"'),
+        record(1, 'Arguments = strcat("--password=hunter22 ", Owner)'),
+        record(1, 'RemoveReason = "no https://me:hunter22@example.org/x"'),
+        f'{{"GlobalJobId": "{job_id()}", "Bad": 1.2.3, "Environment": "A=hunter22"}}',
+        f'[ GlobalJobId = "{job_id()}"; Bad = (1; Environment = "A=hunter22" ]',
+        f'[ GlobalJobId = "{job_id()}"; X = [ Env = strcat("\\351 hunter22") ] ]',
+    ],
+    ids=itertools.count(),
+)
+def test_a_secret_survives_in_no_corner(text, logged):
+    assert "hunter22" not in str([bodies(text), logged])

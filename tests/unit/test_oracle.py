@@ -3,13 +3,18 @@
 import math
 
 import classad2
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from archiver.ads import long_form
 from archiver.ads.expressions import evaluate
 from archiver.ads.long_form import parse_line_by_line, parse_long
 from archiver.ads.other_forms import parse_json_ad, parse_new_ad
-from benchmarks import workload
+from archiver.config import Config
+from archiver.conversion import Converter
+from benchmarks import fuzz, workload
+from tests.ads import bodies
 
 texts = st.text(st.sampled_from("ab \\\"\t;=[]{},é€#/*'nt0") | st.characters(categories=["L", "P"]), max_size=12)
 numbers = st.integers(-(2**63) + 1, 2**63 - 1) | st.floats(-1e300, 1e300).map(lambda number: float(f"{number:.15g}"))
@@ -136,3 +141,21 @@ def test_the_benchmark_workload_reads_as_htcondor_reads_it():
         evaluate(ad)
         expected = {name.lower(): plain(classad.eval(name)) for name in classad if name not in not_determined}
         assert typed(ad.values) == typed({k: v for k, v in expected.items() if not isinstance(v, classad2.Value)})
+
+
+@settings(max_examples=1000)
+@given(
+    st.sampled_from(list(fuzz.ATTRIBUTES)),
+    st.text(max_size=12) | st.lists(fragments | st.sampled_from(["\r", "9" * 20, "\x85"]), max_size=6).map("".join),
+)
+def test_a_learnt_shape_agrees_with_the_careful_path_whatever_one_value_is(name, value):
+    if not long_form._shapes.read(fuzz.long_text(fuzz.ATTRIBUTES)):
+        fuzz.learn_shape()
+    fuzz.check_fast_paths(fuzz.long_text(fuzz.ATTRIBUTES | {name: value}))
+
+
+@pytest.mark.parametrize("seed", range(len(fuzz.seeds())))
+def test_the_fuzzers_seeds_are_jobs_and_pass_its_checks(seed):
+    text = fuzz.seeds()[seed]
+    assert bodies(text)
+    fuzz.check_documents(Converter(Config()), text.encode())
