@@ -42,6 +42,8 @@ TRICKS = {
         "RequestMemory = 1e-320",
         "ResidentSetSize_RAW = 9223372036854775807",
     ],
+    "vast products": ["RequestCpus = 1e18", "RemoteWallClockTime = 1e18", "CommittedTime = 9e17", "RemoteSysCpu = 1"],
+    "vast ratios": ["RemoteUserCpu = 1e18", "RemoteWallClockTime = 1", "CommittedTime = 1"],
     "dates out of range": ["CompletionDate = 3093527980800", "QDate = -62167219200", "JobStartDate = 1e300"],
     "a date far from the job": ["CompletionDate = 4000000000"],
     "a cycle": ["A = B + 1", "B = A + 1", "RequestMemory = A", "C = C"],

@@ -48,7 +48,7 @@ class Expression:
         self.text = text
         self.references: dict[str, int] = {}
         self.degree = 1  # the work grows as this power of the size of the inputs
-        self.tree = tree if tree is not None and self._study(repr(tree)) else None
+        self.tree: Any = tree if tree is not None and self._study(repr(tree)) else None
 
     def _study(self, source: str) -> bool:
         """Note what the expression refers to, and say whether it may be evaluated."""

@@ -75,7 +75,9 @@ def shrink(text: str) -> str:
         else:
             continue
         kept.append(line)
-    return "\n".join([*kept, last[: MAX_VALUE_CHARACTERS + 1]])
+    if len(last) > MAX_VALUE_CHARACTERS + 16:
+        last = last[:MAX_VALUE_CHARACTERS] + last[-16:]  # its end may close a string
+    return "\n".join([*kept, last])
 
 
 def trim(ad: Ad) -> None:

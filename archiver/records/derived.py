@@ -78,6 +78,10 @@ def add_usage(job: Values, fields: dict[str, Any], end: int) -> None:
             fields["MemoryEff"] = 100 * resident / 1024 / job["RequestMemory"]
     if (disk := get("DiskUsage_RAW")) is not None:
         fields["DiskUsageGB"] = disk / 1_000_000
+    if cores > 100:  # with fewer, no product can pass what a `Measure` holds
+        for name in ("CoreHr", "CommittedCoreHr", "Badput", "CpuBadput"):
+            if fields.get(name, 0) > 1e18:
+                del fields[name]
 
 
 def _last_run(job: Values, wall: float | None, start: int | None, end: int) -> float | None:
@@ -102,10 +106,10 @@ def _add_cpu(job: Values, fields: dict[str, Any], core_seconds: float | None, co
     )
     if core_seconds is not None:
         fields["CpuBadput"] = max(core_seconds - cpu, 0) / 3600
-        if core_seconds > 1e-3:
+        if core_seconds > 1e-3 + cpu * 1e-15:
             fields["CpuEff"] = 100 * cpu / core_seconds
             fields["CpuEffOutlier"] = int(cpu >= core_seconds)
-    if committed_core_seconds > 1e-3:
+    if committed_core_seconds > 1e-3 + cpu * 1e-15:
         fields["CommittedCpuEff"] = 100 * cpu / committed_core_seconds
 
 

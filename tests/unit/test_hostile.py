@@ -12,6 +12,7 @@ import zstandard
 from archiver.ads import decoding, limits, secrets, values
 from archiver.ads.framing import read_raw_ads
 from archiver.errors import InputError
+from archiver.records.job import Job
 from tests.ads import END, ad, bodies, body, convert, job_id, record
 from tests.hostile import TRICKS
 
@@ -24,6 +25,7 @@ def test_a_hostile_ad_is_archived_and_its_neighbours_are_unharmed(trick):
     assert hostile.place == ("jobs", job_id(2), END)
     assert hostile.body["Outcome"] == "Success"
     assert orjson.loads(orjson.dumps(hostile.body)) == hostile.body
+    Job.model_validate(hostile.body, strict=True)
     assert len(orjson.dumps(hostile.body)) < 3 * limits.MAX_AD_CHARACTERS
 
 
