@@ -76,11 +76,12 @@ def _commands_to_try(pipeline: "Pipeline", tally: "Tally", *, is_sample: bool) -
     worst = {"size": 1, "_source": ["UserName"], "sort": [{"JobFailed": "desc"}]}
     hits = search(pipeline.connection, "jobs", worst)["hits"]["hits"]
     since = "" if is_sample else " --since 1990-01-01"
-    commands = ["report", "why"] if is_sample else [f"report jobs{since}"]  # files bring no snapshots
+    commands = ["report"] if is_sample else [f"report jobs{since}"]  # files bring no snapshots
     for hit in hits:
         commands.append(f"job {shlex.quote(hit['_id'])}")
         if user := hit.get("_source", {}).get("UserName"):
             commands.append(f"advise --user {shlex.quote(user)}{since}")
+            commands += [f"why --user {shlex.quote(user)}"] * is_sample
     letters = f"dead-letters list --state-dir {shlex.quote(str(pipeline.config.state_dir))}"
     return commands + [letters] * bool(tally.refused)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from archiver import workers
 from archiver.config import Config
+from archiver.errors import SourceError
 from archiver.logs import log, warn_sparingly
 from archiver.pipeline import Pipeline, Tally
 from archiver.records.document import Place
@@ -40,14 +41,14 @@ def _missing_or_all(pipeline: Pipeline, places: Sequence[Place]) -> Sequence[Pla
         return places
 
 
-def history_pass(pipeline: Pipeline, daemon: Daemon, kind: str) -> HistoryPass:
-    reader = HistoryReader(daemon, kind, use_tool=pipeline.config.history.use_tool)
+def history_pass(pipeline: Pipeline, daemon: Daemon, kind: str, *, use_tool: bool = True) -> HistoryPass:
+    reader = HistoryReader(daemon, kind, use_tool=use_tool and pipeline.config.history.use_tool)
     return HistoryPass(reader, pipeline.state, pipeline.config.archive_id, partial(_missing_or_all, pipeline))
 
 
 def history_task(config: Config, daemon: Daemon, kind: str) -> Task:
-    def run(pipeline: Pipeline, lane: Lane) -> Report:
-        one_pass, pace = history_pass(pipeline, daemon, kind), config.history.verify_interval
+    def follow(pipeline: Pipeline, lane: Lane, one_pass: HistoryPass) -> Report:
+        pace = config.history.verify_interval
         compare_all = bool(pace) and time.time() - (pipeline.state.verified_at(one_pass.name) or 0) > pace
         try:
             drain = pipeline.drain if lane is Lane.QUICK else pipeline.drain_in_parallel
@@ -56,6 +57,19 @@ def history_task(config: Config, daemon: Daemon, kind: str) -> Task:
             return Report(needs_catch_up=True)
         _log_tally(tally)
         return Report(tally, gaps_found=one_pass.gaps_found)
+
+    def run(pipeline: Pipeline, lane: Lane) -> Report:
+        first = history_pass(pipeline, daemon, kind)
+        try:
+            return follow(pipeline, lane, first)
+        except SourceError as error:
+            # A quick pass lists through the bindings, so it learns only when it fetches that the tool is broken.
+            if lane is not Lane.QUICK or not first.reader.streams:
+                raise
+            report = follow(pipeline, lane, history_pass(pipeline, daemon, kind, use_tool=False))
+            log.warning("condor_history failed, so the bindings are used", cause=error.problem)
+            report.gaps_found += first.gaps_found
+            return report
 
     return Task(source_name(daemon, kind), run, config.interval, config.history.timeout, Lane.QUICK)
 

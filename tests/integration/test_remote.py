@@ -99,6 +99,39 @@ def test_one_odd_ad_holds_up_no_other(pool, archive, tool):
     assert once(archive, pool) == (0, 0, 0, 0)
 
 
+def with_tool(directory, script):
+    """An environment whose `condor_history` is this shell script."""
+    (directory / "condor_history").write_text(f"#!/bin/sh\n{script}\n")
+    (directory / "condor_history").chmod(0o755)
+    return {"PATH": f"{directory}:{os.environ['PATH']}"}
+
+
+def test_a_broken_tool_holds_up_no_pass(pool, archive, tmp_path):
+    for first in (0, 60):
+        pool.schedd("ap1").append_history(records(first, 60))
+        assert once(archive, pool, env=with_tool(tmp_path, "exit 1")) == (60, 60, 0, 0)
+
+
+def test_a_record_that_the_schedd_cannot_parse_comes_only_from_its_file(pool, archive):
+    pool.schedd("ap1").append_history(records(0, 3) + record(3, "Bad = = (") + records(4, 3))
+    assert once(archive, pool) == (6, 6, 0, 0)
+    found = archive.run("verify", pool.schedd("ap1").history_file, "--repair", "--json").json()
+    assert ([each["id"] for each in found["missing"]], archive.ids()) == ([job_id(3)], ids(0, 7))
+
+
+@pytest.mark.parametrize("tool", [False, True])
+def test_an_expression_that_takes_for_ever_in_a_listed_attribute_stalls_nothing(pool, archive, tool):
+    def endless(number, name):
+        return record(number, *TRICKS["doubling numbers"][:60], **{name: "E59"})
+
+    env = (pool.tools_env if tool else {}) | {"CONDOR_ARCHIVER_HISTORY_TIMEOUT": "20"}
+    pool.schedd("ap1").append_history(endless(0, "JobFinishedHookDone") + records(1, 70))
+    assert once(archive, pool, env=env) == (71, 71, 0, 0)
+    pool.schedd("ap1").append_history(records(71, 2) + endless(73, "CompletionDate") + endless(74, "GlobalJobId"))
+    assert once(archive, pool, env=env, expect=3) == (4, 3, 0, 1)
+    assert (archive.ids(), gaps(archive)) == (ids(0, 74), [])
+
+
 def test_history_past_the_scan_limit_is_a_gap_that_the_tool_closes(limited, archive):
     limited.schedd("ap1").append_history(records(0, 100))
     once(archive, limited)

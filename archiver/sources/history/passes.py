@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from archiver.records.document import Document, Place
-from archiver.sources.batch import Batch, in_batches
+from archiver.sources.batch import BATCH_ADS, Batch, in_batches
 from archiver.sources.history.cursor import WINDOW, Cursor, Entry
 from archiver.sources.history.reader import CONSTRAINT_CHARACTERS, PAGE, HistoryReader
 from archiver.state import State
@@ -38,17 +38,18 @@ class HistoryPass:
             # An empty window cannot show that the listing was cut.
             cut = not known and self.reader.is_cut(len(listing))
             if len(listing) != most and listing[: len(known)] == known and not cut:
-                if new := listing[len(known) :]:
+                if (new := listing[len(known) :]) or self.reader.odd:
                     wanted = self.lacking(new) if len(new) > QUICK_RECORDS else range(len(new))
                     yield from self.deliver(new, wanted, before=cursor.window)
                 return
         if quick:
             raise NeedsCatchUpError
         listing = self.reader.listing()
-        if listing or cursor is None or not cursor.window:  # an emptied history shows its gap with its next record
-            self._look_for_gap(listing, cursor)
-            yield from self.deliver(listing, self.lacking(listing), before=[])
-            yield Batch(acknowledge=partial(self.close_gaps, listing))
+        self._look_for_gap(listing, cursor)
+        # An emptied history keeps its cursor, and shows its gap with its next record.
+        emptied = not listing and cursor and cursor.window
+        yield from self.deliver(listing, self.lacking(listing), before=None if emptied else [])
+        yield Batch(acknowledge=partial(self.close_gaps, listing))
         yield Batch(acknowledge=partial(self.state.note_verified, self.name))
 
     def everything(self, since: int, until: int | None) -> Iterator[Batch]:
@@ -99,6 +100,8 @@ class HistoryPass:
         self, listing: list[Entry], wanted: Sequence[int], before: list[Entry] | None = None
     ) -> Iterator[Batch]:
         """The records at the `wanted` positions. Given the records `before` the listing, it moves the cursor."""
+        if self.reader.odd:
+            yield from in_batches(self.reader.fetch_odd())
         if wanted:
             self.state.note_backlog(self.name, len(wanted))
         for page in [wanted] if self.reader.streams and wanted else _pages(listing, wanted):
@@ -119,7 +122,9 @@ class HistoryPass:
         # A job's later records come back too.
         expected = Counter(entry.job_id for entry in listing[page[0] :] if entry.job_id in job_ids)
         clusters = [entry.cluster for entry in entries]
-        yield from in_batches(self.reader.fetch(expected, clusters, stop_early=True))
+        # A page goes out in two large batches, so that the next is asked for while this one is sent.
+        scale = 1 if self.reader.streams else PAGE / 2 / BATCH_ADS
+        yield from in_batches(self.reader.fetch(expected, clusters, stop_early=True), scale)
         if +expected:
             yield from self._fetch_again([entry for entry in entries if expected[entry.job_id] > 0])
 
