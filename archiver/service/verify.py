@@ -20,7 +20,7 @@ from archiver.workers import map_in_order
 class Comparison:
     checked: int = 0
     missing: list[Place] = field(default_factory=list)
-    unidentified: int = 0  # records with no job identity, which no archive can hold
+    unidentified: int = 0  # records that could not be compared, for want of a plain id and dates
     repaired: int = 0
     cut_short: bool = False  # the scan limit hid older records
 
@@ -60,7 +60,7 @@ def verify_history(pipeline: Pipeline, daemon: Daemon, kind: str, *, repair: boo
     if converter.hooks:  # what a hook drops is not missing
         kept = _kept(pipeline, one_pass.deliver(listing, wanted))
         missing = [place for place in missing if place.id in kept]
-    result = Comparison(len(chosen), missing, sum(not entry.id for entry in listing))
+    result = Comparison(len(chosen), missing, sum(not entry.id for entry in listing) + one_pass.reader.odd)
     if one_pass.reader.is_cut(len(listing)):
         result.cut_short = True
         remedy = "Put condor_history on the path, or verify the history files."

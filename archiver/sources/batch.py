@@ -18,18 +18,18 @@ class Batch:
     acknowledge: Callable[[], None] | None = None  # moves the cursor, once each record is stored or a dead letter
 
 
-def in_batches(ads: Iterable[RawAd]) -> Iterator[Batch]:
+def in_batches(ads: Iterable[RawAd], scale: float = 1) -> Iterator[Batch]:
     batch: list[RawAd] = []
     characters = 0
     for raw in ads:
         batch.append(raw)
         characters += len(raw.text)
-        if is_full(batch, characters):
+        if is_full(batch, characters, scale):
             yield Batch(batch)
             batch, characters = [], 0
     if batch:
         yield Batch(batch)
 
 
-def is_full(ads: Sequence[RawAd], characters: int) -> bool:
-    return len(ads) >= BATCH_ADS or characters >= BATCH_CHARACTERS
+def is_full(ads: Sequence[RawAd], characters: int, scale: float = 1) -> bool:
+    return len(ads) >= scale * BATCH_ADS or characters >= scale * BATCH_CHARACTERS

@@ -23,7 +23,7 @@ SCAN_LIMIT = 400
 
 
 class SimulatedReader:
-    name, kind = "schedd:ap1", "jobs"
+    name, kind, odd = "schedd:ap1", "jobs", 0
 
     def __init__(self):
         self.records, self.started, self.streams, self.scanned = [], 0, False, 0

@@ -9,6 +9,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
+from itertools import chain, islice
 from typing import Any
 
 from archiver import workers
@@ -24,7 +25,7 @@ from archiver.sources.history.cursor import Entry
 from archiver.sources.pool import Daemon, bindings, failure_of, remote_setting, to_ad, to_raw_ad
 
 # The bindings return one whole list, at 55 KB an ad, and each query scans from the newest record again.
-PAGE = 2000
+PAGE = 2500
 CONSTRAINT_CHARACTERS = 90_000  # the daemon refuses 100,000
 _NO_LIMIT = "2000000000"
 _DEFAULT_SCAN_LIMITS = (10_000, 50_000)
@@ -44,6 +45,9 @@ class HistoryReader:
         self.started = daemon.started
         self._role = Role.HISTORY if kind == "jobs" else Role.ATTEMPT
         self._tool = shutil.which("condor_history") if use_tool else None
+        self._plain = _is_plain(LOCATING_ATTRIBUTES[kind])
+        self._since: str | None = None
+        self.odd = 0
 
     @property
     def streams(self) -> bool:
@@ -51,21 +55,43 @@ class HistoryReader:
         return self._tool is not None
 
     def listing(self, stop_at: str | None = None, most: int | None = None) -> list[Entry]:
-        """The records after the newest one of the job `stop_at`, oldest first; or only the `most` newest."""
-        since = f"GlobalJobId =?= {quote(stop_at)}" if stop_at else None
-        attributes = LOCATING_ATTRIBUTES[self.kind]
+        """The records after the newest one of the job `stop_at`, oldest first; or only the `most` newest.
+
+        Odd records are left out, and counted in `odd`. With `stop_at` and `most`, one ends the listing instead.
+        """
+        plain, attributes = self._plain, LOCATING_ATTRIBUTES[self.kind]
+        self.odd, self._since = 0, f"{plain} && GlobalJobId =?= {quote(stop_at)}" if stop_at else None
+        if stop_at and most:
+            return list(map(self._entry, self._project(None, attributes, most, f"!{plain} || {self._since}")))[::-1]
+        entries = list(map(self._entry, self._project(plain, attributes, most, self._since)))[::-1]
+        self.odd = sum(1 for _ in self._project(f"!{plain}", ["ClusterId"], most, self._since))
+        return entries
+
+    def _project(
+        self, constraint: str | None, attributes: list[str], most: int | None, since: str | None
+    ) -> Iterator[Ad]:
+        """Newest first."""
         if self._tool and most is None:
+            options = ["-constraint", constraint or "true", "-attributes", ",".join(attributes)]
+            ads = self._stream([*options, *(["-since", since] if since else [])])
             try:
-                options = ["-attributes", ",".join(attributes), *(["-since", since] if since else [])]
-                return [self._entry(parse_long(raw.text)) for raw in self._stream(options)][::-1]
+                first = list(islice(ads, 1))
             except SourceError as error:
                 log.warning("condor_history failed, so the bindings are used", cause=error.problem)
                 self._tool = None
-        return [self._entry(to_ad(ad)) for ad in self._query(None, attributes, most or -1, since)]
+            else:
+                return (parse_long(raw.text) for raw in chain(first, ads))
+        return map(to_ad, reversed(list(self._query(constraint, attributes, most or -1, since))))
+
+    def fetch_odd(self) -> Iterator[RawAd]:
+        """The odd records that the last listing left out."""
+        if self._tool:
+            return self._stream(["-constraint", f"!{self._plain}", *(["-since", self._since] if self._since else [])])
+        return (to_raw_ad(ad, self.name, self._role) for ad in self._query(f"!{self._plain}", [], -1, self._since))
 
     def fetch(self, expected: Counter[str], clusters: Sequence[int | None], *, stop_early: bool) -> Iterator[RawAd]:
         """The records of these jobs, each counted off `expected`, which ends up holding those that did not come."""
-        constraint = _constraint(list(expected), clusters) if len(expected) <= PAGE else ""
+        constraint = _constraint(list(expected), clusters, self._plain) if len(expected) <= PAGE else ""
         left = expected.total()
         if self._tool:
             fits = 0 < len(constraint) < CONSTRAINT_CHARACTERS
@@ -84,7 +110,7 @@ class HistoryReader:
 
     def is_cut(self, count: int) -> bool:
         """Whether a whole listing of that length ended at the scan limit, which the daemon does not say."""
-        return count > 0 and count in self._scan_limits
+        return count > 0 and count + self.odd in self._scan_limits
 
     @cached_property
     def _scan_limits(self) -> tuple[int, ...]:
@@ -125,7 +151,7 @@ class HistoryReader:
     def _stream(self, options: list[str]) -> Iterator[RawAd]:
         """Newest first."""
         source = ["-startd"] if self.daemon.kind == "startd" else ["-epochs"] if self.kind == "attempts" else []
-        command = [str(self._tool), "-pool", self.daemon.pool, "-name", self.daemon.location["Name"], *source]
+        command = [str(self._tool), "-pool", self.daemon.pool, "-name", self.daemon.name, *source]
         command += ["-scanlimit", _NO_LIMIT, "-stream-results", "-long", *options]
         workers.beat()
         with tempfile.TemporaryFile() as complaints:
@@ -144,12 +170,16 @@ class HistoryReader:
             with process, contextlib.ExitStack() as cleanup:
                 cleanup.callback(process.kill)
                 assert process.stdout is not None
-                yield from self._whole_ads(process.stdout)
+                last: list[RawAd] = []  # held back, since a tool that fails may have printed half of it
+                for raw in self._ads_in(process.stdout):
+                    yield from last
+                    last = [raw]
                 if process.wait():
                     complaints.seek(0)
                     raise self._failed(" ".join(complaints.read(300).decode(errors="replace").split()))
+                yield from last
 
-    def _whole_ads(self, stream: Any) -> Iterator[RawAd]:
+    def _ads_in(self, stream: Any) -> Iterator[RawAd]:
         with contextlib.suppress(NoAdsError):
             for number, raw in enumerate(read_raw_ads(stream, self.name, self._role)):
                 if number % 500 == 0:
@@ -163,14 +193,22 @@ class HistoryReader:
         )
 
 
-def _constraint(job_ids: list[str], clusters: Sequence[int | None]) -> str:
+def _is_plain(attributes: list[str]) -> str:
+    """A constraint that holds when a record's id is a string, and its other listed attributes numbers or absent.
+
+    Any other record is odd, and is only ever asked for whole. A daemon follows the references of a projected
+    expression, so a user could make a listing take for ever. `unparse` reads one without following any.
+    """
+    texts = ', ",", '.join(f"unparse({name})" for name in attributes)
+    text, quote_mark = "[ !#-~]*", "[^ !#-~]"  # spelled so that neither ClassAd syntax needs an escape
+    return f'regexp("^({quote_mark}{text}{quote_mark})?(,(-?[0-9.]+|undefined)?)*$", strcat({texts}))'
+
+
+def _constraint(job_ids: list[str], clusters: Sequence[int | None], plain: str) -> str:
     named = f"member(GlobalJobId, {{{','.join(quote(job_id) for job_id in job_ids if job_id)}}})"
     if "" in job_ids:
-        return f'!isString(GlobalJobId) || size(GlobalJobId) > 400 || GlobalJobId == "" || {named}'
+        return f'{plain} && (!isString(GlobalJobId) || size(GlobalJobId) > 400 || GlobalJobId == "" || {named})'
     numbers = [cluster for cluster in clusters if cluster is not None]
     # Two comparisons spare the daemon the long list for most of the records that it scans.
-    return (
-        f"ClusterId >= {min(numbers)} && ClusterId <= {max(numbers)} && {named}"
-        if len(numbers) == len(clusters)
-        else named
-    )
+    within = f"ClusterId >= {min(numbers)} && ClusterId <= {max(numbers)} && " if len(numbers) == len(clusters) else ""
+    return f"{within}{plain} && {named}"
