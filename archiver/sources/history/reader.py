@@ -151,7 +151,7 @@ class HistoryReader:
     def _stream(self, options: list[str]) -> Iterator[RawAd]:
         """Newest first."""
         source = ["-startd"] if self.daemon.kind == "startd" else ["-epochs"] if self.kind == "attempts" else []
-        command = [str(self._tool), "-pool", self.daemon.pool, "-name", self.daemon.name, *source]
+        command = [str(self._tool), "-name", self.daemon.location["MyAddress"], *source]
         command += ["-scanlimit", _NO_LIMIT, "-stream-results", "-long", *options]
         workers.beat()
         with tempfile.TemporaryFile() as complaints:
