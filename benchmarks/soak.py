@@ -73,9 +73,8 @@ def soak(pool, server, scratch, kills, random):
         last_pass = run_cli(*command, "--once")
         stored = Counter(server.ids(f"{name}-jobs-*"))
         missing, doubled = len(set(written) - stored.keys()), sum(count > 1 for count in stored.values())
-        print(
-            f"{name}: {before} archived under fire, {len(stored)} after one more pass; {missing} missing, {doubled} doubled"
-        )
+        print(f"{name}: {before} archived under fire, {len(stored)} after one more pass")
+        print(f"{name}: {missing} missing, {doubled} doubled")
         sound = sound and bool(written) and not (missing or doubled or last_pass.status)
     return sound
 

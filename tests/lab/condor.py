@@ -4,9 +4,8 @@ import os
 import shutil
 from pathlib import Path
 
-from archiver.errors import ArchiverError
-
 from archiver.demo.server import cached, unprivileged
+from archiver.errors import ArchiverError
 from tests.lab.support import LabError, UnavailableError, output_of
 
 SYSTEM_PATH = f"{os.environ.get('PATH', '')}:/usr/sbin:/usr/bin"

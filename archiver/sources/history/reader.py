@@ -44,7 +44,8 @@ class HistoryReader:
         self.name = source_name(daemon, kind)
         self.started = daemon.started
         self._role = Role.HISTORY if kind == "jobs" else Role.ATTEMPT
-        self._tool = shutil.which("condor_history") if use_tool else None
+        # The tool often fails to find a startd by name. Given an address, it does not pass on its options.
+        self._tool = shutil.which("condor_history") if use_tool and daemon.kind == "schedd" else None
         self._plain = _is_plain(LOCATING_ATTRIBUTES[kind])
         self._since: str | None = None
         self.odd = 0
@@ -150,8 +151,8 @@ class HistoryReader:
 
     def _stream(self, options: list[str]) -> Iterator[RawAd]:
         """Newest first."""
-        source = ["-startd"] if self.daemon.kind == "startd" else ["-epochs"] if self.kind == "attempts" else []
-        command = [str(self._tool), "-name", self.daemon.location["MyAddress"], *source]
+        source = ["-epochs"] if self.kind == "attempts" else []
+        command = [str(self._tool), "-pool", self.daemon.pool, "-name", self.daemon.name, *source]
         command += ["-scanlimit", _NO_LIMIT, "-stream-results", "-long", *options]
         workers.beat()
         with tempfile.TemporaryFile() as complaints:
