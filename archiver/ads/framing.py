@@ -44,10 +44,7 @@ class NoAdsError(InputError):
     """A stream in which no form of ad was found."""
 
 
-def read_raw_ads(stream: IO[bytes], origin: str, role: Role = Role.UNKNOWN) -> Iterator[RawAd]:
-    """`role` is what the caller knows of the ads. A banner line overrides it."""
-    blocks, compressed = read_text(stream, origin)
-    head = next(blocks, "")
+def _first_ad(head: str, origin: str) -> tuple[int, Form]:
     openings = [(found.start(), form) for form, opening in _OPENINGS.items() if (found := opening.search(head))]
     if not openings:
         raise NoAdsError(
@@ -55,8 +52,20 @@ def read_raw_ads(stream: IO[bytes], origin: str, role: Role = Role.UNKNOWN) -> I
             WHAT_TO_GIVE,
         )
     start, form = min(openings)
-    if head.lstrip().startswith("[{") and not head.startswith("[", start):
+    if form is Form.LONG and head[start:].partition("\n")[0].rstrip().endswith(";"):  # inside an ad of the new syntax
+        start, form = next((opening for opening in openings if opening[1] is Form.NEW), (start, form))
+    if form is Form.JSON and head.lstrip().startswith("[{") and not head.startswith("[", start):
         start = head.index("[{")
+    return start, form
+
+
+def read_raw_ads(stream: IO[bytes], origin: str, role: Role = Role.UNKNOWN) -> Iterator[RawAd]:
+    """`role` is what the caller knows of the ads. A banner line overrides it."""
+    blocks, compressed = read_text(stream, origin)
+    head = next(blocks, "")
+    start, form = _first_ad(head, origin)
+    if form is not Form.LONG and re.search(rf"(?m)^[ \t]*+{re.escape(_CLOSERS[form])}", head[:start]):
+        yield RawAd(head[:start], origin, 1, form, Role.CUT_OFF)  # the file starts inside an ad, as `tail` leaves it
     cutter = _LongCutter(role) if form is Form.LONG else _BracketCutter(form, role)
     text, line, shrinks = "", 1 + head.count("\n", 0, start), 0
 

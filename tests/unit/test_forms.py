@@ -238,3 +238,15 @@ def test_a_string_may_span_lines(logged):
     (found,) = bodies(record(1, 'Args = "one\nB=2\nthree"', "broken ("))
     assert (found["Args"], found["unparsed"], found.get("custom")) == ("one\nB=2\nthree", ["broken ("], None)
     assert [entry["at"] for entry in logged] == ["sample:13"]
+
+
+@pytest.mark.parametrize("text", [JSON, NEW])
+def test_a_file_that_starts_inside_an_ad_loses_that_one_visibly(text):
+    converted = convert(text[text.index("\n", text.index("Owner")) :])
+    assert [document.body for document in converted.documents][-2:] == bodies(HISTORY)[1:]
+    assert converted.filtered or converted.refused
+
+
+def test_the_rest_of_an_ad_before_the_first_whole_one_is_counted():
+    converted = convert('  "JobStatus": 4\n}\n,\n' + JSON[2:])
+    assert (len(converted.documents), converted.filtered) == (3, {"cut_off": 1})
