@@ -112,6 +112,14 @@ def test_a_broken_tool_holds_up_no_pass(pool, archive, tmp_path):
         assert once(archive, pool, env=with_tool(tmp_path, "exit 1")) == (60, 60, 0, 0)
 
 
+def test_an_ad_that_the_tool_cuts_off_is_not_archived(pool, archive, tmp_path):
+    tool = pool.tools_dir / "condor_history"
+    script = f'case "$*" in *-attributes*) exec {tool} "$@";; esac; {tool} "$@" | sed "/^GlobalJobId/q"; exit 1'
+    pool.schedd("ap1").append_history(records(0, 1))
+    assert once(archive, pool, env=with_tool(tmp_path, script), expect=1) == (0, 0, 0, 0)
+    assert once(archive, pool) == (1, 1, 0, 0)
+
+
 def test_a_record_that_the_schedd_cannot_parse_comes_only_from_its_file(pool, archive):
     pool.schedd("ap1").append_history(records(0, 3) + record(3, "Bad = = (") + records(4, 3))
     assert once(archive, pool) == (6, 6, 0, 0)
