@@ -20,7 +20,7 @@ _GROUP = 8
 _JOB_ID = re.compile(r"(?<![\w@.-])[\w@.-]{1,255}#\d+\.\d+#\d+")
 FILTERS = {
     "unfinished": "still in the queue: condor_q output is not history",
-    "cut_off": "cut off by the end of the file, which may still be being written",
+    "cut_off": "incomplete, as the last ad of a file that is still being written is",
     "not_an_attempt": "epoch records other than attempts",
     "outside_range": "outside --since and --until",
     "expired": "older than the retention",
@@ -76,7 +76,7 @@ class Converter:
     @staticmethod
     def _is_whole_record(raw: RawAd, result: Converted) -> bool:
         if raw.role is Role.CUT_OFF:
-            warn_sparingly("skipped an ad that the file's end cuts off", at=_origin(raw))
+            warn_sparingly("skipped an ad that is cut off", at=_origin(raw))
             result.filtered["cut_off"] += 1
         elif raw.role is Role.OTHER:
             result.filtered["not_an_attempt"] += 1

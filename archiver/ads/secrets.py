@@ -22,7 +22,7 @@ _SECRET_VALUE = re.compile(
     r"|-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----[^-]*(?:-----END [A-Z ]{0,30}-----)?"
 )
 _SECRET_ARGUMENT = re.compile(
-    r"""((?:token|secret|passw(?:or)?d|(?:api|access|secret)[-_]?key)=|Bearer\ |://[^\s:/@]{1,64}:(?=[^\s/@]{1,256}@))
+    r"""((?:token|secret|passw(?:or)?d|(?:api|access|secret)[-_]?key)=|--(?:token|secret|password|api-key)\ +|Bearer\ |://[^\s:/@]{1,64}:(?=[^\s/@]{1,256}@))
         [^\s,;&"'@]{6,}""",
     re.IGNORECASE | re.VERBOSE,
 )

@@ -9,7 +9,7 @@ from archiver.records.fields import Fields, Record, field_types
 from archiver.records.job import AttemptFields, CmsFields, GenericFields, Remainder, WorkflowFields
 from archiver.records.kinds import KINDS
 
-_JOB_GROUPS = {
+_JOB_GROUPS: dict[str, type[Fields]] = {
     "Derived for every job": GenericFields,
     "Derived for CMS jobs": CmsFields,
     "Derived for workflows": WorkflowFields,

@@ -101,26 +101,27 @@ class FileReader:
                 with _open(file) as stream:
                     yield from self._read(file, stream, origin)
             except OSError as error:
-                self._fail(f"cannot read {origin}: {error.strerror}. Check its rights, and the disk.")
+                self._fail(InputError(f"cannot read {origin}: {error.strerror}", "Check its rights, and the disk."))
             except InputError as error:
-                if isinstance(error, NoAdsError) and not (file.named and file.size + (not file.stamp)):
+                # A spool directory holds other files too, and a history file is empty after its rotation.
+                is_harmless = not file.named or (file.stamp and not file.size)
+                if isinstance(error, NoAdsError) and is_harmless and len(self.files) > 1:
                     warn_sparingly("skipped a file", cause=error.problem)
                 else:
-                    self._fail(str(error))
+                    self._fail(error)
             self._bytes_before += file.size
         if self._batch.ads or self._batch.finished:
             yield self._take(self._bytes_before)
 
     def raise_if_empty(self) -> None:
         if not self.ads_found:
-            raise UsageError(
-                "no ads were found",
-                WHAT_TO_GIVE,
-            )
+            raise UsageError("no ads were found", WHAT_TO_GIVE)
 
-    def _fail(self, problem: str) -> None:
-        self.failures.append(problem)
-        log.error(problem)
+    def _fail(self, error: InputError) -> None:
+        if len(self.files) == 1 and not self.ads_found:
+            raise UsageError(error.problem, error.remedy) from None
+        self.failures.append(str(error))
+        log.error(str(error))
 
     def _take(self, bytes_read: int) -> FileBatch:
         batch, self._batch = self._batch, FileBatch()

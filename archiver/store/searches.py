@@ -22,7 +22,8 @@ def whole_answer(answer: Json) -> Json:
 
 def search(connection: Connection, kind: str, body: Json) -> Json:
     """One search over all indices of a kind. With no such index there are no hits, and no `aggregations`."""
-    return whole_answer(connection.request("POST", f"/{index_pattern(connection.prefix, kind)}/_search", body).body)
+    path = f"/{index_pattern(connection.prefix, kind)}/_search"
+    return connection.persist(lambda: whole_answer(connection.send("POST", path, body).body))
 
 
 def scan(connection: Connection, kind: str, body: Json, page_size: int = 1000) -> Iterator[Json]:

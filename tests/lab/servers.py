@@ -82,7 +82,12 @@ class Server:
     def count(self, pattern, query=None):
         self.refresh(pattern)
         body = {"query": query or {"match_all": {}}}
-        return self.request("POST", f"/{pattern}/_count?ignore_unavailable=true", body)["count"]
+
+        def answer():  # an index that is being created has no shard to ask yet
+            found = self.request("POST", f"/{pattern}/_count?ignore_unavailable=true", body, allow=(503,))
+            return "count" in found and found
+
+        return wait_until(answer, what=f"a count of {pattern}")["count"]
 
     def hits(self, pattern, query=None, source=True):
         """Every matching hit, however many."""

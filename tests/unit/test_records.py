@@ -220,6 +220,7 @@ def test_a_promoted_attribute_gets_a_typed_field():
         'TransferKey = "1#hunter2hunter2"',
         'MyApiKey = "hunter2hunter2"',
         'GITHUB_TOKEN = "hunter2hunter2"',
+        'Arguments = "run --password hunter2hunter2 -v"',
         'Arguments = "run --password=hunter2hunter2 -v"',
         'TransferInput = "https://me:hunter2hunter2@example.org/f"',
         'Note = "see eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.hunter2hunter2"',

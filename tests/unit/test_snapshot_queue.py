@@ -126,7 +126,7 @@ def test_jobs_are_named_as_their_history_will_be_although_alike_ones_are_normali
         profile, _ = profiler.read(raw)
         assert profile == profile_of(normaliser, parse(raw), "ap")
         assert profile.work
-        assert dict(profile.work).items() <= normaliser.document(parse(raw), "jobs").body.items()
+        assert dict(profile.work).items() <= normaliser.documents([(parse(raw), "jobs", "")])[0].body.items()
 
 
 DOUBLING = "; ".join(f"A{n} = strcat(A{n + 1}, A{n + 1})" for n in range(60))
