@@ -62,7 +62,7 @@ def _parse_in_bulk(text: str) -> Ad:
     line_count = (len(members) - len(joined)) // 2
     if len(values) != line_count or len(others) != len(plain) or not values.keys().isdisjoint(others):
         raise UnparsableError  # a name is repeated, and the order of the lines decides
-    _shapes.learn(text, names, tuple(others))
+    _shapes.learn(text, values, tuple(others))
     ad = Ad(values)
     for name, value in others.items():
         ad.add(name, value)

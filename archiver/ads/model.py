@@ -39,6 +39,14 @@ class RawAd(NamedTuple):
     imported: bool = False  # rebuilt from another archiver's document
 
 
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """What many ads have in common. Whatever follows from it alone can be remembered under it."""
+
+    names: frozenset[str]
+    of_any_type: tuple[str, ...]  # each of the others is always text, always a number or always a boolean
+
+
 @dataclass(slots=True)
 class Ad:
     """Attribute names are in lower case. An attribute that is `undefined` is absent."""
@@ -49,6 +57,7 @@ class Ad:
     trimmed: list[str] = field(default_factory=list)  # a note for each limit that was passed
     withheld: set[str] = field(default_factory=set)  # attributes that were removed on purpose
     irregular: bool = False  # it had to be read line by line
+    layout: Layout | None = None
 
     def put(self, name: str, value: Any) -> None:
         self.values.pop(name, None)

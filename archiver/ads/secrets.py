@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from archiver.ads.expressions import Expression
-from archiver.ads.limits import MAX_NAME_CHARACTERS
-from archiver.ads.model import Ad
+from archiver.ads.limits import MAX_NAME_CHARACTERS, SHAPES_REMEMBERED
+from archiver.ads.model import Ad, Layout
 
 REDACTED = "[redacted]"
 HARMLESS_TYPES = frozenset({int, float, bool})  # `MaxTokens = 4096` is no secret
@@ -80,9 +81,7 @@ def rewrite_text(ad: Ad, rewrite: Callable[[str], str]) -> None:
 def remove_secrets(ad: Ad, text: str) -> None:
     """`text` is what the ad was parsed from: searching it once is cheaper than searching each value."""
     values = ad.values
-    if not (_seen_names.issuperset(values) and _seen_names.issuperset(ad.expressions)):
-        _learn_names([*values, *ad.expressions])
-    for name in (values.keys() & _secret_names) | (ad.expressions.keys() & _secret_names):
+    for name in _secret_names_of(ad):
         if type(values.get(name)) not in HARMLESS_TYPES:
             ad.withhold(name)
     for name in _COMMAND_LINES:
@@ -100,6 +99,21 @@ def remove_secrets(ad: Ad, text: str) -> None:
         or _CLAIM_ID_HINT.search(text, text.find("#"), text.rfind("#") + 18)
     ):
         rewrite_text(ad, lambda value: _SECRET_VALUE.sub(REDACTED, value))
+
+
+def _secret_names_of(ad: Ad) -> set[str]:
+    if ad.layout:
+        suspects = _secret_names_in(ad.layout)
+    else:
+        if not (_seen_names.issuperset(ad.values) and _seen_names.issuperset(ad.expressions)):
+            _learn_names([*ad.values, *ad.expressions])
+        suspects = _secret_names
+    return (ad.values.keys() & suspects) | (ad.expressions.keys() & suspects)
+
+
+@lru_cache(maxsize=SHAPES_REMEMBERED)
+def _secret_names_in(layout: Layout) -> set[str]:
+    return set(filter(is_secret_name, layout.names))
 
 
 def _learn_names(names: list[str]) -> None:

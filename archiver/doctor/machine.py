@@ -54,8 +54,10 @@ def check_hooks(config: Config) -> Iterator[Finding]:
 
 def check_state(config: Config) -> Iterator[Finding]:
     subject = Subject(f"state directory {config.state_dir}")
-    yield from _as_service(config, subject, lambda: _state_rights(subject, config.state_dir))
-    yield from subject.guarded("state", _state_content(subject, State(config.state_dir)))
+    rights = _as_service(config, subject, lambda: _state_rights(subject, config.state_dir))
+    yield from rights
+    if not any(finding.level == "error" for finding in rights):
+        yield from subject.guarded("state", _state_content(subject, State(config.state_dir)))
 
 
 def _state_rights(subject: Subject, directory: Path) -> Iterator[Finding]:

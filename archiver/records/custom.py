@@ -2,8 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from functools import lru_cache
+from collections.abc import Callable, Hashable, Mapping
 from itertools import filterfalse, islice
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from archiver.ads.limits import LARGEST_SHAPE, SHAPES_REMEMBERED
+from archiver.ads.model import Layout
 from archiver.records.fields import KEYWORD_CHARACTERS
 
 TYPED = ("str", "num", "bool")
@@ -21,33 +21,51 @@ _BUCKETS = {str: "str", int: "num", float: "num", bool: "bool"}
 
 
 class _Filing(NamedTuple):
-    """Where the attributes of one shape of ad go."""
+    """Where the attributes of alike ads go."""
 
-    typed: tuple[tuple[str, tuple[str, ...], Callable[[Mapping[str, Any]], tuple[Any, ...]]], ...]
+    typed: tuple[tuple[str, dict[str, Any], Callable[[Mapping[str, Any]], tuple[Any, ...]]], ...]
     nested: tuple[str, ...]  # lists and ads, whose place depends on their content
     lacking_field: frozenset[str]
 
 
-def _plan(names: tuple[str, ...], types: tuple[type, ...], known: frozenset[str]) -> _Filing:
+_filings: dict[Hashable, _Filing] = {}
+
+
+def _plan(values: Mapping[str, Any], known: frozenset[str]) -> _Filing:
     by_bucket = defaultdict(list)
-    for name, kind in zip(names, types, strict=True):
+    for name, value in values.items():
         if name not in known:
-            by_bucket[_BUCKETS.get(kind)].append(name)
+            by_bucket[_BUCKETS.get(type(value))].append(name)
     own = [name for group in by_bucket.values() for name in group]
     lacking = own if len(own) > MAX_MAPPED_PER_AD else filterfalse(_FIELD_NAME.fullmatch, own)
     # The first name is asked for again, so that the getter gives a tuple even for one.
-    typed = tuple((bucket, tuple(group), itemgetter(*group, group[0])) for bucket, group in by_bucket.items() if bucket)
+    typed = tuple(
+        (bucket, dict.fromkeys(group), itemgetter(*group, group[0])) for bucket, group in by_bucket.items() if bucket
+    )
     return _Filing(typed, tuple(by_bucket[None]), frozenset(lacking))
 
 
-_plan_remembered = lru_cache(maxsize=SHAPES_REMEMBERED)(_plan)
+def _filing(values: Mapping[str, Any], known: frozenset[str], layout: Layout | None) -> _Filing:
+    if len(values) > LARGEST_SHAPE:
+        return _plan(values, known)
+    if layout:
+        key: Hashable = (known, layout, len(values), *map(type, map(values.get, layout.of_any_type)))
+    else:
+        key = (known, *values, *map(type, values.values()))
+    if not (filing := _filings.get(key)):
+        if len(_filings) >= 2 * SHAPES_REMEMBERED:
+            _filings.clear()
+        filing = _filings[key] = _plan(values, known)
+    return filing
 
 
-def file_by_type(values: Mapping[str, Any], known: frozenset[str]) -> dict[str, Any]:
+def file_by_type(values: Mapping[str, Any], known: frozenset[str], layout: Layout | None = None) -> dict[str, Any]:
     """The `custom` object for the attributes, named in lower case, that are not `known`."""
-    plan = _plan_remembered if len(values) <= LARGEST_SHAPE else _plan
-    typed, nested, lacking_field = plan(tuple(values), tuple(map(type, values.values())), known)
-    custom = {bucket: dict(zip(names, pick(values), strict=False)) for bucket, names, pick in typed}
+    typed, nested, lacking_field = _filing(values, known, layout)
+    custom = {}
+    for bucket, blank, pick in typed:
+        custom[bucket] = blank.copy()  # it has its full size from the start
+        custom[bucket].update(zip(blank, pick(values), strict=False))
     for name in nested:
         value = values[name]
         buckets = {_BUCKETS.get(type(item)) for item in value} if type(value) is list else set()

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from pydantic import ValidationError
 
 from archiver.ads.expressions import evaluate
+from archiver.ads.limits import SHAPES_REMEMBERED
 from archiver.ads.model import Ad
 from archiver.config.settings import Config
 from archiver.errors import UsageError
@@ -52,6 +54,12 @@ class Normaliser:
         annotations = {name: field.annotation for name, field in JobAttributes.model_fields.items()}
         annotations |= {name: _PROMOTED_TYPES[kind] for name, kind in promote.items()}
         self._validator = attribute_validator(annotations)
+        # One that knows only a layout's attributes need not look for the hundreds of others.
+        self._validator_for = lru_cache(maxsize=SHAPES_REMEMBERED)(
+            lambda layout: attribute_validator(
+                {k: kind for k, kind in annotations.items() if k.lower() in layout.names}
+            )
+        )
         self._spelling = {name.lower(): name for name in mapped}
         self._known = frozenset(self._spelling)
         self._types = {name.lower(): kind for name, kind in mapped.items()}
@@ -83,7 +91,7 @@ class Normaliser:
         return {**stamp, "schema_version": types.SCHEMA_VERSION, **fields, **job}
 
     def _with_remainder(self, body: dict[str, Any], ad: Ad, invalid: dict[str, Any]) -> dict[str, Any]:
-        if custom := file_by_type(ad.values, self._known):
+        if custom := file_by_type(ad.values, self._known, None if self.privacy.active else ad.layout):
             body["custom"] = custom
         if ad.expressions:
             spelling = self._spelling.get
@@ -106,7 +114,7 @@ class Normaliser:
         if type(sites := values.get("desired_sites")) is str:
             values["desired_sites"] = derived.split_names(sites)
         try:
-            return self._validator.validate_python(values), {}
+            return (self._validator_for(ad.layout) if ad.layout else self._validator).validate_python(values), {}
         except ValidationError as error:
             return self._repair(values, error)
 

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from archiver.state import State
-from tests.ads import QDATE, job_id, record
+from tests.ads import QDATE, bodies, job_id, record
 from tests.hostile import TRICKS
 from tests.integration.archive import NO_SNAPSHOTS, Archive
 from tests.lab import wait_until
@@ -116,8 +116,8 @@ def test_an_ad_that_the_tool_cuts_off_is_not_archived(pool, archive, tmp_path):
     tool = pool.tools_dir / "condor_history"
     script = f'case "$*" in *-attributes*) exec {tool} "$@";; esac; {tool} "$@" | sed "/^GlobalJobId/q"; exit 1'
     pool.schedd("ap1").append_history(records(0, 1))
-    assert once(archive, pool, env=with_tool(tmp_path, script), expect=1) == (0, 0, 0, 0)
-    assert once(archive, pool) == (1, 1, 0, 0)
+    assert once(archive, pool, env=with_tool(tmp_path, script)) == (1, 1, 0, 0)
+    assert list(archive.documents().values()) == bodies(records(0, 1))
 
 
 def test_a_record_that_the_schedd_cannot_parse_comes_only_from_its_file(pool, archive):
@@ -157,6 +157,14 @@ def test_the_tool_gets_past_the_scan_limit(limited, archive):
     assert once(archive, limited, env=limited.tools_env) == (500, 500, 0, 0)
     limited.schedd("ap1").append_history(records(500, 300))
     assert once(archive, limited, env=limited.tools_env) == (300, 300, 0, 0)
+
+
+def test_a_first_run_is_cut_short_too_where_the_tool_cannot_raise_the_limit(limited, archive, tmp_path):
+    limited.schedd("ap1").append_history(records(0, 300))
+    env = with_tool(tmp_path, f'exec {limited.tools_dir}/condor_history "$@" -scanlimit 200')
+    assert once(archive, limited, env=env, expect=3) == (200, 200, 0, 0)
+    assert gaps(archive) == [("schedd:ap1@localhost", "scan_limit", 0, QDATE + 1000)]
+    assert once(archive, limited, env=env) == (0, 0, 0, 0)
 
 
 def test_a_first_run_that_is_cut_short_says_so_and_the_history_file_fills_it(limited, archive):

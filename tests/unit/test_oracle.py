@@ -14,7 +14,7 @@ from archiver.ads.other_forms import parse_json_ad, parse_new_ad
 from archiver.config import Config
 from archiver.conversion import Converter
 from benchmarks import fuzz, workload
-from tests.ads import bodies
+from tests.ads import bodies, record
 
 texts = st.text(st.sampled_from("ab \\\"\t;=[]{},é€#/*'nt0") | st.characters(categories=["L", "P"]), max_size=12)
 numbers = st.integers(-(2**63) + 1, 2**63 - 1) | st.floats(-1e300, 1e300).map(lambda number: float(f"{number:.15g}"))
@@ -159,3 +159,13 @@ def test_the_fuzzers_seeds_are_jobs_and_pass_its_checks(seed):
     text = fuzz.seeds()[seed]
     assert bodies(text)
     fuzz.check_documents(Converter(Config()), text.encode())
+
+
+def test_documents_are_the_same_whether_or_not_their_shape_was_learnt():
+    """A comment line makes an ad take the careful path."""
+    usual = {"Tag": '"x"', "Size": 5, "Flag": "true", "MyToken": '"hunter2"', "Mixed": "Size + 1", "ServerTime": 7}
+    changes = [{"Size": "true"}, {"Tag": 1}, {"Flag": 0.5}, {"MyToken": 4}, {"Mixed": '"a"'}, {"Mixed": "undefined"}]
+    changes += [{"Mixed": "{ 1,2 }"}, {"Mixed": "time()"}, {"ExitCode": '"3"'}, {"Size": 2.5}]
+    attributes = [usual] * 150 + [usual | change for change in changes for _ in range(110)] + [usual]
+    texts = [*workload.history_records(400), *(record(number, **each) for number, each in enumerate(attributes))]
+    assert bodies("".join(texts)) == bodies("".join(text.replace("\n", "\n# note\n", 1) for text in texts))

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
+from archiver.ads.model import RawAd
 from archiver.records.document import Document, Place
 from archiver.sources.batch import BATCH_ADS, Batch, in_batches
 from archiver.sources.history.cursor import WINDOW, Cursor, Entry
@@ -44,13 +45,31 @@ class HistoryPass:
                 return
         if quick:
             raise NeedsCatchUpError
+        window = self.reader.newest(WINDOW) if cursor is None and self.reader.streams else []
+        # Where the archive has none of this history yet, listing it first would only treble the daemon's work.
+        if window and len(self.lacking(window)) == len(window) and (ads := self.reader.stream_all()):
+            yield from self._first_run(ads, window)
+        else:
+            yield from self._compare(cursor)
+        yield Batch(acknowledge=partial(self.state.note_verified, self.name))
+
+    def _first_run(self, ads: Iterator[RawAd], window: list[Entry]) -> Iterator[Batch]:
+        count, oldest = 0, None
+        for batch in in_batches(ads):
+            count, oldest = count + len(batch.ads), batch.ads[-1]
+            yield batch
+        if oldest and self.reader.is_cut(count):
+            self._record_gap(count, 0, self.reader.time_of(oldest))
+        if count >= len(window):  # else it was not all there, and the next pass compares
+            yield Batch(acknowledge=partial(self._move_cursor, [], window, len(window)))
+
+    def _compare(self, cursor: Cursor | None) -> Iterator[Batch]:
         listing = self.reader.listing()
         self._look_for_gap(listing, cursor)
         # An emptied history keeps its cursor, and shows its gap with its next record.
         emptied = not listing and cursor and cursor.window
         yield from self.deliver(listing, self.lacking(listing), before=None if emptied else [])
         yield Batch(acknowledge=partial(self.close_gaps, listing))
-        yield Batch(acknowledge=partial(self.state.note_verified, self.name))
 
     def everything(self, since: int, until: int | None) -> Iterator[Batch]:
         """All the records in that stretch of time. No cursor is read or moved."""

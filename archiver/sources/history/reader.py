@@ -68,20 +68,37 @@ class HistoryReader:
         self.odd = sum(1 for _ in self._project(f"!{plain}", ["ClusterId"], most, self._since))
         return entries
 
+    def newest(self, most: int) -> list[Entry]:
+        """The end of a listing, from a scan that goes no further. It is shorter if it meets an odd record."""
+        self.odd = 0
+        found = self._project(None, LOCATING_ATTRIBUTES[self.kind], most, f"!{self._plain}")
+        return list(map(self._entry, found))[::-1]
+
+    def stream_all(self) -> Iterator[RawAd] | None:
+        """The whole history in one scan, newest first. None without a tool that works."""
+        return self._try_tool([])
+
+    def _try_tool(self, options: list[str]) -> Iterator[RawAd] | None:
+        if not self._tool:
+            return None
+        ads = self._stream(options)
+        try:
+            return chain(list(islice(ads, 1)), ads)
+        except SourceError as error:
+            log.warning("condor_history failed, so the bindings are used", cause=error.problem)
+            self._tool = None
+            return None
+
+    def time_of(self, raw: RawAd) -> int:
+        return self._entry(parse(raw)).time
+
     def _project(
         self, constraint: str | None, attributes: list[str], most: int | None, since: str | None
     ) -> Iterator[Ad]:
         """Newest first."""
-        if self._tool and most is None:
-            options = ["-constraint", constraint or "true", "-attributes", ",".join(attributes)]
-            ads = self._stream([*options, *(["-since", since] if since else [])])
-            try:
-                first = list(islice(ads, 1))
-            except SourceError as error:
-                log.warning("condor_history failed, so the bindings are used", cause=error.problem)
-                self._tool = None
-            else:
-                return (parse_long(raw.text) for raw in chain(first, ads))
+        options = ["-constraint", constraint or "true", "-attributes", ",".join(attributes)]
+        if most is None and (ads := self._try_tool([*options, *(["-since", since] if since else [])])):
+            return (parse_long(raw.text) for raw in ads)
         return map(to_ad, reversed(list(self._query(constraint, attributes, most or -1, since))))
 
     def fetch_odd(self) -> Iterator[RawAd]:
