@@ -42,6 +42,8 @@ def build_template(kind: str, config: Config) -> dict[str, Any]:
     }
     settings: dict[str, Any] = {"number_of_shards": 1, "auto_expand_replicas": "0-1", "codec": "best_compression"}
     if is_job:
+        # Refreshing hundreds of fields each second is costly, so it stops soon after the last search.
+        settings["search.idle.after"] = "2s"
         settings["mapping.total_fields.limit"] = count_fields(properties) + config.server.custom_fields
         mappings["dynamic_templates"] = [
             {f"custom_{bucket}": {"path_match": f"custom.{bucket}.*", "mapping": mapping}}
