@@ -27,6 +27,13 @@ class Tally:
     refused: int = 0
     filtered: Counter[str] = field(default_factory=Counter)
 
+    @classmethod
+    def of(cls, parts: Iterable["Tally"]) -> "Tally":
+        total = cls()
+        for part in parts:
+            total.add(part)
+        return total
+
     @property
     def read(self) -> int:
         return self.stored + self.already_there + self.refused + self.filtered.total()
@@ -74,10 +81,7 @@ class Pipeline:
         return tally
 
     def drain(self, source: str, batches: Iterable[Batch]) -> Tally:
-        total = Tally()
-        for batch in batches:
-            total.add(self.archive(source, batch))
-        return total
+        return Tally.of(self.archive(source, batch) for batch in batches)
 
     def in_parallel(self, source: str, batches: Iterable[Batch], workers_wanted: int) -> Iterator[Tally]:
         """As `archive` on each, but workers convert and send while the source is read. Cursors still move in order."""
@@ -94,7 +98,4 @@ class Pipeline:
             yield tally
 
     def drain_in_parallel(self, source: str, batches: Iterable[Batch]) -> Tally:
-        total = Tally()
-        for tally in self.in_parallel(source, batches, _SENDERS):
-            total.add(tally)
-        return total
+        return Tally.of(self.in_parallel(source, batches, _SENDERS))

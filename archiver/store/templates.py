@@ -8,7 +8,7 @@ from archiver.config import Config
 from archiver.errors import StoreError, UsageError
 from archiver.logs import log, warn_sparingly
 from archiver.records.document import MONTHLY_KINDS
-from archiver.records.fields import KEYWORD, field_types
+from archiver.records.fields import BOOLEAN, DOUBLE, KEYWORD, field_types
 from archiver.records.kinds import KINDS
 from archiver.records.normalise import promoted_types
 from archiver.store.connection import Connection, reason_of
@@ -18,12 +18,7 @@ Standing = Literal["missing", "outdated", "current", "newer", "foreign"]
 
 TEMPLATE_VERSION = 1
 _SETUP_REMEDY = "Run `condor-archiver setup` with the set-up role of docs/security.md."
-# Doc values are enough to filter and chart by, and cost far less disk than an index as well.
-_CUSTOM_MAPPINGS = {
-    "str": KEYWORD.mapping,
-    "num": {"type": "double", "index": False},
-    "bool": {"type": "boolean"},
-}
+_CUSTOM_MAPPINGS = {"str": KEYWORD.mapping, "num": DOUBLE.mapping, "bool": BOOLEAN.mapping}
 
 
 def count_fields(properties: dict[str, Any]) -> int:
