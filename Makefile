@@ -1,20 +1,27 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+# Two test files run at once. Each of the two processes starts the servers and pools that it needs.
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 POOL_PACKAGES := bubblewrap debian-archive-keyring mmdebstrap openssl
 
-.PHONY: test unit lint demo generate lock setup system-packages
+.PHONY: test unit coverage lint demo generate lock setup system-packages
 
 test: setup system-packages
-	$(BIN)/pytest $(PYTEST_ARGS)
+	$(PYTEST) $(PYTEST_ARGS)
+
+# The commands and their workers are measured too, which makes the tests about a third slower.
+coverage: setup system-packages
+	$(PYTEST) --cov --cov-report=term:skip-covered $(PYTEST_ARGS)
 
 unit: setup
-	$(BIN)/pytest tests/unit $(PYTEST_ARGS)
+	$(PYTEST) tests/unit $(PYTEST_ARGS)
 
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict archiver
+	$(BIN)/lint-imports
 
 demo: setup
 	$(BIN)/condor-archiver demo
@@ -36,7 +43,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv || { $(PYTHON) -m venv --without-pip .venv && $(PYTHON) -m pip --python $@ install --quiet pip; } \
 		|| { rm -f $@; echo "Cannot make .venv: install python3-venv, or pip 22.3 or later" >&2; exit 1; }
 
-$(INSTALLED): requirements.lock pyproject.toml | $(BIN)/python
+$(INSTALLED): requirements.lock pyproject.toml archiver/ads/_long_reader.pyx | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --requirement requirements.lock --editable '.[dev]'
 	touch $@
 

@@ -21,7 +21,7 @@ class ArchiverError(Exception):
         self.remedy = remedy
 
     def __str__(self) -> str:
-        return f"{self.problem.rstrip('.')}. {self.remedy}"
+        return f"{self.problem.rstrip('.')}. {self.remedy}".rstrip()
 
 
 class UsageError(ArchiverError):

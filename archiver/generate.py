@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from archiver.config.reference import example_config, settings_reference
-from archiver.dashboards.saved_objects import dashboard_files
-from archiver.records.reference import field_reference
+from archiver.dashboards.kibana.saved_objects import dashboard_files
+from archiver.field_reference import field_reference
 from archiver.store.templates import template_files
 
 _MARK = "<!-- `make generate` writes the rest of this page. -->\n"

@@ -3,11 +3,14 @@
 import logging
 import sys
 from collections import Counter
+from collections.abc import Callable
 
 import structlog
 from structlog.typing import EventDict, WrappedLogger
 
 from archiver.text import printable, without_login
+
+Progress = Callable[[int, int | None], None]  # is told how much is done, and out of how much if that is known
 
 log: structlog.typing.FilteringBoundLogger = structlog.get_logger()
 _occurrences: Counter[str] = Counter()
@@ -42,16 +45,14 @@ def configure_logging(level: str = "info", form: str = "auto") -> None:
         # Looked up for each line, because a progress bar swaps the stream.
         logger_factory=lambda *_: structlog.WriteLogger(sys.stderr),
     )
-    # The transport logs a traceback for each failure that we report in a line.
-    for name in ("elastic_transport", "urllib3"):
-        logging.getLogger(name).setLevel(logging.CRITICAL)
+    logging.getLogger("urllib3").setLevel(logging.CRITICAL)  # it logs a traceback for failures that we report in a line
 
 
-def warn_sparingly(event: str, *, fault: str = "", **fields: object) -> None:
+def warn_throttled(event: str, *, fault: str = "", **fields: object) -> None:
     """Log the first three times that a fault occurs, then the 10th, the 100th and so on."""
     _occurrences[event + fault] += 1
     count = _occurrences[event + fault]
     if count <= 3:
         log.warning(event, **fields)
-    elif str(count).rstrip("0") == "1":
+    elif str(count).rstrip("0") == "1":  # a power of ten
         log.warning(event, **fields, occurrences=count)

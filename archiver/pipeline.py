@@ -1,34 +1,45 @@
-"""The one way in: a batch is converted and stored, what is refused becomes a dead letter, and then its cursor moves."""
+"""Converts and stores a batch, keeps on disk what the server does not take, and only then moves the cursor."""
 
+import contextlib
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 
 from archiver import workers
 from archiver.conversion import Converted, Converter
-from archiver.logs import warn_sparingly
+from archiver.errors import SourceError, StateError
+from archiver.logs import warn_throttled
 from archiver.records.document import Document
+from archiver.records.erasures import Erasures
+from archiver.source_id import SourceId, SourceKind
 from archiver.sources.batch import Batch
 from archiver.state import State
-from archiver.store.bulk import BulkWriter
+from archiver.state.field_budget import FieldBudget
+from archiver.store import old_months
+from archiver.store.bulk import BulkWriter, Outcomes
+from archiver.store.clock import with_checked_clock
 from archiver.store.connection import Connection
+from archiver.store.erasures import read_erasures
+from archiver.store.retention import Expiry
+from archiver.store.templates import SETUP_REMEDY, template_applies
 
-_SENDERS = 2  # keep up with one daemon's history
+_SENDERS = 2  # enough to keep up with one daemon's history
 
 
 @dataclass
-class Tally:
-    """Every record that was read is counted in exactly one of these."""
+class Counts:
+    """What became of the records. A parked one is counted as read only once it has another outcome."""
 
     stored: int = 0
     already_there: int = 0
     refused: int = 0
     filtered: Counter[str] = field(default_factory=Counter)
+    parked: int = 0
 
     @classmethod
-    def of(cls, parts: Iterable["Tally"]) -> "Tally":
+    def of(cls, parts: Iterable["Counts"]) -> "Counts":
         total = cls()
         for part in parts:
             total.add(part)
@@ -38,20 +49,21 @@ class Tally:
     def read(self) -> int:
         return self.stored + self.already_there + self.refused + self.filtered.total()
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "Counts") -> None:
         self.stored += other.stored
         self.already_there += other.already_there
         self.refused += other.refused
         self.filtered += other.filtered
+        self.parked += other.parked
 
     def summary(self) -> dict[str, int]:
-        counts = {"stored": self.stored, "already_there": self.already_there, "refused": self.refused}
-        return {"read": self.read, **counts, "filtered": self.filtered.total()}
+        outcome_counts = {"stored": self.stored, "already_there": self.already_there, "refused": self.refused}
+        return {"read": self.read, **outcome_counts, "filtered": self.filtered.total(), "parked": self.parked}
 
 
 def report_refusals(refused: Iterable[tuple[Document, str]], event: str) -> None:
     for document, reason in refused:
-        warn_sparingly(event, fault=reason.partition(":")[0], at=document.origin, cause=reason)
+        warn_throttled(event, fault=reason.partition(":")[0], at=document.origin, cause=reason)
 
 
 class Pipeline:
@@ -60,31 +72,98 @@ class Pipeline:
         self.converter = converter
         self.connection = connection
         self.state = state
-        self._writer = BulkWriter(connection)
+        self.expiry = Expiry(connection)
+        converter.is_expired = self.expiry.is_expired
+        self.writer = BulkWriter(connection, FieldBudget(state.database, self.config.server).allocate_fields)
 
-    def archive(self, source: str, batch: Batch) -> Tally:
-        workers.beat(holding=True)
-        current = [document for document in batch.documents if not self.converter.is_expired(document.place)]
-        converted = Converted(filtered=Counter(expired=len(batch.documents) - len(current)))
-        outcomes = self._writer.write(chain(self.converter.stream(batch.ads, source, converted), current))
+    def archive(self, source: str, batch: Batch) -> Counts:
+        counts, _ = self._store(source, batch, self.config.server.parked_limit_mb * 2**20)
+        if batch.acknowledge:
+            batch.acknowledge()
+        workers.heartbeat()
+        return counts
+
+    def resend(self, source: str, documents: Sequence[Document]) -> tuple[Counts, Outcomes]:
+        """Send documents that are kept on disk already. They may be parked whatever the limit."""
+        return self._store(source, Batch(documents=documents), float("inf"))
+
+    def _store(self, source: str, batch: Batch, parked_limit: float) -> tuple[Counts, Outcomes]:
+        workers.heartbeat(waiting_for_server=True)
+        if batch.ads or batch.documents:
+            self.load_erasures()
+        converted = Converted()
+        documents: Iterable[Document]
+        documents = chain(
+            self.converter.stream(batch.ads, source, converted),
+            self._without_expired_or_erased(batch.documents, converted),
+        )
+        if self.state.database.owns and batch.ads:  # what an operator backfills is taken as it is
+            documents = self._within_index_limit(documents, converted)
+        documents = self._with_template(source, documents, converted)
+        outcomes = self.writer.write(with_checked_clock(self.connection, documents))
         if refused := [*batch.refused, *converted.refused, *outcomes.refused]:
             self.state.dead_letters.add(source, refused)
             report_refusals(refused, "made a dead letter; see `condor-archiver dead-letters list`")
-        tally = Tally(len(outcomes.stored), len(outcomes.already_there), len(refused), +converted.filtered)
-        if tally.read:
-            counts = {"stored": tally.stored, "already_there": tally.already_there, "dead": tally.refused}
-            newest = max((place.time for place in outcomes.stored + outcomes.already_there), default=0)
-            self.state.count(source, {**counts, "filtered": tally.filtered.total()}, newest)
-        if batch.acknowledge:
-            batch.acknowledge()
-        workers.beat()
-        return tally
+        stored, already_there, blocked = outcomes.stored, outcomes.already_there, outcomes.blocked
+        filtered = +converted.filtered  # drops zero counts
+        counts = Counts(len(stored), len(already_there), len(refused), filtered, parked=len(blocked))
+        if counts.read:
+            totals = {"stored": len(stored), "already_there": len(already_there), "filtered": filtered.total()}
+            newest = max((place.time for place in stored + already_there), default=0)
+            self.state.count(source, totals | {"dead": len(refused)}, newest)
+        if blocked:
+            self.state.parked.add(self.config, source, blocked, parked_limit)
+        return counts, outcomes
 
-    def drain(self, source: str, batches: Iterable[Batch]) -> Tally:
-        return Tally.of(self.archive(source, batch) for batch in batches)
+    def load_erasures(self) -> Erasures:
+        """Read the list of erased people again. The state has a copy, for when its index cannot be read."""
+        cursor = f"{self.config.archive_id} erasures"
+        saved = None
+        with contextlib.suppress(StateError):  # `verify` needs no state
+            saved = self.state.cursor(cursor)
+        entries = read_erasures(self.connection, has_copy=saved is not None)
+        entries += [entry for entry in saved or () if entry not in entries]
+        if len(entries) > len(saved or ()):
+            with contextlib.suppress(StateError):
+                self.state.save_cursor(cursor, entries)
+        if len(entries) != len(self.converter.erasures.entries):
+            self.converter.erasures = Erasures(entries)
+        return self.converter.erasures
 
-    def in_parallel(self, source: str, batches: Iterable[Batch], workers_wanted: int) -> Iterator[Tally]:
-        """As `archive` on each, but workers convert and send while the source is read. Cursors still move in order."""
+    def _without_expired_or_erased(self, documents: Iterable[Document], result: Converted) -> Iterator[Document]:
+        for document in documents:
+            if self.expiry.is_expired(document.place):
+                result.filtered["expired"] += 1
+            elif self.converter.erasures.covers(document):
+                result.filtered["erased"] += 1
+            else:
+                yield document
+
+    def _with_template(self, source: str, documents: Iterable[Document], result: Converted) -> Iterator[Document]:
+        """Hold back transfers until `setup` has run after an upgrade: their index would get the wrong mapping."""
+        is_ready = cache(partial(template_applies, self.connection, "transfers"))
+        for document in documents:
+            if document.place.kind != "transfers" or is_ready():
+                yield document
+            elif SourceId.parse(source).kind is SourceKind.TRANSFERS:  # its cursor must stay
+                raise SourceError("the index template for transfers is missing", SETUP_REMEDY)
+            else:
+                warn_throttled("skipped transfers, since their index template is missing", remedy=SETUP_REMEDY)
+                result.filtered["no_template"] += 1
+
+    def _within_index_limit(self, documents: Iterable[Document], result: Converted) -> Iterator[Document]:
+        months = old_months.OldMonths(self.connection)
+        for document in documents:
+            if months.allows(document.place):
+                yield document
+            else:
+                result.refused.append((document, old_months.REFUSAL))
+
+    def archive_all(self, source: str, batches: Iterable[Batch]) -> Counts:
+        return Counts.of(self.archive(source, batch) for batch in batches)
+
+    def in_parallel(self, source: str, batches: Iterable[Batch], workers_wanted: int) -> Iterator[Counts]:
+        """Archive batches in workers while the source is read. Cursors still move in order."""
         acknowledgements: deque[Callable[[], None] | None] = deque()
 
         def hand_out() -> Iterator[Batch]:
@@ -92,10 +171,10 @@ class Pipeline:
                 acknowledgements.append(batch.acknowledge)
                 yield replace(batch, acknowledge=None)
 
-        for tally in workers.map_in_order(partial(self.archive, source), hand_out(), workers=workers_wanted):
+        for counts in workers.map_in_order(partial(self.archive, source), hand_out(), workers=workers_wanted):
             if acknowledge := acknowledgements.popleft():
                 acknowledge()
-            yield tally
+            yield counts
 
-    def drain_in_parallel(self, source: str, batches: Iterable[Batch]) -> Tally:
-        return Tally.of(self.in_parallel(source, batches, _SENDERS))
+    def archive_all_in_parallel(self, source: str, batches: Iterable[Batch]) -> Counts:
+        return Counts.of(self.in_parallel(source, batches, _SENDERS))

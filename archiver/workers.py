@@ -11,31 +11,35 @@ import os
 import signal
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from multiprocessing import Pipe
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection as PipeEnd
+from multiprocessing.connection import wait
 from typing import Any, NamedTuple, TypeVar
 
 from archiver.errors import ArchiverError, SourceError
 from archiver.logs import log
 
 Item = TypeVar("Item")
-Result = TypeVar("Result")
+T = TypeVar("T")
 
-STALLED_AFTER = 2.0  # seconds of silence after which a worker no longer takes up a place
-LONGEST_HOLD = 900.0  # seconds of silence from a worker that holds a batch; it beats at each try of the server
+STALLED_AFTER = 2.0  # seconds of silence after which a worker no longer counts against the limit on workers
+# How long a worker that waits for the search server may stay silent. Each retry of a request is a heartbeat.
+MAX_SERVER_WAIT_SECONDS = 900.0
+_ITEMS_A_MESSAGE = 200
 _PR_SET_PDEATHSIG = 1
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _libc = ctypes.CDLL(None)
-_parent: Connection | None = None
+_parent: PipeEnd | None = None
 
 
-class Beat(NamedTuple):
-    holding: bool  # the worker holds a batch, and waits for the search server and not for its source
-    trouble: str | None  # what the server is doing wrong
+class Heartbeat(NamedTuple):
+    waiting_for_server: bool  # the worker holds a batch, and waits for the search server and not for its source
+    last_error: str | None  # from the search server
 
 
-class Finished(NamedTuple):
+class WorkerResult(NamedTuple):
     value: Any = None
     error: ArchiverError | None = None
 
@@ -45,7 +49,7 @@ class WorkerTimeoutError(SourceError):
 
 
 def tune_memory() -> None:
-    """Call this before forking workers that move many ads."""
+    """Tune the allocator and the garbage collector. Call this before forking workers that move many ads."""
     # Handing each batch's buffers back to the kernel, only to fault them in again, costs a tenth of the time.
     if mallopt := getattr(_libc, "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
@@ -54,48 +58,57 @@ def tune_memory() -> None:
     gc.set_threshold(20_000)
 
 
+def _release_freed_memory() -> None:
+    """Give freed memory back to the system. After a fork, it would be doubled as soon as either side used it again."""
+    if trim := getattr(_libc, "malloc_trim", None):
+        trim(0)
+
+
 def die_with(parent_pid: int) -> None:
+    """Have the kernel kill this process when its parent ends."""
     _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent_pid:
         os._exit(1)
 
 
-def beat(*, holding: bool = False, trouble: str | None = None) -> None:
-    """Tell the parent, if this is a worker, that work goes on. The deadline counts from the last beat."""
+def heartbeat(*, waiting_for_server: bool = False, last_error: str | None = None) -> None:
+    """Tell the parent, if this is a worker, that work goes on. The deadline counts from the last heartbeat."""
     if _parent is not None:
-        _parent.send(Beat(holding, trouble))
+        _parent.send(Heartbeat(waiting_for_server, last_error))
 
 
-def _attempt(work: Callable[[], Any]) -> Finished:
+def _run_catching(work: Callable[[], Any]) -> WorkerResult:
     try:
-        return Finished(work())
+        return WorkerResult(work())
     except ArchiverError as error:
-        return Finished(error=error)
+        return WorkerResult(error=error)
     except Exception as error:  # noqa: BLE001 - a worker reports a bug; it must not take its parent down
         log.exception("unexpected failure in a worker")
-        return Finished(error=ArchiverError(f"unexpected {type(error).__name__}: {error}", "Please report this bug."))
+        return WorkerResult(
+            error=ArchiverError(f"unexpected {type(error).__name__}: {error}", "Please report this bug.")
+        )
 
 
 class Worker:
-    """A child process that runs `work(connection)`, and sends back the result as `Finished`."""
+    """A child process that runs `work(connection)`, and sends back the result as `WorkerResult`."""
 
-    def __init__(self, work: Callable[[Connection], Any]) -> None:
-        self.connection, theirs = Pipe()
+    def __init__(self, work: Callable[[PipeEnd], Any]) -> None:
+        self.connection, child_end = Pipe()
         parent_pid = os.getpid()
         self.pid = os.fork()
         if self.pid == 0:
             try:
-                self._become_child(parent_pid, theirs)
-                theirs.send(_attempt(lambda: work(theirs)))
+                self._become_child(parent_pid, child_end)
+                child_end.send(_run_catching(lambda: work(child_end)))
             finally:
                 os._exit(0)
-        theirs.close()
-        self.started = self.heard = time.monotonic()
-        self.holding = False
-        self.trouble: str | None = None
+        child_end.close()
+        self.started = self.last_heard = time.monotonic()
+        self.waiting_for_server = False
+        self.last_error: str | None = None
         self._status: int | None = None
 
-    def _become_child(self, parent_pid: int, connection: Connection) -> None:
+    def _become_child(self, parent_pid: int, connection: PipeEnd) -> None:
         global _parent
         _parent = connection
         self.connection.close()
@@ -108,7 +121,7 @@ class Worker:
 
     def send(self, item: Any) -> None:
         self.connection.send(item)
-        self.heard = time.monotonic()
+        self.last_heard = time.monotonic()
 
     @property
     def is_alive(self) -> bool:
@@ -116,36 +129,38 @@ class Worker:
 
     @property
     def silence(self) -> float:
-        return time.monotonic() - self.heard
+        return time.monotonic() - self.last_heard
 
     @property
     def stalled(self) -> bool:
-        return not self.holding and self.silence > STALLED_AFTER
+        return not self.waiting_for_server and self.silence > STALLED_AFTER
 
-    def poll(self, deadline: float | None = None) -> Finished | None:
-        """The next result, if there is one. A worker that has been silent past the deadline is killed."""
+    def poll(self, heartbeat_timeout: float | None = None) -> WorkerResult | None:
+        """Return the next result, if there is one. A worker that has been silent past the deadline is killed."""
         try:
             while self.connection.poll():
                 message = self.connection.recv()
-                self.heard = time.monotonic()
-                if isinstance(message, Finished):
+                self.last_heard = time.monotonic()
+                if isinstance(message, WorkerResult):
                     return message
-                self.holding = message.holding
-                self.trouble = message.trouble or self.trouble
+                self.waiting_for_server = message.waiting_for_server
+                self.last_error = message.last_error or self.last_error
         except (EOFError, OSError):
-            return Finished(error=_explain_death(self.kill()))
-        if deadline is not None and self.holding:
-            deadline = max(deadline, LONGEST_HOLD)
-        if deadline is not None and self.silence > deadline:
+            return WorkerResult(error=_explain_death(self.kill()))
+        if heartbeat_timeout is not None and self.waiting_for_server:
+            heartbeat_timeout = max(heartbeat_timeout, MAX_SERVER_WAIT_SECONDS)
+        if heartbeat_timeout is not None and self.silence > heartbeat_timeout:
             self.kill()
             remedy = "Check that the daemon or file system answers; if it is only slow, raise the timeout."
-            if self.holding:
+            if self.waiting_for_server:
                 remedy = "Check that the search server and the state directory answer."
-            return Finished(error=WorkerTimeoutError(f"no answer for {deadline:g} s, so the worker was killed", remedy))
+            return WorkerResult(
+                error=WorkerTimeoutError(f"no answer for {heartbeat_timeout:g} s, so the worker was killed", remedy)
+            )
         return None
 
-    def result(self, deadline: float | None = None) -> Finished:
-        while (finished := self.poll(deadline)) is None:
+    def result(self, heartbeat_timeout: float | None = None) -> WorkerResult:
+        while (finished := self.poll(heartbeat_timeout)) is None:
             wait([self.connection], 0.2)
         return finished
 
@@ -183,17 +198,17 @@ def _explain_death(status: int) -> ArchiverError:
     )
 
 
-def call_isolated(work: Callable[[], Result], deadline: float) -> Result:
+def call_isolated(work: Callable[[], T], heartbeat_timeout: float) -> T:
     """Run `work` in a worker, and return its result or raise its error."""
-    [(_, finished)] = map_isolated(lambda _: work(), [None], deadline=deadline, workers=1)
+    [(_, finished)] = map_isolated(lambda _: work(), [None], heartbeat_timeout=heartbeat_timeout, workers=1)
     if finished.error:
         raise finished.error
     return finished.value  # type: ignore[no-any-return]
 
 
 def map_isolated(
-    work: Callable[[Item], Any], items: Iterable[Item], *, deadline: float, workers: int
-) -> Iterator[tuple[Item, Finished]]:
+    work: Callable[[Item], Any], items: Iterable[Item], *, heartbeat_timeout: float, workers: int
+) -> Iterator[tuple[Item, WorkerResult]]:
     """Run `work` on each item in a worker of its own, and yield as they finish. A stalled one holds up no other."""
     waiting = deque(items)
     running: dict[Worker, Item] = {}
@@ -203,9 +218,9 @@ def map_isolated(
                 item = waiting.popleft()
                 running[Worker(lambda _, item=item: work(item))] = item  # type: ignore[misc]
             wait([worker.connection for worker in running], 0.25)
-            beat()
+            heartbeat()
             for worker in list(running):
-                if finished := worker.poll(deadline):
+                if finished := worker.poll(heartbeat_timeout):
                     worker.kill()
                     yield running.pop(worker), finished
     finally:
@@ -213,30 +228,34 @@ def map_isolated(
             worker.kill()
 
 
-def map_in_order(work: Callable[[Item], Result], items: Iterable[Item], *, workers: int) -> Iterator[Result]:
+def map_in_order(work: Callable[[Item], T], items: Iterable[Item], *, workers: int) -> Iterator[T]:
     """Like `map`, on long-lived workers that each hold one item at a time."""
 
-    def serve(connection: Connection) -> None:
+    def serve(connection: PipeEnd) -> None:
         while True:
-            connection.send(Finished(work(connection.recv())))
+            connection.send(WorkerResult(work(connection.recv())))
 
-    def collect(worker: Worker) -> Result:
-        beat(holding=True)
-        while (finished := worker.poll(LONGEST_HOLD)) is None:
+    def collect(worker: Worker) -> T:
+        heartbeat(waiting_for_server=True)
+        while (finished := worker.poll(MAX_SERVER_WAIT_SECONDS)) is None:
             if not wait([worker.connection], 1):
-                beat(holding=True, trouble=worker.trouble)
-        beat()
+                heartbeat(waiting_for_server=True, last_error=worker.last_error)
+        heartbeat()
         if finished.error:
             raise finished.error
         return finished.value  # type: ignore[no-any-return]
 
-    everyone: list[Worker] = []
+    started: list[Worker] = []
     busy: deque[Worker] = deque()
+    _release_freed_memory()
     try:
+        # Forked later, a worker would keep a copy of whatever the source of the items holds at that moment.
+        started.extend(Worker(serve) for _ in range(workers))
+        unused = list(started)
         for item in items:
             done = []
-            if len(everyone) < workers:
-                everyone.append(worker := Worker(serve))
+            if unused:
+                worker = unused.pop()
             else:
                 done.append(collect(worker := busy.popleft()))
             with contextlib.suppress(OSError):  # `collect` explains a worker's death
@@ -245,5 +264,36 @@ def map_in_order(work: Callable[[Item], Result], items: Iterable[Item], *, worke
             yield from done
         yield from map(collect, busy)
     finally:
-        for worker in everyone:
+        for worker in started:
             worker.kill()
+
+
+def read_ahead(sources: Sequence[Iterator[T]]) -> Iterator[Iterator[T]]:
+    """Yield the sources in turn. While the caller takes the items of one, a worker reads the next into its memory.
+
+    This sends no heartbeat while it waits, so a source that hangs times the caller out.
+    """
+
+    def send(source: Iterator[T], connection: PipeEnd) -> None:
+        items = list(source)
+        for start in range(0, len(items), _ITEMS_A_MESSAGE):
+            connection.send(WorkerResult(items[start : start + _ITEMS_A_MESSAGE]))
+
+    if len(sources) < 2:
+        yield from sources
+        return
+    _release_freed_memory()
+    worker = Worker(partial(send, sources[0]))
+    try:
+        for following in [*sources[1:], None]:
+            items: deque[T] = deque()
+            while (message := worker.result()).value:
+                items.extend(message.value)
+            if message.error:
+                raise message.error
+            worker.kill()
+            if following is not None:
+                worker = Worker(partial(send, following))
+            yield (items.popleft() for _ in range(len(items)))
+    finally:
+        worker.kill()

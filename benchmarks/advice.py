@@ -15,10 +15,11 @@ from itertools import islice
 from pathlib import Path
 
 from archiver.ads.framing import read_raw_ads
-from archiver.analysis import advice, figures
 from archiver.config import Config
 from archiver.conversion import Converter
 from archiver.errors import ArchiverError
+from archiver.queries import advice
+from archiver.queries.sizing import Goal
 
 MIB = 2**20
 POLICIES = ("as asked", "maximum seen", "95th percentile", "advise", "advise, throughput")
@@ -52,7 +53,7 @@ def trace_jobs(path: Path) -> Iterator[dict]:
                 "QDate": numbers.get("submit", 0),
                 "LastRunWallClockHr": hours,
                 "MemoryMB": numbers["peak_rss"] / MIB,
-                "RequestMemory": numbers.get("memory", 0) / MIB,
+                "RequestedMemoryMB": numbers.get("memory", 0) / MIB,
                 **({"later": row["Label"] == "test"} if "Label" in row else {}),
             }
 
@@ -71,15 +72,15 @@ def split(jobs: list[dict], share: float) -> tuple[list[dict], list[dict]]:
 
 
 def is_scorable(job: dict) -> bool:
-    is_measured = figures.peak_memory_mb(job) and figures.requested(job, "Memory") and "LastRunWallClockHr" in job
+    is_measured = job.get("MemoryMB") and job.get("RequestedMemoryMB") and "LastRunWallClockHr" in job
     return job.get("Outcome") == "Success" and bool(is_measured)
 
 
 def replay(job: dict, tries: list[float]) -> dict[str, float]:
     """Each try that is too small is charged its whole run. A job that outgrows all is run once more, by hand."""
-    peak, hours = figures.peak_memory_mb(job), max(job["LastRunWallClockHr"], 1 / 3600)
+    peak, hours = job["MemoryMB"], max(job["LastRunWallClockHr"], 1 / 3600)
     too_small = [amount for amount in tries if amount < peak]
-    enough = next((amount for amount in tries if amount >= peak), max(peak, figures.requested(job, "Memory")))
+    enough = next((amount for amount in tries if amount >= peak), max(peak, job["RequestedMemoryMB"]))
     return {
         "held": (sum(too_small) + enough) * hours / 1024,
         "used": peak * hours / 1024,
@@ -88,7 +89,7 @@ def replay(job: dict, tries: list[float]) -> dict[str, float]:
     }
 
 
-def evaluate(jobs: Iterator[dict], share: float = 0.5, fewest: int = advice.FEWEST_JOBS) -> dict:
+def evaluate(jobs: Iterator[dict], share: float = 0.5, min_jobs: int = advice.MIN_JOBS) -> dict:
     steps, counts, scores = defaultdict(list), Counter(), {name: Counter() for name in POLICIES}
     for job in jobs:
         counts["jobs"] += 1
@@ -96,26 +97,26 @@ def evaluate(jobs: Iterator[dict], share: float = 0.5, fewest: int = advice.FEWE
             steps[advice.step_of(job)].append(job)
     for step_jobs in steps.values():
         earlier, later = split(step_jobs, share)
-        later, step = list(filter(is_scorable, later)), advice.Step()
+        later, step = list(filter(is_scorable, later)), advice.StepStatistics()
         for job in earlier:
-            step.learn(job)
-        advised = step.advise("waste", fewest)
-        if not (memory := advised["memory_mb"]):
+            step.add_job(job)
+        advised = step.advise(Goal.WASTE, min_jobs)
+        if not (memory := advised.memory_mb):
             counts.update(declined_steps=1, declined_jobs=len(later))
             continue
         counts.update(steps=1, scored_jobs=len(later))
         # The others get the same buckets and the same retry, so that only the first allocation differs.
         retry = step.memory.ceiling(advice.HEADROOM)
-        firsts = [step.memory.quantile(1), step.memory.quantile(0.95), memory["request"]]
-        firsts.append(step.advise("throughput", fewest)["memory_mb"]["request"])
+        firsts = [step.memory.quantile(1), step.memory.quantile(0.95), memory.request]
+        firsts.append(step.advise(Goal.THROUGHPUT, min_jobs).memory_mb.request)
         for job in later:
-            asked = replay(job, [figures.requested(job, "Memory")])
+            asked = replay(job, [job["RequestedMemoryMB"]])
             scores["as asked"].update(asked)
             for name, first in zip(POLICIES[1:], firsts, strict=True):
                 scores[name].update(replay(job, sorted({first, retry})))
-            counts["foretold_retries"] += memory["retry_rate"]
-            counts["foretold_saving"] += (memory["saving"] or 0) * asked["held"]
-            counts["over_time"] += 3600 * job["LastRunWallClockHr"] > advised["wall_seconds"]["request"]
+            counts["foretold_retries"] += memory.retry_rate
+            counts["foretold_saving"] += (memory.saving or 0) * asked["held"]
+            counts["over_time"] += 3600 * job["LastRunWallClockHr"] > advised.wall_seconds.request
     return {"counts": counts, "scores": scores}
 
 
@@ -144,7 +145,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("paths", metavar="PATH", type=Path, nargs="+", help="each is scored by itself")
     parser.add_argument("--learn", type=float, default=0.5, help="the share of each step's jobs to learn from")
-    parser.add_argument("--min-jobs", type=int, default=advice.FEWEST_JOBS)
+    parser.add_argument("--min-jobs", type=int, default=advice.MIN_JOBS)
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     if not 0 < options.learn < 1 or options.min_jobs < 1:

@@ -1,11 +1,12 @@
 """condor-archiver against condor_adstash on the same input, in turn. Prints a Markdown table of ratios.
 
-Each run is checked to have delivered every job. All of our default features stay on.
+The input is the varied workload. Each run is checked to have delivered every job. All of our default features stay on.
 """
 
 import argparse
 import compileall
 import contextlib
+import re
 import secrets
 import statistics
 import subprocess
@@ -13,18 +14,21 @@ import sys
 import tempfile
 import time
 from functools import cached_property, partial
+from itertools import cycle, islice, pairwise
 from pathlib import Path
 
 import psutil
 
-from archiver.sources.history.cursor import WINDOW, Cursor
+from archiver.condor.collector import find_daemons
+from archiver.config.settings import HistorySettings
+from archiver.sources.history.cursor import WINDOW, Cursor, anchor_of
 from archiver.sources.history.reader import HistoryReader
-from archiver.sources.pool import find_daemons
 from archiver.state import State
 from archiver.workers import call_isolated
-from benchmarks import workload
-from benchmarks.measure import family, measure, memory
+from benchmarks import scans, varied, workload
+from benchmarks.measure import family, measure, memory, server_work
 from benchmarks.sink import Sink
+from tests.integration.archive import NO_SNAPSHOTS
 from tests.lab import Elasticsearch, OpenSearch, Pool, start_adstash, start_cli, wait_until
 from tests.lab.peer import fetch_adstash
 from tests.lab.support import CHECKOUT
@@ -35,8 +39,16 @@ def row(work, peer, ours, ratio=""):
 
 
 def rates(work, count, peer_seconds, our_seconds, peer_note="", our_note=""):
-    peer, ours = f"{count / peer_seconds:,.0f} ads/s{peer_note}", f"{count / our_seconds:,.0f} ads/s{our_note}"
-    row(work, peer, ours, f"{peer_seconds / our_seconds:.1f} times")
+    """Print the rates over all the runs, and the range of their ratios. The seconds are lists, one entry a seed."""
+    ratios = [peer / ours for peer, ours in zip(peer_seconds, our_seconds, strict=True)]
+    peer, ours = statistics.mean(peer_seconds), statistics.mean(our_seconds)
+    spread = f" ({min(ratios):.1f} to {max(ratios):.1f})" if len(ratios) > 1 else ""
+    figures = f"{count / peer:,.0f} ads/s{peer_note}", f"{count / ours:,.0f} ads/s{our_note}"
+    row(work, *figures, f"{peer / ours:.1f} times{spread}")
+
+
+def split_records(history):
+    return re.findall(r"(?ms).*?^\*\*\*[^\n]*\n", history)
 
 
 def expect(delivered, count, who):
@@ -45,8 +57,9 @@ def expect(delivered, count, who):
 
 
 class Bench:
-    def __init__(self, stack, ads):
-        self.stack, self.ads = stack, ads
+    def __init__(self, stack, ads, seeds, sample_files):
+        self.sample_files = sample_files
+        self.stack, self.ads, self.seeds = stack, ads, range(1, seeds + 1)
         self.scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
 
     @cached_property
@@ -56,13 +69,13 @@ class Bench:
 
     def warm(self, server):
         for _ in range(2):
-            name, _ = self.ours(server.url, "backfill", self.history(20_000))
+            name, _ = self.ours(server.url, "backfill", self.history(10_000))
             server.delete_prefix(name)
         return server
 
-    def history(self, count):
-        path = self.scratch / f"history-{count}"
-        return path if path.exists() else workload.write_history(path, count)
+    def history(self, count, seed=1, **options):
+        path = self.scratch / "-".join(map(str, ["history", count, seed, *options]))
+        return path if path.exists() else varied.write_history(path, count, seed=seed, **options)
 
     def flags(self, url):
         name = f"bench-{secrets.token_hex(4)}"
@@ -76,19 +89,43 @@ class Bench:
         name = f"peer-{secrets.token_hex(4)}"
         return name, measure(partial(start_adstash, url, f"{name}-000001", self.scratch / name, **source))
 
-    def ours_to_sink(self, count):
+    def ours_to_sink(self, path, count):
         with Sink(self.server.url) as sink:
-            _, usage = self.ours(sink.url, "backfill", self.history(count))
+            _, usage = self.ours(sink.url, "backfill", path)
             expect(sink.count(), count, "condor-archiver")
         return usage
 
-    def sink(self):
+    def both_to_sink(self, path, count):
         with Sink(self.server.url) as sink:
-            _, peer = self.peer(sink.url, history_file=self.history(self.ads))
-            expect(sink.count(), self.ads, "condor_adstash")
-        ours = self.ours_to_sink(self.ads)
-        rates("history file to the sink, CPU time of all processes", self.ads, peer.cpu, ours.cpu)
-        rates("the same, wall time", self.ads, peer.wall, ours.wall)
+            _, peer = self.peer(sink.url, history_file=path)
+            expect(sink.count(), count, "condor_adstash")
+        return peer, self.ours_to_sink(path, count)
+
+    def sink(self):
+        runs = [self.both_to_sink(self.history(self.ads, seed), self.ads) for seed in self.seeds]
+        cpu, wall = ([[getattr(run[who], kind) for run in runs] for who in (0, 1)] for kind in ("cpu", "wall"))
+        rates("history file to the sink, CPU time of all processes", self.ads, *cpu)
+        rates("the same, wall time", self.ads, *wall)
+        as_json = self.ours_to_sink(self.history(self.ads, json=True), self.ads)
+        ratio = f"{runs[0][1].cpu / as_json.cpu:.2f} of the long form's rate"
+        row("the same jobs as JSON, CPU time", "does not read it", f"{self.ads / as_json.cpu:,.0f} ads/s", ratio)
+
+    def sample(self):
+        """Repeats the ads of `--sample`, each time as another job."""
+        if not self.sample_files:
+            return
+        texts = [text for path in self.sample_files for text in re.split(r"(?m)^(?:\*\*\*.*)?\n", path.read_text())]
+        ads = [
+            re.sub(r"(?m)^(GlobalJobId|ClusterId|ProcId) =.*\n", "", text.strip() + "\n")
+            for text in texts
+            if text.strip() and 'TaskType = "ROOT"' not in text  # condor_adstash crashes on these
+        ]
+        with (path := self.scratch / "sample").open("w") as file:
+            for number, ad in enumerate(islice(cycle(ads), self.ads), 1):
+                file.write(f'{ad}GlobalJobId = "ap#{number}.0#1"\nClusterId = {number}\nProcId = 0\n*** ProcId = 0\n')
+        runs = [self.both_to_sink(path, self.ads) for _ in self.seeds]
+        cpu = ([run[who].cpu for run in runs] for who in (0, 1))
+        rates(f"{len(ads)} given ads, repeated, to the sink, CPU time", self.ads, *cpu)
 
     def merged_size(self, pattern, count, who):
         """Bytes a job. The index is deleted afterwards, so that its merges cost the next run nothing."""
@@ -102,12 +139,38 @@ class Bench:
         return sum(int(segment["size"]) for segment in segments if segment["searchable"] == "true") / count
 
     def store(self):
-        name, peer = self.peer(self.server.url, history_file=self.history(self.ads))
-        peer_size = self.merged_size(f"{name}-*", self.ads, "condor_adstash")
-        name, ours = self.ours(self.server.url, "backfill", self.history(self.ads))
-        our_size = self.merged_size(f"{name}-jobs-*", self.ads, "condor-archiver")
-        rates("history file into OpenSearch", self.ads, peer.wall, ours.wall)
+        seconds, sizes = ([], []), ([], [])
+        for path in (self.history(self.ads, seed) for seed in self.seeds):
+            name, peer = self.peer(self.server.url, history_file=path)
+            sizes[0].append(self.merged_size(f"{name}-*", self.ads, "condor_adstash"))
+            name, ours = self.ours(self.server.url, "backfill", path)
+            sizes[1].append(self.merged_size(f"{name}-jobs-*", self.ads, "condor-archiver"))
+            seconds[0].append(peer.wall)
+            seconds[1].append(ours.wall)
+        rates("history file into OpenSearch", self.ads, *seconds)
+        peer_size, our_size = map(statistics.mean, sizes)
         row("bytes a job on disk after a merge", f"{peer_size:,.0f}", f"{our_size:,.0f}", f"{our_size / peer_size:.2f}")
+
+    def server_cost(self, new_names=3000):
+        """What a job costs the server, in a new index, by how much the ads differ."""
+        uniform = workload.write_history(self.scratch / "uniform", self.ads)
+        records = split_records(self.history(new_names).read_text())
+        (odd := self.scratch / "odd").write_text("".join(f"New{n} = 1\n{text}" for n, text in enumerate(records)))
+        inputs = {
+            "uniform ads": (uniform, self.ads),
+            "varied ads": (self.history(self.ads), self.ads),
+            f"{new_names:,} varied ads with a new attribute each": (odd, new_names),
+        }
+        for work, (path, count) in inputs.items():
+            _, before = server_work(self.server)
+            name, ours = self.ours(self.server.url, "backfill", path)
+            expect(self.server.count(f"{name}-jobs-*"), count, "condor-archiver")
+            seconds = server_work(self.server)[1] - before
+            indices = self.server.request("GET", f"/_cluster/state/metadata/{name}-jobs-*")["metadata"]["indices"]
+            updates = sum(index["mapping_version"] - 1 for index in indices.values())
+            figures = f"{seconds / count * 1000:.2f} ms a job, mapping updates: {updates}, {ours.wall:.0f} s in all"
+            row(f"the server's CPU time for {work}", "", figures)
+            self.server.delete_prefix(name)
 
     def elasticsearch(self):
         with Elasticsearch(heap="2g", quick_start=False) as server:
@@ -115,40 +178,73 @@ class Bench:
             expect(server.count(f"{name}-jobs-*"), self.ads, "condor-archiver")
         row("history file into Elasticsearch", "does not run", f"{self.ads / ours.wall:,.0f} ads/s")
 
+    def catch_up(self, pool, count, env):
+        """A first run. Returns its name, its usage, and the records that the schedd scanned for each one archived."""
+        before = scans.bytes_read(pool)
+        name, usage = self.ours(self.server.url, "run", "--once", "--pool", pool.address, env=env | NO_SNAPSHOTS)
+        self.merged_size(f"{name}-jobs-*", count, "condor-archiver")
+        return name, usage, (scans.bytes_read(pool) - before) / pool.schedds[0].history_file.stat().st_size
+
     def schedd(self, count=10_000):
-        with Pool(1, startd=False) as pool:
-            workload.write_history(pool.schedds[0].history_file, count)
+        with scans.counting_pool() as pool:
+            pool.schedds[0].append_history(self.history(count).read_text())
             name, peer = self.peer(self.server.url, pool=pool)
             self.merged_size(f"{name}-*", count, "condor_adstash")
             for way, env in (("with `condor_history`", pool.tools_env), ("with the bindings alone", pool.client_env)):
-                name, ours = self.ours(self.server.url, "run", "--once", "--pool", pool.address, env=env)
-                self.merged_size(f"{name}-jobs-*", count, "condor-archiver")
-                notes = (f", {usage.largest_mb:.0f} MB" for usage in (peer, ours))
-                rates(f"10,000 ads from a schedd into OpenSearch, {way}", count, peer.wall, ours.wall, *notes)
-            anchor, _ = Cursor.load(State(self.scratch / name).cursor(f"schedd:{pool.schedds[0].name}")).anchor()
+                name, ours, scanned = self.catch_up(pool, count, env)
+                notes = f", {peer.total_mb:.0f} MB", f", {ours.total_mb:.0f} MB, {scanned:.1f} scans"
+                rates(f"10,000 ads from a schedd into OpenSearch, {way}", count, [peer.wall], [ours.wall], *notes)
+            cursor = Cursor.load(State(self.scratch / name).cursor(f"schedd:{pool.schedds[0].name}"))
+            anchor, _ = anchor_of(cursor.window)
 
             def scan():
+                reader = HistoryReader(find_daemons(pool.address)[0], "jobs", HistorySettings(use_tool=False))
                 # With no constraint, every record that is scanned comes back, except the one that ends the scan.
-                return len(HistoryReader(find_daemons(pool.address)[0], "jobs", use_tool=False).listing(anchor)) + 1
+                return len(reader.listing(anchor)) + 1
 
             row(
                 "records scanned by a pass with nothing new", "", f"{call_isolated(scan, 60)}, for a window of {WINDOW}"
             )
 
+    def backlog(self, count=100_000):
+        with scans.counting_pool(f"HISTORY_HELPER_MAX_HISTORY = {2 * count}") as pool:
+            pool.schedds[0].append_history(self.history(count).read_text())
+            for way, env in (("with `condor_history`", pool.tools_env), ("with the bindings alone", pool.client_env)):
+                _, ours, scanned = self.catch_up(pool, count, env)
+                figures = f"{count / ours.wall:,.0f} ads/s, {ours.total_mb:.0f} MB, {scanned:.1f} scans"
+                row(f"100,000 ads from a schedd, {way}", "", figures)
+
     def scaling(self):
-        small, large = self.ours_to_sink(20_000), self.ours_to_sink(200_000)
+        small, large = (self.ours_to_sink(self.history(count), count) for count in (10_000, 100_000))
         figures = (
             f"{large.wall:.1f} s and {large.total_mb:.0f} MB, against {small.wall:.1f} s and {small.total_mb:.0f} MB"
         )
         ratios = f"{large.wall / small.wall:.1f} times the time, {large.total_mb / small.total_mb:.2f} the memory"
-        row("backfill of 200,000 ads against 20,000", "", figures, ratios)
+        row("backfill to the sink of 100,000 ads against 10,000", "", figures, ratios)
+
+    def daemon(self, passes=30, jobs=23):
+        """A million jobs a day from 30 schedds are 23 in each pass of a minute."""
+        name, flags = self.flags(self.server.url)
+        records = split_records(varied.history_text(jobs * (passes + 5)))
+        with Pool(1, startd=False) as pool:
+            command = ["run", "--pool", pool.address, "--interval", 1, *flags]
+            with start_cli(*command, env=NO_SNAPSHOTS) as daemon:
+                process, spent = psutil.Process(daemon.pid), []
+                for end in range(jobs, len(records) + 1, jobs):
+                    pool.schedds[0].append_history("".join(records[end - jobs : end]))
+                    wait_until(lambda end=end: self.server.count(f"{name}-jobs-*") == end, 120)
+                    time.sleep(0.3)  # a worker's time counts once it has ended
+                    spent.append(sum(process.cpu_times()[:4]))
+        seconds = statistics.median(later - earlier for earlier, later in pairwise(spent[-passes - 1 :]))
+        figures = f"{seconds:.3f} s, or {seconds / jobs * 1e6 / 60:.0f} minutes for a million jobs"
+        row(f"CPU time of the daemon for a pass of {jobs} jobs", "", figures)
 
     def idle(self, seconds=180):
         """Long enough for three passes over each schedd and one snapshot."""
         name, flags = self.flags(self.server.url)
         with Pool(30, startd=False) as pool:
             for schedd in pool.schedds:
-                workload.write_history(schedd.history_file, 100, schedd=schedd.name)
+                varied.write_history(schedd.history_file, 100, schedd=schedd.name)
             with start_cli("run", "--pool", pool.address, *flags) as daemon:
                 wait_until(lambda: self.server.count(f"{name}-jobs-*") == 3000, 300)
                 time.sleep(10)
@@ -186,13 +282,28 @@ class Bench:
         row("`--help`", "", f"{statistics.median(times):.2f} s")
 
 
-PARTS = ("sink", "store", "schedd", "scaling", "idle", "latency", "help", "elasticsearch")
+PARTS = (
+    "sink",
+    "sample",
+    "store",
+    "server_cost",
+    "schedd",
+    "backlog",
+    "scaling",
+    "daemon",
+    "idle",
+    "latency",
+    "help",
+    "elasticsearch",
+)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; by default all")
-    parser.add_argument("--ads", type=int, default=100_000, help="in the history file")
+    parser.add_argument("--ads", type=int, default=20_000, help="in each history file")
+    parser.add_argument("--seeds", type=int, default=3, help="how many different files")
+    parser.add_argument("--sample", type=Path, nargs="+", default=[], help="history files of real ads, for that part")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()}")
@@ -201,7 +312,7 @@ def main():
         compileall.compile_dir(code, quiet=2)
     print("| Work | `condor_adstash` | `condor-archiver` | Ratio |\n|---|---|---|---|")
     with contextlib.ExitStack() as stack:
-        bench = Bench(stack, arguments.ads)
+        bench = Bench(stack, arguments.ads, arguments.seeds, arguments.sample)
         for part in arguments.parts or PARTS:
             getattr(bench, part)()
 

@@ -15,7 +15,7 @@ import classad2
 import orjson
 import structlog
 
-from archiver.ads import long_form, shapes
+from archiver.ads import long_format
 from archiver.ads.framing import read_raw_ads
 from archiver.ads.model import Ad
 from archiver.config import Config
@@ -56,22 +56,14 @@ def seeds() -> list[str]:
     return [*(text + ending for ending in endings), str(classad), repr(classad), f"[\n{classad.printJson()}\n]", _XML]
 
 
-def learn_shape() -> None:
-    """Switch the fastest way of parsing on for ads with the names of ATTRIBUTES."""
-    text = long_text(ATTRIBUTES)
-    for _ in range(shapes._SIGHTINGS_NEEDED):
-        long_form.parse_long(text)
-    assert long_form._shapes.read(text)
-
-
 def _content(ad: Ad) -> Any:
     """`repr` tells 1 from 1.0 and from true."""
     texts = {name: expression.text for name, expression in ad.expressions.items()}
-    return {name: repr(value) for name, value in ad.values.items()}, texts, ad.unparsed
+    return {name: repr(value) for name, value in ad.values.items()}, texts, ad.unparsed, ad.irregular
 
 
-def check_fast_paths(text: str) -> None:
-    assert _content(long_form.parse_long(text)) == _content(long_form.parse_line_by_line(text.split("\n")))
+def check_readers_agree(text: str) -> None:
+    assert _content(long_format.parse_long(text)) == _content(long_format.parse_line_by_line(text.split("\n")))
 
 
 def check_documents(converter: Converter, data: bytes) -> None:
@@ -100,15 +92,10 @@ def main() -> None:
         if name.startswith(("archiver.ads.", "archiver.records.", "archiver.conversion")):
             for function in _functions_of(module):
                 atheris.instrument_func(function)
-    learn_shape()
-    names = list(ATTRIBUTES)
 
     def check(data: bytes) -> None:
         check_documents(converter, data)
-        text = data.decode(errors="replace")
-        check_fast_paths(text)
-        # Few mutations keep every name, so the input's last value is also tried in the learnt shape.
-        check_fast_paths(long_text(ATTRIBUTES | {names[len(data) % len(names)]: text.rpartition(" = ")[2]}))
+        check_readers_agree(data.decode(errors="replace"))
 
     atheris.Setup(sys.argv, check)
     atheris.Fuzz()

@@ -50,3 +50,11 @@ def measure(start):
     if result.status:
         raise SystemExit(f"{program.process.args} exited {result.status}:\n{result.stderr[-2000:]}")
     return Usage(wall, _children_cpu() - cpu, *peaks)
+
+
+def server_work(server):
+    """The searches of shards and the seconds of CPU so far."""
+    time.sleep(1.1)  # the server keeps its CPU time for a second
+    nodes = server.request("GET", "/_nodes/stats/indices,process/search")["nodes"].values()
+    searches = sum(node["indices"]["search"]["query_total"] for node in nodes)
+    return searches, sum(node["process"]["cpu"]["total_in_millis"] for node in nodes) / 1000

@@ -15,10 +15,10 @@ from random import Random
 
 import psutil
 
+from archiver.condor.collector import find_daemons
+from archiver.condor.job_queue import JobQueue
 from archiver.config import Config
-from archiver.sources.pool import find_daemons
-from archiver.sources.snapshots.jobs import projection
-from archiver.sources.snapshots.queue import queued_jobs
+from archiver.snapshots.jobs import projection
 from archiver.workers import call_isolated
 from tests.lab import Elasticsearch, Pool, Server, start_cli
 
@@ -83,7 +83,7 @@ def memory_of(pid: int) -> int:
 
 
 def fetch_only(address: str) -> int:
-    return sum(1 for daemon in find_daemons(address) for _ in queued_jobs(daemon, projection(Config())))
+    return sum(1 for daemon in find_daemons(address) for _ in JobQueue(daemon, projection(Config())))
 
 
 def measure(pool: Pool, server: Server, prefix: str, jobs: int) -> None:

@@ -260,11 +260,13 @@ def ad_text(number: int, **options) -> str:
 
 
 def history_records(count: int, first: int = 0, offset: int = 0, **options) -> Iterator[str]:
-    """Each ad with the banner that follows it in a history file."""
+    """Each ad with the banner that follows it in a history file. The first starts at `offset`."""
+    last_line = 0
     for each in jobs(count, first, **options):
-        record = each.text + each.banner(offset)
-        offset += len(record)
-        yield record
+        banner = each.banner(last_line)  # as a schedd does, which gives the start of the file's last line
+        last_line = offset + len(each.text)
+        offset = last_line + len(banner)
+        yield each.text + banner
 
 
 def history_text(count: int, first: int = 0, **options) -> str:

@@ -1,9 +1,10 @@
 """Small ads for tests, and the documents that they become."""
 
 import io
+from functools import cache
 
 from archiver.ads.framing import read_raw_ads
-from archiver.ads.model import Role
+from archiver.ads.model import AdKind
 from archiver.config import Config
 from archiver.conversion import Converter
 
@@ -37,10 +38,17 @@ def record(number=1, *lines, **options):
     return ad(number, *lines, **options) + f'*** Offset = 0 ClusterId = {number} ProcId = 0 Owner = "alice"\n'
 
 
-def convert(data, role=Role.UNKNOWN, archiving=False, **settings):
+@cache
+def _default_converter(archiving):
+    return Converter(Config(), archiving=archiving)
+
+
+def convert(data, role=AdKind.UNKNOWN, archiving=False, encoding=None, **settings):
     stream = io.BytesIO(data.encode() if isinstance(data, str) else data)
-    converter = Converter(Config.model_validate(settings), archiving=archiving)
-    return converter.convert(read_raw_ads(stream, "sample", role), "test")
+    converter = (
+        Converter(Config.model_validate(settings), archiving=archiving) if settings else _default_converter(archiving)
+    )
+    return converter.convert(read_raw_ads(stream, "sample", role, encoding), "test")
 
 
 def bodies(data, **options):

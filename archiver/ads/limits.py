@@ -6,6 +6,7 @@ from archiver.ads.model import Ad
 
 MAX_AD_CHARACTERS = 2 * 2**20
 MAX_SHRINKS_IF_COMPRESSED = 8  # so one ad of a compressed file may have 16 million characters or so
+MAX_DOCUMENT_CHARACTERS = 16 * 2**20  # of a line that `query --format jsonl` wrote
 MAX_ATTRIBUTES = 10_000
 MAX_VALUE_CHARACTERS = 2**16
 MAX_NAME_CHARACTERS = 256
@@ -15,14 +16,10 @@ MAX_EXPRESSION_TOKENS = 5_000
 MAX_REFERENCE_DEPTH = 64
 MAX_EVALUATION_WORK = 2_000_000  # characters read, for all of an ad's expressions
 MAX_UNPARSED_LINES = 100
+MAX_CACHED_CHARACTERS = 4096  # characters of a value whose parsing or result is kept for the next ad
 
-# The ads of a task have the same attributes in the same order, so what follows from that shape is worked out once.
-SHAPES_REMEMBERED = 256
-LARGEST_SHAPE = 1000
-LONGEST_REMEMBERED = 4096  # characters of a value whose parsing or result is kept for the next ad
-
-# What says which job this is and how it ended survives any trimming.
-ESSENTIAL = frozenset(
+# These say which job this is and how it ended, so neither trimming nor a privacy rule removes them.
+ESSENTIAL_ATTRIBUTES = frozenset(
     name.lower()
     for name in (
         "GlobalJobId",
@@ -41,7 +38,7 @@ ESSENTIAL = frozenset(
         "ExitSignal",
     )
 )
-_USAGE = (
+_USAGE_PREFIXES = (
     "owner",
     "user",
     "request",
@@ -60,7 +57,7 @@ def shrink(text: str) -> str:
     """Cut an oversized ad down to half the limit, line by line. The last line may be incomplete, and stays last."""
     *lines, last = re.sub(r"\n{3,}", "\n\n", text).split("\n")
     kept: list[str] = []
-    room, spare = MAX_AD_CHARACTERS // 4, MAX_AD_CHARACTERS // 8
+    budget, essential_budget = MAX_AD_CHARACTERS // 4, MAX_AD_CHARACTERS // 8
     for line in lines:
         if len(line) > MAX_VALUE_CHARACTERS:
             line = line[: MAX_VALUE_CHARACTERS - 1].rstrip("\\") + '"'
@@ -68,10 +65,14 @@ def shrink(text: str) -> str:
             continue
         found = _LINE_NAME.match(line, 0, MAX_NAME_CHARACTERS)
         name = found[1].lower() if found else ""
-        if len(line) < room and len(kept) < MAX_ATTRIBUTES:
-            room -= len(line) + 1
-        elif len(line) < 1024 and spare > 0 and (name in ESSENTIAL or (name.startswith(_USAGE) and spare > 2**16)):
-            spare -= len(line) + 1
+        if len(line) < budget and len(kept) < MAX_ATTRIBUTES:
+            budget -= len(line) + 1
+        elif (
+            len(line) < 1024
+            and essential_budget > 0
+            and (name in ESSENTIAL_ATTRIBUTES or (name.startswith(_USAGE_PREFIXES) and essential_budget > 2**16))
+        ):
+            essential_budget -= len(line) + 1
         else:
             continue
         kept.append(line)
@@ -83,14 +84,16 @@ def shrink(text: str) -> str:
 def trim(ad: Ad) -> None:
     """Bring a large ad within the limits, and note what that cost."""
     names = [*ad.values, *ad.expressions]
-    doomed = [name for name in names if len(name) > MAX_NAME_CHARACTERS]
+    left_out = [name for name in names if len(name) > MAX_NAME_CHARACTERS]
     if len(names) > MAX_ATTRIBUTES:
-        ranked = sorted(names, key=lambda name: (name not in ESSENTIAL, not name.startswith(_USAGE), name))
-        doomed += ranked[MAX_ATTRIBUTES:]
-    for name in doomed:
+        ranked = sorted(
+            names, key=lambda name: (name not in ESSENTIAL_ATTRIBUTES, not name.startswith(_USAGE_PREFIXES), name)
+        )
+        left_out += ranked[MAX_ATTRIBUTES:]
+    for name in left_out:
         ad.put(name, None)
-    if doomed:
-        ad.trimmed.append(f"{len(doomed)} attributes left out: too many, or too long a name")
+    if left_out:
+        ad.trimmed.append(f"{len(left_out)} attributes left out: too many, or too long a name")
     for name, value in ad.values.items():
         if type(value) is str and len(value) > MAX_VALUE_CHARACTERS:
             ad.values[name] = value[:MAX_VALUE_CHARACTERS]

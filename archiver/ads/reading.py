@@ -4,38 +4,40 @@ import re
 
 from archiver.ads import limits
 from archiver.ads.framing import paragraphs
-from archiver.ads.long_form import parse_line_by_line, parse_long
-from archiver.ads.model import Ad, Form, RawAd
-from archiver.ads.other_forms import parse_json_ad, parse_new_ad, parse_xml_ad
+from archiver.ads.json_format import parse_json_ad
+from archiver.ads.long_format import parse_line_by_line, parse_long
+from archiver.ads.model import Ad, Format, RawAd
+from archiver.ads.new_format import parse_new_ad
 from archiver.ads.secrets import remove_secrets
+from archiver.ads.xml_format import parse_xml_ad
 
-_PARSERS = {Form.LONG: parse_long, Form.NEW: parse_new_ad, Form.JSON: parse_json_ad, Form.XML: parse_xml_ad}
+_PARSERS = {Format.LONG: parse_long, Format.NEW: parse_new_ad, Format.JSON: parse_json_ad, Format.XML: parse_xml_ad}
 _JOB_ID_LINE = re.compile(r"^[ \t]*globaljobid[ \t]*=(.*)", re.IGNORECASE | re.MULTILINE)
 # The long form does not escape a line feed. The string must close before anything that looks like an attribute.
 _LINE_OR_STRING_OF_LINES = re.compile(
     r'^(?:[ \t]*+[\w.]++ = "(?:\\"(?!$)|[^"\n]|\n(?![ \t]*+[\w.]++ = ))*+"[ \t]*+$|.*+)', re.MULTILINE
 )
-_SMALL = 2 * limits.MAX_ATTRIBUTES  # in characters: so short an ad of regular lines passes no limit
+_SMALL_AD_CHARACTERS = 2 * limits.MAX_ATTRIBUTES  # so short an ad of regular lines passes no limit
 
 
 def parse(raw: RawAd) -> Ad:
-    """The expressions are not evaluated yet, so that the caller can withhold attributes first."""
+    """Parse an ad. Its expressions are not evaluated yet, so that the caller can withhold attributes first."""
     text, shrunk = raw.text, raw.shrunk
     if len(text) > limits.MAX_AD_CHARACTERS:
         text, shrunk = limits.shrink(text + "\n")[:-1], True  # its last line is whole
     ad = _PARSERS[raw.form](text, raw.line)
-    if ad.unparsed and raw.form is Form.LONG and (lines := _lines_with_strings_joined(text)):
+    if ad.unparsed and raw.form is Format.LONG and (lines := _lines_with_strings_joined(text)):
         ad = parse_line_by_line(lines, raw.line)
     if shrunk:
         ad.trimmed.append(f"cut down from more than {limits.MAX_AD_CHARACTERS} characters")
     remove_secrets(ad, text)
-    if len(text) > _SMALL or ad.irregular or raw.form is not Form.LONG:
+    if len(text) > _SMALL_AD_CHARACTERS or ad.irregular or raw.form in (Format.NEW, Format.XML):
         limits.trim(ad)
     return ad
 
 
 def _lines_with_strings_joined(text: str) -> list[str] | None:
-    """None if no string spans lines. Left in pieces, an environment's variables would be taken for attributes."""
+    """Join the lines of each string, or return None if none spans lines. Its pieces could pass for attributes."""
     pieces = _LINE_OR_STRING_OF_LINES.findall(text)
     if len(pieces) > text.count("\n"):
         return None
@@ -44,12 +46,14 @@ def _lines_with_strings_joined(text: str) -> list[str] | None:
 
 def holds_several_jobs(raw: RawAd, ad: Ad) -> bool:
     """Whether ads ran together, as they do when files are joined with `cat`."""
-    return ad.irregular and raw.form is Form.LONG and len({text.strip() for text in _JOB_ID_LINE.findall(raw.text)}) > 1
+    return (
+        ad.irregular and raw.form is Format.LONG and len({text.strip() for text in _JOB_ID_LINE.findall(raw.text)}) > 1
+    )
 
 
 def separate(raw: RawAd) -> list[RawAd]:
-    """The ads that blank lines part within one record."""
+    """Split a record into the ads that blank lines separate."""
     return [
-        raw._replace(text=raw.text[start:end], line=raw.line + raw.text.count("\n", 0, start))
+        raw._replace(text=raw.text[start:end], line=raw.line + raw.text.count("\n", 0, start), torn_lines=None)
         for start, end in paragraphs(raw.text)
     ]

@@ -1,7 +1,8 @@
-"""The text of one attribute's value, to a plain value or an `Expression`."""
+"""Parses the text of one attribute's value into a plain value or an `Expression`."""
 
 import math
 import re
+import sys
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import pairwise
@@ -10,19 +11,20 @@ from typing import Any
 import classad2
 import orjson
 
-from archiver.ads.decoding import decode_bytes
 from archiver.ads.expressions import STRING, Expression
 from archiver.ads.limits import (
-    LONGEST_REMEMBERED,
+    MAX_CACHED_CHARACTERS,
     MAX_EXPRESSION_DEPTH,
     MAX_EXPRESSION_TOKENS,
+    MAX_NAME_CHARACTERS,
     MAX_NESTING,
     MAX_VALUE_CHARACTERS,
 )
 from archiver.ads.secrets import HARMLESS_TYPES, REDACTED, is_secret_name
 
 _NUMBER = r"-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?(?:[eE][-+]?[0-9]++)?"
-_WHOLE_NUMBER = re.compile(_NUMBER)
+_NUMBER_LITERAL = re.compile(_NUMBER)
+_REGULAR_NAME = re.compile(rf"[A-Za-z0-9_.]{{1,{MAX_NAME_CHARACTERS}}}")
 # In the old syntax a backslash is an ordinary character, except before a quote that does not end the line.
 _OLD_STRING = re.compile(r'"(?:[^"\\]++|\\"(?!$)|\\)*+"')
 _OLD_BACKSLASH = re.compile(r'\\(?!"(?!$))')
@@ -32,8 +34,10 @@ _ESCAPED = dict(zip(b"abfnrtv", b"\a\b\f\n\r\t\v", strict=True))
 _QUOTED = re.compile(rf"{STRING}|'(?:[^'\\]|\\.)*+'")
 # A quote that is not closed takes the rest: trying again at each later quote would be quadratic.
 _TOKEN = re.compile(rf"""{_QUOTED.pattern}|["'](?s:.*)|{_NUMBER}(?!\w)|\w+|\S""")
+BRACKET_DEPTH = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
+_NAME_CACHE_SIZE = 8192
 _LONG_VALUE = 256
-_LONG_VALUES_REMEMBERED = 2**20  # characters; a parsed value can take 50 times the memory of its text
+_LONG_VALUE_CACHE_SIZE = 2**20  # characters; a parsed value can take 50 times the memory of its text
 _WORDS = {"true": True, "false": False, "undefined": None}
 _FLAT_MEMBER = re.compile(rf' ([A-Za-z_]\w*) = ("[^"\\\x00-\x1f]*"|{_NUMBER}|true|false)(?:;| \]$)', re.ASCII)
 
@@ -54,61 +58,83 @@ class _CacheBudget:
 
     def spend(self, characters: int) -> None:
         self.spent += characters
-        if self.spent > _LONG_VALUES_REMEMBERED:
+        if self.spent > _LONG_VALUE_CACHE_SIZE:
             self.spent = 0
-            for cache in (_parse_old_remembered, _parse_remembered, _is_secret):
+            for cache in (_parse_old_cached, _parse_cached, is_secret_member):
                 cache.cache_clear()
 
 
 _budget = _CacheBudget()
 
 
+class _Names(dict[str, str]):
+    """Gives an attribute's name in lower case, or nothing if it is not a name such as HTCondor writes."""
+
+    def __missing__(self, spelling: str) -> str:
+        if not _REGULAR_NAME.fullmatch(spelling):
+            return ""
+        if len(self) >= _NAME_CACHE_SIZE:
+            self.clear()
+        name = self[spelling] = sys.intern(spelling.lower())
+        return name
+
+
+regular_name = _Names().__getitem__  # a name that is known costs no call into Python
+
+
 def parse_old(text: str) -> Any:
-    """A value in the syntax of history files and `-long`. `undefined` gives None."""
+    """Parse a value in the syntax of history files and `-long`. `undefined` gives None."""
     if text[:1] == '"' and _OLD_STRING.fullmatch(text):
         return text[1:-1].replace('\\"', '"')
-    return (_parse_old_remembered if len(text) < LONGEST_REMEMBERED else _parse_old)(text)
+    if _NUMBER_LITERAL.fullmatch(text):
+        return _number(text)
+    is_small = len(text) < MAX_CACHED_CHARACTERS
+    if is_small and text[:2] == "[ " and (flat := _flat_ad(text)):
+        return flat
+    return (_parse_old_cached if is_small else _parse_old)(text)
 
 
 def _parse_old(text: str) -> Any:
-    if text[:2] == "[ " and len(text) < LONGEST_REMEMBERED and (flat := _flat_ad(text)):
-        return flat
     return _parse(_OLD_BACKSLASH.sub(r"\\\\", text) if "\\" in text else text)
 
 
-_parse_old_remembered = lru_cache(maxsize=2048)(_parse_old)
+_parse_old_cached = lru_cache(maxsize=2048)(_parse_old)
 
 
 def parse_new(text: str) -> Any:
-    """A value in the new syntax, where strings have C's escapes."""
+    """Parse a value in the new syntax, where strings have C's escapes."""
     if text[:1] == '"' and _NEW_STRING.fullmatch(text):
         return unescape(text[1:-1])
-    if _WHOLE_NUMBER.fullmatch(text):
+    if _NUMBER_LITERAL.fullmatch(text):
         return _number(text)
-    return (_parse_remembered if len(text) < LONGEST_REMEMBERED else _parse)(text)
+    return (_parse_cached if len(text) < MAX_CACHED_CHARACTERS else _parse)(text)
 
 
 def unescape(text: str) -> str:
+    """Replace C's escapes. An octal one is a byte of UTF-8."""
+
     def replace(found: re.Match[bytes]) -> bytes:
         escape = found[1]
         return bytes([int(escape, 8) if escape[0] in b"01234567" else _ESCAPED.get(escape[0], escape[0])])
 
-    return decode_bytes(_ESCAPE.sub(replace, text.encode())) if "\\" in text else text
+    return _ESCAPE.sub(replace, text.encode()).decode(errors="replace") if "\\" in text else text
 
 
 def nested_ad(members: Iterator[tuple[str, Any]]) -> dict[str, Any]:
+    """The members as a dict, without the undefined and the secret ones."""
     return {
         name: value
         for name, value in members
-        if value is not None and (type(value) in HARMLESS_TYPES or not _is_secret(name))
+        if value is not None and (type(value) in HARMLESS_TYPES or not is_secret_member(name))
     }
 
 
-_is_secret = lru_cache(maxsize=1024)(is_secret_name)
+is_secret_member = lru_cache(maxsize=1024)(is_secret_name)
 
 
+@lru_cache(maxsize=64)  # most differ from job to job, and would push the expressions out of their cache
 def _flat_ad(text: str) -> dict[str, Any] | None:
-    """The usual nested ad, such as `ToE`, which differs from job to job."""
+    """Parse a nested ad of plain values, such as `ToE`, or return None."""
     parts = _FLAT_MEMBER.split(text[1:])
     if any(parts[::3]):
         return None
@@ -126,7 +152,7 @@ def _number(text: str) -> Any:
 
 
 def _parse(text: str) -> Any:
-    if _WHOLE_NUMBER.fullmatch(text):
+    if _NUMBER_LITERAL.fullmatch(text):
         return _number(text)
     if len(text) > MAX_VALUE_CHARACTERS or "\0" in text:
         raise UnparsableError
@@ -145,7 +171,7 @@ def _parse(text: str) -> Any:
     return _expression(text, tokens)
 
 
-_parse_remembered = lru_cache(maxsize=2048)(_parse)
+_parse_cached = lru_cache(maxsize=2048)(_parse)
 
 
 def _literal(rest: list[str], depth: int) -> Any:
@@ -160,7 +186,7 @@ def _literal(rest: list[str], depth: int) -> Any:
         return unescape(token[1:-1])
     if token.lower() in _WORDS:
         return _WORDS[token.lower()]
-    if _WHOLE_NUMBER.fullmatch(token) and math.isfinite(float(token)):
+    if _NUMBER_LITERAL.fullmatch(token) and math.isfinite(float(token)):
         return _number(token)
     raise _NotLiteralError
 
@@ -181,7 +207,7 @@ def _expression(text: str, tokens: list[str]) -> Any:
     # HTCondor's parser recurses, and would overflow the stack.
     depth = 0
     for token in tokens:
-        depth += (token in "([{") - (token in ")]}")
+        depth += BRACKET_DEPTH.get(token, 0)
         if not 0 <= depth <= MAX_EXPRESSION_DEPTH or (depth == 0 and token == ";"):
             raise UnparsableError
     if len(tokens) > MAX_EXPRESSION_TOKENS:
@@ -197,4 +223,4 @@ def _expression(text: str, tokens: list[str]) -> Any:
         expression = Expression(holder.printOld().removeprefix("x = ").strip(), holder.lookup("x"))
     except UnicodeError:
         return Expression(text)
-    return _number(expression.text) if _WHOLE_NUMBER.fullmatch(expression.text) else expression
+    return _number(expression.text) if _NUMBER_LITERAL.fullmatch(expression.text) else expression

@@ -1,20 +1,22 @@
-"""The commands: they parse, call and print. Each imports what it needs when it runs, so that `--help` is quick."""
+"""The commands: they parse, call and print."""
 
 import contextlib
 import os
 import signal
 import sys
+from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
-from archiver.cli import answers, archiving, care, dead_letters, demo, report, status
+from archiver.cli.commands import LazyCommands
 from archiver.errors import ArchiverError, ExitStatus
 from archiver.text import printable, without_login
 
 app = typer.Typer(
     name="condor-archiver",
-    epilog="Exit status: 0 done; 1 could not finish, and a rerun carries on; 2 wrong usage or configuration; "
+    cls=LazyCommands,
+    epilog="Exit status: 0 done; 1 could not finish, and running it again resumes; 2 wrong usage or configuration; "
     "3 finished, but made a dead letter or found a gap.",
     no_args_is_help=True,
     add_completion=False,
@@ -22,14 +24,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for module in (demo, archiving, status, care, dead_letters, report, answers):
-    module.register(app)
 
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
         typer.echo(f"condor-archiver {version('condor-archiver')}")
         raise typer.Exit
 
@@ -59,15 +57,17 @@ def main() -> None:
         finally:
             sys.stdout.flush()
     except ArchiverError as error:
-        _complain(error)
+        _print_error(error)
         sys.exit(error.status)
     except BrokenPipeError:
         os._exit(ExitStatus.UNFINISHED)
     except OSError as error:
-        _complain(ArchiverError(f"cannot finish: {error}", "Check the space and rights where the output goes."))
+        _print_error(
+            ArchiverError(f"cannot finish: {error}", "Check the free space and permissions of the output file.")
+        )
         os._exit(ExitStatus.UNFINISHED)  # an ordinary exit would try to flush again
 
 
-def _complain(error: ArchiverError) -> None:
+def _print_error(error: ArchiverError) -> None:
     with contextlib.suppress(OSError):
         typer.echo(f"condor-archiver: {printable(without_login(str(error)))}", err=True)

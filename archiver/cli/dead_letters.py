@@ -1,30 +1,26 @@
 """`dead-letters`: what could not be archived, and what to do with it."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from archiver.cli.options import SERVER, Json, with_config
-from archiver.errors import ExitStatus, UsageError
+from archiver.cli.commands import COMMANDS
+from archiver.cli.counts import print_summary
+from archiver.cli.options import SERVER_FLAGS, JsonFlag, with_config
+from archiver.cli.output import print_json, print_line, print_table
+from archiver.config import Config
+from archiver.errors import UsageError
+from archiver.service.once import Summary, open_pipeline
+from archiver.service.retrying import retry_letters
+from archiver.state import State
+from archiver.state.dead_letters import DeadLetter
+from archiver.times import iso_time
 
-if TYPE_CHECKING:
-    from archiver.config import Config
-    from archiver.state.dead_letters import DeadLetter
-
-Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="From `list`, or a GlobalJobId.")]
-All = Annotated[bool, typer.Option("--all", help="Every dead letter.")]
-
-
-def register(app: typer.Typer) -> None:
-    group = typer.Typer(help="List, show, retry or drop what could not be archived.", no_args_is_help=True)
-    group.command("list")(list_letters)
-    for command in (show, retry, drop):
-        group.command()(command)
-    app.add_typer(group, name="dead-letters")
+IdsArgument = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="From `list`, or a GlobalJobId.")]
+AllFlag = Annotated[bool, typer.Option("--all", help="Every dead letter.")]
 
 
-def _chosen(config: "Config", ids: list[str] | None) -> "list[DeadLetter]":
-    from archiver.state import State
+def _select_letters(config: Config, ids: list[str] | None) -> list[DeadLetter]:
 
     letters = [
         letter for letter in State(config.state_dir).dead_letters if not ids or {letter.id, letter.record_id} & {*ids}
@@ -37,19 +33,16 @@ def _chosen(config: "Config", ids: list[str] | None) -> "list[DeadLetter]":
     return letters
 
 
-def _summary(letter: "DeadLetter") -> dict[str, Any]:
-    from archiver.text import iso_time
+def _summary(letter: DeadLetter) -> dict[str, Any]:
 
     job = letter.record_id or letter.body.get("GlobalJobId")
     about = {"source": letter.source, "origin": letter.origin, "reason": letter.reason}
     return {"id": letter.id, "time": iso_time(letter.time), "job": job, **about}
 
 
-@with_config(*SERVER)
-def list_letters(config: "Config", as_json: Json = False) -> None:
+@with_config(*SERVER_FLAGS)
+def list_letters(config: Config, as_json: JsonFlag = False) -> None:
     """List the dead letters, with origin and reason."""
-    from archiver.cli.output import print_json, print_line, print_table
-    from archiver.state import State
 
     rows = sorted(map(_summary, State(config.state_dir).dead_letters), key=lambda row: row["time"])
     if as_json:
@@ -61,39 +54,37 @@ def list_letters(config: "Config", as_json: Json = False) -> None:
         print_line(f"There are no dead letters in {config.state_dir}.")
 
 
-@with_config(*SERVER)
-def show(config: "Config", letter_id: Annotated[str, typer.Argument(metavar="ID")], _as_json: Json = False) -> None:
+@with_config(*SERVER_FLAGS)
+def show(config: Config, letter_id: Annotated[str, typer.Argument(metavar="ID")], _as_json: JsonFlag = False) -> None:
     """Print a dead letter with its document, as JSON."""
-    from archiver.cli.output import print_json
 
-    letter = _chosen(config, [letter_id])[0]
+    letter = _select_letters(config, [letter_id])[0]
     print_json(_summary(letter) | {"document": letter.body})
 
 
-@with_config(*SERVER)
-def retry(config: "Config", ids: Ids = None, _every: All = False, as_json: Json = False) -> None:
+@with_config(*SERVER_FLAGS)
+def retry(config: Config, ids: IdsArgument = None, _every: AllFlag = False, as_json: JsonFlag = False) -> None:
     """Send dead letters to the server again: those named, or else all."""
-    from archiver.cli.tallies import print_tally
-    from archiver.service.passes import open_pipeline
-    from archiver.service.retrying import retry_letters
 
-    tally = retry_letters(open_pipeline(config), _chosen(config, ids))
-    print_tally(tally, as_json=as_json)
-    raise typer.Exit(ExitStatus.ATTENTION if tally.refused else ExitStatus.DONE)
+    print_summary(Summary(retry_letters(open_pipeline(config), _select_letters(config, ids))), as_json=as_json)
 
 
-@with_config(*SERVER)
-def drop(config: "Config", ids: Ids = None, every: All = False, as_json: Json = False) -> None:
-    """Delete dead letters for good."""
-    from archiver.cli.output import print_json, print_line
-    from archiver.state import State
+@with_config(*SERVER_FLAGS)
+def drop(config: Config, ids: IdsArgument = None, every: AllFlag = False, as_json: JsonFlag = False) -> None:
+    """Delete dead letters permanently."""
 
     if bool(ids) == every:
         raise UsageError("say which dead letters to drop", "Give either their ids or --all.")
-    letters = _chosen(config, ids)
+    letters = _select_letters(config, ids)
     for letter in letters:
         State(config.state_dir).dead_letters.remove(letter)
     if as_json:
         print_json({"dropped": len(letters)})
     else:
         print_line(f"dropped {len(letters)}")
+
+
+dead_letters = typer.Typer(help=COMMANDS["dead-letters"], no_args_is_help=True)
+dead_letters.command("list")(list_letters)
+for command in (show, retry, drop):
+    dead_letters.command()(command)

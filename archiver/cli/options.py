@@ -6,15 +6,25 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
+
+from archiver.config import Config, load_config
+from archiver.errors import UsageError
+from archiver.logs import configure_logging
 
 Command = Callable[..., None]
 
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
+JsonFlag = Annotated[bool, Option("--json", help="Print JSON.")]
 Since = Annotated[
     str | None, Option(metavar="TIME", help="From this time: 2026-03-01, 2026-03-01T12:00 (UTC), or an age such as 2d.")
 ]
 Until = Annotated[str | None, Option(metavar="TIME", help="Up to, but not including, this time.")]
+PathsArgument = Annotated[
+    list[str] | None, Argument(metavar="[PATH]...", help="Files, directories, or - for standard input.")
+]
+EncodingOption = Annotated[
+    str | None, Option(metavar="NAME", help="The files' encoding, such as latin-1. Default: UTF-8, 16 or 32.")
+]
 
 _FLAGS: dict[str, Any] = {
     "config": Annotated[
@@ -24,30 +34,35 @@ _FLAGS: dict[str, Any] = {
     "index_prefix": Annotated[str | None, Option(metavar="PREFIX", help="Start of the index names. Default: condor.")],
     "state_dir": Annotated[Path | None, Option(metavar="DIR", help="Holds cursors, gaps and dead letters.")],
     "pool": Annotated[
-        list[str] | None, Option(metavar="HOST:PORT", help="A pool's collector; join its spares with commas. Repeats.")
+        list[str] | None,
+        Option(metavar="HOST:PORT", help="A pool's collector, or several joined by commas. Can be repeated."),
     ],
-    "schedd": Annotated[list[str] | None, Option(metavar="NAME", help="Only this schedd, or this glob. Repeats.")],
-    "per_job_dir": Annotated[list[Path] | None, Option(metavar="DIR", help="A PER_JOB_HISTORY_DIR. Repeats.")],
-    "workers": Annotated[int | None, Option(metavar="N", help="Worker processes at work at once.")],
-    "interval": Annotated[
-        str | None, Option(metavar="SECONDS", help="Time between passes over a schedd. Default: 60.")
+    "schedd": Annotated[
+        list[str] | None, Option(metavar="NAME", help="Only schedds with this name or glob. Can be repeated.")
     ],
+    "per_job_dir": Annotated[list[Path] | None, Option(metavar="DIR", help="A PER_JOB_HISTORY_DIR. Can be repeated.")],
+    "encoding": EncodingOption,
+    "workers": Annotated[int | None, Option(metavar="N", help="How many worker processes may run at once.")],
+    "interval": Annotated[str | None, Option(metavar="SECONDS", help="How often to poll each schedd. Default: 60.")],
     "give_up_after": Annotated[
-        str | None, Option(metavar="SECONDS", help="How long to wait out trouble with the server. Default: 60.")
+        str | None, Option(metavar="SECONDS", help="How long to retry while the server is down. Default: 60.")
     ],
-    "shard": Annotated[str | None, Option(metavar="I/N", help="Read only this share of the schedds; I is 1 to N.")],
+    "shard": Annotated[str | None, Option(metavar="I/N", help="Split the schedds among N archivers, and be number I.")],
     "kibana_url": Annotated[str | None, Option(metavar="URL", help="Kibana or OpenSearch Dashboards.")],
+    "port": Annotated[int | None, Option("--port", metavar="PORT", help="The web site's port. Default: 8080.")],
+    "address": Annotated[str | None, Option(metavar="IP", help="Address to listen on. Default: 127.0.0.1.")],
     "metrics_port": Annotated[int | None, Option(metavar="PORT", help="Serve /metrics and /health on loopback.")],
 }
-SERVER = ("url", "index_prefix", "state_dir", "give_up_after")
-SOURCES = ("pool", "schedd", "per_job_dir", "shard")
+SERVER_FLAGS = ("url", "index_prefix", "state_dir", "give_up_after")
+REMOTE_FLAGS = ("pool", "schedd", "shard", "workers")
+SOURCE_FLAGS = ("pool", "schedd", "per_job_dir", "shard")
 
 
-def with_config(*flags: str, quick: bool = False) -> Callable[[Command], Command]:
+def with_config(*flags: str, interactive: bool = False) -> Callable[[Command], Command]:
     """Give a command `--config` and these flags, and pass it the loaded `Config` as its first argument.
 
-    A parameter named `reload` gets a function that loads the configuration again. With `quick`, a person is
-    waiting for an answer, so server trouble is not waited out unless they ask.
+    A parameter named `reload` gets a function that loads the configuration again. With `interactive`, a person
+    is waiting for an answer, so requests to the server are by default retried only briefly.
     """
     shared = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=_FLAGS[name])
@@ -59,15 +74,14 @@ def with_config(*flags: str, quick: bool = False) -> Callable[[Command], Command
 
         @functools.wraps(command)
         def run(**given: Any) -> None:
-            from archiver.config import load_config
-            from archiver.logs import configure_logging
-
             load = functools.partial(load_config, given.pop("config"), {name: given.pop(name) for name in flags})
             config = load()
-            if quick and "give_up_after" not in config.model_fields_set:
+            if interactive and "give_up_after" not in config.model_fields_set:
                 config = config.model_copy(update={"give_up_after": 3.0})
             configure_logging(config.log_level, config.log_format)
-            command(config, **given, **{parameter.name: load for parameter in own if parameter.name == "reload"})
+            if any(parameter.name == "reload" for parameter in own):
+                given["reload"] = load
+            command(config, **given)
 
         parameters = [*(parameter for parameter in own if parameter.name != "reload"), *shared]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
@@ -76,3 +90,8 @@ def with_config(*flags: str, quick: bool = False) -> Callable[[Command], Command
         return run
 
     return decorate
+
+
+def require_input(config: Config, paths: list[str] | None) -> None:
+    if not paths and not config.pool:
+        raise UsageError("there is nothing to read", "Give files or directories, or a pool with --pool HOST:PORT.")

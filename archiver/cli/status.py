@@ -1,119 +1,149 @@
 """`status`: how archiving is going, from the state directory alone."""
 
+import sys
 import time
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
-from archiver.cli.options import SERVER, Json, with_config
+from archiver.cli.options import SERVER_FLAGS, JsonFlag, with_config
+from archiver.cli.output import print_json, print_line, print_table
+from archiver.config import Config
 from archiver.errors import UsageError
-from archiver.text import human_duration, iso_time, without_login
-
-if TYPE_CHECKING:
-    from archiver.config import Config
-    from archiver.state import State
-    from archiver.state.gaps import Gap
-    from archiver.state.ledger import SourceStatus
-
-Report = dict[str, Any]
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(status)
+from archiver.state import State, backoff
+from archiver.state.database import DamagedError
+from archiver.state.gaps import Gap
+from archiver.state.lock import is_locked
+from archiver.state.parked import PARKED, Waiting
+from archiver.state.state import OUTCOMES, SourceStatus
+from archiver.text import without_login
+from archiver.times import human_duration, iso_time_or_none
 
 
-@with_config(*SERVER)
+@with_config(*SERVER_FLAGS)
 def status(
-    config: "Config",
+    config: Config,
     dismiss_gap: Annotated[
-        list[int] | None, typer.Option(metavar="ID", help="Accept that this gap's jobs are lost. Repeats.")
+        list[int] | None, typer.Option(metavar="ID", help="Accept that this gap's jobs are lost. Can be repeated.")
     ] = None,
-    as_json: Json = False,
+    reset_backoff: Annotated[
+        bool, typer.Option("--reset-backoff", help="Retry queries that timed out at the next pass, without waiting.")
+    ] = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """Show each source's last success, lag, backlog, gaps and dead letters. It needs no daemon and no server."""
-    from archiver.cli.output import print_json
-    from archiver.state import State
 
     state = State(config.state_dir)
+    state.database.check()
     _dismiss(state, dismiss_gap or [])
-    now, gaps = time.time(), state.gaps.open()
-    report = {
-        "daemon_running": state.database.is_locked(),
-        "state_dir": str(config.state_dir),
-        "sources": [_describe(source, gaps, now) for source in state.sources()],
-    }
-    (print_json if as_json else _print)(report)
+    if reset_backoff:
+        typer.echo(f"Queries whose backoff was reset: {backoff.clear_all(state)}.", err=True)
+    if as_json:
+        print_json(_as_json(state, time.time()))
+    else:
+        _print_text(state, time.time())
 
 
-def _dismiss(state: "State", ids: list[int]) -> None:
+def _dismiss(state: State, ids: list[int]) -> None:
     gaps = {gap.id: gap for gap in state.gaps.open()} if ids else {}
     if unknown := [gap_id for gap_id in ids if gap_id not in gaps]:
         raise UsageError(f"no open gap has the id {unknown[0]}", "`condor-archiver status` lists them.")
     for gap_id in dict.fromkeys(ids):
         state.gaps.dismiss(gap_id)
-        typer.echo(f"Dismissed gap {gap_id}, from {gaps[gap_id].stretch}.", err=True)
+        typer.echo(f"Dismissed gap {gap_id}, from {gaps[gap_id].time_range_text}.", err=True)
 
 
-def _time(epoch: float | None) -> str | None:
-    return iso_time(epoch) if epoch else None
-
-
-def _describe(source: "SourceStatus", gaps: list["Gap"], now: float) -> Report:
+def _describe(source: SourceStatus, gaps: list[Gap], now: float) -> dict[str, object]:
     lag = source.lag(now)
     return {
         "name": source.name,
-        "last_attempt": _time(source.last_attempt),
-        "last_success": _time(source.last_success),
+        "last_attempt": iso_time_or_none(source.last_attempt),
+        "last_success": iso_time_or_none(source.last_success),
         "lag_seconds": None if lag is None else round(lag, 1),
         "backlog": source.backlog,
-        "newest_record": _time(source.newest_record),
-        "last_verified": _time(source.verified),
+        "newest_record": iso_time_or_none(source.newest_record),
+        "last_verified": iso_time_or_none(source.verified),
         "counts": source.counts,
         "dead_letters": source.dead_letters,
+        "parked": source.parked,
         "gaps": [
             {
                 "id": gap.id,
                 "cause": gap.cause,
-                "since": _time(gap.since),
-                "until": _time(gap.until),
-                "found": _time(gap.found),
+                "since": iso_time_or_none(gap.since),
+                "until": iso_time_or_none(gap.until),
+                "found": iso_time_or_none(gap.found),
                 "remedy": gap.remedy,
             }
             for gap in gaps
             if gap.source == source.name
         ],
         "error": source.error and without_login(source.error),
+        "warnings": source.warnings,
     }
 
 
-def _print(report: Report) -> None:
-    from archiver.cli.output import print_line, print_table
+def _parked(state: State) -> list[Waiting]:
+    try:
+        return state.parked.waiting()
+    except DamagedError:  # it is among the sources' errors
+        return []
 
-    sources = report["sources"]
-    print_line(f"The daemon is {'' if report['daemon_running'] else 'not '}running. State: {report['state_dir']}")
+
+def _as_json(state: State, now: float) -> dict[str, object]:
+    gaps = state.gaps.open()
+    return {
+        "daemon_running": is_locked(state.directory),
+        "state_dir": str(state.directory),
+        "sources": [_describe(source, gaps, now) for source in state.sources()],
+        "parked": [
+            {"index": each.index_name, "url": each.url, "records": each.records, "cause": each.cause}
+            for each in _parked(state)
+        ],
+        "parked_bytes": state.parked.size,
+    }
+
+
+def _print_text(state: State, now: float) -> None:
+    sources, gaps, parked = state.sources(), state.gaps.open(), _parked(state)
+    print_line(f"The daemon is {'' if is_locked(state.directory) else 'not '}running. State: {state.directory}")
     if not sources:
         print_line("Nothing has been archived with this state directory. Is it the daemon's? See --state-dir.")
         return
     print_line()
-    health = ["Source", "Last success", "Lag", "Backlog", "Gaps", "Dead letters"]
-    print_table(health, map(_health_row, sources))
+    health = ["Source", "Last success", "Lag", "Backlog", "Gaps", "Dead letters", "Parked"]
+    print_table(health, [_health_row(source, now) for source in sources])
     print_line()
-    counts = ["Source", "Read", "Stored", "Already there", "Filtered", "Dead"]
-    print_table(counts, [[each["name"], sum(each["counts"].values()), *each["counts"].values()] for each in sources])
+    counts = [[each.name, sum(each.counts.values()), *(each.counts[name] for name in OUTCOMES)] for each in sources]
+    print_table(["Source", "Read", "Stored", "Already there", "Filtered", "Dead"], counts)
     for source in sources:
-        if source["error"]:
-            print_line()
-            print_line(f"{source['name']} failed at {source['last_attempt']}: {source['error']}", "red")
-        for gap in source["gaps"]:
-            print_line()
-            stretch = f"{gap['since'] or 'the beginning'} to {gap['until']}"
-            print_line(f"Gap {gap['id']}: {source['name']} may lack jobs from {stretch}.", "yellow")
-            print_line(f"  {gap['remedy']} To accept the loss: `condor-archiver status --dismiss-gap {gap['id']}`.")
-    if total := sum(source["dead_letters"] for source in sources):
-        print_line()
-        print_line(f"Dead letters: {total:,}. `condor-archiver dead-letters list` says why.", "yellow")
+        if source.error and not (source.source == PARKED and parked):
+            failed_at = iso_time_or_none(source.last_attempt)
+            _print_notice(f"{source.name} failed at {failed_at}: {without_login(source.error)}", "red")
+        for warning in source.warnings:
+            _print_notice(f"{source.name}: {warning}")
+        for gap in gaps:
+            if gap.source == source.name:
+                records = source.source.kind.records
+                _print_notice(f"Gap {gap.id}: {source.name} may lack {records} from {gap.time_range_text}.")
+                print_line(f"  {gap.remedy} To accept the loss: `condor-archiver status --dismiss-gap {gap.id}`.")
+    for waiting in parked:
+        _print_notice(f"Parked until {waiting.index_name} is writable: {waiting.records:,}.")
+        print_line(f"  {waiting.cause}")
+        print_line(f"  They are for {waiting.url}. If the archive has moved, see `condor-archiver parked --help`.")
+    if total := sum(source.dead_letters for source in sources):
+        _print_notice(f"Dead letters: {total:,}. `condor-archiver dead-letters list` says why.")
 
 
-def _health_row(source: Report) -> list[Any]:
-    lag = None if source["lag_seconds"] is None else human_duration(source["lag_seconds"])
-    return [source["name"], source["last_success"], lag, source["backlog"], len(source["gaps"]), source["dead_letters"]]
+def _print_notice(text: str, colour: str = "yellow") -> None:
+    print_line()
+    print_line(text, colour)
+
+
+def _health_row(source: SourceStatus, now: float) -> list[str | int | None]:
+    lag = source.lag(now)
+    waiting = [source.backlog, source.gaps, source.dead_letters, source.parked]
+    success = iso_time_or_none(source.last_success)
+    if success and sys.stdout.isatty():
+        success = success.replace("T", " ")  # so that it can wrap between the date and the time
+    return [source.name, success, None if lag is None else human_duration(lag), *waiting]

@@ -1,6 +1,6 @@
-"""Flags beat `CONDOR_ARCHIVER_*` variables, which beat the TOML file. An error says which of them was wrong."""
+"""Loads the settings. Flags override `CONDOR_ARCHIVER_*` variables, which override the TOML file."""
 
-import codecs
+import json
 import os
 import re
 import tomllib
@@ -20,10 +20,12 @@ DEFAULT_FILE = Path("/etc/condor-archiver/config.toml")
 ENV_PREFIX = "CONDOR_ARCHIVER_"
 _NOT_SETTINGS = {f"{ENV_PREFIX}CONFIG", f"{ENV_PREFIX}CACHE"}
 
-Key = tuple[str, ...]
+SettingPath = tuple[str, ...]
+
+_KEYS_OF_FLAGS: dict[str, SettingPath] = {"port": ("web", "port"), "address": ("web", "address")}
 
 
-def setting_keys(section: type[Section] = Config, above: Key = ()) -> Iterator[Key]:
+def setting_keys(section: type[Section] = Config, above: SettingPath = ()) -> Iterator[SettingPath]:
     for name, field in section.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
             yield from setting_keys(field.annotation, (*above, name))
@@ -31,15 +33,18 @@ def setting_keys(section: type[Section] = Config, above: Key = ()) -> Iterator[K
             yield (*above, name)
 
 
-def variable_name(key: Key) -> str:
+def variable_name(key: SettingPath) -> str:
     return ENV_PREFIX + "_".join(key).upper()
 
 
 def load_config(path: Path | None = None, flags: Mapping[str, Any] | None = None) -> Config:
     path = path or _chosen_file()
     settings = _read_file(path) if path else {}
-    origins: dict[Key, str] = {}
-    given = [((name,), value, "--" + name.replace("_", "-")) for name, value in (flags or {}).items()]
+    origins: dict[SettingPath, str] = {}
+    given = [
+        (_KEYS_OF_FLAGS.get(name, (name,)), value, "--" + name.replace("_", "-"))
+        for name, value in (flags or {}).items()
+    ]
     for key, value, origin in [*_from_environment(), *given]:
         if value is None or value == []:
             continue
@@ -63,8 +68,7 @@ def _chosen_file() -> Path | None:
 def _read_file(path: Path) -> dict[str, Any]:
     try:
         data = path.read_bytes()
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return tomllib.loads(data.decode("utf-16" if wide else "utf-8-sig"))
+        return tomllib.loads(data.decode(json.detect_encoding(data)))  # Windows editors save a BOM, or UTF-16
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}", "Check the file's name and rights.") from None
     except UnicodeError:
@@ -73,7 +77,7 @@ def _read_file(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path} is not valid TOML: {error}", 'Settings look like: index_prefix = "condor"') from None
 
 
-def _from_environment() -> Iterator[tuple[Key, Any, str]]:
+def _from_environment() -> Iterator[tuple[SettingPath, Any, str]]:
     keys = {variable_name(key): key for key in setting_keys()}
     for variable, value in os.environ.items():
         if not variable.startswith(ENV_PREFIX) or variable in _NOT_SETTINGS or not value:
@@ -86,7 +90,7 @@ def _from_environment() -> Iterator[tuple[Key, Any, str]]:
         yield key, value.split(os.pathsep) if key == ("per_job_dir",) else value, variable
 
 
-def _explain(detail: ErrorDetails, origins: dict[Key, str], path: Path | None) -> str:
+def _explain(detail: ErrorDetails, origins: dict[SettingPath, str], path: Path | None) -> str:
     key = tuple(part for part in detail["loc"] if isinstance(part, str))
     message = detail["msg"].removeprefix("Value error, ").removeprefix("Input ")
     if detail["type"] == "extra_forbidden":
@@ -102,8 +106,8 @@ def _explain(detail: ErrorDetails, origins: dict[Key, str], path: Path | None) -
     return f"{path or 'configuration'}: {'.'.join(key) + ': ' if key else ''}{message}"
 
 
-def _nearest_key(key: Key) -> str | None:
-    """The likeliest meant key: in the same table, or the same word in another."""
+def _nearest_key(key: SettingPath) -> str | None:
+    """Guess which key was meant: a similar one in the same table, or the same word in another."""
     keys = [*setting_keys(), *((name,) for name in Config.model_fields)]
     moved = [".".join(other) for other in keys if other[-1] == key[-1].lower().replace("-", "_")]
     siblings = {other[-1]: ".".join(other) for other in keys if other[:-1] == key[:-1]}

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 from pydantic import SecretStr
 
-from archiver.config.loading import Key, setting_keys
+from archiver.config.loading import SettingPath, setting_keys
 from archiver.config.settings import Config
 from archiver.config.values import Section
+from archiver.times import DAY
 
 _HEADING = """\
 # condor-archiver reads /etc/condor-archiver/config.toml, or the file that --config names.
@@ -23,6 +24,7 @@ _EXAMPLES: dict[str, Any] = {
     "pool": ["cm1.example.org:9618,cm2.example.org:9618"],
     "schedd": ["ap*.example.org"],
     "per_job_dir": ["/var/lib/condor/per-job"],
+    "encoding": "latin-1",
     "workers": 4,
     "kibana_url": "https://kibana.example.org:5601",
     "metrics_port": 9716,
@@ -45,6 +47,9 @@ _EXAMPLES: dict[str, Any] = {
     "pseudonymise": ["@people"],
     "key_file": "pseudonym-key",
     "functions": ["/etc/condor-archiver/hooks.py:enrich"],
+    "hosts": ["pool.example.org"],
+    "user_header": "X-Remote-User",
+    "operators": ["ann"],
     "factory_pools": ["factory.example.org:9618"],
     "factory_urls": ["https://factory.example.org/factory/monitor"],
     "shadow_logs": {"ap1.example.org": "/var/log/condor/ShadowLog"},
@@ -53,12 +58,12 @@ _BY_MACHINE = ("state_dir", "workers")
 
 
 class Setting(NamedTuple):
-    key: Key
+    key: SettingPath
     meaning: str
     default: str | None  # in TOML
 
 
-def _section(key: Key) -> type[Section]:
+def _section(key: SettingPath) -> type[Section]:
     return Config.model_fields[key[0]].annotation if len(key) == 2 else Config  # type: ignore[return-value]
 
 
@@ -74,8 +79,8 @@ def _settings() -> Iterator[Setting]:
     for key in setting_keys():
         field = _section(key).model_fields[key[-1]]
         default = None if key[-1] in _BY_MACHINE else field.get_default(call_default_factory=True)
-        if type(default) is int and default >= 86400 and default % 86400 == 0:
-            default = f"{default // 86400}d"
+        if type(default) is int and default >= DAY and default % DAY == 0:
+            default = f"{default // DAY}d"
         meaning = " ".join((field.description or "").split())
         yield Setting(key, meaning, None if default in (None, [], {}) else _toml(default))
 

@@ -2,31 +2,37 @@
 
 import os
 import re
+from collections.abc import Collection
 from fnmatch import fnmatchcase
 from hashlib import sha256
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import Field, SecretStr, field_validator, model_validator
+from pydantic import Field, IPvAnyAddress, SecretStr, field_validator, model_validator
 
+from archiver.config.records import RecordSettings
 from archiver.config.values import (
     AbsolutePath,
     CredentialPath,
-    Names,
-    Paths,
-    Pools,
-    Regex,
-    Seconds,
-    SecondsOrOff,
+    Duration,
+    DurationOrOff,
+    Encoding,
+    Integer,
+    LongDurationOrOff,
+    MailAddress,
+    MailAddresses,
+    NameList,
+    Networks,
+    PathList,
+    PoolList,
     Section,
     Url,
     Urls,
-    Whole,
 )
 from archiver.text import without_login
+from archiver.times import DAY
 
 SERVICE_STATE_DIR = Path("/var/lib/condor-archiver")
-DAY = 86400
 
 
 def _default_state_dir() -> Path:
@@ -55,7 +61,7 @@ class Access(Section):
     bearer_token_file: CredentialPath | None = None
     """File that holds the bearer token."""
     ca_file: CredentialPath | None = None
-    """PEM file of the authorities to trust, in place of the system's."""
+    """PEM file with the CA certificates to trust, in place of the system's."""
     client_cert: CredentialPath | None = None
     """PEM file with a client certificate."""
     client_key: CredentialPath | None = None
@@ -64,11 +70,11 @@ class Access(Section):
     """Check the server's certificate."""
     proxy: Url | None = None
     """HTTP proxy. Without it, `https_proxy`, `http_proxy` and `no_proxy` apply."""
-    timeout: Seconds = 60
-    """How long to wait for one answer."""
+    timeout: Duration = 60
+    """Timeout of one request."""
 
     @model_validator(mode="after")
-    def _one_login(self) -> Self:
+    def _check_login(self) -> Self:
         given = [name for name in ("password", "api_key", "bearer_token") if self.has_secret(name)]
         if len(given) > 1:
             raise ValueError(f"give only one of {' and '.join(given)}")
@@ -79,39 +85,47 @@ class Access(Section):
         return self
 
 
-class Server(Access):
+class ServerSettings(Access):
     """The search server."""
 
     compress: bool = False
     """Compress requests: a fifth of the traffic, for more CPU."""
-    custom_fields: Whole = Field(1000, ge=0, le=20000)
+    custom_fields: Integer = Field(1000, ge=0, le=20000)
     """How many users' own attributes get a field in each monthly index."""
+    custom_fields_per_user: Integer = Field(150, ge=0, le=20000)
+    """How many of those fields one user can take, for attributes that no other user has."""
+    parked_limit_mb: Integer = Field(1024, ge=0, le=2**24)
+    """MiB of the state directory for records that wait for a blocked or closed index."""
 
 
-class Kibana(Access):
+class KibanaSettings(Access):
     """Kibana or OpenSearch Dashboards. With no login of its own, it is given the search server's."""
 
     space: str | None = Field(None, pattern=r"^[a-z0-9_-]+$")
     """Kibana space for the dashboards."""
     tenant: str | None = Field(None, pattern=r"^[\w .@-]+$")
-    """OpenSearch Dashboards tenant. Without it, the shared one."""
+    """OpenSearch Dashboards tenant. Without it, the global tenant."""
 
 
-class History(Section):
+class HistorySettings(Section):
     """History read from remote daemons."""
 
     enabled: bool = True
     """Read the schedds' job history. Turn it off to take only snapshots from a pool."""
-    timeout: Seconds = 120
+    timeout: Duration = 120
     """How long a collector, daemon or directory may stay silent before its worker is killed."""
-    verify_interval: SecondsOrOff = DAY
-    """How often the daemon compares a daemon's whole history with the archive, and repairs it. 0 is never."""
+    verify_interval: LongDurationOrOff = DAY
+    """How often each whole history is compared with the archive, and missing records are fetched. 0 is never."""
     epochs: bool = False
     """Also archive each schedd's job epochs, as attempts."""
-    startds: Names = Field(default_factory=list)
+    transfers: bool = False
+    """Also archive the file transfers in each schedd's epoch history."""
+    startds: NameList = Field(default_factory=list)
     """Machines, by name or glob, whose startd history is archived as attempts."""
     use_tool: bool = True
     """Use `condor_history` from the path to stream long histories and to get past the scan limit."""
+    catch_up_mb: Integer = Field(600, ge=200, le=2**20)
+    """MiB of memory for catching up with one history without that tool. With more, the daemon is asked less often."""
 
 
 class PerJob(Section):
@@ -123,46 +137,20 @@ class PerJob(Section):
     """Where `move` puts it."""
 
     @model_validator(mode="after")
-    def _has_destination(self) -> Self:
+    def _check_destination(self) -> Self:
         if (self.after == "move") != (self.move_to is not None):
             raise ValueError('after = "move" and move_to go together')
         return self
 
 
-class Records(Section):
-    """How ads become documents."""
-
-    site_attributes: Names = Field(
-        default=[
-            "MATCH_EXP_JOB_GLIDEIN_CMSSite",
-            "MATCH_EXP_JOBGLIDEIN_CMSSite",
-            "MATCH_GLIDEIN_CMSSite",
-            "MachineAttrGLIDEIN_CMSSite0",
-            "MachineAttrCMSProcessingSiteName0",
-            "MATCH_EXP_JOBGLIDEIN_ResourceName",
-            "MachineAttrGLIDEIN_ResourceName0",
-            "MATCH_EXP_JOB_GLIDEIN_Site",
-            "MATCH_GLIDEIN_Site",
-            "MachineAttrGLIDEIN_Site0",
-            "RemoteHost",
-            "LastRemoteHost",
-        ]
-    )
-    """Job attributes that name the site; the first that is set counts. The two hosts give their DNS domain."""
-    promote: dict[str, Literal["keyword", "long", "double", "boolean", "date"]] = Field(default_factory=dict)
-    """Attributes that get a field of their own, each with its type: `keyword`, `long`, `double`, `boolean`, `date`."""
-    error_patterns: dict[str, Regex] = Field(default_factory=dict)
-    """More classes of error: a name, and a regular expression for shadow log lines and hold or vacate reasons."""
-
-
 class Privacy(Section):
     """What is kept out of the archive. Names are globs, in any letter case."""
 
-    drop: Names = Field(default_factory=list)
+    drop: NameList = Field(default_factory=list)
     """Attributes to leave out."""
-    allow: Names = Field(default_factory=list)
+    allow: NameList = Field(default_factory=list)
     """If set, the only attributes to keep, besides a job's identity, status and end."""
-    pseudonymise: Names = Field(default_factory=list)
+    pseudonymise: NameList = Field(default_factory=list)
     """Attributes to replace by a keyed hash. `@people` stands for user names, certificate subjects and addresses."""
     key: SecretStr | None = None
     """Key for that hash. Prefer the file, or the environment."""
@@ -171,7 +159,7 @@ class Privacy(Section):
 
     @field_validator("drop", "allow", "pseudonymise")
     @classmethod
-    def _knows_groups(cls, names: list[str]) -> list[str]:
+    def _check_groups(cls, names: list[str]) -> list[str]:
         # A misspelt group would match nothing, and so hide nothing.
         if unknown := [name for name in names if name.startswith("@") and name != "@people"]:
             raise ValueError(f"has no group {unknown[0]} (did you mean @people?)")
@@ -184,25 +172,25 @@ class Privacy(Section):
         return self
 
 
-class Hooks(Section):
+class HookSettings(Section):
     """Site hooks."""
 
-    functions: Names = Field(default_factory=list)
+    functions: NameList = Field(default_factory=list)
     """Hooks to run on each job, in order: `module:function`, `/path/file.py:function` or an entry point's name."""
-    timeout: Seconds = 5
+    timeout: Duration = 5
     """How long the hooks may take over one job."""
 
 
-class Snapshots(Section):
+class SnapshotSettings(Section):
     """Samples of the live pool."""
 
     enabled: bool = True
     """Sample the pools."""
-    interval: Seconds = 180
-    """Time between samples."""
-    timeout: Seconds = 60
+    interval: Duration = 150
+    """Time between samples. Kibana's charts are exact if it divides an hour."""
+    timeout: Duration = 60
     """How long one daemon may take to answer."""
-    factory_pools: Pools = Field(default_factory=list)
+    factory_pools: PoolList = Field(default_factory=list)
     """Collectors that hold glideinWMS factory ads, besides the pools' own."""
     factory_urls: Urls = Field(default_factory=list)
     """Monitor directories of glideinWMS factories, for their status XML."""
@@ -210,31 +198,83 @@ class Snapshots(Section):
     """Shadow logs to follow: a schedd's name, and the path of its `ShadowLog`."""
 
 
-class Retention(Section):
-    """How long each kind of index is kept. 0 is for ever."""
+class MailSettings(Section):
+    """Where `usage --mail` sends its report."""
 
-    jobs: SecondsOrOff = 0
+    to: MailAddresses = Field(default_factory=list)
+    """Recipients' addresses."""
+    sender: MailAddress | None = None
+    """Sender's address. Without it, `condor-archiver@` and this machine's name."""
+    host: str = "localhost"
+    """SMTP server that takes mail from this machine without a password."""
+    port: Integer = Field(25, ge=1, le=65535)
+    """Its port."""
+
+
+class WebSettings(Section):
+    """The web site of `serve`."""
+
+    address: IPvAnyAddress = Field("127.0.0.1", validate_default=True)
+    """Address to listen on. Any other than loopback needs `public` or `user_header`."""
+    port: Integer = Field(8080, ge=1, le=65535)
+    """Port to listen on."""
+    hosts: NameList = Field(default_factory=list)
+    """Host names under which visitors reach the site, besides `localhost` and its own address."""
+    public: bool = False
+    """Show everyone's jobs to anyone who can reach the address."""
+    user_header: str | None = Field(None, pattern=r"^[A-Za-z0-9-]+$")
+    """Header in which a proxy names the user, who then sees pool totals and their own jobs."""
+    proxy_addresses: Networks = Field(default=["127.0.0.1", "::1"], validate_default=True, min_length=1)
+    """Addresses or networks of that proxy. Requests from anywhere else are refused."""
+    operators: NameList = Field(default_factory=list)
+    """Users who see everyone's jobs."""
+    cache: DurationOrOff = 20
+    """How long results are cached, and shared between visitors."""
+    questions_at_once: Integer = Field(4, ge=1, le=32)
+    """How many queries the site runs on the search server at once."""
+    timeout: Duration = 20
+    """How long a query may wait to start, and how long it may then run."""
+    max_jobs: Integer = Field(5_000_000, ge=1, le=2_000_000_000)
+    """The most finished jobs that a page's time range and filter may cover."""
+
+    @model_validator(mode="after")
+    def _check_choice(self) -> Self:
+        if self.public and self.user_header:
+            raise ValueError("give only one of public and user_header")
+        if self.operators and not self.user_header:
+            raise ValueError("operators needs user_header; without it, every visitor sees all jobs")
+        return self
+
+
+class Retention(Section):
+    """How long each kind of index is kept. 0 keeps it forever."""
+
+    jobs: DurationOrOff = 0
     """Finished jobs."""
-    attempts: SecondsOrOff = 0
+    attempts: DurationOrOff = 0
     """Attempts."""
-    snapshots: SecondsOrOff = 30 * DAY
+    transfers: DurationOrOff | None = None
+    """File transfers. Without it, as long as jobs."""
+    snapshots: DurationOrOff = 30 * DAY
     """Every kind of snapshot that has no setting of its own."""
-    queue: SecondsOrOff | None = None
+    queue: DurationOrOff | None = None
     """Queue snapshots."""
-    demand: SecondsOrOff | None = None
+    demand: DurationOrOff | None = None
     """Demand snapshots."""
-    schedds: SecondsOrOff | None = None
+    schedds: DurationOrOff | None = None
     """Schedd statistics."""
-    slots: SecondsOrOff | None = None
+    slots: DurationOrOff | None = None
     """Slot snapshots."""
-    negotiators: SecondsOrOff | None = None
+    negotiators: DurationOrOff | None = None
     """Negotiator statistics."""
-    factories: SecondsOrOff | None = None
+    factories: DurationOrOff | None = None
     """Factory snapshots."""
-    events: SecondsOrOff | None = None
+    events: DurationOrOff | None = None
     """Shadow errors."""
-    health: SecondsOrOff | None = None
+    health: DurationOrOff | None = None
     """The archiver's own health."""
+    trends: DurationOrOff = 0
+    """The hourly means and peaks of the snapshots."""
 
     @field_validator("*")
     @classmethod
@@ -245,8 +285,9 @@ class Retention(Section):
         return seconds
 
     def of(self, kind: str) -> float:
-        seconds: float | None = getattr(self, kind)
-        return self.snapshots if seconds is None else seconds
+        seconds: float | None = getattr(self, kind, None)
+        default = self.jobs if kind == "transfers" else self.snapshots
+        return default if seconds is None else seconds
 
 
 class Config(Section):
@@ -255,26 +296,28 @@ class Config(Section):
     url: Urls = Field(default=[SecretStr("http://localhost:9200")], min_length=1)
     """The search server, or several nodes of one cluster."""
     index_prefix: str = "condor"
-    """What the names of our indices and templates start with."""
+    """The prefix of the archive's index and template names."""
     state_dir: AbsolutePath = Field(default_factory=_default_state_dir)
     """For cursors, gaps and dead letters. Default: the service's if readable, or `~/.local/state/condor-archiver`."""
-    pool: Pools = Field(default_factory=list)
+    pool: PoolList = Field(default_factory=list)
     """Pools to read. Each is a collector's `HOST:PORT`, or several joined by commas for failover."""
-    schedd: Names = Field(default_factory=list)
+    schedd: NameList = Field(default_factory=list)
     """Schedds to read, by name or glob. Without it, all."""
-    per_job_dir: Paths = Field(default_factory=list)
+    per_job_dir: PathList = Field(default_factory=list)
     """`PER_JOB_HISTORY_DIR` directories to read."""
-    workers: Whole = Field(default_factory=lambda: min(len(os.sched_getaffinity(0)) + 1, 6), ge=1, le=256)
-    """Worker processes at work at once. Default: one more than the cores, up to 6."""
-    interval: Seconds = 60
-    """Time between passes over a schedd."""
-    give_up_after: Seconds = 60
-    """How long commands, other than the daemon, wait out trouble with the search server."""
+    encoding: Encoding | None = None
+    """Character encoding of the files that are read, such as `latin-1`. Without it, UTF-8, 16 or 32 is detected."""
+    workers: Integer = Field(default_factory=lambda: min(len(os.sched_getaffinity(0)) + 1, 6), ge=1, le=256)
+    """How many worker processes may run at once. Default: one more than the cores, up to 6."""
+    interval: Duration = 60
+    """How often each schedd is polled."""
+    give_up_after: Duration = 60
+    """How long commands, other than the daemon, retry while the search server is down or busy."""
     shard: str = "1/1"
     """`I/N`: this is archiver I of N, counted from 1. The first also takes the pool's snapshots."""
     kibana_url: Url | None = None
     """Kibana or OpenSearch Dashboards, for `setup` and `doctor`."""
-    metrics_port: Whole | None = Field(None, ge=1, le=65535)
+    metrics_port: Integer | None = Field(None, ge=1, le=65535)
     """Port for Prometheus metrics and the health check."""
     metrics_address: str = "127.0.0.1"
     """Address that the port listens on."""
@@ -283,15 +326,18 @@ class Config(Section):
     log_format: Literal["auto", "text", "json"] = "auto"
     """`text`, `json`, or `auto` for text on a terminal."""
 
-    server: Server = Field(default_factory=Server)
-    kibana: Kibana = Field(default_factory=Kibana)
-    history: History = Field(default_factory=History)
+    server: ServerSettings = Field(default_factory=ServerSettings)
+    kibana: KibanaSettings = Field(default_factory=KibanaSettings)
+    history: HistorySettings = Field(default_factory=HistorySettings)
     per_job: PerJob = Field(default_factory=PerJob)
-    records: Records = Field(default_factory=Records)
+    records: RecordSettings = Field(default_factory=RecordSettings)
     privacy: Privacy = Field(default_factory=Privacy)
-    hooks: Hooks = Field(default_factory=Hooks)
-    snapshots: Snapshots = Field(default_factory=Snapshots)
+    hooks: HookSettings = Field(default_factory=HookSettings)
+    snapshots: SnapshotSettings = Field(default_factory=SnapshotSettings)
     retention: Retention = Field(default_factory=Retention)
+    mail: MailSettings = Field(default_factory=MailSettings)
+    web: WebSettings = Field(default_factory=WebSettings)
+    _archive_id: str | None = None
 
     @field_validator("index_prefix")
     @classmethod
@@ -309,19 +355,30 @@ class Config(Section):
         return f"{int(found[1])}/{int(found[2])}"
 
     @model_validator(mode="after")
-    def _moves_elsewhere(self) -> Self:
+    def _check_move_to(self) -> Self:
         if self.per_job.move_to and self.per_job.move_to.resolve() in [path.resolve() for path in self.per_job_dir]:
             raise ValueError("per_job.move_to should not be one of the per_job_dir directories")
         return self
 
     @property
-    def shown_url(self) -> str:
-        return ", ".join(without_login(url.get_secret_value()) for url in self.url)
+    def node_urls(self) -> list[str]:
+        """The server's URLs, without their credentials."""
+        return [without_login(url.get_secret_value()) for url in self.url]
+
+    @property
+    def display_url(self) -> str:
+        return ", ".join(self.node_urls)
 
     @property
     def archive_id(self) -> str:
-        """Names the destination, since what a cursor says of one archive does not hold for another."""
-        return sha256(f"{self.shown_url} {self.index_prefix}".encode()).hexdigest()[:16]
+        """Identifies the destination, since what a cursor says of one archive does not hold for another."""
+        return self._archive_id or sha256(f"{self.display_url} {self.index_prefix}".encode()).hexdigest()[:16]
+
+    def with_archive_id(self, archive_id: str) -> Self:
+        """Return a copy that keeps the id which this archive had under other URLs."""
+        copy = self.model_copy()
+        copy._archive_id = archive_id
+        return copy
 
     @property
     def is_first_shard(self) -> bool:
@@ -337,3 +394,7 @@ class Config(Section):
 
 def matches_any(name: str, globs: list[str]) -> bool:
     return any(fnmatchcase(name.lower(), glob.lower()) for glob in globs)
+
+
+def unmatched_globs(globs: list[str], names: Collection[str]) -> list[str]:
+    return [glob for glob in globs if not any(matches_any(name, [glob]) for name in names)]

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, IPvAnyNetwork, SecretStr
 
 from archiver.errors import UsageError
-from archiver.text import parse_duration
+from archiver.times import ambiguous_unit_remedy, parse_duration
 
 CREDENTIALS = Path("/etc/condor-archiver/credentials")
 
@@ -20,7 +20,7 @@ class Section(BaseModel):
     )
 
     def has_secret(self, name: str) -> bool:
-        """For validators. A file that only root may read is no fault yet, since `status` has no need of it."""
+        """Return whether a secret is set. A file that only root may read counts, since `status` never reads it."""
         try:
             return bool(self.secret(name))
         except UsageError as error:
@@ -29,7 +29,7 @@ class Section(BaseModel):
             raise ValueError(error.problem) from None
 
     def secret(self, name: str) -> str | None:
-        """The secret `name`, given outright or else in the file `<name>_file`."""
+        """Return the secret `name`, from its setting or else from the file `<name>_file`."""
         value: SecretStr | None = getattr(self, name)
         if value is not None:
             return value.get_secret_value()
@@ -59,15 +59,19 @@ def _names(value: Any) -> Any:
 
 
 def _seconds(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("should be seconds, or a duration such as 90s, 3m, 12h or 30d")
-    if isinstance(value, str):
-        try:
-            return float(value)
-        except ValueError:
-            if (seconds := parse_duration(value)) is None:
-                raise ValueError("should be seconds, or a duration such as 90s, 3m, 12h or 30d") from None
-            return seconds
+    if not isinstance(value, bool | str):
+        return value
+    try:
+        return float(str(value))
+    except ValueError:
+        if (seconds := parse_duration(str(value))) is None:
+            raise ValueError("should be seconds, or a duration such as 90s, 3m, 12h or 30d") from None
+        return seconds
+
+
+def _not_capital_m(value: Any) -> Any:
+    if isinstance(value, str) and (remedy := ambiguous_unit_remedy(value)):
+        raise ValueError(f"is ambiguous: write {remedy}")
     return value
 
 
@@ -90,7 +94,7 @@ def _url(text: str) -> SecretStr:
 
 
 def _credential(path: Path) -> Path:
-    """A bare name is a systemd credential. Outside the service it is the file that the unit loads that from."""
+    """Resolve a bare name to a systemd credential, or outside the service to the file that the unit loads."""
     if len(path.parts) != 1:
         return _expanded(path)
     if directory := os.environ.get("CREDENTIALS_DIRECTORY"):
@@ -125,14 +129,33 @@ def _regex(text: str) -> str:
     return text
 
 
-Whole = Annotated[int, BeforeValidator(_not_boolean)]
-Seconds = Annotated[float, BeforeValidator(_seconds), Field(gt=0, le=4e9, allow_inf_nan=False)]
-SecondsOrOff = Annotated[float, BeforeValidator(_seconds), Field(ge=0, le=4e9, allow_inf_nan=False)]
+def _mail_address(text: str) -> str:
+    if not re.fullmatch(r"[\w.+'=-]+(@[\w.-]+)?", text, re.ASCII):
+        raise ValueError("should be a bare address, such as ann@example.org")
+    return text
+
+
+def checked_encoding(name: str) -> str:
+    try:
+        b"a".decode(name, "replace")
+    except (LookupError, ValueError):
+        raise ValueError("should be a character encoding, such as utf-8, utf-16-le or latin-1") from None
+    return name
+
+
+Encoding = Annotated[str, AfterValidator(checked_encoding)]
+Integer = Annotated[int, BeforeValidator(_not_boolean)]
+Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0, le=4e9, allow_inf_nan=False)]
+DurationOrOff = Annotated[float, BeforeValidator(_seconds), Field(ge=0, le=4e9, allow_inf_nan=False)]
+LongDurationOrOff = Annotated[DurationOrOff, BeforeValidator(_not_capital_m)]  # months would make sense
 Url = Annotated[SecretStr, AfterValidator(lambda url: _url(url.get_secret_value()))]
 Urls = Annotated[list[Url], BeforeValidator(_words)]
-Names = Annotated[list[str], BeforeValidator(_names)]
-Pools = Annotated[list[Annotated[str, AfterValidator(_pool)]], BeforeValidator(_words)]
+NameList = Annotated[list[str], BeforeValidator(_names)]
+Networks = Annotated[list[IPvAnyNetwork], BeforeValidator(_names)]
+PoolList = Annotated[list[Annotated[str, AfterValidator(_pool)]], BeforeValidator(_words)]
 AbsolutePath = Annotated[Path, AfterValidator(lambda path: _expanded(path).absolute())]
-Paths = Annotated[list[AbsolutePath], BeforeValidator(_one_or_many)]
+PathList = Annotated[list[AbsolutePath], BeforeValidator(_one_or_many)]
 CredentialPath = Annotated[Path, AfterValidator(_credential)]
 Regex = Annotated[str, AfterValidator(_regex)]
+MailAddress = Annotated[str, AfterValidator(_mail_address)]
+MailAddresses = Annotated[list[MailAddress], BeforeValidator(_names)]

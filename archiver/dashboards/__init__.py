@@ -1,1 +1,1 @@
-"""One description of each panel, and the saved objects, searches and pages that are made from it."""
+"""One description of each panel. `queries.panels` searches by it, and `kibana` makes saved objects of it."""

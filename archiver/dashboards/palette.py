@@ -2,17 +2,15 @@
 
 from collections.abc import Sequence
 
-COLOURS = _BLUE, _ORANGE, _GREEN, _RED, _PURPLE, *_ = (
-    *("#3b75c4", "#f0a23b", "#3fa37c", "#d9534f", "#8a6bc1"),
-    *("#52b9d0", "#d67fb1", "#9c7a4d", "#a5b83f"),
-)
+COLOURS = ("#3b75c4", "#f0a23b", "#3fa37c", "#d9534f", "#8a6bc1", "#52b9d0", "#d67fb1", "#9c7a4d", "#a5b83f")
+_BLUE, _ORANGE, GREEN, RED, _PURPLE = COLOURS[:5]
 _GREY = "#b4bcc8"
 # These mean the same on every panel.
 _MEANINGS = {
     _BLUE: ("running", "production", "claimed"),
     _ORANGE: ("idle", "analysis", "removed"),
-    _GREEN: ("success",),
-    _RED: ("held", "failure"),
+    GREEN: ("success", "complete"),
+    RED: ("held", "failure", "incomplete"),
     _PURPLE: ("signal",),
     _GREY: ("(rest)", "(none)", "unknown", "unavailable"),
 }
@@ -27,7 +25,7 @@ class Palette:
 
     def colours(self, names: Sequence[str]) -> list[str]:
         chosen: dict[str, str] = {}
-        for name in sorted(names, key=lambda name: name.lower() not in self._given):
+        for name in sorted(names, key=lambda name: (name.lower() not in _FIXED, name.lower() not in self._given)):
             choices = [self._given.get(name.lower(), COLOURS[0]), *COLOURS]
             chosen[name] = next((colour for colour in choices if colour not in chosen.values()), _GREY)
             self._given.setdefault(name.lower(), chosen[name])

@@ -123,7 +123,7 @@ def unprivileged() -> dict[str, Any]:
     return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
 
 
-def hand_over(path: Path) -> None:
+def chown_to_unprivileged(path: Path) -> None:
     """Give a file or a tree to the `unprivileged` user, the top last so that it stays closed until then."""
     if account := unprivileged():
         for each in [*path.rglob("*"), path]:
@@ -177,7 +177,7 @@ class LocalServer:
         self._configure(settings or {})
         # Opened before the directory changes hands: root must not follow links that its new owner could plant.
         self._log = self.log_file.open("a+b")
-        hand_over(self.directory)
+        chown_to_unprivileged(self.directory)
 
     @property
     def pid(self) -> int | None:
@@ -286,9 +286,9 @@ class LocalServer:
         outcome = f"was not ready after {START_SECONDS} s" if self.pid else "ended while starting"
         self._log.seek(0)
         lines = self._log.read().decode(errors="replace").splitlines()
-        last_words = " | ".join([line[:300] for line in lines if line and not line[0].isspace()][-5:])
+        log_tail = " | ".join([line[:300] for line in lines if line and not line[0].isspace()][-5:])
         raise ArchiverError(
-            f"The {self.distribution.program} server {outcome}. Its last words: {last_words}",
+            f"The {self.distribution.program} server {outcome}. Its log ends with: {log_tail}",
             f"Check that 2 GB of memory are free. Remove {cache_directory()} to have the server fetched again.",
         )
 

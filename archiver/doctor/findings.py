@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from archiver.errors import ArchiverError
-from archiver.text import human_duration
+from archiver.times import human_duration
 
 CLOCK_TOLERANCE = 30  # seconds
 
@@ -34,8 +34,8 @@ class Subject(NamedTuple):
     def failure(self, check: str, error: ArchiverError) -> Finding:
         return self.error(check, error.problem, error.remedy)
 
-    def guarded(self, check: str, findings: Iterable[Finding]) -> Iterator[Finding]:
-        """A check that cannot finish is a finding too, and the others go on."""
+    def catching_errors(self, check: str, findings: Iterable[Finding]) -> Iterator[Finding]:
+        """Yield a check's findings, and one more if it cannot finish."""
         try:
             yield from findings
         except ArchiverError as error:

@@ -9,22 +9,28 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from archiver.ads import long_format
 from archiver.config import Config
 from archiver.doctor.findings import Finding, Subject
 from archiver.errors import ArchiverError
 from archiver.hooks.runner import HookRunner
 from archiver.records.normalise import Normaliser
 from archiver.state import State
+from archiver.state.parked import PARKED
 from archiver.store.access import LOOPBACK_NAMES, login_headers
+from archiver.times import iso_time
 from archiver.workers import call_isolated
 
+_PARKED_FIX = (
+    "They are stored once the index is writable. If the archive has moved, see `condor-archiver parked --help`."
+)
 _LOW_SPACE = 100 * 2**20
 _DIRECTORY_SECONDS = 20
 
 
 def check_configuration(config: Config) -> Iterator[Finding]:
     subject = Subject("configuration")
-    return subject.guarded("configuration", _configuration(subject, config))
+    return subject.catching_errors("configuration", _configuration(subject, config))
 
 
 def _configuration(subject: Subject, config: Config) -> Iterator[Finding]:
@@ -34,12 +40,21 @@ def _configuration(subject: Subject, config: Config) -> Iterator[Finding]:
         yield subject.warning("sources", "no source is named, so `run` has nothing to read", "Set pool or per_job_dir.")
     for name, access in (("server", config.server), ("kibana", config.kibana)):
         if not access.verify_tls:
-            fix = f"Remove {name}.verify_tls, and name the authority in {name}.ca_file."
+            fix = f"Remove {name}.verify_tls, and give the CA certificate in {name}.ca_file."
             yield subject.warning("tls", f"the {name}'s certificate is not checked", fix)
     for url in (each.get_secret_value() for each in config.url):
         parts = urlsplit(url)
         if parts.scheme == "http" and parts.hostname not in LOOPBACK_NAMES and login_headers(config.server, url):
             yield subject.warning("tls", f"the login goes to {parts.hostname} unencrypted", "Use an https URL.")
+
+
+def check_reader(_config: Config) -> Iterator[Finding]:
+    subject = Subject("installation")
+    if long_format.read_regular:
+        yield subject.ok("reader", "ads are parsed by the compiled reader")
+    else:
+        fix = "To get the faster one, install a C compiler and Python's headers, and then condor-archiver again."
+        yield subject.warning("reader", "ads are parsed by the Python reader, since none was compiled", fix)
 
 
 def check_hooks(config: Config) -> Iterator[Finding]:
@@ -57,12 +72,16 @@ def check_state(config: Config) -> Iterator[Finding]:
     rights = _as_service(config, subject, lambda: _state_rights(subject, config.state_dir))
     yield from rights
     if not any(finding.level == "error" for finding in rights):
-        yield from subject.guarded("state", _state_content(subject, State(config.state_dir)))
+        yield from subject.catching_errors("state", _state_content(subject, State(config.state_dir)))
 
 
 def _state_rights(subject: Subject, directory: Path) -> Iterator[Finding]:
     nearest = next(path for path in (directory, *directory.parents) if os.access(path, os.F_OK))
-    files = [path for path in (directory / "state.db", directory / "daemon.lock") if os.access(path, os.F_OK)]
+    files = [
+        path
+        for path in (directory / name for name in ("state.db", "parked.db", "daemon.lock"))
+        if os.access(path, os.F_OK)
+    ]
     denied = [path for path in files if not os.access(path, os.R_OK | os.W_OK)]
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
         denied.append(nearest)
@@ -76,7 +95,18 @@ def _state_rights(subject: Subject, directory: Path) -> Iterator[Finding]:
 
 
 def _state_content(subject: Subject, state: State) -> Iterator[Finding]:
+    state.database.check()
+    state.parked.database.check()
     sources = state.sources()
+    for source in sources:
+        if source.error and source.source != PARKED:
+            when = f" at {iso_time(source.last_attempt)}" if source.last_attempt else ""
+            fix = "Deal with that cause. The next pass that succeeds clears this."
+            yield Subject(f"source {source.name}").error("failing", f"its last pass failed{when}: {source.error}", fix)
+        for warning in source.warnings:
+            yield Subject(f"source {source.name}").warning("failing", warning, "Deal with that. It clears by itself.")
+    for waiting in state.parked.waiting():
+        yield subject.error("parked", waiting.describe(), _PARKED_FIX)
     if gaps := sum(source.gaps for source in sources):
         yield subject.warning("gaps", f"open gaps: {gaps}", "`condor-archiver status` gives each one's remedy.")
     if letters := sum(source.dead_letters for source in sources):
@@ -141,7 +171,7 @@ def _user(uid: int | None = None) -> str:
 
 
 def _as_service(config: Config, subject: Subject, check: Callable[[], Iterator[Finding]]) -> list[Finding]:
-    """Root may do anything, so its checks are made as the state directory's owner, who is the service's user."""
+    """Run a check in a worker. Under root it runs as the state directory's owner, who is the service's user."""
 
     def work() -> list[Finding]:
         if os.geteuid() == 0:

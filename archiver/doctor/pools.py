@@ -8,29 +8,25 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import classad2
 
 from archiver import workers
+from archiver.condor import guard
+from archiver.condor.bindings import bindings, error_text, querying, to_ad, to_raw_ad
+from archiver.condor.collector import Daemon, find_daemons, query_collector, remote_setting
 from archiver.config import Config
-from archiver.config.settings import matches_any
+from archiver.config.settings import HistorySettings, matches_any, unmatched_globs
 from archiver.doctor.findings import CLOCK_TOLERANCE, Finding, Subject
 from archiver.errors import SourceError
-from archiver.sources.pool import (
-    Daemon,
-    bindings,
-    failure_of,
-    find_daemons,
-    query_collector,
-    remote_setting,
-    to_ad,
-    to_raw_ad,
-)
-from archiver.text import human_duration
+from archiver.sources.history.transfers import TransferReader
+from archiver.times import DAY, HOUR, human_duration
 
 _ANSWER_SECONDS = 20
-_AT_ONCE = 8
+_WORKERS = 8
 _RATE_SAMPLE, _SIZE_SAMPLE = 2000, 20
-_SAFE_SPAN = 86400  # history that lasts this long covers a night's outage
+_SAFE_SPAN = DAY  # history that lasts this long covers a night's outage
 _REFUSAL = re.compile(r"authenticat|authoriz|denied|security|token", re.IGNORECASE)
 _LOG_STAMP = re.compile(r"^[\d/]+ [\d:]+ ")
 _TOKEN_FIX = (
@@ -39,8 +35,42 @@ _TOKEN_FIX = (
 )
 
 
-class History(NamedTuple):
-    """A schedd's history, as far as the schedd says."""
+class _HistoryFile(NamedTuple):
+    check: str
+    name: str
+    records: str
+    date_attribute: str
+    file_setting: str
+    size_setting: str
+    rotations_setting: str
+
+    @property
+    def remedy(self) -> str:
+        return f"Check that {self.file_setting} is set there, and that HISTORY_HELPER_MAX_CONCURRENCY is not 0."
+
+
+_JOB_HISTORY = _HistoryFile(
+    check="history_span",
+    name="history",
+    records="jobs",
+    date_attribute="EnteredCurrentStatus",
+    file_setting="HISTORY",
+    size_setting="MAX_HISTORY_LOG",
+    rotations_setting="MAX_HISTORY_ROTATIONS",
+)
+_EPOCH_HISTORY = _HistoryFile(
+    check="epoch_span",
+    name="epoch history",
+    records="attempts",
+    date_attribute="EpochWriteDate",
+    file_setting="JOB_EPOCH_HISTORY",
+    size_setting="MAX_EPOCH_HISTORY_LOG",
+    rotations_setting="MAX_EPOCH_HISTORY_ROTATIONS",
+)
+
+
+class HistoryFacts(NamedTuple):
+    """The size, growth and limits of a schedd's job history or epoch history."""
 
     jobs_per_second: float
     bytes_per_job: float
@@ -51,7 +81,7 @@ class History(NamedTuple):
 
     @property
     def records_kept(self) -> float | None:
-        """Just after a rotation, when only the rotated files hold any."""
+        """The fewest records that it holds, which is just after a rotation."""
         if not (self.file_bytes and self.rotations and self.bytes_per_job):
             return None
         return self.file_bytes * self.rotations / self.bytes_per_job
@@ -61,15 +91,15 @@ class History(NamedTuple):
         if self.records_kept is None or not self.jobs_per_second:
             return None
         by_size = self.records_kept / self.jobs_per_second
-        return min(by_size, 86400 * (self.rotations or 1)) if self.rotates_daily else by_size
+        return min(by_size, DAY * (self.rotations or 1)) if self.rotates_daily else by_size
 
 
 def check_pools(config: Config) -> Iterator[Finding]:
-    deadline = min(_ANSWER_SECONDS, config.history.timeout)
+    heartbeat_timeout = min(_ANSWER_SECONDS, config.history.timeout)
     schedds: dict[str, Daemon] = {}
     all_answer = True
     for pool in dict.fromkeys([*config.pool, *config.snapshots.factory_pools]):
-        findings, listed = _pool(config, pool, deadline)
+        findings, listed = _check_pool(config, pool, heartbeat_timeout)
         yield from findings
         if pool in config.pool:
             all_answer &= listed is not None
@@ -77,15 +107,19 @@ def check_pools(config: Config) -> Iterator[Finding]:
     if config.pool and all_answer:
         yield from _unmatched(config, list(schedds))
     ours = [daemon for name, daemon in schedds.items() if config.wants_schedd(name) and config.in_shard(name)]
-    results = workers.map_isolated(lambda daemon: _schedd(config, daemon), ours, deadline=deadline, workers=_AT_ONCE)
+    results = workers.map_isolated(
+        partial(_check_schedd, config), ours, heartbeat_timeout=heartbeat_timeout, workers=_WORKERS
+    )
     for daemon, (value, error) in sorted(results, key=lambda result: result[0].name):
         yield from [Subject(f"schedd {daemon.name}").failure("reach", error)] if error else value
 
 
-def _pool(config: Config, pool: str, deadline: float) -> tuple[list[Finding], list[Daemon] | None]:
+def _check_pool(config: Config, pool: str, heartbeat_timeout: float) -> tuple[list[Finding], list[Daemon] | None]:
     findings: list[Finding] = []
     schedds: list[Daemon] | None = None
-    results = workers.map_isolated(partial(_collector, config), pool.split(","), deadline=deadline, workers=_AT_ONCE)
+    results = workers.map_isolated(
+        partial(_check_collector, config), pool.split(","), heartbeat_timeout=heartbeat_timeout, workers=_WORKERS
+    )
     for address, (value, error) in sorted(results, key=lambda result: result[0]):
         found, listed = ([Subject(f"collector {address}").failure("reach", error)], None) if error else value
         findings += found
@@ -100,16 +134,14 @@ def _unmatched(config: Config, names: list[str]) -> Iterator[Finding]:
     subject = Subject("configuration")
     if not names:
         yield subject.warning("schedds", "no collector lists a schedd", "Check that pool names the central manager.")
-    for glob in config.schedd:
-        if names and not any(matches_any(name, [glob]) for name in names):
-            yield subject.error(
-                "schedds", f"no schedd matches {glob}", f"Choose among: {', '.join(sorted(names)[:20])}."
-            )
+        return
+    for glob in unmatched_globs(config.schedd, names):
+        yield subject.error("schedds", f"no schedd matches {glob}", f"Choose among: {', '.join(sorted(names)[:20])}.")
 
 
 @contextlib.contextmanager
 def _library_log() -> Iterator[Callable[[], str]]:
-    """HTCondor's exceptions do not tell a refusal from a dead port; its log does. This takes a worker's stderr."""
+    """Capture HTCondor's log from this worker's stderr. Unlike its exceptions, it tells a refusal from a dead port."""
     htcondor = bindings()
     with tempfile.TemporaryFile("a+", errors="replace") as file:
         os.dup2(file.fileno(), 2)
@@ -129,8 +161,8 @@ def _unanswered(subject: Subject, cause: str, fix: str) -> Finding:
     return subject.error("reach", f"cannot query it: {cause}", fix)
 
 
-def _collector(config: Config, address: str) -> tuple[list[Finding], list[Daemon] | None]:
-    """With the schedds that it lists, or None if it did not answer."""
+def _check_collector(config: Config, address: str) -> tuple[list[Finding], list[Daemon] | None]:
+    """Check one collector. Also return the schedds that it lists, or None if it did not answer."""
     subject = Subject(f"collector {address}")
     with _library_log() as logged:
         try:
@@ -152,12 +184,13 @@ def _collector(config: Config, address: str) -> tuple[list[Finding], list[Daemon
         if type(sent) is int and type(received) is int and abs(sent - received) > CLOCK_TOLERANCE:
             findings.append(Subject(f"schedd {stamp.get('name')}").clock(sent - received, "its collector's"))
     globs = config.history.startds
-    if globs and not any(matches_any(daemon.name, globs) for daemon in find_daemons(address, "startd")):
+    startds = find_daemons(address, "startd") if globs else []
+    if globs and not any(matches_any(name, globs) for daemon in startds for name in daemon.names):
         findings.append(subject.warning("startds", "it lists none of history.startds", "Give machines' names."))
     return findings, schedds
 
 
-def _schedd(config: Config, daemon: Daemon) -> list[Finding]:
+def _check_schedd(config: Config, daemon: Daemon) -> list[Finding]:
     subject = Subject(f"schedd {daemon.name}")
     htcondor = bindings()
     with _library_log() as logged:
@@ -166,50 +199,90 @@ def _schedd(config: Config, daemon: Daemon) -> list[Finding]:
         except (htcondor.HTCondorException, OSError, RuntimeError) as error:
             address = daemon.location["MyAddress"].strip("<>").partition("?")[0]
             fix = f"Check that it runs, that the firewall lets this machine reach {address}, and ALLOW_READ there."
-            return [_unanswered(subject, logged() or failure_of(error), fix)]
+            return [_unanswered(subject, logged() or error_text(error), fix)]
     findings = [subject.ok("reach", "it answers, and grants READ access")]
     if config.history.enabled:
-        findings += subject.guarded("history", _history_findings(subject, config, daemon))
+        findings.append(_check_job_ids(subject, daemon))
+        findings += subject.catching_errors("history", _check_history(subject, config, daemon))
+    if config.history.epochs or config.history.transfers:
+        findings += subject.catching_errors("epochs", _check_epochs(subject, config, daemon))
+    if config.history.transfers:
+        findings += subject.catching_errors("transfers", _check_transfers(subject, daemon))
     return findings
 
 
-def _history_findings(subject: Subject, config: Config, daemon: Daemon) -> Iterator[Finding]:
-    if config.history.epochs and not remote_setting(daemon, "JOB_EPOCH_HISTORY"):
-        yield subject.error("epochs", "it keeps no epoch history", "Set JOB_EPOCH_HISTORY there.")
+def _check_job_ids(subject: Subject, daemon: Daemon) -> Finding:
+    settings = (remote_setting(daemon, f"{prefix}IMMUTABLE_JOB_ATTRS") or "" for prefix in ("", "SYSTEM_"))
+    if "globaljobid" in re.findall(r"\w+", " ".join(settings).lower()):
+        return subject.ok("job_ids", "users cannot edit GlobalJobId")
+    return subject.warning(
+        "job_ids",
+        "users can edit GlobalJobId, and so give a job the id of another schedd's job with the same number",
+        "Set IMMUTABLE_JOB_ATTRS = $(IMMUTABLE_JOB_ATTRS) GlobalJobId there.",
+    )
+
+
+def _check_history(subject: Subject, config: Config, daemon: Daemon) -> Iterator[Finding]:
     has_tool = config.history.use_tool and shutil.which("condor_history") is not None
-    yield from judge_history(subject, _measure(daemon), config.interval, has_tool=has_tool)
+    history = _measure(daemon, _JOB_HISTORY, bindings().Schedd(daemon.ad()).history)
+    yield from judge_history(subject, history, config.interval, has_tool=has_tool, version=daemon.version)
 
 
-def _measure(daemon: Daemon) -> History:
-    htcondor = bindings()
-    schedd = htcondor.Schedd(daemon.ad())
-    try:
-        stamps = schedd.history("true", ["EnteredCurrentStatus"], _RATE_SAMPLE)
-        workers.beat()
-        sizes = [len(to_raw_ad(ad, "").text) for ad in schedd.history("true", [], _SIZE_SAMPLE)]
-    except (htcondor.HTCondorException, OSError, RuntimeError) as error:
-        fix = "Check that HISTORY is set there, and that HISTORY_HELPER_MAX_CONCURRENCY is not 0."
-        raise SourceError(f"cannot read its history: {failure_of(error)}", fix) from None
-    ends = sorted(end for ad in stamps if type(end := to_ad(ad).values.get("enteredcurrentstatus")) is int)
-    ends = ends[len(ends) // 20 :]  # a few odd dates must not stretch the sample
+def _check_epochs(subject: Subject, config: Config, daemon: Daemon) -> Iterator[Finding]:
+    if not remote_setting(daemon, _EPOCH_HISTORY.file_setting):
+        yield subject.error("epochs", "it keeps no epoch history", "Set JOB_EPOCH_HISTORY there.")
+        return
+    query = partial(bindings().Schedd(daemon.ad()).jobEpochHistory, ad_type="EPOCH")
+    history = _measure(daemon, _EPOCH_HISTORY, query)
+    # Records of file transfers share the file, so they count towards the room that an attempt takes.
+    with querying("cannot read its epoch history", _EPOCH_HISTORY.remedy):
+        records = query("true", [], _SIZE_SAMPLE * 5, ad_type="ALL")
+    if attempts := sum(to_ad(ad).values.get("epochadtype") == "EPOCH" for ad in records):
+        history = history._replace(bytes_per_job=_size(records) / attempts)
+    yield _check_span(subject, history, _EPOCH_HISTORY, config.interval)
+
+
+def _check_transfers(subject: Subject, daemon: Daemon) -> Iterator[Finding]:
+    if not remote_setting(daemon, _EPOCH_HISTORY.file_setting):  # the check of the epochs says so
+        return
+    newest = TransferReader(daemon, HistorySettings(use_tool=False)).newest(_SIZE_SAMPLE)
+    if not newest:
+        message = "its epoch history has no record of transfers"
+        yield subject.warning("transfers", message, "That is right if no job has transferred a URL lately.")
+    elif all(entry.id for entry in newest):
+        yield subject.ok("transfers", "its records of transfers name their jobs")
+    else:
+        fix = "Add ClusterId, ProcId and NumShadowStarts to TRANSFER_JOB_ATTRS there."
+        yield subject.error("transfers", "some of its records of transfers name no job", fix)
+
+
+def _measure(daemon: Daemon, file: _HistoryFile, query: Callable[..., list[Any]]) -> HistoryFacts:
+    with querying(f"cannot read its {file.name}", file.remedy):
+        dated = query(guard.are_whole_numbers(file.date_attribute), [file.date_attribute], _RATE_SAMPLE)
+    with querying(f"cannot read its {file.name}", file.remedy):
+        whole = query("true", [], _SIZE_SAMPLE)
+    ends = sorted(end for ad in dated if type(end := to_ad(ad).values.get(file.date_attribute.lower())) is int)
+    ends = ends[len(ends) // 20 :]  # a few wrong dates must not stretch the sample
     scan_limit = _whole_number(daemon, "HISTORY_HELPER_MAX_HISTORY")
     # A schedd that tells its settings still says nothing of these two while they have their built-in values.
     file_bytes, rotations = (20 * 2**20, 2) if scan_limit is not None else (None, None)
-    return History(
+    return HistoryFacts(
         len(ends) / max(time.time() - ends[0], 60) if ends else 0,
-        sum(sizes) / len(sizes) if sizes else 0,
-        _whole_number(daemon, "MAX_HISTORY_LOG", file_bytes),
-        _whole_number(daemon, "MAX_HISTORY_ROTATIONS", rotations),
-        (remote_setting(daemon, "ROTATE_HISTORY_DAILY") or "").lower() == "true",
+        _size(whole) / len(whole) if whole else 0,
+        _whole_number(daemon, file.size_setting, file_bytes),
+        _whole_number(daemon, file.rotations_setting, rotations),
+        file is _JOB_HISTORY and (remote_setting(daemon, "ROTATE_HISTORY_DAILY") or "").lower() == "true",
         scan_limit,
     )
 
 
-def _whole_number(daemon: Daemon, name: str, default: int | None = None) -> int | None:
-    """A setting may be arithmetic, such as `20 * 1024 * 1024`."""
-    import classad2
+def _size(classads: list[Any]) -> int:
+    return sum(len(to_raw_ad(ad, "").text) for ad in classads)
 
-    workers.beat()
+
+def _whole_number(daemon: Daemon, name: str, default: int | None = None) -> int | None:
+    """Read a numeric setting, which may be arithmetic such as `20 * 1024 * 1024`."""
+    workers.heartbeat()
     try:
         value = classad2.ExprTree(remote_setting(daemon, name) or "undefined").eval()
     except (classad2.ClassAdException, ValueError):
@@ -217,37 +290,55 @@ def _whole_number(daemon: Daemon, name: str, default: int | None = None) -> int 
     return int(value) if type(value) in (int, float) else default
 
 
-def judge_history(subject: Subject, history: History, interval: float, *, has_tool: bool) -> Iterator[Finding]:
-    rate, kept, limit = history.jobs_per_second, history.seconds_kept, history.scan_limit
+def judge_history(
+    subject: Subject, history: HistoryFacts, interval: float, *, has_tool: bool, version: tuple[int, ...] = ()
+) -> Iterator[Finding]:
+    yield _check_span(subject, history, _JOB_HISTORY, interval)
+    yield _check_scan_limit(subject, history, has_tool, version)
+
+
+def _check_span(subject: Subject, history: HistoryFacts, file: _HistoryFile, interval: float) -> Finding:
+    rate, kept = history.jobs_per_second, history.seconds_kept
     if not rate:
-        yield subject.ok("history_span", "its history is empty, so its job rate is not known")
-    elif kept is None:
-        fix = "Check MAX_HISTORY_LOG and MAX_HISTORY_ROTATIONS there."
-        yield subject.warning("history_span", "it does not say how much history it keeps", fix)
-    else:
-        message = f"its history lasts about {_hours(kept)} at {_figure(3600 * rate)} jobs an hour"
-        fix = "Raise MAX_HISTORY_LOG or MAX_HISTORY_ROTATIONS there: an outage longer than that loses jobs."
-        report = subject.error if kept < 2 * interval else subject.warning
-        yield subject.ok("history_span", message) if kept >= _SAFE_SPAN else report("history_span", message, fix)
+        return subject.ok(file.check, f"its {file.name} is empty, so its job rate is not known")
+    if kept is None:
+        fix = f"Check {file.size_setting} and {file.rotations_setting} there."
+        return subject.warning(file.check, f"it does not say how much {file.name} it keeps", fix)
+    hours, hourly = _format_number(kept / HOUR), _format_number(HOUR * rate)
+    message = f"its {file.name} lasts about {hours} hours at {hourly} {file.records} an hour"
+    if kept >= _SAFE_SPAN:
+        return subject.ok(file.check, message)
+    fix = (
+        f"Raise {file.size_setting} or {file.rotations_setting} there: an outage longer than that loses {file.records}."
+    )
+    report = subject.error if kept < 2 * interval else subject.warning
+    return report(file.check, message, fix)
+
+
+def _check_scan_limit(subject: Subject, history: HistoryFacts, has_tool: bool, version: tuple[int, ...]) -> Finding:
+    rate, limit = history.jobs_per_second, history.scan_limit
     if limit is None:
-        yield subject.warning("scan_limit", "it does not say its scan limit", "Check HISTORY_HELPER_MAX_HISTORY there.")
-        return
-    message = f"a query scans at most {limit:,} records"
-    if has_tool:
-        yield subject.ok("scan_limit", f"{message}; condor_history is on the path to get past that")
-    elif limit >= (history.records_kept or 0) and (not rate or limit / rate >= min(kept or _SAFE_SPAN, _SAFE_SPAN)):
-        yield subject.ok("scan_limit", message)
-    else:
-        yield subject.warning(
-            "scan_limit",
-            f"{message}, which is the last {human_duration(limit / rate)} at its job rate" if rate else message,
-            "Raise HISTORY_HELPER_MAX_HISTORY there, or put condor_history on the path here.",
+        return subject.warning(
+            "scan_limit", "it does not say its scan limit", "Check HISTORY_HELPER_MAX_HISTORY there."
         )
+    message, fix = f"a query scans at most {limit:,} records", "Raise HISTORY_HELPER_MAX_HISTORY there"
+    honoured = (23, 0, 12) <= version < (23, 1) or version >= (23, 8, 1)
+    if has_tool and honoured:
+        return subject.ok(
+            "scan_limit", f"{message}; it honours -scanlimit, and condor_history is on the path to use it"
+        )
+    if rate and limit < (history.records_kept or float("inf")):
+        message += f", which is the last {human_duration(limit / rate)} at its job rate"
+    if honoured:
+        message, fix = f"{message}; it honours -scanlimit", f"{fix}, or put condor_history on the path here."
+    else:
+        shown = f"HTCondor {'.'.join(map(str, version))} ignores" if version else "its unknown version may ignore"
+        message, fix = f"{message}; {shown} -scanlimit", f"{fix}, or upgrade it to 23.0.12, 23.8.1 or later."
+    needed_span = min(history.seconds_kept or _SAFE_SPAN, _SAFE_SPAN)
+    if limit >= (history.records_kept or 0) and (not rate or limit / rate >= needed_span):
+        return subject.ok("scan_limit", message)
+    return subject.warning("scan_limit", message, fix)
 
 
-def _figure(number: float) -> str:
+def _format_number(number: float) -> str:
     return f"{number:,.0f}" if number >= 10 else f"{number:.2g}"
-
-
-def _hours(seconds: float) -> str:
-    return f"{_figure(seconds / 3600)} hours"

@@ -1,5 +1,6 @@
-"""Site hooks run in a process of their own, so that one that hangs or crashes costs no job."""
+"""Runs site hooks in a process of their own, so that one that hangs or crashes costs no job."""
 
+import contextlib
 import copy
 import importlib
 import math
@@ -9,25 +10,26 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 from importlib.metadata import entry_points
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection as PipeEnd
 from typing import Any
 
 from archiver.ads.limits import MAX_VALUE_CHARACTERS
 from archiver.ads.secrets import redact
-from archiver.config.settings import Hooks, Records
+from archiver.config.records import RecordSettings
+from archiver.config.settings import HookSettings
 from archiver.errors import ArchiverError, UsageError
 from archiver.hooks import DROP, Hook
-from archiver.logs import warn_sparingly
-from archiver.records.custom import all_custom, file_by_type
+from archiver.logs import warn_throttled
+from archiver.records.custom import all_custom, group_by_type
 from archiver.records.document import Document
 from archiver.records.fields import EARLIEST_DATE, LATEST_DATE
 from archiver.text import printable
-from archiver.workers import Finished, Worker, WorkerTimeoutError, call_isolated
+from archiver.workers import Worker, WorkerResult, WorkerTimeoutError, call_isolated
 
 ENTRY_POINT_GROUP = "condor_archiver.hooks"
 _LOADING_SECONDS = 20
-# Hooks that keep hanging would cost their timeout for each job, so they are rested.
-_FAILURES_BEFORE_REST, _REST_SECONDS = 3, 300
+# Hooks that keep hanging would cost their timeout for each job, so they are paused.
+_FAILURES_BEFORE_PAUSE, _PAUSE_SECONDS = 3, 300
 _FITS: dict[str, Callable[[Any], bool]] = {
     "keyword": lambda value: type(value) in (str, list),
     "long": lambda value: type(value) is int,
@@ -38,7 +40,7 @@ _FITS: dict[str, Callable[[Any], bool]] = {
 
 
 def _load_all(names: list[str]) -> dict[str, Hook]:
-    """Only in a worker, since it sends standard output elsewhere: a hook's `print` must not land among results."""
+    """Load the hooks, in a worker. Standard output is redirected, so that a hook's `print` spoils no results."""
     os.dup2(2, 1)
     sys.stdout = sys.stderr
     return {name: _load(name) for name in names}
@@ -80,30 +82,30 @@ def _checked(fields: object, promoted: Mapping[str, str]) -> dict[str, Any]:
     return dict(fields)
 
 
-def _run(hooks: dict[str, Hook], body: dict[str, Any], promoted: Mapping[str, str]) -> Finished:
-    """The value is the fields to add, or None to drop the job."""
+def _run(hooks: dict[str, Hook], body: dict[str, Any], promoted: Mapping[str, str]) -> WorkerResult:
+    """Run the hooks on one job. The result's value is the fields to add, or None to drop the job."""
     added: dict[str, Any] = {}
     for name, hook in hooks.items():
         try:
             result = hook((copy.deepcopy(body) if len(hooks) > 1 else body) | added)
             if result is DROP:
-                return Finished(None)
+                return WorkerResult(None)
             added |= _checked({} if result is None else result, promoted)
         except (Exception, SystemExit) as error:  # noqa: BLE001
-            return Finished(
+            return WorkerResult(
                 error=ArchiverError(printable(redact(f"{name} failed: {type(error).__name__}: {error}"))[:300], "")
             )
-    return Finished(added)
+    return WorkerResult(added)
 
 
 class HookRunner:
-    def __init__(self, settings: Hooks, records: Records) -> None:
+    def __init__(self, settings: HookSettings, records: RecordSettings) -> None:
         self.settings = settings
         self.promoted = {name.lower(): name for name in records.promote}
         self._promoted_types = {name.lower(): kind for name, kind in records.promote.items()}
         self._worker: Worker | None = None
-        self._owner = 0
-        self._failures, self._rest_until = 0, 0.0
+        self._parent_pid = 0
+        self._failures, self._paused_until = 0, 0.0
 
     def check(self) -> None:
         """Raise `UsageError` if a hook cannot be loaded."""
@@ -117,12 +119,12 @@ class HookRunner:
             ) from None
 
     def apply(self, documents: list[Document]) -> list[Document]:
-        """The documents that are kept, with the hooks' fields or the mark of their failure."""
+        """Return the documents that are kept, with the hooks' fields or the mark of their failure."""
         kept = []
         for document in documents:
-            added, error = self._call(document.body) if document.place.kind == "jobs" else Finished({})
+            added, error = self._call(document.body) if document.place.kind == "jobs" else WorkerResult({})
             if error:
-                warn_sparingly(
+                warn_throttled(
                     "a hook failed; the job is archived without it", job=document.place.id, cause=error.problem
                 )
                 document.body["flags"] = [*document.body.get("flags", ()), "hook_failed"]
@@ -136,40 +138,48 @@ class HookRunner:
 
     def _add(self, body: dict[str, Any], added: dict[str, Any]) -> None:
         added = {name.lower(): value for name, value in added.items()}
+        if added and "archived" in body:  # so that `reprocess` can tell them from the ad's own attributes
+            present = all_custom(body) | {name: body[field] for name, field in self.promoted.items() if field in body}
+            body["archived"]["hook_fields"] = sorted(added)
+            if replaced := {name: present[name] for name in sorted(added.keys() & present.keys())}:
+                body["archived"]["hook_replaced"] = replaced
         body |= {self.promoted[name]: added.pop(name) for name in added.keys() & self.promoted.keys()}
         if added:
-            body["custom"] = file_by_type(all_custom(body) | added, frozenset())
+            body["custom"] = group_by_type(all_custom(body) | added)
 
-    def _serve(self, connection: Connection) -> None:
+    def _serve(self, connection: PipeEnd) -> None:
         hooks = _load_all(self.settings.functions)
-        connection.send(Finished())
-        while True:
-            connection.send(_run(hooks, connection.recv(), self._promoted_types))
+        connection.send(WorkerResult())
+        with contextlib.suppress(EOFError):  # the runner is gone
+            while True:
+                connection.send(_run(hooks, connection.recv(), self._promoted_types))
 
-    def _call(self, body: dict[str, Any]) -> Finished:
-        if time.monotonic() < self._rest_until:
-            return Finished(error=ArchiverError("the hooks were skipped, after hanging or crashing repeatedly", ""))
-        if self._worker is None or self._owner != os.getpid():
-            self._worker, self._owner = Worker(self._serve), os.getpid()
+    def _call(self, body: dict[str, Any]) -> WorkerResult:
+        if time.monotonic() < self._paused_until:
+            return WorkerResult(error=ArchiverError("the hooks were skipped, after hanging or crashing repeatedly", ""))
+        if self._worker is None or self._parent_pid != os.getpid():
+            self._worker, self._parent_pid = Worker(self._serve), os.getpid()
             if error := self._worker.result(_LOADING_SECONDS).error:
-                return self._lost(error.problem)
+                return self._discard_worker(error.problem)
         worker = self._worker
         try:
             worker.send(body)
         except OSError:
-            return self._lost("the hooks' process died")
+            return self._discard_worker("the hooks' process died")
         finished = worker.result(self.settings.timeout)
         if worker.is_alive:
             self._failures = 0
             return finished
         hung = isinstance(finished.error, WorkerTimeoutError)
-        return self._lost(f"a hook took over {self.settings.timeout:g} s" if hung else "a hook crashed its process")
+        return self._discard_worker(
+            f"a hook took over {self.settings.timeout:g} s" if hung else "a hook crashed its process"
+        )
 
-    def _lost(self, problem: str) -> Finished:
+    def _discard_worker(self, problem: str) -> WorkerResult:
         if self._worker:
             self._worker.kill()
         self._worker = None
         self._failures += 1
-        if self._failures >= _FAILURES_BEFORE_REST:
-            self._rest_until = time.monotonic() + _REST_SECONDS
-        return Finished(error=ArchiverError(problem, ""))
+        if self._failures >= _FAILURES_BEFORE_PAUSE:
+            self._paused_until = time.monotonic() + _PAUSE_SECONDS
+        return WorkerResult(error=ArchiverError(problem, ""))

@@ -4,16 +4,18 @@ from archiver.records.fields import (
     Clause,
     Count,
     Date,
+    Duration,
     Fields,
     Flag,
     Integer,
     Keyword,
     Keywords,
+    Kibibytes,
     Label,
-    Measure,
     Opaque,
     Quantity,
     Real,
+    Seconds,
     Unsearched,
 )
 
@@ -94,7 +96,7 @@ class IdentityAttributes(Fields):
     X509UserProxyExpiration: Date = None
 
 
-class RequestsAttributes(Fields):
+class RequestAttributes(Fields):
     """What the job asked for, and its policies. Memory is in MiB, and disk in KiB."""
 
     RequestCpus: Quantity = None
@@ -102,8 +104,8 @@ class RequestsAttributes(Fields):
     RequestMemory: Quantity = None
     RequestDisk: Quantity = None
     GPUsMinMemory: Quantity = None
-    GPUsMinCapability: Measure = None
-    GPUsMaxCapability: Measure = None
+    GPUsMinCapability: Quantity = None
+    GPUsMaxCapability: Quantity = None
     GPUsMinRuntime: Count = None
     MinHosts: Count = None
     MaxHosts: Count = None
@@ -163,7 +165,7 @@ class RequestsAttributes(Fields):
     DeferralTime: Date = None
 
 
-class LifeAttributes(Fields):
+class StatusAttributes(Fields):
     """Where the job ran, and how it ended."""
 
     JobStatus: Count = None
@@ -243,43 +245,43 @@ class LifeAttributes(Fields):
 class UsageAttributes(Fields):
     """What the job used. Times are in seconds, `MemoryUsage` in MiB, and the other sizes in KiB."""
 
-    RemoteWallClockTime: Measure = None
-    LastRemoteWallClockTime: Measure = None
-    RemoteUserCpu: Measure = None
-    RemoteSysCpu: Measure = None
-    CumulativeRemoteUserCpu: Measure = None
-    CumulativeRemoteSysCpu: Measure = None
-    LocalUserCpu: Measure = None
-    LocalSysCpu: Measure = None
-    CommittedSlotTime: Measure = None
-    CumulativeSlotTime: Measure = None
-    CumulativeTransferTime: Measure = None
-    CpusUsage: Measure = None
-    GPUsUsage: Measure = None
-    GPUsAverageUsage: Measure = None
-    GPUsMemoryUsage: Measure = None
-    IOWait: Measure = None
-    CommittedTime: Quantity = None
-    CommittedSuspensionTime: Quantity = None
-    CumulativeSuspensionTime: Quantity = None
+    RemoteWallClockTime: Duration = None
+    LastRemoteWallClockTime: Duration = None
+    RemoteUserCpu: Quantity = None
+    RemoteSysCpu: Quantity = None
+    CumulativeRemoteUserCpu: Quantity = None
+    CumulativeRemoteSysCpu: Quantity = None
+    LocalUserCpu: Quantity = None
+    LocalSysCpu: Quantity = None
+    CommittedSlotTime: Quantity = None
+    CumulativeSlotTime: Quantity = None
+    CumulativeTransferTime: Duration = None
+    CpusUsage: Quantity = None
+    GPUsUsage: Quantity = None
+    GPUsAverageUsage: Quantity = None
+    GPUsMemoryUsage: Quantity = None
+    IOWait: Quantity = None
+    CommittedTime: Duration = None
+    CommittedSuspensionTime: Duration = None
+    CumulativeSuspensionTime: Duration = None
     MemoryUsage: Quantity = None
     CpusProvisioned: Quantity = None
     GPUsProvisioned: Quantity = None
     MemoryProvisioned: Quantity = None
     DiskProvisioned: Quantity = None
-    ActivationDuration: Count = None
-    ActivationSetupDuration: Count = None
-    ActivationExecutionDuration: Count = None
-    ActivationTeardownDuration: Count = None
-    InitialWaitDuration: Count = None
-    ResidentSetSize: Count = None
-    ResidentSetSize_RAW: Count = None
+    ActivationDuration: Seconds = None
+    ActivationSetupDuration: Seconds = None
+    ActivationExecutionDuration: Seconds = None
+    ActivationTeardownDuration: Seconds = None
+    InitialWaitDuration: Seconds = None
+    ResidentSetSize: Kibibytes = None
+    ResidentSetSize_RAW: Kibibytes = None
     ProportionalSetSizeKb: Count = None
     ProportionalSetSizeKb_RAW: Count = None
     ImageSize: Count = None
     ImageSize_RAW: Count = None
-    DiskUsage: Count = None
-    DiskUsage_RAW: Count = None
+    DiskUsage: Kibibytes = None
+    DiskUsage_RAW: Kibibytes = None
     ExecutableSize: Count = None
     ExecutableSize_RAW: Count = None
     ScratchDirFileCount: Count = None
@@ -293,11 +295,11 @@ class UsageAttributes(Fields):
     RecentBlockWriteKbytes: Count = None
 
 
-class TransfersAttributes(Fields):
+class TransferAttributes(Fields):
     """Files moved to and from the job."""
 
-    BytesSent: Measure = None
-    BytesRecvd: Measure = None
+    BytesSent: Quantity = None
+    BytesRecvd: Quantity = None
     TransferInputSizeMB: Count = None
     NumInputTransferStarts: Count = None
     NumOutputTransferStarts: Count = None
@@ -452,10 +454,10 @@ class CmsAttributes(Fields):
 
 class JobAttributes(
     IdentityAttributes,
-    RequestsAttributes,
-    LifeAttributes,
+    RequestAttributes,
+    StatusAttributes,
     UsageAttributes,
-    TransfersAttributes,
+    TransferAttributes,
     DagAttributes,
     GridAttributes,
     CmsAttributes,

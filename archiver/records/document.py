@@ -1,36 +1,40 @@
-"""A document, and the index that it belongs in. Both follow from the record alone, so a replay lands on itself."""
+"""A document, and the index that it belongs in. Both follow from the record alone, so a replay changes nothing."""
 
 import re
-import time
-from calendar import timegm
+from calendar import monthrange, timegm
 from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from archiver.records.fields import EARLIEST_DATE, LATEST_DATE, SCHEMA_VERSION, Record
-from archiver.text import iso_time
+import orjson
 
-MONTHLY_KINDS = ("jobs", "attempts")
+from archiver.records.dates import DATE_ATTRIBUTES, EndTime, date_from_text, find_end
+from archiver.records.fields import SCHEMA_VERSION, Record
+from archiver.records.versions import make_version
+from archiver.times import DAY, iso_time
+
+JOB_KINDS = ("jobs", "attempts")
+HISTORY_KINDS = (*JOB_KINDS, "transfers")
+# What one index of each kind holds. Snapshots of any other kind have one a week.
+_PERIODS = dict.fromkeys((*HISTORY_KINDS, "schedds", "factories", "health"), "month") | {
+    "events": "day",
+    "trends": "year",
+}
 UNDATED = "undated"
 MAX_ID_BYTES = 480
-_RANK_BITS = 16
-_DAY = 86400
-_LONGEST_STAY = 2 * 366 * _DAY
-_ENDS = {
-    "completed": ("completiondate", "enteredcurrentstatus", "jobfinishedhookdone"),
-    # A removed job may have a completion date from before, or none, or 0.
-    "removed": ("enteredcurrentstatus", "jobfinishedhookdone", "completiondate"),
-    "attempt": ("epochwritedate", "completiondate", "lastvacatetime", "enteredcurrentstatus"),
-}
+_MAX_CLAIMED_CHARACTERS = 100  # of a false id, so that there is room for the suffix
+# SCHEDD#CLUSTER.PROC#TIME, where a setting can leave out the time. Very old releases put the time first.
+_NUMBERS_IN_ID = re.compile(r"[^#]*#(?:[0-9]+#)?([0-9]+\.[0-9]+)(?:#[0-9]+)?")
 # What `locate` reads.
 LOCATING_ATTRIBUTES = {
-    "jobs": ["GlobalJobId", "ClusterId", "JobStatus", "CompletionDate", "EnteredCurrentStatus", "JobFinishedHookDone"],
-    "attempts": ["GlobalJobId", "ClusterId", "NumShadowStarts", *_ENDS["attempt"]],
+    "jobs": ["GlobalJobId", "ClusterId", "ProcId", "JobStatus", *DATE_ATTRIBUTES["jobs"]],
+    "attempts": ["GlobalJobId", "ClusterId", "ProcId", "NumShadowStarts", *DATE_ATTRIBUTES["attempts"]],
 }
 
 
 class Place(NamedTuple):
-    """Where a record goes."""
+    """A document's kind, id and time, which decide its index."""
 
     kind: str
     id: str
@@ -40,35 +44,62 @@ class Place(NamedTuple):
         return f"{prefix}-{self.kind}-{period(self.kind, self.time)}"
 
 
+class StoredVersion(NamedTuple):
+    """Where a document is on the server."""
+
+    index_name: str
+    id: str
+    version: int
+
+    def is_at(self, index_name: str, document_id: str) -> bool:
+        return (self.index_name, self.id) == (index_name, document_id)
+
+
 class Document(NamedTuple):
     place: Place
     body: dict[str, Any]
     rank: int = 1  # of two records with the same end, the fuller one wins
     origin: str = ""
+    replaces: StoredVersion | None = None  # the document that this one was derived again from
 
     @property
     def version(self) -> int:
-        """The server keeps the highest version that it is sent, so the later end wins in any order."""
-        return self.place.time << _RANK_BITS | min(self.rank, 2**_RANK_BITS - 1)
-
-
-def time_of_version(version: int) -> int:
-    return version >> _RANK_BITS
+        """The server keeps the highest version that it is sent, so the same record wins in any order."""
+        body, place = self.body, self.place
+        # An import from adstash keeps the oldest layout, so that it replaces nothing that came from HTCondor.
+        is_ranked = place.kind in HISTORY_KINDS and "adstash" not in body.get("flags", ())
+        schema = body.get("schema_version", 1) if is_ranked else 1
+        return make_version(schema, place.time, body.get("CRAB_PostJobLastUpdate"), self.rank)
 
 
 def snapshot_document(kind: str, key: str, at: int, record: Record) -> Document:
-    """`key` tells the row from the others of its kind at that time."""
+    """Make the document of a snapshot row. `key` tells the row from the others of its kind at that time."""
     body = record.model_dump(exclude_none=True, by_alias=True)
     return Document(Place(kind, key, at), body | {"@timestamp": iso_time(at), "schema_version": SCHEMA_VERSION})
 
 
+def period_unit(kind: str) -> str:
+    """How much one index of this kind holds: a `day`, `week`, `month` or `year`."""
+    return _PERIODS.get(kind, "week")
+
+
 def period(kind: str, at: int) -> str:
-    return _period(kind in MONTHLY_KINDS, at // _DAY) if at else UNDATED
+    """The end of an index's name: for jobs, attempts and transfers its month, and for the others its last day."""
+    return _period(kind, at // DAY) if at else UNDATED
 
 
 @lru_cache(maxsize=512)
-def _period(monthly: bool, day: int) -> str:
-    return time.strftime("%Y.%m" if monthly else "%Y.%m.%d", time.gmtime(day * _DAY))
+def _period(kind: str, days: int) -> str:
+    day = datetime.fromtimestamp(days * DAY, UTC)
+    if kind in HISTORY_KINDS:
+        return f"{day:%Y.%m}"
+    last_days = {
+        "day": day,
+        "week": day + timedelta(days=6 - day.weekday()),
+        "month": day.replace(day=monthrange(day.year, day.month)[1]),
+        "year": day.replace(month=12, day=31),
+    }
+    return f"{last_days[period_unit(kind)]:%Y.%m.%d}"
 
 
 def period_end(name: str) -> int | None:
@@ -78,7 +109,7 @@ def period_end(name: str) -> int | None:
         return None
     year, month = int(found[1]), int(found[2])
     if found[3]:
-        return timegm((year, month, int(found[3]), 0, 0, 0)) + _DAY
+        return timegm((year, month, int(found[3]), 0, 0, 0)) + DAY
     return timegm((year + month // 12, month % 12 + 1, 1, 0, 0, 0))
 
 
@@ -92,33 +123,45 @@ def schedd_of(job_id: str) -> str:
 
 
 def submit_time(job_id: str) -> int:
-    """From `SCHEDD#CLUSTER.PROC#TIME`, which the schedd sets and the user cannot change; else 0."""
+    """The time in `SCHEDD#CLUSTER.PROC#TIME`, or 0."""
     parts = job_id.split("#")
-    stamp = parts[2] if len(parts) > 2 else ""
-    return int(stamp) if len(stamp) <= 10 and stamp.isdecimal() and EARLIEST_DATE <= int(stamp) < LATEST_DATE else 0
+    return date_from_text(parts[2]) if len(parts) > 2 else 0
 
 
-def locate(kind: str, values: Mapping[str, Any]) -> Place | None:
+def locate(kind: str, values: Mapping[str, Any], known_end: int = 0) -> Place | None:
     """The place of the ad with these lower-case attributes. None when it has no job identity."""
-    job_id = values.get("globaljobid")
-    if type(job_id) is not str or not job_id.strip() or len(job_id.encode()) > MAX_ID_BYTES:
+    claimed = values.get("globaljobid")
+    if type(claimed) is not str or not claimed.strip() or len(claimed.encode()) > MAX_ID_BYTES:
         return None
+    job_id, end = job_id_of(values), known_end or end_of(kind, values).time
     if kind == "attempts":
-        end = _end(values, _ENDS["attempt"], submit_time(job_id))
         number = values.get("numshadowstarts")
         return Place(kind, f"{job_id}#{number if type(number) is int else end}", end)
-    ends = _ENDS["removed" if values.get("jobstatus") == 3 else "completed"]
-    return Place(kind, job_id, _end(values, ends, submit_time(job_id)))
+    return Place(kind, job_id, end)
 
 
-def _end(values: Mapping[str, Any], names: tuple[str, ...], submitted: int) -> int:
-    """The first date that fits the job's submission. Users can set some of them, but never all."""
-    fallback = 0
-    for name in names:
-        date = values.get(name)
-        if type(date) in (int, float) and EARLIEST_DATE <= date < LATEST_DATE:  # type: ignore[operator]
-            whole = int(date)  # type: ignore[arg-type]
-            if submitted - _DAY <= whole <= submitted + _LONGEST_STAY:
-                return whole
-            fallback = min(fallback or whole, whole)
-    return fallback or submitted
+def end_of(kind: str, values: Mapping[str, Any]) -> EndTime:
+    claimed = values.get("globaljobid")
+    return find_end(kind, values, submit_time(claimed) if type(claimed) is str else 0)
+
+
+def job_id_of(values: Mapping[str, Any]) -> str:
+    """The ad's `GlobalJobId`, with the job's own numbers added if it names another job.
+
+    `condor_qedit` can change the id, but not `ClusterId` or `ProcId`.
+    """
+    claimed: str = values["globaljobid"]
+    cluster, proc = values.get("clusterid"), values.get("procid")
+    if type(cluster) is not int or type(proc) is not int:
+        return claimed
+    numbers = f"{cluster}.{proc}"
+    suffix = f"#job-{numbers}"
+    found = _NUMBERS_IN_ID.fullmatch(claimed)
+    if (found and found[1] == numbers) or claimed.endswith(suffix):
+        return claimed
+    return claimed[:_MAX_CLAIMED_CHARACTERS] + suffix
+
+
+def full_body(body: dict[str, Any]) -> dict[str, Any]:
+    """Return the whole document, of one that may have been stored in its minimal form."""
+    return orjson.loads(body["raw"]) if "raw" in body else body

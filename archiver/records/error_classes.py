@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping
 
+from archiver.condor.codes import HoldCode, OutOfResources
+
 # The first match counts, so the more telling phrases come first.
 _PHRASES = {
     "glexec_setup": r"error changing sandbox ownership to the user|condor_glexec_setup exited",
@@ -26,31 +28,44 @@ _PHRASES = {
     "queue_update": r"Failed to update job queue",
     "security": r"SECMAN: FAILED",
 }
-_HOLD_CODES = {
-    4: "proxy",
-    6: "execute",
-    12: "transfer_output",
-    13: "transfer_input",
-    14: "working_directory",
-    22: "user_log",
-    28: "glexec_setup",
-    30: "glexec_cleanup",
-    34: "memory",
-    46: "time_limit",
-    47: "time_limit",
+_HOLD_CODES: dict[int | None, str] = {
+    HoldCode.CORRUPTED_CREDENTIAL: "proxy",
+    HoldCode.FAILED_TO_CREATE_PROCESS: "execute",
+    HoldCode.TRANSFER_OUTPUT_ERROR: "transfer_output",
+    HoldCode.TRANSFER_INPUT_ERROR: "transfer_input",
+    HoldCode.IWD_ERROR: "working_directory",
+    HoldCode.UNABLE_TO_INIT_USER_LOG: "user_log",
+    HoldCode.GLEXEC_CHOWN_SANDBOX_TO_USER: "glexec_setup",
+    HoldCode.GLEXEC_CHOWN_SANDBOX_TO_CONDOR: "glexec_cleanup",
+    HoldCode.JOB_OUT_OF_RESOURCES: "memory",
+    HoldCode.JOB_DURATION_EXCEEDED: "time_limit",
+    HoldCode.JOB_EXECUTE_EXCEEDED: "time_limit",
 }
-_SUBCODES = {(21, 102): "memory", (21, 104): "disk", (34, 104): "disk"}
-_CHARACTERS_READ = 4096
+_SUBCODES: dict[tuple[int | None, int | None], str] = {
+    (HoldCode.STARTD_HELD_JOB, OutOfResources.MEMORY): "memory",
+    (HoldCode.STARTD_HELD_JOB, OutOfResources.DISK): "disk",
+    (HoldCode.JOB_OUT_OF_RESOURCES, OutOfResources.DISK): "disk",
+}
+_MAX_CHARACTERS = 4096
+# How HTCondor begins a reason that quotes the policy that fired.
+POLICY_EXPRESSION = re.compile(r"The (?:job attribute|system macro) \w{1,100} expression")
 
 
 class ErrorClassifier:
+    """Finds the class of an error: by the site's own patterns, then by ours, then by its hold code."""
+
     def __init__(self, site_patterns: Mapping[str, str]) -> None:
-        self.patterns = [(name, re.compile(pattern)) for name, pattern in [*site_patterns.items(), *_PHRASES.items()]]
+        self._site_patterns = [(name, re.compile(pattern)) for name, pattern in site_patterns.items()]
+        self._patterns = [(name, re.compile(pattern)) for name, pattern in _PHRASES.items()]
 
     def classify(self, text: str, hold_code: int | None = None, subcode: int | None = None) -> str | None:
-        by_code = _SUBCODES.get((hold_code or 0, subcode or 0)) or _HOLD_CODES.get(hold_code or 0)
-        for name, pattern in self.patterns:
-            if pattern.search(text, 0, _CHARACTERS_READ):
+        text = text[:_MAX_CHARACTERS]
+        by_code = _SUBCODES.get((hold_code, subcode)) or _HOLD_CODES.get(hold_code)
+        patterns = self._site_patterns
+        if not POLICY_EXPRESSION.search(text):  # a policy mentions all that it looks for, not what happened
+            patterns = patterns + self._patterns
+        for name, pattern in patterns:
+            if pattern.search(text):
                 # Older messages do not say which way the transfer went; the code does.
                 return by_code if name == "transfer" and by_code else name
         return by_code

@@ -7,9 +7,9 @@ from fnmatch import translate
 from functools import partial
 from typing import Any
 
-from archiver.ads.limits import ESSENTIAL
+from archiver.ads.limits import ESSENTIAL_ATTRIBUTES
 from archiver.ads.model import Ad
-from archiver.ads.secrets import rewrite_text
+from archiver.ads.secrets import FIRST_WORD, rewrite_text
 from archiver.config.settings import Privacy
 
 PEOPLE = (
@@ -17,15 +17,25 @@ PEOPLE = (
     *("X509UserProxySubject", "X509UserProxyEmail", "X509UserProxyFQAN", "CRAB_UserHN", "CRAB_UserDN", "bps_operator"),
 )
 _MAX_NAMES = 50
-_ANY_CASE_FROM = 4  # characters: in another case, a shorter name is more likely another word
-_PSEUDONYM = re.compile(r"anon-[0-9a-f]{16}")
+_MIN_CASELESS_LENGTH = 4  # in another case, a shorter name is more likely another word
+PSEUDONYM_PREFIX = "anon-"
+_PSEUDONYM = re.compile(rf"{PSEUDONYM_PREFIX}[0-9a-f]{{16}}")
 # Whoever held, released or removed the job, who need not be its owner.
 _ACTOR = re.compile(r"\bby user ([^\s)]{1,100})")
 _REASONS = ("removereason", "holdreason", "lastholdreason", "releasereason")
 
 
+def is_pseudonym(text: str) -> bool:
+    return bool(_PSEUDONYM.fullmatch(text))
+
+
+def expand_groups(globs: Iterable[str]) -> list[str]:
+    """Return the globs in lower case, with `@people` spelt out."""
+    return [name.lower() for glob in globs for name in (PEOPLE if glob == "@people" else [glob])]
+
+
 def _matcher(globs: Iterable[str]) -> re.Pattern[str] | None:
-    patterns = [translate(name.lower()) for glob in globs for name in (PEOPLE if glob == "@people" else [glob])]
+    patterns = [translate(glob) for glob in expand_groups(globs)]
     return re.compile("|".join(patterns)) if patterns else None
 
 
@@ -37,64 +47,79 @@ def _private_texts(ad: Ad, hidden: set[str]) -> list[str]:
         texts.add(user.partition("@")[0])
     if not hidden.isdisjoint(("owner", "user")):
         texts.update(_ACTOR.findall(" ".join(str(ad.values.get(name)) for name in _REASONS)))
-    return sorted(filter(None, texts), key=lambda text: (len(text), text))[:_MAX_NAMES]
+    in_clear = (text for text in texts if text and not is_pseudonym(text))
+    return sorted(in_clear, key=lambda text: (len(text), text))[:_MAX_NAMES]
 
 
 class PrivacyRules:
     def __init__(self, settings: Privacy) -> None:
         self._drop, self._allow, self._hide = map(_matcher, (settings.drop, settings.allow, settings.pseudonymise))
         self._key = (settings.secret("key") or "").encode() if self._hide else b""
+        self.pseudonymises = bool(self._hide)
         self.active = bool(self._drop or self._allow or self._hide)
 
     def pseudonym(self, text: str) -> str:
-        return "anon-" + hmac.digest(self._key, text.encode(), "sha256")[:8].hex()
+        """Return the text's pseudonym. A pseudonym stays as it is, so the rules can be applied again."""
+        if is_pseudonym(text):
+            return text
+        return PSEUDONYM_PREFIX + hmac.digest(self._key, text.encode(), "sha256")[:8].hex()
 
-    def user_as_stored(self, name: str) -> list[str]:
+    def user_spellings(self, name: str) -> list[str]:
         """What to search for to find this user, who may be given by name or by pseudonym."""
         return [name, self.pseudonym(name)] if self._hide else [name]
 
+    def hide_user_in(self, text: str, user: str) -> str:
+        """Return the text as it is stored in a job of this user."""
+        return self._replacer([user])(text) if self._hide else text
+
     def apply(self, ad: Ad) -> None:
+        """Drop and pseudonymise the ad's attributes, and replace the hidden names wherever else they stand."""
         if not self.active:
             return
         # Names are gathered first: a dropped `Owner` is still in `Iwd`.
-        hidden = {name for name in (*ad.values, *ad.expressions) if self._hides(name)}
+        hidden = {name for name in (*ad.values, *ad.expressions) if self.is_pseudonymised(name)}
         texts = _private_texts(ad, hidden)
         for name in [*ad.values, *ad.expressions]:
-            if self._withholds(name) or (name in hidden and type(ad.values.get(name)) is not str):
+            if self._is_dropped(name) or (name in hidden and type(ad.values.get(name)) is not str):
                 ad.withhold(name)
-        kept = [(number, line) for number, line in ad.unparsed if not self._conceals_line(line)]
+        kept = [(number, line) for number, line in ad.unparsed if not self._drops_line(line)]
         ad.withheld.update(f"line {number}" for number, _ in set(ad.unparsed) - set(kept))
         ad.unparsed = kept
         if texts:
             whole = {name: self.pseudonym(ad.values[name]) for name in hidden if ad.values.get(name)}
-            essential = {name: ad.values[name] for name in ESSENTIAL & ad.values.keys()}
-            rewrite_text(ad, self._mention_hider(texts[::-1]))
+            essential = {name: ad.values[name] for name in ESSENTIAL_ATTRIBUTES & ad.values.keys()}
+            rewrite_text(ad, self._replacer(texts[::-1]))
             ad.values |= whole | essential
 
-    def _mention_hider(self, texts: list[str]) -> Callable[[str], str]:
-        """Replaces each text where it stands as a word. They are tried in order, so the longest comes first."""
-        choices = "|".join(f"((?{'i' * (len(text) >= _ANY_CASE_FROM)}:{re.escape(text)}))" for text in texts)
-        mention = re.compile(rf"(?<![^\W_])(?:{choices})(?![^\W_])")
-        return partial(mention.sub, lambda found: self.pseudonym(texts[(found.lastindex or 1) - 1]))
+    def _replacer(self, texts: list[str]) -> Callable[[str], str]:
+        """A function that replaces each text, where it stands as a word, by its pseudonym. Give the longest first."""
+        choices = "|".join(
+            f"((?i:{re.escape(text)}))" if len(text) >= _MIN_CASELESS_LENGTH else f"({re.escape(text)})"
+            for text in texts
+        )
+        mention = re.compile(rf"{_PSEUDONYM.pattern}|(?<![^\W_])(?:{choices})(?![^\W_])")
+        return partial(
+            mention.sub, lambda found: self.pseudonym(texts[found.lastindex - 1]) if found.lastindex else found[0]
+        )
 
     def apply_to_derived(self, fields: dict[str, Any]) -> None:
-        """`drop` and `pseudonymise` can name derived fields too."""
+        """Drop and pseudonymise the derived fields that the settings name."""
         if not (self._drop or self._hide):
             return
         for name, value in list(fields.items()):
-            hides = self._hides(name.lower())
+            hides = self.is_pseudonymised(name.lower())
             if (self._drop and self._drop.match(name.lower())) or (hides and type(value) is not str):
                 del fields[name]
-            elif hides and not _PSEUDONYM.fullmatch(value):
+            elif hides:
                 fields[name] = self.pseudonym(value)
 
-    def _hides(self, name: str) -> bool:
-        return bool(self._hide and name not in ESSENTIAL and self._hide.match(name))
+    def is_pseudonymised(self, name: str) -> bool:
+        return bool(self._hide and name not in ESSENTIAL_ATTRIBUTES and self._hide.match(name))
 
-    def _withholds(self, name: str) -> bool:
+    def _is_dropped(self, name: str) -> bool:
         unwanted = (self._drop and self._drop.match(name)) or (self._allow and not self._allow.match(name))
-        return bool(unwanted) and name not in ESSENTIAL
+        return bool(unwanted) and name not in ESSENTIAL_ATTRIBUTES
 
-    def _conceals_line(self, line: str) -> bool:
-        name = found[1].lower() if (found := re.match(r'\W*(?:a n=")?(\w+)', line)) else ""
-        return self._withholds(name) or self._hides(name)
+    def _drops_line(self, line: str) -> bool:
+        name = found[1].lower() if (found := FIRST_WORD.match(line)) else ""
+        return self._is_dropped(name) or self.is_pseudonymised(name)

@@ -1,11 +1,12 @@
-"""Common fields for the jobs of workflow systems. `job` holds known attributes, and `values` all, in lower case."""
+"""Common fields for the jobs of workflow systems."""
 
 import posixpath
 import re
 from itertools import pairwise
 from typing import Any
 
-from archiver.records.derived import Values
+from archiver.condor.codes import Universe
+from archiver.records.fields import Values
 
 _WORKER_PROGRAMS = {"vine_worker": "TaskVine", "work_queue_worker": "WorkQueue"}
 _NEXTFLOW_TASK = re.compile(r"(.*)/([0-9a-f]{2}/[0-9a-f]{30})/?")
@@ -13,7 +14,7 @@ _NEXTFLOW_TASK = re.compile(r"(.*)/([0-9a-f]{2}/[0-9a-f]{30})/?")
 _NODE_NUMBERS_REVERSED = re.compile(r"(?:\d++(?:DI)?[_.:-])++|\d++")
 _WORD = re.compile(r"""(?:'[^']*+'|"[^"]*+"|\S)++""")
 _ADDRESS = re.compile(r"[\w.\[][\w.:\]-]*:\d+(?:;.*)?")
-_LONGEST_ARGUMENTS = 16384
+_MAX_ARGUMENT_CHARACTERS = 16384
 # Only a job with one of these in its text is named from its command line and directory.
 COMMAND_MARKS = ("--snakefile", "_worker", ".command.run")
 # Every attribute that is read here, for queries that ask for only some.
@@ -27,8 +28,8 @@ ATTRIBUTES = (
 
 
 def add_workflow_fields(job: Values, values: Values, fields: dict[str, Any]) -> None:
-    """Also sets `Task` and `SubTask`. Needs `ScheddName` in `fields`."""
-    command = job.get("Cmd", "").rpartition("/")[2]
+    """Set the workflow fields, `Task` and `SubTask`. Reads `ScheddName`."""
+    command = _file_name(job.get("Cmd", ""))
     schedd = fields["ScheddName"]
     # The systems that are built on DAGMan come before it.
     found = (
@@ -53,8 +54,13 @@ def add_workflow_fields(job: Values, values: Values, fields: dict[str, Any]) -> 
         fields["SubTask"] = fields["WorkflowStep"]
 
 
+def _file_name(path: str) -> str:
+    """The last part of a Unix or Windows path."""
+    return path.replace("\\", "/").rpartition("/")[2]
+
+
 def _is_dagman(job: Values, command: str) -> bool:
-    return job.get("JobUniverse") == 7 and (
+    return job.get("JobUniverse") == Universe.SCHEDULER and (
         "dagman" in command or "DAG_NodesTotal" in job or "CRAB_ReqName" in job or "CRAB_Workflow" in job
     )
 
@@ -75,7 +81,7 @@ def _text(values: Values, name: str) -> str | None:
     return value if type(value := values.get(name)) is str else None
 
 
-def _marks(system: str, run: str | None, step: str | None, node: str | None, **more: Any) -> dict[str, Any]:
+def _workflow(system: str, run: str | None, step: str | None, node: str | None, **more: Any) -> dict[str, Any]:
     return {"WorkflowSystem": system, "WorkflowRun": run, "WorkflowStep": step, "WorkflowNode": node, **more}
 
 
@@ -84,12 +90,12 @@ def _cms(job: Values) -> dict[str, Any] | None:
         number = job.get("CRAB_Id", "")
         # Automatic splitting numbers its probe jobs 0-N, and its tail jobs 1-N and up.
         step = "probe" if number.startswith("0-") else "tail" if "-" in number else "analysis"
-        if job.get("JobUniverse") == 12:  # keeps the task's books on the schedd
-            return _marks("CRAB3", task, "task process", None, WorkflowRole="manager")
-        return _marks("CRAB3", task, step, number, WorkflowRetry=job.get("CRAB_Retry"))
+        if job.get("JobUniverse") == Universe.LOCAL:  # CRAB's own process for the task
+            return _workflow("CRAB3", task, "task process", None, WorkflowRole="manager")
+        return _workflow("CRAB3", task, step, number, WorkflowRetry=job.get("CRAB_Retry"))
     if request := job.get("WMAgent_RequestName"):
         step = job.get("WMAgent_SubTaskName", "").rpartition("/")[2]
-        return _marks("WMAgent", request, step, str(job.get("WMAgent_JobID", "")))
+        return _workflow("WMAgent", request, step, str(job.get("WMAgent_JobID", "")))
     return None
 
 
@@ -98,20 +104,20 @@ def _pegasus(values: Values) -> dict[str, Any] | None:
         return None
     run = _text(values, "pegasus_root_wf_uuid") or _text(values, "pegasus_wf_uuid")
     step, node = _text(values, "pegasus_wf_xformation"), _text(values, "pegasus_wf_dag_job_id")
-    return _marks("Pegasus", run, step, node, WorkflowName=_text(values, "pegasus_wf_name") or run)
+    return _workflow("Pegasus", run, step, node, WorkflowName=_text(values, "pegasus_wf_name") or run)
 
 
 def _bps(values: Values) -> dict[str, Any] | None:
     if "bps_run" not in values:
         return None
-    return _marks("bps", _text(values, "bps_run"), _text(values, "bps_job_label"), _text(values, "bps_job_name"))
+    return _workflow("bps", _text(values, "bps_run"), _text(values, "bps_job_label"), _text(values, "bps_job_name"))
 
 
 def _dag(job: Values, schedd: str, command: str) -> dict[str, Any] | None:
     if "DAGManJobId" not in job and not _is_dagman(job, command):
         return None
     run = _dag_run(schedd, job.get("DAGManJobId", job.get("ClusterId")))
-    return _marks("DAGMan", run, None, None, WorkflowName=job.get("JobBatchName") or run)
+    return _workflow("DAGMan", run, None, None, WorkflowName=job.get("JobBatchName") or run)
 
 
 def _by_command(job: Values, values: Values, command: str) -> dict[str, Any] | None:
@@ -119,28 +125,28 @@ def _by_command(job: Values, values: Values, command: str) -> dict[str, Any] | N
     if command.endswith(".command.run"):
         task = _NEXTFLOW_TASK.fullmatch(directory or "")
         run, node = task.groups() if task else (directory, None)
-        return _marks("Nextflow", run, _text(values, "nextflow_process") or job.get("JobBatchName") or "task", node)
+        return _workflow("Nextflow", run, _text(values, "nextflow_process") or job.get("JobBatchName") or "task", node)
     if "--snakefile" in arguments and "--target-jobs" in arguments:
         words = _words(arguments)
         batch, attempt = job.get("JobBatchName", ""), _option(words, "--attempt") or ""
         rule = re.sub(r"-(?:\d+|[0-9a-f-]{36})$", "", batch[:256])
         rule = rule or (_option(words, "--target-jobs") or "").partition(":")[0]
         retry = max(int(attempt) - 1, 0) if attempt.isdecimal() and len(attempt) < 9 else None
-        return _marks("Snakemake", directory, rule, batch, WorkflowRetry=retry)
+        return _workflow("Snakemake", directory, rule, batch, WorkflowRetry=retry)
     if "_worker" in command or "_worker" in job.get("TransferInput", ""):
         return _worker(job, command, arguments)
     return None
 
 
 def _worker(job: Values, command: str, arguments: str) -> dict[str, Any] | None:
-    files = [command, *(path.strip().rpartition("/")[2] for path in job.get("TransferInput", "").split(","))]
+    files = [command, *(_file_name(path.strip()) for path in job.get("TransferInput", "").split(","))]
     system = next((_WORKER_PROGRAMS[name] for name in files if name in _WORKER_PROGRAMS), None)
     if system is None:
         return None
     words, directory = _words(arguments), job.get("Iwd", "")
     manager = _option(words, "-M", "-N", "--manager-name", "--master-name") or _host_and_port(words)
     debug_log = _option(words, "-o", "--debug-file")
-    return _marks(
+    return _workflow(
         system,
         manager or directory,
         "worker",
@@ -153,7 +159,7 @@ def _worker(job: Values, command: str, arguments: str) -> dict[str, Any] | None:
 
 
 def _words(arguments: str) -> list[str]:
-    return [word.replace("'", "").replace('"', "") for word in _WORD.findall(arguments, 0, _LONGEST_ARGUMENTS)]
+    return [word.replace("'", "").replace('"', "") for word in _WORD.findall(arguments, 0, _MAX_ARGUMENT_CHARACTERS)]
 
 
 def _option(words: list[str], *names: str) -> str | None:

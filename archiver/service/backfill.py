@@ -4,51 +4,67 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from hashlib import sha256
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
 from urllib.parse import quote
 
-from archiver.ads.model import RawAd, Role
+from archiver.ads.model import AdKind, RawAd
 from archiver.ads.reading import parse
+from archiver.ads.roles import role_of
+from archiver.condor.collector import Daemon
+from archiver.config import Config
 from archiver.errors import UsageError
-from archiver.logs import log
-from archiver.pipeline import Pipeline, Tally
+from archiver.logs import Progress, log
+from archiver.pipeline import Counts, Pipeline
 from archiver.records.document import locate, schedd_of
 from archiver.service.discovery import discovery_task
-from archiver.service.passes import Summary, run_once
+from archiver.service.once import Summary, finish, open_pipeline, run_tasks_once, with_usable_state
 from archiver.service.source_tasks import history_pass
-from archiver.service.tasks import Lane, Report, Task
+from archiver.service.tasks import ScheduledTask, TaskQueue, TaskResult
+from archiver.source_id import SourceId, SourceKind
 from archiver.sources.adstash import adstash_batches
 from archiver.sources.batch import Batch
-from archiver.sources.files import Edges, FileBatch, FileReader
-from archiver.sources.history.reader import source_name
-from archiver.sources.pool import Daemon
+from archiver.sources.files import FileBatch, FileReader, FirstAndLastAds
+from archiver.sources.history.query import History
+from archiver.state.state import resume_key
 from archiver.store.searches import scan_index
+from archiver.store.templates import install_templates
+from archiver.times import TimeRange
 
-FILES = "files"
-_STRAGGLER_SECONDS = 3600
+FILES = str(SourceId(SourceKind.FILES))
+_LATE_RECORD_SECONDS = 3600
 
-Progress = Callable[[int, int | None], None]  # done, out of how many
+
+def backfill(
+    config: Config, paths: Sequence[str], adstash_index: str | None, times: TimeRange, progress: Progress
+) -> Summary:
+    """Archive the files, or else adstash's index, or else all the history of the chosen schedds."""
+    with with_usable_state(config) as usable:
+        pipeline = open_pipeline(usable, times=times)
+        files = FileBackfill(pipeline, paths) if paths else None  # a wrong path fails before the server is asked
+        install_templates(pipeline.connection)
+        if files:
+            summary = files.run(progress)
+        elif adstash_index:
+            summary = Summary(backfill_adstash(pipeline, adstash_index, progress))
+        else:
+            summary = for_each_history(pipeline, backfill_history, progress)
+        finish(pipeline, summary)
+    return summary
 
 
 class FileBackfill:
-    """An interrupted one carries on from its last acknowledged batch, for each file that has not changed since."""
+    """Archives files. After an interruption, each unchanged file is resumed from its last acknowledged batch."""
 
     def __init__(self, pipeline: Pipeline, paths: Sequence[str]) -> None:
-        self.pipeline, converter = pipeline, pipeline.converter
-        request = [
-            pipeline.config.archive_id,
-            converter.since,
-            converter.until,
-            [Path(path).absolute() for path in paths],
-        ]
-        self._key = "backfill:" + sha256(ascii(request).encode()).hexdigest()[:16]
-        self.reader = FileReader(paths, pipeline.state.archived_files(self._key))
-        self.tally = Tally()
+        self.pipeline = pipeline
+        since, until = pipeline.converter.times
+        request = [pipeline.config.archive_id, since or 0, until, [Path(path).absolute() for path in paths]]
+        self._key = resume_key("backfill", request)
+        self.reader = FileReader(paths, pipeline.config.encoding, pipeline.state.archived_files(self._key))
 
-    def run(self, progress: Progress) -> None:
+    def run(self, progress: Progress) -> Summary:
         state = self.pipeline.state
 
         def acknowledge(done: FileBatch) -> None:
@@ -62,72 +78,81 @@ class FileBackfill:
             Batch(batch.ads, acknowledge=partial(acknowledge, replace(batch, ads=[])))
             for batch in self.reader.batches()
         )
-        for tally in self.pipeline.in_parallel(FILES, batches, self.pipeline.config.workers):
-            self.tally.add(tally)
+        counts = Counts.of(self.pipeline.in_parallel(FILES, batches, self.pipeline.config.workers))
         state.update_files(self._key, {}, state.archived_files(self._key))
         if self.reader.ads_resumed:
             log.info("resumed an interrupted backfill", ads_done_before=self.reader.ads_resumed)
+        self.reader.raise_if_empty()
+        return Summary(counts, files_failed=len(self.reader.failures))
 
-    def _close_gaps(self, edges: Edges) -> None:
-        converter = self.pipeline.converter
+    def _close_gaps(self, edges: FirstAndLastAds) -> None:
+        since, until = self.pipeline.converter.times
         heads, tails = _times_by_source(edges.head), _times_by_source(edges.tail)
         for source in heads.keys() & tails.keys():
             head, tail = heads[source], tails[source]
             slack = max((later - earlier for edge in (head, tail) for earlier, later in pairwise(edge)), default=0)
-            first, last = max(head[0], converter.since), min(tail[-1], converter.until or tail[-1])
-            self.pipeline.state.gaps.cover(source, first, last, slack)
+            first, last = max(head[0], since or 0), min(tail[-1], until or tail[-1])
+            self.pipeline.state.gaps.mark_archived(source, first, last, slack)
 
 
 def _times_by_source(ads: list[RawAd]) -> dict[str, list[int]]:
-    """Sorted, and without a record that was written long after its end."""
+    """Return the ads' end times by source, sorted, leaving out those far older than the median."""
     times = defaultdict(list)
     for raw in ads:
-        is_job = raw.role is Role.HISTORY
-        if (place := locate("jobs" if is_job else "attempts", parse(raw).values)) and place.time:
-            times[f"{'schedd' if is_job else 'epochs'}:{schedd_of(place.id)}"].append(place.time)
+        ad = parse(raw)
+        if role_of(raw, ad) is not raw.role:  # a startd's record, which says nothing of its schedd's files
+            continue
+        kind = "jobs" if raw.role is AdKind.HISTORY else "attempts"
+        # A record of transfers does not name its schedd, but it shares its file with the attempts.
+        sources = [SourceKind.SCHEDD] if kind == "jobs" else [SourceKind.EPOCHS, SourceKind.TRANSFERS]
+        if (place := locate(kind, ad.values)) and place.time:
+            for source in sources:
+                times[str(SourceId(source, schedd_of(place.id)))].append(place.time)
     return {
-        source: sorted(time for time in found if time >= median(found) - _STRAGGLER_SECONDS)
+        source: sorted(time for time in found if time >= median(found) - _LATE_RECORD_SECONDS)
         for source, found in times.items()
     }
 
 
 def for_each_history(
-    pipeline: Pipeline, work: Callable[[Pipeline, Daemon, str], Report], progress: Progress = lambda *_: None
+    pipeline: Pipeline, work: Callable[[Pipeline, Daemon, str], TaskResult], progress: Progress = lambda *_: None
 ) -> Summary:
     """Run `work` in a worker for each history of the chosen schedds."""
     config = pipeline.config
-    names: list[str] = []
+    sources: list[SourceId] = []
 
-    def make_task(daemon: Daemon, kind: str) -> Task:
-        names.append(source_name(daemon, kind))
-        return Task(
-            names[-1],
+    def make_task(daemon: Daemon, kind: str) -> ScheduledTask:
+        sources.append(History(daemon, kind).source)
+        return ScheduledTask(
+            sources[-1],
             lambda pipeline, _: work(pipeline, daemon, kind),
             0,
             config.history.timeout,
-            Lane.CATCH_UP,
+            TaskQueue.CATCH_UP,
             tracked=False,
         )
 
     tasks = [discovery_task(config, pool, tracked=False) for pool in config.pool]
-    return run_once(pipeline, tasks, make_task, lambda summary: progress(len(summary.values), len(names) or None))
+    return run_tasks_once(
+        pipeline, tasks, make_task, lambda summary: progress(len(summary.results_by_source), len(sources) or None)
+    )
 
 
-def backfill_history(pipeline: Pipeline, daemon: Daemon, kind: str) -> Report:
-    one_pass, converter = history_pass(pipeline, daemon, kind), pipeline.converter
-    tally = pipeline.drain_in_parallel(one_pass.name, one_pass.everything(converter.since, converter.until))
-    return Report(tally, gaps_found=one_pass.gaps_found)
+def backfill_history(pipeline: Pipeline, daemon: Daemon, kind: str) -> TaskResult:
+    one_pass = history_pass(pipeline, daemon, kind)
+    counts = pipeline.archive_all_in_parallel(one_pass.name, one_pass.all_records(pipeline.converter.times))
+    return TaskResult(counts, gaps_found=one_pass.gaps_found)
 
 
-def backfill_adstash(pipeline: Pipeline, index: str, progress: Progress) -> Tally:
+def backfill_adstash(pipeline: Pipeline, index: str, progress: Progress) -> Counts:
     connection, path = pipeline.connection, quote(index, safe="*,")
     status, answer = connection.request("GET", f"/{path}/_count", accept=(400, 404))
     if status != 200 or not answer["count"]:
         raise UsageError(
             f"the index {index} does not exist, or is empty", "Give the index that condor_adstash writes to."
         )
-    total = Tally()
+    total = Counts()
     for batch in adstash_batches(scan_index(connection, path, {}), pipeline.config.records.promote):
-        total.add(pipeline.archive(f"adstash:{index}", batch))
+        total.add(pipeline.archive(str(SourceId(SourceKind.ADSTASH, index)), batch))
         progress(total.read, answer["count"])
     return total

@@ -10,17 +10,21 @@ from multiprocessing import RawValue
 
 from archiver.config import Config
 from archiver.errors import ArchiverError, UsageError
-from archiver.logs import configure_logging, log, warn_sparingly
+from archiver.logs import configure_logging, log, warn_throttled
 from archiver.pipeline import Pipeline
-from archiver.service.discovery import POOL, Roster, discovery_task
+from archiver.service.discovery import HistorySources, discovery_task
+from archiver.service.metrics import serve_metrics
 from archiver.service.notify import Notifier
-from archiver.service.passes import Summary, note_pool, open_pipeline, run_once
-from archiver.service.retrying import forget_settled_letters
+from archiver.service.once import Summary, finish, open_pipeline, run_tasks_once, update_histories
+from archiver.service.pool_metrics import gauge_tasks
 from archiver.service.scheduler import Scheduler
 from archiver.service.snapshots import HEALTH_TASK, snapshot_tasks
-from archiver.service.source_tasks import SETUP, history_task, per_job_task, retention_task, setup_task
-from archiver.service.tasks import Lane, Task
+from archiver.service.source_tasks import history_task, per_job_task
+from archiver.service.tasks import ScheduledTask, TaskQueue
+from archiver.service.upkeep import TEMPLATES_SOURCE, parked_task, retention_task, templates_task, transfer_links_task
+from archiver.source_id import SourceKind
 from archiver.state import State
+from archiver.state.lock import lock
 from archiver.store.connection import FOREVER
 from archiver.store.searches import refresh
 from archiver.workers import Worker
@@ -28,59 +32,69 @@ from archiver.workers import Worker
 _NEEDS_RESTART = ("state_dir", "metrics_port", "metrics_address")
 
 
-def _source_tasks(config: Config, *, once: bool) -> list[Task]:
+def _source_tasks(config: Config, *, once: bool) -> list[ScheduledTask]:
     tasks = [discovery_task(config, pool) for pool in config.pool]
     tasks += [per_job_task(config, directory, once=once) for directory in config.per_job_dir]
     tasks += snapshot_tasks(config, once=once)
     if not tasks:
         raise UsageError("there is nothing to archive", "Name a source with --pool HOST:PORT or --per-job-dir DIR.")
-    return [*tasks, retention_task(config)]
+    return [*tasks, retention_task(config, once=once)]
 
 
-def _claim(state: State) -> None:
-    state.database.lock()
+def _lock_state(config: Config) -> None:
+    lock(config.state_dir)
+    state = State(config.state_dir, owns=True)
+    state.database.check()
     state.database.check_writable()
+    state.gaps.save_copy()
 
 
-def run_one_pass(config: Config) -> Summary:
+def run_once(config: Config) -> Summary:
     tasks = _source_tasks(config, once=True)
-    pipeline = open_pipeline(config)
-    _claim(pipeline.state)
-    setup_task(config).run(pipeline, Lane.FREE)
-    make_task = partial(history_task, config)
-    summary = run_once(pipeline, [task for task in tasks if task.name != HEALTH_TASK], make_task)
-    if not summary.server_failed:
-        forget_settled_letters(pipeline)
-        # Last, so that it reports on this pass.
-        summary.failures += run_once(pipeline, [task for task in tasks if task.name == HEALTH_TASK], make_task).failures
+    _lock_state(config)
+    pipeline = open_pipeline(config, owns_state=True)
+    try:
+        templates_task(config).run(pipeline, TaskQueue.UNLIMITED)
+    except ArchiverError as error:
+        pipeline.state.note_failure(str(TEMPLATES_SOURCE), str(error))
+        raise
+    pipeline.state.forget_source(str(TEMPLATES_SOURCE))
+    make_task = partial(history_task, pipeline.config)
+    health = [task for task in tasks if task.name == HEALTH_TASK]
+    summary = run_tasks_once(pipeline, [task for task in tasks if task not in health], make_task)
+    finish(pipeline, summary)
+    if not summary.server_failed:  # last, so that it reports on this pass
+        summary.failures += run_tasks_once(pipeline, health, make_task).failures
         refresh(pipeline.connection)
     return summary
 
 
-class Daemon:
+class Service:
     def __init__(self, config: Config, reload: Callable[[], Config]) -> None:
         self.reload = reload
         self.notifier = Notifier()
         self._signals: set[int] = set()
         self._last_turn = RawValue("d", time.monotonic())
         self._metrics: Worker | None = None
-        self._adopt(*self._prepare(config))
+        _source_tasks(config, once=False)  # raises any usage error before anything is created
+        _lock_state(config)
+        self._start_scheduler(*self._prepare(config))
 
     @staticmethod
-    def _prepare(config: Config) -> tuple[Pipeline, list[Task]]:
+    def _prepare(config: Config) -> tuple[Pipeline, list[ScheduledTask]]:
         tasks = _source_tasks(config, once=False)
-        return open_pipeline(config, patience=FOREVER), tasks
+        tasks += [parked_task(config), transfer_links_task(config), *gauge_tasks(config)]
+        return open_pipeline(config, retry_timeout=FOREVER, owns_state=True), tasks
 
-    def _adopt(self, pipeline: Pipeline, tasks: list[Task]) -> None:
+    def _start_scheduler(self, pipeline: Pipeline, tasks: list[ScheduledTask]) -> None:
         self.config = pipeline.config
         self.scheduler = Scheduler(pipeline, once=False)
-        self.roster = Roster(self.config, self.scheduler, partial(history_task, self.config))
+        self.histories = HistorySources(self.config, self.scheduler, partial(history_task, self.config))
         # A document that came before the templates would give its index the wrong mapping.
-        self.scheduler.add(setup_task(self.config))
+        self.scheduler.add(templates_task(self.config))
         self._after_setup = tasks
 
     def run(self) -> None:
-        _claim(State(self.config.state_dir))
         listener = self._listen()
         wake, alarm = socket.socketpair()
         wake.setblocking(False)
@@ -88,14 +102,14 @@ class Daemon:
         signal.set_wakeup_fd(alarm.fileno())
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda number, _frame: self._signals.add(number))
-        log.info("started", url=self.config.shown_url, state_dir=str(self.config.state_dir))
+        log.info("started", url=self.config.display_url, state_dir=str(self.config.state_dir))
         self.notifier.send("READY=1")
         try:
-            while self._signals <= {signal.SIGHUP}:
+            while self._signals.isdisjoint({signal.SIGTERM, signal.SIGINT}):
                 if self._signals:
                     self._signals.discard(signal.SIGHUP)
                     self._reload()
-                self._turn(wake, listener)
+                self._tick(wake, listener)
         finally:
             self.notifier.send("STOPPING=1")
             self.scheduler.stop()
@@ -103,19 +117,19 @@ class Daemon:
                 self._metrics.kill()
         log.info("stopped")
 
-    def _turn(self, wake: socket.socket, listener: socket.socket | None) -> None:
+    def _tick(self, wake: socket.socket, listener: socket.socket | None) -> None:
         self._last_turn.value = time.monotonic()
         self.notifier.ping()
         if listener:
             self._keep_serving(listener)
-        for task, (report, error) in self.scheduler.turn([wake]):
-            if task.name == SETUP and not error:
+        for task, (report, error) in self.scheduler.tick([wake]):
+            if task.source == TEMPLATES_SOURCE and not error:
                 while self._after_setup:
                     self.scheduler.add(self._after_setup.pop(0))
-            elif task.name.startswith(POOL) and not error:
-                note_pool(self.roster, report.value)
-                if len(self.config.pool) == 1 and (problem := self.roster.unmatched()):
-                    warn_sparingly(problem)
+            elif task.source.kind is SourceKind.POOL and not error:
+                update_histories(self.histories, report.value)
+                if len(self.config.pool) == 1 and (problem := self.histories.unmatched()):
+                    warn_throttled(problem)
         with contextlib.suppress(BlockingIOError):
             wake.recv(4096)
 
@@ -130,7 +144,7 @@ class Daemon:
             log.error("refused the new configuration; the old one stays", cause=str(error))
         else:
             self.scheduler.stop()
-            self._adopt(*prepared)
+            self._start_scheduler(*prepared)
             configure_logging(config.log_level, config.log_format)
             log.info("reloaded the configuration")
         self.notifier.send("READY=1")
@@ -144,8 +158,6 @@ class Daemon:
             raise UsageError(f"cannot listen on {host}:{port}: {error}", "Choose another --metrics-port.") from None
 
     def _keep_serving(self, listener: socket.socket) -> None:
-        from archiver.service.metrics import serve_metrics
-
         if self._metrics and self._metrics.poll():
             self._metrics.kill()
             self._metrics = None

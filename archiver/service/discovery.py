@@ -1,42 +1,46 @@
-"""Which histories there are to read: the tasks that ask the collectors, and what they have found."""
+"""Finds the histories to read by asking the collectors, and keeps a task for each."""
 
 import time
 from collections.abc import Callable
 
+from archiver.condor.collector import Daemon, find_daemons
 from archiver.config import Config
-from archiver.config.settings import DAY, matches_any
+from archiver.config.settings import matches_any, unmatched_globs
 from archiver.pipeline import Pipeline
 from archiver.service.scheduler import Scheduler
-from archiver.service.tasks import Lane, Report, Task
-from archiver.sources.history.reader import source_name
-from archiver.sources.pool import Daemon, find_daemons
-
-POOL = "pool:"
-
-
-def discovery_task(config: Config, pool: str, *, tracked: bool = True) -> Task:
-    def run(_pipeline: Pipeline, _lane: Lane) -> Report:
-        return Report(value=find_daemons(pool) + (find_daemons(pool, "startd") if config.history.startds else []))
-
-    return Task(POOL + pool, run, min(config.interval, 60), config.history.timeout, tracked=tracked)
+from archiver.service.tasks import ScheduledTask, TaskQueue, TaskResult
+from archiver.source_id import SourceId, SourceKind
+from archiver.sources.history.query import History
+from archiver.times import DAY
 
 
-class Roster:
+def discovery_task(config: Config, pool: str, *, tracked: bool = True) -> ScheduledTask:
+    def run(_pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
+        return TaskResult(value=find_daemons(pool) + (find_daemons(pool, "startd") if config.history.startds else []))
+
+    return ScheduledTask(
+        SourceId(SourceKind.POOL, pool), run, min(config.interval, 60), config.history.timeout, tracked=tracked
+    )
+
+
+class HistorySources:
     """Keeps a task for each history that the collectors have named. A schedd in several pools is read once."""
 
-    def __init__(self, config: Config, scheduler: Scheduler, make_task: Callable[[Daemon, str], Task]) -> None:
+    def __init__(self, config: Config, scheduler: Scheduler, make_task: Callable[[Daemon, str], ScheduledTask]) -> None:
         self.config, self.scheduler, self.make_task = config, scheduler, make_task
         self._known: dict[str, tuple[Daemon, float]] = {}
         self._schedds: set[str] = set()
+        self._startd_names: set[str] = set()  # and those of their machines
 
     def update(self, daemons: list[Daemon]) -> None:
         now = time.monotonic()
         self._schedds.update(daemon.name for daemon in daemons if daemon.kind == "schedd")
+        self._startd_names.update(name for daemon in daemons if daemon.kind == "startd" for name in daemon.names)
         for daemon in daemons:
             for kind in self._kinds(daemon):
-                name = source_name(daemon, kind)
+                name = str(History(daemon, kind).source)
                 known = self._known[name][0] if name in self._known else None
-                # Of two pools' words on one schedd, the one on its later start counts.
+                # If two collectors list a daemon, use the ad with the later DaemonStartTime.
                 moved = known and daemon != known and (daemon.pool == known.pool or daemon.started > known.started)
                 if known is None or (moved and not self.scheduler.once):
                     self.scheduler.add(self.make_task(daemon, kind))
@@ -47,20 +51,32 @@ class Roster:
             del self._known[name]
 
     def unmatched(self) -> str | None:
-        """What to say when no collector knows what was asked for."""
+        """Return a message if the collectors know nothing of a schedd or startd that was asked for."""
         history = self.config.history
         if history.enabled and not (self._schedds or self.config.schedd or history.startds):
             return "the collectors know no schedd. Check --pool; a collector that has just started needs a few minutes."
-        names = [glob for glob in self.config.schedd if not any(matches_any(name, [glob]) for name in self._schedds)]
-        known = ", ".join(sorted(self._schedds)[:20]) or "none"
-        return f"no schedd matches {', '.join(names)}. Check --schedd; the collectors know: {known}." if names else None
+        messages = (
+            _no_match("schedd", "--schedd", self.config.schedd, self._schedds),
+            _no_match("startd", "history.startds", history.startds, self._startd_names),
+        )
+        return " ".join(filter(None, messages)) or None
 
     def _kinds(self, daemon: Daemon) -> list[str]:
+        """Return the kinds of record to read from this daemon."""
         history = self.config.history
         if not self.config.in_shard(daemon.name):
             return []
         if daemon.kind == "startd":
-            return ["attempts"] * matches_any(daemon.name, history.startds)
-        return (
-            ["jobs"] * history.enabled + ["attempts"] * history.epochs if self.config.wants_schedd(daemon.name) else []
-        )
+            return ["attempts"] if any(matches_any(name, history.startds) for name in daemon.names) else []
+        if not self.config.wants_schedd(daemon.name):
+            return []
+        wanted = {"jobs": history.enabled, "attempts": history.epochs, "transfers": history.transfers}
+        return [kind for kind, enabled in wanted.items() if enabled]
+
+
+def _no_match(kind: str, setting: str, globs: list[str], names: set[str]) -> str | None:
+    unmatched = unmatched_globs(globs, names)
+    if not unmatched:
+        return None
+    known = ", ".join(sorted(names)[:20]) or "none"
+    return f"no {kind} matches {', '.join(unmatched)}. Check {setting}; the collectors know: {known}."

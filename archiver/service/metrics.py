@@ -16,27 +16,37 @@ from prometheus_client.registry import Collector
 
 from archiver.config import Config
 from archiver.errors import ArchiverError
+from archiver.service.pool_metrics import PoolCollector
 from archiver.state import State
-from archiver.state.ledger import SourceStatus
+from archiver.state.state import SourceStatus
 
 STUCK_AFTER = 60  # seconds without a turn of the main loop
 _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
 # A value of None is unknown, and gets no sample.
 _SOURCE_GAUGES: dict[str, tuple[str, Callable[[SourceStatus], float | None]]] = {
-    "lag_seconds": ("Time since the archive last had all that the source held.", lambda of: of.lag(time.time())),
-    "last_success_timestamp_seconds": ("When it last had.", lambda of: of.last_success),
-    "newest_record_timestamp_seconds": ("Time of the newest record that was archived.", lambda of: of.newest_record),
-    "source_failing": ("1 if the last pass over the source failed.", lambda of: of.error is not None),
-    "backlog_records": ("Records known to be waiting at the source.", lambda of: of.backlog),
-    "gaps": ("Open gaps in the source's history.", lambda of: of.gaps),
-    "dead_letters": ("Dead letters that are waiting for an operator.", lambda of: of.dead_letters),
+    "lag_seconds": (
+        "Time since the archive last had all that the source held.",
+        lambda source: source.lag(time.time()),
+    ),
+    "last_success_timestamp_seconds": ("When this source was last fully archived.", lambda source: source.last_success),
+    "newest_record_timestamp_seconds": (
+        "Time of the newest record that was archived.",
+        lambda source: source.newest_record,
+    ),
+    "source_failing": ("1 if the last pass over the source failed.", lambda source: source.error is not None),
+    "backlog_records": ("Records known to be waiting at the source.", lambda source: source.backlog),
+    "gaps": ("Open gaps in the source's history.", lambda source: source.gaps),
+    "dead_letters": ("Dead letters that are waiting for an operator.", lambda source: source.dead_letters),
+    "parked_records": ("Records on disk that wait for an index to become writable.", lambda source: source.parked),
+    "source_warnings": ("Warnings from the last pass over the source.", lambda source: len(source.warnings)),
 }
 
 
 class StateCollector(Collector):
-    def __init__(self, config: Config, heartbeat: Callable[[], float]) -> None:
+    def __init__(self, config: Config, loop_age: Callable[[], float]) -> None:
         self.state = State(config.state_dir)
-        self.heartbeat = heartbeat
+        self.loop_age = loop_age
+        self.parked_limit = config.server.parked_limit_mb * 2**20
         self.about = {"version": version("condor-archiver"), "shard": config.shard, "index_prefix": config.index_prefix}
 
     def _sources(self) -> list[SourceStatus] | None:
@@ -49,9 +59,13 @@ class StateCollector(Collector):
         sources = self._sources()
         yield InfoMetricFamily("condor_archiver", "The release, and which archiver this is.", self.about)
         yield GaugeMetricFamily(
-            "condor_archiver_main_loop_age_seconds", "Time since the main loop last turned.", self.heartbeat()
+            "condor_archiver_main_loop_age_seconds", "Time since the main loop last turned.", self.loop_age()
         )
         yield GaugeMetricFamily("condor_archiver_state_readable", "1 if the state can be read.", sources is not None)
+        yield GaugeMetricFamily(
+            "condor_archiver_parked_bytes", "Size of the parked records on disk.", self.state.parked.size
+        )
+        yield GaugeMetricFamily("condor_archiver_parked_limit_bytes", "Size at which parking stops.", self.parked_limit)
         records = CounterMetricFamily(
             "condor_archiver_records", "Records read, by what became of them.", labels=["source", "outcome"]
         )
@@ -67,8 +81,8 @@ class StateCollector(Collector):
             yield gauge
 
     def health(self) -> dict[str, Any]:
-        """A dead server or schedd leaves the daemon healthy, since restarting it would mend neither."""
-        sources, age = self._sources(), self.heartbeat()
+        """Report the daemon's health. A dead server or schedd does not count, since a restart would not help."""
+        sources, age = self._sources(), self.loop_age()
         return {
             "status": "stuck" if age > STUCK_AFTER else "state_unreadable" if sources is None else "ok",
             "main_loop_age_seconds": round(age, 3),
@@ -76,11 +90,12 @@ class StateCollector(Collector):
         }
 
 
-def serve_metrics(config: Config, listener: socket.socket, heartbeat: Callable[[], float]) -> None:
-    """Serve for ever on a bound socket. `heartbeat` gives the seconds since the main loop last turned."""
-    collector = StateCollector(config, heartbeat)
+def serve_metrics(config: Config, listener: socket.socket, loop_age: Callable[[], float]) -> None:
+    """Serve for ever on a bound socket. `loop_age` gives the seconds since the main loop last turned."""
+    collector = StateCollector(config, loop_age)
     registry = CollectorRegistry()
     registry.register(collector)
+    registry.register(PoolCollector(collector.state))
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 10

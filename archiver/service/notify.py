@@ -7,7 +7,7 @@ import time
 
 
 class Notifier:
-    """Does nothing when the process was not started by systemd."""
+    """Sends systemd the service's state. It does nothing when the process was not started by systemd."""
 
     def __init__(self) -> None:
         address = os.environ.get("NOTIFY_SOCKET", "")
@@ -26,7 +26,7 @@ class Notifier:
         self.send("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
 
     def ping(self) -> None:
-        """Only the main loop calls this, so the watchdog trips when that loop is stuck and for nothing else."""
+        """Feed the watchdog. Only the main loop calls this, so the watchdog trips only when that loop is stuck."""
         if self._period is not None and time.monotonic() - self._last_ping >= self._period:
             self._last_ping = time.monotonic()
             self.send("WATCHDOG=1")

@@ -2,52 +2,74 @@
 
 import socket
 import time
+from collections.abc import Sequence
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
+from statistics import median_low
 
 import urllib3
 
 from archiver.config.settings import Access, Config
 from archiver.errors import SourceError
-from archiver.pipeline import Pipeline
-from archiver.service.tasks import Lane, Report, Task
-from archiver.sources.batch import Batch
-from archiver.sources.shadow_log import ShadowLog
-from archiver.sources.snapshots.health import health_rows
-from archiver.sources.snapshots.rows import documents
-from archiver.sources.snapshots.sampler import Sampler
+from archiver.pipeline import Counts, Pipeline
+from archiver.records.document import Document, Place, snapshot_document
+from archiver.service.tasks import ScheduledTask, TaskQueue, TaskResult
+from archiver.snapshots.health import Health, health_rows
+from archiver.snapshots.model import PASS
+from archiver.snapshots.rows import documents
+from archiver.snapshots.sample import Sample
+from archiver.snapshots.sampler import Sampler, document_batches
+from archiver.snapshots.shadow_log import ShadowLog
+from archiver.snapshots.sharing import SharedPass, sampler_id
+from archiver.source_id import SourceId, SourceKind
 from archiver.store.access import http_pool, login_headers
+from archiver.store.latest_pass import move_now_aliases
+from archiver.store.shared_document import Body, RefusedError, change_document
 from archiver.text import without_login
+from archiver.times import HOUR
+from archiver.workers import WorkerTimeoutError
 
-POOL_TASK = "snapshots:pool"
-HEALTH_TASK = "snapshots:health"
+_POOL, _HEALTH = SourceId(SourceKind.SNAPSHOTS, "pool"), SourceId(SourceKind.SNAPSHOTS, "health")
+POOL_TASK, HEALTH_TASK = str(_POOL), str(_HEALTH)
+SHARED_SAMPLES = Place("health", "shared-samples", 0)
 _SHADOW_LOG_INTERVAL = 30  # at most: by default, a log is gone after two rotations
-_LARGEST_DOWNLOAD = 64 * 2**20
+_MAX_DOWNLOAD_BYTES = 64 * 2**20
+_RUNS_REMEMBERED = 6
 
 
-def snapshot_tasks(config: Config, *, once: bool) -> list[Task]:
+def snapshot_tasks(config: Config, *, once: bool) -> list[ScheduledTask]:
     settings = config.snapshots
-    deadline = settings.timeout + 30  # the workers that it starts are timed out first
+    heartbeat_timeout = settings.timeout + 30  # the workers that it starts are timed out first
     # A sample that cannot be stored gives way to the next.
-    sampling = partial(Task, interval=settings.interval, deadline=deadline, patience=settings.interval, aligned=True)
+    sampling = partial(
+        ScheduledTask,
+        interval=settings.interval,
+        heartbeat_timeout=heartbeat_timeout,
+        retry_timeout=settings.interval,
+        aligned=True,
+    )
     has_pool = bool(config.pool or settings.factory_pools or settings.factory_urls)
     tasks = [
-        Task(
-            f"shadow-log:{schedd}", partial(_follow, schedd, path), min(config.interval, _SHADOW_LOG_INTERVAL), deadline
+        ScheduledTask(
+            SourceId(SourceKind.SHADOW_LOG, schedd),
+            partial(_follow, schedd, path),
+            min(config.interval, _SHADOW_LOG_INTERVAL),
+            heartbeat_timeout,
         )
         for schedd, path in settings.shadow_logs.items()
     ]
     if has_pool and settings.enabled and config.is_first_shard:
-        tasks.append(sampling(POOL_TASK, partial(_sample, once)))
+        tasks.append(sampling(_POOL, partial(_sample, once)))
     if has_pool or config.per_job_dir or settings.shadow_logs:
-        tasks.append(sampling(HEALTH_TASK, partial(_record_health, once)))
+        tasks.append(sampling(_HEALTH, partial(_record_health, once)))
     return tasks
 
 
 def pass_time(now: float, interval: float, last: int, *, once: bool) -> int | None:
-    """None when that pass has been taken. Rows of two samples under one time would mix."""
+    """Return the time of the sample to take now, or None if the `last` one was taken for the same tick."""
     if once:
-        return int(now) + (int(now) == last)
+        return last + 1 if int(now) == last else int(now)
     scheduled = int((now + min(interval / 10, 1)) // interval * interval)  # a timer may fire a little early
     return None if scheduled == last else scheduled
 
@@ -60,27 +82,85 @@ def _begin_pass(pipeline: Pipeline, task: str, *, once: bool) -> int | None:
     return at
 
 
-def _sample(once: bool, pipeline: Pipeline, _lane: Lane) -> Report:
+def seconds_covered(runs: Sequence[int], interval: float) -> float:
+    """Return the time that the last of these runs of `run --once` stands for: that since the run before it.
+
+    It is at most the usual time between runs, so that a run after an outage does not stand for the outage.
+    """
+    # Cron starts a run on the minute, and its sample follows some seconds later.
+    gaps = [(later // 60 - earlier // 60) * 60 or later - earlier for earlier, later in pairwise(runs)]
+    usual = median_low([gap for gap in gaps if 0 < gap <= HOUR] or [interval])
+    return min(gaps[-1], usual) if gaps and gaps[-1] > 0 else usual
+
+
+def _note_run(pipeline: Pipeline, at: int) -> list[int]:
+    """Add a run to the times of the latest ones with these settings, and return them."""
+    cursor = f"{pipeline.config.archive_id} snapshots runs {sampler_id(pipeline.config)}"
+    runs = [*(pipeline.state.cursor(cursor) or ()), at][-_RUNS_REMEMBERED:]
+    pipeline.state.save_cursor(cursor, runs)
+    return runs
+
+
+def _sample(once: bool, pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
     if (at := _begin_pass(pipeline, POOL_TASK, once=once)) is None:
-        return Report()
+        return TaskResult()
     download = partial(_download, Access(timeout=pipeline.config.snapshots.timeout))
     sampler = Sampler(pipeline.config, pipeline.converter.normaliser, pipeline.state, at, download)
-    return Report(pipeline.drain(POOL_TASK, sampler.batches()), sampler.problems)
+    report = TaskResult(pipeline.archive_all(POOL_TASK, sampler.batches()), sampler.problems, warnings=sampler.warnings)
+    if once:
+        sampler.sample.covers = seconds_covered(_note_run(pipeline, at), sampler.sample.interval)
+    try:
+        rows = _share(pipeline, sampler.sample, once=once)
+    except RefusedError as error:
+        report.warnings.append(f"the totals leave out any other archiver that has this index prefix: {error}")
+        rows = SharedPass().add(sampler_id(pipeline.config), sampler.sample, time.time())
+    stored = _store_pass(pipeline, POOL_TASK, rows)
+    report.counts.add(stored)
+    if not stored.parked and (warning := move_now_aliases(pipeline.connection, rows[-1].place.time)):
+        report.warnings.append(warning)
+    return report
 
 
-def _follow(schedd: str, path: Path, pipeline: Pipeline, _lane: Lane) -> Report:
+def _share(pipeline: Pipeline, sample: Sample, *, once: bool) -> list[Document]:
+    """Add the sample to those of the other archivers, and return the documents of the pass that they make."""
+    config, cursor = pipeline.config, f"{pipeline.config.archive_id} snapshots sampler"
+    # A daemon's sample replaces the one from before its settings changed. Jobs from cron may share a state directory.
+    replaces = None if once else pipeline.state.cursor(cursor)
+    rows: list[Document] = []
+
+    def add_sample(body: Body) -> Body:
+        shared = SharedPass.decode(body.get("SharedSamples", {}).get("data"))
+        rows[:] = shared.add(sampler_id(config), sample, time.time(), replaces)
+        fields = {"Level": "shared", "Archiver": socket.gethostname(), "Shard": config.shard}
+        record = Health.model_validate(fields | {"SharedSamples": {"data": shared.encode()}})
+        return snapshot_document(SHARED_SAMPLES.kind, SHARED_SAMPLES.id, sample.at, record).body
+
+    change_document(pipeline.connection, SHARED_SAMPLES.index_name(config.index_prefix), SHARED_SAMPLES.id, add_sample)
+    if not once:
+        pipeline.state.save_cursor(cursor, sampler_id(config))
+    return rows
+
+
+def _store_pass(pipeline: Pipeline, task: str, rows: Sequence[Document]) -> Counts:
+    """Store the `pass` rows after all others, since readers take them to mean that the pass is complete."""
+    others = [row for row in rows if row.body["Level"] != PASS]
+    closing = [row for row in rows if row.body["Level"] == PASS]
+    return pipeline.archive_all(task, [*document_batches(others), *document_batches(closing)])
+
+
+def _follow(schedd: str, path: Path, pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
     log = ShadowLog(pipeline.config, pipeline.converter.normaliser, pipeline.state, schedd, path)
-    return Report(pipeline.drain(f"shadow-log:{schedd}", log.batches()), log.problems)
+    return TaskResult(pipeline.archive_all(str(SourceId(SourceKind.SHADOW_LOG, schedd)), log.batches()), log.problems)
 
 
-def _record_health(once: bool, pipeline: Pipeline, _lane: Lane) -> Report:
+def _record_health(once: bool, pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
     if (at := _begin_pass(pipeline, HEALTH_TASK, once=once)) is None:
-        return Report()
+        return TaskResult()
     config = pipeline.config
     sources = [source for source in pipeline.state.sources() if source.name != HEALTH_TASK]
     rows = health_rows(sources, socket.gethostname(), config.shard, time.time())
-    *rest, closing = documents("health", at, config.snapshots.interval, rows)
-    return Report(pipeline.drain(HEALTH_TASK, [Batch(documents=rest), Batch(documents=[closing])]))
+    health = documents("health", Health, at, config.snapshots.interval, rows)
+    return TaskResult(_store_pass(pipeline, HEALTH_TASK, list(health)))
 
 
 def _download(access: Access, url: str) -> bytes:
@@ -90,9 +170,12 @@ def _download(access: Access, url: str) -> bytes:
             answer = connections.request("GET", shown, headers=login_headers(access, url), preload_content=False)
             if answer.status != 200:
                 raise SourceError(f"{shown} answered {answer.status}", remedy)
-            body = answer.read(_LARGEST_DOWNLOAD + 1)
+            body = answer.read(_MAX_DOWNLOAD_BYTES + 1)
     except (urllib3.exceptions.HTTPError, OSError) as error:
-        raise SourceError(f"cannot fetch {shown}: {without_login(str(error))}", remedy) from None
-    if len(body) > _LARGEST_DOWNLOAD:
-        raise SourceError(f"{shown} is larger than {_LARGEST_DOWNLOAD // 2**20} MiB", remedy)
+        timed_out = isinstance(error, urllib3.exceptions.ReadTimeoutError)
+        raise (WorkerTimeoutError if timed_out else SourceError)(
+            f"cannot fetch {shown}: {without_login(str(error))}", remedy
+        ) from None
+    if len(body) > _MAX_DOWNLOAD_BYTES:
+        raise SourceError(f"{shown} is larger than {_MAX_DOWNLOAD_BYTES // 2**20} MiB", remedy)
     return body

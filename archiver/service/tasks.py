@@ -5,33 +5,40 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
-from archiver.pipeline import Pipeline, Tally
+from archiver.pipeline import Counts, Pipeline
+from archiver.source_id import SourceId
 
 
-class Lane(Enum):
-    """Tasks wait only for others in their lane."""
+class TaskQueue(Enum):
+    """Tasks wait only for others in their queue."""
 
     QUICK = auto()  # a pass over the newest history
     CATCH_UP = auto()  # a long history, so that it delays no quick pass
-    FREE = auto()  # starts whenever it is due
+    UNLIMITED = auto()  # starts whenever it is due
 
 
 @dataclass
-class Report:
-    tally: Tally = field(default_factory=Tally)
+class TaskResult:
+    counts: Counts = field(default_factory=Counts)
     problems: list[str] = field(default_factory=list)  # what failed, while the rest was done
     gaps_found: int = 0
+    warnings: list[str] = field(default_factory=list)  # `status` shows them until the next pass
     needs_catch_up: bool = False
     value: Any = None
 
 
 @dataclass(frozen=True)
-class Task:
-    name: str  # as `status` shows it: `KIND:NAME`, such as `schedd:ap1.example.org`
-    run: Callable[[Pipeline, Lane], Report]
+class ScheduledTask:
+    source: SourceId
+    run: Callable[[Pipeline, TaskQueue], TaskResult]
     interval: float
-    deadline: float  # of silence from `workers.beat`, after which the worker is killed
-    lane: Lane = Lane.FREE
-    patience: float | None = None  # with the search server, in the daemon; None is for as long as it takes
+    heartbeat_timeout: float  # seconds without a heartbeat after which the worker is killed
+    queue: TaskQueue = TaskQueue.UNLIMITED
+    retry_timeout: float | None = None  # with the search server, in the daemon; None keeps the connection's own
     tracked: bool = True  # `status` shows it
     aligned: bool = False  # starts when the clock is a multiple of the interval, and never backs off
+    daemon_started: int = 0  # the `DaemonStartTime` of the HTCondor daemon that it queries
+
+    @property
+    def name(self) -> str:
+        return str(self.source)

@@ -1,18 +1,26 @@
-"""Comparing schedds and files with the archive, by id."""
+"""Compares schedds and files with the archive, by id."""
 
+import contextlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from archiver.ads.model import RawAd
+from archiver.condor.collector import Daemon
+from archiver.config import Config
 from archiver.logs import log
-from archiver.pipeline import Pipeline, Tally, report_refusals
-from archiver.records.document import MONTHLY_KINDS, Place
-from archiver.service.backfill import FILES
-from archiver.service.source_tasks import history_pass, missing_from_archive
-from archiver.service.tasks import Report
+from archiver.pipeline import Counts, Pipeline, report_refusals
+from archiver.records.document import Place
+from archiver.records.versions import INTACT_RANK_BONUS
+from archiver.service.backfill import FILES, for_each_history
+from archiver.service.once import Summary, finish, open_pipeline, with_usable_state
+from archiver.service.source_tasks import compare_with_archive, history_pass
+from archiver.service.tasks import TaskResult
 from archiver.sources.batch import Batch
 from archiver.sources.files import FileReader
-from archiver.sources.pool import Daemon
+from archiver.store.lookup import Differences
+from archiver.store.templates import install_templates
+from archiver.times import TimeRange
 from archiver.workers import map_in_order
 
 
@@ -20,58 +28,105 @@ from archiver.workers import map_in_order
 class Comparison:
     checked: int = 0
     missing: list[Place] = field(default_factory=list)
-    unidentified: int = 0  # records that could not be compared, for want of a plain id and dates
+    doubled: set[str] = field(default_factory=set)  # ids
+    unreadable: int = 0  # records of an index that is closed, or cannot be read otherwise
+    unidentified: int = 0  # records that name no job, such as torn ones
     repaired: int = 0
+    doubles_repaired: set[str] = field(default_factory=set)
     cut_short: bool = False  # the scan limit hid older records
 
+    @property
+    def is_repairable(self) -> bool:
+        return len(self.missing) > self.repaired or bool(self.doubled - self.doubles_repaired)
 
-def _lacking(pipeline: Pipeline, places: Sequence[Place]) -> list[Place]:
-    by_kind = ([place for place in places if place.kind == kind] for kind in MONTHLY_KINDS)
-    return [place for same_kind in by_kind for place in missing_from_archive(pipeline, same_kind)]
+    @property
+    def is_settled(self) -> bool:
+        return not (self.is_repairable or self.unreadable or self.unidentified)
+
+    def add(self, other: "Comparison") -> None:
+        self.checked += other.checked
+        self.missing += other.missing
+        self.doubled |= other.doubled
+        self.unreadable += other.unreadable
+        self.unidentified += other.unidentified
+        self.repaired += other.repaired
+        self.doubles_repaired |= other.doubles_repaired
 
 
-def verify_files(pipeline: Pipeline, reader: FileReader, *, repair: bool) -> Comparison:
+def verify(config: Config, paths: Sequence[str], times: TimeRange, *, repair: bool) -> Summary:
+    """Compare files, or else the chosen schedds. The summary's results are the comparisons."""
+    with with_usable_state(config) if repair else contextlib.nullcontext(config) as usable:
+        pipeline = open_pipeline(usable, times=times)
+        reader = FileReader(paths, config.encoding) if paths else None
+        pipeline.load_erasures()
+        if repair:
+            install_templates(pipeline.connection)
+        if reader:
+            summary = Summary(results_by_source={FILES: _verify_files(pipeline, reader, repair=repair)})
+            reader.raise_if_empty()
+            summary.files_failed = len(reader.failures)
+        else:
+            summary = for_each_history(pipeline, partial(_verify_history, repair=repair))
+        if repair:
+            finish(pipeline, summary)
+    summary.needs_attention = not all(found.is_settled for found in summary.results_by_source.values())
+    return summary
+
+
+def _comparison(checked: int, found: Differences, unidentified: int) -> Comparison:
+    doubled = {place.id for place in found.doubled}
+    return Comparison(checked, list(dict.fromkeys(found.missing)), doubled, len(found.unreadable), unidentified)
+
+
+def _count_repairs(pipeline: Pipeline, result: Comparison, found: Differences) -> None:
+    left = compare_with_archive(pipeline, [*result.missing, *found.doubled])
+    result.repaired = len(set(result.missing) - {*left.missing, *left.unreadable})
+    result.doubles_repaired = result.doubled - {place.id for place in left.doubled}
+
+
+def _verify_files(pipeline: Pipeline, reader: FileReader, *, repair: bool) -> Comparison:
     def compare(ads: list[RawAd]) -> Comparison:
         converted = pipeline.converter.convert(ads, FILES)
         report_refusals(converted.refused, "cannot compare an ad")
-        missing = _lacking(pipeline, [document.place for document in converted.documents])
-        result = Comparison(len(converted.documents), missing, len(converted.refused))
-        if repair and (absent := set(missing)):
-            documents = [document for document in converted.documents if document.place in absent]
-            result.repaired = len(documents) - pipeline.archive(FILES, Batch(documents=documents)).refused
+        found = compare_with_archive(pipeline, [document.place for document in converted.documents])
+        result = _comparison(len(converted.documents), found, len(converted.refused))
+        wanted = {*found.missing, *found.doubled, *found.unreadable}
+        # The archive may have a record that follows a torn one, but mixed with that one.
+        documents = [each for each in converted.documents if each.place in wanted or each.rank >= INTACT_RANK_BONUS]
+        if repair and (documents or converted.refused):
+            pipeline.archive(FILES, Batch(documents=documents, refused=converted.refused))
+            _count_repairs(pipeline, result, found)
         return result
 
     total = Comparison()
     for part in map_in_order(compare, (batch.ads for batch in reader.batches()), workers=pipeline.config.workers):
-        total.checked += part.checked
-        total.missing += part.missing
-        total.unidentified += part.unidentified
-        total.repaired += part.repaired
+        total.add(part)
     return total
 
 
-def verify_history(pipeline: Pipeline, daemon: Daemon, kind: str, *, repair: bool) -> Report:
+def _verify_history(pipeline: Pipeline, daemon: Daemon, kind: str, *, repair: bool) -> TaskResult:
     one_pass, converter = history_pass(pipeline, daemon, kind), pipeline.converter
     listing = one_pass.reader.listing()
-    chosen = [one_pass.place(entry) for entry in listing if entry.id and converter.is_in_range(entry.time)]
-    missing = list(dict.fromkeys(missing_from_archive(pipeline, chosen)))
-    absent = set(missing)
-    wanted = [position for position, entry in enumerate(listing) if one_pass.place(entry) in absent]
-    if converter.hooks:  # what a hook drops is not missing
-        kept = _kept(pipeline, one_pass.deliver(listing, wanted))
-        missing = [place for place in missing if place.id in kept]
-    result = Comparison(len(chosen), missing, sum(not entry.id for entry in listing) + one_pass.reader.odd)
-    if one_pass.reader.is_cut(len(listing)):
+    entries = [*listing, *one_pass.unlistable_entries(listing)]
+    chosen = one_pass.places(entry for entry in entries if converter.times.includes(entry.time))
+    found = compare_with_archive(pipeline, chosen)
+    different = {*found.missing, *found.doubled, *found.unreadable}
+    wanted = [position for position, entry in enumerate(listing) if one_pass.has_any(entry, different)]
+    if converter.hooks or converter.erasures.entries:  # what they leave out is not missing
+        kept = _kept(pipeline, one_pass.fetch_batches(listing, wanted))
+        found.missing = [place for place in found.missing if place.id in kept]
+    result = _comparison(len(chosen), found, sum(not entry.id for entry in entries))
+    if one_pass.reader.hit_scan_limit(listing.scanned):
         result.cut_short = True
         remedy = "Put condor_history on the path, or verify the history files."
         log.warning("the scan limit hides older records, which were not compared", remedy=remedy)
-    tally = Tally()
+    counts = Counts()
     if repair:
-        tally = pipeline.drain(one_pass.name, one_pass.deliver(listing, wanted))
-        result.repaired = len(missing) - len(missing_from_archive(pipeline, missing))
-        if not converter.since and converter.until is None:
+        counts = pipeline.archive_all(one_pass.name, one_pass.fetch_batches(listing, wanted))
+        _count_repairs(pipeline, result, found)
+        if converter.times.is_unbounded:
             one_pass.close_gaps(listing)
-    return Report(tally, value=result)
+    return TaskResult(counts, value=result)
 
 
 def _kept(pipeline: Pipeline, batches: Iterable[Batch]) -> set[str]:

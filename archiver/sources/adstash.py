@@ -11,8 +11,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from archiver.ads.expressions import Expression
-from archiver.ads.model import Form, RawAd, Role
-from archiver.ads.other_forms import quote, to_old_syntax
+from archiver.ads.model import AdKind, Format, RawAd
+from archiver.ads.quoting import quote, to_old_syntax
 from archiver.records.attributes import JobAttributes
 from archiver.records.fields import field_types
 from archiver.sources.batch import Batch, in_batches
@@ -25,25 +25,25 @@ _INTEGER = re.compile(r"-?[0-9]{1,19}")
 
 
 def adstash_batches(hits: Iterable[dict[str, Any]], promote: Mapping[str, str] | None = None) -> Iterator[Batch]:
-    """`promote` is the setting of that name, which tells the types of more attributes."""
+    """Rebuild search hits as ads. `promote` is the setting of that name, which tells the types of more attributes."""
     kinds = {name.lower(): mapped.kind for name, mapped in field_types(JobAttributes).items()}
     kinds |= {name.lower(): kind for name, kind in (promote or {}).items()}
     documents = ((f"{hit.get('_index')}/{hit.get('_id')}", hit.get("_source") or {}) for hit in hits)
     return in_batches(
-        RawAd(_ad_text(document, kinds), origin, 0, Form.LONG, _role(document), imported=True)
+        RawAd(_ad_text(document, kinds), origin, 0, Format.LONG, _role(document), imported=True)
         for origin, document in documents
     )
 
 
-def _role(document: Mapping[str, Any]) -> Role:
+def _role(document: Mapping[str, Any]) -> AdKind:
     metadata = document.get("metadata")
     notes = metadata if isinstance(metadata, dict) else {}
     source = f"{notes.get('condor_adstash_source')} {notes.get('condor_history_source')}"
     if "transfer" in source:
-        return Role.OTHER
+        return AdKind.OTHER
     if "epoch" in source or "startd" in source or "EpochwriteDate" in document or "EpochWriteDate" in document:
-        return Role.ATTEMPT if "GlobalJobId" in document else Role.OTHER
-    return Role.HISTORY
+        return AdKind.ATTEMPT if "GlobalJobId" in document else AdKind.OTHER
+    return AdKind.HISTORY
 
 
 def _ad_text(document: Mapping[str, Any], kinds: Mapping[str, str]) -> str:
@@ -59,13 +59,15 @@ def _ad_text(document: Mapping[str, Any], kinds: Mapping[str, str]) -> str:
                 name = name.removesuffix("_STRING")
             elif kind := kinds.get(name.lower()):
                 value = _typed(value, kind)
+            elif name.lower().startswith("chirpcmssw"):  # counters, from which fields are derived
+                value = _number(value)
         if value is not None:
             spelled = name if name.isidentifier() else "'" + re.sub(r"['\r\n]", "_", name) + "'"
             lines.append(f"{spelled} = {to_old_syntax(value)}")
     return "\n".join(lines)
 
 
-def _is_cut(text: str) -> bool:
+def _is_truncated(text: str) -> bool:
     return len(text) == _CUT_LENGTH and text.endswith(_CUT_MARK)
 
 
@@ -73,7 +75,7 @@ def _expression(text: str) -> Expression | None:
     if _NO_VALUE.fullmatch(text):
         return None
     # What is left of a long one does not parse. Inside a call that has no value, it is kept as text.
-    text = f"truncated({quote(text)})" if _is_cut(text) else re.sub(r"\s*\n\s*", " ", text).strip()
+    text = f"truncated({quote(text)})" if _is_truncated(text) else re.sub(r"\s*\n\s*", " ", text).strip()
     return Expression(text.replace("\\\\", "\\"))
 
 
@@ -99,7 +101,7 @@ def _number(text: str) -> Any:
 
 
 def _names(text: str) -> Any:
-    if _is_cut(text):  # its last name is only part of one
+    if _is_truncated(text):  # its last name is only part of one
         return re.findall(r"[^\s,'\[\]]+", text)[:-1]
     try:
         names = ast.literal_eval(text) if text.startswith("[") and len(text) <= _CUT_LENGTH else None

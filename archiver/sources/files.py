@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from archiver.ads.framing import WHAT_TO_GIVE, NoAdsError, read_raw_ads
-from archiver.ads.model import RawAd, Role
+from archiver.ads.framing import INPUT_FORMATS_REMEDY, NoAdsError, read_raw_ads
+from archiver.ads.model import AdKind, RawAd
 from archiver.errors import InputError, UsageError
-from archiver.logs import log, warn_sparingly
+from archiver.logs import log, warn_throttled
 from archiver.sources.batch import is_full
-from archiver.sources.per_job import FILE_NAME
+from archiver.sources.per_job import FILE_NAME, read_per_job_ads, warn_of_bad_bytes
 
 STANDARD_INPUT = "-"
 EDGE_ADS = 9
@@ -24,11 +24,11 @@ _FINISHED = "finished"
 class InputFile(NamedTuple):
     path: str
     size: int
-    stamp: str  # empty for a pipe, which cannot be resumed
+    signature: str  # empty for a pipe, which cannot be resumed
     named: bool  # by the user, and not found in a directory
 
 
-class Edges(NamedTuple):
+class FirstAndLastAds(NamedTuple):
     """The first and last ads of a file, which show the stretch of history that it covers."""
 
     head: list[RawAd]
@@ -39,15 +39,15 @@ class Edges(NamedTuple):
 class FileBatch:
     ads: list[RawAd] = field(default_factory=list)
     progress: dict[str, str] = field(default_factory=dict)  # by path, how far it is read
-    finished: list[Edges] = field(default_factory=list)
+    finished: list[FirstAndLastAds] = field(default_factory=list)
     bytes_read: int = 0
     characters: int = 0
 
 
 def _describe(path: str, *, named: bool) -> InputFile:
     status = Path(path).stat()
-    stamp = f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}" if Path(path).is_file() else ""
-    return InputFile(path, status.st_size, stamp, named)
+    signature = f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}" if Path(path).is_file() else ""
+    return InputFile(path, status.st_size, signature, named)
 
 
 def _walk(directory: str) -> Iterator[InputFile]:
@@ -63,7 +63,7 @@ def _walk(directory: str) -> Iterator[InputFile]:
                     if path.is_file() and not path.is_symlink():
                         yield _describe(str(path), named=False)
                     else:
-                        warn_sparingly("skipped something that is not a regular file", file=str(path))
+                        warn_throttled("skipped something that is not a regular file", file=str(path))
 
 
 def find_files(paths: Sequence[str]) -> list[InputFile]:
@@ -82,9 +82,10 @@ def find_files(paths: Sequence[str]) -> list[InputFile]:
 
 
 class FileReader:
-    """`progress` is what the batches of an interrupted run said."""
+    """Reads files in batches. Given the `progress` of an interrupted run's batches, it skips what they held."""
 
-    def __init__(self, paths: Sequence[str], progress: Mapping[str, str] | None = None) -> None:
+    def __init__(self, paths: Sequence[str], encoding: str | None, progress: Mapping[str, str] | None = None) -> None:
+        self.encoding = encoding
         self.files = find_files(paths)
         self.total_bytes = sum(file.size for file in self.files)
         self.failures: list[str] = []
@@ -104,9 +105,9 @@ class FileReader:
                 self._fail(InputError(f"cannot read {origin}: {error.strerror}", "Check its rights, and the disk."))
             except InputError as error:
                 # A spool directory holds other files too, and a history file is empty after its rotation.
-                is_harmless = not file.named or (file.stamp and not file.size)
+                is_harmless = not file.named or (file.signature and not file.size)
                 if isinstance(error, NoAdsError) and is_harmless and len(self.files) > 1:
-                    warn_sparingly("skipped a file", cause=error.problem)
+                    warn_throttled("skipped a file", cause=error.problem, remedy=error.remedy)
                 else:
                     self._fail(error)
             self._bytes_before += file.size
@@ -115,7 +116,7 @@ class FileReader:
 
     def raise_if_empty(self) -> None:
         if not self.ads_found:
-            raise UsageError("no ads were found", WHAT_TO_GIVE)
+            raise UsageError("no ads were found", INPUT_FORMATS_REMEDY)
 
     def _fail(self, error: InputError) -> None:
         if len(self.files) == 1 and not self.ads_found:
@@ -129,19 +130,22 @@ class FileReader:
         return batch
 
     def _read(self, file: InputFile, stream: IO[bytes], origin: str) -> Iterator[FileBatch]:
-        stamp, done, finished = [*self._progress.get(origin, "").split(" "), "", ""][:3]
-        skip = int(done) if stamp and stamp == file.stamp else 0
+        signature, _, progress = self._progress.get(origin, "").partition(" ")
+        done, _, finished = progress.partition(" ")
+        skip = int(done) if signature and signature == file.signature else 0
         self.ads_resumed += skip
         if skip and finished:
             self.ads_found += skip
             return
-        role = Role.HISTORY if FILE_NAME.match(Path(file.path).name) else Role.UNKNOWN
+        is_per_job = FILE_NAME.match(Path(file.path).name)
+        read = read_per_job_ads if is_per_job else read_raw_ads
         head: list[RawAd] = []
         tail: deque[RawAd] = deque(maxlen=EDGE_ADS)
         number = 0
-        for number, raw in enumerate(read_raw_ads(stream, origin, role), 1):
+        for number, raw in enumerate(read(stream, origin, encoding=self.encoding), 1):
             self.ads_found += 1
-            if raw.role is Role.HISTORY or raw.role is Role.ATTEMPT:
+            warn_of_bad_bytes(raw, self.encoding)
+            if raw.role is AdKind.HISTORY or raw.role is AdKind.ATTEMPT:
                 tail.append(raw)
                 if len(head) < EDGE_ADS:
                     head.append(raw)
@@ -150,18 +154,18 @@ class FileReader:
                 self._batch.characters += len(raw.text)
                 if is_full(self._batch.ads, self._batch.characters):
                     self._note_progress(file, origin, str(number))
-                    yield self._take(self._bytes_before + (stream.tell() if file.stamp else 0))
+                    yield self._take(self._bytes_before + (stream.tell() if file.signature else 0))
         self._note_progress(file, origin, f"{number} {_FINISHED}")
         if len(head) > 1:
-            self._batch.finished.append(Edges(head, list(tail)))
+            self._batch.finished.append(FirstAndLastAds(head, list(tail)))
 
     def _note_progress(self, file: InputFile, origin: str, progress: str) -> None:
-        if file.stamp:
-            self._batch.progress[origin] = f"{file.stamp} {progress}"
+        if file.signature:
+            self._batch.progress[origin] = f"{file.signature} {progress}"
 
 
 def _as_text(path: str) -> str:
-    return os.fsencode(path).decode(errors="backslashreplace")
+    return os.fsencode(path).decode(errors="backslashreplace")  # unlike U+FFFD, this keeps two names apart
 
 
 def _open(file: InputFile) -> contextlib.AbstractContextManager[IO[bytes]]:

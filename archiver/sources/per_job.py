@@ -1,4 +1,4 @@
-"""A `PER_JOB_HISTORY_DIR`. Its owner and mode are never changed: a schedd that cannot write there crashes."""
+"""Reads a `PER_JOB_HISTORY_DIR`. Its owner and mode are never changed: a schedd that cannot write there crashes."""
 
 import contextlib
 import os
@@ -9,17 +9,18 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
-from typing import TypeVar
+from typing import IO, TypeVar
 
 from archiver import workers
 from archiver.ads.framing import read_raw_ads
-from archiver.ads.model import RawAd, Role
+from archiver.ads.model import AdKind, RawAd
 from archiver.config.settings import PerJob
 from archiver.errors import InputError, SourceError
-from archiver.logs import warn_sparingly
+from archiver.logs import warn_throttled
 from archiver.records.document import Document, Place
+from archiver.source_id import SourceId, SourceKind
 from archiver.sources.batch import Batch, is_full
 from archiver.state import State
 
@@ -28,16 +29,26 @@ Item = TypeVar("Item")
 # A file is renamed before it is removed, and a crash can leave it under that name.
 FILE_NAME = re.compile(r"(history\.[0-9]+\.[0-9]+)(?:\.claimed-[0-9]+)?")
 _UNUSABLE = " unusable"
-_SETTLING_SECONDS = 5
-_MOST_ADS_IN_A_FILE = 100
+_EMPTY_FILE_GRACE_SECONDS = 5
+_MAX_ADS_PER_FILE = 100
 
 
-def source_name(directory: Path) -> str:
-    return f"per-job:{directory}"
+def read_per_job_ads(stream: IO[bytes], origin: str, encoding: str | None) -> Iterator[RawAd]:
+    """Read a per-job file. The schedd renames it into place whole, so it never follows a torn record."""
+    return (raw._replace(known_intact=not raw.banner) for raw in read_raw_ads(stream, origin, AdKind.HISTORY, encoding))
+
+
+def warn_of_bad_bytes(raw: RawAd, encoding: str | None) -> None:
+    if "\ufffd" in raw.text:
+        warn_throttled(
+            f"an ad has bytes that are not {encoding or 'valid Unicode'}, which are stored as U+FFFD",
+            at=f"{raw.origin}:{raw.line}",
+            remedy="If the whole file has another encoding, give it, as in --encoding latin-1.",
+        )
 
 
 @dataclass
-class _Harvest:
+class _PendingBatch:
     ads: list[RawAd] = field(default_factory=list)
     refused: list[tuple[Document, str]] = field(default_factory=list)
     signatures: dict[str, str] = field(default_factory=dict)
@@ -45,29 +56,32 @@ class _Harvest:
 
 
 class PerJobDirectory:
-    def __init__(self, directory: Path, settings: PerJob, state: State, archive: str) -> None:
+    def __init__(self, directory: Path, settings: PerJob, state: State, archive: str, encoding: str | None) -> None:
+        self.encoding = encoding
         self.directory, self.settings, self.state, self.archive = directory, settings, state, archive
-        self.name = source_name(directory)
+        self.name = str(SourceId(SourceKind.PER_JOB, str(directory)))
         self.problems: list[str] = []
         self._modified = (0, 0.0)  # the directory's time, and when we first saw that
         self._done = state.archived_files(self.name)  # files that were read and are still there
 
     def batches(self, *, thorough: bool = True) -> Iterator[Batch]:
-        """One pass. Unless it is `thorough`, a file that was read is looked at again only if it was replaced."""
+        """Make one pass. Unless it is `thorough`, a file that was read is looked at again only if it was replaced."""
         if thorough:
             self.problems = []
         names = self._new_files(thorough=thorough)
         if len(names) > 100:
             self.state.note_backlog(self.name, len(names))
-        harvest = _Harvest()
-        for name in _beating(names):
-            self._read(name, harvest)
-            if is_full(harvest.ads, harvest.characters) or (name == names[-1] and harvest.signatures):
-                yield Batch(harvest.ads, refused=harvest.refused, acknowledge=partial(self._settle, harvest.signatures))
-                harvest = _Harvest()
+        pending = _PendingBatch()
+        for name in _with_heartbeats(names):
+            self._read(name, pending)
+            if is_full(pending.ads, pending.characters) or (name == names[-1] and pending.signatures):
+                yield Batch(
+                    pending.ads, refused=pending.refused, acknowledge=partial(self._acknowledge, pending.signatures)
+                )
+                pending = _PendingBatch()
 
     def may_have_changed(self) -> bool:
-        """Spares listing a large directory whose files are left in place. Mounted ones can have coarse times."""
+        """Whether to list the directory again: a large one only just after its time moved, which may be coarse."""
         if len(self._done) < 1000:
             return True
         with contextlib.suppress(OSError):
@@ -82,7 +96,7 @@ class PerJobDirectory:
         new, present, leftovers = [], set(), {}
         try:
             with os.scandir(self.directory) as entries:
-                for entry in _beating(entries):
+                for entry in _with_heartbeats(entries):
                     known = self._done.get(entry.name)
                     if known is None:
                         if FILE_NAME.fullmatch(entry.name) and self._is_regular(entry):
@@ -101,7 +115,7 @@ class PerJobDirectory:
                 f"cannot list {self.directory}: {error.strerror}",
                 "Check that it exists, is mounted, and can be read by this user.",
             ) from None
-        workers.beat()
+        workers.heartbeat()
         if gone := self._done.keys() - present:
             self.state.update_files(self.name, {}, gone)
             self._done = {name: self._done[name] for name in present}
@@ -112,52 +126,54 @@ class PerJobDirectory:
     @staticmethod
     def _is_regular(entry: os.DirEntry[str]) -> bool:
         if not (regular := entry.is_file(follow_symlinks=False)):
-            warn_sparingly("skipped something that is not a regular file", fault=entry.path, file=entry.path)
+            warn_throttled("skipped something that is not a regular file", fault=entry.path, file=entry.path)
         return regular
 
-    def _read(self, name: str, harvest: _Harvest) -> None:
+    def _read(self, name: str, pending: _PendingBatch) -> None:
         path = str(self.directory / name)
         try:
             # It may have become a link or a pipe since it was listed.
             with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:  # noqa: PTH123
                 status = os.fstat(file.fileno())
-                just_made = status.st_size == 0 and abs(time.time() - status.st_mtime) < _SETTLING_SECONDS
+                just_made = status.st_size == 0 and abs(time.time() - status.st_mtime) < _EMPTY_FILE_GRACE_SECONDS
                 if just_made or not stat.S_ISREG(status.st_mode):
                     return
-                ads = _whole_ads(read_raw_ads(file, path, Role.HISTORY), path)
+                ads = _whole_ads(read_per_job_ads(file, path, self.encoding), path)
         except FileNotFoundError:
             return
         except OSError as error:
             self._note_problem(f"cannot read {path}: {error.strerror}. Give this user the right to read it.")
         except InputError as error:
             # No dead letter can hold what could not be read, so the file stays too.
-            harvest.refused.append((_stand_in(path), f"unusable file: {error}"))
-            harvest.signatures[name] = self._signature(status) + _UNUSABLE
+            pending.refused.append((_placeholder(path), f"unusable file: {error}"))
+            pending.signatures[name] = self._signature(status) + _UNUSABLE
         else:
-            harvest.ads += ads
-            harvest.characters += sum(len(raw.text) for raw in ads)
-            harvest.signatures[name] = self._signature(status)
+            for raw in ads:
+                warn_of_bad_bytes(raw, self.encoding)
+            pending.ads += ads
+            pending.characters += sum(len(raw.text) for raw in ads)
+            pending.signatures[name] = self._signature(status)
 
     def _note_problem(self, problem: str) -> None:
         if len(self.problems) < 3 and problem not in self.problems:
             self.problems.append(problem)
 
-    def _settle(self, signatures: dict[str, str]) -> None:
-        """A file stays if its dead letter could never become its job, since the file is then the only copy."""
+    def _acknowledge(self, signatures: dict[str, str]) -> None:
+        """Dispose of the files that were read. One whose dead letter holds no job stays, since it is the only copy."""
         letters = self.state.dead_letters
-        refused = {Path(origin).name.partition(":")[0] for origin in letters.take_origins_without_job()}
+        refused = {Path(origin).name.partition(":")[0] for origin in letters.pop_last_unidentified_origins()}
         for name, signature in signatures.items():
             if signature.endswith(_UNUSABLE):
                 continue
             if name in refused:
                 signatures[name] += _UNUSABLE
             if self._done.get(name, "").endswith(_UNUSABLE):
-                letters.withdraw(self.name, _stand_in(str(self.directory / name)))
+                letters.withdraw(self.name, _placeholder(str(self.directory / name)))
         self._finish(signatures)
 
     def _finish(self, signatures: dict[str, str]) -> None:
         staying = {}
-        for name, signature in _beating(signatures.items()):
+        for name, signature in _with_heartbeats(signatures.items()):
             keep = self.settings.after == "leave" or signature.endswith(_UNUSABLE)
             if stays_as := name if keep else self._dispose(name, signature):
                 staying[stays_as] = signature
@@ -204,20 +220,20 @@ class PerJobDirectory:
             raise
 
 
-def _stand_in(path: str) -> Document:
+def _placeholder(path: str) -> Document:
     return Document(Place("jobs", "", 0), {"file": path}, 0, path)
 
 
-def _beating(items: Iterable[Item]) -> Iterator[Item]:
-    """A large directory on a slow mount is not a hung one."""
+def _with_heartbeats(items: Iterable[Item]) -> Iterator[Item]:
+    """Yield the items with heartbeats, so that a large directory on a slow mount is not taken for a hung one."""
     for number, item in enumerate(items, 1):
         if number % 250 == 0:
-            workers.beat()
+            workers.heartbeat()
         yield item
 
 
 def _whole_ads(ads: Iterator[RawAd], path: str) -> list[RawAd]:
-    found = [raw for raw, _ in zip(ads, range(_MOST_ADS_IN_A_FILE + 1), strict=False)]
-    if not found or len(found) > _MOST_ADS_IN_A_FILE or found[-1].role is Role.CUT_OFF:
+    found = list(islice(ads, _MAX_ADS_PER_FILE + 1))
+    if not found or len(found) > _MAX_ADS_PER_FILE or found[-1].role is AdKind.CUT_OFF:
         raise InputError(f"{path} is not one job's ad", "If it holds history, give it to `condor-archiver backfill`.")
     return found

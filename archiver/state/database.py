@@ -1,148 +1,139 @@
-"""The SQLite file. It is opened for each transaction, because a connection must not cross a fork."""
+"""An SQLite file of the state. It is opened for each transaction, because a connection must not cross a fork."""
 
 import contextlib
-import fcntl
-import os
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
 from archiver.errors import StateError, UsageError
 from archiver.logs import log
+from archiver.state.files import chown_to_parent_owner, make_directory, state_dir_error
 
-Result = TypeVar("Result")
+T = TypeVar("T")
 
-# One entry for each version of the file. A release adds an entry, and never edits one.
-MIGRATIONS = (
-    (
-        """CREATE TABLE sources (name TEXT PRIMARY KEY, last_attempt REAL, last_success REAL, error TEXT,
-           backlog INTEGER NOT NULL DEFAULT 0, newest_record INTEGER, verified REAL)""",
-        "CREATE TABLE cursors (name TEXT PRIMARY KEY, cursor TEXT NOT NULL)",
-        "CREATE TABLE counts (source TEXT, outcome TEXT, total INTEGER NOT NULL, PRIMARY KEY (source, outcome))",
-        """CREATE TABLE gaps (id INTEGER PRIMARY KEY AUTOINCREMENT, source TEXT NOT NULL, cause TEXT NOT NULL,
-           since INTEGER NOT NULL, until INTEGER NOT NULL, found REAL NOT NULL)""",
-        """CREATE TABLE files (source TEXT, name TEXT, signature TEXT NOT NULL, PRIMARY KEY (source, name))
-           WITHOUT ROWID""",
-    ),
-)
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_DAMAGE_REMEDY = (
+    "Start or restart `condor-archiver run`. It sets the file aside, and compares each history with the archive."
+)
 
 
-def unusable(directory: Path, cause: object) -> StateError:
-    return StateError(
-        f"cannot use the state directory {directory}: {cause}",
-        "Free space there or fix its rights, or set --state-dir.",
-    )
-
-
-def make_directory(path: Path) -> None:
-    """A directory that root makes inside the service's belongs to the service too."""
-    if not path.is_dir():
-        make_directory(path.parent)
-        path.mkdir(mode=0o750, exist_ok=True)
-        adopt(path)
-
-
-def adopt(path: Path) -> None:
-    if os.geteuid() == 0:
-        parent = path.parent.stat()
-        os.chown(path, parent.st_uid, parent.st_gid, follow_symlinks=False)
+class DamagedError(StateError):
+    """An SQLite file is not readable as one."""
 
 
 class Database:
-    def __init__(self, directory: Path) -> None:
-        self.directory = directory
-        self.path = directory / "state.db"
-        self._lock: int | None = None
+    """`migrations` has the statements of each version of the file. A release adds a version, and never edits one.
 
-    def transact(self, work: Callable[[sqlite3.Connection], Result], *, write: bool = True) -> Result:
-        """Run `work` as one transaction. A damaged file is set aside, which costs a comparison with the archive."""
+    Reading never changes the file. Only the process that `owns` the directory sets a damaged file aside.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        migrations: Sequence[Sequence[str]],
+        *,
+        owns: bool = False,
+        damage_remedy: str = _DAMAGE_REMEDY,
+    ) -> None:
+        self.path, self.migrations, self.owns, self.damage_remedy = path, migrations, owns, damage_remedy
+        self.on_create: Callable[[sqlite3.Connection], None] = lambda _: None
+
+    def transact(self, work: Callable[[sqlite3.Connection], T], *, write: bool = True) -> T:
+        """Run `work` as one transaction."""
         try:
-            try:
-                with self._transaction(write=write) as connection:
-                    return work(connection)
-            except sqlite3.DatabaseError as error:
-                if error.sqlite_errorcode & 0xFF not in _DAMAGE and "no such table" not in str(error):
-                    raise
-                self._set_aside(error)
-                with self._transaction(write=write) as connection:
-                    return work(connection)
-        except (sqlite3.Error, OSError) as error:
-            raise unusable(self.directory, error) from None
+            return self._transact(work, write=write)
+        except DamagedError as error:
+            if not self.owns:
+                raise
+            self._set_aside(error.problem)
+            return self._transact(work, write=write)
+
+    def check(self) -> None:
+        """Look for damage in every page of the file."""
+
+        def quick_check(db: sqlite3.Connection) -> None:
+            if (verdict := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+                raise self._damaged(verdict.splitlines()[-1])
+
+        self.transact(quick_check, write=False)
 
     def check_writable(self) -> None:
-        self.transact(lambda db: db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}"))
+        self.transact(lambda db: db.execute(f"PRAGMA user_version = {len(self.migrations)}"))
 
-    @contextlib.contextmanager
-    def _transaction(self, *, write: bool) -> Iterator[sqlite3.Connection]:
-        exists = self.path.exists()
-        if write and not exists:
-            make_directory(self.directory)
+    def _transact(self, work: Callable[[sqlite3.Connection], T], *, write: bool) -> T:
+        try:
+            with contextlib.closing(self._open_to_write() if write else self._open_to_read()) as db:
+                db.row_factory = sqlite3.Row
+                db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                self._migrate(db)
+                result = work(db)
+                db.execute("COMMIT")
+                return result
+        except sqlite3.Error as error:
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE or "no such table" in str(error):
+                raise self._damaged(str(error)) from None
+            raise state_dir_error(self.path.parent, error) from None
+        except OSError as error:
+            raise state_dir_error(self.path.parent, error) from None
+
+    def _open_to_write(self) -> sqlite3.Connection:
+        is_new = not self.path.exists()
+        if is_new:
+            make_directory(self.path.parent)
             self.path.touch(0o640)
-            adopt(self.path)
-        # Reading creates nothing, so `status` leaves no trace.
-        connection = sqlite3.connect(self.path if write or exists else ":memory:", timeout=20, isolation_level=None)
-        with contextlib.closing(connection):
-            connection.row_factory = sqlite3.Row
-            connection.execute("PRAGMA journal_mode = TRUNCATE" if write else "PRAGMA busy_timeout = 20000")
-            outdated = self._version(connection) < len(MIGRATIONS)
-            connection.execute("BEGIN IMMEDIATE" if write or outdated else "BEGIN")
-            if outdated:
-                for migration in MIGRATIONS[self._version(connection) :]:
-                    for statement in migration:
-                        connection.execute(statement)
-                connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
-            yield connection
-            connection.execute("COMMIT")
+            chown_to_parent_owner(self.path)
+        db = _connect(self.path)
+        if is_new:
+            db.execute("PRAGMA auto_vacuum = FULL")
+        db.execute("PRAGMA journal_mode = TRUNCATE")
+        db.execute("PRAGMA secure_delete = ON")  # so that `erase` leaves nothing behind
+        return db
 
-    def _version(self, connection: sqlite3.Connection) -> int:
-        version: int = connection.execute("PRAGMA user_version").fetchone()[0]
-        if version > len(MIGRATIONS):
+    def _open_to_read(self) -> sqlite3.Connection:
+        """Open the file, or a copy in memory if it would first have to be created or migrated."""
+        if not self.path.exists():
+            return _connect(":memory:")
+        db = _connect(self.path)
+        if self._version(db) == len(self.migrations):
+            return db
+        with contextlib.closing(db):
+            db.backup(copy := _connect(":memory:"))
+        return copy
+
+    def _migrate(self, db: sqlite3.Connection) -> None:
+        if (version := self._version(db)) < len(self.migrations):
+            for statement in chain.from_iterable(self.migrations[version:]):
+                db.execute(statement)
+            db.execute(f"PRAGMA user_version = {len(self.migrations)}")
+            if version == 0:
+                self.on_create(db)
+
+    def _version(self, db: sqlite3.Connection) -> int:
+        version: int = db.execute("PRAGMA user_version").fetchone()[0]
+        if version > len(self.migrations):
             raise UsageError(
-                f"{self.path} has version {version}, from a newer release; this one knows {len(MIGRATIONS)}",
+                f"{self.path} has version {version}, from a newer release; this one knows {len(self.migrations)}",
                 "Upgrade condor-archiver, or use another --state-dir.",
             )
         return version
 
-    def _set_aside(self, cause: Exception) -> None:
-        aside = self.path.with_name(f"state.db.damaged-{time.time_ns()}")
-        with contextlib.suppress(FileNotFoundError):
+    def _damaged(self, cause: str) -> DamagedError:
+        return DamagedError(f"{self.path} is damaged: {cause}", self.damage_remedy)
+
+    def _set_aside(self, cause: str) -> None:
+        aside = self.path.with_name(f"{self.path.name}.damaged-{time.time_ns()}")
+        try:
             self.path.rename(aside)
-        self.path.with_name("state.db-journal").unlink(missing_ok=True)
-        log.error(
-            "the state file is damaged; sources will be compared with the archive", cause=str(cause), kept=str(aside)
-        )
-
-    def lock(self) -> None:
-        """Claim the directory for this process's life. Workers do not inherit the claim."""
-        try:
-            make_directory(self.directory)
-            self._lock = os.open(self.directory / "daemon.lock", os.O_RDWR | os.O_CREAT, 0o644)
-            adopt(self.directory / "daemon.lock")
+            self.path.with_name(f"{self.path.name}-journal").unlink(missing_ok=True)
+        except FileNotFoundError:
+            return  # another worker was first
         except OSError as error:
-            raise unusable(self.directory, error.strerror) from None
-        try:
-            fcntl.lockf(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError:
-            raise StateError(
-                f"another condor-archiver is already running with the state directory {self.directory}",
-                "Stop it, or give this one its own --state-dir.",
-            ) from None
+            raise state_dir_error(self.path.parent, error.strerror) from None
+        log.error("set a damaged file aside; sources will be compared with the archive", cause=cause, kept=str(aside))
 
-    def is_locked(self) -> bool:
-        """Whether a daemon, this process included, holds the directory."""
-        if self._lock is not None:
-            return True  # opening and closing the file here would give up the lock
-        try:
-            descriptor = os.open(self.directory / "daemon.lock", os.O_RDONLY)
-        except OSError:
-            return False
-        try:
-            os.lockf(descriptor, os.F_TEST, 0)
-        except OSError:
-            return True
-        finally:
-            os.close(descriptor)
-        return False
+
+def _connect(path: Path | str) -> sqlite3.Connection:
+    return sqlite3.connect(path, timeout=20, isolation_level=None)

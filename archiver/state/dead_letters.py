@@ -4,7 +4,6 @@ Each is a file of its own and not a row of the state file: it may be the last co
 the loss of that file.
 """
 
-import os
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -16,9 +15,9 @@ from urllib.parse import quote, unquote
 
 import orjson
 
-from archiver.logs import warn_sparingly
+from archiver.logs import warn_throttled
 from archiver.records.document import Document, Place
-from archiver.state.database import adopt, make_directory, unusable
+from archiver.state.files import make_directory, state_dir_error, sync, write_atomically
 
 
 @dataclass
@@ -39,28 +38,21 @@ class DeadLetter:
         return Document(Place(self.kind, self.record_id, self.record_time), self.body, self.rank, self.origin)
 
     @property
-    def awaited(self) -> Document | None:
-        """What would settle it. The letter for a record that a daemon listed and never sent holds only its name."""
+    def expected_document(self) -> Document | None:
+        """The document whose arrival in the archive makes this letter needless, if there can be one."""
         if self.record_id:
             return self.document
+        # A record that a daemon listed and never sent has only its id.
         if self.record_time and self.body.keys() == {"GlobalJobId"} and self.body["GlobalJobId"]:
             return self.document._replace(place=Place(self.kind, self.body["GlobalJobId"], self.record_time))
         return None
 
 
 def _letter_id(document: Document) -> str:
-    """The same for the same record, so that a replay makes no second letter."""
+    """Derive the id from the record, so that a replay makes no second letter."""
     content = {name: value for name, value in document.body.items() if name != "archived"}
     identity = document.place[:2] if document.place.id else content
     return sha256(orjson.dumps(identity, option=orjson.OPT_SORT_KEYS)).hexdigest()[:16]
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 class DeadLetters:
@@ -72,9 +64,8 @@ class DeadLetters:
         return self.directory / quote(source, safe="@:")[:250]
 
     def add(self, source: str, refused: Sequence[tuple[Document, str]]) -> None:
-        """They are on disk when this returns."""
+        """Write a letter for each refused document. They are on disk when this returns."""
         folder = self._folder(source)
-        partial = folder / f".{os.getpid()}.partial"
         self._without_job = {document.origin for document, _ in refused if not document.place.id}
         try:
             make_directory(folder)
@@ -90,29 +81,26 @@ class DeadLetters:
                     document.rank,
                     document.body,
                 )
-                partial.write_bytes(orjson.dumps(asdict(letter)))
-                adopt(partial)
-                _sync(partial)
-                partial.rename(folder / f"{letter_id}.json")
+                write_atomically(folder / f"{letter_id}.json", orjson.dumps(asdict(letter)))
             for directory in (folder, self.directory, self.directory.parent):
-                _sync(directory)
+                sync(directory)
         except OSError as error:
-            raise unusable(self.directory.parent, error.strerror) from None
+            raise state_dir_error(self.directory.parent, error.strerror) from None
 
-    def take_origins_without_job(self) -> set[str]:
-        """Of the letters that this process added last, those that no retry can turn into a job."""
+    def pop_last_unidentified_origins(self) -> set[str]:
+        """Return the origins of the last letters added that no retry can turn into a job."""
         origins, self._without_job = self._without_job, set()
         return origins
 
     def _paths(self) -> list[Path]:
-        """Unlike a glob, this does not take a directory that it may not read for an empty one."""
+        """List the letters' files. A glob would take an unreadable directory for an empty one."""
         try:
             folders = [folder for folder in self.directory.iterdir() if folder.is_dir()]
             return [path for folder in folders for path in folder.iterdir() if path.suffix == ".json"]
         except FileNotFoundError:
             return []
         except OSError as error:
-            raise unusable(self.directory.parent, error.strerror) from None
+            raise state_dir_error(self.directory.parent, error.strerror) from None
 
     def __iter__(self) -> Iterator[DeadLetter]:
         for path in sorted(self._paths()):
@@ -121,7 +109,7 @@ class DeadLetters:
             except FileNotFoundError:
                 continue
             except (OSError, ValueError, TypeError) as error:
-                warn_sparingly("cannot read a dead letter", file=str(path), cause=str(error))
+                warn_throttled("cannot read a dead letter", file=str(path), cause=str(error))
 
     def remove(self, letter: DeadLetter) -> None:
         self._unlink(letter.source, letter.id)
@@ -134,7 +122,7 @@ class DeadLetters:
         try:
             (self._folder(source) / f"{letter_id}.json").unlink(missing_ok=True)
         except OSError as error:
-            raise unusable(self.directory.parent, error.strerror) from None
+            raise state_dir_error(self.directory.parent, error.strerror) from None
 
     def count_by_source(self) -> Counter[str]:
         return Counter(unquote(path.parent.name) for path in self._paths())

@@ -2,11 +2,16 @@
 
 import sqlite3
 import time
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
+import orjson
+
 from archiver.logs import log
-from archiver.state.database import Database
-from archiver.text import iso_time
+from archiver.source_id import SourceId, SourceKind
+from archiver.state.database import Database, T
+from archiver.state.files import write_atomically
+from archiver.times import iso_time
 
 Cause = Literal["scan_limit", "rotated"]
 
@@ -28,23 +33,48 @@ class Gap(NamedTuple):
 
     @property
     def remedy(self) -> str:
-        return _REMEDIES[self.cause]
+        remedy = _REMEDIES[self.cause]
+        in_epoch_file = SourceId.parse(self.source).kind in (SourceKind.EPOCHS, SourceKind.TRANSFERS)
+        return remedy.replace("MAX_HISTORY_", "MAX_EPOCH_HISTORY_") if in_epoch_file else remedy
 
     @property
-    def stretch(self) -> str:
+    def time_range_text(self) -> str:
         return f"{iso_time(self.since) if self.since else 'the beginning'} to {iso_time(self.until)}"
 
 
 class Gaps:
     def __init__(self, database: Database) -> None:
         self.database = database
+        # Everything else in the state file can be worked out again, so only the gaps have a copy outside it.
+        self._copy = database.path.with_name("gaps.json")
+        database.on_create = self._restore
+
+    def _restore(self, db: sqlite3.Connection) -> None:
+        try:
+            db.executemany("INSERT INTO gaps VALUES (?, ?, ?, ?, ?, ?)", orjson.loads(self._copy.read_bytes()))
+        except FileNotFoundError:
+            pass
+        except (ValueError, TypeError, sqlite3.Error) as error:
+            log.error("cannot restore the open gaps", file=str(self._copy), cause=str(error))
+
+    def _change(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        def change_and_copy(db: sqlite3.Connection) -> T:
+            result = work(db)
+            if (rows := [tuple(row) for row in db.execute("SELECT * FROM gaps")]) or self._copy.exists():
+                write_atomically(self._copy, orjson.dumps(rows))
+            return result
+
+        return self.database.transact(change_and_copy)
+
+    def save_copy(self) -> None:
+        self._change(lambda _: None)
 
     def open(self) -> list[Gap]:
         query = "SELECT * FROM gaps ORDER BY source, since"
         return self.database.transact(lambda db: [Gap(*row) for row in db.execute(query)], write=False)
 
     def record(self, source: str, cause: Cause, since: int, until: int) -> None:
-        """A gap that is found again, as after a crash, replaces the one that it overlaps."""
+        """Open a gap. One that is found again, as after a crash, is merged with those that it overlaps."""
 
         def insert(db: sqlite3.Connection) -> Gap:
             overlap = "FROM gaps WHERE source = ? AND cause = ? AND since <= ? AND until >= ?"
@@ -55,11 +85,12 @@ class Gaps:
             return Gap(db.execute("INSERT INTO gaps VALUES (NULL, ?, ?, ?, ?, ?)", row).lastrowid or 0, *row)
 
         since, until = min(since, until), max(since, until)
-        gap = self.database.transact(insert)
-        log.error("gap in the history: jobs may be missing", source=source, stretch=gap.stretch, remedy=gap.remedy)
+        gap = self._change(insert)
+        event = f"gap in the history: {SourceId.parse(source).kind.records} may be missing"
+        log.error(event, source=source, stretch=gap.time_range_text, remedy=gap.remedy)
 
-    def cover(self, source: str, first: int, last: int, slack: float = 0, cause: Cause | None = None) -> None:
-        """All of the source's records from `first` to `last` are archived: close or narrow its gaps.
+    def mark_archived(self, source: str, first: int, last: int, slack: float = 0, cause: Cause | None = None) -> None:
+        """Close or narrow the source's gaps, now that all its records from `first` to `last` are archived.
 
         `slack` is the usual time between records. No record is expected in so short a remainder.
         """
@@ -75,11 +106,11 @@ class Gaps:
                 remainders.append((last, gap.until))
             if remainders != [(gap.since, gap.until)]:
                 self._replace(gap, remainders)
-                log.info("gap narrowed" if remainders else "gap closed", source=source, stretch=gap.stretch)
+                log.info("gap narrowed" if remainders else "gap closed", source=source, stretch=gap.time_range_text)
 
-    def dismiss(self, gap_id: int) -> bool:
+    def dismiss(self, gap_id: int) -> None:
         query = "DELETE FROM gaps WHERE id = ?"
-        return self.database.transact(lambda db: db.execute(query, (gap_id,)).rowcount > 0)
+        self._change(lambda db: db.execute(query, (gap_id,)))
 
     def _replace(self, gap: Gap, spans: list[tuple[int, int]]) -> None:
         def replace(db: sqlite3.Connection) -> None:
@@ -87,4 +118,4 @@ class Gaps:
                 rows = [(gap.source, gap.cause, *span, gap.found) for span in spans]
                 db.executemany("INSERT INTO gaps VALUES (NULL, ?, ?, ?, ?, ?)", rows)
 
-        self.database.transact(replace)
+        self._change(replace)

@@ -16,13 +16,6 @@ from archiver.text import without_login
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 
 
-class _ProxyManager(urllib3.ProxyManager):
-    def urlopen(self, method: str, url: str, redirect: bool = True, **options: Any) -> Any:  # type: ignore[override]
-        # It adds an `Accept` unless it finds one spelt just so, and Elasticsearch refuses a request with two.
-        options["headers"] = {name.title(): value for name, value in (options.get("headers") or {}).items()}
-        return super().urlopen(method, url, redirect, **options)
-
-
 def _base64(text: str) -> str:
     return b64encode(text.encode()).decode()
 
@@ -46,7 +39,7 @@ def login_headers(access: Access, url: str) -> dict[str, str]:
 
 
 def tls_context(access: Access) -> ssl.SSLContext:
-    """Trusts the system's authorities, unless `ca_file` names others."""
+    """Build a TLS context that trusts the system's CA certificates, or those in `ca_file`."""
     try:
         context = ssl.create_default_context(cafile=access.ca_file)
     except OSError as error:
@@ -75,7 +68,7 @@ def _proxy_for(access: Access, url: str) -> str | None:
 
 
 def http_pool(access: Access, url: str) -> urllib3.PoolManager:
-    """Connections to `url` with the configured TLS and proxy. It neither retries nor follows redirects."""
+    """Build a connection pool for `url`, with the configured TLS and proxy. It never retries."""
     options: dict[str, Any] = {"timeout": access.timeout, "retries": False}
     if url.startswith("https"):
         options |= {"ssl_context": tls_context(access), "cert_reqs": "REQUIRED" if access.verify_tls else "NONE"}
@@ -83,7 +76,7 @@ def http_pool(access: Access, url: str) -> urllib3.PoolManager:
         try:
             login = _login_in(proxy)
             headers = {"proxy-authorization": f"Basic {_base64(login)}"} if login else {}
-            return _ProxyManager(without_login(proxy), proxy_headers=headers, **options)
+            return urllib3.ProxyManager(without_login(proxy), proxy_headers=headers, **options)
         except ValueError:
             remedy = "Give an http:// proxy there or in the setting `proxy`, or list the server in no_proxy."
             raise UsageError(f"cannot use the proxy in {urlsplit(url).scheme}_proxy", remedy) from None

@@ -1,41 +1,58 @@
-"""Writing documents. Each gets exactly one outcome: stored, already there, or refused for a reason of its own."""
+"""Writes documents. Each gets one outcome: stored, already there, refused for a fault of its own, or blocked."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+import re
+import time
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
-import orjson
+from archiver.logs import warn_throttled
+from archiver.records.custom import TYPED_BUCKETS
+from archiver.records.document import JOB_KINDS, Document, Place
+from archiver.store.bulk_item import BulkItem, Fallback
+from archiver.store.connection import REMEDIES, SIZE_REMEDY, Connection, RetryableError, ServerTimeoutError, reason_of
+from archiver.store.indices import add_custom_fields, custom_fields_of
+from archiver.store.lookup import absent, later_in_older_schema, remove_duplicates, stored_already
+from archiver.store.request_size import RequestSize
 
-from archiver.logs import warn_sparingly
-from archiver.records.custom import TYPED, unmap
-from archiver.records.document import MONTHLY_KINDS, Document, Place
-from archiver.store.connection import REMEDIES, Connection, ServerTroubleError, reason_of
-from archiver.store.lookup import remove_doubles
+# Given an index, each owner's use of fields, and a way to list the index's fields: those that get no room.
+AllocateFields = Callable[[str, Mapping[str, Counter[str]], Callable[[], Collection[str]]], set[str]]
 
-REQUEST_BYTES = 8 * 2**20
-_PATH = "/_bulk?filter_path=error,items.*.status,items.*.error"
-_MINIMAL_FIELDS = ("@timestamp", "schema_version", "GlobalJobId", "archived")
-# Only these say that the document is at fault. Any other refusal is the server's state, and is waited out.
-_DOCUMENT_FAULTS = frozenset(
+_TRIES = 3  # of an item that its index does not take
+_RECHECK_SECONDS = 5  # for this long, nothing more is sent to such an index
+_USUAL_DOCUMENT_BYTES = 256 * 2**10  # a server that takes no request of this size is at fault, not the job
+_MIN_REFUSED_ALIKE = 10
+_MIN_FIELDS_TO_ADD = 4  # the server may as well find fewer by itself
+_PARSING_FAULTS = frozenset(
     {
         "document_parsing_exception",
         "mapper_parsing_exception",
         "mapper_exception",
-        "illegal_argument_exception",
         "strict_dynamic_mapping_exception",
         "x_content_parse_exception",
         "parse_exception",
         "parsing_exception",
     }
 )
+_ILLEGAL_ARGUMENT = "illegal_argument_exception"  # the document's or the index's
+_SHARD_LIMIT = re.compile(r"maximum (?:\w+ )?shards open")
+_INDEX_FAULT = re.compile(rf"no write index|pipeline with id|data stream|{_SHARD_LIMIT.pattern}")
 _ITEM_REMEDIES = {
     "cluster_block_exception": "Free disk space on the server, or lift the block on the index.",
     "index_closed_exception": "Open the index.",
-    "validation_exception": "Raise cluster.max_shards_per_node, or delete old indices.",
     "index_not_found_exception": "Allow our indices in action.auto_create_index.",
     "security_exception": REMEDIES[403],
 }
+
+
+class Blocked(NamedTuple):
+    """A document that is sound, but has to wait until an operator has dealt with an index or the server."""
+
+    document: Document
+    index_name: str
+    cause: str  # with its remedy
 
 
 @dataclass
@@ -43,141 +60,264 @@ class Outcomes:
     stored: list[Place] = field(default_factory=list)
     already_there: list[Place] = field(default_factory=list)
     refused: list[tuple[Document, str]] = field(default_factory=list)
+    blocked: list[Blocked] = field(default_factory=list)
 
 
-class _Item:
-    """A document as it is sent. The body is not kept as well: it is seldom needed again, and is six times as large."""
+@dataclass
+class _Write:
+    """The progress of one call of `write`."""
 
-    def __init__(self, document: Document, prefix: str) -> None:
-        self.place, self.rank, self.origin, self.version = (
-            document.place,
-            document.rank,
-            document.origin,
-            document.version,
-        )
-        self.index = self.place.index_name(prefix)
-        self.form = "full"  # then "mapped", "unmapped" and "minimal", as the server refuses each
-        self.task = str(document.body.get("Task"))
-        self.done = False
-        self.encode(document)
-        self._first_lines = self.lines
+    pending: deque[BulkItem]
+    taken: list[tuple[BulkItem, bool]] = field(default_factory=list)  # each with whether it was new
+    refused: list[tuple[BulkItem, dict[str, Any]]] = field(default_factory=list)  # even in its last form
+    unwritten: list[tuple[BulkItem, str]] = field(default_factory=list)  # each with why its index took nothing
+    outcomes: Outcomes = field(default_factory=Outcomes)
 
-    def encode(self, document: Document) -> None:
-        target = {"_index": self.index, "_id": self.place.id, "version": document.version, "version_type": "external"}
-        self.lines = b'{"index":%b}\n%b\n' % (orjson.dumps(target), orjson.dumps(document.body))
-
-    def document(self) -> Document:
-        return Document(self.place, orjson.loads(self._first_lines.partition(b"\n")[2]), self.rank, self.origin)
+    def block(self, item: BulkItem, cause: str, index: str | None = None) -> None:
+        self.outcomes.blocked.append(Blocked(item.document(), index or item.index, cause))
 
 
 class BulkWriter:
-    def __init__(self, connection: Connection) -> None:
-        self.connection = connection
-        self._fields_of_full_index: dict[str, dict[str, Any]] = {}
+    def __init__(self, connection: Connection, allocate_fields: AllocateFields = lambda *_: set()) -> None:
+        self.connection, self.allocate_fields = connection, allocate_fields
+        self.request_size = RequestSize()
+        self._fields_of_full_index: dict[str, set[str]] = {}
+        self._blocks: dict[str, tuple[float, str]] = {}  # by index, when it last took nothing and why
 
     def write(self, documents: Iterable[Document]) -> Outcomes:
-        """Returns only when every document has its outcome. Raises `StoreError` when patience ends first."""
-        outcomes = Outcomes()
+        """Return once every document has its outcome. Raise `StoreError` if `retry_timeout` is over first."""
+        items, new_fields = self._encode(documents)
         # The server compresses neighbours together, and the jobs of one task are mostly alike.
-        items = sorted(map(self._first_form, documents), key=attrgetter("task"))
-        if items:
-            self.connection.persist(lambda: self._send_all(items, outcomes))
-        refused = {document.place for document, _ in outcomes.refused}
-        taken = [(item.place, item.version) for item in items if item.place not in refused]
-        if lost := remove_doubles(self.connection, taken):
-            outcomes.already_there += [place for place in outcomes.stored if place in lost]
-            outcomes.stored = [place for place in outcomes.stored if place not in lost]
-        return outcomes
-
-    def _first_form(self, document: Document) -> _Item:
-        item = _Item(document, self.connection.prefix)
-        if item.index in self._fields_of_full_index:
-            item.form = "mapped"
-            item.encode(self._within_mapping(document, item.index))
-        return item
-
-    def _send_all(self, items: list[_Item], outcomes: Outcomes) -> None:
-        while pending := [item for item in items if not item.done]:
-            for request in _requests(pending):
-                self._send(request, outcomes)
-
-    def _send(self, items: list[_Item], outcomes: Outcomes) -> None:
-        status, answer = self.connection.send("POST", _PATH, b"".join([item.lines for item in items]), accept=(413,))
-        if status == 413:
-            if len(items) == 1:
-                items[0].done = True
-                outcomes.refused.append((items[0].document(), f"too large for the server: {len(items[0].lines)} bytes"))
-                return
-            self._send(items[: len(items) // 2], outcomes)
-            self._send(items[len(items) // 2 :], outcomes)
-            return
-        trouble = None
-        for item, (status, error) in zip(items, _results(answer, len(items)), strict=True):
-            if status in (200, 201, 409):
-                item.done = True
-                (outcomes.already_there if status == 409 else outcomes.stored).append(item.place)
-            elif status == 400 and error.get("type") in _DOCUMENT_FAULTS and not _blames_server(error):
-                self._fall_back(item, reason_of(error), outcomes)
+        items.sort(key=attrgetter("task"))
+        write, outranked = _Write(deque()), later_in_older_schema(self.connection, items)
+        for item in items:
+            blocked_at, cause = self._blocks.get(item.index, (0.0, ""))
+            if item in outranked:
+                write.outcomes.already_there.append(item.place)
+            elif cause and time.monotonic() - blocked_at < _RECHECK_SECONDS:
+                write.unwritten.append((item, cause))
             else:
-                remedy = _ITEM_REMEDIES.get(error.get("type", ""), "Check the server's health and its log.")
-                trouble = ServerTroubleError(f"the server does not take writes: {status} {reason_of(error)}", remedy)
-        if trouble:
-            raise trouble
+                write.pending.append(item)
+        for index, names in new_fields.items():
+            if len(names) >= _MIN_FIELDS_TO_ADD:
+                self._add_fields(write, index, names)
+        self._send_all(write)
+        self._judge_refusals(write)
+        self._block_unless_stored(write)
+        self._remove_duplicates(write)
+        return write.outcomes
 
-    def _fall_back(self, item: _Item, reason: str, outcomes: Outcomes) -> None:
-        document, index = item.document(), item.index
-        if "Limit of total fields" in reason and "custom" in document.body and item.form in ("full", "mapped"):
-            if index not in self._fields_of_full_index:
-                self._fields_of_full_index[index] = self._custom_fields(index)
-                remedy = "New attributes go to custom.pairs. Raise server.custom_fields and run setup to map more."
-                warn_sparingly("an index has no room for more custom fields", index=index, remedy=remedy)
-            if item.form == "mapped":
-                self._fields_of_full_index[index] = {}
-            item.form = "mapped" if item.form == "full" else "unmapped"
-            item.encode(self._within_mapping(document, index))
-        elif item.form != "minimal" and document.place.kind in MONTHLY_KINDS:
-            warn_sparingly(
-                "the server refused a job's fields; sending it in minimal form", job=document.place.id, cause=reason
-            )
-            item.form = "minimal"
-            item.encode(_minimal(document))
+    def forget_blocks(self) -> None:
+        self._blocks.clear()
+
+    def _send_all(self, write: _Write) -> None:
+        while write.pending:
+            self.connection.with_retries(lambda: self._send_next(write))
+
+    def _add_fields(self, write: _Write, index: str, names: set[str]) -> None:
+        """Add a batch's new fields at once. The server would update its mapping for each document that has one."""
+        first = next((item for item in write.pending if item.index == index), None)
+        if first and not add_custom_fields(self.connection, index, names):
+            write.pending.remove(first)
+            self._send_all(replace(write, pending=deque([first])))  # which creates the index
+            add_custom_fields(self.connection, index, names)
+
+    def _encode(self, documents: Iterable[Document]) -> tuple[list[BulkItem], dict[str, set[str]]]:
+        """Return the items, and by index the custom fields that it has yet to get."""
+        items = []
+        used: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+        for document in documents:
+            items.append(item := BulkItem(document, self.connection.prefix))
+            custom = document.body.get("custom", {})
+            if names := [f"{bucket}.{name}" for bucket in TYPED_BUCKETS for name in custom.get(bucket, ())]:
+                used[item.index, item.owner] += names
+        by_index: defaultdict[str, dict[str, Counter[str]]] = defaultdict(dict)
+        for (index, owner), names in used.items():
+            by_index[index][owner] = Counter(names)
+        new_fields = {
+            index: self._share_fields(index, by_owner, [item for item in items if item.index == index])
+            for index, by_owner in by_index.items()
+        }
+        for item in items:
+            if item.index in self._fields_of_full_index:
+                self._keep_to_mapping(item, Fallback.MAPPED)
+        return items, new_fields
+
+    def _share_fields(self, index: str, by_owner: Mapping[str, Counter[str]], items: list[BulkItem]) -> set[str]:
+        """Take the attributes that get no room out of their fields. Return the fields that are new to the index."""
+        new: set[str] = set()
+
+        def mapped() -> set[str]:  # asked only when there is a field that this archiver has not met
+            found = custom_fields_of(self.connection, index)
+            new.update(name for counts in by_owner.values() for name in counts if name not in found)
+            return found
+
+        if no_room := self.allocate_fields(index, by_owner, mapped):
+            _warn_of_no_room(index)
+            owners = {owner for owner, counts in by_owner.items() if not no_room.isdisjoint(counts)}
+            for item in items:
+                if item.owner in owners:
+                    item.unmap(no_room.__contains__)
+        return set() if index in self._fields_of_full_index else new - no_room
+
+    def _send_next(self, write: _Write) -> None:
+        """Send one request. After a timeout a smaller one follows at once, since the server may only be slow."""
+        limit = self.request_size.limit
+        try:
+            self._send(write)
+        except ServerTimeoutError:
+            if self.request_size.limit >= limit:
+                raise
+            self._send(write)
+
+    def _send(self, write: _Write) -> None:
+        items, size, limit = [], 0, self.request_size.limit
+        for item in write.pending:
+            if size and size + len(item.lines) > limit:
+                break
+            items.append(item)
+            size += len(item.lines)
+        results = self._post(items)
+        if results is None and len(items) > 1:
+            return
+        for _ in items:
+            write.pending.popleft()
+        if results is None:
+            _note_too_large(write, items[0])
         else:
-            item.done = True
-            outcomes.refused.append((document, reason))
+            self._note_results(write, items, results)
 
-    def _custom_fields(self, index: str) -> dict[str, Any]:
-        status, answer = self.connection.send("GET", f"/{index}/_mapping", accept=(403, 404))
-        mappings = answer[index]["mappings"] if status == 200 else {}
-        custom = mappings.get("properties", {}).get("custom", {}).get("properties", {})
-        return {bucket: set(custom.get(bucket, {}).get("properties", ())) for bucket in TYPED}
+    def _post(self, items: list[BulkItem]) -> list[tuple[int, dict[str, Any]]] | None:
+        """Return each item's status and error, or None if the request was too large."""
+        body, timeout = b"".join([item.lines for item in items]), self.connection.config.server.timeout
+        # An index that has lost its shard must be given up on before the whole request is.
+        path = f"/_bulk?timeout={int(min(timeout / 4, 5) * 1000)}ms&filter_path=error,items.*.status,items.*.error"
+        started, shrink = time.monotonic(), 1
+        try:
+            status, answer = self.connection.send("POST", path, body, accept=(413,))
+            if status == 413 or time.monotonic() - started > timeout / 2:
+                shrink = 2
+        except ServerTimeoutError:
+            shrink = 8
+            raise
+        finally:
+            if shrink > 1 and len(items) > 1:
+                self.request_size.lower(len(body) / shrink)
+        return None if status == 413 else _results(answer, len(items))
 
-    def _within_mapping(self, document: Document, index: str) -> Document:
-        if "custom" not in document.body:
-            return document
-        mapped = self._fields_of_full_index[index]
-        custom = unmap(document.body["custom"], lambda bucket, name: name not in mapped.get(bucket, ()))
-        return document._replace(body=document.body | {"custom": custom})
+    def _note_results(self, write: _Write, items: list[BulkItem], results: list[tuple[int, dict[str, Any]]]) -> None:
+        busy = None
+        for item, (status, error) in zip(items, results, strict=True):
+            if status in (200, 201, 409):
+                write.taken.append((item, status != 409))
+            elif status == 400 and _may_be_document_error(error):
+                self._fall_back(write, item, error)
+            elif status == 429 and error.get("type") != "cluster_block_exception":
+                write.pending.append(item)
+                busy = error
+            else:
+                item.failures += 1
+                if item.failures < _TRIES:
+                    write.pending.append(item)
+                else:
+                    self._blocks[item.index] = time.monotonic(), _cause(error)
+                    write.unwritten.append((item, _cause(error)))
+        if busy:
+            raise RetryableError(f"the server is too busy for writes: {reason_of(busy)}", "Check the server's load.")
+
+    def _fall_back(self, write: _Write, item: BulkItem, error: dict[str, Any]) -> None:
+        """Queue the item again in its next form, if it has one."""
+        reason = reason_of(error)
+        needs_minimal = "Limit of total fields" not in reason or item.form is Fallback.UNMAPPED
+        # The minimal form must not replace a document that the server once took.
+        if item.form is Fallback.MINIMAL or item.place.kind not in JOB_KINDS or (needs_minimal and item.replaces):
+            write.refused.append((item, error))
+            return
+        if needs_minimal:
+            event = "the server refused a job's fields; sending it in minimal form"
+            warn_throttled(event, job=item.place.id, cause=reason)
+            item.minimise()
+        elif item.form is Fallback.FULL:
+            if item.index not in self._fields_of_full_index:
+                self._fields_of_full_index[item.index] = custom_fields_of(self.connection, item.index)
+                _warn_of_no_room(item.index)
+            self._keep_to_mapping(item, Fallback.MAPPED)
+        else:
+            self._fields_of_full_index[item.index] = set()
+            self._keep_to_mapping(item, Fallback.UNMAPPED)
+        write.pending.append(item)
+
+    def _keep_to_mapping(self, item: BulkItem, form: Fallback) -> None:
+        mapped = self._fields_of_full_index[item.index]
+        item.form = form
+        item.unmap(lambda name: name not in mapped)
+
+    @staticmethod
+    def _judge_refusals(write: _Write) -> None:
+        """Mark each refused item as blocked, if its index refused everything alike, or else as refused."""
+        working = {item.index for item, _ in write.taken}
+        alike = Counter((item.index, error.get("type")) for item, error in write.refused)
+        for item, error in write.refused:
+            error_type = error.get("type")
+            is_general = error_type == _ILLEGAL_ARGUMENT or alike[item.index, error_type] >= _MIN_REFUSED_ALIKE
+            if is_general and item.index not in working:
+                write.block(item, _cause(error))
+            else:
+                write.outcomes.refused.append((item.document(), reason_of(error)))
+
+    def _block_unless_stored(self, write: _Write) -> None:
+        """Block the unwritten items, but not those that an index which is read-only on purpose has already."""
+        stored = stored_already(self.connection, [item for item, _ in write.unwritten if not item.replaces])
+        for item, cause in write.unwritten:
+            if item in stored:
+                write.taken.append((item, False))
+            else:
+                write.block(item, cause)
+
+    def _remove_duplicates(self, write: _Write) -> None:
+        # For a minute after a deletion, the server reports a conflict with the deleted document.
+        deleted = absent(self.connection, [item for item, is_new in write.taken if not is_new])
+        doubles = remove_duplicates(self.connection, [item for item, _ in write.taken], deleted)
+        for item, is_new in write.taken:
+            index, error = doubles.stuck.get(item.replaces.id if item.replaces else item.place.id, ("", {}))
+            if error.get("type") == "security_exception" and not item.replaces:
+                remedy = "Give the user `delete` on the job indices, and run `condor-archiver verify --repair`."
+                warn_throttled("a job stays in two months' indices", job=item.place.id, remedy=remedy)
+                error = {}
+            if error:  # when it is sent again, the other record is deleted
+                write.block(item, f"outdated copies there that cannot be deleted: {_cause(error)}", index)
+            elif item in deleted and item.place not in doubles.outdated:
+                write.block(item, "a copy that was deleted a moment ago. The server takes it again within a minute.")
+            elif is_new and item.place not in doubles.outdated:
+                write.outcomes.stored.append(item.place)
+            else:
+                write.outcomes.already_there.append(item.place)
 
 
-def _blames_server(error: dict[str, Any]) -> bool:
-    reason = str(error.get("reason"))
-    return any(sign in reason for sign in ("no write index", "pipeline with id", "data stream", "maximum shards"))
+def _note_too_large(write: _Write, item: BulkItem) -> None:
+    if len(item.lines) > _USUAL_DOCUMENT_BYTES:
+        write.outcomes.refused.append((item.document(), f"too large for the server: {len(item.lines)} bytes"))
+    else:
+        write.block(item, f"status 413 for a request of only {len(item.lines)} bytes. {SIZE_REMEDY}")
 
 
-def _minimal(document: Document) -> Document:
-    """Its rank is the lowest, so the full form replaces it once the server takes that."""
-    body = {name: document.body[name] for name in _MINIMAL_FIELDS if name in document.body}
-    return document._replace(body=body | {"flags": ["minimal"], "raw": orjson.dumps(document.body).decode()}, rank=0)
+def _warn_of_no_room(index: str) -> None:
+    remedy = "They are kept in custom.pairs. `condor-archiver doctor` shows the budget."
+    warn_throttled("some custom attributes get no field of their own", index=index, remedy=remedy)
 
 
-def _requests(items: list[_Item]) -> Iterator[list[_Item]]:
-    start = size = 0
-    for end, item in enumerate(items):
-        if size and size + len(item.lines) > REQUEST_BYTES:
-            yield items[start:end]
-            start, size = end, 0
-        size += len(item.lines)
-    yield items[start:]
+def _may_be_document_error(error: dict[str, Any]) -> bool:
+    if error.get("type") == _ILLEGAL_ARGUMENT:
+        return not _INDEX_FAULT.search(str(error.get("reason")))
+    return error.get("type") in _PARSING_FAULTS
+
+
+def _cause(error: dict[str, Any]) -> str:
+    reason = reason_of(error)
+    remedy = _ITEM_REMEDIES.get(error.get("type", ""), "Check the index's health and the server's log.")
+    if _SHARD_LIMIT.search(reason):
+        remedy = "Raise cluster.max_shards_per_node, or delete old indices."
+    return f"{reason}. {remedy}"
 
 
 def _results(answer: Any, expected: int) -> list[tuple[int, dict[str, Any]]]:
@@ -186,7 +326,5 @@ def _results(answer: Any, expected: int) -> list[tuple[int, dict[str, Any]]]:
     except (KeyError, TypeError, ValueError):
         results = []
     if len(results) != expected:
-        raise ServerTroubleError(
-            "the answer to a bulk request does not list its documents", "Check the URL and any proxy."
-        )
+        raise RetryableError("the answer to a bulk request does not list its documents", "Check the URL and any proxy.")
     return results

@@ -11,9 +11,10 @@ import urllib3
 from archiver.config import Config
 from archiver.errors import StoreError, UsageError
 from archiver.store.access import http_pool, login_headers
+from archiver.store.connection import short_cause
 from archiver.text import without_login
 
-OLDEST_KIBANA = (8, 9)
+MIN_KIBANA_VERSION = (8, 9)
 _CHECK_URL = "Give --kibana-url as a browser reaches it, with any base path but without /app/... or /s/..."
 _REMEDIES = {
     401: "Check the login: kibana.username and password, api_key or bearer_token; without them, the search server's.",
@@ -34,31 +35,31 @@ class Imported(NamedTuple):
     url: str  # of the space, if there is one
 
 
-class _Site:
+class Kibana:
     def __init__(self, config: Config) -> None:
         if config.kibana_url is None:
             raise UsageError("no Kibana is named", "Give --kibana-url, or set kibana_url.")
         given = config.kibana_url.get_secret_value()
         self.url = without_login(given)
         own_login = login_headers(config.kibana, given)
-        self._headers = own_login or login_headers(config.server, config.url[0].get_secret_value())
+        self.login = own_login or login_headers(config.server, config.url[0].get_secret_value())
         self._pool = http_pool(config.kibana, self.url)
 
-    def ask(self, method: str, path: str, headers: dict[str, str] | None = None, **options: Any) -> Any:
-        headers = self._headers | (headers or {})
+    def request(self, method: str, path: str, headers: dict[str, str] | None = None, **options: Any) -> Any:
+        headers = self.login | (headers or {})
         try:
             return self._pool.request(method, self.url + path, headers=headers, redirect=False, **options)
         except urllib3.exceptions.HTTPError as error:
             is_tls = isinstance(error, urllib3.exceptions.SSLError)
             raise StoreError(
-                f"cannot reach Kibana at {self.url}: {str(error).rpartition('>: ')[2][:200]}",
-                "Check the URL's scheme, and that kibana.ca_file names its authority."
+                f"cannot reach Kibana at {self.url}: {short_cause(error)}",
+                "Check the URL's scheme, and that kibana.ca_file has its CA certificate."
                 if is_tls
                 else "Check that it is running, and the host, port and scheme in --kibana-url.",
             ) from None
 
     def body_of(self, response: Any, doing: str) -> dict[str, Any]:
-        """The JSON of a successful answer."""
+        """Return the JSON of a successful answer, and raise for any other."""
         try:
             body = orjson.loads(response.data)
         except orjson.JSONDecodeError:
@@ -69,32 +70,32 @@ class _Site:
             cause = f"a redirect to {target.partition('?')[0][:200]}"
         else:
             cause = str(body.get("message", body))[:300] if isinstance(body, dict) else "the answer is not JSON"
-        is_its_own_trouble = response.status >= 500 or response.status in (400, 422, 429)
-        remedy = "See its log, and run this again once it is ready." if is_its_own_trouble else _CHECK_URL
+        is_kibanas_fault = response.status >= 500 or response.status in (400, 422, 429)
+        remedy = "See its log, and run this again once it is ready." if is_kibanas_fault else _CHECK_URL
         raise StoreError(
             f"{self.url} answered {response.status} when asked {doing}: {cause}", _REMEDIES.get(response.status, remedy)
         )
 
     def identify(self) -> tuple[Product, str]:
-        """The product, and its name with the version if this login may see that."""
-        response = self.ask("GET", "/api/status")
+        """Return the product, and its name with the version if this login may see that."""
+        response = self.request("GET", "/api/status")
         body = self.body_of(response, "for its status")
-        version, overall = str(_at(body, "version", "number") or ""), _at(body, "status", "overall")
+        version, overall = str(_member(body, "version", "number") or ""), _member(body, "status", "overall")
         numbers = tuple(map(int, re.findall(r"\d{1,6}", version)[:2]))
         if not isinstance(overall, dict):
             raise StoreError(f"{self.url} is neither Kibana nor OpenSearch Dashboards", _CHECK_URL)
         # A proxy may drop the header. Kibana has said `level` since 8.0, and said `state` at versions 5 to 7.
-        is_fork = "osd-name" in response.headers or ("state" in overall and numbers < (5,))
-        if not is_fork and numbers and numbers < OLDEST_KIBANA:
+        is_opensearch = "osd-name" in response.headers or ("state" in overall and numbers < (5,))
+        if not is_opensearch and numbers and numbers < MIN_KIBANA_VERSION:
             raise StoreError(
                 f"{self.url} is Kibana {version}, and the dashboards need 8.9 or later",
                 "Upgrade it, or use `condor-archiver report --html FILE`.",
             )
-        product = Product.OPENSEARCH if is_fork else Product.KIBANA
+        product = Product.OPENSEARCH if is_opensearch else Product.KIBANA
         return product, f"{product} {version}".strip()
 
-    def enter(self, product: Product, config: Config) -> tuple[str, dict[str, str], str]:
-        """The path and headers that lead to the configured space or tenant, and its name for people."""
+    def space_or_tenant(self, product: Product, config: Config) -> tuple[str, dict[str, str], str]:
+        """Return the path and headers that lead to the configured space or tenant, and its name."""
         space, tenant = config.kibana.space, config.kibana.tenant
         if product is Product.OPENSEARCH:
             if space:
@@ -106,33 +107,33 @@ class _Site:
             raise UsageError(f"{product} has no tenants", "Set kibana.space in place of kibana.tenant.")
         if not space or space == "default":
             return "", {"kbn-xsrf": "true"}, ""
-        if self.ask("GET", f"/api/spaces/space/{space}").status == 404:
+        if self.request("GET", f"/api/spaces/space/{space}").status == 404:
             raise UsageError(f"{self.url} has no space {space!r}", "Create it in Kibana, or correct kibana.space.")
         return f"/s/{space}", {"kbn-xsrf": "true"}, f", space {space}"
 
 
-def _at(body: Any, *keys: str) -> Any:
+def _member(body: Any, *keys: str) -> Any:
     for key in keys:
         body = body.get(key) if isinstance(body, dict) else None
     return body
 
 
 def probe(config: Config) -> str:
-    """The product and its version. Raises if the dashboards could not be sent there."""
-    site = _Site(config)
-    product, name = site.identify()
-    return name + site.enter(product, config)[2]
+    """Return the product and its version. Raise if the dashboards could not be sent there."""
+    kibana = Kibana(config)
+    product, name = kibana.identify()
+    return name + kibana.space_or_tenant(product, config)[2]
 
 
 def import_dashboards(config: Config, ndjson_for: Callable[[Product], bytes]) -> Imported:
     """Send the objects that suit the product, replacing those of the same ids."""
-    site = _Site(config)
-    product, name = site.identify()
-    path, headers, place = site.enter(product, config)
+    kibana = Kibana(config)
+    product, name = kibana.identify()
+    path, headers, place = kibana.space_or_tenant(product, config)
     content = ndjson_for(product)
     upload = {"file": ("condor-archiver.ndjson", content, "application/ndjson")}
-    response = site.ask("POST", f"{path}/api/saved_objects/_import?overwrite=true", headers, fields=upload)
-    answer, sent = site.body_of(response, "to import the dashboards"), len(content.splitlines())
+    response = kibana.request("POST", f"{path}/api/saved_objects/_import?overwrite=true", headers, fields=upload)
+    answer, sent = kibana.body_of(response, "to import the dashboards"), len(content.splitlines())
     if answer.get("success") is not True or answer.get("successCount") != sent:
         errors = answer.get("errors") or []
         causes = "; ".join(_failure(error) for error in errors[:_FAILURES_SHOWN]) or "it gave no reason"
@@ -141,9 +142,9 @@ def import_dashboards(config: Config, ndjson_for: Callable[[Product], bytes]) ->
             f"{name} imported {answer.get('successCount', 0)} of {sent} saved objects: {causes}{more}",
             "Check that the login may write dashboards and data views there, see its log, and run setup again.",
         )
-    return Imported(sent, name + place, site.url + path)
+    return Imported(sent, name + place, kibana.url + path)
 
 
 def _failure(error: Any) -> str:
-    cause = _at(error, "error", "message") or _at(error, "error", "type")
-    return f"{_at(error, 'type')} {_at(error, 'id')}: {str(cause)[:200]}"
+    cause = _member(error, "error", "message") or _member(error, "error", "type")
+    return f"{_member(error, 'type')} {_member(error, 'id')}: {str(cause)[:200]}"

@@ -1,141 +1,227 @@
-"""Finding records by id, in whichever month they are."""
+"""Finds records by id, in whichever month they are. Unlike a search, this sees what was stored a moment ago."""
 
+import contextlib
+import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import orjson
 
 from archiver.errors import StoreError
-from archiver.logs import warn_sparingly
-from archiver.records.document import MONTHLY_KINDS, Place, period, period_end, submit_time, time_of_version
-from archiver.store.connection import Connection, ServerTroubleError, reason_of
-from archiver.store.indices import own_indices
-from archiver.store.searches import whole_answer
+from archiver.records.document import HISTORY_KINDS, JOB_KINDS, Place, StoredVersion, period, period_end, submit_time
+from archiver.records.fields import LATEST_DATE
+from archiver.records.versions import highest_with_same_end, precedence, schema_of, time_of_version
+from archiver.store.bulk_item import BulkItem
+from archiver.store.connection import Connection, RetryableError, reason_of
+from archiver.store.indices import open_indices
+from archiver.times import DAY
 
 PAGE = 2000
-Copies = dict[str, dict[str, int]]  # by id and index, the version
+_UNREADABLE = ("index_closed_exception", "cluster_block_exception", "no_shard_available_action_exception")
 
 
 class CannotReadError(StoreError):
     """This user may write to the archive, but not read it."""
 
 
-def _get(connection: Connection, wanted: dict[str, list[str]], copies: Copies) -> None:
-    """Unlike a search, this sees what was stored a moment ago."""
+@dataclass
+class Differences:
+    missing: list[Place] = field(default_factory=list)  # the archive has no record that ends as late
+    doubled: list[Place] = field(default_factory=list)  # it has the record in several months
+    unreadable: list[Place] = field(default_factory=list)  # their index is closed, or cannot be read otherwise
 
-    def get(index: str, ids: list[str]) -> None:
+
+@dataclass
+class Duplicates:
+    outdated: set[Place] = field(default_factory=set)  # another month has a later record
+    stuck: dict[str, tuple[str, dict[str, Any]]] = field(default_factory=dict)  # by id, the index and its error
+
+
+class _Copies:
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.versions: defaultdict[str, dict[str, int]] = defaultdict(dict)  # by id and index
+        self.unreadable: set[str] = set()
+
+    def fetch_own(self, places: Sequence[Place]) -> None:
+        wanted = defaultdict(list)
+        for place in places:
+            wanted[place.index_name(self.connection.prefix)].append(place.id)
+        self._fetch(wanted)
+
+    def fetch_others(self, places: Sequence[Place], indices: Sequence[str], *, from_submission: bool = True) -> None:
+        """Look in the other months. Two records of one job can end in any from that of its submission."""
+        ends = {index: period_end(index.rpartition("-")[2]) or LATEST_DATE for index in indices}
+        months = defaultdict(list)
+        for place in places:
+            first = period(place.kind, min(submit_time(place.id), place.time) if from_submission else 0)
+            months[first, place.index_name(self.connection.prefix)].append(place.id)
+        wanted: defaultdict[str, list[str]] = defaultdict(list)
+        for (first, own), ids in months.items():
+            for index, end in ends.items():
+                if index != own and end >= (period_end(first) or 0):
+                    wanted[index] += ids
+        self._fetch(wanted)
+
+    def _fetch(self, wanted: Mapping[str, list[str]]) -> None:
+        for index, ids in wanted.items():
+            self.connection.with_retries(partial(self._get, index, ids))
+
+    def _get(self, index: str, ids: list[str]) -> None:
         path = f"/{index}/_mget?_source=false&filter_path=docs._id,docs._version,docs.error,error"
-        status, answer = connection.send("POST", path, {"ids": ids}, accept=(403,))
-        for found in answer.get("docs", [{"error": answer.get("error")}]):
-            error: Any = found.get("error")
-            if status == 403 or "security_exception" in str(error):
-                raise CannotReadError("this user may not read the archive", "Use a role from docs/security.md.")
-            if error and error.get("type") != "index_not_found_exception":
-                raise ServerTroubleError(f"cannot read {index}: {reason_of(error)}", "Check the index's health.")
+        status, answer = self.connection.send("POST", path, {"ids": ids}, accept=(403, 413) if ids[1:] else (403,))
+        if status == 413:
+            self._get(index, ids[: len(ids) // 2])
+            self._get(index, ids[len(ids) // 2 :])
+            return
+        for found in answer.get("docs", [answer]):
+            error = found.get("error") or {}
             if "_version" in found:
-                copies[found["_id"]][index] = found["_version"]
-
-    for index, ids in wanted.items():
-        connection.persist(lambda index=index, ids=ids: get(index, ids))  # type: ignore[misc]
-
-
-def _search(connection: Connection, indices: list[str], ids: list[str], copies: Copies) -> None:
-    query = {"bool": {"filter": [{"ids": {"values": ids}}, {"terms": {"_index": indices}}]}}
-    body = {"query": query, "size": min(3 * len(ids), 10_000), "_source": False, "version": True}
-    pattern = indices[0].rpartition("-")[0] + "-*"
-    answer = connection.persist(lambda: whole_answer(connection.send("POST", f"/{pattern}/_search", body).body))
-    for hit in answer["hits"]["hits"]:
-        copies[hit["_id"]][hit["_index"]] = hit["_version"]
+                self.versions[found["_id"]][index] = found["_version"]
+            elif error.get("type") == "security_exception":
+                raise CannotReadError("this user may not read the archive", "Use a role from docs/security.md.")
+            elif error.get("type") in _UNREADABLE:
+                self.unreadable.add(index)
+            elif error and error.get("type") != "index_not_found_exception":
+                raise RetryableError(f"cannot read {index}: {reason_of(error)}", "Check the index's health.")
 
 
-def _copies_elsewhere(connection: Connection, places: Sequence[Place], indices: list[str]) -> Copies:
-    """Two records of one job can end in different months, though never before its submission."""
-    copies: Copies = defaultdict(dict)
-    kind = places[0].kind
-    months: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for place in places:
-        months[period(kind, min(submit_time(place.id), place.time)), period(kind, place.time)].append(place.id)
-    for (first, own), ids in months.items():
-        earliest, own_end = period_end(first) or 0, period_end(own) or 0
-        ends = {index: period_end(index.rpartition("-")[2]) or 0 for index in indices if not index.endswith(own)}
-        others = [index for index, end in ends.items() if end >= earliest]
-        # Old history has many later months, so one search does for all but the next.
-        near = [index for index in others if ends[index] <= own_end + 31 * 86400]
-        _get(connection, dict.fromkeys(near, ids), copies)
-        if far := [index for index in others if index not in near]:
-            _search(connection, far, ids, copies)
-    return copies
+def compare(connection: Connection, places: Sequence[Place]) -> Differences:
+    """Return those of the records that the archive does not have exactly once."""
+    found = Differences()
+    for kind in HISTORY_KINDS:
+        of_kind = [place for place in places if place.kind == kind]
+        indices = open_indices(connection, kind) if of_kind and kind in JOB_KINDS else []  # a transfer has one time
+        for start in range(0, len(of_kind), PAGE):
+            page, copies = of_kind[start : start + PAGE], _Copies(connection)
+            copies.fetch_own(page)
+            copies.fetch_others(page, indices)
+            for place in page:
+                versions = copies.versions[place.id].values()
+                # The first release may have stored a copy under a forged date in the future.
+                ends = [end for end in map(time_of_version, versions) if end <= max(place.time, time.time() + DAY)]
+                if max(ends, default=-1) < place.time:
+                    is_unreadable = place.index_name(connection.prefix) in copies.unreadable
+                    (found.unreadable if is_unreadable else found.missing).append(place)
+                elif len(versions) > 1:
+                    found.doubled.append(place)
+    return found
 
 
-def missing(connection: Connection, places: Sequence[Place]) -> list[Place]:
-    """Those, all of one kind, for which the archive has no record that ends as late."""
-    absent = []
-    for start in range(0, len(places), PAGE):
-        page = places[start : start + PAGE]
-        if page := _not_among(page, _own_copies(connection, page)):
-            absent += _not_among(page, _copies_elsewhere(connection, page, own_indices(connection, page[0].kind)))
-    return absent
+def force_refresh(connection: Connection, indices: Sequence[str]) -> None:
+    """Make all that was stored searchable. Unlike `_refresh`, this needs only the `read` privilege."""
+    ids = [str(number) for number in range(256)]  # enough to reach every shard
+    for index in indices:
+        path = f"/{index}/_mget?realtime=false&refresh=true&_source=false&filter_path=error"
+        connection.request("POST", path, {"ids": ids}, accept=(400, 403, 404))
 
 
 def stored_versions(connection: Connection, places: Sequence[Place]) -> list[int]:
-    """For each of at most a page of places, the version in its own index, or -1."""
-    copies = _own_copies(connection, places)
-    return [copies[place.id].get(place.index_name(connection.prefix), -1) for place in places]
+    """Return the version that each record has in its own index, or -1."""
+    copies = _Copies(connection)
+    copies.fetch_own(places)
+    return [copies.versions[place.id].get(place.index_name(connection.prefix), -1) for place in places]
 
 
-def _own_copies(connection: Connection, places: Sequence[Place]) -> Copies:
-    copies: Copies = defaultdict(dict)
-    wanted = defaultdict(list)
-    for place in places:
-        wanted[place.index_name(connection.prefix)].append(place.id)
-    _get(connection, wanted, copies)
-    return copies
+def absent(connection: Connection, items: Sequence[BulkItem]) -> set[BulkItem]:
+    """Return the items that their own index is known to lack."""
+    copies = _Copies(connection)
+    with contextlib.suppress(CannotReadError):
+        copies.fetch_own([item.place for item in items])
+        return {item for item in items if item.index not in {*copies.versions[item.place.id], *copies.unreadable}}
+    return set()
 
 
-def _not_among(places: Sequence[Place], copies: Copies) -> list[Place]:
-    return [place for place in places if time_of_version(max(copies[place.id].values(), default=-1)) < place.time]
+def stored_already(connection: Connection, items: Sequence[BulkItem]) -> set[BulkItem]:
+    """Return the items of which their own index has as good a record, if only in an older schema."""
+    with contextlib.suppress(CannotReadError):
+        return {
+            item
+            for item, version in zip(items, stored_versions(connection, [item.place for item in items]), strict=True)
+            if version >= 0 and (_outranks(version, item) or _is_same_record(version, item))
+        }
+    return set()
 
 
-def remove_doubles(connection: Connection, stored: Sequence[tuple[Place, int]]) -> set[Place]:
-    """Where a record, given with its version, is also in another month, delete the earlier. Return ours that lost."""
-    lost = set()
-    deletions = []
-    for kind in MONTHLY_KINDS:
-        ours = [(place, version) for place, version in stored if place.kind == kind]
-        if not ours or len(indices := own_indices(connection, kind)) < 2:
-            continue
-        try:
-            copies = _copies_elsewhere(connection, [place for place, _ in ours], indices)
-        except CannotReadError:
-            continue
-        for place, version in ours:
-            if others := copies.get(place.id):
-                own = place.index_name(connection.prefix)
-                versions = {own: version, **others}
-                winner = max(versions, key=versions.__getitem__)
-                deletions += [(index, place.id, versions[index]) for index in versions if index != winner]
-                if winner != own:
-                    lost.add(place)
+def _is_same_record(version: int, item: BulkItem) -> bool:
+    is_older_schema = schema_of(version) < schema_of(item.version)
+    return version == item.version or (is_older_schema and time_of_version(version) == item.place.time)
+
+
+def _outranks(version: int, item: BulkItem) -> bool:
+    """Return whether a stored copy is a later record than the item, and not just one dated by a forged attribute."""
+    return precedence(version) > precedence(item.version) and time_of_version(version) not in item.false_times
+
+
+def later_in_older_schema(connection: Connection, items: Sequence[BulkItem]) -> set[BulkItem]:
+    """Return the items that would replace a later record of their job, only because that has an older schema."""
+    newer = [item for item in items if schema_of(item.version) > 1 and not item.replaces]
+    with contextlib.suppress(CannotReadError):
+        versions = stored_versions(connection, [item.place for item in newer])
+        return {
+            item
+            for item, version in zip(newer, versions, strict=True)
+            if 0 <= version < item.version and _outranks(version, item)
+        }
+    return set()
+
+
+def remove_duplicates(connection: Connection, items: Sequence[BulkItem], unstored: Collection[BulkItem]) -> Duplicates:
+    """Where one of these records is also in another month, delete the earlier one. The `unstored` replace nothing."""
+    doubles, deletions = Duplicates(), []
+    for kind in JOB_KINDS:
+        ours = [item for item in items if item.place.kind == kind]
+        indices = open_indices(connection, kind) if ours else []
+        copies = _Copies(connection)
+        with contextlib.suppress(CannotReadError):
+            copies.fetch_others([item.place for item in ours], indices)
+            # A forged date may have led before the job's submission.
+            copies.fetch_others([item.place for item in ours if item.false_times], indices, from_submission=False)
+        for item in ours:
+            others = {
+                StoredVersion(index, item.place.id, version)
+                for index, version in copies.versions[item.place.id].items()
+            }
+            if item in unstored:
+                if any(_outranks(other.version, item) for other in others):
+                    doubles.outdated.add(item.place)
+                continue
+            if item.replaces and not item.replaces.is_at(item.index, item.place.id):
+                others.discard(item.replaces)
+                deletions.append(item.replaces)
+            later = [other for other in others if other.index_name != item.index and _outranks(other.version, item)]
+            if later:
+                others.remove(max(later, key=lambda other: precedence(other.version)))
+                deletions.append(StoredVersion(item.index, item.place.id, item.version))
+                doubles.outdated.add(item.place)
+            deletions += [other for other in others if other.index_name != item.index]
     if deletions:
-        connection.persist(lambda: _delete(connection, deletions))
-    return lost
+        doubles.stuck = connection.with_retries(lambda: delete_unless_replaced(connection, deletions))
+    return doubles
 
 
-def _delete(connection: Connection, deletions: list[tuple[str, str, int]]) -> None:
+def delete_unless_replaced(
+    connection: Connection, deletions: Sequence[StoredVersion]
+) -> dict[str, tuple[str, dict[str, Any]]]:
+    """Delete each record unless a later one has replaced it. Return those that could not be deleted."""
     targets = [
-        {"delete": {"_index": index, "_id": key, "version": version | 0xFFFF, "version_type": "external_gte"}}
+        {
+            "delete": {
+                "_index": index,
+                "_id": key,
+                "version": highest_with_same_end(version),
+                "version_type": "external_gte",
+            }
+        }
         for index, key, version in deletions
     ]
-    answer = connection.send("POST", "/_bulk", b"\n".join(map(orjson.dumps, targets)) + b"\n").body
-    for item in answer["items"]:
-        status, error = item["delete"]["status"], item["delete"].get("error")
-        if status == 429 or status >= 500:
-            raise ServerTroubleError(f"cannot delete an outdated record: {reason_of(error)}", "Check the server.")
-        if error and status != 409:
-            warn_sparingly(
-                "a job stays in two months' indices",
-                job=item["delete"]["_id"],
-                cause=reason_of(error),
-                remedy="Give the user `delete` on the job indices, and backfill the job again.",
-            )
+    answer = connection.send("POST", "/_bulk?timeout=5s", b"\n".join(map(orjson.dumps, targets)) + b"\n").body
+    stuck = {}
+    for (index, key, _), item in zip(deletions, answer["items"], strict=True):
+        error = item["delete"].get("error")
+        if error and item["delete"]["status"] not in (404, 409):
+            stuck[key] = index, error
+    return stuck

@@ -1,112 +1,153 @@
 """Index templates: made from the models, shipped in `mappings/`, and installed under the configured prefix."""
 
+import secrets
 from typing import Any, Literal
 
 import orjson
 
 from archiver.config import Config
 from archiver.errors import StoreError, UsageError
-from archiver.logs import log, warn_sparingly
-from archiver.records.document import MONTHLY_KINDS
-from archiver.records.fields import BOOLEAN, DOUBLE, KEYWORD, field_types
-from archiver.records.kinds import KINDS
+from archiver.kinds import INDEX_KINDS
+from archiver.logs import log, warn_throttled
+from archiver.records.custom import BUCKET_TYPES
+from archiver.records.document import JOB_KINDS
+from archiver.records.fields import field_types
 from archiver.records.normalise import promoted_types
 from archiver.store.connection import Connection, reason_of
-from archiver.store.indices import MARK, bears_our_mark, mappings_of, own_indices
+from archiver.store.erasures import erasures_index
+from archiver.store.indices import MANAGED_BY, index_pattern, is_managed, is_managed_index, mappings_of, open_indices
 
-Standing = Literal["missing", "outdated", "current", "newer", "foreign"]
+TemplateStatus = Literal["missing", "outdated", "current", "newer", "foreign"]
 
-TEMPLATE_VERSION = 1
-_SETUP_REMEDY = "Run `condor-archiver setup` with the set-up role of docs/security.md."
-_CUSTOM_MAPPINGS = {"str": KEYWORD.mapping, "num": DOUBLE.mapping, "bool": BOOLEAN.mapping}
+TEMPLATE_VERSION = 2
+SETUP_REMEDY = "Run `condor-archiver setup` with the setup role of docs/security.md."
+_DEFAULT_SETTINGS = {"number_of_shards": 1, "auto_expand_replicas": "0-1", "codec": "best_compression"}
 
 
 def count_fields(properties: dict[str, Any]) -> int:
     return sum(1 + count_fields(mapping.get("properties", {})) for mapping in properties.values())
 
 
+def component_names(prefix: str, *, is_job: bool = True) -> list[str]:
+    """Name the component templates: our defaults, the site's settings, and the site's for jobs and attempts."""
+    names = [f"{prefix}@defaults", f"{prefix}@custom"]
+    return [*names, f"{prefix}-jobs@custom"] if is_job else names
+
+
+def _install_components(connection: Connection) -> None:
+    """Write our defaults, and create the site's templates empty. If this user may not, the next step says so."""
+    ours, *theirs = component_names(connection.prefix)
+    defaults = {"template": {"settings": {"index": _DEFAULT_SETTINGS}}, "_meta": {"managed_by": MANAGED_BY}}
+    connection.request("PUT", f"/_component_template/{ours}", defaults, accept=(403,))
+    for name in theirs:  # with `create`, one that exists is answered with 400 and left as it is
+        connection.request("PUT", f"/_component_template/{name}?create=true", {"template": {}}, accept=(400, 403))
+
+
 def build_template(kind: str, config: Config) -> dict[str, Any]:
-    is_job = kind in MONTHLY_KINDS
-    types = field_types(KINDS[kind]) | (promoted_types(config.records.promote) if is_job else {})
+    is_job = kind in JOB_KINDS
+    types = field_types(INDEX_KINDS[kind]) | (promoted_types(config.records.promote) if is_job else {})
     properties = {name: types[name].mapping for name in sorted(types)}
     mappings: dict[str, Any] = {
-        "_meta": {"managed_by": MARK, "version": TEMPLATE_VERSION},
+        "_meta": {"managed_by": MANAGED_BY, "version": TEMPLATE_VERSION},
         "dynamic": False,
         "date_detection": False,
         "properties": properties,
     }
-    settings: dict[str, Any] = {"number_of_shards": 1, "auto_expand_replicas": "0-1", "codec": "best_compression"}
+    settings: dict[str, Any] = {}
     if is_job:
         # Refreshing hundreds of fields each second is costly, so it stops soon after the last search.
         settings["search.idle.after"] = "2s"
         settings["mapping.total_fields.limit"] = count_fields(properties) + config.server.custom_fields
         mappings["dynamic_templates"] = [
-            {f"custom_{bucket}": {"path_match": f"custom.{bucket}.*", "mapping": mapping}}
-            for bucket, mapping in _CUSTOM_MAPPINGS.items()
+            {f"custom_{bucket}": {"path_match": f"custom.{bucket}.*", "mapping": field_type.mapping}}
+            for bucket, field_type in BUCKET_TYPES.items()
         ]
+    patterns = [index_pattern(config.index_prefix, kind)]
+    if kind == "health":  # that index needs only the settings
+        patterns.append(erasures_index(config.index_prefix))
     return {
-        "index_patterns": [f"{config.index_prefix}-{kind}-*"],
+        "index_patterns": patterns,
         # A longer prefix wins where two archives' patterns overlap.
         "priority": 200 + len(config.index_prefix),
         "version": TEMPLATE_VERSION,
-        "_meta": {"managed_by": MARK},
+        # An index template's own settings would beat the site's, so our defaults are a component too.
+        "composed_of": component_names(config.index_prefix, is_job=is_job),
+        "_meta": {"managed_by": MANAGED_BY},
         "template": {"settings": {"index": settings}, "mappings": mappings},
     }
 
 
 def installed_templates(connection: Connection) -> dict[str, dict[str, Any]] | None:
-    """The server's templates by kind, or None where this user may not read them."""
+    """Return the server's templates by kind, or None if this user may not read them."""
     status, answer = connection.request("GET", f"/_index_template/{connection.prefix}-*", accept=(403, 404))
     if status == 403:
         return None
     listed = answer.get("index_templates", []) if isinstance(answer, dict) else []
     by_name = {entry["name"]: entry["index_template"] for entry in listed}
-    return {kind: by_name[name] for kind in KINDS if (name := f"{connection.prefix}-{kind}") in by_name}
+    return {kind: by_name[name] for kind in INDEX_KINDS if (name := f"{connection.prefix}-{kind}") in by_name}
 
 
 def install_templates(connection: Connection, *, replace: bool = False) -> dict[str, str]:
-    """Install what is missing or older; with `replace`, what has our version too. Say what became of each kind."""
+    """Install the templates that are missing or outdated, or with `replace` all. Return what became of each."""
     installed = installed_templates(connection)
     if installed is None:
         if replace:
-            raise StoreError("this user may not manage index templates", _SETUP_REMEDY)
+            raise StoreError("this user may not manage index templates", SETUP_REMEDY)
         log.debug("this user may not read templates, so they are taken to be installed")
         return {}
-    templates = {kind: build_template(kind, connection.config) for kind in KINDS}
-    standings = {kind: standing_of(installed.get(kind), templates[kind]) for kind in KINDS}
-    if foreign := [kind for kind in KINDS if standings[kind] == "foreign"]:
+    templates = {kind: build_template(kind, connection.config) for kind in INDEX_KINDS}
+    statuses = {kind: template_status(installed.get(kind), templates[kind]) for kind in INDEX_KINDS}
+    if foreign := [kind for kind in INDEX_KINDS if statuses[kind] == "foreign"]:
         raise UsageError(
             f"the template {connection.prefix}-{foreign[0]} is another program's",
             "Choose another --index-prefix, or delete that template.",
         )
+    if replace or {"missing", "outdated"} & {*statuses.values()}:
+        _install_components(connection)
     outcomes = {}
     for kind, template in templates.items():
-        if standings[kind] == "newer":
+        if statuses[kind] == "newer":
             log.warning("a template is from a newer release, and is left alone", template=f"{connection.prefix}-{kind}")
             outcomes[kind] = "newer, left alone"
-        elif standings[kind] == "current" and not replace:
+        elif statuses[kind] == "current" and not replace:
             outcomes[kind] = "current"
         else:
             # The indices come first, so that a run that is cut short is done again.
-            for index in own_indices(connection, kind):
+            for index in open_indices(connection, kind):
                 _update_index(connection, index, template["template"])
-            name, is_new = f"{connection.prefix}-{kind}", standings[kind] == "missing"
+            name, is_new = f"{connection.prefix}-{kind}", statuses[kind] == "missing"
             if connection.request("PUT", f"/_index_template/{name}", template, accept=(403,)).status != 403:
                 outcomes[kind] = "installed" if is_new else "updated"
-            elif replace or (is_new and kind in MONTHLY_KINDS):
-                raise StoreError(f"this user may not install the template {name}", _SETUP_REMEDY)
+            elif replace or (is_new and kind in JOB_KINDS):
+                raise StoreError(f"this user may not install the template {name}", SETUP_REMEDY)
             else:  # after an upgrade, archiving goes on until someone runs `setup`
-                warn_sparingly(f"a template is {standings[kind]}", template=name, remedy=_SETUP_REMEDY)
-                outcomes[kind] = standings[kind]
+                warn_throttled(f"a template is {statuses[kind]}", template=name, remedy=SETUP_REMEDY)
+                outcomes[kind] = statuses[kind]
     return outcomes
 
 
-def standing_of(present: dict[str, Any] | None, wanted: dict[str, Any]) -> Standing:
+def template_applies(connection: Connection, kind: str) -> bool:
+    """Return whether a new index of this kind gets our mapping. A user who may only write has to assume so."""
+    if (indices := open_indices(connection, kind)) and is_managed_index(connection, indices[-1]):
+        return True
+    if (installed := installed_templates(connection)) is not None:
+        return kind in installed
+    # The archiving role cannot see templates, but it can make an empty index, look at it and delete it.
+    probe = f"{connection.prefix}-{kind}-probe-{secrets.token_hex(4)}"
+    if connection.request("GET", f"/{probe}/_mapping", accept=(403, 404)).status == 403:
+        return True
+    connection.request("DELETE", f"/{probe}/_doc/none?version=1&version_type=external", accept=(400, 403, 404, 409))
+    is_managed_probe = is_managed_index(connection, probe)
+    connection.request("DELETE", f"/{probe}", accept=(400, 403, 404))
+    return is_managed_probe is not False
+
+
+def template_status(present: dict[str, Any] | None, wanted: dict[str, Any]) -> TemplateStatus:
     if present is None:
         return "missing"
     if present.get("version", 0) > TEMPLATE_VERSION:
         return "newer"
-    if not bears_our_mark(present):
+    if not is_managed(present):
         return "foreign"
     have = present.get("template", {}).get("mappings", {}).get("properties", {})
     lacks_fields = _new_fields(have, wanted["template"]["mappings"]["properties"])
@@ -125,11 +166,24 @@ def _new_fields(have: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:
     return new
 
 
+def ensure_current_mapping(connection: Connection, kind: str, index: str) -> bool:
+    """Return whether an index has all the fields of its template, after adding any that it lacks if this user may."""
+    template = build_template(kind, connection.config)["template"]
+
+    def is_current() -> bool:
+        present = (mappings_of(connection, index) or {}).get("properties", {})
+        return not _new_fields(present, template["mappings"]["properties"])
+
+    if not is_current():  # it may have been closed or blocked when the template was updated
+        _update_index(connection, index, template)
+    return is_current()
+
+
 def _update_index(connection: Connection, index: str, template: dict[str, Any]) -> None:
-    """Add the new fields. A field whose type differs has to wait for the next index."""
+    """Add the template's new fields to an index. A field whose type differs has to wait for the next index."""
     present = mappings_of(connection, index)
     # Another program's index must not get our mark, which would expose it to retention.
-    if not present or not bears_our_mark(present) or present["_meta"].get("version", 0) > TEMPLATE_VERSION:
+    if not present or not is_managed(present) or present["_meta"].get("version", 0) > TEMPLATE_VERSION:
         return
     have, wanted = present.get("properties", {}), template["mappings"]["properties"]
     if retyped := [name for name in wanted if name in have and _type_of(have[name]) != _type_of(wanted[name])]:
@@ -142,7 +196,7 @@ def _update_index(connection: Connection, index: str, template: dict[str, Any]) 
     for endpoint, change in changes.items():
         status, answer = connection.request("PUT", f"/{index}/{endpoint}", change, accept=(400, 403, 404))
         if status != 200:
-            warn_sparingly("an index keeps its older mapping", index=index, cause=reason_of(answer.get("error")))
+            warn_throttled("an index keeps its older mapping", index=index, cause=reason_of(answer.get("error")))
             break
 
 
@@ -151,7 +205,10 @@ def _type_of(mapping: dict[str, Any]) -> Any:
 
 
 def template_files() -> dict[str, bytes]:
-    """The content of `mappings/`."""
-    config = Config.model_validate({})
+    """Return the content of `mappings/`. Each template there stands alone, with our default settings in it."""
+    templates = {kind: build_template(kind, Config.model_validate({})) for kind in INDEX_KINDS}
+    for template in templates.values():
+        del template["composed_of"]
+        template["template"]["settings"]["index"] |= _DEFAULT_SETTINGS
     options = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE
-    return {f"{kind}.json": orjson.dumps(build_template(kind, config), option=options) for kind in KINDS}
+    return {f"{kind}.json": orjson.dumps(template, option=options) for kind, template in templates.items()}

@@ -8,10 +8,12 @@ import json
 
 from pytest import approx  # noqa: PT013
 
-from archiver.ads.model import RawAd, Role
+from archiver.ads.model import AdKind, RawAd
+from archiver.kinds import INDEX_KINDS
 from archiver.records.document import snapshot_document
-from archiver.records.kinds import KINDS
-from archiver.records.snapshots import GAUGE_KINDS, weighted_fields
+from archiver.snapshots.model import weighted_fields
+from archiver.snapshots.registry import GAUGE_KINDS
+from tests.transfers import result, transfers
 
 START, INTERVAL, HOUR = 1_772_409_600, 180, 3600  # 2026-03-02T00:00:00Z
 CUT_SHORT = START + 4 * INTERVAL
@@ -21,6 +23,7 @@ ODD = '<img><b>*"[red] or $(x) &amp;'
 REASON = "</td></script><b>over</b> \x1b[2J"
 
 _PRODUCTION = {"ScheddName": PROD, "Type": "production", "UserName": "cmsprod", "Task": "ReqA", "SubTask": "Reco"}
+_PRODUCTION |= {"Pool": "global", "Project": "cms"}
 _ANALYSIS = {"ScheddName": CRAB, "Type": "analysis", "UserName": "ann", "Task": "TaskB", "SubTask": "analysis"}
 _CAMPUS = {"ScheddName": CAMPUS, "Type": "other", "UserName": ODD, "Task": "sim"}
 
@@ -50,6 +53,8 @@ def _queues(n):
     running, campus_running = 10 * (n + 1), 4 * (n == 3)
     marks = {"JobPrio": 90000, "PriorityBlock": "B2", "WorkflowSystem": "WMAgent"}
     yield from _jobs(_PRODUCTION, A, running, 4, 100, 0, [A, B], 0, 8000, 600, START - HOUR, **marks)
+    over = _columns("RunningOverRequest RunningOverMemory RunningOverTime", 3, 2, 1)
+    yield "queue", "group", _PRODUCTION | marks | over | {"Site": A}
     yield "queue", "total", {"Running": 1000, "Idle": 1000}  # no panel may count this level too
     yield "queue", "schedd", {"ScheddName": PROD, "Running": running, "DagmansRunning": 0}
     yield "queue", "schedd", {"ScheddName": CAMPUS, "Running": campus_running, "DagmansRunning": 0}
@@ -73,7 +78,9 @@ def _queues(n):
 def _resources(n):
     slots = """Site Pilots MulticorePilots SingleCorePilots Cores ClaimedCores IdleCores RetiringCores UnavailableCores
         StrandedCores MemoryMB ClaimedMemoryMB"""
-    yield "slots", "site", _columns(slots, A, 20, 20, 0, 200, 40 * (n + 1), 150 - 40 * n, 10, 0, 5, 1000, 500)
+    first = _columns(slots, A, 20, 20, 0, 200, 40 * (n + 1), 150 - 40 * n, 10, 0, 5, 1000, 500)
+    yield "slots", "site", first | {"Tier": "T1", "Country": "XX"}
+    yield "slots", "type", first | {"Tier": "T1", "Pool": "global"}
     yield "slots", "site", _columns(slots, B, 50, 0, 50, 50, 16, 30, 0, 4, 2, 1000, 100)
     yield "slots", "size", _columns("Site Pilots Cpus Memory", A, 20, 10, 25000)
     yield "slots", "free", _columns("Site Pilots Cpus Memory WallTimeMins", B, 3, 1, 2500, 90)
@@ -83,7 +90,13 @@ def _resources(n):
     yield "factories", "entry", _columns(entry, "F2", "e2", B, "held at limit", 50, 0, 10 * n, 30, 1, 2500)
     cycle = ["Duration", *(f"Phase{number}Duration" for number in (1, 2, 3, 4)), "Matches", "Rejections"]
     cycle = _columns(" ".join(f"LastNegotiationCycle{name}0" for name in cycle), 10 * (n + 1), 1, 2, 3, 19, 7, 9)
-    yield "negotiators", "negotiator", {"NegotiatorName": "N", **cycle}
+    yield (
+        "negotiators",
+        "negotiator",
+        {"NegotiatorName": "N", "LastNegotiationCycleEnd0": START + n * INTERVAL - 5, **cycle},
+    )
+    quota = _columns("NegotiatorName Group EffectiveQuota WeightedResourcesUsed Requested", "N", "cms", 150, 160, 560)
+    yield "negotiators", "group", quota
     for row in (("N", "cmsprod", 160, 1600, 10), ("N", "ann", 8, 8000, 1000)):
         yield (
             "negotiators",
@@ -97,7 +110,7 @@ def _resources(n):
 
 
 def _document(kind, key, at, values):
-    return snapshot_document(kind, f"{at}-{key}", at, KINDS[kind](**values))
+    return snapshot_document(kind, f"{at}-{key}", at, INDEX_KINDS[kind](**values))
 
 
 def documents():
@@ -106,7 +119,13 @@ def documents():
         rows = [*_queues(n), *(_resources(n) if at != CUT_SHORT else ())]
         for kind in GAUGE_KINDS if at != CUT_SHORT else ():
             missing = [CRAB] if n == 1 and kind in ("queue", "demand", "schedds") else None
-            rows.append((kind, "pass", {"Passes": 1, "SourcesAnswered": 2, "Missing": missing}))
+            rows.append(
+                (
+                    kind,
+                    "pass",
+                    {"Passes": 1, "SourcesAnswered": 2, "SourcesMissing": len(missing or ()), "Missing": missing},
+                )
+            )
         for key, (kind, level, values) in enumerate(rows):
             twins = weighted_fields(GAUGE_KINDS[kind]).items()
             weights = {twin: values[gauge] * INTERVAL for gauge, twin in twins if gauge in values}
@@ -116,7 +135,8 @@ def documents():
     yield _document("events", 0, START + 2, _columns(event, CRAB, "8.0", B, "glexec_setup", "shadow_log", "denied"))
     yield _document("events", 0, START + 3, _columns(event, PROD, "9.0", A, "memory", "hold", REASON))
     for key, row in enumerate([(A, "Evicted", 4, 4), (A, "Success", 0, 12), (B, "Success", 0, 1)]):
-        yield _document("attempts", key, START, _columns("Site Outcome Badput CoreHr", *row))
+        cause = {"Cause": "evicted"} if row[1] == "Evicted" else {}
+        yield _document("attempts", key, START, _columns("Site Outcome Badput CoreHr", *row) | cause)
 
 
 def _ad(number, schedd, owner, host, cores, wait, wall, committed, cpu, used, asked, **more):
@@ -130,7 +150,25 @@ def _ad(number, schedd, owner, host, cores, wait, wall, committed, cpu, used, as
         **_columns("RequestCpus RequestMemory ResidentSetSize_RAW LastRemoteHost", cores, asked, used * 1024, host),
         **more,
     }
-    return RawAd("".join(f"{name} = {json.dumps(value)}\n" for name, value in job.items()), "known", role=Role.HISTORY)
+    return RawAd(
+        "".join(f"{name} = {json.dumps(value)}\n" for name, value in job.items()), "known", role=AdKind.HISTORY
+    )
+
+
+def _transfers():
+    """Three files arrive: 900 MB in 10 s, 100 MB in 40 s after another cache failed, and 200 MB in 10 s. One fails."""
+
+    def through(*caches, size, seconds, **more):
+        tries = {f"Endpoint{number}": cache for number, cache in enumerate(caches)} | {"Attempts": len(caches)}
+        return result("osdf:///data/x", size, seconds, DeveloperData=tries, **more)
+
+    failed = through("far", size=0, seconds=12.0, TransferSuccess=False, TransferError="no such file")
+    for number, site, *results in (
+        (1, A, through("near", size=900 * 10**6, seconds=10.0), result("https://web/y", 200 * 10**6, 10.0)),
+        (3, B, through("near", "far", size=100 * 10**6, seconds=40.0), failed),
+    ):
+        text = transfers(number, *results, owner=None, written=START + 5, Owner="ann", MATCH_GLIDEIN_CMSSite=site)
+        yield RawAd(text, "known", role=AdKind.TRANSFER)
 
 
 def ads():
@@ -139,8 +177,11 @@ def ads():
     task = {"CRAB_UserHN": "ann", "CRAB_ReqName": "TaskB", "CRAB_Retry": 1, "MATCH_GLIDEIN_CMSSite": B}
     failure = {"ExitCode": 85, "Chirp_WMCore_cmsRun_ExitCode": 8021}
     dagman = {"JobUniverse": 7, "Cmd": "condor_dagman", "JobBatchName": "run.dag"}
-    signal = {"ExitBySignal": True, "ExitSignal": 9}
+    signal = {"ExitBySignal": True, "ExitSignal": 9, "RequestGPUs": 2, "GPUsAverageUsage": 0.5}
+    signal |= {"MachineAttrGPUs_DeviceName0": "A100", "ProjectName": "stars"}
+    request |= {"ProjectName": "cms", "AcctGroup": "production"}
     return [
+        *_transfers(),
         _ad(1, PROD, "cmsprod", "slot1@a1", 4, 1, 2, 2, 6, 4000, 8000, ExitCode=0, **request),
         _ad(2, PROD, "cmsprod", "slot1@a1", 4, 2, 3, 2, 2, 6000, 8000, **failure, **request),
         _ad(3, CRAB, "crab", "slot1@b1", 1, 2, 1, 1, 0.5, 1000, 2000, ExitCode=0, **task),
@@ -158,7 +199,11 @@ def _job(number, schedd, *rest):
 
 
 _TWO_TO_THREE = approx(2.5, abs=0.5)  # the servers interpolate percentiles differently
-_POOL_TILES = {"running-jobs": 52, "cores-in-use": 176, "idle-jobs": 118, "held-jobs": 4}
+_ALL_ANSWERED = {"latest-snapshot": [[None, _at(540), 2, 0]], "snapshots-taken": {"Complete": 4, "Incomplete": 0}}
+_ONE_SILENT = _ALL_ANSWERED | {"snapshots-taken": {"Complete": 3, "Incomplete": 1}}
+_POOL_TILES = {"running-jobs": 52, "cores-in-use": 176, "idle-jobs": 118, "held-jobs": 4, **_ONE_SILENT}
+_OVER = {"running-jobs-over-their-request": [["cmsprod", "ReqA", 3, 2, 1]]}
+_PEAKS = [[A, 160], [B, 16], ["(any)", 0]]
 _POOL_JOBS = {"jobs-in-the-queues": {"Running": 32, "Idle": 110.5, "Held": 3}}
 _OUTCOMES = {"finished-jobs-by-outcome": {"Success": 2, "Failure": 1, "Signal": 1}}
 _CORES = {"cores-by-state": {"Claimed": 116, "Idle": 120, "Retiring": 10, "Unavailable": 4}}
@@ -172,8 +217,13 @@ ANSWERS = {
         "cores-in-use-by-type": {"production": 100, "analysis": 6, "other": 2},
         "cores-in-use-by-site": {A: 100, B: 8},
         "users": [["cmsprod", 40, 160, 100, 0], ["ann", 8, 8, 12, 4], [ODD, 4, 8, 6, 0]],
+        "cores-in-use-by-pool": {"global": 100, "(none)": 8},
+        "cores-in-use-by-project": {"cms": 100, "(none)": 8},
     },
     "production": {
+        **_ONE_SILENT,
+        **_OVER,
+        "finished-jobs-by-campaign": [[None, 20, 2, 1]],
         "running-jobs": 40,
         "cores-in-use": 160,
         "idle-jobs": 100,
@@ -185,6 +235,8 @@ ANSWERS = {
         "requests": [["ReqA", "Reco", 90000, 40, 160, 100, 0]],
     },
     "analysis": {
+        **_ONE_SILENT,
+        "running-jobs-over-their-request": [],
         "running-jobs": 8,
         "cores-in-use": 8,
         "idle-jobs": 12,
@@ -197,19 +249,31 @@ ANSWERS = {
         "dagmans-by-user": [["ann", CRAB, 2, 1, 0]],
     },
     "task": {
+        **_OVER,
         **_POOL_TILES,
         **_POOL_JOBS,
         **_OUTCOMES,
         "progress-of-dags": [["TaskB", 50, 20, 1, 24, 3, 2]],
         "run-time-and-memory-of-finished-jobs": [
-            ["ReqA", 2, 2, 2, 6000, 8000],
+            ["ReqA", 2, _TWO_TO_THREE, approx(3, abs=0.06), 6000, 8000],
             ["TaskB", 1, 1, 1, 1000, 2000],
             ["sim", 1, 1, 1, 100, 1000],
         ],
         "running-jobs-by-site": [[A, 40], [B, 12]],
         "causes-of-failure": [["exit 8021", 1], ["signal 9", 1]],
     },
+    "user": {
+        **_POOL_TILES,
+        **_POOL_JOBS,
+        **_OUTCOMES,
+        **_OVER,
+        "tasks": [["cmsprod", "ReqA", 40, 160, 100, 0], ["ann", "TaskB", 8, 8, 12, 4], [ODD, "sim", 4, 8, 6, 0]],
+        "why-jobs-are-held": [["ann", "memory", REASON, 4]],
+    },
     "site": {
+        **_ONE_SILENT,
+        **{f"peak-use-in-the-last-{period}": _PEAKS for period in ("day", "week", "month")},
+        "sites-by-country-and-tier": [["XX", "T1", A, 200, 160, 30, 5, 10]],
         "cores-in-use": 176,
         "idle-cores": 60,
         "idle-jobs-that-may-run-there": 118,
@@ -219,9 +283,10 @@ ANSWERS = {
         "pressure": {"May run there": 110.5, "May run only there": 9},
         "cores-in-use-by-user": [["cmsprod", 160], [ODD, 8], ["ann", 8]],
         "work-and-demand-by-site": [[A, 160, 40, 100, 0], [B, 16, 12, 112, 12], ["(any)", 0, 0, 6, 0]],
-        "finished-jobs-by-site": [[A, 2, 20, 50, 40], [B, 1, 1, 0, 50], [LOCAL, 1, 2, 100, 35]],
+        "finished-jobs-by-site": [[A, 2, 20, 50, 40, 2], [B, 1, 1, 0, 50, 1], [LOCAL, 1, 2, 100, 35, 1]],
     },
     "idle": {
+        **_ONE_SILENT,
         "idle-jobs": 118,
         "cores-asked-for": 424,
         "held-jobs": 4,
@@ -238,6 +303,10 @@ ANSWERS = {
         "why-jobs-are-held": [["ann", "memory", REASON, 4]],
     },
     "schedds": {
+        **_ONE_SILENT,
+        "fullest-schedd-of-its-job-limit": 80,
+        "busiest-schedd-duty-cycle": 0.5,
+        "silent-schedds": 0,
         "schedds-now": [[PROD, 40, 100, 0, 41, 80, 0, 200, 0.4], [CRAB, 8, 12, 4, 9, 8, 2, 500, 0.5]],
         "running-jobs-by-schedd": {PROD: 25, CRAB: 8, CAMPUS: 1},
         "duty-cycle": {CRAB: 50, PROD: 25},
@@ -249,6 +318,8 @@ ANSWERS = {
         "schedds-that-did-not-answer": [[CRAB, "timed out", 1]],
     },
     "pilots": {
+        **_ALL_ANSWERED,
+        "cores-by-pool-and-tier": [["global", "T1", 200, 160, 30]],
         "pilots-or-machines": 70,
         "cores": 250,
         "idle-cores": 60,
@@ -260,6 +331,7 @@ ANSWERS = {
         "cores-by-site": [[A, 200, 160, 30, 5, 10, 20, 0], [B, 50, 16, 30, 2, 0, 0, 50]],
     },
     "factories": {
+        **_ALL_ANSWERED,
         "running-pilots": 70,
         "idle-pilots": 5,
         "held-pilots": 30,
@@ -271,6 +343,11 @@ ANSWERS = {
         "entries": [[B, "e2", 50, 0, 30, 1, 2500], [A, "e1", 20, 5, 0, 10, 25000]],
     },
     "negotiation": {
+        **_ALL_ANSWERED,
+        "longest-cycle-s": 40,
+        "matches-in-the-last-cycle": 7,
+        "groups-quotas-and-use": [["cms", "N", 150, 160, 560]],
+        "negotiators": [["N", _at(540), _at(535)]],
         "cycle-time": {"N": 25},
         "phases-of-a-cycle": {"Fetching ads": 1, "Filtering slots": 2, "Sorting submitters": 3, "Matching": 19},
         "matches-and-rejections": {"Matches": 7, "Rejections": 9},
@@ -283,7 +360,7 @@ ANSWERS = {
         "failure-rate": 50,
         "core-hours-of-failed-jobs": 14,
         "failed-jobs-by-cause": {"exit 8021": 1, "signal 9": 1},
-        "failure-rate-by-site": [[LOCAL, 100], [A, 50], [B, 0]],
+        "failure-rate-by-site": [[A, 50, 1, 2], [LOCAL, 100, 1, 1], [B, 0, 0, 1]],
         "causes-by-site": [["exit 8021", A, 1, 12], ["signal 9", LOCAL, 1, 2]],
         "failures-by-machine": [["a1", 1, 2, 50], [f"n1.{LOCAL}", 1, 1, 100], ["b1", 0, 1, 0]],
         "failures-by-task": [["ReqA", 1, 2, 50], ["sim", 1, 1, 100], ["TaskB", 0, 1, 0]],
@@ -294,11 +371,67 @@ ANSWERS = {
         "cpu-efficiency": 40,
         "core-hours-without-cpu-use": 13.8,
         "badput-core-hours": 4,
+        "memory-gib-hours": (5 * 8000 + 2000 + 1000) / 1024,
+        "memory-efficiency": round(100 * (2 * 4000 + 3 * 6000 + 1000 + 100) / (5 * 8000 + 2000 + 1000), 10),
+        "gpu-hours": 2,
+        "gpu-efficiency": 25,
         "cpu-efficiency-by-type": {"production": 40, "other": 35, "analysis": 50},
         "memory-requested-and-used": [["cmsprod", 8000, 5000], ["ann", 2000, 1000], [ODD, 1000, 100]],
-        "waste-by-task": [["ReqA", 12, 20, 40, 4, 62.5], ["sim", 1.3, 2, 35, 0, 10], ["TaskB", 0.5, 1, 50, 0, 50]],
+        "waste-by-task": [
+            ["ReqA", 12, 20, 40, 4, 65, 80],
+            ["sim", 1.3, 2, 35, 0, 10, 100],
+            ["TaskB", 0.5, 1, 50, 0, 50, 100],
+        ],
         "evictions-by-site": {A: 1},
         "attempts-by-site": [[A, 4, 2, 1, 25], [B, 0, 1, 0, 0]],
+    },
+    "usage": {
+        "finished-jobs": 4,
+        "core-hours": 23,
+        "gpu-hours": 2,
+        "memory-gib-hours": 43_000 / 1024,
+        "core-hours-by-project": {"cms": 20, "stars": 2, "(none)": 1},
+        "core-hours-by-group": {"production": 20, "(none)": 3},
+        "projects": [
+            ["cms", 20, 2, 40, 80, 0, 40_000 / 1024],
+            ["stars", 2, 1, approx(35), 100, 2, 1000 / 1024],
+            [None, 1, 1, 50, 100, 0, 2000 / 1024],
+        ],
+        "groups": [["production", 20, 2, 40, 80, 0, 40_000 / 1024], [None, 3, 2, approx(40), 100, 2, 3000 / 1024]],
+        "users-of-each-project": [["cms", "cmsprod", 20, 2, 0], ["stars", ODD, 2, 1, 2], [None, "ann", 1, 1, 0]],
+    },
+    "gpus": {
+        "finished-gpu-jobs": 1,
+        "gpu-hours": 2,
+        "gpu-efficiency": 25,
+        "mean-wait-hours": 3,
+        "gpu-hours-by-user": {ODD: 2},
+        "gpu-hours-by-model": {"A100": 2},
+        **{
+            panel: [[key, 2, 2, 0.5, 25, 1, 1]]
+            for panel, key in {"users": ODD, "projects": "stars", "models": "A100", "sites": LOCAL}.items()
+        },
+    },
+    "transfers": {
+        "files": 4,
+        "failed-files": 1,
+        "volume-gb": approx(1.2),
+        "rate-mb-s": approx(20),  # the mean of the three rates would be 37.5
+        "failed-files-by-class": {"not_found": 1},
+        "rate-by-endpoint": approx({"near": 90, "web": 20, "far": 2.5}),
+        "protocols": [
+            approx(["osdf", 3, 1, 100 / 3, 1, 62 / HOUR, 20]),
+            approx(["https", 1, 0, 0, 0.2, 10 / HOUR, 20]),
+        ],
+        "endpoints": [
+            approx(["far", 2, 1, 50, 0.1, 52 / HOUR, 2.5]),
+            approx(["near", 1, 0, 0, 0.9, 10 / HOUR, 90]),
+            approx(["web", 1, 0, 0, 0.2, 10 / HOUR, 20]),
+        ],
+        "sites": [approx([A, 2, 0, 0, 1.1, 20 / HOUR, 55]), approx([B, 2, 1, 50, 0.1, 52 / HOUR, 2.5])],
+        "failures-by-endpoint-and-site": [["far", B, 1]],
+        "failed-tries-by-endpoint": [["far", 1], ["near", 1]],
+        "latest-failures": [[_at(5), "ann", "input", "far", "osdf:///data/x", "no such file"]],
     },
     "workflows": {
         "running-jobs-by-step": {"Reco": 25, "analysis": 6},
@@ -331,6 +464,22 @@ ANSWERS = {
             [_at(2), CRAB, "8.0", B, "denied"],
             [_at(1), CRAB, "7.0", B, "denied"],
         ],
+    },
+    "trends": {  # the silent schedd's means are those of the three passes in which it answered
+        "mean-jobs-in-the-queues": {"Running": 34, "Idle": 113.5, "Held": 4},
+        "peaks-of-the-whole-pool": {"Peak cores in use": 176, "Peak running": 52, "Peak idle": 118},
+        "mean-cores-in-use-by-type": {"production": 100, "analysis": 8, "other": 2},
+        "mean-cores-in-use-by-site": {A: 100, B: 10},
+        "mean-cores-in-use-by-user": {"cmsprod": 100, "ann": 8, ODD: 2},
+        "mean-running-jobs-by-schedd": {PROD: 25, CRAB: 8, CAMPUS: 1},
+        "mean-cores-by-state": {"Claimed": 116, "Idle": 120, "Retiring": 10, "Unavailable": 4},
+        "mean-gpus-by-state": {"Claimed": 0, "Idle": 0},
+        "mean-pilots-by-site": {B: 50, A: 20},
+        "mean-demand-by-site": {B: approx(112 / 3), A: approx(100 / 3), "(any)": 2},
+        "use-by-site": [[A, 100, 160, 40, 0], [B, 10, 16, 12, 0], [None, 0, 0, 0, 0]],
+        "use-by-user": [["cmsprod", 100, 160, 40, 0], ["ann", 8, 8, 8, 0], [ODD, 2, 8, 4, 0]],
+        "use-by-type": [["production", 100, 160, 40, 0], ["analysis", 8, 8, 8, 0], ["other", 2, 8, 4, 0]],
+        "use-by-schedd": [[PROD, 100, 160, 40, 0], [CRAB, 8, 8, 8, 0], [CAMPUS, 2, 8, 4, 0]],
     },
     "health": {
         "sources": [["schedd:crab", 600, 12, 1, 0, 5, _at(540)], ["schedd:prod", 60, 60, 0, 3, 300, _at(540)]],

@@ -103,9 +103,9 @@ def pools():
         yield make
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def pool():
-    """Two schedds and a startd, shared by all tests: leave it working, and expect other tests' jobs in it."""
+    """Two schedds and a startd. Each file has its own, because the order of files differs from run to run."""
     with pools() as make:
         yield make()
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from archiver.ads.model import Role
+from archiver.ads.model import AdKind
 from archiver.sources.adstash import adstash_batches
 from benchmarks import workload
 from tests.lab import run_adstash, run_cli
@@ -93,10 +93,10 @@ def test_privacy_rules_apply_to_an_import(migration, backfill, opensearch, prefi
 @pytest.mark.parametrize(
     ("source", "role"),
     [
-        ("schedd_history", Role.HISTORY),
-        ("schedd_job_epoch_history", Role.ATTEMPT),
-        ("startd_history", Role.ATTEMPT),
-        ("schedd_transfer_epoch_history", Role.OTHER),
+        ("schedd_history", AdKind.HISTORY),
+        ("schedd_job_epoch_history", AdKind.ATTEMPT),
+        ("startd_history", AdKind.ATTEMPT),
+        ("schedd_transfer_epoch_history", AdKind.OTHER),
     ],
 )
 def test_its_metadata_tells_jobs_from_attempts_and_promotions_tell_types(source, role):

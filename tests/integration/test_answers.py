@@ -2,31 +2,38 @@
 
 import gzip
 import json
+import random
+import re
 from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
 
-from archiver.ads.model import RawAd, Role
-from archiver.ads.other_forms import to_old_syntax
+from archiver.ads.model import AdKind, RawAd
+from archiver.ads.quoting import to_old_syntax
 from archiver.cli import app
 from archiver.config import Config
 from archiver.conversion import Converter
 from archiver.errors import UsageError
+from archiver.kinds import INDEX_KINDS
 from archiver.pipeline import Pipeline
 from archiver.records.document import snapshot_document
-from archiver.records.kinds import KINDS
 from archiver.sources.batch import Batch
 from archiver.state import State
 from archiver.store.connection import Connection
+from archiver.store.query import terms
+from archiver.store.searches import documents
 from archiver.store.templates import install_templates
+from tests.lab import run_cli
+from tests.lab.support import CHECKOUT
 
 T0 = 1_700_000_000
 HOSTILE = 'x" OR * [red]\x1b[2J $(y)\\'
+NO_WARNINGS = {"closed_indices": [], "older_documents": 0, "warnings": []}
 SCAN_JOBS = 1100  # more than a page
 
 
-def ad(cluster, proc=0, schedd="ap1", role=Role.HISTORY, start=T0 + 100, seconds=600, **attributes):
+def ad(cluster, proc=0, schedd="ap1", role=AdKind.HISTORY, start=T0 + 100, seconds=600, **attributes):
     attributes = {
         "GlobalJobId": f"{schedd}#{cluster}.{proc}#{T0}",
         "ClusterId": cluster,
@@ -65,7 +72,7 @@ def dag_job(cluster, parent, node, top=10, **attributes):
 
 def all_ads():
     manager = {"JobUniverse": 7, "Cmd": "condor_dagman"}
-    evicted = {"role": Role.ATTEMPT, "JobStatus": 2, "CompletionDate": None, "NumShadowStarts": 1, "Owner": "bob"}
+    evicted = {"role": AdKind.ATTEMPT, "JobStatus": 2, "CompletionDate": None, "NumShadowStarts": 1, "Owner": "bob"}
     evicted |= {"EpochWriteDate": T0 + 200, "LastVacateTime": T0 + 200, "VacateReasonCode": 1013}
     held = {"LastHoldReason": "over", "LastHoldReasonCode": 34, "LastHoldReasonSubCode": 102, "NumShadowStarts": 2}
     return [
@@ -74,11 +81,11 @@ def all_ads():
         ad(2, start=T0 + 300, Owner="bob", JobStartDate=T0 + 100, ExitBySignal=True, ExitSignal=11, **held),
         ad(2, schedd="ap2", Owner="bob"),
         ad(3, **evicted),
-        RawAd(f'GlobalJobId = "bare#4.0#{T0}"\n', "test", role=Role.HISTORY),
+        RawAd(f'GlobalJobId = "bare#4.0#{T0}"\n', "test", role=AdKind.HISTORY),
         *(ad(5, proc, Owner=HOSTILE, JobBatchName=HOSTILE, Cmd=HOSTILE, ExitCode=int(proc == 0)) for proc in range(21)),
         dag_job(10, None, None, **manager),
         dag_job(11, 10, "split"),
-        dag_job(12, 10, "inner", **manager),
+        dag_job(12, 10, "inner", ExitCode=1, **manager),
         dag_job(13, 12, "deep", JobBatchId="mine", **manager),
         dag_job(14, 13, "fit_1", JobBatchId="mine"),
         dag_job(16, 15, "fit_2"),  # its DAGMan still runs
@@ -109,17 +116,21 @@ def snapshots():
         ("queue", T0 + 180, closing),
         ("queue", T0 + 180, {"Level": "hold", **ann, "Held": 30, "HoldReasonCode": 13, "HoldReason": HOSTILE}),
         ("queue", T0 + 360, {"Level": "hold", **ann, "Held": 99}),  # of a pass that is not yet whole
+        ("queue", 4_000_000_000, closing),  # written under a wrong clock
     ]
-    return [snapshot_document(kind, str(number), at, KINDS[kind](**row)) for number, (kind, at, row) in enumerate(rows)]
+    return [
+        snapshot_document(kind, str(number), at, INDEX_KINDS[kind](**row))
+        for number, (kind, at, row) in enumerate(rows)
+    ]
 
 
 class Archive:
-    def __init__(self, server, prefix, directory, ads, documents=(), **settings):
+    def __init__(self, server, prefix, directory, ads, rows=(), /, **settings):
         self.options = ["--url", server.url, "--index-prefix", prefix]
         config = Config(url=[server.url], index_prefix=prefix, retention={"snapshots": 0}, **settings)
         install_templates(connection := Connection(config))
-        tally = Pipeline(Converter(config), connection, State(directory)).archive("test", Batch(ads, documents))
-        assert tally.stored == len(ads) + len(documents)
+        counts = Pipeline(Converter(config), connection, State(directory)).archive("test", Batch(ads, rows))
+        assert counts.stored == len(ads) + len(rows)
         server.refresh(f"{prefix}-*")
 
     def text(self, *words):
@@ -129,6 +140,17 @@ class Archive:
 
     def json(self, *words):
         return json.loads(self.text(*words, "--json"))
+
+    def counts(self, *words):
+        """The jobs and the failures that `job` counts, once `report` is seen to count and list the same."""
+        words = *words, "--since", T0
+        summary = self.json("job", *words, "--limit", 50)["summary"]
+        failures, finder = (self.json("report", name, *words)["dashboards"][0] for name in ("failures", "jobs"))
+        rows = {panel["name"]: panel["rows"] for panel in failures["panels"] + finder["panels"]}
+        assert (rows["finished-jobs"], rows["failed-jobs"]) == ([[summary["jobs"]]], [[summary["failed"]]])
+        if len(summary["latest"]) < 50:
+            assert {row[1] for row in rows["newest-jobs"]} == {job["id"] for job in summary["latest"]}
+        return summary["jobs"], summary["failed"]
 
 
 @pytest.fixture(scope="module")
@@ -165,7 +187,7 @@ def test_a_story_compares_the_job_with_its_task(archive):
     others = archive.json("job", "1.0")["job"]["comparison"]
     assert [others[name] for name in ("jobs", "same_cause", "on_host", "failed_on_host")] == [SCAN_JOBS - 1, 33, 33, 33]
     assert others["run_seconds"]["p95"] == pytest.approx(1200)
-    assert others["cpu_efficiency_percent"] == {"job": None, "median": None, "p95": None}
+    assert others["cpu_efficiency_percent"] == {"job": 50, "median": 50, "p95": 50}
     assert "33 of the 33 on its host" in archive.text("job", "1.0")
 
 
@@ -182,6 +204,47 @@ def test_many_jobs_are_grouped_and_the_bad_site_and_host_are_named(archive):
     assert (summary["jobs"], len(summary["latest"])) == (SCAN_JOBS, 217)
     assert "Host wn0 fails far more" in archive.text("job", "1")
     assert archive.json("job", "1", "--since", T0 + 701)["summary"]["jobs"] == SCAN_JOBS / 2
+
+
+def test_a_black_hole_is_found_among_many_tasks_and_hosts_in_as_few_searches(server, proxy, make_prefix, tmp_path):
+    def searches_for(jobs):
+        chance, prefix = random.Random(jobs), make_prefix()
+
+        def job(number):
+            host = chance.randrange(1, 400) if number >= 30 else 0
+            task = chance.randrange(jobs // 6) if host else number
+            where = {"MATCH_GLIDEIN_Site": "AB"[host % 2], "LastRemoteHost": f"slot1@wn{host}"}
+            return ad(1, number, JobBatchName=f"t{task}", ExitCode=int(not host or chance.random() < 0.15), **where)
+
+        Archive(server, prefix, tmp_path / prefix, [job(number) for number in range(jobs)])
+        before = len(proxy.requests)
+        found = run_cli("job", "--failed", "--user", "ann", "--json", "--url", proxy.url, "--index-prefix", prefix)
+        assert [each["host"] for each in found.json()["summary"]["suspects"]] == ["wn0"]
+        return len(proxy.requests) - before
+
+    assert searches_for(4000) == searches_for(400)
+
+
+def suspects_among(server, prefix, tmp_path, runs):
+    """Each run is a task, a site, a host and an exit code."""
+    ads = [
+        ad(1, number, JobBatchName=task, MATCH_GLIDEIN_Site=site, ExitCode=code, LastRemoteHost=host and f"slot@{host}")
+        for number, (task, site, host, code) in enumerate(runs)
+    ]
+    found = Archive(server, prefix, tmp_path, ads).json("job", "--failed", "--user", "ann")["summary"]["suspects"]
+    return [(each["site"], each["host"], each["failed"], each["jobs"], each["compared_with"]) for each in found]
+
+
+def test_a_site_that_ruins_only_small_tasks_on_ever_new_hosts_is_named(each_server, make_prefix, tmp_path):
+    runs = [(f"large{number % 300}", "A", "wn", 0) for number in range(900)]
+    for number in range(20):
+        runs += [(f"small{number}", "A", "wn", 0), (f"small{number}", "B", f"pod{number}", 1)]
+    assert suspects_among(each_server, make_prefix(), tmp_path, runs) == [("B", None, 20, 20, "sites")]
+
+
+def test_jobs_with_no_host_are_not_a_sites_other_hosts(server, make_prefix, tmp_path):
+    runs = [("t", "A", "wn", 1), ("t", "A", None, 0)] * 20
+    assert suspects_among(server, make_prefix(), tmp_path, runs) == []
 
 
 def test_every_page_is_read(archive):
@@ -208,7 +271,9 @@ def test_no_match_is_said_plainly(archive, name):
         assert archive.text(command, "--user", name).startswith("No job")
     assert archive.text("trace", name).startswith("No run")
     assert archive.text("why", "--site", name).startswith("Nothing in the snapshot")
-    assert archive.json("job", "--task", name) == {"job": None, "summary": None, "choices": []}
+    nothing = {"job": None, "summary": None, "choices": [], "queue": None, "queued": []}
+    nothing |= {"queued_totals": {}, "pool_asked": False, "pool_problems": []}
+    assert archive.json("job", "--task", name) == nothing | NO_WARNINGS
     assert archive.text("job", "--task", name, "--long") == ""
     assert list(Path().iterdir()) == []
 
@@ -259,7 +324,7 @@ def test_advice_by_step_with_run_time_by_node_type(archive):
     assert {node["node_type"]: node["run_seconds"]["median"] for node in step["node_types"]} == {"v0": 600, "v1": 1200}
     text = archive.text("advise", "--task", "top.dag")
     assert "# top.dag, step split: 2 jobs\n# Too few jobs" in text
-    assert "Left out: 3 jobs" in text
+    assert "Left out of the totals: 3 jobs" in text
 
 
 def test_why_at_a_past_time(archive):
@@ -294,6 +359,105 @@ def test_a_pseudonymised_user_and_task_are_found_by_their_true_names(server, pre
     for words in (("--user", "alice"), ("--user", "cms1"), ("--task", "alice_crab_z")):
         (job,) = archive.json("job", *words, "--config", "config.toml")["summary"]["latest"]
         assert job["user"].startswith("anon-")
+        assert archive.counts(*words, "--config", "config.toml") == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("words", "counts"),
+    [
+        (["--task", "top.dag"], (4, 0)),
+        (["--task", "ap1#10"], (1, 0)),
+        (["--task", "u-1"], (1, 0)),
+        (["--user", "bob", "--user", "dee"], (6, 1)),
+        (["--user", "bob", "--schedd", "ap2"], (1, 0)),
+        (["--site", "C"], (366, 183)),
+    ],
+)
+def test_job_and_report_select_and_count_the_same_jobs(archive, words, counts):
+    assert archive.counts(*words) == counts
+
+
+def test_dagman_jobs_are_listed_and_counted_apart(archive):
+    summary = archive.json("job", "--task", "top.dag")["summary"]
+    assert (summary["scheduler_jobs"], summary["scheduler_jobs_failed"], len(summary["latest"])) == (3, 1, 7)
+    text = archive.text("job", "--task", "top.dag", "--failed")
+    assert "3 jobs with 0.5 core hours, of which 1 failed. DAGMan" in text
+    assert f"ap1#12.0#{T0}" in text
+
+
+DECEMBER = 1_701_388_800  # the first second of the month after T0's
+
+
+def archive_with_closed_indices(server, prefix, directory, /, **settings):
+    """November's jobs and the only week of queue snapshots are closed. December has one job."""
+    ads = [ad(1, JobBatchName="scan"), ad(2, start=DECEMBER, JobBatchName="scan")]
+    archive = Archive(server, prefix, directory, ads, snapshots(), **settings)
+    for index in ("jobs-2023.11", "queue-2023.11.19"):
+        server.request("POST", f"/{prefix}-{index}/_close")
+    return archive
+
+
+def check_that_answers_name_closed_indices(archive, prefix):
+    jobs, queue = f"{prefix}-jobs-2023.11", f"{prefix}-queue-2023.11.19"
+    for words, closed in [
+        (["job", "1.0"], jobs),
+        (["job", "2.0"], jobs),
+        (["job", "--task", "scan", "--since", DECEMBER - 1], jobs),
+        (["trace", "scan"], jobs),
+        (["advise", "--task", "scan"], jobs),
+        (["report", "failures", "--since", T0], jobs),
+        (["report", "idle", "--until", T0 + 999], queue),
+        (["why", "--user", "ann"], queue),
+    ]:
+        answer = archive.json(*words)
+        (warning,) = answer["warnings"]
+        assert (answer["closed_indices"], f"POST /{closed}/_open" in warning) == ([closed], True), words
+        assert archive.text(*words).splitlines()[-1] == ("# " if "advise" in words else "") + warning
+    assert jobs in CliRunner().invoke(app, ["job", "--task", "scan", "--long", *archive.options]).stderr
+    archive.text("report", "failures", "--since", T0, "--html", "page.html")
+    assert f'<p class="warning">This answer leaves out the closed index {jobs}.' in Path("page.html").read_text()
+    for words in (
+        ["job", "--since", DECEMBER],
+        ["job", "--until", "2023-11-01"],
+        ["report", "--since", DECEMBER],
+        ["why", "--user", "ann", "--at", "2023-11-12T23:59:59"],
+    ):
+        assert archive.json(*words).items() >= NO_WARNINGS.items(), words
+
+
+def test_every_answer_names_the_closed_indices_of_its_time_range(each_server, prefix, tmp_path):
+    archive = archive_with_closed_indices(each_server, prefix, tmp_path)
+    check_that_answers_name_closed_indices(archive, prefix)
+    each_server.request("POST", f"/{prefix}-jobs-2023.11/_open")
+    answer = archive.json("job", "--task", "scan")
+    assert (answer["summary"]["jobs"], answer["warnings"]) == (2, [])
+
+
+def test_a_proxy_that_lets_only_searches_through_still_gives_answers(server, proxy, prefix, tmp_path):
+    Archive(server, prefix, tmp_path, [ad(1)])
+    proxy.answer(403, match="/_resolve")
+    result = run_cli("job", "1.0", "--json", "--url", proxy.url, "--index-prefix", prefix)
+    assert (result.status, result.json()["job"]["job"]) == (0, "1.0")
+    assert "cannot tell whether an index is closed" in result.stderr
+
+
+def test_the_read_role_is_enough_to_see_closed_indices(secure_elasticsearch, prefix, tmp_path):
+    secure = secure_elasticsearch
+    admin = {"ca_file": secure.ca_file, "username": secure.admin.user, "password": secure.admin.password}
+    archive = archive_with_closed_indices(secure, prefix, tmp_path, server=admin)
+    role = re.search(r"### To read.*?```json(.*?)```", (CHECKOUT / "docs/security.md").read_text(), re.DOTALL)[1]
+    user, password = secure.add_user(f"reader-{prefix}", json.loads(role.replace("condor-", f"{prefix}-")))
+    Path("config.toml").write_text(
+        f'[server]\nca_file = "{secure.ca_file}"\nusername = "{user}"\npassword = "{password}"'
+    )
+    archive.options += ["--config", "config.toml"]
+    check_that_answers_name_closed_indices(archive, prefix)
+
+
+def test_a_query_may_have_more_terms_than_one_clause_allows(each_server, archive):
+    connection = Connection(Config(url=[each_server.url], index_prefix=archive.options[3]))
+    ids = [f"ap1#1.{proc}#{T0}" for proc in reversed(range(70_000))] + [f"ap2#2.0#{T0}"]
+    assert len(list(documents(connection, "jobs", terms("GlobalJobId", ids), _source=False))) == SCAN_JOBS + 1
 
 
 def test_a_trace_that_cannot_be_written_says_so(archive):
@@ -304,9 +468,9 @@ def test_a_trace_that_cannot_be_written_says_so(archive):
 @pytest.mark.parametrize(
     ("words", "complaint"),
     [
-        (["job"], "no job is named"),
+        (["job"], "no job is selected"),
         (["job", "9" * 30], "is not a job's id"),
-        (["trace", "1", "-o", "-"], "Give --output a file's name"),
+        (["trace", "1", "-o", "-"], "Give --output FILE"),
         (["job", "--since", "1d", "--until", "2d"], "--since is not before --until"),
         (["why", "--user", ""], "--user is empty"),
         (["advise"], "Give --user or --task"),

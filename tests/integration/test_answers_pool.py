@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from archiver.analysis.submit_lines import submit_lines
+from archiver.queries.submit_lines import memory_lines
 from tests.lab import run_cli, wait_until
 from tests.lab.command import Background
 from tests.lab.peer import fetch_adstash
@@ -124,8 +124,7 @@ def test_condor_submit_takes_the_advice_as_printed(lab):
 
 
 def advice_with_retry(release):
-    advice = {"memory_mb": {"request": 250, "retry": 750}, "disk_mb": None, "cpus": None, "wall_seconds": None}
-    return "\n".join(submit_lines(advice, release=release, is_cms=False))
+    return "\n".join(memory_lines(250, 750, release))
 
 
 def test_the_retry_for_older_releases_runs_once_and_asks_for_more(lab):

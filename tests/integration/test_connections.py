@@ -14,7 +14,7 @@ from tests.lab.small_inputs import small_job, small_job_id, write_config, write_
 
 
 def connect(url, **server):
-    return Connection(Config.model_validate({"url": url, "server": server}), patience=0)
+    return Connection(Config.model_validate({"url": url, "server": server}), retry_timeout=0)
 
 
 @pytest.mark.parametrize(
@@ -28,9 +28,8 @@ def connect(url, **server):
 )
 def test_each_request_bears_the_login(proxy, login, header):
     connection = connect(proxy.url, **login)
-    for _ in range(2):  # the second goes through the official client
-        assert connection.describe().startswith("Elasticsearch 8")
-    assert [request.headers["authorization"] for request in proxy.requests] == [header] * 2
+    assert connection.describe().startswith("Elasticsearch 8")
+    assert [request.headers["authorization"] for request in proxy.requests] == [header]
 
 
 def test_a_secret_cannot_add_a_header(proxy):
@@ -96,5 +95,5 @@ def test_the_state_and_status_hold_the_servers_trouble_but_no_password(proxy, pr
     url = proxy.url.replace("://", "://user:hunter2@")
     daemon = start_cli("run", "--url", url, "--index-prefix", prefix, "--per-job-dir", jobs, "--state-dir", tmp_path)
     shown = wait_until(lambda: "401" in (text := run_cli("status", "--state-dir", tmp_path).stdout) and text)
-    assert "Check the login" in shown
+    assert "Check the credentials" in shown
     assert "hunter2" not in shown + daemon.stop().stderr + (tmp_path / "state.db").read_text(errors="replace")

@@ -1,38 +1,45 @@
 """Every panel's search, the `report` command and its page, on real servers."""
 
-import json
 import os
 import re
 import shutil
+import tempfile
 import time
 from dataclasses import replace
 from html.parser import HTMLParser
+from pathlib import Path
 
 import pytest
 
 from archiver.config import Config
 from archiver.conversion import Converter
-from archiver.dashboards.answers import Reader, answer_dashboards
 from archiver.dashboards.catalogue import DASHBOARDS, dashboard_named
-from archiver.dashboards.html import write_report
-from archiver.dashboards.model import Shape
-from archiver.dashboards.saved_objects import ndjson
-from archiver.demo import jobs as sample
-from archiver.demo.snapshots import GLEXEC_SITE, sample_snapshots
+from archiver.dashboards.model import PanelType
+from archiver.demo import pool as sample
+from archiver.demo.jobs import sample_ads
+from archiver.demo.snapshots import sample_snapshots
+from archiver.pipeline import Pipeline
+from archiver.queries.filters import Filter
+from archiver.queries.panels import PanelReader, answer_dashboards
 from archiver.records.document import snapshot_document
-from archiver.records.snapshots import Queue
+from archiver.records.job import Job
+from archiver.render.page import write_report
+from archiver.service.roll_up import roll_up
+from archiver.snapshots.queue import Queue
+from archiver.state import State
 from archiver.store.bulk import BulkWriter
 from archiver.store.connection import Connection
-from archiver.store.kibana import Product
+from archiver.store.latest_pass import create_empty_indices, move_now_aliases
 from archiver.store.templates import install_templates
+from archiver.times import DAY, HOUR, TimeRange
 from tests.dashboards import known_pool as known
-from tests.dashboards import saved
 from tests.dashboards.known_pool import CAMPUS, CRAB, ODD, PROD, START, A, B
 from tests.lab import run_cli
 from tests.lab.command import Background
 from tests.lab.kibana import KibanaStandIn
 
 END = START + 900
+KNOWN_RANGE = Filter(times=TimeRange(START, END))
 
 
 def load(server, prefix, ads=(), documents=(), **settings):
@@ -43,6 +50,8 @@ def load(server, prefix, ads=(), documents=(), **settings):
     assert not converted.refused
     assert not BulkWriter(connection).write([*converted.documents, *documents]).refused
     server.refresh(f"{prefix}-*")
+    with tempfile.TemporaryDirectory() as state:
+        assert not roll_up(Pipeline(Converter(config), connection, State(Path(state)))).waiting_since
     return connection
 
 
@@ -75,7 +84,7 @@ def panel_named(path):
 
 
 def ask(archive, path, points=1, since=START, until=END, **filters):
-    return Reader(archive, since, until, filters, points).answer(panel_named(path))
+    return PanelReader(archive, since, until, filters, points).answer(panel_named(path))
 
 
 def series(answer):
@@ -85,44 +94,14 @@ def series(answer):
 @pytest.mark.parametrize("dashboard", DASHBOARDS, ids=lambda dashboard: dashboard.name)
 def test_every_panel_gives_the_known_answer(archive, dashboard):
     found = {}
-    for answer in answer_dashboards(archive, [dashboard], since=START, until=END, filters={}, points=1)[0].panels:
-        if answer.panel.shape is Shape.TILE:
+    for answer in answer_dashboards(archive, [dashboard], KNOWN_RANGE, points=1).dashboards[0].panels:
+        if answer.panel.type is PanelType.TILE:
             [[found[answer.panel.name]]] = answer.rows
         elif answer.panel.over_time:
             found[answer.panel.name] = {name: number for name, [number] in series(answer).items()}
         else:
             found[answer.panel.name] = answer.rows
     assert found == known.ANSWERS[dashboard.name]
-
-
-@pytest.mark.parametrize("product", Product)
-def test_every_field_is_in_the_live_mapping_with_a_type_that_suits_its_use(each_server, archive, product):
-    numbers = {"long", "double"}
-    suitable = {"terms": {"keyword", *numbers}, "date_histogram": {"date"}, "filter": {"keyword", "boolean", *numbers}}
-    suitable |= dict.fromkeys(("min", "max", "unique_count", "cardinality"), numbers | {"date"})
-    content = ndjson(product, archive.config)
-    objects = saved.read(content)
-    views = {name: item["attributes"] for (kind, name), item in objects.items() if kind == "index-pattern"}
-    uses = [(pattern, *use) for pattern, plan in saved.plans(content).values() for use in plan.uses]
-    uses += [(view["title"], "date_histogram", view["timeFieldName"]) for view in views.values()]
-    for item in objects.values():
-        targets = [views[each["id"]]["title"] for each in item["references"] if "control" in each["name"]]
-        controls = re.findall(r'fieldName\\":\\"(\w+)', json.dumps(item))
-        uses += [(pattern, "terms", field) for pattern, field in zip(targets, controls, strict=True)]
-        for field in item["attributes"].get("columns", ()):
-            uses.append((views[item["references"][0]["id"]]["title"], "filter", field))
-    live = {
-        view["title"]: each_server.request("GET", f"/{view['title']}/_field_caps?fields=*") for view in views.values()
-    }
-    assert len(set(uses)) > 150
-    for pattern, operation, field in set(uses):
-        [(kind, abilities)] = live[pattern]["fields"][field].items()
-        assert kind in suitable.get(operation, numbers), (pattern, operation, field)
-        assert abilities["aggregatable"]
-    for view in views.values() if product is Product.OPENSEARCH else ():
-        listed = {entry["name"]: entry["esTypes"] for entry in json.loads(view["fields"])}
-        assert {field for pattern, _, field in uses if pattern == view["title"]} <= listed.keys()
-        assert listed == {name: list(live[view["title"]]["fields"][name]) for name in listed}
 
 
 @pytest.mark.parametrize(
@@ -143,13 +122,59 @@ def test_totals_are_right_at_every_zoom(archive, points, step, running, producti
     assert filtered["Other"] == campus
 
 
+def test_snapshots_are_counted_in_buckets_that_hold_a_whole_number_of_them(archive):
+    assert ask(archive, "overview/jobs-in-the-queues", 3).step == 300
+    assert ask(archive, "overview/snapshots-taken", 3).step == 5 * known.INTERVAL
+
+
 def test_keys_past_the_top_still_count(archive):
-    reader = Reader(archive, START, END, {}, 1)
+    reader = PanelReader(archive, START, END, {}, 1)
     stack = reader.answer(replace(panel_named("overview/cores-in-use-by-type"), size=1))
     assert series(stack) == {"production": [100], "(rest)": [8]}
     table = reader.answer(replace(panel_named("overview/users"), size=2))
-    assert [row[0] for row in table.rows] == ["cmsprod", "ann"]
-    assert table.notes == ["The top 2 by “Running”; there are more."]
+    assert [row[0] for row in table.rows] == ["cmsprod", "ann", "Other"]
+    assert table.notes == ["The top 2 by “Jobs in any state”; there are more."]
+
+
+def test_a_ranking_counts_a_keys_jobs_in_indices_where_it_is_not_near_the_top(each_server, prefix):
+    january = [(f"host{number}", START - 45 * DAY, 1) for number in range(2100)] + [("worst", START - 45 * DAY, 0)] * 2
+    jobs = enumerate(january + [("worst", START, 1)] * 3)
+    documents = [
+        snapshot_document("jobs", str(key), at, Job(Host=host, JobFailed=failed)) for key, (host, at, failed) in jobs
+    ]
+    rows = ask(load(each_server, prefix, documents=documents), "failures/failures-by-machine", since=0).rows
+    assert (rows[0], rows[-1]) == (["worst", 3, 5, 60], ["Other", 2089, 2089, 100])
+
+
+def test_the_aliases_move_to_the_next_index_past_an_old_index_that_is_blocked(each_server, prefix):
+    days = [START - 8 * DAY, START - DAY, START]  # two Sundays and a Monday
+    archive = load(
+        each_server, prefix, documents=[row for at in days for row in sample_snapshots(at, hours=1, interval=HOUR)]
+    )
+    create_empty_indices(archive)
+    oldest = f"/{prefix}-queue-2026.02.22/_settings"
+    each_server.request("PUT", oldest, {"index.blocks.read_only": True})
+    try:
+        assert [move_now_aliases(archive, at) for at in days[1:]] == [None, None]
+    finally:
+        each_server.request("PUT", oldest, {"index.blocks.read_only": False})
+    assert {row["@timestamp"] for row in each_server.documents(f"{prefix}-now-queue").values()} == {
+        "2026-03-02T00:00:00Z"
+    }
+    assert "will not show it" in move_now_aliases(archive, START + 40 * DAY)
+
+
+def test_a_page_and_a_terminal_show_trouble_in_red(server, prefix, tmp_path):
+    archive = load(server, prefix, documents=sample_snapshots(START, hours=1, interval=HOUR))
+    write_report(answer_dashboards(archive, [dashboard_named("schedds")], KNOWN_RANGE), tmp_path / "page.html")
+    # The fullest schedd's tile, and its cell in the table. No other figure is near a limit.
+    assert re.findall(r'<(p|td) class="\w+ trouble"[^>]*>([\d.]+)<', (tmp_path / "page.html").read_text()) == [
+        ("p", "100"),
+        ("td", "100.0"),
+    ]
+    where = ["--url", server.url, "--index-prefix", prefix, "--since", START, "--until", END]
+    printed = run_cli("report", "schedds", *where, env={"FORCE_COLOR": "1", "TERM": "xterm"}).stdout
+    assert re.findall(r"\x1b\[31m *([\d.]+)", printed) == ["100", "100"]
 
 
 def test_a_silent_schedd_is_missing_and_not_zero(archive):
@@ -201,7 +226,7 @@ def test_a_user_is_found_under_a_pseudonym(server, prefix):
 
 def test_with_nothing_archived_each_panel_says_what_feeds_it(each_server, prefix):
     connection = Connection(Config.model_validate({"url": each_server.url, "index_prefix": prefix}))
-    for dashboard in answer_dashboards(connection, DASHBOARDS, since=None, until=END, filters={}):
+    for dashboard in answer_dashboards(connection, DASHBOARDS, Filter(times=TimeRange(until=END))).dashboards:
         for answer in dashboard.panels:
             assert answer.rows == []
             assert "Fed by" in answer.notes[-1]
@@ -209,11 +234,11 @@ def test_with_nothing_archived_each_panel_says_what_feeds_it(each_server, prefix
 
 def test_the_sample_fills_every_panel_and_shows_its_stories(server, prefix):
     now = int(time.time())
-    archive = load(server, prefix, sample.sample_ads(now), sample_snapshots(now, hours=11, interval=3600))
-    answers = answer_dashboards(archive, DASHBOARDS, since=None, until=now + 1, filters={})
+    archive = load(server, prefix, sample_ads(now), sample_snapshots(now, hours=11, interval=3600))
+    answers = answer_dashboards(archive, DASHBOARDS, Filter(times=TimeRange(until=now + 1))).dashboards
     found = {f"{each.dashboard.name}/{one.panel.name}": one for each in answers for one in each.panels}
     assert [path for path, answer in found.items() if not answer.rows] == []
-    assert found["failures/failure-rate-by-site"].rows[0][0] == GLEXEC_SITE
+    assert found["failures/failure-rate-by-site"].rows[0][0] == sample.GLEXEC_SITE
     assert found["efficiency/memory-requested-and-used"].rows[0][0] == sample.GREEDY_USER
     assert found["efficiency/evictions-by-site"].columns[1] == sample.EVICTING_SITE
     assert "align" in [row[0] for row in found["workflows/retries-by-step"].rows]
@@ -252,6 +277,7 @@ def test_report_as_json(report):
     [
         (["failure"], "Did you mean failures?"),
         (["--since", END], "the time range is empty"),
+        (["--user", " "], "--user is empty"),
         (["--since", "soon"], "cannot read 'soon' as a time"),
         (["--json", "--html", "page.html"], "Give one of them"),
         (["health", "--html", "/nonexistent/page.html"], "cannot write /nonexistent/page.html"),
@@ -293,18 +319,19 @@ class Page(HTMLParser):
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 def test_the_page_draws_its_charts_and_keeps_text_as_text(server, known_archive, tmp_path):
     path = tmp_path / "report.html"
-    write_report(known_archive(server), path, since=START, until=END, note="<b>sample</b>")
+    write_report(answer_dashboards(known_archive(server), DASHBOARDS, KNOWN_RANGE), path, note="<b>sample</b>")
     flags = ["headless", "disable-gpu", "disable-quic", "no-first-run", "disable-background-networking", "disable-sync"]
     flags += ["disable-component-update", f"user-data-dir={tmp_path}/profile", "enable-logging=stderr", "dump-dom"]
     flags += ["no-sandbox"] if os.geteuid() == 0 else []
     with Background(["chromium", *(f"--{flag}" for flag in flags), f"{path.as_uri()}#site"]) as browser:
         result = browser.wait()
     assert "CONSOLE" not in result.stderr  # where errors and refused requests would be
-    page = Page(result.stdout)
-    assert sum("js-plotly-plot" in attributes.get("class", "") for _, attributes in page.elements) == 4
-    assert sum(tag == "section" for tag, _ in page.elements) == 15
+    page, charts = Page(result.stdout), sum(panel.over_time for panel in dashboard_named("site").panels)
+    assert sum("js-plotly-plot" in attributes.get("class", "") for _, attributes in page.elements) == charts
+    assert sum(tag == "section" for tag, _ in page.elements) == len(DASHBOARDS)
     assert not {"img", "b"} & {tag for tag, _ in page.elements}
     assert not [
         each for _, each in page.elements if not each.get("src", each.get("href", "#")).startswith(("#", "data:"))
     ]
-    assert {("text", ODD), ("td", ODD), ("p", "<b>sample</b>")} <= set(page.texts)
+    assert {("td", ODD), ("p", "<b>sample</b>")} <= set(page.texts)
+    assert not [text for _, text in page.texts if "Filter by" in text]  # the file has no filter

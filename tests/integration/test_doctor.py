@@ -6,9 +6,9 @@ import time
 import pytest
 
 from archiver.config import Config
-from archiver.demo.server import free_port, hand_over, make_work_directory
+from archiver.demo.server import chown_to_unprivileged, free_port, make_work_directory
 from archiver.doctor.findings import Subject
-from archiver.doctor.pools import History, check_pools, judge_history
+from archiver.doctor.pools import HistoryFacts, check_pools, judge_history
 from tests.lab import run_cli
 from tests.lab.kibana import KibanaStandIn
 from tests.lab.small_inputs import small_job, write_config, write_text
@@ -31,7 +31,11 @@ class Report:
 @pytest.fixture(scope="module")
 def small_pool(make_module_pool):
     """The first schedd finished 100 jobs of 1,000 bytes in the last hour, and keeps two rotated files by default."""
-    limits = ["MAX_HISTORY_LOG = 1000 * 1000", "HISTORY_HELPER_MAX_HISTORY = 500"]
+    limits = [
+        "MAX_HISTORY_LOG = 1000 * 1000",
+        "HISTORY_HELPER_MAX_HISTORY = 500",
+        "AP2.IMMUTABLE_JOB_ATTRS = GlobalJobId",
+    ]
     pool = make_module_pool(2, startd=False, config=limits)
     ads = [small_job(number, int(time.time()) - 36 * (100 - number), Padding="x" * 790) for number in range(100)]
     pool.schedds[0].append_history("".join(ads))
@@ -78,17 +82,36 @@ def test_server_faults(server, proxy, prefix, tmp_path):
     proxy.answer(200, {"nodes": {"a": {"timestamp": (time.time() + 7200) * 1000}}}, match="/stats")
     proxy.answer(200, {"status": "red"}, match="/_cluster/health")
     report = Report(write_config(tmp_path, url=[f"http://127.0.0.1:{free_port()}", proxy.url], index_prefix=prefix))
-    unmarked, blocked = [each["message"] for each in report.findings if each["level"] == "error"]
+    unmarked, blocked, _clock = [each["message"] for each in report.findings if each["level"] == "error"]
     assert "made without our template" in unmarked
     assert "index.blocks.write" in blocked
     assert report.one("clock")["message"] == "its clock is 2 h ahead of this machine's"
     assert {("reach", "server"), ("health", "server")} <= set(report.at("warning"))
 
 
+@pytest.mark.parametrize(("version", "level"), [("7.17.9", "error"), ("1.3.0", "error"), ("9.1.0", "ok")])
+def test_a_server_that_is_too_old_is_an_error(proxy, prefix, tmp_path, version, level):
+    proxy.answer(200, {"nodes": {"a": {"version": version}}}, match="nodes.*.version")
+    assert Report(write_config(tmp_path, url=proxy.url, index_prefix=prefix)).one("version")["level"] == level
+
+
+def test_shard_headroom_is_reckoned_at_the_configured_retention(each_server, prefix, tmp_path):
+    settings = {"url": each_server.url, "index_prefix": prefix}
+    assert run_cli("setup", "--config", write_config(tmp_path, **settings)).status == 0
+    for name in ("queue-2026.01.04", "events-2026.01.01", "trends-2026.12.31"):
+        each_server.request("PUT", f"/{prefix}-{name}")
+    used = len(each_server.request("GET", "/_cat/shards?format=json"))
+    for days, weeks, level in ((30, 5, "ok"), (1825, 261, "warning")):
+        found = Report(write_config(tmp_path, f'[retention]\nsnapshots = "{days}d"', **settings)).one("shards")
+        later = used + 12 + 1 + days + weeks  # a year of jobs and of trends, and what the events and the queue lack
+        message = f"the cluster has {used} of at most 1,000 shards, and {later:,} at the configured retention"
+        assert (found["level"], found["message"]) == (level, message)
+
+
 def test_directories_are_checked_as_the_services_user(server, tmp_path):
     home = make_work_directory("doctor")  # under root it belongs to `nobody`
     try:
-        hand_over(home)
+        chown_to_unprivileged(home)
         (jobs := home / "jobs").mkdir(0o555)
         settings = {"url": server.url, "state_dir": home, "per_job_dir": [jobs]}
         refused = Report(write_config(tmp_path, **settings)).one("rights", "per-job")
@@ -109,6 +132,7 @@ def test_a_schedds_history_span_and_scan_limit(small_pool, server, tmp_path):
     )
     assert (hours, rate) == (pytest.approx(20, rel=0.1), pytest.approx(100, rel=0.1))
     assert (report.status, span["level"], limit["level"]) == (0, "warning", "warning")
+    assert [report.one("job_ids", name)["level"] for name in ("ap1", "ap2")] == ["warning", "ok"]
     assert "at most 500 records" in limit["message"]
     assert report.one("history_span", "ap2")["level"] == report.one("clock", "collector")["level"] == "ok"
     assert Report(config, small_pool.tools_env).one("scan_limit", "ap1")["level"] == "ok"
@@ -139,10 +163,10 @@ def test_a_clock_that_differs_from_the_collectors_is_found(small_pool, monkeypat
 @pytest.mark.parametrize(
     ("history", "levels"),
     [
-        (History(1, 1000, 10**8, 2, False, 2 * 10**9), ["ok", "ok"]),
-        (History(1, 1000, 10**8, 2, False, 10_000), ["ok", "warning"]),
-        (History(1000, 1000, 10**7, 2, False, 50_000), ["error", "ok"]),
-        (History(1, 1000, None, None, False, None), ["warning", "warning"]),
+        (HistoryFacts(1, 1000, 10**8, 2, False, 2 * 10**9), ["ok", "ok"]),
+        (HistoryFacts(1, 1000, 10**8, 2, False, 10_000), ["ok", "warning"]),
+        (HistoryFacts(1000, 1000, 10**7, 2, False, 50_000), ["error", "ok"]),
+        (HistoryFacts(1, 1000, None, None, False, None), ["warning", "warning"]),
     ],
 )
 def test_how_history_is_judged(history, levels):

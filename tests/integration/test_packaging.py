@@ -1,6 +1,7 @@
 """The package works outside the checkout, with its data files."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -9,8 +10,11 @@ import venv
 
 import pytest
 
+from archiver.cli.commands import COMMANDS
+from archiver.demo.server import free_port
 from tests.ads import job_id, record
 from tests.lab.command import Background
+from tests.lab.site import fetch, wait_for_port
 from tests.lab.support import CHECKOUT
 
 
@@ -30,11 +34,13 @@ def repository(_directory):
     return f"git+{CHECKOUT.as_uri()}"
 
 
-@pytest.mark.parametrize("source", [wheel, repository])
-def test_an_installation_works_outside_the_checkout(source, archive, tmp_path):
+@pytest.mark.parametrize(("source", "reader"), [(wheel, "compiled"), (repository, "Python")])
+def test_an_installation_works_outside_the_checkout(source, reader, archive, tmp_path, monkeypatch):
+    if reader == "Python":
+        monkeypatch.setenv("CC", "no-such-compiler")
     home = tmp_path / "venv"
     venv.create(home, symlinks=True)
-    pip("--python", home / "bin/python", "install", "--no-deps", source(tmp_path))
+    pip("--python", home / "bin/python", "install", "--no-deps", "--no-cache-dir", source(tmp_path))
     # This lends our dependencies. The editable checkout stays out, since only a site directory's .pth files are read.
     (site,) = home.glob("lib/*/site-packages")
     (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
@@ -46,6 +52,9 @@ def test_an_installation_works_outside_the_checkout(source, archive, tmp_path):
         return result.stdout
 
     assert run("python", "-c", "import archiver; print(archiver.__file__)").startswith(str(site))
+    if reader == "compiled":  # other tests import all the commands together, which would hide a circular import
+        for name in COMMANDS:
+            assert f"Usage: condor-archiver {name}" in run("condor-archiver", name, "--help")
     templates = json.loads(run("condor-archiver", "setup", "--json", *archive.flags))["templates"]
     assert templates[f"{archive.prefix}-jobs"] == "installed"
     for name, file in [("mappings", "mappings/jobs.json"), ("kibana", "kibana/kibana.ndjson")]:
@@ -54,5 +63,15 @@ def test_an_installation_works_outside_the_checkout(source, archive, tmp_path):
     (tmp_path / "history").write_text(record(1))
     assert json.loads(run("condor-archiver", "convert", "history"))["GlobalJobId"] == job_id(1)
     run("condor-archiver", "backfill", "history", *archive.flags)
+    assert f"parsed by the {reader} reader" in run("condor-archiver", "doctor", *archive.flags)
     run("condor-archiver", "report", "--html", "report.html", *archive.flags)
     assert "<html" in (tmp_path / "report.html").read_text()
+    port = free_port()
+    serve = [home / "bin/condor-archiver", "serve", "--port", port, *archive.flags]
+    with Background(serve, cwd=tmp_path, env={"PYTHONPATH": None}) as site:
+        wait_for_port(site, port)
+        archive.wait_for(1)
+        page = fetch(f"http://127.0.0.1:{port}/job/1.0")
+        assert (page.status, job_id(1) in page.text) == (200, True)
+        assets = re.findall(r'(?:href|src)="(/static/[^"]+)"', page.text)
+        assert {fetch(f"http://127.0.0.1:{port}{path}").status for path in assets} == {200}

@@ -59,7 +59,7 @@ def test_no_file_goes_before_the_server_has_it(proxied, proxy, directory):
 
 
 def test_a_file_that_changed_after_it_was_read_stays(directory, tmp_path):
-    source = PerJobDirectory(directory, PerJob(), State(tmp_path / "state"), "archive")
+    source = PerJobDirectory(directory, PerJob(), State(tmp_path / "state"), "archive", "utf-8")
     (batch,) = source.batches()
     (directory / "new").write_text(ad(1, end=END + 5))
     (directory / "new").rename(directory / "history.1.0")
@@ -101,7 +101,7 @@ def test_a_file_that_is_mended_takes_its_dead_letter_with_it(archive, directory)
 
 
 def test_files_that_another_consumer_takes_are_no_fault(directory, tmp_path):
-    source = PerJobDirectory(directory, PerJob(), State(tmp_path / "state"), "archive")
+    source = PerJobDirectory(directory, PerJob(), State(tmp_path / "state"), "archive", "utf-8")
     (batch,) = source.batches()
     (directory / "history.1.0").unlink()
     batch.acknowledge()
@@ -114,7 +114,7 @@ def test_a_move_that_fails_leaves_no_copy_and_is_not_read_again(directory, tmp_p
         raise OSError(errno.ENOSPC, "No space left on device")
 
     settings = PerJob(after="move", move_to=tmp_path / "done")
-    source = PerJobDirectory(directory, settings, State(tmp_path / "state"), "archive")
+    source = PerJobDirectory(directory, settings, State(tmp_path / "state"), "archive", "utf-8")
     with monkeypatch.context() as patch:
         patch.setattr(shutil, "move", fill_up)
         (batch,) = source.batches()

@@ -7,8 +7,13 @@ import time
 import psutil
 import pytest
 
+from archiver.condor.collector import find_daemons
+from archiver.config.settings import HistorySettings
+from archiver.sources.history.reader import HistoryReader
+from archiver.sources.history.sync import HistoryPass
 from archiver.state import State
-from tests.ads import QDATE, bodies, job_id, record
+from benchmarks.scans import bytes_read, counting_pool
+from tests.ads import QDATE, ad, bodies, job_id, record
 from tests.hostile import TRICKS
 from tests.integration.archive import NO_SNAPSHOTS, Archive
 from tests.lab import wait_until
@@ -52,6 +57,11 @@ def gaps(archive):
     return [(gap.source, gap.cause, gap.since, gap.until) for gap in State(archive.state_dir).gaps.open()]
 
 
+def attempt(job, number, **attributes):
+    banner = f'*** EPOCH ClusterId={job} ProcId=0 RunInstanceId={number - 1} Owner="alice" CurrentTime={QDATE}'
+    return f"{ad(job, NumShadowStarts=number, EpochWriteDate=QDATE + number, **attributes)}{banner}\n"
+
+
 def start_daemon(start_cli, archive, pool, env=None):
     return start_cli("run", "--pool", pool.address, "--interval", "1", *archive.flags, env=NO_SNAPSHOTS | (env or {}))
 
@@ -65,6 +75,47 @@ def test_twenty_thousand_jobs_between_two_passes(pool, archive, tool):
     assert once(archive, pool, env=env) == (20_000, 20_000, 0, 0)
     assert once(archive, pool, env=env) == (0, 0, 0, 0)
     assert archive.server.count(archive.jobs) == 20_100
+
+
+def test_a_catch_up_asks_for_pages_that_fit_its_memory(archive):
+    with counting_pool() as pool:
+        schedd = pool.schedd("ap1")
+        schedd.append_history(records(0, 5000))
+
+        def scans(archive, counts):
+            before = bytes_read(pool)
+            assert once(archive, pool, env={"CONDOR_ARCHIVER_HISTORY_CATCH_UP_MB": "315"}) == counts
+            return (bytes_read(pool) - before) / schedd.history_file.stat().st_size
+
+        # 165 MiB hold 2,661 ads.
+        assert 2 <= scans(archive, (5000, 5000, 0, 0)) < 2.5
+        archive.server.delete_prefix(archive.prefix)
+        archive.state_dir /= "second"
+        schedd.append_history(records(5000, 2000))
+        # Each half scans 5,322 of the 7,000. Then come the listing's two scans, and the oldest page.
+        assert 4.5 < scans(archive, (7000, 7000, 0, 0)) < 5
+        assert archive.ids() == ids(0, 7000)
+
+
+@pytest.mark.parametrize("tool", [False, True])
+def test_an_attempt_that_ends_after_the_listing_stands_in_for_no_other(pool, tmp_path, monkeypatch, tool):
+    for name, value in (pool.tools_env if tool else {}).items():
+        monkeypatch.setenv(name, value)
+    epochs = pool.schedd("ap1").epoch_file
+    epochs.write_text(attempt(1, 1) + attempt(2, 1))
+    reader = HistoryReader(find_daemons(pool.address)[0], "attempts", HistorySettings(use_tool=tool))
+    listing = reader.listing()
+    epochs.write_text(epochs.read_text() + attempt(1, 2))
+    batches = HistoryPass(reader, State(tmp_path), "archive", list).fetch_batches(listing, [0, 1])
+    sent = sorted(reader.entry_of(raw).id for batch in batches for raw in batch.ads)
+    assert (sent, reader.streams) == ([f"{job_id(1)}#1", f"{job_id(2)}#1"], tool)
+
+
+def test_a_long_first_run_takes_no_unlistable_attempt_for_its_jobs_earlier_one(pool, archive):
+    epochs, others = pool.schedd("ap1").epoch_file, "".join(attempt(job, 1) for job in range(3, 2000))
+    epochs.write_text(attempt(2, 1) + others + attempt(2, 2, CompletionDate="QDate + 2") + attempt(2000, 1))
+    once(archive, pool, env={"CONDOR_ARCHIVER_HISTORY_EPOCHS": "true", "CONDOR_ARCHIVER_HISTORY_CATCH_UP_MB": "200"})
+    assert archive.server.count(f"{archive.prefix}-attempts-*") == 2000
 
 
 def test_a_pass_that_the_index_refuses_is_made_again(pool, each_archive):
@@ -95,7 +146,7 @@ def test_one_odd_ad_holds_up_no_other(pool, archive, tool):
     latin1 = record(30, Cmd='"zoë"').encode("latin-1")
     pool.schedd("ap1").append_history((records(0, 5) + odd + record(31, GlobalJobId=None)).encode() + latin1)
     assert once(archive, pool, env=pool.tools_env if tool else {}, expect=3) == (12, 11, 0, 1)
-    assert archive.documents()[job_id(30)]["Cmd"] == "zoë"
+    assert archive.documents()[job_id(30)]["Cmd"] == "zo\ufffd"
     assert once(archive, pool) == (0, 0, 0, 0)
 
 
@@ -170,7 +221,7 @@ def test_a_first_run_is_cut_short_too_where_the_tool_cannot_raise_the_limit(limi
 def test_a_first_run_that_is_cut_short_says_so_and_the_history_file_fills_it(limited, archive):
     limited.schedd("ap1").append_history(records(0, 300))
     assert once(archive, limited, expect=3) == (200, 200, 0, 0)
-    assert gaps(archive) == [("schedd:ap1@localhost", "scan_limit", 0, QDATE + 1000)]
+    assert gaps(archive) == [("schedd:ap1@localhost", "scan_limit", 0, QDATE + 1010)]  # the later of the two halves
     archive.run("backfill", limited.schedd("ap1").history_file)
     assert (archive.ids(), gaps(archive)) == (ids(0, 300), [])
 
@@ -301,10 +352,12 @@ def test_a_restarted_schedd_and_a_new_one_are_noticed(make_pool, archive, start_
     wait_until(lambda: new.name not in pool.run("condor_status", "-schedd", "-af", "Name"))
     old.append_history(records(0, 60))
     new.append_history(records(100, 5, new.name))
-    start_daemon(start_cli, archive, pool)
+    daemon = start_daemon(start_cli, archive, pool)
     archive.wait_for(60)
     old.kill()
     old.append_history(records(60, 10))
     pool.run("condor_on", "-daemon", "AP2")
     archive.wait_for(75)
     assert (len(archive.ids()), gaps(archive)) == (75, [])
+    wait_until(lambda: "may have torn a record" in archive.run("status").stdout)
+    assert daemon.stderr.count("may have torn a record") == 1

@@ -5,11 +5,15 @@ import time
 import pytest
 
 from archiver.config import Config
-from archiver.errors import UsageError
+from archiver.demo.server import free_port
+from archiver.errors import StoreError, UsageError
+from archiver.store.clock import server_time
 from archiver.store.connection import Connection
 from archiver.store.templates import TEMPLATE_VERSION, build_template, install_templates
-from tests.lab import run_cli, wait_until
+from tests.ads import record
+from tests.lab import FaultProxy, Server, run_cli, wait_until
 from tests.lab.small_inputs import DAY, NOW, small_job, small_job_id, write_config, write_text
+from tests.lab.support import CHECKOUT
 
 OLD = NOW - 400 * DAY
 
@@ -67,7 +71,7 @@ def test_the_daemon_applies_retention(server, prefix, tmp_path, start_cli):
 
 def test_an_older_template_and_its_indices_are_updated(each_server, prefix):
     server, connection = each_server, connect(each_server, prefix)
-    older = build_template("jobs", connection.config)
+    older = build_template("jobs", connection.config) | {"composed_of": []}
     older["version"] = older["template"]["mappings"]["_meta"]["version"] = TEMPLATE_VERSION - 1
     fields = older["template"]["mappings"]["properties"]
     del fields["CpuEff"]
@@ -90,6 +94,7 @@ def test_a_newer_template_and_its_indices_are_left_alone(each_server, prefix):
     meta = {"managed_by": "condor-archiver", "version": TEMPLATE_VERSION + 1}
     newer = build_template("jobs", connection.config) | {
         "version": meta["version"],
+        "composed_of": [],
         "template": {"mappings": {"_meta": meta}},
     }
     server.request("PUT", f"/_index_template/{prefix}-jobs", newer)
@@ -126,3 +131,97 @@ def test_setup_brings_more_custom_fields_and_promotions_to_an_existing_index(eac
     archive(2, '[server]\ncustom_fields = 10\n[records.promote]\nTeam = "keyword"')
     assert found_by("custom.pairs", "c=3") == [small_job_id(1)]
     assert found_by("custom.num.c", 3) == found_by("Team", "red") == [small_job_id(2)]
+
+
+def clock_ahead(directory, seconds):
+    """An environment in which Python's clock is wrong, and the server's is not."""
+    (directory / "clock").mkdir()
+    code = f"import time\nreal = time.time\ntime.time = lambda: real() + {seconds}\n"
+    write_text(directory / "clock/sitecustomize.py", code)
+    return {"PYTHONPATH": f"{CHECKOUT}:{directory / 'clock'}"}
+
+
+def test_a_fast_clock_deletes_and_skips_nothing(each_server, prefix, tmp_path):
+    (jobs := tmp_path / "jobs").mkdir()
+    settings = {"url": each_server.url, "index_prefix": prefix, "per_job_dir": [jobs]}
+    config = write_config(tmp_path, '[retention]\njobs = "1y"', **settings)
+    assert run_cli("backfill", "-", "--config", config, stdin=small_job(0)).status == 0
+    for number in range(1, 21):
+        write_text(jobs / f"history.{number}.0", small_job(number).rpartition("***")[0])
+    env = clock_ahead(tmp_path, 730 * DAY)
+    for command in (["run", "--once"], ["retention"]):
+        result = run_cli(*command, "--config", config, env=env)
+        assert (result.status, "730 d ahead of the server's" in result.stderr) == (1, True), result
+    assert each_server.ids(f"{prefix}-jobs-*") == sorted(map(small_job_id, range(21)))
+    assert "archive:retention failed" in run_cli("status", "--config", config).stdout
+    assert run_cli("run", "--once", "--config", config).status == 0
+    assert "archive:retention" not in run_cli("status", "--config", config).stdout
+
+
+def test_a_slow_clock_dates_no_job_wrongly(archive, tmp_path):
+    now = int(time.time())
+    job = record(1, submitted=now - 100 * DAY, end=now)
+    result = archive.run("backfill", "-", stdin=job, env=clock_ahead(tmp_path, -40 * DAY), expect=1)
+    assert ("40 d behind the server's" in result.stderr, archive.ids()) == (True, [])
+    archive.run("backfill", "-", stdin=job)
+    assert [found["RecordTime"] for found in archive.documents().values()] == [now]
+
+
+def test_a_user_who_may_only_read_learns_the_servers_time(each_server, prefix):
+    install_templates(connect(each_server, prefix))
+    with FaultProxy(each_server.url) as proxy:
+        proxy.answer(403, match="/_nodes")
+        assert server_time(connect(proxy, prefix)) is None
+        each_server.request("PUT", f"/{named(prefix, 'jobs', NOW)}")
+        before = time.time()
+        assert before - 1 < server_time(connect(proxy, prefix)) < time.time() + 1
+
+
+def test_an_index_that_cannot_be_deleted_keeps_no_other(server, prefix, tmp_path):
+    install_templates(connect(server, prefix))
+    stuck, other = (named(prefix, "queue", OLD + day * DAY) for day in (0, 1))
+    server.request("PUT", f"/{other}")
+    server.request("PUT", f"/{stuck}", {"settings": {"index.blocks.read_only": True}})
+    result = run_cli("retention", "--config", write_config(tmp_path, url=server.url, index_prefix=prefix))
+    server.request("PUT", f"/{stuck}/_settings", {"index.blocks.read_only": None})
+    assert (result.status, stuck in result.stderr, server.indices(f"{prefix}-*")) == (1, True, [stuck])
+
+
+def test_a_sites_custom_templates_win_and_survive_setup(each_server, prefix):
+    server, connection = each_server, connect(each_server, prefix)
+    install_templates(connection)
+    everywhere = {"auto_expand_replicas": "false", "number_of_replicas": "2", "refresh_interval": "30s"}
+    for name, settings in ((f"{prefix}@custom", everywhere), (f"{prefix}-jobs@custom", {"number_of_shards": "3"})):
+        server.request("PUT", f"/_component_template/{name}", {"template": {"settings": settings}})
+    install_templates(connection, replace=True)
+    for kind, shards in (("jobs", "3"), ("queue", "1")):
+        server.request("PUT", f"/{(index := named(prefix, kind, NOW))}")
+        settings = server.request("GET", f"/{index}/_settings")[index]["settings"]["index"]
+        assert settings.items() >= (everywhere | {"number_of_shards": shards, "codec": "best_compression"}).items()
+
+
+def test_serverless_is_named_as_the_cause(proxy, prefix):
+    reason = "Settings [index.number_of_shards] are not available when running in serverless mode"
+    proxy.answer(400, {"error": {"type": "illegal_argument_exception", "reason": reason}}, match="PUT /")
+    with pytest.raises(StoreError, match="Serverless is not supported"):
+        install_templates(connect(proxy, prefix))
+
+
+@pytest.mark.parametrize("fault", ["another program's", "Check the credentials"])
+def test_a_daemon_that_cannot_install_templates_shows_it(proxied, proxy, start_cli, tmp_path, fault):
+    server, name = proxied.server, f"/_index_template/{proxied.prefix}-slots"
+    if fault == "another program's":
+        server.request("PUT", name, {"index_patterns": [f"{proxied.prefix}-slots-*"]})
+    else:
+        proxy.answer(401, match="/")
+    port = free_port()
+    start_cli("run", "--per-job-dir", tmp_path, "--metrics-port", port, *proxied.flags)
+    wait_until(lambda: fault in proxied.run("status").stdout)
+    metrics = Server(f"http://127.0.0.1:{port}", "metrics").request("GET", "/metrics")
+    assert 'condor_archiver_source_failing{source="archive:templates"} 1.0' in metrics
+    proxy.clear()
+    if fault == "another program's":
+        findings = proxied.run("doctor", "--json", expect=1).json()["findings"]
+        assert [each["subject"] for each in findings if each["check"] == "failing"] == ["source archive:templates"]
+    else:
+        wait_until(lambda: "archive:templates" not in proxied.run("status").stdout)

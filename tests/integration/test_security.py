@@ -20,6 +20,8 @@ from tests.lab import run_cli
 from tests.lab.secure import make_certificate
 from tests.lab.small_inputs import DAY, NOW, small_job, small_job_id, write_config, write_text
 from tests.lab.support import CHECKOUT
+from tests.transfers import result as file_result
+from tests.transfers import transfers
 
 SETUP, ARCHIVE, WRITE, READ = "To set up", "To archive", "Only to write", "To read"
 OLD = NOW - 400 * DAY
@@ -30,10 +32,10 @@ def secure(secure_elasticsearch):
     return secure_elasticsearch
 
 
-def documented_role(heading, prefix):
-    page = (CHECKOUT / "docs/security.md").read_text()
+def documented_role(heading, prefix, page=None):
+    page = page or (CHECKOUT / "docs/security.md").read_text()
     block = re.search(rf"### {heading}\n.*?```json\n(.*?)```", page, re.DOTALL)[1]
-    return json.loads(block.replace("condor-*", f"{prefix}-*"))
+    return json.loads(block.replace('"condor-', f'"{prefix}-'))
 
 
 @pytest.fixture
@@ -54,7 +56,7 @@ def run_as(secure, prefix, tmp_path):
 
 
 def whoami(url, **server):
-    connection = Connection(Config.model_validate({"url": url, "server": server}), patience=0)
+    connection = Connection(Config.model_validate({"url": url, "server": server}), retry_timeout=0)
     return [connection.request("GET", "/_security/_authenticate").body["username"] for _ in range(2)][-1]
 
 
@@ -112,7 +114,7 @@ def test_tls_goes_through_a_proxy_and_the_host_name_is_still_verified(secure):
 def test_a_login_in_the_url_may_hold_any_character(secure, prefix):
     user, password = secure.add_user(prefix, "viewer", "p@ss/w:rd #é%")
     assert whoami(secure.url.replace("://", f"://{user}:{quote(password, safe='')}@"), ca_file=secure.ca_file) == user
-    with pytest.raises(StoreError, match=r"401.*Check the login") as caught:
+    with pytest.raises(StoreError, match=r"401.*Check the credentials") as caught:
         whoami(secure.url.replace("://", f"://{user}:hunter2@"), ca_file=secure.ca_file)
     assert "hunter2" not in str(caught.value)
 
@@ -154,11 +156,26 @@ def test_the_documented_roles_do_their_work(run_as, secure, prefix, tmp_path):
     assert run_as(READ, "verify", history, "--json").json()["sources"][0]["checked"] == 3
     assert "alice" in run_as(READ, "job", small_job_id(1)).stdout
     assert run_as(READ, "report", "jobs").status == 0
+    assert run_as(READ, "query", "--fields", "Owner", "--format", "csv").stdout.split() == ["Owner", *["alice"] * 3]
+    assert run_as(READ, "usage", "--by", "user", "--format", "csv").stdout.splitlines()[1].startswith("alice,3,")
     assert run_as(ARCHIVE, "retention", settings='[retention]\njobs = "300d"').status == 0
     assert small_job_id(2, OLD) not in secure.ids(f"{prefix}-jobs-*")
     assert [each["id"] for each in run_as(READ, "verify", history, "--json").json()["missing"]] == [
         small_job_id(2, OLD)
     ]
+
+
+def test_the_archiving_role_reprocesses_and_erases_and_a_writer_heeds_the_erasure(run_as, secure, prefix, tmp_path):
+    history = write_text(tmp_path / "history", small_job(1, Lab="north"), small_job(2, Owner="zoe"))
+    assert [run_as(SETUP, "setup").status, run_as(WRITE, "backfill", history).status] == [0, 0]
+    assert run_as(ARCHIVE, "erase", "--user", "zoe", "--yes", "--json").json()["counts"]["jobs"] == 1
+    by_lab = '[records]\nsite_attributes = ["Lab"]'
+    assert run_as(ARCHIVE, "reprocess", "--json", settings=by_lab).json()["changed"] == 1
+    unmapped = run_as(ARCHIVE, "reprocess", settings='[records.promote]\nLab = "keyword"')
+    assert (unmapped.status, "lacks the new fields" in unmapped.stderr) == (1, True)
+    (tmp_path / "state/state.db").unlink()
+    assert run_as(WRITE, "backfill", history, "--json").json()["filtered_by_reason"] == {"erased": 1}
+    assert secure.ids(f"{prefix}-jobs-*") == [small_job_id(1)]
 
 
 def test_a_role_can_do_no_more_than_its_work_and_says_so(run_as, secure, prefix, tmp_path):
@@ -193,3 +210,32 @@ def test_a_write_only_user_with_a_read_only_token_archives_a_pool(run_as, secure
     assert "lacks `read`" in accepted.stdout
     result = run_as(WRITE, "run", "--once", *flags, env=token)
     assert (result.status, secure.ids(f"{prefix}-jobs-*")) == (0, workload.job_ids(20)), result.stderr
+
+
+def test_after_an_upgrade_transfers_wait_for_setup_while_jobs_go_on(run_as, secure, prefix, tmp_path):
+    assert run_as(SETUP, "setup").status == 0
+    secure.request("DELETE", f"/_index_template/{prefix}-transfers")  # as the first release left it
+    epochs = write_text(
+        tmp_path / "epochs", transfers(1, file_result(), written=NOW - 50), small_job(1, NumShadowStarts=1)
+    )
+    before = run_as(ARCHIVE, "backfill", epochs, "--json")
+    assert (before.status, before.json()["stored"], before.json()["filtered"]) == (0, 1, 1)
+    assert ("condor-archiver setup" in before.stderr, secure.indices(f"{prefix}-transfers-*")) == (True, [])
+    assert [run_as(SETUP, "setup").status, run_as(ARCHIVE, "backfill", epochs).status] == [0, 0]
+    [stored] = secure.documents(f"{prefix}-transfers-*").values()
+    assert (stored["GlobalJobId"], len(secure.indices(f"{prefix}-transfers-*"))) == (small_job_id(1), 1)
+
+
+def test_after_an_upgrade_snapshots_are_kept_until_setup_lets_them_be_rolled_up(run_as, secure, prefix, tmp_path):
+    assert run_as(SETUP, "setup").status == 0
+    secure.request("DELETE", f"/_index_template/{prefix}-trends")  # as the first release left it
+    old = f"{prefix}-queue-2020.01.01"
+    secure.request("PUT", f"/{old}/_doc/1?refresh=true", {"@timestamp": "2020-01-01T10:00:00Z", "Level": "pass"})
+    (jobs := tmp_path / "jobs").mkdir()
+    write_text(jobs / "history.1.0", small_job(1).rpartition("***")[0])
+    before = run_as(ARCHIVE, "run", "--once", "--per-job-dir", jobs)
+    assert (before.status, secure.ids(f"{prefix}-jobs-*")) == (0, [small_job_id(1)]), before.stderr
+    assert "have no template yet" in run_cli("status", "--state-dir", tmp_path / "state").stdout
+    assert (secure.indices(f"{prefix}-trends-*"), secure.indices(old)) == ([], [old])
+    assert [run_as(SETUP, "setup").status, run_as(ARCHIVE, "retention").status] == [0, 0]
+    assert (secure.count(f"{prefix}-trends-2020.12.31"), secure.indices(old)) == (2, [])

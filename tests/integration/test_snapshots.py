@@ -3,19 +3,26 @@
 import socket
 import threading
 import time
+from datetime import datetime
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from operator import itemgetter
 
 import pytest
 
+from archiver.ads.reading import parse
+from archiver.condor import job_queue
+from archiver.condor.collector import find_daemons
 from archiver.config import Config
+from archiver.kinds import INDEX_KINDS
 from archiver.records.fields import field_types
-from archiver.records.kinds import KINDS
-from archiver.sources.pool import find_daemons
-from archiver.sources.snapshots import queue
 from archiver.workers import call_isolated
+from tests.integration.test_security import ARCHIVE, READ, SETUP, documented_role
 from tests.lab import run_cli, wait_until
-from tests.lab.factory import factory_files
+from tests.lab.kibana import KibanaStandIn
+from tests.lab.release import release_tree
+from tests.lab.servers import basic_authorization
+from tests.unit.snapshots.factory_files import factory_files
 
 SLEEP = "executable = /bin/sleep\narguments = 3000\nrequest_memory = 100\n"
 CRAB = '+CRAB_UserHN = "alice"\n+CRAB_ReqName = "260301_070000:alice_crab_z"\n'
@@ -23,6 +30,13 @@ WMAGENT = '+WMAgent_RequestName = "r"\n+WMAgent_SubTaskName = "/r/reco"\n'
 WAIT = f"{SLEEP}requirements = false\n"
 BROKEN = f"{SLEEP}should_transfer_files = yes\nskip_filechecks = true\ntransfer_input_files = /no/such/file\n"
 DOUBLING = "".join(f"+A{n} = strcat(A{n + 1}, A{n + 1})\n" for n in range(12))
+GPUS_AND_BACKFILL = [
+    "MACHINE_RESOURCE_GPUs = GPU-a, GPU-b, GPU-c",
+    *(f"SLOT_TYPE_{n} = 100%\nSLOT_TYPE_{n}_PARTITIONABLE = true\nNUM_SLOTS_TYPE_{n} = 1" for n in (1, 2)),
+    "SLOT_TYPE_2_BACKFILL = true\nSLOT_TYPE_2_START = false",
+]
+GROUPS = ["GROUP_NAMES = physics", "GROUP_QUOTA_physics = 6", "GROUP_ACCEPT_SURPLUS = true"]
+OVERDUE = '+MaxWallTimeMins = 90\naccounting_group = physics\n+ProjectName = "higgs"\n'
 PILOT = """MyType = "Machine"
 Name = "slot1@glidein_{0}@wn{0}.example.org"
 Machine = "wn{0}.example.org"
@@ -36,7 +50,7 @@ Name = "ce1@v1@ads"
 FactoryName = "ads"
 EntryName = "ce1"
 GLIDEIN_CMSSite = "T2_XX_Pilots"
-GlideinConfigDefaultPerFrontendMaxHeld = 5
+GlideinConfigPerEntryMaxHeld = 5
 
 MyType = "glidefactoryclient"
 Name = "ce1@v1@ads@frontend"
@@ -54,9 +68,10 @@ def known_pool(make_module_pool):
         "STARTD_ATTRS = GLIDEIN_CMSSite",
         "SYSTEM_JOB_MACHINE_ATTRS = GLIDEIN_CMSSite",
     ]
-    pool = make_module_pool(3, config=[*site, "MAX_SHADOW_LOG = 1500", "MAX_NUM_SHADOW_LOG = 100"])
+    logs = ["MAX_SHADOW_LOG = 1500", "MAX_NUM_SHADOW_LOG = 100"]
+    pool = make_module_pool(3, config=[*site, *GPUS_AND_BACKFILL, *GROUPS, *logs])
     first, second, _ = pool.schedds
-    pool.submit(first, f"{SLEEP}{CRAB}request_cpus = 2\nqueue 2")
+    pool.submit(first, f"{SLEEP}{CRAB}{OVERDUE}request_cpus = 2\nrequest_gpus = 1\nqueue 2")
     pool.submit(first, f'{WAIT}{CRAB}+DESIRED_Sites = "T2_XX_Lab"\n+MaxWallTimeMins = 60\nqueue 3')
     pool.submit(first, f"{BROKEN}{CRAB}queue 2")
     pool.submit(second, f'{WAIT}{WMAGENT}+DESIRED_Sites = "T2_XX_Lab,T1_XX_Far"\nrequest_cpus = 8\nqueue 4')
@@ -76,8 +91,11 @@ def known_pool(make_module_pool):
     first.run("condor_rm", "3.1")
     wait_until(lambda: first.history("ClusterId == 3", "ProcId"), 90, "a job to reach the history")
     wait_until(lambda: second.queue("DAGNodeName =!= undefined", "ProcId"), 90, "the DAG's node")
+    first.run("condor_qedit", "1", "JobCurrentStartDate", str(int(time.time()) - 7200))
     settled = [
-        ("-any", 'Machine == "localhost" && PartitionableSlot && Cpus == 4'),
+        ("-any", 'MyType == "Accounting" && Name == "physics" && WeightedResourcesUsed == 4'),
+        ("-any", 'Machine == "localhost" && PartitionableSlot && Cpus == 4 && BackfillSlot =!= true'),
+        ("-any", "BackfillSlot"),
         ("-schedd", "TotalRunningJobs == 2"),
         ("-any", 'MyType == "Accounting" && !IsAccountingGroup && WeightedResourcesUsed == 4'),
     ]
@@ -166,6 +184,26 @@ def test_the_queue(sampled):
     assert sampled.now("queue", "dagman", "ScheddName", "DagmansRunning") == [("ap2@localhost", 1)]
 
 
+def test_running_jobs_have_their_project_and_group_and_are_over_their_request(sampled):
+    fields = ("Project", "Group", "Country", "Queued", "RunningOverRequest", "RunningOverMemory", "RunningOverTime")
+    assert ("higgs", "physics", "XX", 2, 2, 0, 2) in sampled.now("queue", "group", *fields)
+    assert ("physics", 6, 4) in sampled.now("negotiators", "group", "Group", "EffectiveQuota", "WeightedResourcesUsed")
+
+
+def test_the_aliases_show_only_the_latest_pass_and_runs_from_cron_cover_the_time_between_them(sampled):
+    first, second = sorted(
+        (row for row in sampled.all("queue") if row["Level"] == "total"), key=itemgetter("@timestamp")
+    )
+    for kind in ("queue", "demand", "schedds", "slots", "negotiators", "factories"):
+        shown = sampled.server.documents(f"{sampled.prefix}-now-{kind}").values()
+        assert len(shown) == sum(row["@timestamp"] == second["@timestamp"] for row in sampled.all(kind)) > 1
+        assert {row["@timestamp"] for row in shown} == {second["@timestamp"]}
+    apart = (datetime.fromisoformat(second["@timestamp"]) - datetime.fromisoformat(first["@timestamp"])).seconds
+    assert first["Interval"] == 150
+    assert second["Interval"] in (apart, 60)
+    assert second["RunningSeconds"] == 2 * second["Interval"]
+
+
 def test_demand(sampled):
     assert sampled.now("demand", "site", "Site", "Pressure", "UniquePressure", "Running") == [
         ("(any)", 2, 0, 0),
@@ -183,6 +221,8 @@ def test_slots_and_factories(sampled):
         ("T2_XX_Pilots", 1, 2, 11, 3, 3),
         ("T2_XX_Web", 0, 0, 0, 0, 0),
     ]
+    assert sampled.now("slots", "total", "TotalGpus", "ClaimedGpus", "IdleGpus") == [(3, 2, 1)]
+    assert sampled.now("queue", "total", "RunningGpus") == [(2,)]
     assert ("T2_XX_Pilots", 3, 4000) in sampled.now("slots", "free", "Site", "Cpus", "Memory")
     assert sampled.now(
         "factories", "entry", "FactoryName", "EntryStatus", "IdlePilots", "RunningPilots", "HeldPilots"
@@ -198,7 +238,10 @@ def test_daemons_and_health(sampled):
     assert first == ("ap1@localhost", True, 2, 500)
     [(duration,)] = sampled.now("negotiators", "negotiator", "LastNegotiationCycleDuration0")
     assert duration >= 0
-    assert sampled.now("negotiators", "submitter", "WeightedResourcesUsed") == [(4,)]
+    assert sampled.now("negotiators", "submitter", "AccountingGroup", "WeightedResourcesUsed") == [
+        ("physics", 4),
+        (None, 0),
+    ]
     assert ("snapshots:pool", 0) in sampled.now("health", "source", "Source", "Failing")
 
 
@@ -225,12 +268,14 @@ def test_a_total_over_several_passes_is_right_under_a_filter(sampled):
 
     assert total("demand", "Passes") == 2
     assert total("demand", "Pressure", Level="task", Site="T2_XX_Lab") == 2 * 7
-    assert total("queue", "RunningCoresSeconds", Level="group", UserName="alice") == 2 * 4 * 180
+    assert total("queue", "RunningCoresSeconds", Level="group", UserName="alice") == 4 * total(
+        "queue", "Interval", Level="pass"
+    )
 
 
-@pytest.mark.parametrize("kind", sorted(KINDS.keys() - {"jobs", "attempts"}))
+@pytest.mark.parametrize("kind", sorted(INDEX_KINDS.keys() - {"jobs", "attempts", "transfers", "trends"}))
 def test_every_field_written_is_declared(sampled, kind):
-    assert set() < {name for row in sampled.all(kind) for name in row} <= field_types(KINDS[kind]).keys()
+    assert set() < {name for row in sampled.all(kind) for name in row} <= field_types(INDEX_KINDS[kind]).keys()
 
 
 def test_what_does_not_answer_is_missing_and_not_zero(archive, factory_url):
@@ -247,6 +292,12 @@ def test_what_does_not_answer_is_missing_and_not_zero(archive, factory_url):
     assert (stopped.name, False, None) in archive.now("schedds", "schedd", "ScheddName", "Answered", "TotalIdleJobs")
     assert archive.now("factories", "pass", "Missing") == [([f"{factory_url}/wrong"],)]
     assert archive.now("slots", "total", "Cores") == [(25,)]
+    # The next run does not ask it, although it would now answer.
+    assert "the last query timed out" in archive.run(status=1).stderr
+    assert archive.now("queue", "pass", "Missing") == [([stopped.name],)]
+    assert run_cli("status", "--state-dir", archive.directory / "state", "--reset-backoff").status == 0
+    archive.run()
+    assert archive.now("queue", "total", "Idle") == [(9,)]
 
 
 def test_a_hung_collector_costs_its_own_pool_and_nothing_where_it_has_a_spare(archive):
@@ -277,6 +328,79 @@ def test_two_shards_give_the_totals_of_one(archive):
     assert {row["Shard"] for row in archive.all("health")} == {"1/2", "2/2"}
 
 
+def test_archivers_of_different_schedds_add_up_and_count_what_both_sample_once(
+    known_pool, each_server, prefix, tmp_path
+):
+    archive = Archive(known_pool, each_server, prefix, tmp_path)
+    archive.run("", "--schedd", "ap1*", "--schedd", "ap3*", state="a")
+    assert archive.now("queue", "total", "Idle") == [(3,)]
+    archive.address = known_pool.address.replace("127.0.0.1", "localhost")
+    archive.run("", "--schedd", "ap2*", "--schedd", "ap3*", state="b")
+    for passes in (1, 2):
+        assert [row["Idle"] for row in archive.all("queue") if row["Level"] == "total"] == [9] * passes
+        assert sum(idle for (idle,) in archive.now("queue", "group", "Idle")) == 9
+        assert archive.now("queue", "pass", "SourcesAnswered", "SourcesMissing") == [(3, 0)]
+        assert ("T2_XX_Lab", 7) in archive.now("demand", "site", "Site", "Pressure")
+        assert archive.now("slots", "total", "Cores") == [(25,)]
+        assert archive.now("factories", "total", "HeldPilots") == [(5,)]
+        assert len(archive.now("negotiators", "negotiator", "NegotiatorName")) == 1
+        if passes == 1:
+            archive.run("", "--schedd", "ap2*", "--schedd", "ap3*", state="b")
+
+
+def test_archivers_that_race_and_may_only_write_add_up(known_pool, secure_elasticsearch, prefix, tmp_path, start_cli):
+    server = secure_elasticsearch
+    role = {"indices": [{"names": [f"{prefix}-*"], "privileges": ["index", "auto_configure"]}]}
+
+    def login(user):
+        settings = {"USERNAME": user.user, "PASSWORD": user.password, "CA_FILE": str(server.ca_file)}
+        return {f"CONDOR_ARCHIVER_SERVER_{name}": value for name, value in settings.items()}
+
+    assert run_cli("setup", "--url", server.url, "--index-prefix", prefix, env=login(server.admin)).status == 0
+    archive, writer = Archive(known_pool, server, prefix, tmp_path), login(server.add_user(f"{prefix}-writer", role))
+    commands = [[*archive.arguments(state=name), "--schedd", f"{name}*"] for name in ("ap1", "ap2", "ap3")]
+    for run in [start_cli("run", "--once", *command, env=writer) for command in commands]:
+        result = run.wait()
+        assert result.status == 0, result.stderr
+    assert [(row["Idle"], row["Held"]) for row in archive.all("queue") if row["Level"] == "total"] == [(9, 3)]
+    assert archive.now("queue", "pass", "SourcesAnswered") == [(3,)]
+
+
+def test_the_released_role_goes_on_archiving_and_is_told_what_to_grant(
+    known_pool, secure_elasticsearch, prefix, tmp_path
+):
+    server, archive = secure_elasticsearch, Archive(known_pool, secure_elasticsearch, prefix, tmp_path)
+    released = (release_tree() / "docs/security.md").read_text()
+
+    def run_as(name, role, *words):
+        user = logins[name] = logins.get(name) or server.add_user(f"{prefix}-{name}", role)
+        settings = {"USERNAME": user.user, "PASSWORD": user.password, "CA_FILE": str(server.ca_file)}
+        return run_cli(*words, env={f"CONDOR_ARCHIVER_SERVER_{name}": value for name, value in settings.items()})
+
+    logins = {}
+    with KibanaStandIn() as site:
+        where = ["--url", server.url, "--index-prefix", prefix, "--kibana-url", site.url]
+        assert run_as("setup", documented_role(SETUP, prefix, released), "setup", *where).status == 0
+    old = documented_role(ARCHIVE, prefix, released)
+    result = run_as("old", old, "run", "--once", *archive.arguments())
+    assert (result.status, archive.now("queue", "total", "Idle")) == (0, [(9,)])
+    assert f"grant this user `manage` on {prefix}-now-*, {prefix}-queue-*" in result.stderr
+    assert f"lacks `manage` on {prefix}-now-*" in run_as("old", old, "doctor", "--json", *archive.arguments()).stdout
+    assert server.count(f"{prefix}-now-queue") == 0
+
+    result = run_as("new", documented_role(ARCHIVE, prefix), "run", "--once", *archive.arguments())
+    assert (result.status, "manage" in result.stderr) == (0, False), result.stderr
+    reader = basic_authorization(*server.add_user(f"{prefix}-reader", documented_role(READ, prefix, released)))
+    status, found = server.exchange("GET", f"/{prefix}-now-queue/_search?q=Level:total", headers=reader)
+    assert (status, [hit["_source"]["Idle"] for hit in found["hits"]["hits"]]) == (200, [9])
+
+
+def test_an_archiver_that_cannot_share_its_sample_stores_its_own_and_says_so(archive):
+    archive.server.request("PUT", f"/{archive.prefix}-health-undated", {"settings": {"index.blocks.write": True}})
+    assert "the totals leave out any other archiver" in archive.run().stderr
+    assert archive.now("queue", "total", "Idle") == [(9,)]
+
+
 def test_the_daemon_samples_on_the_clock_and_misses_a_schedd_that_left(archive, start_cli):
     def passes():
         return [row for row in archive.all("schedds") if row["Level"] == "pass"]
@@ -298,11 +422,9 @@ def test_the_daemon_samples_on_the_clock_and_misses_a_schedd_that_left(archive, 
 def test_pages_hold_each_job_once(known_pool, monkeypatch):
     def job_ids():
         [daemon] = find_daemons(known_pool.address, name="ap2@localhost")
-        return sorted(
-            raw.text.partition("GlobalJobId")[2].split('"')[1] for raw in queue.queued_jobs(daemon, ["GlobalJobId"])
-        )
+        return sorted(parse(raw).values["globaljobid"] for raw in job_queue.JobQueue(daemon, ["GlobalJobId"]))
 
     monkeypatch.setenv("CONDOR_CONFIG", "ONLY_ENV")
-    monkeypatch.setattr(queue, "PAGE_JOBS", 2)
+    monkeypatch.setattr(job_queue, "PAGE_JOBS", 2)
     expected = sorted(ad["GlobalJobId"] for ad in known_pool.schedds[1].queue("true", "GlobalJobId"))
     assert call_isolated(job_ids, Config().snapshots.timeout) == expected

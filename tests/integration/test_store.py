@@ -78,15 +78,6 @@ def test_a_document_that_conflicts_with_the_mapping_is_kept_in_minimal_form(each
     assert '"tag":"text"' in minimal["raw"]
 
 
-def test_a_closed_index_is_waited_for(each_archive):
-    each_archive.run("backfill", "-", stdin=record(1))
-    each_archive.server.request("POST", f"/{each_archive.prefix}-jobs-2023.11/_close")
-    result = each_archive.run("backfill", "-", "--give-up-after", "0.5", stdin=record(2), expect=1)
-    each_archive.server.request("POST", f"/{each_archive.prefix}-jobs-2023.11/_open")
-    assert "Open the index" in result.stderr
-    assert each_archive.run("dead-letters", "list", "--json").json() == []
-
-
 def test_every_kind_of_passing_trouble_is_waited_out(proxied, proxy):
     faults = [
         *(proxy.answer(status, times=1) for status in (429, 502, 401)),
@@ -109,11 +100,44 @@ def test_only_the_items_that_must_wait_are_sent_again(proxied, proxy):
     assert [len(request.items) for request in proxy.bulk_requests] == [10, 1, 1, 1]
 
 
-def test_a_request_that_is_too_large_is_split(proxied, proxy):
+def test_a_request_that_is_too_large_is_split_and_only_a_huge_job_is_refused(proxied, proxy):
     proxy.limit_body(5000)
-    assert proxied.counts("backfill", "-", stdin=TEN + record(10, Blob=f'"{"x" * 9000}"'), expect=3) == (11, 10, 0, 1)
+    huge = record(100, **{f"Blob{number}": f'"{"x" * 60_000}"' for number in range(5)})
+    history = "".join(record(number) for number in range(100)) + huge
+    assert proxied.counts("backfill", "-", stdin=history, expect=3) == (101, 100, 0, 1)
     (letter,) = proxied.run("dead-letters", "list", "--json").json()
-    assert (letter["job"], letter["reason"][:9]) == (job_id(10), "too large")
+    assert (letter["job"], letter["reason"][:9]) == (job_id(100), "too large")
+
+
+def test_the_size_that_fits_is_remembered_from_batch_to_batch(proxied, proxy, tmp_path):
+    too_large = proxy.limit_body(20_000)
+    (tmp_path / "history").write_text("".join(record(number) for number in range(1500)))
+    assert proxied.counts("backfill", tmp_path / "history", "--workers", "1")[1] == 1500
+    assert too_large.hits <= 5  # 500 jobs of under 1,280 bytes, halved until they fit
+
+
+def test_a_slow_server_gets_smaller_requests(proxied, proxy):
+    slow = proxy.hang(match=lambda request: request.is_bulk and len(request.items) > 20)
+    history, env = "".join(record(number) for number in range(100)), {"CONDOR_ARCHIVER_SERVER_TIMEOUT": "3"}
+    proxied.run("setup")
+    assert proxied.counts("backfill", "-", "--give-up-after", "2", stdin=history, env=env) == (100, 100, 0, 0)
+    assert slow.hits == 1
+
+
+def test_a_timeout_names_its_setting(proxied, proxy):
+    proxy.hang(match="/")
+    result = proxied.run("setup", "--give-up-after", "0.1", env={"CONDOR_ARCHIVER_SERVER_TIMEOUT": "0.3"}, expect=1)
+    assert "did not answer within server.timeout, 0.3 s" in result.stderr
+    assert "cannot reach" not in result.stderr
+
+
+def test_dead_letters_are_retried_in_batches(proxied, proxy):
+    proxy.fail_items(400, "document_parsing_exception", where=lambda item: item.id != job_id(0))
+    assert proxied.counts("backfill", "-", stdin="".join(map(record, range(200))), expect=3) == (200, 1, 0, 199)
+    proxy.clear()
+    proxy.requests.clear()
+    assert proxied.counts("dead-letters", "retry") == (199, 199, 0, 0)
+    assert (len(proxy.bulk_requests), proxied.run("dead-letters", "list", "--json").json()) == (1, [])
 
 
 def test_dead_letters_are_listed_shown_retried_and_dropped(proxied, proxy):

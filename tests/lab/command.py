@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+from tests.lab.forked import ForkedCommand
 from tests.lab.support import CHECKOUT
 
 
@@ -40,13 +41,13 @@ def clean_environment(extra=None):
 class Background:
     """A program in its own process group. Leaving the `with` block kills whatever is left of that group."""
 
-    def __init__(self, command, *, env=None, cwd=None, stdin=subprocess.DEVNULL):
+    def __init__(self, command, *, env=None, cwd=None, stdin=subprocess.DEVNULL, start=subprocess.Popen):
         # Files, not pipes: a talkative daemon never blocks, and its output can be read while it runs.
         self._output = tempfile.TemporaryDirectory(prefix="condor-archiver-output-")
         self._stdout, self._stderr = Path(self._output.name, "stdout"), Path(self._output.name, "stderr")
         self._last_output = {}
         with self._stdout.open("ab") as stdout, self._stderr.open("ab") as stderr:
-            self.process = subprocess.Popen(
+            self.process = start(
                 [str(word) for word in command],
                 env=clean_environment(env),
                 cwd=cwd,
@@ -115,5 +116,10 @@ def start_cli(*args, **options):
 
 def run_cli(*args, env=None, cwd=None, stdin=b"", timeout=120):
     """Run `condor-archiver ARGS` to its end. `stdin` is text or bytes."""
+    # Only a new interpreter heeds a setting such as PYTHONPATH. Outside pytest, a fork would run the script again.
+    is_plain = not stdin and all(name.upper().startswith(("CONDOR_", "_CONDOR_", "PATH")) for name in env or ())
+    if is_plain and "PYTEST_CURRENT_TEST" in os.environ:
+        with Background(["condor-archiver", *args], env=env, cwd=cwd, start=ForkedCommand) as program:
+            return program.wait(timeout)
     with start_cli(*args, env=env, cwd=cwd, stdin=subprocess.PIPE) as program:
         return program.wait(timeout, stdin.encode() if isinstance(stdin, str) else stdin)

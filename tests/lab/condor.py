@@ -40,6 +40,7 @@ class Unpacked:
         for name in ("passwd", "group", "hosts"):
             words += ["--ro-bind", f"/etc/{name}", f"/etc/{name}"]
         words += ["--ro-bind", self.root / "usr/lib/os-release", "/etc/os-release"]
+        words += ["--ro-bind", self.root / "etc/services", "/etc/services"]  # curl_plugin crashes without it
         # Clients prove who they are by making a directory in /tmp.
         return [*words, "--bind", "/tmp", "/tmp", "--bind", directory, directory]
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from archiver.demo.server import LOOPBACK, free_port, hand_over, make_work_directory, unprivileged
+from archiver.demo.server import LOOPBACK, chown_to_unprivileged, free_port, make_work_directory, unprivileged
 from tests.lab.condor import find_condor
 from tests.lab.pool_config import pool_settings
 from tests.lab.support import LabError, output_of, wait_until
@@ -67,7 +67,7 @@ class Schedd:
         """Add records, banners included, to the history file that the schedd serves."""
         with self.history_file.open("ab") as file:
             file.write(text.encode() if isinstance(text, str) else text)
-        hand_over(self.history_file)
+        chown_to_unprivileged(self.history_file)
 
     def history(self, constraint="true", *attributes):
         """The finished jobs as HTCondor's own tool reads them, newest first."""
@@ -155,6 +155,7 @@ class Pool:
             wait_until(self._is_complete, 120, "every daemon to report to the collector", interval=0.25)
         except (TimeoutError, LabError) as error:
             logs = [self.directory / "log/master.out", self.directory / "log/MasterLog"]
+            logs += [schedd.log_file for schedd in self.schedds]
             endings = "\n".join(log.read_text()[-2000:] for log in logs if log.exists())
             raise LabError(f"The pool did not start: {error}\n{endings}") from error
         launcher = psutil.Process(self._launcher.pid)
@@ -204,7 +205,7 @@ class Pool:
         path = self.work_dir / name
         path.write_text(text)
         path.chmod(mode)
-        hand_over(path)
+        chown_to_unprivileged(path)
         return path
 
     def submit(self, schedd, submit_text):
@@ -254,7 +255,7 @@ class Pool:
     def _mint(self, path, identity):
         path.write_text(self._token(identity))
         path.chmod(0o600)
-        hand_over(path)
+        chown_to_unprivileged(path)
 
     def _lay_out(self):
         for name in ("log", "run", "lock", "spool", "execute", "keys", "tokens", "work", "tools"):
@@ -270,7 +271,7 @@ class Pool:
         )
         wrapper.chmod(0o755)
         self._write_config([])
-        hand_over(self.directory)
+        chown_to_unprivileged(self.directory)
 
     def _write_config(self, lines):
         self._config_file.write_text("\n".join([*self._base_config, *lines, ""]))

@@ -10,7 +10,7 @@ import ssl
 from pathlib import Path
 from typing import NamedTuple
 
-from archiver.demo.server import LOOPBACK, hand_over, unprivileged
+from archiver.demo.server import LOOPBACK, chown_to_unprivileged, unprivileged
 from tests.lab.servers import Elasticsearch, basic_authorization, connect
 from tests.lab.support import output_of, wait_until
 
@@ -34,8 +34,8 @@ def make_certificate(directory, name, *extensions, signer=None):
     for extension in extensions:
         command += ["-addext", extension]
     output_of(command)
-    hand_over(made.certificate)
-    hand_over(made.key)
+    chown_to_unprivileged(made.certificate)
+    chown_to_unprivileged(made.key)
     return made
 
 
@@ -91,7 +91,10 @@ class SecureElasticsearch(Elasticsearch):
         made = make_certificate(self.config_dir, name, "extendedKeyUsage=clientAuth", signer=self._authority)
         if role:
             role_name = self._define_role(name, role)
+            reloads = self.log_file.read_text().count("updating mappings")
             self._append("role_mapping.yml", f'{role_name}: ["CN={name}"]')
+            # A login that races with the reload would be cached without its role.
+            wait_until(lambda: not self.pid or self.log_file.read_text().count("updating mappings") > reloads)
             self._await_role(role_name, {}, self.tls_context(made))
         return made
 

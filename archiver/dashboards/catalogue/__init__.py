@@ -1,6 +1,6 @@
 """Every dashboard, in the order of the menu."""
 
-from archiver.dashboards.catalogue import history, queues, resources
+from archiver.dashboards.catalogue import accounts, history, queues, resources, transfers, trends
 from archiver.dashboards.model import Dashboard
 from archiver.errors import UsageError
 from archiver.text import suggestion
@@ -9,17 +9,22 @@ DASHBOARDS = (
     queues.OVERVIEW,
     queues.PRODUCTION,
     queues.ANALYSIS,
-    queues.TASK,
-    queues.SITE,
-    queues.IDLE,
-    queues.SCHEDDS,
+    queues.TASK_DASHBOARD,
+    queues.USER_DASHBOARD,
+    queues.SITE_DASHBOARD,
+    queues.IDLE_DASHBOARD,
+    queues.SCHEDDS_DASHBOARD,
     resources.PILOTS,
     resources.FACTORIES,
     resources.NEGOTIATION,
     history.FAILURES,
     history.EFFICIENCY,
+    accounts.USAGE,
+    accounts.GPUS,
+    transfers.TRANSFERS,
     history.WORKFLOWS,
-    history.JOBS,
+    history.JOBS_DASHBOARD,
+    trends.TRENDS,
     resources.HEALTH,
 )
 

@@ -14,12 +14,15 @@ from archiver.dashboards.catalogue.vocabulary import (
     tile,
     total,
 )
-from archiver.dashboards.model import DAY, Dashboard, Is, Key
+from archiver.dashboards.conditions import Is
+from archiver.dashboards.model import Column, Dashboard
+from archiver.times import DAY
 
 _WEEK = 7 * DAY
+_KINDS_OF_WORK = (v.TYPE, v.CAMPAIGN, v.TIER)
 _FAILED_JOBS = v.JOBS.only(v.FAILED)
-_JOB, _HOST = Key("GlobalJobId", "Job"), Key("Host", "Machine")
-_FAILURES = total("Failed jobs", "JobFailed")
+_JOB, _HOST = Column("GlobalJobId", "Job"), Column("Host", "Machine")
+_AT_SITES = v.JOBS.only(v.NOT_WITHDRAWN)
 _FINISHED = tile("Finished jobs", v.JOBS, v.FINISHED)
 _FAILURE_RATE = tile("Failure rate (%)", v.JOBS, v.FAILURE_RATE)
 _CORE_HOURS = tile("Core hours", v.JOBS, v.CORE_HOURS)
@@ -35,32 +38,56 @@ FAILURES = Dashboard(
         _FAILURE_RATE,
         tile("Core hours of failed jobs", _FAILED_JOBS, v.CORE_HOURS),
         stack("Failed jobs by cause", _FAILED_JOBS, v.FINISHED, by=v.CAUSE),
-        bars("Failure rate by site", v.JOBS.only(Is("Site")), v.SITE, v.FAILURE_RATE),
-        table("Causes by site", _FAILED_JOBS, [v.CAUSE, v.SITE], v.FINISHED, v.CORE_HOURS, width=v.FULL // 2, size=12),
         table(
-            "Failures by machine",
-            v.JOBS.only(Is("Host")),
-            [_HOST],
-            _FAILURES,
-            v.FINISHED,
-            v.FAILURE_RATE,
+            "Failure rate by site",
+            _AT_SITES.only(Is("Site")),
+            [v.SITE],
+            v.FAILURE_RATE_THERE,
+            v.FAILURES_THERE,
+            v.ENDED_THERE,
+            rank=v.FAILURES_THERE,
+            help=v.WITHDRAWN_HELP,
             width=v.FULL // 2,
             size=12,
         ),
-        table("Failures by task", v.JOBS, [v.TASK], _FAILURES, v.FINISHED, v.FAILURE_RATE),
+        table(
+            "Causes by site",
+            _AT_SITES.only(v.FAILED),
+            [v.CAUSE, v.SITE],
+            v.FAILURES_THERE,
+            v.CORE_HOURS,
+            help=v.WITHDRAWN_HELP,
+            width=v.FULL // 2,
+            size=12,
+        ),
+        table(
+            "Failures by machine",
+            _AT_SITES.only(Is("Host")),
+            [_HOST],
+            v.FAILURES_THERE,
+            v.ENDED_THERE,
+            v.FAILURE_RATE_THERE,
+            help=v.WITHDRAWN_HELP,
+            width=v.FULL // 2,
+            size=12,
+        ),
+        table("Failures by task", v.JOBS, [v.TASK], v.FAILURES, v.FINISHED, v.FAILURE_RATE),
         table(
             "CMS exit codes",
             _FAILED_JOBS.only(Is("AppExitCode"), source="Needs jobs of CRAB3 or WMAgent."),
-            [Key("AppExitCode", "Exit code"), Key("ErrorType", "Type of error")],
+            [Column("AppExitCode", "Exit code"), Column("ErrorType", "Type of error")],
             v.FINISHED,
             v.CORE_HOURS,
         ),
     ),
     _WEEK,
+    _KINDS_OF_WORK,
 )
 
 _EVICTED = Is("Outcome", ("Evicted",))
-_BADPUT = "Badput is the core hours of runs that did not finish."
+_BADPUT = "Badput is the core hours whose work was lost."
+_GPU_JOBS = v.JOBS.only(source="Needs jobs that record their use of GPUs.")
+_MEMORY_EFFICIENCY = share("Memory efficiency", "MemoryEffUsedGiBHr", "MemoryEffHeldGiBHr")
 EFFICIENCY = Dashboard(
     "efficiency",
     "Efficiency and waste",
@@ -68,14 +95,18 @@ EFFICIENCY = Dashboard(
     (
         _CORE_HOURS,
         _CPU_EFFICIENCY,
-        tile("Core hours without CPU use", v.JOBS, total("Core hours", "CpuBadput")),
-        tile("Badput (core hours)", v.JOBS, total("Core hours", "Badput"), help=_BADPUT),
+        tile("Core hours without CPU use", v.JOBS, total("Core hours without CPU use", "CpuBadput")),
+        tile("Badput (core hours)", v.JOBS, total("Badput (core hours)", "Badput"), help=_BADPUT),
+        tile("Memory (GiB hours)", v.JOBS, total("GiB hours", "MemoryGiBHr")),
+        tile("Memory efficiency (%)", v.JOBS, _MEMORY_EFFICIENCY),
+        tile("GPU hours", v.JOBS, v.GPU_HOURS),
+        tile("GPU efficiency (%)", _GPU_JOBS, v.GPU_EFFICIENCY),
         lines("CPU efficiency by type", v.JOBS, v.CPU_EFFICIENCY, by=v.TYPE),
         bars(
             "Memory requested and used",
             v.JOBS.only(Is("MemoryEff")),
             v.USER,
-            measure("Requested", "avg", "RequestMemory"),
+            v.requested_memory("Requested", "avg"),
             measure("Peak used", "avg", "MemoryMB"),
             unit="MiB, mean of jobs",
         ),
@@ -87,28 +118,30 @@ EFFICIENCY = Dashboard(
             v.CORE_HOURS,
             v.CPU_EFFICIENCY,
             total("Badput (core hours)", "Badput"),
-            measure("Memory used (% of request)", "avg", "MemoryEff"),
+            _MEMORY_EFFICIENCY,
+            v.WORK_KEPT,
         ),
         stack("Evictions by site", v.ATTEMPTS.only(_EVICTED), count("Evictions"), by=v.SITE),
         table(
             "Attempts by site",
             v.ATTEMPTS,
             [v.SITE],
-            total("Badput (core hours)", "Badput"),
+            total("Lost in attempts (core hours)", "Badput"),
             count("Attempts"),
             count("Evicted", _EVICTED),
-            share("Badput", "Badput", "CoreHr"),
-            help=_BADPUT,
+            share("Lost in attempts", "Badput", "CoreHr"),
+            help="Only the attempts that are archived count here, so this can be less than the badput of the jobs.",
             width=v.FULL // 2,
         ),
     ),
     _WEEK,
+    _KINDS_OF_WORK,
 )
 
 _MARKED = "Needs jobs of DAGMan, Pegasus, bps, Snakemake, Nextflow, CRAB3, WMAgent, TaskVine or Work Queue."
 _NODES = v.JOBS.only(Is("WorkflowRole", ("node", "worker")), source=_MARKED)
 _RETRIES = _NODES.only(Is("WorkflowRetry"), Is("WorkflowRetry", (0,), negated=True))
-_STEP = Key("WorkflowStep", "Step")
+_STEP = Column("WorkflowStep", "Step")
 WORKFLOWS = Dashboard(
     "workflows",
     "Workflows",
@@ -116,17 +149,24 @@ WORKFLOWS = Dashboard(
     (
         stack(
             "Running jobs by step",
-            v.GROUPS.only(Is("WorkflowSystem"), source=_MARKED),
+            v.QUEUE_GROUPS.only(Is("WorkflowSystem"), source=_MARKED),
             total("Running jobs", "Running"),
             by=v.STEP,
         ),
         stack("Finished jobs by step", _NODES, v.FINISHED, by=_STEP),
-        bars("CPU by step", _NODES, _STEP, total("Requested", "CoreHr"), total("Used", "CpuTimeHr"), unit="Core hours"),
+        bars(
+            "CPU by step",
+            _NODES,
+            _STEP,
+            total("Requested", "CoreHr"),
+            total("Used", "CumulativeCpuTimeHr"),
+            unit="Core hours",
+        ),
         bars(
             "Memory by step",
             _NODES.only(Is("MemoryEff")),
             _STEP,
-            measure("Largest request", "max", "RequestMemory"),
+            v.requested_memory("Largest request", "max"),
             measure("Peak used", "max", "MemoryMB"),
             unit="MiB",
         ),
@@ -156,10 +196,10 @@ WORKFLOWS = Dashboard(
         table(
             "Runs",
             _NODES,
-            [Key("WorkflowName", "Run"), Key("WorkflowSystem", "System")],
+            [Column("WorkflowName", "Run"), Column("WorkflowSystem", "System")],
             v.CORE_HOURS,
             v.FINISHED,
-            _FAILURES,
+            v.FAILURES,
             measure("First submitted", "min", "QDate"),
             measure("Last finished", "max", "RecordTime"),
         ),
@@ -167,7 +207,7 @@ WORKFLOWS = Dashboard(
     _WEEK,
 )
 
-JOBS = Dashboard(
+JOBS_DASHBOARD = Dashboard(
     "jobs",
     "Job finder",
     "What happened to my jobs? Filter by user or task, and set the time range.",
@@ -185,12 +225,14 @@ JOBS = Dashboard(
             v.SITE,
             v.OUTCOME,
             v.CAUSE,
-            Key("WallClockHr", "Run (h)"),
-            Key("MemoryMB", "Memory (MiB)"),
+            Column("WallClockHr", "Run (h)"),
+            Column("MemoryMB", "Memory (MiB)"),
             v.TASK,
-            help="DAGMans are listed too. The command condor-archiver job tells one job's story.",
+            help="Jobs that totals leave out are listed too. The command condor-archiver job tells one job's story.",
         ),
-        listing("Newest errors", v.EVENTS, v.SCHEDD, Key("JobId", "Job"), v.SITE, Key("Message", "Message"), size=20),
+        listing(
+            "Newest errors", v.EVENTS, v.SCHEDD, Column("JobId", "Job"), v.SITE, Column("Message", "Message"), size=20
+        ),
     ),
     _WEEK,
 )

@@ -1,36 +1,63 @@
 """Dashboards about the work in the queues."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 from archiver.dashboards.catalogue import vocabulary as v
 from archiver.dashboards.catalogue.vocabulary import bars, count, lines, measure, percentile, stack, table, tile, total
-from archiver.dashboards.model import Dashboard, Is, Key, Panel, Rows
+from archiver.dashboards.conditions import Is
+from archiver.dashboards.model import Column, Dashboard, Metric, Panel, Selection
+from archiver.times import DAY
 
 _PRODUCTION, _ANALYSIS = Is("Type", ("production",)), Is("Type", ("analysis",))
 _PRESSURE = total("May run there", "Pressure"), total("May run only there", "UniquePressure")
+_FRESHNESS = v.freshness(v.QUEUE_GROUPS, "Schedds")
+_OF_JOB_LIMIT = v.red_from(95, measure("Of job limit (%)", "max", "PercentOfJobLimit"))
+_DUTY_CYCLE = v.red_from(0.95, measure("Duty cycle (0 to 1)", "max", "RecentDaemonCoreDutyCycle"))
 
 
 def _tiles(*scope: Is, source: str = "") -> tuple[Panel, ...]:
     return (
-        tile("Running jobs", v.GROUPS.only(*scope, source=source), v.RUNNING),
-        tile("Cores in use", v.GROUPS.only(*scope, source=source), v.RUNNING_CORES),
+        tile("Running jobs", v.QUEUE_GROUPS.only(*scope, source=source), v.RUNNING),
+        tile("Cores in use", v.QUEUE_GROUPS.only(*scope, source=source), v.RUNNING_CORES),
         tile("Idle jobs", v.REQUESTS.only(*scope, source=source), v.IDLE),
         tile("Held jobs", v.HOLDS.only(*scope, source=source), v.HELD),
+        *_FRESHNESS,
     )
 
 
-def _jobs_over_time(rows: Rows) -> Panel:
+def _jobs_over_time(rows: Selection) -> Panel:
     return lines("Jobs in the queues", rows, v.RUNNING, v.IDLE, v.HELD, unit="Jobs")
 
 
-def _pressure(rows: Rows) -> Panel:
+def _pressure(rows: Selection) -> Panel:
     text = "A job counts at every site where it may run. Jobs that name no site are under (any)."
     return bars("Idle jobs by desired site", rows, v.SITE, *_PRESSURE, unit="Idle jobs", help=text)
 
 
-def _queue_table(title: str, rows: Rows, *by: Key) -> Panel:
-    return table(title, rows, list(by), v.RUNNING, v.RUNNING_CORES, v.IDLE, v.HELD)
+def _queue_table(title: str, rows: Selection, *by: Column, first: Sequence[Metric] = ()) -> Panel:
+    return table(title, rows, list(by), *first, v.RUNNING, v.RUNNING_CORES, v.IDLE, v.HELD, rank=v.QUEUED)
 
 
-def _outcomes(rows: Rows) -> Panel:
+def _over_request(rows: Selection) -> Panel:
+    return table(
+        "Running jobs over their request",
+        rows.only(Is("RunningOverRequest")),
+        [v.USER, v.TASK],
+        total("Over their request", "RunningOverRequest"),
+        total("Over their memory", "RunningOverMemory"),
+        total("Over their time", "RunningOverTime"),
+        help="Their peak memory is above RequestMemory, or they have run for longer than MaxWallTimeMins.",
+    )
+
+
+def _peak_use(period: str, days: int) -> Panel:
+    peak, title = measure("Most cores in use", "max", "RunningCores"), f"Peak use in the last {period}"
+    text = "Of the snapshots that are still kept. The Trends dashboard has older peaks." if days > 7 else ""
+    return table(title, v.SITE_DEMAND, [v.SITE], peak, whole_range=True, window=days * DAY, width=v.THIRD, help=text)
+
+
+def _outcomes(rows: Selection) -> Panel:
     return stack("Finished jobs by outcome", rows, v.FINISHED, by=v.OUTCOME)
 
 
@@ -40,16 +67,19 @@ OVERVIEW = Dashboard(
     "How much is running and waiting in the pool, for whom and where?",
     (
         *_tiles(),
-        _jobs_over_time(v.GROUPS),
-        stack("Cores in use by type", v.GROUPS, v.RUNNING_CORES, by=v.TYPE),
-        stack("Cores in use by site", v.GROUPS.only(Is("Site")), v.RUNNING_CORES, by=v.SITE),
+        _jobs_over_time(v.QUEUE_GROUPS),
+        stack("Cores in use by type", v.QUEUE_GROUPS, v.RUNNING_CORES, by=v.TYPE),
+        stack("Cores in use by site", v.QUEUE_GROUPS.only(Is("Site")), v.RUNNING_CORES, by=v.SITE),
         _outcomes(v.JOBS),
-        _queue_table("Users", v.GROUPS, v.USER),
+        _queue_table("Users", v.QUEUE_GROUPS, v.USER),
+        stack("Cores in use by pool", v.QUEUE_GROUPS, v.RUNNING_CORES, by=v.POOL),
+        stack("Cores in use by project", v.QUEUE_GROUPS, v.RUNNING_CORES, by=v.PROJECT),
     ),
+    controls=(v.TYPE, v.POOL),
 )
 
 _WMAGENT = "Needs production jobs: those of WMAgent, or with CMS_Type = Production."
-_PRODUCTION_GROUPS = v.GROUPS.only(_PRODUCTION, source=_WMAGENT)
+_PRODUCTION_GROUPS = v.QUEUE_GROUPS.only(_PRODUCTION, source=_WMAGENT)
 PRODUCTION = Dashboard(
     "production",
     "Production",
@@ -57,16 +87,31 @@ PRODUCTION = Dashboard(
     (
         *_tiles(_PRODUCTION, source=_WMAGENT),
         _jobs_over_time(_PRODUCTION_GROUPS),
-        stack("Cores in use by request", _PRODUCTION_GROUPS, v.RUNNING_CORES, by=Key("Task", "Request")),
+        stack("Cores in use by request", _PRODUCTION_GROUPS, v.RUNNING_CORES, by=Column("Task", "Request")),
         bars("Cores in use by site", _PRODUCTION_GROUPS.only(Is("Site")), v.SITE, v.RUNNING_CORES),
         _pressure(v.DEMAND.only(_PRODUCTION, source=_WMAGENT)),
-        _queue_table("Requests", _PRODUCTION_GROUPS, Key("Task", "Request"), v.STEP, Key("JobPrio", "Priority")),
+        _queue_table(
+            "Requests",
+            _PRODUCTION_GROUPS,
+            Column("Task", "Request"),
+            v.STEP,
+            first=[measure("Priority", "max", "JobPrio")],
+        ),
+        _over_request(_PRODUCTION_GROUPS),
+        table(
+            "Finished jobs by campaign",
+            v.JOBS.only(_PRODUCTION, source=_WMAGENT),
+            [v.CAMPAIGN],
+            v.CORE_HOURS,
+            v.FINISHED,
+            v.FAILURES,
+        ),
     ),
 )
 
 _CRAB = "Needs analysis jobs: those of CRAB3, or with CMS_Type = Analysis."
-_ANALYSIS_GROUPS = v.GROUPS.only(_ANALYSIS, source=_CRAB)
-_DAGMANS = total("Running", "DagmansRunning"), total("Idle", "DagmansIdle"), total("Held", "DagmansHeld")
+_ANALYSIS_GROUPS = v.QUEUE_GROUPS.only(_ANALYSIS, source=_CRAB)
+_DAGMANS = [total(f"{state} DAGMans", f"Dagmans{state}") for state in ("Running", "Idle", "Held")]
 ANALYSIS = Dashboard(
     "analysis",
     "Analysis (CRAB3)",
@@ -78,17 +123,18 @@ ANALYSIS = Dashboard(
         _pressure(v.DEMAND.only(_ANALYSIS, source=_CRAB)),
         _outcomes(v.JOBS.only(_ANALYSIS, source=_CRAB)),
         _queue_table("Tasks", _ANALYSIS_GROUPS, v.USER, v.TASK),
-        table("DAGMans by user", v.DAGMANS.only(_ANALYSIS, source=_CRAB), [v.USER, v.SCHEDD], *_DAGMANS),
+        table("DAGMans by user", v.DAGMANS.only(_ANALYSIS, source=_CRAB), [v.USER, v.SCHEDD], *_DAGMANS, rank=v.QUEUED),
+        _over_request(_ANALYSIS_GROUPS),
     ),
 )
 
-TASK = Dashboard(
+TASK_DASHBOARD = Dashboard(
     "task",
     "Task",
     "How far along is a task, and what do its jobs need? Filter by task to see one.",
     (
         *_tiles(),
-        _jobs_over_time(v.GROUPS),
+        _jobs_over_time(v.QUEUE_GROUPS),
         _outcomes(v.JOBS),
         table(
             "Progress of DAGs",
@@ -106,17 +152,33 @@ TASK = Dashboard(
             v.JOBS,
             [v.TASK],
             v.FINISHED,
-            percentile("Median run (h)", "CommittedWallClockHr", 50),
-            percentile("95% run within (h)", "CommittedWallClockHr", 95),
+            percentile("Median run (h)", "WallClockHr", 50),
+            percentile("95% run within (h)", "WallClockHr", 95),
             measure("Peak memory (MiB)", "max", "MemoryMB"),
-            measure("Largest request (MiB)", "max", "RequestMemory"),
+            v.requested_memory("Largest request (MiB)", "max"),
         ),
-        bars("Running jobs by site", v.GROUPS.only(Is("Site")), v.SITE, v.RUNNING, unit="Jobs"),
+        bars("Running jobs by site", v.QUEUE_GROUPS.only(Is("Site")), v.SITE, v.RUNNING, unit="Jobs"),
         bars("Causes of failure", v.JOBS.only(v.FAILED), v.CAUSE, v.FINISHED),
+        _over_request(v.QUEUE_GROUPS),
     ),
 )
 
-_AT_A_SITE = v.GROUPS.only(Is("Site"))
+_HOLDS = table("Why jobs are held", v.HOLDS, [v.USER, v.ERROR_CLASS, Column("HoldReason", "Example")], v.HELD)
+USER_DASHBOARD = Dashboard(
+    "user",
+    "User",
+    "What does a user have in the queues, and how are their jobs ending? Filter by user to see one.",
+    (
+        *_tiles(),
+        _jobs_over_time(v.QUEUE_GROUPS),
+        _outcomes(v.JOBS),
+        _queue_table("Tasks", v.QUEUE_GROUPS, v.USER, v.TASK),
+        _HOLDS,
+        _over_request(v.QUEUE_GROUPS),
+    ),
+)
+
+_AT_A_SITE = v.QUEUE_GROUPS.only(Is("Site"))
 CORES_BY_STATE = stack(
     "Cores by state",
     v.SLOTS,
@@ -126,15 +188,16 @@ CORES_BY_STATE = stack(
     total("Unavailable", "UnavailableCores"),
     unit="Cores",
 )
-SITE = Dashboard(
+SITE_DASHBOARD = Dashboard(
     "site",
     "Site",
     "What runs at a site, and why is it full or empty? Filter by site to see one.",
     (
-        tile("Cores in use", v.GROUPS, v.RUNNING_CORES),
+        tile("Cores in use", v.QUEUE_GROUPS, v.RUNNING_CORES),
         tile("Idle cores", v.SLOTS, total("Idle cores", "IdleCores")),
         tile("Idle jobs that may run there", v.DEMAND, _PRESSURE[0]),
         tile("Idle jobs with no other site", v.DEMAND, _PRESSURE[1]),
+        *_FRESHNESS,
         stack(
             "Production and analysis",
             _AT_A_SITE,
@@ -156,12 +219,39 @@ SITE = Dashboard(
             total("Idle jobs with no other site", "UniquePressure"),
             help="An empty site without pressure is not wanted; with pressure, it lacks pilots that fit.",
             size=200,
+            rank=v.QUEUED,
         ),
-        table("Finished jobs by site", v.JOBS, [v.SITE], v.FINISHED, v.CORE_HOURS, v.FAILURE_RATE, v.CPU_EFFICIENCY),
+        table(
+            "Finished jobs by site",
+            v.JOBS,
+            [v.SITE],
+            v.FINISHED,
+            v.CORE_HOURS,
+            replace(v.FAILURE_RATE_THERE, where=(v.NOT_WITHDRAWN,)),
+            v.CPU_EFFICIENCY,
+            replace(v.ENDED_THERE, where=(v.NOT_WITHDRAWN,)),
+            help=v.WITHDRAWN_HELP,
+        ),
+        table(
+            "Sites by country and tier",
+            v.SLOTS.only(Is("Tier"), source="Needs sites that are named like T2_US_MIT."),
+            [v.COUNTRY, v.TIER, v.SITE],
+            total("Cores", "Cores"),
+            total("Claimed cores", "ClaimedCores"),
+            total("Idle cores", "IdleCores"),
+            total("Stranded cores", "StrandedCores"),
+            total("Retiring cores", "RetiringCores"),
+            help="In Kibana, filters on tier and country compare a site with its neighbours in every panel.",
+            size=200,
+        ),
+        _peak_use("day", 1),
+        _peak_use("week", 7),
+        _peak_use("month", 30),
     ),
+    controls=(v.TIER, v.COUNTRY),
 )
 
-IDLE = Dashboard(
+IDLE_DASHBOARD = Dashboard(
     "idle",
     "Why are my jobs idle?",
     "Are my jobs held, too large for the free slots, or waiting for busy sites? Filter by user or task.",
@@ -169,25 +259,29 @@ IDLE = Dashboard(
         tile("Idle jobs", v.REQUESTS, v.IDLE),
         tile("Cores asked for", v.REQUESTS, total("Cores asked for", "IdleCores")),
         tile("Held jobs", v.HOLDS, v.HELD),
-        tile("Running jobs", v.GROUPS, v.RUNNING),
+        tile("Running jobs", v.QUEUE_GROUPS, v.RUNNING),
+        *_FRESHNESS,
         stack("Idle jobs by user", v.REQUESTS, total("Idle jobs", "Idle"), by=v.USER),
         _pressure(v.DEMAND),
         table(
             "What idle jobs ask for",
             v.REQUESTS,
-            [v.USER, v.TASK, Key("RequestCpus", "Cores")],
+            [v.USER, v.TASK],
+            measure("Most cores", "max", "RequestCpus"),
             v.IDLE,
             measure("Most memory (MiB)", "max", "RequestMemory"),
             measure("Longest run (min)", "max", "MaxWallTimeMins"),
             measure("Waiting since", "min", "OldestQDate"),
+            rank=v.IDLE,
         ),
         table(
             "Largest free slots",
             v.FREE_SLOTS,
-            [v.SITE, Key("Cpus", "Cores"), Key("Memory", "Memory (MiB)")],
+            [v.SITE, Column("Cpus", "Cores"), Column("Memory", "Memory (MiB)")],
             total("Slots", "Pilots"),
             measure("Time left (min)", "max", "WallTimeMins"),
             help="A job can start now only where one of these is as large as its request.",
+            rank=measure("Most cores", "max", "Cpus"),
             is_context=True,
             width=v.FULL // 2,
         ),
@@ -195,20 +289,25 @@ IDLE = Dashboard(
             "Schedds and their limits",
             v.SCHEDDS,
             [v.SCHEDD],
-            measure("Of job limit (%)", "max", "PercentOfJobLimit"),
+            _OF_JOB_LIMIT,
             measure("Job limit", "max", "MaxJobsRunning"),
             is_context=True,
             width=v.FULL // 2,
         ),
-        table("Why jobs are held", v.HOLDS, [v.USER, v.ERROR_CLASS, Key("HoldReason", "Example")], v.HELD),
+        _HOLDS,
     ),
 )
 
-SCHEDDS = Dashboard(
+_SILENT = replace(v.SCHEDDS.only(Is("Answered", (False,))), has_zero_rows=False)
+SCHEDDS_DASHBOARD = Dashboard(
     "schedds",
     "Schedds",
     "Is any schedd overloaded, at a limit or silent, and what are its shadows complaining of?",
     (
+        tile("Fullest schedd (% of its job limit)", v.SCHEDDS, _OF_JOB_LIMIT, width=v.THIRD),
+        tile("Busiest schedd (duty cycle)", v.SCHEDDS, _DUTY_CYCLE, width=v.THIRD),
+        tile("Silent schedds", _SILENT, v.red_from(1, count("Schedds")), width=v.THIRD),
+        *_FRESHNESS,
         table(
             "Schedds now",
             v.SCHEDDS,
@@ -217,10 +316,10 @@ SCHEDDS = Dashboard(
             measure("Idle", "max", "TotalIdleJobs"),
             measure("Held", "max", "TotalHeldJobs"),
             measure("Shadows", "max", "ShadowsRunning"),
-            measure("Of job limit (%)", "max", "PercentOfJobLimit"),
-            measure("DAGMans", "max", "TotalSchedulerJobsRunning"),
+            _OF_JOB_LIMIT,
+            measure("Scheduler jobs", "max", "TotalSchedulerJobsRunning"),
             measure("DAGMan limit", "max", "MaxDagmansRunning"),
-            measure("Duty cycle (0 to 1)", "max", "RecentDaemonCoreDutyCycle"),
+            _DUTY_CYCLE,
             help="A schedd that did not answer has no figures.",
             size=200,
         ),
@@ -254,7 +353,7 @@ SCHEDDS = Dashboard(
         table(
             "Shadow errors by site",
             v.EVENTS,
-            [v.SITE, v.ERROR_CLASS, Key("EventSource", "Seen in")],
+            [v.SITE, v.ERROR_CLASS, Column("EventSource", "Seen in")],
             count("Errors"),
             help="Where a shadow log is followed, one hold can be seen twice.",
             width=v.FULL // 2,
@@ -262,11 +361,12 @@ SCHEDDS = Dashboard(
         ),
         table(
             "Schedds that did not answer",
-            v.SCHEDDS.only(Is("Answered", (False,))),
-            [v.SCHEDD, Key("Error", "Why")],
+            _SILENT,
+            [v.SCHEDD, Column("Error", "Why")],
             count("Snapshots missed"),
             whole_range=True,
             width=v.FULL // 2,
         ),
     ),
+    controls=(v.POOL,),
 )

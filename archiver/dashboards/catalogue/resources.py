@@ -3,7 +3,9 @@
 from archiver.dashboards.catalogue import vocabulary as v
 from archiver.dashboards.catalogue.queues import CORES_BY_STATE
 from archiver.dashboards.catalogue.vocabulary import bars, lines, measure, share, stack, table, tile, total
-from archiver.dashboards.model import TIME, Dashboard, Is, Key
+from archiver.dashboards.conditions import Is
+from archiver.dashboards.model import Column, Dashboard
+from archiver.store.query import TIME
 
 _STRANDED = "Stranded cores are idle in a pilot that has 1000 MiB or less left."
 PILOTS = Dashboard(
@@ -15,6 +17,7 @@ PILOTS = Dashboard(
         tile("Cores", v.SLOTS, total("Cores", "Cores")),
         tile("Idle cores", v.SLOTS, total("Idle cores", "IdleCores")),
         tile("Stranded cores", v.SLOTS, total("Stranded cores", "StrandedCores"), help=_STRANDED),
+        *v.freshness(v.SLOTS, "Pools"),
         CORES_BY_STATE,
         lines(
             "Utilisation",
@@ -34,7 +37,7 @@ PILOTS = Dashboard(
         table(
             "Sizes of pilots",
             v.PILOT_SIZES,
-            [v.SITE, Key("Cpus", "Cores")],
+            [v.SITE, Column("Cpus", "Cores")],
             total("Pilots", "Pilots"),
             measure("Most memory (MiB)", "max", "Memory"),
             width=v.FULL // 2,
@@ -52,10 +55,19 @@ PILOTS = Dashboard(
             total("Single-core pilots", "SingleCorePilots"),
             size=200,
         ),
+        table(
+            "Cores by pool and tier",
+            v.POOL_SLOTS,
+            [v.POOL, v.TIER],
+            total("Cores", "Cores"),
+            total("Claimed", "ClaimedCores"),
+            total("Idle", "IdleCores"),
+        ),
     ),
+    controls=(v.TIER, v.COUNTRY),
 )
 
-_FACTORY, _ENTRY = Key("FactoryName", "Factory"), Key("EntryName", "Entry")
+_FACTORY, _ENTRY = Column("FactoryName", "Factory"), Column("EntryName", "Entry")
 _PILOTS = total("Running", "RunningPilots"), total("Idle", "IdlePilots"), total("Held", "HeldPilots")
 FACTORIES = Dashboard(
     "factories",
@@ -63,6 +75,7 @@ FACTORIES = Dashboard(
     "Are the factories' pilots starting, or waiting or held at some entry?",
     (
         *(tile(f"{value.label} pilots", v.ENTRIES, value, width=v.THIRD) for value in _PILOTS),
+        *v.freshness(v.ENTRIES, "Sources"),
         lines("Pilots by state", v.ENTRIES, *_PILOTS, unit="Pilots"),
         stack("Running pilots by factory", v.ENTRIES, total("Running pilots", "RunningPilots"), by=_FACTORY),
         stack("Held pilots by site", v.ENTRIES, total("Held pilots", "HeldPilots"), by=v.SITE),
@@ -70,7 +83,7 @@ FACTORIES = Dashboard(
         table(
             "Entries in trouble",
             v.ENTRIES.only(Is("EntryStatus", ("ok",), negated=True)),
-            [_ENTRY, _FACTORY, Key("EntryStatus", "State")],
+            [_ENTRY, _FACTORY, Column("EntryStatus", "State")],
             *reversed(_PILOTS),
             measure("Limit of held", "max", "MaxHeldPilots"),
         ),
@@ -84,15 +97,22 @@ FACTORIES = Dashboard(
             size=100,
         ),
     ),
+    controls=(v.TIER, v.COUNTRY),
 )
 
-_NEGOTIATOR = Key("NegotiatorName", "Negotiator")
+_NEGOTIATOR = Column("NegotiatorName", "Negotiator")
 _PHASES = ("Fetching ads", "Filtering slots", "Sorting submitters", "Matching")
+_LONGEST_CYCLE = v.red_from(300, measure("Longest cycle (s)", "max", "LastNegotiationCycleDuration0"))
 NEGOTIATION = Dashboard(
     "negotiation",
     "Negotiation and priorities",
     "Is matchmaking keeping up, and who comes first?",
     (
+        tile("Longest cycle (s)", v.CYCLES, _LONGEST_CYCLE, width=v.FULL // 2, help="Of each negotiator's last one."),
+        tile(
+            "Matches in the last cycle", v.CYCLES, total("Matches", "LastNegotiationCycleMatches0"), width=v.FULL // 2
+        ),
+        *v.freshness(v.CYCLES, "Pools"),
         lines("Cycle time", v.CYCLES, measure("Seconds", "avg", "LastNegotiationCycleDuration0"), by=_NEGOTIATOR),
         stack(
             "Phases of a cycle",
@@ -109,8 +129,8 @@ NEGOTIATION = Dashboard(
         ),
         bars(
             "Production by priority block",
-            v.GROUPS.only(Is("PriorityBlock"), source="Needs production jobs."),
-            Key("PriorityBlock", "Block"),
+            v.QUEUE_GROUPS.only(Is("PriorityBlock"), source="Needs production jobs."),
+            Column("PriorityBlock", "Block"),
             v.RUNNING,
             v.IDLE,
             unit="Jobs",
@@ -125,10 +145,29 @@ NEGOTIATION = Dashboard(
             measure("Priority factor", "min", "PriorityFactor"),
             help="A lower effective priority gets a larger share.",
         ),
+        table(
+            "Groups' quotas and use",
+            v.GROUPS,
+            [Column("Group", "Group"), _NEGOTIATOR],
+            total("Quota", "EffectiveQuota"),
+            total("Cores in use", "WeightedResourcesUsed"),
+            total("Asked for", "Requested"),
+            rank=total("Asked for", "Requested"),
+            help="In weighted slots, which are usually cores. A group that accepts surplus can go over its quota.",
+        ),
+        table(
+            "Negotiators",
+            v.CYCLES,
+            [_NEGOTIATOR],
+            measure("Last seen", "max", TIME),
+            measure("Last cycle ended", "max", "LastNegotiationCycleEnd0"),
+            help="One that was not seen in the latest snapshot has hung or stopped, or its collector has.",
+            whole_range=True,
+        ),
     ),
 )
 
-_SOURCE = Key("Source", "Source")
+_SOURCE = Column("Source", "Source")
 HEALTH = Dashboard(
     "health",
     "Archiver health",
@@ -150,11 +189,11 @@ HEALTH = Dashboard(
         lines("Lag by source", v.SOURCES, measure("Minutes behind", "max", "LagSeconds", 1 / 60), by=_SOURCE),
         stack("Archived jobs by schedd", v.ALL_JOBS, v.FINISHED, by=v.SCHEDD, help="By the time that they finished."),
         lines("Gaps by source", v.SOURCES, measure("Open gaps", "max", "Gaps"), by=_SOURCE),
-        lines("Dead letters by source", v.SOURCES, measure("Dead letters", "max", "DeadLetters"), by=_SOURCE),
+        lines("Dead letters by source", v.SOURCES, measure("Most dead letters", "max", "DeadLetters"), by=_SOURCE),
         table(
             "Failed passes",
             v.SOURCES.only(Is("Failing", (1,))),
-            [_SOURCE, Key("Error", "Why")],
+            [_SOURCE, Column("Error", "Why")],
             v.count("Snapshots"),
             measure("Last seen", "max", TIME),
             whole_range=True,

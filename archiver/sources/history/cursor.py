@@ -4,26 +4,65 @@ No time rises steadily through a history, and a job can be written to it twice. 
 last records that were archived, in order. New records are those that follow the whole window.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
 WINDOW = 50
-_TELLING_RUN = 8  # so many records in the same order are no coincidence
+_MIN_MATCHING_RUN = 8  # so many records in the same order are no coincidence
 
 
-class Entry(NamedTuple):
+class JobKey(NamedTuple):
+    """What a job's records are asked for by. A user can copy another job's id, but not its cluster."""
+
+    job_id: str
+    cluster: int | None
+
+
+class ListedRecord(NamedTuple):
     """A record, as a listing shows it. The ids are empty if it has none."""
 
     id: str
     time: int
-    job_id: str  # differs from `id` for an attempt
+    job_id: str  # the ad's `GlobalJobId`, which differs from `id` for an attempt and for a false one
     cluster: int | None
+
+    @property
+    def job(self) -> JobKey:
+        return JobKey(self.job_id, self.cluster)
+
+
+class Listing(list[ListedRecord]):
+    """Entries, oldest first. `unlistable` counts the records among them that have an expression in an id or date."""
+
+    def __init__(self, entries: Iterable[ListedRecord] = (), unlistable: int = 0, stop_at: str | None = None) -> None:
+        super().__init__(entries)
+        self.unlistable = unlistable
+        self.stop_at = stop_at  # the job that the scan stopped at
+
+    @property
+    def scanned(self) -> int:
+        return len(self) + self.unlistable
+
+
+def stable_key(entry: ListedRecord, kind: str) -> tuple[JobKey, str]:
+    """The job and the attempt's number. An entry's id and time are our judgement, which an upgrade can change."""
+    return entry.job, entry.id.rpartition("#")[2] if kind == "attempts" else ""
+
+
+def anchor_of(window: list[ListedRecord]) -> tuple[str | None, list[ListedRecord]]:
+    """The job at which a scan from the newest record can stop, and the records that must follow it."""
+    if len(window) == WINDOW:
+        job_ids = [entry.job_id for entry in window]
+        for position, job_id in enumerate(job_ids[: WINDOW // 2]):
+            if job_id and job_id not in job_ids[position + 1 :]:
+                return job_id, window[position + 1 :]
+    return None, window
 
 
 class Cursor(BaseModel):
-    window: list[Entry]
+    window: list[ListedRecord]
     daemon_started: int
     archive: str
 
@@ -34,22 +73,15 @@ class Cursor(BaseModel):
         except ValidationError:
             return None
 
-    def anchor(self) -> tuple[str | None, list[Entry]]:
-        """The job at which a scan from the newest record can stop, and the records that must follow it."""
-        if len(self.window) == WINDOW:
-            job_ids = [entry.job_id for entry in self.window]
-            for position, job_id in enumerate(job_ids[: WINDOW // 2]):
-                if job_id and job_id not in job_ids[position + 1 :]:
-                    return job_id, self.window[position + 1 :]
-        return None, self.window
-
-    def meets(self, listing: Sequence[Entry]) -> bool:
+    def overlaps(self, entries: Sequence[ListedRecord], kind: str, unlistable: Iterable[ListedRecord] = ()) -> bool:
         """Whether a whole listing reaches back into the window, so that nothing lies unseen between them."""
-        window = self.window
+        left_out = {stable_key(entry, kind) for entry in unlistable}  # an earlier release listed some of those
+        window = [key for entry in self.window if (key := stable_key(entry, kind)) not in left_out]
+        listing = [key for entry in entries if (key := stable_key(entry, kind)) not in left_out]
         # One job alone at the listing's start may be a repeat, and proves nothing.
         ends = (window[-size:] for size in range(2, len(window) + 1))
-        if not window or any(list(listing[: len(end)]) == end and len(set(end)) > 1 for end in ends):
+        if not window or any(listing[: len(end)] == end and len(set(end)) > 1 for end in ends):
             return True
-        run = window[:_TELLING_RUN]  # the window's start, because a crash can cost a file its end
+        run = window[:_MIN_MATCHING_RUN]  # the window's start, because a crash can cost a file its end
         starts = (position for position, entry in enumerate(listing) if entry == run[0])
-        return any(list(listing[start : start + len(run)]) == run for start in starts)
+        return any(listing[start : start + len(run)] == run for start in starts)

@@ -1,0 +1,171 @@
+# cython: language_level=3, boundscheck=False, wraparound=False
+"""The compiled reader of the long form. It takes only regular ads, and `long_format` has the reader for any text."""
+
+from cpython.conversion cimport PyOS_string_to_double
+from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
+from libc.string cimport memchr, memcmp, memcpy
+
+import sys
+
+cdef enum:
+    MAX_NAME = 256
+    MAX_DIGITS = 18  # so many always fit into 64 bits
+    MAX_REAL = 40
+    MAX_NESTED = 4096
+    NAME_SLOTS = 16384
+
+# The lower-case names seen last, by hash. Reusing a name's object saves making it and hashing it.
+cdef list _names = [""] * NAME_SLOTS
+
+
+def read_regular(str text not None, is_secret):
+    """Return the ad's values by lower-case name, and the names of those that are left as text, such as expressions.
+
+    Return None unless every line is `Name = value` and no name is repeated. A nested ad loses each string whose
+    name `is_secret`.
+    """
+    cdef Py_ssize_t size, length, lines = 0
+    cdef const char *line
+    cdef const char *line_end
+    cdef const char *value_start
+    try:
+        line = PyUnicode_AsUTF8AndSize(text, &size)
+    except UnicodeEncodeError:
+        return None
+    cdef const char *end = line + size
+    cdef dict values = {}
+    cdef list unread = []
+    while True:
+        line_end = <const char *>memchr(line, c"\n", end - line)
+        if line_end == NULL:
+            line_end = end
+        name = _name(line, line_end - line, &length)
+        if name is None:
+            return None
+        value_start = line + length + 3
+        value = _constant(value_start, line_end - value_start)
+        if value is None:
+            value = _flat_ad(value_start, line_end, is_secret)
+        if value is None:
+            value = PyUnicode_DecodeUTF8(value_start, line_end - value_start, NULL)
+            unread.append(name)
+        values[name] = value
+        lines += 1
+        if line_end == end:
+            return (values, unread) if len(values) == lines else None
+        line = line_end + 1
+
+
+cdef object _name(const char *line, Py_ssize_t size, Py_ssize_t *length):
+    """The name before ` = `, in lower case, or None."""
+    cdef char lower[MAX_NAME]
+    cdef char letter
+    cdef size_t digest = 0
+    cdef Py_ssize_t count = 0, known_size
+    while count < size and count < MAX_NAME:
+        letter = line[count]
+        if c"A" <= letter <= c"Z":
+            letter += 32
+        elif not (_is_word(letter) or letter == c"."):
+            break
+        lower[count] = letter
+        digest = digest * 31 + letter
+        count += 1
+    if count == 0 or size - count < 3 or memcmp(line + count, b" = ", 3) != 0:
+        return None
+    length[0] = count
+    name = _names[digest % NAME_SLOTS]
+    cdef const char *known = PyUnicode_AsUTF8AndSize(name, &known_size)
+    if known_size != count or memcmp(known, lower, count) != 0:
+        name = _names[digest % NAME_SLOTS] = sys.intern(PyUnicode_DecodeUTF8(lower, count, NULL))
+    return name
+
+
+cdef object _flat_ad(const char *text, const char *end, is_secret):
+    """A nested ad of constants, such as `[ Who = "itself"; When = 1 ]`. None for anything else."""
+    if not 4 < end - text < MAX_NESTED or text[0] != c"[" or memcmp(end - 2, b" ]", 2) != 0:
+        return None
+    cdef dict members = {}
+    cdef const char *start
+    end -= 2
+    while end - text > 2 and text[1] == c" " and not c"0" <= text[2] <= c"9":
+        start = text = text + 2
+        while text < end and _is_word(text[0]):
+            text += 1
+        if text == start or end - text < 4 or memcmp(text, b" = ", 3) != 0:
+            return None
+        name = PyUnicode_DecodeUTF8(start, text - start, NULL)
+        start = text = text + 3
+        while text < end and text[0] != c";":  # a string that holds one is left to the other reader
+            if text[0] == c"\\" or 0 <= text[0] < 32:
+                return None
+            text += 1
+        value = _constant(start, text - start)
+        if value is None:
+            return None
+        if start[0] != c'"' or not is_secret(name):
+            members[name] = value
+        if text == end:
+            return members
+    return None
+
+
+cdef inline bint _is_word(char letter) noexcept:
+    return c"a" <= letter <= c"z" or c"A" <= letter <= c"Z" or c"0" <= letter <= c"9" or letter == c"_"
+
+
+cdef object _string(const char *text, Py_ssize_t size):
+    """The string with this text between its quotes. None if a quote in it has no backslash."""
+    cdef const char *end = text + size
+    cdef const char *quote = <const char *>memchr(text, c'"', size)
+    cdef str value = PyUnicode_DecodeUTF8(text, size, NULL)
+    if quote == NULL:
+        return value
+    while quote != NULL:
+        if quote[-1] != c"\\":
+            return None
+        quote = <const char *>memchr(quote + 1, c'"', end - quote - 1)
+    return value.replace('\\"', '"')
+
+
+cdef object _constant(const char *text, Py_ssize_t size):
+    """A boolean, a number or a string. None for anything else."""
+    if size >= 2 and text[0] == c'"':
+        return _string(text + 1, size - 2) if text[size - 1] == c'"' else None
+    if size == 4 and memcmp(text, b"true", 4) == 0:
+        return True
+    if size == 5 and memcmp(text, b"false", 5) == 0:
+        return False
+    return _number(text, size)
+
+
+cdef object _number(const char *text, Py_ssize_t size):
+    cdef char terminated[MAX_REAL + 1]
+    cdef long long whole = 0
+    cdef Py_ssize_t start = 1 if size and text[0] == c"-" else 0
+    cdef Py_ssize_t at = _after_digits(text, start, size)
+    if at == start or at - start > MAX_DIGITS or (text[start] == c"0" and (at - start > 1 or start)):
+        return None
+    if at == size:
+        for at in range(start, size):
+            whole = whole * 10 + (text[at] - c"0")
+        return -whole if start else whole
+    if text[at] != c"." or size > MAX_REAL:
+        return None
+    start = at + 1
+    at = _after_digits(text, start, size)
+    if at == start:
+        return None
+    if size - at == 4 and text[at] in b"eE" and text[at + 1] in b"+-":  # with two digits, it stays finite
+        at = _after_digits(text, at + 2, size)
+    if at != size:
+        return None
+    memcpy(terminated, text, size)
+    terminated[size] = 0
+    return PyOS_string_to_double(terminated, NULL, NULL)
+
+
+cdef inline Py_ssize_t _after_digits(const char *text, Py_ssize_t at, Py_ssize_t size) noexcept:
+    while at < size and c"0" <= text[at] <= c"9":
+        at += 1
+    return at

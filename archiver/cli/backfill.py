@@ -1,0 +1,44 @@
+"""`backfill`: archive files or whole histories."""
+
+from typing import Annotated
+
+import typer
+
+from archiver.cli.counts import print_summary, progress_bar
+from archiver.cli.options import (
+    REMOTE_FLAGS,
+    SERVER_FLAGS,
+    JsonFlag,
+    PathsArgument,
+    Since,
+    Until,
+    require_input,
+    with_config,
+)
+from archiver.config import Config
+from archiver.errors import UsageError
+from archiver.service import backfill as backfills
+from archiver.times import TimeRange
+
+
+@with_config(*SERVER_FLAGS, *REMOTE_FLAGS, "encoding")
+def backfill(
+    config: Config,
+    paths: PathsArgument = None,
+    since: Since = None,
+    until: Until = None,
+    from_adstash: Annotated[
+        str | None, typer.Option(metavar="INDEX", help="Read this index of condor_adstash.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Archive history files. With no path, archive the whole history of the chosen schedds."""
+
+    if from_adstash and paths:
+        raise UsageError("--from-adstash takes no paths", "Run one backfill for each.")
+    if not from_adstash:
+        require_input(config, paths)
+    times = TimeRange.parse(since, until)
+    with progress_bar() as progress:
+        summary = backfills.backfill(config, paths or [], from_adstash, times, progress)
+    print_summary(summary, as_json=as_json)

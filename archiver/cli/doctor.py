@@ -1,0 +1,38 @@
+"""`doctor`: check everything that archiving depends on."""
+
+from collections import Counter
+
+import typer
+
+from archiver.cli.options import SERVER_FLAGS, SOURCE_FLAGS, JsonFlag, with_config
+from archiver.cli.output import print_json, print_line
+from archiver.config import Config
+from archiver.doctor import examine
+from archiver.errors import ExitStatus
+
+_STYLES = {"ok": "", "warning": "yellow", "error": "bold red"}
+
+
+@with_config(*SERVER_FLAGS, *SOURCE_FLAGS, "interval", "kibana_url")
+def doctor(config: Config, as_json: JsonFlag = False) -> None:
+    """Check the configuration, servers, daemons, directories and clock, and say how to fix what is wrong.
+
+    Exit status 1 means that an error was found. Warnings alone give 0.
+    """
+
+    findings = []
+    for finding in examine(config):
+        findings.append(finding)
+        if not as_json:
+            print_line(f"{finding.level:<8}{finding.subject}: {finding.message}", _STYLES[finding.level])
+            if finding.fix:
+                print_line(f"{'':<8}Fix: {finding.fix}")
+    levels = Counter(finding.level for finding in findings)
+    if as_json:
+        listed = [finding._asdict() for finding in findings]
+        print_json({"errors": levels["error"], "warnings": levels["warning"], "findings": listed})
+    else:
+        print_line()
+        print_line(f"Errors: {levels['error']}. Warnings: {levels['warning']}.", "bold")
+    if levels["error"]:
+        raise typer.Exit(ExitStatus.UNFINISHED)

@@ -1,0 +1,51 @@
+"""`erase`: remove a person from the archive."""
+
+from typing import Annotated
+
+import typer
+
+from archiver.cli.options import SERVER_FLAGS, JsonFlag, with_config
+from archiver.cli.output import print_json, print_line, print_table
+from archiver.config import Config
+from archiver.errors import ExitStatus, UsageError
+from archiver.logs import log
+from archiver.queries.filters import Filter
+from archiver.service import erase as erasing
+from archiver.service.once import open_pipeline
+
+
+@with_config(*SERVER_FLAGS)
+def erase(
+    config: Config,
+    user: Annotated[list[str], typer.Option(metavar="NAME", help="The exact user name, or its pseudonym.")],
+    yes: Annotated[bool, typer.Option("--yes", help="Really delete. Without it, only count.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Remove a person from every index, from dead letters and from parked records.
+
+    Jobs that they submitted until now are never archived again. This cannot be undone.
+    """
+    if len(user) > 1:
+        raise UsageError("--user is given more than once", "Erase one person at a time.")
+    (name,) = Filter.parse({"user": user}).names["user"]
+    result = erasing.erase(open_pipeline(config), name, dry_run=not yes)
+    for problem in result.problems:
+        log.error(problem)
+    for warning in result.warnings:
+        log.warning(warning)
+    if as_json:
+        print_json(
+            {"dry_run": not yes, "counts": result.counts, "problems": result.problems, "warnings": result.warnings}
+        )
+    elif found := [(kind.replace("_", " "), count) for kind, count in result.counts.items() if count]:
+        print_table(["Kind", "Deleted" if yes else "Would delete"], found)
+        print_line(
+            "Their jobs will not be archived again." if yes else "Nothing was deleted. Give --yes to delete these."
+        )
+    else:
+        print_line(f"Nothing of {name} was found. The name must be exact.")
+        if yes:
+            print_line("Any jobs that they have submitted until now will not be archived.")
+    if result.problems:
+        raise typer.Exit(ExitStatus.UNFINISHED)
+    raise typer.Exit(ExitStatus.ATTENTION if result.warnings else ExitStatus.DONE)

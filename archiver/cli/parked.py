@@ -1,0 +1,47 @@
+"""`parked`: what to do with records that wait for an index which will never be writable."""
+
+from typing import Annotated
+
+import typer
+
+from archiver.cli.commands import COMMANDS
+from archiver.cli.counts import print_summary
+from archiver.cli.options import SERVER_FLAGS, JsonFlag, with_config
+from archiver.cli.output import print_json, print_line
+from archiver.config import Config
+from archiver.errors import UsageError
+from archiver.logs import log
+from archiver.service.once import Summary, open_pipeline
+from archiver.service.retrying import retry_parked
+from archiver.state import State
+from archiver.store.searches import refresh
+from archiver.store.templates import install_templates
+
+parked = typer.Typer(help=COMMANDS["parked"], no_args_is_help=True)
+
+
+@parked.command()
+@with_config(*SERVER_FLAGS)
+def retry(config: Config, as_json: JsonFlag = False) -> None:
+    """Send the parked records of this index prefix to this server, even if they were parked for another."""
+    pipeline = open_pipeline(config)
+    install_templates(pipeline.connection)
+    counts, problems = retry_parked(pipeline, from_any_server=True)
+    for problem in problems:
+        log.error(problem)
+    refresh(pipeline.connection)
+    print_summary(Summary(counts), as_json=as_json)
+
+
+@parked.command()
+@with_config(*SERVER_FLAGS)
+def drop(config: Config, index: Annotated[str, typer.Argument(metavar="INDEX")], as_json: JsonFlag = False) -> None:
+    """Permanently delete the records that wait for an index. They may be the last copies of their jobs."""
+    records = State(config.state_dir).parked
+    if all(each.index_name != index for each in records.waiting()):
+        raise UsageError(f"no parked record waits for {index}", "`condor-archiver status` names the indices.")
+    dropped = records.drop(index)
+    if as_json:
+        print_json({"dropped": dropped})
+    else:
+        print_line(f"dropped {dropped}")

@@ -1,0 +1,210 @@
+"""`query`: the records that a ClassAd constraint selects, as rows, groups, ads or whole documents."""
+
+import codecs
+import contextlib
+import os
+import sys
+from collections.abc import Generator, Iterable
+from enum import StrEnum
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, Any, BinaryIO, NamedTuple, TextIO, cast
+
+import typer
+from typer import Option
+
+from archiver.cli.counts import progress_bar
+from archiver.cli.destination import destination
+from archiver.cli.options import SERVER_FLAGS, with_config
+from archiver.cli.output import encode_json
+from archiver.cli.questions import with_filter
+from archiver.config import Config
+from archiver.errors import UsageError
+from archiver.logs import Progress
+from archiver.queries.constraint import Constraint
+from archiver.queries.field_names import NamedField
+from archiver.queries.filters import Filter, decode_argument
+from archiver.queries.groups import PERIODS, check_summable, group_rows, period_field
+from archiver.queries.selection import Selection
+from archiver.records.document import HISTORY_KINDS, JOB_KINDS, full_body
+from archiver.records.exported import exported
+from archiver.render.history_file import history_lines
+from archiver.render.query import query_warnings
+from archiver.render.rows import Columns, flat, long_lines, table_lines
+from archiver.render.spreadsheet import write_csv
+from archiver.store.connection import Connection
+from archiver.text import printable
+
+
+class Form(StrEnum):
+    TABLE = "table"
+    CSV = "csv"
+    JSONL = "jsonl"
+    PARQUET = "parquet"
+    LONG = "long"
+
+
+class _Defaults(NamedTuple):
+    fields: str
+    sums: str
+
+
+_HOURS = "WallClockHr,CoreHr,CumulativeCpuTimeHr,GpuHr"
+_DEFAULTS = {
+    "jobs": _Defaults("GlobalJobId,@timestamp,UserName,Task,Site,Outcome,ExitCode,CoreHr", _HOURS),
+    "attempts": _Defaults("GlobalJobId,Attempt,@timestamp,UserName,Site,Host,Outcome,CoreHr", _HOURS),
+    "transfers": _Defaults(
+        "GlobalJobId,@timestamp,UserName,Direction,Protocol,Endpoint,Bytes,Seconds,ErrorClass",
+        "Bytes,Seconds,TransferFailed",
+    ),
+}
+_SUFFIXES = {".csv": Form.CSV, ".jsonl": Form.JSONL, ".parquet": Form.PARQUET, ".txt": Form.TABLE, "": Form.TABLE}
+_COUNT = "count"
+
+
+@with_config(*SERVER_FLAGS, interactive=True)
+@with_filter
+def query(
+    config: Config,
+    wanted: Filter,
+    constraints: Annotated[
+        list[str] | None,
+        Option("--constraint", metavar="EXPR", help="A ClassAd expression, as for condor_history. Can be repeated."),
+    ] = None,
+    kind: Annotated[str, Option(metavar="|".join(HISTORY_KINDS), help="The kind of record.")] = "jobs",
+    fields: Annotated[
+        list[str] | None, Option(metavar="A,B", help="The fields or attributes to print; with --group-by, to sum.")
+    ] = None,
+    group_by: Annotated[
+        list[str] | None, Option(metavar="A,B", help="Count and sum by these fields or attributes, day or month.")
+    ] = None,
+    form: Annotated[
+        Form | None, Option("--format", case_sensitive=False, help="Default: from FILE's suffix, else table.")
+    ] = None,
+    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Write to this file.")] = None,
+) -> None:
+    """Select records with a ClassAd constraint, and print or export them.
+
+    Without --fields, --format jsonl prints whole documents, which `backfill` can import,
+    and --format long prints whole ClassAds.
+    """
+    output = None if output == Path("-") else output
+    form = form or _form_of(output)
+    is_whole = fields is None and group_by is None and form in (Form.JSONL, Form.LONG)
+    _check_options(kind, form, output, is_whole=is_whole)
+    selection = Selection(Connection(config), kind, wanted, _constraint(constraints))
+    # A progress bar would be mixed with the rows if both went to the terminal.
+    is_watched = output is None and sys.stdout.isatty() and group_by is None
+    progress: Progress
+    try:
+        with (
+            destination(output) as stream,
+            contextlib.nullcontext(lambda *_: None) if is_watched else progress_bar("Reading") as progress,
+        ):
+            if is_whole:
+                _write_whole(selection, form, stream, progress)
+            else:
+                columns, rows = _rows(selection, fields, group_by, progress)
+                with contextlib.closing(rows):
+                    _write_rows(columns, rows, form, stream)
+            notes = selection.notes()
+    except BrokenPipeError:  # as with `| head`; the flush at exit must not fail too
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        notes = selection.notes()
+    for warning in query_warnings(notes):
+        typer.echo(printable(warning), err=True)
+
+
+def _form_of(output: Path | None) -> Form:
+    suffix = output.suffix.lower() if output else ""
+    if suffix not in _SUFFIXES:
+        raise UsageError(
+            f"cannot tell the format from the suffix {suffix} of --output",
+            f"Give --format, or one of the suffixes {', '.join(filter(None, _SUFFIXES))}. To compress, use a pipe.",
+        )
+    return _SUFFIXES[suffix]
+
+
+def _check_options(kind: str, form: Form, output: Path | None, *, is_whole: bool) -> None:
+    if kind not in HISTORY_KINDS:
+        raise UsageError(f"--kind {kind} is unknown", f"Give one of {', '.join(HISTORY_KINDS)}.")
+    if form is Form.LONG and is_whole and kind not in JOB_KINDS:
+        raise UsageError(f"{kind} cannot be printed as whole ClassAds", "Give --fields, or --format jsonl.")
+    if form is Form.PARQUET and output is None and sys.stdout.isatty():
+        raise UsageError("Parquet is binary, and cannot be written to a terminal", "Give -o FILE.")
+    if form is Form.PARQUET and not find_spec("pyarrow"):
+        raise UsageError("Parquet needs pyarrow", f"Install it with: {sys.executable} -m pip install pyarrow")
+
+
+def _constraint(typed: list[str] | None) -> Constraint | None:
+    """Join the constraints, after checking each alone, so that an error gives the position in that one."""
+    os.environ["CONDOR_CONFIG"] = "ONLY_ENV"  # no pool is asked, so a fault in its configuration need not matter
+    texts = [decode_argument(text) for text in typed or ()]
+    each = [Constraint(text) for text in texts]
+    return Constraint(" && ".join(f"({text}\n)" for text in texts)) if each[1:] else next(iter(each), None)
+
+
+def _names(typed: list[str], option: str) -> list[str]:
+    names = [name.strip() for name in decode_argument(",".join(typed)).split(",")]
+    if not all(names):
+        raise UsageError(f"{option} has an empty name", "Give names with commas between them, such as Owner,CoreHr.")
+    return names
+
+
+def _rows(
+    selection: Selection, fields: list[str] | None, group_by: list[str] | None, progress: Progress
+) -> tuple[Columns, Generator[list[Any]]]:
+    defaults, resolve = _DEFAULTS[selection.kind], selection.names.resolve
+    keys = [
+        period_field(name) if name in PERIODS else resolve(name, "--group-by", tuple(PERIODS))
+        for name in ([] if group_by is None else _names(group_by, "--group-by"))
+    ]
+    if fields is None:
+        taken = {key.name.lower() for key in keys}
+        names = [name for name in (defaults.sums if keys else defaults.fields).split(",") if name.lower() not in taken]
+    else:
+        names = _names(fields, "--fields")
+    chosen = [resolve(name, "--fields") for name in names]
+    columns = [(field.name, _kind_of(field)) for field in chosen]
+    if keys:
+        for field in chosen:
+            check_summable(field)
+        columns = [
+            *((key.name, None if key.name in PERIODS else _kind_of(key)) for key in keys),
+            (_COUNT, "long"),
+            *columns,
+        ]
+    if repeated := next((name for name, _ in columns if [other for other, _ in columns].count(name) > 1), None):
+        raise UsageError(f"two columns would be named {repeated}", "Name it once, or once in another letter case.")
+    return dict(columns), group_rows(selection, keys, chosen, progress) if keys else selection.rows(chosen, progress)
+
+
+def _kind_of(field: NamedField) -> str | None:
+    return None if field.is_custom or field.is_promoted else field.types[field.stored_name].kind
+
+
+def _write_rows(columns: Columns, rows: Iterable[list[Any]], form: Form, stream: BinaryIO) -> None:
+    if form is Form.PARQUET:
+        from archiver.render.parquet import write_parquet
+
+        write_parquet(columns, rows, stream)
+    elif form is Form.CSV:
+        text = cast(TextIO, codecs.getwriter("utf-8")(stream))
+        write_csv(list(columns), ([flat(value) for value in row] for row in rows), text)
+    elif form is Form.JSONL:
+        stream.writelines(encode_json(dict(zip(columns, row, strict=True)), one_line=True) for row in rows)
+    else:
+        _write_lines((table_lines if form is Form.TABLE else long_lines)(columns, rows), stream)
+
+
+def _write_whole(selection: Selection, form: Form, stream: BinaryIO, progress: Progress) -> None:
+    with contextlib.closing(selection.hits(None, progress)) as hits:
+        if form is Form.LONG:
+            _write_lines(history_lines(full_body(hit["_source"]) for hit in hits), stream)
+        else:
+            documents = (exported(selection.kind, hit["_id"], hit["_version"], hit["_source"]) for hit in hits)
+            stream.writelines(encode_json(document, one_line=True) for document in documents)
+
+
+def _write_lines(lines: Iterable[str], stream: BinaryIO) -> None:
+    stream.writelines(f"{line}\n".encode() for line in (map(printable, lines) if stream.isatty() else lines))

@@ -1,0 +1,54 @@
+"""`reprocess`: derive the stored jobs and attempts again."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from archiver.cli.counts import progress_bar
+from archiver.cli.options import SERVER_FLAGS, JsonFlag, Since, Until, with_config
+from archiver.cli.output import print_json, print_line
+from archiver.config import Config
+from archiver.errors import ExitStatus
+from archiver.logs import log
+from archiver.service.once import open_pipeline, with_usable_state
+from archiver.service.reprocess import Reprocessing
+from archiver.times import TimeRange
+
+
+@with_config(*SERVER_FLAGS, "workers")
+def reprocess(
+    config: Config,
+    since: Since = None,
+    until: Until = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count what would change, and write nothing.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Recompute stored jobs and attempts with the current release, settings, privacy rules and hooks.
+
+    It needs no history file, can run beside the daemon, and carries on where an interrupted run stopped.
+    """
+    times = TimeRange.parse(since, until)
+    with with_usable_state(config) as usable, progress_bar("Reprocessing") as progress:
+        result = Reprocessing(open_pipeline(usable), times, dry_run=dry_run).run(progress)
+    for problem in result.problems:
+        log.error(problem)
+    if as_json:
+        print_json({"read": result.read, **asdict(result), "dry_run": dry_run})
+    else:
+        print_line(f"read {result.read}, changed {result.changed}, unchanged {result.unchanged}")
+        details = {
+            "moved to another index or id": result.moved,
+            "deleted, because a hook drops them or their user was erased": result.deleted,
+            "trend rows in which the privacy rules hide a name": result.trends,
+            "skipped, because a newer release wrote them": result.skipped,
+            "left as they were, for the reasons above": result.failed,
+        }
+        for label, count in details.items():
+            if count:
+                print_line(f"{label}: {count}")
+        if dry_run:
+            print_line("Nothing was written. Leave out --dry-run to make these changes.")
+    if result.problems:
+        raise typer.Exit(ExitStatus.UNFINISHED)
+    raise typer.Exit(ExitStatus.ATTENTION if result.failed else ExitStatus.DONE)

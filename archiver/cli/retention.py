@@ -1,0 +1,63 @@
+"""`retention`: delete expired indices."""
+
+from typing import Annotated
+
+import typer
+
+from archiver.cli.options import SERVER_FLAGS, JsonFlag, with_config
+from archiver.cli.output import print_json, print_line, print_table
+from archiver.config import Config
+from archiver.errors import ExitStatus
+from archiver.kinds import INDEX_KINDS
+from archiver.logs import log
+from archiver.service.once import open_pipeline, with_usable_state
+from archiver.service.roll_up import RolledUp
+from archiver.service.upkeep import apply_retention
+from archiver.store.connection import Connection
+from archiver.store.indices import check_read_access, count_documents
+from archiver.store.retention import expired_indices
+from archiver.times import human_duration
+
+
+@with_config(*SERVER_FLAGS, interactive=True)
+def retention(
+    config: Config,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List them, and delete nothing.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Delete the indices that are past the ages set in [retention]. The daemon does this every hour.
+
+    Snapshots are first rolled up into trends, and are kept if that fails.
+    """
+
+    connection = Connection(config)
+    check_read_access(connection)
+    ages = {kind: config.retention.of(kind) for kind in INDEX_KINDS}
+    if dry_run:
+        expired = {index: count_documents(connection, index) for index in expired_indices(connection)}
+        rolled_up = RolledUp()
+    else:
+        with with_usable_state(config) as usable:
+            expired, rolled_up = apply_retention(open_pipeline(usable))
+    for problem in rolled_up.problems:
+        log.error(problem)
+    for warning in rolled_up.warnings:
+        log.warning(warning)
+    if as_json:
+        indices = [{"index": index, "documents": documents} for index, documents in expired.items()]
+        kept = {kind: age or None for kind, age in ages.items()}
+        print_json({"dry_run": dry_run, "keep_seconds": kept, "expired": indices, "rolled_up": rolled_up.hours})
+    else:
+        _print_expired(ages, expired, dry_run=dry_run, kept_back=bool(rolled_up.waiting_since))
+    if rolled_up.waiting_since:
+        raise typer.Exit(ExitStatus.UNFINISHED)
+
+
+def _print_expired(ages: dict[str, float], expired: dict[str, int | None], *, dry_run: bool, kept_back: bool) -> None:
+    print_line(
+        "Kept: " + ", ".join(f"{kind} {human_duration(age) if age else 'for ever'}" for kind, age in ages.items())
+    )
+    if expired:
+        print_table(["Would delete" if dry_run else "Deleted", "Documents"], expired.items())
+    elif not kept_back:
+        print_line("No index has expired.")

@@ -1,0 +1,26 @@
+"""`run`: the daemon, or one pass of it."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from archiver.cli.counts import print_summary
+from archiver.cli.options import SERVER_FLAGS, SOURCE_FLAGS, JsonFlag, with_config
+from archiver.config import Config
+from archiver.service.daemon import Service, run_once
+
+
+@with_config(*SERVER_FLAGS, *SOURCE_FLAGS, "workers", "interval", "metrics_port", "encoding")
+def run(
+    config: Config,
+    reload: Callable[[], Config],
+    once: Annotated[bool, typer.Option("--once", help="Make one complete pass, and exit.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Archive jobs as they finish, and sample the pool."""
+
+    if not once:
+        Service(config, reload).run()
+        return
+    print_summary(run_once(config), as_json=as_json)

@@ -1,0 +1,78 @@
+"""`usage`: who used what in a period."""
+
+import sys
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from archiver.cli.options import SERVER_FLAGS, JsonFlag, with_config
+from archiver.cli.output import print_blocks, print_json
+from archiver.cli.questions import with_filter
+from archiver.config import Config
+from archiver.errors import UsageError
+from archiver.queries.accounting.usage import usage_of
+from archiver.queries.filters import Filter
+from archiver.queries.formatting import counted
+from archiver.render.mail import usage_message, usage_page
+from archiver.render.usage import usage_blocks, usage_json, usage_notes, write_usage_csv
+from archiver.service.mail import send_mail
+from archiver.store.connection import Connection
+from archiver.text import printable
+
+_BY_HELP = (
+    "Split the rows by user, task, site, schedd, host, project, group, day, month, or any field or attribute. "
+    "Default: user."
+)
+_SORT_HELP = (
+    "Sort by this column, such as core_hours, wasted_core_hours, wasted_gpu_hours or wasted_memory_gib_hours. "
+    "Amounts sort largest first, and efficiencies lowest first."
+)
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    CSV = "csv"
+    HTML = "html"
+
+
+@with_config(*SERVER_FLAGS, interactive=True)
+@with_filter
+def usage(
+    config: Config,
+    wanted: Filter,
+    month: Annotated[str | None, Option(metavar="YYYY-MM", help="A calendar month in UTC, or last or this.")] = None,
+    by: Annotated[list[str] | None, Option(metavar="KEY,KEY", help=_BY_HELP)] = None,
+    sort: Annotated[str | None, Option(metavar="COLUMN", help=_SORT_HELP)] = None,
+    limit: Annotated[int | None, Option(metavar="N", min=1, help="Show only the first N rows.")] = None,
+    output_format: Annotated[Format | None, Option("--format", case_sensitive=False, help="Default: table.")] = None,
+    mail: Annotated[bool, Option("--mail", help="Send it to the addresses in the setting mail.to.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Add up the jobs, hours and efficiency of each user, project, site or other key.
+
+    A job that ran partly outside the period counts only for its time inside it.
+    Without a period, the whole archive is covered.
+    """
+    if as_json + mail + (output_format is not None) > 1:
+        raise UsageError("--format, --json and --mail cannot be combined", "Give one of them.")
+    if mail and not config.mail.to:
+        raise UsageError("--mail has no recipient", "List the addresses in the setting mail.to.")
+    if month is not None:
+        wanted = wanted.in_month(month)
+    keys = [key for given in by or ["user"] for key in printable(given).replace(",", " ").split()]
+    answer = usage_of(Connection(config), wanted, keys, sort, limit)
+    if as_json:
+        print_json(usage_json(answer))
+    elif mail:
+        send_mail(config.mail, usage_message(answer))
+        typer.echo(f"Mailed {counted(len(answer.rows), 'row')} to {', '.join(config.mail.to)}.", err=True)
+    elif output_format is Format.HTML:
+        sys.stdout.buffer.write(usage_page(answer).encode())
+    elif output_format is Format.CSV:
+        write_usage_csv(answer, sys.stdout)
+        for note in usage_notes(answer):
+            typer.echo(printable(note.text), err=True)
+    else:
+        print_blocks(usage_blocks(answer))

@@ -1,0 +1,87 @@
+"""`verify`: compare histories with the archive."""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+import typer
+
+from archiver.cli.counts import NOT_FINISHED_NOTICE
+from archiver.cli.options import (
+    REMOTE_FLAGS,
+    SERVER_FLAGS,
+    JsonFlag,
+    PathsArgument,
+    Since,
+    Until,
+    require_input,
+    with_config,
+)
+from archiver.cli.output import print_json, print_line, print_table
+from archiver.config import Config
+from archiver.service import verify as verifying
+from archiver.times import TimeRange, iso_time
+
+
+@with_config(*SERVER_FLAGS, *REMOTE_FLAGS, "encoding")
+def verify(
+    config: Config,
+    paths: PathsArgument = None,
+    repair: Annotated[bool, typer.Option("--repair", help="Archive what is missing, and delete duplicates.")] = False,
+    since: Since = None,
+    until: Until = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Compare history with the archive, and print the records that are missing or stored twice.
+
+    It reads the given files, or with no path the history of the chosen schedds.
+    """
+
+    require_input(config, paths)
+    summary = verifying.verify(config, paths or [], TimeRange.parse(since, until), repair=repair)
+    _print_comparisons(summary.results_by_source, as_json=as_json, finished=not summary.failures)
+    raise typer.Exit(summary.status)
+
+
+def _print_comparisons(comparisons: Mapping[str, verifying.Comparison], *, as_json: bool, finished: bool) -> None:
+    by_source = sorted(comparisons.items())
+    sources = [
+        {
+            "source": source,
+            "checked": found.checked,
+            "missing": len(found.missing),
+            "repaired": found.repaired,
+            "doubled": len(found.doubled),
+            "doubles_repaired": len(found.doubles_repaired),
+            "unidentified": found.unidentified,
+            "unreadable": found.unreadable,
+            "cut_short": found.cut_short,
+        }
+        for source, found in by_source
+    ]
+    missing = [
+        {"source": source, "id": place.id, "ended": iso_time(place.time) if place.time else None}
+        for source, found in by_source
+        for place in found.missing
+    ]
+    doubled = [{"source": source, "id": key} for source, found in by_source for key in sorted(found.doubled)]
+    if as_json:
+        print_json({"sources": sources, "missing": missing, "doubled": doubled})
+        return
+    for record in missing:
+        print_line(f"missing  {record['id']}  {record['ended'] or ''}")
+    for double in doubled:
+        print_line(f"doubled  {double['id']}")
+    columns = ("source", "checked", "missing", "repaired", "doubled", "doubles_repaired")
+    print_table(
+        [name.replace("_", " ").capitalize() for name in columns], ([row[name] for name in columns] for row in sources)
+    )
+    if any(found.is_repairable for found in comparisons.values()):
+        print_line("--repair archives what is missing, and deletes duplicates.")
+        print_line("If it has been tried, `condor-archiver status` shows what was refused or parked.")
+    if unidentified := sum(found.unidentified for found in comparisons.values()):
+        print_line(f"Records that could not be identified, and so were not compared: {unidentified:,}.")
+    if unreadable := sum(found.unreadable for found in comparisons.values()):
+        print_line(f"Records that were not compared, because their index is closed or unreadable: {unreadable:,}.")
+        print_line("`condor-archiver doctor` names the index.")
+    if not finished:
+        print_line(NOT_FINISHED_NOTICE)

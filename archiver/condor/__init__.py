@@ -1,0 +1,1 @@
+"""HTCondor itself: its bindings, its collectors and its codes."""

@@ -1,0 +1,68 @@
+"""HTCondor's Python bindings. Only workers may call them, because they can hang or end the process."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+from archiver.ads.long_format import parse_long
+from archiver.ads.model import Ad, AdKind, Format, RawAd
+from archiver.ads.new_format import parse_new_ad
+from archiver.errors import ArchiverError, SourceError
+from archiver.logs import log
+from archiver.workers import WorkerTimeoutError, call_isolated, heartbeat
+
+_IMPORT_SECONDS = 30
+_TIMEOUT_SECONDS = 5  # the bindings do not say that they gave up waiting, but no other failure takes this long
+
+
+def bindings() -> Any:
+    """Import the bindings. That reads HTCondor's configuration, and exits if it is malformed."""
+    import htcondor2
+
+    return htcondor2
+
+
+@cache
+def load_tool_functions() -> None:
+    """Import the bindings, which give `classad2` functions such as `stringListMember`.
+
+    A worker tries it first, because the import ends the process if HTCondor's configuration is malformed.
+    """
+    try:
+        if "htcondor2" not in sys.modules:
+            call_isolated(lambda: bool(bindings()), _IMPORT_SECONDS)
+        bindings()
+    except ArchiverError as error:
+        log.warning("expressions that split strings or use string lists get no value", cause=str(error))
+
+
+def error_text(error: Exception) -> str:
+    return " ".join(str(error).split())[:300] or type(error).__name__
+
+
+@contextlib.contextmanager
+def querying(problem: str, remedy: str) -> Iterator[None]:
+    """Turn the failure of one query into a `SourceError`, which is a `WorkerTimeoutError` if the query timed out."""
+    htcondor, started = bindings(), time.monotonic()
+    heartbeat()
+    try:
+        yield
+    except (htcondor.HTCondorException, OSError, RuntimeError, ValueError) as error:
+        timed_out = time.monotonic() - started >= _TIMEOUT_SECONDS
+        raise (WorkerTimeoutError if timed_out else SourceError)(f"{problem}: {error_text(error)}", remedy) from None
+
+
+def to_raw_ad(classad: Any, origin: str, role: AdKind = AdKind.UNKNOWN) -> RawAd:
+    try:
+        return RawAd(classad.printOld().rstrip("\n"), origin, 0, Format.LONG, role)
+    except UnicodeError:  # only `repr` survives a byte that is not UTF-8
+        return RawAd(repr(classad), origin, 0, Format.NEW, role)
+
+
+def to_ad(classad: Any) -> Ad:
+    """Return plain values by lower-case name, with expressions not yet evaluated."""
+    raw = to_raw_ad(classad, "")
+    return parse_long(raw.text) if raw.form is Format.LONG else parse_new_ad(raw.text)

@@ -1,0 +1,129 @@
+"""Finding daemons through a pool's collectors. Only workers call this: the bindings can hang, or end the process."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import classad2
+
+from archiver import workers
+from archiver.ads.expressions import evaluate
+from archiver.ads.quoting import quote
+from archiver.ads.reading import parse
+from archiver.condor import guard
+from archiver.condor.bindings import bindings, querying, to_ad, to_raw_ad
+from archiver.errors import SourceError
+
+NOT_DYNAMIC = f'{guard.string("SlotType")} != "Dynamic" && !{guard.is_true("DynamicSlot")}'
+_LOCATION = ["Name", "Machine", "MyAddress", "MyType", "CondorVersion", "CondorPlatform", "DaemonStartTime"]
+_SLOT_PREFIX = re.compile(r"^(?:[^@]*@(?=.*@)|[A-Za-z]+\d+@)")
+_REMEDY = "Check the host and port in --pool, the firewall, and that this machine or its token has READ access."
+
+
+class Daemon(NamedTuple):
+    """An HTCondor daemon and where to find it. It holds plain values, so that it can pass between processes."""
+
+    kind: str  # `schedd` or `startd`
+    name: str
+    pool: str
+    started: int
+    location: dict[str, str]
+
+    @property
+    def machine(self) -> str:
+        return self.location.get("Machine", self.name)
+
+    @property
+    def names(self) -> set[str]:
+        """The names by which `history.startds` can select it."""
+        return {self.name, self.machine}
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        """Its version of HTCondor, or () if its ad does not say."""
+        found = re.search(r"(\d+)\.(\d+)\.(\d+)", self.location.get("CondorVersion", ""))
+        return tuple(map(int, found.groups())) if found else ()
+
+    def is_same_as(self, other: "Daemon") -> bool:
+        """Whether two pools list one daemon, and not two of the same name."""
+        return self.location.get("MyAddress") == other.location.get("MyAddress")
+
+    def ad(self) -> Any:
+        """Return the location ad that `htcondor2.Schedd`, `Startd` and `RemoteParam` take."""
+        return classad2.ClassAd(self.location)
+
+
+def query_collector(pool: str, ad_type: str, projection: Sequence[str], constraint: str = "true") -> list[Any]:
+    """Return the ads of the first of the pool's collectors that has any. `ad_type` names a member of `AdType`.
+
+    Slots carry attributes of their jobs, so `constraint` must read attributes through `guard`. An ad that is not
+    safe to project comes whole.
+    """
+    htcondor = bindings()
+    safe = guard.safe_to_project(projection)
+    failures = []
+    addresses = pool.split(",")
+    for address in addresses:
+        ads: list[Any] = []
+        try:
+            for condition, attributes in ((safe, list(projection)), (f"!{safe}", [])):
+                with querying(f"cannot query the collector {pool}", _REMEDY):
+                    collector = htcondor.Collector(address)
+                    ads += collector.query(htcondor.AdType[ad_type], f"({constraint}) && {condition}", attributes)
+        except SourceError as error:
+            failures.append(error)
+            continue
+        if ads:  # a collector that has just started knows nothing yet, while its spare may
+            return ads
+    if len(failures) == len(addresses):
+        raise failures[-1]
+    return []
+
+
+def evaluated_values(classads: list[Any]) -> Iterator[dict[str, Any]]:
+    """Yield each ad's values by lower-case name. This empties the list as it goes, to free the memory."""
+    while classads:
+        if len(classads) % 1000 == 0:
+            workers.heartbeat()
+        ad = parse(to_raw_ad(classads.pop(), ""))
+        if ad.expressions:
+            evaluate(ad)
+        yield ad.values
+
+
+def find_daemons(pool: str, kind: str = "schedd", name: str | None = None) -> list[Daemon]:
+    """List the pool's schedds or startds in order of name. `name` selects one schedd, or one machine's startds."""
+    name_attribute = "Name" if kind == "schedd" else "Machine"
+    constraint = f"{guard.string(name_attribute)} == {quote(name)}" if name else NOT_DYNAMIC
+    daemons = []
+    for classad in query_collector(pool, kind.title(), _LOCATION, constraint):
+        values = to_ad(classad).values
+        location = {key: values[key.lower()] for key in _LOCATION if type(values.get(key.lower())) is str}
+        started = values.get("daemonstarttime")
+        if name_attribute in location and "MyAddress" in location:
+            daemons.append(
+                Daemon(kind, location[name_attribute], pool, started if type(started) is int else 0, location)
+            )
+    by_name = {daemon.name: daemon for daemon in (daemons if kind == "schedd" else startds_of(daemons))}
+    return [by_name[key] for key in sorted(by_name)]
+
+
+def startds_of(slots: Iterable[Daemon]) -> list[Daemon]:
+    """Return one daemon for each startd. A machine's only startd is named after it; several go by their own names."""
+    startds = {}
+    for slot in sorted(slots, key=lambda slot: (slot.started, slot.location.get("Name", ""))):
+        startds[slot.machine, _SLOT_PREFIX.sub("", slot.location.get("Name", slot.machine))] = slot
+    per_machine = Counter(machine for machine, _ in startds)
+    return [
+        slot._replace(name=name if per_machine[machine] > 1 else machine) for (machine, name), slot in startds.items()
+    ]
+
+
+def remote_setting(daemon: Daemon, name: str) -> str | None:
+    """Return one of the daemon's live settings, or None if it is not set or the daemon will not say."""
+    htcondor = bindings()
+    try:
+        return str(htcondor.RemoteParam(daemon.ad())[name])
+    except (KeyError, htcondor.HTCondorException, OSError, RuntimeError):
+        return None

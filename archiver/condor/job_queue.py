@@ -1,0 +1,103 @@
+"""Reads a schedd's queue without making it follow any job's references for long. Only workers call this."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import classad2
+
+from archiver import workers
+from archiver.ads.model import RawAd
+from archiver.condor import guard
+from archiver.condor.bindings import bindings, querying, to_raw_ad
+from archiver.condor.codes import JobStatus
+from archiver.condor.collector import Daemon
+
+JobId = tuple[int, int]
+
+PAGE_JOBS = 10_000  # the bindings hold a whole answer in memory
+MAX_WHOLE_ADS = 100  # for each page
+_MAX_NARROWINGS = 3
+_IDS = ["ClusterId", "ProcId"]
+_SUMMARY_COUNTS = {
+    "Idle": JobStatus.IDLE,
+    "Running": JobStatus.RUNNING,
+    "Held": JobStatus.HELD,
+    "Suspended": JobStatus.SUSPENDED,
+}
+_REMEDY = "Check that the schedd runs, and that this machine or its token has READ access."
+
+
+class JobQueue:
+    """Iterates over a schedd's jobs. Afterwards, `unsafe` lists those that were not safe to project."""
+
+    def __init__(self, daemon: Daemon, attributes: Sequence[str]) -> None:
+        self.daemon, self.attributes = daemon, list(dict.fromkeys([*_IDS, *attributes]))
+        self.unsafe: list[JobId] = []
+
+    def __iter__(self) -> Iterator[RawAd]:
+        pages = self._summary("true").get("Jobs", 0) // PAGE_JOBS + 1
+        for number in range(pages):
+            # Ids never change, so each job is on one page.
+            yield from self._page(f"int({guard.number('ClusterId')} + {guard.number('ProcId')}) % {pages} == {number}")
+
+    def _page(self, page: str) -> Iterator[RawAd]:
+        # Listing the ids costs the schedd a fifth of checking every job a second time.
+        left = self._job_ids(page)
+        safe = guard.safe_to_project(self.attributes)
+        ads = self._query(f"{page} && {safe}", self.attributes)
+        left.difference_update(map(job_id, ads))
+        yield from self._as_text(ads)
+        if left:
+            clusters = ",".join(map(str, sorted({cluster for cluster, _ in left})))
+            unsafe = f"{page} && member({guard.number('ClusterId')}, {{{clusters}}}) && !{safe}"
+            self.unsafe += self._job_ids(unsafe)
+            yield from self._unsafe_jobs(unsafe)
+
+    def _unsafe_jobs(self, constraint: str) -> Iterator[RawAd]:
+        """Fetch a few jobs whole. Of many, fetch the attributes that are safe, and give the others as `error`."""
+        attributes = self.attributes
+        for _ in range(_MAX_NARROWINGS):
+            examples = self._query(constraint, [], limit=MAX_WHOLE_ADS + 1)
+            if len(examples) <= MAX_WHOLE_ADS:
+                yield from self._as_text(examples)
+                return
+            if not (attributes := [name for name in attributes if _is_safe_in_all(name, examples)]):
+                break
+            safe = guard.safe_to_project(attributes)
+            ads = self._query(f"{constraint} && {safe}", attributes)
+            for ad in ads:
+                ad.update({name: classad2.Value.Error for name in self.attributes if name not in attributes})
+            yield from self._as_text(ads)
+            constraint += f" && !{safe}"
+        # The schedd can still count the rest by status.
+        summary = self._summary(constraint)
+        for name, status in _SUMMARY_COUNTS.items():
+            for _ in range(summary.get(name, 0)):
+                yield RawAd(f"JobStatus = {status:d}\nRequestCpus = error", self.daemon.name)
+
+    def _job_ids(self, constraint: str) -> set[JobId]:
+        return set(map(job_id, self._query(f"{constraint} && {guard.are_whole_numbers(*_IDS)}", _IDS)))
+
+    def _summary(self, constraint: str) -> Any:
+        [summary] = self._query(constraint, _IDS, opts=bindings().QueryOpt.SummaryOnly)
+        return summary
+
+    def _query(self, constraint: str, attributes: list[str], **options: Any) -> list[Any]:
+        with querying("cannot read the queue", _REMEDY):
+            ads: list[Any] = bindings().Schedd(self.daemon.ad()).query(constraint, attributes, **options)
+        return ads
+
+    def _as_text(self, ads: list[Any]) -> Iterator[RawAd]:
+        while ads:
+            if len(ads) % 1000 == 0:
+                workers.heartbeat()
+            yield to_raw_ad(ads.pop(), self.daemon.name)
+
+
+def job_id(classad: Any) -> JobId:
+    return classad.get("ClusterId"), classad.get("ProcId")
+
+
+def _is_safe_in_all(attribute: str, classads: Sequence[Any]) -> bool:
+    check = classad2.parseOne(f"Check = {guard.safe_to_project([attribute])}", classad2.ParserType.Old).lookup("Check")
+    return all(check.eval(classad) is True for classad in classads)

@@ -1,0 +1,62 @@
+"""The dashboard about file transfers."""
+
+from archiver.dashboards.catalogue import vocabulary as v
+from archiver.dashboards.catalogue.vocabulary import count, lines, listing, measure, stack, table, tile, total
+from archiver.dashboards.conditions import Is
+from archiver.dashboards.model import Aggregate, Column, Dashboard, Metric, Panel, Selection
+from archiver.times import DAY
+
+_ALL = Selection("transfers", "Fed by the schedds' epoch history: set history.transfers, or `backfill` epoch files.")
+_FAILED = _ALL.only(Is("TransferFailed", (1,)))
+_PROTOCOL, _ENDPOINT = Column("Protocol", "Protocol"), Column("Endpoint", "Endpoint")
+_DIRECTION, _ERROR_CLASS = Column("Direction", "Direction"), Column("ErrorClass", "Class of error")
+
+_FILES, _FAILURES = count("Files"), total("Failed files", "TransferFailed")
+_FAILURE_RATE = measure("Files failed (%)", "avg", "TransferFailed", 100)
+_VOLUME = total("GB moved", "Bytes", factor=1e-9)
+_RATE = Metric("MB/s", Aggregate("sum", "RateBytes"), Aggregate("sum", "RateSeconds"), 1e-6)
+_HOURS = total("Hours spent", "Seconds", factor=1 / 3600)
+_RATE_HELP = "MB/s is the bytes of the successful transfers over their seconds."
+
+
+def _comparison(title: str, key: Column, rows: Selection = _ALL, note: str = "") -> Panel:
+    values = _FILES, _FAILURES, _FAILURE_RATE, _VOLUME, _HOURS, _RATE
+    return table(title, rows, [key], *values, help=f"{_RATE_HELP} {note}".strip())
+
+
+TRANSFERS = Dashboard(
+    "transfers",
+    "Transfers",
+    "Which protocol, endpoint or site is slow or failing?",
+    (
+        tile("Files", _ALL, _FILES),
+        tile("Failed files", _FAILED, _FILES),
+        tile("Volume (GB)", _ALL, _VOLUME),
+        tile("Rate (MB/s)", _ALL, _RATE, help=_RATE_HELP),
+        stack("Failed files by class", _FAILED, _FILES, by=_ERROR_CLASS),
+        lines("Rate by endpoint", _ALL.only(Is("Endpoint"), Is("RateBytes")), _RATE, by=_ENDPOINT, help=_RATE_HELP),
+        _comparison("Protocols", _PROTOCOL),
+        _comparison("Endpoints", _ENDPOINT, _ALL.only(Is("Endpoint")), "A file counts where its last try went."),
+        _comparison("Sites", v.SITE, note="A transfer gets its site when its attempt or job is archived."),
+        table("Failures by endpoint and site", _FAILED, [_ENDPOINT, v.SITE], _FILES, width=v.FULL // 2, size=12),
+        table(
+            "Failed tries by endpoint",
+            _ALL.only(Is("FailedEndpoints")),
+            [Column("FailedEndpoints", "Endpoint")],
+            _FILES,
+            help="With the files that another cache then delivered. A file counts at each endpoint that failed it.",
+            width=v.FULL // 2,
+            size=12,
+        ),
+        listing(
+            "Latest failures",
+            _FAILED,
+            v.USER,
+            _DIRECTION,
+            _ENDPOINT,
+            Column("TransferUrl", "URL"),
+            Column("TransferError", "Error"),
+        ),
+    ),
+    7 * DAY,
+)

@@ -1,0 +1,1 @@
+"""The saved objects for Kibana and OpenSearch Dashboards, and their import."""

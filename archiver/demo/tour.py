@@ -1,0 +1,125 @@
+"""The demo: a private server with an archive in it, what that holds, and commands to try on it."""
+
+import contextlib
+import shlex
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from archiver.config import Config
+from archiver.dashboards.catalogue import DASHBOARDS
+from archiver.demo.jobs import sample_ads
+from archiver.demo.pool import HELD_TASK
+from archiver.demo.server import LocalServer, fetch_opensearch
+from archiver.demo.snapshots import week_of_snapshots
+from archiver.logs import Progress
+from archiver.pipeline import Counts
+from archiver.queries.filters import Filter
+from archiver.queries.panels import answer_dashboards
+from archiver.queries.totals import counted_in, left_out_of
+from archiver.render.answer import left_out_notes
+from archiver.render.blocks import Block, Break, Sentence, Table
+from archiver.render.page import write_report
+from archiver.service.backfill import FileBackfill
+from archiver.service.once import open_pipeline
+from archiver.service.roll_up import roll_up
+from archiver.service.transfer_links import link_transfers
+from archiver.sources.batch import Batch, in_batches
+from archiver.store.query import all_of, term
+from archiver.store.searches import aggregate, first_and_last_time, refresh, search
+from archiver.store.templates import install_templates
+from archiver.times import DAY, TimeRange
+
+SAMPLE_NOTE = "This is a generated sample, not a real pool."
+_BREAKDOWNS = {"Outcome": "Outcome", "Site": "Site", "UserName": "User"}
+
+
+class Tour:
+    """Starts the server. `cleanup` is given the steps that remove it again. With no `paths` it shows a sample."""
+
+    def __init__(self, cleanup: contextlib.ExitStack, paths: list[str] | None, encoding: str | None = None) -> None:
+        self._cleanup, self._paths = cleanup, paths
+        self.counts, self.files_failed = Counts(), 0
+        self._now = int(time.time())
+        # The sample's snapshots are made while the server starts.
+        with ThreadPoolExecutor(1) as maker:
+            self._snapshots = maker.submit(lambda: [] if paths else list(week_of_snapshots(self._now)))
+            self._server = cleanup.enter_context(LocalServer(fetch_opensearch()))
+        self._state_dir = tempfile.mkdtemp(prefix="condor-archiver-demo-")
+        cleanup.callback(shutil.rmtree, self._state_dir, ignore_errors=True)
+        # The machine's own configuration is not read: it would point at a real archive.
+        settings = {"url": self._server.url, "state_dir": self._state_dir, "encoding": encoding}
+        self.config = Config.model_validate(settings)
+        self._pipeline = open_pipeline(self.config)
+        self._connection = self._pipeline.connection
+        install_templates(self._connection)
+
+    def archive(self, progress_bar: Callable[[], contextlib.AbstractContextManager[Progress]]) -> None:
+        if self._paths:
+            with progress_bar() as progress:
+                summary = FileBackfill(self._pipeline, self._paths).run(progress)
+            self.counts, self.files_failed = summary.counts, summary.files_failed
+        else:
+            self._pipeline.archive("sample", Batch(documents=self._snapshots.result()))
+            self.counts = self._pipeline.archive_all("sample", in_batches(sample_ads(self._now)))
+            refresh(self._connection)
+            roll_up(self._pipeline)
+        link_transfers(self._pipeline, refresh_first=True)
+        refresh(self._connection)
+
+    def breakdowns(self) -> Iterator[Block]:
+        measures = {"hours": {"sum": {"field": "CoreHr"}}, "failed": {"avg": {"field": "JobFailed"}}}
+        aggs = {field: {"terms": {"field": field, "size": 5}, "aggs": measures} for field in _BREAKDOWNS}
+        found = aggregate(self._connection, "jobs", counted_in(self._connection, all_of()), aggs)
+        for field, label in _BREAKDOWNS.items():
+            rows = []
+            for row in found.get(field, {}).get("buckets", ()):
+                failed = row["failed"]["value"]
+                rows.append((row["key"], row["doc_count"], row["hours"]["value"], failed and 100 * failed))
+            if rows:
+                yield from (Break(), Table([label, "Jobs", "Core hours", "Failed %"], rows))
+        if left_out := left_out_of(self._connection, all_of()):
+            yield Break()
+            yield from left_out_notes(left_out)
+
+    def write_page(self, path: Path) -> None:
+        now = int(time.time())
+        times = TimeRange(now - DAY, now)
+        if self._paths:
+            first, last = first_and_last_time(self._connection, "jobs", all_of()) or (now, now)
+            times = TimeRange(first - 60, last + 60)
+        report = answer_dashboards(self._connection, DASHBOARDS, Filter(times=times))
+        write_report(report, path, "" if self._paths else SAMPLE_NOTE)
+
+    def keep(self) -> None:
+        """Leave the server running, with its data."""
+        self._server.detach()
+        self._cleanup.pop_all()
+
+    def next_steps(self) -> list[Sentence]:
+        """What to try on a server that is kept, and how to stop it."""
+        url, directories = self._server.url, shlex.join([str(self._server.directory), self._state_dir])
+        lines = [
+            f"The server keeps running at {url}. Try:",
+            *(f"  condor-archiver {command} --url {url}" for command in self._commands_to_try()),
+            "To stop it and delete its data:",
+            f"  kill -9 {self._server.pid}; rm -r {directories}",
+        ]
+        return list(map(Sentence, lines))
+
+    def _commands_to_try(self) -> Iterator[str]:
+        since = " --since 1990-01-01" if self._paths else ""
+        yield f"report jobs{since}" if self._paths else "report"  # files bring no snapshots
+        among = all_of() if self._paths else term("Task", HELD_TASK)  # its user has jobs in the queue too
+        worst = {"size": 1, "query": among, "_source": ["UserName"], "sort": [{"JobFailed": "desc"}]}
+        for hit in search(self._connection, "jobs", worst)["hits"]["hits"]:
+            yield f"job {shlex.quote(hit['_id'])}"
+            if user := hit.get("_source", {}).get("UserName"):
+                yield f"advise --user {shlex.quote(user)}{since}"
+                if not self._paths:
+                    yield f"why --user {shlex.quote(user)}"
+        if self.counts.refused:
+            yield f"dead-letters list --state-dir {shlex.quote(self._state_dir)}"

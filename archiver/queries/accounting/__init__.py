@@ -1,0 +1,1 @@
+"""The question `usage`: who used what."""

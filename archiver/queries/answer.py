@@ -1,0 +1,13 @@
+"""What every answer has."""
+
+from dataclasses import dataclass
+
+Cell = str | float | None  # of a table; None is unknown
+
+
+@dataclass(kw_only=True)
+class Answer:
+    """Base class of every answer. `closed_indices` lists the indices that the search had to skip."""
+
+    closed_indices: list[str]
+    older_documents: int = 0  # the jobs and attempts behind it that need `reprocess`

@@ -1,0 +1,81 @@
+"""The names that the archive knows, and how far it reaches."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from archiver.dashboards.model import FILTER_GROUP_FIELDS
+from archiver.kinds import INDEX_KINDS
+from archiver.queries.filters import Filter
+from archiver.records.fields import field_types
+from archiver.snapshots.model import ANY_SITE, OTHER, PASS
+from archiver.store.batching import SearchBatch
+from archiver.store.connection import Connection
+from archiver.store.query import TIME, Json, all_of, between, term
+from archiver.store.searches import aggregate, search
+from archiver.times import HOUR
+
+_KINDS = ("jobs", "attempts", "queue", "demand", "slots", "schedds", "factories")
+NAME_FIELDS = FILTER_GROUP_FIELDS | {"cause": "Cause"}
+_SAMPLE = 20_000  # documents of each index that a suggestion looks at
+
+
+class Name(NamedTuple):
+    key: str  # of `NAME_FIELDS`
+    name: str
+
+
+@dataclass
+class Extent:
+    """When the newest job ended, and when the newest snapshot was taken. None if there is none."""
+
+    newest_job: int | None
+    newest_snapshot: int | None
+
+    @property
+    def newest(self) -> int | None:
+        return max(filter(None, (self.newest_job, self.newest_snapshot)), default=None)
+
+
+def extent_of(connection: Connection, now: int) -> Extent:
+    batch = SearchBatch(connection)
+
+    def newest(kind: str, query: Json) -> int | None:
+        found = aggregate(batch, kind, all_of(query, between(None, now + HOUR)), {"at": {"max": {"field": TIME}}})
+        return int(at) // 1000 if found and (at := found["at"]["value"]) else None
+
+    return Extent(*batch.run([partial(newest, "jobs", all_of()), partial(newest, "queue", term("Level", PASS))]))
+
+
+def _kinds_with(key: str) -> list[str]:
+    return [kind for kind in _KINDS if NAME_FIELDS[key] in field_types(INDEX_KINDS[kind])]
+
+
+def is_known(connection: Connection, key: str, name: str) -> bool:
+    """Whether any document, of any time, has this name."""
+    batch = SearchBatch(connection)
+    body = {"query": Filter({key: [name]}).name_query(connection.config), "size": 0, "terminate_after": 1}
+    answers = batch.run([partial(search, batch, kind, body) for kind in _kinds_with(key)])
+    return any(each["hits"]["total"]["value"] for each in answers)
+
+
+def names_like(connection: Connection, keys: Sequence[str], text: str, limit: int, now: int) -> list[Name]:
+    """Up to `limit` names for each key that hold the text in any letter case, those that start with it first."""
+    batch = SearchBatch(connection)
+    literal = "".join(f"\\{letter}" if letter in "\\*?" else letter for letter in text)
+
+    def look(key: str, kind: str, pattern: str) -> list[Name]:
+        field = NAME_FIELDS[key]
+        holds = {"wildcard": {field: {"value": pattern, "case_insensitive": True}}}
+        # Snapshots repeat the same names, so the latest ones are enough.
+        query = all_of(holds, between(None if kind in ("jobs", "attempts") else now - 24 * HOUR, None))
+        aggs = {"names": {"terms": {"field": field, "size": limit}}}
+        found = search(batch, kind, {"query": query, "size": 0, "terminate_after": _SAMPLE, "aggs": aggs})
+        return [Name(key, each["key"]) for each in found.get("aggregations", {}).get("names", {}).get("buckets", ())]
+
+    patterns = f"{literal}*", f"*{literal}*"
+    readers = [partial(look, key, kind, each) for key in keys for kind in _kinds_with(key) for each in patterns]
+    found = {each for names in batch.run(readers) for each in names if each.name not in (ANY_SITE, OTHER)}
+    ranked = sorted(found, key=lambda each: (not each.name.lower().startswith(text.lower()), each.name))
+    return [each for key in keys for each in [each for each in ranked if each.key == key][:limit]]

@@ -1,0 +1,41 @@
+"""The jobs that a total counts, and what an answer must say of the others."""
+
+from dataclasses import dataclass
+
+from archiver.dashboards.counting import JOBS_OF_CLASS, classes_left_out, is_counted
+from archiver.queries.filters import Filter
+from archiver.store.connection import Connection
+from archiver.store.query import Json, all_of, term
+from archiver.store.searches import aggregate, search
+
+
+@dataclass
+class LeftOut:
+    """The jobs of one `UsageClass` that match a question, and are in none of its totals."""
+
+    usage_class: str
+    jobs: int
+    failed: int
+    core_hours: float
+
+
+def counted_in(connection: Connection, query: Json, kind: str = "jobs") -> Json:
+    """Narrow a query to the documents that totals count."""
+    return all_of(query, is_counted(connection.config.records.count_mirrors, kind).query)
+
+
+def has_more_jobs_than(connection: Connection, wanted: Filter, limit: int) -> bool:
+    body = {"query": wanted.query(connection.config), "size": 0, "track_total_hits": limit + 1}
+    return bool(search(connection, "jobs", body)["hits"]["total"]["value"] > limit)
+
+
+def left_out_of(connection: Connection, query: Json) -> list[LeftOut]:
+    figures = {"failed": {"filter": term("JobFailed", 1)}, "hours": {"sum": {"field": "CoreHr"}}}
+    classes = classes_left_out(connection.config.records.count_mirrors)
+    aggs = {name: {"filter": JOBS_OF_CLASS[name].query, "aggs": figures} for name in classes}
+    found = aggregate(connection, "jobs", query, aggs)
+    return [
+        LeftOut(name, bucket["doc_count"], bucket["failed"]["doc_count"], bucket["hours"]["value"])
+        for name in classes
+        if (bucket := found.get(name)) and bucket["doc_count"]
+    ]

@@ -1,0 +1,22 @@
+"""Tables as CSV, in which nobody's text can become a spreadsheet formula."""
+
+import csv
+import re
+from collections.abc import Iterable, Sequence
+from typing import TextIO
+
+from archiver.text import printable
+
+# Spreadsheets skip blanks before a formula, and take the full-width signs too. Some start a cell at each semicolon.
+_FORMULA_START = re.compile(r"(?:^|(?<=;))(?=[ \"]*[-=+@－＝＋＠])")
+
+
+def write_csv(columns: Sequence[str], rows: Iterable[Sequence[object]], output: TextIO) -> None:
+    """Write a heading line and the rows. None is an empty cell."""
+    writer = csv.writer(output, lineterminator="\n")
+    writer.writerow(map(_cell, columns))
+    writer.writerows(map(_cell, row) for row in rows)
+
+
+def _cell(value: object) -> object:
+    return _FORMULA_START.sub("'", printable(value)) if isinstance(value, str) else value

@@ -1,0 +1,154 @@
+"""Removes a person from every index and from the state directory, and keeps their jobs from coming back."""
+
+import re
+import time
+from collections import Counter
+from collections.abc import Iterator, Set
+from dataclasses import dataclass, field
+from itertools import islice
+
+import orjson
+
+from archiver.config.settings import Privacy
+from archiver.errors import StoreError
+from archiver.kinds import INDEX_KINDS
+from archiver.pipeline import Pipeline
+from archiver.records.document import HISTORY_KINDS, JOB_KINDS, UNDATED, Document, full_body
+from archiver.records.erasures import PERSON_FIELDS, Erasure, people_in
+from archiver.records.privacy import PSEUDONYM_PREFIX, PrivacyRules, is_pseudonym
+from archiver.service.snapshots import SHARED_SAMPLES
+from archiver.service.transfer_links import linked_pages, with_their_jobs
+from archiver.state.field_budget import FieldBudget
+from archiver.store.clock import server_time
+from archiver.store.connection import Connection, reason_of
+from archiver.store.erasures import add_erasures
+from archiver.store.indices import check_read_access, index_pattern, open_indices
+from archiver.store.lookup import force_refresh
+from archiver.store.query import Json, all_of, any_of, exists, starts_with, term, terms
+from archiver.store.searches import closed_indices, scan_index, search
+
+_PAGE = 2000
+_MAX_SWEEPS = 4
+_OUR_SUFFIX = re.compile(rf"\d{{4}}\.\d\d|{UNDATED}")
+
+
+@dataclass
+class Erased:
+    counts: Counter[str] = field(default_factory=Counter)  # by kind of index, and `dead_letters` and `parked`
+    problems: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    people: set[str] = field(default_factory=set)  # the names in the documents that were found
+
+
+def erase(pipeline: Pipeline, user: str, *, dry_run: bool) -> Erased:
+    connection, state = pipeline.connection, pipeline.state
+    pseudonym = _pseudonym(pipeline.config.privacy, user)
+    names = {user, pseudonym or user}
+    result = Erased(Counter(dict.fromkeys(INDEX_KINDS, 0)))
+    check_read_access(connection)
+    if not dry_run:  # first, so that a daemon stops storing their jobs before those are deleted
+        until = int(max(time.time(), server_time(connection) or 0))
+        add_erasures(connection, [Erasure.of(name, until) for name in names])
+        pipeline.load_erasures()
+
+    privacy = pipeline.converter.normaliser.privacy
+    force_refresh(connection, [index for kind in HISTORY_KINDS for index in open_indices(connection, kind)])
+
+    def is_theirs(document: Document) -> bool:
+        people = people_in(document.body)
+        if document.place.kind == "transfers" and "LinkedTo" not in document.body:
+            people |= people_in(with_their_jobs(connection, privacy, [document.body])[0])
+        return not names.isdisjoint(people)
+
+    letters = [letter for letter in state.dead_letters if is_theirs(letter.document)]
+    parked = state.parked.matching(is_theirs)
+    result.counts.update(dead_letters=len(letters), parked=len(parked))
+    if not dry_run:
+        for letter in letters:
+            state.dead_letters.remove(letter)
+        if parked:
+            state.parked.remove(parked)
+        FieldBudget(state.database, pipeline.config.server).forget_owners(names)
+        # It holds the latest sample's rows, and the next sample writes it again.
+        path = f"/{SHARED_SAMPLES.index_name(connection.prefix)}/_doc/{SHARED_SAMPLES.id}"
+        connection.request("DELETE", path, accept=(400, 403, 404))
+    _erase_unlinked_transfers(connection, privacy, names, result, dry_run=dry_run)
+    for kind in INDEX_KINDS:
+        _erase_kind(connection, kind, names, result, dry_run=dry_run)
+    result.problems += [
+        f"{index} is closed, and was not searched. Open it." for index in closed_indices(connection, INDEX_KINDS)
+    ]
+    if not is_pseudonym(user) and pseudonym not in result.people and _has_pseudonyms(connection):
+        cause = f"none is that of {user} under privacy.key" if pseudonym else "privacy.key is not set"
+        result.warnings.append(
+            f"the archive holds pseudonyms, and {cause}, so records of theirs may remain. "
+            "Run `erase` once with each key that the archive has had, or give the pseudonym as --user."
+        )
+    return result
+
+
+def _pseudonym(settings: Privacy, user: str) -> str | None:
+    """Return the user's pseudonym under the configured key, even if nothing is pseudonymised any longer."""
+    if not settings.secret("key"):
+        return None
+    return PrivacyRules(settings.model_copy(update={"pseudonymise": ["@people"]})).pseudonym(user)
+
+
+def _has_pseudonyms(connection: Connection) -> bool:
+    query = any_of(*(starts_with(name, PSEUDONYM_PREFIX) for name in PERSON_FIELDS))
+    body = {"query": query, "size": 1, "_source": False}
+    return any(search(connection, kind, body)["hits"]["hits"] for kind in INDEX_KINDS)
+
+
+def _erase_kind(connection: Connection, kind: str, names: Set[str], result: Erased, *, dry_run: bool) -> None:
+    """Delete until nothing is left, since a batch may have been on its way to the server."""
+    failures: dict[str, str] = {}
+    for _ in range(1 if dry_run else _MAX_SWEEPS):
+        force_refresh(connection, open_indices(connection, kind))
+        hits, deleted = (hit for hit in _hits(connection, kind, names) if hit["_index"] not in failures), 0
+        while page := list(islice(hits, _PAGE)):
+            result.people.update(*(people_in(full_body(hit["_source"])) for hit in page))
+            deleted += len(page) if dry_run else _delete(connection, page, failures)
+        result.counts[kind] += deleted
+        if not deleted:
+            break
+    result.problems += [f"cannot delete from {index}: {cause}" for index, cause in failures.items()]
+
+
+def _erase_unlinked_transfers(
+    connection: Connection, privacy: PrivacyRules, names: Set[str], result: Erased, *, dry_run: bool
+) -> None:
+    """Delete the transfers that only their job shows to be this person's, while that job is still there."""
+    failures: dict[str, str] = {}
+    for page in linked_pages(connection, privacy, all_of(but=[exists("LinkedTo")])):
+        hits = [
+            hit
+            for hit, linked in page
+            if names.isdisjoint(people_in(hit["_source"])) and not names.isdisjoint(people_in(linked.body))
+        ]
+        result.counts["transfers"] += _delete(connection, hits, failures) if hits and not dry_run else len(hits)
+    result.problems += [f"cannot delete from {index}: {cause}" for index, cause in failures.items()]
+
+
+def _hits(connection: Connection, kind: str, names: Set[str]) -> Iterator[Json]:
+    named = [*(terms(name, names) for name in PERSON_FIELDS), *(starts_with("User", f"{name}@") for name in names)]
+    named.append(term("flags", "minimal"))
+    if kind in JOB_KINDS:  # their owner may be in `expressions`, which cannot be searched
+        named.append(all_of(but=[exists("Owner")]))
+    fields = [*PERSON_FIELDS, "User"]
+    body = {"query": any_of(*named), "_source": [*fields, *(f"expressions.{name}" for name in fields), "raw"]}
+    for hit in scan_index(connection, index_pattern(connection.prefix, kind), body, _PAGE):
+        # A restored copy of an index counts, and an index of another archive whose prefix extends ours does not.
+        is_ours = _OUR_SUFFIX.match(hit["_index"].removeprefix(f"{connection.prefix}-{kind}-"))
+        if is_ours and not names.isdisjoint(people_in(full_body(hit.get("_source", {})))):
+            yield hit
+
+
+def _delete(connection: Connection, hits: list[Json], failures: dict[str, str]) -> int:
+    lines = b"".join(orjson.dumps({"delete": {"_index": hit["_index"], "_id": hit["_id"]}}) + b"\n" for hit in hits)
+    status, answer = connection.request("POST", "/_bulk", lines, accept=(403,))
+    if status == 403:
+        raise StoreError("this user may not delete documents", "Use the archiving role of docs/security.md.")
+    results = [item["delete"] for item in answer["items"]]
+    failures |= {each["_index"]: reason_of(each["error"]) for each in results if "error" in each}
+    return sum(each["status"] == 200 for each in results)

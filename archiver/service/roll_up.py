@@ -1,0 +1,215 @@
+"""Rolls stored snapshots up into trends. The archive itself tells which hours are done, so there is no cursor."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cache
+from itertools import groupby, islice
+from typing import Any
+
+from archiver.ads.model import Ad
+from archiver.errors import StoreError
+from archiver.logs import log
+from archiver.pipeline import Pipeline
+from archiver.records.document import Document, Place, period_end, snapshot_document
+from archiver.records.privacy import PrivacyRules
+from archiver.records.versions import rank_of
+from archiver.snapshots import rows as snapshot_rows
+from archiver.snapshots.model import PASS, SUPERSEDED
+from archiver.snapshots.trends import ROLL_UPS, TRENDS, Hour, Pass, Trend
+from archiver.store.indices import index_pattern, open_indices
+from archiver.store.lookup import force_refresh
+from archiver.store.query import TIME, Json, all_of, between, term
+from archiver.store.searches import aggregate, documents, scan_index
+from archiver.store.templates import SETUP_REMEDY, template_applies
+from archiver.times import DAY, HOUR, TimeRange, epoch_seconds
+
+_PAGE = 5000
+_NAMES = ("Site", "Tier", "Country", "Type", "UserName", "ScheddName")
+_NO_TEMPLATE = f"snapshots are not rolled up into trends, which have no template yet. {SETUP_REMEDY}"
+
+
+@dataclass
+class RolledUp:
+    hours: int = 0  # an hour counts once for each kind
+    due_until: int = 0  # later hours may still get snapshots, so they are not rolled up yet
+    waiting_since: dict[str, int] = field(default_factory=dict)  # by kind, the first hour that is still to do
+    problems: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def still_needs(self, prefix: str, index: str) -> bool:
+        """Whether the index may hold snapshots that are not in the trends yet."""
+        kind, _, last_day = index.removeprefix(f"{prefix}-").rpartition("-")
+        return kind in ROLL_UPS and self.waiting_since.get(kind, self.due_until) < (period_end(last_day) or 0)
+
+
+def roll_up(pipeline: Pipeline, seconds: float = float("inf")) -> RolledUp:
+    """Roll up every hour that is over and not done, oldest first. After `seconds`, the rest is left for later."""
+    settings = pipeline.config.snapshots
+    # An hour's last pass is stored late, and other archivers may still add to it.
+    until = int(time.time() - min(settings.interval, HOUR) - 2 * settings.timeout) // HOUR * HOUR
+    result, deadline = RolledUp(due_until=until), time.monotonic() + seconds
+    try:
+        days = sorted(
+            (day, kind, list(hours))
+            for kind in ROLL_UPS
+            for day, hours in groupby(_hours_to_do(pipeline, kind, until), lambda hour: hour // DAY)
+        )
+    except StoreError as error:  # the other kinds' retention goes on
+        return RolledUp(waiting_since=dict.fromkeys(ROLL_UPS, 0), problems=[f"cannot roll snapshots up: {error}"])
+    if days and not template_applies(pipeline.connection, TRENDS):  # else the types would be wrong for a year
+        result.warnings.append(_NO_TEMPLATE)
+    for _, kind, hours in days:
+        if result.warnings or result.problems or time.monotonic() > deadline:
+            result.waiting_since.setdefault(kind, hours[0])
+            continue
+        try:
+            _roll_up_hours(pipeline, kind, hours)
+        except StoreError as error:
+            result.problems.append(f"cannot roll snapshots up: {error}")
+            result.waiting_since[kind] = hours[0]
+        else:
+            result.hours += len(hours)
+    if result.hours:
+        force_refresh(pipeline.connection, open_indices(pipeline.connection, TRENDS))
+        log.info("rolled snapshots up into trends", hours=result.hours)
+    return result
+
+
+def _hours_to_do(pipeline: Pipeline, kind: str, until: int) -> Iterator[int]:
+    """Yield the hours that have more passes than their roll-up took in, as after parked rows were stored."""
+    connection = pipeline.connection
+    ends = [end for index in open_indices(connection, kind) if (end := period_end(index.rpartition("-")[2]))]
+    years = {time.gmtime(end - back).tm_year for end in ends for back in (1, 31 * DAY)}
+    by_hour = {"hours": {"date_histogram": {"field": TIME, "fixed_interval": "1h", "min_doc_count": 1}}}
+    for year in sorted(years):  # a search may return only so many buckets
+        start, end = (int(datetime(each, 1, 1, tzinfo=UTC).timestamp()) for each in (year, year + 1))
+        found = aggregate(connection, kind, all_of(term("Level", PASS), between(start, min(end, until))), by_hour)
+        passes = {bucket["key"] // 1000: bucket["doc_count"] for bucket in found.get("hours", {}).get("buckets", ())}
+        if not passes:
+            continue
+        marks = all_of(term("Kind", kind), term("Level", PASS), between(min(passes), end))
+        done = {
+            epoch_seconds(row[TIME]): row["Samples"]
+            for row in documents(connection, TRENDS, marks, _PAGE, _source=[TIME, "Samples"])
+        }
+        for hour, count in passes.items():
+            if count > done.get(hour, 0) and not pipeline.expiry.is_expired(Place(TRENDS, "", hour)):
+                yield hour
+
+
+def _roll_up_hours(pipeline: Pipeline, kind: str, starts: Sequence[int]) -> None:
+    """Roll up some hours of one day."""
+    connection, span = pipeline.connection, between(starts[0], starts[-1] + HOUR)
+    hours = _read_hours(pipeline, kind, starts, span)
+    query = {"query": all_of(term("Kind", kind), span), "version": True, "_source": [TIME]}
+    hits = scan_index(connection, index_pattern(connection.prefix, TRENDS), query, _PAGE)
+    earlier = {
+        Place(TRENDS, hit["_id"], at): hit["_version"]
+        for hit in hits
+        if (at := epoch_seconds(hit["_source"][TIME])) in hours
+    }
+    rank = _rank_above(*earlier.values())
+    written: set[Place] = set()
+    marks: list[Document] = []
+
+    def rows() -> Iterator[Document]:
+        for start in starts:
+            made = snapshot_rows.documents(TRENDS, Trend, start, HOUR, hours.pop(start).rows())
+            # An id that came from the names would let a guess at a name be tested for ever.
+            *others, mark = (
+                row._replace(place=row.place._replace(id=f"{start}-{kind}-{number}"), rank=rank)
+                for number, row in enumerate(made)
+            )
+            marks.append(mark._replace(place=mark.place._replace(id=f"{start}-{kind}")))
+            yield from others
+
+    pending = rows()
+    while batch := list(islice(pending, _PAGE)):
+        written.update(_write(pipeline, batch))
+    empty = Trend.model_validate({"Kind": kind, "Level": SUPERSEDED})
+    left_over = earlier.keys() - written - {mark.place for mark in marks}
+    _write(pipeline, [snapshot_document(*place, empty)._replace(rank=rank) for place in left_over])
+    _write(pipeline, marks)
+
+
+def _read_hours(pipeline: Pipeline, kind: str, starts: Sequence[int], span: Json) -> dict[int, Hour]:
+    connection, roll_up = pipeline.connection, ROLL_UPS[kind]
+    passes: defaultdict[int, list[Pass]] = defaultdict(list)
+    for row in documents(connection, kind, all_of(term("Level", PASS), span), _PAGE):
+        seconds, answered = row.get("Interval") or 1, row.get("SourcesAnswered") != 0
+        each = Pass(row[TIME], seconds, answered, frozenset(row.get("Missing", ())), row.get("schema_version", 1))
+        passes[epoch_seconds(row[TIME]) // HOUR * HOUR].append(each)
+    if not passes.keys() >= set(starts):
+        raise StoreError(f"snapshots of {kind} were deleted while they were rolled up", "Run this again.")
+    hours = {start: Hour(kind, passes[start]) for start in starts}
+    hour_of = {at: hour for hour in hours.values() for at in hour.passes}
+    erasures, privacy = pipeline.load_erasures(), pipeline.converter.normaliser.privacy
+
+    @cache
+    def hidden(*names: str | None) -> dict[str, Any]:
+        given = {key: name for key, name in zip(roll_up.keys, names, strict=True) if name is not None}
+        return dict.fromkeys(roll_up.keys) | _hide_names(given, privacy)
+
+    query, fields = all_of(term("Level", roll_up.level), span), [TIME, "schema_version", *roll_up.keys, *roll_up.gauges]
+    for row in documents(connection, kind, query, _PAGE, _source=fields):
+        if hour := hour_of.get(row[TIME]):
+            names = hidden(*map(row.get, roll_up.keys))
+            # Their pseudonym may be on no list, if they were erased before there was a key.
+            if erasures.entries and erasures.covers(Document(Place(kind, "", epoch_seconds(row[TIME])), row)):
+                names = names | {"UserName": None}
+            hour.add(row[TIME], row | names)
+    return hours
+
+
+def _hide_names(names: Mapping[str, Any], privacy: PrivacyRules) -> dict[str, Any]:
+    """Apply today's privacy rules to names that may have been stored under older ones."""
+    fields = dict(names)
+    if user := fields.pop("UserName", None):
+        # The name is treated as each of the job attributes that it may have come from.
+        privacy.apply(ad := Ad(dict.fromkeys(("owner", "crab_userhn"), user)))
+        fields |= {"UserName": ad.values["owner"]} if "owner" in ad.values else {}
+    privacy.apply_to_derived(fields)
+    return fields
+
+
+def _rank_above(*versions: int) -> int:
+    return max(map(rank_of, versions), default=0) + 2  # deleting a document raises its version by one
+
+
+def _write(pipeline: Pipeline, rows: Sequence[Document]) -> list[Place]:
+    """Store the rows, but not those of erased people. None is parked: the snapshots stay until this has succeeded."""
+    if not rows:
+        return []
+    erasures = pipeline.load_erasures()
+    outcomes = pipeline.writer.write(row for row in rows if not erasures.covers(row))
+    if failures := [*((each.document, each.cause) for each in outcomes.blocked), *outcomes.refused]:
+        row, cause = failures[0]
+        raise StoreError(f"cannot write to {row.place.index_name(pipeline.connection.prefix)}: {cause}", "")
+    return [*outcomes.stored, *outcomes.already_there]
+
+
+def hide_names_in_trends(pipeline: Pipeline, times: TimeRange, *, dry_run: bool) -> tuple[int, list[str]]:
+    """Apply today's privacy rules to the stored trends. Return the number of rows that change, and any problem."""
+    connection, privacy, changed = pipeline.connection, pipeline.converter.normaliser.privacy, 0
+
+    def rewritten(hit: Json) -> Document | None:
+        body = hit["_source"]
+        names = {name: body[name] for name in _NAMES if name in body}
+        if (hidden := _hide_names(names, privacy)) == names:
+            return None
+        rest = {name: value for name, value in body.items() if name not in names}
+        return Document(
+            Place(TRENDS, hit["_id"], epoch_seconds(body[TIME])), rest | hidden, _rank_above(hit["_version"])
+        )
+
+    for index in open_indices(connection, TRENDS) if privacy.active else ():
+        rows = filter(None, map(rewritten, scan_index(connection, index, {"query": between(*times), "version": True})))
+        try:
+            while batch := list(islice(rows, _PAGE)):
+                changed += len(batch if dry_run else _write(pipeline, batch))
+        except StoreError as error:
+            return changed, [str(error)]
+    return changed, []

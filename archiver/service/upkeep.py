@@ -1,0 +1,79 @@
+"""The tasks that look after the archive. `status` shows one only while it fails or warns."""
+
+import math
+import time
+
+from archiver.config import Config
+from archiver.logs import log
+from archiver.pipeline import Pipeline
+from archiver.service.retrying import delete_archived_dead_letters, retry_parked
+from archiver.service.roll_up import RolledUp, roll_up
+from archiver.service.tasks import ScheduledTask, TaskQueue, TaskResult
+from archiver.service.transfer_links import link_transfers
+from archiver.source_id import SourceId, SourceKind
+from archiver.state.parked import PARKED
+from archiver.store.indices import count_documents
+from archiver.store.retention import delete_indices, expired_indices
+from archiver.store.templates import install_templates
+from archiver.text import first_few
+from archiver.times import DAY, HOUR
+
+TEMPLATES_SOURCE = SourceId(SourceKind.ARCHIVE, "templates")
+RETENTION = SourceId(SourceKind.ARCHIVE, "retention")
+TRANSFER_LINKS = SourceId(SourceKind.ARCHIVE, "transfer-links")
+_FORGET_SOURCES_AFTER = 7 * DAY
+_MAX_PARKED_INTERVAL = 30
+_ROLL_UP_SECONDS_FROM_CRON = 240  # the next run cannot archive until this one has ended
+
+
+def templates_task(config: Config) -> ScheduledTask:
+    def run(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
+        outcomes = install_templates(pipeline.connection)
+        if changed := [kind for kind, outcome in outcomes.items() if outcome in ("installed", "updated")]:
+            log.info("installed index templates", kinds=", ".join(changed))
+        return TaskResult()
+
+    return ScheduledTask(TEMPLATES_SOURCE, run, HOUR, config.history.timeout)
+
+
+def parked_task(config: Config) -> ScheduledTask:
+    def run(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
+        counts, problems = retry_parked(pipeline)
+        if counts.read:
+            log.info("archived parked records", **counts.summary())
+        return TaskResult(counts, problems)
+
+    return ScheduledTask(PARKED, run, min(config.interval, _MAX_PARKED_INTERVAL), config.history.timeout)
+
+
+def transfer_links_task(config: Config) -> ScheduledTask:
+    def run(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
+        link_transfers(pipeline)
+        return TaskResult()
+
+    interval = config.interval if config.history.transfers else HOUR  # a backfill may have brought some
+    return ScheduledTask(TRANSFER_LINKS, run, interval, config.history.timeout, retry_timeout=config.give_up_after)
+
+
+def apply_retention(pipeline: Pipeline, roll_up_seconds: float = math.inf) -> tuple[dict[str, int | None], RolledUp]:
+    """Roll snapshots up, and delete the expired indices that this no longer needs. Return the size of each."""
+    connection = pipeline.connection
+    rolled_up = roll_up(pipeline, roll_up_seconds)
+    expired = expired_indices(connection)
+    if kept := [index for index in expired if rolled_up.still_needs(connection.prefix, index)]:
+        rolled_up.warnings.append(f"expired indices are kept until they are in the trends: {first_few(kept, 3)}")
+    deleted = {index: count_documents(connection, index) for index in expired if index not in kept}
+    delete_indices(connection, list(deleted))
+    return deleted, rolled_up
+
+
+def retention_task(config: Config, *, once: bool) -> ScheduledTask:
+    def run(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
+        delete_archived_dead_letters(pipeline)
+        _, rolled_up = apply_retention(pipeline, _ROLL_UP_SECONDS_FROM_CRON if once else math.inf)
+        for source in pipeline.state.sources():
+            if source.last_attempt and abs(time.time() - source.last_attempt) > _FORGET_SOURCES_AFTER:
+                pipeline.state.forget_source(source.name)
+        return TaskResult(problems=rolled_up.problems, warnings=rolled_up.warnings)
+
+    return ScheduledTask(RETENTION, run, HOUR, config.history.timeout, retry_timeout=config.give_up_after)

@@ -1,0 +1,154 @@
+"""The `negotiators` kind: negotiation cycles and users' priorities."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from archiver.ads.model import Ad
+from archiver.condor import guard
+from archiver.condor.collector import evaluated_values, query_collector
+from archiver.records.fields import Count, Date, Fields, Keyword, Measure, described
+from archiver.records.privacy import PrivacyRules
+from archiver.snapshots.kind import Reader, Readings, SamplingContext, SnapshotKind
+from archiver.snapshots.model import Snapshot
+from archiver.snapshots.rows import GroupKey, Row, copy_fields, key_of, keyword_value
+from archiver.times import DAY
+
+_USE = ("ResourcesUsed", "WeightedResourcesUsed")
+
+NegotiatorRows = dict[str, list[Row]]  # by name and address, so that one that two pools list is counted once
+
+
+class CycleStatistics(Fields):
+    """Copied from the negotiator's ad. They describe its last complete cycle."""
+
+    LastNegotiationCycleEnd0: Date = described("When the cycle ended.")
+    LastNegotiationCycleDuration0: Measure = described("Seconds that it took.")
+    LastNegotiationCyclePeriod0: Measure = described("Seconds between its end and the end of the one before.")
+    LastNegotiationCyclePhase1Duration0: Measure = described("Seconds spent fetching ads.")
+    LastNegotiationCyclePhase2Duration0: Measure = described("Seconds spent filtering slots and accounting.")
+    LastNegotiationCyclePhase3Duration0: Measure = described("Seconds spent sorting submitters.")
+    LastNegotiationCyclePhase4Duration0: Measure = described("Seconds spent matching.")
+    LastNegotiationCycleMatches0: Count = described("Matches made.")
+    LastNegotiationCycleRejections0: Count = described("Requests rejected.")
+    LastNegotiationCycleMatchRate0: Measure = described("Matches a second.")
+    LastNegotiationCycleNumIdleJobs0: Count = described("Idle jobs.")
+    LastNegotiationCycleNumJobsConsidered0: Count = described("Requests considered.")
+    LastNegotiationCycleNumSchedulers0: Count = described("Schedds negotiated with.")
+    LastNegotiationCycleTotalSlots0: Count = described("Slots.")
+    LastNegotiationCycleCandidateSlots0: Count = described("Slots that could be matched.")
+    LastNegotiationCycleActiveSubmitterCount0: Count = described("Submitters negotiated with.")
+
+
+class SubmitterStatistics(Fields):
+    """Copied from the negotiator's accounting ad of a submitter."""
+
+    Priority: Measure = described("Effective priority. Lower is better: shares go by its inverse.")
+    PriorityFactor: Measure = described("The factor in that priority that the administrator sets.")
+    ResourcesUsed: Measure = described("Slots in use.")
+    WeightedResourcesUsed: Measure = described("Slots in use by weight, which is usually cores.")
+    SubmitterShare: Measure = described("Its fair share of its group, 0 to 1.")
+    SubmitterLimit: Measure = described("That share in weighted slots.")
+
+
+class GroupStatistics(Fields):
+    """Copied from the negotiator's accounting ad of a group."""
+
+    ConfigQuota: Measure = described(
+        "For `group`: its configured quota, in weighted slots or as a share of its parent's."
+    )
+    EffectiveQuota: Measure = described("For `group`: its quota in weighted slots, in the pool as it is now.")
+    Requested: Measure = described("For `group`: the weighted slots that its running and idle jobs ask for.")
+    SubtreeQuota: Measure = described("For `group`: the quota of it and its subgroups, in weighted slots.")
+    SurplusPolicy: Keyword = described("For `group`: `no` if it may not use what other groups leave.")
+
+
+class Negotiator(GroupStatistics, SubmitterStatistics, CycleStatistics, Snapshot):
+    """Negotiation cycles and users' priorities.
+
+    Levels:
+    - `negotiator`: one row a negotiator.
+    - `submitter`: one row a negotiator and submitter that has a share, or has used slots in the last day.
+    - `group`: one row a negotiator and accounting group, with its quota and its use.
+    """
+
+    NegotiatorName: Keyword = described("The negotiator.")
+    UserName: Keyword = described("For `submitter`: its name, without group and domain.")
+    AccountingGroup: Keyword = described("For `submitter`: its group, if it has one.")
+    Group: Keyword = described("For `group`: its name. Jobs in no group are under `<none>`.")
+
+
+_SUBMITTER = ("Name", "NegotiatorName", "AccountingGroup", "LastUsageTime", *SubmitterStatistics.model_fields)
+_GROUP = ("Name", "NegotiatorName", *_USE, *GroupStatistics.model_fields)
+
+
+def _read(pools: SamplingContext, pool: str) -> NegotiatorRows:
+    collector = pools.collectors[pool].address
+    ads = query_collector(collector, "Negotiator", ["Name", "MyAddress", *CycleStatistics.model_fields])
+    found, by_name = {}, {}
+    for values in evaluated_values(ads):
+        name = keyword_value(values.get("name"))
+        rows = [Row("negotiator", key_of(Pool=pool, NegotiatorName=name), copy_fields(CycleStatistics, values))]
+        found[f"{name} {values.get('myaddress')}"] = by_name[name] = rows
+    in_use, used_lately = f"{guard.number('ResourcesUsed')} > 0", f"{guard.number('LastUsageTime')} > {pools.at - DAY}"
+    signs = " || ".join(f"({sign}) =?= true" for sign in (in_use, used_lately, f"{guard.number('SubmitterShare')} > 0"))
+    active = f"!{guard.is_true('IsAccountingGroup')} && ({signs})"
+    questions = (submitter_row, _SUBMITTER, active), (group_row, _GROUP, guard.is_true("IsAccountingGroup"))
+    for row_of, attributes, constraint in questions:
+        for values in evaluated_values(query_collector(collector, "Accounting", attributes, constraint)):
+            # Old negotiators leave NegotiatorName out of these ads.
+            name = keyword_value(values.get("negotiatorname")) or next(iter(by_name), None)
+            if name in by_name and (row := row_of(values, pool, name, pools.normaliser.privacy)):
+                by_name[name].append(row)
+    return {identity: _merge_domains(rows) for identity, rows in found.items()}
+
+
+def _merge_domains(rows: list[Row]) -> list[Row]:
+    """Merge the rows of a user who submits from several domains: add their use, and keep the busiest's priority."""
+    merged: dict[GroupKey, Row] = {}
+    for row in sorted(rows, key=lambda row: row.values.get("WeightedResourcesUsed", 0)):
+        before = merged[row.key].values if row.key in merged else {}
+        sums = {name: before[name] + row.values.get(name, 0) for name in _USE if name in before}
+        merged[row.key] = row._replace(values={**row.values, **sums})
+    return list(merged.values())
+
+
+def submitter_row(values: Mapping[str, Any], pool: str, negotiator: str | None, privacy: PrivacyRules) -> Row | None:
+    """Return the row of an accounting ad, or None if the privacy rules leave it no name."""
+    group = keyword_value(values.get("accountinggroup")) or "<none>"
+    user = (keyword_value(values.get("name")) or "").partition("@")[0]
+    if user.lower().startswith(f"{group.lower()}."):
+        user = user[len(group) + 1 :]
+    # The name is treated as each of the job attributes that it may have come from.
+    names = dict.fromkeys(("owner", "acctgroupuser", "crab_userhn"), user)
+    ad = Ad(names | ({} if group == "<none>" else {"acctgroup": group}))
+    privacy.apply(ad)
+    fields = {"UserName": ad.values.get("owner"), "AccountingGroup": ad.values.get("acctgroup")}
+    privacy.apply_to_derived(fields)
+    if not fields.get("UserName"):
+        return None
+    key = key_of(Pool=pool, NegotiatorName=negotiator, **fields)
+    return Row("submitter", key, copy_fields(SubmitterStatistics, values))
+
+
+def group_row(values: Mapping[str, Any], pool: str, negotiator: str | None, privacy: PrivacyRules) -> Row | None:
+    """Return the row of a group's accounting ad, or None if the privacy rules leave it no name."""
+    ad = Ad({"acctgroup": keyword_value(values.get("name"))})
+    privacy.apply(ad)
+    fields = {"Group": ad.values.get("acctgroup")}
+    privacy.apply_to_derived(fields)
+    if not fields.get("Group"):
+        return None
+    statistics = copy_fields(GroupStatistics, values) | copy_fields(SubmitterStatistics, values)
+    return Row("group", key_of(Pool=pool, NegotiatorName=negotiator, **fields), statistics)
+
+
+def _rows(readings: Readings[NegotiatorRows]) -> Iterator[Row]:
+    negotiators: NegotiatorRows = {}
+    for answer in readings.answers.values():
+        negotiators = answer | negotiators  # the first answer wins
+    for rows in negotiators.values():
+        yield from rows
+
+
+_READER = Reader("negotiators", NegotiatorRows, lambda pools: pools.each_pool(_read))
+NEGOTIATORS = SnapshotKind("negotiators", Negotiator, _READER, _rows)

@@ -1,0 +1,53 @@
+"""Names the sources of records, as `status`, the metrics and the state file show them: `KIND:NAME`."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class SourceKind(StrEnum):
+    SCHEDD = "schedd"
+    EPOCHS = "epochs"
+    TRANSFERS = "transfers"
+    STARTD = "startd"
+    PER_JOB = "per-job"
+    FILES = "files"
+    ADSTASH = "adstash"
+    POOL = "pool"
+    SNAPSHOTS = "snapshots"
+    SHADOW_LOG = "shadow-log"
+    ARCHIVE = "archive"  # the upkeep of the archive itself
+
+    @property
+    def yields_jobs(self) -> bool:
+        """Whether `run --once` counts its records."""
+        return self not in (SourceKind.POOL, SourceKind.SNAPSHOTS, SourceKind.SHADOW_LOG, SourceKind.ARCHIVE)
+
+    @property
+    def records(self) -> str:
+        """What a source of history holds."""
+        if self in (SourceKind.EPOCHS, SourceKind.STARTD):
+            return "attempts"
+        return "transfers" if self is SourceKind.TRANSFERS else "jobs"
+
+    @property
+    def names_schedd(self) -> bool:
+        return self in (SourceKind.SCHEDD, SourceKind.EPOCHS, SourceKind.TRANSFERS, SourceKind.SHADOW_LOG)
+
+    @property
+    def queries_one_daemon(self) -> bool:
+        return self in (SourceKind.SCHEDD, SourceKind.EPOCHS, SourceKind.TRANSFERS, SourceKind.STARTD, SourceKind.POOL)
+
+
+@dataclass(frozen=True)
+class SourceId:
+    kind: SourceKind
+    name: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.kind}:{self.name}" if self.name else str(self.kind)
+
+    @classmethod
+    def parse(cls, text: str) -> "SourceId":
+        """Read a name back from the state directory. One of an unknown kind is taken for a file's."""
+        kind, _, name = text.partition(":")
+        return cls(SourceKind(kind), name) if kind in list(SourceKind) else cls(SourceKind.FILES, text)

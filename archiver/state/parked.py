@@ -1,0 +1,150 @@
+"""Keeps the records that wait for an index to become writable, so that the others can go on."""
+
+import sqlite3
+import zlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import orjson
+
+from archiver.config import Config
+from archiver.errors import StateError
+from archiver.records.document import HISTORY_KINDS, Document, Place
+from archiver.source_id import SourceId, SourceKind
+from archiver.state.database import DamagedError, Database
+
+PARKED = SourceId(SourceKind.ARCHIVE, "parked")
+_MIGRATIONS = (
+    (
+        """CREATE TABLE records (row INTEGER PRIMARY KEY AUTOINCREMENT, archive TEXT NOT NULL, waits_for TEXT NOT NULL,
+           source TEXT NOT NULL, kind TEXT NOT NULL, id TEXT NOT NULL, ended INTEGER NOT NULL,
+           version INTEGER NOT NULL, document BLOB NOT NULL, UNIQUE (archive, kind, id, version))""",
+        "CREATE INDEX by_index ON records (archive, waits_for)",
+        "CREATE INDEX by_source ON records (source)",
+        """CREATE TABLE causes (archive TEXT, waits_for TEXT, prefix TEXT NOT NULL, url TEXT NOT NULL,
+           cause TEXT NOT NULL, PRIMARY KEY (archive, waits_for))""",
+    ),
+)
+_DAMAGE_REMEDY = (
+    "Move the file away and keep it, since it may hold the only copy of some jobs. "
+    "Then run `condor-archiver verify --repair` on the schedds or their history files."
+)
+
+
+class Waiting(NamedTuple):
+    """The records that wait for one index of one archive."""
+
+    index_name: str
+    records: int
+    cause: str
+    archive_id: str
+    prefix: str
+    url: str
+
+    def describe(self) -> str:
+        return (
+            f"parked records that wait for {self.index_name} at {self.url}: {self.records:,}, because of {self.cause}"
+        )
+
+
+class ParkedRecord(NamedTuple):
+    row: int
+    source: str
+    document: Document
+
+
+class ParkedRecords:
+    """Stores parked records in parked.db. That file is never set aside, since it may hold a job's last copy."""
+
+    def __init__(self, directory: Path) -> None:
+        self.database = Database(directory / "parked.db", _MIGRATIONS, damage_remedy=_DAMAGE_REMEDY)
+
+    @property
+    def size(self) -> int:
+        """Bytes on disk."""
+        try:
+            return self.database.path.stat().st_size
+        except OSError:
+            return 0
+
+    def add(self, config: Config, source: str, blocked: Sequence[tuple[Document, str, str]], limit: float) -> None:
+        """Park documents, each given with the index that it waits for and the cause. Raise if that passes `limit`."""
+        archive = config.archive_id
+        rows = [
+            (archive, index, source, *document.place, document.version, _pack(document))
+            for document, index, _ in blocked
+        ]
+        causes = {index: cause for _, index, cause in blocked}
+        if all(document.place.kind not in HISTORY_KINDS for document, _, _ in blocked):
+            limit /= 2  # snapshots must leave room for jobs
+
+        def insert(db: sqlite3.Connection) -> None:
+            if self.size + sum(len(row[-1]) for row in rows) > limit:
+                index, cause = next(iter(causes.items()))
+                raise StateError(
+                    f"there is no room to park more records for {index}: {cause}",
+                    "Until then this source waits. To park more, raise server.parked_limit_mb.",
+                )
+            db.executemany("REPLACE INTO records VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+            db.executemany(
+                "REPLACE INTO causes VALUES (?, ?, ?, ?, ?)",
+                [(archive, index, config.index_prefix, config.display_url, cause) for index, cause in causes.items()],
+            )
+
+        self.database.transact(insert)
+
+    def waiting(self) -> list[Waiting]:
+        query = """SELECT waits_for, total, cause, archive, prefix, url FROM causes
+                   JOIN (SELECT archive, waits_for, count(*) AS total FROM records GROUP BY archive, waits_for)
+                   USING (archive, waits_for) ORDER BY waits_for"""
+        return self.database.transact(lambda db: [Waiting(*row) for row in db.execute(query)], write=False)
+
+    def count_by_source(self) -> dict[str, int]:
+        query = "SELECT source, count(*) FROM records GROUP BY source"
+        return self.database.transact(lambda db: dict(map(tuple, db.execute(query))), write=False)
+
+    def oldest(self, waiting: Waiting, limit: int) -> list[ParkedRecord]:
+        query = "SELECT row, source, document FROM records WHERE archive = ? AND waits_for = ? ORDER BY row LIMIT ?"
+        values = (waiting.archive_id, waiting.index_name, limit)
+        rows = self.database.transact(lambda db: db.execute(query, values).fetchall(), write=False)
+        return [ParkedRecord(row, source, _unpack(packed)) for row, source, packed in rows]
+
+    def matching(self, wanted: Callable[[Document], bool]) -> list[ParkedRecord]:
+        def select(db: sqlite3.Connection) -> list[ParkedRecord]:
+            rows = db.execute("SELECT row, source, document FROM records")
+            records = (ParkedRecord(row, source, _unpack(packed)) for row, source, packed in rows)
+            return [record for record in records if wanted(record.document)]
+
+        return self.database.transact(select, write=False)
+
+    def remove(self, records: Sequence[ParkedRecord]) -> None:
+        """Delete these records. One that has been parked again since it was read has a new row, and stays."""
+        rows = [(record.row,) for record in records]
+        self.database.transact(lambda db: db.executemany("DELETE FROM records WHERE row = ?", rows))
+
+    def drop(self, index: str) -> int:
+        """Delete the records that wait for this index, and return their number."""
+        return self.database.transact(
+            lambda db: db.execute("DELETE FROM records WHERE waits_for = ?", (index,)).rowcount
+        )
+
+    def not_parked(self, archive_id: str, places: Sequence[Place]) -> list[Place]:
+        query = "SELECT 1 FROM records WHERE archive = ? AND kind = ? AND id = ? AND ended >= ?"
+
+        def select(db: sqlite3.Connection) -> list[Place]:
+            return [place for place in places if not db.execute(query, (archive_id, *place)).fetchone()]
+
+        try:
+            return self.database.transact(select, write=False)
+        except DamagedError:  # `status` reports it
+            return list(places)
+
+
+def _pack(document: Document) -> bytes:
+    return zlib.compress(orjson.dumps([list(document.place), document.body, document.rank, document.origin]))
+
+
+def _unpack(packed: bytes) -> Document:
+    place, body, rank, origin = orjson.loads(zlib.decompress(packed))
+    return Document(Place(*place), body, rank, origin)

@@ -1,0 +1,195 @@
+"""Cursors, counts, gaps and each source's health."""
+
+import sqlite3
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from archiver.source_id import SourceId
+from archiver.state.database import DamagedError, Database
+from archiver.state.dead_letters import DeadLetters
+from archiver.state.gaps import Gaps
+from archiver.state.parked import PARKED, ParkedRecords
+
+OUTCOMES = ("stored", "already_there", "filtered", "dead")
+MIGRATIONS = (
+    (
+        """CREATE TABLE sources (name TEXT PRIMARY KEY, last_attempt REAL, last_success REAL, error TEXT,
+           backlog INTEGER NOT NULL DEFAULT 0, newest_record INTEGER, verified REAL)""",
+        "CREATE TABLE cursors (name TEXT PRIMARY KEY, cursor TEXT NOT NULL)",
+        "CREATE TABLE counts (source TEXT, outcome TEXT, total INTEGER NOT NULL, PRIMARY KEY (source, outcome))",
+        """CREATE TABLE gaps (id INTEGER PRIMARY KEY AUTOINCREMENT, source TEXT NOT NULL, cause TEXT NOT NULL,
+           since INTEGER NOT NULL, until INTEGER NOT NULL, found REAL NOT NULL)""",
+        """CREATE TABLE files (source TEXT, name TEXT, signature TEXT NOT NULL, PRIMARY KEY (source, name))
+           WITHOUT ROWID""",
+    ),
+    (
+        "ALTER TABLE sources ADD COLUMN warnings TEXT NOT NULL DEFAULT '[]'",
+        """CREATE TABLE custom_fields (index_name TEXT, field TEXT, owner TEXT, jobs INTEGER NOT NULL,
+           PRIMARY KEY (index_name, field)) WITHOUT ROWID""",
+    ),
+)
+
+
+@dataclass
+class SourceStatus:
+    name: str
+    last_attempt: float | None = None
+    last_success: float | None = None  # the archive had all that the source held at this time
+    error: str | None = None
+    backlog: int = 0
+    newest_record: int | None = None
+    verified: float | None = None
+    counts: dict[str, int] = field(default_factory=lambda: dict.fromkeys(OUTCOMES, 0))
+    gaps: int = 0
+    gaps_since: int | None = None  # the start of the first gap; 0 if it is not known
+    gaps_until: int | None = None  # the end of the last
+    dead_letters: int = 0
+    parked: int = 0
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def source(self) -> SourceId:
+        return SourceId.parse(self.name)
+
+    def lag(self, now: float) -> float | None:
+        """Return the seconds for which the archive may have been behind the source."""
+        return None if self.last_success is None else max(now - self.last_success, 0)
+
+
+class State:
+    """The state directory. Only the process that has locked it `owns` it."""
+
+    def __init__(self, directory: Path, *, owns: bool = False) -> None:
+        self.directory = directory
+        self.database = Database(directory / "state.db", MIGRATIONS, owns=owns)
+        self.parked = ParkedRecords(directory)
+        self.gaps = Gaps(self.database)
+        self.dead_letters = DeadLetters(directory / "dead-letters")
+
+    def cursor(self, name: str) -> Any:
+        query = "SELECT cursor FROM cursors WHERE name = ?"
+        row = self.database.transact(lambda db: db.execute(query, (name,)).fetchone(), write=False)
+        try:
+            return orjson.loads(row[0]) if row else None
+        except orjson.JSONDecodeError:
+            return None
+
+    def save_cursor(self, name: str, cursor: Any) -> None:
+        """Save a cursor, or delete it if it is None."""
+        if cursor is None:
+            self.database.transact(lambda db: db.execute("DELETE FROM cursors WHERE name = ?", (name,)))
+        else:
+            row = (name, orjson.dumps(cursor).decode())
+            self.database.transact(lambda db: db.execute("REPLACE INTO cursors VALUES (?, ?)", row))
+
+    def count(self, source: str, counts: Mapping[str, int], newest_record: int) -> None:
+        def add(db: sqlite3.Connection) -> None:
+            db.executemany(
+                "INSERT INTO counts VALUES (?, ?, ?) "
+                "ON CONFLICT (source, outcome) DO UPDATE SET total = total + excluded.total",
+                [(source, outcome, total) for outcome, total in counts.items() if total],
+            )
+            db.execute("INSERT OR IGNORE INTO sources (name) VALUES (?)", (source,))
+            db.execute(
+                "UPDATE sources SET newest_record = nullif(max(coalesce(newest_record, 0), ?), 0), "
+                "backlog = max(backlog - ?, 0) WHERE name = ?",
+                (newest_record, sum(counts.values()), source),
+            )
+
+        self.database.transact(add)
+
+    def note_success(self, source: str, as_of: float, warnings: Sequence[str] = ()) -> None:
+        listed = orjson.dumps(warnings).decode()
+        self._note(source, last_attempt=time.time(), last_success=as_of, error=None, backlog=0, warnings=listed)
+
+    def note_failure(self, source: str, error: str) -> None:
+        self._note(source, last_attempt=time.time(), error=error)
+
+    def note_warnings(self, source: str, warnings: Sequence[str]) -> None:
+        self._note(source, warnings=orjson.dumps(warnings).decode())
+
+    def warnings(self, source: str) -> list[str]:
+        query = "SELECT warnings FROM sources WHERE name = ?"
+        row = self.database.transact(lambda db: db.execute(query, (source,)).fetchone(), write=False)
+        return orjson.loads(row[0]) if row else []
+
+    def note_backlog(self, source: str, backlog: int) -> None:
+        self._note(source, backlog=backlog)
+
+    def note_verified(self, source: str) -> None:
+        self._note(source, verified=time.time())
+
+    def _note(self, source: str, **columns: Any) -> None:
+        def update(db: sqlite3.Connection) -> None:
+            db.execute("INSERT OR IGNORE INTO sources (name) VALUES (?)", (source,))
+            assignments = ", ".join(f"{column} = ?" for column in columns)
+            db.execute(f"UPDATE sources SET {assignments} WHERE name = ?", (*columns.values(), source))
+
+        self.database.transact(update)
+
+    def forget_source(self, source: str) -> None:
+        """Stop reporting on a source that is gone. Its cursor stays, in case it comes back."""
+        self.database.transact(lambda db: db.execute("DELETE FROM sources WHERE name = ?", (source,)))
+
+    def verified_at(self, source: str) -> float | None:
+        """Return when the source was last compared with the archive. A time in the future counts as never."""
+        query = "SELECT verified FROM sources WHERE name = ?"
+        row = self.database.transact(lambda db: db.execute(query, (source,)).fetchone(), write=False)
+        return row[0] if row and (row[0] or 0) <= time.time() else None
+
+    def sources(self) -> list[SourceStatus]:
+        def read(db: sqlite3.Connection) -> dict[str, SourceStatus]:
+            rows = ({**row, "warnings": orjson.loads(row["warnings"])} for row in db.execute("SELECT * FROM sources"))
+            found = {row["name"]: SourceStatus(**row) for row in rows}
+            for source, outcome, total in db.execute("SELECT * FROM counts"):
+                if source in found:
+                    found[source].counts[outcome] = total
+            return found
+
+        found = self.database.transact(read, write=False)
+        for gap in self.gaps.open():
+            status = found.setdefault(gap.source, SourceStatus(gap.source))
+            status.gaps_since = min(gap.since, status.gaps_since or 0) if status.gaps else gap.since
+            status.gaps_until = max(gap.until, status.gaps_until or 0)
+            status.gaps += 1
+        for source, total in self.dead_letters.count_by_source().items():
+            found.setdefault(source, SourceStatus(source)).dead_letters = total
+        try:
+            for source, total in self.parked.count_by_source().items():
+                found.setdefault(source, SourceStatus(source)).parked = total
+        except DamagedError as error:
+            found[str(PARKED)] = SourceStatus(str(PARKED), last_attempt=time.time(), error=str(error))
+        return [found[name] for name in sorted(found)]
+
+    def archive_id(self, prefix: str, urls: Sequence[str], default: str) -> str:
+        """Return the id of the known archive that has this prefix and one of these URLs, or else `default`."""
+        known = self.cursor("archives") or {}
+        alike = [key for key, archive in known.items() if archive["prefix"] == prefix and {*archive["urls"]} & {*urls}]
+        key: str = alike[0] if len(alike) == 1 else default
+        if self.database.owns:
+            others = {other: archive for other, archive in known.items() if other not in alike}
+            self.save_cursor("archives", others | {key: {"prefix": prefix, "urls": list(urls)}})
+        return key
+
+    def archived_files(self, source: str) -> dict[str, str]:
+        """Return the signature of each archived file that is still in place."""
+        query = "SELECT name, signature FROM files WHERE source = ?"
+        return self.database.transact(lambda db: dict(map(tuple, db.execute(query, (source,)))), write=False)
+
+    def update_files(self, source: str, archived: Mapping[str, str], gone: Iterable[str] = ()) -> None:
+        def update(db: sqlite3.Connection) -> None:
+            db.executemany("REPLACE INTO files VALUES (?, ?, ?)", [(source, *entry) for entry in archived.items()])
+            db.executemany("DELETE FROM files WHERE source = ? AND name = ?", [(source, name) for name in gone])
+
+        self.database.transact(update)
+
+
+def resume_key(command: str, request: object) -> str:
+    """Name the saved progress of a command, so that only the same request resumes from it."""
+    return f"{command}:{sha256(ascii(request).encode()).hexdigest()[:16]}"

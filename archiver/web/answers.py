@@ -1,0 +1,206 @@
+"""The pages of the commands `job`, `why` and `usage`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from http import HTTPStatus
+from itertools import takewhile
+
+from archiver.dashboards.catalogue import dashboard_named
+from archiver.dashboards.catalogue.vocabulary import ATTEMPTS
+from archiver.dashboards.conditions import Is
+from archiver.dashboards.model import PanelType, Selection
+from archiver.queries.accounting.usage import UsageAnswer, usage_of
+from archiver.queries.filters import Filter
+from archiver.queries.job import JobAnswer, JobSearch
+from archiver.queries.meanings import cause_meaning
+from archiver.queries.ownership import are_impersonal
+from archiver.queries.panel_rows import MAX_ROWS, Paging
+from archiver.queries.waiting import WhyAnswer, why_waiting
+from archiver.render.answer import answer_json, warnings_of
+from archiver.render.blocks import Block, Heading, Sentence, Table
+from archiver.render.job import job_blocks
+from archiver.render.page import Card
+from archiver.render.report import own_question
+from archiver.render.sheets import Sheet
+from archiver.render.usage import usage_blocks, usage_json, write_usage_csv
+from archiver.render.why import why_blocks
+from archiver.store.connection import Connection
+from archiver.store.query import FILTER_FIELDS
+from archiver.web.address import PAGE_ROWS
+from archiver.web.errors import PageError
+from archiver.web.sections import Page, Part, Section, paged_card, worded
+from archiver.web.visit import OWN_JOBS_NOTE, Visit
+
+USAGE_KEYS = (*FILTER_FIELDS, "day", "month")
+_FINDER = dashboard_named("jobs")
+_JOB_LIST = next(each for each in _FINDER.panels if each.type is PanelType.LIST and each.rows.kind == "jobs")
+_ALL_ATTEMPTS = replace(ATTEMPTS, is_total=False)
+_WHY_KEYS = ("user", "task", "site")
+
+
+def _job_answer(
+    connection: Connection,
+    wanted: Filter,
+    job_id: str | None,
+    limit: int,
+    *,
+    only_failed: bool = False,
+    causes: Sequence[str] = (),
+    names_others: bool = True,
+) -> JobAnswer:
+    search = JobSearch(connection, wanted, job_id, only_failed=only_failed, causes=causes, names_others=names_others)
+    return search.answer(limit)
+
+
+def _only_failed(visit: Visit) -> bool:
+    return visit.address.one("failed") not in (None, "0", "false")
+
+
+def job_list(visit: Visit) -> Section:
+    """The jobs that match, newest first."""
+    conditions = [Is("JobFailed", (1,))] if _only_failed(visit) else []
+    if causes := visit.address.parameters.get("cause"):
+        conditions.append(Is("Cause", tuple(causes)))
+
+    def card(title: str, rows: Selection) -> Card:
+        panel = replace(_JOB_LIST, title=title, rows=rows.only(*conditions), help="")
+        return paged_card(visit, panel, visit.address.paging(panel.name) or Paging(size=PAGE_ROWS))
+
+    jobs = card("Jobs", _JOB_LIST.rows)
+    # An eviction or a hold ends an attempt, and not its job.
+    if causes and not jobs.sheet.total and (attempts := card("Attempts", _ALL_ATTEMPTS)).sheet.total:
+        return Section(cards=[attempts])
+    return Section(cards=[jobs])
+
+
+def jobs_page(visit: Visit) -> Page:
+    """As the command does, it covers all time for a filter that narrows the jobs down to someone's."""
+    if are_impersonal(visit.address.names):
+        visit.address = replace(visit.address, span=_FINDER.span)
+    wanted, only_failed, causes = visit.wanted, _only_failed(visit), visit.address.parameters.get("cause", ())
+    visit.check_size(wanted)
+    limit = visit.address.number("limit", 10, MAX_ROWS, least=0) or MAX_ROWS
+
+    def answer() -> JobAnswer:
+        return visit.ask(_job_answer, wanted, None, limit, only_failed=only_failed, causes=causes)
+
+    def summary() -> Section:
+        found = answer()
+        if causes and not found.summary:
+            return Section()
+        blocks = job_blocks(found, visit.config.index_prefix, only_failed=only_failed)
+        before_list = takewhile(lambda each: not (isinstance(each, Heading) and each.text.startswith("Latest")), blocks)
+        title = "All these jobs, whatever their cause" if causes else "How they ended"
+        return worded(visit, title, [*_own_note(visit), *before_list, *warnings_of(found)], answer_json(found))
+
+    meanings = [f"{cause}: {meaning}." for cause in causes if (meaning := cause_meaning(cause))]
+    title = f"Jobs that ended with {' or '.join(causes)}" if causes else "Failed jobs" if only_failed else "Jobs"
+    question = " ".join(meanings) or own_question(_FINDER)
+    parts: list[Part] = [partial(job_list, visit), summary]
+    return Page(title, question, parts, lambda: answer_json(answer()), form="jobs.html")
+
+
+def job_page(visit: Visit, job_id: str) -> Page:
+    # The filter only chooses among the jobs that a short id may mean. A queued job is tested against it too.
+    wanted = Filter(visit.wanted.names) if job_id.count("#") < 2 else Filter()
+    if visit.owner:
+        wanted = replace(wanted, names={**wanted.names, "user": [visit.owner]})
+    limit = visit.address.number("limit", 10, MAX_ROWS, least=0) if visit.address.one("format") == "json" else 0
+    found = visit.live_archive.ask(
+        visit.owner,
+        _job_answer,
+        wanted,
+        job_id,
+        limit or MAX_ROWS,
+        only_failed=_only_failed(visit),
+        names_others=not visit.owner,
+    )
+    if not (found.job or found.summary or found.choices or found.queued):
+        if found.pool_problems:
+            problem = f"job {job_id[:200]} is not in the archive, and the pool could not be asked"
+            raise PageError(HTTPStatus.SERVICE_UNAVAILABLE, problem, " ".join(found.pool_problems))
+        where = "the archive or the pool's queues" if found.pool_asked else "the archive, which holds finished jobs"
+        remedy = (
+            f"No job {'of yours ' * bool(visit.owner)}with that id {'and this filter ' * (wanted != Filter())}is in"
+        )
+        raise PageError(HTTPStatus.NOT_FOUND, f"there is no job {job_id[:200]}", f"{remedy} {where}.")
+    blocks = [*job_blocks(found, visit.config.index_prefix, only_failed=_only_failed(visit)), *warnings_of(found)]
+    if found.choices:
+        blocks = [Sentence("Several match. Choose one."), *(each for each in blocks if isinstance(each, Table))]
+    data = answer_json(found)
+    title = f"Job {found.job.job}" if found.job else f"Jobs with the id {job_id}"
+    return Page(title, "", [partial(worded, visit, "", blocks, data)], lambda: data, has_range=False)
+
+
+def _why(visit: Visit) -> tuple[WhyAnswer, bool]:
+    """The answer, and whether it is about now and not about the end of an earlier time range."""
+    wanted, address = Filter(visit.wanted.only(_WHY_KEYS).names), visit.address
+    at = address.time("at" if address.one("at") else "until", visit.now)
+    at = at if at is not None and at < visit.now else None
+    if len(wanted.names.get("site", ())) > 1:
+        wanted = wanted.only(["user", "task"])
+    if visit.owner and "user" in wanted.names:
+        # It takes everyone's figures to see that a priority is low, and the answer itself leaves their names out.
+        return visit.live_archive.ask(None, why_waiting, wanted, at, names_others=False), at is None
+    return visit.live_archive.ask(visit.owner, why_waiting, wanted, at, names_others=not visit.owner), at is None
+
+
+def why_section(visit: Visit, title: str) -> Section:
+    answer, is_now = _why(visit)
+    blocks = [*why_blocks(answer, visit.config.index_prefix, is_now=is_now), *warnings_of(answer)]
+    names = visit.address.names
+    if unused := [key for key in names if key not in _WHY_KEYS or (key == "site" and len(names[key]) > 1)]:
+        blocks.append(Sentence(f"This answer is not filtered by {' or '.join(unused)}.", "note"))
+    if answer.snapshot and not answer.queue and not answer.caveats:
+        blocks = [Sentence(f"No job that matches was in the queues at {answer.snapshot.time}."), *blocks[1:]]
+    if visit.owner and "user" not in names:
+        blocks.insert(0, Sentence("The jobs that are counted here are only your own.", "note"))
+    section = worded(visit, title, blocks, answer_json(answer))
+    if visit.config.pool:  # or a queued job has no page
+        section.names = {each.example.id: "job" for each in answer.reasons if each.example} | dict(section.names)
+    return section
+
+
+def why_page(visit: Visit) -> Page:
+    is_whole_pool = not (visit.address.names or visit.owner)
+    question = "This is the whole pool. Filter by user, task or site to see less." if is_whole_pool else ""
+    parts = [partial(why_section, visit, "")]
+    return Page("Why are jobs waiting?", question, parts, lambda: answer_json(_why(visit)[0]), has_range=False)
+
+
+def _usage(visit: Visit) -> tuple[UsageAnswer, bool]:
+    """The answer, and whether it is only of the visitor's own jobs."""
+    address, wanted = visit.address, visit.wanted
+    if month := address.one("month"):
+        wanted = wanted.in_month(month)
+        visit.address = replace(address, period=wanted.times)
+    keys = [key for given in address.parameters.get("by", ["user"]) for key in given.replace(",", " ").split()]
+    if visit.owner and not set(keys).issubset(USAGE_KEYS):  # the names of attributes are other users' too
+        raise PageError(HTTPStatus.FORBIDDEN, "only operators can use that key", f"Use {', '.join(USAGE_KEYS)}.")
+    is_total = are_impersonal([*wanted.names, *(key for key in keys if key not in ("day", "month"))])
+    owner = None if is_total else visit.owner
+    visit.check_size(wanted)
+    limit = address.number("limit", MAX_ROWS, MAX_ROWS)
+    return visit.archive.ask(owner, usage_of, wanted, keys, address.one("sort"), limit), bool(owner)
+
+
+def usage_page(visit: Visit) -> Page:
+    answer, is_own = _usage(visit)
+
+    def section() -> Section:
+        blocks: list[Block | Sheet] = [Sentence(OWN_JOBS_NOTE, "note")] if is_own else []
+        for block in usage_blocks(answer):
+            if isinstance(block, Table):
+                sheet = replace(Sheet.of_block(block, "usage"), sums=1 + bool(answer.others))
+                blocks.append(sheet.page(visit.address.paging("usage") or Paging(size=PAGE_ROWS)))
+            else:
+                blocks.append(block)
+        return Section(blocks=blocks)
+
+    json, csv = partial(usage_json, answer), partial(write_usage_csv, answer)
+    return Page("Usage", "Who used what?", [section], json, csv, form="usage.html")
+
+
+def _own_note(visit: Visit) -> list[Sentence]:
+    return [Sentence(OWN_JOBS_NOTE, "note")] if visit.owner else []

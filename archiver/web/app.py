@@ -1,0 +1,132 @@
+"""The site's routes, and what every request and response goes through."""
+
+from collections.abc import Callable
+from functools import partial
+from http import HTTPStatus
+from mimetypes import guess_type
+
+from anyio.to_thread import current_default_thread_limiter
+from starlette.applications import Starlette
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.middleware.gzip import GZipMiddleware
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+from starlette.routing import Route
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from archiver.config import Config
+from archiver.config.settings import WebSettings
+from archiver.web import access, answers
+from archiver.web.address import SUBJECTS, Address
+from archiver.web.archive import Archive
+from archiver.web.dashboards import dashboard_page, subject_page
+from archiver.web.errors import PageError, busy, told_of
+from archiver.web.responses import error_response, json_response, page_response
+from archiver.web.search import names_json, search_page, suggestions
+from archiver.web.sections import Page
+from archiver.web.static_files import static_files
+from archiver.web.visit import Visit
+
+MAX_REQUESTS = 200  # under way at once
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src data:; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "private, no-cache",
+}
+
+
+class _Gate:
+    """Lets a request in or refuses it, and gives every response its security headers."""
+
+    def __init__(self, app: ASGIApp, settings: WebSettings) -> None:
+        self._app, self._settings, self._under_way = app, settings, 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                for name, value in _HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        request, app = Request(scope), self._app
+        try:
+            access.check_host(request, self._settings)
+            request.state.user = access.user_of(request, self._settings)
+            if self._under_way >= MAX_REQUESTS:
+                raise busy()
+        except PageError as error:
+            app = error_response(error, None)
+        # With fewer threads than requests, those who wait for a turn or a schedd would hold up all others.
+        current_default_thread_limiter().total_tokens = MAX_REQUESTS
+        self._under_way += 1
+        try:
+            await app(scope, receive, send_with_headers)
+        finally:
+            self._under_way -= 1
+
+
+async def _static_file(request: Request) -> Response:
+    name = request.path_params["name"]
+    if (file := static_files().get(name)) is None:
+        raise HTTPException(HTTPStatus.NOT_FOUND)
+    headers = {"Cache-Control": "private, max-age=31536000, immutable", "Vary": "Accept-Encoding"}
+    if "gzip" in request.headers.get("accept-encoding", ""):
+        return Response(file.compressed, 200, headers | {"Content-Encoding": "gzip"}, guess_type(name)[0])
+    return Response(file.content, 200, headers, guess_type(name)[0])
+
+
+async def _no_such_page(request: Request, error: Exception) -> Response:
+    if getattr(error, "status_code", None) == HTTPStatus.METHOD_NOT_ALLOWED:
+        told = PageError(HTTPStatus.METHOD_NOT_ALLOWED, "this site is read-only", "Use GET.")
+    else:
+        told = PageError(HTTPStatus.NOT_FOUND, "there is no such page", "Choose one from the menu.")
+    return error_response(told, Address("/"), request.state.user)
+
+
+def make_app(config: Config, note: str = "") -> ASGIApp:
+    """The site. `note` is shown on every page."""
+    archive, live_archive = Archive(config), Archive(config)
+
+    def route(path: str, show: Callable[..., Page | Response | str]) -> Route:
+        """`show` gives a page, a finished response, or an address to go on to."""
+
+        def respond(request: Request) -> Response:
+            visit = Visit(config, archive, live_archive, Address("/"), request.state.user, archive.now())
+            try:
+                visit.address = Address.parse(request.scope["path"], request.query_params.multi_items())
+                shown = show(visit, **request.path_params)
+                if isinstance(shown, Page):
+                    return page_response(visit, shown, note)
+                return RedirectResponse(shown, HTTPStatus.SEE_OTHER) if isinstance(shown, str) else shown
+            except Exception as error:  # noqa: BLE001 - a visitor gets a page, and the log gets the traceback
+                return error_response(told_of(error, request.scope["path"]), visit.address, visit.user)
+
+        return Route(path, respond)
+
+    routes = [
+        route("/", dashboard_page),
+        route("/dashboard/{name}", dashboard_page),
+        *(
+            route(path, partial(subject_page, key=key))
+            for key in SUBJECTS
+            for path in (f"/{key}", f"/{key}/{{name:path}}")
+        ),
+        route("/jobs", answers.jobs_page),
+        route("/job/{job_id:path}", answers.job_page),
+        route("/why", answers.why_page),
+        route("/usage", answers.usage_page),
+        route("/search", search_page),
+        route("/suggest", lambda visit: json_response(names_json(suggestions(visit)))),
+        Route("/static/{name}", _static_file),
+    ]
+    compression = Middleware(GZipMiddleware, compresslevel=3)
+    app = Starlette(routes=routes, middleware=[compression], exception_handlers={HTTPException: _no_such_page})
+    app.router.redirect_slashes = False  # behind a proxy, it would name the wrong scheme
+    return _Gate(app, config.web)

@@ -1,0 +1,151 @@
+"""A page as HTML, JSON or CSV, and an error in the same form."""
+
+import io
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from http import HTTPStatus
+from itertools import chain
+
+import jinja2
+import orjson
+from markupsafe import escape
+from starlette.responses import HTMLResponse, Response, StreamingResponse
+
+from archiver.dashboards.catalogue import DASHBOARDS
+from archiver.dashboards.palette import Palette
+from archiver.errors import UsageError
+from archiver.queries.names import Extent
+from archiver.queries.panel_rows import MAX_ROWS
+from archiver.render.blocks import Sentence
+from archiver.render.page import JINJA
+from archiver.render.sheets import Sheet
+from archiver.render.spreadsheet import write_csv
+from archiver.store.query import FILTER_FIELDS
+from archiver.times import ALL_TIME, DAY, iso_time
+from archiver.web.address import PAGE_ROWS, RANGES, Address
+from archiver.web.answers import USAGE_KEYS
+from archiver.web.errors import PageError, told_of
+from archiver.web.sections import Page, Part, Section
+from archiver.web.static_files import static_address
+from archiver.web.visit import Visit
+
+_TEMPLATES = JINJA.overlay(
+    loader=jinja2.ChoiceLoader([jinja2.PackageLoader("archiver.web"), jinja2.PackageLoader("archiver.render")])
+)
+_TEMPLATES.filters["exact"] = escape  # a form must send a name back as it is, control characters and all
+_SHARED = {
+    "DASHBOARDS": DASHBOARDS,
+    "FILTER_KEYS": list(FILTER_FIELDS),
+    "RANGES": RANGES,
+    "USAGE_KEYS": USAGE_KEYS,
+    "iso_time": iso_time,
+    "static": static_address,
+}
+_SECTIONS = "<!--sections-->"
+
+
+def json_response(data: object, status: int = HTTPStatus.OK) -> Response:
+    return Response(orjson.dumps(data, default=str), status, media_type="application/json")
+
+
+def page_response(visit: Visit, page: Page, note: str) -> Response:
+    match visit.address.one("format") or "html":
+        case "html":
+            return _html(visit, page, note)
+        case "json":
+            return json_response(page.json())
+        case "csv":
+            return _csv(visit, page)
+    raise UsageError("there is no such format", "Give html, json or csv.")
+
+
+def error_response(error: PageError, address: Address | None, user: str | None = None) -> Response:
+    """Without an `address`, the visitor has not been let in, and is shown nothing else of the site."""
+    response: Response
+    if address and address.one("format") == "json":
+        response = json_response({"error": error.problem, "remedy": error.remedy}, error.http_status)
+    else:
+        page = _TEMPLATES.get_template("error.html").render(
+            _SHARED, error=error, here=address, user=user, times=ALL_TIME, now=iso_time(time.time())
+        )
+        response = HTMLResponse(page, error.http_status)
+    if error.http_status == HTTPStatus.SERVICE_UNAVAILABLE:
+        response.headers["Retry-After"] = "10"
+    return response
+
+
+def _html(visit: Visit, page: Page, note: str) -> Response:
+    """The first section decides the status. The others follow as they are read."""
+    here, extent, times = visit.address, visit.extent(), visit.wanted.times
+    first = page.parts[0]()
+    frame = _TEMPLATES.get_template("page.html").render(
+        _SHARED,
+        page=page,
+        here=here,
+        user=visit.user,
+        note=note,
+        extent=extent,
+        times=times,
+        read_at=iso_time(min(visit.now - visit.config.web.cache, time.time())),
+        now=iso_time(time.time()),
+        last_range=_last_range(here, extent, times.since),
+    )
+    start, end = frame.split(_SECTIONS)
+    template, palette = _TEMPLATES.get_template("section.html"), Palette()
+
+    def pieces() -> Iterator[str]:
+        opening = start
+        for section in chain([first], (_section_or_warning(part, here) for part in page.parts[1:])):
+            limits = {"PAGE_ROWS": PAGE_ROWS, "MAX_ROWS": MAX_ROWS}
+            yield opening + template.render(limits, section=section, here=here, palette=palette)
+            opening = ""
+        yield end
+
+    # nginx would otherwise hold the first sections back.
+    return StreamingResponse(pieces(), media_type="text/html", headers={"X-Accel-Buffering": "no"})
+
+
+def _last_range(here: Address, extent: Extent, since: int | None) -> str | None:
+    """The address of the archive's last days, if the page's time range lies after them."""
+    if since is None or extent.newest is None or extent.newest >= since:
+        return None
+    return here.changed(since=iso_time(extent.newest - (here.span or DAY)), until=iso_time(extent.newest + 60))
+
+
+def _section_or_warning(part: Part, here: Address) -> Section:
+    try:
+        return part()
+    except Exception as error:  # noqa: BLE001 - the page has begun, and would otherwise just break off
+        told = told_of(error, here.path)
+        return Section(blocks=[Sentence(f"A part of this page is missing: {told}", "warning")])
+
+
+def _csv(visit: Visit, page: Page) -> Response:
+    """The table that the address names, or else the page's first."""
+    output = io.StringIO()
+    if page.write_csv:
+        name = page.title.lower()
+        page.write_csv(output)
+    else:
+        if not visit.address.one("table"):  # only a table that is named is read in full
+            named = {**visit.address.parameters, "table": [_sheet(page, None).name]}
+            visit.address = replace(visit.address, parameters=named)
+        sheet = _sheet(page, visit.address.one("table"))
+        if sheet.total and sheet.total > MAX_ROWS:
+            raise UsageError(
+                f"the table has {sheet.total:,} rows, and a download may have {MAX_ROWS:,}",
+                "Choose a shorter time range or a narrower filter, or use `condor-archiver query`.",
+            )
+        name = sheet.name
+        write_csv(sheet.table.columns, sheet.table.rows, output)
+    headers = {"Content-Disposition": f'attachment; filename="{name}.csv"'}
+    return Response(output.getvalue(), media_type="text/csv", headers=headers)
+
+
+def _sheet(page: Page, name: str | None) -> Sheet:
+    for part in page.parts:
+        for sheet in part().sheets:
+            if name in (sheet.name, None):
+                return sheet
+    raise PageError(HTTPStatus.NOT_FOUND, "this page has no such table", "Use the CSV link under a table.")

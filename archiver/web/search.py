@@ -1,0 +1,65 @@
+"""The search box, and the names that it and the filter suggest."""
+
+import re
+from dataclasses import replace
+from functools import partial
+from http import HTTPStatus
+from itertools import groupby
+from urllib.parse import quote
+
+from archiver.errors import UsageError
+from archiver.queries.names import NAME_FIELDS, Name, is_known, names_like
+from archiver.queries.ownership import are_impersonal
+from archiver.render.blocks import Block, Heading, Table
+from archiver.store.query import FILTER_FIELDS
+from archiver.web.errors import PageError
+from archiver.web.sections import Page, worded
+from archiver.web.visit import Visit
+
+_JOB_ID = re.compile(r"(?:[^#]+#)?[0-9]+(?:\.[0-9]+)?(?:#[0-9]+)?")
+_SUGGESTIONS, _RESULTS = 10, 50  # for each key
+_MAX_CHARACTERS = 200
+
+
+def suggestions(visit: Visit, limit: int = _SUGGESTIONS) -> list[Name]:
+    key, text = visit.address.one("key"), (visit.address.one("q") or "").strip()
+    if key is not None and key not in FILTER_FIELDS:
+        raise UsageError(f"--key cannot be {key[:100]!r}", f"Give one of: {', '.join(FILTER_FIELDS)}.")
+    keys, found = [key] if key else list(NAME_FIELDS), []
+    for owner, is_open in ((None, True), (visit.owner, False)):
+        if some := [each for each in keys if are_impersonal([each]) == is_open]:
+            found += visit.archive.ask(owner, names_like, some, text[:_MAX_CHARACTERS], limit, visit.now)
+    return found
+
+
+def search_page(visit: Visit) -> Page | str:
+    """The names that match; or the address to go on to, where only one thing is meant."""
+    address, text = visit.address, (visit.address.one("q") or "").strip()
+    if not text:
+        raise UsageError("there is nothing to search for", "Type a job's id, or any part of a name.")
+    found = suggestions(visit, _RESULTS)
+    exact = [each for each in found if each.name == text]
+    if not found:  # names that are stored in another form, such as a pseudonym
+        exact = [Name(key, text) for key in ("user", "task") if visit.ask(is_known, key, text)]
+    if _JOB_ID.fullmatch(text) and not found and address.one("format") in ("json", "csv"):
+        return f"/job/{quote(text, safe='')}?format={address.one('format')}"
+    if address.one("format") in (None, "html"):
+        # The link drops the filter, since it could hide what was looked for.
+        link = replace(address, parameters={"tz": address.parameters.get("tz", ())}).link
+        if _JOB_ID.fullmatch(text) and not exact:
+            return link("job", text) or "/"
+        if len(only := exact or found) == 1:
+            return link(*only[0]) or "/"
+    if not (found := found or exact):
+        remedy = "Type a job's id such as 1234.5, or any part of the name of a site, user, task, schedd, host or cause."
+        raise PageError(HTTPStatus.NOT_FOUND, f"nothing is named like {text[:_MAX_CHARACTERS]!r}", remedy)
+    blocks: list[Block] = []
+    for key, names in groupby(found, lambda each: each.key):
+        blocks += [Heading(f"{key.title()}s"), Table([key.title()], [[each.name] for each in names])]
+    return Page(
+        f"Names like “{text}”", "", [partial(worded, visit, "", blocks)], partial(names_json, found), has_range=False
+    )
+
+
+def names_json(names: list[Name]) -> dict[str, object]:
+    return {"names": [each._asdict() for each in names]}

@@ -1,0 +1,107 @@
+
+// The web site: local times, ages, suggestions, a range from a chart, and refreshing.
+const REFRESH_SECONDS = 60;
+const TYPING_PAUSE_MS = 200;
+const FOCUSABLE = "#content :is(a, button, summary, [tabindex])";
+let clockError = 0; // how far this device's clock is ahead of the server's
+let lastInput = 0;
+let lastRefresh = Date.now();
+
+const utcText = (time) => new Date(time).toISOString().replace(".000", "");
+
+function age(seconds) {
+  const [unit, size] = [["d", 86400], ["h", 3600], ["min", 60]].find(([, size]) => seconds >= 1.5 * size) ?? ["s", 1];
+  return `${Math.max(Math.round(seconds / size), 0)} ${unit} ago`;
+}
+
+function showAges() {
+  for (const time of document.querySelectorAll("time.age")) time.textContent = age((Date.now() - clockError - Date.parse(time.dateTime)) / 1000);
+}
+
+// Plotly is large, so it is fetched only for a page with charts, and holds up nothing else.
+let loadingPlotly;
+const plotlyAddress = document.currentScript.dataset.plotly;
+const plotly = () => (loadingPlotly ??= new Promise((onload) => document.head.append(make("script", { src: plotlyAddress, onload }))));
+
+async function dress() {
+  clockError = Date.now() - Date.parse(document.querySelector("#content").dataset.now);
+  showAges();
+  for (const time of isLocal ? document.querySelectorAll("time:not(.age)") : []) {
+    const moment = Date.parse(time.dateTime);
+    const clock = clockText(moment).slice(0, time.dateTime.length - 1);
+    time.textContent = time.textContent.endsWith("UTC") ? `${clock} ${zoneName(moment)}` : clock;
+  }
+  const charts = document.querySelectorAll(".chart");
+  if (charts.length) await plotly();
+  charts.forEach(draw);
+}
+
+async function refresh() {
+  const content = document.querySelector("#content");
+  // A pointer or a finger that was left on a chart must not stop the page for good.
+  const isInUse = !getSelection().isCollapsed || content.querySelector(".tip:not([hidden])");
+  if (document.hidden || (isInUse && Date.now() - lastInput < REFRESH_SECONDS * 1000)) return;
+  lastRefresh = Date.now();
+  // After a failure the page stays as it is, and its age tells.
+  const response = await fetch(location.href).catch(() => null);
+  if (!response?.ok) return;
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  const fresh = page.querySelector("#content");
+  if (!fresh) return;
+  if ("failed" in content.dataset) return location.reload();
+  const states = (selector, test) => [...document.querySelectorAll(selector)].map(test);
+  const focus = states(FOCUSABLE, (each) => each === document.activeElement).indexOf(true);
+  const open = states("#content details", (each) => each.open);
+  const hidden = new Set(states('.legend [aria-pressed="false"]', (each) => each.closest("article").id + each.ariaLabel));
+  content.querySelectorAll(".plot").forEach((plot) => Plotly.purge(plot));
+  content.replaceWith(fresh);
+  document.querySelector("#ages").replaceWith(page.querySelector("#ages"));
+  await dress();
+  fresh.querySelectorAll("details").forEach((each, position) => (each.open = open[position]));
+  for (const each of fresh.querySelectorAll(".legend button")) if (hidden.has(each.closest("article").id + each.ariaLabel)) each.click();
+  document.querySelectorAll(FOCUSABLE)[focus]?.focus({ preventScroll: true });
+}
+
+function suggestWhileTyping(input) {
+  let timer;
+  async function suggest() {
+    const [key, q] = [input.name === "q" ? "" : input.name, input.value];
+    const response = await fetch(`/suggest?${new URLSearchParams({ key, q })}`).catch(() => null);
+    if (!response?.ok || input.value !== q) return;
+    const { names } = await response.json();
+    input.list.replaceChildren(...names.map((each) => make("option", { value: each.name, label: key ? "" : each.key })));
+  }
+  input.addEventListener("input", () => {
+    clearTimeout(timer);
+    timer = setTimeout(suggest, TYPING_PAUSE_MS);
+  });
+}
+
+document.addEventListener("range", ({ detail: [since, until] }) => {
+  const address = new URL(location.href);
+  address.searchParams.set("since", utcText(since));
+  address.searchParams.set("until", utcText(until));
+  address.searchParams.delete("page");
+  address.hash = "";
+  location.assign(address);
+});
+
+// Keep blank fields out of the address, and local times too.
+document.addEventListener("formdata", ({ target: form, formData: data }) => {
+  const fields = [...data].filter(([, value]) => value);
+  for (const name of new Set(data.keys())) data.delete(name);
+  for (const [name, value] of fields) data.append(name, isLocal && form.elements[name].type === "datetime-local" ? utcText(value) : value);
+});
+
+fold();
+addEventListener("DOMContentLoaded", () => {
+  for (const input of isLocal ? document.querySelectorAll("[type=datetime-local][value]") : []) {
+    input.value = clockText(Date.parse(`${input.defaultValue}Z`)).slice(0, 16).replace(" ", "T");
+  }
+  document.querySelectorAll("input[list]").forEach(suggestWhileTyping);
+  dress();
+  setInterval(showAges, 5000);
+  setInterval(refresh, REFRESH_SECONDS * 1000);
+  document.addEventListener("visibilitychange", () => Date.now() - lastRefresh > REFRESH_SECONDS * 1000 && refresh());
+  for (const kind of ["pointerdown", "pointermove", "keydown"]) addEventListener(kind, () => (lastInput = Date.now()));
+});

@@ -1,0 +1,21 @@
+import sys
+
+from archiver.cli.output import print_table
+
+
+def test_a_piped_table_wraps_long_messages_and_keeps_names_whole(capsys):
+    task, words = "/" + "task" * 30, [f"word{number}" for number in range(100)]
+    print_table(["Task", "Reason"], [[task, " ".join(words)]])
+    lines = capsys.readouterr().out.splitlines()
+    assert max(map(len, lines)) <= len(task) + 3 + 80
+    assert " ".join(lines[2:]).split() == [task, *words]
+
+
+def test_a_narrow_terminal_wraps_other_columns_before_it_splits_a_name(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    row = ["schedd:ap1.example.org", "2026-12-30 00:00:24Z", "12 s", 0, 0, 0, 0]
+    print_table(["Source", "Last success", "Lag", "Backlog", "Gaps", "Dead letters", "Parked"], [row])
+    assert {"schedd:ap1.example.org", "2026-12-30", "00:00:24Z", "Parked"} <= set(
+        capsys.readouterr().out.replace("\x1b", " ").replace("[1m", "").split()
+    )

@@ -1,0 +1,198 @@
+"""The saved objects: their structure, links and colours."""
+
+import json
+import re
+from itertools import combinations
+
+import pytest
+
+from archiver.config import Config
+from archiver.dashboards.catalogue import DASHBOARDS
+from archiver.dashboards.catalogue import vocabulary as v
+from archiver.dashboards.kibana.saved_objects import dashboard_files, ndjson
+from archiver.dashboards.model import FILTER_GROUP_FIELDS, PanelType
+from archiver.dashboards.palette import GREEN, RED
+from archiver.kinds import INDEX_KINDS
+from archiver.records.fields import field_types
+from archiver.store.kibana import Product
+from tests.dashboards.upstream import objects as saved
+
+PANELS = [(dashboard, panel) for dashboard in DASHBOARDS for panel in dashboard.panels]
+
+
+@pytest.fixture(scope="module", params=sorted(dashboard_files()))
+def content(request):
+    return dashboard_files()[request.param]
+
+
+@pytest.fixture(scope="module")
+def objects(content):
+    return saved.read(content)
+
+
+@pytest.fixture(scope="module")
+def dashboards(objects):
+    return [item for (kind, _), item in objects.items() if kind == "dashboard"]
+
+
+def lens_panels():
+    """Yield each one's dashboard, its entry there, and its state."""
+    for item in saved.read(dashboard_files()["kibana.ndjson"]).values():
+        for panel in saved.panels_of(item) if item["type"] == "dashboard" else ():
+            if panel["type"] == "lens":
+                yield item, panel, panel["embeddableConfig"]["attributes"]["state"]
+
+
+def drilldowns(panel):
+    return panel["embeddableConfig"].get("enhancements", {}).get("dynamicActions", {}).get("events", [])
+
+
+def drilldown_names(panel):
+    stem = f"{panel['panelIndex']}:drilldown:DASHBOARD_TO_DASHBOARD_DRILLDOWN"
+    return {f"{stem}:{event['eventId']}:dashboardId" for event in drilldowns(panel)}
+
+
+def inner_names(item):
+    """The names of references that an object's own state asks for."""
+    text = json.dumps(item["attributes"]).replace("\\", "")
+    names = set(re.findall(r'"(?:indexRefName|indexPatternRefName)": ?"([^"]+)"', text))
+    for panel in saved.panels_of(item) if item["type"] == "dashboard" else ():
+        own = f"{panel['panelIndex']}:" if "coreMigrationVersion" in item else ""
+        names |= {own + panel["panelRefName"]} if "panelRefName" in panel else set()
+        names |= drilldown_names(panel)
+        layers = panel["embeddableConfig"].get("attributes", {}).get("state", {}).get("datasourceStates")
+        names |= (
+            {f"{own}indexpattern-datasource-layer-{name}" for name in layers["formBased"]["layers"]}
+            if layers
+            else set()
+        )
+    controls = json.loads(item["attributes"].get("controlGroupInput", {}).get("panelsJSON", "{}"))
+    return names | {f"controlGroup_{name}:optionsListDataView" for name in controls}
+
+
+def test_every_reference_resolves_and_is_used(content, objects):
+    assert len(objects) == len(content.splitlines())
+    for item in objects.values():
+        assert {(each["type"], each["id"]) for each in item["references"]} <= objects.keys()
+        assert sorted(each["name"] for each in item["references"]) == sorted(inner_names(item)), item["id"]
+
+
+def test_each_dashboard_opens_with_its_question_and_links_to_the_others(objects, dashboards):
+    for item, dashboard in zip(dashboards, DASHBOARDS, strict=True):
+        first = saved.panels_of(item)[0]["embeddableConfig"].get("savedVis")
+        first = first or json.loads(objects["visualization", item["references"][0]["id"]]["attributes"]["visState"])
+        assert first["params"]["markdown"].startswith(f"### {dashboard.question}\n")
+        links = re.findall(r"\(#/view/([^)]+)\)", first["params"]["markdown"])
+        assert sorted([*links, item["id"]]) == sorted(each["id"] for each in dashboards)
+
+
+def test_panels_fill_the_grid_without_overlap(dashboards):
+    for item in dashboards:
+        panels = saved.panels_of(item)
+        assert len({panel["panelIndex"] for panel in panels}) == len(panels)
+        places = [panel["gridData"] for panel in panels]
+        for one, other in combinations(places, 2):
+            assert other["x"] >= one["x"] + one["w"] or other["y"] >= one["y"] + one["h"]
+        for y in {place["y"] for place in places}:
+            assert sum(place["w"] for place in places if place["y"] == y) == 48, (item["id"], y)
+
+
+def test_lens_columns_are_complete():
+    states = [state for _, _, state in lens_panels()]
+    assert len(states) == sum(
+        panel.type is not PanelType.LIST for each in DASHBOARDS for panel in each.as_saved(False).panels
+    )
+    for state in states:
+        [layer] = state["datasourceStates"]["formBased"]["layers"].values()
+        columns = layer["columns"]
+        assert sorted(layer["columnOrder"]) == sorted(columns)
+        assert layer["columnOrder"] == sorted(layer["columnOrder"], key=lambda name: not columns[name]["isBucketed"])
+        for name, column in columns.items():
+            assert column["isBucketed"] <= (f'"{name}"' in json.dumps(state["visualization"]))
+            assert set(column.get("references", ())) <= columns.keys()
+            assert ("references" in column) != ("sourceField" in column or "filters" in column["params"])
+            if rank := column["params"].get("orderAgg"):
+                assert rank["operationType"] in ("count", "sum", "min", "max", "average")
+
+
+def test_formulas_read_as_one_would_type_them():
+    formulas = set(re.findall(r'\\"formula\\":\\"(.*?)\\",\\"isF', dashboard_files()["kibana.ndjson"].decode()))
+    assert {
+        "normalize_by_unit(sum(UnavailableCores), unit='s') * average(Interval)",
+        "normalize_by_unit(sum(RunningCoresSeconds), unit='s')",
+        "(sum(CpuEffUsedHr) + sum(CumulativeCpuTimeHr, kql='not UsageClass: * and CpuEff <= 102400')) / "
+        "(sum(CpuEffHeldHr) + sum(CoreHr, kql='not UsageClass: * and CpuEff <= 102400')) * 100",
+        "sum(BytesSent) / 1000000000",
+    } <= formulas
+
+
+def test_two_prefixes_and_two_spaces_share_no_id():
+    settings = [{}, {"index_prefix": "test"}, {"kibana": {"space": "ops"}}]
+    files = [ndjson(Product.KIBANA, Config.model_validate(each)) for each in settings]
+    for one, other in combinations(map(saved.read, files), 2):
+        assert not one.keys() & other.keys()
+    for product in Product:
+        assert not re.search(
+            rb"(?<![A-Za-z])condor(?!-archiver|\*)", ndjson(product, Config.model_validate(settings[1]))
+        )
+
+
+def test_every_panel_names_its_source_and_filters_that_its_documents_have():
+    for _, panel in PANELS:
+        assert "Fed by" in panel.description()
+        assert {FILTER_GROUP_FIELDS[name] for name in panel.rows.filters} <= field_types(
+            INDEX_KINDS[panel.rows.kind]
+        ).keys()
+
+
+def test_a_panel_cannot_add_up_snapshots():
+    with pytest.raises(ValueError, match="add up successive snapshots"):
+        v.table("Wrong", v.QUEUE_GROUPS, [v.USER], v.RUNNING, whole_range=True)
+
+
+def test_a_click_on_a_site_user_task_or_schedd_opens_its_dashboard():
+    targets = {"Site": "site", "UserName": "user", "Task": "task", "ScheddName": "schedds"}
+    clicks = 0
+    for item, panel, state in lens_panels():
+        [layer] = state["datasourceStates"]["formBased"]["layers"].values()
+        keys = {
+            name: each["sourceField"] for name, each in layer["columns"].items() if each["operationType"] == "terms"
+        }
+        references = {each["name"]: each["id"] for each in item["references"]}
+        opened = {references[name] for name in drilldown_names(panel)}
+        assert opened == {f"condor~{targets[field]}" for field in keys.values() if field in targets} - {item["id"]}
+        for event in drilldowns(panel):
+            config = event["action"]["config"]
+            assert (event["triggers"], config["useCurrentFilters"], config["useCurrentDateRange"]) == (
+                ["FILTER_TRIGGER"],
+                True,
+                True,
+            )
+            clicks += 1
+        for column in state["visualization"].get("columns", ()):
+            assert bool(column.get("oneClickFilter")) == (keys.get(column["columnId"]) in targets)
+    assert clicks > 40
+
+
+def test_success_is_green_and_trouble_is_red():
+    colours, red_from = set(), {}
+    for item, panel, state in lens_panels():
+        [layer], shown = state["datasourceStates"]["formBased"]["layers"].values(), state["visualization"]
+        for each in shown.get("layers", [{}])[0].get("yConfig", ()):
+            colours.add((layer["columns"][each["forAccessor"]]["label"], each["color"]))
+        if "palette" in shown:
+            red_from[item["id"], panel["title"]] = shown["palette"]["params"]["colorStops"]
+    assert [colour for label, colour in colours if label == "Success"] == [GREEN]
+    assert red_from["condor~negotiation", "Longest cycle (s)"] == [{"color": RED, "stop": 300}]
+    tile = saved.read(dashboard_files()["opensearch-dashboards.ndjson"])[
+        "visualization", "condor~negotiation-longest-cycle-s"
+    ]
+    metric = json.loads(tile["attributes"]["visState"])["params"]["metric"]
+    assert (metric["metricColorMode"], [each["from"] for each in metric["colorsRange"]]) == ("Labels", [0, 300])
+
+
+@pytest.mark.parametrize(("interval", "bucket"), [(150, "10m"), (600, "10m"), (180, "30m"), (900, "30m"), (1200, "1h")])
+def test_a_bucket_holds_a_whole_number_of_passes(interval, bucket):
+    config = Config.model_validate({"snapshots": {"interval": interval}})
+    chart = saved.read(ndjson(Product.OPENSEARCH, config))["visualization", "condor~overview-jobs-in-the-queues"]
+    assert json.loads(chart["attributes"]["visState"])["params"]["interval"] == f">={bucket}"

@@ -1,0 +1,47 @@
+from collections import defaultdict
+
+import pytest
+
+from archiver.dashboards.catalogue import DASHBOARDS
+from archiver.dashboards.catalogue import vocabulary as v
+from archiver.dashboards.model import Column, Is, Selection
+from archiver.dashboards.palette import GREEN, Palette
+from archiver.kinds import KINDS_IN_PASSES
+
+
+@pytest.mark.parametrize(
+    ("declare", "complaint"),
+    [
+        (lambda: v.total("x", "Runing"), r"'Runing'. Did you mean Running\?"),
+        (lambda: v.share("x", "CpuTimeHr", "CorHr"), r"Did you mean CoreHr\?"),
+        (lambda: v.count("x", Is("Outcom")), r"Did you mean Outcome\?"),
+        (lambda: v.tile("x", v.JOBS, v.RUNNING), "on jobs, uses the unknown field 'Running'"),
+        (lambda: v.tile("x", v.QUEUE_GROUPS.only(Is("site")), v.RUNNING), r"Did you mean Site\?"),
+        (lambda: v.listing("x", v.JOBS, Column("UserNam", "User")), r"Did you mean UserName\?"),
+    ],
+)
+def test_an_unknown_field_is_refused_when_it_is_declared(declare, complaint):
+    with pytest.raises(ValueError, match=complaint):
+        declare()
+
+
+def test_documents_take_only_the_filters_that_they_have_a_field_for():
+    assert Selection("slots", "").filters == ["site"]
+
+
+def test_one_label_means_one_thing():
+    """Within a dashboard, and for finished jobs in all of them."""
+    meanings = defaultdict(set)
+    for dashboard in DASHBOARDS:
+        for panel in dashboard.panels:
+            is_gauge = panel.rows.kind in KINDS_IN_PASSES
+            for value in panel.values:
+                meaning = "" if is_gauge else panel.rows.kind, value.of, value.per, value.factor
+                meanings[dashboard.name if is_gauge else "", value.label, panel.unit].add(meaning)
+    assert {label: each for label, each in meanings.items() if len(each) > 1} == {}
+
+
+def test_success_is_green_whatever_took_green_before():
+    palette = Palette()
+    assert palette.colours(["a", "b", "c"])[2] == GREEN
+    assert palette.colours(["c", "Success"])[1] == GREEN

@@ -1,0 +1,55 @@
+import random
+
+import classad2
+import pytest
+
+from archiver.ads.syntax import ExpressionError, tokenise
+from archiver.errors import UsageError
+from archiver.queries.constraint import FUNCTIONS, Constraint
+
+
+@pytest.mark.parametrize(
+    ("text", "position", "words"),
+    [
+        ("ExitCode = 0", 10, "written =="),
+        ("ExitCode != 0 &&", 17, "it ends"),
+        ("ExitCode != 0 and Owner", 15, "but found and"),
+        ('Owner == "ann', 10, "not closed"),
+        ("(A > 1", 7, "or )"),
+        ("A > 1); B = (2", 6, "but found )"),
+        ("RequestMemory > 4GB", 17, "but found 4GB"),
+        ("size(A B)", 8, "but found B"),
+        ("", 1, "it ends"),
+        ("(" * 5000, 102, "nested"),
+        ("A+" * 9000, 5001, "more than 5,000"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_bad_expression_gets_its_position(text, position, words):
+    with pytest.raises(UsageError, match=rf"at character {position}\b") as raised:
+        Constraint(text)
+    assert words in raised.value.problem
+
+
+def test_the_grammar_refuses_nothing_that_classad2_parses():
+    chance, parsed = random.Random(1), 0
+    words = ["A", "A", "1", "2.5", '"s"', "true", "f (", "&&", "==", "is", "x =", *"()[]{}?:.,;-!<"]
+    for _ in range(8000):
+        text = " ".join(chance.choices(words, k=chance.randint(1, 6)))
+        try:
+            is_whole = len(classad2.ClassAd(f"[x = {{({text})}}; y = 1]")) == 2
+        except classad2.ClassAdException:
+            continue
+        if is_whole and text.count("(") == text.count(")") and text.find("(") <= text.find(")"):
+            parsed += 1
+            try:
+                tokenise(text)
+            except ExpressionError:
+                pytest.fail(text)
+    assert parsed > 300
+
+
+def test_names_are_found_without_members_and_functions():
+    constraint = Constraint("MY.A > TARGET.B && ToE.How == \"C\" && size('d e') && [x = F].x && CurrentTime")
+    assert (list(constraint.names), list(constraint.functions)) == (["a", "toe", "d e", "f"], ["size"])
+    assert set(constraint.functions) <= set(FUNCTIONS)

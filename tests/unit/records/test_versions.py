@@ -1,0 +1,39 @@
+from itertools import pairwise
+
+import pytest
+
+from archiver.records.versions import (
+    INTACT_RANK_BONUS,
+    highest_with_same_end,
+    make_version,
+    precedence,
+    time_of_version,
+)
+
+END, LAST_DATE = 1_700_000_000, 4_102_444_799
+
+
+def test_versions_rise_with_schema_end_update_and_rank():
+    updates = [END + seconds for seconds in (-(10**9), -9000, -1, 1, 2, 8192, 9000, 10**6, 10**9)]
+    rising = [
+        (1, END, None, 2),
+        (1, LAST_DATE, None, 10**6),
+        *((2, END, update, rank) for update in updates for rank in (0, 300, 10_002, INTACT_RANK_BONUS + 3)),
+        (2, END + 1, updates[0], 0),
+        (3, 0, None, 0),
+    ]
+    assert all(make_version(*lower) < make_version(*higher) for lower, higher in pairwise(rising))
+    assert make_version(16, LAST_DATE, 10**18, INTACT_RANK_BONUS + 10_002) < 2**63
+
+
+@pytest.mark.parametrize("schema", [1, 2, 3])
+@pytest.mark.parametrize("end", [0, END, LAST_DATE])
+def test_the_end_can_be_read_back(schema, end):
+    highest = highest_with_same_end(make_version(schema, end, end + 5, 300))
+    assert (time_of_version(highest), time_of_version(highest + 1)) == (end, end + 1)
+
+
+def test_schema_1_keeps_its_released_layout_and_its_later_end_takes_precedence():
+    later = make_version(1, END + 1, END + 9, 300)
+    assert later == (END + 1) * 65536 + 300
+    assert precedence(later) > precedence(make_version(2, END, None, 300))

@@ -1,0 +1,115 @@
+"""The scheduler, with real workers that run small functions."""
+
+import time
+from multiprocessing import RawValue
+
+import pytest
+
+from archiver import workers
+from archiver.config import Config
+from archiver.errors import ExitStatus, SourceError
+from archiver.pipeline import Counts
+from archiver.service.once import open_pipeline, run_tasks_once
+from archiver.service.scheduler import Scheduler
+from archiver.service.tasks import ScheduledTask, TaskQueue, TaskResult
+from archiver.source_id import SourceId, SourceKind
+from archiver.state.backoff import clear_all
+
+
+@pytest.fixture
+def pipeline(tmp_path):
+    return open_pipeline(Config(state_dir=tmp_path, workers=1))
+
+
+@pytest.fixture
+def scheduler(pipeline):
+    scheduler = Scheduler(pipeline, once=False)
+    yield scheduler
+    scheduler.stop()
+
+
+def task(name, run, kind=SourceKind.SCHEDD, interval=0.01, heartbeat_timeout=30, **options):
+    return ScheduledTask(SourceId(kind, name), run, interval, heartbeat_timeout, **options)
+
+
+def once(pipeline, *tasks):
+    return run_tasks_once(pipeline, tasks, make_task=None)
+
+
+def errors(pipeline):
+    return {source.name: source.error for source in pipeline.state.sources()}
+
+
+def hang(_pipeline, _queue):
+    time.sleep(60)
+
+
+def fail(_pipeline, _queue):
+    raise SourceError("it is away", "Start it.")
+
+
+def test_a_failure_is_recorded_and_holds_up_no_other_task(pipeline):
+    summary = once(pipeline, task("a", fail), task("b", lambda *_: TaskResult(Counts(stored=3), warnings=["odd job"])))
+    assert (summary.status, summary.counts.stored) == (ExitStatus.UNFINISHED, 3)
+    assert errors(pipeline) == {"schedd:a": "it is away. Start it.", "schedd:b": None}
+    assert pipeline.state.sources()[1].warnings == ["odd job"]
+
+
+def test_a_single_pass_counts_every_source_of_jobs_and_no_snapshot(pipeline):
+    kinds = [kind for kind in SourceKind if kind is not SourceKind.POOL]
+    summary = once(pipeline, *(task("a", lambda *_: TaskResult(Counts(stored=1)), kind) for kind in kinds))
+    assert {"schedd:a", "per-job:a", "files:a"} <= summary.results_by_source.keys()
+    assert summary.counts.stored == len(kinds) - 3  # snapshots, shadow logs and upkeep
+
+
+def test_a_query_that_timed_out_waits_until_its_daemon_restarts_or_the_wait_is_reset(pipeline):
+    runs = RawValue("i", 0)
+
+    def count(_pipeline, _queue):
+        runs.value += 1
+        return TaskResult()
+
+    for end_wait, started in ((lambda: None, 2), (lambda: clear_all(pipeline.state), 1)):
+        runs.value = 0
+        once(pipeline, task("a", hang, interval=60, heartbeat_timeout=0.05, daemon_started=1))
+        assert "It is asked again in 2 min" in errors(pipeline)["schedd:a"]
+        assert (once(pipeline, task("a", count, daemon_started=1)).failures, runs.value) == (1, 0)
+        end_wait()
+        assert (once(pipeline, task("a", count, daemon_started=started)).failures, runs.value) == (0, 1)
+
+
+def test_a_long_history_moves_to_the_catch_up_queue(pipeline):
+    def run(_pipeline, queue):
+        return TaskResult(needs_catch_up=True) if queue is TaskQueue.QUICK else TaskResult(value=queue)
+
+    assert once(pipeline, task("a", run, queue=TaskQueue.QUICK)).results_by_source == {"schedd:a": TaskQueue.CATCH_UP}
+
+
+def test_tasks_of_one_queue_take_turns(pipeline):
+    at_work = RawValue("i", 0)
+
+    def run(_pipeline, _queue):
+        at_work.value += 1
+        workers.heartbeat(waiting_for_server=True)
+        time.sleep(0.03)
+        seen, at_work.value = at_work.value, at_work.value - 1
+        return TaskResult(value=seen)
+
+    assert [
+        *once(pipeline, *(task(name, run, queue=TaskQueue.QUICK) for name in "abc")).results_by_source.values()
+    ] == [1, 1, 1]
+
+
+def test_a_silent_worker_gives_up_its_place(scheduler, monkeypatch):
+    monkeypatch.setattr(workers, "STALLED_AFTER", 0)
+    scheduler.add(task("hung", hang, queue=TaskQueue.QUICK))
+    scheduler.add(task("sound", lambda *_: TaskResult(), queue=TaskQueue.QUICK))
+    finished = next(each for _ in range(30) for each, _ in scheduler.tick())
+    assert finished.name == "schedd:sound"
+
+
+def test_upkeep_is_listed_only_while_it_fails(pipeline):
+    once(pipeline, task("templates", fail, SourceKind.ARCHIVE))
+    assert list(errors(pipeline)) == ["archive:templates"]
+    once(pipeline, task("templates", lambda *_: TaskResult(), SourceKind.ARCHIVE))
+    assert errors(pipeline) == {}

@@ -1,0 +1,132 @@
+"""The sampler, with a made-up collector and a kind of snapshot that only these tests have."""
+
+import time
+
+import pytest
+
+from archiver import workers
+from archiver.condor.collector import Daemon
+from archiver.config import Config
+from archiver.errors import SourceError
+from archiver.records.fields import Count, Keyword, described
+from archiver.records.normalise import Normaliser
+from archiver.snapshots import queue, registry, sampler
+from archiver.snapshots.kind import Reader, SnapshotKind
+from archiver.snapshots.model import Snapshot
+from archiver.snapshots.rows import Row, key_of
+from archiver.snapshots.sample import Sample, pass_documents
+from archiver.state import State
+from archiver.workers import WorkerTimeoutError
+
+NOW = 1_800_000_000
+
+
+class Letters(Snapshot):
+    Address: Keyword = described("The collector that answered.")
+    Length: Count = described("Letters in its address.")
+
+
+def letter_rows(readings):
+    for pool, address in readings.answers.items():
+        yield Row("pool", key_of(Pool=pool), {"Address": address, "Length": len(address)})
+
+
+LETTERS = SnapshotKind(
+    "letters",
+    Letters,
+    Reader("letters", str, lambda pools: pools.each_pool(lambda pools, pool: pools.collectors[pool].address)),
+    letter_rows,
+)
+
+
+class World:
+    def __init__(self, directory):
+        self.state, self.asked = State(directory), []
+        self.listed = {"cm": ["ap1", "ap2"]}
+        self.failures, self.started, self.now = {}, 1, NOW
+
+    def read_listing(self, address):
+        self.ask(address)
+        schedds = [(Daemon("schedd", name, address, self.started, {}), {}) for name in self.listed[address]]
+        return sampler.CollectorInfo(1, schedds)
+
+    def read_queue(self, _pools, schedd):
+        self.ask(schedd.daemon.name)
+        return queue.summarise({}, schedd.daemon.name, schedd.daemon.pool, {})
+
+    def ask(self, name):
+        self.asked.append(name)
+        if name in self.failures:
+            raise self.failures[name]("it failed", "Look.")
+
+    def sample(self, after=180, pool=("cm",)):
+        """Return the names that were asked, and the rows."""
+        self.now += after
+        self.asked = []
+        config = Config(pool=list(pool))
+        taking = sampler.Sampler(config, Normaliser(config), self.state, self.now, None)
+        for batch in taking.batches():
+            batch.acknowledge()
+        documents = pass_documents([taking.sample], self.now, 180)
+        return self.asked, {(each.place.kind, each.body["Level"]): each.body for each in documents}
+
+
+def map_without_workers(work, items, **_limits):
+    for item in items:
+        try:
+            yield item, workers.WorkerResult(work(item))
+        except SourceError as error:
+            yield item, workers.WorkerResult(error=error)
+
+
+@pytest.fixture
+def world(tmp_path, monkeypatch):
+    world = World(tmp_path)
+    kinds = list(registry.POOL_KINDS)
+    registry.POOL_KINDS[:] = [queue.QUEUE, LETTERS]
+    monkeypatch.setattr(sampler, "read_listing", world.read_listing)
+    monkeypatch.setattr(queue, "_read", world.read_queue)
+    monkeypatch.setattr(workers, "map_isolated", map_without_workers)
+    monkeypatch.setattr(time, "time", lambda: world.now)
+    yield world
+    registry.POOL_KINDS[:] = kinds
+
+
+def test_a_new_kind_is_sampled_from_the_collector_that_knows_most(world):
+    world.listed |= {"spare": ["ap1", "ap2", "ap3"]}
+    world.failures = {"dead": SourceError}
+    _, rows = world.sample(pool=["cm,spare", "dead"])
+    assert (rows["letters", "pool"]["Address"], rows["letters", "pool"]["Length"]) == ("spare", 5)
+    assert (rows["letters", "pass"]["Missing"], rows["queue", "pass"]["SourcesAnswered"]) == (["dead"], 3)
+
+
+def test_an_unknown_kind_is_an_error():
+    with pytest.raises(KeyError, match="pilots"):
+        Sample(NOW, 180).add("pilots", "cm", [])
+
+
+def test_a_schedd_that_leaves_its_collector_is_missing_for_a_day(world):
+    world.sample()
+    world.listed["cm"] = ["ap1"]
+    assert world.sample()[1]["queue", "pass"]["Missing"] == ["ap2"]
+    assert "Missing" not in world.sample(after=86400)[1]["queue", "pass"]
+
+
+@pytest.mark.parametrize("name", ["ap1", "cm"])
+def test_a_query_that_times_out_is_sent_ever_more_rarely_until_it_is_answered(world, name):
+    world.failures = {name: WorkerTimeoutError}
+    assert [tick for tick in range(8) if name in world.sample()[0]] == [0, 2, 6]
+    world.failures = {}
+    assert name in world.sample(after=1500)[0]
+    world.failures = {name: WorkerTimeoutError}
+    assert [tick for tick in range(3) if name in world.sample()[0]] == [0, 2]
+
+
+def test_a_timeout_holds_back_the_next_run_from_cron_but_not_a_restarted_schedd(world):
+    world.failures = {"ap1": WorkerTimeoutError, "ap2": SourceError}
+    world.sample()
+    asked, rows = world.sample(after=3600)
+    assert (asked, rows["queue", "pass"]["Missing"]) == (["cm", "ap2"], ["ap1", "ap2"])
+    assert "ap1" in world.sample(after=3600)[0]
+    world.started += 1
+    assert "ap1" in world.sample(after=1)[0]

@@ -1,0 +1,110 @@
+"""The outcome that each of the server's answers gives a document. The integration tests provoke the real ones."""
+
+import json
+
+import pytest
+
+from archiver.config import Config
+from archiver.errors import StoreError
+from archiver.records.document import Document, Place
+from archiver.store import request_size
+from archiver.store.bulk import BulkWriter
+from archiver.store.connection import Connection, Response
+
+NOVEMBER = 1_700_000_000
+
+
+class Scripted(Connection):
+    """Answers each bulk item with what `verdict` gives for its id and body: a status, or a status and an error."""
+
+    def __init__(self, verdict):
+        super().__init__(Config(), retry_timeout=0)
+        self.verdict, self.sent, self.held = verdict, [], {}
+
+    def send(self, _method, path, body=None, *, accept=()):
+        if "_mget" in path:
+            return Response(200, {"docs": [{"_id": key, "_version": version} for key, version in self.held.items()]})
+        if not path.startswith("/_bulk"):
+            return Response(404, {})
+        lines, items = [json.loads(line) for line in body.splitlines()], []
+        for action, source in zip(lines[::2], lines[1::2], strict=True):
+            self.sent.append(source)
+            status, *error = self.verdict(action["index"]["_id"], source)
+            if status == 409:
+                self.held[action["index"]["_id"]] = action["index"]["version"]
+            items.append({"index": {"status": status, "error": dict(zip(("type", "reason"), error, strict=False))}})
+        return Response(200, {"items": items})
+
+
+def write(connection, ids="ab", writer=None):
+    documents = [Document(Place("jobs", key, NOVEMBER), {"custom": {"num": {"size": 1}}}) for key in ids]
+    outcomes = (writer or BulkWriter(connection)).write(documents)
+    places = {
+        "stored": outcomes.stored,
+        "already_there": outcomes.already_there,
+        "refused": [document.place for document, _ in outcomes.refused],
+        "blocked": [each.document.place for each in outcomes.blocked],
+    }
+    return {outcome: "".join(place.id for place in found) for outcome, found in places.items() if found}
+
+
+@pytest.mark.parametrize(
+    ("answer", "outcome"),
+    [
+        ((409, "version_conflict_engine_exception"), "already_there"),
+        ((400, "document_parsing_exception"), "refused"),
+        ((400, "illegal_argument_exception", "immense term"), "refused"),
+        ((400, "illegal_argument_exception", "has [9]/[9] maximum normal shards open"), "blocked"),
+        ((400, "illegal_argument_exception", "has [9]/[9] maximum shards open"), "blocked"),
+        ((400, "validation_exception", "maximum LOCAL_ONLY shards open"), "blocked"),
+        ((400, "index_closed_exception"), "blocked"),
+        ((403, "cluster_block_exception"), "blocked"),
+        ((429, "cluster_block_exception", "flood-stage watermark"), "blocked"),
+        ((403, "security_exception"), "blocked"),
+        ((404, "index_not_found_exception"), "blocked"),
+        ((503, "unavailable_shards_exception"), "blocked"),
+    ],
+)
+def test_each_document_gets_one_outcome(answer, outcome):
+    assert write(Scripted(lambda key, _: answer if key == "a" else (201,))) == {outcome: "a", "stored": "b"}
+
+
+def test_a_busy_server_is_waited_for():
+    with pytest.raises(StoreError, match="too busy"):
+        write(Scripted(lambda *_: (429, "es_rejected_execution_exception")))
+
+
+@pytest.mark.parametrize(("ids", "outcome"), [("abc", "refused"), ("abcdefghij", "blocked")])
+def test_many_documents_that_are_all_refused_alike_are_not_at_fault(ids, outcome):
+    assert write(Scripted(lambda *_: (400, "document_parsing_exception")), ids) == {outcome: ids}
+
+
+def test_a_refused_document_is_sent_in_smaller_and_smaller_forms():
+    def verdict(_key, source):
+        if "num" in source.get("custom", {}):
+            return 400, "illegal_argument_exception", "Limit of total fields [9] has been exceeded"
+        return (201,) if "raw" in source else (400, "document_parsing_exception")
+
+    assert write(connection := Scripted(verdict), "a") == {"stored": "a"}
+    assert connection.sent[1:] == [
+        {"custom": {"unmapped": {"size": 1}, "pairs": ["size=1"]}},
+        {"flags": ["minimal"], "raw": '{"custom":{"num":{"size":1}}}'},
+    ]
+
+
+def test_nothing_more_is_sent_to_an_index_that_was_just_found_blocked():
+    connection = Scripted(lambda *_: (400, "index_closed_exception"))
+    write(connection, writer=(writer := BulkWriter(connection)))
+    connection.sent.clear()
+    assert (write(connection, "cd", writer), connection.sent) == ({"blocked": "cd"}, [])
+
+
+def test_the_request_size_recovers(monkeypatch):
+    monkeypatch.setattr(request_size.time, "monotonic", lambda: now)
+    now, limits = 0, []
+    size = request_size.RequestSize()
+    size.lower(1000)
+    for minutes in (4, 5, 15, 10**6):
+        now = 60 * minutes
+        limits.append(size.limit)
+    assert limits == [1000, 2000, 8000, 8 * 2**20]
