@@ -84,7 +84,7 @@ def test_a_catch_up_asks_for_pages_that_fit_its_memory(archive):
 
         def scans(archive, counts):
             before = bytes_read(pool)
-            assert once(archive, pool, env={"CONDOR_ARCHIVER_HISTORY_CATCH_UP_MB": "315"}) == counts
+            assert once(archive, pool, env={"CONDOR_ARCHIVER_HISTORY_CATCH_UP_MB": "355"}) == counts
             return (bytes_read(pool) - before) / schedd.history_file.stat().st_size
 
         # 165 MiB hold 2,661 ads.
@@ -114,7 +114,7 @@ def test_an_attempt_that_ends_after_the_listing_stands_in_for_no_other(pool, tmp
 def test_a_long_first_run_takes_no_unlistable_attempt_for_its_jobs_earlier_one(pool, archive):
     epochs, others = pool.schedd("ap1").epoch_file, "".join(attempt(job, 1) for job in range(3, 2000))
     epochs.write_text(attempt(2, 1) + others + attempt(2, 2, CompletionDate="QDate + 2") + attempt(2000, 1))
-    once(archive, pool, env={"CONDOR_ARCHIVER_HISTORY_EPOCHS": "true", "CONDOR_ARCHIVER_HISTORY_CATCH_UP_MB": "200"})
+    once(archive, pool, env={"CONDOR_ARCHIVER_HISTORY_EPOCHS": "true", "CONDOR_ARCHIVER_HISTORY_CATCH_UP_MB": "240"})
     assert archive.server.count(f"{archive.prefix}-attempts-*") == 2000
 
 

@@ -13,7 +13,7 @@ from archiver.sources.history.cursor import JobKey, ListedRecord
 
 MAX_IDS = 2500  # in one constraint; the daemon compares each record with all of them
 SAMPLE = 20  # ads whose size stands for that of all
-_OTHER_MB = 150  # the worker itself, and the batches that are being converted and sent
+_OTHER_MB = 190  # the worker itself, and the batches that are being converted and sent
 _BYTES_AN_ATTRIBUTE = 330  # in the bindings, besides its text
 _USUAL_AD_BYTES = 65_000  # assumed at least, since older ads may be far larger than the sample
 _LISTED_BYTES = 1600  # that a record of a listing holds while the pages are fetched

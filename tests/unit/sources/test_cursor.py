@@ -282,8 +282,8 @@ def test_an_old_job_that_was_written_again_does_not_shorten_a_first_runs_gap(tmp
 
 def test_a_few_small_ads_at_the_end_of_a_history_do_not_make_a_page_huge():
     small, large = RawAd("A = 1", "", 1), RawAd("\n".join(["A = 1"] * 1000), "", 1)
-    assert pages.page_size([small] * 20, 600) == 450 * 2**20 // 65_000
-    assert pages.page_size([large] * 20, 600) == 450 * 2**20 // (1000 * 330 + 2 * 5999)
+    assert pages.page_size([small] * 20, 600) == 410 * 2**20 // 65_000
+    assert pages.page_size([large] * 20, 600) == 410 * 2**20 // (1000 * 330 + 2 * 5999)
 
 
 def test_a_page_leaves_room_for_the_listing_but_keeps_half_its_size():
