@@ -33,5 +33,5 @@ def in_batches(ads: Iterable[RawAd]) -> Iterator[Batch]:
         yield Batch(batch)
 
 
-def is_full(ads: Sequence[RawAd], characters: int) -> bool:
-    return len(ads) >= BATCH_ADS or characters >= BATCH_CHARACTERS
+def is_full(ads: Sequence[RawAd], characters: int, scale: int = 1) -> bool:
+    return len(ads) >= scale * BATCH_ADS or characters >= scale * BATCH_CHARACTERS

@@ -19,6 +19,8 @@ from archiver.sources.per_job import FILE_NAME, read_per_job_ads, warn_of_bad_by
 STANDARD_INPUT = "-"
 EDGE_ADS = 9
 _FINISHED = "finished"
+# Larger batches cost the server fewer mapping updates. Each step costs a worker about 18 MB.
+_BATCH_SCALE = 3
 
 
 class InputFile(NamedTuple):
@@ -152,7 +154,7 @@ class FileReader:
             if number > skip:
                 self._batch.ads.append(raw)
                 self._batch.characters += len(raw.text)
-                if is_full(self._batch.ads, self._batch.characters):
+                if is_full(self._batch.ads, self._batch.characters, _BATCH_SCALE):
                     self._note_progress(file, origin, str(number))
                     yield self._take(self._bytes_before + (stream.tell() if file.signature else 0))
         self._note_progress(file, origin, f"{number} {_FINISHED}")
