@@ -1,4 +1,4 @@
-"""Compiles the reader of the long form into the wheel. Without a C compiler, the wheel is plain Python."""
+"""Compiles two modules into the wheel. Without a C compiler, the wheel is plain Python."""
 
 import shutil
 import tempfile
@@ -10,31 +10,32 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from setuptools import Distribution, Extension
 from setuptools.errors import BaseError, CCompilerError
 
-_READER = Path("archiver/ads/_long_reader.pyx")
+_SOURCES = (Path("archiver/ads/_long_reader.pyx"), Path("archiver/attribute_loops.py"))
 
 
-class CompileReader(BuildHookInterface):
+class CompileModules(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         self._scratch = tempfile.TemporaryDirectory()
         try:
-            built = _compile(self._scratch.name)
+            modules = {source: _compile(source, self._scratch.name) for source in _SOURCES}
         except (BaseError, CCompilerError) as error:
             self.app.display_warning(f"The slower Python reader will be used, since compiling failed: {error}")
             return
-        target = _READER.with_name(built.name)
-        if version == "editable":
-            target.unlink(missing_ok=True)  # a running program may have it mapped
-            shutil.copy(built, target)
-        else:
-            build_data["force_include"][str(built)] = str(target)
-            build_data |= {"infer_tag": True, "pure_python": False}
+        for source, built in modules.items():
+            target = source.with_name(built.name)
+            if version == "editable":
+                target.unlink(missing_ok=True)  # a running program may have it mapped
+                shutil.copy(built, target)
+            else:
+                build_data["force_include"][str(built)] = str(target)
+                build_data |= {"infer_tag": True, "pure_python": False}
 
     def finalize(self, *_: Any) -> None:
         self._scratch.cleanup()
 
 
-def _compile(scratch: str) -> Path:
-    extension = Extension(".".join(_READER.with_suffix("").parts), [str(_READER)])
+def _compile(source: Path, scratch: str) -> Path:
+    extension = Extension(".".join(source.with_suffix("").parts), [str(source)])
     modules = cythonize([extension], build_dir=scratch, quiet=True)
     command = Distribution({"ext_modules": modules}).get_command_obj("build_ext")
     command.build_lib = command.build_temp = scratch

@@ -14,12 +14,12 @@ from archiver.ads.model import Ad
 from archiver.ads.new_format import note_unparsed
 from archiver.ads.quoting import quote, quote_name
 from archiver.ads.values import UnparsableError, nested_ad, parse_new, regular_name
+from archiver.attribute_loops import rename_json_members
 
 _JSON_KEY = re.compile(rf"({STRING})\s*:\s*")
 _JSON_GAP = re.compile(r"[\s,]*")
 _JSON_VALUE_END = re.compile(r"[ \t]*(?:[,\n]|$)")
 _JSON = json.JSONDecoder(strict=False)
-_SCALARS = frozenset({int, float, bool})
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -47,28 +47,24 @@ def parse_json_ad(text: str, first_line: int = 1) -> Ad:
 
 def _parse_whole(text: str) -> Ad:
     members = orjson.loads(text)
-    values = dict(zip(map(regular_name, members), members.values(), strict=True))
+    values, unread = rename_json_members(members, regular_name)
     if "" in values or len(values) < len(members):
         raise UnparsableError
     ad = Ad(values)
-    unread = [
-        name
-        for name, value in values.items()
-        if (value[:6] == "/Expr(" if type(value) is str else type(value) not in _SCALARS)
-    ]
     for name in unread:
-        value = values.pop(name)
-        ad.add(name, nested_ad(iter(value.items())) if _is_flat_ad(value) else parse_new(_json_to_new(value).strip()))
+        ad.add(name, _parse_member(values.pop(name)))
     return ad
 
 
-def _is_flat_ad(value: Any) -> bool:
-    """Whether it is a nested ad of plain values, such as `ToE`."""
-    return (
-        type(value) is dict
-        and all(map(regular_name, value))
-        and all(type(item) in _SCALARS or (type(item) is str and item[:6] != "/Expr(") for item in value.values())
-    )
+def _parse_member(value: Any) -> Any:
+    """Parse a value that is no plain string, number or boolean. The two usual kinds take a shorter way."""
+    if type(value) is str and value.endswith(")/"):
+        return parse_new(value[6:-2].strip())
+    if type(value) is dict:
+        members, unread = rename_json_members(value, regular_name)
+        if not unread and "" not in members:  # only plain values, as in `ToE`
+            return nested_ad(iter(value.items()))
+    return parse_new(_json_to_new(value).strip())
 
 
 def _parse_by_attribute(text: str, first_line: int) -> Ad:

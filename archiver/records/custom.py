@@ -7,6 +7,7 @@ from typing import Any
 
 import orjson
 
+from archiver.attribute_loops import sort_by_type
 from archiver.records.fields import BOOLEAN, DOUBLE, KEYWORD, KEYWORD_CHARACTERS
 
 BUCKET_TYPES = {"str": KEYWORD, "num": DOUBLE, "bool": BOOLEAN}
@@ -18,21 +19,13 @@ _BUCKETS = {str: "str", int: "num", float: "num", bool: "bool"}
 _field_names: set[str] = set()  # those seen that match `_FIELD_NAME`
 
 
-def group_by_type(values: Mapping[str, Any]) -> dict[str, Any]:
+def group_by_type(values: dict[str, Any]) -> dict[str, Any]:
     """Build the `custom` object for these attributes, named in lower case."""
-    custom: dict[str, Any] = {part: {} for part in (*TYPED_BUCKETS, "unmapped")}
-    texts, numbers, flags = custom["str"], custom["num"], custom["bool"]
-    for name, value in values.items():
-        kind = type(value)
-        if kind is str:
-            texts[name] = value
-        elif kind is int or kind is float:
-            numbers[name] = value
-        elif kind is bool:
-            flags[name] = value
-        else:
-            buckets = {_BUCKETS.get(type(item)) for item in value} if kind is list else set()
-            custom[(len(buckets) == 1 and buckets.pop()) or "unmapped"][name] = value
+    texts, numbers, flags, others = sort_by_type(values)
+    custom: dict[str, Any] = {"str": texts, "num": numbers, "bool": flags, "unmapped": {}}
+    for name, value in others.items():
+        buckets = {_BUCKETS.get(type(item)) for item in value} if type(value) is list else set()
+        custom[(len(buckets) == 1 and buckets.pop()) or "unmapped"][name] = value
     if len(values) > MAX_MAPPED_PER_AD:
         return unmap(custom, lambda *_: True)
     if not _field_names.issuperset(values):

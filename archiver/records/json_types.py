@@ -4,6 +4,7 @@ import re
 from functools import cache
 from typing import Any
 
+from archiver.attribute_loops import strings_and_large_numbers
 from archiver.records.attributes import JobAttributes
 from archiver.records.dates import as_date
 from archiver.records.fields import LATEST_DATE, field_types
@@ -13,18 +14,21 @@ _BOOLEANS = {"true": True, "false": False}
 
 
 @cache
-def _names(*kinds: str) -> frozenset[str]:
-    return frozenset(name.lower() for name, mapped in field_types(JobAttributes).items() if mapped.kind in kinds)
+def _kinds() -> dict[str, str]:
+    """Return the field's type for each attribute that should be a boolean, a number or a date."""
+    kinds = {name.lower(): mapped.kind for name, mapped in field_types(JobAttributes).items()}
+    return {name: kind for name, kind in kinds.items() if kind in ("boolean", "long", "double", "date")}
 
 
 def restore_types(values: dict[str, Any]) -> None:
     """Turn text into the number or boolean that its attribute should be, and milliseconds into seconds."""
-    texts = [name for name, value in values.items() if type(value) is str]
-    for name in _names("boolean").intersection(texts):
-        values[name] = _BOOLEANS.get(values[name].lower(), values[name])
-    for name in _names("long", "double", "date").intersection(texts):
-        if found := _NUMBER.fullmatch(value := values[name]):
-            values[name] = float(value) if found[1] or found[2] else int(value)
-    for name in _names("date"):
-        if type(value := values.get(name, 0)) in (int, float) and value >= LATEST_DATE:
-            values[name] = as_date(value // 1000) or value
+    kinds = _kinds()
+    for name in strings_and_large_numbers(values, kinds, LATEST_DATE):
+        value = values[name]
+        if type(value) is str and kinds[name] == "boolean":
+            value = _BOOLEANS.get(value.lower(), value)
+        elif type(value) is str and (found := _NUMBER.fullmatch(value)):
+            value = float(value) if found[1] or found[2] else int(value)
+        if kinds[name] == "date" and type(value) is not str and value >= LATEST_DATE:
+            value = as_date(value // 1000) or value
+        values[name] = value

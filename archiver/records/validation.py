@@ -7,21 +7,16 @@ from typing import Any, NamedTuple
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import CoreConfig, CoreSchema, SchemaValidator
 
-from archiver.records.fields import Fields, Values
+from archiver.attribute_loops import Ranges, sort_by_field
+from archiver.records.fields import Fields
+
+_PLAIN_TYPES = {"str": str, "bool": bool, "int": int, "float": float}
 
 
 class Validated(NamedTuple):
     valid: dict[str, Any]  # by the field's name
     invalid: list[str]
     unknown: dict[str, Any]  # those that have no field
-
-
-class _Usual(NamedTuple):
-    """The type of a field's usual values and, for numbers, the range in which the field takes them as they are."""
-
-    kind: type | None = None
-    low: Any = None
-    high: Any = None
 
 
 class FieldValidator:
@@ -32,24 +27,19 @@ class FieldValidator:
     """
 
     def __init__(self, annotations: Mapping[str, Any], key_of: Callable[[str], str] = str) -> None:
-        self._fields = {key_of(name): (name, *_usual(each), _validator(each)) for name, each in annotations.items()}
+        self._fields = {key_of(name): (name, _usual_ranges(each)) for name, each in annotations.items()}
+        self._validators = {key_of(name): (name, _validator(each)) for name, each in annotations.items()}
 
-    def validate(self, values: Values) -> Validated:
-        valid, invalid, unknown = result = Validated({}, [], {})
-        find = self._fields.get
-        for key, value in values.items():
-            if (field := find(key)) is None:
-                unknown[key] = value
-                continue
-            name, kind, low, high, validator = field
-            if type(value) is kind and (low is None or low <= value <= high):
-                valid[name] = value
-                continue
+    def validate(self, values: dict[str, Any]) -> Validated:
+        valid, unusual, unknown = sort_by_field(values, self._fields)
+        invalid = []
+        for key in unusual:
+            name, validator = self._validators[key]
             try:
-                valid[name] = validator.validate_python(value)
+                valid[name] = validator.validate_python(values[key])
             except ValidationError:
                 invalid.append(key)
-        return result
+        return Validated(valid, invalid, unknown)
 
 
 def annotations_of(model: type[Fields]) -> dict[str, Any]:
@@ -67,17 +57,16 @@ def _validator(annotation: Any) -> SchemaValidator:
 
 
 @cache
-def _usual(annotation: Any) -> _Usual:
+def _usual_ranges(annotation: Any) -> Ranges:
+    """Return the types whose values the field takes as they are, each with its range if it is a number."""
     schema: Any = _schema_of(annotation)
     if schema["type"] == "nullable":
         schema = schema["schema"]
-    if schema["type"] == "union":
-        schema = schema["choices"][0]
-    rules = schema.keys() - {"type", "metadata", "allow_inf_nan"}
-    if schema["type"] in ("str", "bool") and not rules:
-        return _Usual(str if schema["type"] == "str" else bool)
-    if schema["type"] in ("int", "float") and rules == {"ge", "le"}:
-        return _Usual(int if schema["type"] == "int" else float, schema["ge"], schema["le"])
-    if schema["type"] == "int" and rules == {"ge", "lt"}:
-        return _Usual(int, schema["ge"], schema["lt"] - 1)
-    return _Usual()
+    ranges: Ranges = {}
+    for choice in schema.get("choices", [schema]):
+        kind, rules = _PLAIN_TYPES.get(choice["type"]), choice.keys() - {"type", "metadata", "allow_inf_nan"}
+        if kind in (str, bool) and not rules:
+            ranges[kind] = None
+        elif kind in (int, float) and rules in ({"ge", "le"}, {"ge", "lt"}):
+            ranges[kind] = choice["ge"], choice["le"] if "le" in rules else choice["lt"] - 1
+    return ranges

@@ -1,6 +1,6 @@
 """The `negotiators` kind: negotiation cycles and users' priorities."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from archiver.ads.model import Ad
@@ -112,7 +112,7 @@ def _merge_domains(rows: list[Row]) -> list[Row]:
     return list(merged.values())
 
 
-def submitter_row(values: Mapping[str, Any], pool: str, negotiator: str | None, privacy: PrivacyRules) -> Row | None:
+def submitter_row(values: dict[str, Any], pool: str, negotiator: str | None, privacy: PrivacyRules) -> Row | None:
     """Return the row of an accounting ad, or None if the privacy rules leave it no name."""
     group = keyword_value(values.get("accountinggroup")) or "<none>"
     user = (keyword_value(values.get("name")) or "").partition("@")[0]
@@ -130,7 +130,7 @@ def submitter_row(values: Mapping[str, Any], pool: str, negotiator: str | None, 
     return Row("submitter", key, copy_fields(SubmitterStatistics, values))
 
 
-def group_row(values: Mapping[str, Any], pool: str, negotiator: str | None, privacy: PrivacyRules) -> Row | None:
+def group_row(values: dict[str, Any], pool: str, negotiator: str | None, privacy: PrivacyRules) -> Row | None:
     """Return the row of a group's accounting ad, or None if the privacy rules leave it no name."""
     ad = Ad({"acctgroup": keyword_value(values.get("name"))})
     privacy.apply(ad)

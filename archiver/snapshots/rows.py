@@ -126,7 +126,7 @@ def pass_row(answered: int, missing: Iterable[str], key: GroupKey = ()) -> Row:
     )
 
 
-def copy_fields(model: type[Fields], values: Mapping[str, Any]) -> dict[str, Any]:
+def copy_fields(model: type[Fields], values: dict[str, Any]) -> dict[str, Any]:
     """Copy the model's fields from a daemon's lower-case attributes, leaving out those of the wrong type."""
     return {name: values[name.lower()] for name in _validator(model).validate(values).valid}
 

@@ -125,15 +125,17 @@ class BulkWriter:
     def _encode(self, documents: Iterable[Document]) -> tuple[list[BulkItem], dict[str, set[str]]]:
         """Return the items, and by index the custom fields that it has yet to get."""
         items = []
-        used: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+        used: defaultdict[tuple[str, str, str], list[str]] = defaultdict(list)
         for document in documents:
             items.append(item := BulkItem(document, self.connection.prefix))
-            custom = document.body.get("custom", {})
-            if names := [f"{bucket}.{name}" for bucket in TYPED_BUCKETS for name in custom.get(bucket, ())]:
-                used[item.index, item.owner] += names
-        by_index: defaultdict[str, dict[str, Counter[str]]] = defaultdict(dict)
-        for (index, owner), names in used.items():
-            by_index[index][owner] = Counter(names)
+            for bucket, values in document.body.get("custom", {}).items():
+                if bucket in TYPED_BUCKETS and values:
+                    used[item.index, item.owner, bucket] += values.keys()
+        by_index: defaultdict[str, defaultdict[str, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
+        for (index, owner, bucket), names in used.items():
+            counts = by_index[index][owner]
+            for name, jobs in Counter(names).items():
+                counts[f"{bucket}.{name}"] = jobs
         new_fields = {
             index: self._share_fields(index, by_owner, [item for item in items if item.index == index])
             for index, by_owner in by_index.items()

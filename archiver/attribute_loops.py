@@ -1,0 +1,89 @@
+"""The loops that visit every attribute of an ad.
+
+This is plain Python, which the build compiles with Cython if it can. The compiled module is imported in its place, so
+run `make setup` after a change. Cython enforces the annotations, and takes no subclass of `dict`.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+Ranges = dict[type, tuple[float, float] | None]  # the usual types of a field's values, and for numbers their range
+
+
+def sort_by_field(
+    values: dict[str, Any], fields: dict[str, tuple[str, Any]]
+) -> tuple[dict[str, Any], list[str], dict[str, Any]]:
+    """Return the usual values by their field's name, the keys of the unusual ones, and the values without a field.
+
+    For each key, `fields` has the field's name and its `Ranges`.
+    """
+    usual, unusual, unknown = {}, [], {}
+    for key, value in values.items():
+        field = fields.get(key)
+        if field is None:
+            unknown[key] = value
+            continue
+        ranges: dict[type, Any] = field[1]
+        bounds = ranges.get(type(value), False)
+        if bounds is None or (bounds and bounds[0] <= value <= bounds[1]):
+            usual[field[0]] = value
+        else:
+            unusual.append(key)
+    return usual, unusual, unknown
+
+
+def sort_by_type(values: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any], dict[str, Any]]:
+    """Return the strings, the numbers, the booleans and the other values."""
+    texts: dict[str, Any] = {}
+    numbers: dict[str, Any] = {}
+    flags: dict[str, Any] = {}
+    others: dict[str, Any] = {}
+    for name, value in values.items():
+        kind = type(value)
+        if kind is str:
+            texts[name] = value
+        elif kind is int or kind is float:
+            numbers[name] = value
+        elif kind is bool:
+            flags[name] = value
+        else:
+            others[name] = value
+    return texts, numbers, flags, others
+
+
+def oversized_names(values: dict[str, Any], max_characters: int, max_integer: int, *, with_lists: bool) -> list[str]:
+    """Return the names of the strings and integers that are past these limits and, if asked, those of all lists."""
+    names, min_integer = [], -max_integer
+    for name, value in values.items():
+        kind = type(value)
+        if kind is str:
+            if len(value) > max_characters:
+                names.append(name)
+        elif (kind is int and not min_integer <= value <= max_integer) or (kind is list and with_lists):
+            names.append(name)
+    return names
+
+
+def strings_and_large_numbers(values: dict[str, Any], among: dict[str, Any], large: int) -> list[str]:
+    """Return the names that are `among` these and have a string, or a number from `large` up."""
+    names = []
+    for name, value in values.items():
+        kind = type(value)
+        if (kind is str or ((kind is int or kind is float) and value >= large)) and name in among:
+            names.append(name)
+    return names
+
+
+def rename_json_members(members: dict[str, Any], rename: Callable[[str], str]) -> tuple[dict[str, Any], list[str]]:
+    """Return the members under their new names, and the names of those that are no plain string, number or boolean."""
+    values, unread = {}, []
+    for spelling, value in members.items():
+        name, kind = rename(spelling), type(value)
+        values[name] = value
+        if kind is str:
+            text: str = value
+            if text.startswith("/Expr("):
+                unread.append(name)
+        elif kind is not int and kind is not float and kind is not bool:
+            unread.append(name)
+    return values, unread
