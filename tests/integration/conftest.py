@@ -10,6 +10,11 @@ from tests.integration.archive import Archive
 from tests.lab import Elasticsearch, FaultProxy, OpenSearch, Pool, SecureElasticsearch, Server, UnavailableError
 
 
+def pytest_itemcollected(item):
+    # HTCondor's own daemons crash now and then, which says nothing of our code.
+    item.add_marker(pytest.mark.flaky(reruns=1, only_rerun="^LabError"))
+
+
 @pytest.fixture(scope="session")
 def servers_in_use():
     return []
