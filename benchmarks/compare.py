@@ -16,17 +16,19 @@ import time
 from functools import cached_property, partial
 from itertools import cycle, islice, pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
 from archiver.condor.collector import find_daemons
 from archiver.config.settings import HistorySettings
+from archiver.records.job import ADDED_FIELDS
 from archiver.sources.history.cursor import WINDOW, Cursor, anchor_of
 from archiver.sources.history.reader import HistoryReader
 from archiver.state import State
 from archiver.workers import call_isolated
 from benchmarks import scans, varied, workload
-from benchmarks.measure import family, measure, memory, server_work
+from benchmarks.measure import Usage, family, measure, memory, server_work
 from benchmarks.sink import Sink
 from tests.integration.archive import NO_SNAPSHOTS
 from tests.lab import Elasticsearch, OpenSearch, Pool, start_adstash, start_cli, wait_until
@@ -54,6 +56,31 @@ def split_records(history):
 def expect(delivered, count, who):
     if delivered != count:
         raise SystemExit(f"{who} delivered {delivered} of {count} jobs")
+
+
+class CatchUp(NamedTuple):
+    name: str
+    usage: Usage
+    scans: float  # the records that the schedd scanned for each one archived
+    schedd_cpu: float
+    server_cpu: float
+
+
+def fetch_only(address, count):
+    """Fetch a first run's ads through the bindings, and return the seconds that it took."""
+    reader = HistoryReader(find_daemons(address)[0], "jobs", HistorySettings(use_tool=False))
+    began = time.monotonic()
+    expect(sum(1 for half in reader.fetch_halves() for _ in half), count, "the schedd")
+    return time.monotonic() - began
+
+
+def print_shares(runs, fetch_seconds):
+    """Print where the time of first runs through the bindings went."""
+    figures = ((run.usage.wall, run.schedd_cpu, run.server_cpu, run.usage.cpu) for run in runs)
+    wall, schedd, server, ours = map(statistics.mean, zip(*figures, strict=True))
+    shares = f"the schedd {schedd:.1f} s, the server {server:.1f} s, the archiver and the bindings {ours:.1f} s"
+    row("CPU time of that run with the bindings", "", shares)
+    row("only fetching those ads with the bindings", "", f"{fetch_seconds:.1f} s, of the run's {wall:.1f} s")
 
 
 class Bench:
@@ -102,13 +129,16 @@ class Bench:
         return peer, self.ours_to_sink(path, count)
 
     def sink(self):
-        runs = [self.both_to_sink(self.history(self.ads, seed), self.ads) for seed in self.seeds]
+        runs, json_runs = [], []
+        for seed in self.seeds:
+            runs.append(self.both_to_sink(self.history(self.ads, seed), self.ads))
+            json_runs.append(self.ours_to_sink(self.history(self.ads, seed, json=True), self.ads))
         cpu, wall = ([[getattr(run[who], kind) for run in runs] for who in (0, 1)] for kind in ("cpu", "wall"))
         rates("history file to the sink, CPU time of all processes", self.ads, *cpu)
         rates("the same, wall time", self.ads, *wall)
-        as_json = self.ours_to_sink(self.history(self.ads, json=True), self.ads)
-        ratio = f"{runs[0][1].cpu / as_json.cpu:.2f} of the long form's rate"
-        row("the same jobs as JSON, CPU time", "does not read it", f"{self.ads / as_json.cpu:,.0f} ads/s", ratio)
+        as_json = statistics.mean(usage.cpu for usage in json_runs)
+        ratio = f"{statistics.mean(cpu[1]) / as_json:.2f} of the long form's rate"
+        row("the same jobs as JSON, CPU time", "does not read it", f"{self.ads / as_json:,.0f} ads/s", ratio)
 
     def sample(self):
         """Repeats the ads of `--sample`, each time as another job."""
@@ -151,6 +181,22 @@ class Bench:
         peer_size, our_size = map(statistics.mean, sizes)
         row("bytes a job on disk after a merge", f"{peer_size:,.0f}", f"{our_size:,.0f}", f"{our_size / peer_size:.2f}")
 
+    def disk(self):
+        """Stores the same documents twice, in one order: whole, and without the fields that schema 1 lacked."""
+        name, _ = self.ours(self.server.url, "backfill", self.history(self.ads))
+        hits, sizes = self.server.hits(f"{name}-jobs-*"), []
+        for left_out in ((), ADDED_FIELDS):
+            for start in range(0, len(hits), 1000):
+                lines = []
+                for hit in hits[start : start + 1000]:
+                    lines.append({"index": {"_index": f"{name}-jobs-copy", "_id": hit["_id"]}})
+                    lines.append({field: value for field, value in hit["_source"].items() if field not in left_out})
+                self.server.request("POST", "/_bulk?filter_path=errors", lines)
+            sizes.append(self.merged_size(f"{name}-jobs-copy", self.ads, "the copy"))
+        self.server.delete_prefix(name)
+        share = 1 - sizes[1] / sizes[0]
+        row("bytes a job for the fields that 0.2.0 added", "", f"{sizes[0] - sizes[1]:,.0f}", f"{share:.0%} of ours")
+
     def server_cost(self, new_names=3000):
         """What a job costs the server, in a new index, by how much the ads differ."""
         uniform = workload.write_history(self.scratch / "uniform", self.ads)
@@ -179,21 +225,33 @@ class Bench:
         row("history file into Elasticsearch", "does not run", f"{self.ads / ours.wall:,.0f} ads/s")
 
     def catch_up(self, pool, count, env):
-        """A first run. Returns its name, its usage, and the records that the schedd scanned for each one archived."""
-        before = scans.bytes_read(pool)
+        """Time a first run."""
+        schedd = psutil.Process(pool.schedds[0].pid)
+        read, server_cpu, schedd_cpu = scans.bytes_read(pool), server_work(self.server)[1], sum(schedd.cpu_times()[:4])
         name, usage = self.ours(self.server.url, "run", "--once", "--pool", pool.address, env=env | NO_SNAPSHOTS)
+        server_cpu, schedd_cpu = server_work(self.server)[1] - server_cpu, sum(schedd.cpu_times()[:4]) - schedd_cpu
         self.merged_size(f"{name}-jobs-*", count, "condor-archiver")
-        return name, usage, (scans.bytes_read(pool) - before) / pool.schedds[0].history_file.stat().st_size
+        scanned = (scans.bytes_read(pool) - read) / pool.schedds[0].history_file.stat().st_size
+        return CatchUp(name, usage, scanned, schedd_cpu, server_cpu)
 
     def schedd(self, count=10_000):
         with scans.counting_pool() as pool:
             pool.schedds[0].append_history(self.history(count).read_text())
-            name, peer = self.peer(self.server.url, pool=pool)
-            self.merged_size(f"{name}-*", count, "condor_adstash")
-            for way, env in (("with `condor_history`", pool.tools_env), ("with the bindings alone", pool.client_env)):
-                name, ours, scanned = self.catch_up(pool, count, env)
-                notes = f", {peer.total_mb:.0f} MB", f", {ours.total_mb:.0f} MB, {scanned:.1f} scans"
-                rates(f"10,000 ads from a schedd into OpenSearch, {way}", count, [peer.wall], [ours.wall], *notes)
+            peers, by_tool, by_bindings = [], [], []
+            for _ in self.seeds:
+                name, peer = self.peer(self.server.url, pool=pool)
+                self.merged_size(f"{name}-*", count, "condor_adstash")
+                peers.append(peer)
+                by_tool.append(self.catch_up(pool, count, pool.tools_env))
+                by_bindings.append(self.catch_up(pool, count, pool.client_env))
+            for way, runs in (("with `condor_history`", by_tool), ("with the bindings alone", by_bindings)):
+                usages = peers, [run.usage for run in runs]
+                seconds = ([usage.wall for usage in each] for each in usages)
+                peer_mb, our_mb = (max(usage.total_mb for usage in each) for each in usages)
+                notes = f", {peer_mb:.0f} MB", f", {our_mb:.0f} MB, {max(run.scans for run in runs):.1f} scans"
+                rates(f"10,000 ads from a schedd into OpenSearch, {way}", count, *seconds, *notes)
+            print_shares(by_bindings, call_isolated(partial(fetch_only, pool.address, count), 120))
+            name = by_bindings[-1].name
             cursor = Cursor.load(State(self.scratch / name).cursor(f"schedd:{pool.schedds[0].name}"))
             anchor, _ = anchor_of(cursor.window)
 
@@ -210,7 +268,7 @@ class Bench:
         with scans.counting_pool(f"HISTORY_HELPER_MAX_HISTORY = {2 * count}") as pool:
             pool.schedds[0].append_history(self.history(count).read_text())
             for way, env in (("with `condor_history`", pool.tools_env), ("with the bindings alone", pool.client_env)):
-                _, ours, scanned = self.catch_up(pool, count, env)
+                _, ours, scanned, *_ = self.catch_up(pool, count, env)
                 figures = f"{count / ours.wall:,.0f} ads/s, {ours.total_mb:.0f} MB, {scanned:.1f} scans"
                 row(f"100,000 ads from a schedd, {way}", "", figures)
 
@@ -286,6 +344,7 @@ PARTS = (
     "sink",
     "sample",
     "store",
+    "disk",
     "server_cost",
     "schedd",
     "backlog",
