@@ -11,9 +11,10 @@ from pathlib import Path
 
 from archiver.config import Config
 from archiver.dashboards.catalogue import DASHBOARDS
+from archiver.demo.downloads import fetch_opensearch
 from archiver.demo.jobs import sample_ads
 from archiver.demo.pool import HELD_TASK
-from archiver.demo.server import LocalServer, fetch_opensearch
+from archiver.demo.server import LocalServer
 from archiver.demo.snapshots import week_of_snapshots
 from archiver.logs import Progress
 from archiver.pipeline import Counts

@@ -4,7 +4,8 @@ import os
 import shutil
 from pathlib import Path
 
-from archiver.demo.server import cached, unprivileged
+from archiver.demo.downloads import cached
+from archiver.demo.server import unprivileged
 from archiver.errors import ArchiverError
 from tests.lab.support import LabError, UnavailableError, output_of
 

@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from archiver.demo.server import cached, install_from_conda_forge
+from archiver.demo.downloads import cached, install_from_conda_forge
 from tests.lab.command import Background
 
 ADSTASH_VERSION = "25.7.2"

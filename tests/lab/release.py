@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tarfile
 
-from archiver.demo.server import cached
+from archiver.demo.downloads import cached
 from tests.lab.command import Background
 from tests.lab.support import CHECKOUT
 

@@ -14,17 +14,15 @@ import zipfile
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from archiver.demo.server import (
-    LOOPBACK,
+from archiver.demo.downloads import (
     OPENSEARCH_VERSION,
     Distribution,
-    LocalServer,
     cache_directory,
     cached,
     fetch_opensearch,
     install_from_conda_forge,
-    unprivileged,
 )
+from archiver.demo.server import LOOPBACK, LocalServer, unprivileged
 from tests.lab.support import LabError, output_of, wait_until
 
 ELASTICSEARCH_VERSION = "8.19.21"
