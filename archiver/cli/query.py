@@ -14,7 +14,6 @@ import typer
 from typer import Option
 
 from archiver.cli.counts import progress_bar
-from archiver.cli.destination import destination
 from archiver.cli.options import SERVER_FLAGS, with_config
 from archiver.cli.output import encode_json
 from archiver.cli.questions import with_filter
@@ -28,6 +27,7 @@ from archiver.queries.groups import PERIODS, check_summable, group_rows, period_
 from archiver.queries.selection import Selection
 from archiver.records.document import HISTORY_KINDS, JOB_KINDS, full_body
 from archiver.records.exported import exported
+from archiver.render.destination import destination
 from archiver.render.history_file import history_lines
 from archiver.render.query import query_warnings
 from archiver.render.rows import Columns, flat, long_lines, table_lines

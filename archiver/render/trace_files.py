@@ -13,6 +13,7 @@ import orjson
 from archiver.errors import UsageError
 from archiver.queries.timeline import TRACKS, Span
 from archiver.queries.workflow_runs import WorkflowRun
+from archiver.render.destination import destination
 from archiver.store.query import Json
 
 _MICROSECONDS = 1_000_000
@@ -28,29 +29,17 @@ def write_trace(path: Path | None, form: TraceFormat | None, run: WorkflowRun, s
     is_pfw = form is TraceFormat.PFW if form else bool(path and path.name.endswith((".pfw", ".pfw.gz")))
     stem = re.sub(r"[^\w.+-]", "_", run.name, flags=re.ASCII)[-100:].lstrip("._-") or "run"
     path = path or Path(stem + (".pfw" if is_pfw else ".trace.json"))
+    lines = _pfw_lines(spans, run.name) if is_pfw else _chrome_lines(spans, run.name)
     try:
-        _write_whole(path, _pfw_lines(spans, run.name) if is_pfw else _chrome_lines(spans, run.name))
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}", "Name another file with --output.") from None
-    return os.fsencode(path).decode(errors="replace")
-
-
-def _write_whole(path: Path, lines: Iterable[bytes]) -> None:
-    """Write through a draft, so that a search that fails halfway leaves an older file as it was."""
-    is_plain = not path.is_symlink() and (path.is_file() or not path.exists())
-    draft = path.with_name(f".{os.getpid()}.trace.part") if is_plain else path
-    try:
-        with draft.open("wb") as file:
+        with destination(path) as file:
             if path.suffix == ".gz":
                 with gzip.GzipFile("", "wb", 6, file) as packed:
                     packed.writelines(lines)
             else:
                 file.writelines(lines)
-        if is_plain:
-            draft.replace(path)
-    finally:
-        if is_plain:
-            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}", "Name another file with --output.") from None
+    return os.fsencode(path).decode(errors="replace")
 
 
 def _event(span: Span) -> Json:

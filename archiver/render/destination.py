@@ -13,25 +13,24 @@ from archiver.errors import UsageError
 
 @contextlib.contextmanager
 def destination(path: Path | None) -> Iterator[BinaryIO]:
-    """Yield the stream to write to. If the block fails, a file of that name stays as it was."""
+    """Yield the stream to write to. If the block fails, a plain file of that name stays as it was."""
     if path is None:
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
-    elif path.exists() and not path.is_file():  # such as a named pipe
+    elif path.is_symlink() or (path.exists() and not path.is_file()):  # such as /dev/stdout, or a named pipe
         with _open(path, "wb", path) as stream:
             yield stream
     else:
-        target = path.resolve()
-        partial = target.with_name(f".{target.name[:200]}.{os.getpid()}.partial")
+        partial = path.with_name(f".{path.name[:200]}.{os.getpid()}.partial")
         stream = _open(partial, "xb", path)
         try:
             with stream:
-                if target.exists():
-                    shutil.copymode(target, partial)
+                if path.exists():
+                    shutil.copymode(path, partial)
                 yield stream
                 stream.flush()
                 os.fsync(stream.fileno())
-            partial.replace(target)
+            partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
 
