@@ -7,11 +7,12 @@ run `make setup` after a change. Cython enforces the annotations, and takes no s
 from collections.abc import Callable
 from typing import Any
 
-Ranges = dict[type, tuple[float, float] | None]  # the usual types of a field's values, and for numbers their range
+# The usual types of a field's values. A number's has its lowest and highest value, and any other has no bounds.
+Ranges = dict[type, tuple[float, float] | tuple[()]]
 
 
 def sort_by_field(
-    values: dict[str, Any], fields: dict[str, tuple[str, Any]]
+    values: dict[str, Any], fields: dict[str, tuple[str, Ranges]]
 ) -> tuple[dict[str, Any], list[str], dict[str, Any]]:
     """Return the usual values by their field's name, the keys of the unusual ones, and the values without a field.
 
@@ -23,9 +24,9 @@ def sort_by_field(
         if field is None:
             unknown[key] = value
             continue
-        ranges: dict[type, Any] = field[1]
-        bounds = ranges.get(type(value), False)
-        if bounds is None or (bounds and bounds[0] <= value <= bounds[1]):
+        ranges: dict[type, Any] = field[1]  # the annotation spares Cython a method call
+        bounds = ranges.get(type(value))
+        if bounds is not None and (not bounds or bounds[0] <= value <= bounds[1]):
             usual[field[0]] = value
         else:
             unusual.append(key)
@@ -75,7 +76,7 @@ def strings_and_large_numbers(values: dict[str, Any], among: dict[str, Any], lar
 
 
 def rename_json_members(members: dict[str, Any], rename: Callable[[str], str]) -> tuple[dict[str, Any], list[str]]:
-    """Return the members under their new names, and the names of those that are no plain string, number or boolean."""
+    """Return the members under their new names, and the names of the `/Expr(` strings, lists, ads and nulls."""
     values, unread = {}, []
     for spelling, value in members.items():
         name, kind = rename(spelling), type(value)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from archiver.config import Config
 from archiver.service.once import open_pipeline
-from archiver.sources.batch import Batch
+from archiver.sources.batch import BACKFILL_BATCH_ADS, Batch
 from archiver.sources.files import FileReader
 from archiver.store.templates import install_templates
 from benchmarks import varied
@@ -48,7 +48,7 @@ def profile(url, directory, ads):
     samples, began = Counter(), time.process_time()
     signal.signal(signal.SIGPROF, lambda _, frame: samples.update([step_of(frame)]))
     signal.setitimer(signal.ITIMER_PROF, 0.002, 0.002)
-    for batch in FileReader([str(history)], None).batches():
+    for batch in FileReader([str(history)], None).batches(BACKFILL_BATCH_ADS):
         pipeline.archive("files", pickle.loads(pickle.dumps(Batch(batch.ads))))  # as a worker gets it
     signal.setitimer(signal.ITIMER_PROF, 0)
     return samples, time.process_time() - began

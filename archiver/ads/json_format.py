@@ -57,8 +57,8 @@ def _parse_whole(text: str) -> Ad:
 
 
 def _parse_member(value: Any) -> Any:
-    """Parse a value that is no plain string, number or boolean. The two usual kinds take a shorter way."""
-    if type(value) is str and value.endswith(")/"):
+    """Parse an expression, a list, a nested ad or null. Expressions and flat ads take a shorter way."""
+    if type(value) is str and value.startswith("/Expr(") and value.endswith(")/"):
         return parse_new(value[6:-2].strip())
     if type(value) is dict:
         members, unread = rename_json_members(value, regular_name)

@@ -124,7 +124,7 @@ class HistorySettings(Section):
     """Machines, by name or glob, whose startd history is archived as attempts."""
     use_tool: bool = True
     """Use `condor_history` from the path to stream long histories and to get past the scan limit."""
-    catch_up_mb: Integer = Field(600, ge=200, le=2**20)
+    catch_up_mb: Integer = Field(600, ge=250, le=2**20)
     """MiB of memory for catching up with one history without that tool. With more, the daemon is asked less often."""
 
 

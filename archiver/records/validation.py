@@ -66,7 +66,7 @@ def _usual_ranges(annotation: Any) -> Ranges:
     for choice in schema.get("choices", [schema]):
         kind, rules = _PLAIN_TYPES.get(choice["type"]), choice.keys() - {"type", "metadata", "allow_inf_nan"}
         if kind in (str, bool) and not rules:
-            ranges[kind] = None
+            ranges[kind] = ()
         elif kind in (int, float) and rules in ({"ge", "le"}, {"ge", "lt"}):
             ranges[kind] = choice["ge"], choice["le"] if "le" in rules else choice["lt"] - 1
     return ranges

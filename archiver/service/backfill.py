@@ -24,7 +24,7 @@ from archiver.service.source_tasks import history_pass
 from archiver.service.tasks import ScheduledTask, TaskQueue, TaskResult
 from archiver.source_id import SourceId, SourceKind
 from archiver.sources.adstash import adstash_batches
-from archiver.sources.batch import Batch
+from archiver.sources.batch import BACKFILL_BATCH_ADS, Batch
 from archiver.sources.files import FileBatch, FileReader, FirstAndLastAds
 from archiver.sources.history.query import History
 from archiver.state.state import resume_key
@@ -76,7 +76,7 @@ class FileBackfill:
 
         batches = (
             Batch(batch.ads, acknowledge=partial(acknowledge, replace(batch, ads=[])))
-            for batch in self.reader.batches()
+            for batch in self.reader.batches(BACKFILL_BATCH_ADS)
         )
         counts = Counts.of(self.pipeline.in_parallel(FILES, batches, self.pipeline.config.workers))
         state.update_files(self._key, {}, state.archived_files(self._key))

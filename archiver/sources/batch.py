@@ -7,7 +7,9 @@ from archiver.ads.model import RawAd
 from archiver.records.document import Document
 
 BATCH_ADS = 500
-BATCH_CHARACTERS = 4 * 2**20
+# A larger batch costs the server fewer mapping updates, and its worker about 36 kB an ad.
+BACKFILL_BATCH_ADS = 1500
+_CHARACTERS_AN_AD = 8400  # a batch has fewer ads if they are longer than this
 
 
 @dataclass
@@ -33,5 +35,5 @@ def in_batches(ads: Iterable[RawAd]) -> Iterator[Batch]:
         yield Batch(batch)
 
 
-def is_full(ads: Sequence[RawAd], characters: int, scale: int = 1) -> bool:
-    return len(ads) >= scale * BATCH_ADS or characters >= scale * BATCH_CHARACTERS
+def is_full(ads: Sequence[RawAd], characters: int, max_ads: int = BATCH_ADS) -> bool:
+    return len(ads) >= max_ads or characters >= max_ads * _CHARACTERS_AN_AD

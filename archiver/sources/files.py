@@ -13,14 +13,12 @@ from archiver.ads.framing import INPUT_FORMATS_REMEDY, NoAdsError, read_raw_ads
 from archiver.ads.model import AdKind, RawAd
 from archiver.errors import InputError, UsageError
 from archiver.logs import log, warn_throttled
-from archiver.sources.batch import is_full
+from archiver.sources.batch import BATCH_ADS, is_full
 from archiver.sources.per_job import FILE_NAME, read_per_job_ads, warn_of_bad_bytes
 
 STANDARD_INPUT = "-"
 EDGE_ADS = 9
 _FINISHED = "finished"
-# Larger batches cost the server fewer mapping updates. Each step costs a worker about 18 MB.
-_BATCH_SCALE = 3
 
 
 class InputFile(NamedTuple):
@@ -97,12 +95,12 @@ class FileReader:
         self._batch = FileBatch()
         self._bytes_before = 0
 
-    def batches(self) -> Iterator[FileBatch]:
+    def batches(self, max_ads: int = BATCH_ADS) -> Iterator[FileBatch]:
         for file in self.files:
             origin = "standard input" if file.path == STANDARD_INPUT else _as_text(file.path)
             try:
                 with _open(file) as stream:
-                    yield from self._read(file, stream, origin)
+                    yield from self._read(file, stream, origin, max_ads)
             except OSError as error:
                 self._fail(InputError(f"cannot read {origin}: {error.strerror}", "Check its rights, and the disk."))
             except InputError as error:
@@ -131,7 +129,7 @@ class FileReader:
         batch.bytes_read = bytes_read
         return batch
 
-    def _read(self, file: InputFile, stream: IO[bytes], origin: str) -> Iterator[FileBatch]:
+    def _read(self, file: InputFile, stream: IO[bytes], origin: str, max_ads: int) -> Iterator[FileBatch]:
         signature, _, progress = self._progress.get(origin, "").partition(" ")
         done, _, finished = progress.partition(" ")
         skip = int(done) if signature and signature == file.signature else 0
@@ -154,7 +152,7 @@ class FileReader:
             if number > skip:
                 self._batch.ads.append(raw)
                 self._batch.characters += len(raw.text)
-                if is_full(self._batch.ads, self._batch.characters, _BATCH_SCALE):
+                if is_full(self._batch.ads, self._batch.characters, max_ads):
                     self._note_progress(file, origin, str(number))
                     yield self._take(self._bytes_before + (stream.tell() if file.signature else 0))
         self._note_progress(file, origin, f"{number} {_FINISHED}")

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from archiver.sources.batch import BACKFILL_BATCH_ADS
 from tests.ads import END, QDATE, job_id, record
 from tests.integration.archive import NO_SNAPSHOTS, Archive
 from tests.lab import wait_until
@@ -136,11 +137,12 @@ def test_jobs_written_again_with_an_earlier_end_are_not_doubled_between_refreshe
     archive, april = each_archive, QDATE + 150 * 86400
     slow_refresh = {"template": {"settings": {"index.refresh_interval": "30s"}}}
     archive.server.request("PUT", f"/_component_template/{archive.prefix}@custom", slow_refresh)
-    blocks = [range(first, first + 500) for first in range(0, 2000, 500)]
+    # The two records of a job are in different batches in the first block, and in the same one in the second.
+    blocks = [range(BACKFILL_BATCH_ADS), range(BACKFILL_BATCH_ADS, BACKFILL_BATCH_ADS + 500)]
     history = "".join(record(number, end=end) for block in blocks for end in (april, END) for number in block)
     (tmp_path / "history").write_text(history)
     archive.run("backfill", tmp_path / "history")
-    assert [job["RecordTime"] for job in archive.documents().values()] == [april] * 2000
+    assert [job["RecordTime"] for job in archive.documents().values()] == [april] * blocks[-1].stop
 
 
 def test_verify_reports_and_repairs_doubles(each_archive):

@@ -1,10 +1,12 @@
 """What becomes of each document, whatever the server answers."""
 
 import gzip
+import math
 import signal
 
 import pytest
 
+from archiver.sources.batch import BACKFILL_BATCH_ADS
 from benchmarks import workload
 from tests.ads import END, QDATE, bodies, job_id, record
 from tests.hostile import TRICKS
@@ -111,9 +113,10 @@ def test_a_request_that_is_too_large_is_split_and_only_a_huge_job_is_refused(pro
 
 def test_the_size_that_fits_is_remembered_from_batch_to_batch(proxied, proxy, tmp_path):
     too_large = proxy.limit_body(20_000)
-    (tmp_path / "history").write_text("".join(record(number) for number in range(1500)))
-    assert proxied.counts("backfill", tmp_path / "history", "--workers", "1")[1] == 1500
-    assert too_large.hits <= 5  # 500 jobs of under 1,280 bytes, halved until they fit
+    (tmp_path / "history").write_text("".join(record(number) for number in range(2 * BACKFILL_BATCH_ADS)))
+    assert proxied.counts("backfill", tmp_path / "history", "--workers", "1")[1] == 2 * BACKFILL_BATCH_ADS
+    # One batch, of jobs under 1,280 bytes, is halved until it fits.
+    assert 0 < too_large.hits <= math.ceil(math.log2(BACKFILL_BATCH_ADS * 1280 / 20_000))
 
 
 def test_a_slow_server_gets_smaller_requests(proxied, proxy):
@@ -191,15 +194,16 @@ def test_a_signal_ends_a_command_quietly(proxied, proxy, start_cli, tmp_path, nu
 
 
 def test_an_interrupted_backfill_resumes(proxied, proxy, start_cli, tmp_path):
-    (tmp_path / "history").write_text("".join(record(number) for number in range(3000)))
-    stuck = proxy.hang(skip=3)
+    jobs = 3 * BACKFILL_BATCH_ADS
+    (tmp_path / "history").write_text("".join(record(number) for number in range(jobs)))
+    stuck = proxy.hang(skip=2)
     interrupted = start_cli("backfill", tmp_path / "history", "--workers", "1", *proxied.flags)
     wait_until(lambda: stuck.hits)
     interrupted.kill()
     proxy.clear()
     read, stored, *_ = proxied.counts("backfill", tmp_path / "history")
-    assert (stored, read < 3000, len(proxied.ids())) == (1500, True, 3000)
-    assert proxied.counts("backfill", tmp_path / "history") == (3000, 0, 3000, 0)
+    assert (stored, read < jobs, len(proxied.ids())) == (BACKFILL_BATCH_ADS, True, jobs)
+    assert proxied.counts("backfill", tmp_path / "history") == (jobs, 0, jobs, 0)
 
 
 def test_backfill_takes_directories_and_a_stretch_of_time(archive, tmp_path):
