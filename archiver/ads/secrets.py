@@ -28,6 +28,9 @@ _SECRET_ARGUMENT = re.compile(
         [^\s,;&"'@]{6,}""",
     re.IGNORECASE | re.VERBOSE,
 )
+# Every match of those two holds one of these. Looking for them is far faster, and a CMS job's arguments are kilobytes.
+_VALUE_MARKS = ("eyJ", ">#", "PRIVATE KEY")
+_ARGUMENT_MARKS = ("token", "secret", "passw", "key", "bearer", "@")
 # A password may hold any character, so the login ends at the last `@` before the path. An image's digest is none.
 _URL_LOGIN = re.compile(r"(?<=://)[^\s/\"'<>]{0,2048}@(?!sha256:)")
 # In a list of files a query ends where the next URL starts. One that follows a plain path has a value.
@@ -71,12 +74,22 @@ def redact(text: str) -> str:
 
 
 def _redact_arguments(text: str) -> str:
-    return _SECRET_ARGUMENT.sub(rf"\1{REDACTED}", _SECRET_VALUE.sub(REDACTED, text))
+    text = _redact_values(text)
+    return _SECRET_ARGUMENT.sub(rf"\1{REDACTED}", text) if _holds_any(text.casefold(), _ARGUMENT_MARKS) else text
+
+
+def _redact_values(text: str) -> str:
+    return _SECRET_VALUE.sub(REDACTED, text) if _holds_any(text, _VALUE_MARKS) else text
+
+
+def _holds_any(text: str, marks: tuple[str, ...]) -> bool:
+    return any(map(text.__contains__, marks))
 
 
 def strip_urls(text: str) -> str:
     """Remove the login and the query string of each URL in the text."""
-    return _URL_QUERY.sub(r"\1", _URL_LOGIN.sub("", text))
+    text = _URL_LOGIN.sub("", text) if "@" in text else text
+    return _URL_QUERY.sub(r"\1", text) if "?" in text else text
 
 
 def without_url_secrets(result: dict[str, Any], url: Any) -> dict[str, Any]:
@@ -149,7 +162,7 @@ def remove_secrets(ad: Ad, text: str) -> None:
         or "PRIVATE KEY" in text
         or _CLAIM_ID_HINT.search(text, text.find("#"), text.rfind("#") + 18)
     ):
-        rewrite_text(ad, lambda value: _SECRET_VALUE.sub(REDACTED, value))
+        rewrite_text(ad, _redact_values)
 
 
 def _redactor(name: str) -> Callable[[str], str]:
