@@ -15,7 +15,7 @@ coverage: setup system-packages
 	$(PYTEST) --cov --cov-report=term:skip-covered $(PYTEST_ARGS)
 
 unit: setup
-	$(PYTEST) tests/unit $(PYTEST_ARGS)
+	$(PYTEST) tests/unit -m "not slow" $(PYTEST_ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -48,6 +48,7 @@ def test_both_readers_give_the_same_documents(monkeypatch):
     assert bodies(history) == compiled
 
 
+@pytest.mark.slow
 def test_damaged_ads_trip_no_sanitizer(tmp_path):
     """`TEST_FUZZ_CASES` and `TEST_SEED` make it try more ads, and others."""
 

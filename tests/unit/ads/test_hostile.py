@@ -71,6 +71,7 @@ def test_a_simple_regular_expression_is_evaluated():
     assert body(X='regexp("^T[12]_.*", Place)', Place='"T2_US"')["custom"]["bool"] == {"x": True}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compress", [gzip.compress, zstd.compress])
 @pytest.mark.parametrize("filler", [b"x", b"\n", b"A = 1\n"])
 def test_a_decompression_bomb_is_refused_in_bounded_memory(compress, filler):

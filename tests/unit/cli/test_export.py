@@ -32,6 +32,7 @@ def test_export_replaces_an_edited_file_only_when_forced(tmp_path):
     assert edited.read_text() == (CHECKOUT / "systemd/config.toml").read_text()
 
 
+@pytest.mark.slow
 def test_everything_is_exported_from_the_layout_of_the_wheel(tmp_path):
     site = tmp_path / "site"
     shutil.copytree(CHECKOUT / "archiver", site / "archiver")

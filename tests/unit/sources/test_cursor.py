@@ -179,7 +179,7 @@ def small_pages(monkeypatch, logged):
     monkeypatch.setattr(sync, "QUICK_RECORDS", 100)
 
 
-TestEveryJobIsArchivedOrInAGap = Archiving.TestCase
+TestEveryJobIsArchivedOrInAGap = pytest.mark.slow(Archiving.TestCase)
 TestEveryJobIsArchivedOrInAGap.settings = settings(max_examples=400, stateful_step_count=14, phases=["generate"])
 
 
