@@ -24,15 +24,18 @@ _SECRET_VALUE = re.compile(
     r"|-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----[^-]*(?:-----END [A-Z ]{0,30}-----)?"
 )
 _SECRET_ARGUMENT = re.compile(
-    r"""((?:token|secret|passw(?:or)?d|(?:api|access|secret)[-_]?key)=|--(?:token|secret|password|api-key)\ +|Bearer\ |://[^\s:/@]{1,64}:(?=[^\s/@]{1,256}@))
+    r"""((?:token|secret|passw(?:or)?d|(?:api|access|secret)[-_]?key|[?&](?:authz|sig|[\w-]{0,20}signature))=
+        |--(?:token|secret|password|api-key)\ +|Bearer\ )
         [^\s,;&"'@]{6,}""",
     re.IGNORECASE | re.VERBOSE,
 )
 # Every match of those two holds one of these. Looking for them is far faster, and a CMS job's arguments are kilobytes.
 _VALUE_MARKS = ("eyJ", ">#", "PRIVATE KEY")
-_ARGUMENT_MARKS = ("token", "secret", "passw", "key", "bearer", "@")
+_ARGUMENT_MARKS = ("token", "secret", "passw", "key", "bearer", "authz=", "sig=", "signature=")
 # A password may hold any character, so the login ends at the last `@` before the path. An image's digest is none.
 _URL_LOGIN = re.compile(r"(?<=://)[^\s/\"'<>]{0,2048}@(?!sha256:)")
+# In arguments a user's name stays. On the web, a login without a password is usually a token.
+_URL_PASSWORD = re.compile(r"""(://(?:[^\s:/"']{0,64}:|(?<=http://)|(?<=https://)))[^\s/"']{1,2048}(?=@(?!sha256:))""")
 # In a list of files a query ends where the next URL starts. One that follows a plain path has a value.
 _URL_QUERY = re.compile(
     r"""(://[^\s?"'<>]{0,4096}+|(?<=\w)(?=\?[\w%.-]{1,100}=))\?(?:(?!, ?[\w+.-]{1,40}://)[^\s"<>])*+"""
@@ -41,7 +44,7 @@ _URL_PARTS = re.compile(r"([^/]*://)?(?:([^/]*)@)?([^?#]*)(?:[?#](.*))?", re.DOT
 _MIN_SECRET_CHARACTERS = 6  # shorter text may well stand elsewhere by chance
 _MAY_NAME_URLS = frozenset({"cmd", "in", "out", "err", "containerimage", "checkpointdestination"})
 _SEPARATORS = {"transferinput": ",", "transferoutputremaps": ";"}
-_ARGUMENT_HINT = re.compile(r"token|secret|passw|key|bearer|://")
+_ARGUMENT_HINT = re.compile(r"token|secret|passw|key|bearer|://|\?")
 _COMMAND_LINES = frozenset(
     {
         "args",
@@ -75,6 +78,7 @@ def redact(text: str) -> str:
 
 def _redact_arguments(text: str) -> str:
     text = _redact_values(text)
+    text = _URL_PASSWORD.sub(rf"\1{REDACTED}", text) if "@" in text else text
     return _SECRET_ARGUMENT.sub(rf"\1{REDACTED}", text) if _holds_any(text.casefold(), _ARGUMENT_MARKS) else text
 
 

@@ -14,6 +14,15 @@ REDACTED_ARGUMENTS = {
     "API_KEY=hunter22": "API_KEY=[redacted]",
     "Bearer hunter22": "Bearer [redacted]",
     "ftp://ann:hunter22@host/file": "ftp://ann:[redacted]@host/file",
+    "https://ann:p@ss@example.org/f": "https://ann:[redacted]@example.org/f",
+    "https://ann@example.org:pw@example.org/f": "https://ann@example.org:[redacted]@example.org/f",
+    "redis://:pw@host": "redis://:[redacted]@host",
+    "https://ghp_abc123@example.org/repo": "https://[redacted]@example.org/repo",
+    "https://example.org/f?authz=hunter22&v=2": "https://example.org/f?authz=[redacted]&v=2",
+    "https://example.org/f?v=2&sig=hunter22": "https://example.org/f?v=2&sig=[redacted]",
+    "https://example.org/f?X-Amz-Signature=hunter22": "https://example.org/f?X-Amz-Signature=[redacted]",
+    "ssh://git@example.org/repo": "ssh://git@example.org/repo",
+    "docker://python:3.11-slim@sha256:ab12": "docker://python:3.11-slim@sha256:ab12",
     "--input=/store/file.root": "--input=/store/file.root",
 }
 
@@ -27,3 +36,7 @@ def test_a_secret_among_arguments_that_name_a_url_is_redacted(given, stored):
 @pytest.mark.parametrize("url", ["https://ann:pw@example.org/in", "https://example.org/in?sig=abc"])
 def test_a_url_loses_a_login_without_a_query_and_a_query_without_a_login(url):
     assert body(TransferInput=f'"{url}"')["TransferInput"] == "https://example.org/in"
+
+
+def test_a_query_after_a_plain_path_is_dropped_from_a_reason():
+    assert body(RemoveReason='"cannot read /a/b?sig=abc today"')["RemoveReason"] == "cannot read /a/b today"
