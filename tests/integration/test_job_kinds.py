@@ -167,8 +167,9 @@ def test_a_parallel_job_holds_all_its_nodes(ran):
     for found in (ran.job("parallel"), *ran.attempts["parallel"]):
         assert (found["Nodes"], found["Cores"]) == (3, 6)
         ran.assert_held("parallel", found["CoreHr"], 6)
-        # HTCondor rounds each node's 2 seconds down, and 23.9 may count only one node of a short job.
-        assert 1 <= round(found["CpuEffUsedHr"] * 3600) <= 7
+        # Each node uses 2 seconds, but 23.9 may report those of only one node of a short job, or of none.
+        reported = found["RemoteUserCpu"] + found["RemoteSysCpu"]
+        assert reported <= round(found["CpuEffUsedHr"] * 3600) <= 7
         assert found["CpuEffHeldHr"] == found["CoreHr"]
     for node in ran.startd_attempts["parallel"]:
         assert (node["Cores"], node["CpuEffHeldHr"]) == (6, pytest.approx(node["CoreHr"] / 3))

@@ -68,12 +68,11 @@ def known_pool(make_module_pool):
         "STARTD_ATTRS = GLIDEIN_CMSSite",
         "SYSTEM_JOB_MACHINE_ATTRS = GLIDEIN_CMSSite",
     ]
-    logs = ["MAX_SHADOW_LOG = 1500", "MAX_NUM_SHADOW_LOG = 100"]
-    pool = make_module_pool(3, config=[*site, *GPUS_AND_BACKFILL, *GROUPS, *logs])
+    pool = make_module_pool(3, config=[*site, *GPUS_AND_BACKFILL, *GROUPS])
     first, second, _ = pool.schedds
     pool.submit(first, f"{SLEEP}{CRAB}{OVERDUE}request_cpus = 2\nrequest_gpus = 1\nqueue 2")
     pool.submit(first, f'{WAIT}{CRAB}+DESIRED_Sites = "T2_XX_Lab"\n+MaxWallTimeMins = 60\nqueue 3')
-    pool.submit(first, f"{BROKEN}{CRAB}queue 2")
+    pool.submit(first, f"{BROKEN}{CRAB}queue\nhold = true\nqueue")
     pool.submit(second, f'{WAIT}{WMAGENT}+DESIRED_Sites = "T2_XX_Lab,T1_XX_Far"\nrequest_cpus = 8\nqueue 4')
     pool.submit(second, f"{SLEEP}hold = true\nqueue 2")
     pool.submit(second, f'{WAIT}batch_name = odd\n{DOUBLING}+A12 = "{"x" * 2000}"\nrequest_gpus = size(A0)')
@@ -88,6 +87,10 @@ def known_pool(make_module_pool):
     pool.advertise("\n\n".join(pilots).replace("COLLECTOR", pool.address), "UPDATE_STARTD_AD")
     pool.advertise(FACTORY)
     wait_until(lambda: [len(first.queue(f"JobStatus == {n}", "ProcId")) for n in (2, 5)] == [2, 2], 90, "jobs to start")
+    # One job fails on each side of a rotation. With a tiny MAX_SHADOW_LOG, HTCondor would overwrite its rotated files.
+    first.shadow_log.rename(first.shadow_log.with_suffix(".old"))
+    first.run("condor_release", "3.1")
+    wait_until(lambda: len(first.queue("HoldReasonCode == 13", "ProcId")) == 2, 90, "the second job to fail")
     first.run("condor_rm", "3.1")
     wait_until(lambda: first.history("ClusterId == 3", "ProcId"), 90, "a job to reach the history")
     wait_until(lambda: second.queue("DAGNodeName =!= undefined", "ProcId"), 90, "the DAG's node")
@@ -253,9 +256,10 @@ def test_errors_are_tied_to_job_and_site_once_each(sampled):
     }
     assert [each["ReasonClass"] for each in events if each["EventSource"] != "shadow_log"] == ["transfer_input"]
     files = list(sampled.pool.schedds[0].directory.glob("ShadowLog*"))
-    assert len(files) > 1
-    written = sum(file.read_text().count("File transfer failed") for file in files)
-    assert sum(each["Message"].startswith("File transfer failed") for each in events) == written > 0
+    # The shadow always logs the failed upload. It often exits before it logs "File transfer failed".
+    assert [file.read_text().count("): DoUpload: ") for file in files] == [1, 1]
+    logged = [each["Message"] for each in events if each["EventSource"] == "shadow_log"]
+    assert sum(message.startswith("DoUpload: ") for message in logged) == 2
 
 
 def test_a_total_over_several_passes_is_right_under_a_filter(sampled):
