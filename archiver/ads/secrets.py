@@ -31,7 +31,8 @@ _SECRET_ARGUMENT = re.compile(
 )
 # Every match of those two holds one of these. Looking for them is far faster, and a CMS job's arguments are kilobytes.
 _VALUE_MARKS = ("eyJ", ">#", "PRIVATE KEY")
-_ARGUMENT_MARKS = ("token", "secret", "passw", "key", "bearer", "authz=", "sig=", "signature=")
+_SECRET_WORDS = ("token", "secret", "passw", "key", "bearer")
+_ARGUMENT_MARKS = (*_SECRET_WORDS, "authz=", "sig=", "signature=")
 # A password may hold any character, so the login ends at the last `@` before the path. An image's digest is none.
 _URL_LOGIN = re.compile(r"(?<=://)[^\s/\"'<>]{0,2048}@(?!sha256:)")
 # In arguments a user's name stays. On the web, a login without a password is usually a token.
@@ -44,7 +45,7 @@ _URL_PARTS = re.compile(r"([^/]*://)?(?:([^/]*)@)?([^?#]*)(?:[?#](.*))?", re.DOT
 _MIN_SECRET_CHARACTERS = 6  # shorter text may well stand elsewhere by chance
 _MAY_NAME_URLS = frozenset({"cmd", "in", "out", "err", "containerimage", "checkpointdestination"})
 _SEPARATORS = {"transferinput": ",", "transferoutputremaps": ";"}
-_ARGUMENT_HINT = re.compile(r"token|secret|passw|key|bearer|://|\?")
+_COMMAND_LINE_MARKS = (*_SECRET_WORDS, "://", "?")
 _COMMAND_LINES = frozenset(
     {
         "args",
@@ -150,7 +151,7 @@ def remove_secrets(ad: Ad, text: str) -> None:
         if type(values.get(name)) not in HARMLESS_TYPES:
             ad.withhold(name)
     for name in _COMMAND_LINES:
-        if type(value := values.get(name)) is str and _ARGUMENT_HINT.search(value.lower()):
+        if type(value := values.get(name)) is str and _holds_any(value.lower(), _COMMAND_LINE_MARKS):
             values[name] = _redactor(name)(value)
     for name in _MAY_NAME_URLS:
         if type(value := values.get(name)) is str and "://" in value:
