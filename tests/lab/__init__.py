@@ -5,6 +5,7 @@ from tests.lab.peer import run_adstash, start_adstash
 from tests.lab.pool import Pool, Schedd
 from tests.lab.proxy import FaultProxy
 from tests.lab.secure import SecureElasticsearch
+from tests.lab.secure_opensearch import SecureOpenSearch
 from tests.lab.servers import Elasticsearch, OpenSearch, Server
 from tests.lab.support import LabError, UnavailableError, wait_until
 
@@ -18,6 +19,7 @@ __all__ = [
     "Result",
     "Schedd",
     "SecureElasticsearch",
+    "SecureOpenSearch",
     "Server",
     "UnavailableError",
     "run_adstash",

@@ -156,22 +156,26 @@ class Elasticsearch(OwnServer):
 
 def fetch_elasticsearch(version=ELASTICSEARCH_VERSION):
     """Elastic's integration-test build: the real server, with few modules."""
-    java_home = find_java()
 
     def fetch(target):
-        artifact = f"org.elasticsearch.distribution.integ-test-zip:elasticsearch:{version}:zip"
         with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-            command = [find_maven(), "-B", "-q", "dependency:copy", f"-Dartifact={artifact}", "-DoutputDirectory=."]
-            command.append(f"-Dmaven.repo.local={scratch}/repository")
-            command += trust_options(java_home, Path(scratch))
-            output_of(command, cwd=scratch, env=os.environ | {"JAVA_HOME": str(java_home)})
-            with zipfile.ZipFile(next(Path(scratch).glob("*.zip"))) as archive:
-                archive.extractall(scratch)
+            unzip_from_maven(f"org.elasticsearch.distribution.integ-test-zip:elasticsearch:{version}:zip", scratch)
             Path(scratch, f"elasticsearch-{version}").rename(target)
         for program in (target / "bin").iterdir():
             program.chmod(0o755)
 
-    return Distribution("elasticsearch", "ES", cached(f"elasticsearch-{version}", fetch), java_home)
+    return Distribution("elasticsearch", "ES", cached(f"elasticsearch-{version}", fetch), find_java())
+
+
+def unzip_from_maven(artifact, target):
+    java_home = find_java()
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [find_maven(), "-B", "-q", "dependency:copy", f"-Dartifact={artifact}", "-DoutputDirectory=."]
+        command.append(f"-Dmaven.repo.local={scratch}/repository")
+        command += trust_options(java_home, Path(scratch))
+        output_of(command, cwd=scratch, env=os.environ | {"JAVA_HOME": str(java_home)})
+        with zipfile.ZipFile(next(Path(scratch).glob("*.zip"))) as archive:
+            archive.extractall(target)
 
 
 def trust_options(java_home, scratch):
