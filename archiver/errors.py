@@ -42,5 +42,15 @@ class StoreError(ArchiverError):
     """The search server did not do what was asked."""
 
 
+class IncompleteError(StoreError):
+    """A part of the archive that the answer needs is out of reach. The message names no server and no person."""
+
+
+class ClosedIndexError(IncompleteError):
+    """That part is closed, which an administrator chose, so running the command again will not help."""
+
+    status = ExitStatus.ATTENTION
+
+
 class StateError(ArchiverError):
     """The state directory cannot be used."""

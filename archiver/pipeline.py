@@ -18,9 +18,10 @@ from archiver.sources.batch import Batch
 from archiver.state import State
 from archiver.state.field_budget import FieldBudget
 from archiver.store import old_months
+from archiver.store.archive import Archive
 from archiver.store.bulk import BulkWriter, Outcomes
+from archiver.store.client import Client
 from archiver.store.clock import with_checked_clock
-from archiver.store.connection import Connection
 from archiver.store.erasures import read_erasures
 from archiver.store.retention import Expiry
 from archiver.store.templates import SETUP_REMEDY, template_applies
@@ -67,14 +68,18 @@ def report_refusals(refused: Iterable[tuple[Document, str]], event: str) -> None
 
 
 class Pipeline:
-    def __init__(self, converter: Converter, connection: Connection, state: State) -> None:
+    def __init__(self, converter: Converter, client: Client, state: State) -> None:
         self.config = converter.config
         self.converter = converter
-        self.connection = connection
+        self.client = client
         self.state = state
-        self.expiry = Expiry(connection)
+        self.expiry = Expiry(client, self.config.retention)
         converter.is_expired = self.expiry.is_expired
-        self.writer = BulkWriter(connection, FieldBudget(state.database, self.config.server).allocate_fields)
+        self.writer = BulkWriter(client, FieldBudget(state.database, self.config.server).allocate_fields)
+
+    def open_archive(self, *, skips_closed: bool = False) -> Archive:
+        """Open the archive for reading, for one piece of work."""
+        return Archive.open(self.config, self.client, skips_closed=skips_closed)
 
     def archive(self, source: str, batch: Batch) -> Counts:
         counts, _ = self._store(source, batch, self.config.server.parked_limit_mb * 2**20)
@@ -100,7 +105,7 @@ class Pipeline:
         if self.state.database.owns and batch.ads:  # what an operator backfills is taken as it is
             documents = self._within_index_limit(documents, converted)
         documents = self._with_template(source, documents, converted)
-        outcomes = self.writer.write(with_checked_clock(self.connection, documents))
+        outcomes = self.writer.write(with_checked_clock(self.client, documents))
         if refused := [*batch.refused, *converted.refused, *outcomes.refused]:
             self.state.dead_letters.add(source, refused)
             report_refusals(refused, "made a dead letter; see `condor-archiver dead-letters list`")
@@ -121,7 +126,7 @@ class Pipeline:
         saved = None
         with contextlib.suppress(StateError):  # `verify` needs no state
             saved = self.state.cursor(cursor)
-        entries = read_erasures(self.connection, has_copy=saved is not None)
+        entries = read_erasures(self.client, has_copy=saved is not None)
         entries += [entry for entry in saved or () if entry not in entries]
         if len(entries) > len(saved or ()):
             with contextlib.suppress(StateError):
@@ -141,7 +146,7 @@ class Pipeline:
 
     def _with_template(self, source: str, documents: Iterable[Document], result: Converted) -> Iterator[Document]:
         """Hold back transfers until `setup` has run after an upgrade: their index would get the wrong mapping."""
-        is_ready = cache(partial(template_applies, self.connection, "transfers"))
+        is_ready = cache(partial(template_applies, self.client, "transfers"))
         for document in documents:
             if document.place.kind != "transfers" or is_ready():
                 yield document
@@ -152,7 +157,7 @@ class Pipeline:
                 result.filtered["no_template"] += 1
 
     def _within_index_limit(self, documents: Iterable[Document], result: Converted) -> Iterator[Document]:
-        months = old_months.OldMonths(self.connection)
+        months = old_months.OldMonths(self.client)
         for document in documents:
             if months.allows(document.place):
                 yield document

@@ -113,7 +113,7 @@ class TimeRange(NamedTuple):
         return cls(start, start_of_month(start, 1))
 
     def checked(self) -> Self:
-        if self.until is not None and (self.since or 0) >= self.until:
+        if self.is_empty:
             raise UsageError(
                 "the time range is empty: --since is not before --until",
                 "An age counts back from now, as in --since 3d --until 1d.",
@@ -123,9 +123,24 @@ class TimeRange(NamedTuple):
     def includes(self, moment: int) -> bool:
         return (self.since or 0) <= moment and (self.until is None or moment < self.until)
 
+    def intersection(self, other: "TimeRange") -> "TimeRange":
+        ends = [end for end in (self.until, other.until) if end is not None]
+        return TimeRange(max(self.since or 0, other.since or 0) or None, min(ends, default=None))
+
+    def span(self, other: "TimeRange") -> "TimeRange":
+        """Return the shortest range that holds both."""
+        if self.is_empty or other.is_empty:
+            return other if self.is_empty else self
+        until = None if self.until is None or other.until is None else max(self.until, other.until)
+        return TimeRange(min(self.since or 0, other.since or 0) or None, until)
+
+    @property
+    def is_empty(self) -> bool:
+        return self.until is not None and (self.since or 0) >= self.until
+
     @property
     def is_unbounded(self) -> bool:
         return not self.since and self.until is None
 
 
-ALL_TIME = TimeRange()
+ALL_TIME, NO_TIME = TimeRange(), TimeRange(0, 0)

@@ -19,7 +19,7 @@ from archiver.records.document import snapshot_document
 from archiver.snapshots.model import weighted_fields
 from archiver.snapshots.registry import GAUGE_KINDS
 from archiver.store.bulk import BulkWriter
-from archiver.store.connection import Connection
+from archiver.store.client import Client
 from archiver.times import DAY
 from benchmarks import reading
 from benchmarks.measure import server_work
@@ -91,7 +91,7 @@ def load_snapshots(server, prefix, days, names):
     if server.indices(queues) and server.count(queues, passes) >= days * DAY // INTERVAL:
         return
     config = Config.model_validate({"url": server.url, "index_prefix": prefix, "give_up_after": 600})
-    writer, documents = BulkWriter(Connection(config)), snapshots(days, names)
+    writer, documents = BulkWriter(Client(config)), snapshots(days, names)
     while batch := list(islice(documents, 10_000)):
         if refused := writer.write(batch).refused:
             raise SystemExit(f"the server refused a snapshot: {refused[0]}")

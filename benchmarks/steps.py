@@ -44,7 +44,7 @@ def step_of(frame):
 def profile(url, directory, ads):
     history = varied.write_history(directory / "history", ads)
     pipeline = open_pipeline(Config.model_validate({"url": url, "state_dir": directory / "state"}))
-    install_templates(pipeline.connection)
+    install_templates(pipeline.client, pipeline.config)
     samples, began = Counter(), time.process_time()
     signal.signal(signal.SIGPROF, lambda _, frame: samples.update([step_of(frame)]))
     signal.setitimer(signal.ITIMER_PROF, 0.002, 0.002)

@@ -17,7 +17,7 @@ app = typer.Typer(
     name="condor-archiver",
     cls=LazyCommands,
     epilog="Exit status: 0 done; 1 could not finish, and running it again resumes; 2 wrong usage or configuration; "
-    "3 finished, but made a dead letter or found a gap.",
+    "3 finished, but made a dead letter, found a gap or met a closed index.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,

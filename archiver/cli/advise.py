@@ -5,14 +5,13 @@ from typing import Annotated
 from typer import Option
 
 from archiver.cli.options import SERVER_FLAGS, JsonFlag, with_config
-from archiver.cli.questions import print_answer, with_filter
+from archiver.cli.questions import asking, with_filter
 from archiver.config import Config
 from archiver.errors import UsageError
 from archiver.queries.advice import MIN_JOBS, advise_jobs
 from archiver.queries.filters import Filter
 from archiver.queries.sizing import Goal
 from archiver.render.advise import advice_blocks
-from archiver.store.connection import Connection
 
 
 @with_config(*SERVER_FLAGS, interactive=True)
@@ -32,7 +31,8 @@ def advise(
     """Recommend memory, disk, cores and wall time for each step, as lines for a submit file."""
     if not wanted.only(["user", "task"]).names:
         raise UsageError("no jobs are selected", "Give --user or --task.")
-    answer = advise_jobs(Connection(config), wanted, goal, min_jobs)
-    has_matches = bool(answer.jobs or answer.workers_and_managers or answer.left_out)
-    blocks = advice_blocks(answer, config.index_prefix, limit or None)
-    print_answer(answer, blocks, as_json=as_json, as_submit_file=has_matches)
+    with asking(config) as command:
+        answer = advise_jobs(command.archive, wanted, goal, min_jobs)
+        has_matches = bool(answer.jobs or answer.workers_and_managers or answer.left_out)
+        blocks = advice_blocks(answer, config.index_prefix, limit or None)
+        command.print_answer(answer, blocks, as_json=as_json, as_submit_file=has_matches)

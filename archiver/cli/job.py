@@ -1,21 +1,22 @@
 """`job`: one job's story, its ad, or many jobs by cause and by site."""
 
 import sys
+from collections.abc import Iterable
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 from archiver.cli.options import SERVER_FLAGS, JsonFlag, with_config
-from archiver.cli.questions import print_answer, with_filter
+from archiver.cli.questions import asking, with_filter
 from archiver.config import Config
 from archiver.errors import UsageError
 from archiver.queries.filters import Filter
-from archiver.queries.job import AdsAnswer, JobSearch
-from archiver.render.answer import no_match, warnings_of
+from archiver.queries.job import JobSearch
+from archiver.render.answer import no_match
 from archiver.render.history_file import history_lines
 from archiver.render.job import job_blocks
-from archiver.store.connection import Connection
+from archiver.store.query import Json
 from archiver.text import printable
 
 
@@ -35,20 +36,19 @@ def job(
         raise UsageError("no job is selected", "Give an id such as 1234.5, or --user, --task, --since or --failed.")
     if long and as_json:
         raise UsageError("--long and --json cannot be combined", "Give one of them.")
-    search = JobSearch(Connection(config), wanted, job_id, only_failed=failed)
-    if long:
-        _print_ads(search.ads(), config)
-    else:
-        answer = search.answer(limit or None)
-        print_answer(answer, job_blocks(answer, config.index_prefix, only_failed=failed), as_json=as_json)
+    with asking(config) as command:
+        search = JobSearch(command.archive, wanted, job_id, only_failed=failed)
+        if long:
+            _print_ads(search.ads(), config)
+        else:
+            answer = search.answer(limit or None)
+            command.print_answer(answer, job_blocks(answer, config.index_prefix, only_failed=failed), as_json=as_json)
 
 
-def _print_ads(answer: AdsAnswer, config: Config) -> None:
+def _print_ads(jobs: Iterable[Json], config: Config) -> None:
     """Standard output gets only the history file, and standard error the remarks."""
     is_terminal, line = sys.stdout.isatty(), None
-    for line in history_lines(answer.jobs):
+    for line in history_lines(jobs):
         sys.stdout.buffer.write((printable(line) if is_terminal else line).encode() + b"\n")
     if line is None:
         typer.echo(no_match(config.index_prefix, "job").text, err=True)
-    for warning in warnings_of(answer):
-        typer.echo(printable(warning.text), err=True)

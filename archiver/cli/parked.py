@@ -14,7 +14,7 @@ from archiver.logs import log
 from archiver.service.once import Summary, open_pipeline
 from archiver.service.retrying import retry_parked
 from archiver.state import State
-from archiver.store.searches import refresh
+from archiver.store.indices import refresh
 from archiver.store.templates import install_templates
 
 parked = typer.Typer(help=COMMANDS["parked"], no_args_is_help=True)
@@ -25,11 +25,11 @@ parked = typer.Typer(help=COMMANDS["parked"], no_args_is_help=True)
 def retry(config: Config, as_json: JsonFlag = False) -> None:
     """Send the parked records of this index prefix to this server, even if they were parked for another."""
     pipeline = open_pipeline(config)
-    install_templates(pipeline.connection)
+    install_templates(pipeline.client, config)
     counts, problems = retry_parked(pipeline, from_any_server=True)
     for problem in problems:
         log.error(problem)
-    refresh(pipeline.connection)
+    refresh(pipeline.client)
     print_summary(Summary(counts), as_json=as_json)
 
 

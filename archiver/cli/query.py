@@ -16,7 +16,7 @@ from typer import Option
 from archiver.cli.counts import progress_bar
 from archiver.cli.options import SERVER_FLAGS, with_config
 from archiver.cli.output import encode_json
-from archiver.cli.questions import with_filter
+from archiver.cli.questions import asking, with_filter
 from archiver.config import Config
 from archiver.errors import UsageError
 from archiver.logs import Progress
@@ -32,7 +32,6 @@ from archiver.render.history_file import history_lines
 from archiver.render.query import query_warnings
 from archiver.render.rows import Columns, flat, long_lines, table_lines
 from archiver.render.spreadsheet import write_csv
-from archiver.store.connection import Connection
 from archiver.text import printable
 
 
@@ -92,7 +91,21 @@ def query(
     form = form or _form_of(output)
     is_whole = fields is None and group_by is None and form in (Form.JSONL, Form.LONG)
     _check_options(kind, form, output, is_whole=is_whole)
-    selection = Selection(Connection(config), kind, wanted, _constraint(constraints))
+    constraint = _constraint(constraints)
+    with asking(config) as command:
+        archive = command.archive.with_closed_as_error() if output else command.archive
+        _write(Selection(archive, kind, wanted, constraint), fields, group_by, form, output, is_whole=is_whole)
+
+
+def _write(
+    selection: Selection,
+    fields: list[str] | None,
+    group_by: list[str] | None,
+    form: Form,
+    output: Path | None,
+    *,
+    is_whole: bool,
+) -> None:
     # A progress bar would be mixed with the rows if both went to the terminal.
     is_watched = output is None and sys.stdout.isatty() and group_by is None
     progress: Progress

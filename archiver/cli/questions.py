@@ -1,20 +1,25 @@
-"""What the commands that ask a question share: the filter's options, and printing the answer."""
+"""What the commands that ask a question share: the archive, the filter's options, and printing the answer."""
 
+import contextlib
 import functools
 import inspect
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated, Any
 
+import typer
 from typer import Option
 
 from archiver.cli.options import Command, Since, Until
 from archiver.cli.output import print_blocks, print_json
 from archiver.config import Config
+from archiver.errors import ExitStatus
 from archiver.queries.answer import Answer
 from archiver.queries.filters import Filter
-from archiver.render.answer import answer_json, warnings_of
-from archiver.render.blocks import Block, Break
+from archiver.render.answer import answer_json, omission_warnings, warnings_of, with_omissions
+from archiver.render.blocks import Block, Break, Sentence
+from archiver.store.archive import Archive
 from archiver.store.query import FILTER_FIELDS
+from archiver.text import printable
 
 
 def with_filter(command: Command) -> Command:
@@ -38,12 +43,39 @@ def with_filter(command: Command) -> Command:
     return run
 
 
-def print_answer(
-    answer: Answer, blocks: Iterable[Block], *, as_json: bool = False, as_submit_file: bool = False
-) -> None:
-    """Print an answer as JSON, or as its blocks followed by its warnings."""
-    if as_json:
-        print_json(answer_json(answer))
-    else:
-        warnings = list(warnings_of(answer))
-        print_blocks([*blocks, Break(), *warnings] if warnings else blocks, as_submit_file=as_submit_file)
+class Asking:
+    """One command's use of the archive. Its output says what the answer leaves out, by `warnings` or `json`."""
+
+    def __init__(self, config: Config) -> None:
+        self.archive = Archive.open(config, skips_closed=True)
+        self.has_warned = False
+
+    def warnings(self) -> list[Sentence]:
+        """Return the warnings about all that was read, for the caller to put in its output."""
+        self.has_warned = True
+        return list(omission_warnings(self.archive.omissions))
+
+    def print_json(self, data: Mapping[str, object]) -> None:
+        self.has_warned = True
+        print_json(with_omissions(data, self.archive.omissions))
+
+    def print_answer(
+        self, answer: Answer, blocks: Iterable[Block], *, as_json: bool = False, as_submit_file: bool = False
+    ) -> None:
+        """Print an answer as JSON, or as its blocks followed by its warnings."""
+        if as_json:
+            self.print_json(answer_json(answer))
+        else:
+            warnings = [*self.warnings(), *warnings_of(answer)]
+            print_blocks([*blocks, Break(), *warnings] if warnings else blocks, as_submit_file=as_submit_file)
+
+
+@contextlib.contextmanager
+def asking(config: Config) -> Iterator[Asking]:
+    """Let a command skip closed indices. It then exits with status 3, and warns here if its output has not."""
+    command = Asking(config)
+    yield command
+    for warning in () if command.has_warned else command.warnings():
+        typer.echo(printable(warning.text), err=True)
+    if command.archive.omissions.closed:
+        raise typer.Exit(ExitStatus.ATTENTION)

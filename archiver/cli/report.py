@@ -6,8 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from archiver.cli.options import SERVER_FLAGS, JsonFlag, with_config
-from archiver.cli.output import print_json
-from archiver.cli.questions import print_answer, with_filter
+from archiver.cli.questions import asking, with_filter
 from archiver.config import Config
 from archiver.dashboards.catalogue import DASHBOARDS, dashboard_named
 from archiver.errors import UsageError
@@ -16,7 +15,6 @@ from archiver.queries.panels import MAX_POINTS, answer_dashboards
 from archiver.render.blocks import Break, Sentence
 from archiver.render.page import write_report
 from archiver.render.report import report_blocks, report_json
-from archiver.store.connection import Connection
 
 _POINTS_ON_A_TERMINAL = 12
 _NAMES = [dashboard.name for dashboard in DASHBOARDS]
@@ -43,14 +41,15 @@ def report(
         raise UsageError("--json and --html cannot be combined", "Give one of them.")
     default, points = (DASHBOARDS, MAX_POINTS) if as_json or html else (DASHBOARDS[:1], _POINTS_ON_A_TERMINAL)
     chosen = default if dashboard is None else [dashboard_named(dashboard)]
-    answer = answer_dashboards(Connection(config), chosen, wanted, points)
-    if html:
-        write_report(answer, html)
-        print_answer(answer, [Sentence(f"wrote {html}")])
-    elif as_json:
-        print_json(report_json(answer))
-    else:
-        blocks = list(report_blocks(answer))
-        if dashboard is None:
-            blocks += [Break(), Sentence(f"Other dashboards: {', '.join(_NAMES[1:])}.", "note")]
-        print_answer(answer, blocks)
+    with asking(config) as command:
+        answer = answer_dashboards(command.archive, chosen, wanted, points)
+        if html:
+            write_report(answer, html, command.warnings())
+            command.print_answer(answer, [Sentence(f"wrote {html}")])
+        elif as_json:
+            command.print_json(report_json(answer))
+        else:
+            blocks = list(report_blocks(answer))
+            if dashboard is None:
+                blocks += [Break(), Sentence(f"Other dashboards: {', '.join(_NAMES[1:])}.", "note")]
+            command.print_answer(answer, blocks)

@@ -12,9 +12,10 @@ from archiver.kinds import INDEX_KINDS
 from archiver.logs import log
 from archiver.service.once import open_pipeline, with_usable_state
 from archiver.service.roll_up import RolledUp
-from archiver.service.upkeep import apply_retention
-from archiver.store.connection import Connection
-from archiver.store.indices import check_read_access, count_documents
+from archiver.service.upkeep import apply_retention, sizes_of
+from archiver.store.archive import Archive
+from archiver.store.client import Client
+from archiver.store.indices import check_read_access
 from archiver.store.retention import expired_indices
 from archiver.times import human_duration
 
@@ -30,12 +31,14 @@ def retention(
     Snapshots are first rolled up into trends, and are kept if that fails.
     """
 
-    connection = Connection(config)
-    check_read_access(connection)
+    client = Client(config)
+    archive = Archive.open(config, client)
+    check_read_access(client)
+    archive.require(())
     ages = {kind: config.retention.of(kind) for kind in INDEX_KINDS}
     if dry_run:
-        expired = {index: count_documents(connection, index) for index in expired_indices(connection)}
-        rolled_up = RolledUp()
+        expired, problems = sizes_of(archive, expired_indices(client, config.retention))
+        rolled_up = RolledUp(problems=problems)
     else:
         with with_usable_state(config) as usable:
             expired, rolled_up = apply_retention(open_pipeline(usable))
@@ -43,17 +46,18 @@ def retention(
         log.error(problem)
     for warning in rolled_up.warnings:
         log.warning(warning)
+    kept_back = bool(rolled_up.waiting_since or rolled_up.problems)
     if as_json:
         indices = [{"index": index, "documents": documents} for index, documents in expired.items()]
         kept = {kind: age or None for kind, age in ages.items()}
         print_json({"dry_run": dry_run, "keep_seconds": kept, "expired": indices, "rolled_up": rolled_up.hours})
     else:
-        _print_expired(ages, expired, dry_run=dry_run, kept_back=bool(rolled_up.waiting_since))
-    if rolled_up.waiting_since:
+        _print_expired(ages, expired, dry_run=dry_run, kept_back=kept_back)
+    if kept_back:
         raise typer.Exit(ExitStatus.UNFINISHED)
 
 
-def _print_expired(ages: dict[str, float], expired: dict[str, int | None], *, dry_run: bool, kept_back: bool) -> None:
+def _print_expired(ages: dict[str, float], expired: dict[str, int], *, dry_run: bool, kept_back: bool) -> None:
     print_line(
         "Kept: " + ", ".join(f"{kind} {human_duration(age) if age else 'for ever'}" for kind, age in ages.items())
     )

@@ -7,14 +7,13 @@ from typing import Annotated
 from typer import Argument, Option
 
 from archiver.cli.options import SERVER_FLAGS, JsonFlag, with_config
-from archiver.cli.questions import print_answer, with_filter
+from archiver.cli.questions import asking, with_filter
 from archiver.config import Config
 from archiver.errors import UsageError
 from archiver.queries.filters import Filter
 from archiver.queries.timeline import trace_run
 from archiver.render.trace import trace_blocks
 from archiver.render.trace_files import TraceFormat, write_trace
-from archiver.store.connection import Connection
 
 
 @with_config(*SERVER_FLAGS, interactive=True)
@@ -33,5 +32,6 @@ def trace(
     """Write a run's waits and executions as a trace for Perfetto, and print the time that each step took."""
     if str(output) == "-":
         raise UsageError("the trace cannot go to standard output, where the summary is printed", "Give --output FILE.")
-    answer = trace_run(Connection(config), run, wanted, partial(write_trace, output, form))
-    print_answer(answer, trace_blocks(answer, config.index_prefix), as_json=as_json)
+    with asking(config) as command:
+        answer = trace_run(command.archive, run, wanted, partial(write_trace, output, form))
+        command.print_answer(answer, trace_blocks(answer, config.index_prefix), as_json=as_json)

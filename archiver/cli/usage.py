@@ -8,8 +8,8 @@ import typer
 from typer import Option
 
 from archiver.cli.options import SERVER_FLAGS, JsonFlag, with_config
-from archiver.cli.output import print_blocks, print_json
-from archiver.cli.questions import with_filter
+from archiver.cli.output import print_blocks
+from archiver.cli.questions import asking, with_filter
 from archiver.config import Config
 from archiver.errors import UsageError
 from archiver.queries.accounting.usage import usage_of
@@ -18,7 +18,6 @@ from archiver.queries.formatting import counted
 from archiver.render.mail import usage_message, usage_page
 from archiver.render.usage import usage_blocks, usage_json, usage_notes, write_usage_csv
 from archiver.service.mail import send_mail
-from archiver.store.connection import Connection
 from archiver.text import printable
 
 _BY_HELP = (
@@ -62,17 +61,19 @@ def usage(
     if month is not None:
         wanted = wanted.in_month(month)
     keys = [key for given in by or ["user"] for key in printable(given).replace(",", " ").split()]
-    answer = usage_of(Connection(config), wanted, keys, sort, limit)
-    if as_json:
-        print_json(usage_json(answer))
-    elif mail:
-        send_mail(config.mail, usage_message(answer))
-        typer.echo(f"Mailed {counted(len(answer.rows), 'row')} to {', '.join(config.mail.to)}.", err=True)
-    elif output_format is Format.HTML:
-        sys.stdout.buffer.write(usage_page(answer).encode())
-    elif output_format is Format.CSV:
-        write_usage_csv(answer, sys.stdout)
-        for note in usage_notes(answer):
-            typer.echo(printable(note.text), err=True)
-    else:
-        print_blocks(usage_blocks(answer))
+    with asking(config) as command:
+        archive = command.archive.with_closed_as_error() if mail else command.archive
+        answer = usage_of(archive, wanted, keys, sort, limit)
+        if as_json:
+            command.print_json(usage_json(answer))
+        elif mail:
+            send_mail(config.mail, usage_message(answer, command.warnings()))
+            typer.echo(f"Mailed {counted(len(answer.rows), 'row')} to {', '.join(config.mail.to)}.", err=True)
+        elif output_format is Format.HTML:
+            sys.stdout.buffer.write(usage_page(answer, command.warnings()).encode())
+        elif output_format is Format.CSV:
+            write_usage_csv(answer, sys.stdout)
+            for note in usage_notes(answer):
+                typer.echo(printable(note.text), err=True)
+        else:
+            print_blocks([*usage_blocks(answer), *command.warnings()])

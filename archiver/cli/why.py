@@ -5,13 +5,12 @@ from typing import Annotated
 from typer import Option
 
 from archiver.cli.options import SERVER_FLAGS, JsonFlag, with_config
-from archiver.cli.questions import print_answer
+from archiver.cli.questions import asking
 from archiver.config import Config
 from archiver.errors import UsageError
 from archiver.queries.filters import Filter
 from archiver.queries.waiting import why_waiting
 from archiver.render.why import why_blocks
-from archiver.store.connection import Connection
 from archiver.times import parse_time
 
 
@@ -31,5 +30,6 @@ def why(
     wanted = Filter.parse({key: [name] for key, name in given.items() if name is not None})
     if not wanted.names:
         raise UsageError("no jobs or site are selected", "Give --user, --task or --site.")
-    answer = why_waiting(Connection(config), wanted, None if at is None else parse_time(at, "--at"))
-    print_answer(answer, why_blocks(answer, config.index_prefix, is_now=at is None), as_json=as_json)
+    with asking(config) as command:
+        answer = why_waiting(command.archive, wanted, None if at is None else parse_time(at, "--at"))
+        command.print_answer(answer, why_blocks(answer, config.index_prefix, is_now=at is None), as_json=as_json)

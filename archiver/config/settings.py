@@ -13,10 +13,12 @@ from pydantic import Field, IPvAnyAddress, SecretStr, field_validator, model_val
 from archiver.config.records import RecordSettings
 from archiver.config.values import (
     AbsolutePath,
+    CloudId,
     CredentialPath,
     Duration,
     DurationOrOff,
     Encoding,
+    Fingerprint,
     Integer,
     LongDurationOrOff,
     MailAddress,
@@ -28,6 +30,7 @@ from archiver.config.values import (
     Section,
     Url,
     Urls,
+    url_of_cloud_id,
 )
 from archiver.text import without_login
 from archiver.times import DAY
@@ -62,6 +65,8 @@ class Access(Section):
     """File that holds the bearer token."""
     ca_file: CredentialPath | None = None
     """PEM file with the CA certificates to trust, in place of the system's."""
+    ca_fingerprint: Fingerprint | None = None
+    """SHA-256 fingerprint of the CA certificate in the server's chain, in place of `ca_file`."""
     client_cert: CredentialPath | None = None
     """PEM file with a client certificate."""
     client_key: CredentialPath | None = None
@@ -82,12 +87,18 @@ class Access(Section):
             raise ValueError("username and password (or password_file) go together")
         if self.client_key and not self.client_cert:
             raise ValueError("client_key needs client_cert")
+        if self.ca_fingerprint and (self.ca_file or not self.verify_tls):
+            raise ValueError(
+                f"give only one of ca_fingerprint and {'ca_file' if self.ca_file else 'verify_tls = false'}"
+            )
         return self
 
 
 class ServerSettings(Access):
     """The search server."""
 
+    cloud_id: CloudId | None = None
+    """The Cloud ID of an Elastic Cloud deployment, in place of `url`."""
     compress: bool = False
     """Compress requests: a fifth of the traffic, for more CPU."""
     custom_fields: Integer = Field(1000, ge=0, le=20000)
@@ -360,9 +371,19 @@ class Config(Section):
             raise ValueError("per_job.move_to should not be one of the per_job_dir directories")
         return self
 
+    @model_validator(mode="after")
+    def _check_server(self) -> Self:
+        if self.server.cloud_id and "url" in self.model_fields_set:
+            raise ValueError("give only one of url and server.cloud_id")
+        if self.server.ca_fingerprint and not all(url.startswith("https:") for url in self.node_urls):
+            raise ValueError("server.ca_fingerprint needs a url that starts with https://")
+        return self
+
     @property
     def node_urls(self) -> list[str]:
         """The server's URLs, without their credentials."""
+        if self.server.cloud_id:
+            return [url_of_cloud_id(self.server.cloud_id)]
         return [without_login(url.get_secret_value()) for url in self.url]
 
     @property

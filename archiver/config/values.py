@@ -93,6 +93,31 @@ def _url(text: str) -> SecretStr:
     return SecretStr(text.strip().rstrip("/"))
 
 
+def url_of_cloud_id(cloud_id: str) -> str:
+    from elastic_transport.client_utils import parse_cloud_id  # slow to import, and most commands have no need of it
+
+    try:
+        host, port = parse_cloud_id(cloud_id).es_address or ("", 0)
+        return _url(f"https://{host}:{port}").get_secret_value()
+    except ValueError:
+        raise ValueError("should be the deployment's whole Cloud ID, as Elastic Cloud's console shows it") from None
+
+
+def _cloud_id(text: str) -> str:
+    url_of_cloud_id(text)
+    return text
+
+
+def _fingerprint(text: str) -> str:
+    """Take the forms that Elasticsearch and `openssl x509 -fingerprint` print."""
+    digits = re.sub(r"[:\s]", "", text.rpartition("=")[2]).lower()
+    if not re.fullmatch(r"[0-9a-f]{64}", digits):
+        raise ValueError(
+            "should be the 64 hex digits that `openssl x509 -noout -fingerprint -sha256 -in CA.pem` prints"
+        )
+    return digits
+
+
 def _credential(path: Path) -> Path:
     """Resolve a bare name to a systemd credential, or outside the service to the file that the unit loads."""
     if len(path.parts) != 1:
@@ -150,6 +175,8 @@ DurationOrOff = Annotated[float, BeforeValidator(_seconds), Field(ge=0, le=4e9, 
 LongDurationOrOff = Annotated[DurationOrOff, BeforeValidator(_not_capital_m)]  # months would make sense
 Url = Annotated[SecretStr, AfterValidator(lambda url: _url(url.get_secret_value()))]
 Urls = Annotated[list[Url], BeforeValidator(_words)]
+CloudId = Annotated[str, AfterValidator(_cloud_id)]
+Fingerprint = Annotated[str, AfterValidator(_fingerprint)]
 NameList = Annotated[list[str], BeforeValidator(_names)]
 Networks = Annotated[list[IPvAnyNetwork], BeforeValidator(_names)]
 PoolList = Annotated[list[Annotated[str, AfterValidator(_pool)]], BeforeValidator(_words)]

@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from pathlib import Path
 
 from archiver.config import Config
@@ -21,7 +22,8 @@ from archiver.pipeline import Counts
 from archiver.queries.filters import Filter
 from archiver.queries.panels import answer_dashboards
 from archiver.queries.totals import counted_in, left_out_of
-from archiver.render.answer import left_out_notes
+from archiver.records.document import Place
+from archiver.render.answer import left_out_notes, omission_warnings
 from archiver.render.blocks import Block, Break, Sentence, Table
 from archiver.render.page import write_report
 from archiver.service.backfill import FileBackfill
@@ -29,8 +31,11 @@ from archiver.service.once import open_pipeline
 from archiver.service.roll_up import roll_up
 from archiver.service.transfer_links import link_transfers
 from archiver.sources.batch import Batch, in_batches
+from archiver.store.archive import Archive
+from archiver.store.indices import refresh
 from archiver.store.query import all_of, term
-from archiver.store.searches import aggregate, first_and_last_time, refresh, search
+from archiver.store.search import Search
+from archiver.store.searches import aggregate, first_and_last_time
 from archiver.store.templates import install_templates
 from archiver.times import DAY, TimeRange
 
@@ -55,8 +60,9 @@ class Tour:
         settings = {"url": self._server.url, "state_dir": self._state_dir, "encoding": encoding}
         self.config = Config.model_validate(settings)
         self._pipeline = open_pipeline(self.config)
-        self._connection = self._pipeline.connection
-        install_templates(self._connection)
+        install_templates(self._pipeline.client, self.config)
+        # The files may hold no job that can be stored, and an archive without any index cannot be read.
+        self._pipeline.client.create_index(Place("jobs", "", 0).index_name(self.config.index_prefix))
 
     def archive(self, progress_bar: Callable[[], contextlib.AbstractContextManager[Progress]]) -> None:
         if self._paths:
@@ -66,15 +72,19 @@ class Tour:
         else:
             self._pipeline.archive("sample", Batch(documents=self._snapshots.result()))
             self.counts = self._pipeline.archive_all("sample", in_batches(sample_ads(self._now)))
-            refresh(self._connection)
+            refresh(self._pipeline.client)
             roll_up(self._pipeline)
         link_transfers(self._pipeline, refresh_first=True)
-        refresh(self._connection)
+        refresh(self._pipeline.client)
+
+    @cached_property
+    def _archive(self) -> Archive:
+        return self._pipeline.open_archive()
 
     def breakdowns(self) -> Iterator[Block]:
         measures = {"hours": {"sum": {"field": "CoreHr"}}, "failed": {"avg": {"field": "JobFailed"}}}
         aggs = {field: {"terms": {"field": field, "size": 5}, "aggs": measures} for field in _BREAKDOWNS}
-        found = aggregate(self._connection, "jobs", counted_in(self._connection, all_of()), aggs)
+        found = aggregate(self._archive, "jobs", counted_in(self._archive, all_of()), aggs)
         for field, label in _BREAKDOWNS.items():
             rows = []
             for row in found.get(field, {}).get("buckets", ()):
@@ -82,7 +92,7 @@ class Tour:
                 rows.append((row["key"], row["doc_count"], row["hours"]["value"], failed and 100 * failed))
             if rows:
                 yield from (Break(), Table([label, "Jobs", "Core hours", "Failed %"], rows))
-        if left_out := left_out_of(self._connection, all_of()):
+        if left_out := left_out_of(self._archive, all_of()):
             yield Break()
             yield from left_out_notes(left_out)
 
@@ -90,10 +100,11 @@ class Tour:
         now = int(time.time())
         times = TimeRange(now - DAY, now)
         if self._paths:
-            first, last = first_and_last_time(self._connection, "jobs", all_of()) or (now, now)
+            first, last = first_and_last_time(self._archive, "jobs", all_of()) or (now, now)
             times = TimeRange(first - 60, last + 60)
-        report = answer_dashboards(self._connection, DASHBOARDS, Filter(times=times))
-        write_report(report, path, "" if self._paths else SAMPLE_NOTE)
+        report = answer_dashboards(self._archive, DASHBOARDS, Filter(times=times))
+        warnings = omission_warnings(self._archive.omissions) if self._paths else [Sentence(SAMPLE_NOTE, "warning")]
+        write_report(report, path, warnings)
 
     def keep(self) -> None:
         """Leave the server running, with its data."""
@@ -115,8 +126,8 @@ class Tour:
         since = " --since 1990-01-01" if self._paths else ""
         yield f"report jobs{since}" if self._paths else "report"  # files bring no snapshots
         among = all_of() if self._paths else term("Task", HELD_TASK)  # its user has jobs in the queue too
-        worst = {"size": 1, "query": among, "_source": ["UserName"], "sort": [{"JobFailed": "desc"}]}
-        for hit in search(self._connection, "jobs", worst)["hits"]["hits"]:
+        worst = {"size": 1, "_source": ["UserName"], "sort": [{"JobFailed": "desc"}]}
+        for hit in self._archive.search(Search("jobs", among, options=worst))["hits"]["hits"]:
             yield f"job {shlex.quote(hit['_id'])}"
             if user := hit.get("_source", {}).get("UserName"):
                 yield f"advise --user {shlex.quote(user)}{since}"

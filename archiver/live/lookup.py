@@ -8,18 +8,16 @@ import threading
 from collections.abc import Sequence
 
 from archiver.live.model import Found, Question, QueueId
-from archiver.records.erasures import Erasures
-from archiver.store.connection import Connection
-from archiver.store.erasures import read_erasures
+from archiver.store.archive import Archive
 
 _SECONDS = 60  # each query has a shorter timeout of its own
 _SECONDS_FOR_A_TURN = 5
 _turns = threading.BoundedSemaphore(2)
 
 
-def look_up(connection: Connection, ids: Sequence[QueueId], schedds: Sequence[str] = ()) -> Found:
+def look_up(archive: Archive, ids: Sequence[QueueId], schedds: Sequence[str] = ()) -> Found:
     """Find these jobs in the configured pools. What cannot be asked is among the problems, and is never raised."""
-    question = Question(connection.config, list(ids), list(schedds), Erasures(read_erasures(connection)))
+    question = Question(archive.config, list(ids), list(schedds), archive.erasures())
     if not _turns.acquire(timeout=_SECONDS_FOR_A_TURN):
         return Found(problems=["The pool was not asked, because other look-ups are under way. Try again shortly."])
     try:

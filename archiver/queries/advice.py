@@ -20,9 +20,9 @@ from archiver.queries.submit_lines import comment, memory_lines
 from archiver.queries.totals import LeftOut, counted_in, left_out_of
 from archiver.records.cms import CmsExitCode
 from archiver.records.custom import all_custom
-from archiver.store.connection import Connection
+from archiver.store.archive import Archive
 from archiver.store.query import OLDER_SCHEMA, Json, all_of
-from archiver.store.searches import closed_indices, documents
+from archiver.store.searches import documents
 
 MIN_JOBS = 20
 HEADROOM = 1.5
@@ -304,20 +304,18 @@ class StepStatistics:
         )
 
 
-def advise_jobs(connection: Connection, wanted: Filter, goal: Goal, min_jobs: int) -> AdviceAnswer:
-    query = wanted.query(connection.config)
-    counted = counted_in(connection, query)
-    current = documents(connection, "jobs", all_of(counted, but=[OLDER_SCHEMA]), _source=_FIELDS)
-    older = up_to_date(connection, "jobs", documents(connection, "jobs", all_of(counted, OLDER_SCHEMA), 500))
-    answer = advise(chain(current, older), goal, min_jobs, closed_indices(connection, ["jobs"], *wanted.times))
-    answer.left_out, answer.older_documents = left_out_of(connection, query), count_older(connection, ["jobs"], query)
+def advise_jobs(archive: Archive, wanted: Filter, goal: Goal, min_jobs: int) -> AdviceAnswer:
+    query = wanted.query(archive.config)
+    counted = counted_in(archive, query)
+    current = documents(archive, "jobs", all_of(counted, but=[OLDER_SCHEMA]), _source=_FIELDS)
+    older = up_to_date(archive, "jobs", documents(archive, "jobs", all_of(counted, OLDER_SCHEMA), 500))
+    answer = advise(chain(current, older), goal, min_jobs)
+    answer.left_out, answer.older_documents = left_out_of(archive, query), count_older(archive, ["jobs"], query)
     answer.workers_and_managers += answer.jobs_without_slot
     return answer
 
 
-def advise(
-    jobs: Iterable[Json], goal: Goal = Goal.WASTE, min_jobs: int = MIN_JOBS, closed: Iterable[str] = ()
-) -> AdviceAnswer:
+def advise(jobs: Iterable[Json], goal: Goal = Goal.WASTE, min_jobs: int = MIN_JOBS) -> AdviceAnswer:
     steps: dict[tuple[str, str], StepStatistics] = {}
     left_out = 0
     for job in jobs:
@@ -329,4 +327,4 @@ def advise(
         steps[key].add_job(job)
     ranked = sorted(steps.values(), key=lambda step: (-step.successes, step.task, step.name))
     advice = [step.advise(goal, min_jobs) for step in ranked]
-    return AdviceAnswer(sum(step.jobs for step in advice), left_out, advice, closed_indices=list(closed))
+    return AdviceAnswer(sum(step.jobs for step in advice), left_out, advice)

@@ -7,7 +7,6 @@ Cell = str | float | None  # of a table; None is unknown
 
 @dataclass(kw_only=True)
 class Answer:
-    """Base class of every answer. `closed_indices` lists the indices that the search had to skip."""
+    """Base class of every answer."""
 
-    closed_indices: list[str]
     older_documents: int = 0  # the jobs and attempts behind it that need `reprocess`

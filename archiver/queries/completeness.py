@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from archiver.errors import StateError
 from archiver.queries.filters import Filter
 from archiver.state.state import SourceStatus, State
-from archiver.store.connection import Connection
-from archiver.store.query import NEWEST_FIRST, TIME, all_of, between, exists, term
-from archiver.store.searches import composite_buckets, count, first_and_last_time
-from archiver.times import DAY, HOUR, iso_time, iso_time_or_none
+from archiver.store.archive import Archive
+from archiver.store.query import NEWEST_FIRST, TIME, WITHOUT_DATE, all_of, between, exists, term
+from archiver.store.searches import composite_buckets, count, first_and_last_time, newest
+from archiver.times import DAY, HOUR, epoch_seconds, iso_time, iso_time_or_none, start_of_month
 
 _LONG_JOB = 7 * DAY  # a job that is lost up to this long after the period may have run in it
 _STILL_WATCHED = DAY  # a source without a health row for this long is no longer read
@@ -37,11 +37,11 @@ class Completeness:
     period_is_open: bool = False  # it ends in the future
 
 
-def completeness_of(connection: Connection, wanted: Filter) -> Completeness:
+def completeness_of(archive: Archive, wanted: Filter) -> Completeness:
     (since, until), schedds = wanted.times, wanted.names.get("schedd")
-    sources = {each.name: each for each in _sources_on_server(connection)}
+    sources = {each.name: each for each in _sources_on_server(archive)}
     with contextlib.suppress(StateError, OSError):  # most readers cannot open it
-        sources |= {each.name: each for each in State(connection.config.state_dir).sources()}
+        sources |= {each.name: each for each in State(archive.config.state_dir).sources()}
     found, end = Completeness(), min(until or time.time(), time.time() - HOUR)
     for name, each in sorted(sources.items()):
         kind = each.source.kind
@@ -53,21 +53,22 @@ def completeness_of(connection: Connection, wanted: Filter) -> Completeness:
             found.failing_sources.append(name)
         found.waiting_records += each.dead_letters + each.parked
     if not wanted.times.is_unbounded:
-        found.undated_jobs = count(connection, "jobs", all_of(wanted.name_query(connection.config), but=[exists(TIME)]))
+        found.undated_jobs = count(archive, "jobs", all_of(wanted.name_query(archive.config), WITHOUT_DATE))
     found.period_is_open = bool(until and until > time.time())
     # An archiver that has stopped reports no error and no gap, so only the jobs' own dates show it.
-    if ends := first_and_last_time(connection, "jobs", all_of()):
-        first, last = ends
-        found.archive_begins = iso_time(first) if since and first > since + DAY else None
-        found.archive_ends = iso_time(last) if last < end - DAY else None
+    if latest := newest(archive, "jobs", exists(TIME), _source=[TIME]):
+        found.archive_ends = latest[TIME] if epoch_seconds(latest[TIME]) < end - DAY else None
+    if since and not archive.has_index("jobs", before=since):
+        first, _ = first_and_last_time(archive, "jobs", between(start_of_month(since), None)) or (0, 0)
+        found.archive_begins = iso_time(first) if first > since + DAY else None
     return found
 
 
-def _sources_on_server(connection: Connection) -> Iterator[SourceStatus]:
+def _sources_on_server(archive: Archive) -> Iterator[SourceStatus]:
     """Each source as its archiver last reported it."""
     query = all_of(term("Level", "source"), between(int(time.time()) - _STILL_WATCHED, None))
     latest = {"latest": {"top_hits": {"size": 1, "sort": NEWEST_FIRST}}}
-    for bucket in composite_buckets(connection, "health", query, ["Source"], latest):
+    for bucket in composite_buckets(archive, "health", query, ["Source"], latest):
         row = bucket["latest"]["hits"]["hits"][0]["_source"]
         yield SourceStatus(
             row["Source"],

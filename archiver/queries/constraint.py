@@ -13,6 +13,7 @@ from archiver.ads.syntax import ExpressionError, Token, tokenise
 from archiver.ads.values import UnparsableError, parse_old
 from archiver.condor.bindings import bindings
 from archiver.errors import UsageError
+from archiver.queries.operands import with_short_chains
 from archiver.records.rebuild import attributes_of
 from archiver.store.query import Json
 
@@ -39,7 +40,7 @@ class Constraint:
         bindings()  # it gives `classad2` the tools' dialect: MY, CurrentTime, and functions such as stringListSize
         try:
             self.tokens = tokenise(text)
-            self._tree = classad2.ExprTree(f"({' '.join(_sources(self.tokens))}) ? true : false")
+            self._tree = classad2.ExprTree(f"({' '.join(_sources(with_short_chains(self.tokens)))}) ? true : false")
         except ExpressionError as error:
             raise _syntax_error(text, str(error), error.position) from None
         except CLASSAD_ERRORS:
@@ -52,6 +53,7 @@ class Constraint:
         self._find_names()
         self.unsafe_records = 0  # those with an attribute that it reads, and that could not be evaluated
         self._now = int(time.time())
+        self.accepts({})  # most expressions that are too deep are so for any ad, and can be refused at once
 
     def _find_names(self) -> None:
         edge = Token("end", "", 0)
@@ -72,8 +74,11 @@ class Constraint:
         """Whether it is true for an ad of these values."""
         try:
             return self._tree.eval(classad2.ClassAd(values)) is True
-        except CLASSAD_ERRORS:
-            return False
+        except CLASSAD_ERRORS as error:  # unlike the value `error`, this says nothing about the ad
+            raise UsageError(
+                f"HTCondor's library cannot evaluate --constraint ({error}), as with about 400 operators in a row",
+                "Group the operands in brackets, or list values in one call, as in member(ClusterId, {1, 2, 3}).",
+            ) from None
 
     def scope_in(self, document: Json, derived: Mapping[str, Any]) -> dict[str, Any]:
         """Return the values that it reads in a job's whole document. The ad's own come before the `derived`."""

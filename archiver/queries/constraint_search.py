@@ -6,11 +6,11 @@ which both searches find. Any other part may be true or false anywhere.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from archiver.ads.syntax import Token
-from archiver.ads.values import BRACKET_DEPTH
+from archiver.queries.operands import is_bracketed, is_conditional, split
 from archiver.records.fields import KEYWORD_CHARACTERS, LATEST_DATE, FieldType
 from archiver.records.unsearchable import MAX_EXACT_INTEGER
 from archiver.store.query import EVERYTHING, NOTHING, Json, all_of, any_of, exists, term
@@ -49,13 +49,13 @@ class ConstraintSearch:
         self.query = self._translate(tokens, 0).true
 
     def _translate(self, tokens: list[Token], depth: int) -> _Part:
-        if depth < _MAX_DEPTH and not any(tokens[position].kind in ("?", "?:") for position in _outermost(tokens)):
-            if len(operands := _split(tokens, "||")) > 1:
+        if depth < _MAX_DEPTH and not is_conditional(tokens):
+            if len(operands := split(tokens, "||")) > 1:
                 parts = [self._translate(each, depth + 1) for each in operands]
                 return _both([part.negated() for part in parts]).negated()
-            if len(operands := _split(tokens, "&&")) > 1:
+            if len(operands := split(tokens, "&&")) > 1:
                 return _both([self._translate(each, depth + 1) for each in operands])
-            if _is_bracketed(tokens):
+            if is_bracketed(tokens):
                 return self._translate(tokens[1:-1], depth)
             if tokens[0].kind == "!" and _is_one_operand(tokens[1:]):
                 return self._translate(tokens[1:], depth).negated()
@@ -132,30 +132,12 @@ def _matching(path: str, kind: str, operator: str, value: Any) -> Json:
     return {"range": {path: bounds}}
 
 
-def _outermost(tokens: list[Token]) -> Iterator[int]:
-    """Yield the positions of the tokens that are inside no bracket, and of the brackets that close the outermost."""
-    depth = 0
-    for position, token in enumerate(tokens):
-        depth += BRACKET_DEPTH.get(token.kind, 0)
-        if not depth:
-            yield position
-
-
-def _split(tokens: list[Token], sign: str) -> list[list[Token]]:
-    cuts = [position for position in _outermost(tokens) if tokens[position].kind == sign]
-    return [tokens[start + 1 : end] for start, end in zip([-1, *cuts], [*cuts, len(tokens)], strict=True)]
-
-
-def _is_bracketed(tokens: list[Token]) -> bool:
-    return bool(tokens) and tokens[0].kind == "(" and next(_outermost(tokens)) == len(tokens) - 1
-
-
 def _is_call(tokens: list[Token]) -> bool:
-    return tokens[0].kind == "name" and _is_bracketed(tokens[1:])
+    return tokens[0].kind == "name" and is_bracketed(tokens[1:])
 
 
 def _is_one_operand(tokens: list[Token]) -> bool:
-    return _is_bracketed(tokens) or _is_call(tokens) or bool(_name(tokens))
+    return is_bracketed(tokens) or _is_call(tokens) or bool(_name(tokens))
 
 
 def _name(tokens: list[Token]) -> str | None:

@@ -13,7 +13,7 @@ from archiver.queries.suspect_search import search_suspects
 from archiver.queries.suspects import Suspect
 from archiver.queries.totals import LeftOut, counted_in, left_out_of
 from archiver.records.outcome import was_held_to_the_end
-from archiver.store.connection import Connection
+from archiver.store.archive import Archive
 from archiver.store.query import NEWEST_FIRST, TIME, Json, all_of, term
 from archiver.store.searches import composite_buckets, documents
 
@@ -70,30 +70,30 @@ class JobsSummary:
     latest: list[JobRow]
 
 
-def summarise(connection: Connection, query: Json, listed: Json, limit: int | None) -> JobsSummary | None:
+def summarise(archive: Archive, query: Json, listed: Json, limit: int | None) -> JobsSummary | None:
     """Count the jobs of `query`, and list the latest `limit` of `listed`. None when there is nothing to list.
 
     `query` must include the jobs that succeeded, or no rate can be known.
     """
-    found = documents(connection, "jobs", listed, min(limit or 1000, 1000), sort=NEWEST_FIRST, _source=_LISTED)
+    found = documents(archive, "jobs", listed, min(limit or 1000, 1000), sort=NEWEST_FIRST, _source=_LISTED)
     with closing(found):
         latest = [_job_row(job) for job in islice(found, limit)]
     if not latest:
         return None
     in_scheduler = term("JobUniverse", Universe.SCHEDULER)
-    scheduler_jobs = list(composite_buckets(connection, "jobs", all_of(query, in_scheduler), ["JobFailed"]))
-    counted = counted_in(connection, query)
-    sites = _sites(connection, counted)
+    scheduler_jobs = list(composite_buckets(archive, "jobs", all_of(query, in_scheduler), ["JobFailed"]))
+    counted = counted_in(archive, query)
+    sites = _sites(archive, counted)
     return JobsSummary(
         jobs=sum(site.jobs for site in sites),
         failed=sum(site.failed for site in sites),
         scheduler_jobs=sum(bucket["doc_count"] for bucket in scheduler_jobs),
         scheduler_jobs_failed=sum(bucket["doc_count"] for bucket in scheduler_jobs if bucket["key"]["JobFailed"]),
-        left_out=left_out_of(connection, query),
-        causes=_causes(connection, counted),
-        no_slot_causes=_causes(connection, all_of(query, JOBS_OF_CLASS["no_slot"].query)),
+        left_out=left_out_of(archive, query),
+        causes=_causes(archive, counted),
+        no_slot_causes=_causes(archive, all_of(query, JOBS_OF_CLASS["no_slot"].query)),
         sites=sorted(sites, key=lambda site: (-site.failed, -site.jobs)),
-        suspects=search_suspects(connection, counted),
+        suspects=search_suspects(archive, counted),
         latest=latest,
     )
 
@@ -113,10 +113,10 @@ def _job_row(job: Json) -> JobRow:
     )
 
 
-def _sites(connection: Connection, query: Json) -> list[SiteRow]:
+def _sites(archive: Archive, query: Json) -> list[SiteRow]:
     jobs_at: Counter[str | None] = Counter()
     causes_at: defaultdict[str | None, Counter[str]] = defaultdict(Counter)
-    for bucket in composite_buckets(connection, "jobs", query, ["Site", "Cause"], page_size=20_000):
+    for bucket in composite_buckets(archive, "jobs", query, ["Site", "Cause"], page_size=20_000):
         key = bucket["key"]
         jobs_at[key["Site"]] += bucket["doc_count"]
         if key["Cause"]:
@@ -129,11 +129,11 @@ def _sites(connection: Connection, query: Json) -> list[SiteRow]:
     return sites
 
 
-def _causes(connection: Connection, query: Json) -> list[CauseRow]:
+def _causes(archive: Archive, query: Json) -> list[CauseRow]:
     example = {"size": 1, "sort": NEWEST_FIRST, "_source": [*_EXAMPLE, *_EXAMPLE_HOLD, "ReleaseReason"]}
     aggs = {"example": {"top_hits": example}, "core_hours": {"sum": {"field": "CoreHr"}}}
     causes = []
-    for bucket in composite_buckets(connection, "jobs", all_of(query, term("JobFailed", 1)), ["Cause"], aggs):
+    for bucket in composite_buckets(archive, "jobs", all_of(query, term("JobFailed", 1)), ["Cause"], aggs):
         job = bucket["example"]["hits"]["hits"][0].get("_source", {})
         cause, hours = bucket["key"]["Cause"], bucket["core_hours"]["value"]
         causes.append(CauseRow(cause, bucket["doc_count"], hours, _meaning(job), job.get("GlobalJobId")))

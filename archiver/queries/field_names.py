@@ -13,10 +13,9 @@ from archiver.records.document import JOB_KINDS
 from archiver.records.fields import BOOLEAN, DATE, DOUBLE, KEYWORD, LONG, OPAQUE, FieldType, field_types
 from archiver.records.job import ARCHIVED
 from archiver.records.normalise import promoted_types
-from archiver.store.connection import Connection
-from archiver.store.indices import index_pattern
+from archiver.store.archive import Archive
 from archiver.store.query import FILTER_FIELDS, Json, any_of, starts_with, term
-from archiver.store.searches import search
+from archiver.store.searches import has_any
 from archiver.text import suggestion
 
 _PROMOTED_TYPES = {each.kind: each for each in (KEYWORD, LONG, DOUBLE, BOOLEAN, DATE)}
@@ -58,9 +57,9 @@ class NamedField:
 class FieldNames:
     """The names that one kind of document answers to, in any letter case."""
 
-    def __init__(self, connection: Connection, kind: str) -> None:
-        self._connection, self._kind = connection, kind
-        self._promoted = promoted_types(connection.config.records.promote) if kind in JOB_KINDS else {}
+    def __init__(self, archive: Archive, kind: str) -> None:
+        self._archive, self._kind = archive, kind
+        self._promoted = promoted_types(archive.config.records.promote) if kind in JOB_KINDS else {}
         self._types = field_types(INDEX_KINDS[kind]) | self._promoted
         for name, field_type in list(self._types.items()):
             if field_type.kind == "counters":
@@ -70,10 +69,7 @@ class FieldNames:
     @cached_property
     def _mapped(self) -> dict[str, set[str]]:
         """The types that each path has on the server."""
-        pattern = index_pattern(self._connection.prefix, self._kind)
-        path = f"/{pattern}/_field_caps?fields=*&filter_path=fields.*.*.type"
-        status, answer = self._connection.request("GET", path, accept=(404,))
-        return {path: set(types) for path, types in answer.get("fields", {}).items()} if status == 200 else {}
+        return self._archive.field_types(self._kind)
 
     @cached_property
     def _promoted_elsewhere(self) -> dict[str, NamedField]:
@@ -108,8 +104,7 @@ class FieldNames:
         if found.types:
             return found
         query = any_of(found.unmapped, term("archived.unsearchable", found.stored_name))
-        body = {"query": query, "size": 0, "terminate_after": 1}
-        return found if search(self._connection, self._kind, body)["hits"]["total"]["value"] else None
+        return found if has_any(self._archive, self._kind, query) else None
 
     def nearest(self, name: str, also: Iterable[str] = ()) -> str | None:
         custom = [path.split(".", 2)[2] for path in sorted(self._mapped) if re.match(r"custom\.\w+\.", path)]

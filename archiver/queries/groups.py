@@ -88,7 +88,7 @@ def _summed_by_server(
     paths = [next((path for path, each in field.types.items() if each.kind in _NUMBERS), None) for field in summed]
     aggs = {str(number): {"stats": {"field": path}} for number, path in enumerate(paths) if path}
     # A composite aggregation needs a source, even if none of the keys is mapped.
-    for bucket in composite_buckets(selection.connection, selection.kind, query, sources or ["schema_version"], aggs):
+    for bucket in composite_buckets(selection.archive, selection.kind, query, sources or ["schema_version"], aggs):
         values = [_key_in(bucket["key"], number, key) for number, key in enumerate(keys)]
         figures = [bucket.get(str(number), {}) for number in range(len(summed))]
         yield values, bucket["doc_count"], [each["sum"] if each.get("count") else None for each in figures]

@@ -11,10 +11,10 @@ from archiver.queries.failures import JobsSummary, summarise
 from archiver.queries.filters import Filter, decode_argument
 from archiver.queries.older import count_older, up_to_date
 from archiver.queries.queued import QueuedRow, QueueState, find_queued, queue_state, queued_row
-from archiver.queries.story import JobDetails, describe_job, jobs_like, shadow_log_end
-from archiver.store.connection import Connection
+from archiver.queries.story import JobDetails, describe_job, jobs_like
+from archiver.store.archive import Archive
 from archiver.store.query import NEWEST_FIRST, OLDEST_FIRST, TIME, Json, all_of, any_of, term, terms
-from archiver.store.searches import closed_indices, composite_buckets, documents, newest
+from archiver.store.searches import composite_buckets, documents, newest
 
 _ID = re.compile(r"(?:(?P<ScheddName>[^#]+)#)?(?P<ClusterId>[0-9]{1,18})(?:\.(?P<ProcId>[0-9]{1,18}))?")
 
@@ -45,11 +45,6 @@ class JobAnswer(Answer):
     pool_problems: list[str] = field(default_factory=list)  # why a queued job may have been missed
 
 
-@dataclass
-class AdsAnswer(Answer):
-    jobs: Iterator[Json]
-
-
 class JobSearch:
     """The jobs that match a filter and, if one is given, a job's or cluster's id.
 
@@ -59,7 +54,7 @@ class JobSearch:
 
     def __init__(
         self,
-        connection: Connection,
+        archive: Archive,
         wanted: Filter,
         job_id: str | None,
         *,
@@ -69,8 +64,8 @@ class JobSearch:
     ) -> None:
         self._wanted, self._names_others = wanted, names_others
         self._live_id = decode_argument(job_id).strip() if job_id and not only_failed else ""
-        self._connection, self._times, self._has_id = connection, wanted.times, job_id is not None
-        self._matching, self._is_cluster = wanted.query(connection.config), False
+        self._archive, self._has_id = archive, job_id is not None
+        self._matching, self._is_cluster = wanted.query(archive.config), False
         if job_id is not None:
             by_id, self._is_cluster = _parse_id(job_id)
             self._matching = all_of(self._matching, by_id)
@@ -92,61 +87,53 @@ class JobSearch:
         if (text in finished and numbered != text) or not (parts := _ID.fullmatch(numbered)):
             return Found()
         proc = None if parts["ProcId"] is None else int(parts["ProcId"])
-        found = find_queued(self._connection, self._wanted, QueueId(parts["ScheddName"], int(parts["ClusterId"]), proc))
+        found = find_queued(self._archive, self._wanted, QueueId(parts["ScheddName"], int(parts["ClusterId"]), proc))
         ids = ((job, job.document.get("GlobalJobId")) for job in found.jobs)
         found.jobs = [job for job, its_id in ids if its_id not in finished and (numbered == text or its_id == text)]
         return found
 
     def _with_queued(self, finished: list[Choice], jobs: list[QueuedJob], limit: int | None) -> JobAnswer:
-        connection, choices = self._connection, {choice.id: replace(choice) for choice in finished}
+        archive, choices = self._archive, {choice.id: replace(choice) for choice in finished}
         for job in jobs:
             get = job.document.get
             job_id = f"{get('ScheddName')}#{get('ClusterId')}" if self._is_cluster else get("GlobalJobId")
             choices.setdefault(
                 job_id, Choice(get("ScheddName"), 0, job_id, get("UserName"), get("Task"), None)
             ).jobs += 1
-        closed = closed_indices(connection, ["jobs"], *self._times)
         if len(choices) > 1:
-            return JobAnswer(None, None, list(choices.values()), closed_indices=closed)
+            return JobAnswer(None, None, list(choices.values()))
         if finished or len(jobs) > 1 or jobs[0].cluster:
-            summary = summarise(connection, self._matching, self._listed, limit)
-            older, rows = count_older(connection, ["jobs"], self._matching), list(map(queued_row, jobs))
-            answer = JobAnswer(None, summary, [], queued=rows, closed_indices=closed, older_documents=older)
+            summary = summarise(archive, self._matching, self._listed, limit)
+            older, rows = count_older(archive, ["jobs"], self._matching), list(map(queued_row, jobs))
+            answer = JobAnswer(None, summary, [], queued=rows, older_documents=older)
             return replace(answer, queued_totals=jobs[0].cluster)
-        story = describe_job(connection, jobs[0].document, is_finished=False)
-        closed += closed_indices(connection, ["attempts", "transfers", "events"], jobs[0].document.get("QDate"))
-        state = queue_state(connection, jobs[0], names_others=self._names_others)
-        return JobAnswer(story, None, [], queue=state, closed_indices=closed)
+        story = describe_job(archive, jobs[0].document, is_finished=False)
+        state = queue_state(archive, jobs[0], names_others=self._names_others)
+        return JobAnswer(story, None, [], queue=state)
 
     def _from_archive(self, choices: list[Choice], limit: int | None) -> JobAnswer:
-        connection, kind = self._connection, "jobs"
+        archive, kind = self._archive, "jobs"
         if self._has_id and not choices:  # it may still be in the queue, with attempts behind it
             kind = "attempts"
             choices = self._choices(kind, self._matching)
-        if len(choices) == 1 and choices[0].jobs == 1 and (job := newest(connection, kind, self._listed)):
-            older = count_older(connection, ["jobs"], jobs_like(job))
-            older += count_older(connection, ["attempts"], term("GlobalJobId", job.get("GlobalJobId", "")))
-            [job] = up_to_date(connection, kind, [job])
-            is_finished = kind == "jobs"
-            end = shadow_log_end(job) if is_finished else None
-            closed = closed_indices(connection, ["jobs"])  # the story compares the job with those of any time
-            closed += closed_indices(connection, ["attempts", "transfers", "events"], job.get("QDate"), end)
-            story = describe_job(connection, job, is_finished=is_finished)
-            return JobAnswer(story, None, [], closed_indices=closed, older_documents=older)
-        closed = closed_indices(connection, {"jobs", kind}, *self._times)
+        if len(choices) == 1 and choices[0].jobs == 1 and (job := newest(archive, kind, self._listed)):
+            older = count_older(archive, ["jobs"], jobs_like(job))
+            older += count_older(archive, ["attempts"], term("GlobalJobId", job.get("GlobalJobId", "")))
+            [job] = up_to_date(archive, kind, [job])
+            story = describe_job(archive, job, is_finished=kind == "jobs")
+            return JobAnswer(story, None, [], older_documents=older)
         if len(choices) > 1:
-            return JobAnswer(None, None, choices, closed_indices=closed)
-        summary = summarise(connection, self._matching, self._listed, limit)
-        older = count_older(connection, ["jobs"], self._matching)
-        return JobAnswer(None, summary, [], closed_indices=closed, older_documents=older)
+            return JobAnswer(None, None, choices)
+        summary = summarise(archive, self._matching, self._listed, limit)
+        older = count_older(archive, ["jobs"], self._matching)
+        return JobAnswer(None, summary, [], older_documents=older)
 
-    def ads(self) -> AdsAnswer:
+    def ads(self) -> Iterator[Json]:
         """Every matching document, oldest first."""
         if len(choices := self._choices("jobs", self._listed)) > 1:
             ids = ", ".join(str(choice.id) for choice in choices)
             raise UsageError(f"several match: {ids}", "Give one of these ids, or --schedd.")
-        jobs = documents(self._connection, "jobs", self._listed, 500, sort=OLDEST_FIRST)
-        return AdsAnswer(jobs, closed_indices=closed_indices(self._connection, ["jobs"], *self._times))
+        return documents(self._archive, "jobs", self._listed, 500, sort=OLDEST_FIRST)
 
     def _choices(self, kind: str, query: Json) -> list[Choice]:
         if not self._has_id:
@@ -155,7 +142,7 @@ class JobSearch:
         keys = ["ScheddName", "ClusterId" if by_cluster else "GlobalJobId"]
         latest = {"top_hits": {"size": 1, "sort": NEWEST_FIRST, "_source": ["GlobalJobId", "UserName", "Task", TIME]}}
         choices = []
-        for bucket in composite_buckets(self._connection, kind, query, keys, {"latest": latest}):
+        for bucket in composite_buckets(self._archive, kind, query, keys, {"latest": latest}):
             job = bucket["latest"]["hits"]["hits"][0]["_source"]
             schedd = bucket["key"]["ScheddName"]
             jobs = bucket["doc_count"] if by_cluster else 1

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from archiver.records.transfer_jobs import may_be_of
-from archiver.store.connection import Connection
+from archiver.store.archive import Archive
 from archiver.store.query import TIME, Json, all_of, term
 from archiver.store.searches import documents
 
@@ -32,12 +32,12 @@ _FIELDS = (
 )
 
 
-def transfers_of(connection: Connection, job: Json) -> list[FileTransfer]:
+def transfers_of(archive: Archive, job: Json) -> list[FileTransfer]:
     """List them in the order of their records. One that is not linked to a job yet counts if it fits this one."""
     if "ClusterId" not in job or "ProcId" not in job:
         return []
     numbers = all_of(term("ClusterId", job["ClusterId"]), term("ProcId", job["ProcId"]))
-    found = [each for each in documents(connection, "transfers", numbers) if may_be_of(each, job)]
+    found = [each for each in documents(archive, "transfers", numbers) if may_be_of(each, job)]
     return [FileTransfer(*map(each.get, _FIELDS)) for each in sorted(found, key=_order)]
 
 

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from archiver.queries.snapshot_passes import SnapshotPass
 from archiver.snapshots.model import PASS
-from archiver.snapshots.trends import ROLL_UPS, TRENDS
-from archiver.store.connection import Connection
+from archiver.snapshots.trends import TRENDS
 from archiver.store.query import NOTHING, Json, all_of, between, term
-from archiver.store.searches import first_and_last_time
-from archiver.times import DAY, HOUR
+from archiver.store.search import Plan
+from archiver.store.searches import plan_first_and_last_time
+from archiver.times import DAY, HOUR, TimeRange
 
 _LONG = 31 * DAY
 _ROLL_UP_LAG = 3 * HOUR  # from the start of the last hour that is rolled up, at most
@@ -25,25 +25,17 @@ def hours_of(passes: Sequence[SnapshotPass]) -> Json:
     return between(passes[0].time, passes[-1].time + 1) if passes else NOTHING
 
 
-class LongRanges:
-    def __init__(self, connection: Connection, since: int, until: int) -> None:
-        self._connection, self._passes = connection, all_of(term("Level", PASS), between(since, until))
-        self._found: dict[str, Extent | None] = {}
+def better_trends(kind: str, times: TimeRange) -> Plan[Extent | None]:
+    """Find the hours that the trends have of a kind, if they serve this range better than its snapshots."""
+    passes = all_of(term("Level", PASS), between(*times))
+    trends = yield from _extent(TRENDS, all_of(passes, term("Kind", kind)))
+    snapshots = trends and (yield from _extent(kind, passes))
+    if not trends or not snapshots or trends.first + HOUR <= snapshots.first:
+        return trends
+    has_caught_up = trends.first <= snapshots.first + HOUR and trends.last + _ROLL_UP_LAG >= snapshots.last
+    return trends if has_caught_up and snapshots.last - snapshots.first > _LONG else None
 
-    def better_trends(self, kind: str) -> Extent | None:
-        """Return the hours that the trends have of a kind, if they serve this range better than its snapshots."""
-        if kind not in self._found:
-            self._found[kind] = self._compare(kind) if kind in ROLL_UPS else None
-        return self._found[kind]
 
-    def _compare(self, kind: str) -> Extent | None:
-        trends = self._extent(TRENDS, all_of(self._passes, term("Kind", kind)))
-        snapshots = trends and self._extent(kind, self._passes)
-        if not trends or not snapshots or trends.first + HOUR <= snapshots.first:
-            return trends
-        has_caught_up = trends.first <= snapshots.first + HOUR and trends.last + _ROLL_UP_LAG >= snapshots.last
-        return trends if has_caught_up and snapshots.last - snapshots.first > _LONG else None
-
-    def _extent(self, kind: str, query: Json) -> Extent | None:
-        times = first_and_last_time(self._connection, kind, query)
-        return Extent(*times) if times else None
+def _extent(kind: str, query: Json) -> Plan[Extent | None]:
+    times = yield from plan_first_and_last_time(kind, query)
+    return Extent(*times) if times else None

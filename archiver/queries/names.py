@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 from archiver.dashboards.model import FILTER_GROUP_FIELDS
@@ -10,11 +9,11 @@ from archiver.kinds import INDEX_KINDS
 from archiver.queries.filters import Filter
 from archiver.records.fields import field_types
 from archiver.snapshots.model import ANY_SITE, OTHER, PASS
-from archiver.store.batching import SearchBatch
-from archiver.store.connection import Connection
-from archiver.store.query import TIME, Json, all_of, between, term
-from archiver.store.searches import aggregate, search
-from archiver.times import HOUR
+from archiver.store.archive import Archive
+from archiver.store.query import TIME, all_of, between, term
+from archiver.store.search import Plan, Search
+from archiver.store.searches import has_any, plan_newest
+from archiver.times import HOUR, epoch_seconds
 
 _KINDS = ("jobs", "attempts", "queue", "demand", "slots", "schedds", "factories")
 NAME_FIELDS = FILTER_GROUP_FIELDS | {"cause": "Cause"}
@@ -38,44 +37,38 @@ class Extent:
         return max(filter(None, (self.newest_job, self.newest_snapshot)), default=None)
 
 
-def extent_of(connection: Connection, now: int) -> Extent:
-    batch = SearchBatch(connection)
-
-    def newest(kind: str, query: Json) -> int | None:
-        found = aggregate(batch, kind, all_of(query, between(None, now + HOUR)), {"at": {"max": {"field": TIME}}})
-        return int(at) // 1000 if found and (at := found["at"]["value"]) else None
-
-    return Extent(*batch.run([partial(newest, "jobs", all_of()), partial(newest, "queue", term("Level", PASS))]))
+def extent_of(archive: Archive, now: int) -> Extent:
+    until = between(None, now + HOUR)
+    queries = {"jobs": until, "queue": all_of(term("Level", PASS), until)}
+    found = archive.run([plan_newest(kind, query, _source=[TIME]) for kind, query in queries.items()])
+    return Extent(*(epoch_seconds(each[TIME]) if each else None for each in found))
 
 
 def _kinds_with(key: str) -> list[str]:
     return [kind for kind in _KINDS if NAME_FIELDS[key] in field_types(INDEX_KINDS[kind])]
 
 
-def is_known(connection: Connection, key: str, name: str) -> bool:
+def is_known(archive: Archive, key: str, name: str) -> bool:
     """Whether any document, of any time, has this name."""
-    batch = SearchBatch(connection)
-    body = {"query": Filter({key: [name]}).name_query(connection.config), "size": 0, "terminate_after": 1}
-    answers = batch.run([partial(search, batch, kind, body) for kind in _kinds_with(key)])
-    return any(each["hits"]["total"]["value"] for each in answers)
+    query = Filter({key: [name]}).name_query(archive.config)
+    return any(has_any(archive, kind, query) for kind in _kinds_with(key))
 
 
-def names_like(connection: Connection, keys: Sequence[str], text: str, limit: int, now: int) -> list[Name]:
+def names_like(archive: Archive, keys: Sequence[str], text: str, limit: int, now: int) -> list[Name]:
     """Up to `limit` names for each key that hold the text in any letter case, those that start with it first."""
-    batch = SearchBatch(connection)
     literal = "".join(f"\\{letter}" if letter in "\\*?" else letter for letter in text)
 
-    def look(key: str, kind: str, pattern: str) -> list[Name]:
+    def look(key: str, kind: str, pattern: str) -> Plan[list[Name]]:
         field = NAME_FIELDS[key]
         holds = {"wildcard": {field: {"value": pattern, "case_insensitive": True}}}
         # Snapshots repeat the same names, so the latest ones are enough.
         query = all_of(holds, between(None if kind in ("jobs", "attempts") else now - 24 * HOUR, None))
         aggs = {"names": {"terms": {"field": field, "size": limit}}}
-        found = search(batch, kind, {"query": query, "size": 0, "terminate_after": _SAMPLE, "aggs": aggs})
+        found = yield Search(kind, query, aggs, {"size": 0, "terminate_after": _SAMPLE})
         return [Name(key, each["key"]) for each in found.get("aggregations", {}).get("names", {}).get("buckets", ())]
 
     patterns = f"{literal}*", f"*{literal}*"
-    readers = [partial(look, key, kind, each) for key in keys for kind in _kinds_with(key) for each in patterns]
-    found = {each for names in batch.run(readers) for each in names if each.name not in (ANY_SITE, OTHER)}
+    plans = [look(key, kind, each) for key in keys for kind in _kinds_with(key) for each in patterns]
+    found = {each for names in archive.run(plans) for each in names if each.name not in (ANY_SITE, OTHER)}
     ranked = sorted(found, key=lambda each: (not each.name.lower().startswith(text.lower()), each.name))
     return [each for key in keys for each in [each for each in ranked if each.key == key][:limit]]

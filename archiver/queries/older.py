@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from archiver.records.fields import SCHEMA_VERSION
 from archiver.records.normalise import Normaliser
 from archiver.records.rebuild import derive_again
-from archiver.store.connection import Connection
+from archiver.store.archive import Archive
 from archiver.store.query import OLDER_SCHEMA, Json, all_of
 from archiver.store.searches import count
 
@@ -14,16 +14,16 @@ _NAMES = ("ScheddName", "UserName", "Task", "SubTask", "Workflow", "Site", "Host
 KEYS_OF_EVERY_SCHEMA = ("user", "task", "schedd", "site", "host")  # of the filter
 
 
-def count_older(connection: Connection, kinds: Iterable[str], query: Json) -> int:
-    return sum(count(connection, kind, all_of(query, OLDER_SCHEMA)) for kind in kinds)
+def count_older(archive: Archive, kinds: Iterable[str], query: Json) -> int:
+    return sum(count(archive, kind, all_of(query, OLDER_SCHEMA)) for kind in kinds)
 
 
-def up_to_date(connection: Connection, kind: str, documents: Iterable[Json]) -> Iterator[Json]:
+def up_to_date(archive: Archive, kind: str, documents: Iterable[Json]) -> Iterator[Json]:
     """Whole documents, with those of an older schema derived again in memory."""
     normaliser = None
     for stored in documents:
         if stored.get("schema_version", 0) >= SCHEMA_VERSION:
             yield stored
             continue
-        normaliser = normaliser or Normaliser(connection.config)
+        normaliser = normaliser or Normaliser(archive.config)
         yield derive_again(normaliser, kind, stored) | {name: stored[name] for name in _NAMES if name in stored}

@@ -1,17 +1,14 @@
 """What one user may see: the pool's totals, and their own jobs."""
 
-import re
-from collections.abc import Collection, Iterable
-from typing import Any
+from collections.abc import Iterable
 
+from archiver.config import Config
 from archiver.dashboards.model import Panel, PanelType
 from archiver.kinds import INDEX_KINDS
 from archiver.queries.filters import Filter
 from archiver.records.fields import field_types
 from archiver.snapshots.model import PASS
-from archiver.store.batching import MULTI_SEARCH, search_lines, searches_in
-from archiver.store.connection import Connection, Relay, Response
-from archiver.store.query import FILTER_FIELDS, Json, all_of, any_of, terms
+from archiver.store.query import EVERYTHING, FILTER_FIELDS, Json, any_of, terms
 
 # A total that is split or filtered by any other field could name a person or their work.
 _IMPERSONAL_FIELDS = frozenset(
@@ -28,8 +25,6 @@ _IMPERSONAL_LEVELS = {
     "negotiators": (PASS, "negotiator", "group"),
     "trends": (PASS, "total", "site", "type", "schedd"),
 }
-# A scroll goes on with a search that was narrowed, and the list of erased people holds only digests.
-_NEEDS_NO_NARROWING = re.compile(r"/_search/scroll$|/_resolve/index/|/[^/]+-erasures/")
 
 
 def are_impersonal(keys_or_fields: Iterable[str]) -> bool:
@@ -48,30 +43,10 @@ def is_pool_total(panel: Panel, wanted: Filter) -> bool:
     return panel.type is not PanelType.LIST and are_impersonal([*wanted.names, *(key.field for key in panel.by)])
 
 
-class OwnJobs(Relay):
-    """A connection to which other users' documents do not exist, whatever question is put through it."""
-
-    def __init__(self, inner: Connection, user: str) -> None:
-        super().__init__(inner)
-        self._own = Filter({"user": [user]}).name_query(self.config)
-
-    def send(self, method: str, path: str, body: Any = None, *, accept: Collection[int] = ()) -> Response:
-        if path == MULTI_SEARCH:
-            body = b"".join(search_lines(index, self._narrowed(index, each)) for index, each in searches_in(body))
-        elif found := re.fullmatch(r"/([^/]+)/_search(\?.*)?", path):
-            body = self._narrowed(found[1], body)
-        elif not _NEEDS_NO_NARROWING.match(path):
-            raise NotImplementedError(f"{path} cannot be narrowed to one user")
-        return super().send(method, path, body, accept=accept)
-
-    def _narrowed(self, index: str, body: Json) -> Json:
-        kind = index.removeprefix(f"{self.prefix}-").partition("-")[0]
-        if not names_users(kind):
-            return body
-        visible = any_of(self._own, terms("Level", _IMPERSONAL_LEVELS.get(kind, ())))
-        return body | {"query": all_of(body.get("query", all_of()), visible)}
-
-
-def for_everyone(connection: Connection) -> Connection:
-    """The connection without its narrowing, for a question that compares users and itself leaves their names out."""
-    return connection.inner if isinstance(connection, OwnJobs) else connection
+def visible_to(user: str, config: Config) -> dict[str, Json]:
+    """Return, for each kind, the query for the documents that exist for a user who sees only their own jobs."""
+    own = Filter({"user": [user]}).name_query(config)
+    return {
+        kind: any_of(own, terms("Level", _IMPERSONAL_LEVELS.get(kind, ()))) if names_users(kind) else EVERYTHING
+        for kind in INDEX_KINDS
+    }

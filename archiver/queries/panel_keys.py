@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from archiver.dashboards.model import Metric, Panel
 from archiver.queries.answer import Cell
 from archiver.queries.panel_aggregations import number_in, value_aggregations
-from archiver.store.connection import Connection
 from archiver.store.query import Json, all_of, exists, term
-from archiver.store.searches import composite_buckets
+from archiver.store.search import Plan
+from archiver.store.searches import Composite
 
 Keys = tuple[Cell, ...]  # one for each column of `Panel.by`; None where the documents lack the field
 
@@ -37,13 +37,15 @@ class Ranking:
         return rank is None, -(rank or 0), ties
 
 
-def top_keys(connection: Connection, panel: Panel, query: Json, sites: Sequence[str] = ()) -> list[Keys]:
+def top_keys(panel: Panel, query: Json, sites: Sequence[str] = ()) -> Plan[list[Keys]]:
     """The `panel.size` keys that rank highest, in order. A row may list several sites, so `sites` limits the keys."""
     ranking, fields = Ranking(panel), [key.field for key in panel.by]
-    aggs = value_aggregations(ranking.values)
-    buckets = composite_buckets(connection, panel.rows.kind, query, fields, aggs, _KEYS_PER_PAGE)
-    wanted = (each for each in buckets if not sites or "Site" not in fields or each["key"]["Site"] in sites)
-    top = heapq.nsmallest(panel.size, wanted, ranking.place)
+    pages = Composite(panel.rows.kind, query, fields, value_aggregations(ranking.values), _KEYS_PER_PAGE)
+    top: list[Json] = []
+    while pages.has_more:
+        buckets = pages.buckets_in((yield pages.next_search()))
+        top += (each for each in buckets if not sites or "Site" not in fields or each["key"]["Site"] in sites)
+        top = heapq.nsmallest(panel.size, top, ranking.place)
     return [tuple(each["key"][field] for field in fields) for each in top]
 
 

@@ -6,19 +6,20 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from archiver.dashboards.model import Panel
+from archiver.dashboards.model import Panel, PanelType
 from archiver.errors import UsageError
 from archiver.kinds import INDEX_KINDS
 from archiver.queries.answer import Cell
 from archiver.queries.filters import Filter, FilterValues
 from archiver.queries.panel_aggregations import cells_in, round_cell, value_aggregations
 from archiver.queries.panel_keys import Ranking
-from archiver.queries.panels import PanelAnswer, PanelReader
+from archiver.queries.panels import PanelAnswer, PanelReader, PanelScope
 from archiver.queries.snapshot_passes import SnapshotPass
 from archiver.records.fields import field_types
-from archiver.store.connection import Connection
+from archiver.store.archive import Archive
 from archiver.store.query import NEWEST_FIRST, TIME, Json
-from archiver.store.searches import composite_buckets, search
+from archiver.store.search import Plan, Search
+from archiver.store.searches import composite_buckets
 
 MAX_ROWS = 10_000  # that can be reached in one order; the servers allow no more in a list
 
@@ -60,19 +61,27 @@ def can_sort(panel: Panel, column: int) -> bool:
     return mapping["type"] != "text" and bool(mapping.get("doc_values", True))
 
 
-def rows_of_panel(connection: Connection, panel: Panel, wanted: Filter, paging: Paging) -> PanelRows:
+def rows_of_panel(archive: Archive, panel: Panel, wanted: Filter, paging: Paging) -> PanelRows:
     """A page of a table, a list or bars."""
-    reader = _RowReader(connection, wanted, paging)
-    [answer] = reader.answers([panel])
-    return PanelRows(answer, reader.total)
+    reader = PanelReader(archive, wanted.times.since or 0, wanted.times.until or int(time.time()) + 1, wanted.names)
+    page = _Page(archive, paging)
+    [answer] = reader.answers([panel], page.fill)
+    return PanelRows(answer, page.total)
 
 
-class _RowReader(PanelReader):
-    def __init__(self, connection: Connection, wanted: Filter, paging: Paging) -> None:
-        super().__init__(connection, wanted.times.since or 0, wanted.times.until or int(time.time()) + 1, wanted.names)
-        self._paging, self.total = paging, 0
+class _Page:
+    """Fills a panel's answer with one page of all its rows, and counts them."""
 
-    def _fill_list(self, answer: PanelAnswer, query: Json) -> None:
+    def __init__(self, archive: Archive, paging: Paging) -> None:
+        self._archive, self._paging, self.total = archive, paging, 0
+
+    def fill(self, answer: PanelAnswer, scope: PanelScope) -> Plan[None]:
+        if answer.panel.type is PanelType.LIST:
+            yield from self._fill_list(answer, scope.query)
+        else:
+            self._fill_table(answer, *scope)
+
+    def _fill_list(self, answer: PanelAnswer, query: Json) -> Plan[None]:
         panel = answer.panel
         fields = [TIME, *(key.field for key in panel.by)]
         paging, order = self._paging.checked(len(fields)), list(NEWEST_FIRST)
@@ -83,8 +92,8 @@ class _RowReader(PanelReader):
             field, direction = fields[paging.column], "desc" if paging.descending else "asc"
             order.insert(0, {field: {"order": direction, "unmapped_type": panel.rows.type_of(field)}})
             order = order[:1] if field == TIME else order
-        body = {"query": query, "from": paging.offset, "size": paging.end - paging.offset, "_source": fields}
-        hits = search(self.connection, panel.rows.kind, body | {"sort": order, "track_total_hits": True})["hits"]
+        options = {"from": paging.offset, "size": paging.end - paging.offset, "_source": fields, "sort": order}
+        hits = (yield Search(panel.rows.kind, query, options=options | {"track_total_hits": True}))["hits"]
         answer.rows = [[round_cell(hit["_source"].get(name)) for name in fields] for hit in hits["hits"]]
         self.total = hits["total"]["value"]
 
@@ -110,7 +119,7 @@ class _RowReader(PanelReader):
 
     def _buckets(self, panel: Panel, query: Json, aggs: Json, sites: Iterable[str]) -> Iterator[Json]:
         fields, self.total = [key.field for key in panel.by], 0
-        for bucket in composite_buckets(self.connection, panel.rows.kind, query, fields, aggs):
+        for bucket in composite_buckets(self._archive, panel.rows.kind, query, fields, aggs):
             if not sites or "Site" not in fields or bucket["key"]["Site"] in sites:  # a row may list other sites too
                 self.total += 1
                 yield bucket

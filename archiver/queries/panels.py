@@ -3,11 +3,12 @@
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache
 from itertools import pairwise
 from statistics import median
+from typing import NamedTuple
 
 from archiver.dashboards.conditions import query_of
 from archiver.dashboards.model import Dashboard, Metric, Panel, PanelType, Selection
@@ -16,7 +17,7 @@ from archiver.kinds import KINDS_IN_PASSES
 from archiver.queries import panel_aggregations as aggregations
 from archiver.queries.answer import Answer, Cell
 from archiver.queries.filters import Filter, FilterValues
-from archiver.queries.long_ranges import LongRanges, hours_of
+from archiver.queries.long_ranges import Extent, better_trends, hours_of
 from archiver.queries.older import count_older
 from archiver.queries.panel_aggregations import NO_VALUE, cells_in, number_in, round_cell
 from archiver.queries.panel_keys import Keys, keys_aggregation, top_keys
@@ -24,11 +25,11 @@ from archiver.queries.snapshot_passes import SnapshotPass, missing_sources_note,
 from archiver.queries.totals import LeftOut, left_out_of
 from archiver.records.document import JOB_KINDS
 from archiver.snapshots.model import PASS
-from archiver.snapshots.trends import ROLL_UPS, TRENDS
-from archiver.store.batching import SearchBatch
-from archiver.store.connection import Connection
-from archiver.store.query import NEWEST_FIRST, TIME, Json, all_of
-from archiver.store.searches import aggregate, closed_indices, search
+from archiver.snapshots.trends import ROLL_UPS
+from archiver.store.archive import Archive
+from archiver.store.query import NEWEST_FIRST, OLDER_SCHEMA, TIME, Json, all_of
+from archiver.store.search import Plan, Search
+from archiver.store.searches import plan_aggregate, plan_has_any
 from archiver.times import DAY, HOUR, TimeRange, human_duration, iso_time
 
 REST, OTHER_ROW = "(rest)", "Other"  # the series and the row that add up the keys past the top ones
@@ -72,74 +73,98 @@ def step_for(span: float, points: int, at_least: float = 0, multiple_of: float =
     return next((step for step in steps if step % multiple_of == 0), steps[0])
 
 
+class PanelScope(NamedTuple):
+    """The documents that a panel is answered from."""
+
+    query: Json
+    passes: list[SnapshotPass] | None  # None if the panel is not about passes
+    names: FilterValues  # those of the filter that apply
+
+
+# Gives a panel's answer its columns and rows.
+Fill = Callable[[PanelAnswer, PanelScope], Plan[None]]
+
+
 class PanelReader:
     """Answers panels for one time range. `names` are those of a `Filter`."""
 
-    def __init__(
-        self, connection: Connection, since: int, until: int, names: FilterValues, points: int = MAX_POINTS
-    ) -> None:
-        self.connection, self.since, self.until, self.points = SearchBatch(connection), since, until, points
+    def __init__(self, archive: Archive, since: int, until: int, names: FilterValues, points: int = MAX_POINTS) -> None:
+        self.archive, self.since, self.until, self.points = archive, since, until, points
         self._filter = Filter(names, TimeRange(since, until))
-        self._long_ranges = LongRanges(self.connection, since, until)
+        self._trends: dict[str, Extent | None] = {}  # by kind of snapshot, the hours that stand in for it
         self._passes_by_kind: dict[tuple[str, str], list[SnapshotPass]] = {}
-        self._answers: dict[Panel, PanelAnswer] = {}
-        self._rows_of = cache(rows_of)  # a month has thousands of passes, and each round of a batch asks again
+        self._answers: dict[Panel, PanelAnswer] = {}  # dashboards share panels
+        self._rows_of = cache(rows_of)  # a month has thousands of passes
 
-    def answer(self, panel: Panel) -> PanelAnswer:
-        if panel not in self._answers:  # dashboards share panels
-            self._answers[panel] = self._from_best_source(panel.counting(self.connection.config.records.count_mirrors))
-        return self._answers[panel]
+    def answers(self, panels: Sequence[Panel], fill: Fill | None = None) -> list[PanelAnswer]:
+        """Answer the panels together, which takes a few requests however many they are."""
+        count_mirrors = self.archive.config.records.count_mirrors
+        new = {panel: panel.counting(count_mirrors) for panel in panels if panel not in self._answers}
+        self._compare_with_trends({panel.rows.kind for panel in new.values() if panel.over_time})
+        self._read_passes([self._stand_in(panel) or panel for panel in new.values()])
+        plans = [self._from_best_source(panel, fill or self._fill) for panel in new.values()]
+        self._answers.update(zip(new, self.archive.run(plans), strict=True))
+        return [self._answers[panel] for panel in panels]
 
-    def _from_best_source(self, panel: Panel) -> PanelAnswer:
-        hours = self._long_ranges.better_trends(panel.rows.kind) if panel.over_time else None
-        if not hours:
-            return self._answer(panel)
+    def _compare_with_trends(self, kinds: set[str]) -> None:
+        new = sorted(kinds.intersection(ROLL_UPS) - self._trends.keys())
+        found = self.archive.run([better_trends(kind, self._filter.times) for kind in new])
+        self._trends.update(zip(new, found, strict=True))
+
+    def _read_passes(self, panels: Sequence[Panel]) -> None:
+        wanted = {(panel.rows.kind, panel.rows.rolls_up) for panel in panels if _is_about_passes(panel)}
+        new = sorted(wanted - self._passes_by_kind.keys())
+        found = self.archive.run([read_passes(kind, self.since, self.until, rolls_up) for kind, rolls_up in new])
+        for (kind, rolls_up), passes in zip(new, found, strict=True):
+            if kind == "health":  # a source that fails still has its row there
+                passes = [each._replace(answered=True, missing=frozenset()) for each in passes]
+            self._passes_by_kind[kind, rolls_up] = passes
+
+    def _hours_of_trends(self, panel: Panel) -> Extent | None:
+        return self._trends.get(panel.rows.kind) if panel.over_time else None
+
+    def _stand_in(self, panel: Panel) -> Panel | None:
+        """Return the same panel of the trends, if those serve the time range better and have its figures."""
         names = self._filter.only(panel.rows.filters).names
-        if stand_in := from_trends(panel, names, names.get("site", ())):
-            answer = replace(self._answer(stand_in), panel=panel)
+        return from_trends(panel, names, names.get("site", ())) if self._hours_of_trends(panel) else None
+
+    def _from_best_source(self, panel: Panel, fill: Fill) -> Plan[PanelAnswer]:
+        hours, stand_in = self._hours_of_trends(panel), self._stand_in(panel)
+        answer = replace((yield from self._answer(stand_in or panel, fill)), panel=panel)
+        if hours and stand_in:
             answer.notes.insert(0, f"From hourly trends, up to {iso_time(hours.last + HOUR)}.")
-        else:
-            answer = self._answer(panel)
+        elif hours:
             answer.notes.insert(0, "Only as far back as snapshots are kept, since the trends lack these figures.")
         return answer
-
-    def answers(self, panels: Sequence[Panel]) -> list[PanelAnswer]:
-        """Answer the panels together, which takes a few requests however many they are."""
-        return self.connection.run([partial(self.answer, panel) for panel in panels])
 
     def left_out(self, dashboard: Dashboard) -> list[LeftOut]:
         if not (jobs := dashboard.totalled_jobs):
             return []
-        return left_out_of(self.connection, all_of(self._filter.query(self.connection.config), query_of(jobs.where)))
+        return left_out_of(self.archive, all_of(self._filter.query(self.archive.config), query_of(jobs.where)))
 
-    def _answer(self, panel: Panel) -> PanelAnswer:
+    def _answer(self, panel: Panel, fill: Fill) -> Plan[PanelAnswer]:
         applied = self._filter.only(panel.rows.filters)
         if panel.window:
             applied = replace(applied, times=TimeRange(max(self.until - panel.window, 0), self.until))
         names = applied.names
         answer = PanelAnswer(panel, ignored_filters=[key for key in self._filter.names if key not in names])
-        clauses = [applied.query(self.connection.config), query_of(panel.rows.conditions)]
+        clauses = [applied.query(self.archive.config), query_of(panel.rows.conditions)]
         if answer.ignored_filters and panel.rows.level != PASS:
             answer.notes.append(f"Not filtered by {' or '.join(answer.ignored_filters)}: these figures have none.")
         if "site" in names and panel.site_caveat:
             answer.notes.append(panel.site_caveat)
-        taken = sorted(self.connection.config.records.promote.keys() & panel.fields)
+        taken = sorted(self.archive.config.records.promote.keys() & panel.fields)
         if taken and panel.rows.kind in JOB_KINDS:
             answer.notes.append(f"Not known, since records.promote gives {taken[0]} to an attribute of the site's.")
             return answer
         passes = None
-        if panel.is_latest or (panel.rows.kind in KINDS_IN_PASSES and panel.over_time and not panel.whole_range):
+        if _is_about_passes(panel):
             passes = self._passes_for(answer, names.get("schedd", ()))
             clauses.append(hours_of(passes) if panel.rows.rolls_up else self._rows_of(tuple(passes)))
         query = all_of(*clauses)
-        if panel.type is PanelType.LIST:
-            self._fill_list(answer, query)
-        elif panel.over_time:
-            self._fill_timeline(answer, query, passes, names)
-        else:
-            self._fill_table(answer, query, passes, names)
+        yield from fill(answer, PanelScope(query, passes, names))
         caveat = panel.older_caveat(merges=("sum", "avg", "min", "max"))
-        if caveat and count_older(self.connection, [panel.rows.kind], query):
+        if caveat and (yield from plan_has_any(panel.rows.kind, all_of(query, OLDER_SCHEMA))):
             answer.notes.append(caveat)
         elif not answer.rows:
             where = "the latest snapshot" if answer.snapshot else "this time range"
@@ -162,18 +187,18 @@ class PanelReader:
         return [each for each in passes if lists_schedds or each.covers(schedds)]
 
     def _passes(self, rows: Selection) -> list[SnapshotPass]:
-        if (key := (rows.kind, rows.rolls_up)) not in self._passes_by_kind:
-            passes = read_passes(self.connection, rows.kind, self.since, self.until, rows.rolls_up)
-            if rows.kind == "health":  # a source that fails still has its row there
-                passes = [each._replace(answered=True, missing=frozenset()) for each in passes]
-            self._passes_by_kind[key] = passes
-        return self._passes_by_kind[key]
+        return self._passes_by_kind[rows.kind, rows.rolls_up]
 
-    def _fill_list(self, answer: PanelAnswer, query: Json) -> None:
+    def _fill(self, answer: PanelAnswer, scope: PanelScope) -> Plan[None]:
+        if answer.panel.type is PanelType.LIST:
+            return self._fill_list(answer, scope.query)
+        return (self._fill_timeline if answer.panel.over_time else self._fill_table)(answer, *scope)
+
+    def _fill_list(self, answer: PanelAnswer, query: Json) -> Plan[None]:
         panel = answer.panel
         fields = [TIME, *(key.field for key in panel.by)]
-        body = {"query": query, "size": panel.size, "sort": NEWEST_FIRST, "_source": fields, "track_total_hits": True}
-        hits = search(self.connection, panel.rows.kind, body)["hits"]
+        options = {"size": panel.size, "sort": NEWEST_FIRST, "_source": fields, "track_total_hits": True}
+        hits = (yield Search(panel.rows.kind, query, options=options))["hits"]
         answer.columns = ["Time", *(key.label for key in panel.by)]
         answer.rows = [[round_cell(hit["_source"].get(name)) for name in fields] for hit in hits["hits"]]
         if hits["total"]["value"] > panel.size:
@@ -181,19 +206,19 @@ class PanelReader:
 
     def _fill_table(
         self, answer: PanelAnswer, query: Json, passes: list[SnapshotPass] | None, names: FilterValues
-    ) -> None:
+    ) -> Plan[None]:
         panel = answer.panel
         answer.columns = [*(key.label for key in panel.by), *(value.label for value in panel.values)]
         if passes == []:
             return
         aggs = aggregations.value_aggregations(panel.values)
         if not panel.by:
-            found = aggregate(self.connection, panel.rows.kind, query, aggs)
+            found = yield from plan_aggregate(panel.rows.kind, query, aggs)
             # Some rows are written at zero too. Without any, there is no such site, schedd or factory.
             if found and (found["v0"]["doc_count"] or not panel.rows.has_zero_rows):
                 answer.rows = [row for row in [cells_in(found, panel)] if any(cell is not None for cell in row)]
-        elif chosen := top_keys(self.connection, panel, query, names.get("site", ())):
-            found = aggregate(self.connection, panel.rows.kind, query, keys_aggregation(panel, chosen, aggs))
+        elif chosen := (yield from top_keys(panel, query, names.get("site", ()))):
+            found = yield from plan_aggregate(panel.rows.kind, query, keys_aggregation(panel, chosen, aggs))
             *buckets, other = found["keys"]["buckets"]
             for keys, bucket in zip(chosen, buckets, strict=True):
                 answer.rows.append([*map(round_cell, keys), *cells_in(bucket, panel)])
@@ -203,7 +228,7 @@ class PanelReader:
 
     def _fill_timeline(
         self, answer: PanelAnswer, query: Json, passes: list[SnapshotPass] | None, names: FilterValues
-    ) -> None:
+    ) -> Plan[None]:
         panel, start, spacing = answer.panel, self.since, 0.0
         answer.columns = ["Time", *(value.label for value in panel.values if not panel.by)]
         if passes == []:
@@ -217,10 +242,10 @@ class PanelReader:
         step = answer.step = step_for(self.until - start, self.points, spacing, whole or 1)
         histogram = {"field": TIME, "fixed_interval": f"{step}s", "min_doc_count": 1}
         aggs = {"time": {"date_histogram": histogram, "aggs": aggregations.value_aggregations(panel.values)}}
-        chosen = top_keys(self.connection, panel, query, names.get("site", ())) if panel.by else []
+        chosen = (yield from top_keys(panel, query, names.get("site", ()))) if panel.by else []
         if chosen:
             aggs = aggs | keys_aggregation(panel, chosen, aggs)
-        found = aggregate(self.connection, panel.rows.kind, query, aggs)
+        found = yield from plan_aggregate(panel.rows.kind, query, aggs)
         if not found or not found["time"]["buckets"]:
             return
         axis = _Axis(panel, range(start - start % step, self.until, step), passes)
@@ -238,6 +263,10 @@ class PanelReader:
         answer.rows = [
             [iso_time(at), *(round_cell(numbers[n]) for _, numbers in series)] for n, at in enumerate(axis.starts)
         ]
+
+
+def _is_about_passes(panel: Panel) -> bool:
+    return panel.is_latest or (panel.rows.kind in KINDS_IN_PASSES and panel.over_time and not panel.whole_range)
 
 
 @dataclass
@@ -270,7 +299,7 @@ class _Axis:
 
 
 def answer_dashboards(
-    connection: Connection, dashboards: Sequence[Dashboard], wanted: Filter, points: int = MAX_POINTS
+    archive: Archive, dashboards: Sequence[Dashboard], wanted: Filter, points: int = MAX_POINTS
 ) -> ReportAnswer:
     """Answer every panel. An open time range ends now, and has the length that each dashboard opens with."""
     since, until = wanted.times.since, wanted.times.until or int(time.time()) + 1
@@ -280,16 +309,13 @@ def answer_dashboards(
     answers = []
     for dashboard in dashboards:
         start = max(until - dashboard.span, 0) if since is None else since
-        reader = readers.setdefault(start, PanelReader(connection, start, until, wanted.names, points))
+        reader = readers.setdefault(start, PanelReader(archive, start, until, wanted.names, points))
         kinds_from[start].update(panel.rows.kind for panel in dashboard.panels)
-        if not kinds_from[start].isdisjoint(ROLL_UPS):
-            kinds_from[start].add(TRENDS)
         panels = reader.answers(dashboard.panels)
         answers.append(DashboardAnswer(dashboard, start, until, panels, reader.left_out(dashboard)))
-    closed = {name for start, kinds in kinds_from.items() for name in closed_indices(connection, kinds, start, until)}
     older = 0
     for kind in JOB_KINDS:
         if starts := [start for start, kinds in kinds_from.items() if kind in kinds]:
             widest = Filter(wanted.names, TimeRange(min(starts), until))
-            older += count_older(connection, [kind], widest.query(connection.config))
-    return ReportAnswer(wanted.names, answers, closed_indices=sorted(closed), older_documents=older)
+            older += count_older(archive, [kind], widest.query(archive.config))
+    return ReportAnswer(wanted.names, answers, older_documents=older)

@@ -1,16 +1,17 @@
 """The figures about the pool that alerts are made of. They come from the archive, and never from a daemon."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from heapq import nlargest
 from typing import NamedTuple
 
+from archiver.errors import IncompleteError
 from archiver.queries.pool_state import pools_in
 from archiver.queries.suspects import GROUP_FIELDS, find_suspects, has_failed, runs_by_task, was_evicted
 from archiver.queries.totals import counted_in
 from archiver.snapshots.model import ANY_SITE, PASS
-from archiver.store.connection import Connection
-from archiver.store.indices import open_indices
+from archiver.store.archive import Archive
 from archiver.store.query import TIME, Json, all_of, between, exists, term, terms
 from archiver.store.searches import aggregate, composite_buckets, documents, newest
 from archiver.text import printable
@@ -56,30 +57,46 @@ class Reading(NamedTuple):
 Figure = tuple[str, dict[str, str | None], float | None]  # a gauge, its labels, and its value if that is known
 
 
-def read_gauges(connection: Connection, now: int) -> list[Reading]:
-    settings = connection.config.snapshots
+def read_gauges(archive: Archive, now: int) -> tuple[list[Reading], list[str]]:
+    """Return the readings, and why any gauges are left out. A gauge is left out if an index of its is out of reach."""
+    if archive.is_empty:  # as for a user who may only write
+        return [], []
+    settings = archive.config.snapshots
     readings: list[Reading] = []
+    problems: set[str] = set()
 
     def add(figures: Iterable[Figure], as_of: int, interval: float = 0) -> None:
         expires = as_of + _VALID_INTERVALS * max(interval, settings.interval) + settings.timeout
-        for gauge, labels, value in figures if now < expires else ():
+        for gauge, labels, value in list(figures) if now < expires else ():
             if value is not None:
                 shown = {name: printable(text or "") for name, text in labels.items()}
-                readings.append(Reading(gauge, {"index_prefix": connection.prefix, **shown}, float(value), expires))
+                readings.append(
+                    Reading(gauge, {"index_prefix": archive.config.index_prefix, **shown}, float(value), expires)
+                )
 
-    passes = {kind: _latest_pass(connection, kind, now) for kind in _FROM_SNAPSHOTS}
+    @contextlib.contextmanager
+    def unless_incomplete() -> Iterator[None]:
+        try:
+            yield
+        except IncompleteError as error:
+            problems.add(f"some gauges about the pool are left out: {error}")
+
+    passes: dict[str, _Pass] = {}
     for kind, read in _FROM_SNAPSHOTS.items():
-        if latest := passes[kind]:
-            add(read(connection, latest.at), latest.at, latest.interval)
-    if queue := passes["queue"]:
+        with unless_incomplete():
+            if latest := _latest_pass(archive, kind, now):
+                passes[kind] = latest
+                add(read(archive, latest.at), latest.at, latest.interval)
+    if queue := passes.get("queue"):
         add([("snapshot_timestamp_seconds", {}, queue.at)], now)  # it outlives the others, and tells why they are gone
-        if slots := passes["slots"]:
-            add(_waiting(connection, queue.at, slots.at), *min(queue, slots))
-    for kind, summarise in _FROM_HISTORY:
-        if open_indices(connection, kind):
-            add(summarise(connection, now), now)
+        if slots := passes.get("slots"):
+            with unless_incomplete():
+                add(_waiting(archive, queue.at, slots.at), *min(queue, slots))
+    for summarise in _FROM_HISTORY:
+        with unless_incomplete():
+            add(summarise(archive, now), now)
     # Prometheus refuses a series that is given twice, and two names can look the same once they are printable.
-    return list({(each.gauge, *each.labels.items()): each for each in readings}.values())
+    return list({(each.gauge, *each.labels.items()): each for each in readings}.values()), sorted(problems)
 
 
 class _Pass(NamedTuple):
@@ -87,29 +104,27 @@ class _Pass(NamedTuple):
     interval: float
 
 
-def _latest_pass(connection: Connection, kind: str, now: int) -> _Pass | None:
-    if not open_indices(connection, kind):  # as for a user who may only write
-        return None
-    row = newest(connection, kind, all_of(term("Level", PASS), between(None, now + _CLOCK_TOLERANCE)))
+def _latest_pass(archive: Archive, kind: str, now: int) -> _Pass | None:
+    row = newest(archive, kind, all_of(term("Level", PASS), between(None, now + _CLOCK_TOLERANCE)))
     return _Pass(epoch_seconds(row[TIME]), row.get("Interval", 0)) if row else None
 
 
-def _rows(connection: Connection, kind: str, level: str, at: int, rank: Callable[[Json], float]) -> list[Json]:
-    rows = documents(connection, kind, all_of(term("Level", level), between(at, at + 1)))
+def _rows(archive: Archive, kind: str, level: str, at: int, rank: Callable[[Json], float]) -> list[Json]:
+    rows = documents(archive, kind, all_of(term("Level", level), between(at, at + 1)))
     return nlargest(MAX_DAEMONS_OR_SITES, rows, key=rank)
 
 
-def _queues(connection: Connection, at: int) -> Iterator[Figure]:
-    for row in _rows(connection, "queue", "schedd", at, lambda row: row.get("Running", 0) + row.get("Held", 0)):
+def _queues(archive: Archive, at: int) -> Iterator[Figure]:
+    for row in _rows(archive, "queue", "schedd", at, lambda row: row.get("Running", 0) + row.get("Held", 0)):
         for state in ("Running", "Idle", "Held"):
             yield "schedd_jobs", {"schedd": row.get("ScheddName"), "state": state.lower()}, row.get(state)
 
 
-def _schedds(connection: Connection, at: int) -> Iterator[Figure]:
+def _schedds(archive: Archive, at: int) -> Iterator[Figure]:
     def trouble(row: Json) -> float:
         return max(not row.get("Answered"), row.get("RecentDaemonCoreDutyCycle", 0), _job_limit_ratio(row) or 0)
 
-    for row in _rows(connection, "schedds", "schedd", at, trouble):
+    for row in _rows(archive, "schedds", "schedd", at, trouble):
         labels = {"schedd": row.get("ScheddName")}
         yield "schedd_answered", labels, row.get("Answered")
         yield "schedd_duty_cycle_ratio", labels, row.get("RecentDaemonCoreDutyCycle")
@@ -120,12 +135,12 @@ def _job_limit_ratio(row: Json) -> float | None:
     return row["PercentOfJobLimit"] / 100 if "PercentOfJobLimit" in row else None
 
 
-def _largest_sites(connection: Connection, at: int) -> list[Json]:
-    return _rows(connection, "slots", "site", at, lambda row: row.get("Cores", 0))
+def _largest_sites(archive: Archive, at: int) -> list[Json]:
+    return _rows(archive, "slots", "site", at, lambda row: row.get("Cores", 0))
 
 
-def _sites(connection: Connection, at: int) -> Iterator[Figure]:
-    for row in _largest_sites(connection, at):
+def _sites(archive: Archive, at: int) -> Iterator[Figure]:
+    for row in _largest_sites(archive, at):
         site = {"site": row.get("Site")}
         yield "site_cores", site | {"state": "all"}, row.get("Cores")
         yield "site_cores", site | {"state": "idle"}, row.get("IdleCores", 0) - row.get("StrandedCores", 0)
@@ -134,28 +149,28 @@ def _sites(connection: Connection, at: int) -> Iterator[Figure]:
             yield "site_gpus", site | {"state": "idle"}, row.get("IdleGpus")
 
 
-def _waiting(connection: Connection, queue_at: int, slots_at: int) -> Iterator[Figure]:
+def _waiting(archive: Archive, queue_at: int, slots_at: int) -> Iterator[Figure]:
     """Only sites with slots get series, since users can ask for sites of any name."""
     sums = {name: {"sum": {"field": name}} for name in ("IdleCores", "IdleGpus")}
     requests = all_of(term("Level", "request"), between(queue_at, queue_at + 1))
     waiting = {
         bucket["key"]["Site"]: Counter({name: bucket[name]["value"] for name in sums})
-        for bucket in composite_buckets(connection, "queue", requests, ["Site"], sums)
+        for bucket in composite_buckets(archive, "queue", requests, ["Site"], sums)
     }
-    for row in _largest_sites(connection, slots_at):
+    for row in _largest_sites(archive, slots_at):
         wanted = waiting.get(row.get("Site"), Counter()) + waiting.get(ANY_SITE, Counter())
         yield "site_waiting_cores", {"site": row.get("Site")}, wanted["IdleCores"]
         if row.get("TotalGpus"):
             yield "site_waiting_gpus", {"site": row.get("Site")}, wanted["IdleGpus"]
 
 
-def _negotiators(connection: Connection, at: int) -> Iterator[Figure]:
+def _negotiators(archive: Archive, at: int) -> Iterator[Figure]:
     length = "LastNegotiationCycleDuration0"
-    rows = _rows(connection, "negotiators", "negotiator", at, lambda row: row.get(length, 0))
+    rows = _rows(archive, "negotiators", "negotiator", at, lambda row: row.get(length, 0))
     # A negotiator sends no ad in a long cycle, or once it has died, and its collector soon forgets it.
-    for pool in sorted(_pools_with_schedds(connection, at) - {row.get("Pool") for row in rows if row.get(_CYCLE_END)}):
+    for pool in sorted(_pools_with_schedds(archive, at) - {row.get("Pool") for row in rows if row.get(_CYCLE_END)}):
         earlier = all_of(term("Level", "negotiator"), term("Pool", pool), exists(_CYCLE_END), between(at - DAY, at))
-        if last := newest(connection, "negotiators", earlier):
+        if last := newest(archive, "negotiators", earlier):
             rows.append(last)
     for row in rows:
         labels = {"pool": row.get("Pool"), "negotiator": row.get("NegotiatorName")}
@@ -164,18 +179,18 @@ def _negotiators(connection: Connection, at: int) -> Iterator[Figure]:
             yield "negotiation_age_seconds", labels, max(at - ended, 0)
 
 
-def _pools_with_schedds(connection: Connection, at: int) -> set[str]:
+def _pools_with_schedds(archive: Archive, at: int) -> set[str]:
     """The pools that are still sampled, and whose collector answered."""
     answered = all_of(term("Level", "schedd"), term("Answered", True), between(at, at + 1))
-    rows = documents(connection, "schedds", answered, _source=["Pool", "Pools"])
+    rows = documents(archive, "schedds", answered, _source=["Pool", "Pools"])
     return {pool for row in rows for pool in pools_in(row)}
 
 
 def _suspects(
-    connection: Connection, kind: str, now: int, by: str, is_bad: Callable[[Json], bool | None]
+    archive: Archive, kind: str, now: int, by: str, is_bad: Callable[[Json], bool | None]
 ) -> Iterator[Figure]:
-    query = counted_in(connection, _last_hour(now), kind)
-    buckets = composite_buckets(connection, kind, query, GROUP_FIELDS, page_size=_PAGE)
+    query = counted_in(archive, _last_hour(now), kind)
+    buckets = composite_buckets(archive, kind, query, GROUP_FIELDS, page_size=_PAGE)
     suspects = find_suspects(runs_by_task(buckets, is_bad))
     for suspect in suspects[:MAX_SUSPECTS]:
         labels = {"by": by, "site": suspect.site, "host": suspect.host}
@@ -183,27 +198,27 @@ def _suspects(
         yield "suspect_bad_runs", labels, suspect.failed
 
 
-def _failures(connection: Connection, now: int) -> Iterator[Figure]:
-    return _suspects(connection, "jobs", now, "failures", has_failed)
+def _failures(archive: Archive, now: int) -> Iterator[Figure]:
+    return _suspects(archive, "jobs", now, "failures", has_failed)
 
 
-def _evictions(connection: Connection, now: int) -> Iterator[Figure]:
-    return _suspects(connection, "attempts", now, "evictions", was_evicted)
+def _evictions(archive: Archive, now: int) -> Iterator[Figure]:
+    return _suspects(archive, "attempts", now, "evictions", was_evicted)
 
 
-def _unused_gpus(connection: Connection, now: int) -> Iterator[Figure]:
+def _unused_gpus(archive: Archive, now: int) -> Iterator[Figure]:
     unused = all_of(between(now - DAY, now + _CLOCK_TOLERANCE), {"range": {"GpuEff": {"lt": _UNUSED_GPU_PERCENT}}})
-    found = aggregate(connection, "jobs", counted_in(connection, unused), {"hours": {"sum": {"field": "GpuEffHeldHr"}}})
+    found = aggregate(archive, "jobs", counted_in(archive, unused), {"hours": {"sum": {"field": "GpuEffHeldHr"}}})
     if found:
         yield "unused_gpu_seconds", {}, found["hours"]["value"] * HOUR
 
 
-def _endpoints(connection: Connection, now: int) -> Iterator[Figure]:
+def _endpoints(archive: Archive, now: int) -> Iterator[Figure]:
     """The endpoints with the most failures. A cache has failed even if the next one delivered the file."""
 
     def files_by(field: str, query: Json, **options: object) -> dict[str, int]:
         ranking = {"terms": {"field": field, "size": MAX_SUSPECTS, "shard_size": 1000, **options}}
-        found = aggregate(connection, "transfers", all_of(_last_hour(now), query), {"top": ranking})
+        found = aggregate(archive, "transfers", all_of(_last_hour(now), query), {"top": ranking})
         return {bucket["key"]: bucket["doc_count"] for bucket in found.get("top", {}).get("buckets", ())}
 
     if failures := files_by("FailedEndpoints", all_of(but=[terms("ErrorClass", _USERS_MISTAKES)])):
@@ -218,4 +233,4 @@ def _last_hour(now: int) -> Json:
 
 
 _FROM_SNAPSHOTS = {"queue": _queues, "schedds": _schedds, "slots": _sites, "negotiators": _negotiators}
-_FROM_HISTORY = [("jobs", _failures), ("attempts", _evictions), ("jobs", _unused_gpus), ("transfers", _endpoints)]
+_FROM_HISTORY = (_failures, _evictions, _unused_gpus, _endpoints)

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from archiver.queries.filters import Filter
 from archiver.snapshots.model import ANY_SITE, OTHER, PASS
-from archiver.store.connection import Connection
+from archiver.store.archive import Archive
 from archiver.store.query import FILTER_FIELDS, TIME, Json, all_of, any_of, between, term, terms
 from archiver.store.searches import composite_buckets, documents, newest
 from archiver.times import HOUR, epoch_seconds
@@ -57,44 +57,64 @@ def submitter_of(row: Json) -> str | None:
     return user
 
 
-def read_latest_snapshot(connection: Connection, wanted: Filter) -> PoolSnapshot | None:
+def read_latest_snapshot(archive: Archive, wanted: Filter) -> PoolSnapshot | None:
     # A pass that was written while a clock was wrong would otherwise be the latest for a long time.
-    return read_pool_snapshot(connection, wanted, int(time.time()) + HOUR)
+    return read_pool_snapshot(archive, wanted, int(time.time()) + HOUR)
 
 
-def read_latest_schedds(connection: Connection) -> list[Json]:
+def read_latest_schedds(archive: Archive) -> list[Json]:
     """A row for each schedd of the latest pass, whether it answered or not."""
-    closing = newest(connection, "schedds", all_of(term("Level", PASS), between(None, int(time.time()) + HOUR)))
-    then = closing and all_of(term(TIME, closing[TIME]), term("Level", "schedd"))
-    return list(documents(connection, "schedds", then)) if then else []
+    closing = newest(archive, "schedds", all_of(term("Level", PASS), between(None, int(time.time()) + HOUR)))
+    then = closing and all_of(_at(epoch_seconds(closing[TIME])), term("Level", "schedd"))
+    return list(documents(archive, "schedds", then)) if then else []
 
 
-def read_pool_snapshot(connection: Connection, wanted: Filter, until: int | None) -> PoolSnapshot | None:
+def _at(time: int) -> Json:
+    return between(time, time + 1)
+
+
+def _last_complete_pass(archive: Archive, until: int | None) -> dict[str, Json]:
+    """Return the closing row of each kind, for the last pass before `until` that is not still being written.
+
+    Each kind has its own index, and those show a pass's rows at different moments. So a pass that lacks a kind which
+    the pass before it had is not complete yet. If two in a row lack a kind, it is gone, and the later is used.
+    """
+
+    def closing_rows(until: int | None) -> dict[str, Json]:
+        if not (queue := newest(archive, "queue", all_of(term("Level", PASS), between(None, until)))):
+            return {}
+        then = all_of(term("Level", PASS), _at(epoch_seconds(queue[TIME])))
+        return {"queue": queue} | {kind: row for kind in POOL_LEVELS if (row := newest(archive, kind, then))}
+
+    latest = closing_rows(until)
+    if not latest or latest.keys() >= POOL_LEVELS.keys():
+        return latest
+    before = closing_rows(epoch_seconds(latest["queue"][TIME]))
+    return latest if latest.keys() >= before.keys() else before
+
+
+def read_pool_snapshot(archive: Archive, wanted: Filter, until: int | None) -> PoolSnapshot | None:
     """Read the last complete pass before `until`. None when there is none."""
-    closing = newest(connection, "queue", all_of(term("Level", PASS), between(None, until)))
-    if closing is None:
+    if not (passes := _last_complete_pass(archive, until)):
         return None
-    at = epoch_seconds(closing[TIME])
-    then, owner = between(at, at + 1), wanted.only(["user", "task"])
+    at = epoch_seconds(passes["queue"][TIME])
+    then, owner = _at(at), wanted.only(["user", "task"])
     [site] = wanted.names.get("site") or [""]
-    state = PoolSnapshot(at, site or None, {"queue": closing}, has_owner_filter=bool(owner.names))
+    state = PoolSnapshot(at, site or None, passes, has_owner_filter=bool(owner.names))
     for kind, levels in POOL_LEVELS.items():
-        for row in documents(connection, kind, all_of(then, terms("Level", (PASS, *levels)))):
-            if row["Level"] == PASS:
-                state.passes[kind] = row
-            else:
-                state.rows["quota" if row["Level"] == "group" else row["Level"]].append(row)
-    whose = owner.query(connection.config)
+        for row in documents(archive, kind, all_of(then, terms("Level", levels))):
+            state.rows["quota" if row["Level"] == "group" else row["Level"]].append(row)
+    whose = owner.query(archive.config)
     here = [terms("Site", [site, ANY_SITE])] if site else []
-    for row in documents(connection, "queue", all_of(then, whose, *here, terms("Level", QUEUE_LEVELS))):
+    for row in documents(archive, "queue", all_of(then, whose, *here, terms("Level", QUEUE_LEVELS))):
         state.rows[row["Level"]].append(row)
     running = all_of(then, term("Level", "group"), but=[whose] if state.has_owner_filter else [])
     sums = {name: {"sum": {"field": name}} for name in ("RunningCores", "Idle", "Held")}
     keys = ["ScheddName", "Site", "UserName", "AcctGroupUser"]
-    for bucket in composite_buckets(connection, "queue", running, keys, sums):
+    for bucket in composite_buckets(archive, "queue", running, keys, sums):
         state.others.append(bucket["key"] | {"RunningCores": bucket["RunningCores"]["value"]})
     if state.has_owner_filter:
         unnamed = [term(FILTER_FIELDS[key][0], OTHER) for key in owner.names]
-        folded = composite_buckets(connection, "queue", all_of(running, any_of(*unnamed)), ["Level"], sums)
+        folded = composite_buckets(archive, "queue", all_of(running, any_of(*unnamed)), ["Level"], sums)
         state.folded_jobs = sum(int(bucket["Idle"]["value"] + bucket["Held"]["value"]) for bucket in folded)
     return state

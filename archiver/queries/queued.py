@@ -7,11 +7,10 @@ from archiver.condor.codes import JobStatus, Universe
 from archiver.live.lookup import look_up
 from archiver.live.model import Found, Match, QueuedJob, QueueId
 from archiver.queries.filters import Filter
-from archiver.queries.ownership import for_everyone
 from archiver.queries.pool_state import PoolSnapshot, read_latest_schedds, read_latest_snapshot, submitter_of
 from archiver.queries.reasons import Reason, reason
 from archiver.queries.waiting import reasons_of_job
-from archiver.store.connection import Connection
+from archiver.store.archive import Archive
 from archiver.times import iso_time, iso_time_or_none
 
 _WAITS_FOR_NO_SLOT: dict[int, str] = {
@@ -47,18 +46,18 @@ class QueueState:
     snapshot: str | None = None  # the time of the one that the reasons also rest on
 
 
-def find_queued(connection: Connection, wanted: Filter, job_id: QueueId) -> Found:
+def find_queued(archive: Archive, wanted: Filter, job_id: QueueId) -> Found:
     """The queued jobs that have this id and pass the filter. A queued job counts as leaving the queue after now."""
     until = wanted.times.until
-    if not connection.config.pool or (until is not None and until < time.time()):
+    if not archive.config.pool or (until is not None and until < time.time()):
         return Found()
-    config, schedds = connection.config, wanted.names.get("schedd", ())
-    found = look_up(connection, [job_id], schedds).only(wanted.name_test(config))
+    config, schedds = archive.config, wanted.names.get("schedd", ())
+    found = look_up(archive, [job_id], schedds).only(wanted.name_test(config))
     found.problems[:0] = found.silent_collectors.values()
     if not found.jobs:  # a schedd that was shut down gives no error, since nobody lists it
         found.problems += found.unlisted(
             row
-            for row in read_latest_schedds(connection)
+            for row in read_latest_schedds(archive)
             if config.wants_schedd(name := row["ScheddName"]) and job_id.schedd in (None, name)
             if not schedds or name in schedds
         )
@@ -72,7 +71,7 @@ def queued_row(job: QueuedJob) -> QueuedRow:
     return QueuedRow(get("GlobalJobId"), get("Status"), since, get("UserName"), get("Task"), host, get("HoldReason"))
 
 
-def queue_state(connection: Connection, job: QueuedJob, *, names_others: bool) -> QueueState:
+def queue_state(archive: Archive, job: QueuedJob, *, names_others: bool) -> QueueState:
     get, now = job.document.get, int(time.time())
     entered = get("EnteredCurrentStatus")
     state = QueueState(get("Status"), iso_time_or_none(entered), max(now - entered, 0) if entered else None)
@@ -84,9 +83,7 @@ def queue_state(connection: Connection, job: QueuedJob, *, names_others: bool) -
     state.rejected = iso_time_or_none(job.request.get("LastRejMatchTime"))
     state.match = job.match
     user = submitter_of(job.request)
-    snapshot = read_latest_snapshot(
-        connection if names_others else for_everyone(connection), Filter({"user": [user or ""]})
-    )
+    snapshot = read_latest_snapshot(archive if names_others else archive.for_everyone(), Filter({"user": [user or ""]}))
     if snapshot is None or snapshot.is_stale(now):
         snapshot = PoolSnapshot(now)
     else:

@@ -23,7 +23,7 @@ from archiver.records.document import JOB_KINDS, full_body
 from archiver.records.fields import DOUBLE
 from archiver.records.job import DerivedFields
 from archiver.records.privacy import PrivacyRules
-from archiver.store.connection import Connection
+from archiver.store.archive import Archive
 from archiver.store.indices import index_pattern
 from archiver.store.query import (
     EVERYTHING,
@@ -37,7 +37,8 @@ from archiver.store.query import (
     exists,
     term,
 )
-from archiver.store.searches import closed_indices, count, doc_values, scan_index
+from archiver.store.search import Search
+from archiver.store.searches import count, doc_values, has_any
 from archiver.text import suggestion
 from archiver.times import iso_time
 
@@ -60,12 +61,12 @@ class SelectionNotes(Answer):
 
 
 class Selection:
-    def __init__(self, connection: Connection, kind: str, wanted: Filter, constraint: Constraint | None) -> None:
-        self.connection, self.kind, self.names = connection, kind, FieldNames(connection, kind)
+    def __init__(self, archive: Archive, kind: str, wanted: Filter, constraint: Constraint | None) -> None:
+        self.archive, self.kind, self.names = archive, kind, FieldNames(archive, kind)
         self._wanted, self._constraint = wanted, constraint
         typed = constraint.names if constraint else {}
         self._read = {name: found for name in typed if (found := self.names.find(name))}
-        self.query = wanted.query(connection.config)
+        self.query = wanted.query(archive.config)
         self.is_exact = True  # whether `query` finds nothing but matches, outside the `unsure`
         self.unsure: list[Json] = []
         if constraint:
@@ -118,7 +119,7 @@ class Selection:
         `query` is a part of the selection's own, to which to keep.
         """
         query, unsure = query or self.query, any_of(NOTHING, *self.unsure)
-        total = count(self.connection, self.kind, query)
+        total = count(self.archive, self.kind, query)
         sort = NEWEST_FIRST if total <= MAX_SORTED else []
         plain, parts = all_of(query, but=[unsure]), []
         needed = [*(fields or ()), *(() if self.is_exact else self._read.values())]
@@ -127,11 +128,9 @@ class Selection:
             parts.append(self._scan_doc_values(all_of(plain, but=[hidden]), needed))
             plain = all_of(plain, hidden)
         source = True if fields is None else _source_paths(needed)
-        parts.append(self._scan({"query": plain, "_source": source, "sort": sort}, self._accepts_plain))
+        parts.append(self._scan(plain, source, sort, self._accepts_plain))
         if self.unsure:
-            parts.append(
-                self._scan({"query": all_of(query, unsure), "_source": True, "sort": sort}, self._accepts_whole)
-            )
+            parts.append(self._scan(all_of(query, unsure), True, sort, self._accepts_whole))
         try:
             merged = heapq.merge(*parts, key=lambda each: -each[0]["sort"][0]) if sort else chain(*parts)
             for done, (hit, is_selected) in enumerate(merged):
@@ -143,11 +142,12 @@ class Selection:
             for part in parts:
                 part.close()
 
-    def _scan(self, body: Json, accepts: Callable[[Json], bool]) -> Generator[tuple[Json, bool]]:
-        is_whole, index = body["_source"] is True, index_pattern(self.connection.prefix, self.kind)
-        hits = scan_index(
-            self.connection, index, body | {"version": is_whole}, _WHOLE_PAGE if is_whole else _NARROW_PAGE
-        )
+    def _scan(
+        self, query: Json, source: list[str] | bool, sort: list[Json], accepts: Callable[[Json], bool]
+    ) -> Generator[tuple[Json, bool]]:
+        is_whole = source is True
+        search = Search(self.kind, query, options={"_source": source, "sort": sort, "version": is_whole})
+        hits = self.archive.scan(search, _WHOLE_PAGE if is_whole else _NARROW_PAGE)
         with contextlib.closing(hits):
             for hit in hits:
                 yield hit, accepts(hit.setdefault("_source", {}))
@@ -159,7 +159,7 @@ class Selection:
 
     def _scan_doc_values(self, query: Json, fields: list[NamedField]) -> Generator[tuple[Json, bool]]:
         types = {path: field_type for field in fields for path, field_type in field.types.items()}
-        with contextlib.closing(doc_values(self.connection, self.kind, query, types)) as documents:
+        with contextlib.closing(doc_values(self.archive, self.kind, query, types)) as documents:
             for document in documents:
                 if TIME in document:
                     document[TIME] = iso_time(document[TIME])
@@ -201,13 +201,12 @@ class Selection:
         constraint, known = self._constraint, set(map(str.lower, FUNCTIONS))
         names, functions = (constraint.names, constraint.functions) if constraint else ({}, {})
         derived = [field for field in self._read.values() if field.stored_name in DerivedFields.model_fields]
-        config, kind = self.connection.config, self.kind
+        config, kind = self.archive.config, self.kind
         privacy = PrivacyRules(config.privacy)
         # An older document may be left out only because it lacks a field, so the search itself would not count it.
         may_match = self._wanted.only(KEYS_OF_EVERY_SCHEMA).query(config)
         return SelectionNotes(
-            closed_indices=closed_indices(self.connection, [kind], *self._wanted.times),
-            older_documents=count_older(self.connection, {kind}.intersection(JOB_KINDS), may_match),
+            older_documents=count_older(self.archive, {kind}.intersection(JOB_KINDS), may_match),
             unknown_names={typed: self.names.nearest(name) for name, typed in names.items() if name not in self._read},
             unknown_functions={
                 typed: suggestion(name, FUNCTIONS) for name, typed in functions.items() if name not in known
@@ -215,9 +214,7 @@ class Selection:
             shadowed_fields=[field.stored_name for field in derived if self.names.custom(field.name).types],
             pseudonymised_names=[typed for name, typed in names.items() if privacy.is_pseudonymised(name)],
             unsafe_records=constraint.unsafe_records if constraint else 0,
-            empty_indices=None
-            if count(self.connection, kind, EVERYTHING)
-            else index_pattern(config.index_prefix, kind),
+            empty_indices=None if has_any(self.archive, kind, EVERYTHING) else index_pattern(config.index_prefix, kind),
         )
 
 

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from archiver.dashboards.model import PASS_TIME
 from archiver.snapshots.model import PASS
-from archiver.store.connection import Connection
 from archiver.store.query import OLDEST_FIRST, TIME, Json, all_of, between, term, terms
-from archiver.store.searches import search
+from archiver.store.search import Plan, Search
 from archiver.text import first_few
 from archiver.times import iso_time
 
@@ -30,16 +29,16 @@ class SnapshotPass(NamedTuple):
         return sorted(self.missing.intersection(schedds) if schedds else self.missing)
 
 
-def read_passes(connection: Connection, kind: str, since: int, until: int, rolls_up: str = "") -> list[SnapshotPass]:
+def read_passes(kind: str, since: int, until: int, rolls_up: str = "") -> Plan[list[SnapshotPass]]:
     """The complete passes, oldest first. Those of the trends are the hours of the kind `rolls_up`."""
     fields = [{"field": TIME, "format": "epoch_second"}, "Interval", "SourcesAnswered", "Missing"]
-    body = {"size": _PAGE, "sort": OLDEST_FIRST, "stored_fields": "_none_", "docvalue_fields": fields}
+    options = {"size": _PAGE, "sort": OLDEST_FIRST, "stored_fields": "_none_", "docvalue_fields": fields}
     of_kind = [term("Kind", rolls_up)] if rolls_up else []
     passes: dict[int, SnapshotPass] = {}
     while True:
         # Each page starts with the last pass of the one before, whose rows may not all have fitted.
         query = all_of(term("Level", PASS), between(max(passes, default=since), until), *of_kind)
-        hits = search(connection, kind, body | {"query": query})["hits"]["hits"]
+        hits = (yield Search(kind, query, options=options))["hits"]["hits"]
         for row in (hit["fields"] for hit in hits):
             at = int(float(row[TIME][0]))
             # Several archivers can write the same pass, each for its own pools.

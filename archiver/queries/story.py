@@ -12,7 +12,7 @@ from archiver.queries.meanings import exit_code_of, outcome_meaning, reason_mean
 from archiver.queries.older import up_to_date
 from archiver.queries.totals import LeftOut, counted_in, left_out_of
 from archiver.records.run_times import number_of_starts, start_of_first_run, start_of_last_run
-from archiver.store.connection import Connection
+from archiver.store.archive import Archive
 from archiver.store.query import OLDEST_FIRST, TIME, Json, all_of, between, order, term
 from archiver.store.searches import aggregate, documents
 from archiver.times import HOUR, iso_time_or_none
@@ -143,12 +143,12 @@ class JobDetails:
     comparison: Peers | None
 
 
-def describe_job(connection: Connection, job: Json, *, is_finished: bool) -> JobDetails:
+def describe_job(archive: Archive, job: Json, *, is_finished: bool) -> JobDetails:
     """Gather a job's story. `job` is its document or, while it is unfinished, that of its latest attempt."""
     get = job.get
     same_job = term("GlobalJobId", get("GlobalJobId", ""))
-    attempts = documents(connection, "attempts", same_job, sort=[*OLDEST_FIRST, order("Attempt")])
-    is_counted = get("UsageClass") not in classes_left_out(connection.config.records.count_mirrors)
+    attempts = documents(archive, "attempts", same_job, sort=[*OLDEST_FIRST, order("Attempt")])
+    is_counted = get("UsageClass") not in classes_left_out(archive.config.records.count_mirrors)
     first_start = start_of_first_run(job)
     waited = max(first_start - job["QDate"], 0) if first_start and "QDate" in job else seconds_of(job, "QueueHrs")
     hold = _interruption(job, "HoldReason") or _interruption(job, "LastHoldReason")
@@ -169,8 +169,8 @@ def describe_job(connection: Connection, job: Json, *, is_finished: bool) -> Job
         first_started=iso_time_or_none(first_start),
         starts=number_of_starts(job),
         last_run=_execution(job) if first_start or "Host" in job else None,
-        attempts=[_attempt(attempt, job) for attempt in up_to_date(connection, "attempts", attempts)],
-        transfers=transfers_of(connection, job),
+        attempts=[_attempt(attempt, job) for attempt in up_to_date(archive, "attempts", attempts)],
+        transfers=transfers_of(archive, job),
         hold=Hold(**vars(hold), times=get("NumHolds"), released=get("ReleaseReason")) if hold else None,
         eviction=_eviction(job),
         end=_end(job) if is_finished else None,
@@ -190,8 +190,8 @@ def describe_job(connection: Connection, job: Json, *, is_finished: bool) -> Job
         },
         invalid=get("invalid", {}),
         flags=get("flags", []),
-        shadow_errors=_shadow_errors(connection, job, is_finished=is_finished),
-        comparison=_peers(connection, job, is_counted=is_counted) if is_finished and "Task" in job else None,
+        shadow_errors=_shadow_errors(archive, job, is_finished=is_finished),
+        comparison=_peers(archive, job, is_counted=is_counted) if is_finished and "Task" in job else None,
     )
 
 
@@ -239,13 +239,13 @@ def _end(job: Json) -> JobEnd:
     return JobEnd(job.get(TIME), outcome, job.get("Cause"), code, signal, meaning, job.get("EndReason"))
 
 
-def _shadow_errors(connection: Connection, job: Json, *, is_finished: bool) -> list[ShadowMessage]:
+def _shadow_errors(archive: Archive, job: Json, *, is_finished: bool) -> list[ShadowMessage]:
     errors, id_fields = [], ("ScheddName", "ClusterId", "ProcId")
     if all(field in job for field in id_fields):
         # The log names a job by its number alone, which the schedd may have used before.
-        until = shadow_log_end(job) if is_finished else None
+        until = _shadow_log_end(job) if is_finished else None
         query = all_of(*(term(field, job[field]) for field in id_fields), between(job.get("QDate"), until))
-        events = documents(connection, "events", query, sort=OLDEST_FIRST)
+        events = documents(archive, "events", query, sort=OLDEST_FIRST)
         errors = [ShadowMessage(event.get(TIME), event.get("ReasonClass"), event.get("Message")) for event in events]
     if not errors and "LastShadowException" in job:
         return [ShadowMessage(None, None, job["LastShadowException"])]
@@ -259,10 +259,10 @@ def jobs_like(job: Json) -> Json:
     return all_of(*(term(field, job[field]) for field in ("Task", "SubTask", "UserName") if field in job))
 
 
-def _peers(connection: Connection, job: Json, *, is_counted: bool) -> Peers | None:
+def _peers(archive: Archive, job: Json, *, is_counted: bool) -> Peers | None:
     others = all_of(jobs_like(job), but=[term("GlobalJobId", job.get("GlobalJobId", ""))])
     # A job that totals leave out is compared with its own class.
-    peers = counted_in(connection, others) if is_counted else all_of(others, JOBS_OF_CLASS[job["UsageClass"]].query)
+    peers = counted_in(archive, others) if is_counted else all_of(others, JOBS_OF_CLASS[job["UsageClass"]].query)
     subsets = {"jobs": all_of(), "failed": term("JobFailed", 1)}
     if "Cause" in job:
         subsets["same_cause"] = term("Cause", job["Cause"])
@@ -272,7 +272,7 @@ def _peers(connection: Connection, job: Json, *, is_counted: bool) -> Peers | No
     fields = ("LastRunWallClockHr", "QueueHrs", "MemoryMB", "CpuEff")
     aggs: Json = {field: {"percentiles": {"field": field, "percents": [50, 95]}} for field in fields}
     aggs["subsets"] = {"filters": {"filters": subsets}}
-    found = aggregate(connection, "jobs", peers, aggs)
+    found = aggregate(archive, "jobs", peers, aggs)
     counts = {name: bucket["doc_count"] for name, bucket in found["subsets"]["buckets"].items()} if found else {}
     if not counts.get("jobs"):
         return None
@@ -293,10 +293,10 @@ def _peers(connection: Connection, job: Json, *, is_counted: bool) -> Peers | No
         wait_seconds=compare("QueueHrs", HOUR),
         memory_mb=compare("MemoryMB"),
         cpu_efficiency_percent=compare("CpuEff"),
-        left_out=left_out_of(connection, others) if is_counted else [],
+        left_out=left_out_of(archive, others) if is_counted else [],
     )
 
 
-def shadow_log_end(job: Json) -> int | None:
+def _shadow_log_end(job: Json) -> int | None:
     """Return the time by which a finished job's shadow has logged all that it will."""
     return job["RecordTime"] + SHADOW_LOG_DELAY if "RecordTime" in job else None

@@ -14,9 +14,9 @@ from archiver.queries.older import count_older
 from archiver.queries.totals import LeftOut, counted_in, left_out_of
 from archiver.queries.workflow_runs import WorkflowRun, find_runs, jobs_of
 from archiver.records.run_times import start_of_first_run, start_of_last_run
-from archiver.store.connection import Connection
+from archiver.store.archive import Archive
 from archiver.store.query import Json, all_of, order
-from archiver.store.searches import closed_indices, documents
+from archiver.store.searches import documents
 from archiver.times import iso_time
 
 TRACKS = ("running", "waiting", "waiting again", "managing", "not counted")
@@ -81,18 +81,17 @@ class TraceAnswer(Answer):
 
 
 def trace_run(
-    connection: Connection, name: str, wanted: Filter, write: Callable[[WorkflowRun, Iterator[Span]], str]
+    archive: Archive, name: str, wanted: Filter, write: Callable[[WorkflowRun, Iterator[Span]], str]
 ) -> TraceAnswer:
     """Find the run, and stream its spans to `write`, which returns the name of the file that it made."""
-    scope = wanted.query(connection.config)
-    runs = find_runs(connection, name, scope)
-    closed = closed_indices(connection, ["jobs", "attempts"], *wanted.times)
+    scope = wanted.query(archive.config)
+    runs = find_runs(archive, name, scope)
     if len(runs) != 1:
-        return TraceAnswer(None, None, None, runs, closed_indices=closed)
-    timeline, query = Timeline(), jobs_of(connection, runs[0], scope)
-    file = write(runs[0], timeline.read(connection, query))
-    left_out, older = left_out_of(connection, query), count_older(connection, ["jobs", "attempts"], query)
-    return TraceAnswer(runs[0], file, timeline.summary(), [], left_out, closed_indices=closed, older_documents=older)
+        return TraceAnswer(None, None, None, runs)
+    timeline, query = Timeline(), jobs_of(archive, runs[0], scope)
+    file = write(runs[0], timeline.read(archive, query))
+    left_out, older = left_out_of(archive, query), count_older(archive, ["jobs", "attempts"], query)
+    return TraceAnswer(runs[0], file, timeline.summary(), [], left_out, older_documents=older)
 
 
 class Lanes:
@@ -132,13 +131,13 @@ class Timeline:
         self._first: int | None = None
         self._last = 0
 
-    def read(self, connection: Connection, query: Json) -> Iterator[Span]:
+    def read(self, archive: Archive, query: Json) -> Iterator[Span]:
         def by(kind: str, time: str, which: Json) -> Iterator[Json]:
-            return documents(connection, kind, which, sort=[order(time)], _source=_FIELDS)
+            return documents(archive, kind, which, sort=[order(time)], _source=_FIELDS)
 
         jobs, attempts, start = (
-            counted_in(connection, query),
-            counted_in(connection, query, "attempts"),
+            counted_in(archive, query),
+            counted_in(archive, query, "attempts"),
             "JobCurrentStartDate",
         )
         yield from self.waits(by("jobs", "QDate", jobs))

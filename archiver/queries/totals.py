@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 from archiver.dashboards.counting import JOBS_OF_CLASS, classes_left_out, is_counted
 from archiver.queries.filters import Filter
-from archiver.store.connection import Connection
+from archiver.store.archive import Archive
 from archiver.store.query import Json, all_of, term
-from archiver.store.searches import aggregate, search
+from archiver.store.search import Search
+from archiver.store.searches import aggregate
 
 
 @dataclass
@@ -19,21 +20,21 @@ class LeftOut:
     core_hours: float
 
 
-def counted_in(connection: Connection, query: Json, kind: str = "jobs") -> Json:
+def counted_in(archive: Archive, query: Json, kind: str = "jobs") -> Json:
     """Narrow a query to the documents that totals count."""
-    return all_of(query, is_counted(connection.config.records.count_mirrors, kind).query)
+    return all_of(query, is_counted(archive.config.records.count_mirrors, kind).query)
 
 
-def has_more_jobs_than(connection: Connection, wanted: Filter, limit: int) -> bool:
-    body = {"query": wanted.query(connection.config), "size": 0, "track_total_hits": limit + 1}
-    return bool(search(connection, "jobs", body)["hits"]["total"]["value"] > limit)
+def has_more_jobs_than(archive: Archive, wanted: Filter, limit: int) -> bool:
+    search = Search("jobs", wanted.query(archive.config), options={"size": 0, "track_total_hits": limit + 1})
+    return bool(archive.search(search)["hits"]["total"]["value"] > limit)
 
 
-def left_out_of(connection: Connection, query: Json) -> list[LeftOut]:
+def left_out_of(archive: Archive, query: Json) -> list[LeftOut]:
     figures = {"failed": {"filter": term("JobFailed", 1)}, "hours": {"sum": {"field": "CoreHr"}}}
-    classes = classes_left_out(connection.config.records.count_mirrors)
+    classes = classes_left_out(archive.config.records.count_mirrors)
     aggs = {name: {"filter": JOBS_OF_CLASS[name].query, "aggs": figures} for name in classes}
-    found = aggregate(connection, "jobs", query, aggs)
+    found = aggregate(archive, "jobs", query, aggs)
     return [
         LeftOut(name, bucket["doc_count"], bucket["failed"]["doc_count"], bucket["hours"]["value"])
         for name in classes

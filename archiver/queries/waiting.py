@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from archiver.live.lookup import look_up
@@ -13,17 +13,10 @@ from archiver.queries.capacity import ALL_POOLS, Capacity, Pools
 from archiver.queries.filters import Filter
 from archiver.queries.formatting import counted, duration, joined
 from archiver.queries.idle_reasons import autocluster_of, depends_on_expressions, idle_reasons, largest_users, own_cores
-from archiver.queries.pool_state import (
-    POOL_LEVELS,
-    QUEUE_LEVELS,
-    PoolSnapshot,
-    read_latest_snapshot,
-    read_pool_snapshot,
-)
+from archiver.queries.pool_state import QUEUE_LEVELS, PoolSnapshot, read_latest_snapshot, read_pool_snapshot
 from archiver.queries.reasons import Reason, UserShare, sum_of
-from archiver.store.connection import Connection
+from archiver.store.archive import Archive
 from archiver.store.query import Json
-from archiver.store.searches import closed_indices
 from archiver.times import iso_time
 
 _SOURCES = {"queue": "jobs", "slots": "slots", "negotiators": "negotiators", "factories": "factory entries"}
@@ -66,29 +59,27 @@ class WhyAnswer(Answer):
     collectors_down: list[str] = field(default_factory=list)
 
 
-def why_waiting(connection: Connection, wanted: Filter, at: int | None, *, names_others: bool = True) -> WhyAnswer:
+def why_waiting(archive: Archive, wanted: Filter, at: int | None, *, names_others: bool = True) -> WhyAnswer:
     """Explain the wait at the time `at`, or now. The filter may name users, tasks and one site.
 
     Without `names_others`, the answer names no other user.
     """
     until = None if at is None else at + 1
-    state = read_latest_snapshot(connection, wanted) if until is None else read_pool_snapshot(connection, wanted, until)
-    # A closed index may hold a later pass than the one that was found.
-    closed = closed_indices(connection, ["queue", *POOL_LEVELS], state.at if state else None, until)
-    live = _ask_pool(connection, wanted, state) if at is None and connection.config.pool else Found()
+    state = read_latest_snapshot(archive, wanted) if until is None else read_pool_snapshot(archive, wanted, until)
+    live = _ask_pool(archive, wanted, state) if at is None and archive.config.pool else Found()
     if state is None:
         down = list(live.silent_collectors)
         caveats = [_collector_down(pool, in_snapshot=False) for pool in down]
-        return WhyAnswer(caveats=caveats, collectors_down=down, closed_indices=closed)
+        return WhyAnswer(caveats=caveats, collectors_down=down)
     state.names_others = names_others
-    return explain(state, int(time.time()) if at is None else at, closed, live)
+    return explain(state, int(time.time()) if at is None else at, live)
 
 
-def _ask_pool(connection: Connection, wanted: Filter, state: PoolSnapshot | None) -> Found:
+def _ask_pool(archive: Archive, wanted: Filter, state: PoolSnapshot | None) -> Found:
     """See whether the daemons are up, and compare one job of each of the largest autoclusters with the slots."""
     if state is None or not (state.has_owner_filter and state.rows["request"]):
         is_sampled = state is not None and not state.is_stale(int(time.time()))  # then the snapshot tells who is down
-        return Found() if is_sampled else look_up(connection, [])
+        return Found() if is_sampled else look_up(archive, [])
     capacity, alike = Capacity(state), defaultdict[object, list[Json]](list)
     for row in state.rows["request"]:
         if depends_on_expressions(state, capacity, row):
@@ -98,7 +89,7 @@ def _ask_pool(connection: Connection, wanted: Filter, state: PoolSnapshot | None
         newest = max(rows, key=lambda row: row.get("OldestQDate", 0))  # it is the least likely to have started since
         cluster, _, proc = newest["JobId"].partition(".")
         ids.append(QueueId(newest.get("ScheddName"), int(cluster), int(proc)))
-    found = look_up(connection, ids).only(wanted.only(["user", "task"]).name_test(connection.config))
+    found = look_up(archive, ids).only(wanted.only(["user", "task"]).name_test(archive.config))
     found.problems += found.unlisted(state.rows["request"])
     if found.jobs and (rest := sum(sum_of(rows, "Idle") for rows in largest[MAX_COMPARED:])):
         found.problems.append(
@@ -119,7 +110,7 @@ def reasons_of_job(state: PoolSnapshot, request: Json, match: Match | None) -> l
     return [*found, *reasons.schedds(state), *reasons.factories(state, blocked), *reasons.negotiators(state)]
 
 
-def explain(state: PoolSnapshot, asked_at: int, closed: Iterable[str] = (), live: Found | None = None) -> WhyAnswer:
+def explain(state: PoolSnapshot, asked_at: int, live: Found | None = None) -> WhyAnswer:
     live = live or Found()
     snapshot = SnapshotAge(iso_time(state.at), max(asked_at - state.at, 0), state.is_stale(asked_at))
     # A pool is missing from the queue's pass only when its collector gave no list of schedds.
@@ -130,7 +121,7 @@ def explain(state: PoolSnapshot, asked_at: int, closed: Iterable[str] = (), live
         *(_collector_down(pool, in_snapshot=pool in silent) for pool in down),
         *_caveats(state, snapshot, silent),
     ]
-    answer = WhyAnswer(snapshot, caveats=caveats + live.problems, collectors_down=down, closed_indices=list(closed))
+    answer = WhyAnswer(snapshot, caveats=caveats + live.problems, collectors_down=down)
     capacity, rows = Capacity(state), state.rows
     # The schedd may have renumbered its autoclusters since the snapshot.
     by_job = {_job_of(job.request): job.match for job in live.jobs if job.request}

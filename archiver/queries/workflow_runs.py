@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from archiver.queries.filters import decode_argument, matching, task_spellings
 from archiver.records.privacy import PrivacyRules
-from archiver.store.connection import Connection
+from archiver.store.archive import Archive
 from archiver.store.query import Json, all_of, any_of, term, terms
 from archiver.store.searches import composite_buckets, documents
 
@@ -21,16 +21,16 @@ class WorkflowRun:
     system: str | None  # None for a task whose jobs belong to no workflow
 
 
-def find_runs(connection: Connection, typed: str, scope: Json) -> list[WorkflowRun]:
+def find_runs(archive: Archive, typed: str, scope: Json) -> list[WorkflowRun]:
     """The runs that a run's id, a DAGMan job's id or a name may mean, tried in that order."""
-    text, privacy = decode_argument(typed), PrivacyRules(connection.config.privacy)
-    if keys := _job_groups(connection, all_of(scope, terms("WorkflowRun", task_spellings(text, privacy)))):
+    text, privacy = decode_argument(typed), PrivacyRules(archive.config.privacy)
+    if keys := _job_groups(archive, all_of(scope, terms("WorkflowRun", task_spellings(text, privacy)))):
         return _distinct(_run(group) for group in keys)
     found = _CLUSTER.fullmatch(text)
-    if found and (keys := _job_groups(connection, all_of(scope, _under_dagman(found)))):
+    if found and (keys := _job_groups(archive, all_of(scope, _under_dagman(found)))):
         # A nested DAG's own job belongs to the parent's run, but what was asked for is the nested one.
         return _distinct(_run(group, f"{group['ScheddName']}#{int(found['cluster'])}") for group in keys)
-    keys = _job_groups(connection, all_of(scope, matching("task", [text], privacy)))
+    keys = _job_groups(archive, all_of(scope, matching("task", [text], privacy)))
     parents = _parents(keys)
     return _distinct(_run(group, _top(group["WorkflowRun"], parents)) for group in keys)
 
@@ -42,10 +42,10 @@ def _under_dagman(found: re.Match[str]) -> Json:
     return all_of(any_of(own_job, term("DAGManJobId", cluster)), *schedd)
 
 
-def _job_groups(connection: Connection, query: Json) -> list[Json]:
+def _job_groups(archive: Archive, query: Json) -> list[Json]:
     """The distinct combinations of the fields that tell runs apart."""
     fields = ["WorkflowRun", "Task", "WorkflowSystem", "WorkflowSubRun", "ScheddName", "JobBatchId"]
-    keys = (bucket["key"] for bucket in composite_buckets(connection, "jobs", query, fields))
+    keys = (bucket["key"] for bucket in composite_buckets(archive, "jobs", query, fields))
     return [key for key in keys if key["WorkflowRun"] or key["Task"]]
 
 
@@ -76,7 +76,7 @@ def _top(run: str, parents: dict[str, str]) -> str:
     return run
 
 
-def jobs_of(connection: Connection, run: WorkflowRun, scope: Json) -> Json:
+def jobs_of(archive: Archive, run: WorkflowRun, scope: Json) -> Json:
     """The query for a run's jobs, at any depth."""
     if run.system is None:
         return all_of(scope, term("Task", run.id))
@@ -85,7 +85,7 @@ def jobs_of(connection: Connection, run: WorkflowRun, scope: Json) -> Json:
     known, added = {run.id}, [run.id]
     while added:
         managers = all_of(terms("WorkflowRun", added), term("WorkflowRole", "manager"))
-        found = documents(connection, "jobs", managers, _source=["WorkflowSubRun"])
+        found = documents(archive, "jobs", managers, _source=["WorkflowSubRun"])
         added = list({manager.get("WorkflowSubRun", run.id) for manager in found} - known)
         known.update(added)
     # A nested DAG that is still running has no document yet, but its nodes inherit the top one's batch id.

@@ -1,12 +1,14 @@
 """What the wording and the JSON of every answer have in common."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
+from typing import Any
 
 from archiver.queries.answer import Answer
 from archiver.queries.formatting import core_hours, counted, joined
 from archiver.queries.totals import LeftOut
 from archiver.render.blocks import Sentence
+from archiver.store.coverage import Omissions
 from archiver.text import first_few
 
 _MAX_NAMES = 5
@@ -16,15 +18,35 @@ _WHY_LEFT_OUT = {
 }
 
 
-def warnings_of(answer: Answer) -> Iterator[Sentence]:
+def omission_warnings(omissions: Omissions) -> Iterator[Sentence]:
     """What the answer leaves out, with the remedy."""
-    if closed := answer.closed_indices:
+    if closed := sorted(omissions.closed):
         what, them = ("index", "it") if len(closed) == 1 else ("indices", "each")
         yield Sentence(
             f"This answer leaves out the closed {what} {first_few(closed, _MAX_NAMES)}. "
             f"Have the search server's administrator open {them}, as with POST /{closed[0]}/_open.",
             "warning",
         )
+    if missing := sorted(omissions.missing):
+        months = sorted({index.rpartition("-")[2].replace(".", "-") for index in missing})
+        what = f"month {months[0]} is" if len(months) == 1 else f"months {first_few(months, _MAX_NAMES)} are"
+        yield Sentence(
+            f"The {what} missing from this answer: the archive has earlier and later months, but no index "
+            f"{missing[0]}{f' and {len(missing) - 1:,} more' if missing[1:] else ''}. Restore or backfill what was "
+            f"deleted. If a month had no such records, create its index empty, as with PUT /{missing[0]}.",
+            "warning",
+        )
+
+
+def with_omissions(data: Mapping[str, Any], omissions: Omissions) -> dict[str, object]:
+    """Add what an answer leaves out to its JSON."""
+    warnings = [*(each.text for each in omission_warnings(omissions)), *data.get("warnings", ())]
+    lacking = {"closed_indices": sorted(omissions.closed), "missing_indices": sorted(omissions.missing)}
+    return {**data, **lacking, "warnings": warnings}
+
+
+def warnings_of(answer: Answer) -> Iterator[Sentence]:
+    """What the answer rests on that its reader should know, with the remedy."""
     if answer.older_documents:
         yield Sentence(
             f"This answer rests on {counted(answer.older_documents, 'document')} of an older schema, so totals may "
@@ -43,8 +65,8 @@ def left_out_notes(left_out: Iterable[LeftOut]) -> Iterator[Sentence]:
 def answer_json(answer: Answer, fields: dict[str, object] | None = None) -> dict[str, object]:
     """An answer's JSON: `fields`, or else its own, and its warnings. A name such as `class_` loses its underscore."""
     fields = fields or asdict(answer, dict_factory=lambda own: {name.removesuffix("_"): value for name, value in own})
-    shared = {"closed_indices": answer.closed_indices, "older_documents": answer.older_documents}
-    return {**fields, **shared, "warnings": [each.text for each in warnings_of(answer)]}
+    warnings = [each.text for each in warnings_of(answer)]
+    return {**fields, "older_documents": answer.older_documents, "warnings": warnings}
 
 
 def no_match(prefix: str, what: str) -> Sentence:

@@ -10,29 +10,42 @@ from typing import BinaryIO
 
 from archiver.errors import UsageError
 
+_MAX_LINKS = 40  # in a row, as in Linux
+
 
 @contextlib.contextmanager
 def destination(path: Path | None) -> Iterator[BinaryIO]:
-    """Yield the stream to write to. If the block fails, a plain file of that name stays as it was."""
+    """Yield the stream to write to. If the block fails, a plain file stays as it was, also behind a link."""
     if path is None:
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
-    elif path.is_symlink() or (path.exists() and not path.is_file()):  # such as /dev/stdout, or a named pipe
-        with _open(path, "wb", path) as stream:
-            yield stream
-    else:
-        partial = path.with_name(f".{path.name[:200]}.{os.getpid()}.partial")
+    elif target := _replaceable_file(path):
+        partial = target.with_name(f".{target.name[:200]}.{os.getpid()}.partial")
         stream = _open(partial, "xb", path)
         try:
             with stream:
-                if path.exists():
-                    shutil.copymode(path, partial)
+                if target.exists():
+                    shutil.copymode(target, partial)
                 yield stream
                 stream.flush()
                 os.fsync(stream.fileno())
-            partial.replace(path)
+            partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
+    else:
+        with _open(path, "wb", path) as stream:
+            yield stream
+
+
+def _replaceable_file(path: Path) -> Path | None:
+    """Follow links to a plain file or a free name. None for anything else, such as a named pipe."""
+    for _ in range(_MAX_LINKS):
+        if not path.is_symlink():
+            return path if path.is_file() or not path.exists() else None
+        if path.parent.resolve().is_relative_to("/proc"):  # as from /dev/stdout: the shell has that file open
+            return None
+        path = path.parent / path.readlink()
+    return None
 
 
 def _open(path: Path, mode: str, named: Path) -> BinaryIO:

@@ -1,6 +1,7 @@
 """Answers as HTML, from the Jinja2 templates. The report is one page that needs no server and fetches nothing."""
 
 from base64 import b64encode
+from collections.abc import Iterable
 from dataclasses import dataclass
 from hashlib import sha256
 from importlib.resources import files
@@ -14,10 +15,10 @@ from plotly.offline import get_plotlyjs  # type: ignore[import-untyped]
 
 from archiver.dashboards.model import GRID_COLUMNS
 from archiver.dashboards.palette import COLOURS, Palette
-from archiver.errors import UsageError
 from archiver.queries.panels import PanelAnswer, ReportAnswer
 from archiver.render.answer import left_out_notes, warnings_of
 from archiver.render.blocks import Block, Sentence
+from archiver.render.destination import destination
 from archiver.render.glossary import terms_in
 from archiver.render.markup import KIND_OF_FIELD, KIND_OF_LABEL, Marker, cell_text, decimals_for, meaning_of
 from archiver.render.report import caption, filters_in_words, own_question, range_in_words
@@ -66,17 +67,15 @@ def shipped_text(name: str) -> str:
     return (files("archiver.render") / "templates" / name).read_text(encoding="utf-8")
 
 
-def write_report(report: ReportAnswer, path: Path, note: str = "") -> None:
-    notices = [Sentence(text, "warning") for text in (note, filters_in_words(report.filters)) if text]
+def write_report(report: ReportAnswer, path: Path, warnings: Iterable[Sentence] = ()) -> None:
+    notices = [Sentence(text, "warning")] if (text := filters_in_words(report.filters)) else []
     page = JINJA.get_template("report.html").render(
         dashboards=report.dashboards,
-        notices=[*notices, *warnings_of(report)],
+        notices=[*warnings, *notices, *warnings_of(report)],
         scripts=[Markup(get_plotlyjs()), Markup(shipped_text("page.js") + shipped_text("report.js"))],
     )
-    try:
-        path.write_text(page, encoding="utf-8")
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}", "Choose a writable directory.") from None
+    with destination(path) as file:
+        file.write(page.encode())
 
 
 def _chart_json(answer: PanelAnswer, colours: list[str]) -> str:

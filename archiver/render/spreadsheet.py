@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import TextIO
 
+from archiver.store.query import TIME
 from archiver.text import printable
 
 # Spreadsheets skip blanks before a formula, and take the full-width signs too. Some start a cell at each semicolon.
@@ -14,7 +15,7 @@ _FORMULA_START = re.compile(r"(?:^|(?<=;))(?=[ \"]*[-=+@－＝＋＠])")
 def write_csv(columns: Sequence[str], rows: Iterable[Sequence[object]], output: TextIO) -> None:
     """Write a heading line and the rows. None is an empty cell."""
     writer = csv.writer(output, lineterminator="\n")
-    writer.writerow(map(_cell, columns))
+    writer.writerow(name if name.lower() == TIME else _cell(name) for name in columns)  # that one is our own
     writer.writerows(map(_cell, row) for row in rows)
 
 

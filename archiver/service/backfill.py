@@ -1,13 +1,13 @@
 """Archiving files, whole histories and another archiver's index. None of it needs the daemon or its cursors."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from statistics import median
-from urllib.parse import quote
 
 from archiver.ads.model import AdKind, RawAd
 from archiver.ads.reading import parse
@@ -28,7 +28,7 @@ from archiver.sources.batch import BACKFILL_BATCH_ADS, Batch
 from archiver.sources.files import FileBatch, FileReader, FirstAndLastAds
 from archiver.sources.history.query import History
 from archiver.state.state import resume_key
-from archiver.store.searches import scan_index
+from archiver.store.foreign import scroll_foreign_index
 from archiver.store.templates import install_templates
 from archiver.times import TimeRange
 
@@ -43,7 +43,7 @@ def backfill(
     with with_usable_state(config) as usable:
         pipeline = open_pipeline(usable, times=times)
         files = FileBackfill(pipeline, paths) if paths else None  # a wrong path fails before the server is asked
-        install_templates(pipeline.connection)
+        install_templates(pipeline.client, pipeline.config)
         if files:
             summary = files.run(progress)
         elif adstash_index:
@@ -145,14 +145,11 @@ def backfill_history(pipeline: Pipeline, daemon: Daemon, kind: str) -> TaskResul
 
 
 def backfill_adstash(pipeline: Pipeline, index: str, progress: Progress) -> Counts:
-    connection, path = pipeline.connection, quote(index, safe="*,")
-    status, answer = connection.request("GET", f"/{path}/_count", accept=(400, 404))
-    if status != 200 or not answer["count"]:
-        raise UsageError(
-            f"the index {index} does not exist, or is empty", "Give the index that condor_adstash writes to."
-        )
     total = Counts()
-    for batch in adstash_batches(scan_index(connection, path, {}), pipeline.config.records.promote):
-        total.add(pipeline.archive(str(SourceId(SourceKind.ADSTASH, index)), batch))
-        progress(total.read, answer["count"])
+    with contextlib.closing(scroll_foreign_index(pipeline.client, index)) as scroll:
+        if not scroll.total:
+            raise UsageError(f"the index {index} is empty", "Give the index that condor_adstash writes to.")
+        for batch in adstash_batches(chain.from_iterable(scroll.pages()), pipeline.config.records.promote):
+            total.add(pipeline.archive(str(SourceId(SourceKind.ADSTASH, index)), batch))
+            progress(total.read, scroll.total)
     return total

@@ -25,8 +25,8 @@ from archiver.service.upkeep import TEMPLATES_SOURCE, parked_task, retention_tas
 from archiver.source_id import SourceKind
 from archiver.state import State
 from archiver.state.lock import lock
-from archiver.store.connection import FOREVER
-from archiver.store.searches import refresh
+from archiver.store.indices import refresh
+from archiver.store.transport import FOREVER
 from archiver.workers import Worker
 
 _NEEDS_RESTART = ("state_dir", "metrics_port", "metrics_address")
@@ -65,7 +65,7 @@ def run_once(config: Config) -> Summary:
     finish(pipeline, summary)
     if not summary.server_failed:  # last, so that it reports on this pass
         summary.failures += run_tasks_once(pipeline, health, make_task).failures
-        refresh(pipeline.connection)
+        refresh(pipeline.client)
     return summary
 
 

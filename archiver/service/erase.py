@@ -7,10 +7,7 @@ from collections.abc import Iterator, Set
 from dataclasses import dataclass, field
 from itertools import islice
 
-import orjson
-
 from archiver.config.settings import Privacy
-from archiver.errors import StoreError
 from archiver.kinds import INDEX_KINDS
 from archiver.pipeline import Pipeline
 from archiver.records.document import HISTORY_KINDS, JOB_KINDS, UNDATED, Document, full_body
@@ -19,13 +16,15 @@ from archiver.records.privacy import PSEUDONYM_PREFIX, PrivacyRules, is_pseudony
 from archiver.service.snapshots import SHARED_SAMPLES
 from archiver.service.transfer_links import linked_pages, with_their_jobs
 from archiver.state.field_budget import FieldBudget
-from archiver.store.clock import server_time
-from archiver.store.connection import Connection, reason_of
+from archiver.store.archive import Archive
+from archiver.store.client import Client
+from archiver.store.coverage import no_index_error
 from archiver.store.erasures import add_erasures
-from archiver.store.indices import check_read_access, index_pattern, open_indices
-from archiver.store.lookup import force_refresh
+from archiver.store.indices import check_read_access, force_refresh, open_indices
+from archiver.store.lookup import delete_documents
 from archiver.store.query import Json, all_of, any_of, exists, starts_with, term, terms
-from archiver.store.searches import closed_indices, scan_index, search
+from archiver.store.search import Search
+from archiver.store.searches import has_any
 
 _PAGE = 2000
 _MAX_SWEEPS = 4
@@ -41,23 +40,27 @@ class Erased:
 
 
 def erase(pipeline: Pipeline, user: str, *, dry_run: bool) -> Erased:
-    connection, state = pipeline.connection, pipeline.state
+    client, state, archive = pipeline.client, pipeline.state, pipeline.open_archive(skips_closed=True)
     pseudonym = _pseudonym(pipeline.config.privacy, user)
     names = {user, pseudonym or user}
     result = Erased(Counter(dict.fromkeys(INDEX_KINDS, 0)))
-    check_read_access(connection)
+    check_read_access(client)
+    if archive.is_empty:  # the person is still kept out of an archive that is about to be filled
+        result.warnings.append(str(no_index_error(f"{client.prefix}-*")))
+    else:  # some transfers are known to be theirs only through their jobs, so one kind cannot go without the others
+        archive.require(INDEX_KINDS)
     if not dry_run:  # first, so that a daemon stops storing their jobs before those are deleted
-        until = int(max(time.time(), server_time(connection) or 0))
-        add_erasures(connection, [Erasure.of(name, until) for name in names])
+        until = int(max(time.time(), client.server_time() or 0))
+        add_erasures(client, [Erasure.of(name, until) for name in names])
         pipeline.load_erasures()
 
     privacy = pipeline.converter.normaliser.privacy
-    force_refresh(connection, [index for kind in HISTORY_KINDS for index in open_indices(connection, kind)])
+    force_refresh(client, [index for kind in HISTORY_KINDS for index in archive.indices(kind)])
 
     def is_theirs(document: Document) -> bool:
         people = people_in(document.body)
-        if document.place.kind == "transfers" and "LinkedTo" not in document.body:
-            people |= people_in(with_their_jobs(connection, privacy, [document.body])[0])
+        if document.place.kind == "transfers" and "LinkedTo" not in document.body and not archive.is_empty:
+            people |= people_in(with_their_jobs(archive, privacy, [document.body])[0])
         return not names.isdisjoint(people)
 
     letters = [letter for letter in state.dead_letters if is_theirs(letter.document)]
@@ -70,15 +73,15 @@ def erase(pipeline: Pipeline, user: str, *, dry_run: bool) -> Erased:
             state.parked.remove(parked)
         FieldBudget(state.database, pipeline.config.server).forget_owners(names)
         # It holds the latest sample's rows, and the next sample writes it again.
-        path = f"/{SHARED_SAMPLES.index_name(connection.prefix)}/_doc/{SHARED_SAMPLES.id}"
-        connection.request("DELETE", path, accept=(400, 403, 404))
-    _erase_unlinked_transfers(connection, privacy, names, result, dry_run=dry_run)
+        client.delete_document(SHARED_SAMPLES.index_name(client.prefix), SHARED_SAMPLES.id)
+    if archive.is_empty:
+        return result
+    _erase_unlinked_transfers(pipeline, archive, names, result, dry_run=dry_run)
     for kind in INDEX_KINDS:
-        _erase_kind(connection, kind, names, result, dry_run=dry_run)
-    result.problems += [
-        f"{index} is closed, and was not searched. Open it." for index in closed_indices(connection, INDEX_KINDS)
-    ]
-    if not is_pseudonym(user) and pseudonym not in result.people and _has_pseudonyms(connection):
+        _erase_kind(client, archive, kind, names, result, dry_run=dry_run)
+    closed = sorted(archive.omissions.closed)
+    result.problems += [f"{index} is closed, and was not searched. Open it." for index in closed]
+    if not is_pseudonym(user) and pseudonym not in result.people and _has_pseudonyms(archive):
         cause = f"none is that of {user} under privacy.key" if pseudonym else "privacy.key is not set"
         result.warnings.append(
             f"the archive holds pseudonyms, and {cause}, so records of theirs may remain. "
@@ -94,21 +97,20 @@ def _pseudonym(settings: Privacy, user: str) -> str | None:
     return PrivacyRules(settings.model_copy(update={"pseudonymise": ["@people"]})).pseudonym(user)
 
 
-def _has_pseudonyms(connection: Connection) -> bool:
+def _has_pseudonyms(archive: Archive) -> bool:
     query = any_of(*(starts_with(name, PSEUDONYM_PREFIX) for name in PERSON_FIELDS))
-    body = {"query": query, "size": 1, "_source": False}
-    return any(search(connection, kind, body)["hits"]["hits"] for kind in INDEX_KINDS)
+    return any(has_any(archive, kind, query) for kind in INDEX_KINDS)
 
 
-def _erase_kind(connection: Connection, kind: str, names: Set[str], result: Erased, *, dry_run: bool) -> None:
+def _erase_kind(client: Client, archive: Archive, kind: str, names: Set[str], result: Erased, *, dry_run: bool) -> None:
     """Delete until nothing is left, since a batch may have been on its way to the server."""
     failures: dict[str, str] = {}
     for _ in range(1 if dry_run else _MAX_SWEEPS):
-        force_refresh(connection, open_indices(connection, kind))
-        hits, deleted = (hit for hit in _hits(connection, kind, names) if hit["_index"] not in failures), 0
+        force_refresh(client, open_indices(client, kind))
+        hits, deleted = (hit for hit in _hits(archive, kind, names) if hit["_index"] not in failures), 0
         while page := list(islice(hits, _PAGE)):
             result.people.update(*(people_in(full_body(hit["_source"])) for hit in page))
-            deleted += len(page) if dry_run else _delete(connection, page, failures)
+            deleted += len(page) if dry_run else delete_documents(client, page, failures)
         result.counts[kind] += deleted
         if not deleted:
             break
@@ -116,39 +118,31 @@ def _erase_kind(connection: Connection, kind: str, names: Set[str], result: Eras
 
 
 def _erase_unlinked_transfers(
-    connection: Connection, privacy: PrivacyRules, names: Set[str], result: Erased, *, dry_run: bool
+    pipeline: Pipeline, archive: Archive, names: Set[str], result: Erased, *, dry_run: bool
 ) -> None:
     """Delete the transfers that only their job shows to be this person's, while that job is still there."""
     failures: dict[str, str] = {}
-    for page in linked_pages(connection, privacy, all_of(but=[exists("LinkedTo")])):
+    for page in linked_pages(archive, pipeline.converter.normaliser.privacy, all_of(but=[exists("LinkedTo")])):
         hits = [
             hit
             for hit, linked in page
             if names.isdisjoint(people_in(hit["_source"])) and not names.isdisjoint(people_in(linked.body))
         ]
-        result.counts["transfers"] += _delete(connection, hits, failures) if hits and not dry_run else len(hits)
+        result.counts["transfers"] += (
+            delete_documents(pipeline.client, hits, failures) if hits and not dry_run else len(hits)
+        )
     result.problems += [f"cannot delete from {index}: {cause}" for index, cause in failures.items()]
 
 
-def _hits(connection: Connection, kind: str, names: Set[str]) -> Iterator[Json]:
+def _hits(archive: Archive, kind: str, names: Set[str]) -> Iterator[Json]:
     named = [*(terms(name, names) for name in PERSON_FIELDS), *(starts_with("User", f"{name}@") for name in names)]
     named.append(term("flags", "minimal"))
     if kind in JOB_KINDS:  # their owner may be in `expressions`, which cannot be searched
         named.append(all_of(but=[exists("Owner")]))
     fields = [*PERSON_FIELDS, "User"]
-    body = {"query": any_of(*named), "_source": [*fields, *(f"expressions.{name}" for name in fields), "raw"]}
-    for hit in scan_index(connection, index_pattern(connection.prefix, kind), body, _PAGE):
+    source = [*fields, *(f"expressions.{name}" for name in fields), "raw"]
+    for hit in archive.scan(Search(kind, any_of(*named), options={"_source": source}), _PAGE):
         # A restored copy of an index counts, and an index of another archive whose prefix extends ours does not.
-        is_ours = _OUR_SUFFIX.match(hit["_index"].removeprefix(f"{connection.prefix}-{kind}-"))
+        is_ours = _OUR_SUFFIX.match(hit["_index"].removeprefix(f"{archive.config.index_prefix}-{kind}-"))
         if is_ours and not names.isdisjoint(people_in(full_body(hit.get("_source", {})))):
             yield hit
-
-
-def _delete(connection: Connection, hits: list[Json], failures: dict[str, str]) -> int:
-    lines = b"".join(orjson.dumps({"delete": {"_index": hit["_index"], "_id": hit["_id"]}}) + b"\n" for hit in hits)
-    status, answer = connection.request("POST", "/_bulk", lines, accept=(403,))
-    if status == 403:
-        raise StoreError("this user may not delete documents", "Use the archiving role of docs/security.md.")
-    results = [item["delete"] for item in answer["items"]]
-    failures |= {each["_index"]: reason_of(each["error"]) for each in results if "error" in each}
-    return sum(each["status"] == 200 for each in results)

@@ -12,7 +12,7 @@ from archiver.condor.bindings import bindings
 from archiver.condor.collector import Daemon
 from archiver.config import Config
 from archiver.conversion import Converter
-from archiver.errors import ExitStatus, StateError, StoreError
+from archiver.errors import ExitStatus, IncompleteError, StateError, StoreError
 from archiver.logs import log
 from archiver.pipeline import Counts, Pipeline
 from archiver.service.discovery import HistorySources
@@ -23,8 +23,8 @@ from archiver.service.transfer_links import link_transfers
 from archiver.source_id import SourceKind
 from archiver.state import State
 from archiver.state.parked import PARKED
-from archiver.store.connection import Connection
-from archiver.store.searches import refresh
+from archiver.store.client import Client
+from archiver.store.indices import refresh
 from archiver.times import ALL_TIME, TimeRange
 from archiver.workers import tune_memory
 
@@ -39,7 +39,7 @@ def open_pipeline(
     converter = Converter(config, times=times)
     if converter.hooks:
         converter.hooks.check()
-    pipeline = Pipeline(converter, Connection(config, retry_timeout), state)
+    pipeline = Pipeline(converter, Client(config, retry_timeout), state)
     tune_memory()
     return pipeline
 
@@ -101,8 +101,12 @@ def finish(pipeline: Pipeline, summary: Summary) -> None:
     summary.failures += bool(problems)
     if not problems and pipeline.state.parked.size:
         pipeline.state.forget_source(str(PARKED))
-    link_transfers(pipeline, refresh_first=True)
-    refresh(pipeline.connection)
+    try:
+        link_transfers(pipeline, refresh_first=True)
+    except IncompleteError as error:
+        log.error(f"cannot link transfers to their jobs: {error}")
+        summary.failures += 1
+    refresh(pipeline.client)
     delete_archived_dead_letters(pipeline)
 
 

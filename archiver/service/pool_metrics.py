@@ -19,9 +19,9 @@ _SAVED = "pool gauges"
 
 def gauge_tasks(config: Config) -> list[ScheduledTask]:
     def run(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
-        readings = read_gauges(pipeline.connection, int(time.time()))
+        readings, problems = read_gauges(pipeline.open_archive(), int(time.time()))
         pipeline.state.save_cursor(_SAVED, [list(reading) for reading in readings])
-        return TaskResult()
+        return TaskResult(problems=problems)
 
     if not config.metrics_port or not config.is_first_shard:
         return []

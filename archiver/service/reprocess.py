@@ -17,12 +17,13 @@ from archiver.service.transfer_links import with_their_jobs
 from archiver.snapshots.trends import TRENDS
 from archiver.sources.batch import BATCH_ADS
 from archiver.state.state import resume_key
-from archiver.store.connection import reason_of
-from archiver.store.indices import check_read_access, open_indices
-from archiver.store.lookup import delete_unless_replaced, force_refresh
+from archiver.store.indices import check_read_access, force_refresh, refresh
+from archiver.store.lookup import delete_unless_replaced
 from archiver.store.query import EVERYTHING, OLDER_SCHEMA, TIME, Json, all_of, any_of, between, order
-from archiver.store.searches import closed_indices, refresh, scan_index
+from archiver.store.search import Search
+from archiver.store.searches import count
 from archiver.store.templates import ensure_current_mapping, install_templates
+from archiver.store.transport import reason_of
 from archiver.times import TimeRange
 from archiver.workers import map_in_order
 
@@ -53,7 +54,8 @@ class Reprocessing:
     """Derives every stored job again. It resumes an interrupted run with the same range and settings."""
 
     def __init__(self, pipeline: Pipeline, times: TimeRange, *, dry_run: bool = False) -> None:
-        self.pipeline, self.connection, self.times = pipeline, pipeline.connection, times
+        self.pipeline, self.client, self.times = pipeline, pipeline.client, times
+        self.archive = pipeline.open_archive(skips_closed=True)
         self.dry_run = dry_run
         config = pipeline.config
         request = (config.archive_id, self.times, SCHEMA_VERSION, config.records, config.privacy, config.hooks)
@@ -63,42 +65,39 @@ class Reprocessing:
         self.total = Reprocessed()
 
     def run(self, progress: Progress) -> Reprocessed:
-        connection = self.connection
-        check_read_access(connection)
+        client, archive = self.client, self.archive
+        check_read_access(client)
+        archive.require([*HISTORY_KINDS, TRENDS], self.times)
         if not self.dry_run:
-            install_templates(connection)
+            install_templates(client, self.pipeline.config)
         if self._done:
             log.info("resuming an interrupted run")
         # Attempts come first, so that a job which becomes one is not read twice. Transfers copy from both.
         indices = [
-            (kind, index) for kind in ("attempts", "jobs", "transfers") for index in open_indices(connection, kind)
+            (kind, index) for kind in ("attempts", "jobs", "transfers") for index in archive.indices(kind, self.times)
         ]
         indices = [(kind, index) for kind, index in indices if self._done.get(index, 0) is not None]
-        force_refresh(connection, [index for _, index in indices])
-        sizes = {index: self._count(index) for _, index in indices}
+        force_refresh(client, [index for _, index in indices])
+        sizes = {index: count(archive, kind, self._query(index), index) for kind, index in indices}
         for kind, index in indices:
             if sizes[index]:
                 if kind == "transfers":
-                    force_refresh(connection, [each for each in sizes if each != index])
+                    force_refresh(client, [each for each in sizes if each != index])
                 self._reprocess_index(kind, index, lambda: progress(self.total.read, sum(sizes.values())))
-        self.total.trends, problems = hide_names_in_trends(self.pipeline, self.times, dry_run=self.dry_run)
+        self.total.trends, problems = hide_names_in_trends(self.pipeline, archive, self.times, dry_run=self.dry_run)
         self.total.problems += problems
-        closed = closed_indices(connection, [*HISTORY_KINDS, TRENDS], *self.times)
-        self.total.problems += [f"{index} is closed. Open it." for index in closed]
+        self.total.problems += [f"{index} is closed. Open it." for index in sorted(archive.omissions.closed)]
         if not self.dry_run:
             self.pipeline.state.save_cursor(self._cursor, None)
-            refresh(connection)
+            refresh(client)
         return self.total
 
     def _query(self, index: str) -> Json:
         resume_at = None if index.endswith(UNDATED) else self._done.get(index)
         return all_of(between(*self.times), between(resume_at, None))
 
-    def _count(self, index: str) -> int:
-        return int(self.connection.request("POST", f"/{index}/_count", {"query": self._query(index)}).body["count"])
-
     def _reprocess_index(self, kind: str, index: str, on_batch: Callable[[], None]) -> None:
-        if not self.dry_run and not ensure_current_mapping(self.connection, kind, index):
+        if not self.dry_run and not ensure_current_mapping(self.client, self.pipeline.config, kind, index):
             remedy = "Lift any block on it, and run `condor-archiver setup` with the setup role of docs/security.md."
             self.total.problems.append(f"{index} lacks the new fields, and this user cannot add them. {remedy}")
             return
@@ -109,9 +108,8 @@ class Reprocessing:
             # This matches everything, and "matched_queries" then marks the hits of an older schema.
             named = any_of({"bool": OLDER_SCHEMA["bool"] | {"_name": "older schema"}}, EVERYTHING)
             query = {"bool": {"must": named, "filter": self._query(index)}}
-            hits = scan_index(
-                self.connection, index, {"query": query, "version": True, "sort": [order(TIME)]}, BATCH_ADS
-            )
+            options = {"version": True, "sort": [order(TIME)]}
+            hits = self.archive.scan(Search(kind, query, options=options, index=index), BATCH_ADS)
             while batch := list(islice(hits, BATCH_ADS)):
                 times.append(batch[-1]["sort"][0] // 1000)
                 yield batch
@@ -136,7 +134,7 @@ class Reprocessing:
         self.pipeline.load_erasures()
         bodies = [full_body(hit["_source"]) for hit in hits]
         if kind == "transfers":
-            bodies = with_their_jobs(self.connection, self.pipeline.converter.normaliser.privacy, bodies)
+            bodies = with_their_jobs(self.archive, self.pipeline.converter.normaliser.privacy, bodies)
         for hit, body in zip(hits, bodies, strict=True):
             stored = StoredVersion(hit["_index"], hit["_id"], hit["_version"])
             if body.get("schema_version", 1) > SCHEMA_VERSION:
@@ -178,7 +176,7 @@ class Reprocessing:
             warn_throttled("left a document as it was", job=document.place.id, cause=reason)
         causes = {blocked.index_name: blocked.cause for blocked in outcomes.blocked}
         undeletable = (
-            self.connection.with_retries(lambda: delete_unless_replaced(self.connection, unwanted)) if unwanted else {}
+            self.client.with_retries(lambda: delete_unless_replaced(self.client, unwanted)) if unwanted else {}
         )
         causes |= {index: reason_of(error) for index, error in undeletable.values()}
         written = {*outcomes.stored, *outcomes.already_there}
@@ -190,7 +188,7 @@ class Reprocessing:
 
     def _has_moved(self, document: Document) -> bool:
         place, before = document.place, document.replaces
-        return not (before and before.is_at(place.index_name(self.connection.prefix), place.id))
+        return not (before and before.is_at(place.index_name(self.client.prefix), place.id))
 
 
 class _CannotDeriveError(Exception):

@@ -13,9 +13,9 @@ from archiver.source_id import SourceId
 from archiver.sources.batch import BATCH_ADS
 from archiver.state.dead_letters import DeadLetter
 from archiver.state.parked import Waiting
-from archiver.store.connection import Connection
+from archiver.store.client import Client
+from archiver.store.indices import refresh
 from archiver.store.lookup import stored_versions
-from archiver.store.searches import refresh
 from archiver.store.templates import install_templates
 
 _PROBE_RECORDS = 20
@@ -32,7 +32,7 @@ def retry_letters(pipeline: Pipeline, letters: Sequence[DeadLetter]) -> Counts:
             warn_throttled("a dead letter holds no job that could be stored", id=letter.id, cause=letter.reason)
             total.refused += 1
     if by_source:
-        install_templates(pipeline.connection)
+        install_templates(pipeline.client, pipeline.config)
     for source, sendable in by_source.items():
         for start in range(0, len(sendable), BATCH_ADS):
             batch = sendable[start : start + BATCH_ADS]
@@ -42,7 +42,7 @@ def retry_letters(pipeline: Pipeline, letters: Sequence[DeadLetter]) -> Counts:
             for letter in batch:
                 if letter.document.place not in refused:
                     pipeline.state.dead_letters.remove(letter)
-    refresh(pipeline.connection)
+    refresh(pipeline.client)
     return total
 
 
@@ -78,11 +78,11 @@ def retry_parked(pipeline: Pipeline, *, from_any_server: bool = False) -> tuple[
 def delete_archived_dead_letters(pipeline: Pipeline) -> None:
     """Delete each dead letter whose job is now archived. If the server does not answer, they stay."""
     letters, forgotten = pipeline.state.dead_letters, 0
-    connection = Connection(pipeline.config, retry_timeout=0)
+    client = Client(pipeline.config, retry_timeout=0)
     named = ((letter, document) for letter in letters if (document := letter.expected_document))
     with contextlib.suppress(StoreError):
         while page := list(islice(named, 100)):
-            versions = stored_versions(connection, [document.place for _, document in page])
+            versions = stored_versions(client, [document.place for _, document in page])
             for (letter, document), version in zip(page, versions, strict=True):
                 if version >= 0 and precedence(version) >= precedence(document.version):
                     letters.remove(letter)

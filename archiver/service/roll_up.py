@@ -19,10 +19,11 @@ from archiver.records.versions import rank_of
 from archiver.snapshots import rows as snapshot_rows
 from archiver.snapshots.model import PASS, SUPERSEDED
 from archiver.snapshots.trends import ROLL_UPS, TRENDS, Hour, Pass, Trend
-from archiver.store.indices import index_pattern, open_indices
-from archiver.store.lookup import force_refresh
+from archiver.store.archive import Archive
+from archiver.store.indices import force_refresh, open_indices
 from archiver.store.query import TIME, Json, all_of, between, term
-from archiver.store.searches import aggregate, documents, scan_index
+from archiver.store.search import Search
+from archiver.store.searches import aggregate, documents
 from archiver.store.templates import SETUP_REMEDY, template_applies
 from archiver.times import DAY, HOUR, TimeRange, epoch_seconds
 
@@ -51,61 +52,62 @@ def roll_up(pipeline: Pipeline, seconds: float = float("inf")) -> RolledUp:
     # An hour's last pass is stored late, and other archivers may still add to it.
     until = int(time.time() - min(settings.interval, HOUR) - 2 * settings.timeout) // HOUR * HOUR
     result, deadline = RolledUp(due_until=until), time.monotonic() + seconds
+    # Retention leaves a closed index alone, and its hours are found to be undone once it is opened.
+    archive = pipeline.open_archive(skips_closed=True)
     try:
         days = sorted(
             (day, kind, list(hours))
             for kind in ROLL_UPS
-            for day, hours in groupby(_hours_to_do(pipeline, kind, until), lambda hour: hour // DAY)
+            for day, hours in groupby(_hours_to_do(pipeline, archive, kind, until), lambda hour: hour // DAY)
         )
     except StoreError as error:  # the other kinds' retention goes on
         return RolledUp(waiting_since=dict.fromkeys(ROLL_UPS, 0), problems=[f"cannot roll snapshots up: {error}"])
-    if days and not template_applies(pipeline.connection, TRENDS):  # else the types would be wrong for a year
+    if days and not template_applies(pipeline.client, TRENDS):  # else the types would be wrong for a year
         result.warnings.append(_NO_TEMPLATE)
     for _, kind, hours in days:
         if result.warnings or result.problems or time.monotonic() > deadline:
             result.waiting_since.setdefault(kind, hours[0])
             continue
         try:
-            _roll_up_hours(pipeline, kind, hours)
+            _roll_up_hours(pipeline, archive, kind, hours)
         except StoreError as error:
             result.problems.append(f"cannot roll snapshots up: {error}")
             result.waiting_since[kind] = hours[0]
         else:
             result.hours += len(hours)
     if result.hours:
-        force_refresh(pipeline.connection, open_indices(pipeline.connection, TRENDS))
+        force_refresh(pipeline.client, open_indices(pipeline.client, TRENDS))
         log.info("rolled snapshots up into trends", hours=result.hours)
     return result
 
 
-def _hours_to_do(pipeline: Pipeline, kind: str, until: int) -> Iterator[int]:
+def _hours_to_do(pipeline: Pipeline, archive: Archive, kind: str, until: int) -> Iterator[int]:
     """Yield the hours that have more passes than their roll-up took in, as after parked rows were stored."""
-    connection = pipeline.connection
-    ends = [end for index in open_indices(connection, kind) if (end := period_end(index.rpartition("-")[2]))]
+    ends = [end for index in archive.indices(kind) if (end := period_end(index.rpartition("-")[2]))]
     years = {time.gmtime(end - back).tm_year for end in ends for back in (1, 31 * DAY)}
     by_hour = {"hours": {"date_histogram": {"field": TIME, "fixed_interval": "1h", "min_doc_count": 1}}}
     for year in sorted(years):  # a search may return only so many buckets
         start, end = (int(datetime(each, 1, 1, tzinfo=UTC).timestamp()) for each in (year, year + 1))
-        found = aggregate(connection, kind, all_of(term("Level", PASS), between(start, min(end, until))), by_hour)
+        found = aggregate(archive, kind, all_of(term("Level", PASS), between(start, min(end, until))), by_hour)
         passes = {bucket["key"] // 1000: bucket["doc_count"] for bucket in found.get("hours", {}).get("buckets", ())}
         if not passes:
             continue
         marks = all_of(term("Kind", kind), term("Level", PASS), between(min(passes), end))
         done = {
             epoch_seconds(row[TIME]): row["Samples"]
-            for row in documents(connection, TRENDS, marks, _PAGE, _source=[TIME, "Samples"])
+            for row in documents(archive, TRENDS, marks, _PAGE, _source=[TIME, "Samples"])
         }
         for hour, count in passes.items():
             if count > done.get(hour, 0) and not pipeline.expiry.is_expired(Place(TRENDS, "", hour)):
                 yield hour
 
 
-def _roll_up_hours(pipeline: Pipeline, kind: str, starts: Sequence[int]) -> None:
+def _roll_up_hours(pipeline: Pipeline, archive: Archive, kind: str, starts: Sequence[int]) -> None:
     """Roll up some hours of one day."""
-    connection, span = pipeline.connection, between(starts[0], starts[-1] + HOUR)
-    hours = _read_hours(pipeline, kind, starts, span)
-    query = {"query": all_of(term("Kind", kind), span), "version": True, "_source": [TIME]}
-    hits = scan_index(connection, index_pattern(connection.prefix, TRENDS), query, _PAGE)
+    span = between(starts[0], starts[-1] + HOUR)
+    hours = _read_hours(pipeline, archive, kind, starts, span)
+    options = {"version": True, "_source": [TIME]}
+    hits = archive.scan(Search(TRENDS, all_of(term("Kind", kind), span), options=options), _PAGE)
     earlier = {
         Place(TRENDS, hit["_id"], at): hit["_version"]
         for hit in hits
@@ -135,10 +137,10 @@ def _roll_up_hours(pipeline: Pipeline, kind: str, starts: Sequence[int]) -> None
     _write(pipeline, marks)
 
 
-def _read_hours(pipeline: Pipeline, kind: str, starts: Sequence[int], span: Json) -> dict[int, Hour]:
-    connection, roll_up = pipeline.connection, ROLL_UPS[kind]
+def _read_hours(pipeline: Pipeline, archive: Archive, kind: str, starts: Sequence[int], span: Json) -> dict[int, Hour]:
+    roll_up = ROLL_UPS[kind]
     passes: defaultdict[int, list[Pass]] = defaultdict(list)
-    for row in documents(connection, kind, all_of(term("Level", PASS), span), _PAGE):
+    for row in documents(archive, kind, all_of(term("Level", PASS), span), _PAGE):
         seconds, answered = row.get("Interval") or 1, row.get("SourcesAnswered") != 0
         each = Pass(row[TIME], seconds, answered, frozenset(row.get("Missing", ())), row.get("schema_version", 1))
         passes[epoch_seconds(row[TIME]) // HOUR * HOUR].append(each)
@@ -154,7 +156,7 @@ def _read_hours(pipeline: Pipeline, kind: str, starts: Sequence[int], span: Json
         return dict.fromkeys(roll_up.keys) | _hide_names(given, privacy)
 
     query, fields = all_of(term("Level", roll_up.level), span), [TIME, "schema_version", *roll_up.keys, *roll_up.gauges]
-    for row in documents(connection, kind, query, _PAGE, _source=fields):
+    for row in documents(archive, kind, query, _PAGE, _source=fields):
         if hour := hour_of.get(row[TIME]):
             names = hidden(*map(row.get, roll_up.keys))
             # Their pseudonym may be on no list, if they were erased before there was a key.
@@ -187,13 +189,15 @@ def _write(pipeline: Pipeline, rows: Sequence[Document]) -> list[Place]:
     outcomes = pipeline.writer.write(row for row in rows if not erasures.covers(row))
     if failures := [*((each.document, each.cause) for each in outcomes.blocked), *outcomes.refused]:
         row, cause = failures[0]
-        raise StoreError(f"cannot write to {row.place.index_name(pipeline.connection.prefix)}: {cause}", "")
+        raise StoreError(f"cannot write to {row.place.index_name(pipeline.client.prefix)}: {cause}", "")
     return [*outcomes.stored, *outcomes.already_there]
 
 
-def hide_names_in_trends(pipeline: Pipeline, times: TimeRange, *, dry_run: bool) -> tuple[int, list[str]]:
+def hide_names_in_trends(
+    pipeline: Pipeline, archive: Archive, times: TimeRange, *, dry_run: bool
+) -> tuple[int, list[str]]:
     """Apply today's privacy rules to the stored trends. Return the number of rows that change, and any problem."""
-    connection, privacy, changed = pipeline.connection, pipeline.converter.normaliser.privacy, 0
+    privacy, changed = pipeline.converter.normaliser.privacy, 0
 
     def rewritten(hit: Json) -> Document | None:
         body = hit["_source"]
@@ -205,8 +209,9 @@ def hide_names_in_trends(pipeline: Pipeline, times: TimeRange, *, dry_run: bool)
             Place(TRENDS, hit["_id"], epoch_seconds(body[TIME])), rest | hidden, _rank_above(hit["_version"])
         )
 
-    for index in open_indices(connection, TRENDS) if privacy.active else ():
-        rows = filter(None, map(rewritten, scan_index(connection, index, {"query": between(*times), "version": True})))
+    for index in archive.indices(TRENDS, times) if privacy.active else ():
+        hits = archive.scan(Search(TRENDS, between(*times), options={"version": True}, index=index))
+        rows = filter(None, map(rewritten, hits))
         try:
             while batch := list(islice(rows, _PAGE)):
                 changed += len(batch if dry_run else _write(pipeline, batch))

@@ -112,7 +112,7 @@ class Scheduler:
     def _run(self, task: ScheduledTask, queue: TaskQueue) -> TaskResult:
         structlog.contextvars.bind_contextvars(source=task.name)
         if task.retry_timeout is not None and not self.once:
-            self.pipeline.connection.retry_timeout = task.retry_timeout
+            self.pipeline.client.transport.retry_timeout = task.retry_timeout
         state, started = self.pipeline.state, time.time()
         backoff = self._backoff(task)
         if backoff and (seconds := backoff.remaining(task.daemon_started)):

@@ -1,5 +1,6 @@
 """The tasks that sample the pools, follow shadow logs and record the archiver's own health."""
 
+import contextlib
 import socket
 import time
 from collections.abc import Sequence
@@ -23,7 +24,7 @@ from archiver.snapshots.sampler import Sampler, document_batches
 from archiver.snapshots.shadow_log import ShadowLog
 from archiver.snapshots.sharing import SharedPass, sampler_id
 from archiver.source_id import SourceId, SourceKind
-from archiver.store.access import http_pool, login_headers
+from archiver.store.access import HttpPool, login_headers
 from archiver.store.latest_pass import move_now_aliases
 from archiver.store.shared_document import Body, RefusedError, change_document
 from archiver.text import without_login
@@ -116,7 +117,7 @@ def _sample(once: bool, pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
         rows = SharedPass().add(sampler_id(pipeline.config), sampler.sample, time.time())
     stored = _store_pass(pipeline, POOL_TASK, rows)
     report.counts.add(stored)
-    if not stored.parked and (warning := move_now_aliases(pipeline.connection, rows[-1].place.time)):
+    if not stored.parked and (warning := move_now_aliases(pipeline.client, rows[-1].place.time)):
         report.warnings.append(warning)
     return report
 
@@ -135,7 +136,7 @@ def _share(pipeline: Pipeline, sample: Sample, *, once: bool) -> list[Document]:
         record = Health.model_validate(fields | {"SharedSamples": {"data": shared.encode()}})
         return snapshot_document(SHARED_SAMPLES.kind, SHARED_SAMPLES.id, sample.at, record).body
 
-    change_document(pipeline.connection, SHARED_SAMPLES.index_name(config.index_prefix), SHARED_SAMPLES.id, add_sample)
+    change_document(pipeline.client, SHARED_SAMPLES.index_name(config.index_prefix), SHARED_SAMPLES.id, add_sample)
     if not once:
         pipeline.state.save_cursor(cursor, sampler_id(config))
     return rows
@@ -166,8 +167,8 @@ def _record_health(once: bool, pipeline: Pipeline, _queue: TaskQueue) -> TaskRes
 def _download(access: Access, url: str) -> bytes:
     shown, remedy = without_login(url), "Check snapshots.factory_urls, and that this machine trusts and can reach it."
     try:
-        with http_pool(access, url) as connections:
-            answer = connections.request("GET", shown, headers=login_headers(access, url), preload_content=False)
+        with contextlib.closing(HttpPool(access, shown)) as connections:
+            answer = connections.urlopen("GET", "", headers=login_headers(access, url), preload_content=False)
             if answer.status != 200:
                 raise SourceError(f"{shown} answered {answer.status}", remedy)
             body = answer.read(_MAX_DOWNLOAD_BYTES + 1)

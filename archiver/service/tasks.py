@@ -34,7 +34,7 @@ class ScheduledTask:
     interval: float
     heartbeat_timeout: float  # seconds without a heartbeat after which the worker is killed
     queue: TaskQueue = TaskQueue.UNLIMITED
-    retry_timeout: float | None = None  # with the search server, in the daemon; None keeps the connection's own
+    retry_timeout: float | None = None  # with the search server, in the daemon; None keeps the client's own
     tracked: bool = True  # `status` shows it
     aligned: bool = False  # starts when the clock is a multiple of the interval, and never backs off
     daemon_started: int = 0  # the `DaemonStartTime` of the HTCondor daemon that it queries

@@ -12,11 +12,11 @@ from archiver.records.document import HISTORY_KINDS, JOB_KINDS, Document, Stored
 from archiver.records.privacy import PrivacyRules
 from archiver.records.transfer import transfer_document
 from archiver.records.transfer_jobs import CLOCK_SLACK, JOB_FIELDS, with_job
-from archiver.store.connection import Connection
-from archiver.store.indices import index_pattern, open_indices
-from archiver.store.lookup import force_refresh
+from archiver.store.archive import Archive
+from archiver.store.indices import force_refresh
 from archiver.store.query import Json, all_of, between, term, terms
-from archiver.store.searches import composite_buckets, documents, scan_index
+from archiver.store.search import Search
+from archiver.store.searches import composite_buckets, documents
 from archiver.times import DAY
 
 _PAGE = 1000
@@ -29,20 +29,21 @@ def link_transfers(pipeline: Pipeline, *, refresh_first: bool = False) -> int:
 
     The owner of the state looks only at the clusters that have new documents, and at all once a day.
     """
-    connection, state = pipeline.connection, pipeline.state
-    if not open_indices(connection, "transfers"):
+    # The transfers of a closed month are linked by the daily search after it is opened.
+    archive, state = pipeline.open_archive(skips_closed=True), pipeline.state
+    if not archive.indices("transfers"):
         return 0
     if refresh_first:
-        force_refresh(connection, [index for kind in HISTORY_KINDS for index in open_indices(connection, kind)])
+        force_refresh(pipeline.client, [index for kind in HISTORY_KINDS for index in archive.indices(kind)])
     cursor, now = f"{pipeline.config.archive_id} transfers linked", int(time.time())
     last, last_of_all = (state.database.owns and state.cursor(cursor)) or (0, 0)
     query = _UNLINKED
     if 0 <= now - last_of_all < DAY:
-        query = all_of(query, terms("ClusterId", _clusters_archived_since(connection, last - _OVERLAP_SECONDS)))
+        query = all_of(query, terms("ClusterId", _clusters_archived_since(archive, last - _OVERLAP_SECONDS)))
     else:
         last_of_all = now
     linked = 0
-    for page in linked_pages(connection, pipeline.converter.normaliser.privacy, query):
+    for page in linked_pages(archive, pipeline.converter.normaliser.privacy, query):
         outcomes = pipeline.writer.write(after for _, after in page)
         linked += len(outcomes.stored)
         for _, index, cause in outcomes.blocked[:1]:
@@ -50,24 +51,23 @@ def link_transfers(pipeline: Pipeline, *, refresh_first: bool = False) -> int:
     if state.database.owns:
         state.save_cursor(cursor, [now, last_of_all])
     if linked and refresh_first:
-        force_refresh(connection, open_indices(connection, "transfers"))
+        force_refresh(pipeline.client, archive.indices("transfers"))
     return linked
 
 
-def _clusters_archived_since(connection: Connection, since: int) -> set[int]:
+def _clusters_archived_since(archive: Archive, since: int) -> set[int]:
     recent = {"range": {"archived.at": {"gte": since, "format": "epoch_second"}}}
-    buckets = (each for kind in HISTORY_KINDS for each in composite_buckets(connection, kind, recent, ["ClusterId"]))
+    buckets = (each for kind in HISTORY_KINDS for each in composite_buckets(archive, kind, recent, ["ClusterId"]))
     return {bucket["key"]["ClusterId"] for bucket in buckets} - {None}
 
 
-def linked_pages(connection: Connection, privacy: PrivacyRules, query: Json) -> Iterator[list[tuple[Json, Document]]]:
+def linked_pages(archive: Archive, privacy: PrivacyRules, query: Json) -> Iterator[list[tuple[Json, Document]]]:
     """Yield the matching transfers that the archive knows more of: each as its hit, and as its new document."""
-    request = {"query": query, "version": True}
-    found = scan_index(connection, index_pattern(connection.prefix, "transfers"), request, _PAGE)
-    hits = (hit for hit in found if _is_in_its_place(connection, hit))
+    found = archive.scan(Search("transfers", query, options={"version": True}), _PAGE)
+    hits = (hit for hit in found if _is_in_its_place(archive, hit))
     while page := list(islice(hits, _PAGE)):
         workers.heartbeat()
-        bodies = with_their_jobs(connection, privacy, [hit["_source"] for hit in page])
+        bodies = with_their_jobs(archive, privacy, [hit["_source"] for hit in page])
         yield [
             (hit, transfer_document(body)._replace(replaces=StoredVersion(hit["_index"], hit["_id"], hit["_version"])))
             for hit, body in zip(page, bodies, strict=True)
@@ -75,12 +75,12 @@ def linked_pages(connection: Connection, privacy: PrivacyRules, query: Json) -> 
         ]
 
 
-def _is_in_its_place(connection: Connection, hit: Json) -> bool:
+def _is_in_its_place(archive: Archive, hit: Json) -> bool:
     """A restored copy of an index, or another archive's whose prefix extends ours, is left alone."""
-    return bool(transfer_document(hit["_source"]).place.index_name(connection.prefix) == hit["_index"])
+    return bool(transfer_document(hit["_source"]).place.index_name(archive.config.index_prefix) == hit["_index"])
 
 
-def with_their_jobs(connection: Connection, privacy: PrivacyRules, transfers: Sequence[Json]) -> list[Json]:
+def with_their_jobs(archive: Archive, privacy: PrivacyRules, transfers: Sequence[Json]) -> list[Json]:
     """Return each transfer with what the archived jobs and attempts say of it."""
     numbered = [each for each in transfers if each.keys() >= {"ClusterId", "ProcId", "EpochWriteDate"}]
     by_number = defaultdict(list)
@@ -88,6 +88,6 @@ def with_their_jobs(connection: Connection, privacy: PrivacyRules, transfers: Se
         numbers = (terms(name, {each[name] for each in numbered}) for name in ("ClusterId", "ProcId"))
         query = all_of(*numbers, between(min(each["EpochWriteDate"] for each in numbered) - CLOCK_SLACK, None))
         for kind in JOB_KINDS:
-            for job in documents(connection, kind, query, _source=JOB_FIELDS):
+            for job in documents(archive, kind, query, _source=JOB_FIELDS):
                 by_number[job.get("ClusterId"), job.get("ProcId")].append(job)
     return [with_job(each, by_number[each.get("ClusterId"), each.get("ProcId")], privacy) for each in transfers]

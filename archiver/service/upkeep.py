@@ -2,8 +2,10 @@
 
 import math
 import time
+from collections.abc import Mapping
 
 from archiver.config import Config
+from archiver.errors import IncompleteError
 from archiver.logs import log
 from archiver.pipeline import Pipeline
 from archiver.service.retrying import delete_archived_dead_letters, retry_parked
@@ -12,8 +14,10 @@ from archiver.service.tasks import ScheduledTask, TaskQueue, TaskResult
 from archiver.service.transfer_links import link_transfers
 from archiver.source_id import SourceId, SourceKind
 from archiver.state.parked import PARKED
-from archiver.store.indices import count_documents
+from archiver.store.archive import Archive
+from archiver.store.query import EVERYTHING
 from archiver.store.retention import delete_indices, expired_indices
+from archiver.store.searches import count
 from archiver.store.templates import install_templates
 from archiver.text import first_few
 from archiver.times import DAY, HOUR
@@ -28,7 +32,7 @@ _ROLL_UP_SECONDS_FROM_CRON = 240  # the next run cannot archive until this one h
 
 def templates_task(config: Config) -> ScheduledTask:
     def run(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
-        outcomes = install_templates(pipeline.connection)
+        outcomes = install_templates(pipeline.client, pipeline.config)
         if changed := [kind for kind, outcome in outcomes.items() if outcome in ("installed", "updated")]:
             log.info("installed index templates", kinds=", ".join(changed))
         return TaskResult()
@@ -55,16 +59,28 @@ def transfer_links_task(config: Config) -> ScheduledTask:
     return ScheduledTask(TRANSFER_LINKS, run, interval, config.history.timeout, retry_timeout=config.give_up_after)
 
 
-def apply_retention(pipeline: Pipeline, roll_up_seconds: float = math.inf) -> tuple[dict[str, int | None], RolledUp]:
+def apply_retention(pipeline: Pipeline, roll_up_seconds: float = math.inf) -> tuple[dict[str, int], RolledUp]:
     """Roll snapshots up, and delete the expired indices that this no longer needs. Return the size of each."""
-    connection = pipeline.connection
+    client = pipeline.client
     rolled_up = roll_up(pipeline, roll_up_seconds)
-    expired = expired_indices(connection)
-    if kept := [index for index in expired if rolled_up.still_needs(connection.prefix, index)]:
+    expired = expired_indices(client, pipeline.config.retention)
+    if kept := [index for index in expired if rolled_up.still_needs(client.prefix, index)]:
         rolled_up.warnings.append(f"expired indices are kept until they are in the trends: {first_few(kept, 3)}")
-    deleted = {index: count_documents(connection, index) for index in expired if index not in kept}
-    delete_indices(connection, list(deleted))
-    return deleted, rolled_up
+    sizes, problems = sizes_of(pipeline.open_archive(), {each: expired[each] for each in expired if each not in kept})
+    rolled_up.problems += problems
+    delete_indices(client, list(sizes))
+    return sizes, rolled_up
+
+
+def sizes_of(archive: Archive, expired: Mapping[str, str]) -> tuple[dict[str, int], list[str]]:
+    """Count the documents of each index, which is given with its kind. Return the counts, and why any is lacking."""
+    sizes, problems = {}, []
+    for index, kind in expired.items():
+        try:
+            sizes[index] = count(archive, kind, EVERYTHING, index)
+        except IncompleteError as error:
+            problems.append(f"an expired index is kept: {error}")
+    return sizes, problems
 
 
 def retention_task(config: Config, *, once: bool) -> ScheduledTask:

@@ -60,7 +60,7 @@ def verify(config: Config, paths: Sequence[str], times: TimeRange, *, repair: bo
         reader = FileReader(paths, config.encoding) if paths else None
         pipeline.load_erasures()
         if repair:
-            install_templates(pipeline.connection)
+            install_templates(pipeline.client, pipeline.config)
         if reader:
             summary = Summary(results_by_source={FILES: _verify_files(pipeline, reader, repair=repair)})
             reader.raise_if_empty()

@@ -1,1 +1,1 @@
-"""The search server: connection, templates, bulk writer and searches."""
+"""The search server: the client, the archive that is read through it, templates and the bulk writer."""

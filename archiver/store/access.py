@@ -1,4 +1,4 @@
-"""Logins, TLS and proxies, for the search server and for Kibana."""
+"""Logins, proxies and sockets, for the search server, Kibana and factories' web servers."""
 
 import re
 import ssl
@@ -11,6 +11,7 @@ import urllib3
 
 from archiver.config.settings import Access
 from archiver.errors import UsageError
+from archiver.store.tls import pinned_certificate, tls_context
 from archiver.text import without_login
 
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
@@ -38,25 +39,6 @@ def login_headers(access: Access, url: str) -> dict[str, str]:
     return {"authorization": f"Basic {_base64(login)}"} if login else {}
 
 
-def tls_context(access: Access) -> ssl.SSLContext:
-    """Build a TLS context that trusts the system's CA certificates, or those in `ca_file`."""
-    try:
-        context = ssl.create_default_context(cafile=access.ca_file)
-    except OSError as error:
-        raise UsageError(f"cannot load ca_file {access.ca_file}: {error}", "Give a readable PEM file.") from None
-    if access.client_cert:
-        try:
-            context.load_cert_chain(access.client_cert, access.client_key, password="")
-        except OSError as error:
-            remedy = "Give readable PEM files, and a key that has no pass phrase."
-            raise UsageError(f"cannot load client_cert {access.client_cert}: {error}", remedy) from None
-    if not access.verify_tls:
-        context.check_hostname = False
-        context.verify_mode = ssl.CERT_NONE
-        urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
-    return context
-
-
 def _proxy_for(access: Access, url: str) -> str | None:
     if access.proxy:
         return access.proxy.get_secret_value()
@@ -67,11 +49,34 @@ def _proxy_for(access: Access, url: str) -> str | None:
     return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
 
-def http_pool(access: Access, url: str) -> urllib3.PoolManager:
-    """Build a connection pool for `url`, with the configured TLS and proxy. It never retries."""
+class HttpPool:
+    """The connections to one server, with the configured TLS and proxy. No request is retried or redirected."""
+
+    def __init__(self, access: Access, url: str) -> None:
+        self._access, self._url = access, url
+        self._tls = tls_context(access) if url.startswith("https") else None
+        self._lacks_ca = bool(access.ca_fingerprint)
+        self._manager = _pool_manager(access, url, self._tls)
+
+    def urlopen(self, method: str, path: str, **options: Any) -> urllib3.BaseHTTPResponse:
+        """Send a request. `path` is added to the URL."""
+        if self._tls and self._lacks_ca:
+            self._tls.load_verify_locations(cadata=pinned_certificate(self._access, self._shake_hands))
+            self._lacks_ca = False
+        return self._manager.urlopen(method, self._url + path, redirect=False, **options)
+
+    def _shake_hands(self, tls: ssl.SSLContext) -> None:
+        with _pool_manager(self._access, self._url, tls) as manager:
+            manager.urlopen("HEAD", self._url)
+
+    def close(self) -> None:
+        self._manager.clear()
+
+
+def _pool_manager(access: Access, url: str, tls: ssl.SSLContext | None) -> urllib3.PoolManager:
     options: dict[str, Any] = {"timeout": access.timeout, "retries": False}
-    if url.startswith("https"):
-        options |= {"ssl_context": tls_context(access), "cert_reqs": "REQUIRED" if access.verify_tls else "NONE"}
+    if tls:
+        options |= {"ssl_context": tls, "cert_reqs": tls.verify_mode}
     if proxy := _proxy_for(access, url):
         try:
             login = _login_in(proxy)
@@ -81,3 +86,8 @@ def http_pool(access: Access, url: str) -> urllib3.PoolManager:
             remedy = "Give an http:// proxy there or in the setting `proxy`, or list the server in no_proxy."
             raise UsageError(f"cannot use the proxy in {urlsplit(url).scheme}_proxy", remedy) from None
     return urllib3.PoolManager(**options)
+
+
+def short_cause(error: BaseException) -> str:
+    """Return urllib3's message, without the `<connection object>: ` that it starts with."""
+    return without_login(str(error)).rpartition(">: ")[2][:200]

@@ -12,10 +12,11 @@ from archiver.logs import warn_throttled
 from archiver.records.custom import TYPED_BUCKETS
 from archiver.records.document import JOB_KINDS, Document, Place
 from archiver.store.bulk_item import BulkItem, Fallback
-from archiver.store.connection import REMEDIES, SIZE_REMEDY, Connection, RetryableError, ServerTimeoutError, reason_of
+from archiver.store.client import Client
 from archiver.store.indices import add_custom_fields, custom_fields_of
 from archiver.store.lookup import absent, later_in_older_schema, remove_duplicates, stored_already
 from archiver.store.request_size import RequestSize
+from archiver.store.transport import REMEDIES, SIZE_REMEDY, RetryableError, ServerTimeoutError, reason_of
 
 # Given an index, each owner's use of fields, and a way to list the index's fields: those that get no room.
 AllocateFields = Callable[[str, Mapping[str, Counter[str]], Callable[[], Collection[str]]], set[str]]
@@ -78,8 +79,8 @@ class _Write:
 
 
 class BulkWriter:
-    def __init__(self, connection: Connection, allocate_fields: AllocateFields = lambda *_: set()) -> None:
-        self.connection, self.allocate_fields = connection, allocate_fields
+    def __init__(self, client: Client, allocate_fields: AllocateFields = lambda *_: set()) -> None:
+        self.client, self.allocate_fields = client, allocate_fields
         self.request_size = RequestSize()
         self._fields_of_full_index: dict[str, set[str]] = {}
         self._blocks: dict[str, tuple[float, str]] = {}  # by index, when it last took nothing and why
@@ -89,7 +90,7 @@ class BulkWriter:
         items, new_fields = self._encode(documents)
         # The server compresses neighbours together, and the jobs of one task are mostly alike.
         items.sort(key=attrgetter("task"))
-        write, outranked = _Write(deque()), later_in_older_schema(self.connection, items)
+        write, outranked = _Write(deque()), later_in_older_schema(self.client, items)
         for item in items:
             blocked_at, cause = self._blocks.get(item.index, (0.0, ""))
             if item in outranked:
@@ -112,22 +113,22 @@ class BulkWriter:
 
     def _send_all(self, write: _Write) -> None:
         while write.pending:
-            self.connection.with_retries(lambda: self._send_next(write))
+            self.client.with_retries(lambda: self._send_next(write))
 
     def _add_fields(self, write: _Write, index: str, names: set[str]) -> None:
         """Add a batch's new fields at once. The server would update its mapping for each document that has one."""
         first = next((item for item in write.pending if item.index == index), None)
-        if first and not add_custom_fields(self.connection, index, names):
+        if first and not add_custom_fields(self.client, index, names):
             write.pending.remove(first)
             self._send_all(replace(write, pending=deque([first])))  # which creates the index
-            add_custom_fields(self.connection, index, names)
+            add_custom_fields(self.client, index, names)
 
     def _encode(self, documents: Iterable[Document]) -> tuple[list[BulkItem], dict[str, set[str]]]:
         """Return the items, and by index the custom fields that it has yet to get."""
         items = []
         used: defaultdict[tuple[str, str, str], list[str]] = defaultdict(list)
         for document in documents:
-            items.append(item := BulkItem(document, self.connection.prefix))
+            items.append(item := BulkItem(document, self.client.prefix))
             for bucket, values in document.body.get("custom", {}).items():
                 if bucket in TYPED_BUCKETS and values:
                     used[item.index, item.owner, bucket] += values.keys()
@@ -150,7 +151,7 @@ class BulkWriter:
         new: set[str] = set()
 
         def mapped() -> set[str]:  # asked only when there is a field that this archiver has not met
-            found = custom_fields_of(self.connection, index)
+            found = custom_fields_of(self.client, index)
             new.update(name for counts in by_owner.values() for name in counts if name not in found)
             return found
 
@@ -191,12 +192,11 @@ class BulkWriter:
 
     def _post(self, items: list[BulkItem]) -> list[tuple[int, dict[str, Any]]] | None:
         """Return each item's status and error, or None if the request was too large."""
-        body, timeout = b"".join([item.lines for item in items]), self.connection.config.server.timeout
-        # An index that has lost its shard must be given up on before the whole request is.
-        path = f"/_bulk?timeout={int(min(timeout / 4, 5) * 1000)}ms&filter_path=error,items.*.status,items.*.error"
+        body, timeout = b"".join([item.lines for item in items]), self.client.transport.timeout
         started, shrink = time.monotonic(), 1
         try:
-            status, answer = self.connection.send("POST", path, body, accept=(413,))
+            # An index that has lost its shard must be given up on before the whole request is.
+            status, answer = self.client.bulk(body, min(timeout / 4, 5), accept=(413,))
             if status == 413 or time.monotonic() - started > timeout / 2:
                 shrink = 2
         except ServerTimeoutError:
@@ -241,7 +241,7 @@ class BulkWriter:
             item.minimise()
         elif item.form is Fallback.FULL:
             if item.index not in self._fields_of_full_index:
-                self._fields_of_full_index[item.index] = custom_fields_of(self.connection, item.index)
+                self._fields_of_full_index[item.index] = custom_fields_of(self.client, item.index)
                 _warn_of_no_room(item.index)
             self._keep_to_mapping(item, Fallback.MAPPED)
         else:
@@ -269,7 +269,7 @@ class BulkWriter:
 
     def _block_unless_stored(self, write: _Write) -> None:
         """Block the unwritten items, but not those that an index which is read-only on purpose has already."""
-        stored = stored_already(self.connection, [item for item, _ in write.unwritten if not item.replaces])
+        stored = stored_already(self.client, [item for item, _ in write.unwritten if not item.replaces])
         for item, cause in write.unwritten:
             if item in stored:
                 write.taken.append((item, False))
@@ -278,8 +278,8 @@ class BulkWriter:
 
     def _remove_duplicates(self, write: _Write) -> None:
         # For a minute after a deletion, the server reports a conflict with the deleted document.
-        deleted = absent(self.connection, [item for item, is_new in write.taken if not is_new])
-        doubles = remove_duplicates(self.connection, [item for item, _ in write.taken], deleted)
+        deleted = absent(self.client, [item for item, is_new in write.taken if not is_new])
+        doubles = remove_duplicates(self.client, [item for item, _ in write.taken], deleted)
         for item, is_new in write.taken:
             index, error = doubles.stuck.get(item.replaces.id if item.replaces else item.place.id, ("", {}))
             if error.get("type") == "security_exception" and not item.replaces:

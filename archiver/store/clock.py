@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Iterable, Iterator
-from functools import cache, partial
+from functools import cache
 
 from archiver.errors import StoreError
 from archiver.records.contradictions import distrusted_times
 from archiver.records.document import Document
-from archiver.store.connection import Connection
+from archiver.store.client import Client
 from archiver.times import DAY, HOUR, human_duration
 
 MAX_CLOCK_DIFFERENCE = HOUR
@@ -18,23 +18,9 @@ class ClockError(StoreError):
     """This machine's clock cannot be trusted."""
 
 
-def server_time(connection: Connection) -> float | None:
-    """Return the time by the server's clock, or None if this user cannot find it out."""
-    path = "/_nodes/_local/stats/jvm?filter_path=nodes.*.timestamp"
-    status, answer = connection.request("GET", path, accept=(400, 403, 404, 405, 410))
-    if status == 200 and answer.get("nodes"):
-        return float(next(iter(answer["nodes"].values()))["timestamp"]) / 1000
-    # A user who may only read still learns what a search takes `now` to be.
-    now = {"date_range": {"field": "@timestamp", "ranges": [{"from": "now"}]}}
-    body = {"size": 0, "query": {"ids": {"values": ["none"]}}, "aggs": {"now": now}}
-    status, answer = connection.request("POST", f"/{connection.prefix}-*/_search", body, accept=(400, 403, 404))
-    buckets = answer.get("aggregations", {}).get("now", {}).get("buckets") if status == 200 else None
-    return float(buckets[0]["from"]) / 1000 if buckets else None
-
-
-def confirmed_time(connection: Connection) -> float:
+def confirmed_time(client: Client) -> float:
     """Return a time that both clocks have reached. Raise `ClockError` if they disagree."""
-    theirs, ours = server_time(connection), time.time()
+    theirs, ours = client.server_time(), time.time()
     if theirs is None:
         raise ClockError(
             "nothing is deleted or skipped for its age, since this machine's clock cannot be checked",
@@ -49,9 +35,9 @@ def confirmed_time(connection: Connection) -> float:
     return min(ours, theirs)
 
 
-def with_checked_clock(connection: Connection, documents: Iterable[Document]) -> Iterator[Document]:
+def with_checked_clock(client: Client, documents: Iterable[Document]) -> Iterator[Document]:
     """Yield the documents. Raise `ClockError` at one whose date was set aside only because our clock is behind."""
-    ask_server = cache(partial(server_time, connection))
+    ask_server = cache(client.server_time)
     for document in documents:
         ours = time.time()
         ahead = [date for date in distrusted_times(document) if date > ours + DAY]

@@ -10,8 +10,7 @@ import urllib3
 
 from archiver.config import Config
 from archiver.errors import StoreError, UsageError
-from archiver.store.access import http_pool, login_headers
-from archiver.store.connection import short_cause
+from archiver.store.access import HttpPool, login_headers, short_cause
 from archiver.text import without_login
 
 MIN_KIBANA_VERSION = (8, 9)
@@ -43,17 +42,17 @@ class Kibana:
         self.url = without_login(given)
         own_login = login_headers(config.kibana, given)
         self.login = own_login or login_headers(config.server, config.url[0].get_secret_value())
-        self._pool = http_pool(config.kibana, self.url)
+        self._pool = HttpPool(config.kibana, self.url)
 
-    def request(self, method: str, path: str, headers: dict[str, str] | None = None, **options: Any) -> Any:
+    def request(self, method: str, path: str, headers: dict[str, str] | None = None, body: bytes | None = None) -> Any:
         headers = self.login | (headers or {})
         try:
-            return self._pool.request(method, self.url + path, headers=headers, redirect=False, **options)
+            return self._pool.urlopen(method, path, headers=headers, body=body)
         except urllib3.exceptions.HTTPError as error:
             is_tls = isinstance(error, urllib3.exceptions.SSLError)
             raise StoreError(
                 f"cannot reach Kibana at {self.url}: {short_cause(error)}",
-                "Check the URL's scheme, and that kibana.ca_file has its CA certificate."
+                "Check the URL's scheme, and that kibana.ca_file or ca_fingerprint gives its CA certificate."
                 if is_tls
                 else "Check that it is running, and the host, port and scheme in --kibana-url.",
             ) from None
@@ -131,8 +130,9 @@ def import_dashboards(config: Config, ndjson_for: Callable[[Product], bytes]) ->
     product, name = kibana.identify()
     path, headers, place = kibana.space_or_tenant(product, config)
     content = ndjson_for(product)
-    upload = {"file": ("condor-archiver.ndjson", content, "application/ndjson")}
-    response = kibana.request("POST", f"{path}/api/saved_objects/_import?overwrite=true", headers, fields=upload)
+    file = "condor-archiver.ndjson", content, "application/ndjson"
+    upload, headers["content-type"] = urllib3.encode_multipart_formdata({"file": file})
+    response = kibana.request("POST", f"{path}/api/saved_objects/_import?overwrite=true", headers, upload)
     answer, sent = kibana.body_of(response, "to import the dashboards"), len(content.splitlines())
     if answer.get("success") is not True or answer.get("successCount") != sent:
         errors = answer.get("errors") or []

@@ -15,8 +15,10 @@ from archiver.records.document import HISTORY_KINDS, JOB_KINDS, Place, StoredVer
 from archiver.records.fields import LATEST_DATE
 from archiver.records.versions import highest_with_same_end, precedence, schema_of, time_of_version
 from archiver.store.bulk_item import BulkItem
-from archiver.store.connection import Connection, RetryableError, reason_of
+from archiver.store.client import Client
 from archiver.store.indices import open_indices
+from archiver.store.query import Json
+from archiver.store.transport import RetryableError, reason_of
 from archiver.times import DAY
 
 PAGE = 2000
@@ -41,15 +43,15 @@ class Duplicates:
 
 
 class _Copies:
-    def __init__(self, connection: Connection) -> None:
-        self.connection = connection
+    def __init__(self, client: Client) -> None:
+        self.client = client
         self.versions: defaultdict[str, dict[str, int]] = defaultdict(dict)  # by id and index
         self.unreadable: set[str] = set()
 
     def fetch_own(self, places: Sequence[Place]) -> None:
         wanted = defaultdict(list)
         for place in places:
-            wanted[place.index_name(self.connection.prefix)].append(place.id)
+            wanted[place.index_name(self.client.prefix)].append(place.id)
         self._fetch(wanted)
 
     def fetch_others(self, places: Sequence[Place], indices: Sequence[str], *, from_submission: bool = True) -> None:
@@ -58,7 +60,7 @@ class _Copies:
         months = defaultdict(list)
         for place in places:
             first = period(place.kind, min(submit_time(place.id), place.time) if from_submission else 0)
-            months[first, place.index_name(self.connection.prefix)].append(place.id)
+            months[first, place.index_name(self.client.prefix)].append(place.id)
         wanted: defaultdict[str, list[str]] = defaultdict(list)
         for (first, own), ids in months.items():
             for index, end in ends.items():
@@ -68,16 +70,10 @@ class _Copies:
 
     def _fetch(self, wanted: Mapping[str, list[str]]) -> None:
         for index, ids in wanted.items():
-            self.connection.with_retries(partial(self._get, index, ids))
+            self.client.with_retries(partial(self._get, index, ids))
 
     def _get(self, index: str, ids: list[str]) -> None:
-        path = f"/{index}/_mget?_source=false&filter_path=docs._id,docs._version,docs.error,error"
-        status, answer = self.connection.send("POST", path, {"ids": ids}, accept=(403, 413) if ids[1:] else (403,))
-        if status == 413:
-            self._get(index, ids[: len(ids) // 2])
-            self._get(index, ids[len(ids) // 2 :])
-            return
-        for found in answer.get("docs", [answer]):
+        for found in self.client.versions(index, ids):
             error = found.get("error") or {}
             if "_version" in found:
                 self.versions[found["_id"]][index] = found["_version"]
@@ -89,14 +85,14 @@ class _Copies:
                 raise RetryableError(f"cannot read {index}: {reason_of(error)}", "Check the index's health.")
 
 
-def compare(connection: Connection, places: Sequence[Place]) -> Differences:
+def compare(client: Client, places: Sequence[Place]) -> Differences:
     """Return those of the records that the archive does not have exactly once."""
     found = Differences()
     for kind in HISTORY_KINDS:
         of_kind = [place for place in places if place.kind == kind]
-        indices = open_indices(connection, kind) if of_kind and kind in JOB_KINDS else []  # a transfer has one time
+        indices = open_indices(client, kind) if of_kind and kind in JOB_KINDS else []  # a transfer has one time
         for start in range(0, len(of_kind), PAGE):
-            page, copies = of_kind[start : start + PAGE], _Copies(connection)
+            page, copies = of_kind[start : start + PAGE], _Copies(client)
             copies.fetch_own(page)
             copies.fetch_others(page, indices)
             for place in page:
@@ -104,43 +100,35 @@ def compare(connection: Connection, places: Sequence[Place]) -> Differences:
                 # The first release may have stored a copy under a forged date in the future.
                 ends = [end for end in map(time_of_version, versions) if end <= max(place.time, time.time() + DAY)]
                 if max(ends, default=-1) < place.time:
-                    is_unreadable = place.index_name(connection.prefix) in copies.unreadable
+                    is_unreadable = place.index_name(client.prefix) in copies.unreadable
                     (found.unreadable if is_unreadable else found.missing).append(place)
                 elif len(versions) > 1:
                     found.doubled.append(place)
     return found
 
 
-def force_refresh(connection: Connection, indices: Sequence[str]) -> None:
-    """Make all that was stored searchable. Unlike `_refresh`, this needs only the `read` privilege."""
-    ids = [str(number) for number in range(256)]  # enough to reach every shard
-    for index in indices:
-        path = f"/{index}/_mget?realtime=false&refresh=true&_source=false&filter_path=error"
-        connection.request("POST", path, {"ids": ids}, accept=(400, 403, 404))
-
-
-def stored_versions(connection: Connection, places: Sequence[Place]) -> list[int]:
+def stored_versions(client: Client, places: Sequence[Place]) -> list[int]:
     """Return the version that each record has in its own index, or -1."""
-    copies = _Copies(connection)
+    copies = _Copies(client)
     copies.fetch_own(places)
-    return [copies.versions[place.id].get(place.index_name(connection.prefix), -1) for place in places]
+    return [copies.versions[place.id].get(place.index_name(client.prefix), -1) for place in places]
 
 
-def absent(connection: Connection, items: Sequence[BulkItem]) -> set[BulkItem]:
+def absent(client: Client, items: Sequence[BulkItem]) -> set[BulkItem]:
     """Return the items that their own index is known to lack."""
-    copies = _Copies(connection)
+    copies = _Copies(client)
     with contextlib.suppress(CannotReadError):
         copies.fetch_own([item.place for item in items])
         return {item for item in items if item.index not in {*copies.versions[item.place.id], *copies.unreadable}}
     return set()
 
 
-def stored_already(connection: Connection, items: Sequence[BulkItem]) -> set[BulkItem]:
+def stored_already(client: Client, items: Sequence[BulkItem]) -> set[BulkItem]:
     """Return the items of which their own index has as good a record, if only in an older schema."""
     with contextlib.suppress(CannotReadError):
         return {
             item
-            for item, version in zip(items, stored_versions(connection, [item.place for item in items]), strict=True)
+            for item, version in zip(items, stored_versions(client, [item.place for item in items]), strict=True)
             if version >= 0 and (_outranks(version, item) or _is_same_record(version, item))
         }
     return set()
@@ -156,11 +144,11 @@ def _outranks(version: int, item: BulkItem) -> bool:
     return precedence(version) > precedence(item.version) and time_of_version(version) not in item.false_times
 
 
-def later_in_older_schema(connection: Connection, items: Sequence[BulkItem]) -> set[BulkItem]:
+def later_in_older_schema(client: Client, items: Sequence[BulkItem]) -> set[BulkItem]:
     """Return the items that would replace a later record of their job, only because that has an older schema."""
     newer = [item for item in items if schema_of(item.version) > 1 and not item.replaces]
     with contextlib.suppress(CannotReadError):
-        versions = stored_versions(connection, [item.place for item in newer])
+        versions = stored_versions(client, [item.place for item in newer])
         return {
             item
             for item, version in zip(newer, versions, strict=True)
@@ -169,13 +157,13 @@ def later_in_older_schema(connection: Connection, items: Sequence[BulkItem]) -> 
     return set()
 
 
-def remove_duplicates(connection: Connection, items: Sequence[BulkItem], unstored: Collection[BulkItem]) -> Duplicates:
+def remove_duplicates(client: Client, items: Sequence[BulkItem], unstored: Collection[BulkItem]) -> Duplicates:
     """Where one of these records is also in another month, delete the earlier one. The `unstored` replace nothing."""
     doubles, deletions = Duplicates(), []
     for kind in JOB_KINDS:
         ours = [item for item in items if item.place.kind == kind]
-        indices = open_indices(connection, kind) if ours else []
-        copies = _Copies(connection)
+        indices = open_indices(client, kind) if ours else []
+        copies = _Copies(client)
         with contextlib.suppress(CannotReadError):
             copies.fetch_others([item.place for item in ours], indices)
             # A forged date may have led before the job's submission.
@@ -199,13 +187,11 @@ def remove_duplicates(connection: Connection, items: Sequence[BulkItem], unstore
                 doubles.outdated.add(item.place)
             deletions += [other for other in others if other.index_name != item.index]
     if deletions:
-        doubles.stuck = connection.with_retries(lambda: delete_unless_replaced(connection, deletions))
+        doubles.stuck = client.with_retries(lambda: delete_unless_replaced(client, deletions))
     return doubles
 
 
-def delete_unless_replaced(
-    connection: Connection, deletions: Sequence[StoredVersion]
-) -> dict[str, tuple[str, dict[str, Any]]]:
+def delete_unless_replaced(client: Client, deletions: Sequence[StoredVersion]) -> dict[str, tuple[str, dict[str, Any]]]:
     """Delete each record unless a later one has replaced it. Return those that could not be deleted."""
     targets = [
         {
@@ -218,10 +204,23 @@ def delete_unless_replaced(
         }
         for index, key, version in deletions
     ]
-    answer = connection.send("POST", "/_bulk?timeout=5s", b"\n".join(map(orjson.dumps, targets)) + b"\n").body
+    answer = client.bulk(b"\n".join(map(orjson.dumps, targets)) + b"\n").body
     stuck = {}
     for (index, key, _), item in zip(deletions, answer["items"], strict=True):
         error = item["delete"].get("error")
         if error and item["delete"]["status"] not in (404, 409):
             stuck[key] = index, error
     return stuck
+
+
+def delete_documents(client: Client, hits: Sequence[Json], failures: dict[str, str]) -> int:
+    """Delete the documents of these hits, and return how many went. Add each index that refuses to `failures`."""
+    lines = b"".join(orjson.dumps({"delete": {"_index": hit["_index"], "_id": hit["_id"]}}) + b"\n" for hit in hits)
+    status, answer = client.with_retries(lambda: client.bulk(lines, accept=(403,)))
+    if status == 403:
+        raise StoreError("this user may not delete documents", "Use the archiving role of docs/security.md.")
+    results = [item["delete"] for item in answer["items"]]
+    failures |= {
+        hit["_index"]: reason_of(each["error"]) for hit, each in zip(hits, results, strict=True) if "error" in each
+    }
+    return sum(each["status"] == 200 for each in results)

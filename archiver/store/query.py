@@ -1,15 +1,16 @@
 """Builders for the server's query language. A user's text only ever becomes a value in these, never syntax."""
 
 from collections.abc import Iterable
+from functools import reduce
 from typing import Any
 
 from archiver.records.fields import SCHEMA_VERSION
+from archiver.times import ALL_TIME, NO_TIME, TimeRange
 
 Json = dict[str, Any]
 
 TIME = "@timestamp"
 EVERYTHING: Json = {"match_all": {}}
-NOTHING: Json = {"match_none": {}}
 # Each filter by name, with the fields that it searches. The first is the one that panels group by.
 # A line here gives the commands an option, and the dashboards a control.
 FILTER_FIELDS = {
@@ -22,6 +23,19 @@ FILTER_FIELDS = {
     "group": ("Group",),
 }
 _MAX_TERMS = 50_000  # the servers allow 65,536 in one clause
+
+
+class _Bounded(Json):
+    """A query that matches only documents of a time range, and so needs no index outside that range."""
+
+    def __init__(self, query: Json, times: TimeRange) -> None:
+        super().__init__(query)
+        self.times = times
+
+
+def times_of(query: Json) -> TimeRange:
+    """Return a range that holds every match. Only `between` narrows it, within any `all_of` and `any_of`."""
+    return query.times if isinstance(query, _Bounded) else ALL_TIME
 
 
 def term(field: str, value: object) -> Json:
@@ -45,23 +59,28 @@ def exists(field: str) -> Json:
 
 
 def all_of(*clauses: Json, but: Iterable[Json] = ()) -> Json:
-    return {"bool": {"filter": list(clauses), "must_not": list(but)}}
+    times = reduce(TimeRange.intersection, map(times_of, clauses), ALL_TIME)
+    return _Bounded({"bool": {"filter": list(clauses), "must_not": list(but)}}, times)
 
 
 def any_of(*clauses: Json) -> Json:
-    return {"bool": {"should": list(clauses), "minimum_should_match": 1}}
+    times = reduce(TimeRange.span, map(times_of, clauses)) if clauses else ALL_TIME
+    return _Bounded({"bool": {"should": list(clauses), "minimum_should_match": 1}}, times)
 
 
 def between(since: int | None, until: int | None) -> Json:
     """Documents from `since` up to, but not including, `until`. None leaves that end open."""
     bounds = {name: time for name, time in (("gte", since), ("lt", until)) if time is not None}
-    return {"range": {TIME: {**bounds, "format": "epoch_second"}}} if bounds else {"match_all": {}}
+    query = {"range": {TIME: {**bounds, "format": "epoch_second"}}} if bounds else EVERYTHING
+    return _Bounded(query, TimeRange(since, until))
 
 
 def order(field: str, direction: str = "asc") -> Json:
     return {field: {"order": direction, "unmapped_type": "long"}}
 
 
+NOTHING: Json = _Bounded({"match_none": {}}, NO_TIME)
+WITHOUT_DATE: Json = _Bounded(all_of(but=[exists(TIME)]), TimeRange(0, 1))  # they are filed under the time 0
 # Jobs and attempts that need `reprocess`. This also matches those stored before the mapping was updated.
 OLDER_SCHEMA = all_of(but=[{"range": {"archived.schema_version": {"gte": SCHEMA_VERSION}}}])
 OLDEST_FIRST, NEWEST_FIRST = [order(TIME)], [order(TIME, "desc")]

@@ -2,12 +2,13 @@
 
 import time
 
+from archiver.config.settings import Retention
 from archiver.errors import StoreError
 from archiver.kinds import INDEX_KINDS
 from archiver.logs import log, warn_throttled
 from archiver.records.document import Place, is_expired, period
+from archiver.store.client import Client
 from archiver.store.clock import ClockError, confirmed_time
-from archiver.store.connection import Connection, reason_of
 from archiver.store.indices import is_managed_index, open_indices
 
 _RECHECK_SECONDS = 60
@@ -16,17 +17,17 @@ _RECHECK_SECONDS = 60
 class Expiry:
     """Tells which records are past their retention. The server is asked only once one seems to be."""
 
-    def __init__(self, connection: Connection) -> None:
-        self.connection = connection
+    def __init__(self, client: Client, retention: Retention) -> None:
+        self.client, self.retention = client, retention
         self._confirmed, self._checked_at = 0.0, float("-inf")
 
     def is_expired(self, place: Place) -> bool:
-        keep = self.connection.config.retention.of(place.kind)
+        keep = self.retention.of(place.kind)
         if not keep or not is_expired(name := period(place.kind, place.time), keep, time.time()):
             return False
         if time.monotonic() - self._checked_at > _RECHECK_SECONDS:
             try:
-                self._confirmed = confirmed_time(self.connection)
+                self._confirmed = confirmed_time(self.client)
             except ClockError as error:
                 self._confirmed = 0
                 warn_throttled(str(error))
@@ -34,35 +35,34 @@ class Expiry:
         return is_expired(name, keep, self._confirmed)
 
 
-def expired_indices(connection: Connection) -> list[str]:
-    """List the indices that our templates made, and that are past their retention."""
-    ages = {kind: keep for kind in INDEX_KINDS if (keep := connection.config.retention.of(kind))}
-    kept_for = {index: keep for kind, keep in ages.items() for index in open_indices(connection, kind)}
+def expired_indices(client: Client, retention: Retention) -> dict[str, str]:
+    """Return the indices that our templates made and that are past their retention, each with its kind."""
+    ages = {kind: keep for kind in INDEX_KINDS if (keep := retention.of(kind))}
+    kinds = {index: kind for kind in ages for index in open_indices(client, kind)}
 
     def expired_at(now: float) -> list[str]:
-        return [index for index, keep in kept_for.items() if is_expired(index.rpartition("-")[2], keep, now)]
+        return [index for index, kind in kinds.items() if is_expired(index.rpartition("-")[2], ages[kind], now)]
 
     if not expired_at(time.time()):  # spares asking for the server's clock
-        return []
-    expired = expired_at(confirmed_time(connection))
-    return [index for index in expired if _is_ours_to_delete(connection, index)]
+        return {}
+    return {index: kinds[index] for index in expired_at(confirmed_time(client)) if _is_ours_to_delete(client, index)}
 
 
-def _is_ours_to_delete(connection: Connection, index: str) -> bool:
-    managed = is_managed_index(connection, index)
+def _is_ours_to_delete(client: Client, index: str) -> bool:
+    managed = is_managed_index(client, index)
     if not managed:
         cause = "our template did not make it" if managed is False else "this user lacks view_index_metadata"
         warn_throttled("an index is past its retention, and is left alone", fault=index, index=index, cause=cause)
     return bool(managed)
 
 
-def delete_indices(connection: Connection, indices: list[str]) -> None:
+def delete_indices(client: Client, indices: list[str]) -> None:
     """Delete expired indices. A failure does not stop the other deletions, and is raised at the end."""
     failures = []
     for index in indices:
-        status, answer = connection.request("DELETE", f"/{index}", accept=(400, 403, 404))
-        if status in (400, 403):
-            failures.append(f"cannot delete the expired index {index}: {reason_of(answer.get('error'))}")
+        response = client.delete_index(index)
+        if response.status in (400, 403):
+            failures.append(f"cannot delete the expired index {index}: {response.reason}")
         else:
             log.info("deleted an expired index", index=index)
     if failures:

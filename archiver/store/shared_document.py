@@ -4,34 +4,29 @@ from collections.abc import Callable
 from typing import Any
 
 from archiver.errors import StoreError
-from archiver.store.connection import Connection, Response, reason_of
+from archiver.store.client import Client
+from archiver.store.transport import Response
 
 Body = dict[str, Any]
 
 _MAX_CONFLICTS = 50
-_ACCEPTED = (400, 403, 404, 409, 413)  # waiting would not help
 
 
 class RefusedError(StoreError):
     """The server does not let this user read or write the document."""
 
 
-def change_document(connection: Connection, index: str, document_id: str, change: Callable[[Body], Body]) -> None:
+def change_document(client: Client, index: str, document_id: str, change: Callable[[Body], Body]) -> None:
     """Replace the document by `change` of it, which is given {} if there is none, and is called again on a conflict."""
     exists = False
     for _ in range(_MAX_CONFLICTS):
-        # An empty update returns the current document, and needs only the `index` privilege that every archiver has.
-        found = connection.request(
-            "POST", f"/{index}/_update/{document_id}?_source=true", {"doc": {}}, accept=_ACCEPTED
-        )
+        found = client.get_by_update(index, document_id)
         if found.status == 200:
-            body = found.body["get"]["_source"]
-            condition = f"if_seq_no={found.body['_seq_no']}&if_primary_term={found.body['_primary_term']}"
+            stored = client.put_document(index, document_id, change(found.body["get"]["_source"]), found.body)
         elif found.status in (404, 409) or not exists:  # Elasticsearch answers 403 while there is no index
-            body, condition = {}, "op_type=create"
+            stored = client.put_document(index, document_id, change({}), None)
         else:
             raise _refused(index, found)
-        stored = connection.request("PUT", f"/{index}/_doc/{document_id}?{condition}", change(body), accept=_ACCEPTED)
         if stored.status in (200, 201):
             return
         if stored.status != 409:
@@ -41,5 +36,4 @@ def change_document(connection: Connection, index: str, document_id: str, change
 
 
 def _refused(index: str, answer: Response) -> RefusedError:
-    reason = reason_of(answer.body.get("error") if isinstance(answer.body, dict) else answer.body)
-    return RefusedError(f"{index} answered {answer.status}: {reason}", "Check that the index takes writes.")
+    return RefusedError(f"{index} answered {answer.status}: {answer.reason}", "Check that the index takes writes.")

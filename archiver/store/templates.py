@@ -1,6 +1,7 @@
 """Index templates: made from the models, shipped in `mappings/`, and installed under the configured prefix."""
 
 import secrets
+from collections.abc import Callable
 from typing import Any, Literal
 
 import orjson
@@ -13,9 +14,11 @@ from archiver.records.custom import BUCKET_TYPES
 from archiver.records.document import JOB_KINDS
 from archiver.records.fields import field_types
 from archiver.records.normalise import promoted_types
-from archiver.store.connection import Connection, reason_of
+from archiver.store.client import Client
 from archiver.store.erasures import erasures_index
 from archiver.store.indices import MANAGED_BY, index_pattern, is_managed, is_managed_index, mappings_of, open_indices
+from archiver.store.query import Json
+from archiver.store.transport import Response
 
 TemplateStatus = Literal["missing", "outdated", "current", "newer", "foreign"]
 
@@ -34,13 +37,13 @@ def component_names(prefix: str, *, is_job: bool = True) -> list[str]:
     return [*names, f"{prefix}-jobs@custom"] if is_job else names
 
 
-def _install_components(connection: Connection) -> None:
+def _install_components(client: Client) -> None:
     """Write our defaults, and create the site's templates empty. If this user may not, the next step says so."""
-    ours, *theirs = component_names(connection.prefix)
+    ours, *theirs = component_names(client.prefix)
     defaults = {"template": {"settings": {"index": _DEFAULT_SETTINGS}}, "_meta": {"managed_by": MANAGED_BY}}
-    connection.request("PUT", f"/_component_template/{ours}", defaults, accept=(403,))
-    for name in theirs:  # with `create`, one that exists is answered with 400 and left as it is
-        connection.request("PUT", f"/_component_template/{name}?create=true", {"template": {}}, accept=(400, 403))
+    client.put_component_template(ours, defaults, replace=True)
+    for name in theirs:
+        client.put_component_template(name, {"template": {}}, replace=False)
 
 
 def build_template(kind: str, config: Config) -> dict[str, Any]:
@@ -77,46 +80,43 @@ def build_template(kind: str, config: Config) -> dict[str, Any]:
     }
 
 
-def installed_templates(connection: Connection) -> dict[str, dict[str, Any]] | None:
+def installed_templates(client: Client) -> dict[str, dict[str, Any]] | None:
     """Return the server's templates by kind, or None if this user may not read them."""
-    status, answer = connection.request("GET", f"/_index_template/{connection.prefix}-*", accept=(403, 404))
-    if status == 403:
+    if (by_name := client.templates()) is None:
         return None
-    listed = answer.get("index_templates", []) if isinstance(answer, dict) else []
-    by_name = {entry["name"]: entry["index_template"] for entry in listed}
-    return {kind: by_name[name] for kind in INDEX_KINDS if (name := f"{connection.prefix}-{kind}") in by_name}
+    return {kind: by_name[name] for kind in INDEX_KINDS if (name := f"{client.prefix}-{kind}") in by_name}
 
 
-def install_templates(connection: Connection, *, replace: bool = False) -> dict[str, str]:
+def install_templates(client: Client, config: Config, *, replace: bool = False) -> dict[str, str]:
     """Install the templates that are missing or outdated, or with `replace` all. Return what became of each."""
-    installed = installed_templates(connection)
+    installed = installed_templates(client)
     if installed is None:
         if replace:
             raise StoreError("this user may not manage index templates", SETUP_REMEDY)
         log.debug("this user may not read templates, so they are taken to be installed")
         return {}
-    templates = {kind: build_template(kind, connection.config) for kind in INDEX_KINDS}
+    templates = {kind: build_template(kind, config) for kind in INDEX_KINDS}
     statuses = {kind: template_status(installed.get(kind), templates[kind]) for kind in INDEX_KINDS}
     if foreign := [kind for kind in INDEX_KINDS if statuses[kind] == "foreign"]:
         raise UsageError(
-            f"the template {connection.prefix}-{foreign[0]} is another program's",
+            f"the template {client.prefix}-{foreign[0]} is another program's",
             "Choose another --index-prefix, or delete that template.",
         )
     if replace or {"missing", "outdated"} & {*statuses.values()}:
-        _install_components(connection)
+        _install_components(client)
     outcomes = {}
     for kind, template in templates.items():
         if statuses[kind] == "newer":
-            log.warning("a template is from a newer release, and is left alone", template=f"{connection.prefix}-{kind}")
+            log.warning("a template is from a newer release, and is left alone", template=f"{client.prefix}-{kind}")
             outcomes[kind] = "newer, left alone"
         elif statuses[kind] == "current" and not replace:
             outcomes[kind] = "current"
         else:
             # The indices come first, so that a run that is cut short is done again.
-            for index in open_indices(connection, kind):
-                _update_index(connection, index, template["template"])
-            name, is_new = f"{connection.prefix}-{kind}", statuses[kind] == "missing"
-            if connection.request("PUT", f"/_index_template/{name}", template, accept=(403,)).status != 403:
+            for index in open_indices(client, kind):
+                _update_index(client, index, template["template"])
+            name, is_new = f"{client.prefix}-{kind}", statuses[kind] == "missing"
+            if client.put_template(name, template):
                 outcomes[kind] = "installed" if is_new else "updated"
             elif replace or (is_new and kind in JOB_KINDS):
                 raise StoreError(f"this user may not install the template {name}", SETUP_REMEDY)
@@ -126,19 +126,19 @@ def install_templates(connection: Connection, *, replace: bool = False) -> dict[
     return outcomes
 
 
-def template_applies(connection: Connection, kind: str) -> bool:
+def template_applies(client: Client, kind: str) -> bool:
     """Return whether a new index of this kind gets our mapping. A user who may only write has to assume so."""
-    if (indices := open_indices(connection, kind)) and is_managed_index(connection, indices[-1]):
+    if (indices := open_indices(client, kind)) and is_managed_index(client, indices[-1]):
         return True
-    if (installed := installed_templates(connection)) is not None:
+    if (installed := installed_templates(client)) is not None:
         return kind in installed
     # The archiving role cannot see templates, but it can make an empty index, look at it and delete it.
-    probe = f"{connection.prefix}-{kind}-probe-{secrets.token_hex(4)}"
-    if connection.request("GET", f"/{probe}/_mapping", accept=(403, 404)).status == 403:
+    probe = f"{client.prefix}-{kind}-probe-{secrets.token_hex(4)}"
+    if client.mappings(probe).status == 403:
         return True
-    connection.request("DELETE", f"/{probe}/_doc/none?version=1&version_type=external", accept=(400, 403, 404, 409))
-    is_managed_probe = is_managed_index(connection, probe)
-    connection.request("DELETE", f"/{probe}", accept=(400, 403, 404))
+    client.create_index_by_writing(probe)
+    is_managed_probe = is_managed_index(client, probe)
+    client.delete_index(probe)
     return is_managed_probe is not False
 
 
@@ -166,22 +166,22 @@ def _new_fields(have: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:
     return new
 
 
-def ensure_current_mapping(connection: Connection, kind: str, index: str) -> bool:
+def ensure_current_mapping(client: Client, config: Config, kind: str, index: str) -> bool:
     """Return whether an index has all the fields of its template, after adding any that it lacks if this user may."""
-    template = build_template(kind, connection.config)["template"]
+    template = build_template(kind, config)["template"]
 
     def is_current() -> bool:
-        present = (mappings_of(connection, index) or {}).get("properties", {})
+        present = (mappings_of(client, index) or {}).get("properties", {})
         return not _new_fields(present, template["mappings"]["properties"])
 
     if not is_current():  # it may have been closed or blocked when the template was updated
-        _update_index(connection, index, template)
+        _update_index(client, index, template)
     return is_current()
 
 
-def _update_index(connection: Connection, index: str, template: dict[str, Any]) -> None:
+def _update_index(client: Client, index: str, template: dict[str, Any]) -> None:
     """Add the template's new fields to an index. A field whose type differs has to wait for the next index."""
-    present = mappings_of(connection, index)
+    present = mappings_of(client, index)
     # Another program's index must not get our mark, which would expose it to retention.
     if not present or not is_managed(present) or present["_meta"].get("version", 0) > TEMPLATE_VERSION:
         return
@@ -189,14 +189,14 @@ def _update_index(connection: Connection, index: str, template: dict[str, Any]) 
     if retyped := [name for name in wanted if name in have and _type_of(have[name]) != _type_of(wanted[name])]:
         log.warning("an index keeps the older type of some fields", index=index, fields=", ".join(retyped))
     new = _new_fields(have, wanted)
-    changes = {"_mapping": template["mappings"] | {"properties": new}}
+    changes: dict[Callable[[str, Json], Response], Json]
+    changes = {client.put_mappings: template["mappings"] | {"properties": new}}
     if limit := template["settings"]["index"].get("mapping.total_fields.limit"):
         needed = count_fields(have) + count_fields(new)
-        changes = {"_settings": {"index.mapping.total_fields.limit": max(limit, needed)}} | changes
-    for endpoint, change in changes.items():
-        status, answer = connection.request("PUT", f"/{index}/{endpoint}", change, accept=(400, 403, 404))
-        if status != 200:
-            warn_throttled("an index keeps its older mapping", index=index, cause=reason_of(answer.get("error")))
+        changes = {client.put_index_settings: {"index.mapping.total_fields.limit": max(limit, needed)}} | changes
+    for put, change in changes.items():
+        if (response := put(index, change)).status != 200:
+            warn_throttled("an index keeps its older mapping", index=index, cause=response.reason)
             break
 
 

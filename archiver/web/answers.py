@@ -25,10 +25,10 @@ from archiver.render.report import own_question
 from archiver.render.sheets import Sheet
 from archiver.render.usage import usage_blocks, usage_json, write_usage_csv
 from archiver.render.why import why_blocks
-from archiver.store.connection import Connection
+from archiver.store.archive import Archive
 from archiver.store.query import FILTER_FIELDS
 from archiver.web.address import PAGE_ROWS
-from archiver.web.errors import PageError
+from archiver.web.errors import PageError, too_many_rows
 from archiver.web.sections import Page, Part, Section, paged_card, worded
 from archiver.web.visit import OWN_JOBS_NOTE, Visit
 
@@ -36,11 +36,12 @@ USAGE_KEYS = (*FILTER_FIELDS, "day", "month")
 _FINDER = dashboard_named("jobs")
 _JOB_LIST = next(each for each in _FINDER.panels if each.type is PanelType.LIST and each.rows.kind == "jobs")
 _ALL_ATTEMPTS = replace(ATTEMPTS, is_total=False)
+_ALL_JOBS = MAX_ROWS + 1  # the last shows that there are too many for a download
 _WHY_KEYS = ("user", "task", "site")
 
 
 def _job_answer(
-    connection: Connection,
+    archive: Archive,
     wanted: Filter,
     job_id: str | None,
     limit: int,
@@ -49,8 +50,14 @@ def _job_answer(
     causes: Sequence[str] = (),
     names_others: bool = True,
 ) -> JobAnswer:
-    search = JobSearch(connection, wanted, job_id, only_failed=only_failed, causes=causes, names_others=names_others)
+    search = JobSearch(archive, wanted, job_id, only_failed=only_failed, causes=causes, names_others=names_others)
     return search.answer(limit)
+
+
+def _job_json(answer: JobAnswer) -> dict[str, object]:
+    if answer.summary and len(answer.summary.latest) > MAX_ROWS:
+        raise too_many_rows()
+    return answer_json(answer)
 
 
 def _only_failed(visit: Visit) -> bool:
@@ -80,7 +87,7 @@ def jobs_page(visit: Visit) -> Page:
         visit.address = replace(visit.address, span=_FINDER.span)
     wanted, only_failed, causes = visit.wanted, _only_failed(visit), visit.address.parameters.get("cause", ())
     visit.check_size(wanted)
-    limit = visit.address.number("limit", 10, MAX_ROWS, least=0) or MAX_ROWS
+    limit = visit.address.number("limit", 10, MAX_ROWS, least=0) or _ALL_JOBS
 
     def answer() -> JobAnswer:
         return visit.ask(_job_answer, wanted, None, limit, only_failed=only_failed, causes=causes)
@@ -98,7 +105,7 @@ def jobs_page(visit: Visit) -> Page:
     title = f"Jobs that ended with {' or '.join(causes)}" if causes else "Failed jobs" if only_failed else "Jobs"
     question = " ".join(meanings) or own_question(_FINDER)
     parts: list[Part] = [partial(job_list, visit), summary]
-    return Page(title, question, parts, lambda: answer_json(answer()), form="jobs.html")
+    return Page(title, question, parts, lambda: _job_json(answer()), form="jobs.html")
 
 
 def job_page(visit: Visit, job_id: str) -> Page:
@@ -107,12 +114,12 @@ def job_page(visit: Visit, job_id: str) -> Page:
     if visit.owner:
         wanted = replace(wanted, names={**wanted.names, "user": [visit.owner]})
     limit = visit.address.number("limit", 10, MAX_ROWS, least=0) if visit.address.one("format") == "json" else 0
-    found = visit.live_archive.ask(
+    found = visit.ask_live(
         visit.owner,
         _job_answer,
         wanted,
         job_id,
-        limit or MAX_ROWS,
+        limit or _ALL_JOBS,
         only_failed=_only_failed(visit),
         names_others=not visit.owner,
     )
@@ -130,7 +137,7 @@ def job_page(visit: Visit, job_id: str) -> Page:
         blocks = [Sentence("Several match. Choose one."), *(each for each in blocks if isinstance(each, Table))]
     data = answer_json(found)
     title = f"Job {found.job.job}" if found.job else f"Jobs with the id {job_id}"
-    return Page(title, "", [partial(worded, visit, "", blocks, data)], lambda: data, has_range=False)
+    return Page(title, "", [partial(worded, visit, "", blocks, data)], partial(_job_json, found), has_range=False)
 
 
 def _why(visit: Visit) -> tuple[WhyAnswer, bool]:
@@ -142,8 +149,8 @@ def _why(visit: Visit) -> tuple[WhyAnswer, bool]:
         wanted = wanted.only(["user", "task"])
     if visit.owner and "user" in wanted.names:
         # It takes everyone's figures to see that a priority is low, and the answer itself leaves their names out.
-        return visit.live_archive.ask(None, why_waiting, wanted, at, names_others=False), at is None
-    return visit.live_archive.ask(visit.owner, why_waiting, wanted, at, names_others=not visit.owner), at is None
+        return visit.ask_live(None, why_waiting, wanted, at, names_others=False), at is None
+    return visit.ask_live(visit.owner, why_waiting, wanted, at, names_others=not visit.owner), at is None
 
 
 def why_section(visit: Visit, title: str) -> Section:
@@ -181,8 +188,9 @@ def _usage(visit: Visit) -> tuple[UsageAnswer, bool]:
     is_total = are_impersonal([*wanted.names, *(key for key in keys if key not in ("day", "month"))])
     owner = None if is_total else visit.owner
     visit.check_size(wanted)
-    limit = address.number("limit", MAX_ROWS, MAX_ROWS)
-    return visit.archive.ask(owner, usage_of, wanted, keys, address.one("sort"), limit), bool(owner)
+    is_download = address.one("format") in ("csv", "json")
+    limit = None if is_download and not address.one("limit") else address.number("limit", MAX_ROWS, MAX_ROWS)
+    return visit.ask_as(owner, usage_of, wanted, keys, address.one("sort"), limit), bool(owner)
 
 
 def usage_page(visit: Visit) -> Page:

@@ -18,11 +18,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from archiver.config import Config
 from archiver.config.settings import WebSettings
+from archiver.render.answer import omission_warnings
 from archiver.web import access, answers
 from archiver.web.address import SUBJECTS, Address
-from archiver.web.archive import Archive
 from archiver.web.dashboards import dashboard_page, subject_page
 from archiver.web.errors import PageError, busy, told_of
+from archiver.web.questions import Questions
 from archiver.web.responses import error_response, json_response, page_response
 from archiver.web.search import names_json, search_page, suggestions
 from archiver.web.sections import Page
@@ -92,13 +93,13 @@ async def _no_such_page(request: Request, error: Exception) -> Response:
 
 def make_app(config: Config, note: str = "") -> ASGIApp:
     """The site. `note` is shown on every page."""
-    archive, live_archive = Archive(config), Archive(config)
+    questions, live_questions = Questions(config), Questions(config)
 
     def route(path: str, show: Callable[..., Page | Response | str]) -> Route:
         """`show` gives a page, a finished response, or an address to go on to."""
 
         def respond(request: Request) -> Response:
-            visit = Visit(config, archive, live_archive, Address("/"), request.state.user, archive.now())
+            visit = Visit(config, questions, live_questions, Address("/"), request.state.user, questions.now())
             try:
                 visit.address = Address.parse(request.scope["path"], request.query_params.multi_items())
                 shown = show(visit, **request.path_params)
@@ -106,7 +107,10 @@ def make_app(config: Config, note: str = "") -> ASGIApp:
                     return page_response(visit, shown, note)
                 return RedirectResponse(shown, HTTPStatus.SEE_OTHER) if isinstance(shown, str) else shown
             except Exception as error:  # noqa: BLE001 - a visitor gets a page, and the log gets the traceback
-                return error_response(told_of(error, request.scope["path"]), visit.address, visit.user)
+                told = told_of(error, request.scope["path"])
+                if told.http_status == HTTPStatus.NOT_FOUND:  # it may be in what was left out
+                    told.remedy = " ".join([told.remedy, *(each.text for each in omission_warnings(visit.omissions))])
+                return error_response(told, visit.address, visit.user)
 
         return Route(path, respond)
 

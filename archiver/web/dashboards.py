@@ -60,8 +60,8 @@ def _page_of(visit: Visit, dashboard: Dashboard) -> Page:
 def _check_known(visit: Visit, key: str, name: str) -> None:
     """Another user's task is as unknown as one that does not exist."""
     owner = None if are_impersonal([key]) else visit.owner
-    if not visit.archive.ask(owner, is_known, key, name):
-        near = visit.archive.ask(owner, names_like, [key], name, 1, visit.now)
+    if not visit.ask_as(owner, is_known, key, name):
+        near = visit.ask_as(owner, names_like, [key], name, 1, visit.now)
         remedy = (
             f"Did you mean {near[0].name}?" if near else "Names must be exact. The search box finds any part of one."
         )

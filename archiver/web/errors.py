@@ -3,8 +3,10 @@
 import re
 from http import HTTPStatus
 
-from archiver.errors import ArchiverError, SourceError, UsageError
+from archiver.errors import ArchiverError, IncompleteError, SourceError, UsageError
 from archiver.logs import log, warn_throttled
+from archiver.queries.panel_rows import MAX_ROWS
+from archiver.store.archive import DeadlineError
 
 
 class PageError(ArchiverError):
@@ -21,6 +23,10 @@ class PageError(ArchiverError):
             return error
         if isinstance(error, UsageError):
             return cls(HTTPStatus.BAD_REQUEST, without_dashes(error.problem), without_dashes(error.remedy))
+        if isinstance(error, IncompleteError):
+            warn_throttled("cannot answer a visitor", fault="incomplete", cause=str(error))
+        if isinstance(error, IncompleteError | DeadlineError):
+            return cls(HTTPStatus.SERVICE_UNAVAILABLE, error.problem, error.remedy)
         who = "a schedd or collector" if isinstance(error, SourceError) else "the search server"
         warn_throttled("cannot answer a visitor", fault=who, cause=str(error))
         remedy = "Try again in a minute. If it lasts, tell the site's operators; its log has the cause."
@@ -47,3 +53,10 @@ def without_dashes(text: str) -> str:
 
 def busy() -> PageError:
     return PageError(HTTPStatus.SERVICE_UNAVAILABLE, "the site is busy", "Try again in a few seconds.")
+
+
+def too_many_rows() -> UsageError:
+    return UsageError(
+        f"the table has more than the {MAX_ROWS:,} rows that a download may have",
+        "Choose a shorter time range or a narrower filter, or use `condor-archiver query`.",
+    )

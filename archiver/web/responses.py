@@ -4,6 +4,7 @@ import io
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from http import HTTPStatus
 from itertools import chain
 
@@ -17,15 +18,17 @@ from archiver.dashboards.palette import Palette
 from archiver.errors import UsageError
 from archiver.queries.names import Extent
 from archiver.queries.panel_rows import MAX_ROWS
+from archiver.render.answer import omission_warnings, with_omissions
 from archiver.render.blocks import Sentence
 from archiver.render.page import JINJA
 from archiver.render.sheets import Sheet
 from archiver.render.spreadsheet import write_csv
+from archiver.store.coverage import Omissions, closed_error
 from archiver.store.query import FILTER_FIELDS
 from archiver.times import ALL_TIME, DAY, iso_time
 from archiver.web.address import PAGE_ROWS, RANGES, Address
 from archiver.web.answers import USAGE_KEYS
-from archiver.web.errors import PageError, told_of
+from archiver.web.errors import PageError, told_of, too_many_rows
 from archiver.web.sections import Page, Part, Section
 from archiver.web.static_files import static_address
 from archiver.web.visit import Visit
@@ -54,7 +57,7 @@ def page_response(visit: Visit, page: Page, note: str) -> Response:
         case "html":
             return _html(visit, page, note)
         case "json":
-            return json_response(page.json())
+            return json_response(with_omissions(page.json(), visit.omissions))
         case "csv":
             return _csv(visit, page)
     raise UsageError("there is no such format", "Give html, json or csv.")
@@ -95,10 +98,12 @@ def _html(visit: Visit, page: Page, note: str) -> Response:
     template, palette = _TEMPLATES.get_template("section.html"), Palette()
 
     def pieces() -> Iterator[str]:
-        opening = start
+        opening, told = start, Omissions()
+        draw = partial(template.render, {"PAGE_ROWS": PAGE_ROWS, "MAX_ROWS": MAX_ROWS}, here=here, palette=palette)
         for section in chain([first], (_section_or_warning(part, here) for part in page.parts[1:])):
-            limits = {"PAGE_ROWS": PAGE_ROWS, "MAX_ROWS": MAX_ROWS}
-            yield opening + template.render(limits, section=section, here=here, palette=palette)
+            warnings = Section(blocks=list(omission_warnings(visit.omissions.without(told))))
+            told.add(visit.omissions)
+            yield opening + draw(section=warnings) + draw(section=section)
             opening = ""
         yield end
 
@@ -133,12 +138,11 @@ def _csv(visit: Visit, page: Page) -> Response:
             visit.address = replace(visit.address, parameters=named)
         sheet = _sheet(page, visit.address.one("table"))
         if sheet.total and sheet.total > MAX_ROWS:
-            raise UsageError(
-                f"the table has {sheet.total:,} rows, and a download may have {MAX_ROWS:,}",
-                "Choose a shorter time range or a narrower filter, or use `condor-archiver query`.",
-            )
+            raise too_many_rows()
         name = sheet.name
         write_csv(sheet.table.columns, sheet.table.rows, output)
+    if visit.omissions.closed:  # a file of rows cannot carry the warning
+        raise closed_error(visit.omissions.closed)
     headers = {"Content-Disposition": f'attachment; filename="{name}.csv"'}
     return Response(output.getvalue(), media_type="text/csv", headers=headers)
 

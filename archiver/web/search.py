@@ -28,7 +28,7 @@ def suggestions(visit: Visit, limit: int = _SUGGESTIONS) -> list[Name]:
     keys, found = [key] if key else list(NAME_FIELDS), []
     for owner, is_open in ((None, True), (visit.owner, False)):
         if some := [each for each in keys if are_impersonal([each]) == is_open]:
-            found += visit.archive.ask(owner, names_like, some, text[:_MAX_CHARACTERS], limit, visit.now)
+            found += visit.ask_as(owner, names_like, some, text[:_MAX_CHARACTERS], limit, visit.now)
     return found
 
 

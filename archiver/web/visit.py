@@ -1,7 +1,7 @@
 """One request: who asks, for which page, and the questions that they may put."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from http import HTTPStatus
 from typing import Concatenate, ParamSpec, TypeVar
 
@@ -14,10 +14,11 @@ from archiver.queries.panel_rows import Paging, PanelRows, rows_of_panel
 from archiver.queries.panels import ReportAnswer, answer_dashboards
 from archiver.queries.totals import has_more_jobs_than
 from archiver.records.privacy import PrivacyRules
-from archiver.store.connection import Connection
+from archiver.store.archive import Archive
+from archiver.store.coverage import Omissions
 from archiver.web.address import Address
-from archiver.web.archive import Archive
 from archiver.web.errors import PageError
+from archiver.web.questions import Questions
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -28,11 +29,12 @@ OWN_JOBS_NOTE = "Only your own jobs."
 @dataclass
 class Visit:
     config: Config
-    archive: Archive
-    live_archive: Archive  # for questions that may wait for a schedd, so that they hold up no others
+    questions: Questions
+    live_questions: Questions  # for questions that may wait for a schedd, so that they hold up no others
     address: Address
     user: str | None  # None on a site without logins
     now: int
+    omissions: Omissions = field(default_factory=Omissions)  # of all the answers so far
 
     @property
     def owner(self) -> str | None:
@@ -48,16 +50,32 @@ class Visit:
             raise PageError(HTTPStatus.FORBIDDEN, "only operators can see other users' jobs", remedy)
         return wanted
 
-    def ask(self, question: Callable[Concatenate[Connection, P], T], *args: P.args, **options: P.kwargs) -> T:
+    def ask(self, question: Callable[Concatenate[Archive, P], T], *args: P.args, **options: P.kwargs) -> T:
         """Ask about the jobs that this visitor may see."""
-        return self.archive.ask(self.owner, question, *args, **options)
+        return self.ask_as(self.owner, question, *args, **options)
+
+    def ask_as(
+        self, owner: str | None, question: Callable[Concatenate[Archive, P], T], *args: P.args, **options: P.kwargs
+    ) -> T:
+        """Ask about one user's jobs, or with None about everyone's."""
+        return self._noted(*self.questions.ask(owner, question, *args, **options))
+
+    def ask_live(
+        self, owner: str | None, question: Callable[Concatenate[Archive, P], T], *args: P.args, **options: P.kwargs
+    ) -> T:
+        """Ask as `ask_as` does, a question that may wait for a schedd."""
+        return self._noted(*self.live_questions.ask(owner, question, *args, **options))
+
+    def _noted(self, answer: T, omissions: Omissions) -> T:
+        self.omissions.add(omissions)
+        return answer
 
     def extent(self) -> Extent:
-        return self.archive.ask(None, extent_of, self.now)
+        return self.ask_as(None, extent_of, self.now)
 
     def check_size(self, wanted: Filter) -> None:
         limit = self.config.web.max_jobs
-        if self.archive.ask(None if are_impersonal(wanted.names) else self.owner, has_more_jobs_than, wanted, limit):
+        if self.ask_as(None if are_impersonal(wanted.names) else self.owner, has_more_jobs_than, wanted, limit):
             remedy = "Choose a shorter time range or a narrower filter. Operators can raise the setting web.max_jobs."
             raise PageError(HTTPStatus.BAD_REQUEST, f"this page would cover more than {limit:,} jobs", remedy)
 
@@ -66,7 +84,7 @@ class Visit:
         return None if self.owner is None or is_pool_total(panel, self.wanted) else self.owner
 
     def panel_rows(self, panel: Panel, paging: Paging) -> PanelRows:
-        return self.archive.ask(self.owner_for(panel), rows_of_panel, panel, self.wanted, paging)
+        return self.ask_as(self.owner_for(panel), rows_of_panel, panel, self.wanted, paging)
 
     def report(self, dashboard: Dashboard) -> ReportAnswer:
         """Answer a dashboard. Its totals are asked for apart from a user's own panels, so that all users share them."""
@@ -74,10 +92,9 @@ class Visit:
         reports, answers = [], {}
         for owner in sorted(set(owners), key=bool):
             panels = tuple(panel for panel, its in zip(dashboard.panels, owners, strict=True) if its == owner)
-            reports.append(self.archive.ask(owner, answer_dashboards, [replace(dashboard, panels=panels)], self.wanted))
+            reports.append(self.ask_as(owner, answer_dashboards, [replace(dashboard, panels=panels)], self.wanted))
             for panel, answer in zip(panels, reports[-1].dashboards[0].panels, strict=True):
                 answers[panel] = replace(answer, notes=[OWN_JOBS_NOTE, *answer.notes]) if owner else answer
         panel_answers = [answers[panel] for panel in dashboard.panels]
         whole = replace(reports[0].dashboards[0], dashboard=dashboard, panels=panel_answers)
-        closed = sorted({name for each in reports for name in each.closed_indices})
-        return replace(reports[0], dashboards=[whole], closed_indices=closed)
+        return replace(reports[0], dashboards=[whole])

@@ -39,10 +39,10 @@ class Comparison:
     `latest` keeps the answers about the latest snapshot, which are the same for every range that ends now.
     """
 
-    def __init__(self, connection, state, names, is_sampled, latest, *, is_negation=False):
+    def __init__(self, archive, state, names, is_sampled, latest, *, is_negation=False):
         self._latest = latest
         self.state, self.names, self.is_sampled, self.is_negation = state, names, is_sampled, is_negation
-        self._readers = [panels.PanelReader(connection, state.since, state.until, each) for each in (names, {})]
+        self._readers = [panels.PanelReader(archive, state.since, state.until, each) for each in (names, {})]
         self.numbers = 0  # how many that are not zero were compared
 
     def faults(self, panel, saved, totals=None):
@@ -71,7 +71,7 @@ class Comparison:
             yield f"{what}: shows {shown:g} for {true or 0:g}" if shown is not None else f"{what}: lacks {true:g}"
 
     def _list(self, panel, shown):
-        rows = self._readers[0].answer(panel).rows
+        rows = self._readers[0].answers([panel])[0].rows
         found = [list(values.values()) for _, values in shown.rows]
         if [row[0] for row in found[: panel.size]] != [row[0] for row in rows] or any(
             len(row) != len(rows[0]) for row in found
@@ -89,7 +89,9 @@ class Comparison:
         values = (*panel.values, Metric("rank", panel.ranking.of)) if fields else panel.values
         kept, key = self._latest if panel.is_latest else {}, (panel, shown.ignores_filters)
         if key not in kept:
-            kept[key] = self._readers[shown.ignores_filters].answer(replace(panel, size=_EVERY_KEY, values=values))
+            kept[key] = self._readers[shown.ignores_filters].answers([replace(panel, size=_EVERY_KEY, values=values)])[
+                0
+            ]
         answer = kept[key]
         labels = [value.label for value in values]
         true = {
@@ -116,7 +118,7 @@ class Comparison:
         step, is_gauge = shown.starts.step, panel.rows.kind in KINDS_IN_PASSES
         with patch.object(panels, "step_for", return_value=step):
             # The help text only keeps this answer apart from one with another step.
-            answer = self._readers[shown.ignores_filters].answer(replace(panel, size=_EVERY_KEY, help=str(step)))
+            answer = self._readers[shown.ignores_filters].answers([replace(panel, size=_EVERY_KEY, help=str(step))])[0]
         starts = [start for start in shown.starts if start >= self.state.since or not is_gauge]
         starts = {start for start in starts if not is_gauge or self.is_sampled(start, step)}
         if not starts and self.state.until - self.state.since >= 2 * step:

@@ -41,10 +41,10 @@ def _valid_rules():
 def store(archive, rows):
     config = Config(url=[archive.server.url], index_prefix=archive.prefix, state_dir=archive.state_dir / "writer")
     pipeline = open_pipeline(config)
-    install_templates(pipeline.connection)
+    install_templates(pipeline.client, config)
     assert pipeline.archive("test", Batch(documents=rows)).stored == len(rows)
     archive.server.refresh(f"{archive.prefix}-*")
-    return pipeline.connection
+    return pipeline.open_archive()
 
 
 def one_pass(at, interval=180, **kinds):
@@ -292,7 +292,7 @@ def test_a_negotiator_that_its_collector_has_forgotten_is_stalled(each_archive):
         Row("schedd", key_of(Pool=pool, ScheddName=pool), {"Answered": pool != "unreachable"}) for pool in pools[:-1]
     ]
     rows = one_pass(now - 2400, negotiators=before) + one_pass(now, negotiators=latest, schedds=schedds)
-    readings = read_gauges(store(each_archive, rows), now)
+    readings, _ = read_gauges(store(each_archive, rows), now)
     lengths = {each.labels["pool"]: each.value for each in readings if each.gauge == "negotiation_cycle_seconds"}
     assert lengths == {"gone": 1200, "restarted": 1200}
     ages = [each for each in readings if each.gauge == "negotiation_age_seconds"]
@@ -308,7 +308,7 @@ def test_series_are_bounded_and_a_stale_snapshot_gives_only_its_time(archive):
     schedds = [Row("schedd", key_of(ScheddName=f"s{n}"), {"Answered": n != 350}) for n in range(400)]
     old = one_pass(now - 3600, queue=[Row("schedd", key_of(ScheddName="s0"), {"Held": 1})])
     alike = [Row("site", key_of(Site=name), {"Cores": 1}) for name in ("a\x1b", "a\\x1b")]
-    readings = read_gauges(store(archive, old + one_pass(now, schedds=schedds, slots=alike)), now)
+    readings, _ = read_gauges(store(archive, old + one_pass(now, schedds=schedds, slots=alike)), now)
     answered = {each.labels["schedd"]: each.value for each in readings if each.gauge == "schedd_answered"}
     assert (len(answered), answered["s350"]) == (MAX_DAEMONS_OR_SITES, 0)
     others = [(each.gauge, each.labels.get("site"), each.value) for each in readings if each.gauge != "schedd_answered"]

@@ -20,7 +20,8 @@ from archiver.pipeline import Pipeline
 from archiver.records.document import snapshot_document
 from archiver.sources.batch import Batch
 from archiver.state import State
-from archiver.store.connection import Connection
+from archiver.store.archive import Archive as StoredArchive
+from archiver.store.client import Client
 from archiver.store.query import terms
 from archiver.store.searches import documents
 from archiver.store.templates import install_templates
@@ -29,7 +30,7 @@ from tests.lab.support import CHECKOUT
 
 T0 = 1_700_000_000
 HOSTILE = 'x" OR * [red]\x1b[2J $(y)\\'
-NO_WARNINGS = {"closed_indices": [], "older_documents": 0, "warnings": []}
+NO_WARNINGS = {"closed_indices": [], "missing_indices": [], "older_documents": 0, "warnings": []}
 SCAN_JOBS = 1100  # more than a page
 
 
@@ -128,18 +129,18 @@ class Archive:
     def __init__(self, server, prefix, directory, ads, rows=(), /, **settings):
         self.options = ["--url", server.url, "--index-prefix", prefix]
         config = Config(url=[server.url], index_prefix=prefix, retention={"snapshots": 0}, **settings)
-        install_templates(connection := Connection(config))
-        counts = Pipeline(Converter(config), connection, State(directory)).archive("test", Batch(ads, rows))
+        install_templates(client := Client(config), config)
+        counts = Pipeline(Converter(config), client, State(directory)).archive("test", Batch(ads, rows))
         assert counts.stored == len(ads) + len(rows)
         server.refresh(f"{prefix}-*")
 
-    def text(self, *words):
+    def text(self, *words, status=0):
         result = CliRunner().invoke(app, [*map(str, words), *self.options], catch_exceptions=False)
-        assert result.exit_code == 0, result.output
+        assert result.exit_code == status, result.output
         return result.stdout
 
-    def json(self, *words):
-        return json.loads(self.text(*words, "--json"))
+    def json(self, *words, status=0):
+        return json.loads(self.text(*words, "--json", status=status))
 
     def counts(self, *words):
         """The jobs and the failures that `job` counts, once `report` is seen to count and list the same."""
@@ -409,12 +410,13 @@ def check_that_answers_name_closed_indices(archive, prefix):
         (["report", "idle", "--until", T0 + 999], queue),
         (["why", "--user", "ann"], queue),
     ]:
-        answer = archive.json(*words)
+        answer = archive.json(*words, status=3)
         (warning,) = answer["warnings"]
         assert (answer["closed_indices"], f"POST /{closed}/_open" in warning) == ([closed], True), words
-        assert archive.text(*words).splitlines()[-1] == ("# " if "advise" in words else "") + warning
-    assert jobs in CliRunner().invoke(app, ["job", "--task", "scan", "--long", *archive.options]).stderr
-    archive.text("report", "failures", "--since", T0, "--html", "page.html")
+        assert archive.text(*words, status=3).splitlines()[-1] == ("# " if "advise" in words else "") + warning
+    ads = CliRunner().invoke(app, ["job", "--task", "scan", "--long", *archive.options])
+    assert (ads.exit_code, ads.stderr.count(f"closed index {jobs}")) == (3, 1)
+    archive.text("report", "failures", "--since", T0, "--html", "page.html", status=3)
     assert f'<p class="warning">This answer leaves out the closed index {jobs}.' in Path("page.html").read_text()
     for words in (
         ["job", "--since", DECEMBER],
@@ -433,12 +435,11 @@ def test_every_answer_names_the_closed_indices_of_its_time_range(each_server, pr
     assert (answer["summary"]["jobs"], answer["warnings"]) == (2, [])
 
 
-def test_a_proxy_that_lets_only_searches_through_still_gives_answers(server, proxy, prefix, tmp_path):
+def test_no_answer_is_given_where_a_proxy_hides_whether_an_index_is_closed(server, proxy, prefix, tmp_path):
     Archive(server, prefix, tmp_path, [ad(1)])
     proxy.answer(403, match="/_resolve")
     result = run_cli("job", "1.0", "--json", "--url", proxy.url, "--index-prefix", prefix)
-    assert (result.status, result.json()["job"]["job"]) == (0, "1.0")
-    assert "cannot tell whether an index is closed" in result.stderr
+    assert (result.status, result.stdout, "let any proxy pass /_resolve/index" in result.stderr) == (1, "", True)
 
 
 def test_the_read_role_is_enough_to_see_closed_indices(secure_elasticsearch, prefix, tmp_path):
@@ -455,9 +456,9 @@ def test_the_read_role_is_enough_to_see_closed_indices(secure_elasticsearch, pre
 
 
 def test_a_query_may_have_more_terms_than_one_clause_allows(each_server, archive):
-    connection = Connection(Config(url=[each_server.url], index_prefix=archive.options[3]))
+    stored = StoredArchive.open(Config(url=[each_server.url], index_prefix=archive.options[3]))
     ids = [f"ap1#1.{proc}#{T0}" for proc in reversed(range(70_000))] + [f"ap2#2.0#{T0}"]
-    assert len(list(documents(connection, "jobs", terms("GlobalJobId", ids), _source=False))) == SCAN_JOBS + 1
+    assert len(list(documents(stored, "jobs", terms("GlobalJobId", ids), _source=False))) == SCAN_JOBS + 1
 
 
 def test_a_trace_that_cannot_be_written_says_so(archive):

@@ -7,14 +7,14 @@ import pytest
 from archiver.config import Config
 from archiver.demo.server import free_port
 from archiver.errors import UsageError
-from archiver.store.connection import Connection
+from archiver.store.client import Client
 from tests.lab import FaultProxy, run_cli, wait_until
 from tests.lab.servers import basic_authorization
 from tests.lab.small_inputs import small_job, small_job_id, write_config, write_text
 
 
 def connect(url, **server):
-    return Connection(Config.model_validate({"url": url, "server": server}), retry_timeout=0)
+    return Client(Config.model_validate({"url": url, "server": server}), retry_timeout=0)
 
 
 @pytest.mark.parametrize(
@@ -27,8 +27,8 @@ def connect(url, **server):
     ],
 )
 def test_each_request_bears_the_login(proxy, login, header):
-    connection = connect(proxy.url, **login)
-    assert connection.describe().startswith("Elasticsearch 8")
+    client = connect(proxy.url, **login)
+    assert client.describe().startswith("Elasticsearch 8")
     assert [request.headers["authorization"] for request in proxy.requests] == [header]
 
 
@@ -40,8 +40,8 @@ def test_a_secret_cannot_add_a_header(proxy):
 def test_a_dead_node_costs_no_request_and_a_login_in_any_url_counts(proxy):
     urls = [f"http://127.0.0.1:{free_port()}", proxy.url.replace("://", "://user:pass@"), proxy.url]
     for _ in range(8):  # each starts with a node at random
-        connection = connect(urls)
-        assert [connection.send("GET", "/_cluster/health").status for _ in range(3)] == [200] * 3
+        client = connect(urls)
+        assert [client.version()[:2] for _ in range(3)] == ["8."] * 3
     assert {request.headers["authorization"] for request in proxy.requests} == {"Basic dXNlcjpwYXNz"}
 
 

@@ -16,7 +16,7 @@ from archiver.queries.filters import Filter
 from archiver.queries.groups import group_rows
 from archiver.queries.selection import Selection
 from archiver.records.custom import MAX_MAPPED_PER_AD
-from archiver.store.connection import Connection
+from archiver.store.archive import Archive as StoredArchive
 from tests.ads import QDATE, job_id, record
 from tests.constraints import awkward_history, expression
 from tests.integration.archive import Archive
@@ -99,10 +99,8 @@ def stored(each_server, make_prefix, histories, tmp_path_factory):
     assert each_server.count(archive.jobs, {"term": {"flags": "minimal"}}) == 8
     assert each_server.count(archive.jobs, {"prefix": {"custom.pairs": "anything="}})
     assert each_server.count(archive.jobs, {"exists": {"field": "custom.num.level"}})
-    connection = Connection(Config.model_validate({"url": [each_server.url], "index_prefix": archive.prefix}))
-    return SimpleNamespace(
-        archive=archive, select=lambda text: Selection(connection, "jobs", Filter(), Constraint(text))
-    )
+    reader = StoredArchive.open(Config.model_validate({"url": [each_server.url], "index_prefix": archive.prefix}))
+    return SimpleNamespace(archive=archive, select=lambda text: Selection(reader, "jobs", Filter(), Constraint(text)))
 
 
 def selected_ids(selection):

@@ -23,12 +23,14 @@ from archiver.queries.filters import Filter
 from archiver.queries.panels import PanelReader, answer_dashboards
 from archiver.records.document import snapshot_document
 from archiver.records.job import Job
+from archiver.render.blocks import Sentence
 from archiver.render.page import write_report
 from archiver.service.roll_up import roll_up
 from archiver.snapshots.queue import Queue
 from archiver.state import State
+from archiver.store.archive import Archive
 from archiver.store.bulk import BulkWriter
-from archiver.store.connection import Connection
+from archiver.store.client import Client
 from archiver.store.latest_pass import create_empty_indices, move_now_aliases
 from archiver.store.templates import install_templates
 from archiver.times import DAY, HOUR, TimeRange
@@ -44,15 +46,15 @@ KNOWN_RANGE = Filter(times=TimeRange(START, END))
 
 def load(server, prefix, ads=(), documents=(), **settings):
     config = Config.model_validate({"url": server.url, "index_prefix": prefix, **settings})
-    connection = Connection(config)
-    install_templates(connection)
+    client = Client(config)
+    install_templates(client, config)
     converted = Converter(config).convert(ads, "test")
     assert not converted.refused
-    assert not BulkWriter(connection).write([*converted.documents, *documents]).refused
+    assert not BulkWriter(client).write([*converted.documents, *documents]).refused
     server.refresh(f"{prefix}-*")
     with tempfile.TemporaryDirectory() as state:
-        assert not roll_up(Pipeline(Converter(config), connection, State(Path(state)))).waiting_since
-    return connection
+        assert not roll_up(Pipeline(Converter(config), client, State(Path(state)))).waiting_since
+    return Archive.open(config, client)
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +76,16 @@ def archive(each_server, known_archive):
 
 @pytest.fixture
 def report(server, known_archive):
-    where = ["--url", server.url, "--index-prefix", known_archive(server).prefix, "--since", START, "--until", END]
+    where = [
+        "--url",
+        server.url,
+        "--index-prefix",
+        known_archive(server).config.index_prefix,
+        "--since",
+        START,
+        "--until",
+        END,
+    ]
     return lambda *args: run_cli("report", *where, *args)
 
 
@@ -84,7 +95,7 @@ def panel_named(path):
 
 
 def ask(archive, path, points=1, since=START, until=END, **filters):
-    return PanelReader(archive, since, until, filters, points).answer(panel_named(path))
+    return PanelReader(archive, since, until, filters, points).answers([panel_named(path)])[0]
 
 
 def series(answer):
@@ -129,9 +140,9 @@ def test_snapshots_are_counted_in_buckets_that_hold_a_whole_number_of_them(archi
 
 def test_keys_past_the_top_still_count(archive):
     reader = PanelReader(archive, START, END, {}, 1)
-    stack = reader.answer(replace(panel_named("overview/cores-in-use-by-type"), size=1))
+    stack = reader.answers([replace(panel_named("overview/cores-in-use-by-type"), size=1)])[0]
     assert series(stack) == {"production": [100], "(rest)": [8]}
-    table = reader.answer(replace(panel_named("overview/users"), size=2))
+    table = reader.answers([replace(panel_named("overview/users"), size=2)])[0]
     assert [row[0] for row in table.rows] == ["cmsprod", "ann", "Other"]
     assert table.notes == ["The top 2 by “Jobs in any state”; there are more."]
 
@@ -151,17 +162,17 @@ def test_the_aliases_move_to_the_next_index_past_an_old_index_that_is_blocked(ea
     archive = load(
         each_server, prefix, documents=[row for at in days for row in sample_snapshots(at, hours=1, interval=HOUR)]
     )
-    create_empty_indices(archive)
+    create_empty_indices(Client(archive.config))
     oldest = f"/{prefix}-queue-2026.02.22/_settings"
     each_server.request("PUT", oldest, {"index.blocks.read_only": True})
     try:
-        assert [move_now_aliases(archive, at) for at in days[1:]] == [None, None]
+        assert [move_now_aliases(Client(archive.config), at) for at in days[1:]] == [None, None]
     finally:
         each_server.request("PUT", oldest, {"index.blocks.read_only": False})
     assert {row["@timestamp"] for row in each_server.documents(f"{prefix}-now-queue").values()} == {
         "2026-03-02T00:00:00Z"
     }
-    assert "will not show it" in move_now_aliases(archive, START + 40 * DAY)
+    assert "will not show it" in move_now_aliases(Client(archive.config), START + 40 * DAY)
 
 
 def test_a_page_and_a_terminal_show_trouble_in_red(server, prefix, tmp_path):
@@ -225,8 +236,9 @@ def test_a_user_is_found_under_a_pseudonym(server, prefix):
 
 
 def test_with_nothing_archived_each_panel_says_what_feeds_it(each_server, prefix):
-    connection = Connection(Config.model_validate({"url": each_server.url, "index_prefix": prefix}))
-    for dashboard in answer_dashboards(connection, DASHBOARDS, Filter(times=TimeRange(until=END))).dashboards:
+    archive = load(each_server, prefix)
+    each_server.request("PUT", f"/{prefix}-events-undated")  # without any index there is no archive
+    for dashboard in answer_dashboards(archive, DASHBOARDS, Filter(times=TimeRange(until=END))).dashboards:
         for answer in dashboard.panels:
             assert answer.rows == []
             assert "Fed by" in answer.notes[-1]
@@ -319,7 +331,9 @@ class Page(HTMLParser):
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 def test_the_page_draws_its_charts_and_keeps_text_as_text(server, known_archive, tmp_path):
     path = tmp_path / "report.html"
-    write_report(answer_dashboards(known_archive(server), DASHBOARDS, KNOWN_RANGE), path, note="<b>sample</b>")
+    write_report(
+        answer_dashboards(known_archive(server), DASHBOARDS, KNOWN_RANGE), path, [Sentence("<b>sample</b>", "warning")]
+    )
     flags = ["headless", "disable-gpu", "disable-quic", "no-first-run", "disable-background-networking", "disable-sync"]
     flags += ["disable-component-update", f"user-data-dir={tmp_path}/profile", "enable-logging=stderr", "dump-dom"]
     flags += ["no-sandbox"] if os.geteuid() == 0 else []

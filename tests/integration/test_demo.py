@@ -12,7 +12,7 @@ import pytest
 
 from archiver.config import Config
 from archiver.demo import pool
-from archiver.store.connection import Connection
+from archiver.store.archive import Archive
 from archiver.store.query import all_of, term
 from archiver.store.searches import documents
 from tests.lab import run_cli
@@ -26,11 +26,11 @@ def demo(tmp_path_factory):
     lines = result.stdout.splitlines()
     commands = [shlex.split(line)[1:] for line in lines if line.startswith("  condor-archiver ")]
     url = commands[0][-1]
-    connection = Connection(Config(url=url))
+    archive = Archive.open(Config(url=url))
 
     @cache
     def rows(kind, level=None):
-        return list(documents(connection, kind, term("Level", level) if level else all_of(), 5000))
+        return list(documents(archive, kind, term("Level", level) if level else all_of(), 5000))
 
     try:
         yield SimpleNamespace(lines=lines, commands=commands, directory=directory, url=url, rows=rows)

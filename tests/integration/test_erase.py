@@ -5,7 +5,7 @@ import pytest
 
 from archiver.config import Config
 from archiver.errors import StoreError
-from archiver.store.connection import Connection
+from archiver.store.client import Client
 from archiver.store.erasures import read_erasures
 from tests.ads import END, job_id, record
 from tests.lab import FaultProxy
@@ -105,20 +105,20 @@ def test_a_name_that_lost_its_quotes_is_erased(each_archive):
 
 def test_a_list_that_cannot_be_read_is_not_taken_for_an_empty_one(each_archive):
     archive, index = each_archive, f"{each_archive.prefix}-erasures"
-    connection = Connection(Config(url=[archive.url], index_prefix=archive.prefix), retry_timeout=0)
-    assert read_erasures(connection, has_copy=False) == []
+    client = Client(Config(url=[archive.url], index_prefix=archive.prefix), retry_timeout=0)
+    assert read_erasures(client, has_copy=False) == []
     erase(archive, "--yes")
-    assert len(read_erasures(connection, has_copy=False)) == 1
+    assert len(read_erasures(client, has_copy=False)) == 1
     archive.server.request("POST", f"/{index}/_close")
-    assert read_erasures(connection, has_copy=True) == []
+    assert read_erasures(client, has_copy=True) == []
     with pytest.raises(StoreError, match=f"{index}.*closed"):
-        read_erasures(connection, has_copy=False)
+        read_erasures(client, has_copy=False)
     archive.server.request("DELETE", f"/{index}")
     nowhere = {"settings": {"index.routing.allocation.require._name": "no-such-node"}}
     archive.server.request("PUT", f"/{index}?wait_for_active_shards=0", nowhere)
     try:
         with pytest.raises(StoreError, match=f"{index}.*no shard"):
-            read_erasures(connection, has_copy=False)
+            read_erasures(client, has_copy=False)
     finally:
         archive.server.request("DELETE", f"/{index}")
 

@@ -166,19 +166,13 @@ def test_an_attribute_is_found_before_and_after_its_promotion(archive, tmp_path)
     assert sorted(result.stdout.split()) == ["5", "7", "EVENTS"]
 
 
-def test_a_closed_index_is_named(archive):
-    archive.run("backfill", "-", stdin=record(1))
-    archive.server.request("POST", f"/{archive.prefix}-jobs-2023.11/_close")
-    result = archive.run("query", "--fields", "Owner", "--format", "csv")
-    assert result.stdout == "Owner\n"
-    assert f"closed index {archive.prefix}-jobs-2023.11" in result.stderr
-
-
 def test_a_failed_run_leaves_the_file_as_it_was(source, proxy, tmp_path):
     (target := tmp_path / "jobs.jsonl").write_text("before")
     proxy.answer(500, match="POST /_search/scroll")
-    Archive(source.server, source.prefix, source.state_dir, proxy.url).run("query", "-o", target, expect=1)
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["before"]
+    (link := tmp_path / "latest.jsonl").symlink_to(target.name)
+    for named in (target, link):
+        Archive(source.server, source.prefix, source.state_dir, proxy.url).run("query", "-o", named, expect=1)
+        assert [path.read_text() for path in tmp_path.iterdir()] == ["before", "before"]
 
 
 def test_a_terminal_shows_progress_and_a_closed_pipe_ends_the_search(source, proxy):
@@ -212,7 +206,7 @@ def test_an_archive_moves_to_opensearch_and_back_unchanged(source, exported, ope
 
 
 def test_erasures_and_retention_apply_to_documents(archive, exported):
-    archive.run("erase", "--user", "erin", "--yes")
+    archive.run("erase", "--user", "erin", "--yes", expect=3)  # there is no archive yet
     lines = "".join(
         line for line in exported["jobs"].splitlines(keepends=True) if "#90" in line[:70] and "#90." not in line[:70]
     )

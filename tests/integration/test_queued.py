@@ -19,7 +19,8 @@ from archiver.queries.waiting import why_waiting
 from archiver.records.erasures import Erasure
 from archiver.render.answer import answer_json
 from archiver.render.why import why_blocks
-from archiver.store.connection import Connection
+from archiver.store.archive import Archive
+from archiver.store.client import Client
 from archiver.store.erasures import add_erasures
 from archiver.workers import call_isolated
 from tests.lab import run_cli, wait_until
@@ -62,7 +63,7 @@ def lab(make_module_pool, pool, server, make_prefix, tmp_path_factory):
         return result.status
 
     def connect(prefix, **settings):
-        return Connection(Config.model_validate({"url": server.url, "index_prefix": prefix, **settings}))
+        return Archive.open(Config.model_validate({"url": server.url, "index_prefix": prefix, **settings}))
 
     ids = {name: submit(name, text) for name, text in JOBS.items()}
     own.run("condor_userprio", "-setfactor", "meek@localhost", "100000")
@@ -98,8 +99,8 @@ def why(lab, prefix, names, **settings):
 
 
 def job(lab, job_id, names=None, **settings):
-    connection = lab.connect(lab.full, pool=[lab.pool.address], **settings)
-    return JobSearch(connection, Filter(names or {}), job_id, only_failed=False).answer(10)
+    archive = lab.connect(lab.full, pool=[lab.pool.address], **settings)
+    return JobSearch(archive, Filter(names or {}), job_id, only_failed=False).answer(10)
 
 
 def analysis(lab, job_id):
@@ -203,9 +204,9 @@ def test_the_privacy_rules_hold_for_a_queued_job(lab):
 
 
 def test_an_erased_users_queued_job_is_not_shown(lab, prefix):
-    connection = lab.connect(prefix, pool=[lab.pool.address])
-    add_erasures(connection, [Erasure.of("meek", int(time.time()))])
-    found = look_up(connection, [QueueId(None, lab.ids[name], 0) for name in ("first", "held")])
+    archive = lab.connect(prefix, pool=[lab.pool.address])
+    add_erasures(Client(archive.config), [Erasure.of("meek", int(time.time()))])
+    found = look_up(archive, [QueueId(None, lab.ids[name], 0) for name in ("first", "held")])
     assert [each.document["Task"] for each in found.jobs] == ["held"]
 
 

@@ -15,10 +15,10 @@ from archiver.dashboards.kibana.saved_objects import ndjson
 from archiver.demo.jobs import sample_ads
 from archiver.demo.snapshots import sample_snapshots
 from archiver.store.bulk import BulkWriter
-from archiver.store.connection import Connection
+from archiver.store.client import Client
+from archiver.store.indices import refresh
 from archiver.store.kibana import Kibana, import_dashboards
 from archiver.store.latest_pass import create_empty_indices, move_now_aliases
-from archiver.store.searches import refresh
 from archiver.store.templates import install_templates
 from tests.dashboards.upstream.objects import panels_of, read
 
@@ -73,24 +73,24 @@ def sample_archive():
     """The demo's sample under a new prefix, on the server that the archiver's own configuration names."""
     prefix, now = f"test-{secrets.token_hex(5)}", int(time.time())
     config = load_config(flags={"index_prefix": prefix, "kibana_url": os.environ["TEST_KIBANA_URL"]})
-    connection = Connection(config)
+    client = Client(config)
     try:
-        install_templates(connection, replace=True)
-        create_empty_indices(connection)
+        install_templates(client, config, replace=True)
+        create_empty_indices(client)
         snapshots = list(sample_snapshots(now))
         assert (
-            not BulkWriter(connection)
+            not BulkWriter(client)
             .write([*Converter(config).convert(sample_ads(now), "test").documents, *snapshots])
             .refused
         )
-        refresh(connection)
-        assert move_now_aliases(connection, snapshots[-1].place.time) is None
+        refresh(client)
+        assert move_now_aliases(client, snapshots[-1].place.time) is None
         yield config
     finally:
-        for index in connection.request("GET", f"/_resolve/index/{prefix}-*").body["indices"]:
-            connection.request("DELETE", f"/{index['name']}")
+        for index in client.transport.request("GET", f"/_resolve/index/{prefix}-*").body["indices"]:
+            client.transport.request("DELETE", f"/{index['name']}")
         for kind in ("_index_template", "_component_template"):
-            connection.request("DELETE", f"/{kind}/{prefix}*", accept=[404])
+            client.transport.request("DELETE", f"/{kind}/{prefix}*", accept=[404])
 
 
 @pytest.mark.skipif("TEST_KIBANA_URL" not in os.environ, reason="needs TEST_KIBANA_URL")

@@ -7,8 +7,7 @@ import pytest
 from archiver.config import Config
 from archiver.demo.server import free_port
 from archiver.errors import StoreError, UsageError
-from archiver.store.clock import server_time
-from archiver.store.connection import Connection
+from archiver.store.client import Client
 from archiver.store.templates import TEMPLATE_VERSION, build_template, install_templates
 from tests.ads import record
 from tests.lab import FaultProxy, Server, run_cli, wait_until
@@ -22,8 +21,12 @@ def named(prefix, kind, at):
     return f"{prefix}-{kind}-" + time.strftime("%Y.%m" if kind == "jobs" else "%Y.%m.%d", time.gmtime(at))
 
 
-def connect(server, prefix):
-    return Connection(Config.model_validate({"url": server.url, "index_prefix": prefix}))
+def config_of(server, prefix):
+    return Config.model_validate({"url": server.url, "index_prefix": prefix})
+
+
+def install(config, **options):
+    return install_templates(Client(config), config, **options)
 
 
 def mappings(server, index):
@@ -62,7 +65,7 @@ def test_retention_deletes_only_our_expired_indices_and_they_stay_gone(each_serv
 
 
 def test_the_daemon_applies_retention(server, prefix, tmp_path, start_cli):
-    install_templates(connect(server, prefix))
+    install(config_of(server, prefix))
     for at in (NOW, OLD):
         server.request("PUT", f"/{named(prefix, 'queue', at)}")
     start_cli("run", "--config", write_config(tmp_path, url=server.url, index_prefix=prefix, per_job_dir=[tmp_path]))
@@ -70,8 +73,8 @@ def test_the_daemon_applies_retention(server, prefix, tmp_path, start_cli):
 
 
 def test_an_older_template_and_its_indices_are_updated(each_server, prefix):
-    server, connection = each_server, connect(each_server, prefix)
-    older = build_template("jobs", connection.config) | {"composed_of": []}
+    server, config = each_server, config_of(each_server, prefix)
+    older = build_template("jobs", config) | {"composed_of": []}
     older["version"] = older["template"]["mappings"]["_meta"]["version"] = TEMPLATE_VERSION - 1
     fields = older["template"]["mappings"]["properties"]
     del fields["CpuEff"]
@@ -79,20 +82,20 @@ def test_an_older_template_and_its_indices_are_updated(each_server, prefix):
     server.request("PUT", f"/_index_template/{prefix}-jobs", older)
     server.request("PUT", f"/{(index := named(prefix, 'jobs', NOW))}")
 
-    assert install_templates(connection)["jobs"] == "updated"
+    assert install(config)["jobs"] == "updated"
     assert (
         template(server, f"{prefix}-jobs")["version"] == mappings(server, index)["_meta"]["version"] == TEMPLATE_VERSION
     )
     fields = mappings(server, index)["properties"]
     assert (fields["CpuEff"]["type"], fields["Site"]["type"]) == ("double", "long")
     assert "source" in fields["archived"]["properties"]
-    assert set(install_templates(connection).values()) == {"current"}
+    assert set(install(config).values()) == {"current"}
 
 
 def test_a_newer_template_and_its_indices_are_left_alone(each_server, prefix):
-    server, connection = each_server, connect(each_server, prefix)
+    server, config = each_server, config_of(each_server, prefix)
     meta = {"managed_by": "condor-archiver", "version": TEMPLATE_VERSION + 1}
-    newer = build_template("jobs", connection.config) | {
+    newer = build_template("jobs", config) | {
         "version": meta["version"],
         "composed_of": [],
         "template": {"mappings": {"_meta": meta}},
@@ -100,18 +103,18 @@ def test_a_newer_template_and_its_indices_are_left_alone(each_server, prefix):
     server.request("PUT", f"/_index_template/{prefix}-jobs", newer)
     server.request("PUT", f"/{(index := named(prefix, 'jobs', NOW))}")
     before = template(server, f"{prefix}-jobs")
-    assert install_templates(connection, replace=True)["jobs"] == "newer, left alone"
+    assert install(config, replace=True)["jobs"] == "newer, left alone"
     assert template(server, f"{prefix}-jobs") == before
 
     server.request("DELETE", f"/_index_template/{prefix}-jobs")
-    assert install_templates(connection)["jobs"] == "installed"
+    assert install(config)["jobs"] == "installed"
     assert mappings(server, index) == {"_meta": meta}
 
 
 def test_another_programs_template_is_not_replaced(server, prefix):
     server.request("PUT", f"/_index_template/{prefix}-slots", {"index_patterns": [f"{prefix}-slots-*"]})
     with pytest.raises(UsageError, match=f"{prefix}-slots is another program's"):
-        install_templates(connect(server, prefix), replace=True)
+        install(config_of(server, prefix), replace=True)
     assert len(server.request("GET", f"/_index_template/{prefix}-*")["index_templates"]) == 1
 
 
@@ -168,17 +171,17 @@ def test_a_slow_clock_dates_no_job_wrongly(archive, tmp_path):
 
 
 def test_a_user_who_may_only_read_learns_the_servers_time(each_server, prefix):
-    install_templates(connect(each_server, prefix))
+    install(config_of(each_server, prefix))
     with FaultProxy(each_server.url) as proxy:
         proxy.answer(403, match="/_nodes")
-        assert server_time(connect(proxy, prefix)) is None
+        assert Client(config_of(proxy, prefix)).server_time() is None
         each_server.request("PUT", f"/{named(prefix, 'jobs', NOW)}")
         before = time.time()
-        assert before - 1 < server_time(connect(proxy, prefix)) < time.time() + 1
+        assert before - 1 < Client(config_of(proxy, prefix)).server_time() < time.time() + 1
 
 
 def test_an_index_that_cannot_be_deleted_keeps_no_other(server, prefix, tmp_path):
-    install_templates(connect(server, prefix))
+    install(config_of(server, prefix))
     stuck, other = (named(prefix, "queue", OLD + day * DAY) for day in (0, 1))
     server.request("PUT", f"/{other}")
     server.request("PUT", f"/{stuck}", {"settings": {"index.blocks.read_only": True}})
@@ -188,12 +191,12 @@ def test_an_index_that_cannot_be_deleted_keeps_no_other(server, prefix, tmp_path
 
 
 def test_a_sites_custom_templates_win_and_survive_setup(each_server, prefix):
-    server, connection = each_server, connect(each_server, prefix)
-    install_templates(connection)
+    server, config = each_server, config_of(each_server, prefix)
+    install(config)
     everywhere = {"auto_expand_replicas": "false", "number_of_replicas": "2", "refresh_interval": "30s"}
     for name, settings in ((f"{prefix}@custom", everywhere), (f"{prefix}-jobs@custom", {"number_of_shards": "3"})):
         server.request("PUT", f"/_component_template/{name}", {"template": {"settings": settings}})
-    install_templates(connection, replace=True)
+    install(config, replace=True)
     for kind, shards in (("jobs", "3"), ("queue", "1")):
         server.request("PUT", f"/{(index := named(prefix, kind, NOW))}")
         settings = server.request("GET", f"/{index}/_settings")[index]["settings"]["index"]
@@ -204,7 +207,7 @@ def test_serverless_is_named_as_the_cause(proxy, prefix):
     reason = "Settings [index.number_of_shards] are not available when running in serverless mode"
     proxy.answer(400, {"error": {"type": "illegal_argument_exception", "reason": reason}}, match="PUT /")
     with pytest.raises(StoreError, match="Serverless is not supported"):
-        install_templates(connect(proxy, prefix))
+        install(config_of(proxy, prefix))
 
 
 @pytest.mark.parametrize("fault", ["another program's", "Check the credentials"])

@@ -5,12 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from archiver.config import Config
 from archiver.dashboards.catalogue import DASHBOARDS
 from archiver.queries.panels import PanelReader
-from archiver.store.connection import Connection
+from archiver.store.client import Client
 from archiver.store.latest_pass import move_now_aliases
-from archiver.store.templates import install_templates
 from tests.dashboards import awkward_pool as pool
 from tests.dashboards.awkward_pool import DAY, HOUR, LEAVER, NOW, SITE
 from tests.dashboards.comparison import Comparison
@@ -31,9 +29,9 @@ ALWAYS_ZERO = {"schedds/silent-schedds", "health/gaps-by-source", "health/dead-l
 class Site:
     """A server with its product's saved objects. Their indices are looked for under the test's prefix."""
 
-    def __init__(self, server, connection):
-        self.server, self.connection = server, connection
-        self.searcher, self._latest = Searcher(server, connection.prefix), {}
+    def __init__(self, server, archive):
+        self.server, self.archive = server, archive
+        self.searcher, self._latest = Searcher(server, archive.config.index_prefix), {}
         self.shipped, self.released = (
             saved_panels((tree / FILES[server.kind]).read_text(), self.searcher) for tree in (CHECKOUT, release_tree())
         )
@@ -48,7 +46,7 @@ class Site:
         }[chosen]
         state = State(NOW - RANGES[span], NOW, pills)
         latest = self._latest.setdefault(chosen, {})
-        return Comparison(self.connection, state, names, pool.is_sampled, latest, is_negation=chosen == "negation")
+        return Comparison(self.archive, state, names, pool.is_sampled, latest, is_negation=chosen == "negation")
 
     def other_users(self):
         body = {"size": 0, "aggs": {"users": {"terms": {"field": "UserName", "size": 1000}}}}
@@ -60,7 +58,7 @@ class Site:
         return list(comparison.faults(panel, saved[key, panel.title], saved.get((key, f"{panel.title}: totals"))))
 
     def report(self, path, span=30 * DAY, **names):
-        return PanelReader(self.connection, NOW - span, NOW, names).answer(panel_named(path))
+        return PanelReader(self.archive, NOW - span, NOW, names).answers([panel_named(path)])[0]
 
 
 @pytest.fixture(scope="module")
@@ -70,9 +68,9 @@ def contents():
 
 @pytest.fixture(scope="module")
 def site(each_server, make_prefix, contents):
-    connection = load(each_server, make_prefix(), *contents)
-    assert move_now_aliases(connection, pool.LATEST) is None
-    return Site(each_server, connection)
+    archive = load(each_server, make_prefix(), *contents)
+    assert move_now_aliases(Client(archive.config), pool.LATEST) is None
+    return Site(each_server, archive)
 
 
 @pytest.mark.parametrize("span", RANGES)
@@ -166,9 +164,9 @@ def test_what_an_operator_looks_for_comes_first(site):
 def test_a_table_ends_with_the_sum_of_the_other_rows(site):
     panel, reader = (
         panel_named("overview/users"),
-        PanelReader(site.connection, NOW - DAY, NOW, {"user": ["crowd0", "crowd1", "crowd2"]}),
+        PanelReader(site.archive, NOW - DAY, NOW, {"user": ["crowd0", "crowd1", "crowd2"]}),
     )
-    assert reader.answer(replace(panel, size=1)).rows == [["crowd2", 12, 12, 0, 0], ["Other", 21, 21, 0, 0]]
+    assert reader.answers([replace(panel, size=1)])[0].rows == [["crowd2", 12, 12, 0, 0], ["Other", 21, 21, 0, 0]]
 
 
 def test_on_a_new_install_panels_are_empty_and_show_no_error(each_server, prefix):
@@ -184,16 +182,15 @@ def test_on_a_new_install_panels_are_empty_and_show_no_error(each_server, prefix
                 assert not any(value for _, values in shown.rows for value in values.values())
         return failed
 
-    connection = Connection(Config.model_validate({"url": each_server.url, "index_prefix": prefix}))
-    install_templates(connection)
-    assert ("condor~efficiency", "Evictions by site") in errors(Site(each_server, connection).released)
+    archive = load(each_server, prefix)
+    assert ("condor~efficiency", "Evictions by site") in errors(Site(each_server, archive).released)
     with KibanaStandIn() as kibana:
         for _ in range(2):
             assert (
                 run_cli("setup", "--url", each_server.url, "--index-prefix", prefix, "--kibana-url", kibana.url).status
                 == 0
             )
-    site = Site(each_server, connection)
+    site = Site(each_server, archive)
     assert errors(site.shipped) == []
     for view, field in control_fields((CHECKOUT / FILES[each_server.kind]).read_text()):
         DataView(site.searcher, view).field(field, "terms")

@@ -13,7 +13,7 @@ import pytest
 
 from archiver.config import Config
 from archiver.errors import StoreError
-from archiver.store.connection import Connection
+from archiver.store.client import Client
 from archiver.store.templates import install_templates
 from benchmarks import workload
 from tests.lab import run_cli
@@ -56,8 +56,8 @@ def run_as(secure, prefix, tmp_path):
 
 
 def whoami(url, **server):
-    connection = Connection(Config.model_validate({"url": url, "server": server}), retry_timeout=0)
-    return [connection.request("GET", "/_security/_authenticate").body["username"] for _ in range(2)][-1]
+    client = Client(Config.model_validate({"url": url, "server": server}), retry_timeout=0)
+    return [client.transport.request("GET", "/_security/_authenticate").body["username"] for _ in range(2)][-1]
 
 
 def findings(result, level):
@@ -129,7 +129,8 @@ def test_a_bearer_token_from_the_environment_archives(secure, make_prefix, tmp_p
     env = {"CONDOR_ARCHIVER_SERVER_BEARER_TOKEN": secure.service_token(), "SSL_CERT_FILE": secure.ca_file}
     config = write_config(tmp_path, url=secure.url, index_prefix=prefix)
     admin = {"username": "admin", "password": secure.admin.password, "ca_file": secure.ca_file}
-    install_templates(Connection(Config.model_validate({"url": secure.url, "index_prefix": prefix, "server": admin})))
+    as_admin = Config.model_validate({"url": secure.url, "index_prefix": prefix, "server": admin})
+    install_templates(Client(as_admin), as_admin)
     result = run_cli("backfill", write_text(tmp_path / "history", small_job(1)), "--config", config, env=env)
     assert (result.status, secure.ids(f"{prefix}-jobs-*")) == (0, [small_job_id(1)]), result.stderr
 

@@ -31,7 +31,7 @@ class Snapshots:
     def __init__(self, server, prefix, directory):
         self.server, self.prefix, self.directory = server, prefix, directory
         self.pipeline = open_pipeline(Config(url=[server.url], index_prefix=prefix, state_dir=directory / "state"))
-        install_templates(self.pipeline.connection)
+        install_templates(self.pipeline.client, self.pipeline.config)
 
     def store(self, *passes):
         rows = [row for each in passes for row in each]

@@ -19,7 +19,7 @@ from archiver.queries.accounting.usage import usage_of
 from archiver.queries.filters import Filter
 from archiver.render.usage import usage_json
 from archiver.state import State
-from archiver.store.connection import Connection
+from archiver.store.archive import Archive as StoredArchive
 from archiver.times import TimeRange
 from tests import accounts
 from tests.ads import job_id, record
@@ -34,7 +34,7 @@ OCTOBER, NOVEMBER, DECEMBER = (timegm((2025, month, 1, 0, 0, 0)) for month in (1
 def ask(archive, *by, since=None, until=None, sort=None, limit=None, **names):
     config = Config(url=[archive.url], index_prefix=archive.prefix, state_dir=archive.state_dir)
     wanted = Filter({key: [name] for key, name in names.items()}, TimeRange(since, until))
-    answer = usage_of(Connection(config), wanted, by, sort, limit)
+    answer = usage_of(StoredArchive.open(config, skips_closed=True), wanted, by, sort, limit)
     return usage_json(answer) | {"total": answer.total, "others": answer.others}
 
 
@@ -198,7 +198,7 @@ def test_the_answer_says_what_it_lacks(archive, tmp_path):
     assert column(ask(archive, "month"), "jobs") == {("2025-11",): 1, ("2025-12",): 1, (None,): 1}
     State(archive.state_dir).gaps.record("schedd:ap9", "rotated", NOVEMBER + HOUR, NOVEMBER + 2 * HOUR)
     archive.server.request("POST", f"/{archive.prefix}-jobs-2025.12/_close")
-    text = archive.run("usage", "--month", "2025-11").stdout
+    text = archive.run("usage", "--month", "2025-11", expect=3).stdout
     expected = ["schedd:ap9 (2025-11-01T01:00:00Z to 2025-11-01T02", "jobs-2025.12", "1 job without a date"]
     assert [words for words in [*expected, "still running", "before 2025-11-11"] if words not in text] == []
     assert ask(archive, since=DECEMBER)["gaps"] == ask(archive, schedd="ap1")["gaps"] == []
@@ -284,6 +284,7 @@ def test_a_wrong_option_names_its_remedy(archive, arguments, words):
     assert words in archive.run("usage", *arguments, expect=2).stderr
 
 
-def test_an_empty_archive_has_a_total_of_nothing(each_archive):
-    answer = ask(each_archive, "day", "site")
+def test_a_period_without_jobs_has_a_total_of_nothing(each_archive):
+    each_archive.run("backfill", "-", stdin=ran(1, NOVEMBER, NOVEMBER + HOUR))
+    answer = ask(each_archive, "day", "site", since=DECEMBER)
     assert (answer["rows"], answer["total"].jobs, answer["total"].cpu_efficiency) == ([], 0, None)

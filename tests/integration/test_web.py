@@ -175,7 +175,8 @@ def test_it_only_reads_and_answers_only_to_its_own_name(site):
     assert fetch(site.url, {"Host": "elsewhere.example.org"}).status == 400
 
 
-def test_an_empty_archive_and_a_server_that_is_away(proxy, prefix):
+def test_an_empty_archive_and_a_server_that_is_away(server, proxy, prefix):
+    server.request("PUT", f"/{prefix}-jobs-undated")
     with Site("--url", proxy.url, "--index-prefix", prefix, cache=0) as site:
         for path in ("/", "/dashboard/failures", "/jobs", "/why", "/usage"):
             reply = site.get(path)

@@ -6,7 +6,7 @@ from archiver.ads.model import AdKind, RawAd
 from archiver.config import Config
 from archiver.conversion import Converter
 from archiver.store.bulk import BulkWriter
-from archiver.store.connection import Connection
+from archiver.store.client import Client
 from archiver.store.templates import install_templates
 from tests.ads import ad
 from tests.dashboards import known_pool as known
@@ -29,11 +29,11 @@ def ads():
 
 def load(server, prefix):
     config = Config.model_validate({"url": server.url, "index_prefix": prefix})
-    connection = Connection(config)
-    install_templates(connection)
+    client = Client(config)
+    install_templates(client, config)
     own = [RawAd(text, "test", role=AdKind.HISTORY) for text in ads()]
     converted = Converter(config).convert([*known.ads(), *own], "test")
     assert not converted.refused
-    assert not BulkWriter(connection).write([*converted.documents, *known.documents()]).refused
+    assert not BulkWriter(client).write([*converted.documents, *known.documents()]).refused
     server.refresh(f"{prefix}-*")
     return ["--url", server.url, "--index-prefix", prefix]

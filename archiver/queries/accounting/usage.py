@@ -15,8 +15,9 @@ from archiver.queries.field_names import FieldNames
 from archiver.queries.filters import Filter
 from archiver.queries.older import count_older
 from archiver.queries.totals import LeftOut, left_out_of
-from archiver.store.connection import Connection
-from archiver.store.searches import closed_indices
+from archiver.store.archive import Archive
+from archiver.store.coverage import no_index_error
+from archiver.store.indices import index_pattern
 from archiver.text import suggestion
 
 MAX_KEYS = 8
@@ -44,19 +45,21 @@ class UsageAnswer(Answer):
 
 
 def usage_of(
-    connection: Connection, wanted: Filter, by: Sequence[str], sort: str | None = None, limit: int | None = None
+    archive: Archive, wanted: Filter, by: Sequence[str], sort: str | None = None, limit: int | None = None
 ) -> UsageAnswer:
     """Add up the usage in the filter's period, with a row for each combination of the keys."""
-    _check(connection, by)
-    keys = Keys(by, FieldNames(connection, "jobs"))
+    _check(archive, by)
+    if not archive.has_index("jobs"):  # a report of no usage at all could be sent on
+        raise no_index_error(index_pattern(archive.config.index_prefix, "jobs"))
+    keys = Keys(by, FieldNames(archive, "jobs"))
     # Days and months read best in their own order.
     sort = _sort_name(sort, by) if sort else by[0] if by and by[0] not in keys.fields else "core_hours"
-    ledger = Ledger(connection, wanted, keys)
+    ledger = Ledger(archive, wanted, keys)
     ledger.add_up()
     rows = [UsageRow(key, _total([amounts])) for key, amounts in ledger.rows.items()]
     _sort(rows, sort, by)
     cut = rows[limit:] if limit else []
-    query = wanted.query(connection.config)
+    query = wanted.query(archive.config)
     return UsageAnswer(
         wanted=wanted,
         by=keys.names,
@@ -66,21 +69,19 @@ def usage_of(
         others=_total(ledger.rows[row.key] for row in cut) if cut else None,
         total=_total(ledger.rows.values()),
         assumed_jobs=ledger.assumed_jobs,
-        left_out=left_out_of(connection, query),
-        completeness=completeness_of(connection, wanted),
-        # A job that ran in the period may have ended in any later month.
-        closed_indices=closed_indices(connection, ["jobs", "attempts"], wanted.times.since),
-        older_documents=count_older(connection, ["jobs"], query),
+        left_out=left_out_of(archive, query),
+        completeness=completeness_of(archive, wanted),
+        older_documents=count_older(archive, ["jobs"], query),
     )
 
 
-def _check(connection: Connection, by: Sequence[str]) -> None:
+def _check(archive: Archive, by: Sequence[str]) -> None:
     if len(by) > MAX_KEYS:
         raise UsageError(f"--by has {len(by)} keys", f"Give at most {MAX_KEYS}.")
     for position, name in enumerate(by):
         if name in by[:position] or name in FIGURE_NAMES:
             raise UsageError(f"--by would give two columns named {name}", "Leave it out, or spell it in capitals.")
-    if taken := sorted(connection.config.records.promote.keys() & SUMMED_FIELDS):
+    if taken := sorted(archive.config.records.promote.keys() & SUMMED_FIELDS):
         raise UsageError(
             f"usage needs the field {taken[0]}, and records.promote gives it to an attribute of the site's",
             "Remove it from that setting, and run `condor-archiver reprocess`.",

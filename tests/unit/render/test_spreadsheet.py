@@ -22,3 +22,9 @@ def test_text_never_becomes_a_formula(value, cell):
     output = io.StringIO()
     write_csv(["=name", "n"], [[value, 1]], output)
     assert list(csv.reader(io.StringIO(output.getvalue()))) == [["'=name", "n"], [cell, "1"]]
+
+
+def test_only_our_own_heading_keeps_its_at_sign():
+    output = io.StringIO()
+    write_csv(["@timestamp", "@SUM(A1)"], [["@timestamp", 1]], output)
+    assert output.getvalue() == "@timestamp,'@SUM(A1)\n'@timestamp,1\n"

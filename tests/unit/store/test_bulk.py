@@ -9,23 +9,29 @@ from archiver.errors import StoreError
 from archiver.records.document import Document, Place
 from archiver.store import request_size
 from archiver.store.bulk import BulkWriter
-from archiver.store.connection import Connection, Response
+from archiver.store.client import Client
+from archiver.store.transport import Response
 
 NOVEMBER = 1_700_000_000
 
 
-class Scripted(Connection):
+class Scripted(Client):
     """Answers each bulk item with what `verdict` gives for its id and body: a status, or a status and an error."""
 
     def __init__(self, verdict):
         super().__init__(Config(), retry_timeout=0)
         self.verdict, self.sent, self.held = verdict, [], {}
 
-    def send(self, _method, path, body=None, *, accept=()):
-        if "_mget" in path:
-            return Response(200, {"docs": [{"_id": key, "_version": version} for key, version in self.held.items()]})
-        if not path.startswith("/_bulk"):
-            return Response(404, {})
+    def list_indices(self, _pattern):
+        return {}
+
+    def mappings(self, _index, *_parts):
+        return Response(404, {})
+
+    def versions(self, _index, _ids):
+        return [{"_id": key, "_version": version} for key, version in self.held.items()]
+
+    def bulk(self, body, *_, **__):
         lines, items = [json.loads(line) for line in body.splitlines()], []
         for action, source in zip(lines[::2], lines[1::2], strict=True):
             self.sent.append(source)
@@ -36,9 +42,9 @@ class Scripted(Connection):
         return Response(200, {"items": items})
 
 
-def write(connection, ids="ab", writer=None):
+def write(client, ids="ab", writer=None):
     documents = [Document(Place("jobs", key, NOVEMBER), {"custom": {"num": {"size": 1}}}) for key in ids]
-    outcomes = (writer or BulkWriter(connection)).write(documents)
+    outcomes = (writer or BulkWriter(client)).write(documents)
     places = {
         "stored": outcomes.stored,
         "already_there": outcomes.already_there,
@@ -85,18 +91,18 @@ def test_a_refused_document_is_sent_in_smaller_and_smaller_forms():
             return 400, "illegal_argument_exception", "Limit of total fields [9] has been exceeded"
         return (201,) if "raw" in source else (400, "document_parsing_exception")
 
-    assert write(connection := Scripted(verdict), "a") == {"stored": "a"}
-    assert connection.sent[1:] == [
+    assert write(client := Scripted(verdict), "a") == {"stored": "a"}
+    assert client.sent[1:] == [
         {"custom": {"unmapped": {"size": 1}, "pairs": ["size=1"]}},
         {"flags": ["minimal"], "raw": '{"custom":{"num":{"size":1}}}'},
     ]
 
 
 def test_nothing_more_is_sent_to_an_index_that_was_just_found_blocked():
-    connection = Scripted(lambda *_: (400, "index_closed_exception"))
-    write(connection, writer=(writer := BulkWriter(connection)))
-    connection.sent.clear()
-    assert (write(connection, "cd", writer), connection.sent) == ({"blocked": "cd"}, [])
+    client = Scripted(lambda *_: (400, "index_closed_exception"))
+    write(client, writer=(writer := BulkWriter(client)))
+    client.sent.clear()
+    assert (write(client, "cd", writer), client.sent) == ({"blocked": "cd"}, [])
 
 
 def test_the_request_size_recovers(monkeypatch):

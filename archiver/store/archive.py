@@ -1,0 +1,192 @@
+"""The one door for reading. Every search passes these rules, whichever command or page asks.
+
+1. The answer is whole. If an index that it needs is unreachable or closed, or there is no archive, that is an error.
+   A caller that tells its reader of the `omissions` may choose to skip closed indices.
+2. A search finds only what its asker may see.
+3. No search starts after the deadline.
+4. The searches of plans are answered from the cache, if there is one.
+"""
+
+import contextlib
+import math
+import time
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from threading import Lock
+from typing import TypeVar
+
+import orjson
+from cachetools import TTLCache
+
+from archiver.config import Config
+from archiver.errors import StoreError
+from archiver.records.erasures import Erasures
+from archiver.store.client import Client, PartialAnswerError
+from archiver.store.coverage import Coverage, Omissions, closed_error, unreachable_error
+from archiver.store.erasures import read_erasures
+from archiver.store.query import NOTHING, Json, all_of, times_of
+from archiver.store.search import Plan, Search
+from archiver.times import ALL_TIME, NO_TIME, TimeRange
+
+T = TypeVar("T")
+
+_SEARCHES_CACHED = 2000
+
+
+class DeadlineError(StoreError):
+    """The question has used up its time."""
+
+
+class SearchCache:
+    """The answers to recent searches, which threads can share."""
+
+    def __init__(self, seconds: float) -> None:
+        self._answers: TTLCache[bytes, Json] = TTLCache(_SEARCHES_CACHED, seconds)
+        self._lock = Lock()
+
+    def get(self, keys: Iterable[bytes]) -> dict[bytes, Json]:
+        with self._lock:
+            return {key: answer for key in keys if (answer := self._answers.get(key))}
+
+    def update(self, answers: Mapping[bytes, Json]) -> None:
+        with self._lock:
+            self._answers.update(answers)
+
+
+@dataclass(frozen=True)
+class Archive:
+    """The archive, for the length of one question or one pass of a task. It does not notice a later change of index."""
+
+    config: Config  # the settings that the documents are read under
+    _client: Client
+    _coverage: Coverage
+    skips_closed: bool = False
+    visible: Mapping[str, Json] | None = None  # by kind, the query for the documents that the asker may see
+    deadline: float = math.inf  # by `time.monotonic`
+    cache: SearchCache | None = None
+    omissions: Omissions = field(default_factory=Omissions)
+
+    @classmethod
+    def open(cls, config: Config, client: Client | None = None, *, skips_closed: bool = False) -> "Archive":
+        """Open the archive for someone who may see all of it. Nothing is sent yet."""
+        client = client or Client(config)
+        return cls(config, client, Coverage(client), skips_closed)
+
+    def for_everyone(self) -> "Archive":
+        """Return a view of all users' documents, for a question that compares users and leaves their names out."""
+        return replace(self, visible=None)
+
+    def with_closed_as_error(self) -> "Archive":
+        """Return a view for a result that cannot carry a warning, such as a file of rows."""
+        return replace(self, skips_closed=False)
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether this user sees no index of the archive. Any search is then an error."""
+        return self._coverage.is_empty
+
+    def indices(self, kind: str, times: TimeRange = ALL_TIME) -> list[str]:
+        """List a kind's open indices for a time range, oldest first. A user who may only write sees none."""
+        return self._coverage.open_indices(kind, times)
+
+    def has_index(self, kind: str, before: int | None = None) -> bool:
+        """Return whether a kind has an index in any state, or one whose period is over `before` this time."""
+        return self._coverage.has_index(kind, before)
+
+    def require(self, kinds: Iterable[str], times: TimeRange = ALL_TIME) -> None:
+        """Fail now as searches of these kinds would later, so that a change to the archive is not left half done."""
+        self._coverage.require_archive()
+        for kind in kinds:
+            self._coverage.probe(kind, times)
+            self._check(kind, times)
+
+    def search(self, search: Search) -> Json:
+        """Return the server's answer. If the kind has no index, there are no hits and no `aggregations`."""
+        answer = self._reach([search], lambda: self._client.search(*self._request(search)))
+        self._check(search.kind, search.times_behind(answer), search.index)
+        return answer
+
+    def scan(self, search: Search, page_size: int = 1000) -> Generator[Json]:
+        """Yield every hit, however many."""
+        scroll = self._reach([search], lambda: self._client.open_scroll(*self._request(search), page_size))
+        with contextlib.closing(scroll):
+            self._check(search.kind, times_of(search.query), search.index)
+            for page in scroll.pages():
+                yield from page
+                self._check_deadline()
+
+    def run(self, plans: Sequence[Plan[T]]) -> list[T]:
+        """Return each plan's result. The next searches of all the plans go out together, and equal ones only once."""
+        results: dict[int, T] = {}
+        answers: dict[int, Json | None] = dict.fromkeys(range(len(plans)))
+        while True:
+            searches = {}
+            for number, answer in answers.items():
+                try:
+                    searches[number] = next(plans[number]) if answer is None else plans[number].send(answer)
+                except StopIteration as finished:
+                    results[number] = finished.value
+            if not searches:
+                return [results[number] for number in range(len(plans))]
+            found = self._reach(searches.values(), partial(self._search_all, searches.values()))
+            for search, answer in zip(searches.values(), found, strict=True):
+                self._check(search.kind, search.times_behind(answer), search.index)
+            answers = dict(zip(searches, found, strict=True))
+
+    def field_types(self, kind: str) -> dict[str, set[str]]:
+        """Return the types that each field has in the indices that can be read."""
+        if self.visible is not None:
+            raise PermissionError("the names of fields come from all users' documents")
+        return self._reach([Search(kind, NOTHING)], lambda: self._client.field_types(self._coverage.target(kind)))
+
+    def erasures(self) -> Erasures:
+        """Read the list of erased people, which holds only digests."""
+        return Erasures(read_erasures(self._client))
+
+    def _request(self, search: Search) -> tuple[str, Json]:
+        query = search.query if self.visible is None else all_of(search.query, self.visible.get(search.kind, NOTHING))
+        body = {**search.options, "query": query} | ({"aggs": search.aggs} if search.aggs else {})
+        return search.index or self._coverage.target(search.kind), body
+
+    def _search_all(self, searches: Iterable[Search]) -> list[Json]:
+        requests = list(map(self._request, searches))
+        keys = list(map(orjson.dumps, requests))
+        answers = self.cache.get(keys) if self.cache else {}
+        if wanted := {key: request for key, request in zip(keys, requests, strict=True) if key not in answers}:
+            new = dict(zip(wanted, self._client.search_all(list(wanted.values())), strict=True))
+            answers |= new
+            if self.cache:
+                self.cache.update(new)
+        return [answers[key] for key in keys]
+
+    def _reach(self, searches: Iterable[Search], send: Callable[[], T]) -> T:
+        """Call `send`. If a shard is lacking, find the indices at fault, and call it again to go round them."""
+        self._check_deadline()
+        self._coverage.require_archive()
+
+        def attempt() -> T:
+            try:
+                return send()
+            except PartialAnswerError:
+                times: dict[str, TimeRange] = {}
+                for search in searches:
+                    times[search.kind] = times_of(search.query).span(times.get(search.kind, NO_TIME))
+                lost = {
+                    index: cause for kind in times for index, cause in self._coverage.probe(kind, times[kind]).items()
+                }
+                if named := {each.index: lost[each.index] for each in searches if each.index and each.index in lost}:
+                    raise unreachable_error(named) from None
+                return send()
+
+        return self._client.with_retries(attempt)
+
+    def _check(self, kind: str, times: TimeRange, index: str | None = None) -> None:
+        skipped = self._coverage.check(kind, times, index)
+        if skipped.closed and not self.skips_closed:
+            raise closed_error(skipped.closed)
+        self.omissions.add(skipped)
+
+    def _check_deadline(self) -> None:
+        if time.monotonic() > self.deadline:
+            raise DeadlineError("this question takes too long", "Choose a shorter time range or a narrower filter.")

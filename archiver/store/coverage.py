@@ -1,0 +1,157 @@
+"""Finds the parts of the archive that a search skips without failing: closed, unreachable and deleted indices."""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import pairwise
+
+import tenacity
+
+from archiver.errors import ClosedIndexError, IncompleteError
+from archiver.kinds import INDEX_KINDS
+from archiver.records.document import HISTORY_KINDS, UNDATED, period, period_end
+from archiver.store.client import Client
+from archiver.store.indices import index_pattern, with_our_names
+from archiver.text import first_few
+from archiver.times import TimeRange
+
+_MAX_NAMES = 5
+_SECONDS_FOR_A_NEW_INDEX = 3  # its shard is unassigned for a moment
+
+
+@dataclass
+class Omissions:
+    """The indices that an answer needed and did without, and that its reader must be told of."""
+
+    closed: set[str] = field(default_factory=set)
+    missing: set[str] = field(default_factory=set)  # months that have no index, though earlier and later ones do
+
+    def add(self, other: "Omissions") -> None:
+        self.closed |= other.closed
+        self.missing |= other.missing
+
+    def without(self, other: "Omissions") -> "Omissions":
+        return Omissions(self.closed - other.closed, self.missing - other.missing)
+
+
+class Coverage:
+    """The state of the archive's indices. They are listed once, and probed only after a search has lacked a shard."""
+
+    def __init__(self, client: Client) -> None:
+        self._client, self._prefix = client, client.prefix
+        self._unreachable: dict[str, dict[str, str]] = {}  # by kind and index, the cause
+
+    @cached_property
+    def _listed(self) -> dict[str, bool] | None:
+        return self._client.list_indices(f"{self._prefix}-*")
+
+    def _of_kind(self, kind: str) -> dict[str, bool]:
+        """Return each index that a search of this kind covers, with whether it is closed."""
+        stem = f"{self._prefix}-{kind}-"
+        return {index: is_closed for index, is_closed in (self._listed or {}).items() if index.startswith(stem)}
+
+    def _open(self, kind: str) -> list[str]:
+        return [index for index, is_closed in self._of_kind(kind).items() if not is_closed]
+
+    def open_indices(self, kind: str, times: TimeRange) -> list[str]:
+        """List a kind's open indices for a time range that have our names, oldest first."""
+        return with_our_names(self._within(kind, self._open(kind), times), self._prefix, kind)
+
+    def has_index(self, kind: str, before: int | None) -> bool:
+        self.require_archive()
+        ends = [period_end(index.rpartition("-")[2]) for index in self._of_kind(kind)]
+        return bool(ends) if before is None else any(end and end <= before for end in ends)
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(map(self._of_kind, INDEX_KINDS))
+
+    def require_archive(self) -> None:
+        """Raise if there is no archive in sight. A search would call that an archive without jobs."""
+        if self._listed is None:
+            problem = f"this user may not list the indices {self._prefix}-*"
+            remedy = "Give the user a role from docs/security.md that reads, and let any proxy pass /_resolve/index."
+            raise IncompleteError(problem, remedy)
+        if self.is_empty:
+            raise no_index_error(f"{self._prefix}-*")
+
+    def target(self, kind: str) -> str:
+        """Name the indices of a kind for a search, without those that are known to be unreachable."""
+        return ",-".join([index_pattern(self._prefix, kind), *self._unreachable.get(kind, ())])
+
+    def probe(self, kind: str, times: TimeRange) -> dict[str, str]:
+        """Find the unreachable indices of a kind. Return those for this time range, each with the cause."""
+
+        def attempt() -> dict[str, str]:
+            self.__dict__.pop("_listed", None)  # the index may be newer than the list
+            indices = self._open(kind)
+            found = self._unreachable[kind] = self._client.with_retries(lambda: self._client.unreachable(indices))
+            return {index: found[index] for index in self._within(kind, found, times)}
+
+        return tenacity.Retrying(
+            retry=tenacity.retry_if_result(bool),
+            stop=tenacity.stop_after_delay(min(self._client.transport.retry_timeout, _SECONDS_FOR_A_NEW_INDEX)),
+            wait=tenacity.wait_fixed(0.2),
+            retry_error_callback=lambda state: state.outcome and state.outcome.result(),
+        )(attempt)
+
+    def check(self, kind: str, times: TimeRange, only: str | None = None) -> Omissions:
+        """Return what a search of this time range, or of `only` one index, skips. Raise if any is unreachable."""
+        unreachable = self._unreachable.get(kind, {})
+        if lost := [index for index in self._within(kind, unreachable, times) if only in (None, index)]:
+            raise unreachable_error({index: unreachable[index] for index in lost})
+        closed = (index for index, is_closed in self._of_kind(kind).items() if is_closed and only in (None, index))
+        missing = () if only else self._missing_months(kind)
+        return Omissions(set(self._within(kind, closed, times)), set(self._within(kind, missing, times)))
+
+    def _missing_months(self, kind: str) -> Iterator[str]:
+        """Yield the monthly indices that are not there, between the first and the last that are."""
+        names = with_our_names(self._of_kind(kind), self._prefix, kind) if kind in HISTORY_KINDS else []
+        ends = [end for index in names if (end := period_end(index.rpartition("-")[2]))]
+        for month_start, next_end in pairwise(ends):
+            while (month_end := period_end(month := period(kind, month_start)) or next_end) < next_end:
+                if month_start < time.time():
+                    yield f"{self._prefix}-{kind}-{month}"
+                month_start = month_end
+
+    def _within(self, kind: str, indices: Iterable[str], times: TimeRange) -> Iterator[str]:
+        stem = f"{self._prefix}-{kind}-"
+        return (index for index in indices if _overlaps(kind, index.removeprefix(stem), times))
+
+
+def _overlaps(kind: str, suffix: str, times: TimeRange) -> bool:
+    """Return whether the index whose name ends in `suffix` may hold documents of the time range."""
+    if times.is_empty:
+        return False
+    if suffix == UNDATED:
+        return not times.since
+    if (end := period_end(suffix)) is None:
+        return True  # such as a restored copy, whose name does not tell
+    return (times.since or 0) < end and (times.until is None or suffix <= period(kind, max(times.until - 1, 1)))
+
+
+def no_index_error(pattern: str) -> IncompleteError:
+    return IncompleteError(
+        f"there is no index {pattern}, or this user may not see it",
+        "Check index_prefix, and that the user has a role from docs/security.md. "
+        "A new archive has no index until something is archived.",
+    )
+
+
+def unreachable_error(causes: Mapping[str, str]) -> IncompleteError:
+    first, *others = sorted(causes)
+    more = f"; nor can {first_few(others, _MAX_NAMES)}" if others else ""
+    return IncompleteError(
+        f"the index {first} cannot be read whole, since {causes[first]}{more}",
+        "Have the search server's administrator bring it back. `condor-archiver doctor` says how.",
+    )
+
+
+def closed_error(indices: Iterable[str], way_round: str = "Choose another time range") -> ClosedIndexError:
+    closed = sorted(indices)
+    what, each = ("indices", "each") if closed[1:] else ("index", "it")
+    return ClosedIndexError(
+        f"the result would lack the closed {what} {first_few(closed, _MAX_NAMES)}",
+        f"{way_round}, or have the search server's administrator open {each}, as with POST /{closed[0]}/_open.",
+    )
