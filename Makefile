@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 POOL_PACKAGES := bubblewrap debian-archive-keyring mmdebstrap openssl
 
-.PHONY: test unit coverage lint demo generate lock setup system-packages
+.PHONY: test unit newest-python coverage lint demo generate lock setup system-packages
 
 test: setup system-packages
 	$(PYTEST) $(PYTEST_ARGS)
@@ -16,6 +16,10 @@ coverage: setup system-packages
 
 unit: setup
 	$(PYTEST) tests/unit -m "not slow" $(PYTEST_ARGS)
+
+# The newest Python for which HTCondor's bindings have a wheel.
+newest-python: setup
+	$(BIN)/python -m tests.lab.other_python 3.14 --numprocesses 2 --dist loadfile tests/unit -m "not slow" $(PYTEST_ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,7 +1,13 @@
 """Small history files and configurations, for tests that care about a few attributes."""
 
 import json
+import sys
 import time
+
+if sys.version_info >= (3, 14):
+    from compression import zstd as zstd
+else:
+    from backports import zstd as zstd
 
 NOW = int(time.time())
 DAY = 86400

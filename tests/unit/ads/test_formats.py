@@ -10,12 +10,12 @@ from pathlib import Path
 
 import classad2
 import pytest
-from backports import zstd
 
 from archiver.ads import decoding
 from archiver.ads.framing import NoAdsError, read_raw_ads
 from archiver.errors import InputError
 from tests.ads import ad, bodies, convert, job_id, record
+from tests.lab.small_inputs import zstd
 
 EXTRAS = (
     'Cmd = "/home/zoë/run & <go>.sh"',

@@ -7,7 +7,6 @@ import tracemalloc
 
 import orjson
 import pytest
-from backports import zstd
 
 from archiver.ads import decoding, limits, secrets, values
 from archiver.ads.framing import read_raw_ads
@@ -15,6 +14,7 @@ from archiver.errors import InputError
 from archiver.records.job import Job
 from tests.ads import END, ad, bodies, body, convert, job_id, record
 from tests.hostile import TRICKS
+from tests.lab.small_inputs import zstd
 
 
 @pytest.mark.parametrize("trick", TRICKS)
