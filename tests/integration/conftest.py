@@ -7,7 +7,16 @@ import secrets
 import pytest
 
 from tests.integration.archive import Archive
-from tests.lab import Elasticsearch, FaultProxy, OpenSearch, Pool, SecureElasticsearch, Server, UnavailableError
+from tests.lab import (
+    Elasticsearch,
+    FaultProxy,
+    OpenSearch,
+    Pool,
+    SecureElasticsearch,
+    SecureOpenSearch,
+    Server,
+    UnavailableError,
+)
 
 
 def pytest_itemcollected(item):
@@ -48,6 +57,12 @@ def opensearch(servers_in_use):
 @pytest.fixture(scope="session")
 def secure_elasticsearch(servers_in_use):
     with in_use(servers_in_use, SecureElasticsearch()) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def secure_opensearch(servers_in_use):
+    with in_use(servers_in_use, SecureOpenSearch()) as server:
         yield server
 
 

@@ -1,5 +1,6 @@
-"""TLS, logins and the documented roles on Elasticsearch with security on, and the READ-only token on a real pool."""
+"""TLS, logins and the documented roles on both servers with security on, and the READ-only token on a real pool."""
 
+import base64
 import contextlib
 import json
 import re
@@ -7,6 +8,7 @@ import select
 import socket
 import socketserver
 import threading
+from calendar import timegm
 from urllib.parse import quote
 
 import pytest
@@ -17,35 +19,39 @@ from archiver.store.client import Client
 from archiver.store.templates import install_templates
 from benchmarks import workload
 from tests.lab import run_cli
+from tests.lab.kibana import KibanaStandIn
 from tests.lab.secure import make_certificate
 from tests.lab.small_inputs import DAY, NOW, small_job, small_job_id, write_config, write_text
-from tests.lab.support import CHECKOUT
+from tests.lab.support import CHECKOUT, output_of
 from tests.transfers import result as file_result
 from tests.transfers import transfers
 
 SETUP, ARCHIVE, WRITE, READ = "To set up", "To archive", "Only to write", "To read"
 OLD = NOW - 400 * DAY
+on_both_servers = pytest.mark.parametrize("secure", ["elasticsearch", "opensearch"], indirect=True)
+on_opensearch = pytest.mark.parametrize("secure", ["opensearch"], indirect=True)
 
 
 @pytest.fixture
-def secure(secure_elasticsearch):
-    return secure_elasticsearch
+def secure(request):
+    return request.getfixturevalue(f"secure_{getattr(request, 'param', 'elasticsearch')}")
 
 
-def documented_role(heading, prefix, page=None):
+def documented_role(heading, prefix, page=None, kind="elasticsearch"):
     page = page or (CHECKOUT / "docs/security.md").read_text()
-    block = re.search(rf"### {heading}\n.*?```json\n(.*?)```", page, re.DOTALL)[1]
-    return json.loads(block.replace('"condor-', f'"{prefix}-'))
+    blocks = re.findall(r"```json\n(.*?)```", page.partition(f"### {heading}\n")[2], re.DOTALL)
+    return json.loads(blocks[kind == "opensearch"].replace('"condor-', f'"{prefix}-'))
 
 
 @pytest.fixture
 def run_as(secure, prefix, tmp_path):
-    """Runs a command as a user who has only the role under this heading of docs/security.md."""
+    """Runs a command as a user who has only the role under this heading of docs/security.md, or else `role`."""
     logins = {}
 
-    def run(heading, *args, settings="", env=None):
+    def run(heading, *args, settings="", env=None, role=None):
         if heading not in logins:
-            logins[heading] = secure.add_user(f"{prefix}-{len(logins)}", documented_role(heading, prefix))
+            role = role or documented_role(heading, prefix, kind=secure.kind)
+            logins[heading] = secure.add_user(f"{prefix}-{len(logins)}", role)
         user, password = logins[heading]
         password_file = write_text(tmp_path / "password", password, "\n")
         table = f'[server]\nusername = "{user}"\npassword_file = "{password_file}"\nca_file = "{secure.ca_file}"\n'
@@ -135,6 +141,7 @@ def test_a_bearer_token_from_the_environment_archives(secure, make_prefix, tmp_p
     assert (result.status, secure.ids(f"{prefix}-jobs-*")) == (0, [small_job_id(1)]), result.stderr
 
 
+@on_both_servers
 def test_the_documented_roles_do_their_work(run_as, secure, prefix, tmp_path):
     history = write_text(tmp_path / "history", small_job(1), small_job(2, OLD), small_job(3, NOW - 40 * DAY))
     assert run_as(SETUP, "setup").status == 0
@@ -144,8 +151,9 @@ def test_the_documented_roles_do_their_work(run_as, secure, prefix, tmp_path):
     assert run_as(ARCHIVE, "backfill", later).status == 0
     assert secure.count(f"{prefix}-jobs-*") == 3
     doctor = run_as(ARCHIVE, "doctor", "--json")
-    assert findings(doctor, "error") + findings(doctor, "warning") == []
-    assert {"rights", "clock"} <= {each["check"] for each in findings(doctor, "ok")}
+    unknown = {"rights"} if secure.kind == "opensearch" else set()  # it cannot be asked what a user may do
+    assert {each["check"] for each in findings(doctor, "error") + findings(doctor, "warning")} == unknown
+    assert {"rights", "clock", "templates"} - unknown <= {each["check"] for each in findings(doctor, "ok")}
 
     promotion = '[records.promote]\nTeam = "keyword"'
     before_setup = run_as(ARCHIVE, "backfill", later, settings=promotion)
@@ -166,6 +174,7 @@ def test_the_documented_roles_do_their_work(run_as, secure, prefix, tmp_path):
     ]
 
 
+@on_both_servers
 def test_the_archiving_role_reprocesses_and_erases_and_a_writer_heeds_the_erasure(run_as, secure, prefix, tmp_path):
     history = write_text(tmp_path / "history", small_job(1, Lab="north"), small_job(2, Owner="zoe"))
     assert [run_as(SETUP, "setup").status, run_as(WRITE, "backfill", history).status] == [0, 0]
@@ -179,6 +188,7 @@ def test_the_archiving_role_reprocesses_and_erases_and_a_writer_heeds_the_erasur
     assert secure.ids(f"{prefix}-jobs-*") == [small_job_id(1)]
 
 
+@on_both_servers
 def test_a_role_can_do_no_more_than_its_work_and_says_so(run_as, secure, prefix, tmp_path):
     history = write_text(tmp_path / "history", small_job(1))
     for heading, *command in (
@@ -191,7 +201,76 @@ def test_a_role_can_do_no_more_than_its_work_and_says_so(run_as, secure, prefix,
         assert (result.status, "docs/security.md" in result.stderr) == (1, True), result
     assert secure.indices(f"{prefix}-*") == []
     doctor = run_as(READ, "doctor", "--json")
-    assert (doctor.status, [each["check"] for each in findings(doctor, "error")]) == (1, ["rights"])
+    errors = ["rights"] if secure.kind == "elasticsearch" else []
+    assert (doctor.status, [each["check"] for each in findings(doctor, "error")]) == (1, errors)
+
+
+@on_both_servers
+def test_the_documented_roles_sample_a_pool_feed_kibana_and_leave_no_scroll_open(run_as, secure, pool, prefix):
+    def open_scrolls():
+        nodes = secure.request("GET", "/_nodes/stats/indices/search")["nodes"].values()
+        return sum(node["indices"]["search"]["scroll_current"] for node in nodes)
+
+    before, flags = open_scrolls(), ["--pool", pool.address]
+    with KibanaStandIn() as kibana:
+        assert run_as(SETUP, "setup", "--kibana-url", kibana.url).status == 0
+    for role in (WRITE, ARCHIVE):
+        result = run_as(role, "run", "--once", *flags)
+        assert (result.status, "Kibana's panels" in result.stderr) == (0, role == WRITE), result.stderr
+    assert secure.count(f"{prefix}-now-slots", {"term": {"Level": "pass"}}) == 1
+    for words in (["why", "--site", "local", *flags], ["report", "--json"], ["query"], ["usage"]):
+        result = run_as(READ, *words)
+        assert (result.status, "scroll" in result.stderr) == (0, False), result.stderr
+    assert open_scrolls() == before
+
+
+@on_opensearch
+def test_a_role_that_may_not_clear_scrolls_is_told_so(run_as, secure, prefix, tmp_path):
+    history = write_text(tmp_path / "history", small_job(1))
+    assert [run_as(SETUP, "setup").status, run_as(WRITE, "backfill", history).status] == [0, 0]
+    secure.refresh(f"{prefix}-*")
+    role = documented_role(READ, prefix, kind="opensearch") | {"cluster_permissions": ["cluster_composite_ops_ro"]}
+    result = run_as("leaking", "query", role=role)
+    assert (result.status, "indices:data/read/scroll/clear" in result.stderr) == (0, True)
+    [error] = findings(run_as("leaking", "doctor", "--json"), "error")
+    assert "indices:data/read/scroll/clear" in error["fix"]
+
+
+@on_both_servers
+def test_a_login_that_sees_no_index_gets_no_report_of_zero(run_as, secure, prefix, tmp_path):
+    history = write_text(tmp_path / "history", small_job(1))
+    assert [run_as(SETUP, "setup").status, run_as(WRITE, "backfill", history).status] == [0, 0]
+    role = documented_role(READ, "elsewhere", kind=secure.kind)
+    with secure.hiding_forbidden_indices() if secure.kind == "opensearch" else contextlib.nullcontext():
+        for words in (["usage"], ["query"], ["report"]):
+            result = run_as("stranger", *words, role=role)
+            assert (result.status, result.stdout, "docs/security.md" in result.stderr) == (1, "", True)
+
+
+@on_both_servers
+def test_the_read_role_tells_whole_months_from_closed_and_unassigned_ones(run_as, secure, prefix, tmp_path):
+    ends = [timegm((2025, month, 15, 0, 0, 0)) for month in (3, 4, 5)]
+    history = write_text(tmp_path / "history", *(small_job(number, end) for number, end in enumerate(ends)))
+    assert [run_as(SETUP, "setup").status, run_as(ARCHIVE, "backfill", history).status] == [0, 0]
+    secure.refresh(f"{prefix}-*")
+    secure.unassign(f"{prefix}-jobs-2025.03")
+    secure.request("POST", f"/{prefix}-jobs-2025.04/_close")
+    results = [run_as(READ, "usage", "--month", f"2025-0{month}", "--json") for month in (3, 4, 5)]
+    assert [each.status for each in results] == [1, 3, 0]
+    assert f"{prefix}-jobs-2025.03 cannot be read" in results[0].stderr
+    assert results[1].json()["closed_indices"] == [f"{prefix}-jobs-2025.04"]
+    assert results[2].json()["total"]["jobs"] == 1
+
+
+def test_a_fingerprint_and_a_cloud_id_lead_to_the_server(secure):
+    login = {"username": "admin", "password": secure.admin.password}
+    printed = output_of(["openssl", "x509", "-noout", "-fingerprint", "-sha256", "-in", secure.ca_file])
+    assert whoami(secure.url, ca_fingerprint=printed, **login) == "admin"
+    with tunnel_to(secure.port) as (proxy, asked):
+        cloud_id = "lab:" + base64.b64encode(b"cloud.example.org:9243$search$kibana").decode()
+        server = {"cloud_id": cloud_id, "ca_fingerprint": printed, "proxy": proxy, **login}
+        assert Client(Config.model_validate({"server": server}), 0).describe().startswith("Elasticsearch 8")
+    assert set(asked) == {"search.cloud.example.org:9243"}
 
 
 def test_a_write_only_user_with_a_read_only_token_archives_a_pool(run_as, secure, make_pool, prefix):
@@ -213,6 +292,7 @@ def test_a_write_only_user_with_a_read_only_token_archives_a_pool(run_as, secure
     assert (result.status, secure.ids(f"{prefix}-jobs-*")) == (0, workload.job_ids(20)), result.stderr
 
 
+@on_both_servers
 def test_after_an_upgrade_transfers_wait_for_setup_while_jobs_go_on(run_as, secure, prefix, tmp_path):
     assert run_as(SETUP, "setup").status == 0
     secure.request("DELETE", f"/_index_template/{prefix}-transfers")  # as the first release left it
@@ -227,6 +307,7 @@ def test_after_an_upgrade_transfers_wait_for_setup_while_jobs_go_on(run_as, secu
     assert (stored["GlobalJobId"], len(secure.indices(f"{prefix}-transfers-*"))) == (small_job_id(1), 1)
 
 
+@on_both_servers
 def test_after_an_upgrade_snapshots_are_kept_until_setup_lets_them_be_rolled_up(run_as, secure, prefix, tmp_path):
     assert run_as(SETUP, "setup").status == 0
     secure.request("DELETE", f"/_index_template/{prefix}-trends")  # as the first release left it

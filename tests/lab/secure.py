@@ -68,8 +68,9 @@ class SecureElasticsearch(Elasticsearch):
         self.url = f"https://{LOOPBACK}:{self.port}"
         self._authority = make_certificate(self.config_dir, "authority", "keyUsage=keyCertSign")
         self.ca_file = self._authority.certificate
-        names = f"subjectAltName=DNS:localhost,IP:{LOOPBACK}"
-        make_certificate(self.config_dir, "localhost", names, signer=self._authority)
+        names = f"subjectAltName=DNS:localhost,DNS:search.cloud.example.org,IP:{LOOPBACK}"
+        own = make_certificate(self.config_dir, "localhost", names, signer=self._authority).certificate
+        own.write_text(own.read_text() + self.ca_file.read_text())  # the chain, as after the automatic setup
         self.tls = self.tls_context(self.client_certificate("lab") if client_certificates == "required" else None)
         self._members = {}
         self.admin = self.add_user("admin", "superuser")

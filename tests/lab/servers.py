@@ -115,6 +115,16 @@ class Server:
         rows = self.request("GET", f"/_cat/indices/{pattern}?format=json&h=index&expand_wildcards=all", allow=[404])
         return sorted(row["index"] for row in rows) if isinstance(rows, list) else []
 
+    def unassign(self, index):
+        """Replace an index by one of the same name whose shard no node may hold."""
+        self.request("DELETE", f"/{index}", allow=[404])
+        nowhere = {"settings": {"index.routing.allocation.require._name": "no-such-node"}}
+        self.request("PUT", f"/{index}?wait_for_active_shards=0", nowhere)
+
+    def contents(self, pattern, but=()):
+        """{index: {id: source}}, of the matching indices other than those in `but`."""
+        return {index: self.documents(index) for index in self.indices(pattern) if index not in but}
+
     def delete_prefix(self, prefix):
         """Delete the indices and templates whose names start with `prefix`."""
         if not prefix:

@@ -53,6 +53,11 @@ def load(tmp_path, monkeypatch):
         ('[server]\nusername = "a"', "server: username and password (or password_file) go together"),
         ('[server]\napi_key = "a"\nbearer_token = "b"', "server: give only one of api_key and bearer_token"),
         ('[server]\napi_key_file = "/no/such"', "server: api_key_file: cannot read /no/such: No such file"),
+        ('[server]\nca_fingerprint = "AB:CD"', "server.ca_fingerprint: should be the 64 hex digits"),
+        (f'[server]\nca_fingerprint = "{"a" * 64}"', "server.ca_fingerprint needs a url that starts with https://"),
+        (f'[kibana]\nca_fingerprint = "{"a" * 64}"\nverify_tls = false', "give only one of ca_fingerprint and verify"),
+        ('[server]\ncloud_id = "my-deployment"', "server.cloud_id: should be the deployment's whole Cloud ID"),
+        ('url = "https://a"\n[server]\ncloud_id = "x:aG9zdCRlcyRrYg=="', "give only one of url and server.cloud_id"),
         ("url = http://host", "is not valid TOML: Invalid value (at line 1, column 7)"),
     ],
 )
