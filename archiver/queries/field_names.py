@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, partial
 from typing import Any
 
 from archiver.errors import UsageError
@@ -65,27 +65,22 @@ class FieldNames:
             if field_type.kind == "counters":
                 self._types |= {f"{name}.{member}": LONG for member in field_type.mapping["properties"]}
         self._spelling = {name.lower(): name for name in self._types}
+        self._mapped = cache(partial(archive.field_types, kind))  # the types that each path has on the server
 
-    @cached_property
-    def _mapped(self) -> dict[str, set[str]]:
-        """The types that each path has on the server."""
-        return self._archive.field_types(self._kind)
-
-    @cached_property
     def _promoted_elsewhere(self) -> dict[str, NamedField]:
         """By lower-case name, the attributes that an archiver with other settings has promoted."""
-        names = [name for name in self._mapped if name.isidentifier() and name[0] != "_" and name not in self._types]
-        types = {name: _PROMOTED_TYPES.get(min(self._mapped[name]), OPAQUE) for name in names}
+        names = [name for name in self._mapped() if name.isidentifier() and name[0] != "_" and name not in self._types]
+        types = {name: _PROMOTED_TYPES.get(min(self._mapped()[name]), OPAQUE) for name in names}
         return {name.lower(): NamedField(name, name, {name: types[name]}, is_promoted=True) for name in names}
 
     def is_mapped_alike(self, field: NamedField) -> bool:
         """Whether no index gives the field another type than today's."""
-        return all(self._mapped.get(path, set()) <= {each.mapping.get("type")} for path, each in field.types.items())
+        return all(self._mapped().get(path, set()) <= {each.mapping.get("type")} for path, each in field.types.items())
 
     def custom(self, name: str) -> NamedField:
         """Return the custom attribute of this name, whether or not any document has it."""
         paths = {f"custom.{bucket}.{name.lower()}": field_type for bucket, field_type in BUCKET_TYPES.items()}
-        return NamedField(name, name.lower(), {path: paths[path] for path in paths if path in self._mapped}, True)
+        return NamedField(name, name.lower(), {path: paths[path] for path in paths if path in self._mapped()}, True)
 
     def find(self, name: str) -> NamedField | None:
         """Look up a field or a member of one, such as `ToE.How`, else a custom attribute that some document has.
@@ -95,7 +90,7 @@ class FieldNames:
         lower = name.lower()
         if stored := self._spelling.get(lower):
             return NamedField(name, stored, {stored: self._types[stored]}, is_promoted=stored in self._promoted)
-        if promoted := self._promoted_elsewhere.get(lower):
+        if promoted := self._promoted_elsewhere().get(lower):
             return replace(promoted, name=name)
         outer, _, member = lower.partition(".")
         if outer != "custom" and outer in self._spelling and self._types[stored := self._spelling[outer]] in _OBJECTS:
@@ -107,7 +102,7 @@ class FieldNames:
         return found if has_any(self._archive, self._kind, query) else None
 
     def nearest(self, name: str, also: Iterable[str] = ()) -> str | None:
-        custom = [path.split(".", 2)[2] for path in sorted(self._mapped) if re.match(r"custom\.\w+\.", path)]
+        custom = [path.split(".", 2)[2] for path in sorted(self._mapped()) if re.match(r"custom\.\w+\.", path)]
         return suggestion(name, [*custom, *self._types, *also])
 
     def resolve(self, name: str, option: str, also: tuple[str, ...] = ()) -> NamedField:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, partial
 from itertools import pairwise
 
 import tenacity
@@ -41,15 +41,13 @@ class Coverage:
     def __init__(self, client: Client) -> None:
         self._client, self._prefix = client, client.prefix
         self._unreachable: dict[str, dict[str, str]] = {}  # by kind and index, the cause
-
-    @cached_property
-    def _listed(self) -> dict[str, bool] | None:
-        return self._client.list_indices(f"{self._prefix}-*")
+        # Before Python 3.12, `cached_property` would make all threads wait for one request.
+        self._listed = cache(partial(client.list_indices, f"{client.prefix}-*"))
 
     def _of_kind(self, kind: str) -> dict[str, bool]:
         """Return each index that a search of this kind covers, with whether it is closed."""
         stem = f"{self._prefix}-{kind}-"
-        return {index: is_closed for index, is_closed in (self._listed or {}).items() if index.startswith(stem)}
+        return {index: is_closed for index, is_closed in (self._listed() or {}).items() if index.startswith(stem)}
 
     def _open(self, kind: str) -> list[str]:
         return [index for index, is_closed in self._of_kind(kind).items() if not is_closed]
@@ -69,7 +67,7 @@ class Coverage:
 
     def require_archive(self) -> None:
         """Raise if there is no archive in sight. A search would call that an archive without jobs."""
-        if self._listed is None:
+        if self._listed() is None:
             problem = f"this user may not list the indices {self._prefix}-*"
             remedy = "Give the user a role from docs/security.md that reads, and let any proxy pass /_resolve/index."
             raise IncompleteError(problem, remedy)
@@ -84,7 +82,7 @@ class Coverage:
         """Find the unreachable indices of a kind. Return those for this time range, each with the cause."""
 
         def attempt() -> dict[str, str]:
-            self.__dict__.pop("_listed", None)  # the index may be newer than the list
+            self._listed.cache_clear()  # the index may be newer than the list
             indices = self._open(kind)
             found = self._unreachable[kind] = self._client.with_retries(lambda: self._client.unreachable(indices))
             return {index: found[index] for index in self._within(kind, found, times)}

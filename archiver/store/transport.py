@@ -132,7 +132,7 @@ class Transport:
         self, method: str, path: str, body: Any = None, *, accept: Collection[int] = (), fails_over: bool = True
     ) -> Response:
         """Send a request to each node in turn until one answers it. Bytes are lines of JSON, and other bodies JSON."""
-        headers = {"accept": "application/json"}
+        headers = {}
         if body is not None:
             headers["content-type"] = "application/x-ndjson" if isinstance(body, bytes) else "application/json"
             body = body if isinstance(body, bytes) else orjson.dumps(body)

@@ -36,7 +36,6 @@ USAGE_KEYS = (*FILTER_FIELDS, "day", "month")
 _FINDER = dashboard_named("jobs")
 _JOB_LIST = next(each for each in _FINDER.panels if each.type is PanelType.LIST and each.rows.kind == "jobs")
 _ALL_ATTEMPTS = replace(ATTEMPTS, is_total=False)
-_ALL_JOBS = MAX_ROWS + 1  # the last shows that there are too many for a download
 _WHY_KEYS = ("user", "task", "site")
 
 
@@ -52,6 +51,15 @@ def _job_answer(
 ) -> JobAnswer:
     search = JobSearch(archive, wanted, job_id, only_failed=only_failed, causes=causes, names_others=names_others)
     return search.answer(limit)
+
+
+def _is_download(visit: Visit) -> bool:
+    return visit.address.one("format") in ("csv", "json")
+
+
+def _most_jobs(visit: Visit) -> int:
+    """How many jobs to list for "all". A download asks for one more, which shows that it would not have them all."""
+    return MAX_ROWS + _is_download(visit)
 
 
 def _job_json(answer: JobAnswer) -> dict[str, object]:
@@ -87,7 +95,7 @@ def jobs_page(visit: Visit) -> Page:
         visit.address = replace(visit.address, span=_FINDER.span)
     wanted, only_failed, causes = visit.wanted, _only_failed(visit), visit.address.parameters.get("cause", ())
     visit.check_size(wanted)
-    limit = visit.address.number("limit", 10, MAX_ROWS, least=0) or _ALL_JOBS
+    limit = visit.address.number("limit", 10, MAX_ROWS, least=0) or _most_jobs(visit)
 
     def answer() -> JobAnswer:
         return visit.ask(_job_answer, wanted, None, limit, only_failed=only_failed, causes=causes)
@@ -119,7 +127,7 @@ def job_page(visit: Visit, job_id: str) -> Page:
         _job_answer,
         wanted,
         job_id,
-        limit or _ALL_JOBS,
+        limit or _most_jobs(visit),
         only_failed=_only_failed(visit),
         names_others=not visit.owner,
     )
@@ -188,8 +196,7 @@ def _usage(visit: Visit) -> tuple[UsageAnswer, bool]:
     is_total = are_impersonal([*wanted.names, *(key for key in keys if key not in ("day", "month"))])
     owner = None if is_total else visit.owner
     visit.check_size(wanted)
-    is_download = address.one("format") in ("csv", "json")
-    limit = None if is_download and not address.one("limit") else address.number("limit", MAX_ROWS, MAX_ROWS)
+    limit = None if _is_download(visit) and not address.one("limit") else address.number("limit", MAX_ROWS, MAX_ROWS)
     return visit.ask_as(owner, usage_of, wanted, keys, address.one("sort"), limit), bool(owner)
 
 

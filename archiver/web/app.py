@@ -91,8 +91,7 @@ async def _no_such_page(request: Request, error: Exception) -> Response:
     return error_response(told, Address("/"), request.state.user)
 
 
-def make_app(config: Config, note: str = "") -> ASGIApp:
-    """The site. `note` is shown on every page."""
+def make_routes(config: Config, note: str) -> list[Route]:
     questions, live_questions = Questions(config), Questions(config)
 
     def route(path: str, show: Callable[..., Page | Response | str]) -> Route:
@@ -114,7 +113,7 @@ def make_app(config: Config, note: str = "") -> ASGIApp:
 
         return Route(path, respond)
 
-    routes = [
+    return [
         route("/", dashboard_page),
         route("/dashboard/{name}", dashboard_page),
         *(
@@ -130,7 +129,11 @@ def make_app(config: Config, note: str = "") -> ASGIApp:
         route("/suggest", lambda visit: json_response(names_json(suggestions(visit)))),
         Route("/static/{name}", _static_file),
     ]
-    compression = Middleware(GZipMiddleware, compresslevel=3)
+
+
+def make_app(config: Config, note: str = "") -> ASGIApp:
+    """The site. `note` is shown on every page."""
+    routes, compression = make_routes(config, note), Middleware(GZipMiddleware, compresslevel=3)
     app = Starlette(routes=routes, middleware=[compression], exception_handlers={HTTPException: _no_such_page})
     app.router.redirect_slashes = False  # behind a proxy, it would name the wrong scheme
     return _Gate(app, config.web)

@@ -114,7 +114,7 @@ def snapshots():
         ("slots", T0, {"Level": "size", "Site": "A", "Cpus": 100, "Memory": 1e5}),
         ("schedds", T0, {"Level": "schedd", "ScheddName": "ap2", "Answered": False, "Error": "it timed out"}),
         ("factories", T0, {"Level": "entry", "Site": "A", "EntryStatus": "held at limit", "HeldPilots": 50}),
-        ("queue", T0 + 180, closing),
+        *((kind, T0 + 180, closing) for kind in ("queue", "slots")),
         ("queue", T0 + 180, {"Level": "hold", **ann, "Held": 30, "HoldReasonCode": 13, "HoldReason": HOSTILE}),
         ("queue", T0 + 360, {"Level": "hold", **ann, "Held": 99}),  # of a pass that is not yet whole
         ("queue", 4_000_000_000, closing),  # written under a wrong clock
@@ -279,8 +279,9 @@ def test_no_match_is_said_plainly(archive, name):
     assert list(Path().iterdir()) == []
 
 
-def test_an_archive_with_no_indices_gives_empty_answers(each_server, prefix, tmp_path):
+def test_an_archive_without_jobs_or_snapshots_gives_empty_answers(each_server, prefix, tmp_path):
     empty = Archive(each_server, prefix, tmp_path, [])
+    each_server.request("PUT", f"/{prefix}-health-undated")
     assert empty.json("job", "1.0")["job"] is None
     assert empty.json("trace", "1")["run"] is None
     assert empty.json("advise", "--user", "ann")["steps"] == []

@@ -1,6 +1,7 @@
 """Ways to reach the server, with the fault proxy as the witness of what is sent."""
 
 import base64
+import time
 
 import pytest
 
@@ -43,6 +44,46 @@ def test_a_dead_node_costs_no_request_and_a_login_in_any_url_counts(proxy):
         client = connect(urls)
         assert [client.version()[:2] for _ in range(3)] == ["8."] * 3
     assert {request.headers["authorization"] for request in proxy.requests} == {"Basic dXNlcjpwYXNz"}
+
+
+@pytest.mark.parametrize("fault", [503, 429, 502, "reset"])
+def test_a_failing_node_beside_a_healthy_one_fails_no_request(server, proxy, fault):
+    rule = (
+        proxy.reset(match="")
+        if fault == "reset"
+        else proxy.answer(fault, "<html>", {"Content-Type": "text/html"}, match="")
+    )
+    # Each client starts with a node at random, and this request is not retried.
+    assert [connect([proxy.url, server.url]).transport.send("GET", "/_cluster/health").status for _ in range(20)] == [
+        200
+    ] * 20
+    assert rule.hits
+
+
+def test_a_node_that_hangs_is_left_for_good(server, proxy):
+    hang = proxy.hang(match="")
+    while not hang.hits:  # until a client starts with that node
+        client = connect([proxy.url, server.url], timeout=0.5)
+        assert client.version()
+    rested = time.monotonic() + 1.2  # the package rests a node for a second
+    wait_until(lambda: client.version() and time.monotonic() > rested)
+    assert ([bool(client.version()) for _ in range(4)], hang.hits) == ([True] * 4, 1)
+
+
+def test_a_scroll_goes_on_past_a_refusal_but_not_past_a_lost_page(proxied, proxy):
+    proxied.run("backfill", "-", stdin="".join(map(small_job, range(600))))
+    proxy.answer(503, match="POST /_search/scroll", times=1)
+    assert len(proxied.run("query", "--format", "jsonl").json_lines()) == 600
+    proxy.reset(after_forwarding=True, match="POST /_search/scroll", times=1)
+    assert len(proxied.run("query", "--format", "jsonl", expect=1).json_lines()) == 250
+
+
+def test_opensearch_gets_no_header_that_is_meant_for_elasticsearch(opensearch):
+    with FaultProxy(opensearch.url) as proxy:
+        assert connect(proxy.url).describe().startswith("OpenSearch")
+    [request] = proxy.requests
+    assert request.headers["user-agent"].startswith("elasticsearch-py/")
+    assert "compatible-with" not in str(request.headers)
 
 
 def test_a_path_prefix_and_compression_work_on_each_server(each_server, prefix, tmp_path):

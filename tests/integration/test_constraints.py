@@ -44,6 +44,8 @@ WRITTEN = [
     "ClusterId == 902 || isError(Loop)",
     f"QDate > {QDATE - 0.5} && QDate < 1e15 && QDate != 5",
     " || ".join(f"ClusterId == {number}" for number in range(0, 400, 2)),
+    " || ".join(f"ClusterId == {number}" for number in range(0, 2400, 2)),
+    "Level > 1 && !(" + " && ".join(f"ClusterId != {number}" for number in range(0, 1200, 3)) + ")",
     " && ".join(f"Name{number} =!= 1 && Level != {number}" for number in range(16)),
     "!(Wanted && " * 30 + "Level > 1" + ")" * 30,
 ]

@@ -107,15 +107,13 @@ def test_a_list_that_cannot_be_read_is_not_taken_for_an_empty_one(each_archive):
     archive, index = each_archive, f"{each_archive.prefix}-erasures"
     client = Client(Config(url=[archive.url], index_prefix=archive.prefix), retry_timeout=0)
     assert read_erasures(client, has_copy=False) == []
-    erase(archive, "--yes")
+    erase(archive, "--yes", expect=3)  # there is no archive yet
     assert len(read_erasures(client, has_copy=False)) == 1
     archive.server.request("POST", f"/{index}/_close")
     assert read_erasures(client, has_copy=True) == []
     with pytest.raises(StoreError, match=f"{index}.*closed"):
         read_erasures(client, has_copy=False)
-    archive.server.request("DELETE", f"/{index}")
-    nowhere = {"settings": {"index.routing.allocation.require._name": "no-such-node"}}
-    archive.server.request("PUT", f"/{index}?wait_for_active_shards=0", nowhere)
+    archive.server.unassign(index)
     try:
         with pytest.raises(StoreError, match=f"{index}.*no shard"):
             read_erasures(client, has_copy=False)

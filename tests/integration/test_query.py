@@ -155,6 +155,7 @@ def test_an_empty_answer_says_what_may_have_caused_it(source, archive):
     for words in ("owner is pseudonymised", "1 document of an older schema", "such as Project"):
         assert words in notes
     assert "holds no record" not in notes
+    archive.run("backfill", "-", stdin=record(1))
     assert f"{archive.prefix}-transfers-* holds no record" in archive.run("query", "--kind", "transfers").stderr
 
 

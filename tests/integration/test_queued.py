@@ -228,7 +228,8 @@ def test_a_collector_that_is_down_comes_first(lab, make_prefix):
         assert next(why_blocks(answer, prefix, is_now=True)).text.startswith(f"The collector {nowhere} d")
 
 
-def test_a_collector_that_is_down_is_named_without_a_snapshot_and_not_beside_its_spare(lab, prefix):
+def test_a_collector_that_is_down_is_named_without_a_snapshot_and_not_beside_its_spare(lab, server, prefix):
+    server.request("PUT", f"/{prefix}-jobs-undated")
     nowhere, held = f"127.0.0.1:{free_port()}", [QueueId(None, lab.ids["held"], 0)]
     assert why(lab, prefix, {"user": ["meek"]}, pool=[nowhere]).collectors_down == [nowhere]
     found = look_up(lab.connect(prefix, pool=[f"{nowhere},{lab.pool.address}"]), held)

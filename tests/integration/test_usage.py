@@ -281,6 +281,7 @@ def test_csv_html_and_mail_keep_a_name_as_text(archive):
     ],
 )
 def test_a_wrong_option_names_its_remedy(archive, arguments, words):
+    archive.server.request("PUT", f"/{archive.prefix}-jobs-undated")
     assert words in archive.run("usage", *arguments, expect=2).stderr
 
 

@@ -53,3 +53,20 @@ def test_names_are_found_without_members_and_functions():
     constraint = Constraint("MY.A > TARGET.B && ToE.How == \"C\" && size('d e') && [x = F].x && CurrentTime")
     assert (list(constraint.names), list(constraint.functions)) == (["a", "toe", "d e", "f"], ["size"])
     assert set(constraint.functions) <= set(FUNCTIONS)
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "expected"),
+    [("false", "true", True), ("undefined", "true", True), ("error", "true", False), ("true", "error", True)],
+)
+def test_a_long_chain_is_still_read_from_left_to_right(first, last, expected):
+    assert Constraint(" || ".join([first, *["false"] * 2000, last])).accepts({}) is expected
+
+
+def test_a_constraint_that_cannot_be_evaluated_is_refused_and_not_taken_for_false():
+    long_sum = " + ".join(["Level"] * 1500)
+    with pytest.raises(UsageError, match="cannot evaluate --constraint"):
+        Constraint(f"{long_sum} > 0")
+    guarded = Constraint(f"Level =!= undefined && {long_sum} > 0")
+    with pytest.raises(UsageError, match="cannot evaluate --constraint"):
+        guarded.accepts({"level": 1})
