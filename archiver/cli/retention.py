@@ -34,10 +34,10 @@ def retention(
     client = Client(config)
     archive = Archive.open(config, client)
     check_read_access(client)
-    archive.require(())
+    archive.require_archive()
     ages = {kind: config.retention.of(kind) for kind in INDEX_KINDS}
     if dry_run:
-        expired, problems = sizes_of(archive, expired_indices(client, config.retention))
+        expired, problems = sizes_of(archive, expired_indices(client, archive))
         rolled_up = RolledUp(problems=problems)
     else:
         with with_usable_state(config) as usable:

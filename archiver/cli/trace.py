@@ -33,5 +33,5 @@ def trace(
     if str(output) == "-":
         raise UsageError("the trace cannot go to standard output, where the summary is printed", "Give --output FILE.")
     with asking(config) as command:
-        answer = trace_run(command.archive, run, wanted, partial(write_trace, output, form))
+        answer = trace_run(command.archive.with_closed_as_error(), run, wanted, partial(write_trace, output, form))
         command.print_answer(answer, trace_blocks(answer, config.index_prefix), as_json=as_json)

@@ -10,8 +10,8 @@ from archiver.queries.filters import Filter
 from archiver.state.state import SourceStatus, State
 from archiver.store.archive import Archive
 from archiver.store.query import NEWEST_FIRST, TIME, WITHOUT_DATE, all_of, between, exists, term
-from archiver.store.searches import composite_buckets, count, first_and_last_time, newest
-from archiver.times import DAY, HOUR, epoch_seconds, iso_time, iso_time_or_none, start_of_month
+from archiver.store.searches import composite_buckets, count, first_and_last_time, may_have_any, newest
+from archiver.times import DAY, HOUR, epoch_seconds, iso_time_or_none
 
 _LONG_JOB = 7 * DAY  # a job that is lost up to this long after the period may have run in it
 _STILL_WATCHED = DAY  # a source without a health row for this long is no longer read
@@ -58,9 +58,9 @@ def completeness_of(archive: Archive, wanted: Filter) -> Completeness:
     # An archiver that has stopped reports no error and no gap, so only the jobs' own dates show it.
     if latest := newest(archive, "jobs", exists(TIME), _source=[TIME]):
         found.archive_ends = latest[TIME] if epoch_seconds(latest[TIME]) < end - DAY else None
-    if since and not archive.has_index("jobs", before=since):
-        first, _ = first_and_last_time(archive, "jobs", between(start_of_month(since), None)) or (0, 0)
-        found.archive_begins = iso_time(first) if first > since + DAY else None
+    if since and not may_have_any(archive, "jobs", between(None, since + DAY + 1)):
+        first, _ = first_and_last_time(archive, "jobs", between(since, None)) or (None, None)
+        found.archive_begins = iso_time_or_none(first)
     return found
 
 

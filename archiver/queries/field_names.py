@@ -14,9 +14,10 @@ from archiver.records.fields import BOOLEAN, DATE, DOUBLE, KEYWORD, LONG, OPAQUE
 from archiver.records.job import ARCHIVED
 from archiver.records.normalise import promoted_types
 from archiver.store.archive import Archive
-from archiver.store.query import FILTER_FIELDS, Json, any_of, starts_with, term
+from archiver.store.query import FILTER_FIELDS, Json, all_of, any_of, between, starts_with, term
 from archiver.store.searches import has_any
 from archiver.text import suggestion
+from archiver.times import TimeRange
 
 _PROMOTED_TYPES = {each.kind: each for each in (KEYWORD, LONG, DOUBLE, BOOLEAN, DATE)}
 _OBJECTS = (OPAQUE, ARCHIVED)
@@ -55,10 +56,13 @@ class NamedField:
 
 
 class FieldNames:
-    """The names that one kind of document answers to, in any letter case."""
+    """The names that one kind of document answers to, in any letter case.
 
-    def __init__(self, archive: Archive, kind: str) -> None:
-        self._archive, self._kind = archive, kind
+    An attribute that has no field in any index is looked for among the documents of the time range.
+    """
+
+    def __init__(self, archive: Archive, kind: str, times: TimeRange) -> None:
+        self._archive, self._kind, self._times = archive, kind, times
         self._promoted = promoted_types(archive.config.records.promote) if kind in JOB_KINDS else {}
         self._types = field_types(INDEX_KINDS[kind]) | self._promoted
         for name, field_type in list(self._types.items()):
@@ -99,7 +103,7 @@ class FieldNames:
         if found.types:
             return found
         query = any_of(found.unmapped, term("archived.unsearchable", found.stored_name))
-        return found if has_any(self._archive, self._kind, query) else None
+        return found if has_any(self._archive, self._kind, all_of(query, between(*self._times))) else None
 
     def nearest(self, name: str, also: Iterable[str] = ()) -> str | None:
         custom = [path.split(".", 2)[2] for path in sorted(self._mapped()) if re.match(r"custom\.\w+\.", path)]

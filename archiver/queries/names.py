@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from archiver.dashboards.model import FILTER_GROUP_FIELDS
+from archiver.errors import IncompleteError
 from archiver.kinds import INDEX_KINDS
 from archiver.queries.filters import Filter
 from archiver.records.fields import field_types
@@ -37,10 +38,14 @@ class Extent:
         return max(filter(None, (self.newest_job, self.newest_snapshot)), default=None)
 
 
-def extent_of(archive: Archive, now: int) -> Extent:
+def extent_of(archive: Archive, now: int) -> Extent | None:
+    """Return how far the archive reaches, or None if an index that could tell is out of reach."""
     until = between(None, now + HOUR)
     queries = {"jobs": until, "queue": all_of(term("Level", PASS), until)}
-    found = archive.run([plan_newest(kind, query, _source=[TIME]) for kind, query in queries.items()])
+    try:
+        found = archive.for_hints().run([plan_newest(kind, query, _source=[TIME]) for kind, query in queries.items()])
+    except IncompleteError:
+        return None
     return Extent(*(epoch_seconds(each[TIME]) if each else None for each in found))
 
 

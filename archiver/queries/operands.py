@@ -1,6 +1,7 @@
 """Finds the operands of `||` and `&&` among the tokens of an expression."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 from archiver.ads.syntax import Token
 from archiver.ads.values import BRACKET_DEPTH
@@ -37,19 +38,24 @@ def with_short_chains(tokens: list[Token]) -> list[Token]:
 
     `classad2` recurses once for each operand of a chain, and gives up at about 400.
     """
-    if not is_conditional(tokens):
-        for sign in ("||", "&&"):
-            if len(operands := split(tokens, sign)) > 1:
-                return _chain([with_short_chains(each) for each in operands], Token(sign, sign, 0))
-    if is_bracketed(tokens):
-        return [_OPEN, *with_short_chains(tokens[1:-1]), _CLOSE]
-    if tokens[0].kind == "!" and is_bracketed(tokens[1:]):
-        return [tokens[0], *with_short_chains(tokens[1:])]
-    return tokens
+    if len(arguments := split(tokens, ",")) > 1:
+        return _joined([with_short_chains(each) for each in arguments], ",")
+    for sign in () if is_conditional(tokens) else ("||", "&&"):
+        if len(operands := split(tokens, sign)) > 1:
+            return _chain([with_short_chains(each) for each in operands], sign)
+    result: list[Token] = []
+    for start, end in pairwise([0, *(position + 1 for position in outermost(tokens))]):
+        part = tokens[start:end]
+        result += [_OPEN, *with_short_chains(part[1:-1]), _CLOSE] if is_bracketed(part) else part
+    return result
 
 
-def _chain(operands: list[list[Token]], sign: Token) -> list[Token]:
+def _chain(operands: list[list[Token]], sign: str) -> list[Token]:
     if len(operands) > _LONGEST_CHAIN:
         halves = operands[: len(operands) // 2], operands[len(operands) // 2 :]
         operands = [[_OPEN, *_chain(half, sign), _CLOSE] for half in halves]
-    return [token for operand in operands for token in (sign, *operand)][1:]
+    return _joined(operands, sign)
+
+
+def _joined(operands: list[list[Token]], sign: str) -> list[Token]:
+    return [token for operand in operands for token in (Token(sign, sign, 0), *operand)][1:]

@@ -58,8 +58,8 @@ Figure = tuple[str, dict[str, str | None], float | None]  # a gauge, its labels,
 
 
 def read_gauges(archive: Archive, now: int) -> tuple[list[Reading], list[str]]:
-    """Return the readings, and why any gauges are left out. A gauge is left out if an index of its is out of reach."""
-    if archive.is_empty:  # as for a user who may only write
+    """Return the readings, and the problems. A gauge that needs an index which is out of reach is left out."""
+    if not archive.can_list or archive.is_empty():
         return [], []
     settings = archive.config.snapshots
     readings: list[Reading] = []

@@ -38,7 +38,7 @@ from archiver.store.query import (
     term,
 )
 from archiver.store.search import Search
-from archiver.store.searches import count, doc_values, has_any
+from archiver.store.searches import count, doc_values, may_have_any
 from archiver.text import suggestion
 from archiver.times import iso_time
 
@@ -62,7 +62,7 @@ class SelectionNotes(Answer):
 
 class Selection:
     def __init__(self, archive: Archive, kind: str, wanted: Filter, constraint: Constraint | None) -> None:
-        self.archive, self.kind, self.names = archive, kind, FieldNames(archive, kind)
+        self.archive, self.kind, self.names = archive, kind, FieldNames(archive, kind, wanted.times)
         self._wanted, self._constraint = wanted, constraint
         typed = constraint.names if constraint else {}
         self._read = {name: found for name in typed if (found := self.names.find(name))}
@@ -214,7 +214,9 @@ class Selection:
             shadowed_fields=[field.stored_name for field in derived if self.names.custom(field.name).types],
             pseudonymised_names=[typed for name, typed in names.items() if privacy.is_pseudonymised(name)],
             unsafe_records=constraint.unsafe_records if constraint else 0,
-            empty_indices=None if has_any(self.archive, kind, EVERYTHING) else index_pattern(config.index_prefix, kind),
+            empty_indices=None
+            if may_have_any(self.archive, kind, EVERYTHING)
+            else index_pattern(config.index_prefix, kind),
         )
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from archiver.queries.filters import decode_argument, matching, task_spellings
 from archiver.records.privacy import PrivacyRules
 from archiver.store.archive import Archive
-from archiver.store.query import Json, all_of, any_of, term, terms
+from archiver.store.query import Json, all_of, any_of, between, term, terms, times_of
 from archiver.store.searches import composite_buckets, documents
 
 _CLUSTER = re.compile(r"(?:(?P<schedd>[^#]+)#)?(?P<cluster>[0-9]{1,18})(?:\.0(?:#[0-9]+)?)?")
@@ -82,9 +82,10 @@ def jobs_of(archive: Archive, run: WorkflowRun, scope: Json) -> Json:
         return all_of(scope, term("Task", run.id))
     if run.system != "DAGMan":
         return all_of(scope, term("WorkflowRun", run.id))
+    since_start = between(times_of(scope).since, None)  # a DAGMan job ends after its nodes, so perhaps after the range
     known, added = {run.id}, [run.id]
     while added:
-        managers = all_of(terms("WorkflowRun", added), term("WorkflowRole", "manager"))
+        managers = all_of(terms("WorkflowRun", added), term("WorkflowRole", "manager"), since_start)
         found = documents(archive, "jobs", managers, _source=["WorkflowSubRun"])
         added = list({manager.get("WorkflowSubRun", run.id) for manager in found} - known)
         known.update(added)

@@ -8,10 +8,9 @@ from archiver.queries.answer import Answer
 from archiver.queries.formatting import core_hours, counted, joined
 from archiver.queries.totals import LeftOut
 from archiver.render.blocks import Sentence
-from archiver.store.coverage import Omissions
+from archiver.store.coverage import MAX_NAMES, Omissions, closed_in_words
 from archiver.text import first_few
 
-_MAX_NAMES = 5
 _WHY_LEFT_OUT = {
     "no_slot": "DAGMan and other jobs that the schedd runs itself hold no slot.",
     "mirror": "Routed and Condor-C jobs mirror the usage of others; the setting records.count_mirrors counts them.",
@@ -20,16 +19,12 @@ _WHY_LEFT_OUT = {
 
 def omission_warnings(omissions: Omissions) -> Iterator[Sentence]:
     """What the answer leaves out, with the remedy."""
-    if closed := sorted(omissions.closed):
-        what, them = ("index", "it") if len(closed) == 1 else ("indices", "each")
-        yield Sentence(
-            f"This answer leaves out the closed {what} {first_few(closed, _MAX_NAMES)}. "
-            f"Have the search server's administrator open {them}, as with POST /{closed[0]}/_open.",
-            "warning",
-        )
+    if omissions.closed:
+        named, remedy = closed_in_words(omissions.closed)
+        yield Sentence(f"This answer leaves out {named}. {remedy}", "warning")
     if missing := sorted(omissions.missing):
-        months = sorted({index.rpartition("-")[2].replace(".", "-") for index in missing})
-        what = f"month {months[0]} is" if len(months) == 1 else f"months {first_few(months, _MAX_NAMES)} are"
+        months = omissions.missing_months
+        what = f"month {months[0]} is" if len(months) == 1 else f"months {first_few(months, MAX_NAMES)} are"
         yield Sentence(
             f"The {what} missing from this answer: the archive has earlier and later months, but no index "
             f"{missing[0]}{f' and {len(missing) - 1:,} more' if missing[1:] else ''}. Restore or backfill what was "

@@ -15,7 +15,8 @@ _FORMULA_START = re.compile(r"(?:^|(?<=;))(?=[ \"]*[-=+@－＝＋＠])")
 def write_csv(columns: Sequence[str], rows: Iterable[Sequence[object]], output: TextIO) -> None:
     """Write a heading line and the rows. None is an empty cell."""
     writer = csv.writer(output, lineterminator="\n")
-    writer.writerow(name if name.lower() == TIME else _cell(name) for name in columns)  # that one is our own
+    # The heading `@timestamp` is no user's text, and programs look for it.
+    writer.writerow(name if name.lower() == TIME else _cell(name) for name in columns)
     writer.writerows(map(_cell, row) for row in rows)
 
 

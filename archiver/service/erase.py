@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from archiver.config.settings import Privacy
+from archiver.errors import IncompleteError
 from archiver.kinds import INDEX_KINDS
 from archiver.pipeline import Pipeline
 from archiver.records.document import HISTORY_KINDS, JOB_KINDS, UNDATED, Document, full_body
@@ -18,7 +19,7 @@ from archiver.service.transfer_links import linked_pages, with_their_jobs
 from archiver.state.field_budget import FieldBudget
 from archiver.store.archive import Archive
 from archiver.store.client import Client
-from archiver.store.coverage import no_index_error
+from archiver.store.coverage import closed_in_words, no_index_error
 from archiver.store.erasures import add_erasures
 from archiver.store.indices import check_read_access, force_refresh, open_indices
 from archiver.store.lookup import delete_documents
@@ -45,10 +46,10 @@ def erase(pipeline: Pipeline, user: str, *, dry_run: bool) -> Erased:
     names = {user, pseudonym or user}
     result = Erased(Counter(dict.fromkeys(INDEX_KINDS, 0)))
     check_read_access(client)
-    if archive.is_empty:  # the person is still kept out of an archive that is about to be filled
+    if is_empty := archive.is_empty():  # the person is still kept out of an archive that is about to be filled
         result.warnings.append(str(no_index_error(f"{client.prefix}-*")))
-    else:  # some transfers are known to be theirs only through their jobs, so one kind cannot go without the others
-        archive.require(INDEX_KINDS)
+    else:
+        _require_all(archive)
     if not dry_run:  # first, so that a daemon stops storing their jobs before those are deleted
         until = int(max(time.time(), client.server_time() or 0))
         add_erasures(client, [Erasure.of(name, until) for name in names])
@@ -59,7 +60,7 @@ def erase(pipeline: Pipeline, user: str, *, dry_run: bool) -> Erased:
 
     def is_theirs(document: Document) -> bool:
         people = people_in(document.body)
-        if document.place.kind == "transfers" and "LinkedTo" not in document.body and not archive.is_empty:
+        if document.place.kind == "transfers" and "LinkedTo" not in document.body and not is_empty:
             people |= people_in(with_their_jobs(archive, privacy, [document.body])[0])
         return not names.isdisjoint(people)
 
@@ -74,13 +75,11 @@ def erase(pipeline: Pipeline, user: str, *, dry_run: bool) -> Erased:
         FieldBudget(state.database, pipeline.config.server).forget_owners(names)
         # It holds the latest sample's rows, and the next sample writes it again.
         client.delete_document(SHARED_SAMPLES.index_name(client.prefix), SHARED_SAMPLES.id)
-    if archive.is_empty:
+    if is_empty:
         return result
     _erase_unlinked_transfers(pipeline, archive, names, result, dry_run=dry_run)
     for kind in INDEX_KINDS:
         _erase_kind(client, archive, kind, names, result, dry_run=dry_run)
-    closed = sorted(archive.omissions.closed)
-    result.problems += [f"{index} is closed, and was not searched. Open it." for index in closed]
     if not is_pseudonym(user) and pseudonym not in result.people and _has_pseudonyms(archive):
         cause = f"none is that of {user} under privacy.key" if pseudonym else "privacy.key is not set"
         result.warnings.append(
@@ -88,6 +87,14 @@ def erase(pipeline: Pipeline, user: str, *, dry_run: bool) -> Erased:
             "Run `erase` once with each key that the archive has had, or give the pseudonym as --user."
         )
     return result
+
+
+def _require_all(archive: Archive) -> None:
+    """Raise unless every index can be read. Some transfers are known to be a person's only while the jobs are there."""
+    archive.require(INDEX_KINDS)
+    if archive.omissions.closed:
+        named, remedy = closed_in_words(archive.omissions.closed)
+        raise IncompleteError(f"nothing was erased, since {named} cannot be searched", remedy)
 
 
 def _pseudonym(settings: Privacy, user: str) -> str | None:
@@ -106,7 +113,7 @@ def _erase_kind(client: Client, archive: Archive, kind: str, names: Set[str], re
     """Delete until nothing is left, since a batch may have been on its way to the server."""
     failures: dict[str, str] = {}
     for _ in range(1 if dry_run else _MAX_SWEEPS):
-        force_refresh(client, open_indices(client, kind))
+        force_refresh(client, open_indices(client, kind))  # listed anew, since a batch may have made an index
         hits, deleted = (hit for hit in _hits(archive, kind, names) if hit["_index"] not in failures), 0
         while page := list(islice(hits, _PAGE)):
             result.people.update(*(people_in(full_body(hit["_source"])) for hit in page))
@@ -142,7 +149,9 @@ def _hits(archive: Archive, kind: str, names: Set[str]) -> Iterator[Json]:
     fields = [*PERSON_FIELDS, "User"]
     source = [*fields, *(f"expressions.{name}" for name in fields), "raw"]
     for hit in archive.scan(Search(kind, any_of(*named), options={"_source": source}), _PAGE):
-        # A restored copy of an index counts, and an index of another archive whose prefix extends ours does not.
-        is_ours = _OUR_SUFFIX.match(hit["_index"].removeprefix(f"{archive.config.index_prefix}-{kind}-"))
+        # A restored copy of an index counts, and so does an index behind an alias that has our name.
+        # An index of another archive whose prefix extends ours does not.
+        _, stem, suffix = hit["_index"].partition(f"{archive.config.index_prefix}-{kind}-")
+        is_ours = not stem or _OUR_SUFFIX.match(suffix)
         if is_ours and not names.isdisjoint(people_in(full_body(hit.get("_source", {})))):
             yield hit

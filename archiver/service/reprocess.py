@@ -10,8 +10,9 @@ from typing import Any
 from archiver.logs import Progress, log, warn_throttled
 from archiver.pipeline import Pipeline
 from archiver.records.custom import all_custom
-from archiver.records.document import HISTORY_KINDS, UNDATED, Document, StoredVersion, full_body
+from archiver.records.document import HISTORY_KINDS, JOB_KINDS, UNDATED, Document, StoredVersion, full_body
 from archiver.records.fields import SCHEMA_VERSION
+from archiver.records.transfer_jobs import CLOCK_SLACK
 from archiver.service.roll_up import hide_names_in_trends
 from archiver.service.transfer_links import with_their_jobs
 from archiver.snapshots.trends import TRENDS
@@ -68,6 +69,8 @@ class Reprocessing:
         client, archive = self.client, self.archive
         check_read_access(client)
         archive.require([*HISTORY_KINDS, TRENDS], self.times)
+        if archive.indices("transfers", self.times):  # a transfer's job may have ended in any later month
+            archive.require(JOB_KINDS, TimeRange(self.times.since and self.times.since - CLOCK_SLACK))
         if not self.dry_run:
             install_templates(client, self.pipeline.config)
         if self._done:

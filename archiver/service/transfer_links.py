@@ -29,7 +29,7 @@ def link_transfers(pipeline: Pipeline, *, refresh_first: bool = False) -> int:
 
     The owner of the state looks only at the clusters that have new documents, and at all once a day.
     """
-    # The transfers of a closed month are linked by the daily search after it is opened.
+    # What a closed index holds back is linked by the daily search of all transfers, once the index is opened.
     archive, state = pipeline.open_archive(skips_closed=True), pipeline.state
     if not archive.indices("transfers"):
         return 0
@@ -81,13 +81,23 @@ def _is_in_its_place(archive: Archive, hit: Json) -> bool:
 
 
 def with_their_jobs(archive: Archive, privacy: PrivacyRules, transfers: Sequence[Json]) -> list[Json]:
-    """Return each transfer with what the archived jobs and attempts say of it."""
-    numbered = [each for each in transfers if each.keys() >= {"ClusterId", "ProcId", "EpochWriteDate"}]
+    """Return each transfer with what the archived jobs and attempts say of it.
+
+    A transfer whose job may be in a closed index is left as it is, since another job with its numbers may fit too.
+    """
+    earliest = archive.closed_until(JOB_KINDS) + CLOCK_SLACK
+
+    def can_link(transfer: Json) -> bool:
+        return transfer.keys() >= {"ClusterId", "ProcId"} and transfer.get("EpochWriteDate", 0) >= earliest
+
     by_number = defaultdict(list)
-    if numbered:
+    if numbered := list(filter(can_link, transfers)):
         numbers = (terms(name, {each[name] for each in numbered}) for name in ("ClusterId", "ProcId"))
         query = all_of(*numbers, between(min(each["EpochWriteDate"] for each in numbered) - CLOCK_SLACK, None))
         for kind in JOB_KINDS:
-            for job in documents(archive, kind, query, _source=JOB_FIELDS):
+            for job in documents(archive.with_closed_as_error(), kind, query, _source=JOB_FIELDS):
                 by_number[job.get("ClusterId"), job.get("ProcId")].append(job)
-    return [with_job(each, by_number[each.get("ClusterId"), each.get("ProcId")], privacy) for each in transfers]
+    return [
+        with_job(each, by_number[each["ClusterId"], each["ProcId"]], privacy) if can_link(each) else each
+        for each in transfers
+    ]

@@ -15,6 +15,7 @@ from archiver.service.transfer_links import link_transfers
 from archiver.source_id import SourceId, SourceKind
 from archiver.state.parked import PARKED
 from archiver.store.archive import Archive
+from archiver.store.client import IndexGoneError
 from archiver.store.query import EVERYTHING
 from archiver.store.retention import delete_indices, expired_indices
 from archiver.store.searches import count
@@ -63,10 +64,11 @@ def apply_retention(pipeline: Pipeline, roll_up_seconds: float = math.inf) -> tu
     """Roll snapshots up, and delete the expired indices that this no longer needs. Return the size of each."""
     client = pipeline.client
     rolled_up = roll_up(pipeline, roll_up_seconds)
-    expired = expired_indices(client, pipeline.config.retention)
+    archive = pipeline.open_archive()
+    expired = expired_indices(client, archive)
     if kept := [index for index in expired if rolled_up.still_needs(client.prefix, index)]:
         rolled_up.warnings.append(f"expired indices are kept until they are in the trends: {first_few(kept, 3)}")
-    sizes, problems = sizes_of(pipeline.open_archive(), {each: expired[each] for each in expired if each not in kept})
+    sizes, problems = sizes_of(archive, {each: expired[each] for each in expired if each not in kept})
     rolled_up.problems += problems
     delete_indices(client, list(sizes))
     return sizes, rolled_up
@@ -78,6 +80,8 @@ def sizes_of(archive: Archive, expired: Mapping[str, str]) -> tuple[dict[str, in
     for index, kind in expired.items():
         try:
             sizes[index] = count(archive, kind, EVERYTHING, index)
+        except IndexGoneError:  # another archiver was quicker
+            continue
         except IncompleteError as error:
             problems.append(f"an expired index is kept: {error}")
     return sizes, problems

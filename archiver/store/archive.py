@@ -10,9 +10,10 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from hashlib import blake2b
 from threading import Lock
 from typing import TypeVar
 
@@ -21,6 +22,8 @@ from cachetools import TTLCache
 
 from archiver.config import Config
 from archiver.errors import StoreError
+from archiver.kinds import INDEX_KINDS
+from archiver.records.document import UNDATED, period_end
 from archiver.records.erasures import Erasures
 from archiver.store.client import Client, PartialAnswerError
 from archiver.store.coverage import Coverage, Omissions, closed_error, unreachable_error
@@ -81,18 +84,32 @@ class Archive:
         """Return a view for a result that cannot carry a warning, such as a file of rows."""
         return replace(self, skips_closed=False)
 
+    def for_hints(self) -> "Archive":
+        """Return a view for a search that no figure rests on. The caller catches `IncompleteError`, and goes on."""
+        return replace(self, skips_closed=False, omissions=Omissions())
+
     @property
-    def is_empty(self) -> bool:
-        """Whether this user sees no index of the archive. Any search is then an error."""
-        return self._coverage.is_empty
+    def can_list(self) -> bool:
+        """Whether this user may list the indices, as every search needs. A user who may only write may not."""
+        return self._coverage.can_list
+
+    def is_empty(self, kinds: Iterable[str] = INDEX_KINDS) -> bool:
+        """Return whether none of these kinds has an index, in any state."""
+        return self._coverage.is_empty(kinds)
+
+    def closed_until(self, kinds: Iterable[str]) -> float:
+        """Return the time from which no closed index of these kinds can hold a document. It is 0 if none is closed."""
+        closed = (index for kind in kinds for index, is_closed in self._coverage.state(kind).items() if is_closed)
+        dated = (index for index in closed if not index.endswith(UNDATED))
+        return max((period_end(index.rpartition("-")[2]) or math.inf for index in dated), default=0)
 
     def indices(self, kind: str, times: TimeRange = ALL_TIME) -> list[str]:
         """List a kind's open indices for a time range, oldest first. A user who may only write sees none."""
         return self._coverage.open_indices(kind, times)
 
-    def has_index(self, kind: str, before: int | None = None) -> bool:
-        """Return whether a kind has an index in any state, or one whose period is over `before` this time."""
-        return self._coverage.has_index(kind, before)
+    def require_archive(self) -> None:
+        """Raise if this user sees no index of the archive, as any search would."""
+        self._coverage.require_archive()
 
     def require(self, kinds: Iterable[str], times: TimeRange = ALL_TIME) -> None:
         """Fail now as searches of these kinds would later, so that a change to the archive is not left half done."""
@@ -149,9 +166,11 @@ class Archive:
         body = {**search.options, "query": query} | ({"aggs": search.aggs} if search.aggs else {})
         return search.index or self._coverage.target(search.kind), body
 
-    def _search_all(self, searches: Iterable[Search]) -> list[Json]:
+    def _search_all(self, searches: Collection[Search]) -> list[Json]:
         requests = list(map(self._request, searches))
-        keys = list(map(orjson.dumps, requests))
+        # An answer from while an index was closed must not be given once it is open.
+        states = (self._coverage.state(search.kind) if self.cache else None for search in searches)
+        keys = [blake2b(orjson.dumps(each)).digest() for each in zip(requests, states, strict=True)]
         answers = self.cache.get(keys) if self.cache else {}
         if wanted := {key: request for key, request in zip(keys, requests, strict=True) if key not in answers}:
             new = dict(zip(wanted, self._client.search_all(list(wanted.values())), strict=True))
@@ -160,7 +179,7 @@ class Archive:
                 self.cache.update(new)
         return [answers[key] for key in keys]
 
-    def _reach(self, searches: Iterable[Search], send: Callable[[], T]) -> T:
+    def _reach(self, searches: Collection[Search], send: Callable[[], T]) -> T:
         """Call `send`. If a shard is lacking, find the indices at fault, and call it again to go round them."""
         self._check_deadline()
         self._coverage.require_archive()

@@ -15,25 +15,31 @@ from archiver.config import Config
 from archiver.errors import IncompleteError, StoreError
 from archiver.logs import warn_throttled
 from archiver.store.query import TIME, Json
-from archiver.store.transport import NotCarriedOutError, Response, RetryableError, Transport, reason_of
+from archiver.store.transport import NotCarriedOutError, Response, RetryableError, Transport
 
 SCROLLS_LEAK = "this user may not clear scrolls, so searches fail once a node holds 500 of them"
 SCROLL_REMEDY = "Give the user the cluster permission indices:data/read/scroll/clear, as in docs/security.md."
 _REFUSALS = (400, 403, 404, 405)  # waiting would not help
 _BYTES_PER_MULTI_SEARCH = 800_000  # a proxy such as nginx takes 1 MB by default
 _SCROLL_KEPT = "10m"
-_SHARD_FAULTS = (403, 500, 503)  # the statuses of a search that may have failed for one index's sake
+_INDEX_FAULTS = (403, 404, 500, 503)  # the statuses of a search that may have failed for one index's sake
 
 
 class PartialAnswerError(RetryableError):
     """A search did not reach all its shards. The server may well have called it a success."""
 
+    gives_up_as = IncompleteError
+
+
+class IndexGoneError(IncompleteError):
+    """An index that a search names has been deleted."""
+
 
 class Client:
     """One cluster, on which our indices start with `prefix`. It can be used on both sides of a fork.
 
-    An operation is retried for `retry_timeout` seconds, unless it says that it is sent once: its caller then retries
-    it through `with_retries`. `only` is the URL of the one node to use.
+    An operation is retried for `retry_timeout` seconds, unless its docstring says "Not retried". The caller then
+    retries it through `with_retries`. `only` is the URL of the one node to use.
     """
 
     def __init__(self, config: Config, retry_timeout: float | None = None, *, only: str | None = None) -> None:
@@ -110,11 +116,21 @@ class Client:
     def list_indices(self, pattern: str) -> dict[str, bool] | None:
         """Return each matching index or alias with whether it is closed, or None if this user may not list them."""
         path = f"/_resolve/index/{_escaped(pattern)}?expand_wildcards=open,closed"
-        status, answer = self._request("GET", path, accept=(403, 404))
+        status, answer = self._request("GET", path, accept=(403, 404, 405))
         if status != 200:
-            return None if status == 403 else {}
-        listed = [*answer["indices"], *answer["aliases"], *answer["data_streams"]]
-        return {each["name"]: "closed" in each.get("attributes", ()) for each in listed}
+            return {} if status == 404 else None
+        closed = {each["name"]: "closed" in each["attributes"] for each in answer["indices"]}
+        aliases = {each["name"]: set(each["indices"]) for each in answer["aliases"]}
+        found = closed | {name: any(map(closed.get, indices)) for name, indices in aliases.items()}
+        # A lifecycle policy may put an alias in an index's place. Only a search shows the state of what lies behind it.
+        if outside := [name for name, indices in aliases.items() if not indices <= closed.keys()]:
+            responses = self.with_retries(lambda: self._probe(outside))
+            found |= {name: "index_closed_exception" in each.reason for name, each in responses.items()}
+        return found | {each["name"]: False for each in answer["data_streams"]}
+
+    def searchable_indices(self, pattern: str) -> list[str]:
+        """List the matching indices that answer a search, which a user may be allowed without `list_indices`."""
+        return list(self._optional(f"/{pattern}/_field_caps?fields={TIME}&filter_path=indices").get("indices", ()))
 
     def create_index(self, index: str) -> None:
         self._request("PUT", f"/{index}", accept=(400,))  # one that exists is answered with 400
@@ -151,7 +167,7 @@ class Client:
         return self._request("POST", "/_aliases", {"actions": actions}, accept=_REFUSALS)
 
     def refresh(self, indices: str) -> Response:
-        """Make what was stored searchable. The server waits a minute for a shard that is unassigned. Sent once."""
+        """Make what was stored searchable. The server waits a minute for a shard that is unassigned. Not retried."""
         return self._send("POST", f"/{indices}/_refresh", accept=_REFUSALS)
 
     def refresh_by_reading(self, index: str) -> None:
@@ -163,12 +179,12 @@ class Client:
     # Documents
 
     def bulk(self, lines: bytes, shard_timeout: float = 5, accept: Collection[int] = ()) -> Response:
-        """Send the lines of a bulk request. An item waits `shard_timeout` seconds for its shard. Sent once."""
+        """Send the lines of a bulk request. An item waits `shard_timeout` seconds for its shard. Not retried."""
         path = f"/_bulk?timeout={int(shard_timeout * 1000)}ms&filter_path=error,items.*.status,items.*.error"
         return self._send("POST", path, lines, accept=accept)
 
     def versions(self, index: str, ids: Sequence[str]) -> list[Json]:
-        """Return, for each id, its `_version` if the index has it, or the `error` if that is not known. Sent once."""
+        """Return each id's `_version` if the index has it, or the `error` if that is not known. Not retried."""
         path = f"/{index}/_mget?_source=false&filter_path=docs._id,docs._version,docs.error,error"
         status, answer = self._send("POST", path, {"ids": ids}, accept=(403, 413) if ids[1:] else (403,))
         if status == 413:
@@ -176,7 +192,7 @@ class Client:
         return list(answer.get("docs", [answer]))
 
     def get_document(self, index: str, document_id: str) -> Response:
-        """Get a document. Sent once."""
+        """Get a document. Not retried."""
         response = self._send("GET", f"/{index}/_doc/{document_id}", accept=(400, 403, 404, 503))
         if response.status == 503 and "no_shard_available" not in response.reason:
             raise self.transport.error_of(response, f"a request for {index}")
@@ -204,17 +220,17 @@ class Client:
     # Searches. Each raises `PartialAnswerError` rather than return an answer that lacks a shard.
 
     def search(self, indices: str, body: Json) -> Json:
-        """Run a search. Sent once."""
-        return self._whole(self._send("POST", f"/{_escaped(indices)}/_search", body, accept=_SHARD_FAULTS))
+        """Run a search. Not retried."""
+        return self._whole(self._send("POST", f"/{_escaped(indices)}/_search", body, accept=_INDEX_FAULTS))
 
     def search_all(self, searches: Sequence[tuple[str, Json]]) -> list[Json]:
-        """Run searches, each given by its indices and its body, in as few requests as their size allows. Sent once."""
+        """Run searches, each given by its indices and its body, in as few requests as possible. Not retried."""
         return list(map(self._whole, self._multi_search(searches)))
 
     def unreachable(self, indices: Sequence[str]) -> dict[str, str]:
-        """Return those of the open indices that cannot be searched whole, each with the cause. Sent once."""
-        probe, causes = {"size": 0, "track_total_hits": False}, {}
-        for index, response in zip(indices, self._multi_search([(index, probe) for index in indices]), strict=True):
+        """Return those of the open indices that cannot be searched whole, each with the cause. Not retried."""
+        causes = {}
+        for index, response in self._probe(indices).items():
             if cause := _shard_fault(response):
                 causes[index] = cause
             elif response.status not in (200, 404):
@@ -222,18 +238,18 @@ class Client:
         return causes
 
     def field_types(self, indices: str) -> dict[str, set[str]]:
-        """Return the types that each field has in the indices. Sent once."""
+        """Return the types that each field has in the indices. Not retried."""
         path = f"/{indices}/_field_caps?fields=*&filter_path=error,fields.*.*.type"
         response = self._send("GET", path, accept=(403, 404))
         fields = {} if response.status == 404 else self._whole(response).get("fields", {})
         return {name: set(types) for name, types in fields.items()}
 
     def open_scroll(self, indices: str, body: Json, page_size: int) -> "Scroll":
-        """Start to read every hit, in the order of `body["sort"]` if it has one. Sent once."""
+        """Start to read every hit, in the order of `body["sort"]` if it has one. Not retried."""
         # Without the tie-breaker, OpenSearch ends a scroll early where the sort has ties.
         first = {**body, "sort": [*body.get("sort", ()), "_doc"], "size": page_size}
         path = f"/{_escaped(indices)}/_search?scroll={_SCROLL_KEPT}"
-        response = self._send("POST", path, first, accept=_SHARD_FAULTS)
+        response = self._send("POST", path, first, accept=_INDEX_FAULTS)
         try:
             return Scroll(self, self._whole(response))
         except PartialAnswerError:
@@ -259,6 +275,10 @@ class Client:
         response = self._send("DELETE", "/_search/scroll", {"scroll_id": [scroll_id]}, accept=_REFUSALS)
         return response.status not in (403, 405)
 
+    def _probe(self, indices: Sequence[str]) -> dict[str, Response]:
+        searches = [(index, {"size": 0, "track_total_hits": False}) for index in indices]
+        return dict(zip(indices, self._multi_search(searches), strict=True))
+
     def _multi_search(self, searches: Sequence[tuple[str, Json]]) -> Iterator[Response]:
         requests: list[bytearray] = []
         for indices, body in searches:
@@ -272,7 +292,11 @@ class Client:
 
     def _whole(self, response: Response) -> Json:
         if cause := _shard_fault(response):
-            raise PartialAnswerError(f"a search gave only part of its answer: {cause}", "Run `condor-archiver doctor`.")
+            raise PartialAnswerError(
+                f"a search gave only part of its answer: {cause}", "The search server's log says why."
+            )
+        if response.status == 404 and "index_not_found_exception" in response.reason:
+            raise IndexGoneError("an index was deleted while it was read", "Run this again.")
         if response.status != 200:
             raise self.transport.error_of(response, "a search")
         return dict(response.body)
@@ -316,8 +340,9 @@ def _shard_fault(response: Response) -> str | None:
         return "it is blocked for reading"
     shards = answer.get("_shards", {})
     failures = shards.get("failures") or (error_type and status >= 500 and error.get("failed_shards"))
-    if failures and "no_shard_available" not in (cause := reason_of(failures[0].get("reason"))):
-        return f"a shard of {failures[0].get('index')} failed: {cause}"
+    # Visitors of the site read this, so it has only the type of the server's error.
+    if failures and "no_shard_available" not in (cause := str((failures[0].get("reason") or {}).get("type"))):
+        return f"a shard of {failures[0].get('index')} failed with {cause}"
     # OpenSearch does not count an unassigned shard as failed.
     all_failed = status == 503 and error_type and error.get("reason") == "all shards failed"
     if failures or all_failed or shards.get("successful", 0) < shards.get("total", 0):

@@ -12,11 +12,12 @@ from archiver.errors import ClosedIndexError, IncompleteError
 from archiver.kinds import INDEX_KINDS
 from archiver.records.document import HISTORY_KINDS, UNDATED, period, period_end
 from archiver.store.client import Client
-from archiver.store.indices import index_pattern, with_our_names
+from archiver.store.indices import LISTING_REMEDY, index_pattern, with_our_names
 from archiver.text import first_few
-from archiver.times import TimeRange
+from archiver.times import DAY, TimeRange, start_of_month
 
-_MAX_NAMES = 5
+MAX_NAMES = 5  # of indices in a message
+_STRAY_SECONDS = 400 * DAY
 _SECONDS_FOR_A_NEW_INDEX = 3  # its shard is unassigned for a moment
 
 
@@ -26,6 +27,10 @@ class Omissions:
 
     closed: set[str] = field(default_factory=set)
     missing: set[str] = field(default_factory=set)  # months that have no index, though earlier and later ones do
+
+    @property
+    def missing_months(self) -> list[str]:
+        return sorted({index.rpartition("-")[2].replace(".", "-") for index in self.missing})
 
     def add(self, other: "Omissions") -> None:
         self.closed |= other.closed
@@ -44,34 +49,31 @@ class Coverage:
         # Before Python 3.12, `cached_property` would make all threads wait for one request.
         self._listed = cache(partial(client.list_indices, f"{client.prefix}-*"))
 
-    def _of_kind(self, kind: str) -> dict[str, bool]:
-        """Return each index that a search of this kind covers, with whether it is closed."""
-        stem = f"{self._prefix}-{kind}-"
-        return {index: is_closed for index, is_closed in (self._listed() or {}).items() if index.startswith(stem)}
-
     def _open(self, kind: str) -> list[str]:
-        return [index for index, is_closed in self._of_kind(kind).items() if not is_closed]
+        return [index for index, is_closed in self.state(kind).items() if not is_closed]
 
     def open_indices(self, kind: str, times: TimeRange) -> list[str]:
         """List a kind's open indices for a time range that have our names, oldest first."""
         return with_our_names(self._within(kind, self._open(kind), times), self._prefix, kind)
 
-    def has_index(self, kind: str, before: int | None) -> bool:
-        self.require_archive()
-        ends = [period_end(index.rpartition("-")[2]) for index in self._of_kind(kind)]
-        return bool(ends) if before is None else any(end and end <= before for end in ends)
+    def state(self, kind: str) -> Mapping[str, bool]:
+        """Return each index that a search of this kind covers, with whether it is closed."""
+        stem = f"{self._prefix}-{kind}-"
+        return {index: is_closed for index, is_closed in (self._listed() or {}).items() if index.startswith(stem)}
 
     @property
-    def is_empty(self) -> bool:
-        return not any(map(self._of_kind, INDEX_KINDS))
+    def can_list(self) -> bool:
+        return self._listed() is not None
+
+    def is_empty(self, kinds: Iterable[str] = INDEX_KINDS) -> bool:
+        """Return whether none of these kinds has an index in any state. Raise if that cannot be known."""
+        if not self.can_list:
+            raise IncompleteError(f"this user may not list the indices {self._prefix}-*", LISTING_REMEDY)
+        return not any(map(self.state, kinds))
 
     def require_archive(self) -> None:
         """Raise if there is no archive in sight. A search would call that an archive without jobs."""
-        if self._listed() is None:
-            problem = f"this user may not list the indices {self._prefix}-*"
-            remedy = "Give the user a role from docs/security.md that reads, and let any proxy pass /_resolve/index."
-            raise IncompleteError(problem, remedy)
-        if self.is_empty:
+        if self.is_empty():
             raise no_index_error(f"{self._prefix}-*")
 
     def target(self, kind: str) -> str:
@@ -99,18 +101,20 @@ class Coverage:
         unreachable = self._unreachable.get(kind, {})
         if lost := [index for index in self._within(kind, unreachable, times) if only in (None, index)]:
             raise unreachable_error({index: unreachable[index] for index in lost})
-        closed = (index for index, is_closed in self._of_kind(kind).items() if is_closed and only in (None, index))
+        closed = (index for index, is_closed in self.state(kind).items() if is_closed and only in (None, index))
         missing = () if only else self._missing_months(kind)
         return Omissions(set(self._within(kind, closed, times)), set(self._within(kind, missing, times)))
 
     def _missing_months(self, kind: str) -> Iterator[str]:
         """Yield the monthly indices that are not there, between the first and the last that are."""
-        names = with_our_names(self._of_kind(kind), self._prefix, kind) if kind in HISTORY_KINDS else []
+        names = with_our_names(self.state(kind), self._prefix, kind) if kind in HISTORY_KINDS else []
         ends = [end for index in names if (end := period_end(index.rpartition("-")[2]))]
         for month_start, next_end in pairwise(ends):
-            while (month_end := period_end(month := period(kind, month_start)) or next_end) < next_end:
-                if month_start < time.time():
-                    yield f"{self._prefix}-{kind}-{month}"
+            # A month on its own, years before the next, comes from a job with a false date.
+            if next_end - month_start > _STRAY_SECONDS and start_of_month(month_start, -1) not in ends:
+                continue
+            while (month_end := start_of_month(month_start, 1)) < next_end and month_start < time.time():
+                yield f"{self._prefix}-{kind}-{period(kind, month_start)}"
                 month_start = month_end
 
     def _within(self, kind: str, indices: Iterable[str], times: TimeRange) -> Iterator[str]:
@@ -139,17 +143,23 @@ def no_index_error(pattern: str) -> IncompleteError:
 
 def unreachable_error(causes: Mapping[str, str]) -> IncompleteError:
     first, *others = sorted(causes)
-    more = f"; nor can {first_few(others, _MAX_NAMES)}" if others else ""
+    more = f"; nor can {first_few(others, MAX_NAMES)}" if others else ""
     return IncompleteError(
         f"the index {first} cannot be read whole, since {causes[first]}{more}",
         "Have the search server's administrator bring it back. `condor-archiver doctor` says how.",
     )
 
 
-def closed_error(indices: Iterable[str], way_round: str = "Choose another time range") -> ClosedIndexError:
+def closed_in_words(indices: Iterable[str]) -> tuple[str, str]:
+    """Return "the closed index NAME" or its plural, and the sentence that says how to open it."""
     closed = sorted(indices)
     what, each = ("indices", "each") if closed[1:] else ("index", "it")
-    return ClosedIndexError(
-        f"the result would lack the closed {what} {first_few(closed, _MAX_NAMES)}",
-        f"{way_round}, or have the search server's administrator open {each}, as with POST /{closed[0]}/_open.",
+    return (
+        f"the closed {what} {first_few(closed, MAX_NAMES)}",
+        f"Have the search server's administrator open {each}, as with POST /{closed[0]}/_open.",
     )
+
+
+def closed_error(indices: Iterable[str], way_round: str = "Or choose another time range.") -> ClosedIndexError:
+    named, remedy = closed_in_words(indices)
+    return ClosedIndexError(f"the result would lack {named}", f"{remedy} {way_round}")

@@ -13,7 +13,7 @@ def scroll_foreign_index(client: Client, pattern: str) -> Scroll:
             "Give the index that condor_adstash writes to, and let the user read it.",
         )
     if closed := [index for index, is_closed in indices.items() if is_closed]:
-        raise closed_error(closed, "Name the open indices one by one")
+        raise closed_error(closed, "Or name only the open indices.")
     if lost := client.with_retries(lambda: client.unreachable(list(indices))):
         raise unreachable_error(lost)
     return client.with_retries(lambda: client.open_scroll(pattern, {}, 1000))

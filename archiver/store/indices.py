@@ -5,11 +5,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from archiver.errors import StoreError
+from archiver.logs import warn_throttled
 from archiver.records.custom import TYPED_BUCKETS
 from archiver.records.document import HISTORY_KINDS, UNDATED, period_end
 from archiver.store.client import Client
 
 MANAGED_BY = "condor-archiver"
+LISTING_REMEDY = "Give the user a role from docs/security.md that reads, and let any proxy pass /_resolve/index."
 
 
 def index_pattern(prefix: str, kind: str) -> str:
@@ -17,19 +19,27 @@ def index_pattern(prefix: str, kind: str) -> str:
 
 
 def open_indices(client: Client, kind: str) -> list[str]:
-    """List the open indices of a kind, oldest first. A user who may only write sees none."""
-    return with_our_names(_open_names(client, index_pattern(client.prefix, kind)), client.prefix, kind)
+    """List the open indices of a kind, oldest first, for writing. A user who may only write sees none.
+
+    Unlike a question, writing goes on where the indices may not be listed. It then knows those that answer a search.
+    """
+    pattern = index_pattern(client.prefix, kind)
+    names = _open_names(client, pattern)
+    if names is None and (names := client.searchable_indices(pattern)):
+        warn_throttled("there is no retention and no answer, since the indices cannot be listed", remedy=LISTING_REMEDY)
+    return with_our_names(names or (), client.prefix, kind)
 
 
-def _open_names(client: Client, pattern: str) -> list[str]:
-    return [index for index, is_closed in (client.list_indices(pattern) or {}).items() if not is_closed]
+def _open_names(client: Client, pattern: str) -> list[str] | None:
+    listed = client.list_indices(pattern)
+    return None if listed is None else [index for index, is_closed in listed.items() if not is_closed]
 
 
 def refresh(client: Client) -> None:
     """Make what was just stored searchable at once, if this user may."""
     pattern = f"{client.prefix}-*"
     with contextlib.suppress(StoreError):
-        client.refresh(",-".join([pattern, *client.unreachable(_open_names(client, pattern))]))
+        client.refresh(",-".join([pattern, *client.unreachable(_open_names(client, pattern) or ())]))
 
 
 def force_refresh(client: Client, indices: Iterable[str]) -> None:

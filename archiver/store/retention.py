@@ -7,9 +7,10 @@ from archiver.errors import StoreError
 from archiver.kinds import INDEX_KINDS
 from archiver.logs import log, warn_throttled
 from archiver.records.document import Place, is_expired, period
+from archiver.store.archive import Archive
 from archiver.store.client import Client
 from archiver.store.clock import ClockError, confirmed_time
-from archiver.store.indices import is_managed_index, open_indices
+from archiver.store.indices import is_managed_index
 
 _RECHECK_SECONDS = 60
 
@@ -35,10 +36,10 @@ class Expiry:
         return is_expired(name, keep, self._confirmed)
 
 
-def expired_indices(client: Client, retention: Retention) -> dict[str, str]:
+def expired_indices(client: Client, archive: Archive) -> dict[str, str]:
     """Return the indices that our templates made and that are past their retention, each with its kind."""
-    ages = {kind: keep for kind in INDEX_KINDS if (keep := retention.of(kind))}
-    kinds = {index: kind for kind in ages for index in open_indices(client, kind)}
+    ages = {kind: keep for kind in INDEX_KINDS if (keep := archive.config.retention.of(kind))}
+    kinds = {index: kind for kind in ages for index in archive.indices(kind)}
 
     def expired_at(now: float) -> list[str]:
         return [index for index, kind in kinds.items() if is_expired(index.rpartition("-")[2], ages[kind], now)]

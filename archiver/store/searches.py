@@ -4,6 +4,7 @@ from collections.abc import Generator, Iterable, Iterator, Mapping
 from functools import reduce
 from typing import Any, TypeVar, cast
 
+from archiver.errors import IncompleteError
 from archiver.records.document import full_body
 from archiver.records.fields import FieldType
 from archiver.store.archive import Archive
@@ -44,6 +45,14 @@ def plan_has_any(kind: str, query: Json) -> Plan[bool]:
 
 def has_any(archive: Archive, kind: str, query: Json) -> bool:
     return _run_alone(archive, plan_has_any(kind, query))
+
+
+def may_have_any(archive: Archive, kind: str, query: Json) -> bool:
+    """Return False only if it is certain that nothing matches. An index that is out of reach is no error here."""
+    try:
+        return has_any(archive.for_hints(), kind, query)
+    except IncompleteError:
+        return True
 
 
 def plan_newest(kind: str, query: Json, **options: Any) -> Plan[Json | None]:

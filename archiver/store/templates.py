@@ -1,7 +1,6 @@
 """Index templates: made from the models, shipped in `mappings/`, and installed under the configured prefix."""
 
 import secrets
-from collections.abc import Callable
 from typing import Any, Literal
 
 import orjson
@@ -17,8 +16,6 @@ from archiver.records.normalise import promoted_types
 from archiver.store.client import Client
 from archiver.store.erasures import erasures_index
 from archiver.store.indices import MANAGED_BY, index_pattern, is_managed, is_managed_index, mappings_of, open_indices
-from archiver.store.query import Json
-from archiver.store.transport import Response
 
 TemplateStatus = Literal["missing", "outdated", "current", "newer", "foreign"]
 
@@ -189,15 +186,14 @@ def _update_index(client: Client, index: str, template: dict[str, Any]) -> None:
     if retyped := [name for name in wanted if name in have and _type_of(have[name]) != _type_of(wanted[name])]:
         log.warning("an index keeps the older type of some fields", index=index, fields=", ".join(retyped))
     new = _new_fields(have, wanted)
-    changes: dict[Callable[[str, Json], Response], Json]
-    changes = {client.put_mappings: template["mappings"] | {"properties": new}}
+    response = None
     if limit := template["settings"]["index"].get("mapping.total_fields.limit"):
         needed = count_fields(have) + count_fields(new)
-        changes = {client.put_index_settings: {"index.mapping.total_fields.limit": max(limit, needed)}} | changes
-    for put, change in changes.items():
-        if (response := put(index, change)).status != 200:
-            warn_throttled("an index keeps its older mapping", index=index, cause=response.reason)
-            break
+        response = client.put_index_settings(index, {"index.mapping.total_fields.limit": max(limit, needed)})
+    if response is None or response.status == 200:
+        response = client.put_mappings(index, template["mappings"] | {"properties": new})
+    if response.status != 200:
+        warn_throttled("an index keeps its older mapping", index=index, cause=response.reason)
 
 
 def _type_of(mapping: dict[str, Any]) -> Any:

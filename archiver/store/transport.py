@@ -42,6 +42,9 @@ _SERVERLESS = "Elastic Cloud Serverless is not supported. Use a hosted deploymen
 class RetryableError(StoreError):
     """The request is worth sending again: the server is away or busy, or an operator must act."""
 
+    gives_up_as: type[StoreError] = StoreError
+    only_one_node_was_asked = False
+
 
 class NotCarriedOutError(RetryableError):
     """The request was turned away or never arrived, so even a request that must not run twice can be sent again."""
@@ -106,10 +109,16 @@ class Transport:
         """Run `operation` until it raises no error of the class `on`, or `retry_timeout` is over."""
         pause = tenacity.wait_random_exponential(multiplier=0.25, max=_MAX_PAUSE)
         give_up_at = time.monotonic() + self.retry_timeout
+
+        def is_over(state: tenacity.RetryCallState) -> bool:
+            error = state.outcome.exception() if state.outcome else None
+            tries = len(self._urls) if isinstance(error, RetryableError) and error.only_one_node_was_asked else 1
+            return time.monotonic() >= give_up_at and state.attempt_number >= tries
+
         try:
             return tenacity.Retrying(
                 retry=tenacity.retry_if_exception_type(on),
-                stop=lambda state: time.monotonic() >= give_up_at and state.attempt_number >= len(self._urls),
+                stop=is_over,
                 wait=lambda state: min(pause(state), max(give_up_at - time.monotonic(), 0)),
                 before=lambda _: workers.heartbeat(waiting_for_server=True),
                 before_sleep=self._log_retry,
@@ -117,7 +126,7 @@ class Transport:
             )(operation)
         except RetryableError as error:
             waited = f"gave up after {self.retry_timeout:g} s: " if self.retry_timeout and isinstance(error, on) else ""
-            raise StoreError(waited + error.problem, error.remedy) from None
+            raise error.gives_up_as(waited + error.problem, error.remedy) from None
         finally:
             workers.heartbeat()
 
@@ -151,7 +160,10 @@ class Transport:
                 request_timeout=self.timeout,
             )
         except elastic_transport.TransportError as error:
-            raise self._explain(error.__cause__ or error) from None
+            failure = self._explain(error.__cause__ or error)
+            # After a timeout, the package leaves the next node to us. The bulk writer first makes its request smaller.
+            failure.only_one_node_was_asked = isinstance(error, elastic_transport.ConnectionTimeout) or not fails_over
+            raise failure from None
         # Elasticsearch leaves this header off its 401 and 403.
         self.is_elasticsearch |= meta.headers.get("x-elastic-product") == "Elasticsearch"
         try:
@@ -160,7 +172,10 @@ class Transport:
             response = Response(meta.status, data[:200].decode(errors="replace"))
         if meta.status in accept or (200 <= meta.status < 300 and isinstance(response.body, dict | list)):
             return response
-        raise self.error_of(response, f"{method} {path.partition('?')[0][:100]}")
+        refusal = self.error_of(response, f"{method} {path.partition('?')[0][:100]}")
+        if isinstance(refusal, RetryableError):
+            refusal.only_one_node_was_asked = not fails_over
+        raise refusal
 
     def error_of(self, response: Response, request: str) -> StoreError:
         """Return the error for an answer that is no success. `request` says what was asked."""
@@ -216,7 +231,7 @@ class _FirstLiveNode(elastic_transport.NodeSelector):
 
 def _node_class(access: Access) -> type[BaseNode]:
     class Node(elastic_transport.Urllib3HttpNode):
-        """The package's node, with our sockets. Its own know no proxy, and trust certifi's CAs beside `ca_file`."""
+        """The package's node with our sockets, which can use a proxy and do not add certifi's CAs to `ca_file`."""
 
         def __init__(self, config: NodeConfig) -> None:
             BaseNode.__init__(self, config)

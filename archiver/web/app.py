@@ -107,7 +107,7 @@ def make_routes(config: Config, note: str) -> list[Route]:
                 return RedirectResponse(shown, HTTPStatus.SEE_OTHER) if isinstance(shown, str) else shown
             except Exception as error:  # noqa: BLE001 - a visitor gets a page, and the log gets the traceback
                 told = told_of(error, request.scope["path"])
-                if told.http_status == HTTPStatus.NOT_FOUND:  # it may be in what was left out
+                if told.http_status == HTTPStatus.NOT_FOUND:  # the job or name may be in an index that was left out
                     told.remedy = " ".join([told.remedy, *(each.text for each in omission_warnings(visit.omissions))])
                 return error_response(told, visit.address, visit.user)
 

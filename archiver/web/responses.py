@@ -111,9 +111,9 @@ def _html(visit: Visit, page: Page, note: str) -> Response:
     return StreamingResponse(pieces(), media_type="text/html", headers={"X-Accel-Buffering": "no"})
 
 
-def _last_range(here: Address, extent: Extent, since: int | None) -> str | None:
+def _last_range(here: Address, extent: Extent | None, since: int | None) -> str | None:
     """The address of the archive's last days, if the page's time range lies after them."""
-    if since is None or extent.newest is None or extent.newest >= since:
+    if since is None or extent is None or extent.newest is None or extent.newest >= since:
         return None
     return here.changed(since=iso_time(extent.newest - (here.span or DAY)), until=iso_time(extent.newest + 60))
 
@@ -143,6 +143,8 @@ def _csv(visit: Visit, page: Page) -> Response:
         write_csv(sheet.table.columns, sheet.table.rows, output)
     if visit.omissions.closed:  # a file of rows cannot carry the warning
         raise closed_error(visit.omissions.closed)
+    if months := visit.omissions.missing_months:  # the pool may have been idle, so this is no reason to refuse
+        name += f"-missing-{months[0]}" + (f"-and-{len(months) - 1}-more" if months[1:] else "")
     headers = {"Content-Disposition": f'attachment; filename="{name}.csv"'}
     return Response(output.getvalue(), media_type="text/csv", headers=headers)
 

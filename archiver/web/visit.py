@@ -70,7 +70,7 @@ class Visit:
         self.omissions.add(omissions)
         return answer
 
-    def extent(self) -> Extent:
+    def extent(self) -> Extent | None:
         return self.ask_as(None, extent_of, self.now)
 
     def check_size(self, wanted: Filter) -> None:

@@ -14,7 +14,7 @@ from archiver.ads.quoting import to_old_syntax
 from archiver.cli import app
 from archiver.config import Config
 from archiver.conversion import Converter
-from archiver.errors import UsageError
+from archiver.errors import ClosedIndexError, UsageError
 from archiver.kinds import INDEX_KINDS
 from archiver.pipeline import Pipeline
 from archiver.records.document import snapshot_document
@@ -405,7 +405,6 @@ def check_that_answers_name_closed_indices(archive, prefix):
         (["job", "1.0"], jobs),
         (["job", "2.0"], jobs),
         (["job", "--task", "scan", "--since", DECEMBER - 1], jobs),
-        (["trace", "scan"], jobs),
         (["advise", "--task", "scan"], jobs),
         (["report", "failures", "--since", T0], jobs),
         (["report", "idle", "--until", T0 + 999], queue),
@@ -415,6 +414,9 @@ def check_that_answers_name_closed_indices(archive, prefix):
         (warning,) = answer["warnings"]
         assert (answer["closed_indices"], f"POST /{closed}/_open" in warning) == ([closed], True), words
         assert archive.text(*words, status=3).splitlines()[-1] == ("# " if "advise" in words else "") + warning
+    with pytest.raises(ClosedIndexError, match=jobs):
+        archive.text("trace", "scan")
+    assert archive.json("trace", "scan", "--since", DECEMBER)["summary"]["jobs"] == 1
     ads = CliRunner().invoke(app, ["job", "--task", "scan", "--long", *archive.options])
     assert (ads.exit_code, ads.stderr.count(f"closed index {jobs}")) == (3, 1)
     archive.text("report", "failures", "--since", T0, "--html", "page.html", status=3)

@@ -7,7 +7,7 @@ import pytest
 
 from archiver.config import Config
 from archiver.demo.server import free_port
-from archiver.errors import UsageError
+from archiver.errors import StoreError, UsageError
 from archiver.store.client import Client
 from tests.lab import FaultProxy, run_cli, wait_until
 from tests.lab.servers import basic_authorization
@@ -58,6 +58,14 @@ def test_a_failing_node_beside_a_healthy_one_fails_no_request(server, proxy, fau
         200
     ] * 20
     assert rule.hits
+
+
+def test_busy_nodes_are_asked_once_each(server, proxy):
+    with FaultProxy(server.url) as second, FaultProxy(server.url) as third:
+        rules = [each.answer(429, match="") for each in (proxy, second, third)]
+        with pytest.raises(StoreError, match="429"):
+            connect([proxy.url, second.url, third.url]).version()
+    assert [rule.hits for rule in rules] == [1, 1, 1]
 
 
 def test_a_node_that_hangs_is_left_for_good(server, proxy):

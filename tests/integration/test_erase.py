@@ -80,10 +80,12 @@ def test_an_index_that_keeps_their_jobs_is_named(archive):
     archive.run("backfill", "-", stdin=record(1, Owner=ZOE) + record(2, Owner=ZOE, end=END + 31 * 86400))
     archive.server.request("PUT", f"/{archive.prefix}-jobs-2023.11/_settings", {"index.blocks.write": True})
     archive.server.request("POST", f"/{archive.prefix}-jobs-2023.12/_close")
-    result = archive.run("erase", "--user", "zoe", "--yes", expect=1)
-    assert [f"delete from {archive.prefix}-jobs-2023.11" in result.stderr, "2023.12 is closed" in result.stderr] == [
-        True
-    ] * 2
+    closed = archive.run("erase", "--user", "zoe", "--yes", expect=1)
+    assert f"nothing was erased, since the closed index {archive.prefix}-jobs-2023.12" in closed.stderr
+    archive.server.request("POST", f"/{archive.prefix}-jobs-2023.12/_open")
+    assert len(archive.ids()) == 2
+    blocked = archive.run("erase", "--user", "zoe", "--yes", expect=1)
+    assert (f"delete from {archive.prefix}-jobs-2023.11" in blocked.stderr, archive.ids()) == (True, [job_id(1)])
 
 
 def test_a_missing_or_other_key_is_pointed_out(archive):

@@ -31,6 +31,8 @@ from tests.integration import web_archive
 from tests.integration.archive import Archive
 from tests.integration.web_archive import END, RANGE, START
 from tests.lab.site import Site
+from tests.transfers import result as file_result
+from tests.transfers import transfers
 
 HOUR, DAY = 3600, 86400
 FEBRUARY, MARCH, APRIL = START - 20 * DAY, START, START + 40 * DAY
@@ -85,9 +87,15 @@ PAGES = {
 def ran(number, end, **attributes):
     """One of Ann's jobs, which held one core for an hour."""
     times = {"submitted": end - 2 * HOUR, "end": end, "JobStartDate": end - HOUR, "RemoteWallClockTime": HOUR}
-    return record(
-        number, Owner='"ann"', JobBatchName='"sweep"', RequestCpus=1, Telescope='"north"', **times, **attributes
-    )
+    usual = {
+        "Owner": '"ann"',
+        "JobBatchName": '"sweep"',
+        "NumShadowStarts": 1,
+        "RequestCpus": 1,
+        "Telescope": '"north"',
+        **times,
+    }
+    return record(number, **usual | attributes)
 
 
 def closing_rows(at, kinds=GAUGE_KINDS):
@@ -156,6 +164,7 @@ def test_nothing_takes_an_archive_with_an_unassigned_shard_for_all_there_is(each
     with Site(*flags) as site:
         for path, reply in fetch_all(site, [*paths, f"/usage?{RANGE}&format=csv", f"/jobs?{RANGE}&format=csv"]).items():
             assert (path, reply.status, names_an_index(reply.text.lower())) == (path, 503, True), reply.text[-500:]
+        assert site.get("/usage?month=2026-04").status == 200  # so the pages above failed for their own searches
     assert server.contents(f"{prefix}-*", but=lost) == before
 
     # Archiving goes on, but no transfer is taken for linked, and the months that are whole still have their answers.
@@ -191,6 +200,9 @@ def test_an_index_that_is_unreadable_in_another_way_is_named_too(three_months, f
     for words in (["usage"], ["query"], ["erase", "--user", "ann", "--yes"]):
         assert f"the index {index} cannot be read whole" in archive.run(*words, *NO_WAIT, expect=1).stderr
     assert archive.run("usage", "--month", "2026-04", "--json", *NO_WAIT).json()["total"]["jobs"] == 1
+    with Site(*archive.flags) as site:
+        whole, broken = site.get("/usage?month=2026-04"), site.get("/usage?month=2026-02")
+    assert (whole.status, "Total" in whole.text, broken.status, index in broken.text) == (200, True, 503, True)
 
 
 def test_a_closed_month_is_status_3_and_no_file_mail_or_download(three_months, tmp_path):
@@ -206,7 +218,7 @@ def test_a_closed_month_is_status_3_and_no_file_mail_or_download(three_months, t
         assert (result.stdout + result.stderr).count(f"leaves out the closed index {index}") == 1, words
     assert archive.run("usage", "--json", expect=3).json()["closed_indices"] == [index]
     assert archive.run("usage", "--month", "2026-04", "--json").json()["closed_indices"] == []
-    archive.run("query", "--since", "2026-04-01", "-o", target)
+    archive.run("query", "--since", "2026-04-01", "--constraint", "Unheard =!= 1", "-o", target)
     assert next(csv.reader(io.StringIO(target.read_text())))[:2] == ["GlobalJobId", "@timestamp"]
 
     with Site(*archive.flags) as site:
@@ -236,8 +248,68 @@ def test_a_month_that_was_deleted_is_said_to_be_missing(three_months, tmp_path):
     assert archive.run("usage", "--month", "2026-04", "--json").json()["missing_indices"] == []
     with Site(*archive.flags) as site:
         assert site.get("/usage").text.count(said) == 1
+        assert '"usage-missing-2026-03.csv"' in site.get("/usage?format=csv").headers["Content-Disposition"]
     archive.server.request("PUT", f"/{index}")  # as the warning suggests
     assert archive.run("usage", "--json").json()["missing_indices"] == []
+
+
+def test_a_month_behind_an_alias_follows_the_same_rules(three_months, make_prefix):
+    archive, server, alias = three_months, three_months.server, f"{three_months.prefix}-jobs-2026.03"
+    shrunk = f"{make_prefix('shrink')}-{alias}"  # as a lifecycle policy leaves it
+    server.request("PUT", f"/{alias}/_settings", {"index.blocks.write": True})
+    server.request(
+        "POST", f"/{alias}/_clone/{shrunk}?wait_for_active_shards=1", {"settings": {"index.blocks.write": None}}
+    )
+    actions = [{"add": {"index": shrunk, "alias": alias}}, {"remove_index": {"index": alias}}]
+    server.request("POST", "/_aliases", {"actions": actions})
+    assert alias in archive.run("reprocess", env=NEW_RULE, expect=1).stderr
+    answer = archive.run("usage", "--json").json()
+    assert (answer["total"]["jobs"], answer["missing_indices"]) == (4, [])
+    server.request("POST", f"/{shrunk}/_close")
+    assert archive.run("usage", "--json", expect=3).json()["closed_indices"] == [alias]
+    server.request("POST", f"/{shrunk}/_open")
+    archive.run("erase", "--user", "ann", "--yes")
+    assert archive.ids() == []
+
+
+def test_a_transfer_is_not_given_to_another_job_while_its_own_month_is_closed(archive):
+    twins = ran(1, MARCH, submitted=FEBRUARY - DAY) + ran(
+        1, APRIL, submitted=FEBRUARY - DAY, schedd="ap2", Owner='"bo"'
+    )
+    archive.run("backfill", "-", stdin=twins + ran(2, APRIL))
+    archive.server.request("POST", f"/{archive.prefix}-jobs-2026.03/_close")
+    records = (
+        transfers(number, file_result(), written=at, owner=None) for number, at in ((1, FEBRUARY), (2, APRIL - 60))
+    )
+    archive.run("backfill", "-", stdin="".join(records))
+    archive.run("reprocess", "--until", "2026-03-01", expect=1)
+    assert {each["ClusterId"]: each.get("UserName") for each in archive.documents("transfers").values()} == {
+        1: None,
+        2: "ann",
+    }
+
+    archive.server.unassign(f"{archive.prefix}-jobs-2026.04")
+    archive.server.request("POST", f"/{archive.prefix}-jobs-2026.03/_open")
+    assert (
+        "jobs-2026.04 cannot be read"
+        in archive.run("reprocess", "--until", "2026-04-01", *NO_WAIT, env=NEW_RULE, expect=1).stderr
+    )
+    [job] = archive.server.documents(f"{archive.prefix}-jobs-2026.03").values()
+    assert job["custom"]["str"]["telescope"] == "north"
+
+
+def test_where_the_indices_may_not_be_listed_jobs_are_still_stored_once_and_nothing_is_deleted(proxied, proxy):
+    proxied.run("backfill", "-", stdin=ran(1, FEBRUARY))
+    store(proxied, closing_rows(FEBRUARY, ROLL_UPS))
+    proxy.answer(403, match="/_resolve")
+    again = proxied.run("backfill", "-", stdin=ran(1, MARCH, submitted=FEBRUARY - 2 * HOUR))
+    assert (len(proxied.ids()), "/_resolve/index" in again.stderr) == (1, True)
+    before = proxied.server.contents(f"{proxied.prefix}-*")
+    for words in (["erase", "--user", "ann", "--yes"], ["retention"], ["reprocess"]):
+        assert "may not list the indices" in proxied.run(*words, env=EXPIRED, expect=1).stderr
+    (files := proxied.state_dir / "files").mkdir()
+    proxied.run("run", "--once", "--per-job-dir", files, env=EXPIRED)
+    assert proxied.server.contents(f"{proxied.prefix}-*").items() >= before.items()
 
 
 def test_a_mistyped_prefix_is_no_archive_without_jobs(three_months, tmp_path):

@@ -36,7 +36,7 @@ from archiver.store.searches import (
     doc_values,
     documents,
     first_and_last_time,
-    has_any,
+    may_have_any,
 )
 from archiver.times import DAY
 
@@ -67,10 +67,7 @@ class Ledger:
         self._archive, self._wanted, self._keys = archive, wanted, keys
         self._of_job, self._of_place = wanted.only(wanted.names.keys() - _PLACE_KEYS), wanted.only(_PLACE_KEYS)
         self._is_by_place = keys.has_place or bool(self._of_place.names)
-        # This only saves work, so it must not need a month before the period to be within reach.
-        self._has_attempts = archive.has_index("attempts", before=wanted.times.since or 0) or has_any(
-            archive, "attempts", wanted.only(["schedd"]).name_query(archive.config)
-        )
+        self._has_attempts = may_have_any(archive, "attempts", wanted.only(["schedd"]).name_query(archive.config))
         self._unmapped = any_of(NOTHING, *(field.unmapped for field in keys.fields.values() if field.is_custom))
         known = field_types(Attempt)
         self._types = {name: known[name] for name in (*amounts.FIELDS_READ, *runs.FIELDS_READ, "Site", "Host")}

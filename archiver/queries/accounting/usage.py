@@ -19,6 +19,7 @@ from archiver.store.archive import Archive
 from archiver.store.coverage import no_index_error
 from archiver.store.indices import index_pattern
 from archiver.text import suggestion
+from archiver.times import TimeRange
 
 MAX_KEYS = 8
 FIGURE_NAMES = tuple(field.name for field in fields(Figures))
@@ -49,9 +50,9 @@ def usage_of(
 ) -> UsageAnswer:
     """Add up the usage in the filter's period, with a row for each combination of the keys."""
     _check(archive, by)
-    if not archive.has_index("jobs"):  # a report of no usage at all could be sent on
+    if archive.is_empty(["jobs"]):  # a report of no usage at all could be sent on
         raise no_index_error(index_pattern(archive.config.index_prefix, "jobs"))
-    keys = Keys(by, FieldNames(archive, "jobs"))
+    keys = Keys(by, FieldNames(archive, "jobs", TimeRange(wanted.times.since)))
     # Days and months read best in their own order.
     sort = _sort_name(sort, by) if sort else by[0] if by and by[0] not in keys.fields else "core_hours"
     ledger = Ledger(archive, wanted, keys)

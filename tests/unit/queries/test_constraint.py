@@ -63,6 +63,12 @@ def test_a_long_chain_is_still_read_from_left_to_right(first, last, expected):
     assert Constraint(" || ".join([first, *["false"] * 2000, last])).accepts({}) is expected
 
 
+@pytest.mark.parametrize("around", ["ifThenElse({}, true, time() < 0)", "({}) =?= true", "!(!({}))", "({}) ? 1 : 0"])
+def test_a_long_chain_works_inside_any_brackets(around):
+    constraint = Constraint(around.format(" || ".join(f"Level == {number}" for number in range(500))))
+    assert [constraint.accepts({"level": level}) for level in (0, 499, 500)] == [True, True, False]
+
+
 def test_a_constraint_that_cannot_be_evaluated_is_refused_and_not_taken_for_false():
     long_sum = " + ".join(["Level"] * 1500)
     with pytest.raises(UsageError, match="cannot evaluate --constraint"):

@@ -93,6 +93,12 @@ def test_omissions_are_those_of_the_time_range():
     assert (archive.omissions.closed, archive.omissions.missing) == (set(), {"condor-jobs-2026.02"})
 
 
+@pytest.mark.parametrize(("early", "missing"), [(["2020.01"], 0), (["2019.12", "2020.01"], 71), (["2025.06"], 6)])
+def test_one_month_years_before_the_others_makes_no_month_missing(early, missing):
+    count(archive := archive_of(dict.fromkeys([*early, "2026.01"], "open")), "jobs", EVERYTHING)
+    assert len(archive.omissions.missing) == missing
+
+
 def owners(*names):
     """A plan that searches for each name in turn, and returns the queries that the server got."""
     asked = []
@@ -118,6 +124,14 @@ def test_the_cache_keeps_askers_apart_and_a_kind_that_is_not_granted_is_hidden()
         *(wanted, all_of(wanted, term("Owner", "ann")), all_of(wanted, NOTHING), wanted)
     ]
     assert len(client.requests) == 3
+
+
+def test_an_answer_from_while_an_index_was_closed_is_not_given_once_it_is_open():
+    client, cache = Scripted({"2026.02": "closed", "2026.03": "open"}), SearchCache(60)
+    for state in ("closed", "closed", "open"):
+        client.states["condor-jobs-2026.02"] = state
+        replace(Archive.open(Config(), client, skips_closed=True), cache=cache).run([owners("bo")])
+    assert len(client.requests) == 2
 
 
 def test_no_search_starts_after_the_deadline():
