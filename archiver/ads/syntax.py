@@ -50,12 +50,16 @@ class ExpressionError(ValueError):
         self.position = position
 
 
+class TooLongError(ExpressionError):
+    """The expression has more than `MAX_EXPRESSION_TOKENS` tokens."""
+
+
 def tokenise(text: str) -> list[Token]:
     """Return the tokens of a well-formed expression, or raise `ExpressionError`."""
     tokens: list[Token] = []
     for found in _TOKEN.finditer(text):
         if len(tokens) == MAX_EXPRESSION_TOKENS:
-            raise ExpressionError(f"it has more than {MAX_EXPRESSION_TOKENS:,} tokens", found.start())
+            raise TooLongError(f"it has more than {MAX_EXPRESSION_TOKENS:,} tokens", found.start())
         if found.lastgroup != "blank":
             tokens.append(_token(found))
     grammar = _Grammar([*tokens, Token("end", "", len(text))])

@@ -52,6 +52,8 @@ def load_config(path: Path | None = None, flags: Mapping[str, Any] | None = None
         if isinstance(table, dict):
             table[key[-1]] = value
             origins[key] = origin
+    if (flags or {}).get("url") and isinstance(server := settings.get("server"), dict):
+        server.pop("cloud_id", None)  # it is another way to give `url`, which the flag overrides
     try:
         return Config.model_validate(settings)
     except ValidationError as error:

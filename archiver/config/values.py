@@ -110,7 +110,7 @@ def _cloud_id(text: str) -> str:
 
 def _fingerprint(text: str) -> str:
     """Take the forms that Elasticsearch and `openssl x509 -fingerprint` print."""
-    digits = re.sub(r"[:\s]", "", text.rpartition("=")[2]).lower()
+    digits = re.sub(r"^\s*sha-?256:|[:\s]", "", text.rpartition("=")[2].lower())
     if not re.fullmatch(r"[0-9a-f]{64}", digits):
         raise ValueError(
             "should be the 64 hex digits that `openssl x509 -noout -fingerprint -sha256 -in CA.pem` prints"

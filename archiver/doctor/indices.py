@@ -7,17 +7,19 @@ from collections.abc import Iterator
 
 from archiver.config import Config
 from archiver.doctor.findings import Finding, Subject
-from archiver.errors import StateError
+from archiver.errors import IncompleteError, StateError
 from archiver.kinds import INDEX_KINDS
 from archiver.records.document import HISTORY_KINDS, JOB_KINDS, UNDATED, Place, period_unit
 from archiver.state import State
 from archiver.state.field_budget import FieldBudget
 from archiver.store.archive import Archive
 from archiver.store.client import Client
+from archiver.store.coverage import MAX_NAMES, Coverage
 from archiver.store.indices import custom_fields_of, is_managed_index, open_indices, with_our_names
 from archiver.store.query import OLDER_SCHEMA
 from archiver.store.searches import count
-from archiver.times import DAY
+from archiver.text import first_few
+from archiver.times import ALL_TIME, DAY
 
 _YEAR = 365 * DAY
 _SPANS = {"day": DAY, "week": 7 * DAY, "month": 30.44 * DAY, "year": _YEAR}
@@ -57,9 +59,19 @@ def check_indices(subject: Subject, client: Client, _config: Config) -> Iterator
                 yield subject.error("indices", message, fix)
 
 
+def check_months(subject: Subject, client: Client, _config: Config) -> Iterator[Finding]:
+    coverage = Coverage(client)
+    if missing := sorted(index for kind in HISTORY_KINDS for index in coverage.check(kind, ALL_TIME).missing):
+        message = f"there is no index {first_few(missing, MAX_NAMES)}, though there are earlier and later ones"
+        fix = f"Restore or backfill what was deleted. If a month had no such records, run PUT /{missing[0]}."
+        yield subject.warning("months", message, fix)
+
+
 def check_schema(subject: Subject, client: Client, config: Config) -> Iterator[Finding]:
-    archive = Archive.open(config, client, skips_closed=True)
-    if older := sum(count(archive, kind, OLDER_SCHEMA) for kind in JOB_KINDS if archive.indices(kind)):
+    archive, older = Archive.open(config, client, skips_closed=True), 0
+    with contextlib.suppress(IncompleteError):  # `check_indices` names the index
+        older = sum(count(archive, kind, OLDER_SCHEMA) for kind in JOB_KINDS if archive.indices(kind))
+    if older:
         message = f"jobs and attempts of an older schema: {older:,}. They lack the new fields and corrections"
         yield subject.warning("schema", message, "Run `condor-archiver setup`, and then `condor-archiver reprocess`.")
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from archiver.errors import StateError
+from archiver.errors import IncompleteError, StateError
 from archiver.queries.filters import Filter
 from archiver.state.state import SourceStatus, State
 from archiver.store.archive import Archive
@@ -34,15 +34,20 @@ class Completeness:
     undated_jobs: int = 0  # they belong to no period
     archive_begins: str | None = None  # when its first job ended, if that is after the period's start
     archive_ends: str | None = None  # when its last job ended, if that is before the period's end and the present
+    health_unknown: str | None = None  # why the health rows, which tell of gaps, could not be read
     period_is_open: bool = False  # it ends in the future
 
 
 def completeness_of(archive: Archive, wanted: Filter) -> Completeness:
     (since, until), schedds = wanted.times, wanted.names.get("schedd")
-    sources = {each.name: each for each in _sources_on_server(archive)}
+    found, end = Completeness(), min(until or time.time(), time.time() - HOUR)
+    sources: dict[str, SourceStatus] = {}
+    try:
+        sources = {each.name: each for each in _sources_on_server(archive.for_hints())}
+    except IncompleteError as error:  # no figure comes from the health rows
+        found.health_unknown = error.problem
     with contextlib.suppress(StateError, OSError):  # most readers cannot open it
         sources |= {each.name: each for each in State(archive.config.state_dir).sources()}
-    found, end = Completeness(), min(until or time.time(), time.time() - HOUR)
     for name, each in sorted(sources.items()):
         kind = each.source.kind
         if kind.records != "jobs" or (schedds and kind.names_schedd and each.source.name not in schedds):

@@ -9,7 +9,7 @@ import classad2
 
 from archiver.ads.expressions import CLASSAD_ERRORS, STRING, Expression, values_without_slot
 from archiver.ads.model import Ad
-from archiver.ads.syntax import ExpressionError, Token, tokenise
+from archiver.ads.syntax import ExpressionError, Token, TooLongError, tokenise
 from archiver.ads.values import UnparsableError, parse_old
 from archiver.condor.bindings import bindings
 from archiver.errors import UsageError
@@ -41,6 +41,9 @@ class Constraint:
         try:
             self.tokens = tokenise(text)
             self._tree = classad2.ExprTree(f"({' '.join(_sources(with_short_chains(self.tokens)))}) ? true : false")
+        except TooLongError as error:
+            remedy = "Use a range of values or member(ClusterId, {1, 2, 3}), or run one query for each part."
+            raise UsageError(f"--constraint is too long: {error}", remedy) from None
         except ExpressionError as error:
             raise _syntax_error(text, str(error), error.position) from None
         except CLASSAD_ERRORS:

@@ -28,7 +28,8 @@ def omission_warnings(omissions: Omissions) -> Iterator[Sentence]:
         yield Sentence(
             f"The {what} missing from this answer: the archive has earlier and later months, but no index "
             f"{missing[0]}{f' and {len(missing) - 1:,} more' if missing[1:] else ''}. Restore or backfill what was "
-            f"deleted. If a month had no such records, create its index empty, as with PUT /{missing[0]}.",
+            "deleted, and check that this user may see all the indices. "
+            f"If a month had no such records, create its index empty, as with PUT /{missing[0]}.",
             "warning",
         )
 

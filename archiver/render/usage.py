@@ -71,6 +71,8 @@ def usage_warnings(answer: UsageAnswer) -> Iterator[Sentence]:
             "`condor-archiver status` says how to fill them.",
             "warning",
         )
+    if known.health_unknown:
+        yield Sentence(f"The history may have gaps that could not be looked for: {known.health_unknown}.", "warning")
     if known.failing_sources:
         yield Sentence(
             f"Jobs may be missing, because these sources are failing: {first_few(known.failing_sources, _MAX_NAMES)}. "

@@ -184,19 +184,25 @@ class Archive:
         self._check_deadline()
         self._coverage.require_archive()
 
+        times: dict[str, TimeRange] = {}
+        for search in searches:
+            times[search.kind] = times_of(search.query).span(times.get(search.kind, NO_TIME))
+
         def attempt() -> T:
             try:
                 return send()
             except PartialAnswerError:
-                times: dict[str, TimeRange] = {}
-                for search in searches:
-                    times[search.kind] = times_of(search.query).span(times.get(search.kind, NO_TIME))
                 lost = {
                     index: cause for kind in times for index, cause in self._coverage.probe(kind, times[kind]).items()
                 }
                 if named := {each.index: lost[each.index] for each in searches if each.index and each.index in lost}:
                     raise unreachable_error(named) from None
+            try:
                 return send()
+            except PartialAnswerError:  # a search cannot go round an index that is behind an alias
+                for kind in times:
+                    self._coverage.check(kind, ALL_TIME)
+                raise
 
         return self._client.with_retries(attempt)
 

@@ -116,9 +116,9 @@ class Client:
     def list_indices(self, pattern: str) -> dict[str, bool] | None:
         """Return each matching index or alias with whether it is closed, or None if this user may not list them."""
         path = f"/_resolve/index/{_escaped(pattern)}?expand_wildcards=open,closed"
-        status, answer = self._request("GET", path, accept=(403, 404, 405))
+        status, answer = response = self._request("GET", path, accept=(403, 404, 405))
         if status != 200:
-            return {} if status == 404 else None
+            return {} if "index_not_found_exception" in response.reason else None
         closed = {each["name"]: "closed" in each["attributes"] for each in answer["indices"]}
         aliases = {each["name"]: set(each["indices"]) for each in answer["aliases"]}
         found = closed | {name: any(map(closed.get, indices)) for name, indices in aliases.items()}

@@ -146,7 +146,7 @@ def unreachable_error(causes: Mapping[str, str]) -> IncompleteError:
     more = f"; nor can {first_few(others, MAX_NAMES)}" if others else ""
     return IncompleteError(
         f"the index {first} cannot be read whole, since {causes[first]}{more}",
-        "Have the search server's administrator bring it back. `condor-archiver doctor` says how.",
+        "Have the search server's administrator start the node that holds it, lift its block, or restore it.",
     )
 
 
@@ -160,6 +160,8 @@ def closed_in_words(indices: Iterable[str]) -> tuple[str, str]:
     )
 
 
-def closed_error(indices: Iterable[str], way_round: str = "Or choose another time range.") -> ClosedIndexError:
+def closed_error(
+    indices: Iterable[str], way_round: str = "A question about another time range may not need it."
+) -> ClosedIndexError:
     named, remedy = closed_in_words(indices)
     return ClosedIndexError(f"the result would lack {named}", f"{remedy} {way_round}")

@@ -172,15 +172,19 @@ class Transport:
             response = Response(meta.status, data[:200].decode(errors="replace"))
         if meta.status in accept or (200 <= meta.status < 300 and isinstance(response.body, dict | list)):
             return response
-        refusal = self.error_of(response, f"{method} {path.partition('?')[0][:100]}")
+        pool = self._nodes.node_pool
+        node = next(each for each in pool.all() if each.config == meta.node)
+        refusal = self.error_of(response, f"{method} {path.partition('?')[0][:100]}", node.base_url)
+        if is_no_server := meta.status < 300:  # the package takes any page for an answer
+            pool.mark_dead(node)
         if isinstance(refusal, RetryableError):
-            refusal.only_one_node_was_asked = not fails_over
+            refusal.only_one_node_was_asked = is_no_server or not fails_over
         raise refusal
 
-    def error_of(self, response: Response, request: str) -> StoreError:
+    def error_of(self, response: Response, request: str, node: str | None = None) -> StoreError:
         """Return the error for an answer that is no success. `request` says what was asked."""
         status = response.status
-        problem = f"{self.url} answered {status} to {request}: {response.reason}"
+        problem = f"{node or self.url} answered {status} to {request}: {response.reason}"
         if status in (*_NOT_CARRIED_OUT, 408) or status >= 500:
             error_class = NotCarriedOutError if status in _NOT_CARRIED_OUT else RetryableError
             return error_class(problem, REMEDIES.get(status, "Check the server's health and its log."))

@@ -438,9 +438,10 @@ def test_every_answer_names_the_closed_indices_of_its_time_range(each_server, pr
     assert (answer["summary"]["jobs"], answer["warnings"]) == (2, [])
 
 
-def test_no_answer_is_given_where_a_proxy_hides_whether_an_index_is_closed(server, proxy, prefix, tmp_path):
+@pytest.mark.parametrize("status", [403, 404])
+def test_no_answer_is_given_where_a_proxy_hides_whether_an_index_is_closed(server, proxy, prefix, tmp_path, status):
     Archive(server, prefix, tmp_path, [ad(1)])
-    proxy.answer(403, match="/_resolve")
+    proxy.answer(status, "<html>", match="/_resolve")
     result = run_cli("job", "1.0", "--json", "--url", proxy.url, "--index-prefix", prefix)
     assert (result.status, result.stdout, "let any proxy pass /_resolve/index" in result.stderr) == (1, "", True)
 

@@ -60,6 +60,12 @@ def test_a_failing_node_beside_a_healthy_one_fails_no_request(server, proxy, fau
     assert rule.hits
 
 
+def test_a_node_that_answers_with_a_web_page_is_left(server, proxy):
+    page = proxy.garbage(match="")
+    assert all(connect([proxy.url, server.url]).version() for _ in range(20))
+    assert page.hits
+
+
 def test_busy_nodes_are_asked_once_each(server, proxy):
     with FaultProxy(server.url) as second, FaultProxy(server.url) as third:
         rules = [each.answer(429, match="") for each in (proxy, second, third)]

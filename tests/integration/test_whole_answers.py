@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 from html import unescape
 
@@ -249,6 +250,8 @@ def test_a_month_that_was_deleted_is_said_to_be_missing(three_months, tmp_path):
     with Site(*archive.flags) as site:
         assert site.get("/usage").text.count(said) == 1
         assert '"usage-missing-2026-03.csv"' in site.get("/usage?format=csv").headers["Content-Disposition"]
+    [finding] = [each for each in archive.run("doctor", "--json").json()["findings"] if each["check"] == "months"]
+    assert index in finding["message"]
     archive.server.request("PUT", f"/{index}")  # as the warning suggests
     assert archive.run("usage", "--json").json()["missing_indices"] == []
 
@@ -270,6 +273,9 @@ def test_a_month_behind_an_alias_follows_the_same_rules(three_months, make_prefi
     server.request("POST", f"/{shrunk}/_open")
     archive.run("erase", "--user", "ann", "--yes")
     assert archive.ids() == []
+    server.unassign(shrunk)
+    server.request("PUT", f"/{shrunk}/_alias/{alias}")
+    assert f"{alias} cannot be read whole" in archive.run("usage", "--month", "2026-03", *NO_WAIT, expect=1).stderr
 
 
 def test_a_transfer_is_not_given_to_another_job_while_its_own_month_is_closed(archive):
@@ -323,6 +329,13 @@ def test_a_mistyped_prefix_is_no_archive_without_jobs(three_months, tmp_path):
     with Site(*typo.flags) as site:
         for reply in fetch_all(site, ["/", "/usage", "/usage?format=csv", "/why?format=json"]).values():
             assert (reply.status, said in unescape(reply.text).lower()) == (503, True)
+
+
+def test_usage_does_without_the_health_rows_and_says_so(archive):
+    archive.run("backfill", "-", stdin=ran(1, MARCH))
+    archive.server.unassign(index := Place("health", "", int(time.time())).index_name(archive.prefix))
+    answer = archive.run("usage", "--json", *NO_WAIT).json()
+    assert (answer["total"]["jobs"], index in answer["warnings"][0]) == (1, True)
 
 
 def test_usage_needs_an_index_of_jobs(archive):

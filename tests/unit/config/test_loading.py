@@ -162,3 +162,14 @@ def test_the_defaults_that_the_example_shows_are_the_real_ones(load):
 @pytest.mark.parametrize("kind", INDEX_KINDS)
 def test_every_kind_of_index_has_its_own_retention_key(load, kind):
     assert load(f'[retention]\n{kind} = "2d"').retention.of(kind) == 2 * 86400
+
+
+def test_the_url_flag_overrides_a_cloud_id(load):
+    text = '[server]\ncloud_id = "x:aG9zdCRlcyRrYg=="'  # host$es$kb
+    assert [load(text).node_urls, load(text, url=["http://a"]).node_urls] == [["https://es.host:443"], ["http://a"]]
+
+
+@pytest.mark.parametrize("form", ["{}", "SHA256:{}", "sha256 Fingerprint={}\\n"])
+def test_a_fingerprint_is_taken_as_tools_print_it(load, form):
+    typed = form.format(":".join(["AB"] * 32))
+    assert load(f'[kibana]\nca_fingerprint = "{typed}"').kibana.ca_fingerprint == "ab" * 32

@@ -21,7 +21,6 @@ from archiver.queries.constraint import FUNCTIONS, Constraint
         ("size(A B)", 8, "but found B"),
         ("", 1, "it ends"),
         ("(" * 5000, 102, "nested"),
-        ("A+" * 9000, 5001, "more than 5,000"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -76,3 +75,8 @@ def test_a_constraint_that_cannot_be_evaluated_is_refused_and_not_taken_for_fals
     guarded = Constraint(f"Level =!= undefined && {long_sum} > 0")
     with pytest.raises(UsageError, match="cannot evaluate --constraint"):
         guarded.accepts({"level": 1})
+
+
+def test_a_constraint_that_is_too_long_is_not_called_a_syntax_error():
+    with pytest.raises(UsageError, match="is too long: it has more than 5,000 tokens"):
+        Constraint(" || ".join(["Level == 1"] * 1251))

@@ -30,6 +30,18 @@ def test_a_file_behind_links_is_replaced_whole_or_not_at_all(tmp_path):
     assert (target.read_text(), link.is_symlink(), len(list(tmp_path.rglob("*")))) == ("newer", True, 4)
 
 
+def test_a_file_that_cannot_be_replaced_is_overwritten_once_the_rest_is_whole(tmp_path, monkeypatch):
+    (path := tmp_path / "out").write_text("older and longer")
+    inode = path.stat().st_ino
+    monkeypatch.setattr("os.geteuid", lambda: path.stat().st_uid + 1)  # the file is another user's
+    with pytest.raises(KeyError):
+        write_and_fail(path)
+    assert path.read_text() == "older and longer"
+    with destination(path) as stream:
+        stream.write(b"newer")
+    assert (path.read_text(), path.stat().st_ino) == ("newer", inode)
+
+
 def test_a_link_to_a_free_name_gets_no_half_file_and_a_loop_is_refused(tmp_path):
     (link := tmp_path / "link").symlink_to("out")
     with pytest.raises(KeyError):
