@@ -22,11 +22,11 @@ from archiver.queries.older import count_older
 from archiver.queries.panel_aggregations import NO_VALUE, cells_in, number_in, round_cell
 from archiver.queries.panel_keys import Keys, keys_aggregation, top_keys
 from archiver.queries.snapshot_passes import SnapshotPass, missing_sources_note, read_passes, rows_of
-from archiver.queries.totals import LeftOut, left_out_of
+from archiver.queries.totals import LeftOut, plan_left_out
 from archiver.records.document import JOB_KINDS
 from archiver.snapshots.model import PASS
 from archiver.snapshots.trends import ROLL_UPS
-from archiver.store.archive import Archive
+from archiver.store.archive import Archive, SearchCache
 from archiver.store.query import NEWEST_FIRST, OLDER_SCHEMA, TIME, Json, all_of
 from archiver.store.search import Plan, Search
 from archiver.store.searches import plan_aggregate, plan_has_any
@@ -140,7 +140,8 @@ class PanelReader:
     def left_out(self, dashboard: Dashboard) -> list[LeftOut]:
         if not (jobs := dashboard.totalled_jobs):
             return []
-        return left_out_of(self.archive, all_of(self._filter.query(self.archive.config), query_of(jobs.where)))
+        config = self.archive.config
+        return self.archive.run([plan_left_out(config, all_of(self._filter.query(config), query_of(jobs.where)))])[0]
 
     def _answer(self, panel: Panel, fill: Fill) -> Plan[PanelAnswer]:
         applied = self._filter.only(panel.rows.filters)
@@ -304,6 +305,7 @@ def answer_dashboards(
     """Answer every panel. An open time range ends now, and has the length that each dashboard opens with."""
     since, until = wanted.times.since, wanted.times.until or int(time.time()) + 1
     TimeRange(since, until).checked()
+    archive = replace(archive, cache=archive.cache or SearchCache(math.inf))  # dashboards share searches
     readers: dict[int, PanelReader] = {}
     kinds_from: defaultdict[int, set[str]] = defaultdict(set)
     answers = []

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
+from archiver.config import Config
 from archiver.dashboards.counting import JOBS_OF_CLASS, classes_left_out, is_counted
 from archiver.queries.filters import Filter
 from archiver.store.archive import Archive
 from archiver.store.query import Json, all_of, term
-from archiver.store.search import Search
-from archiver.store.searches import aggregate
+from archiver.store.search import Plan, Search
+from archiver.store.searches import plan_aggregate, run_alone
 
 
 @dataclass
@@ -31,10 +32,14 @@ def has_more_jobs_than(archive: Archive, wanted: Filter, limit: int) -> bool:
 
 
 def left_out_of(archive: Archive, query: Json) -> list[LeftOut]:
+    return run_alone(archive, plan_left_out(archive.config, query))
+
+
+def plan_left_out(config: Config, query: Json) -> Plan[list[LeftOut]]:
     figures = {"failed": {"filter": term("JobFailed", 1)}, "hours": {"sum": {"field": "CoreHr"}}}
-    classes = classes_left_out(archive.config.records.count_mirrors)
+    classes = classes_left_out(config.records.count_mirrors)
     aggs = {name: {"filter": JOBS_OF_CLASS[name].query, "aggs": figures} for name in classes}
-    found = aggregate(archive, "jobs", query, aggs)
+    found = yield from plan_aggregate("jobs", query, aggs)
     return [
         LeftOut(name, bucket["doc_count"], bucket["failed"]["doc_count"], bucket["hours"]["value"])
         for name in classes

@@ -14,7 +14,7 @@ from archiver.store.search import Plan, Search, Wants
 T = TypeVar("T")
 
 
-def _run_alone(archive: Archive, plan: Plan[T]) -> T:
+def run_alone(archive: Archive, plan: Plan[T]) -> T:
     """Run a plan with plain searches, which are never answered from the cache."""
     try:
         search = next(plan)
@@ -26,7 +26,7 @@ def _run_alone(archive: Archive, plan: Plan[T]) -> T:
 
 def aggregate(archive: Archive, kind: str, query: Json, aggs: Json) -> Json:
     """Return the results of the aggregations. They are empty when the kind has no index yet."""
-    return _run_alone(archive, plan_aggregate(kind, query, aggs))
+    return run_alone(archive, plan_aggregate(kind, query, aggs))
 
 
 def plan_aggregate(kind: str, query: Json, aggs: Json) -> Plan[Json]:
@@ -44,7 +44,7 @@ def plan_has_any(kind: str, query: Json) -> Plan[bool]:
 
 
 def has_any(archive: Archive, kind: str, query: Json) -> bool:
-    return _run_alone(archive, plan_has_any(kind, query))
+    return run_alone(archive, plan_has_any(kind, query))
 
 
 def may_have_any(archive: Archive, kind: str, query: Json) -> bool:
@@ -61,7 +61,7 @@ def plan_newest(kind: str, query: Json, **options: Any) -> Plan[Json | None]:
 
 
 def newest(archive: Archive, kind: str, query: Json, **options: Any) -> Json | None:
-    return _run_alone(archive, plan_newest(kind, query, **options))
+    return run_alone(archive, plan_newest(kind, query, **options))
 
 
 def plan_first_and_last_time(kind: str, query: Json) -> Plan[tuple[int, int] | None]:
@@ -71,7 +71,7 @@ def plan_first_and_last_time(kind: str, query: Json) -> Plan[tuple[int, int] | N
 
 
 def first_and_last_time(archive: Archive, kind: str, query: Json) -> tuple[int, int] | None:
-    return _run_alone(archive, plan_first_and_last_time(kind, query))
+    return run_alone(archive, plan_first_and_last_time(kind, query))
 
 
 def doc_values(archive: Archive, kind: str, query: Json, types: Mapping[str, FieldType]) -> Generator[Json]:
