@@ -152,7 +152,8 @@ def test_the_documented_roles_do_their_work(run_as, secure, prefix, tmp_path):
     assert secure.count(f"{prefix}-jobs-*") == 3
     doctor = run_as(ARCHIVE, "doctor", "--json")
     unknown = {"rights"} if secure.kind == "opensearch" else set()  # it cannot be asked what a user may do
-    assert {each["check"] for each in findings(doctor, "error") + findings(doctor, "warning")} == unknown
+    assert findings(doctor, "error") == []
+    assert {each["check"] for each in findings(doctor, "warning")} == {"months", *unknown}  # the jobs are a year apart
     assert {"rights", "clock", "templates"} - unknown <= {each["check"] for each in findings(doctor, "ok")}
 
     promotion = '[records.promote]\nTeam = "keyword"'
@@ -201,7 +202,8 @@ def test_a_role_can_do_no_more_than_its_work_and_says_so(run_as, secure, prefix,
         assert (result.status, "docs/security.md" in result.stderr) == (1, True), result
     assert secure.indices(f"{prefix}-*") == []
     doctor = run_as(READ, "doctor", "--json")
-    errors = ["rights"] if secure.kind == "elasticsearch" else []
+    # OpenSearch does not say what a user may do. It refused the reader's job as one item, so that job is parked.
+    errors = ["rights"] if secure.kind == "elasticsearch" else ["parked"]
     assert (doctor.status, [each["check"] for each in findings(doctor, "error")]) == (1, errors)
 
 
