@@ -44,7 +44,7 @@ def with_filter(command: Command) -> Command:
 
 
 class Asking:
-    """One command's use of the archive. Its output says what the answer leaves out, by `warnings` or `json`."""
+    """One command's use of the archive. The output says what the answer leaves out."""
 
     def __init__(self, config: Config) -> None:
         self.archive = Archive.open(config, skips_closed=True)
@@ -75,7 +75,8 @@ def asking(config: Config) -> Iterator[Asking]:
     """Let a command skip closed indices. It then exits with status 3, and warns here if its output has not."""
     command = Asking(config)
     yield command
-    for warning in () if command.has_warned else command.warnings():
-        typer.echo(printable(warning.text), err=True)
+    if not command.has_warned:
+        for warning in command.warnings():
+            typer.echo(printable(warning.text), err=True)
     if command.archive.omissions.closed:
         raise typer.Exit(ExitStatus.ATTENTION)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 from archiver.errors import UsageError
@@ -71,6 +71,7 @@ class FieldNames:
         self._spelling = {name.lower(): name for name in self._types}
         self._mapped = cache(partial(archive.field_types, kind))  # the types that each path has on the server
 
+    @cached_property
     def _promoted_elsewhere(self) -> dict[str, NamedField]:
         """By lower-case name, the attributes that an archiver with other settings has promoted."""
         names = [name for name in self._mapped() if name.isidentifier() and name[0] != "_" and name not in self._types]
@@ -94,7 +95,7 @@ class FieldNames:
         lower = name.lower()
         if stored := self._spelling.get(lower):
             return NamedField(name, stored, {stored: self._types[stored]}, is_promoted=stored in self._promoted)
-        if promoted := self._promoted_elsewhere().get(lower):
+        if promoted := self._promoted_elsewhere.get(lower):
             return replace(promoted, name=name)
         outer, _, member = lower.partition(".")
         if outer != "custom" and outer in self._spelling and self._types[stored := self._spelling[outer]] in _OBJECTS:

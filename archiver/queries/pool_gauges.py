@@ -12,7 +12,7 @@ from archiver.queries.suspects import GROUP_FIELDS, find_suspects, has_failed, r
 from archiver.queries.totals import counted_in
 from archiver.snapshots.model import ANY_SITE, PASS
 from archiver.store.archive import Archive
-from archiver.store.query import TIME, Json, all_of, between, exists, term, terms
+from archiver.store.query import TIME, Json, all_of, at_second, between, exists, term, terms
 from archiver.store.searches import aggregate, composite_buckets, documents, newest
 from archiver.text import printable
 from archiver.times import DAY, HOUR, epoch_seconds
@@ -110,7 +110,7 @@ def _latest_pass(archive: Archive, kind: str, now: int) -> _Pass | None:
 
 
 def _rows(archive: Archive, kind: str, level: str, at: int, rank: Callable[[Json], float]) -> list[Json]:
-    rows = documents(archive, kind, all_of(term("Level", level), between(at, at + 1)))
+    rows = documents(archive, kind, all_of(term("Level", level), at_second(at)))
     return nlargest(MAX_DAEMONS_OR_SITES, rows, key=rank)
 
 
@@ -152,7 +152,7 @@ def _sites(archive: Archive, at: int) -> Iterator[Figure]:
 def _waiting(archive: Archive, queue_at: int, slots_at: int) -> Iterator[Figure]:
     """Only sites with slots get series, since users can ask for sites of any name."""
     sums = {name: {"sum": {"field": name}} for name in ("IdleCores", "IdleGpus")}
-    requests = all_of(term("Level", "request"), between(queue_at, queue_at + 1))
+    requests = all_of(term("Level", "request"), at_second(queue_at))
     waiting = {
         bucket["key"]["Site"]: Counter({name: bucket[name]["value"] for name in sums})
         for bucket in composite_buckets(archive, "queue", requests, ["Site"], sums)
@@ -181,7 +181,7 @@ def _negotiators(archive: Archive, at: int) -> Iterator[Figure]:
 
 def _pools_with_schedds(archive: Archive, at: int) -> set[str]:
     """The pools that are still sampled, and whose collector answered."""
-    answered = all_of(term("Level", "schedd"), term("Answered", True), between(at, at + 1))
+    answered = all_of(term("Level", "schedd"), term("Answered", True), at_second(at))
     rows = documents(archive, "schedds", answered, _source=["Pool", "Pools"])
     return {pool for row in rows for pool in pools_in(row)}
 

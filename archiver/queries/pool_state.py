@@ -8,7 +8,7 @@ from functools import cached_property
 from archiver.queries.filters import Filter
 from archiver.snapshots.model import ANY_SITE, OTHER, PASS
 from archiver.store.archive import Archive
-from archiver.store.query import FILTER_FIELDS, TIME, Json, all_of, any_of, between, term, terms
+from archiver.store.query import FILTER_FIELDS, TIME, Json, all_of, any_of, at_second, between, term, terms
 from archiver.store.searches import composite_buckets, documents, newest
 from archiver.times import HOUR, epoch_seconds
 
@@ -65,12 +65,8 @@ def read_latest_snapshot(archive: Archive, wanted: Filter) -> PoolSnapshot | Non
 def read_latest_schedds(archive: Archive) -> list[Json]:
     """A row for each schedd of the latest pass, whether it answered or not."""
     closing = newest(archive, "schedds", all_of(term("Level", PASS), between(None, int(time.time()) + HOUR)))
-    then = closing and all_of(_at(epoch_seconds(closing[TIME])), term("Level", "schedd"))
+    then = closing and all_of(at_second(epoch_seconds(closing[TIME])), term("Level", "schedd"))
     return list(documents(archive, "schedds", then)) if then else []
-
-
-def _at(time: int) -> Json:
-    return between(time, time + 1)
 
 
 def _last_complete_pass(archive: Archive, until: int | None) -> dict[str, Json]:
@@ -83,7 +79,7 @@ def _last_complete_pass(archive: Archive, until: int | None) -> dict[str, Json]:
     def closing_rows(until: int | None) -> dict[str, Json]:
         if not (queue := newest(archive, "queue", all_of(term("Level", PASS), between(None, until)))):
             return {}
-        then = all_of(term("Level", PASS), _at(epoch_seconds(queue[TIME])))
+        then = all_of(term("Level", PASS), at_second(epoch_seconds(queue[TIME])))
         return {"queue": queue} | {kind: row for kind in POOL_LEVELS if (row := newest(archive, kind, then))}
 
     latest = closing_rows(until)
@@ -98,7 +94,7 @@ def read_pool_snapshot(archive: Archive, wanted: Filter, until: int | None) -> P
     if not (passes := _last_complete_pass(archive, until)):
         return None
     at = epoch_seconds(passes["queue"][TIME])
-    then, owner = _at(at), wanted.only(["user", "task"])
+    then, owner = at_second(at), wanted.only(["user", "task"])
     [site] = wanted.names.get("site") or [""]
     state = PoolSnapshot(at, site or None, passes, has_owner_filter=bool(owner.names))
     for kind, levels in POOL_LEVELS.items():

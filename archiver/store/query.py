@@ -75,6 +75,10 @@ def between(since: int | None, until: int | None) -> Json:
     return _Bounded(query, TimeRange(since, until))
 
 
+def at_second(time: int) -> Json:
+    return between(time, time + 1)
+
+
 def order(field: str, direction: str = "asc") -> Json:
     return {field: {"order": direction, "unmapped_type": "long"}}
 
