@@ -76,7 +76,12 @@ class Constraint:
     def accepts(self, values: Mapping[str, Any]) -> bool:
         """Whether it is true for an ad of these values."""
         try:
-            return self._tree.eval(classad2.ClassAd(values)) is True
+            ad = classad2.ClassAd(_fitted(dict(values)))
+        except CLASSAD_ERRORS:
+            self.unsafe_records += 1
+            return False
+        try:
+            return self._tree.eval(ad) is True
         except CLASSAD_ERRORS as error:  # unlike the value `error`, this says nothing about the ad
             raise UsageError(
                 f"HTCondor's library cannot evaluate --constraint ({error}), as with about 400 operators in a row",
@@ -88,7 +93,7 @@ class Constraint:
         own = {name.lower(): value for name, value in attributes_of(document).items()}
         texts = {name.lower(): text for name, text in document.get("expressions", {}).items()}
         wanted = own.keys() | texts.keys() if self.reads_any else self.names.keys()
-        scope = {**derived, **{name: _fitted(own[name]) for name in wanted & own.keys()}}
+        scope = {**derived, **{name: own[name] for name in wanted & own.keys()}}
         if pending := wanted & texts.keys() - own.keys():
             expressions = {name: self._without_slot(texts[name]) for name in texts.keys() - own.keys()}
             results = values_without_slot(Ad(own, expressions), sorted(pending))
@@ -112,6 +117,10 @@ class Constraint:
 
 def _fitted(value: Any) -> Any:
     """HTCondor's integers end at 2^63, and JSON's do not."""
+    if type(value) is list:
+        return list(map(_fitted, value))
+    if type(value) is dict:
+        return {name: _fitted(member) for name, member in value.items()}
     return float(value) if type(value) is int and not -(2**63) <= value < 2**63 else value
 
 

@@ -80,3 +80,14 @@ def test_a_constraint_that_cannot_be_evaluated_is_refused_and_not_taken_for_fals
 def test_a_constraint_that_is_too_long_is_not_called_a_syntax_error():
     with pytest.raises(UsageError, match="is too long: it has more than 5,000 tokens"):
         Constraint(" || ".join(["Level == 1"] * 1251))
+
+
+@pytest.mark.parametrize(("text", "value"), [("x[1] > 9e18", [1, 2**63]), ("x.a[0] > 9e18", {"a": [2**64 - 1]})])
+def test_an_integer_too_large_for_htcondor_is_read_at_any_depth(text, value):
+    assert Constraint(text).accepts({"x": value})
+
+
+def test_a_record_that_htcondor_cannot_hold_is_counted_and_does_not_fail_the_query():
+    constraint = Constraint("x.a == 1")
+    assert [constraint.accepts({"x": value}) for value in ({"a\0": 1}, {"a": 1})] == [False, True]
+    assert constraint.unsafe_records == 1
