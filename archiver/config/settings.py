@@ -8,8 +8,10 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import Field, IPvAnyAddress, SecretStr, field_validator, model_validator
+from pydantic import Field, SecretStr, field_validator, model_validator
 
+from archiver.config.mail import MailSettings
+from archiver.config.per_job import PerJob
 from archiver.config.records import RecordSettings
 from archiver.config.values import (
     AbsolutePath,
@@ -21,10 +23,7 @@ from archiver.config.values import (
     Fingerprint,
     Integer,
     LongDurationOrOff,
-    MailAddress,
-    MailAddresses,
     NameList,
-    Networks,
     PathList,
     PoolList,
     Section,
@@ -32,6 +31,7 @@ from archiver.config.values import (
     Urls,
     url_of_cloud_id,
 )
+from archiver.config.web import WebSettings
 from archiver.text import without_login
 from archiver.times import DAY
 
@@ -139,21 +139,6 @@ class HistorySettings(Section):
     """MiB of memory for catching up with one history without that tool. With more, the daemon is asked less often."""
 
 
-class PerJob(Section):
-    """Per-job history directories."""
-
-    after: Literal["delete", "move", "leave"] = "delete"
-    """What happens to a file once it is archived: `delete`, `move` or `leave`."""
-    move_to: AbsolutePath | None = None
-    """Where `move` puts it."""
-
-    @model_validator(mode="after")
-    def _check_destination(self) -> Self:
-        if (self.after == "move") != (self.move_to is not None):
-            raise ValueError('after = "move" and move_to go together')
-        return self
-
-
 class Privacy(Section):
     """What is kept out of the archive. Names are globs, in any letter case."""
 
@@ -207,54 +192,6 @@ class SnapshotSettings(Section):
     """Monitor directories of glideinWMS factories, for their status XML."""
     shadow_logs: dict[str, AbsolutePath] = Field(default_factory=dict)
     """Shadow logs to follow: a schedd's name, and the path of its `ShadowLog`."""
-
-
-class MailSettings(Section):
-    """Where `usage --mail` sends its report."""
-
-    to: MailAddresses = Field(default_factory=list)
-    """Recipients' addresses."""
-    sender: MailAddress | None = None
-    """Sender's address. Without it, `condor-archiver@` and this machine's name."""
-    host: str = "localhost"
-    """SMTP server that takes mail from this machine without a password."""
-    port: Integer = Field(25, ge=1, le=65535)
-    """Its port."""
-
-
-class WebSettings(Section):
-    """The web site of `serve`."""
-
-    address: IPvAnyAddress = Field("127.0.0.1", validate_default=True)
-    """Address to listen on. Any other than loopback needs `public` or `user_header`."""
-    port: Integer = Field(8080, ge=1, le=65535)
-    """Port to listen on."""
-    hosts: NameList = Field(default_factory=list)
-    """Host names under which visitors reach the site, besides `localhost` and its own address."""
-    public: bool = False
-    """Show everyone's jobs to anyone who can reach the address."""
-    user_header: str | None = Field(None, pattern=r"^[A-Za-z0-9-]+$")
-    """Header in which a proxy names the user, who then sees pool totals and their own jobs."""
-    proxy_addresses: Networks = Field(default=["127.0.0.1", "::1"], validate_default=True, min_length=1)
-    """Addresses or networks of that proxy. Requests from anywhere else are refused."""
-    operators: NameList = Field(default_factory=list)
-    """Users who see everyone's jobs."""
-    cache: DurationOrOff = 20
-    """How long results are cached, and shared between visitors."""
-    questions_at_once: Integer = Field(4, ge=1, le=32)
-    """How many queries the site runs on the search server at once."""
-    timeout: Duration = 20
-    """How long a query may wait to start, and how long it may then run."""
-    max_jobs: Integer = Field(5_000_000, ge=1, le=2_000_000_000)
-    """The most finished jobs that a page's time range and filter may cover."""
-
-    @model_validator(mode="after")
-    def _check_choice(self) -> Self:
-        if self.public and self.user_header:
-            raise ValueError("give only one of public and user_header")
-        if self.operators and not self.user_header:
-            raise ValueError("operators needs user_header; without it, every visitor sees all jobs")
-        return self
 
 
 class Retention(Section):

@@ -5,7 +5,7 @@ import socket
 from email.message import EmailMessage
 from email.utils import formatdate, make_msgid
 
-from archiver.config.settings import MailSettings
+from archiver.config.mail import MailSettings
 from archiver.errors import ArchiverError
 
 _TIMEOUT = 60

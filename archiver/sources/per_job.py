@@ -16,7 +16,7 @@ from typing import IO, TypeVar
 from archiver import workers
 from archiver.ads.framing import read_raw_ads
 from archiver.ads.model import AdKind, RawAd
-from archiver.config.settings import PerJob
+from archiver.config.per_job import PerJob
 from archiver.errors import InputError, SourceError
 from archiver.logs import warn_throttled
 from archiver.records.document import Document, Place

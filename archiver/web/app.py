@@ -17,7 +17,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from archiver.config import Config
-from archiver.config.settings import WebSettings
+from archiver.config.web import WebSettings
 from archiver.render.answer import omission_warnings
 from archiver.web import access, answers
 from archiver.web.address import SUBJECTS, Address

@@ -7,7 +7,7 @@ import socket
 import uvicorn
 
 from archiver.config import Config
-from archiver.config.settings import WebSettings
+from archiver.config.web import WebSettings
 from archiver.errors import UsageError
 from archiver.web.access import check_exposure
 from archiver.web.app import make_app

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from archiver.config.settings import PerJob
+from archiver.config.per_job import PerJob
 from archiver.sources.per_job import PerJobDirectory
 from archiver.state import State
 from tests.ads import END, ad, job_id
