@@ -3,7 +3,7 @@
 import re
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -18,11 +18,11 @@ from archiver.ads.transfer_records import take_results, with_transfer_role
 from archiver.condor.bindings import load_tool_functions
 from archiver.condor.codes import IN_QUEUE
 from archiver.config import Config
-from archiver.hooks.runner import HookRunner
+from archiver.hooks.runner import HookError, HookRunner
 from archiver.logs import warn_throttled
 from archiver.records.attributes import JobAttributes
 from archiver.records.document import Document, Place, StoredVersion, full_body
-from archiver.records.erasures import Erasures
+from archiver.records.erasures import ERASED, people_in
 from archiver.records.exported import DamagedDocumentError, read_exported
 from archiver.records.fields import SCHEMA_VERSION, field_types
 from archiver.records.json_types import restore_types
@@ -50,7 +50,7 @@ SKIP_REASONS = {
     "no_template": "transfers, whose index template is missing: run `condor-archiver setup`",
     "outside_range": "outside --since and --until",
     "expired": "older than the retention",
-    "erased": "of a user who was erased",
+    ERASED: "of a user who was erased",
     "hook": "dropped by a site hook",
 }
 
@@ -59,6 +59,7 @@ SKIP_REASONS = {
 class Converted:
     documents: list[Document] = field(default_factory=list)
     refused: list[tuple[Document, str]] = field(default_factory=list)
+    held: list[tuple[Document, str]] = field(default_factory=list)  # jobs on which a hook failed, with the cause
     filtered: Counter[str] = field(default_factory=Counter)  # by key of SKIP_REASONS
 
 
@@ -72,19 +73,16 @@ class Converter:
         self.normaliser = Normaliser(config)
         self.transfers = TransferConverter(self.normaliser)
         self.hooks = HookRunner(config.hooks, config.records) if config.hooks.functions else None
-        # The pipeline sets these two, which need the search server.
-        self.is_expired: Callable[[Place], bool] = lambda _: False
-        self.erasures = Erasures()
         self._spelling = {name.lower(): name for name in field_types(JobAttributes)}
         self._known_names = frozenset(self._spelling)
 
     def convert(self, ads: Iterable[RawAd], source: str) -> Converted:
         result = Converted()
-        result.documents = list(self.stream(ads, source, result))
+        result.documents = list(self.through_hooks(self.stream(ads, source, result), result))
         return result
 
     def stream(self, ads: Iterable[RawAd], source: str, result: Converted) -> Iterator[Document]:
-        """Yield the documents, a few at a time so that they need not all be held. The rest goes to `result`."""
+        """Yield the documents for the hooks, a few at a time to save memory. The rest goes to `result`."""
         archived = self._archived_field(source)
         remaining = map(with_transfer_role, ads)
         while records := list(islice(remaining, _GROUP_SIZE)):
@@ -92,40 +90,47 @@ class Converter:
             group = [raw for raw in records if raw.form is not Format.DOCUMENT]
             for raw in (raw for raw in group if raw.role is AdKind.TRANSFER):
                 yield from self._transfers_in(raw, archived, result)
-            documents = [
+            yield from (
                 _with_archived_field(document, archived | {"withheld": len(ad.withheld)}, ad, imported=raw.imported)
                 if self.archiving
                 else document
                 for raw, ad, document in self._read([raw for raw in group if raw.role is not AdKind.TRANSFER], result)
                 if self._should_keep(raw, ad, document, result)
-            ]
-            kept = self.hooks.apply(documents) if self.hooks else documents
-            if len(kept) < len(documents):
-                result.filtered["hook"] += len(documents) - len(kept)
-            yield from kept
+            )
 
-    def convert_again(self, kind: str, body: Mapping[str, Any], stored: StoredVersion) -> Document | None:
-        """Derive a stored document again. Return None if a hook now drops it, or its user has been erased."""
-        if kind == "transfers":
-            return self._convert_transfer_again(body, stored)
+    def through_hooks(self, documents: Iterable[Document], result: Converted) -> Iterator[Document]:
+        """Yield the documents that the hooks keep, with the hooks' fields."""
+        for document in documents:
+            try:
+                kept = self.hooks.apply(document) if self.hooks else document
+            except HookError as error:
+                result.held.append((document, error.problem))
+                continue
+            if kept:
+                yield kept
+            else:
+                result.filtered["hook"] += 1
+
+    def convert_again(self, kind: str, body: Mapping[str, Any], stored: StoredVersion) -> Document:
+        """Derive a stored document again, for the hooks."""
+        document = self._transfer_again(body) if kind == "transfers" else self._job_again(kind, body, stored.id)
+        return document._replace(replaces=stored, people=people_in(body))
+
+    def _job_again(self, kind: str, body: Mapping[str, Any], origin: str) -> Document:
         _load_functions_for(map(Expression, body.get("expressions", {}).values()))
         ad = rebuild_ad(body, self.normaliser.privacy)
-        (document,) = self.normaliser.documents([(ad, kind_today(kind, body), stored.id)])
+        (document,) = self.normaliser.documents([(ad, kind_today(kind, body), origin)])
         before = body.get("archived", {})
         archived = self._archived_field(before.get("source", "")) | {"at": before.get("at", int(time.time()))}
         archived["withheld"] = before.get("withheld", 0) + len(ad.withheld)
-        document = _with_archived_field(document, archived, ad, imported="adstash" in body.get("flags", ()))
-        if self.erasures.covers(document):
-            return None
-        kept = self.hooks.apply([document]) if self.hooks else [document]
-        return kept[0]._replace(replaces=stored) if kept else None
+        return _with_archived_field(document, archived, ad, imported="adstash" in body.get("flags", ()))
 
-    def _convert_transfer_again(self, body: Mapping[str, Any], stored: StoredVersion) -> Document | None:
+    def _transfer_again(self, body: Mapping[str, Any]) -> Document:
         document, withheld = self.transfers.normaliser.derive_again(body)
         before = body.get("archived", {})
         withheld += before.get("withheld", 0)
         document.body["archived"] = before | {"schema_version": SCHEMA_VERSION, "withheld": withheld}
-        return None if self.erasures.covers(document) else document._replace(replaces=stored)
+        return document
 
     def _transfers_in(self, raw: RawAd, archived: dict[str, object], result: Converted) -> Iterator[Document]:
         """Yield the document of each file. Site hooks do not see these."""
@@ -136,14 +141,14 @@ class Converter:
                 if torn.torn_part is not None:
                     result.refused.append((self._torn_document(torn.torn_part, raw), _TORN))
                 ad = parse(torn.intact)
-            converted = self.transfers.convert(raw, ad, files, _origin(raw), self.erasures)
+            converted = self.transfers.convert(raw, ad, files, _origin(raw))
         except Exception as error:  # noqa: BLE001 - one record that trips a bug must not hold up the others
             result.refused.append(_failed_conversion(raw, error))
             return
         result.refused += converted.refused
         result.filtered += converted.filtered
         for document, withheld in converted.documents:
-            if reason := "erased" if self.erasures.covers(document) else self._reason_to_filter(raw, document):
+            if reason := self._reason_to_filter(raw, document):
                 result.filtered[reason] += 1
                 continue
             if self.archiving:
@@ -151,25 +156,23 @@ class Converter:
             yield document
 
     def _take_back(self, raw: RawAd, result: Converted) -> Document | None:
-        """Return an exported document as it was stored, unless there are privacy rules to apply."""
+        """Return an exported document as it was stored, unless there are privacy rules or hooks to apply."""
         try:
             document = read_exported(raw, _origin(raw))
-            whole = document._replace(body=full_body(document.body))
-            if reason := "erased" if self.erasures.covers(whole) else self._reason_to_filter(raw, document):
+            if reason := self._reason_to_filter(raw, document):
                 result.filtered[reason] += 1
                 return None
-            if not self.normaliser.privacy.active:
+            if not (self.normaliser.privacy.active or self.hooks):
                 return document
-            again = self.convert_again(document.place.kind, whole.body, StoredVersion("", document.place.id, 0))
+            stored = StoredVersion("", document.place.id, 0)
+            again = self.convert_again(document.place.kind, full_body(document.body), stored)
         except Exception as error:  # noqa: BLE001 - one line that trips a bug must not hold up the others
             cause = error if isinstance(error, DamagedDocumentError) else f"reading it gave {type(error).__name__}"
             # Nothing of the line is kept, since it has not passed the rules on secrets and privacy.
             stub = Document(_NO_PLACE, {"line": _origin(raw)}, 0, _origin(raw))
             result.refused.append((stub, f"a damaged document: {cause}. Export it again, and backfill that"))
             return None
-        if not again:
-            result.filtered["hook" if self.hooks else "erased"] += 1
-        return again and again._replace(rank=document.rank, origin=document.origin, replaces=None)
+        return again._replace(rank=document.rank, origin=document.origin, replaces=None)
 
     def _archived_field(self, source: str) -> dict[str, object]:
         archived = {"at": int(time.time()), "source": source, "schema_version": SCHEMA_VERSION}
@@ -207,9 +210,6 @@ class Converter:
         if (role := role_of(raw, ad)) is AdKind.OTHER:
             left_out.filtered["not_an_attempt"] += 1
             return []
-        if self.erasures.covers_ad(ad.values):
-            left_out.filtered["erased"] += 1
-            return []
         return [(raw if role is raw.role else raw._replace(role=role), ad)]
 
     def _torn_document(self, torn_part: str, raw: RawAd) -> Document:
@@ -226,15 +226,13 @@ class Converter:
     def _normalise(self, records: list[tuple[RawAd, Ad]]) -> list[tuple[RawAd, Ad, Document]]:
         _load_functions_for(each for _, ad in records for each in ad.expressions.values())
         ads = [(ad, "attempts" if raw.role is AdKind.ATTEMPT else "jobs", _origin(raw)) for raw, ad in records]
+        people = [people_in(ad.values) for _, ad in records]  # the privacy rules are about to change these
         return [
-            (raw, ad, document._replace(rank=document.rank + INTACT_RANK_BONUS) if raw.known_intact else document)
-            for (raw, ad), document in zip(records, self.normaliser.documents(ads), strict=True)
+            (raw, ad, document._replace(rank=document.rank + INTACT_RANK_BONUS * raw.known_intact, people=names))
+            for (raw, ad), document, names in zip(records, self.normaliser.documents(ads), people, strict=True)
         ]
 
     def _should_keep(self, raw: RawAd, ad: Ad, document: Document, result: Converted) -> bool:
-        if self.erasures.covers(document):
-            result.filtered["erased"] += 1
-            return False
         if ad.unparsed or ad.trimmed:
             _warn_of_damage(raw, ad)
         if reason := _reason_to_refuse(raw, ad, document):
@@ -245,13 +243,10 @@ class Converter:
         return not reason
 
     def _reason_to_filter(self, raw: RawAd, document: Document) -> str | None:
-        place = document.place
         may_be_queued = raw.role is AdKind.UNKNOWN and raw.form is not Format.DOCUMENT
         if self.archiving and may_be_queued and document.body.get("JobStatus") in IN_QUEUE:
             return "unfinished"
-        if not self.times.includes(place.time):
-            return "outside_range"
-        return "expired" if self.is_expired(place) else None
+        return None if self.times.includes(document.place.time) else "outside_range"
 
 
 def _load_functions_for(expressions: Iterable[Expression]) -> None:

@@ -1,32 +1,32 @@
-"""Converts and stores a batch, keeps on disk what the server does not take, and only then moves the cursor."""
+"""Converts, admits and stores a batch, keeps on disk what has to wait, and only then moves the cursor."""
 
-import contextlib
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import chain
 
 from archiver import workers
+from archiver.admission import Admission, TurnedAway
+from archiver.ads.model import RawAd
 from archiver.conversion import Converted, Converter
-from archiver.errors import SourceError, StateError
+from archiver.errors import SourceError
 from archiver.logs import warn_throttled
 from archiver.records.document import Document
-from archiver.records.erasures import Erasures
 from archiver.source_id import SourceId, SourceKind
 from archiver.sources.batch import Batch
 from archiver.state import State
 from archiver.state.field_budget import FieldBudget
+from archiver.state.parked import HOOKS
 from archiver.store import old_months
 from archiver.store.archive import Archive
-from archiver.store.bulk import BulkWriter, Outcomes
+from archiver.store.bulk import Blocked, BulkWriter, Outcomes
 from archiver.store.client import Client
 from archiver.store.clock import with_checked_clock
-from archiver.store.erasures import read_erasures
-from archiver.store.retention import Expiry
 from archiver.store.templates import SETUP_REMEDY, template_applies
 
 _SENDERS = 2  # enough to keep up with one daemon's history
+_HOOK_REMEDY = "Mend the hook. `condor-archiver convert` tries it on a file."
 
 
 @dataclass
@@ -73,13 +73,46 @@ class Pipeline:
         self.converter = converter
         self.client = client
         self.state = state
-        self.expiry = Expiry(client, self.config.retention)
-        converter.is_expired = self.expiry.is_expired
-        self.writer = BulkWriter(client, FieldBudget(state.database, self.config.server).allocate_fields)
+        self.admission = Admission(self.config, client, state)
+        budget = FieldBudget(state.database, self.config.server)
+        self._writer = BulkWriter(client, budget.allocate_fields, self.admission.review)
 
     def open_archive(self, *, skips_closed: bool = False) -> Archive:
-        """Open the archive for reading, for one piece of work."""
-        return Archive.open(self.config, self.client, skips_closed=skips_closed)
+        """Open the archive for reading, for one piece of work. It is read under the pipeline's own settings."""
+        return Archive.open(self.config, self.client, skips_closed=skips_closed, takes_recorded=False)
+
+    def write(self, documents: Iterable[Document]) -> Outcomes:
+        """Store the documents that are admitted. This is the one way to the writer."""
+        turned_away: TurnedAway = []
+        self.admission.reload()
+        outcomes = self._writer.write(with_checked_clock(self.client, self.admission.admit(documents, turned_away)))
+        outcomes.turned_away += turned_away
+        return outcomes
+
+    def forget_blocks(self) -> None:
+        self._writer.forget_blocks()
+
+    def convert(self, ads: Iterable[RawAd], source: str) -> Converted:
+        """Return what archiving these ads would store and leave out, and write nothing."""
+        result = Converted()
+        self.admission.reload()
+        result.documents = list(self._through_hooks(self.converter.stream(ads, source, result), result))
+        result.refused = self._admitted_refusals(result.refused, result)
+        return result
+
+    def _through_hooks(self, documents: Iterable[Document], result: Converted) -> Iterator[Document]:
+        """Admit the documents before the hooks too, so that no hook sees or holds back an erased person's job."""
+        turned_away: TurnedAway = []
+        yield from self.converter.through_hooks(self.admission.admit(documents, turned_away), result)
+        result.filtered.update(reason for _, reason in turned_away)
+
+    def _admitted_refusals(
+        self, refused: Iterable[tuple[Document, str]], result: Converted
+    ) -> list[tuple[Document, str]]:
+        """Keep the refused or held records that may be written to disk, and count the others as filtered."""
+        verdicts = [(each, self.admission.reason_against(each[0])) for each in refused]
+        result.filtered.update(reason for _, reason in verdicts if reason)
+        return [each for each, reason in verdicts if not reason]
 
     def archive(self, source: str, batch: Batch) -> Counts:
         counts, _ = self._store(source, batch, self.config.server.parked_limit_mb * 2**20)
@@ -88,28 +121,29 @@ class Pipeline:
         workers.heartbeat()
         return counts
 
-    def resend(self, source: str, documents: Sequence[Document]) -> tuple[Counts, Outcomes]:
+    def resend(self, source: str, batch: Batch) -> tuple[Counts, Outcomes]:
         """Send documents that are kept on disk already. They may be parked whatever the limit."""
-        return self._store(source, Batch(documents=documents), float("inf"))
+        return self._store(source, batch, float("inf"))
 
     def _store(self, source: str, batch: Batch, parked_limit: float) -> tuple[Counts, Outcomes]:
         workers.heartbeat(waiting_for_server=True)
-        if batch.ads or batch.documents:
-            self.load_erasures()
         converted = Converted()
-        documents: Iterable[Document]
-        documents = chain(
-            self.converter.stream(batch.ads, source, converted),
-            self._without_expired_or_erased(batch.documents, converted),
-        )
-        if self.state.database.owns and batch.ads:  # what an operator backfills is taken as it is
+        new = chain(batch.before_hooks, self.converter.stream(batch.ads, source, converted))
+        documents: Iterable[Document] = chain(self._through_hooks(new, converted), batch.documents)
+        if self.state.database.owns and (
+            batch.ads or batch.before_hooks
+        ):  # what an operator backfills is taken as it is
             documents = self._within_index_limit(documents, converted)
         documents = self._with_template(source, documents, converted)
-        outcomes = self.writer.write(with_checked_clock(self.client, documents))
-        if refused := [*batch.refused, *converted.refused, *outcomes.refused]:
+        outcomes = self.write(documents) if batch.ads or batch.documents or batch.before_hooks else Outcomes()
+        converted.filtered.update(reason for _, reason in outcomes.turned_away)
+        if refused := [*self._admitted_refusals([*batch.refused, *converted.refused], converted), *outcomes.refused]:
             self.state.dead_letters.add(source, refused)
             report_refusals(refused, "made a dead letter; see `condor-archiver dead-letters list`")
-        stored, already_there, blocked = outcomes.stored, outcomes.already_there, outcomes.blocked
+        stored, already_there, blocked = outcomes.stored, outcomes.already_there, list(outcomes.blocked)
+        for document, cause in self._admitted_refusals(converted.held, converted):
+            warn_throttled("a hook failed; the job is held back until it works", job=document.place.id, cause=cause)
+            blocked.append(Blocked(document, HOOKS, f"a failed hook: {cause}. {_HOOK_REMEDY}"))
         filtered = +converted.filtered  # drops zero counts
         counts = Counts(len(stored), len(already_there), len(refused), filtered, parked=len(blocked))
         if counts.read:
@@ -119,30 +153,6 @@ class Pipeline:
         if blocked:
             self.state.parked.add(self.config, source, blocked, parked_limit)
         return counts, outcomes
-
-    def load_erasures(self) -> Erasures:
-        """Read the list of erased people again. The state has a copy, for when its index cannot be read."""
-        cursor = f"{self.config.archive_id} erasures"
-        saved = None
-        with contextlib.suppress(StateError):  # `verify` needs no state
-            saved = self.state.cursor(cursor)
-        entries = read_erasures(self.client, has_copy=saved is not None)
-        entries += [entry for entry in saved or () if entry not in entries]
-        if len(entries) > len(saved or ()):
-            with contextlib.suppress(StateError):
-                self.state.save_cursor(cursor, entries)
-        if len(entries) != len(self.converter.erasures.entries):
-            self.converter.erasures = Erasures(entries)
-        return self.converter.erasures
-
-    def _without_expired_or_erased(self, documents: Iterable[Document], result: Converted) -> Iterator[Document]:
-        for document in documents:
-            if self.expiry.is_expired(document.place):
-                result.filtered["expired"] += 1
-            elif self.converter.erasures.covers(document):
-                result.filtered["erased"] += 1
-            else:
-                yield document
 
     def _with_template(self, source: str, documents: Iterable[Document], result: Converted) -> Iterator[Document]:
         """Hold back transfers until `setup` has run after an upgrade: their index would get the wrong mapping."""

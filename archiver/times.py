@@ -127,6 +127,11 @@ class TimeRange(NamedTuple):
         ends = [end for end in (self.until, other.until) if end is not None]
         return TimeRange(max(self.since or 0, other.since or 0) or None, min(ends, default=None))
 
+    def without(self, other: "TimeRange") -> list["TimeRange"]:
+        """Return the parts of this range that lie before and after the other."""
+        outside = [TimeRange(None, other.since or 0), *([] if other.until is None else [TimeRange(other.until)])]
+        return [part for part in map(self.intersection, outside) if not part.is_empty]
+
     def span(self, other: "TimeRange") -> "TimeRange":
         """Return the shortest range that holds both."""
         if self.is_empty or other.is_empty:

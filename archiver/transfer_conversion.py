@@ -7,10 +7,9 @@ from archiver.ads.model import Ad, RawAd
 from archiver.ads.transfer_records import FileResults, add_job_attributes, record_id
 from archiver.records.dates import as_date
 from archiver.records.document import Document, Place, schedd_of
-from archiver.records.erasures import Erasures
+from archiver.records.erasures import people_in
 from archiver.records.normalise import Normaliser
 from archiver.records.transfer_documents import TransferNormaliser, without_free_text
-from archiver.records.transfer_jobs import WORD
 
 _NO_IDENTITY = (
     "no job identity: a record of file transfers lacks ClusterId, ProcId or EpochWriteDate. "
@@ -34,16 +33,13 @@ class TransferConverter:
         self.normaliser = TransferNormaliser(normaliser)
         self._pseudonymises = normaliser.privacy.pseudonymises
 
-    def convert(self, raw: RawAd, ad: Ad, results: FileResults, origin: str, erasures: Erasures) -> ConvertedTransfers:
+    def convert(self, raw: RawAd, ad: Ad, results: FileResults, origin: str) -> ConvertedTransfers:
         """`ad` is the record without its list of files, which `results` holds."""
         converted = ConvertedTransfers()
         ad.put("scheddname", None)  # only the reader may say
         add_job_attributes(ad, raw)
         job, written = ad.values, as_date(ad.values.get("epochwritedate"))
         converted.filtered["repeated_transfer"] = results.repeated
-        if erasures.covers_ad(job):
-            converted.filtered["erased"] = len(results.files) or 1
-            return converted
         record = record_id(ad, results) if written else ""
         if not results.is_whole or ad.unparsed or (results.files and not record):
             numbers = {name: job.get(name.lower()) for name in ("ClusterId", "ProcId", "EpochWriteDate")}
@@ -57,14 +53,12 @@ class TransferConverter:
         job_id = job.get("globaljobid")
         schedd = schedd_of(job_id) if type(job_id) is str else job.get("scheddname")
         fields = self.normaliser.job_fields(ad, schedd) | {"Direction": results.direction}
-        may_name_someone = type(job.get("owner")) is not str and (self._pseudonymises or erasures.any_since(written))
-        # A banner names the account, while a path may name a person who shares it, as CRAB's users do.
-        check_paths = job_id is None and erasures.any_since(written)
+        may_name_someone = type(job.get("owner")) is not str and self._pseudonymises
+        people = people_in(job)
         for number, result in enumerate(results.files, 1):
             document, withheld = self.normaliser.document(
                 job, result, fields | {"TransferId": f"{record}#{number}"}, origin
             )
-            if may_name_someone or (check_paths and erasures.names_any(WORD.findall(str(result.get("transferurl"))))):
-                document = without_free_text(document)
-            converted.documents.append((document, withheld))
+            document = without_free_text(document) if may_name_someone else document
+            converted.documents.append((document._replace(people=people), withheld))
         return converted

@@ -62,14 +62,14 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} records of {{ $labels.source }} wait for an index"
-          description: "`condor-archiver status` names the index and the remedy."
+          summary: "{{ $value }} records of {{ $labels.source }} wait for an index or a hook"
+          description: "`condor-archiver status` names the cause and the remedy."
       - alert: CondorArchiverParkingNearlyFull
         expr: condor_archiver_parked_bytes > 0.8 * condor_archiver_parked_limit_bytes
         labels: {severity: critical}
         annotations:
           summary: condor-archiver is running out of room for parked records
-          description: "When it is full, sources stop. `condor-archiver status` names the index and the remedy."
+          description: "When it is full, sources stop. `condor-archiver status` names the cause and the remedy."
       - alert: CondorArchiverSourceWarning
         expr: condor_archiver_source_warnings > 0
         for: 1h

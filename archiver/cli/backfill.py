@@ -8,6 +8,7 @@ from archiver.cli.counts import print_summary, progress_bar
 from archiver.cli.options import (
     REMOTE_FLAGS,
     SERVER_FLAGS,
+    ForceFlag,
     JsonFlag,
     PathsArgument,
     Since,
@@ -30,6 +31,7 @@ def backfill(
     from_adstash: Annotated[
         str | None, typer.Option(metavar="INDEX", help="Read this index of condor_adstash.")
     ] = None,
+    force: ForceFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Archive history files. With no path, archive the whole history of the chosen schedds."""
@@ -40,5 +42,5 @@ def backfill(
         require_input(config, paths)
     times = TimeRange.parse(since, until)
     with progress_bar() as progress:
-        summary = backfills.backfill(config, paths or [], from_adstash, times, progress)
+        summary = backfills.backfill(config, paths or [], from_adstash, times, progress, force=force)
     print_summary(summary, as_json=as_json)

@@ -33,7 +33,8 @@ def convert(
         for document in converted.documents:
             print_json(document.body, one_line=True)
         report_refusals(converted.refused, "refused an ad")
-        counts.add(Counts(refused=len(converted.refused), filtered=converted.filtered))
+        report_refusals(converted.held, "a hook failed on a job, which would be held back")
+        counts.add(Counts(refused=len(converted.refused) + len(converted.held), filtered=converted.filtered))
     reader.raise_if_empty()
     for reason, count in counts.filtered.items():
         log.info("skipped ads", count=count, reason=SKIP_REASONS[reason])

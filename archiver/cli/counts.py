@@ -69,9 +69,7 @@ def print_counts(
     if counts.refused and mention_dead_letters:
         print_line("`condor-archiver dead-letters list` shows what was refused, and why.")
     if counts.parked:
-        print_line(
-            f"parked {counts.parked}: they are stored once their index is writable, by the daemon or the next run"
-        )
+        print_line(f"parked {counts.parked}: the daemon or the next run stores them once the fault above is mended")
     if gaps_found:
         print_line("Some history was out of reach: `condor-archiver status` shows the gaps.")
     if files_failed:

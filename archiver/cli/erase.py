@@ -19,6 +19,9 @@ def erase(
     config: Config,
     user: Annotated[list[str], typer.Option(metavar="NAME", help="The exact user name, or its pseudonym.")],
     yes: Annotated[bool, typer.Option("--yes", help="Really delete. Without it, only count.")] = False,
+    also_torn: Annotated[
+        bool, typer.Option("--also-torn", help="Also delete jobs that may be mixed with a torn record.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Remove a person from every index, from dead letters and from parked records.
@@ -28,21 +31,20 @@ def erase(
     if len(user) > 1:
         raise UsageError("--user is given more than once", "Erase one person at a time.")
     (name,) = Filter.parse({"user": user}).names["user"]
-    result = erasing.erase(open_pipeline(config), name, dry_run=not yes)
+    result = erasing.erase(open_pipeline(config), name, dry_run=not yes, also_torn=also_torn)
     for problem in result.problems:
         log.error(problem)
     for warning in result.warnings:
         log.warning(warning)
     if as_json:
-        print_json(
-            {"dry_run": not yes, "counts": result.counts, "problems": result.problems, "warnings": result.warnings}
-        )
+        told = {"problems": result.problems, "warnings": result.warnings}
+        print_json({"dry_run": not yes, "counts": result.counts, "torn": sorted(result.torn), **told})
     elif found := [(kind.replace("_", " "), count) for kind, count in result.counts.items() if count]:
         print_table(["Kind", "Deleted" if yes else "Would delete"], found)
         print_line(
             "Their jobs will not be archived again." if yes else "Nothing was deleted. Give --yes to delete these."
         )
-    else:
+    elif not result.torn:
         print_line(f"Nothing of {name} was found. The name must be exact.")
         if yes:
             print_line("Any jobs that they have submitted until now will not be archived.")

@@ -15,6 +15,7 @@ from archiver.logs import configure_logging
 Command = Callable[..., None]
 
 JsonFlag = Annotated[bool, Option("--json", help="Print JSON.")]
+ForceFlag = Annotated[bool, Option("--force", help="Go on even if the settings differ from those in the archive.")]
 Since = Annotated[
     str | None, Option(metavar="TIME", help="From this time: 2026-03-01, 2026-03-01T12:00 (UTC), or an age such as 2d.")
 ]

@@ -13,6 +13,7 @@ from archiver.errors import UsageError
 from archiver.logs import log
 from archiver.service.once import Summary, open_pipeline
 from archiver.service.retrying import retry_parked
+from archiver.service.site_settings import check_before_archiving
 from archiver.state import State
 from archiver.store.indices import refresh
 from archiver.store.templates import install_templates
@@ -22,11 +23,18 @@ parked = typer.Typer(help=COMMANDS["parked"], no_args_is_help=True)
 
 @parked.command()
 @with_config(*SERVER_FLAGS)
-def retry(config: Config, as_json: JsonFlag = False) -> None:
+def retry(
+    config: Config,
+    force: Annotated[
+        bool, typer.Option("--force", help="Store jobs that wait for hooks that are not set here.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
     """Send the parked records of this index prefix to this server, even if they were parked for another."""
     pipeline = open_pipeline(config)
     install_templates(pipeline.client, config)
-    counts, problems = retry_parked(pipeline, from_any_server=True)
+    check_before_archiving(pipeline, ["hooks."], force=force)
+    counts, problems = retry_parked(pipeline, from_any_server=True, force=force)
     for problem in problems:
         log.error(problem)
     refresh(pipeline.client)
@@ -35,11 +43,19 @@ def retry(config: Config, as_json: JsonFlag = False) -> None:
 
 @parked.command()
 @with_config(*SERVER_FLAGS)
-def drop(config: Config, index: Annotated[str, typer.Argument(metavar="INDEX")], as_json: JsonFlag = False) -> None:
+def drop(
+    config: Config,
+    index: Annotated[str, typer.Argument(metavar="INDEX", help="As `status` names it, or `hooks`.")],
+    yes: Annotated[bool, typer.Option("--yes", help="Really delete.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
     """Permanently delete the records that wait for an index. They may be the last copies of their jobs."""
     records = State(config.state_dir).parked
-    if all(each.index_name != index for each in records.waiting()):
+    if not (waiting := sum(each.records for each in records.waiting() if each.index_name == index)):
         raise UsageError(f"no parked record waits for {index}", "`condor-archiver status` names the indices.")
+    if not yes:
+        problem = f"nothing was deleted: the records that wait for {index}, {waiting:,} in all, may have no other copy"
+        raise UsageError(problem, "Give --yes to delete them for good.")
     dropped = records.drop(index)
     if as_json:
         print_json({"dropped": dropped})

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from archiver.cli.counts import progress_bar
-from archiver.cli.options import SERVER_FLAGS, JsonFlag, Since, Until, with_config
+from archiver.cli.options import SERVER_FLAGS, ForceFlag, JsonFlag, Since, Until, with_config
 from archiver.cli.output import print_json, print_line
 from archiver.config import Config
 from archiver.errors import ExitStatus
@@ -22,15 +22,17 @@ def reprocess(
     since: Since = None,
     until: Until = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count what would change, and write nothing.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Also delete the jobs that a hook now drops.")] = False,
+    force: ForceFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Recompute stored jobs and attempts with the current release, settings, privacy rules and hooks.
 
-    It needs no history file, can run beside the daemon, and carries on where an interrupted run stopped.
+    It needs no history file, and can run beside the daemon. If it is interrupted, run it again.
     """
     times = TimeRange.parse(since, until)
     with with_usable_state(config) as usable, progress_bar("Reprocessing") as progress:
-        result = Reprocessing(open_pipeline(usable), times, dry_run=dry_run).run(progress)
+        result = Reprocessing(open_pipeline(usable), times, dry_run=dry_run, deletes=yes, force=force).run(progress)
     for problem in result.problems:
         log.error(problem)
     if as_json:
@@ -40,8 +42,10 @@ def reprocess(
         details = {
             "moved to another index or id": result.moved,
             "deleted, because a hook drops them or their user was erased": result.deleted,
+            "left as they were, though a hook now drops them; --yes deletes them": result.dropped,
+            "rows of snapshots and events, and waiting records, that held a secret": result.cleaned,
             "trend rows in which the privacy rules hide a name": result.trends,
-            "skipped, because a newer release wrote them": result.skipped,
+            "skipped, because a newer release wrote them or they have expired": result.skipped,
             "left as they were, for the reasons above": result.failed,
         }
         for label, count in details.items():
@@ -51,4 +55,4 @@ def reprocess(
             print_line("Nothing was written. Leave out --dry-run to make these changes.")
     if result.problems:
         raise typer.Exit(ExitStatus.UNFINISHED)
-    raise typer.Exit(ExitStatus.ATTENTION if result.failed else ExitStatus.DONE)
+    raise typer.Exit(ExitStatus.ATTENTION if result.failed or result.dropped else ExitStatus.DONE)

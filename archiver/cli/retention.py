@@ -4,14 +4,16 @@ from typing import Annotated
 
 import typer
 
-from archiver.cli.options import SERVER_FLAGS, JsonFlag, with_config
+from archiver.cli.options import SERVER_FLAGS, ForceFlag, JsonFlag, with_config
 from archiver.cli.output import print_json, print_line, print_table
 from archiver.config import Config
+from archiver.config.recorded import EXPIRING
 from archiver.errors import ExitStatus
 from archiver.kinds import INDEX_KINDS
 from archiver.logs import log
 from archiver.service.once import open_pipeline, with_usable_state
 from archiver.service.roll_up import RolledUp
+from archiver.service.site_settings import require_site_settings
 from archiver.service.upkeep import apply_retention, sizes_of
 from archiver.store.archive import Archive
 from archiver.store.client import Client
@@ -24,6 +26,7 @@ from archiver.times import human_duration
 def retention(
     config: Config,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List them, and delete nothing.")] = False,
+    force: ForceFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Delete the indices that are past the ages set in [retention]. The daemon does this every hour.
@@ -32,9 +35,10 @@ def retention(
     """
 
     client = Client(config)
-    archive = Archive.open(config, client)
+    archive = Archive.open(config, client, takes_recorded=False)
     check_read_access(client)
     archive.require_archive()
+    require_site_settings(client, config, (*EXPIRING, "privacy."), force=force)  # a roll-up applies the privacy rules
     ages = {kind: config.retention.of(kind) for kind in INDEX_KINDS}
     if dry_run:
         expired, problems = sizes_of(archive, expired_indices(client, archive))

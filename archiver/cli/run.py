@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from archiver.cli.counts import print_summary
-from archiver.cli.options import SERVER_FLAGS, SOURCE_FLAGS, JsonFlag, with_config
+from archiver.cli.options import SERVER_FLAGS, SOURCE_FLAGS, ForceFlag, JsonFlag, with_config
 from archiver.config import Config
 from archiver.service.daemon import Service, run_once
 
@@ -16,11 +16,12 @@ def run(
     config: Config,
     reload: Callable[[], Config],
     once: Annotated[bool, typer.Option("--once", help="Make one complete pass, and exit.")] = False,
+    force: ForceFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Archive jobs as they finish, and sample the pool."""
 
     if not once:
-        Service(config, reload).run()
+        Service(config, reload, force=force).run()
         return
-    print_summary(run_once(config), as_json=as_json)
+    print_summary(run_once(config, force=force), as_json=as_json)

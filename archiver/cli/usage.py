@@ -11,7 +11,7 @@ from archiver.cli.options import SERVER_FLAGS, JsonFlag, with_config
 from archiver.cli.output import print_blocks
 from archiver.cli.questions import asking, with_filter
 from archiver.config import Config
-from archiver.errors import UsageError
+from archiver.errors import ExitStatus, UsageError
 from archiver.queries.accounting.usage import usage_of
 from archiver.queries.filters import Filter
 from archiver.queries.formatting import counted
@@ -77,3 +77,5 @@ def usage(
                 typer.echo(printable(note.text), err=True)
         else:
             print_blocks([*usage_blocks(answer), *command.warnings()])
+    if archive.omissions.mixes_settings:
+        raise typer.Exit(ExitStatus.ATTENTION)

@@ -9,6 +9,7 @@ from archiver.cli.counts import NOT_FINISHED_NOTICE
 from archiver.cli.options import (
     REMOTE_FLAGS,
     SERVER_FLAGS,
+    ForceFlag,
     JsonFlag,
     PathsArgument,
     Since,
@@ -29,6 +30,7 @@ def verify(
     repair: Annotated[bool, typer.Option("--repair", help="Archive what is missing, and delete duplicates.")] = False,
     since: Since = None,
     until: Until = None,
+    force: ForceFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Compare history with the archive, and print the records that are missing or stored twice.
@@ -37,7 +39,7 @@ def verify(
     """
 
     require_input(config, paths)
-    summary = verifying.verify(config, paths or [], TimeRange.parse(since, until), repair=repair)
+    summary = verifying.verify(config, paths or [], TimeRange.parse(since, until), repair=repair, force=force)
     _print_comparisons(summary.results_by_source, as_json=as_json, finished=not summary.failures)
     raise typer.Exit(summary.status)
 

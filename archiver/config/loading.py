@@ -55,7 +55,7 @@ def load_config(path: Path | None = None, flags: Mapping[str, Any] | None = None
     if (flags or {}).get("url") and isinstance(server := settings.get("server"), dict):
         server.pop("cloud_id", None)  # it is another way to give `url`, which the flag overrides
     try:
-        return Config.model_validate(settings)
+        return Config.model_validate(settings).read_from(path)
     except ValidationError as error:
         problems = "; ".join(_explain(detail, origins, path) for detail in error.errors())
         raise UsageError(problems, "`condor-archiver export config` prints every setting.") from None

@@ -36,6 +36,7 @@ from archiver.text import without_login
 from archiver.times import DAY
 
 SERVICE_STATE_DIR = Path("/var/lib/condor-archiver")
+_SNAPSHOT_SECONDS = 30.0 * DAY
 
 
 def _default_state_dir() -> Path:
@@ -199,12 +200,12 @@ class Retention(Section):
 
     jobs: DurationOrOff = 0
     """Finished jobs."""
-    attempts: DurationOrOff = 0
-    """Attempts."""
+    attempts: DurationOrOff | None = None
+    """Attempts. Without it, as long as jobs."""
     transfers: DurationOrOff | None = None
     """File transfers. Without it, as long as jobs."""
-    snapshots: DurationOrOff = 30 * DAY
-    """Every kind of snapshot that has no setting of its own."""
+    snapshots: DurationOrOff | None = None
+    """Each kind of snapshot that has no setting of its own. Without it, 30 days, but no longer than jobs."""
     queue: DurationOrOff | None = None
     """Queue snapshots."""
     demand: DurationOrOff | None = None
@@ -223,6 +224,8 @@ class Retention(Section):
     """The archiver's own health."""
     trends: DurationOrOff = 0
     """The hourly means and peaks of the snapshots."""
+    trend_names: DurationOrOff | None = None
+    """Users' names in the trends. Older figures stay, under `(other)`. Without it, as long as jobs."""
 
     @field_validator("*")
     @classmethod
@@ -234,8 +237,12 @@ class Retention(Section):
 
     def of(self, kind: str) -> float:
         seconds: float | None = getattr(self, kind, None)
-        default = self.jobs if kind == "transfers" else self.snapshots
-        return default if seconds is None else seconds
+        if seconds is not None:
+            return seconds
+        # By default, nothing that names a user outlasts the jobs.
+        if kind in ("attempts", "transfers", "trend_names"):
+            return self.jobs
+        return min(self.jobs or _SNAPSHOT_SECONDS, _SNAPSHOT_SECONDS) if self.snapshots is None else self.snapshots
 
 
 class Config(Section):
@@ -286,6 +293,7 @@ class Config(Section):
     mail: MailSettings = Field(default_factory=MailSettings)
     web: WebSettings = Field(default_factory=WebSettings)
     _archive_id: str | None = None
+    _file: Path | None = None
 
     @field_validator("index_prefix")
     @classmethod
@@ -337,6 +345,15 @@ class Config(Section):
         copy = self.model_copy()
         copy._archive_id = archive_id
         return copy
+
+    @property
+    def file(self) -> Path | None:
+        """The file that the settings were read from, if there was one."""
+        return self._file
+
+    def read_from(self, file: Path | None) -> Self:
+        self._file = file
+        return self
 
     @property
     def is_first_shard(self) -> bool:

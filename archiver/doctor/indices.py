@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 
 from archiver.config import Config
+from archiver.config.recorded import DERIVING, EXPIRING, differences, settings_to_record
 from archiver.doctor.findings import Finding, Subject
 from archiver.errors import IncompleteError, StateError
 from archiver.kinds import INDEX_KINDS
@@ -17,6 +18,7 @@ from archiver.store.client import Client
 from archiver.store.coverage import MAX_NAMES, Coverage
 from archiver.store.indices import custom_fields_of, is_managed_index, open_indices, with_our_names
 from archiver.store.query import OLDER_SCHEMA
+from archiver.store.recorded_settings import read_recorded
 from archiver.store.searches import count
 from archiver.text import first_few
 from archiver.times import ALL_TIME, DAY
@@ -74,6 +76,16 @@ def check_schema(subject: Subject, client: Client, config: Config) -> Iterator[F
     if older:
         message = f"jobs and attempts of an older schema: {older:,}. They lack the new fields and corrections"
         yield subject.warning("schema", message, "Run `condor-archiver setup`, and then `condor-archiver reprocess`.")
+
+
+def check_settings(subject: Subject, client: Client, config: Config) -> Iterator[Finding]:
+    recorded = read_recorded(client)
+    if found := differences(recorded.settings, settings_to_record(config), (*DERIVING, *EXPIRING)):
+        fix = "Give the site's configuration with --config. If you have changed it, reload the daemon."
+        yield subject.warning("settings", f"the archive is kept under other settings: {'; '.join(found)}", fix)
+    if recorded.mixed:
+        message = "the stored jobs may have been derived under two different settings"
+        yield subject.warning("settings", message, "Run `condor-archiver reprocess`.")
 
 
 def check_shards(subject: Subject, client: Client, config: Config) -> Iterator[Finding]:

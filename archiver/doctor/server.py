@@ -5,7 +5,14 @@ from collections.abc import Iterator
 
 from archiver.config import Config
 from archiver.doctor.findings import Finding, Subject
-from archiver.doctor.indices import check_custom_fields, check_indices, check_months, check_schema, check_shards
+from archiver.doctor.indices import (
+    check_custom_fields,
+    check_indices,
+    check_months,
+    check_schema,
+    check_settings,
+    check_shards,
+)
 from archiver.errors import ArchiverError
 from archiver.kinds import INDEX_KINDS
 from archiver.store.client import SCROLL_REMEDY, SCROLLS_LEAK, Client
@@ -50,6 +57,7 @@ def check_server(config: Config) -> Iterator[Finding]:
             "indices": check_indices,
             "months": check_months,
             "schema": check_schema,
+            "settings": check_settings,
             "shards": check_shards,
             "custom_fields": check_custom_fields,
             "health": _health,

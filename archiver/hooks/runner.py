@@ -19,7 +19,6 @@ from archiver.config.records import RecordSettings
 from archiver.config.settings import HookSettings
 from archiver.errors import ArchiverError, UsageError
 from archiver.hooks import DROP, Hook
-from archiver.logs import warn_throttled
 from archiver.records.custom import all_custom, group_by_type
 from archiver.records.document import Document
 from archiver.records.fields import EARLIEST_DATE, LATEST_DATE
@@ -37,6 +36,10 @@ _FITS: dict[str, Callable[[Any], bool]] = {
     "boolean": lambda value: type(value) is bool,
     "date": lambda value: type(value) is int and EARLIEST_DATE <= value < LATEST_DATE,
 }
+
+
+class HookError(ArchiverError):
+    """A hook gave no verdict on a job, so it is not known whether the job may be archived."""
 
 
 def _load_all(names: list[str]) -> dict[str, Hook]:
@@ -118,23 +121,17 @@ class HookRunner:
                 "loading the hooks hung, or ended the process", "Import them by hand to see why."
             ) from None
 
-    def apply(self, documents: list[Document]) -> list[Document]:
-        """Return the documents that are kept, with the hooks' fields or the mark of their failure."""
-        kept = []
-        for document in documents:
-            added, error = self._call(document.body) if document.place.kind == "jobs" else WorkerResult({})
-            if error:
-                warn_throttled(
-                    "a hook failed; the job is archived without it", job=document.place.id, cause=error.problem
-                )
-                document.body["flags"] = [*document.body.get("flags", ()), "hook_failed"]
-                document.body["hook_error"] = error.problem
-                # A replay with a working hook then outranks this record.
-                kept.append(document._replace(rank=document.rank - 1))
-            elif added is not None:
-                self._add(document.body, added)
-                kept.append(document)
-        return kept
+    def apply(self, document: Document) -> Document | None:
+        """Return the document with the hooks' fields, or None if a hook drops it. Raise `HookError` if one fails."""
+        if document.place.kind != "jobs":
+            return document
+        added, error = self._call(document.body)
+        if error:
+            raise HookError(error.problem, "Mend the hook.")
+        if added is None:
+            return None
+        self._add(document.body, added)
+        return document
 
     def _add(self, body: dict[str, Any], added: dict[str, Any]) -> None:
         added = {name.lower(): value for name, value in added.items()}

@@ -17,6 +17,8 @@ _turns = threading.BoundedSemaphore(2)
 
 def look_up(archive: Archive, ids: Sequence[QueueId], schedds: Sequence[str] = ()) -> Found:
     """Find these jobs in the configured pools. What cannot be asked is among the problems, and is never raised."""
+    if not archive.knows_settings:
+        return Found(problems=["The pool was not asked, because the site's privacy rules cannot be read."])
     question = Question(archive.config, list(ids), list(schedds), archive.erasures())
     if not _turns.acquire(timeout=_SECONDS_FOR_A_TURN):
         return Found(problems=["The pool was not asked, because other look-ups are under way. Try again shortly."])

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,6 @@ class _Reader:
         self.question, self.config, self.state = question, question.config, state
         self.found = Found(is_asked=True)
         self.converter = Converter(self.config, archiving=False)
-        self.converter.erasures = question.erasures
         # By schedd, a collector of each pool that lists it. One that flocks has several.
         self.collectors_of: defaultdict[str, list[str]] = defaultdict(list)
 
@@ -114,7 +114,10 @@ class _Reader:
 
     def _convert(self, text: JobText, schedd: Daemon) -> Iterator[QueuedJob]:
         """Yield the job as the archive would hold it, unless a hook drops it or its user was erased."""
-        for document in self.converter.convert([text.raw], schedd.name).documents:
+        converted = self.converter.convert([text.raw], schedd.name)
+        if converted.held:  # the hook might have dropped the job
+            self.found.problems.append("A queued job is not shown, because a site hook failed on it.")
+        for document in filterfalse(self.question.erasures.covers, converted.documents):
             rows = sample_queue(self.converter.normaliser, [text.raw], schedd.name, schedd.pool).queue
             request = next((row.fields() for row in rows if row.level == "request"), None)
             yield QueuedJob(document.body, request, cluster=dict(text.cluster))

@@ -7,7 +7,9 @@ from archiver.dashboards.model import Panel, PanelType
 from archiver.kinds import INDEX_KINDS
 from archiver.queries.filters import Filter
 from archiver.records.fields import field_types
+from archiver.records.privacy import PrivacyRules
 from archiver.snapshots.model import PASS
+from archiver.store.archive import Archive
 from archiver.store.query import EVERYTHING, FILTER_FIELDS, Json, any_of, terms
 
 # A total that is split or filtered by any other field could name a person or their work.
@@ -30,6 +32,10 @@ _IMPERSONAL_LEVELS = {
 def are_impersonal(keys_or_fields: Iterable[str]) -> bool:
     """Whether a total that is filtered or split by these is still the pool's, and nobody's in particular."""
     return all(FILTER_FIELDS.get(name, (name,))[0] in _IMPERSONAL_FIELDS for name in keys_or_fields)
+
+
+def spellings_of(archive: Archive, user: str) -> list[str]:
+    return PrivacyRules(archive.config.privacy).user_spellings(user)
 
 
 def names_users(kind: str) -> bool:

@@ -61,6 +61,7 @@ class Document(NamedTuple):
     rank: int = 1  # of two records with the same end, the fuller one wins
     origin: str = ""
     replaces: StoredVersion | None = None  # the document that this one was derived again from
+    people: frozenset[str] = frozenset()  # their names before the privacy rules, for erasure. They are never stored
 
     @property
     def version(self) -> int:

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from archiver.records.dates import as_date
-from archiver.records.document import Document, submit_time
+from archiver.records.document import Document, full_body, submit_time
 
+ERASED = "erased"  # as the reason for which a record is filtered
 PERSON_FIELDS = ("UserName", "Owner", "CRAB_UserHN", "AcctGroupUser")  # and `User`, without its domain
 
 
@@ -26,7 +27,7 @@ def _digest(salt: str, name: str) -> str:
     return hmac.digest(salt.encode(), name.encode(), "sha256").hex()
 
 
-def people_in(values: Mapping[str, Any]) -> set[str]:
+def people_in(values: Mapping[str, Any]) -> frozenset[str]:
     """Return the names of those whose record this is, from a document or from an ad's lower-case attributes."""
     # A name without its quotes is an expression that has no value.
     expressions = values.get("expressions")
@@ -34,27 +35,29 @@ def people_in(values: Mapping[str, Any]) -> set[str]:
     names = [values.get(name, texts.get(name)) for field in PERSON_FIELDS for name in (field, field.lower())]
     if type(user := values.get("User") or values.get("user") or texts.get("User")) is str:
         names.append(user.partition("@")[0])
-    return {name for name in names if type(name) is str}
+    return frozenset(name for name in names if type(name) is str)
+
+
+def may_be_anothers(body: Mapping[str, Any]) -> bool:
+    """Return whether a stored job may have taken its names from a torn record, and so be another person's."""
+    return "maybe_torn" in body.get("flags", ())
 
 
 class Erasures:
-    def __init__(self, erasures: Iterable[Sequence[Any]] = ()) -> None:
-        self.entries = sorted({Erasure(*erasure) for erasure in erasures})
-        self._until: dict[str, int] = {}  # by name
+    """The list of erased people, oldest entry first. Of two entries for one name, the later counts."""
 
-    def covers_ad(self, values: Mapping[str, Any]) -> bool:
-        """Check an ad before the privacy rules, which may drop its names or change their pseudonyms."""
-        if not self.entries:
-            return False
-        dates = (submit_time(str(values.get("globaljobid"))), as_date(values.get("qdate")))
-        return self._covers(people_in(values), dates)
+    def __init__(self, erasures: Iterable[Sequence[Any]] = ()) -> None:
+        self.entries = [Erasure(*erasure) for erasure in erasures]
+        self._until: dict[str, int] = {}  # by name
 
     def covers(self, document: Document) -> bool:
         if not self.entries:
             return False
-        job_id = str(document.body.get("GlobalJobId")) if document.place.kind == "transfers" else document.place.id
-        dates = (submit_time(job_id), as_date(document.body.get("QDate")), document.place.time)
-        return self._covers(people_in(document.body), dates)
+        body, place = full_body(document.body), document.place
+        # A transfer's own time does not show when its job was submitted.
+        job_id, end = (str(body.get("GlobalJobId")), 0) if place.kind == "transfers" else (place.id, place.time)
+        earliest = min(filter(None, (submit_time(job_id), as_date(body.get("QDate")), end)), default=0)
+        return any(earliest <= self._erased_until(name) for name in people_in(body) | document.people)
 
     def any_since(self, time: int) -> bool:
         """Whether a record of that time may be an erased person's."""
@@ -64,9 +67,8 @@ class Erasures:
         """Whether one of the words is the name of an erased person."""
         return any(_digest(entry.salt, word) == entry.digest for word in words for entry in self.entries)
 
-    def _covers(self, names: set[str], dates: Iterable[int]) -> bool:
-        for name in names - self._until.keys():
-            matches = (entry.until for entry in self.entries if _digest(entry.salt, name) == entry.digest)
-            self._until[name] = max(matches, default=-1)
-        earliest = min(filter(None, dates), default=0)
-        return any(earliest <= self._until[name] for name in names)
+    def _erased_until(self, name: str) -> int:
+        if name not in self._until:
+            matches = (entry.until for entry in reversed(self.entries) if _digest(entry.salt, name) == entry.digest)
+            self._until[name] = next(matches, -1)
+        return self._until[name]

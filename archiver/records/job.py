@@ -194,7 +194,9 @@ class Remainder(Fields):
         "`distrusted_date` or `distrusted_id` if the rest of the ad contradicts a date or its `GlobalJobId`; "
         "and `not_derived` if a derived field was left out because its value was impossible."
     )
-    hook_error: Keyword = described("Why a site hook was not applied.")
+    hook_error: Keyword = described(
+        "Why a site hook was not applied, on a job that an older release stored regardless."
+    )
     raw: Unsearched = described(
         "With the flag `minimal`: the whole document as JSON, since the server refused its fields."
     )

@@ -1,6 +1,7 @@
 """Dropping and pseudonymising attributes. It happens before anything is derived, so nothing derived can leak them."""
 
 import hmac
+import os
 import re
 from collections.abc import Callable, Iterable
 from fnmatch import translate
@@ -11,11 +12,14 @@ from archiver.ads.limits import ESSENTIAL_ATTRIBUTES
 from archiver.ads.model import Ad
 from archiver.ads.secrets import FIRST_WORD, rewrite_text
 from archiver.config.settings import Privacy
+from archiver.errors import UsageError
 
 PEOPLE = (
     *("Owner", "User", "OsUser", "AcctGroupUser", "NotifyUser", "RemoteOwner", "RemoteUser", "AuthTokenSubject"),
     *("X509UserProxySubject", "X509UserProxyEmail", "X509UserProxyFQAN", "CRAB_UserHN", "CRAB_UserDN", "bps_operator"),
 )
+# For a reader that has the rules from the archive, and no key. The names of queued jobs are still hidden from it.
+_THROWAWAY_KEY = os.urandom(32)
 _MAX_NAMES = 50
 _MIN_CASELESS_LENGTH = 4  # in another case, a shorter name is more likely another word
 PSEUDONYM_PREFIX = "anon-"
@@ -62,10 +66,15 @@ class PrivacyRules:
         """Return the text's pseudonym. A pseudonym stays as it is, so the rules can be applied again."""
         if is_pseudonym(text):
             return text
-        return PSEUDONYM_PREFIX + hmac.digest(self._key, text.encode(), "sha256")[:8].hex()
+        return PSEUDONYM_PREFIX + hmac.digest(self._key or _THROWAWAY_KEY, text.encode(), "sha256")[:8].hex()
 
     def user_spellings(self, name: str) -> list[str]:
         """What to search for to find this user, who may be given by name or by pseudonym."""
+        if not self._key and self.is_pseudonymised("owner") and not is_pseudonym(name):
+            raise UsageError(
+                "the archive holds users' pseudonyms, and privacy.key is not set here",
+                "Set privacy.key_file to the daemon's key, or give the pseudonym in place of the name.",
+            )
         return [name, self.pseudonym(name)] if self._hide else [name]
 
     def hide_user_in(self, text: str, user: str) -> str:

@@ -5,9 +5,11 @@ from typing import Any
 from archiver.ads.model import Ad
 from archiver.ads.secrets import without_url_secrets
 from archiver.records.document import Document, job_id_of
+from archiver.records.erasures import Erasures, people_in
 from archiver.records.fields import KEYWORD_CHARACTERS, SCHEMA_VERSION, Values
 from archiver.records.normalise import Normaliser
 from archiver.records.transfer import FREE_TEXT, TransferAttributes, TransferJobFields, transfer_document
+from archiver.records.transfer_jobs import WORD
 from archiver.records.transfer_results import result_fields
 from archiver.records.validation import FieldValidator, annotations_of
 from archiver.times import iso_time
@@ -82,7 +84,19 @@ class TransferNormaliser:
         return valid, {_SPELLING[name]: given[name] for name in invalid}
 
 
+def may_name_erased_person(transfer: Document, erasures: Erasures) -> bool:
+    """Return whether the paths of a new transfer, whose job is not known, may hold the name of an erased person."""
+    body = transfer.body
+    if transfer.replaces or "LinkedTo" in body or not erasures.any_since(transfer.place.time):
+        return False
+    if not (transfer.people or people_in(body)):
+        return True
+    # A banner names the account, while a path may name a person who shares it, as CRAB's users do.
+    paths = " ".join(str(body[name]) for name in FREE_TEXT & body.keys())
+    return "GlobalJobId" not in body and erasures.names_any(WORD.findall(paths))
+
+
 def without_free_text(document: Document) -> Document:
     """Leave out what may name the owner, for a transfer whose owner is not known and may be a hidden person."""
     body = {name: value for name, value in document.body.items() if name not in FREE_TEXT}
-    return transfer_document(body | {"flags": [OWNER_UNKNOWN]}, document.origin)
+    return transfer_document(body | {"flags": [OWNER_UNKNOWN]}, document.origin)._replace(people=document.people)

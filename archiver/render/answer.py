@@ -32,6 +32,14 @@ def omission_warnings(omissions: Omissions) -> Iterator[Sentence]:
             f"If a month had no such records, create its index empty, as with PUT /{missing[0]}.",
             "warning",
         )
+    if omissions.mixes_settings:
+        yield Sentence(
+            "This answer may mix jobs that were derived under two different settings, because `condor-archiver "
+            "reprocess` has not finished since the settings changed. Have the archive's administrator run it.",
+            "warning",
+        )
+    if omissions.unknown_settings:
+        yield Sentence(f"This answer may not follow the site's settings: {omissions.unknown_settings}", "warning")
 
 
 def with_omissions(data: Mapping[str, Any], omissions: Omissions) -> dict[str, object]:

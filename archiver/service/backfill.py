@@ -20,6 +20,7 @@ from archiver.pipeline import Counts, Pipeline
 from archiver.records.document import locate, schedd_of
 from archiver.service.discovery import discovery_task
 from archiver.service.once import Summary, finish, open_pipeline, run_tasks_once, with_usable_state
+from archiver.service.site_settings import check_before_archiving
 from archiver.service.source_tasks import history_pass
 from archiver.service.tasks import ScheduledTask, TaskQueue, TaskResult
 from archiver.source_id import SourceId, SourceKind
@@ -37,13 +38,20 @@ _LATE_RECORD_SECONDS = 3600
 
 
 def backfill(
-    config: Config, paths: Sequence[str], adstash_index: str | None, times: TimeRange, progress: Progress
+    config: Config,
+    paths: Sequence[str],
+    adstash_index: str | None,
+    times: TimeRange,
+    progress: Progress,
+    *,
+    force: bool = False,
 ) -> Summary:
     """Archive the files, or else adstash's index, or else all the history of the chosen schedds."""
     with with_usable_state(config) as usable:
         pipeline = open_pipeline(usable, times=times)
         files = FileBackfill(pipeline, paths) if paths else None  # a wrong path fails before the server is asked
         install_templates(pipeline.client, pipeline.config)
+        check_before_archiving(pipeline, force=force)
         if files:
             summary = files.run(progress)
         elif adstash_index:

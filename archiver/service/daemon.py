@@ -49,12 +49,12 @@ def _lock_state(config: Config) -> None:
     state.gaps.save_copy()
 
 
-def run_once(config: Config) -> Summary:
+def run_once(config: Config, *, force: bool = False) -> Summary:
     tasks = _source_tasks(config, once=True)
     _lock_state(config)
     pipeline = open_pipeline(config, owns_state=True)
     try:
-        templates_task(config).run(pipeline, TaskQueue.UNLIMITED)
+        templates_task(config, force=force).run(pipeline, TaskQueue.UNLIMITED)
     except ArchiverError as error:
         pipeline.state.note_failure(str(TEMPLATES_SOURCE), str(error))
         raise
@@ -70,8 +70,8 @@ def run_once(config: Config) -> Summary:
 
 
 class Service:
-    def __init__(self, config: Config, reload: Callable[[], Config]) -> None:
-        self.reload = reload
+    def __init__(self, config: Config, reload: Callable[[], Config], *, force: bool = False) -> None:
+        self.reload, self._force = reload, force
         self.notifier = Notifier()
         self._signals: set[int] = set()
         self._last_turn = RawValue("d", time.monotonic())
@@ -91,7 +91,7 @@ class Service:
         self.scheduler = Scheduler(pipeline, once=False)
         self.histories = HistorySources(self.config, self.scheduler, partial(history_task, self.config))
         # A document that came before the templates would give its index the wrong mapping.
-        self.scheduler.add(templates_task(self.config))
+        self.scheduler.add(templates_task(self.config, force=self._force))
         self._after_setup = tasks
 
     def run(self) -> None:

@@ -1,9 +1,8 @@
 """Removes a person from every index and from the state directory, and keeps their jobs from coming back."""
 
 import re
-import time
 from collections import Counter
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -11,21 +10,22 @@ from archiver.config.settings import Privacy
 from archiver.errors import IncompleteError
 from archiver.kinds import INDEX_KINDS
 from archiver.pipeline import Pipeline
-from archiver.records.document import HISTORY_KINDS, JOB_KINDS, UNDATED, Document, full_body
-from archiver.records.erasures import PERSON_FIELDS, Erasure, people_in
+from archiver.records.document import JOB_KINDS, UNDATED, Document, full_body
+from archiver.records.erasures import PERSON_FIELDS, Erasure, may_be_anothers, people_in
 from archiver.records.privacy import PSEUDONYM_PREFIX, PrivacyRules, is_pseudonym
 from archiver.service.snapshots import SHARED_SAMPLES
 from archiver.service.transfer_links import linked_pages, with_their_jobs
 from archiver.state.field_budget import FieldBudget
 from archiver.store.archive import Archive
 from archiver.store.client import Client
+from archiver.store.clock import both_clocks
 from archiver.store.coverage import closed_in_words, no_index_error
 from archiver.store.erasures import add_erasures
 from archiver.store.indices import check_read_access, force_refresh, open_indices
 from archiver.store.lookup import delete_documents
-from archiver.store.query import Json, all_of, any_of, exists, starts_with, term, terms
+from archiver.store.query import EVERYTHING, Json, all_of, any_of, exists, starts_with, term, terms
 from archiver.store.search import Search
-from archiver.store.searches import has_any
+from archiver.store.searches import composite_buckets, has_any
 
 _PAGE = 2000
 _MAX_SWEEPS = 4
@@ -38,10 +38,11 @@ class Erased:
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     people: set[str] = field(default_factory=set)  # the names in the documents that were found
+    torn: set[str] = field(default_factory=set)  # the ids of the jobs that were spared, since they may be another's
 
 
-def erase(pipeline: Pipeline, user: str, *, dry_run: bool) -> Erased:
-    client, state, archive = pipeline.client, pipeline.state, pipeline.open_archive(skips_closed=True)
+def erase(pipeline: Pipeline, user: str, *, dry_run: bool, also_torn: bool = False) -> Erased:
+    client, archive = pipeline.client, pipeline.open_archive(skips_closed=True)
     pseudonym = _pseudonym(pipeline.config.privacy, user)
     names = {user, pseudonym or user}
     result = Erased(Counter(dict.fromkeys(INDEX_KINDS, 0)))
@@ -50,17 +51,63 @@ def erase(pipeline: Pipeline, user: str, *, dry_run: bool) -> Erased:
         result.warnings.append(str(no_index_error(f"{client.prefix}-*")))
     else:
         _require_all(archive)
+    until = int(max(both_clocks(client, "nothing was erased")))
+    force_refresh(client, [index for kind in INDEX_KINDS for index in archive.indices(kind)])
+    if not is_empty:
+        names |= _submitter_names(archive, pipeline.config.privacy, user, names)
     if not dry_run:  # first, so that a daemon stops storing their jobs before those are deleted
-        until = int(max(time.time(), client.server_time() or 0))
         add_erasures(client, [Erasure.of(name, until) for name in names])
-        pipeline.load_erasures()
+        pipeline.admission.reload()
+    _erase_from_state(pipeline, archive, names, result, dry_run=dry_run)
+    if is_empty:
+        return result
+    _erase_unlinked_transfers(pipeline, archive, names, result, dry_run=dry_run)
+    for kind in INDEX_KINDS:
+        _erase_kind(client, archive, kind, names, result, dry_run=dry_run, also_torn=also_torn)
+    if not dry_run:  # a writer may have parked a record just after the first time
+        _erase_from_state(pipeline, archive, names, result, dry_run=False)
+    if result.torn:
+        result.warnings.append(
+            f"jobs that may be another person's, since they may be mixed with a torn record, are not deleted: "
+            f"{', '.join(sorted(result.torn))}. Run `condor-archiver verify --repair` on the schedd's history files, "
+            "and then `erase` again. If a job is still listed, or the files are gone, --also-torn deletes it."
+        )
+    if not is_pseudonym(user) and pseudonym not in result.people and _has_pseudonyms(archive):
+        cause = f"none is that of {user} under privacy.key" if pseudonym else "privacy.key is not set"
+        result.warnings.append(
+            f"the archive holds pseudonyms, and {cause}, so records of theirs may remain. "
+            "Run `erase` once with each key that the archive has had, or give the pseudonym as --user."
+        )
+    return result
 
-    privacy = pipeline.converter.normaliser.privacy
-    force_refresh(client, [index for kind in HISTORY_KINDS for index in archive.indices(kind)])
+
+def _submitter_names(archive: Archive, privacy: Privacy, user: str, names: Set[str]) -> set[str]:
+    """Return the person's names of the form `GROUP.USER`, which a negotiator uses if it does not know the group.
+
+    A name such as `ann.lee` is left out if it is the name on someone else's jobs.
+    """
+
+    def values(kinds: Iterable[str], query: Json, name: str) -> set[str]:
+        buckets = (bucket for kind in kinds for bucket in composite_buckets(archive, kind, query, [name]))
+        return {bucket["key"][name] for bucket in buckets} - {None}
+
+    with_jobs = ("jobs", "queue")
+    dotted = {f"{group}.{user}" for group in values(with_jobs, _naming(names), "Group")}
+    dotted |= {name for name in values(["negotiators"], EVERYTHING, "UserName") if name.endswith(f".{user}")}
+    found: set[str] = set()
+    for name in dotted:
+        spellings = {name, _pseudonym(privacy, name) or name}
+        if not any(has_any(archive, kind, all_of(_naming(spellings), but=[_naming(names)])) for kind in with_jobs):
+            found |= spellings
+    return found
+
+
+def _erase_from_state(pipeline: Pipeline, archive: Archive, names: Set[str], result: Erased, *, dry_run: bool) -> None:
+    client, state, privacy = pipeline.client, pipeline.state, pipeline.converter.normaliser.privacy
 
     def is_theirs(document: Document) -> bool:
         people = people_in(document.body)
-        if document.place.kind == "transfers" and "LinkedTo" not in document.body and not is_empty:
+        if document.place.kind == "transfers" and "LinkedTo" not in document.body and not archive.is_empty():
             people |= people_in(with_their_jobs(archive, privacy, [document.body])[0])
         return not names.isdisjoint(people)
 
@@ -75,18 +122,6 @@ def erase(pipeline: Pipeline, user: str, *, dry_run: bool) -> Erased:
         FieldBudget(state.database, pipeline.config.server).forget_owners(names)
         # It holds the latest sample's rows, and the next sample writes it again.
         client.delete_document(SHARED_SAMPLES.index_name(client.prefix), SHARED_SAMPLES.id)
-    if is_empty:
-        return result
-    _erase_unlinked_transfers(pipeline, archive, names, result, dry_run=dry_run)
-    for kind in INDEX_KINDS:
-        _erase_kind(client, archive, kind, names, result, dry_run=dry_run)
-    if not is_pseudonym(user) and pseudonym not in result.people and _has_pseudonyms(archive):
-        cause = f"none is that of {user} under privacy.key" if pseudonym else "privacy.key is not set"
-        result.warnings.append(
-            f"the archive holds pseudonyms, and {cause}, so records of theirs may remain. "
-            "Run `erase` once with each key that the archive has had, or give the pseudonym as --user."
-        )
-    return result
 
 
 def _require_all(archive: Archive) -> None:
@@ -109,7 +144,9 @@ def _has_pseudonyms(archive: Archive) -> bool:
     return any(has_any(archive, kind, query) for kind in INDEX_KINDS)
 
 
-def _erase_kind(client: Client, archive: Archive, kind: str, names: Set[str], result: Erased, *, dry_run: bool) -> None:
+def _erase_kind(
+    client: Client, archive: Archive, kind: str, names: Set[str], result: Erased, *, dry_run: bool, also_torn: bool
+) -> None:
     """Delete until nothing is left, since a batch may have been on its way to the server."""
     failures: dict[str, str] = {}
     for _ in range(1 if dry_run else _MAX_SWEEPS):
@@ -117,7 +154,10 @@ def _erase_kind(client: Client, archive: Archive, kind: str, names: Set[str], re
         hits, deleted = (hit for hit in _hits(archive, kind, names) if hit["_index"] not in failures), 0
         while page := list(islice(hits, _PAGE)):
             result.people.update(*(people_in(full_body(hit["_source"])) for hit in page))
-            deleted += len(page) if dry_run else delete_documents(client, page, failures)
+            torn = {hit["_id"] for hit in page if not also_torn and may_be_anothers(full_body(hit["_source"]))}
+            result.torn |= torn
+            theirs = [hit for hit in page if hit["_id"] not in torn]
+            deleted += delete_documents(client, theirs, failures) if theirs and not dry_run else len(theirs)
         result.counts[kind] += deleted
         if not deleted:
             break
@@ -141,13 +181,16 @@ def _erase_unlinked_transfers(
     result.problems += [f"cannot delete from {index}: {cause}" for index, cause in failures.items()]
 
 
+def _naming(names: Set[str]) -> Json:
+    return any_of(*(terms(name, names) for name in PERSON_FIELDS), *(starts_with("User", f"{name}@") for name in names))
+
+
 def _hits(archive: Archive, kind: str, names: Set[str]) -> Iterator[Json]:
-    named = [*(terms(name, names) for name in PERSON_FIELDS), *(starts_with("User", f"{name}@") for name in names)]
-    named.append(term("flags", "minimal"))
+    named = [_naming(names), term("flags", "minimal")]
     if kind in JOB_KINDS:  # their owner may be in `expressions`, which cannot be searched
         named.append(all_of(but=[exists("Owner")]))
     fields = [*PERSON_FIELDS, "User"]
-    source = [*fields, *(f"expressions.{name}" for name in fields), "raw"]
+    source = [*fields, *(f"expressions.{name}" for name in fields), "raw", "flags"]
     for hit in archive.scan(Search(kind, any_of(*named), options={"_source": source}), _PAGE):
         # A restored copy of an index counts, and so does an index behind an alias that has our name.
         # An index of another archive whose prefix extends ours does not.

@@ -37,7 +37,7 @@ _SOURCE_GAUGES: dict[str, tuple[str, Callable[[SourceStatus], float | None]]] = 
     "backlog_records": ("Records known to be waiting at the source.", lambda source: source.backlog),
     "gaps": ("Open gaps in the source's history.", lambda source: source.gaps),
     "dead_letters": ("Dead letters that are waiting for an operator.", lambda source: source.dead_letters),
-    "parked_records": ("Records on disk that wait for an index to become writable.", lambda source: source.parked),
+    "parked_records": ("Records on disk that wait for an index or a hook.", lambda source: source.parked),
     "source_warnings": ("Warnings from the last pass over the source.", lambda source: len(source.warnings)),
 }
 

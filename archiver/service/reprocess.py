@@ -1,26 +1,33 @@
 """Derives stored jobs, attempts and transfers again from their documents, and replaces those that change."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
+from enum import Enum, auto
 from functools import partial
 from itertools import islice
 from typing import Any
 
+from archiver.admission import EXPIRED
+from archiver.config.recorded import settings_to_record
+from archiver.hooks.runner import HookError
+from archiver.kinds import INDEX_KINDS
 from archiver.logs import Progress, log, warn_throttled
 from archiver.pipeline import Pipeline
 from archiver.records.custom import all_custom
-from archiver.records.document import HISTORY_KINDS, JOB_KINDS, UNDATED, Document, StoredVersion, full_body
+from archiver.records.document import JOB_KINDS, UNDATED, Document, StoredVersion, full_body
+from archiver.records.erasures import ERASED, may_be_anothers
 from archiver.records.fields import SCHEMA_VERSION
 from archiver.records.transfer_jobs import CLOCK_SLACK
-from archiver.service.roll_up import hide_names_in_trends
+from archiver.service.site_settings import record_without_daemon, require_site_settings
+from archiver.service.stored_rows import RowRewriter, without_secrets
 from archiver.service.transfer_links import with_their_jobs
-from archiver.snapshots.trends import TRENDS
 from archiver.sources.batch import BATCH_ADS
 from archiver.state.state import resume_key
 from archiver.store.indices import check_read_access, force_refresh, refresh
 from archiver.store.lookup import delete_unless_replaced
 from archiver.store.query import EVERYTHING, OLDER_SCHEMA, TIME, Json, all_of, any_of, between, order
+from archiver.store.recorded_settings import change_recorded, read_recorded
 from archiver.store.search import Search
 from archiver.store.searches import count
 from archiver.store.templates import ensure_current_mapping, install_templates
@@ -36,43 +43,58 @@ class Reprocessed:
     changed: int = 0
     unchanged: int = 0
     deleted: int = 0  # a hook now drops it, or its user has been erased
-    skipped: int = 0  # a newer release wrote it
+    dropped: int = 0  # a hook now drops it, but it stays, since nobody has agreed to its deletion
+    skipped: int = 0  # a newer release wrote it, or it has expired
     failed: int = 0  # it stays as it was
     moved: int = 0  # those of `changed` that have another index or id now
     trends: int = 0  # rows of the trends that had a name to hide; they are not in `read`
+    cleaned: int = 0  # other rows and waiting records that held a secret; nor are they
     problems: list[str] = field(default_factory=list)
 
     @property
     def read(self) -> int:
-        return self.changed + self.unchanged + self.deleted + self.skipped + self.failed
+        return self.changed + self.unchanged + self.deleted + self.dropped + self.skipped + self.failed
 
     def add(self, other: "Reprocessed") -> None:
         for name, value in asdict(other).items():
             setattr(self, name, getattr(self, name) + value)
 
 
-class Reprocessing:
-    """Derives every stored job again. It resumes an interrupted run with the same range and settings."""
+class _Verdict(Enum):
+    SKIP = auto()
+    DELETE = auto()
+    DROP = auto()  # by a hook, so it is deleted only if the operator agrees
 
-    def __init__(self, pipeline: Pipeline, times: TimeRange, *, dry_run: bool = False) -> None:
+
+class Reprocessing:
+    """Derives every stored job again. It resumes an interrupted run with the same range and settings.
+
+    With hooks it starts afresh, since nothing shows whether their code, or any data that they read, has changed.
+    """
+
+    def __init__(
+        self, pipeline: Pipeline, times: TimeRange, *, dry_run: bool = False, deletes: bool = False, force: bool = False
+    ) -> None:
         self.pipeline, self.client, self.times = pipeline, pipeline.client, times
         self.archive = pipeline.open_archive(skips_closed=True)
-        self.dry_run = dry_run
+        self.dry_run, self.deletes, self.force = dry_run, deletes, force
         config = pipeline.config
-        request = (config.archive_id, self.times, SCHEMA_VERSION, config.records, config.privacy, config.hooks)
-        self._cursor = resume_key("reprocess", request)
+        self._cursor = resume_key("reprocess", (config.archive_id, times, SCHEMA_VERSION, settings_to_record(config)))
+        self._resumes = not (dry_run or config.hooks.functions)
         # By index, the time up to which it is done, or None when all of it is.
-        self._done: dict[str, int | None] = {} if dry_run else pipeline.state.cursor(self._cursor) or {}
+        self._done: dict[str, int | None] = (self._resumes and pipeline.state.cursor(self._cursor)) or {}
         self.total = Reprocessed()
 
     def run(self, progress: Progress) -> Reprocessed:
         client, archive = self.client, self.archive
         check_read_access(client)
-        archive.require([*HISTORY_KINDS, TRENDS], self.times)
+        archive.require(INDEX_KINDS, self.times)
         if archive.indices("transfers", self.times):  # a transfer's job may have ended in any later month
             archive.require(JOB_KINDS, TimeRange(self.times.since and self.times.since - CLOCK_SLACK))
+        recorded = require_site_settings(client, self.pipeline.config, force=self.force)
         if not self.dry_run:
             install_templates(client, self.pipeline.config)
+            record_without_daemon(self.pipeline, recorded)
         if self._done:
             log.info("resuming an interrupted run")
         # Attempts come first, so that a job which becomes one is not read twice. Transfers copy from both.
@@ -87,13 +109,28 @@ class Reprocessing:
                 if kind == "transfers":
                     force_refresh(client, [each for each in sizes if each != index])
                 self._reprocess_index(kind, index, lambda: progress(self.total.read, sum(sizes.values())))
-        self.total.trends, problems = hide_names_in_trends(self.pipeline, archive, self.times, dry_run=self.dry_run)
-        self.total.problems += problems
+        self._clean_the_rest()
         self.total.problems += [f"{index} is closed. Open it." for index in sorted(archive.omissions.closed)]
         if not self.dry_run:
             self.pipeline.state.save_cursor(self._cursor, None)
             refresh(client)
+            self._note_finished()
         return self.total
+
+    def _clean_the_rest(self) -> None:
+        """Apply today's rules to what is not derived again."""
+        rows, state = RowRewriter(self.pipeline, self.archive, dry_run=self.dry_run), self.pipeline.state
+        self.total.cleaned = rows.remove_secrets(self.times)
+        self.total.trends = rows.apply_privacy_to_trends(self.times)
+        self.total.problems += rows.problems
+        for waiting in (state.dead_letters, state.parked):
+            self.total.cleaned += waiting.rewrite(without_secrets, dry_run=self.dry_run)
+
+    def _note_finished(self) -> None:
+        """Tell readers that the time range no longer mixes two settings, unless a document has stayed as it was."""
+        total = self.total
+        if read_recorded(self.client).is_mixed(self.times) and not (total.problems or total.failed or total.dropped):
+            change_recorded(self.client, lambda recorded: recorded.without_mixed(self.times))
 
     def _query(self, index: str) -> Json:
         resume_at = None if index.endswith(UNDATED) else self._done.get(index)
@@ -129,27 +166,30 @@ class Reprocessing:
 
     def _save(self, index: str, done_until: int | None) -> None:
         self._done[index] = done_until
-        if not self.dry_run:
+        if self._resumes and not self.total.failed:  # a resumed run must meet the failures again
             self.pipeline.state.save_cursor(self._cursor, self._done)
 
     def _reprocess_batch(self, kind: str, hits: list[Json]) -> Reprocessed:
         result, changed, unwanted = Reprocessed(), [], []
-        self.pipeline.load_erasures()
+        # The daemon may be given other settings while this runs.
+        recorded = require_site_settings(self.client, self.pipeline.config, force=self.force)
+        self.pipeline.admission.reload()
         bodies = [full_body(hit["_source"]) for hit in hits]
         if kind == "transfers":
             bodies = with_their_jobs(self.archive, self.pipeline.converter.normaliser.privacy, bodies)
         for hit, body in zip(hits, bodies, strict=True):
             stored = StoredVersion(hit["_index"], hit["_id"], hit["_version"])
-            if body.get("schema_version", 1) > SCHEMA_VERSION:
-                result.skipped += 1
-                continue
             try:
                 document = self._derive(kind, body, stored)
             except _CannotDeriveError as error:
                 warn_throttled("left a document as it was", job=stored.id, cause=str(error))
                 result.failed += 1
                 continue
-            if document is None:
+            if document is _Verdict.SKIP:
+                result.skipped += 1
+            elif document is _Verdict.DROP and not (self.deletes or self.dry_run):
+                result.dropped += 1
+            elif isinstance(document, _Verdict):
                 unwanted.append(stored)
             elif hit.get("matched_queries") or _content(document.body) != _content(hit["_source"]):
                 changed.append(document)
@@ -158,23 +198,33 @@ class Reprocessing:
         if self.dry_run:
             result.changed, result.deleted = len(changed), len(unwanted)
             result.moved = sum(map(self._has_moved, changed))
-        else:
+        elif changed or unwanted:
+            if recorded.with_mixed(self.times) != recorded:
+                change_recorded(self.client, lambda now: now.with_mixed(self.times))
             self._write(changed, unwanted, result)
         return result
 
-    def _derive(self, kind: str, body: Mapping[str, Any], stored: StoredVersion) -> Document | None:
+    def _derive(self, kind: str, body: Mapping[str, Any], stored: StoredVersion) -> Document | _Verdict:
+        converter = self.pipeline.converter
+        if body.get("schema_version", 1) > SCHEMA_VERSION:
+            return _Verdict.SKIP
         try:
-            document = self.pipeline.converter.convert_again(kind, body, stored)
+            document = converter.convert_again(kind, body, stored)
         except Exception as error:  # noqa: BLE001 - one document, perhaps not ours, must not hold up the others
             raise _CannotDeriveError(f"deriving it failed with {type(error).__name__}") from None
-        if document and not document.place.id:
+        if not document.place.id:
             raise _CannotDeriveError("it has no GlobalJobId")
-        if document and "hook_error" in document.body and "hook_error" not in body:
-            raise _CannotDeriveError(document.body["hook_error"])  # it would lose the fields that the hook once gave
-        return document
+        if reason := self.pipeline.admission.reason_against(document):
+            # Retention deletes an expired index, and even a deletion in it would create it again.
+            is_left_to_retention = reason == EXPIRED and not self._has_moved(document)
+            return _Verdict.SKIP if is_left_to_retention or may_be_anothers(body) else _Verdict.DELETE
+        try:
+            return (converter.hooks.apply(document) if converter.hooks else document) or _Verdict.DROP
+        except HookError as error:
+            raise _CannotDeriveError(error.problem) from None
 
     def _write(self, changed: list[Document], unwanted: list[StoredVersion], result: Reprocessed) -> None:
-        outcomes = self.pipeline.writer.write(changed)
+        outcomes = self.pipeline.write(changed)
         for document, reason in outcomes.refused:
             warn_throttled("left a document as it was", job=document.place.id, cause=reason)
         causes = {blocked.index_name: blocked.cause for blocked in outcomes.blocked}
@@ -185,7 +235,9 @@ class Reprocessing:
         written = {*outcomes.stored, *outcomes.already_there}
         result.changed += sum(document.place in written for document in changed)
         result.moved += sum(document.place in written and self._has_moved(document) for document in changed)
-        result.deleted += len(unwanted) - len(undeletable)
+        turned_away = Counter(reason for _, reason in outcomes.turned_away)
+        result.skipped += turned_away[EXPIRED]
+        result.deleted += len(unwanted) - len(undeletable) + turned_away[ERASED]
         result.failed += len(outcomes.refused) + len(outcomes.blocked) + len(undeletable)
         result.problems += [f"cannot write to {index}: {cause}" for index, cause in causes.items()]
 

@@ -10,9 +10,9 @@ from archiver.logs import log, warn_throttled
 from archiver.pipeline import Counts, Pipeline
 from archiver.records.versions import precedence
 from archiver.source_id import SourceId
-from archiver.sources.batch import BATCH_ADS
+from archiver.sources.batch import BATCH_ADS, Batch
 from archiver.state.dead_letters import DeadLetter
-from archiver.state.parked import Waiting
+from archiver.state.parked import HOOKS, Waiting
 from archiver.store.client import Client
 from archiver.store.indices import refresh
 from archiver.store.lookup import stored_versions
@@ -36,7 +36,7 @@ def retry_letters(pipeline: Pipeline, letters: Sequence[DeadLetter]) -> Counts:
     for source, sendable in by_source.items():
         for start in range(0, len(sendable), BATCH_ADS):
             batch = sendable[start : start + BATCH_ADS]
-            counts, outcomes = pipeline.resend(source, [letter.document for letter in batch])
+            counts, outcomes = pipeline.resend(source, Batch(documents=[letter.document for letter in batch]))
             total.add(counts)
             refused = {document.place for document, _ in outcomes.refused}
             for letter in batch:
@@ -46,10 +46,11 @@ def retry_letters(pipeline: Pipeline, letters: Sequence[DeadLetter]) -> Counts:
     return total
 
 
-def retry_parked(pipeline: Pipeline, *, from_any_server: bool = False) -> tuple[Counts, list[str]]:
+def retry_parked(pipeline: Pipeline, *, from_any_server: bool = False, force: bool = False) -> tuple[Counts, list[str]]:
     """Send the parked records again. Return the counts of jobs and attempts, and why any records still wait.
 
     Records that were parked for another archive stay, unless they have this prefix and `from_any_server` is set.
+    A command without hooks may only lack the site's file, so it releases the jobs that wait for them only by `force`.
     """
     config, parked, total = pipeline.config, pipeline.state.parked, Counts()
 
@@ -57,14 +58,20 @@ def retry_parked(pipeline: Pipeline, *, from_any_server: bool = False) -> tuple[
         alike = [each for each in parked.waiting() if each.prefix == config.index_prefix]
         return [each for each in alike if from_any_server or each.archive_id == config.archive_id]
 
-    pipeline.writer.forget_blocks()
+    pipeline.forget_blocks()
     for group in ours():
+        is_held = group.index_name == HOOKS
+        if is_held and not (config.hooks.functions or pipeline.state.database.owns or force):
+            continue
         records_left, page_size = group.records, _PROBE_RECORDS
         while records_left > 0 and (page := parked.oldest(group, min(page_size, records_left))):
             by_source = defaultdict(list)
             for record in page:
                 by_source[record.source].append(record.document)
-            results = {source: pipeline.resend(source, documents)[0] for source, documents in by_source.items()}
+            results = {
+                source: pipeline.resend(source, Batch(before_hooks=each) if is_held else Batch(documents=each))[0]
+                for source, each in by_source.items()
+            }
             parked.remove(page)
             total.add(Counts.of(results[source] for source in results if SourceId.parse(source).kind.yields_jobs))
             if not any(counts.read for counts in results.values()):
@@ -76,7 +83,7 @@ def retry_parked(pipeline: Pipeline, *, from_any_server: bool = False) -> tuple[
 
 
 def delete_archived_dead_letters(pipeline: Pipeline) -> None:
-    """Delete each dead letter whose job is now archived. If the server does not answer, they stay."""
+    """Delete each dead letter whose job is now archived or has expired. If the server does not answer, they stay."""
     letters, forgotten = pipeline.state.dead_letters, 0
     client = Client(pipeline.config, retry_timeout=0)
     named = ((letter, document) for letter in letters if (document := letter.expected_document))
@@ -84,8 +91,9 @@ def delete_archived_dead_letters(pipeline: Pipeline) -> None:
         while page := list(islice(named, 100)):
             versions = stored_versions(client, [document.place for _, document in page])
             for (letter, document), version in zip(page, versions, strict=True):
-                if version >= 0 and precedence(version) >= precedence(document.version):
+                is_archived = version >= 0 and precedence(version) >= precedence(document.version)
+                if is_archived or pipeline.admission.expiry.is_expired(document.place):
                     letters.remove(letter)
                     forgotten += 1
     if forgotten:
-        log.info("removed dead letters whose jobs are now archived", count=forgotten)
+        log.info("removed dead letters whose jobs are now archived or have expired", count=forgotten)

@@ -25,10 +25,9 @@ from archiver.store.query import TIME, Json, all_of, between, term
 from archiver.store.search import Search
 from archiver.store.searches import aggregate, documents
 from archiver.store.templates import SETUP_REMEDY, template_applies
-from archiver.times import DAY, HOUR, TimeRange, epoch_seconds
+from archiver.times import DAY, HOUR, epoch_seconds
 
 _PAGE = 5000
-_NAMES = ("Site", "Tier", "Country", "Type", "UserName", "ScheddName")
 _NO_TEMPLATE = f"snapshots are not rolled up into trends, which have no template yet. {SETUP_REMEDY}"
 
 
@@ -98,7 +97,7 @@ def _hours_to_do(pipeline: Pipeline, archive: Archive, kind: str, until: int) ->
             for row in documents(archive, TRENDS, marks, _PAGE, _source=[TIME, "Samples"])
         }
         for hour, count in passes.items():
-            if count > done.get(hour, 0) and not pipeline.expiry.is_expired(Place(TRENDS, "", hour)):
+            if count > done.get(hour, 0) and not pipeline.admission.expiry.is_expired(Place(TRENDS, "", hour)):
                 yield hour
 
 
@@ -130,11 +129,11 @@ def _roll_up_hours(pipeline: Pipeline, archive: Archive, kind: str, starts: Sequ
 
     pending = rows()
     while batch := list(islice(pending, _PAGE)):
-        written.update(_write(pipeline, batch))
+        written.update(write_rows(pipeline, batch))
     empty = Trend.model_validate({"Kind": kind, "Level": SUPERSEDED})
     left_over = earlier.keys() - written - {mark.place for mark in marks}
-    _write(pipeline, [snapshot_document(*place, empty)._replace(rank=rank) for place in left_over])
-    _write(pipeline, marks)
+    write_rows(pipeline, [snapshot_document(*place, empty)._replace(rank=rank) for place in left_over])
+    write_rows(pipeline, marks)
 
 
 def _read_hours(pipeline: Pipeline, archive: Archive, kind: str, starts: Sequence[int], span: Json) -> dict[int, Hour]:
@@ -148,25 +147,26 @@ def _read_hours(pipeline: Pipeline, archive: Archive, kind: str, starts: Sequenc
         raise StoreError(f"snapshots of {kind} were deleted while they were rolled up", "Run this again.")
     hours = {start: Hour(kind, passes[start]) for start in starts}
     hour_of = {at: hour for hour in hours.values() for at in hour.passes}
-    erasures, privacy = pipeline.load_erasures(), pipeline.converter.normaliser.privacy
+    pipeline.admission.reload()
+    erasures, privacy = pipeline.admission.erasures, pipeline.converter.normaliser.privacy
 
     @cache
     def hidden(*names: str | None) -> dict[str, Any]:
         given = {key: name for key, name in zip(roll_up.keys, names, strict=True) if name is not None}
-        return dict.fromkeys(roll_up.keys) | _hide_names(given, privacy)
+        return dict.fromkeys(roll_up.keys) | hide_names(given, privacy)
 
     query, fields = all_of(term("Level", roll_up.level), span), [TIME, "schema_version", *roll_up.keys, *roll_up.gauges]
     for row in documents(archive, kind, query, _PAGE, _source=fields):
         if hour := hour_of.get(row[TIME]):
             names = hidden(*map(row.get, roll_up.keys))
-            # Their pseudonym may be on no list, if they were erased before there was a key.
+            # Their jobs still count in the sums. Their pseudonym may be on no list, if the key is newer than that.
             if erasures.entries and erasures.covers(Document(Place(kind, "", epoch_seconds(row[TIME])), row)):
                 names = names | {"UserName": None}
             hour.add(row[TIME], row | names)
     return hours
 
 
-def _hide_names(names: Mapping[str, Any], privacy: PrivacyRules) -> dict[str, Any]:
+def hide_names(names: Mapping[str, Any], privacy: PrivacyRules) -> dict[str, Any]:
     """Apply today's privacy rules to names that may have been stored under older ones."""
     fields = dict(names)
     if user := fields.pop("UserName", None):
@@ -181,40 +181,12 @@ def _rank_above(*versions: int) -> int:
     return max(map(rank_of, versions), default=0) + 2  # deleting a document raises its version by one
 
 
-def _write(pipeline: Pipeline, rows: Sequence[Document]) -> list[Place]:
-    """Store the rows, but not those of erased people. None is parked: the snapshots stay until this has succeeded."""
+def write_rows(pipeline: Pipeline, rows: Sequence[Document]) -> list[Place]:
+    """Store the rows, or raise. None is parked, since they can be made again from what is stored."""
     if not rows:
         return []
-    erasures = pipeline.load_erasures()
-    outcomes = pipeline.writer.write(row for row in rows if not erasures.covers(row))
+    outcomes = pipeline.write(rows)
     if failures := [*((each.document, each.cause) for each in outcomes.blocked), *outcomes.refused]:
         row, cause = failures[0]
         raise StoreError(f"cannot write to {row.place.index_name(pipeline.client.prefix)}: {cause}", "")
     return [*outcomes.stored, *outcomes.already_there]
-
-
-def hide_names_in_trends(
-    pipeline: Pipeline, archive: Archive, times: TimeRange, *, dry_run: bool
-) -> tuple[int, list[str]]:
-    """Apply today's privacy rules to the stored trends. Return the number of rows that change, and any problem."""
-    privacy, changed = pipeline.converter.normaliser.privacy, 0
-
-    def rewritten(hit: Json) -> Document | None:
-        body = hit["_source"]
-        names = {name: body[name] for name in _NAMES if name in body}
-        if (hidden := _hide_names(names, privacy)) == names:
-            return None
-        rest = {name: value for name, value in body.items() if name not in names}
-        return Document(
-            Place(TRENDS, hit["_id"], epoch_seconds(body[TIME])), rest | hidden, _rank_above(hit["_version"])
-        )
-
-    for index in archive.indices(TRENDS, times) if privacy.active else ():
-        hits = archive.scan(Search(TRENDS, between(*times), options={"version": True}, index=index))
-        rows = filter(None, map(rewritten, hits))
-        try:
-            while batch := list(islice(rows, _PAGE)):
-                changed += len(batch if dry_run else _write(pipeline, batch))
-        except StoreError as error:
-            return changed, [str(error)]
-    return changed, []

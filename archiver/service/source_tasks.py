@@ -27,7 +27,9 @@ _THOROUGH_SECONDS = 60
 
 def compare_with_archive(pipeline: Pipeline, places: Sequence[Place]) -> lookup.Differences:
     """Compare records with the archive, apart from those that have expired."""
-    return lookup.compare(pipeline.client, [place for place in places if not pipeline.expiry.is_expired(place)])
+    return lookup.compare(
+        pipeline.client, [place for place in places if not pipeline.admission.expiry.is_expired(place)]
+    )
 
 
 def _places_to_write(pipeline: Pipeline, places: Sequence[Place]) -> Sequence[Place]:

@@ -44,7 +44,7 @@ def link_transfers(pipeline: Pipeline, *, refresh_first: bool = False) -> int:
         last_of_all = now
     linked = 0
     for page in linked_pages(archive, pipeline.converter.normaliser.privacy, query):
-        outcomes = pipeline.writer.write(after for _, after in page)
+        outcomes = pipeline.write(after for _, after in page)
         linked += len(outcomes.stored)
         for _, index, cause in outcomes.blocked[:1]:
             warn_throttled("cannot add their jobs to the transfers of an index", index=index, cause=cause)

@@ -5,11 +5,14 @@ import time
 from collections.abc import Mapping
 
 from archiver.config import Config
+from archiver.config.recorded import EXPIRING
 from archiver.errors import IncompleteError
 from archiver.logs import log
 from archiver.pipeline import Pipeline
 from archiver.service.retrying import delete_archived_dead_letters, retry_parked
 from archiver.service.roll_up import RolledUp, roll_up
+from archiver.service.site_settings import disagreement, record_daemon_settings
+from archiver.service.stored_rows import RowRewriter
 from archiver.service.tasks import ScheduledTask, TaskQueue, TaskResult
 from archiver.service.transfer_links import link_transfers
 from archiver.source_id import SourceId, SourceKind
@@ -17,6 +20,7 @@ from archiver.state.parked import PARKED
 from archiver.store.archive import Archive
 from archiver.store.client import IndexGoneError
 from archiver.store.query import EVERYTHING
+from archiver.store.recorded_settings import read_recorded
 from archiver.store.retention import delete_indices, expired_indices
 from archiver.store.searches import count
 from archiver.store.templates import install_templates
@@ -31,11 +35,12 @@ _MAX_PARKED_INTERVAL = 30
 _ROLL_UP_SECONDS_FROM_CRON = 240  # the next run cannot archive until this one has ended
 
 
-def templates_task(config: Config) -> ScheduledTask:
+def templates_task(config: Config, *, force: bool = False) -> ScheduledTask:
     def run(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
         outcomes = install_templates(pipeline.client, pipeline.config)
         if changed := [kind for kind, outcome in outcomes.items() if outcome in ("installed", "updated")]:
             log.info("installed index templates", kinds=", ".join(changed))
+        record_daemon_settings(pipeline, force=force)
         return TaskResult()
 
     return ScheduledTask(TEMPLATES_SOURCE, run, HOUR, config.history.timeout)
@@ -61,7 +66,10 @@ def transfer_links_task(config: Config) -> ScheduledTask:
 
 
 def apply_retention(pipeline: Pipeline, roll_up_seconds: float = math.inf) -> tuple[dict[str, int], RolledUp]:
-    """Roll snapshots up, and delete the expired indices that this no longer needs. Return the size of each."""
+    """Roll snapshots up, and delete the expired names and the expired indices that this no longer needs.
+
+    Return the size of each deleted index.
+    """
     client = pipeline.client
     rolled_up = roll_up(pipeline, roll_up_seconds)
     archive = pipeline.open_archive()
@@ -71,6 +79,10 @@ def apply_retention(pipeline: Pipeline, roll_up_seconds: float = math.inf) -> tu
     sizes, problems = sizes_of(archive, {each: expired[each] for each in expired if each not in kept})
     rolled_up.problems += problems
     delete_indices(client, list(sizes))
+    rewriter = RowRewriter(pipeline, pipeline.open_archive(skips_closed=True))
+    if rows := rewriter.remove_expired_names():
+        log.info("removed expired names from the trends", rows=rows)
+    rolled_up.problems += rewriter.problems
     return sizes, rolled_up
 
 
@@ -89,11 +101,17 @@ def sizes_of(archive: Archive, expired: Mapping[str, str]) -> tuple[dict[str, in
 
 def retention_task(config: Config, *, once: bool) -> ScheduledTask:
     def run(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
-        delete_archived_dead_letters(pipeline)
-        _, rolled_up = apply_retention(pipeline, _ROLL_UP_SECONDS_FROM_CRON if once else math.inf)
         for source in pipeline.state.sources():
             if source.last_attempt and abs(time.time() - source.last_attempt) > _FORGET_SOURCES_AFTER:
                 pipeline.state.forget_source(source.name)
+        recorded = read_recorded(pipeline.client)
+        seconds = _ROLL_UP_SECONDS_FROM_CRON if once else math.inf
+        if disagreement(config, recorded, EXPIRING):  # the archiver that recorded its retention does the deleting
+            rolled_up = roll_up(pipeline, seconds)
+        else:
+            delete_archived_dead_letters(pipeline)
+            _, rolled_up = apply_retention(pipeline, seconds)
+        rolled_up.warnings += filter(None, [disagreement(config, recorded)])
         return TaskResult(problems=rolled_up.problems, warnings=rolled_up.warnings)
 
     return ScheduledTask(RETENTION, run, HOUR, config.history.timeout, retry_timeout=config.give_up_after)

@@ -14,6 +14,7 @@ from archiver.records.document import Place
 from archiver.records.versions import INTACT_RANK_BONUS
 from archiver.service.backfill import FILES, for_each_history
 from archiver.service.once import Summary, finish, open_pipeline, with_usable_state
+from archiver.service.site_settings import check_before_archiving
 from archiver.service.source_tasks import compare_with_archive, history_pass
 from archiver.service.tasks import TaskResult
 from archiver.sources.batch import Batch
@@ -53,14 +54,15 @@ class Comparison:
         self.doubles_repaired |= other.doubles_repaired
 
 
-def verify(config: Config, paths: Sequence[str], times: TimeRange, *, repair: bool) -> Summary:
+def verify(config: Config, paths: Sequence[str], times: TimeRange, *, repair: bool, force: bool = False) -> Summary:
     """Compare files, or else the chosen schedds. The summary's results are the comparisons."""
     with with_usable_state(config) if repair else contextlib.nullcontext(config) as usable:
         pipeline = open_pipeline(usable, times=times)
         reader = FileReader(paths, config.encoding) if paths else None
-        pipeline.load_erasures()
+        pipeline.admission.reload()
         if repair:
             install_templates(pipeline.client, pipeline.config)
+            check_before_archiving(pipeline, force=force)
         if reader:
             summary = Summary(results_by_source={FILES: _verify_files(pipeline, reader, repair=repair)})
             reader.raise_if_empty()
@@ -86,15 +88,17 @@ def _count_repairs(pipeline: Pipeline, result: Comparison, found: Differences) -
 
 def _verify_files(pipeline: Pipeline, reader: FileReader, *, repair: bool) -> Comparison:
     def compare(ads: list[RawAd]) -> Comparison:
-        converted = pipeline.converter.convert(ads, FILES)
+        converted = pipeline.convert(ads, FILES)
         report_refusals(converted.refused, "cannot compare an ad")
-        found = compare_with_archive(pipeline, [document.place for document in converted.documents])
-        result = _comparison(len(converted.documents), found, len(converted.refused))
+        held = [document for document, _ in converted.held]
+        found = compare_with_archive(pipeline, [document.place for document in (*converted.documents, *held)])
+        result = _comparison(len(converted.documents) + len(held), found, len(converted.refused))
         wanted = {*found.missing, *found.doubled, *found.unreadable}
         # The archive may have a record that follows a torn one, but mixed with that one.
         documents = [each for each in converted.documents if each.place in wanted or each.rank >= INTACT_RANK_BONUS]
-        if repair and (documents or converted.refused):
-            pipeline.archive(FILES, Batch(documents=documents, refused=converted.refused))
+        held = [each for each in held if each.place in wanted]
+        if repair and (documents or converted.refused or held):
+            pipeline.archive(FILES, Batch(documents=documents, refused=converted.refused, before_hooks=held))
             _count_repairs(pipeline, result, found)
         return result
 
@@ -112,7 +116,7 @@ def _verify_history(pipeline: Pipeline, daemon: Daemon, kind: str, *, repair: bo
     found = compare_with_archive(pipeline, chosen)
     different = {*found.missing, *found.doubled, *found.unreadable}
     wanted = [position for position, entry in enumerate(listing) if one_pass.has_any(entry, different)]
-    if converter.hooks or converter.erasures.entries:  # what they leave out is not missing
+    if converter.hooks or pipeline.admission.erasures.entries:  # what they leave out is not missing
         kept = _kept(pipeline, one_pass.fetch_batches(listing, wanted))
         found.missing = [place for place in found.missing if place.id in kept]
     result = _comparison(len(chosen), found, sum(not entry.id for entry in entries))
@@ -130,4 +134,5 @@ def _verify_history(pipeline: Pipeline, daemon: Daemon, kind: str, *, repair: bo
 
 
 def _kept(pipeline: Pipeline, batches: Iterable[Batch]) -> set[str]:
-    return {document.place.id for batch in batches for document in pipeline.converter.convert(batch.ads, "").documents}
+    results = (pipeline.convert(batch.ads, "") for batch in batches)
+    return {document.place.id for each in results for document in (*each.documents, *(held for held, _ in each.held))}

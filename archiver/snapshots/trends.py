@@ -9,6 +9,7 @@ from archiver.snapshots.model import OTHER, PASS, AtSite, Snapshot, weight
 from archiver.snapshots.rows import GroupKey, Row, RowSums, key_of
 
 TRENDS = "trends"
+TREND_NAMES = "trend_names"  # the users' names in them, which have a retention of their own
 PEAK = "Peak"
 MAX_ROWS = 5000  # of one level and hour; the smallest of the rest are added together
 _DECIMALS = 6
@@ -125,6 +126,13 @@ class Trend(AtSite, Snapshot):
     UnavailableCoresSeconds: Measure = weight("UnavailableCores")
     ClaimedGpusSeconds: Measure = weight("ClaimedGpus")
     IdleGpusSeconds: Measure = weight("IdleGpus")
+
+
+def without_user(row: dict[str, Any]) -> dict[str, Any]:
+    """Return the row as one of `OTHER`'s. Those have no peaks, since the peaks of several users do not add up."""
+    if "UserName" not in row:
+        return row
+    return {name: value for name, value in row.items() if not name.startswith(PEAK)} | {"UserName": OTHER}
 
 
 class Pass(NamedTuple):

@@ -20,6 +20,7 @@ class Batch:
     documents: Sequence[Document] = ()  # such as snapshots, which need no converting
     refused: Sequence[tuple[Document, str]] = ()  # records that the source could not read, each with the reason
     acknowledge: Callable[[], None] | None = None  # moves the cursor, once each record is stored or a dead letter
+    before_hooks: Sequence[Document] = ()  # jobs that are converted, and have yet to pass the hooks
 
 
 def in_batches(ads: Iterable[RawAd]) -> Iterator[Batch]:

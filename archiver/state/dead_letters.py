@@ -6,8 +6,8 @@ the loss of that file.
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -110,6 +110,16 @@ class DeadLetters:
                 continue
             except (OSError, ValueError, TypeError) as error:
                 warn_throttled("cannot read a dead letter", file=str(path), cause=str(error))
+
+    def rewrite(self, change: Callable[[dict[str, Any]], dict[str, Any]], *, dry_run: bool) -> int:
+        """Pass each letter's document through `change`, and return the number that differ."""
+        changed = [replace(letter, body=body) for letter in self if (body := change(letter.body)) != letter.body]
+        try:
+            for letter in () if dry_run else changed:
+                write_atomically(self._folder(letter.source) / f"{letter.id}.json", orjson.dumps(asdict(letter)))
+        except OSError as error:
+            raise state_dir_error(self.directory.parent, error.strerror) from None
+        return len(changed)
 
     def remove(self, letter: DeadLetter) -> None:
         self._unlink(letter.source, letter.id)

@@ -1,10 +1,10 @@
-"""Keeps the records that wait for an index to become writable, so that the others can go on."""
+"""Keeps the records that wait for an index to become writable or for a hook to work, so that the others can go on."""
 
 import sqlite3
 import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -15,6 +15,7 @@ from archiver.source_id import SourceId, SourceKind
 from archiver.state.database import DamagedError, Database
 
 PARKED = SourceId(SourceKind.ARCHIVE, "parked")
+HOOKS = "hooks"  # in place of an index: what a job waits for that has yet to pass the hooks
 _MIGRATIONS = (
     (
         """CREATE TABLE records (row INTEGER PRIMARY KEY AUTOINCREMENT, archive TEXT NOT NULL, waits_for TEXT NOT NULL,
@@ -117,6 +118,14 @@ class ParkedRecords:
             return [record for record in records if wanted(record.document)]
 
         return self.database.transact(select, write=False)
+
+    def rewrite(self, change: Callable[[dict[str, Any]], dict[str, Any]], *, dry_run: bool) -> int:
+        """Pass each record's document through `change`, and return the number that differ."""
+        records = self.matching(lambda document: change(document.body) != document.body)
+        if records and not dry_run:
+            rows = [(_pack(document._replace(body=change(document.body))), row) for row, _, document in records]
+            self.database.transact(lambda db: db.executemany("UPDATE records SET document = ? WHERE row = ?", rows))
+        return len(records)
 
     def remove(self, records: Sequence[ParkedRecord]) -> None:
         """Delete these records. One that has been parked again since it was read has a new row, and stays."""

@@ -5,9 +5,11 @@
 2. A search finds only what its asker may see.
 3. No search starts after the deadline.
 4. The searches of plans are answered from the cache, if there is one.
+5. Documents are read under the settings that the daemon has recorded, and the reader is told if some may follow others.
 """
 
 import contextlib
+import functools
 import math
 import time
 from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
@@ -15,20 +17,22 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from hashlib import blake2b
 from threading import Lock
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import orjson
 from cachetools import TTLCache
 
 from archiver.config import Config
+from archiver.config.recorded import with_recorded
 from archiver.errors import StoreError
 from archiver.kinds import INDEX_KINDS
-from archiver.records.document import UNDATED, period_end
+from archiver.records.document import HISTORY_KINDS, UNDATED, period_end
 from archiver.records.erasures import Erasures
 from archiver.store.client import Client, PartialAnswerError
 from archiver.store.coverage import Coverage, Omissions, closed_error, unreachable_error
-from archiver.store.erasures import read_erasures
+from archiver.store.erasures import erasures_index, read_erasures
 from archiver.store.query import NOTHING, Json, all_of, times_of
+from archiver.store.recorded_settings import RecordedSettings, UnreadableSettingsError, read_recorded
 from archiver.store.search import Plan, Search
 from archiver.times import ALL_TIME, NO_TIME, TimeRange
 
@@ -57,11 +61,25 @@ class SearchCache:
             self._answers.update(answers)
 
 
+class _Settings(NamedTuple):
+    config: Config
+    recorded: RecordedSettings = RecordedSettings()
+    problem: str | None = None
+
+
+def _read_settings(config: Config, client: Client, coverage: Coverage) -> _Settings:
+    try:
+        recorded = read_recorded(client) if coverage.has_index(erasures_index(client.prefix)) else RecordedSettings()
+    except UnreadableSettingsError as error:
+        return _Settings(config, problem=str(error))
+    return _Settings(with_recorded(config, recorded.settings), recorded)
+
+
 @dataclass(frozen=True)
 class Archive:
     """The archive, for the length of one question or one pass of a task. It does not notice a later change of index."""
 
-    config: Config  # the settings that the documents are read under
+    _settings: Callable[[], _Settings]
     _client: Client
     _coverage: Coverage
     skips_closed: bool = False
@@ -71,10 +89,23 @@ class Archive:
     omissions: Omissions = field(default_factory=Omissions)
 
     @classmethod
-    def open(cls, config: Config, client: Client | None = None, *, skips_closed: bool = False) -> "Archive":
+    def open(
+        cls, config: Config, client: Client | None = None, *, skips_closed: bool = False, takes_recorded: bool = True
+    ) -> "Archive":
         """Open the archive for someone who may see all of it. Nothing is sent yet."""
         client = client or Client(config)
-        return cls(config, client, Coverage(client), skips_closed)
+        coverage = Coverage(client)
+        settings = partial(_read_settings, config, client, coverage) if takes_recorded else partial(_Settings, config)
+        return cls(functools.cache(settings), client, coverage, skips_closed)
+
+    @property
+    def config(self) -> Config:
+        """The settings that the documents are read under."""
+        return self._settings().config
+
+    @property
+    def knows_settings(self) -> bool:
+        return not self._settings().problem
 
     def for_everyone(self) -> "Archive":
         """Return a view of all users' documents, for a question that compares users and leaves their names out."""
@@ -210,6 +241,8 @@ class Archive:
         skipped = self._coverage.check(kind, times, index)
         if skipped.closed and not self.skips_closed:
             raise closed_error(skipped.closed)
+        _, recorded, skipped.unknown_settings = self._settings()
+        skipped.mixes_settings = kind in HISTORY_KINDS and recorded.is_mixed(times)
         self.omissions.add(skipped)
 
     def _check_deadline(self) -> None:

@@ -1,25 +1,34 @@
-"""Writes documents. Each gets one outcome: stored, already there, refused for a fault of its own, or blocked."""
+"""Writes documents. Each gets one outcome: stored, already there, refused for its own fault, blocked or turned away."""
 
 import re
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 from archiver.logs import warn_throttled
 from archiver.records.custom import TYPED_BUCKETS
-from archiver.records.document import JOB_KINDS, Document, Place
+from archiver.records.document import JOB_KINDS, Document, Place, StoredVersion
+from archiver.records.erasures import ERASED
 from archiver.store.bulk_item import BulkItem, Fallback
 from archiver.store.client import Client
 from archiver.store.indices import add_custom_fields, custom_fields_of
-from archiver.store.lookup import absent, later_in_older_schema, remove_duplicates, stored_already
+from archiver.store.lookup import (
+    absent,
+    delete_unless_replaced,
+    later_in_older_schema,
+    remove_duplicates,
+    stored_already,
+)
 from archiver.store.request_size import RequestSize
 from archiver.store.transport import REMEDIES, SIZE_REMEDY, RetryableError, ServerTimeoutError, reason_of
 
 # Given an index, each owner's use of fields, and a way to list the index's fields: those that get no room.
 AllocateFields = Callable[[str, Mapping[str, Counter[str]], Callable[[], Collection[str]]], set[str]]
+# Given some items: those that may no longer be stored, each with the reason.
+Review = Callable[[Iterable[BulkItem]], Mapping[BulkItem, str]]
 
 _TRIES = 3  # of an item that its index does not take
 _RECHECK_SECONDS = 5  # for this long, nothing more is sent to such an index
@@ -62,35 +71,55 @@ class Outcomes:
     already_there: list[Place] = field(default_factory=list)
     refused: list[tuple[Document, str]] = field(default_factory=list)
     blocked: list[Blocked] = field(default_factory=list)
+    turned_away: list[tuple[Document, str]] = field(default_factory=list)
 
 
 @dataclass
 class _Write:
     """The progress of one call of `write`."""
 
+    items: list[BulkItem]  # all that have no outcome yet
     pending: deque[BulkItem]
     taken: list[tuple[BulkItem, bool]] = field(default_factory=list)  # each with whether it was new
     refused: list[tuple[BulkItem, dict[str, Any]]] = field(default_factory=list)  # even in its last form
     unwritten: list[tuple[BulkItem, str]] = field(default_factory=list)  # each with why its index took nothing
+    recalled: list[BulkItem] = field(default_factory=list)  # erased after the server may have stored them
+    needs_review: bool = False  # a request has been sent since the last
     outcomes: Outcomes = field(default_factory=Outcomes)
+
+    def turn_away(self, reasons: Mapping[BulkItem, str]) -> None:
+        self.outcomes.turned_away += [(item.document(), reason) for item, reason in reasons.items()]
+        self.recalled += [item for item, reason in reasons.items() if item.was_sent and reason == ERASED]
+        self.items = [item for item in self.items if item not in reasons]
+        self.pending = deque(item for item in self.pending if item not in reasons)
+        self.taken = [each for each in self.taken if each[0] not in reasons]
+        self.refused = [each for each in self.refused if each[0] not in reasons]
+        self.unwritten = [each for each in self.unwritten if each[0] not in reasons]
 
     def block(self, item: BulkItem, cause: str, index: str | None = None) -> None:
         self.outcomes.blocked.append(Blocked(item.document(), index or item.index, cause))
 
 
 class BulkWriter:
-    def __init__(self, client: Client, allocate_fields: AllocateFields = lambda *_: set()) -> None:
-        self.client, self.allocate_fields = client, allocate_fields
+    def __init__(
+        self, client: Client, allocate_fields: AllocateFields = lambda *_: set(), review: Review = lambda _: {}
+    ) -> None:
+        self.client, self.allocate_fields, self.review = client, allocate_fields, review
         self.request_size = RequestSize()
         self._fields_of_full_index: dict[str, set[str]] = {}
         self._blocks: dict[str, tuple[float, str]] = {}  # by index, when it last took nothing and why
 
     def write(self, documents: Iterable[Document]) -> Outcomes:
-        """Return once every document has its outcome. Raise `StoreError` if `retry_timeout` is over first."""
+        """Return once every document has its outcome. Raise `StoreError` if `retry_timeout` is over first.
+
+        `erase` first lists a person, and then deletes what it finds. So the items are reviewed after each request:
+        an item that was stored too late for `erase` to find is then known to be erased, and is deleted here.
+        """
         items, new_fields = self._encode(documents)
         # The server compresses neighbours together, and the jobs of one task are mostly alike.
         items.sort(key=attrgetter("task"))
-        write, outranked = _Write(deque()), later_in_older_schema(self.client, items)
+        outranked = later_in_older_schema(self.client, items)
+        write = _Write([item for item in items if item not in outranked], deque())
         for item in items:
             blocked_at, cause = self._blocks.get(item.index, (0.0, ""))
             if item in outranked:
@@ -114,13 +143,27 @@ class BulkWriter:
     def _send_all(self, write: _Write) -> None:
         while write.pending:
             self.client.with_retries(lambda: self._send_next(write))
+        self._review(write)
+
+    def _review(self, write: _Write) -> None:
+        """Turn away what has been erased or has expired since the last request, and take back what was erased."""
+        if write.needs_review and (reasons := self.review(write.items)):
+            write.turn_away(reasons)
+        write.needs_review = False
+        if copies := [StoredVersion(item.index, item.place.id, item.version) for item in write.recalled]:
+            if stuck := self.client.with_retries(lambda: delete_unless_replaced(self.client, copies)):
+                remedy = "Run `condor-archiver erase` again."
+                warn_throttled("cannot delete records whose user was erased meanwhile", count=len(stuck), remedy=remedy)
+            write.recalled.clear()
 
     def _add_fields(self, write: _Write, index: str, names: set[str]) -> None:
         """Add a batch's new fields at once. The server would update its mapping for each document that has one."""
         first = next((item for item in write.pending if item.index == index), None)
         if first and not add_custom_fields(self.client, index, names):
-            write.pending.remove(first)
-            self._send_all(replace(write, pending=deque([first])))  # which creates the index
+            others, write.pending = write.pending, deque([first])
+            self._send_all(write)  # which creates the index
+            unsent = set(write.items) - {first}
+            write.pending = deque(item for item in others if item in unsent)
             add_custom_fields(self.client, index, names)
 
     def _encode(self, documents: Iterable[Document]) -> tuple[list[BulkItem], dict[str, set[str]]]:
@@ -174,12 +217,16 @@ class BulkWriter:
             self._send(write)
 
     def _send(self, write: _Write) -> None:
+        self._review(write)
         items, size, limit = [], 0, self.request_size.limit
         for item in write.pending:
             if size and size + len(item.lines) > limit:
                 break
             items.append(item)
             size += len(item.lines)
+            item.was_sent = write.needs_review = True
+        if not items:
+            return
         results = self._post(items)
         if results is None and len(items) > 1:
             return

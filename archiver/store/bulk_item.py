@@ -7,7 +7,7 @@ import orjson
 
 from archiver.records.contradictions import distrusted_times
 from archiver.records.custom import unmap
-from archiver.records.document import Document
+from archiver.records.document import HISTORY_KINDS, Document
 
 _MINIMAL_FIELDS = ("@timestamp", "schema_version", "GlobalJobId", "archived")
 
@@ -26,12 +26,16 @@ class BulkItem:
 
     def __init__(self, document: Document, prefix: str) -> None:
         self.place, self.rank, self.origin = document.place, document.rank, document.origin
-        self.index, self.replaces = self.place.index_name(prefix), document.replaces
+        self.replaces, self.people = document.replaces, document.people
+        # A row of a snapshot is rewritten where it is, also in the daily indices of older releases.
+        stays = self.replaces if self.place.kind not in HISTORY_KINDS else None
+        self.index = stays.index_name if stays else self.place.index_name(prefix)
         self.false_times = distrusted_times(document)
         self.task = str(document.body.get("Task"))
         self.owner = str(document.body.get("Owner") or document.body.get("UserName"))
         self.form = Fallback.FULL
         self.failures = 0
+        self.was_sent = False
         self._encode(document)
         self._full_lines = self.lines
 
@@ -45,7 +49,8 @@ class BulkItem:
         self.lines = b'{"index":%b}\n%b\n' % (orjson.dumps(target), orjson.dumps(document.body))
 
     def document(self) -> Document:
-        return Document(self.place, orjson.loads(self._full_lines.partition(b"\n")[2]), self.rank, self.origin)
+        body = orjson.loads(self._full_lines.partition(b"\n")[2])
+        return Document(self.place, body, self.rank, self.origin, self.replaces, self.people)
 
     def unmap(self, lacks_room: Callable[[str], bool]) -> None:
         """Send those custom attributes without a field whose names, such as `str.project`, lack room in the index."""

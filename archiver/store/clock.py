@@ -20,19 +20,21 @@ class ClockError(StoreError):
 
 def confirmed_time(client: Client) -> float:
     """Return a time that both clocks have reached. Raise `ClockError` if they disagree."""
+    return min(both_clocks(client, "nothing is deleted or skipped for its age"))
+
+
+def both_clocks(client: Client, otherwise: str) -> tuple[float, float]:
+    """Return this machine's time and the server's. If they disagree, raise with `otherwise` as the effect."""
     theirs, ours = client.server_time(), time.time()
     if theirs is None:
         raise ClockError(
-            "nothing is deleted or skipped for its age, since this machine's clock cannot be checked",
+            f"{otherwise}, since this machine's clock cannot be checked",
             "Give the user the archiving role of docs/security.md.",
         )
     if abs(ours - theirs) > MAX_CLOCK_DIFFERENCE:
         difference = f"{human_duration(abs(ours - theirs))} {'ahead of' if ours > theirs else 'behind'}"
-        raise ClockError(
-            f"nothing is deleted or skipped for its age, since this machine's clock is {difference} the server's",
-            _REMEDY,
-        )
-    return min(ours, theirs)
+        raise ClockError(f"{otherwise}, since this machine's clock is {difference} the server's", _REMEDY)
+    return ours, theirs
 
 
 def with_checked_clock(client: Client, documents: Iterable[Document]) -> Iterator[Document]:

@@ -23,10 +23,12 @@ _SECONDS_FOR_A_NEW_INDEX = 3  # its shard is unassigned for a moment
 
 @dataclass
 class Omissions:
-    """The indices that an answer needed and did without, and that its reader must be told of."""
+    """The indices that an answer needed and did without, and what else its reader must be told of."""
 
     closed: set[str] = field(default_factory=set)
     missing: set[str] = field(default_factory=set)  # months that have no index, though earlier and later ones do
+    mixes_settings: bool = False  # some of its jobs may have been derived under other settings than the rest
+    unknown_settings: str | None = None  # why the recorded settings could not be read
 
     @property
     def missing_months(self) -> list[str]:
@@ -35,9 +37,16 @@ class Omissions:
     def add(self, other: "Omissions") -> None:
         self.closed |= other.closed
         self.missing |= other.missing
+        self.mixes_settings |= other.mixes_settings
+        self.unknown_settings = self.unknown_settings or other.unknown_settings
 
     def without(self, other: "Omissions") -> "Omissions":
-        return Omissions(self.closed - other.closed, self.missing - other.missing)
+        return Omissions(
+            self.closed - other.closed,
+            self.missing - other.missing,
+            self.mixes_settings and not other.mixes_settings,
+            None if other.unknown_settings else self.unknown_settings,
+        )
 
 
 class Coverage:
@@ -64,6 +73,9 @@ class Coverage:
     @property
     def can_list(self) -> bool:
         return self._listed() is not None
+
+    def has_index(self, index: str) -> bool:
+        return index in (self._listed() or {})
 
     def is_empty(self, kinds: Iterable[str] = INDEX_KINDS) -> bool:
         """Return whether none of these kinds has an index in any state. Raise if that cannot be known."""

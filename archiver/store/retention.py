@@ -7,6 +7,7 @@ from archiver.errors import StoreError
 from archiver.kinds import INDEX_KINDS
 from archiver.logs import log, warn_throttled
 from archiver.records.document import Place, is_expired, period
+from archiver.snapshots.trends import TREND_NAMES
 from archiver.store.archive import Archive
 from archiver.store.client import Client
 from archiver.store.clock import ClockError, confirmed_time
@@ -24,7 +25,8 @@ class Expiry:
 
     def is_expired(self, place: Place) -> bool:
         keep = self.retention.of(place.kind)
-        if not keep or not is_expired(name := period(place.kind, place.time), keep, time.time()):
+        kind = "jobs" if place.kind == TREND_NAMES else place.kind  # a name goes when its month of jobs does
+        if not keep or not is_expired(name := period(kind, place.time), keep, time.time()):
             return False
         if time.monotonic() - self._checked_at > _RECHECK_SECONDS:
             try:

@@ -1,6 +1,7 @@
-"""Changes a document that several archivers share, without losing a change that another makes at the same time."""
+"""Reads and changes a document that several archivers share, without losing a change that another makes meanwhile."""
 
 from collections.abc import Callable
+from enum import Enum
 from typing import Any
 
 from archiver.errors import StoreError
@@ -14,6 +15,25 @@ _MAX_CONFLICTS = 50
 
 class RefusedError(StoreError):
     """The server does not let this user read or write the document."""
+
+
+class IndexFault(Enum):
+    NO_SHARD = "no shard is available"
+    CLOSED = "it is closed or blocked"
+
+
+def read_document(client: Client, index: str, document_id: str) -> tuple[Body, IndexFault | None]:
+    """Return the document, or {} if there is none, and any fault that keeps its index from being read. Not retried."""
+    status, answer = client.get_document(index, document_id)
+    if status == 403:  # as for a user who may only write
+        status, answer = client.get_by_update(index, document_id)
+    if status == 200:
+        return answer.get("get", answer)["_source"], None
+    text = str(answer)
+    if "no_shard_available" in text:
+        return {}, IndexFault.NO_SHARD
+    is_closed = "index_closed_exception" in text or ("cluster_block_exception" in text and index in text)
+    return {}, IndexFault.CLOSED if is_closed else None
 
 
 def change_document(client: Client, index: str, document_id: str, change: Callable[[Body], Body]) -> None:

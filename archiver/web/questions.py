@@ -63,9 +63,10 @@ class Questions:
         except queue.Empty:
             return busy()
         try:
+            archive = Archive.open(self._config, client, skips_closed=True)
             archive = replace(
-                Archive.open(self._config, client, skips_closed=True),
-                visible=None if user is None else visible_to(user, self._config),
+                archive,
+                visible=None if user is None else visible_to(user, archive.config),
                 deadline=time.monotonic() + self._config.web.timeout,
                 cache=self._searches,
             )

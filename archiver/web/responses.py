@@ -145,6 +145,7 @@ def _csv(visit: Visit, page: Page) -> Response:
         raise closed_error(visit.omissions.closed)
     if months := visit.omissions.missing_months:  # the pool may have been idle, so this is no reason to refuse
         name += f"-missing-{months[0]}" + (f"-and-{len(months) - 1}-more" if months[1:] else "")
+    name += "-mixed-settings" if visit.omissions.mixes_settings else ""
     headers = {"Content-Disposition": f'attachment; filename="{name}.csv"'}
     return Response(output.getvalue(), media_type="text/csv", headers=headers)
 

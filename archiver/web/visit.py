@@ -9,11 +9,10 @@ from archiver.config import Config
 from archiver.dashboards.model import Dashboard, Panel
 from archiver.queries.filters import Filter
 from archiver.queries.names import Extent, extent_of
-from archiver.queries.ownership import are_impersonal, is_pool_total
+from archiver.queries.ownership import are_impersonal, is_pool_total, spellings_of
 from archiver.queries.panel_rows import Paging, PanelRows, rows_of_panel
 from archiver.queries.panels import ReportAnswer, answer_dashboards
 from archiver.queries.totals import has_more_jobs_than
-from archiver.records.privacy import PrivacyRules
 from archiver.store.archive import Archive
 from archiver.store.coverage import Omissions
 from archiver.web.address import Address
@@ -44,8 +43,8 @@ class Visit:
     @property
     def wanted(self) -> Filter:
         wanted = self.address.filter(self.now)
-        own = PrivacyRules(self.config.privacy).user_spellings(self.owner) if self.owner else None
-        if own and not set(own).issuperset(wanted.names.get("user", ())):
+        others = set(wanted.names.get("user", ())) - {self.owner}
+        if self.owner and others and not others.issubset(self.ask_as(None, spellings_of, self.owner)):
             remedy = f"You are logged in as {self.owner}, and can see the pool's totals and your own jobs."
             raise PageError(HTTPStatus.FORBIDDEN, "only operators can see other users' jobs", remedy)
         return wanted

@@ -69,10 +69,11 @@ def test_erased_jobs_stay_away_without_the_state_and_later_ones_are_archived(arc
     shutil.rmtree(archive.state_dir)
     later = int(time.time()) + 60
     schedd.append_history(record(3, Owner=ZOE) + record(4, Owner=ZOE, submitted=later, end=later))
-    found = archive.run(*once, "--json", env=PSEUDONYMS | {"CONDOR_ARCHIVER_PRIVACY_KEY": "new"}).json()
+    new_key = PSEUDONYMS | {"CONDOR_ARCHIVER_PRIVACY_KEY": "new"}
+    found = archive.run(*once, "--force", "--json", env=new_key).json()
     assert (found["stored"], found["filtered_by_reason"]) == (1, {"erased": 2})
     for source in (["--pool", pool.address], [schedd.history_file]):
-        archive.run("verify", "--repair", *source)
+        archive.run("verify", "--repair", *source, env=new_key)
     assert archive.ids() == [job_id(2), job_id(4, submitted=later)]
 
 

@@ -44,40 +44,62 @@ def hook_config(tmp_path, code, **settings):
     return write_config(tmp_path, tables, **settings)
 
 
-def test_a_hook_adds_and_drops_and_its_failures_lose_no_job(server, prefix, tmp_path):
+def test_a_hook_adds_and_drops_and_the_jobs_on_which_it_fails_are_held_back(server, prefix, tmp_path):
     moods = ["add", "drop", *FAULTS, "nothing", "add again"]
     history = write_text(tmp_path / "history", *(small_job(n, JobDescription=mood) for n, mood in enumerate(moods)))
     config = hook_config(tmp_path, MOODY, url=server.url, index_prefix=prefix)
     result = run_cli("backfill", history, "--json", "--config", config)
-    assert (result.status, result.json()["filtered_by_reason"]) == (0, {"hook": 1})
+    assert (result.status, result.json()["filtered_by_reason"]) == (1, {"hook": 1})
+    assert result.json()["parked"] == len(FAULTS)
     assert "chatter" in result.stderr
     assert "hunter2" not in result.stderr
     jobs = {job["JobDescription"]: job for job in server.documents(f"{prefix}-jobs-*").values()}
-    assert jobs.keys() == set(moods) - {"drop"}
+    assert jobs.keys() == set(moods) - {"drop", *FAULTS}
     for job in (jobs["add"], jobs["add again"]):
         assert (job["Cost"], job["Owner"], job["Outcome"], job.get("flags")) == (2.5, "alice", "Success", None)
         assert job["custom"]["str"] == {"team": "red", "tags": ["a", "b"], "outcome": "mine"}
     assert not {"custom", "flags"} & jobs["nothing"].keys()
+    assert "a failed hook: " in run_cli("status", "--config", config).stdout
+    assert len(run_cli("verify", history, "--json", "--config", config).json()["missing"]) == len(FAULTS)
+
+    # A command that lacks the site's file has no hooks, and must not take that for their consent.
+    flags = ["--url", server.url, "--index-prefix", prefix, "--state-dir", tmp_path / "state"]
+    assert run_cli("parked", "retry", *flags).status == 2
+    assert run_cli("backfill", "-", "--force", *flags, stdin=small_job(99)).status == 1
+    mended = "from archiver.hooks import DROP\ndef hook(job): return DROP if job['ClusterId'] % 2 else {'Cost': 1}"
+    hook_config(tmp_path, mended, url=server.url, index_prefix=prefix)
+    retried = run_cli("parked", "retry", "--json", "--config", config).json()
+    assert (retried["stored"], retried["filtered_by_reason"], retried["parked"]) == (4, {"hook": 3}, 0)
+    assert server.ids(f"{prefix}-jobs-*", {"term": {"Cost": 1}}) == [small_job_id(number) for number in (2, 4, 6, 8)]
+
+
+def test_convert_names_each_failure_of_a_hook(tmp_path):
+    config = hook_config(tmp_path, MOODY)
     for mood, cause in FAULTS.items():
-        assert jobs[mood]["flags"] == ["hook_failed"]
-        assert cause in jobs[mood]["hook_error"]
-    assert run_cli("verify", history, "--config", config).status == 0
-
-    hook_config(tmp_path, "def hook(job): return {'Cost': 1}", url=server.url, index_prefix=prefix)
-    assert run_cli("backfill", history, "--config", config).status == 0
-    assert server.count(f"{prefix}-jobs-*", {"term": {"flags": "hook_failed"}}) == 0
+        result = run_cli("convert", "-", "--config", config, stdin=small_job(1, JobDescription=mood))
+        assert (result.status, result.stdout, cause in result.stderr) == (3, "", True)
 
 
-def test_the_daemon_outlives_a_hook_that_always_crashes(server, prefix, tmp_path, start_cli):
+def test_the_daemon_outlives_a_hook_that_always_crashes_and_archives_its_jobs_once_it_is_mended(
+    server, prefix, tmp_path, start_cli
+):
     (jobs := tmp_path / "jobs").mkdir()
     for number in range(6):
         write_text(jobs / f"history.{number}.0", small_job(number, JobDescription="crash").rpartition("***")[0])
-    daemon = start_cli(
-        "run", "--config", hook_config(tmp_path, MOODY, url=server.url, index_prefix=prefix, per_job_dir=[jobs])
-    )
-    wait_until(lambda: not list(jobs.iterdir()), what="the files to be archived")
-    causes = sorted(job["hook_error"][:20] for job in server.documents(f"{prefix}-jobs-*").values())
-    assert causes == ["a hook crashed its p"] * 3 + ["the hooks were skipp"] * 3
+    config = hook_config(tmp_path, MOODY, url=server.url, index_prefix=prefix, per_job_dir=[jobs], interval=1)
+    daemon = start_cli("run", "--config", config)
+
+    def parked():
+        return [
+            (each["index"], each["records"])
+            for each in run_cli("status", "--json", "--config", config).json()["parked"]
+        ]
+
+    wait_until(lambda: parked() == [("hooks", 6)], what="the jobs to be held back")
+    assert server.count(f"{prefix}-jobs-*") == 0
+    write_text(tmp_path / "mended.py", "def hook(job): return {'Cost': 1}").replace(tmp_path / "site.py")
+    wait_until(lambda: not parked(), what="the jobs to be released")
+    assert [job["Cost"] for job in server.documents(f"{prefix}-jobs-*").values()] == [1] * 6
     assert daemon.stop().status == 0
 
 

@@ -178,7 +178,8 @@ def test_a_read_only_month_parks_only_what_it_lacks_and_that_can_be_dropped(each
         found = archive.run("backfill", "-", "--json", stdin=history, expect=1).json()
     assert (found["already_there"], found["parked"]) == (1, 2)
     assert "no parked record" in archive.run("parked", "drop", "nowhere", expect=2).stderr
-    assert archive.run("parked", "drop", f"{archive.prefix}-{OLD}", "--json").json() == {"dropped": 2}
+    assert "2 in all" in archive.run("parked", "drop", f"{archive.prefix}-{OLD}", expect=2).stderr
+    assert archive.run("parked", "drop", f"{archive.prefix}-{OLD}", "--yes", "--json").json() == {"dropped": 2}
     assert status(archive)["parked"] == []
 
 

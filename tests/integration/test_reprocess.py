@@ -84,7 +84,10 @@ def test_new_settings_and_hooks_apply_to_a_stretch_of_time(archive, tmp_path):
     env = BY_LAB | {"CONDOR_ARCHIVER_HOOKS_FUNCTIONS": f"{tmp_path}/hooks.py:hook"}
     expected = {"changed": 2, "deleted": 1, "failed": 1}
     assert reprocess(archive, "--since", END + 2, "--dry-run", env=env, expect=3) == expected | {"dry_run": True}
-    assert reprocess(archive, "--since", END + 2, env=env, expect=3) == expected
+    assert reprocess(archive, "--since", END + 2, env=env, expect=3) == {"changed": 2, "dropped": 1, "failed": 1}
+    assert len(archive.ids()) == 6
+    agreed = reprocess(archive, "--since", END + 2, "--yes", env=env, expect=3)
+    assert agreed == {"unchanged": 2, "deleted": 1, "failed": 1}
     sites = {job["ClusterId"]: job.get("Site") for job in archive.documents().values()}
     assert sites == {0: None, 1: None, 3: "north", 4: "north", 5: None}
 

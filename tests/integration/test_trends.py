@@ -14,6 +14,7 @@ from archiver.service.once import open_pipeline
 from archiver.service.roll_up import roll_up
 from archiver.snapshots.registry import GAUGE_KINDS
 from archiver.snapshots.rows import Row, documents, key_of, pass_row
+from archiver.store.bulk import BulkWriter
 from archiver.store.templates import install_templates
 from archiver.times import DAY, HOUR
 from tests.lab import wait_until
@@ -35,7 +36,7 @@ class Snapshots:
 
     def store(self, *passes):
         rows = [row for each in passes for row in each]
-        assert len(self.pipeline.writer.write(rows).stored) == len(rows)
+        assert len(BulkWriter(self.pipeline.client).write(rows).stored) == len(rows)
         self.server.refresh(f"{self.prefix}-*")
 
     def run(self, *words, settings="", expect=0):

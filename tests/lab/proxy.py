@@ -142,6 +142,17 @@ class FaultProxy:
 
         return self._add(act, when)
 
+    def delay(self, after_forwarding=False, **when):
+        """Hold the request back until cleared, or with `after_forwarding` its answer; then carry on."""
+
+        def act(request, rule):
+            answer = self.forward(request) if after_forwarding else None
+            with self._changed:
+                self._changed.wait_for(lambda: rule not in self._rules)
+            return answer or self.forward(request)
+
+        return self._add(act, when)
+
     def fail_items(self, status, error_type, where=None, reason="injected fault", **when):
         """Refuse the bulk items that `where` picks (ids, or a function of an Item; default all), and store the rest."""
 

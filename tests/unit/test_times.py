@@ -3,7 +3,7 @@ from pydantic import ValidationError
 
 from archiver.config import Config
 from archiver.errors import UsageError
-from archiver.times import parse_time
+from archiver.times import TimeRange, parse_time
 
 NOW = 1_800_000_000
 
@@ -45,3 +45,17 @@ def test_a_capital_m_is_refused_only_in_a_setting_that_could_be_months():
     assert Config.model_validate({"interval": "3M"}).interval == 180
     with pytest.raises(ValidationError, match="1mo for months"):
         Config.model_validate({"history": {"verify_interval": "1M"}})
+
+
+@pytest.mark.parametrize(
+    ("other", "rest"),
+    [
+        ((None, None), []),
+        ((None, 15), [(15, 20)]),
+        ((12, 15), [(10, 12), (15, 20)]),
+        ((15, None), [(10, 15)]),
+        ((20, 30), [(10, 20)]),
+    ],
+)
+def test_a_range_without_another(other, rest):
+    assert TimeRange(10, 20).without(TimeRange(*other)) == rest

@@ -142,7 +142,7 @@ def test_a_secret_that_only_root_may_read_fails_only_when_it_is_needed(load, mon
 
 
 def test_the_example_changes_nothing_and_shows_every_setting(load):
-    assert load(example_config()) == Config()
+    assert load(example_config()).read_from(None) == Config()
     everything = tomllib.loads(re.sub(r"(?m)^#(?=\S| {4})", "", example_config()))
     shown = {(name, *inner) for name, value in everything.items() for inner in _inner_keys(value)}
     assert shown == set(setting_keys())

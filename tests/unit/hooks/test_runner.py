@@ -2,7 +2,7 @@ import pytest
 
 from archiver.config import Config
 from archiver.errors import UsageError
-from archiver.hooks.runner import HookRunner
+from archiver.hooks.runner import HookError, HookRunner
 from archiver.records.document import Document, Place
 
 HOOKS = """
@@ -29,19 +29,19 @@ def runner(tmp_path):
     return make
 
 
-def apply(runner, *orders, kind="jobs"):
-    return runner.apply([Document(Place(kind, order, 0), {"order": order}, rank=5) for order in orders])
+def apply(runner, order, kind="jobs"):
+    return runner.apply(Document(Place(kind, order, 0), {"order": order}))
 
 
 def test_hooks_run_in_order_and_their_fields_are_filed_or_promoted(runner):
-    (document,) = apply(runner("obey", "double", Twice="long"), "{'Once': 4}")
+    document = apply(runner("obey", "double", Twice="long"), "{'Once': 4}")
     assert document.body == {"order": "{'Once': 4}", "Twice": 8, "custom": {"num": {"once": 4}}}
 
 
 def test_a_job_can_be_dropped_and_an_attempt_is_not_shown_to_hooks(runner):
     hooks = runner("obey")
-    assert [document.place.id for document in apply(hooks, "DROP", "None")] == ["None"]
-    assert len(apply(hooks, "DROP", kind="attempts")) == 1
+    assert (apply(hooks, "DROP"), apply(hooks, "None").place.id) == (None, "None")
+    assert apply(hooks, "DROP", kind="attempts").body == {"order": "DROP"}
 
 
 @pytest.mark.parametrize(
@@ -54,15 +54,18 @@ def test_a_job_can_be_dropped_and_an_attempt_is_not_shown_to_hooks(runner):
         ("os._exit(1)", "crashed its process"),
     ],
 )
-def test_a_hook_that_fails_costs_neither_its_job_nor_the_next(runner, order, cause):
-    failed, following = apply(runner("obey", Size="long"), order, "{'Size': 1}")
-    assert (failed.body["flags"], cause in failed.body["hook_error"], failed.rank) == (["hook_failed"], True, 4)
-    assert following.body["Size"] == 1
+def test_a_hook_that_fails_gives_no_verdict_and_does_not_cost_the_next_job(runner, order, cause):
+    hooks = runner("obey", Size="long")
+    with pytest.raises(HookError, match=cause):
+        apply(hooks, order)
+    assert apply(hooks, "{'Size': 1}").body["Size"] == 1
 
 
 def test_hooks_that_keep_crashing_are_paused(runner):
-    *_, last = apply(runner("obey"), *["os._exit(1)"] * 3, "{'x': 1}")
-    assert "were skipped" in last.body["hook_error"]
+    hooks = runner("obey")
+    for order, cause in [*[("os._exit(1)", "crashed")] * 3, ("{'x': 1}", "were skipped")]:
+        with pytest.raises(HookError, match=cause):
+            apply(hooks, order)
 
 
 def test_a_hook_that_cannot_be_loaded_is_named(runner):

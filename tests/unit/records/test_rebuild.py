@@ -41,7 +41,8 @@ LOSSY = record(
 def again(document, **settings):
     converter = Converter(Config.model_validate(settings))
     stored = json.loads(json.dumps(document.body))
-    return converter.convert_again(document.place.kind, stored, StoredVersion("index", document.place.id, 1))
+    derived = converter.convert_again(document.place.kind, stored, StoredVersion("index", document.place.id, 1))
+    return converter.hooks.apply(derived) if converter.hooks else derived
 
 
 def assert_as_fresh(text, before, after):

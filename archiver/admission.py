@@ -1,0 +1,69 @@
+"""The rules that every write passes: nothing of an erased person is stored, and nothing that has expired."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+
+from archiver.config import Config
+from archiver.errors import StateError
+from archiver.records.document import Document, Place
+from archiver.records.erasures import ERASED, Erasures
+from archiver.records.transfer_documents import may_name_erased_person, without_free_text
+from archiver.snapshots.trends import TREND_NAMES, TRENDS, without_user
+from archiver.state import State
+from archiver.store.bulk_item import BulkItem
+from archiver.store.client import Client
+from archiver.store.erasures import read_erasures
+from archiver.store.retention import Expiry
+
+EXPIRED = "expired"
+
+TurnedAway = list[tuple[Document, str]]  # each with ERASED or EXPIRED
+
+
+class Admission:
+    def __init__(self, config: Config, client: Client, state: State) -> None:
+        self._client, self._state = client, state
+        self._cursor = f"{config.archive_id} erasures"
+        self.expiry = Expiry(client, config.retention)
+        self.erasures = Erasures()
+
+    def admit(self, documents: Iterable[Document], turned_away: TurnedAway) -> Iterator[Document]:
+        """Yield the documents that may be stored, in the form in which they may. Call `reload` first."""
+        for document in documents:
+            kind, _, time = document.place
+            if reason := self.reason_against(document):
+                turned_away.append((document, reason))
+            elif kind == TRENDS and self.expiry.is_expired(Place(TREND_NAMES, "", time)):
+                yield document._replace(body=without_user(document.body))
+            elif kind == "transfers" and may_name_erased_person(document, self.erasures):
+                yield without_free_text(document)
+            else:
+                yield document
+
+    def reason_against(self, document: Document) -> str | None:
+        if self.expiry.is_expired(document.place):
+            return EXPIRED
+        return ERASED if self.erasures.covers(document) else None
+
+    def review(self, items: Iterable[BulkItem]) -> dict[BulkItem, str]:
+        """Return the admitted items that have been erased or have expired since, each with the reason."""
+        has_changed = self.reload()
+        doubtful = (item for item in items if has_changed or self.expiry.is_expired(item.place))
+        return {item: reason for item in doubtful if (reason := self.reason_against(item.document()))}
+
+    def reload(self) -> bool:
+        """Read the list of erased people again, and return whether it has changed.
+
+        The state has a copy of the list, for when its index cannot be read.
+        """
+        saved = None
+        with contextlib.suppress(StateError):  # `verify` needs no state
+            saved = self._state.cursor(self._cursor)
+        on_server = read_erasures(self._client, has_copy=saved is not None)
+        entries = [entry for entry in saved or () if entry not in on_server] + on_server
+        if entries != saved:
+            with contextlib.suppress(StateError):
+                self._state.save_cursor(self._cursor, entries)
+        if has_changed := len(entries) != len(self.erasures.entries):
+            self.erasures = Erasures(entries)
+        return has_changed

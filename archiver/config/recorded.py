@@ -1,0 +1,65 @@
+"""The settings that shape an archive. The daemon records them there, for the commands and the site to go by."""
+
+import hmac
+from collections.abc import Iterable
+from typing import Any
+
+import orjson
+
+from archiver.config.records import RecordSettings
+from archiver.config.settings import Config, Retention
+from archiver.times import DAY
+
+Settings = dict[str, Any]  # plain values, by a name such as `records.charge`
+
+# The tables that decide how documents are derived, and how long they are kept.
+DERIVING = ("records.", "privacy.", "hooks.")
+EXPIRING = ("retention.",)
+_FOR_READING_ONLY = ("records.count_mirrors", "snapshots.interval")
+_PRIVACY_RULES = ("drop", "allow", "pseudonymise")
+
+
+def settings_to_record(config: Config) -> Settings:
+    """Return the settings that shape the archive. Of `privacy.key` there is only a short fingerprint."""
+    key = config.privacy.secret("key") if config.privacy.pseudonymise else None
+    tables = {
+        "records": config.records.model_dump(mode="json"),
+        "privacy": {name: sorted(getattr(config.privacy, name)) for name in _PRIVACY_RULES}
+        | {"key": key and hmac.digest(key.encode(), b"", "sha256")[:4].hex()},
+        "hooks": {"functions": config.hooks.functions},
+        "retention": {kind: config.retention.of(kind) for kind in Retention.model_fields},
+        "snapshots": {"interval": config.snapshots.interval},
+    }
+    return {f"{table}.{name}": value for table, values in tables.items() for name, value in values.items()}
+
+
+def differences(recorded: Settings, own: Settings, tables: Iterable[str]) -> list[str]:
+    """Describe each setting of these tables whose values differ. One that only another release knows is skipped."""
+    names = (name for name in own if name.startswith(tuple(tables)) and name not in _FOR_READING_ONLY)
+    return [
+        f"{name} is {_shown(name, recorded[name])} in the archive and {_shown(name, own[name])} here"
+        for name in names
+        if recorded.get(name, own[name]) != own[name]
+    ]
+
+
+def _shown(name: str, value: Any) -> str:
+    if name.startswith(EXPIRING):
+        return f"{value / DAY:g}d" if value else "0 (for ever)"
+    if name == "privacy.key":
+        return f"a key with the fingerprint {value}" if value else "not in use"
+    return orjson.dumps(value).decode()
+
+
+def with_recorded(config: Config, recorded: Settings) -> Config:
+    """Return a reader's configuration, with the recorded value of each setting that it does not give itself.
+
+    Hooks are not taken over, since whoever can write to the archive must not choose code for its readers to run.
+    """
+    taken = {"records": RecordSettings.model_fields, "privacy": _PRIVACY_RULES, "snapshots": ("interval",)}
+    tables = {}
+    for table, names in taken.items():
+        own = getattr(config, table)
+        unset = (name for name in names if name not in own.model_fields_set and f"{table}.{name}" in recorded)
+        tables[table] = own.model_copy(update={name: recorded[f"{table}.{name}"] for name in unset})
+    return config.model_copy(update=tables)
