@@ -41,9 +41,9 @@ class Admission:
                 yield document
 
     def reason_against(self, document: Document) -> str | None:
-        if self.expiry.is_expired(document.place):
-            return EXPIRED
-        return ERASED if self.erasures.covers(document) else None
+        if self.erasures.covers(document):
+            return ERASED
+        return EXPIRED if self.expiry.is_expired(document.place) else None
 
     def review(self, items: Iterable[BulkItem]) -> dict[BulkItem, str]:
         """Return the admitted items that have been erased or have expired since, each with the reason."""

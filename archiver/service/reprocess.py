@@ -205,7 +205,7 @@ class Reprocessing:
         return result
 
     def _derive(self, kind: str, body: Mapping[str, Any], stored: StoredVersion) -> Document | _Verdict:
-        converter = self.pipeline.converter
+        converter, admission = self.pipeline.converter, self.pipeline.admission
         if body.get("schema_version", 1) > SCHEMA_VERSION:
             return _Verdict.SKIP
         try:
@@ -214,9 +214,9 @@ class Reprocessing:
             raise _CannotDeriveError(f"deriving it failed with {type(error).__name__}") from None
         if not document.place.id:
             raise _CannotDeriveError("it has no GlobalJobId")
-        if reason := self.pipeline.admission.reason_against(document):
+        if admission.reason_against(document):
             # Retention deletes an expired index, and even a deletion in it would create it again.
-            is_left_to_retention = reason == EXPIRED and not self._has_moved(document)
+            is_left_to_retention = admission.expiry.is_expired(document.place) and not self._has_moved(document)
             return _Verdict.SKIP if is_left_to_retention or may_be_anothers(body) else _Verdict.DELETE
         try:
             return (converter.hooks.apply(document) if converter.hooks else document) or _Verdict.DROP

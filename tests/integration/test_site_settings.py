@@ -127,7 +127,7 @@ def test_answers_say_so_until_changed_settings_have_reached_all_their_jobs(archi
     assert is_mixed(expect=3)
     archive.run("reprocess", "--since", "10d", "--config", daemon.file)
     assert (is_mixed("--since", "5d", expect=0), is_mixed(expect=3)) == (False, True)
-    assert "two different settings" in archive.run("query", "--json").stderr
+    assert "two different settings" in archive.run("query", "--format", "csv").stderr
     archive.run("reprocess", "--config", daemon.file)
     assert (is_mixed(expect=0), charged(archive)) == (False, [(4, "ice")] * 2)
 

@@ -234,7 +234,7 @@ def test_reprocess_applies_new_privacy_rules_and_retention_follows_that_of_jobs(
     kept = json.dumps(archive.documents("transfers"))
     assert [name for name in ("zoe", "cms1", "alice") if name in kept] == []
     archive.run("retention", "--config", write_config(tmp_path, '[retention]\njobs = "30d"'))
-    assert (len(stored(archive)), len(archive.documents("attempts"))) == (0, 1)
+    assert (len(stored(archive)), len(archive.documents("attempts"))) == (0, 0)
 
 
 def test_a_blocked_index_parks_them(archive, tmp_path):
