@@ -130,12 +130,11 @@ class Pipeline:
         converted = Converted()
         new = chain(batch.before_hooks, self.converter.stream(batch.ads, source, converted))
         documents: Iterable[Document] = chain(self._through_hooks(new, converted), batch.documents)
-        if self.state.database.owns and (
-            batch.ads or batch.before_hooks
-        ):  # what an operator backfills is taken as it is
+        has_new = bool(batch.ads or batch.before_hooks)
+        if self.state.database.owns and has_new:  # what an operator backfills is taken as it is
             documents = self._within_index_limit(documents, converted)
         documents = self._with_template(source, documents, converted)
-        outcomes = self.write(documents) if batch.ads or batch.documents or batch.before_hooks else Outcomes()
+        outcomes = self.write(documents) if has_new or batch.documents else Outcomes()
         converted.filtered.update(reason for _, reason in outcomes.turned_away)
         if refused := [*self._admitted_refusals([*batch.refused, *converted.refused], converted), *outcomes.refused]:
             self.state.dead_letters.add(source, refused)

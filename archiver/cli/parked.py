@@ -1,4 +1,4 @@
-"""`parked`: what to do with records that wait for an index which will never be writable."""
+"""`parked`: what to do with records that wait for an index or a hook."""
 
 from typing import Annotated
 
@@ -49,7 +49,7 @@ def drop(
     yes: Annotated[bool, typer.Option("--yes", help="Really delete.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Permanently delete the records that wait for an index. They may be the last copies of their jobs."""
+    """Permanently delete the records that wait for an index or the hooks. They may be the last copies of their jobs."""
     records = State(config.state_dir).parked
     if not (waiting := sum(each.records for each in records.waiting() if each.index_name == index)):
         raise UsageError(f"no parked record waits for {index}", "`condor-archiver status` names the indices.")
