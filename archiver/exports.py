@@ -10,6 +10,7 @@ EXPORTS = {
     "config": ("systemd", "config.toml"),
     "unit": ("systemd", "condor-archiver.service"),
     "web-unit": ("systemd", "condor-archiver-web.service"),
+    "web-socket": ("systemd", "condor-archiver-web.socket"),
     "nginx": ("systemd", "nginx.conf"),
     "usage-mail": ("systemd", "condor-archiver-usage.*"),
     "per-job": ("systemd", "per-job.conf"),

@@ -18,7 +18,7 @@ _HEADING = """\
 # A time is seconds, or has a unit: "90s", "3m", "12h", "30d". A secret's file may be a bare name, which is looked
 # for in /etc/condor-archiver/credentials. After a change, run `condor-archiver doctor` and reload the service.
 """
-# By a setting's last word, for those whose default is empty or depends on the machine.
+# By a setting's whole key or its last word, for those whose default is empty or depends on the machine.
 _EXAMPLES: dict[str, Any] = {
     "state_dir": "/var/lib/condor-archiver",
     "pool": ["cm1.example.org:9618,cm2.example.org:9618"],
@@ -47,6 +47,12 @@ _EXAMPLES: dict[str, Any] = {
     "pseudonymise": ["@people"],
     "key_file": "pseudonym-key",
     "functions": ["/etc/condor-archiver/hooks.py:enrich"],
+    "mail.starttls": True,
+    "mail.ca_file": "mail-ca.pem",
+    "mail.password_file": "mail-password",
+    "socket": "/srv/condor-archiver/web.sock",
+    "socket_group": "condor-archiver-proxy",
+    "proxy_secret_file": "proxy-secret",
     "hosts": ["pool.example.org"],
     "user_header": "X-Remote-User",
     "operators": ["ann"],
@@ -95,7 +101,7 @@ def example_config() -> str:
         if len(key) == 2 and key[0] != table:
             table = key[0]
             lines += ["", *_comment(_section(key).__doc__ or ""), f"[{table}]", ""]
-        example = _EXAMPLES.get(key[-1], "90d" if table == "retention" else "...")
+        example = _EXAMPLES.get(".".join(key)) or _EXAMPLES.get(key[-1], "90d" if table == "retention" else "...")
         value = default or _toml(example)
         if len(value) > 100:
             value = value.replace("[", "[\n#    ").replace(", ", ",\n#    ").replace("]", ",\n#]")
