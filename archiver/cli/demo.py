@@ -19,7 +19,8 @@ from archiver.errors import ExitStatus, UsageError
 from archiver.logs import configure_logging, log
 from archiver.render.blocks import Break, Sentence
 from archiver.sources.files import find_files
-from archiver.web.server import listen, serve_site, site_url
+from archiver.web.listener import listen, site_url
+from archiver.web.server import serve_site
 
 
 def demo(
@@ -57,7 +58,7 @@ def demo(
             print_blocks([Break(), *tour.next_steps()])
             tour.keep()
         if listener:
-            print_blocks([Break(), Sentence(f"Open {site_url(web)} for the web site. Ctrl-C stops it.")])
+            print_blocks([Break(), Sentence(f"Open {site_url(listener)} for the web site. Ctrl-C stops it.")])
             sys.stdout.flush()
             serve_site(tour.config.model_copy(update={"web": web}), listener, "" if paths else SAMPLE_NOTE)
     raise typer.Exit(ExitStatus.ATTENTION if tour.counts.refused or tour.files_failed else ExitStatus.DONE)

@@ -1,34 +1,27 @@
 """Runs the site."""
 
+import asyncio
 import contextlib
 import signal
 import socket
 
 import uvicorn
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from archiver.config import Config
-from archiver.config.web import WebSettings
-from archiver.errors import UsageError
-from archiver.web.access import check_exposure
 from archiver.web.app import make_app
+from archiver.web.peer import peer_uid
 from archiver.web.static_files import static_files
 
 _MAX_CONNECTIONS = 900  # a process may usually have 1,024 files open
 
 
-def listen(settings: WebSettings) -> socket.socket:
-    check_exposure(settings)
-    family = socket.AF_INET6 if settings.address.version == 6 else socket.AF_INET
-    try:
-        return socket.create_server((str(settings.address), settings.port), family=family, backlog=1024)
-    except OSError as error:
-        problem = f"cannot listen on {site_url(settings)}: {error.strerror}"
-        raise UsageError(problem, "Choose another with --port or --address.") from None
+class _ProtocolWithPeer(H11Protocol):
+    """Puts `peer_uid` in the state of each request on a connection, since ASGI does not pass the socket on."""
 
-
-def site_url(settings: WebSettings) -> str:
-    host = f"[{settings.address}]" if settings.address.version == 6 else settings.address
-    return f"http://{host}:{settings.port}/"
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.app_state = {"peer_uid": peer_uid(transport.get_extra_info("socket"))}
 
 
 def serve_site(config: Config, listener: socket.socket, note: str = "") -> None:
@@ -36,6 +29,7 @@ def serve_site(config: Config, listener: socket.socket, note: str = "") -> None:
     static_files()
     options = uvicorn.Config(
         make_app(config, note),
+        http=_ProtocolWithPeer,
         proxy_headers=False,  # or a visitor could claim the proxy's address
         server_header=False,
         lifespan="off",

@@ -64,7 +64,8 @@ def test_systemd_accepts_the_unit_and_rates_it_hardened(tmp_path, with_drop_in):
 @needs_systemd
 def test_systemd_accepts_the_unit_of_the_web_site(tmp_path):
     unit = run_cli("export", "web-unit", "--to", tmp_path).stdout.strip()
-    assert "condor-archiver" not in output_of(["systemd-analyze", "verify", unit], merge=True)
+    socket = run_cli("export", "web-socket", "--to", tmp_path).stdout.strip()
+    assert "condor-archiver" not in output_of(["systemd-analyze", "verify", unit, socket], merge=True)
     rating = output_of(["systemd-analyze", "security", "--offline=true", unit])
     assert float(re.search(r"exposure level for \S+ ([\d.]+)", rating)[1]) <= 2.0
 
