@@ -46,6 +46,7 @@ class RawAd(NamedTuple):
     torn_lines: int | None = None  # how many of its lines start in a torn record, where the banners show that
     # It cannot hold a torn record's attributes: it had a file of its own, or they were removed.
     known_intact: bool = False
+    maybe_torn: bool = False  # HTCondor read it for us, and may have mixed a torn record into it
     job: str = ""  # for a record of transfers: its job's owner and id, in the long form, as its schedd gave them
 
 
@@ -61,6 +62,7 @@ class Ad:
     as_written: dict[str, Any] = field(default_factory=dict)  # the values that a document has in another form, or not
     irregular: bool = False  # it has a repeated name, or a line that is not as HTCondor writes them
     evaluated: bool = False  # the privacy rules have been applied, and its expressions have their values
+    maybe_torn: bool = False  # as in `RawAd`
 
     def put(self, name: str, value: Any) -> None:
         self.values.pop(name, None)

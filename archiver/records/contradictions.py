@@ -1,4 +1,4 @@
-"""Moves a job's contradicted dates and false id to `invalid`, and flags its document."""
+"""Moves a job's contradicted dates and false id to `invalid`, and flags a document that is in doubt."""
 
 from typing import Any
 
@@ -9,6 +9,8 @@ from archiver.records.document import Document, end_of, job_id_of
 
 DISTRUSTED_DATE = "distrusted_date"
 DISTRUSTED_ID = "distrusted_id"
+MAYBE_TORN = "maybe_torn"
+MAYBE_TORN_RANK = 1  # below that of any other record with the same end
 # Only dates that no privacy rule hides, since the rules do not look in `invalid`.
 _SPELLING = {
     name.lower(): name for names in DATE_ATTRIBUTES.values() for name in names if name.lower() in ESSENTIAL_ATTRIBUTES
@@ -35,6 +37,12 @@ def flag_distrusted(document: Document, ad: Ad, dates: dict[str, Any]) -> None:
     if flags:
         body["invalid"] = body.get("invalid", {}) | invalid
         body["flags"] = list(dict.fromkeys([*body.get("flags", ()), "invalid", *flags]))
+
+
+def as_maybe_torn(document: Document) -> Document:
+    """Flag a document that may hold another job's attributes, and let the job's record from a file replace it."""
+    document.body["flags"] = [*document.body.get("flags", ()), MAYBE_TORN]
+    return document._replace(rank=MAYBE_TORN_RANK)
 
 
 def distrusted_times(document: Document) -> set[int]:

@@ -192,6 +192,7 @@ class Remainder(Fields):
     flags: Keywords = described(
         "Any of `invalid`, `unparsed`, `trimmed`, `hook_failed`, `minimal` and `adstash`; "
         "`distrusted_date` or `distrusted_id` if the rest of the ad contradicts a date or its `GlobalJobId`; "
+        "`maybe_torn` if its schedd may have mixed a torn record of another job into it; "
         "and `not_derived` if a derived field was left out because its value was impossible."
     )
     hook_error: Keyword = described(

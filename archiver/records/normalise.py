@@ -15,7 +15,7 @@ from archiver.records import cms, counters, outcome, run_times, site_and_account
 from archiver.records import fields as types
 from archiver.records.attributes import JobAttributes
 from archiver.records.cmssw import add_cmssw_fields
-from archiver.records.contradictions import flag_distrusted, take_distrusted_dates
+from archiver.records.contradictions import as_maybe_torn, flag_distrusted, take_distrusted_dates
 from archiver.records.custom import group_by_type
 from archiver.records.dates import EndTime
 from archiver.records.document import LOCATING_ATTRIBUTES, Document, Place, end_of, locate, schedd_of
@@ -98,8 +98,9 @@ class Normaliser:
         documents = []
         for body, known, (ad, _, origin), place, dates in zip(bodies, checked, ads, places, distrusted, strict=True):
             rank = 2 + len(ad.values) + len(dates)
-            documents.append(Document(place, self._with_remainder(body, ad, known), rank, origin))
-            flag_distrusted(documents[-1], ad, dates)
+            document = Document(place, self._with_remainder(body, ad, known), rank, origin)
+            flag_distrusted(document, ad, dates)
+            documents.append(as_maybe_torn(document) if ad.maybe_torn else document)
         return documents
 
     def identify(self, job: Values, values: Values, schedd: str) -> dict[str, Any]:
