@@ -28,6 +28,7 @@ def parse(raw: RawAd) -> Ad:
     ad = _PARSERS[raw.form](text, raw.line)
     if ad.unparsed and raw.form is Format.LONG and (lines := _lines_with_strings_joined(text)):
         ad = parse_line_by_line(lines, raw.line)
+    ad.maybe_torn = raw.maybe_torn
     if shrunk:
         ad.trimmed.append(f"cut down from more than {limits.MAX_AD_CHARACTERS} characters")
     remove_secrets(ad, text)

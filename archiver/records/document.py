@@ -70,7 +70,9 @@ class Document(NamedTuple):
         # An import from adstash keeps the oldest layout, so that it replaces nothing that came from HTCondor.
         is_ranked = place.kind in HISTORY_KINDS and "adstash" not in body.get("flags", ())
         schema = body.get("schema_version", 1) if is_ranked else 1
-        return make_version(schema, place.time, body.get("CRAB_PostJobLastUpdate"), self.rank)
+        # A mixture may have the torn record's time of update, which must not let it outrank the job's true record.
+        updated = 0 if "maybe_torn" in body.get("flags", ()) else body.get("CRAB_PostJobLastUpdate")
+        return make_version(schema, place.time, updated, self.rank)
 
 
 def snapshot_document(kind: str, key: str, at: int, record: Record) -> Document:

@@ -12,7 +12,7 @@ from archiver.ads.roles import role_of
 from archiver.ads.secrets import remove_secrets
 from archiver.ads.values import UnparsableError, parse_old
 from archiver.records.attributes import JobAttributes
-from archiver.records.contradictions import DISTRUSTED_DATE
+from archiver.records.contradictions import DISTRUSTED_DATE, MAYBE_TORN
 from archiver.records.custom import all_custom
 from archiver.records.document import full_body
 from archiver.records.fields import field_types
@@ -66,6 +66,7 @@ def rebuild_ad(body: Body, privacy: PrivacyRules) -> Ad:
     results = {name: values.pop(name) for name in expressions if name in values}
     unparsed = [(0, line) for line in body.get("unparsed", ())]
     ad = Ad(dict(values), dict(expressions), unparsed, list(body.get("trimmed", ())), evaluated=True)
+    ad.maybe_torn = MAYBE_TORN in body.get("flags", ())
     remove_secrets(ad, orjson.dumps(values).decode())
     privacy.apply(ad)
     changed = {name for name, value in values.items() if ad.values.get(name) != value}
