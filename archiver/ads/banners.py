@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 from archiver.ads.model import TRANSFER_TYPES, AdKind, RawAd
 
+# A schedd writes this offset if the file had something in it, but fewer bytes than any whole record.
+AFTER_SHORT_START, SHORT_START_BYTES = "*** Offset = -1 ", 200
 _TYPE = re.compile(r"\*\*\* ([A-Z]+)(?: (?!=)|$)")
 _OFFSET = re.compile(r"\*\*\* Offset = ([0-9]{1,19}) ")
 _WHOLE_BANNER = re.compile(

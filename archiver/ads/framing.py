@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import IO
 
-from archiver.ads.banners import role_from, with_neighbours
+from archiver.ads.banners import AFTER_SHORT_START, role_from, with_neighbours
 from archiver.ads.decoding import bomb_error, read_text
 from archiver.ads.document_lines import document_lines, holds_documents
 from archiver.ads.expressions import OPEN_STRING
@@ -58,6 +58,8 @@ def _first_ad(head: str, origin: str) -> tuple[int, Format]:
             INPUT_FORMATS_REMEDY,
         )
     start, form = min(openings)
+    if head.startswith(AFTER_SHORT_START, head.find("\n***") + 1):  # the first line is torn, and is no heading
+        return 0, Format.LONG
     if form is Format.LONG and head[start:].partition("\n")[0].rstrip().endswith(";"):  # inside an ad of the new syntax
         start, form = next((opening for opening in openings if opening[1] is Format.NEW), (start, form))
     if form is Format.JSON and head.lstrip().startswith("[{") and not head.startswith("[", start):
@@ -66,10 +68,10 @@ def _first_ad(head: str, origin: str) -> tuple[int, Format]:
 
 
 def read_raw_ads(
-    stream: IO[bytes], origin: str, role: AdKind = AdKind.UNKNOWN, encoding: str | None = None
+    stream: IO[bytes], origin: str, role: AdKind = AdKind.UNKNOWN, encoding: str | None = None, *, banners: bool = True
 ) -> Iterator[RawAd]:
     """Yield the text of each ad. `role` is what the caller knows of them, and a banner line overrides it."""
-    return with_neighbours(_split_into_ads(stream, origin, role, encoding))
+    return with_neighbours(_split_into_ads(stream, origin, role, encoding, banners=banners))
 
 
 def _with_line_feeds(blocks: Iterator[str]) -> Iterator[str]:
@@ -90,7 +92,9 @@ def _without_byte_order_marks(blocks: Iterator[str]) -> Iterator[str]:
         at_line_start = block.endswith("\n")
 
 
-def _split_into_ads(stream: IO[bytes], origin: str, role: AdKind, encoding: str | None) -> Iterator[RawAd]:
+def _split_into_ads(
+    stream: IO[bytes], origin: str, role: AdKind, encoding: str | None, *, banners: bool
+) -> Iterator[RawAd]:
     blocks, compressed = read_text(stream, origin, encoding)
     blocks = _without_byte_order_marks(_with_line_feeds(blocks))
     head = next(blocks, "").lstrip("\0")
@@ -100,7 +104,7 @@ def _split_into_ads(stream: IO[bytes], origin: str, role: AdKind, encoding: str 
     start, form = _first_ad(head, origin)
     if form is not Format.LONG and re.search(rf"(?m)^[ \t]*+{re.escape(_CLOSERS[form])}", head[:start]):
         yield RawAd(head[:start], origin, 1, form, AdKind.CUT_OFF)  # the file starts inside an ad, as `tail` leaves it
-    splitter = _LongSplitter(role) if form is Format.LONG else _BracketSplitter(form, role)
+    splitter = _LongSplitter(role, banners=banners) if form is Format.LONG else _BracketSplitter(form, role)
     text, line, shrinks = "", 1 + head.count("\n", 0, start), 0
 
     def take(spans: Iterator[AdRange]) -> Iterator[RawAd]:
@@ -109,7 +113,7 @@ def _split_into_ads(stream: IO[bytes], origin: str, role: AdKind, encoding: str 
         for start, end, found_role in spans:
             line += text.count("\n", position, start)
             position = start
-            has_banner = form is Format.LONG and text.startswith("\n***", end)
+            has_banner = banners and form is Format.LONG and text.startswith("\n***", end)
             banner = text[end + 1 : text.find("\n", end + 1)] if has_banner else ""
             yield RawAd(text[start:end], origin, line, form, found_role, shrinks > 0, banner=banner)
             shrinks = 0
@@ -166,14 +170,14 @@ def _starts_new_ad(text: str, before: tuple[int, int], start: int, piece: str) -
 class _LongSplitter:
     """Cuts the long form at banners or blank lines. `consumed` is how much of the last text it is done with."""
 
-    def __init__(self, role: AdKind) -> None:
-        self.role = role
+    def __init__(self, role: AdKind, *, banners: bool) -> None:
+        self.role, self.banners = role, banners
         self.has_banners = False
         self.consumed = 0
 
     def split(self, text: str, *, final: bool) -> Iterator[AdRange]:
         start = 0
-        while (banner := text.find("\n***", start)) >= 0 and (end := text.find("\n", banner + 1)) >= 0:
+        while self.banners and (banner := text.find("\n***", start)) >= 0 and (end := text.find("\n", banner + 1)) >= 0:
             self.has_banners = True
             if text[start] == "\n":
                 start += 1
