@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Set
 from typing import Any, NamedTuple
 
+from archiver.ads.banners import AFTER_SHORT_START, SHORT_START_BYTES
 from archiver.ads.limits import MAX_NAME_CHARACTERS, MAX_VALUE_CHARACTERS
 from archiver.ads.long_format import parse_line_by_line
 from archiver.ads.model import Ad, AdKind, RawAd
@@ -20,6 +21,7 @@ _IDENTITY = ("clusterid", "procid", "owner", "globaljobid")
 # The orders in which releases of HTCondor write attributes. Old ones have none.
 _ORDERS: tuple[Callable[[str], Any], ...] = (str, str.lower, lambda name: (len(name), name.lower()))
 _MAX_JOINS_TRIED = 5
+_USUAL_FIRST_NAMES = ("AccountingGroup", "AcctGroup", "ActivationDuration")  # in alphabetical order
 
 
 class Torn(NamedTuple):
@@ -33,14 +35,16 @@ def may_be_torn(raw: RawAd, ad: Ad) -> bool:
         return False
     if raw.torn_lines is not None:
         return raw.torn_lines > 0 or raw.text.startswith("***")
-    if ad.irregular:
+    if ad.irregular or raw.banner.startswith(AFTER_SHORT_START):
         return True
     # A torn part of a line or two may leave no repeated name and no bad line.
     names = _FIRST_NAMES.match(raw.text).groups()  # type: ignore[union-attr]
     first_attribute_names = {names[0], *map(_name_of, raw.neighbours)}
     if any(name != opening and name.endswith(opening) for name in names for opening in first_attribute_names):
         return True
-    return _repeats_its_start(names[0])
+    return _repeats_its_start(names[0]) or (
+        names[0].endswith(_USUAL_FIRST_NAMES) and names[0] not in _USUAL_FIRST_NAMES
+    )
 
 
 def split_torn(raw: RawAd, known_names: Set[str]) -> Torn | None:
@@ -51,6 +55,8 @@ def split_torn(raw: RawAd, known_names: Set[str]) -> Torn | None:
         intact = record.rest(0, first_line)._replace(torn_lines=raw.torn_lines, known_intact=bool(first_line))
         return (split_torn(intact, known_names) if raw.torn_lines != 0 else None) or Torn(None, intact)
     last = record.last_torn_line()
+    if last is None and record.identity and raw.banner.startswith(AFTER_SHORT_START):
+        last = record.last_line_of_short_start()
     if last is None:
         return None
     first_line = record.intact_part_of(last)
@@ -81,6 +87,7 @@ class _Record:
         self.first_seen = {name: number for number, name in reversed(list(enumerate(self.names)))}
         self.known = known_names | {name.lower() for text in raw.neighbours for name in _NAMES.findall(text)}
         self.first_attribute_names = {_name_of(text).lower() for text in (raw.text, *raw.neighbours)}
+        self.first_attribute_names |= {name.lower() for name in _USUAL_FIRST_NAMES if self.spellings[0].endswith(name)}
         # A file transfer's record has no GlobalJobId.
         identity = _IDENTITY[:-1] if raw.role in (AdKind.TRANSFER, AdKind.OTHER) else _IDENTITY
         self.identity = [name for name in identity if name in self.last_seen]
@@ -110,6 +117,13 @@ class _Record:
         if repeated and ordered_from <= latest and ordered_from - 1 in candidates:
             return ordered_from if self.intact_part_of(ordered_from) else ordered_from - 1
         return self._before_first_repeat(candidates) if repeated else None
+
+    def last_line_of_short_start(self) -> int:
+        """Find the torn part's last line when only its greatest size is known. It has one line at least."""
+        numbers = range(self.raw.text.count("\n", 0, SHORT_START_BYTES) + 1)
+        before_order = self._start_of_order() - 1
+        joined = [number for number in numbers if self.intact_part_of(number)]
+        return max([0, *joined[:1], *([before_order] if before_order in numbers else [])])
 
     def _before_first_repeat(self, candidates: range) -> int | None:
         """Find the torn part's last line when the attributes are unsorted. Ambiguous lines count as torn."""

@@ -28,8 +28,8 @@ def text_of(number, lines, order, **attributes):
 
 
 def append(file, text, number, *, offsets=True):
-    """As the schedd does: the offset is where the file's last line starts."""
-    offset = file.rfind(b"\n", 0, -1) + 1 if offsets else 0
+    """As the schedd does: the offset is where the file's last line starts, or -1 in a file of under 200 bytes."""
+    offset = (-1 if 0 < len(file) <= 200 else file.rfind(b"\n", 0, -1) + 1) if offsets else 0
     return (
         file + text + b'*** Offset = %d ClusterId = %d ProcId = 0 Owner = "a" CompletionDate = 5\n' % (offset, number)
     )
@@ -53,15 +53,20 @@ SIZE = len(text_of(2, TORN, "as typed", Owner='"mallory"'))
 @pytest.mark.parametrize("order", ORDERS)
 @pytest.mark.parametrize("alone", [False, True])
 def test_a_cut_anywhere_leaves_the_next_job_as_it_was_and_is_reported(order, alone):
-    first_line = text_of(2, TORN, order).index(b"\n") + 1
-    # At the start of a file, an offset of 0 cannot show a stump of one line.
-    for cut in range(first_line + 1 if alone else 1, SIZE + 3, 3 if alone else 1):
+    for cut in range(1, SIZE + 3):
         converted = convert(torn_file(order, cut, first=alone, last=alone))
         assert by_id(converted).get(job_id(3)) == EXPECTED, cut
         assert (len(converted.documents), len(converted.refused)) == (1 if alone else 3, 1), cut
         torn_part, reason = converted.refused[0]
         assert (torn_part.place.id, reason.startswith("a torn record")) == ("", True)
         assert not re.search("hunter22|mallory", str(torn_part))
+
+
+@pytest.mark.parametrize("order", ORDERS)
+def test_a_cut_in_the_first_line_after_the_first_of_only_two_records(order):
+    for cut in range(1, text_of(2, TORN, order, Owner='"mallory"').index(b"\n") + 1):
+        converted = convert(torn_file(order, cut, last=True))
+        assert (by_id(converted)[job_id(3)], len(converted.refused)) == (EXPECTED, 1), cut
 
 
 @pytest.mark.parametrize("order", ORDERS)
