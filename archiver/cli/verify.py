@@ -57,6 +57,7 @@ def _print_comparisons(comparisons: Mapping[str, verifying.Comparison], *, as_js
             "unidentified": found.unidentified,
             "unreadable": found.unreadable,
             "cut_short": found.cut_short,
+            "maybe_torn": found.maybe_torn,
         }
         for source, found in by_source
     ]
@@ -85,5 +86,8 @@ def _print_comparisons(comparisons: Mapping[str, verifying.Comparison], *, as_js
     if unreadable := sum(found.unreadable for found in comparisons.values()):
         print_line(f"Records that were not compared, because their index is closed or unreadable: {unreadable:,}.")
         print_line("`condor-archiver doctor` names the index.")
+    if torn := [source for source, found in by_source if found.maybe_torn]:
+        print_line(f"A torn record may have changed or hidden jobs of {', '.join(torn)}.")
+        print_line("Only the history files can correct that: `condor-archiver status` shows the gap.")
     if not finished:
         print_line(NOT_FINISHED_NOTICE)

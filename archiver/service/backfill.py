@@ -28,6 +28,7 @@ from archiver.sources.adstash import adstash_batches
 from archiver.sources.batch import BACKFILL_BATCH_ADS, Batch
 from archiver.sources.files import FileBatch, FileReader, FirstAndLastAds
 from archiver.sources.history.query import History
+from archiver.sources.history.tears import SavedOutput
 from archiver.state.state import resume_key
 from archiver.store.foreign import scroll_foreign_index
 from archiver.store.templates import install_templates
@@ -74,16 +75,15 @@ class FileBackfill:
 
     def run(self, progress: Progress) -> Summary:
         state = self.pipeline.state
+        saved_output = SavedOutput(state)
 
         def acknowledge(done: FileBatch) -> None:
-            if done.finished and state.gaps.open():
-                for edges in done.finished:
-                    self._close_gaps(edges)
+            close_gaps(self.pipeline, done.finished)
             state.update_files(self._key, done.progress)
             progress(done.bytes_read, self.reader.total_bytes or None)
 
         batches = (
-            Batch(batch.ads, acknowledge=partial(acknowledge, replace(batch, ads=[])))
+            Batch(saved_output.mark(batch.ads), acknowledge=partial(acknowledge, replace(batch, ads=[])))
             for batch in self.reader.batches(BACKFILL_BATCH_ADS)
         )
         counts = Counts.of(self.pipeline.in_parallel(FILES, batches, self.pipeline.config.workers))
@@ -91,16 +91,19 @@ class FileBackfill:
         if self.reader.ads_resumed:
             log.info("resumed an interrupted backfill", ads_done_before=self.reader.ads_resumed)
         self.reader.raise_if_empty()
-        return Summary(counts, files_failed=len(self.reader.failures))
+        return Summary(counts, gaps_found=saved_output.gaps_found, files_failed=len(self.reader.failures))
 
-    def _close_gaps(self, edges: FirstAndLastAds) -> None:
-        since, until = self.pipeline.converter.times
+
+def close_gaps(pipeline: Pipeline, files: Sequence[FirstAndLastAds]) -> None:
+    """Close or narrow the gaps that these history files span, once all their records are archived."""
+    since, until = pipeline.converter.times
+    for edges in files if files and pipeline.state.gaps.open() else ():
         heads, tails = _times_by_source(edges.head), _times_by_source(edges.tail)
         for source in heads.keys() & tails.keys():
             head, tail = heads[source], tails[source]
             slack = max((later - earlier for edge in (head, tail) for earlier, later in pairwise(edge)), default=0)
             first, last = max(head[0], since or 0), min(tail[-1], until or tail[-1])
-            self.pipeline.state.gaps.mark_archived(source, first, last, slack)
+            pipeline.state.gaps.mark_archived(source, first, last, slack)
 
 
 def _times_by_source(ads: list[RawAd]) -> dict[str, list[int]]:

@@ -1,26 +1,46 @@
 """Finds the histories to read by asking the collectors, and keeps a task for each."""
 
+import contextlib
 import time
 from collections.abc import Callable
 
 from archiver.condor.collector import Daemon, find_daemons
 from archiver.config import Config
 from archiver.config.settings import matches_any, unmatched_globs
+from archiver.errors import StateError
 from archiver.pipeline import Pipeline
 from archiver.service.scheduler import Scheduler
 from archiver.service.tasks import ScheduledTask, TaskQueue, TaskResult
 from archiver.source_id import SourceId, SourceKind
+from archiver.sources.history.crashes import CrashTimes, Sighting, sight_schedds
 from archiver.sources.history.query import History
+from archiver.state import State
 from archiver.times import DAY
 
 
 def discovery_task(config: Config, pool: str, *, tracked: bool = True) -> ScheduledTask:
-    def run(_pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
-        return TaskResult(value=find_daemons(pool) + (find_daemons(pool, "startd") if config.history.startds else []))
+    def run(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
+        daemons = find_daemons(pool) + (find_daemons(pool, "startd") if config.history.startds else [])
+        with contextlib.suppress(StateError):  # `verify` needs no state
+            note_crashes(config, pipeline.state, pool)
+        return TaskResult(value=daemons)
 
     return ScheduledTask(
         SourceId(SourceKind.POOL, pool), run, min(config.interval, 60), config.history.timeout, tracked=tracked
     )
+
+
+def note_crashes(config: Config, state: State, pool: str) -> None:
+    """Compare the schedds' ads with those of the last poll, and note each crash for the histories that it can tear."""
+    cursor = f"{SourceId(SourceKind.POOL, pool)} schedds"
+    before = {name: Sighting(*saved) for name, saved in (state.cursor(cursor) or {}).items()}
+    sightings = sight_schedds(pool, before)
+    is_read = {SourceKind.SCHEDD: config.history.enabled, SourceKind.EPOCHS: config.history.epochs}
+    for name, sighting in sightings.items():
+        if name in before and sighting.follows_crash(before[name]) and config.wants_schedd(name):
+            for kind in filter(is_read.get, is_read):
+                CrashTimes(state, str(SourceId(kind, name))).add(sighting.started)
+    state.save_cursor(cursor, {name: list(sighting) for name, sighting in sightings.items()})
 
 
 class HistorySources:

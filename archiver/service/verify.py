@@ -8,18 +8,21 @@ from functools import partial
 from archiver.ads.model import RawAd
 from archiver.condor.collector import Daemon
 from archiver.config import Config
+from archiver.errors import StateError
 from archiver.logs import log
 from archiver.pipeline import Counts, Pipeline, report_refusals
-from archiver.records.document import Place
-from archiver.records.versions import INTACT_RANK_BONUS
-from archiver.service.backfill import FILES, for_each_history
+from archiver.records.contradictions import MAYBE_TORN_RANK
+from archiver.records.document import JOB_KINDS, Place
+from archiver.records.versions import INTACT_RANK_BONUS, rank_of, schema_of
+from archiver.service.backfill import FILES, close_gaps, for_each_history
 from archiver.service.once import Summary, finish, open_pipeline, with_usable_state
 from archiver.service.site_settings import check_before_archiving
 from archiver.service.source_tasks import compare_with_archive, history_pass
 from archiver.service.tasks import TaskResult
 from archiver.sources.batch import Batch
-from archiver.sources.files import FileReader
-from archiver.store.lookup import Differences
+from archiver.sources.files import FileBatch, FileReader, FirstAndLastAds
+from archiver.sources.history.tears import SavedOutput
+from archiver.store.lookup import Differences, stored_versions
 from archiver.store.templates import install_templates
 from archiver.times import TimeRange
 from archiver.workers import map_in_order
@@ -35,6 +38,7 @@ class Comparison:
     repaired: int = 0
     doubles_repaired: set[str] = field(default_factory=set)
     cut_short: bool = False  # the scan limit hid older records
+    maybe_torn: bool = False  # the source has an open gap for torn records
 
     @property
     def is_repairable(self) -> bool:
@@ -42,7 +46,7 @@ class Comparison:
 
     @property
     def is_settled(self) -> bool:
-        return not (self.is_repairable or self.unreadable or self.unidentified)
+        return not (self.is_repairable or self.unreadable or self.unidentified or self.maybe_torn)
 
     def add(self, other: "Comparison") -> None:
         self.checked += other.checked
@@ -94,6 +98,8 @@ def _verify_files(pipeline: Pipeline, reader: FileReader, *, repair: bool) -> Co
         found = compare_with_archive(pipeline, [document.place for document in (*converted.documents, *held)])
         result = _comparison(len(converted.documents) + len(held), found, len(converted.refused))
         wanted = {*found.missing, *found.doubled, *found.unreadable}
+        if repair:
+            wanted.update(_stored_as_maybe_torn(pipeline, [document.place for document in converted.documents]))
         # The archive may have a record that follows a torn one, but mixed with that one.
         documents = [each for each in converted.documents if each.place in wanted or each.rank >= INTACT_RANK_BONUS]
         held = [each for each in held if each.place in wanted]
@@ -102,10 +108,24 @@ def _verify_files(pipeline: Pipeline, reader: FileReader, *, repair: bool) -> Co
             _count_repairs(pipeline, result, found)
         return result
 
-    total = Comparison()
-    for part in map_in_order(compare, (batch.ads for batch in reader.batches()), workers=pipeline.config.workers):
+    def ads_of(batch: FileBatch) -> list[RawAd]:
+        finished.extend(batch.finished)
+        return saved_output.mark(batch.ads) if repair else batch.ads
+
+    total, saved_output = Comparison(), SavedOutput(pipeline.state)
+    finished: list[FirstAndLastAds] = []
+    for part in map_in_order(compare, map(ads_of, reader.batches()), workers=pipeline.config.workers):
         total.add(part)
+    if repair:
+        close_gaps(pipeline, finished)
+    total.maybe_torn = bool(saved_output.gaps_found)
     return total
+
+
+def _stored_as_maybe_torn(pipeline: Pipeline, places: Sequence[Place]) -> list[Place]:
+    records = [place for place in places if place.kind in JOB_KINDS]
+    versions = zip(records, stored_versions(pipeline.client, records), strict=True)
+    return [place for place, version in versions if schema_of(version) > 1 and rank_of(version) <= MAYBE_TORN_RANK]
 
 
 def _verify_history(pipeline: Pipeline, daemon: Daemon, kind: str, *, repair: bool) -> TaskResult:
@@ -130,6 +150,9 @@ def _verify_history(pipeline: Pipeline, daemon: Daemon, kind: str, *, repair: bo
         _count_repairs(pipeline, result, found)
         if converter.times.is_unbounded:
             one_pass.close_gaps(listing)
+    with contextlib.suppress(StateError):  # `verify` needs no state
+        one_pass.look_after_crashes(listing)
+        result.maybe_torn = pipeline.state.gaps.has_tears(one_pass.name)
     return TaskResult(counts, value=result)
 
 

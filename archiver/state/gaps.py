@@ -1,8 +1,9 @@
-"""Stretches of a source's history that were out of reach."""
+"""Stretches of a source's history that were out of reach, or that hold torn records."""
 
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Literal, NamedTuple
 
 import orjson
@@ -13,14 +14,18 @@ from archiver.state.database import Database, T
 from archiver.state.files import write_atomically
 from archiver.times import iso_time
 
-Cause = Literal["scan_limit", "rotated"]
+Cause = Literal["scan_limit", "rotated", "torn"]
 
 _REMEDIES = {
     "scan_limit": "The daemon's scan limit hides these records. Raise HISTORY_HELPER_MAX_HISTORY there or put "
     "condor_history on the path here, and run `condor-archiver backfill`; or backfill its history files.",
     "rotated": "These records were rotated away before they were read. Backfill the rotated files if you have them, "
     "and raise MAX_HISTORY_LOG or MAX_HISTORY_ROTATIONS.",
+    "torn": "A crash or a full disk may have torn a record here. The daemon then skips the next record, or mixes the "
+    "two, and such a document has the flag `maybe_torn`. Run `condor-archiver backfill` on the daemon's history files "
+    "before they are rotated away.",
 }
+_MAX_TEARS = 1000  # whose times are kept for one gap
 
 
 class Gap(NamedTuple):
@@ -35,7 +40,9 @@ class Gap(NamedTuple):
     def remedy(self) -> str:
         remedy = _REMEDIES[self.cause]
         in_epoch_file = SourceId.parse(self.source).kind in (SourceKind.EPOCHS, SourceKind.TRANSFERS)
-        return remedy.replace("MAX_HISTORY_", "MAX_EPOCH_HISTORY_") if in_epoch_file else remedy
+        if in_epoch_file:
+            return remedy.replace("MAX_HISTORY_", "MAX_EPOCH_HISTORY_").replace("history files", "epoch history files")
+        return remedy
 
     @property
     def time_range_text(self) -> str:
@@ -85,9 +92,15 @@ class Gaps:
             return Gap(db.execute("INSERT INTO gaps VALUES (NULL, ?, ?, ?, ?, ?)", row).lastrowid or 0, *row)
 
         since, until = min(since, until), max(since, until)
-        gap = self._change(insert)
-        event = f"gap in the history: {SourceId.parse(source).kind.records} may be missing"
-        log.error(event, source=source, stretch=gap.time_range_text, remedy=gap.remedy)
+        _log_gap(self._change(insert))
+
+    def record_tears(self, source: str, times: Iterable[int]) -> None:
+        """Open or widen the source's one gap for torn records, which reaches from the first of them to the last."""
+        if gap := self._change(partial(_change_tears, source, lambda known: {*known, *times})):
+            _log_gap(gap)
+
+    def has_tears(self, source: str) -> bool:
+        return any(gap.source == source and gap.cause == "torn" for gap in self.open())
 
     def mark_archived(self, source: str, first: int, last: int, slack: float = 0, cause: Cause | None = None) -> None:
         """Close or narrow the source's gaps, now that all its records from `first` to `last` are archived.
@@ -96,6 +109,11 @@ class Gaps:
         """
         for gap in self.open():
             if gap.source != source or cause not in (None, gap.cause) or last < gap.since or first > gap.until:
+                continue
+            if gap.cause == "torn":
+                change = partial(_change_tears, source, lambda known: {at for at in known if not first <= at <= last})
+                event = "gap narrowed" if self._change(change) else "gap closed"
+                log.info(event, source=source, stretch=gap.time_range_text)
                 continue
             remainders = []
             if gap.since and first - slack > gap.since:
@@ -119,3 +137,26 @@ class Gaps:
                 db.executemany("INSERT INTO gaps VALUES (NULL, ?, ?, ?, ?, ?)", rows)
 
         self._change(replace)
+
+
+def _log_gap(gap: Gap) -> None:
+    event = f"gap in the history: {SourceId.parse(gap.source).kind.records} may be missing"
+    log.error(event, source=gap.source, stretch=gap.time_range_text, remedy=gap.remedy)
+
+
+def _change_tears(source: str, change: Callable[[set[int]], set[int]], db: sqlite3.Connection) -> Gap | None:
+    """Change the times of the source's unrepaired tears, and fit its gap to them. The gap keeps its id."""
+    name = f"{source} tears"
+    row = db.execute("SELECT * FROM gaps WHERE source = ? AND cause = 'torn'", (source,)).fetchone()
+    saved = db.execute("SELECT cursor FROM cursors WHERE name = ?", (name,)).fetchone()
+    # The times of a gap that was dismissed no longer count. A gap that was restored from its copy has only its ends.
+    times = sorted(change({row["since"], row["until"], *(orjson.loads(saved[0]) if saved else ())} if row else set()))
+    if len(times) > _MAX_TEARS:
+        times = [*times[:-1:2], times[-1]]
+    db.execute("REPLACE INTO cursors VALUES (?, ?)", (name, orjson.dumps(times).decode()))
+    db.execute("DELETE FROM gaps WHERE source = ? AND cause = 'torn'", (source,))
+    if not times:
+        return None
+    gap = (source, "torn", times[0], times[-1], row["found"] if row else time.time())
+    gap_id = db.execute("INSERT INTO gaps VALUES (?, ?, ?, ?, ?, ?)", (row and row["id"], *gap)).lastrowid
+    return Gap._make((gap_id, *gap))

@@ -116,7 +116,7 @@ def test_what_a_schedd_makes_of_a_torn_record_is_corrected_from_the_files(pool, 
     stumps = {1: torn_part, 2: torn_part[:-5], 3: torn_part + "Rank = (1 + ", 4: ""}
     schedd.append_history("".join(torn + first + record(number) for number, torn in stumps.items()))
     expected = {job_id(number): bodies(first + record(number))[0] for number in stumps}
-    once(archive, pool, env=pool.tools_env if tool else {})
+    once(archive, pool, env=pool.tools_env if tool else {}, expect=3)
     # The schedd merges the stump with the next record, and drops both if it cannot parse the line where they meet.
     assert [job["UserName"] for _, job in sorted(archive.documents().items())] == ["mallory", "mallory", "alice"]
 
@@ -132,12 +132,12 @@ def test_what_a_schedd_makes_of_a_torn_record_is_corrected_from_the_files(pool, 
 
 def test_the_offsets_of_a_real_schedd_show_a_stump_that_nothing_else_does(pool, archive):
     schedd = pool.schedds[0]
-    for torn_part in ("", 'AccountingGroup = "torn"\n', "", "Acc", ""):
+    for torn_part in ('AcctGroup = "first"\n', 'AccountingGroup = "torn"\n', "", "Acc", ""):
         schedd.append_history(torn_part)
         cluster = pool.submit(schedd, TRUE + "hold = true")
         schedd.run("condor_rm", str(cluster))
         wait_until(lambda cluster=cluster: (schedd.per_job_dir / f"history.{cluster}.0").exists())
-    assert archive.counts("backfill", schedd.history_file, expect=3) == (7, 5, 0, 2)
+    assert archive.counts("backfill", schedd.history_file, expect=3) == (8, 5, 0, 3)
     whole = [bodies(path.read_bytes())[0] for path in schedd.per_job_dir.iterdir()]
     assert archive.documents() == {job["GlobalJobId"]: job for job in whole}
 

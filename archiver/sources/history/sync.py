@@ -11,6 +11,7 @@ from archiver.sources.history.cursor import WINDOW, Cursor, ListedRecord, Listin
 from archiver.sources.history.first_run import FirstRun
 from archiver.sources.history.pages import Page, Request, pages, pages_of_ids, request_for, size_beside_listing
 from archiver.sources.history.reader import HistoryReader
+from archiver.sources.history.tears import Tears
 from archiver.state import State
 from archiver.times import DAY, TimeRange
 
@@ -30,6 +31,7 @@ class HistoryPass:
     """Reads a history once, and moves its cursor.
 
     Of some records, `missing` gives those that the archive may lack, and `unreadable` those whose index is closed.
+    `last_archived` gives the end of the newest record that the archive has from this source, or 0.
     """
 
     def __init__(
@@ -39,13 +41,20 @@ class HistoryPass:
         archive: str,
         missing: SelectPlaces,
         unreadable: SelectPlaces = lambda _: (),
+        last_archived: Callable[[], int] = lambda: 0,
     ) -> None:
         self.reader, self.state, self.archive = reader, state, archive
-        self.missing, self.unreadable = missing, unreadable
+        self.missing, self.unreadable, self.last_archived = missing, unreadable, last_archived
         self.name = reader.name
-        self.gaps_found = 0
+        self.tears = Tears(state, self.name, reader.kind)
+        self._other_gaps_found = 0
+        self._archived_until = 0  # by a run whose cursor is lost
         self._unfinished: FirstRun | None = None
         self._left_records_out = False  # of the listing, so that it closes no gap
+
+    @property
+    def gaps_found(self) -> int:
+        return self._other_gaps_found + self.tears.found_new
 
     @property
     def has_more(self) -> bool:
@@ -73,8 +82,10 @@ class HistoryPass:
         if cursor and cursor.daemon_started != self.reader.started:
             self.state.save_cursor(f"{self.name} restarted", time.time())
         window = self.reader.newest(WINDOW) if cursor is None and not self.has_more else []
+        if window and not self.state.cursor(f"{self.name} first run"):
+            self._archived_until = self.last_archived()
         places = self.places(window)
-        if places and len(self.missing(places)) == len(places):
+        if places and not self._archived_until and len(self.missing(places)) == len(places):
             yield from self._read_first(FirstRun(self.reader, window))
         else:
             yield from self._compare(cursor)
@@ -84,7 +95,7 @@ class HistoryPass:
 
     def _read_first(self, run: FirstRun) -> Iterator[Batch]:
         self.state.save_cursor(f"{self.name} first run", time.time())
-        yield from run.batches()
+        yield from map(self.tears.mark, run.batches())
         if run.has_more:
             self._unfinished = run
             return
@@ -115,7 +126,7 @@ class HistoryPass:
         return [position for position in wanted if position > last or not self.has_any(listing[position], closed)]
 
     def warnings(self) -> list[str]:
-        """A daemon merges a torn record with the next one unseen, so a restart is pointed out for a day."""
+        """Point out a restart for a day, since not every crash can be told from an orderly restart."""
         if abs(time.time() - (self.state.cursor(f"{self.name} restarted") or 0)) > DAY:
             return []
         return [_RESTARTED]
@@ -126,10 +137,11 @@ class HistoryPass:
         if listing and (times.since or 0) < listing[0].time:
             self._look_for_gap(listing, None)
             if self.reader.hit_scan_limit(listing.scanned):
-                self.gaps_found += sum(
+                self._other_gaps_found += sum(
                     gap.source == self.name and gap.cause == "scan_limit" for gap in self.state.gaps.open()
                 )
         yield from self.fetch_batches(listing, [at for at, entry in enumerate(listing) if times.includes(entry.time)])
+        self.tears.found_new |= self.state.gaps.has_tears(self.name)  # what this pass sent is no better
         if times.is_unbounded:
             yield Batch(acknowledge=partial(self.close_gaps, listing))
 
@@ -162,6 +174,10 @@ class HistoryPass:
         ):
             self.state.gaps.mark_archived(self.name, min(times) - 1, max(times), cause="scan_limit")
 
+    def look_after_crashes(self, records: Sequence[ListedRecord]) -> None:
+        if self.tears.look_after_crashes(records, self.reader.written, self.reader.started):
+            self.state.save_cursor(f"{self.name} restarted", None)  # the gap takes the place of the warning
+
     def _look_for_gap(self, listing: Listing, cursor: Cursor | None, *, after_first_run: bool = False) -> None:
         oldest = next((entry for entry in listing if entry.time), None)
         if oldest is None:
@@ -172,6 +188,8 @@ class HistoryPass:
                 since = max(entry.time for entry in cursor.window)
                 until = next((entry.time for entry in listing if entry.time > since), since)
                 self._record_gap(listing.scanned, since, until)
+        elif 0 < self._archived_until < oldest.time and self._lacks_oldest(listing):
+            self._record_gap(listing.scanned, self._archived_until, oldest.time)
         # If the oldest record in reach is archived, an earlier run has dealt with what lies before it.
         # An unfinished first run may have archived that record without recording the gap.
         elif self.reader.hit_scan_limit(listing.scanned) and (after_first_run or self._lacks_oldest(listing)):
@@ -185,24 +203,26 @@ class HistoryPass:
         self.state.gaps.record(
             self.name, "scan_limit" if self.reader.hit_scan_limit(scanned) else "rotated", since, until
         )
-        self.gaps_found += 1
+        self._other_gaps_found += 1
 
     def fetch_batches(
         self, listing: Listing, wanted: Sequence[int], before: list[ListedRecord] | None = None
     ) -> Iterator[Batch]:
         """Yield the records at the `wanted` positions. Given the records `before` the listing, it moves the cursor."""
+        self.look_after_crashes([*(before or ()), *listing])
+        mark = partial(self.tears.mark, written_after=before[-1].time if before else 0)
         if listing.unlistable:
-            yield from in_batches(self.reader.fetch_unlistable(listing.stop_at))
+            yield from map(mark, in_batches(self.reader.fetch_unlistable(listing.stop_at)))
         if wanted:
             self.state.note_backlog(self.name, len(wanted))
         planned = list(self._pages(listing, wanted))
         requests = [request_for(listing, page) for page in planned]
         for page, request, ads in zip(planned, requests, self.reader.fetch(requests), strict=True):
-            yield from in_batches(ads)
+            yield from map(mark, in_batches(ads))
             entries = dict.fromkeys(listing[position] for position in page.positions)
             absent = [entry for entry in entries if request.expected[entry.job] > 0]
             for part in self._pages(absent, range(len(absent)), by_ids=True):
-                yield from self._fetch_again([absent[position] for position in part.positions])
+                yield from map(mark, self._fetch_again([absent[position] for position in part.positions]))
             if before is not None and page.positions[-1] != wanted[-1]:
                 yield Batch(acknowledge=partial(self._move_cursor, before, listing, page.positions[-1] + 1))
         if before is not None:

@@ -77,7 +77,8 @@ def _arguments(history: History, query: HistoryQuery) -> list[str]:
 
 def _ads_in(stream: IO[bytes], history: History) -> Iterator[RawAd]:
     with contextlib.suppress(NoAdsError):
-        for number, raw in enumerate(read_raw_ads(stream, str(history.source), history.role)):
+        # The tool prints no banners, but a torn one can leave an attribute whose name starts with `***`.
+        for number, raw in enumerate(read_raw_ads(stream, str(history.source), history.role, banners=False)):
             if number % 500 == 0:
                 workers.heartbeat()
             yield raw._replace(line=0)
