@@ -71,6 +71,6 @@ def print_counts(
     if counts.parked:
         print_line(f"parked {counts.parked}: the daemon or the next run stores them once the fault above is mended")
     if gaps_found:
-        print_line("Some history was out of reach: `condor-archiver status` shows the gaps.")
+        print_line("Some history was out of reach or torn: `condor-archiver status` shows the gaps.")
     if files_failed:
         print_line(f"files that could not be read to their end: {files_failed}")

@@ -8,6 +8,7 @@ from pathlib import Path
 from archiver import workers
 from archiver.condor.collector import Daemon
 from archiver.config import Config
+from archiver.errors import StoreError, UsageError
 from archiver.logs import log, warn_throttled
 from archiver.pipeline import Counts, Pipeline
 from archiver.records.document import Place
@@ -20,6 +21,8 @@ from archiver.sources.history.sync import HistoryPass, NeedsCatchUpError
 from archiver.sources.history.transfers import TransferReader
 from archiver.sources.history.via_tool import BrokenToolError
 from archiver.store import lookup
+from archiver.store.query import term
+from archiver.store.searches import first_and_last_time
 
 _POLL_SECONDS = 0.5
 _THOROUGH_SECONDS = 60
@@ -51,6 +54,15 @@ def _in_closed_months(pipeline: Pipeline, places: Sequence[Place]) -> Sequence[P
         return []
 
 
+def _last_archived(pipeline: Pipeline, source: str, kind: str) -> int:
+    """Return the end of the source's newest archived record, or 0 if there is none or this user may not search."""
+    try:
+        times = first_and_last_time(pipeline.open_archive().for_hints(), kind, term("archived.source", source))
+    except (StoreError, UsageError):
+        return 0
+    return times[1] if times else 0
+
+
 def history_pass(pipeline: Pipeline, daemon: Daemon, kind: str, *, use_tool: bool = True) -> HistoryPass:
     settings = pipeline.config.history
     if not use_tool:
@@ -62,6 +74,7 @@ def history_pass(pipeline: Pipeline, daemon: Daemon, kind: str, *, use_tool: boo
         pipeline.config.archive_id,
         partial(_places_to_write, pipeline),
         partial(_in_closed_months, pipeline),
+        partial(_last_archived, pipeline, reader.name, kind),
     )
 
 
