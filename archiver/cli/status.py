@@ -2,6 +2,7 @@
 
 import sys
 import time
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,11 +11,13 @@ from archiver.cli.options import SERVER_FLAGS, JsonFlag, with_config
 from archiver.cli.output import print_json, print_line, print_table
 from archiver.config import Config
 from archiver.errors import UsageError
+from archiver.source_id import SourceId, SourceKind
 from archiver.state import State, backoff
 from archiver.state.database import DamagedError
 from archiver.state.gaps import Gap
 from archiver.state.lock import is_locked
 from archiver.state.parked import PARKED, Waiting
+from archiver.state.per_job_files import PerJobFiles
 from archiver.state.state import OUTCOMES, SourceStatus
 from archiver.text import without_login
 from archiver.times import human_duration, iso_time_or_none
@@ -29,6 +32,10 @@ def status(
     reset_backoff: Annotated[
         bool, typer.Option("--reset-backoff", help="Retry queries that timed out at the next pass, without waiting.")
     ] = False,
+    resume_deleting: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Say that no other program needs this per-job directory's files any more."),
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Show each source's last success, lag, backlog, gaps and dead letters. It needs no daemon and no server."""
@@ -38,6 +45,8 @@ def status(
     _dismiss(state, dismiss_gap or [])
     if reset_backoff:
         typer.echo(f"Queries whose backoff was reset: {backoff.clear_all(state)}.", err=True)
+    if resume_deleting:
+        _resume_deleting(state, resume_deleting.absolute())
     if as_json:
         print_json(_as_json(state, time.time()))
     else:
@@ -51,6 +60,18 @@ def _dismiss(state: State, ids: list[int]) -> None:
     for gap_id in dict.fromkeys(ids):
         state.gaps.dismiss(gap_id)
         typer.echo(f"Dismissed gap {gap_id}, from {gaps[gap_id].time_range_text}.", err=True)
+
+
+def _resume_deleting(state: State, directory: Path) -> None:
+    files = PerJobFiles(state.database, str(SourceId(SourceKind.PER_JOB, str(directory))))
+    if not files.taken():
+        raise UsageError(
+            f"no other program was seen to take files from {directory}",
+            "Give the directory as `condor-archiver status` names it.",
+        )
+    files.forget_taken()
+    state.note_warnings(files.source, [])
+    typer.echo(f"Forgot that another program took files from {directory}.", err=True)
 
 
 def _describe(source: SourceStatus, gaps: list[Gap], now: float) -> dict[str, object]:

@@ -10,10 +10,15 @@ from archiver.config.values import AbsolutePath, Section
 class PerJob(Section):
     """Per-job history directories."""
 
-    after: Literal["delete", "move", "leave"] = "delete"
-    """What happens to a file once it is archived: `delete`, `move` or `leave`."""
+    after: Literal["delete-later", "delete", "move", "leave"] = "delete-later"
+    """What happens to an archived file. `delete-later` deletes it after a day, unless another program is seen to take
+    files from the directory. `delete` and `move` act at once, and `leave` never removes a file."""
     move_to: AbsolutePath | None = None
     """Where `move` puts it."""
+
+    @property
+    def verb(self) -> str:
+        return self.after.removesuffix("-later")
 
     @model_validator(mode="after")
     def _check_destination(self) -> Self:

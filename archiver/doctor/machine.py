@@ -12,11 +12,13 @@ from urllib.parse import urlsplit
 from archiver.ads import long_format
 from archiver.config import Config
 from archiver.doctor.findings import Finding, Subject
-from archiver.errors import ArchiverError
+from archiver.errors import ArchiverError, StateError
 from archiver.hooks.runner import HookRunner
 from archiver.records.normalise import Normaliser
+from archiver.source_id import SourceId, SourceKind
 from archiver.state import State
 from archiver.state.parked import PARKED
+from archiver.state.per_job_files import PerJobFiles
 from archiver.store.access import LOOPBACK_NAMES, login_headers
 from archiver.times import iso_time
 from archiver.workers import call_isolated
@@ -104,7 +106,7 @@ def _state_content(subject: Subject, state: State) -> Iterator[Finding]:
             fix = "Deal with that cause. The next pass that succeeds clears this."
             yield Subject(f"source {source.name}").error("failing", f"its last pass failed{when}: {source.error}", fix)
         for warning in source.warnings:
-            yield Subject(f"source {source.name}").warning("failing", warning, "Deal with that. It clears by itself.")
+            yield Subject(f"source {source.name}").warning("failing", warning, "Deal with that, and it clears.")
     for waiting in state.parked.waiting():
         yield subject.error("parked", waiting.describe(), _PARKED_FIX)
     if gaps := sum(source.gaps for source in sources):
@@ -137,16 +139,24 @@ def _per_job_rights(subject: Subject, directory: Path, config: Config) -> Findin
         return subject.error("rights", f"{_user()} cannot list it: {error.strerror}", fix)
     found = directory.stat()
     guards_files = found.st_mode & stat.S_ISVTX and os.getuid() not in (0, found.st_uid)
-    if config.per_job.after != "leave" and (guards_files or not os.access(directory, os.W_OK | os.X_OK)):
+    verb = "leave" if _is_left_to_another_program(directory, config) else config.per_job.verb
+    if verb != "leave" and (guards_files or not os.access(directory, os.W_OK | os.X_OK)):
         return subject.error(
             "rights",
-            f"{_user()} cannot {config.per_job.after} its files",
+            f"{_user()} cannot {verb} its files",
             f"Run as its owner, {_user(found.st_uid)} (`condor-archiver export per-job`), or set per_job.after to "
             '"leave". Do not change its owner or mode: a schedd that cannot write there crashes.',
         )
     if not os.access(directory, os.X_OK):
         return subject.error("rights", f"{_user()} cannot open its files", f"Run as {_user(found.st_uid)}.")
-    return subject.ok("rights", f"{_user()} can read and {config.per_job.after} its files")
+    return subject.ok("rights", f"{_user()} can read and {verb} its files")
+
+
+def _is_left_to_another_program(directory: Path, config: Config) -> bool:
+    files = PerJobFiles(State(config.state_dir).database, str(SourceId(SourceKind.PER_JOB, str(directory))))
+    with contextlib.suppress(StateError):  # `check_state` reports that
+        return config.per_job.after == "delete-later" and files.taken() is not None
+    return False
 
 
 def _destination_rights(subject: Subject, directory: Path, _: Config) -> Finding:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from archiver import workers
 from archiver.condor.collector import Daemon
 from archiver.config import Config
 from archiver.errors import StoreError, UsageError
@@ -25,7 +24,7 @@ from archiver.store.query import term
 from archiver.store.searches import first_and_last_time
 
 _POLL_SECONDS = 0.5
-_THOROUGH_SECONDS = 60
+_PER_JOB_PASS_SECONDS = 60
 
 
 def compare_with_archive(pipeline: Pipeline, places: Sequence[Place]) -> lookup.Differences:
@@ -114,30 +113,31 @@ def history_task(config: Config, daemon: Daemon, kind: str) -> ScheduledTask:
 
 
 def per_job_task(config: Config, directory: Path, *, once: bool) -> ScheduledTask:
+    watch = per_job.Watch(directory, use_inotify=not once)
+
     def run(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
-        source = per_job.PerJobDirectory(
-            directory, config.per_job, pipeline.state, pipeline.config.archive_id, config.encoding
-        )
-        started = time.time()
-        counts = pipeline.archive_all(source.name, source.batches())
-        if not once:
-            counts.add(_watch(pipeline, source, started))
-        _log_counts(counts)
-        return TaskResult(counts, source.problems)
+        with watch.in_use():
+            source = per_job.PerJobDirectory(
+                watch, config.per_job, pipeline.state, pipeline.config.archive_id, config.encoding
+            )
+            started = time.time()
+            counts = pipeline.archive_all(source.name, source.batches())
+            if not once:
+                counts.add(_keep_polling(pipeline, source, started))
+            _log_counts(counts)
+            return TaskResult(counts, source.problems, warnings=source.warnings)
 
     return ScheduledTask(SourceId(SourceKind.PER_JOB, str(directory)), run, _POLL_SECONDS, config.history.timeout)
 
 
-def _watch(pipeline: Pipeline, source: per_job.PerJobDirectory, as_of: float) -> Counts:
-    """Poll until the next thorough pass is due. Polling sees mounted directories, where inotify does not."""
+def _keep_polling(pipeline: Pipeline, source: per_job.PerJobDirectory, as_of: float) -> Counts:
+    """Poll until the pass ends. It ends early so that `status` shows at once that another program was found."""
     if not source.problems:
-        pipeline.state.note_success(source.name, as_of)
-    counts, end = Counts(), time.monotonic() + _THOROUGH_SECONDS
-    while time.monotonic() < end:
-        workers.heartbeat()
+        pipeline.state.note_success(source.name, as_of, pipeline.state.warnings(source.name))
+    counts, end = Counts(), time.monotonic() + _PER_JOB_PASS_SECONDS
+    while time.monotonic() < end and not source.found_another_program:
         time.sleep(_POLL_SECONDS)
-        if source.may_have_changed():
-            counts.add(pipeline.archive_all(source.name, source.batches(thorough=False)))
+        counts.add(pipeline.archive_all(source.name, source.poll()))
     return counts
 
 

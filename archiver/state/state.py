@@ -33,6 +33,19 @@ MIGRATIONS = (
         """CREATE TABLE custom_fields (index_name TEXT, field TEXT, owner TEXT, jobs INTEGER NOT NULL,
            PRIMARY KEY (index_name, field)) WITHOUT ROWID""",
     ),
+    (
+        """CREATE TABLE per_job_directories (id INTEGER PRIMARY KEY, source TEXT NOT NULL UNIQUE,
+           clock REAL NOT NULL DEFAULT 1, wall REAL, uptime REAL, first_taken TEXT, first_taken_at REAL,
+           last_taken REAL)""",
+        """CREATE TABLE per_job_files (directory INTEGER, name TEXT, signature TEXT NOT NULL, archived REAL,
+           seen_in INTEGER, PRIMARY KEY (directory, name)) WITHOUT ROWID""",
+        "CREATE INDEX per_job_files_by_age ON per_job_files (directory, archived)",
+        "INSERT INTO per_job_directories (source) SELECT DISTINCT source FROM files WHERE source LIKE 'per-job:%'",
+        """INSERT INTO per_job_files SELECT id, name, replace(signature, ' unusable', ''),
+           CASE WHEN signature NOT LIKE '% unusable' THEN 0 END, NULL
+           FROM files JOIN per_job_directories USING (source)""",
+        "DELETE FROM files WHERE source LIKE 'per-job:%'",
+    ),
 )
 
 
@@ -178,7 +191,7 @@ class State:
         return key
 
     def archived_files(self, source: str) -> dict[str, str]:
-        """Return the signature of each archived file that is still in place."""
+        """Return how far a backfill has come in each of its files."""
         query = "SELECT name, signature FROM files WHERE source = ?"
         return self.database.transact(lambda db: dict(map(tuple, db.execute(query, (source,)))), write=False)
 

@@ -9,11 +9,14 @@ import sys
 import pytest
 
 from archiver.config.per_job import PerJob
-from archiver.sources.per_job import PerJobDirectory
+from archiver.sources.per_job import PerJobDirectory, Watch
 from archiver.state import State
+from archiver.state.per_job_files import PerJobFiles
+from archiver.times import DAY
 from tests.ads import END, ad, job_id
-from tests.lab import wait_until
+from tests.lab import run_cli, wait_until
 from tests.lab.command import Background, clean_environment
+from tests.lab.per_job import let_pass, quarantine
 
 
 @pytest.fixture
@@ -59,7 +62,7 @@ def test_no_file_goes_before_the_server_has_it(proxied, proxy, directory):
 
 
 def test_a_file_that_changed_after_it_was_read_stays(directory, tmp_path):
-    source = PerJobDirectory(directory, PerJob(), State(tmp_path / "state"), "archive", "utf-8")
+    source = PerJobDirectory(Watch(directory), PerJob(after="delete"), State(tmp_path / "state"), "archive", "utf-8")
     (batch,) = source.batches()
     (directory / "new").write_text(ad(1, end=END + 5))
     (directory / "new").rename(directory / "history.1.0")
@@ -101,7 +104,7 @@ def test_a_file_that_is_mended_takes_its_dead_letter_with_it(archive, directory)
 
 
 def test_files_that_another_consumer_takes_are_no_fault(directory, tmp_path):
-    source = PerJobDirectory(directory, PerJob(), State(tmp_path / "state"), "archive", "utf-8")
+    source = PerJobDirectory(Watch(directory), PerJob(after="delete"), State(tmp_path / "state"), "archive", "utf-8")
     (batch,) = source.batches()
     (directory / "history.1.0").unlink()
     batch.acknowledge()
@@ -114,13 +117,14 @@ def test_a_move_that_fails_leaves_no_copy_and_is_not_read_again(directory, tmp_p
         raise OSError(errno.ENOSPC, "No space left on device")
 
     settings = PerJob(after="move", move_to=tmp_path / "done")
-    source = PerJobDirectory(directory, settings, State(tmp_path / "state"), "archive", "utf-8")
+    source = PerJobDirectory(Watch(directory), settings, State(tmp_path / "state"), "archive", "utf-8")
     with monkeypatch.context() as patch:
         patch.setattr(shutil, "move", fill_up)
         (batch,) = source.batches()
         batch.acknowledge()
     assert (len(names(directory)), names(tmp_path / "done"), len(source.problems)) == (3, [], 1)
-    assert list(source.batches()) == []
+    next_pass = PerJobDirectory(source.watch, settings, source.state, "archive", "utf-8")
+    assert list(next_pass.batches()) == []
     assert (names(directory), names(tmp_path / "done")) == ([], ["history.0.0", "history.1.0", "history.2.0"])
 
 
@@ -130,14 +134,68 @@ def test_a_missing_directory_is_named_and_holds_up_no_other(archive, directory):
     assert len(archive.ids()) == 3
 
 
-def test_the_daemon_picks_up_a_real_job(make_pool, archive, start_cli):
-    pool = make_pool(1)
+@pytest.mark.parametrize("after", ["delete-later", "delete"])
+def test_backfill_and_verify_never_delete(archive, directory, after):
+    archive.run("run", "--once", "--per-job-dir", directory)
+    let_pass(archive.state_dir, 2 * DAY)
+    env = {"CONDOR_ARCHIVER_PER_JOB_AFTER": after, "CONDOR_ARCHIVER_PER_JOB_DIR": directory}
+    for number, command in enumerate((["backfill"], ["verify", "--repair"]), 3):
+        (directory / f"history.{number}.0").write_text(ad(number))
+        archive.run(*command, directory, env=env)
+    archive.run("verify", directory, env=env)
+    assert (len(names(directory)), len(archive.ids())) == (5, 5)
+
+
+def test_a_real_schedds_files_go_after_a_day_unless_a_probe_takes_some(make_pool, archive, start_cli):
+    pool = make_pool(1, startd=False)
     directory = pool.schedd("ap1").per_job_dir
-    daemon = start_cli("run", "--per-job-dir", directory, *archive.flags)
-    (job,) = pool.wait_for("ap1", pool.submit("ap1", "executable = /bin/true"))
-    archive.wait_for(1)
+    command = ["run", "--per-job-dir", directory]
+    job_ids = []
+
+    def finish_jobs(count):
+        cluster = pool.submit("ap1", f"universe = scheduler\nexecutable = /bin/true\nqueue {count}")
+        job_ids.extend(job["GlobalJobId"] for job in pool.wait_for("ap1", cluster))
+        wait_until(lambda: source().get("counts", {}).get("stored") == len(job_ids))
+        wait_until(lambda: len(files.get(names(directory))) == len(list(directory.glob("history.*"))))
+        return [directory / f"history.{cluster}.{number}" for number in range(count)]
+
+    def source():
+        sources = archive.run("status", "--json").json()["sources"]
+        return next((each for each in sources if each["name"] == files.source), {})
+
+    def doctor():
+        found = run_cli("doctor", "--json", "--per-job-dir", directory, *archive.flags).json()["findings"]
+        return {each["level"]: each["message"] for each in found if str(directory) in each["subject"]}
+
+    files = PerJobFiles(State(archive.state_dir).database, f"per-job:{directory}")
+    daemon = start_cli(*command, *archive.flags)
+    first = finish_jobs(3)
+    assert (daemon.stop().status, sorted(directory.iterdir())) == (0, first)
+    let_pass(archive.state_dir, DAY)
+    daemon = start_cli(*command, *archive.flags)
     wait_until(lambda: not names(directory))
-    assert (archive.ids(), daemon.stop().status) == ([job["GlobalJobId"]], 0)
+    sent, unusable, waiting = finish_jobs(3)
+    assert files.taken() is None
+
+    sent.unlink()
+    quarantine(unusable)
+    (warning,) = wait_until(lambda: source()["warnings"])
+    assert all(part in warning for part in (sent.name, "may never reach", f"--resume-deleting {directory}"))
+    assert "another program takes files" in archive.run("status").stdout
+    assert (doctor()["warning"], "can read and leave" in doctor()["ok"]) == (warning, True)
+
+    (late,) = finish_jobs(1)
+    daemon.kill()
+    let_pass(archive.state_dir, DAY)
+    assert "files pile up" in archive.run(*command, "--once", expect=1).stderr
+    assert ("files pile up" in source()["error"], "files pile up" in doctor()["error"]) == (True, True)
+    assert sorted(directory.glob("history.*")) == [waiting, late]
+
+    assert "no other program" in archive.run("status", "--resume-deleting", directory / "typo", expect=2).stderr
+    archive.run("status", "--resume-deleting", directory)
+    archive.run(*command, "--once")
+    assert (names(directory), source()["error"], source()["warnings"]) == (["quarantine"], None, [])
+    assert (archive.ids(), names(directory / "quarantine")) == (sorted(job_ids), [unusable.name])
 
 
 @pytest.fixture
@@ -173,7 +231,7 @@ def test_a_full_state_disk_loses_nothing(archive, directory, small_disk):
             directory,
             *archive.flags,
         ]
-        with Background(command) as program:
+        with Background(command, env={"CONDOR_ARCHIVER_PER_JOB_AFTER": "delete"}) as program:
             return program.wait()
 
     assert run_there().status == 0

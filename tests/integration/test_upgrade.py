@@ -3,10 +3,12 @@
 import pytest
 
 from archiver.store.templates import TEMPLATE_VERSION
+from archiver.times import DAY
 from tests.ads import QDATE, job_id, record
 from tests.integration.archive import NO_SNAPSHOTS
 from tests.lab import FaultProxy
-from tests.lab.release import run_release
+from tests.lab.per_job import let_pass
+from tests.lab.release import FORMAT_1, FORMAT_2, run_release
 
 
 def records(first, count):
@@ -53,6 +55,19 @@ def test_what_the_first_release_stored_opens_whole(each_archive, pool, tmp_path)
     assert server.count(archive.jobs, {"range": {"custom.num.events": {"gte": 115}}}) == 10
     (index,) = server.request("GET", f"/{archive.jobs}/_mapping").values()
     assert index["mappings"]["_meta"]["version"] == TEMPLATE_VERSION
+
+
+@pytest.mark.parametrize("commit", [FORMAT_1, FORMAT_2])
+def test_per_job_files_that_a_release_left_are_not_read_again_and_get_a_whole_day(archive, tmp_path, commit):
+    (jobs := tmp_path / "jobs").mkdir()
+    for number in range(3):
+        (jobs / f"history.{number}.0").write_text(record(number).rpartition("***")[0])
+    (jobs / "history.3.0").write_text("not an ad")
+    once = ["run", "--once", "--per-job-dir", jobs]
+    assert run_release(*once, *archive.flags, commit=commit, env={"CONDOR_ARCHIVER_PER_JOB_AFTER": "leave"}).status == 3
+    assert (archive.counts(*once), len(list(jobs.iterdir()))) == ((0, 0, 0, 0), 4)
+    let_pass(archive.state_dir, DAY)
+    assert (archive.counts(*once), list(jobs.iterdir())) == ((0, 0, 0, 0), [jobs / "history.3.0"])
 
 
 def test_a_job_that_the_first_release_lost_to_a_false_id_can_be_restored(archive):

@@ -10,6 +10,7 @@ from tests.lab.command import Background
 from tests.lab.support import CHECKOUT
 
 FORMAT_1 = "a0e1a5e"  # the release with version 1 of the state, documents and templates
+FORMAT_2 = "334fa83"
 
 
 def release_tree(commit=FORMAT_1):

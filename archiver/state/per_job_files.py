@@ -1,0 +1,141 @@
+"""The files of a per-job directory that were read and are still there, and whether another program takes any.
+
+Ages are measured on the directory's own clock, which `tick` moves. A directory can hold a million files, so every query
+here goes by an index and returns at most a page.
+"""
+
+import sqlite3
+import time
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from archiver.state.database import Database
+
+_PAGE = 500
+_ID = "(SELECT id FROM per_job_directories WHERE source = ?)"
+
+
+class KnownFile(NamedTuple):
+    signature: str
+    archived: float | None = None  # when, on the directory's clock. A file without this time is never removed
+    seen_in: int | None = None  # the directory's identity, or None if the file's absence would prove nothing
+
+    def has_inode(self, inode: int) -> bool:
+        return self.signature.startswith(f"{inode} ")
+
+
+UNREAD = KnownFile("")
+
+
+class Taken(NamedTuple):
+    """The first file that another program was seen to take."""
+
+    name: str
+    time: float
+
+
+class PerJobFiles:
+    def __init__(self, database: Database, source: str) -> None:
+        self.database, self.source = database, source
+
+    def tick(self) -> float:
+        """Move the directory's clock, and return its time.
+
+        It moves by the lesser of what the wall clock and the machine's uptime have gained. So setting the date does
+        not age a file, and the time between two runs of `run --once` counts.
+        """
+
+        def move(db: sqlite3.Connection) -> float:
+            self._add_directory(db)
+            row = db.execute("SELECT * FROM per_job_directories WHERE source = ?", (self.source,)).fetchone()
+            wall, uptime = time.time(), time.clock_gettime(time.CLOCK_BOOTTIME)
+            clock: float = row["clock"]
+            if row["wall"] is not None:
+                has_rebooted = uptime < row["uptime"]
+                clock += max(min(wall - row["wall"], uptime if has_rebooted else uptime - row["uptime"]), 0)
+            update = "UPDATE per_job_directories SET clock = ?, wall = ?, uptime = ? WHERE source = ?"
+            db.execute(update, (clock, wall, uptime, self.source))
+            return clock
+
+        return self.database.transact(move)
+
+    def get(self, names: Collection[str]) -> dict[str, KnownFile]:
+        return self._files(f"name IN ({', '.join('?' * len(names))})", *names) if names else {}
+
+    def has(self, count: int) -> bool:
+        """Return whether at least this many files are known."""
+        return bool(self._files("1 LIMIT 1 OFFSET ?", count - 1))
+
+    def names(self) -> Iterator[list[str]]:
+        last = ""
+        while page := list(self._files(f"name > ? ORDER BY name LIMIT {_PAGE}", last)):
+            yield page
+            last = page[-1]
+
+    def unread(self) -> Iterator[list[str]]:
+        last, wanted = "", f"archived IS NULL AND signature = '' AND name > ? ORDER BY name LIMIT {_PAGE}"
+        while page := list(self._files(wanted, last, by_age=True)):
+            yield page
+            last = page[-1]
+
+    def archived_before(self, moment: float) -> Iterator[dict[str, KnownFile]]:
+        """Yield pages of files, the oldest first."""
+        last: tuple[float | None, str] = (0, "")
+        wanted = f"(archived, name) > (?, ?) AND archived < ? ORDER BY archived, name LIMIT {_PAGE}"
+        while page := self._files(wanted, *last, moment, by_age=True):
+            yield page
+            name = next(reversed(page))
+            last = (page[name].archived, name)
+
+    def update(self, files: Mapping[str, KnownFile], forget: Collection[str] = ()) -> None:
+        """Forget the named files, and then record `files`."""
+
+        def update(db: sqlite3.Connection) -> None:
+            self._add_directory(db)
+            delete = f"DELETE FROM per_job_files WHERE directory = {_ID} AND name = ?"
+            db.executemany(delete, [(self.source, name) for name in forget])
+            replace = f"REPLACE INTO per_job_files VALUES ({_ID}, ?, ?, ?, ?)"
+            db.executemany(replace, [(self.source, name, *file) for name, file in files.items()])
+
+        if files or forget:
+            self.database.transact(update)
+
+    def taken(self) -> Taken | None:
+        rows = self._read("SELECT first_taken, first_taken_at FROM per_job_directories WHERE source = ?")
+        return Taken(*rows[0]) if rows and rows[0][0] else None
+
+    def note_taken(self, name: str) -> bool:
+        """Record that another program has taken this file. Return whether it is the first."""
+        is_first, now = self.taken() is None, self.tick()
+        self._write(
+            "first_taken = coalesce(first_taken, ?), first_taken_at = coalesce(first_taken_at, ?), last_taken = ?",
+            (name, time.time(), now),
+        )
+        return is_first
+
+    def forget_taken(self) -> None:
+        self._write("first_taken = NULL, first_taken_at = NULL, last_taken = NULL")
+
+    def taking_has_stopped(self, seconds: float) -> bool:
+        """Return whether a file has waited this long, and the other program has taken none since it was archived."""
+        query = (
+            "SELECT 1 FROM per_job_directories JOIN per_job_files INDEXED BY per_job_files_by_age ON directory = id "
+            "WHERE source = ? AND archived >= last_taken AND archived < clock - ? LIMIT 1"
+        )
+        return bool(self._read(query, seconds))
+
+    def _files(self, condition: str, *values: object, by_age: bool = False) -> dict[str, KnownFile]:
+        table = "per_job_files INDEXED BY per_job_files_by_age" if by_age else "per_job_files"
+        query = f"SELECT name, signature, archived, seen_in FROM {table} WHERE directory = {_ID} AND {condition}"
+        rows = self._read(query, *values)
+        return {name: KnownFile(signature, archived, seen_in) for name, signature, archived, seen_in in rows}
+
+    def _read(self, query: str, *values: object) -> list[Any]:
+        return self.database.transact(lambda db: db.execute(query, (self.source, *values)).fetchall(), write=False)
+
+    def _write(self, assignments: str, values: Iterable[object] = ()) -> None:
+        update = f"UPDATE per_job_directories SET {assignments} WHERE source = ?"
+        self.database.transact(lambda db: db.execute(update, (*values, self.source)))
+
+    def _add_directory(self, db: sqlite3.Connection) -> None:
+        db.execute("INSERT OR IGNORE INTO per_job_directories (source) VALUES (?)", (self.source,))
