@@ -42,6 +42,7 @@ def service(tmp_path, start_cli):
         def start(**settings):
             config = write_config(tmp_path, per_job_dir=[tmp_path / "jobs"], **settings)
             env = {"NOTIFY_SOCKET": address, "WATCHDOG_USEC": WATCHDOG * 10**6}
+            env |= {"CONDOR_ARCHIVER_PER_JOB_AFTER": "delete"}  # a file that has gone shows that it was archived
             daemon, manager = start_cli("run", "--config", config, env=env), Manager(channel)
             assert manager.hear() == "READY=1", daemon.stderr
             return daemon, manager

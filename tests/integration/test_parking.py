@@ -95,7 +95,8 @@ def test_the_daemon_parks_up_to_its_limit_and_then_leaves_the_files(archive, sta
 
     def start(limit):
         flags = ["--per-job-dir", tmp_path, "--interval", "1", *archive.flags]
-        return start_cli("run", *flags, env={"CONDOR_ARCHIVER_SERVER_PARKED_LIMIT_MB": limit})
+        env = {"CONDOR_ARCHIVER_SERVER_PARKED_LIMIT_MB": limit, "CONDOR_ARCHIVER_PER_JOB_AFTER": "delete"}
+        return start_cli("run", *flags, env=env)
 
     archive.run("backfill", "-", stdin=record(0))
     with unwritable(archive, "write"):

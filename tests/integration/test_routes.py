@@ -37,7 +37,10 @@ def test_every_route_gives_the_same_right_documents(finished, each_server, make_
     routes = {
         "bindings": (["run", "--once", "--pool", pool.address], NO_SNAPSHOTS),
         "tool": (["backfill", "--pool", pool.address], pool.tools_env),
-        "per job": (["run", "--once", "--per-job-dir", directories[0], "--per-job-dir", directories[1]], {}),
+        "per job": (
+            ["run", "--once", "--per-job-dir", directories[0], "--per-job-dir", directories[1]],
+            {"CONDOR_ARCHIVER_PER_JOB_AFTER": "delete"},
+        ),
         "files": (["backfill", *(schedd.history_file for schedd in pool.schedds)], {}),
     }
     found = {}
