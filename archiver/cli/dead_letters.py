@@ -70,12 +70,21 @@ def retry(config: Config, ids: IdsArgument = None, _every: AllFlag = False, as_j
 
 
 @with_config(*SERVER_FLAGS)
-def drop(config: Config, ids: IdsArgument = None, every: AllFlag = False, as_json: JsonFlag = False) -> None:
+def drop(
+    config: Config,
+    ids: IdsArgument = None,
+    every: AllFlag = False,
+    yes: Annotated[bool, typer.Option("--yes", help="With --all, really delete.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
     """Delete dead letters permanently."""
 
     if bool(ids) == every:
         raise UsageError("say which dead letters to drop", "Give either their ids or --all.")
     letters = _select_letters(config, ids)
+    if every and letters and not yes:
+        problem = f"nothing was deleted: the dead letters, {len(letters):,} in all, may be their jobs' last copies"
+        raise UsageError(problem, "Give --yes to delete them for good.")
     for letter in letters:
         State(config.state_dir).dead_letters.remove(letter)
     if as_json:

@@ -162,6 +162,13 @@ def test_dead_letters_are_listed_shown_retried_and_dropped(proxied, proxy):
     assert proxied.ids() == [job_id(0), job_id(1), job_id(3)]
 
 
+def test_dropping_all_dead_letters_needs_yes(archive):
+    archive.run("backfill", "-", stdin=record(1) + record(2, GlobalJobId=None) + record(3, GlobalJobId=None), expect=3)
+    assert "2 in all" in archive.run("dead-letters", "drop", "--all", expect=2).stderr
+    assert archive.run("dead-letters", "drop", "--all", "--yes", "--json").json() == {"dropped": 2}
+    assert archive.run("dead-letters", "list", "--json").json() == []
+
+
 def test_a_dead_letter_goes_once_the_archive_has_as_good_a_record(proxied, proxy):
     proxy.fail_items(400, "document_parsing_exception")
     proxied.run("backfill", "-", stdin=record(1) + record(2, end=END + 60) + record(3), expect=3)
