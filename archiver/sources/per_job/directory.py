@@ -102,7 +102,7 @@ class PerJobDirectory:
             yield []
         if len(new) > 100:
             self.state.note_backlog(self.name, len(new))
-        yield from _in_chunks(new)
+        yield from _in_chunks(sorted(new))  # neighbours share the state file's pages
         if is_full_check:
             yield from self.files.names()
             self.watch.end_full_check(0 if self._removes_at_once else total)
