@@ -35,7 +35,10 @@ def load(tmp_path, monkeypatch):
         ("[retension]\njobs = 0", "retension: is not a setting (did you mean retention?)"),
         ('[retention]\nurl = "a"', "retention.url: is not a setting (did you mean url?)"),
         ('pseudonymize = ["a"]', "pseudonymize: is not a setting (did you mean privacy.pseudonymise?)"),
-        ('[per_job]\nafter = "delte"', "per_job.after: should be 'delete', 'move' or 'leave' (did you mean 'delete'?)"),
+        (
+            '[per_job]\nafter = "delte"',
+            "per_job.after: should be 'delete-later', 'delete', 'move' or 'leave' (did you mean 'delete'?)",
+        ),
         ('[records.promote]\nA = "keywrd"', "(did you mean 'keyword'?)"),
         ('[privacy]\ndrop = ["@peple"]', "privacy.drop: has no group @peple (did you mean @people?)"),
         ('[privacy]\npseudonymise = ["Owner"]', "privacy: pseudonymise needs key or key_file"),

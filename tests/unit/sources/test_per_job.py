@@ -2,7 +2,6 @@
 
 import errno
 import os
-import time
 from pathlib import Path
 from types import SimpleNamespace
 
