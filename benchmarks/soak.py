@@ -2,7 +2,8 @@
 
 Meanwhile indices are blocked, closed and released, and a killed schedd may leave a torn record in its history. One
 archiver reads remote history, and another the per-job directories, each into an archive of its own. At the end both
-archives are compared with what the schedds wrote.
+archives are compared with what the schedds wrote. A per-job file's day passes in four kills, so that files are deleted
+under fire too.
 """
 
 import argparse
@@ -17,7 +18,11 @@ from random import Random
 
 import psutil
 
+from archiver.state import State
+from archiver.state.per_job_files import PerJobFiles
+from archiver.times import DAY
 from tests.lab import Elasticsearch, LabError, Pool, run_cli, start_cli, wait_until
+from tests.lab.per_job import let_pass
 from tests.lab.pool import has_ended
 
 JOB = "universe = local\nexecutable = /bin/true\nqueue 5"
@@ -165,6 +170,7 @@ def soak(pool, server, scratch, kills, random):
                     print(f"{number} kills so far")
                 time.sleep(random.uniform(0.3, 2.3))
                 faults.is_up(pool.schedds[0])
+                let_pass(scratch / "per-job", DAY / 4)
                 faults.kill_one()
                 if random.random() < 0.25:
                     faults.block_or_release()
@@ -191,7 +197,11 @@ def soak(pool, server, scratch, kills, random):
             run_cli("verify", "--repair", *files, *flags[name], timeout=900)
             complete = is_complete(server, name, written, "after verify --repair on the history files")
         verdicts.append(complete and status in (0, 3))
-    return bool(written) and all(verdicts)
+    database = State(scratch / "per-job").database
+    blamed = sum(bool(PerJobFiles(database, f"per-job:{schedd.per_job_dir}").taken()) for schedd in pool.schedds)
+    left = sum(len(list(schedd.per_job_dir.glob("history.*"))) for schedd in pool.schedds)
+    print(f"{left} per-job files are left; another program was wrongly seen in {blamed} directories")
+    return bool(written) and all(verdicts) and not blamed
 
 
 def main():
