@@ -88,3 +88,36 @@ def rename_json_members(members: dict[str, Any], rename: Callable[[str], str]) -
         elif kind is not int and kind is not float and kind is not bool:
             unread.append(name)
     return values, unread
+
+
+def unknown_texts(values: dict[str, Any], known: set[str]) -> tuple[list[str], list[str]]:
+    """Return the attribute's name and the text of each string, at any depth, that is not `known`."""
+    names: list[str] = []
+    texts: list[str] = []
+    for name, value in values.items():
+        kind = type(value)
+        if kind is str:
+            if value not in known:
+                names.append(name)
+                texts.append(value)
+        elif kind is list or kind is dict:
+            _add_inner_texts(value, known, texts)
+            names += [name] * (len(texts) - len(names))
+    return names, texts
+
+
+def _add_inner_texts(container: Any, known: set[str], texts: list[str]) -> None:
+    for item in container.values() if type(container) is dict else container:
+        kind = type(item)
+        if kind is str:
+            if item not in known:
+                texts.append(item)
+        elif kind is list or kind is dict:
+            _add_inner_texts(item, known, texts)
+
+
+def remember_texts(known: set[str], texts: list[str], but: set[int], max_characters: int) -> None:
+    """Add the texts to `known`, but for long ones and those at these positions."""
+    for number, text in enumerate(texts):
+        if len(text) <= max_characters and number not in but:
+            known.add(text)

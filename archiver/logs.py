@@ -8,6 +8,7 @@ from collections.abc import Callable
 import structlog
 from structlog.typing import EventDict, WrappedLogger
 
+from archiver.redaction import redact
 from archiver.text import printable, without_login
 
 Progress = Callable[[int, int | None], None]  # is told how much is done, and out of how much if that is known
@@ -18,8 +19,8 @@ _occurrences: Counter[str] = Counter()
 
 def _make_safe(_logger: WrappedLogger, _method: str, event: EventDict) -> EventDict:
     for key, value in event.items():
-        if isinstance(value, str) and key != "exception":
-            event[key] = printable(without_login(value))
+        if isinstance(value, str):
+            event[key] = redact(value) if key == "exception" else printable(redact(without_login(value)))
     return event
 
 

@@ -23,7 +23,7 @@ STEPS = {
     "parsing": ("ads/long_format", "ads/reading"),
     "encoding JSON": ("store/bulk_item",),
     "sending, looking for earlier copies, and the state": ("store/", "state/"),
-    "removing secrets": ("ads/secrets",),
+    "removing secrets": ("ads/secrets", "redaction/"),
     "evaluating expressions": ("ads/expressions",),
     "validating": ("records/validation",),
     "filing custom and unsearchable attributes": ("records/custom", "records/unsearchable"),

@@ -22,6 +22,8 @@ from archiver.ads.limits import (
     MAX_VALUE_CHARACTERS,
 )
 from archiver.ads.model import Ad
+from archiver.redaction import may_hold_secret
+from archiver.redaction.values import redact_value
 
 STRING = r'"(?:[^"\\\n]++|\\.)*+"'
 # For searching: STRING would start again at each quote of a string that is not closed, which is quadratic.
@@ -50,11 +52,12 @@ CLASSAD_ERRORS = (classad2.ClassAdException, ValueError, OverflowError, TypeErro
 class Expression:
     """An expression's text in old ClassAd syntax, as `condor_history -long` prints it."""
 
-    __slots__ = ("calls_tool_function", "cost_exponent", "references", "text", "tree")
+    __slots__ = ("calls_tool_function", "cost_exponent", "may_hold_secret", "references", "text", "tree")
 
     def __init__(self, text: str, tree: Any = None) -> None:
         self.text = text
         self.calls_tool_function = bool(_TOOL_FUNCTIONS.search(text))
+        self.may_hold_secret = '"' in text and may_hold_secret(text)
         self.references: dict[str, int] = {}
         self.cost_exponent = 1  # the work grows as this power of the size of the inputs
         self.tree: Any = tree if tree is not None and self._analyse(repr(tree)) else None
@@ -159,11 +162,11 @@ def _is_plain(value: Any, depth: int = 0) -> bool:
 
 
 def evaluate(ad: Ad) -> None:
-    """Add to `ad.values` the value of each expression that has one."""
+    """Add to `ad.values` the value of each expression that has one. Harmless pieces may add up to a secret."""
     evaluation = _Evaluation(ad)
     for name, expression in ad.expressions.items():
         if expression.tree is not None and _is_plain(value := evaluation.value_of(name)):
-            ad.values[name] = value
+            ad.values[name] = redact_value(value) if type(value) in (str, list) else value
     if evaluation.over_limit:
         ad.trimmed.append("some expressions were not evaluated: too much work")
 

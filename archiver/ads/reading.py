@@ -31,7 +31,7 @@ def parse(raw: RawAd) -> Ad:
     ad.maybe_torn = raw.maybe_torn
     if shrunk:
         ad.trimmed.append(f"cut down from more than {limits.MAX_AD_CHARACTERS} characters")
-    remove_secrets(ad, text)
+    remove_secrets(ad)
     if len(text) > _SMALL_AD_CHARACTERS or ad.irregular or raw.form in (Format.NEW, Format.XML):
         limits.trim(ad)
     return ad

@@ -2,93 +2,59 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 from urllib.parse import quote, unquote
 
 from archiver.ads.expressions import Expression
 from archiver.ads.limits import MAX_NAME_CHARACTERS
 from archiver.ads.model import Ad
+from archiver.attribute_loops import remember_texts, unknown_texts
+from archiver.redaction import REDACTED, marked_among
+from archiver.redaction import redact as redact
+from archiver.redaction.values import redact_expression, redact_value
 
-REDACTED = "[redacted]"
 HARMLESS_TYPES = frozenset({int, float, bool})  # `MaxTokens = 4096` is no secret
 
 _SECRET_NAME = re.compile(
     r"(?:^|[_.+]|orig|remote|job)env$|environment(?:_?v?[12])?$|claim_?id|^capability$|passw(?:or)?d|passphrase|secret"
-    r"|tokens?$|credentials?$|authorization$|(?:^|_)key$|^ec2userdata$|^gcemetadata$"
+    r"|tokens?$|credentials?$|authorization$|(?:^|_)key$|ec2userdata$|gcemetadata$"
     r"|(?:api|access|private|session|transfer|auth|signing|encryption|license|ssh)_?key(?:_?id)?$"
     r"|pluginresultlist$"  # it holds whole URLs; `transfer_records` takes it out of a record before that is parsed
 )
-_SECRET_VALUE = re.compile(
-    r"(?<![\w-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*"  # a JSON web token
-    r"|(?<=>#)\d{1,20}#\d{1,20}#(?:\[[^\]]{0,2000}\])?[0-9a-fA-F]{16,}"  # a claim id's private part
-    r"|-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----[^-]*(?:-----END [A-Z ]{0,30}-----)?"
-)
-_SECRET_ARGUMENT = re.compile(
-    r"""((?:token|secret|passw(?:or)?d|(?:api|access|secret)[-_]?key|[?&](?:authz|sig|[\w-]{0,20}signature))=
-        |--(?:token|secret|password|api-key)\ +|Bearer\ )
-        [^\s,;&"'@]{6,}""",
-    re.IGNORECASE | re.VERBOSE,
-)
-# Every match of those two holds one of these. Looking for them is far faster, and a CMS job's arguments are kilobytes.
-_VALUE_MARKS = ("eyJ", ">#", "PRIVATE KEY")
-_SECRET_WORDS = ("token", "secret", "passw", "key", "bearer")
-_ARGUMENT_MARKS = (*_SECRET_WORDS, "authz=", "sig=", "signature=")
 # A password may hold any character, so the login ends at the last `@` before the path. An image's digest is none.
 _URL_LOGIN = re.compile(r"(?<=://)[^\s/\"'<>]{0,2048}@(?!sha256:)")
-# In arguments a user's name stays. On the web, a login without a password is usually a token.
-_URL_PASSWORD = re.compile(r"""(://(?:[^\s:/"']{0,64}:|(?<=http://)|(?<=https://)))[^\s/"']{1,2048}(?=@(?!sha256:))""")
 # In a list of files a query ends where the next URL starts. One that follows a plain path has a value.
 _URL_QUERY = re.compile(
-    r"""(://[^\s?"'<>]{0,4096}+|(?<=\w)(?=\?[\w%.-]{1,100}=))\?(?:(?!, ?[\w+.-]{1,40}://)[^\s"<>])*+"""
+    r"""(://[^\s?"'<>]{0,4096}+|(?<=\w)(?=\?[\w%.-]{1,100}=))\?(?>(?:(?!, ?[\w+.-]{1,40}://)[^\s"<>])*)"""
 )
 _URL_PARTS = re.compile(r"([^/]*://)?(?:([^/]*)@)?([^?#]*)(?:[?#](.*))?", re.DOTALL)
 _MIN_SECRET_CHARACTERS = 6  # shorter text may well stand elsewhere by chance
-_MAY_NAME_URLS = frozenset({"cmd", "in", "out", "err", "containerimage", "checkpointdestination"})
-_SEPARATORS = {"transferinput": ",", "transferoutputremaps": ";"}
-_COMMAND_LINE_MARKS = (*_SECRET_WORDS, "://", "?")
-_COMMAND_LINES = frozenset(
-    {
-        "args",
-        "arguments",
-        "transferinput",
-        "outputdestination",
-        "holdreason",
-        "lastholdreason",
-        "removereason",
-        "vacatereason",
-        "transferoutputremaps",
-    }
+# Any part of the query of a URL that HTCondor transfers may be what grants access. So beyond what `redact` finds, these
+# attributes, and the copies that HTCondor makes of them, lose every login and query.
+_NAMES_TRANSFERS = re.compile(
+    r"(?:match_exp_|submit_|orig_?)?"
+    r"(?:cmd|in|out|err|containerimage|(?:checkpoint|output)destination|transfer(?:input|outputremaps)"
+    r"|(?:hold|lasthold|remove|vacate)reason)"
 )
 FIRST_WORD = re.compile(r'\W*(?:a n=")?(\w+)')
 # A name that is given a value, in any of the forms. A bad line may hold many attributes.
 _ASSIGNED_NAME = re.compile(r"""(?<!\w)(\w++)(?:['"]?\s*+=|"\s*+[:>])""")
-_TOKEN_HINT = re.compile("J(?<=eyJ)")  # faster than starting from the common letter
-_CLAIM_ID_HINT = re.compile(r"#[0-9]++#(?:\[|[0-9a-fA-F]{16})")
 _seen_names: set[str] = set()
 _secret_names: set[str] = set()
+_transfer_names: set[str] = set()
+_unmarked_texts: set[str] = set()  # most strings recur from job to job
+_MAX_REMEMBERED = 10_000
+_MAX_REMEMBERED_CHARACTERS = 1024
 
 
 def is_secret_name(name: str) -> bool:
     return bool(_SECRET_NAME.search(name.lower()))
 
 
-def redact(text: str) -> str:
-    """Replace whatever looks like a credential in free text."""
-    return _redact_arguments(strip_urls(text))
-
-
-def _redact_arguments(text: str) -> str:
-    text = _redact_values(text)
-    text = _URL_PASSWORD.sub(rf"\1{REDACTED}", text) if "@" in text else text
-    return _SECRET_ARGUMENT.sub(rf"\1{REDACTED}", text) if _holds_any(text.casefold(), _ARGUMENT_MARKS) else text
-
-
-def _redact_values(text: str) -> str:
-    return _SECRET_VALUE.sub(REDACTED, text) if _holds_any(text, _VALUE_MARKS) else text
-
-
-def _holds_any(text: str, marks: tuple[str, ...]) -> bool:
-    return any(map(text.__contains__, marks))
+def redact_message(text: str) -> str:
+    """Redact text that may name a URL which HTCondor transfers, such as a hold reason."""
+    return redact(strip_urls(redact(text)))
 
 
 def strip_urls(text: str) -> str:
@@ -109,7 +75,7 @@ def without_url_secrets(result: dict[str, Any], url: Any) -> dict[str, Any]:
     def clean(text: str) -> str:
         for piece in attached:
             text = text.replace(piece, "")
-        text = redact(text)
+        text = redact_message(text)
         for piece in secrets:
             if piece not in rest:
                 text = text.replace(piece, REDACTED)
@@ -119,7 +85,7 @@ def without_url_secrets(result: dict[str, Any], url: Any) -> dict[str, Any]:
     name = cleaned.get("transferfilename")  # of a query that holds slashes, it may be the last part
     if "/" in query and type(name) is str and name.endswith(tail := query.rpartition("/")[2]) and tail:
         cleaned["transferfilename"] = name.removesuffix(tail) + REDACTED
-    return cleaned | {"transferurl": redact(scheme + rest)} if parts else cleaned
+    return cleaned | {"transferurl": redact_message(scheme + rest)} if parts else cleaned
 
 
 def map_text(value: Any, rewrite: Callable[[str], str]) -> Any:
@@ -144,43 +110,58 @@ def rewrite_text(ad: Ad, rewrite: Callable[[str], str]) -> None:
     ad.unparsed = [(number, rewrite(line)) for number, line in ad.unparsed]
 
 
-def remove_secrets(ad: Ad, text: str) -> None:
-    """Withhold secret attributes, and redact the others. One search of the ad's `text` spares one of each value."""
-    values = ad.values
-    for name in _secret_names_of(ad):
+def remove_secrets(ad: Ad) -> None:
+    """Withhold the attributes whose names are those of secrets, and redact all the text of the others."""
+    values, expressions = ad.values, ad.expressions
+    if not (_seen_names.issuperset(values) and _seen_names.issuperset(expressions)):
+        _learn_names([*values, *expressions])
+    for name in (values.keys() & _secret_names) | (expressions.keys() & _secret_names):
         if type(values.get(name)) not in HARMLESS_TYPES:
             ad.withhold(name)
-    for name in _COMMAND_LINES:
-        if type(value := values.get(name)) is str and _holds_any(value.lower(), _COMMAND_LINE_MARKS):
-            values[name] = _redactor(name)(value)
-    for name in _MAY_NAME_URLS:
-        if type(value := values.get(name)) is str and "://" in value:
-            values[name] = strip_urls(value)
-    if not _COMMAND_LINES.isdisjoint(ad.expressions):
-        for name in _COMMAND_LINES.intersection(ad.expressions):
-            if (redacted := _redactor(name)(ad.expressions[name].text)) != ad.expressions[name].text:
-                ad.expressions[name] = Expression(redacted)
+    for name in _transfer_names:
+        if type(value := values.get(name)) is str and ("?" in value or "://" in value):
+            values[name] = _without_queries(name, value)
+        elif name in expressions:
+            _rewrite_expression(ad, name, partial(_without_queries, name))
+    for name in marked_names(values) - {"globaljobid"}:
+        values[name] = redact_value(values[name])
+    for name, expression in expressions.items():
+        if expression.may_hold_secret:
+            _rewrite_expression(ad, name, redact)
     if ad.unparsed:
-        ad.unparsed = [(number, _redact_line(line)) for number, line in ad.unparsed]
-    if (
-        _TOKEN_HINT.search(text)
-        or "PRIVATE KEY" in text
-        or _CLAIM_ID_HINT.search(text, text.find("#"), text.rfind("#") + 18)
-    ):
-        rewrite_text(ad, _redact_values)
+        ad.unparsed = [(number, redact_line(line)) for number, line in ad.unparsed]
 
 
-def _redactor(name: str) -> Callable[[str], str]:
-    """Choose how to redact an attribute. HTCondor transfers no URL in the arguments, so that keeps its query."""
-    if separator := _SEPARATORS.get(name):
-        return lambda text: separator.join(map(redact, text.split(separator)))
-    return _redact_arguments if name in ("args", "arguments") else redact
+def marked_names(values: dict[str, Any]) -> set[str]:
+    """Return the names whose values may hold a secret. One search of all the texts that are new spares one of each."""
+    names, texts = unknown_texts(values, _unmarked_texts)
+    if not texts:
+        return set()
+    marked = marked_among(texts)
+    if len(_unmarked_texts) > _MAX_REMEMBERED:
+        _unmarked_texts.clear()
+    remember_texts(_unmarked_texts, texts, marked, _MAX_REMEMBERED_CHARACTERS)
+    return {names[number] for number in marked}
 
 
-def _secret_names_of(ad: Ad) -> set[str]:
-    if not (_seen_names.issuperset(ad.values) and _seen_names.issuperset(ad.expressions)):
-        _learn_names([*ad.values, *ad.expressions])
-    return (ad.values.keys() & _secret_names) | (ad.expressions.keys() & _secret_names)
+def redact_attribute(name: str, value: Any) -> Any:
+    """Return the value of the attribute with this lower-case name as `remove_secrets` leaves it."""
+    return (
+        _without_queries(name, value)
+        if type(value) is str and _NAMES_TRANSFERS.fullmatch(name)
+        else redact_value(value)
+    )
+
+
+def _without_queries(name: str, text: str) -> str:
+    separator = "," if name.endswith("input") else ";" if name.endswith("remaps") else ""
+    return separator.join(map(redact_message, text.split(separator))) if separator else redact_message(text)
+
+
+def _rewrite_expression(ad: Ad, name: str, rewrite: Callable[[str], str]) -> None:
+    """An expression that changes gets no value, since that would not be the one that HTCondor saw."""
+    if (text := redact_expression(ad.expressions[name].text, rewrite)) != ad.expressions[name].text:
+        ad.expressions[name] = Expression(text)
 
 
 def _learn_names(names: list[str]) -> None:
@@ -188,14 +169,16 @@ def _learn_names(names: list[str]) -> None:
     if len(_seen_names) > 50_000:
         _seen_names.clear()
         _secret_names.clear()
-    _secret_names.update(name for name in names if name not in _seen_names and is_secret_name(name))
-    _seen_names.update(names)
+    new = set(names) - _seen_names
+    _secret_names.update(filter(is_secret_name, new))
+    _transfer_names.update(filter(_NAMES_TRANSFERS.fullmatch, new))
+    _seen_names.update(new)
 
 
-def _redact_line(line: str) -> str:
+def redact_line(line: str) -> str:
     first = FIRST_WORD.match(line)
     if first and is_secret_name(first[1]):
         return f"{first[1]} {REDACTED}"
     # Where a bad line's secret ends cannot be told, so all that follows its name goes.
     secret = next((found for found in _ASSIGNED_NAME.finditer(line) if is_secret_name(found[1])), None)
-    return redact(line[: secret.end()]) + REDACTED if secret else redact(line)
+    return redact(line[: secret.end()] + REDACTED if secret else line)

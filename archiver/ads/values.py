@@ -20,7 +20,8 @@ from archiver.ads.limits import (
     MAX_NESTING,
     MAX_VALUE_CHARACTERS,
 )
-from archiver.ads.secrets import HARMLESS_TYPES, REDACTED, is_secret_name
+from archiver.ads.secrets import HARMLESS_TYPES, is_secret_name
+from archiver.redaction import REDACTED
 
 _NUMBER = r"-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?(?:[eE][-+]?[0-9]++)?"
 _NUMBER_LITERAL = re.compile(_NUMBER)

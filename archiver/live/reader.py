@@ -14,13 +14,13 @@ from pathlib import Path
 from typing import Any
 
 from archiver.ads.reading import parse
-from archiver.ads.secrets import redact
 from archiver.condor.collector import Daemon, find_daemons
 from archiver.conversion import Converter
 from archiver.errors import ArchiverError, StateError
 from archiver.live import daemons, matching
 from archiver.live.daemons import JobText, Slots
 from archiver.live.model import MAX_COMPARED, Found, Match, Question, QueuedJob
+from archiver.redaction.values import redact_expression
 from archiver.snapshots.queue import sample_queue
 from archiver.state import State
 from archiver.state.backoff import Backoff
@@ -146,7 +146,7 @@ class _Reader:
         if place is None and match.obstacle and (start := match.obstacle.text):
             # START may name any user, and the rules know only the names in this job.
             is_private = self.converter.normaliser.privacy.active
-            match.obstacle.text = matching.STRING.sub('"..."', start) if is_private else redact(start)
+            match.obstacle.text = matching.STRING.sub('"..."', start) if is_private else redact_expression(start)
         return match
 
 

@@ -4,8 +4,6 @@ import contextlib
 from collections.abc import Mapping
 from typing import Any
 
-import orjson
-
 from archiver.ads.expressions import Expression, evaluate
 from archiver.ads.model import Ad, AdKind, RawAd
 from archiver.ads.roles import role_of
@@ -20,6 +18,7 @@ from archiver.records.job import ADDED_FIELDS, Attempt
 from archiver.records.json_types import restore_types
 from archiver.records.normalise import Normaliser
 from archiver.records.privacy import PrivacyRules
+from archiver.redaction.values import redact_value
 
 Body = Mapping[str, Any]
 
@@ -63,11 +62,11 @@ def rebuild_ad(body: Body, privacy: PrivacyRules) -> Ad:
     if _has_types_of_another_tool(body):
         restore_types(values)
     expressions = {name.lower(): _expression(text) for name, text in body.get("expressions", {}).items()}
-    results = {name: values.pop(name) for name in expressions if name in values}
+    results = {name: redact_value(values.pop(name)) for name in expressions if name in values}
     unparsed = [(0, line) for line in body.get("unparsed", ())]
     ad = Ad(dict(values), dict(expressions), unparsed, list(body.get("trimmed", ())), evaluated=True)
     ad.maybe_torn = MAYBE_TORN in body.get("flags", ())
-    remove_secrets(ad, orjson.dumps(values).decode())
+    remove_secrets(ad)
     privacy.apply(ad)
     changed = {name for name, value in values.items() if ad.values.get(name) != value}
     changed |= {name for name, expression in expressions.items() if ad.expressions.get(name) is not expression}

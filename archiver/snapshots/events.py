@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from archiver.ads.model import Ad
-from archiver.ads.secrets import redact
+from archiver.ads.secrets import redact_message
 from archiver.condor.codes import IN_A_SLOT, JobStatus
 from archiver.records.document import Document, snapshot_document
 from archiver.records.fields import Count, Integer, Keyword, Record, described
@@ -50,7 +50,7 @@ def job_fields(normaliser: Normaliser, job: Mapping[str, Any], ad: Ad, schedd: s
 
 
 def event_document(identity: tuple[Any, ...], at: int, message: str | None, **fields: Any) -> Document:
-    event = Event(Message=keyword_value(redact(message[:8192])) if message else None, **fields)
+    event = Event(Message=keyword_value(redact_message(message[:8192])) if message else None, **fields)
     return snapshot_document("events", digest(*identity), at, event)
 
 

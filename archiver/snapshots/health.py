@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from archiver.ads.secrets import redact
+from archiver.ads.secrets import redact_message
 from archiver.records.dates import as_date
 from archiver.records.fields import Count, Date, Keyword, Measure, Opaque, described
 from archiver.snapshots.model import Snapshot
@@ -52,7 +52,7 @@ def health_rows(sources: Iterable[SourceStatus], archiver: str, shard: str, now:
             "SourceKind": kind.value,
             "ScheddName": source.source.name if kind.names_schedd else None,
             "Failing": int(bool(source.error)),
-            "Error": keyword_value(redact(without_login(source.error or ""))),
+            "Error": keyword_value(redact_message(without_login(source.error or ""))),
             "LastSuccess": int(source.last_success) if source.last_success else None,
             "NewestRecord": source.newest_record,
             "LagSeconds": source.lag(now),

@@ -10,6 +10,7 @@ from archiver.records import cms
 from archiver.records.document import Document, snapshot_document
 from archiver.records.fields import KEYWORD_CHARACTERS, Fields
 from archiver.records.validation import FieldValidator, annotations_of
+from archiver.redaction import redact
 from archiver.snapshots.model import OTHER, PASS, Snapshot, weighted_fields
 
 GroupKey = tuple[tuple[str, str | int | float | tuple[str, ...]], ...]  # field names with their values
@@ -137,5 +138,5 @@ def _validator(model: type[Fields]) -> FieldValidator:
 
 
 def keyword_value(value: Any) -> str | None:
-    """Return the value if it is a string, cut to the length that can be searched for."""
-    return value[:KEYWORD_CHARACTERS] if type(value) is str and value else None
+    """Return the value if it is a string, without secrets and cut to the length that can be searched for."""
+    return redact(value)[:KEYWORD_CHARACTERS] if type(value) is str and value else None
