@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection as PipeEnd
 from typing import Any
 
 from archiver.ads.limits import MAX_VALUE_CHARACTERS
-from archiver.ads.secrets import redact
+from archiver.ads.secrets import redact_message
 from archiver.config.records import RecordSettings
 from archiver.config.settings import HookSettings
 from archiver.errors import ArchiverError, UsageError
@@ -96,7 +96,9 @@ def _run(hooks: dict[str, Hook], body: dict[str, Any], promoted: Mapping[str, st
             added |= _checked({} if result is None else result, promoted)
         except (Exception, SystemExit) as error:  # noqa: BLE001
             return WorkerResult(
-                error=ArchiverError(printable(redact(f"{name} failed: {type(error).__name__}: {error}"))[:300], "")
+                error=ArchiverError(
+                    printable(redact_message(f"{name} failed: {type(error).__name__}: {error}"))[:300], ""
+                )
             )
     return WorkerResult(added)
 
