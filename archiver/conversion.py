@@ -28,6 +28,7 @@ from archiver.records.fields import SCHEMA_VERSION, field_types
 from archiver.records.json_types import restore_types
 from archiver.records.normalise import Normaliser
 from archiver.records.rebuild import kind_today, rebuild_ad
+from archiver.records.stored_secrets import without_secrets
 from archiver.records.unsearchable import unsearchable_names
 from archiver.records.versions import INTACT_RANK_BONUS
 from archiver.times import ALL_TIME, TimeRange
@@ -156,14 +157,14 @@ class Converter:
             yield document
 
     def _take_back(self, raw: RawAd, result: Converted) -> Document | None:
-        """Return an exported document as it was stored, unless there are privacy rules or hooks to apply."""
+        """Return an exported document as it was stored but for secrets, unless privacy rules or hooks apply."""
         try:
             document = read_exported(raw, _origin(raw))
             if reason := self._reason_to_filter(raw, document):
                 result.filtered[reason] += 1
                 return None
             if not (self.normaliser.privacy.active or self.hooks):
-                return document
+                return document._replace(body=without_secrets(document.body))
             stored = StoredVersion("", document.place.id, 0)
             again = self.convert_again(document.place.kind, full_body(document.body), stored)
         except Exception as error:  # noqa: BLE001 - one line that trips a bug must not hold up the others
