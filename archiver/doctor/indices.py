@@ -70,12 +70,15 @@ def check_months(subject: Subject, client: Client, _config: Config) -> Iterator[
 
 
 def check_schema(subject: Subject, client: Client, config: Config) -> Iterator[Finding]:
-    archive, older = Archive.open(config, client, skips_closed=True), 0
-    with contextlib.suppress(IncompleteError):  # `check_indices` names the index
-        older = sum(count(archive, kind, OLDER_SCHEMA) for kind in JOB_KINDS if archive.indices(kind))
-    if older:
-        message = f"jobs and attempts of an older schema: {older:,}. They lack the new fields and corrections"
-        yield subject.warning("schema", message, "Run `condor-archiver setup`, and then `condor-archiver reprocess`.")
+    archive = Archive.open(config, client, skips_closed=True)
+    for records, kinds in (("jobs and attempts", JOB_KINDS), ("transfers", ("transfers",))):
+        older = 0
+        with contextlib.suppress(IncompleteError):  # `check_indices` names the index
+            older = sum(count(archive, kind, OLDER_SCHEMA) for kind in kinds if archive.indices(kind))
+        if older:
+            message = f"{records} of an older schema: {older:,}. They may hold secrets, and lack later corrections"
+            fix = "Run `condor-archiver setup`, and then `condor-archiver reprocess`."
+            yield subject.warning("schema", message, fix)
 
 
 def check_settings(subject: Subject, client: Client, config: Config) -> Iterator[Finding]:

@@ -21,7 +21,7 @@ from archiver.queries.totals import LeftOut, counted_in, left_out_of
 from archiver.records.cms import CmsExitCode
 from archiver.records.custom import all_custom
 from archiver.store.archive import Archive
-from archiver.store.query import OLDER_SCHEMA, Json, all_of
+from archiver.store.query import SCHEMA_1, Json, all_of
 from archiver.store.searches import documents
 
 MIN_JOBS = 20
@@ -307,8 +307,8 @@ class StepStatistics:
 def advise_jobs(archive: Archive, wanted: Filter, goal: Goal, min_jobs: int) -> AdviceAnswer:
     query = wanted.query(archive.config)
     counted = counted_in(archive, query)
-    current = documents(archive, "jobs", all_of(counted, but=[OLDER_SCHEMA]), _source=_FIELDS)
-    older = up_to_date(archive, "jobs", documents(archive, "jobs", all_of(counted, OLDER_SCHEMA), 500))
+    current = documents(archive, "jobs", all_of(counted, but=[SCHEMA_1]), _source=_FIELDS)
+    older = up_to_date(archive, "jobs", documents(archive, "jobs", all_of(counted, SCHEMA_1), 500))
     answer = advise(chain(current, older), goal, min_jobs)
     answer.left_out, answer.older_documents = left_out_of(archive, query), count_older(archive, ["jobs"], query)
     answer.workers_and_managers += answer.jobs_without_slot

@@ -1,12 +1,11 @@
-"""Documents of an older schema, which lack the newer fields until `reprocess` has run."""
+"""Documents of schema 1, which lack the newer fields until `reprocess` has run."""
 
 from collections.abc import Iterable, Iterator
 
-from archiver.records.fields import SCHEMA_VERSION
 from archiver.records.normalise import Normaliser
 from archiver.records.rebuild import derive_again
 from archiver.store.archive import Archive
-from archiver.store.query import OLDER_SCHEMA, Json, all_of
+from archiver.store.query import SCHEMA_1, Json, all_of
 from archiver.store.searches import count
 
 # Jobs are searched for by these, so they stay as stored even if the reader's settings would give others.
@@ -15,14 +14,14 @@ KEYS_OF_EVERY_SCHEMA = ("user", "task", "schedd", "site", "host")  # of the filt
 
 
 def count_older(archive: Archive, kinds: Iterable[str], query: Json) -> int:
-    return sum(count(archive, kind, all_of(query, OLDER_SCHEMA)) for kind in kinds)
+    return sum(count(archive, kind, all_of(query, SCHEMA_1)) for kind in kinds)
 
 
 def up_to_date(archive: Archive, kind: str, documents: Iterable[Json]) -> Iterator[Json]:
-    """Whole documents, with those of an older schema derived again in memory."""
+    """Whole documents, with those of schema 1 derived again in memory."""
     normaliser = None
     for stored in documents:
-        if stored.get("schema_version", 0) >= SCHEMA_VERSION:
+        if stored.get("schema_version", 0) > 1:
             yield stored
             continue
         normaliser = normaliser or Normaliser(archive.config)

@@ -27,7 +27,7 @@ from archiver.records.document import JOB_KINDS
 from archiver.snapshots.model import PASS
 from archiver.snapshots.trends import ROLL_UPS
 from archiver.store.archive import Archive, SearchCache
-from archiver.store.query import NEWEST_FIRST, OLDER_SCHEMA, TIME, Json, all_of
+from archiver.store.query import NEWEST_FIRST, SCHEMA_1, TIME, Json, all_of
 from archiver.store.search import Plan, Search
 from archiver.store.searches import plan_aggregate, plan_has_any
 from archiver.times import DAY, HOUR, TimeRange, human_duration, iso_time
@@ -165,7 +165,7 @@ class PanelReader:
         query = all_of(*clauses)
         yield from fill(answer, PanelScope(query, passes, names))
         caveat = panel.older_caveat(merges=("sum", "avg", "min", "max"))
-        if caveat and (yield from plan_has_any(panel.rows.kind, all_of(query, OLDER_SCHEMA))):
+        if caveat and (yield from plan_has_any(panel.rows.kind, all_of(query, SCHEMA_1))):
             answer.notes.append(caveat)
         elif not answer.rows:
             where = "the latest snapshot" if answer.snapshot else "this time range"

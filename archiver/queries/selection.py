@@ -25,18 +25,7 @@ from archiver.records.job import DerivedFields
 from archiver.records.privacy import PrivacyRules
 from archiver.store.archive import Archive
 from archiver.store.indices import index_pattern
-from archiver.store.query import (
-    EVERYTHING,
-    NEWEST_FIRST,
-    NOTHING,
-    OLDER_SCHEMA,
-    TIME,
-    Json,
-    all_of,
-    any_of,
-    exists,
-    term,
-)
+from archiver.store.query import EVERYTHING, NEWEST_FIRST, NOTHING, SCHEMA_1, TIME, Json, all_of, any_of, exists, term
 from archiver.store.search import Search
 from archiver.store.searches import count, doc_values, may_have_any
 from archiver.text import suggestion
@@ -95,7 +84,7 @@ class Selection:
         absent = all_of(but=map(exists, field.types))
         if self.kind not in JOB_KINDS:  # they have no note of what cannot be searched
             return absent
-        unnoted = any_of(OLDER_SCHEMA, term("flags", "minimal"))
+        unnoted = any_of(SCHEMA_1, term("flags", "minimal"))
         noted = [term(f"archived.{note}", field.stored_name.lower()) for note in ("unsearchable", "hook_fields")]
         return any_of(*noted, *([field.unmapped, unnoted] if field.is_custom else [all_of(unnoted, absent)]))
 

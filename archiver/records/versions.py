@@ -1,7 +1,8 @@
 """The external version of a document, which decides between two records of one job.
 
 Schema 1 has the record's end and, in the lowest 16 bits, its rank. Later schemas have, from the highest bits down: the
-schema, the end, the time of CRAB's last update, and the rank. So they replace any document of an older schema.
+schema, the end, the time of CRAB's last update, and the rank. So the server lets them replace any document of an older
+schema, and the writer first checks by `precedence` that they should.
 """
 
 from typing import Any
@@ -48,9 +49,17 @@ def time_of_version(version: int) -> int:
     return version >> _SCHEMA_1_END_SHIFT if schema_of(version) == 1 else (version >> _END_SHIFT) % 2**32
 
 
-def precedence(version: int) -> tuple[int, int]:
-    """Return a sort key under which the later end wins, whatever the schemas."""
-    return time_of_version(version), version
+def precedence(version: int) -> tuple[int, int, int]:
+    """Return a sort key under which a later end, a later update and an intact record all count before the schema."""
+    update_and_intact = -1 if schema_of(version) == 1 else version % (1 << _END_SHIFT) >> _ATTRIBUTE_BITS
+    return time_of_version(version), update_and_intact, version
+
+
+def version_to_replace(stored: int, version: int) -> int:
+    """Return the version of a document that was derived again from the `stored` one, whose standing it keeps."""
+    if schema_of(stored) > 1:
+        stored += max(schema_of(version) - schema_of(stored), 0) << _SCHEMA_SHIFT
+    return max(version, stored)
 
 
 def highest_with_same_end(version: int) -> int:

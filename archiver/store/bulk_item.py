@@ -8,6 +8,7 @@ import orjson
 from archiver.records.contradictions import distrusted_times
 from archiver.records.custom import unmap
 from archiver.records.document import HISTORY_KINDS, Document
+from archiver.records.versions import version_to_replace
 
 _MINIMAL_FIELDS = ("@timestamp", "schema_version", "GlobalJobId", "archived")
 
@@ -44,7 +45,7 @@ class BulkItem:
         target = {"_index": self.index, "_id": self.place.id, "version": self.version, "version_type": "external"}
         if self.replaces:
             if self.replaces.is_at(self.index, self.place.id):
-                self.version = max(self.version, self.replaces.version)
+                self.version = version_to_replace(self.replaces.version, self.version)
             target |= {"version": self.version, "version_type": "external_gte"}
         self.lines = b'{"index":%b}\n%b\n' % (orjson.dumps(target), orjson.dumps(document.body))
 

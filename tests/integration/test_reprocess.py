@@ -65,7 +65,7 @@ def test_a_backfill_replaces_an_older_schema_and_the_old_release_does_not_undo_i
     assert archive.counts("backfill", "-", stdin=history) == (4, 3, 1, 0)
     released_backfill(archive, record(1, Extra=1))
     found = {job["ClusterId"]: (job["schema_version"], job["RecordTime"]) for job in archive.documents().values()}
-    assert found == {1: (2, END), 2: (1, END + 60), 3: (2, NOW), 4: (2, END)}
+    assert found == {1: (3, END), 2: (1, END + 60), 3: (3, NOW), 4: (3, END)}
 
 
 @pytest.mark.parametrize("order", [1, -1])

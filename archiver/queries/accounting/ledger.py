@@ -19,7 +19,7 @@ from archiver.store.archive import Archive
 from archiver.store.query import (
     EVERYTHING,
     NOTHING,
-    OLDER_SCHEMA,
+    SCHEMA_1,
     WITHOUT_DATE,
     Json,
     all_of,
@@ -79,7 +79,7 @@ class Ledger:
         ended_later = all_of(between(until, None), _started_before(until)) if until else NOTHING
         in_period = counted_in(archive, any_of(between(since, until), ended_later))
         # The server lacks some fields of these documents, so they are read whole and tested here.
-        irregular = any_of(OLDER_SCHEMA, _MINIMAL, self._unmapped) if keys.server_can_group else EVERYTHING
+        irregular = any_of(SCHEMA_1, _MINIMAL, self._unmapped) if keys.server_can_group else EVERYTHING
         maybe_named = any_of(self._wanted.only(_KEYS_OF_SCHEMA_1).name_query(config), _MINIMAL)
         self._add_whole_documents(all_of(in_period, irregular, maybe_named))
 

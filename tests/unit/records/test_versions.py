@@ -8,6 +8,7 @@ from archiver.records.versions import (
     make_version,
     precedence,
     time_of_version,
+    version_to_replace,
 )
 
 END, LAST_DATE = 1_700_000_000, 4_102_444_799
@@ -37,3 +38,16 @@ def test_schema_1_keeps_its_released_layout_and_its_later_end_takes_precedence()
     later = make_version(1, END + 1, END + 9, 300)
     assert later == (END + 1) * 65536 + 300
     assert precedence(later) > precedence(make_version(2, END, None, 300))
+
+
+def test_a_newer_schema_outranks_neither_an_intact_record_nor_a_later_update():
+    plain = make_version(3, END, END, 300)
+    assert precedence(make_version(2, END, END, 400)) < precedence(plain)
+    assert precedence(make_version(2, END, END, INTACT_RANK_BONUS + 200)) > precedence(plain)
+    assert precedence(make_version(2, END, END + 1, 200)) > precedence(plain)
+
+
+def test_a_document_that_is_derived_again_keeps_its_standing():
+    intact, derived = INTACT_RANK_BONUS + 300, make_version(3, END, None, 290)
+    assert version_to_replace(make_version(2, END, None, intact), derived) == make_version(3, END, None, intact)
+    assert version_to_replace(make_version(1, END, None, 400), derived) == derived
