@@ -6,6 +6,7 @@
 3. No search starts after the deadline.
 4. The searches of plans are answered from the cache, if there is one.
 5. Documents are read under the settings that the daemon has recorded, and the reader is told if some may follow others.
+6. No hit shows a secret that an earlier release stored, except to a caller that is about to rewrite it.
 """
 
 import contextlib
@@ -31,6 +32,7 @@ from archiver.records.erasures import Erasures
 from archiver.store.client import Client, PartialAnswerError
 from archiver.store.coverage import Coverage, Omissions, closed_error, unreachable_error
 from archiver.store.erasures import erasures_index, read_erasures
+from archiver.store.older_secrets import redact_answer, redact_hit
 from archiver.store.query import NOTHING, Json, all_of, times_of
 from archiver.store.recorded_settings import RecordedSettings, UnreadableSettingsError, read_recorded
 from archiver.store.search import Plan, Search
@@ -87,6 +89,7 @@ class Archive:
     deadline: float = math.inf  # by `time.monotonic`
     cache: SearchCache | None = None
     omissions: Omissions = field(default_factory=Omissions)
+    is_redacted: bool = True
 
     @classmethod
     def open(
@@ -110,6 +113,10 @@ class Archive:
     def for_everyone(self) -> "Archive":
         """Return a view of all users' documents, for a question that compares users and leaves their names out."""
         return replace(self, visible=None)
+
+    def as_stored(self) -> "Archive":
+        """Return a view whose hits are exactly what is stored, for a caller that corrects the archive."""
+        return replace(self, is_redacted=False)
 
     def with_closed_as_error(self) -> "Archive":
         """Return a view for a result that cannot carry a warning, such as a file of rows."""
@@ -153,6 +160,8 @@ class Archive:
         """Return the server's answer. If the kind has no index, there are no hits and no `aggregations`."""
         answer = self._reach([search], lambda: self._client.search(*self._request(search)))
         self._check(search.kind, search.times_behind(answer), search.index)
+        if self.is_redacted:
+            redact_answer(search, answer)
         return answer
 
     def scan(self, search: Search, page_size: int = 1000) -> Generator[Json]:
@@ -161,7 +170,7 @@ class Archive:
         with contextlib.closing(scroll):
             self._check(search.kind, times_of(search.query), search.index)
             for page in scroll.pages():
-                yield from page
+                yield from map(redact_hit, page) if self.is_redacted else page
                 self._check_deadline()
 
     def run(self, plans: Sequence[Plan[T]]) -> list[T]:
@@ -205,6 +214,9 @@ class Archive:
         answers = self.cache.get(keys) if self.cache else {}
         if wanted := {key: request for key, request in zip(keys, requests, strict=True) if key not in answers}:
             new = dict(zip(wanted, self._client.search_all(list(wanted.values())), strict=True))
+            for key, search in dict(zip(keys, searches, strict=True)).items():
+                if self.is_redacted and key in new:
+                    redact_answer(search, new[key])
             answers |= new
             if self.cache:
                 self.cache.update(new)

@@ -1,0 +1,31 @@
+"""Keeps from readers the secrets that an earlier release stored, until `reprocess` has removed them."""
+
+from typing import Any
+
+import orjson
+
+from archiver.records.fields import SCHEMA_VERSION
+from archiver.records.stored_secrets import without_secrets
+from archiver.store.query import Json
+from archiver.store.search import Search
+
+
+def redact_hit(hit: Json) -> Json:
+    """Redact the hit in place, and return it. Some fields of a document do not show its schema, so any are redacted."""
+    if hit.get("_source", {}).get("schema_version") != SCHEMA_VERSION:
+        for part in hit.keys() & {"_source", "fields"}:
+            hit[part] = without_secrets(hit[part])
+    return hit
+
+
+def redact_answer(search: Search, answer: Json) -> None:
+    """Redact in place the hits of a search, and those inside its aggregations."""
+    _redact_hits_in(answer if b'"top_hits"' in orjson.dumps(search.aggs) else {"hits": answer.get("hits")})
+
+
+def _redact_hits_in(part: Any) -> None:
+    if type(part) is dict and "_index" in part:
+        redact_hit(part)
+    elif type(part) in (dict, list):
+        for inner in part.values() if type(part) is dict else part:
+            _redact_hits_in(inner)
