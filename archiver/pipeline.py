@@ -79,7 +79,7 @@ class Pipeline:
 
     def open_archive(self, *, skips_closed: bool = False) -> Archive:
         """Open the archive for reading, for one piece of work. It is read under the pipeline's own settings."""
-        return Archive.open(self.config, self.client, skips_closed=skips_closed, takes_recorded=False)
+        return Archive.open(self.config, self.client, skips_closed=skips_closed, takes_recorded=False).as_stored()
 
     def write(self, documents: Iterable[Document]) -> Outcomes:
         """Store the documents that are admitted. This is the one way to the writer."""
