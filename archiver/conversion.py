@@ -48,7 +48,6 @@ SKIP_REASONS = {
     "not_an_attempt": "epoch records other than attempts and transfers",
     "no_files": "records of transfers that list no file",
     "repeated_transfer": "downloads that a record of output lists again",
-    "no_template": "transfers, whose index template is missing: run `condor-archiver setup`",
     "outside_range": "outside --since and --until",
     "expired": "older than the retention",
     ERASED: "of a user who was erased",

@@ -10,10 +10,8 @@ from archiver import workers
 from archiver.admission import Admission, TurnedAway
 from archiver.ads.model import RawAd
 from archiver.conversion import Converted, Converter
-from archiver.errors import SourceError
 from archiver.logs import warn_throttled
 from archiver.records.document import Document
-from archiver.source_id import SourceId, SourceKind
 from archiver.sources.batch import Batch
 from archiver.state import State
 from archiver.state.field_budget import FieldBudget
@@ -78,8 +76,8 @@ class Pipeline:
         self._writer = BulkWriter(client, budget.allocate_fields, self.admission.review)
 
     def open_archive(self, *, skips_closed: bool = False) -> Archive:
-        """Open the archive for reading, for one piece of work. It is read under the pipeline's own settings."""
-        return Archive.open(self.config, self.client, skips_closed=skips_closed, takes_recorded=False).as_stored()
+        """Open the archive for reading, for one piece of work."""
+        return Archive.for_upkeep(self.config, self.client, skips_closed=skips_closed)
 
     def write(self, documents: Iterable[Document]) -> Outcomes:
         """Store the documents that are admitted. This is the one way to the writer."""
@@ -133,13 +131,15 @@ class Pipeline:
         has_new = bool(batch.ads or batch.before_hooks)
         if self.state.database.owns and has_new:  # what an operator backfills is taken as it is
             documents = self._within_index_limit(documents, converted)
-        documents = self._with_template(source, documents, converted)
+        blocked: list[Blocked] = []
+        documents = self._with_template(documents, blocked)
         outcomes = self.write(documents) if has_new or batch.documents else Outcomes()
         converted.filtered.update(reason for _, reason in outcomes.turned_away)
         if refused := [*self._admitted_refusals([*batch.refused, *converted.refused], converted), *outcomes.refused]:
             self.state.dead_letters.add(source, refused)
             report_refusals(refused, "made a dead letter; see `condor-archiver dead-letters list`")
-        stored, already_there, blocked = outcomes.stored, outcomes.already_there, list(outcomes.blocked)
+        stored, already_there = outcomes.stored, outcomes.already_there
+        blocked += outcomes.blocked
         for document, cause in self._admitted_refusals(converted.held, converted):
             warn_throttled("a hook failed; the job is held back until it works", job=document.place.id, cause=cause)
             blocked.append(Blocked(document, HOOKS, f"a failed hook: {cause}. {_HOOK_REMEDY}"))
@@ -153,17 +153,15 @@ class Pipeline:
             self.state.parked.add(self.config, source, blocked, parked_limit)
         return counts, outcomes
 
-    def _with_template(self, source: str, documents: Iterable[Document], result: Converted) -> Iterator[Document]:
+    def _with_template(self, documents: Iterable[Document], waiting: list[Blocked]) -> Iterator[Document]:
         """Hold back transfers until `setup` has run after an upgrade: their index would get the wrong mapping."""
         is_ready = cache(partial(template_applies, self.client, "transfers"))
         for document in documents:
             if document.place.kind != "transfers" or is_ready():
                 yield document
-            elif SourceId.parse(source).kind is SourceKind.TRANSFERS:  # its cursor must stay
-                raise SourceError("the index template for transfers is missing", SETUP_REMEDY)
             else:
-                warn_throttled("skipped transfers, since their index template is missing", remedy=SETUP_REMEDY)
-                result.filtered["no_template"] += 1
+                index = document.place.index_name(self.client.prefix)
+                waiting.append(Blocked(document, index, f"a missing index template for transfers. {SETUP_REMEDY}"))
 
     def _within_index_limit(self, documents: Iterable[Document], result: Converted) -> Iterator[Document]:
         months = old_months.OldMonths(self.client)

@@ -10,8 +10,7 @@ from archiver.ads.expressions import Expression
 from archiver.ads.limits import MAX_NAME_CHARACTERS
 from archiver.ads.model import Ad
 from archiver.attribute_loops import remember_texts, unknown_texts
-from archiver.redaction import REDACTED, marked_among
-from archiver.redaction import redact as redact
+from archiver.redaction import REDACTED, marked_among, redact
 from archiver.redaction.values import redact_expression, redact_value
 
 HARMLESS_TYPES = frozenset({int, float, bool})  # `MaxTokens = 4096` is no secret

@@ -43,7 +43,9 @@ def demo(
     except ValueError as error:
         raise UsageError(f"--encoding {error}", "Correct it, or leave it out.") from None
     signal.signal(signal.SIGHUP, lambda number, _frame: sys.exit(128 + number))  # so that the server is stopped
-    log.info("starting a private OpenSearch; the first run downloads it from conda-forge")
+    log.info("starting an OpenSearch on loopback; the first run downloads it from conda-forge")
+    if paths:
+        log.warning("that server has no login, so other accounts on this machine can read these jobs while it runs")
     with contextlib.ExitStack() as cleanup:
         web = WebSettings(port=port)
         listener = cleanup.enter_context(listen(web)) if serve else None

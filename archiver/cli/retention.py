@@ -35,7 +35,7 @@ def retention(
     """
 
     client = Client(config)
-    archive = Archive.open(config, client, takes_recorded=False)
+    archive = Archive.for_upkeep(config, client)
     check_read_access(client)
     archive.require_archive()
     require_site_settings(client, config, (*EXPIRING, "privacy."), force=force)  # a roll-up applies the privacy rules

@@ -16,7 +16,7 @@ from archiver.state import State, backoff
 from archiver.state.database import DamagedError
 from archiver.state.gaps import Gap
 from archiver.state.lock import is_locked
-from archiver.state.parked import PARKED, Waiting
+from archiver.state.parked import HOOKS, PARKED, Waiting
 from archiver.state.per_job_files import PerJobFiles
 from archiver.state.state import OUTCOMES, SourceStatus
 from archiver.text import without_login
@@ -149,7 +149,8 @@ def _print_text(state: State, now: float) -> None:
                 _print_notice(f"Gap {gap.id}: {source.name} may lack {records} from {gap.time_range_text}.")
                 print_line(f"  {gap.remedy} To accept the loss: `condor-archiver status --dismiss-gap {gap.id}`.")
     for waiting in parked:
-        _print_notice(f"Parked until {waiting.index_name} is writable: {waiting.records:,}.")
+        until = "the hooks work" if waiting.index_name == HOOKS else f"{waiting.index_name} is writable"
+        _print_notice(f"Parked until {until}: {waiting.records:,}.")
         print_line(f"  {waiting.cause}")
         print_line(f"  They are for {waiting.url}. If the archive has moved, see `condor-archiver parked --help`.")
     if total := sum(source.dead_letters for source in sources):

@@ -24,7 +24,7 @@ from archiver.times import iso_time
 from archiver.workers import call_isolated
 
 _PARKED_FIX = (
-    "They are stored once the index is writable. If the archive has moved, see `condor-archiver parked --help`."
+    "They are stored once that cause is mended. If the archive has moved, see `condor-archiver parked --help`."
 )
 _LOW_SPACE = 100 * 2**20
 _DIRECTORY_SECONDS = 20

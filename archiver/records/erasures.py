@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
+from archiver.records.contradictions import MAYBE_TORN
 from archiver.records.dates import as_date
 from archiver.records.document import Document, full_body, submit_time
 
@@ -40,7 +41,7 @@ def people_in(values: Mapping[str, Any]) -> frozenset[str]:
 
 def may_be_anothers(body: Mapping[str, Any]) -> bool:
     """Return whether a stored job may have taken its names from a torn record, and so be another person's."""
-    return "maybe_torn" in body.get("flags", ())
+    return MAYBE_TORN in body.get("flags", ())
 
 
 class Erasures:

@@ -18,9 +18,10 @@ from archiver.records.custom import all_custom
 from archiver.records.document import JOB_KINDS, UNDATED, Document, StoredVersion, full_body
 from archiver.records.erasures import ERASED, may_be_anothers
 from archiver.records.fields import SCHEMA_VERSION
+from archiver.records.stored_secrets import without_secrets
 from archiver.records.transfer_jobs import CLOCK_SLACK
 from archiver.service.site_settings import record_without_daemon, require_site_settings
-from archiver.service.stored_rows import RowRewriter, without_secrets
+from archiver.service.stored_rows import RowRewriter
 from archiver.service.transfer_links import with_their_jobs
 from archiver.sources.batch import BATCH_ADS
 from archiver.state.state import resume_key

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from itertools import islice
 
-from archiver.ads.secrets import map_text, redact
 from archiver.errors import StoreError
 from archiver.kinds import INDEX_KINDS
 from archiver.pipeline import Pipeline
 from archiver.records.document import HISTORY_KINDS, Document, Place, StoredVersion
 from archiver.records.fields import SCHEMA_VERSION
+from archiver.records.stored_secrets import without_secrets
 from archiver.service.roll_up import hide_names, write_rows
 from archiver.snapshots.model import OTHER
 from archiver.snapshots.trends import TREND_NAMES, TRENDS, without_user
@@ -75,8 +75,3 @@ class RowRewriter:
             except StoreError as error:
                 self.problems.append(str(error))
         return changed
-
-
-def without_secrets(body: Json) -> Json:
-    cleaned: Json = map_text(body, redact)
-    return cleaned

@@ -92,14 +92,16 @@ class Archive:
     is_redacted: bool = True
 
     @classmethod
-    def open(
-        cls, config: Config, client: Client | None = None, *, skips_closed: bool = False, takes_recorded: bool = True
-    ) -> "Archive":
+    def open(cls, config: Config, client: Client | None = None, *, skips_closed: bool = False) -> "Archive":
         """Open the archive for someone who may see all of it. Nothing is sent yet."""
         client = client or Client(config)
         coverage = Coverage(client)
-        settings = partial(_read_settings, config, client, coverage) if takes_recorded else partial(_Settings, config)
-        return cls(functools.cache(settings), client, coverage, skips_closed)
+        return cls(functools.cache(partial(_read_settings, config, client, coverage)), client, coverage, skips_closed)
+
+    @classmethod
+    def for_upkeep(cls, config: Config, client: Client, *, skips_closed: bool = False) -> "Archive":
+        """Open the archive for a caller that changes it. That has its own settings, and sees exactly what is stored."""
+        return cls(partial(_Settings, config), client, Coverage(client), skips_closed, is_redacted=False)
 
     @property
     def config(self) -> Config:
@@ -113,10 +115,6 @@ class Archive:
     def for_everyone(self) -> "Archive":
         """Return a view of all users' documents, for a question that compares users and leaves their names out."""
         return replace(self, visible=None)
-
-    def as_stored(self) -> "Archive":
-        """Return a view whose hits are exactly what is stored, for a caller that corrects the archive."""
-        return replace(self, is_redacted=False)
 
     def with_closed_as_error(self) -> "Archive":
         """Return a view for a result that cannot carry a warning, such as a file of rows."""

@@ -12,7 +12,8 @@ from archiver.logs import warn_throttled
 from archiver.records.custom import TYPED_BUCKETS
 from archiver.records.document import JOB_KINDS, Document, Place, StoredVersion
 from archiver.records.erasures import ERASED
-from archiver.store.bulk_item import BulkItem, Fallback
+from archiver.records.versions import rank_of
+from archiver.store.bulk_item import MINIMAL_RANK, BulkItem, Fallback
 from archiver.store.client import Client
 from archiver.store.indices import add_custom_fields, custom_fields_of
 from archiver.store.lookup import (
@@ -278,8 +279,9 @@ class BulkWriter:
         """Queue the item again in its next form, if it has one."""
         reason = reason_of(error)
         needs_minimal = "Limit of total fields" not in reason or item.form is Fallback.UNMAPPED
-        # The minimal form must not replace a document that the server once took.
-        if item.form is Fallback.MINIMAL or item.place.kind not in JOB_KINDS or (needs_minimal and item.replaces):
+        # The minimal form must not replace a document whose fields the server once took.
+        would_lose_fields = needs_minimal and item.replaces and rank_of(item.replaces.version) != MINIMAL_RANK
+        if item.form is Fallback.MINIMAL or item.place.kind not in JOB_KINDS or would_lose_fields:
             write.refused.append((item, error))
             return
         if needs_minimal:

@@ -10,6 +10,7 @@ from archiver.records.custom import unmap
 from archiver.records.document import HISTORY_KINDS, Document
 from archiver.records.versions import version_to_replace
 
+MINIMAL_RANK = 0
 _MINIMAL_FIELDS = ("@timestamp", "schema_version", "GlobalJobId", "archived")
 
 
@@ -65,4 +66,6 @@ class BulkItem:
         full = self.document().body
         body = {name: full[name] for name in _MINIMAL_FIELDS if name in full}
         self.form = Fallback.MINIMAL
-        self._encode(Document(self.place, body | {"flags": ["minimal"], "raw": orjson.dumps(full).decode()}, 0))
+        self._encode(
+            Document(self.place, body | {"flags": ["minimal"], "raw": orjson.dumps(full).decode()}, MINIMAL_RANK)
+        )

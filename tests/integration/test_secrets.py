@@ -1,7 +1,9 @@
 """Secrets in real jobs, and those that an earlier release stored."""
 
 import json
+import time
 
+from archiver.state import State
 from tests.ads import END, ad, job_id, record
 from tests.integration.archive import Archive
 from tests.integration.test_reprocess import reprocess, schema_warnings
@@ -84,6 +86,36 @@ def test_the_upgrade_hides_and_then_removes_what_the_last_release_stored(each_ar
     for kind in ("jobs", "attempts"):
         assert old.documents(kind) == fresh.documents(kind)
     assert (reprocess(old), schema_warnings(old)) == ({"unchanged": total}, [])
+
+
+def test_the_upgrade_cleans_snapshots_waiting_records_and_a_job_that_is_still_refused(proxied, proxy):
+    archive, secret = proxied, f'Args = "--api_key {SECRET}"'
+    proxy.fail_items(400, "document_parsing_exception", where=lambda item: is_full_form_of(job_id(1), item))
+    proxy.fail_items(403, "cluster_block_exception", where=[job_id(2)])
+    history = record(1, secret) + record(3, secret, GlobalJobId=None) + record(4)
+    for text, status in ((history, 3), (record(2, secret), 1)):
+        assert run_release("backfill", "-", *archive.flags, stdin=text, commit=FORMAT_2).status == status
+    today = time.gmtime()
+    row = {
+        "@timestamp": time.strftime("%FT%TZ", today),
+        "schema_version": 2,
+        "Task": f"run --api_key {SECRET}",
+        "Held": 2,
+    }
+    daily = f"{archive.prefix}-queue-" + time.strftime("%Y.%m.%d", today)  # as the first release named them
+    archive.server.request("PUT", f"/{daily}/_doc/row?refresh=true", row)
+
+    def secrets():
+        state = State(archive.state_dir)
+        waiting = [*state.dead_letters, *state.parked.matching(lambda _: True)]
+        return [SECRET in str(each) for each in (*waiting, archive.documents(), archive.documents("queue"))]
+
+    assert secrets() == [True] * 4
+    assert reprocess(archive, "--dry-run")["cleaned"] == 3
+    assert reprocess(archive) == {"changed": 2, "cleaned": 3}
+    assert secrets() == [False] * 4
+    assert archive.server.documents(daily) == {"row": row | {"Task": "run --api_key [redacted]"}}
+    assert archive.run("usage", "--json").json()["total"]["jobs"] == 2
 
 
 def is_full_form_of(document_id, item):

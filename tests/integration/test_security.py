@@ -302,7 +302,7 @@ def test_after_an_upgrade_transfers_wait_for_setup_while_jobs_go_on(run_as, secu
         tmp_path / "epochs", transfers(1, file_result(), written=NOW - 50), small_job(1, NumShadowStarts=1)
     )
     before = run_as(ARCHIVE, "backfill", epochs, "--json")
-    assert (before.status, before.json()["stored"], before.json()["filtered"]) == (0, 1, 1)
+    assert (before.status, before.json()["stored"], before.json()["parked"]) == (1, 1, 1)
     assert ("condor-archiver setup" in before.stderr, secure.indices(f"{prefix}-transfers-*")) == (True, [])
     assert [run_as(SETUP, "setup").status, run_as(ARCHIVE, "backfill", epochs).status] == [0, 0]
     [stored] = secure.documents(f"{prefix}-transfers-*").values()

@@ -122,6 +122,27 @@ def test_a_dismissed_gap_stays_closed_and_a_per_job_file_clears_the_flag(pool, a
     assert archive.documents()[job_id(3)] == bodies(own)[0]
 
 
+def test_erase_lists_a_job_that_may_have_another_persons_name_and_does_not_delete_it(pool, archive):
+    schedd, erase = pool.schedds[0], ("erase", "--user", "zelda", "--yes", "--json")
+    mixed = 'CRAB_UserHN = "zelda"\nNumJAcctGroup = "a"\n' + record(2)
+    theirs = 'ExitCAcctGroup = "a"\n' + record(3, Owner='"zelda"')
+    schedd.append_history(record(1, Owner='"zelda"') + mixed + theirs + record(4))
+    archive.run("backfill", "--pool", pool.address, expect=3)
+    assert archive.documents()[job_id(2)]["UserName"] == "zelda"
+    found = archive.run(*erase, expect=3).json()
+    assert (found["counts"]["jobs"], found["torn"]) == (1, [job_id(2), job_id(3)])
+    archive.run("reprocess")
+    assert archive.ids() == [job_id(2), job_id(3), job_id(4)]
+
+    archive.run("backfill", "-", stdin=record(2))
+    assert archive.run(*erase, expect=3).json()["torn"] == [job_id(3)]
+    archive.run(*erase, "--also-torn")
+    assert {key: job["UserName"] for key, job in archive.documents().items()} == {
+        job_id(2): "alice",
+        job_id(4): "alice",
+    }
+
+
 def test_the_tools_output_is_checked_too_and_a_torn_banner_does_not_garble_it(pool, archive):
     torn_banner = record(3).partition(" Offset")[0]
     pool.schedds[0].append_history(f'{records(0, 3)}{torn_banner}AcctGroup = "a"\n{records(4, 3)}')
