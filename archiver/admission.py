@@ -5,14 +5,15 @@ from collections.abc import Iterable, Iterator
 
 from archiver.config import Config
 from archiver.errors import StateError
-from archiver.records.document import Document, Place
-from archiver.records.erasures import ERASED, Erasures
+from archiver.records.document import Document, Place, StoredVersion
+from archiver.records.erasures import ERASED, Erasures, may_be_anothers
 from archiver.records.transfer_documents import may_name_erased_person, without_free_text
 from archiver.snapshots.trends import TREND_NAMES, TRENDS, without_user
 from archiver.state import State
 from archiver.store.bulk_item import BulkItem
 from archiver.store.client import Client
 from archiver.store.erasures import read_erasures
+from archiver.store.lookup import CannotReadError, delete_erased, stored_versions
 from archiver.store.retention import Expiry
 
 EXPIRED = "expired"
@@ -50,6 +51,18 @@ class Admission:
         has_changed = self.reload()
         doubtful = (item for item in items if has_changed or self.expiry.is_expired(item.place))
         return {item: reason for item in doubtful if (reason := self.reason_against(item.document()))}
+
+    def take_back(self, turned_away: TurnedAway) -> None:
+        """Delete the stored copies of erased records. A writer may have died while they were on their way."""
+        erased = [each for each, reason in turned_away if reason == ERASED and not may_be_anothers(each.body)]
+        with contextlib.suppress(CannotReadError):
+            versions = stored_versions(self._client, [each.place for each in erased])
+            copies = [
+                StoredVersion(each.place.index_name(self._client.prefix), each.place.id, version)
+                for each, version in zip(erased, versions, strict=True)
+                if version == each.version
+            ]
+            delete_erased(self._client, copies)
 
     def reload(self) -> bool:
         """Read the list of erased people again, and return whether it has changed.

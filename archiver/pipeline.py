@@ -91,18 +91,18 @@ class Pipeline:
         self._writer.forget_blocks()
 
     def convert(self, ads: Iterable[RawAd], source: str) -> Converted:
-        """Return what archiving these ads would store and leave out, and write nothing."""
+        """Return what archiving these ads would store, refuse and hold back. Nothing is written or counted."""
         result = Converted()
         self.admission.reload()
-        result.documents = list(self._through_hooks(self.converter.stream(ads, source, result), result))
+        result.documents = list(self._through_hooks(self.converter.stream(ads, source, result), result, []))
         result.refused = self._admitted_refusals(result.refused, result)
         return result
 
-    def _through_hooks(self, documents: Iterable[Document], result: Converted) -> Iterator[Document]:
+    def _through_hooks(
+        self, documents: Iterable[Document], result: Converted, turned_away: TurnedAway
+    ) -> Iterator[Document]:
         """Admit the documents before the hooks too, so that no hook sees or holds back an erased person's job."""
-        turned_away: TurnedAway = []
-        yield from self.converter.through_hooks(self.admission.admit(documents, turned_away), result)
-        result.filtered.update(reason for _, reason in turned_away)
+        return self.converter.through_hooks(self.admission.admit(documents, turned_away), result)
 
     def _admitted_refusals(
         self, refused: Iterable[tuple[Document, str]], result: Converted
@@ -126,15 +126,17 @@ class Pipeline:
     def _store(self, source: str, batch: Batch, parked_limit: float) -> tuple[Counts, Outcomes]:
         workers.heartbeat(waiting_for_server=True)
         converted = Converted()
+        turned_away: TurnedAway = []
         new = chain(batch.before_hooks, self.converter.stream(batch.ads, source, converted))
-        documents: Iterable[Document] = chain(self._through_hooks(new, converted), batch.documents)
+        documents: Iterable[Document] = chain(self._through_hooks(new, converted, turned_away), batch.documents)
         has_new = bool(batch.ads or batch.before_hooks)
         if self.state.database.owns and has_new:  # what an operator backfills is taken as it is
             documents = self._within_index_limit(documents, converted)
         blocked: list[Blocked] = []
         documents = self._with_template(documents, blocked)
         outcomes = self.write(documents) if has_new or batch.documents else Outcomes()
-        converted.filtered.update(reason for _, reason in outcomes.turned_away)
+        self.admission.take_back(turned_away)
+        converted.filtered.update(reason for _, reason in (*turned_away, *outcomes.turned_away))
         if refused := [*self._admitted_refusals([*batch.refused, *converted.refused], converted), *outcomes.refused]:
             self.state.dead_letters.add(source, refused)
             report_refusals(refused, "made a dead letter; see `condor-archiver dead-letters list`")

@@ -11,6 +11,7 @@ from archiver.ads.limits import MAX_NAME_CHARACTERS
 from archiver.ads.model import Ad
 from archiver.attribute_loops import remember_texts, unknown_texts
 from archiver.redaction import REDACTED, marked_among, redact
+from archiver.redaction.named import names_password
 from archiver.redaction.values import redact_expression, redact_value
 
 HARMLESS_TYPES = frozenset({int, float, bool})  # `MaxTokens = 4096` is no secret
@@ -48,7 +49,7 @@ _MAX_REMEMBERED_CHARACTERS = 1024
 
 
 def is_secret_name(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name.lower()))
+    return bool(_SECRET_NAME.search(name.lower())) or names_password(name.lower())
 
 
 def redact_message(text: str) -> str:

@@ -6,7 +6,7 @@ import typer
 
 from archiver.cli.commands import COMMANDS
 from archiver.cli.counts import print_summary
-from archiver.cli.options import SERVER_FLAGS, JsonFlag, with_config
+from archiver.cli.options import SERVER_FLAGS, ForceFlag, JsonFlag, with_config
 from archiver.cli.output import print_json, print_line
 from archiver.config import Config
 from archiver.errors import UsageError
@@ -25,15 +25,13 @@ parked = typer.Typer(help=COMMANDS["parked"], no_args_is_help=True)
 @with_config(*SERVER_FLAGS)
 def retry(
     config: Config,
-    force: Annotated[
-        bool, typer.Option("--force", help="Store jobs that wait for hooks that are not set here.")
-    ] = False,
+    force: ForceFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Send the parked records of this index prefix to this server, even if they were parked for another."""
     pipeline = open_pipeline(config)
     install_templates(pipeline.client, config)
-    check_before_archiving(pipeline, ["hooks."], force=force)
+    check_before_archiving(pipeline, force=force)
     counts, problems = retry_parked(pipeline, from_any_server=True, force=force)
     for problem in problems:
         log.error(problem)

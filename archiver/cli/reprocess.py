@@ -43,7 +43,7 @@ def reprocess(
             "moved to another index or id": result.moved,
             "deleted, because a hook drops them or their user was erased": result.deleted,
             "left as they were, though a hook now drops them; --yes deletes them": result.dropped,
-            "rows of snapshots and events, and waiting records, that held a secret": result.cleaned,
+            "snapshots and events that held a secret, and waiting records that changed": result.cleaned,
             "trend rows in which the privacy rules hide a name": result.trends,
             "skipped, because a newer release wrote them or they have expired": result.skipped,
             "left as they were, for the reasons above": result.failed,

@@ -13,7 +13,7 @@ from archiver.kinds import INDEX_KINDS
 from archiver.logs import log
 from archiver.service.once import open_pipeline, with_usable_state
 from archiver.service.roll_up import RolledUp
-from archiver.service.site_settings import require_site_settings
+from archiver.service.site_settings import note_settings, require_site_settings
 from archiver.service.upkeep import apply_retention, sizes_of
 from archiver.store.archive import Archive
 from archiver.store.client import Client
@@ -38,14 +38,17 @@ def retention(
     archive = Archive.for_upkeep(config, client)
     check_read_access(client)
     archive.require_archive()
-    require_site_settings(client, config, (*EXPIRING, "privacy."), force=force)  # a roll-up applies the privacy rules
+    # A roll-up applies the privacy rules.
+    recorded = require_site_settings(client, config, (*EXPIRING, "privacy."), force=force, dry_run=dry_run)
     ages = {kind: config.retention.of(kind) for kind in INDEX_KINDS}
     if dry_run:
         expired, problems = sizes_of(archive, expired_indices(client, archive))
         rolled_up = RolledUp(problems=problems)
     else:
         with with_usable_state(config) as usable:
-            expired, rolled_up = apply_retention(open_pipeline(usable))
+            pipeline = open_pipeline(usable)
+            note_settings(pipeline, recorded, derives=False)
+            expired, rolled_up = apply_retention(pipeline)
     for problem in rolled_up.problems:
         log.error(problem)
     for warning in rolled_up.warnings:

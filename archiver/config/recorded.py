@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 
 from archiver.config.records import RecordSettings
-from archiver.config.settings import Config, Retention
+from archiver.config.settings import Config, Privacy, Retention
 from archiver.times import DAY
 
 Settings = dict[str, Any]  # plain values, by a name such as `records.charge`
@@ -21,16 +21,20 @@ _PRIVACY_RULES = ("drop", "allow", "pseudonymise")
 
 def settings_to_record(config: Config) -> Settings:
     """Return the settings that shape the archive. Of `privacy.key` there is only a short fingerprint."""
-    key = config.privacy.secret("key") if config.privacy.pseudonymise else None
     tables = {
         "records": config.records.model_dump(mode="json"),
         "privacy": {name: sorted(getattr(config.privacy, name)) for name in _PRIVACY_RULES}
-        | {"key": key and hmac.digest(key.encode(), b"", "sha256")[:4].hex()},
+        | {"key": _key_fingerprint(config.privacy)},
         "hooks": {"functions": config.hooks.functions},
         "retention": {kind: config.retention.of(kind) for kind in Retention.model_fields},
         "snapshots": {"interval": config.snapshots.interval},
     }
     return {f"{table}.{name}": value for table, values in tables.items() for name, value in values.items()}
+
+
+def _key_fingerprint(privacy: Privacy) -> str | None:
+    key = privacy.secret("key") if privacy.pseudonymise else None
+    return key and hmac.digest(key.encode(), b"", "sha256")[:4].hex()
 
 
 def differences(recorded: Settings, own: Settings, tables: Iterable[str]) -> list[str]:
@@ -62,4 +66,6 @@ def with_recorded(config: Config, recorded: Settings) -> Config:
         own = getattr(config, table)
         unset = (name for name in names if name not in own.model_fields_set and f"{table}.{name}" in recorded)
         tables[table] = own.model_copy(update={name: recorded[f"{table}.{name}"] for name in unset})
+    if recorded.get("privacy.key") not in (None, _key_fingerprint(tables["privacy"])):  # it would find nobody
+        tables["privacy"] = tables["privacy"].model_copy(update={"key": None, "key_file": None})
     return config.model_copy(update=tables)

@@ -39,6 +39,11 @@ def people_in(values: Mapping[str, Any]) -> frozenset[str]:
     return frozenset(name for name in names if type(name) is str)
 
 
+def as_submitter(name: str) -> str:
+    """Return the entry for a name that is erased only from the negotiators' rows, since it may be another's login."""
+    return f"submitter {name}"
+
+
 def may_be_anothers(body: Mapping[str, Any]) -> bool:
     """Return whether a stored job may have taken its names from a torn record, and so be another person's."""
     return MAYBE_TORN in body.get("flags", ())
@@ -58,7 +63,9 @@ class Erasures:
         # A transfer's own time does not show when its job was submitted.
         job_id, end = (str(body.get("GlobalJobId")), 0) if place.kind == "transfers" else (place.id, place.time)
         earliest = min(filter(None, (submit_time(job_id), as_date(body.get("QDate")), end)), default=0)
-        return any(earliest <= self._erased_until(name) for name in people_in(body) | document.people)
+        names = people_in(body) | document.people
+        names |= set(map(as_submitter, names)) if place.kind == "negotiators" else set()
+        return any(earliest <= self._erased_until(name) for name in names)
 
     def any_since(self, time: int) -> bool:
         """Whether a record of that time may be an erased person's."""

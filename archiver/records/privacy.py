@@ -72,8 +72,8 @@ class PrivacyRules:
         """What to search for to find this user, who may be given by name or by pseudonym."""
         if not self._key and self.is_pseudonymised("owner") and not is_pseudonym(name):
             raise UsageError(
-                "the archive holds users' pseudonyms, and privacy.key is not set here",
-                "Set privacy.key_file to the daemon's key, or give the pseudonym in place of the name.",
+                "the archive holds users' pseudonyms, and privacy.key is not set here, or is not the daemon's",
+                "Set privacy.key_file to that key, or give the pseudonym in place of the name.",
             )
         return [name, self.pseudonym(name)] if self._hide else [name]
 

@@ -35,8 +35,8 @@ _NAME = re.compile(
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|[.-]")
 # These three see a name in lower case, with `_` between its words.
 _NO_SECRET = re.compile(
-    r"(?:^|_)(?:no|ask|prompt|max|min|num|per|[be]os|pad|unk|sep|cls|mask|stop|start|end|special|pub|public)_?"
-    r"(?:pass\w*|token|key)$|(?:by|com|sur|low_?|high_?|band_?)pass$"
+    r"(?:^|_)(?:no|ask|prompt|max|min|num|per|[be]os|pad|unk|sep|cls|mask|stop|start|end|special|pub|public"
+    r"|placeholder|initializer|delimiter|separator)_?(?:pass\w*|token|key)$|(?:by|com|sur|low_?|high_?|band_?)pass$"
 )
 _PASSWORD = re.compile(
     r"(?:pass(?:w(?:or)?d|_?phrase|code|in|out)|secret"
@@ -71,13 +71,18 @@ _MEMBER = re.compile(
 
 _LOGIN_OPTION = re.compile(
     rf"""(?<![^\s'"])(?:
-        (?:-[uU]{GAP}?|--(?:proxy-)?user(?:=|{GAP}))["']{{0,4}}+(?![\d$])[\w.@\\-]*+:(?![/:\\])  # curl -u me:PASSWORD
+        (?:-[uU]{GAP}?|--(?:proxy-)?user(?:=|{GAP}))["']{{0,4}}+(?![\d$])[\w.@\\-]*+(?<!\.py):(?![/:\\])  # curl
       | (?:sshpass{GAP}-p{GAP}?|(?:mysql|mariadb)\w*+{GAP}[^|;&\n]{{0,200}}?(?<![^\s'])-p(?!\s))
       | (?:login{GAP}[^|;&\n]{{0,200}}?(?<![^\s'])-p|redis-cli{GAP}[^|;&\n]{{0,200}}?(?<![^\s'])-a){GAP}
       | (?P<unsure>(?:-u{GAP}?|--user(?:name)?(?:=|{GAP}))[\w.@-]++{GAP}-p{GAP}?)  # the program is in Cmd
     )""",
     re.VERBOSE,
 )
+
+
+def names_password(name: str) -> bool:
+    """Return whether a lower-case name is that of a password."""
+    return bool(_PASSWORD.search(name)) and not _NO_SECRET.search(name)
 
 
 def named_values(text: str) -> Iterator[Span]:

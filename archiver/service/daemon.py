@@ -18,6 +18,7 @@ from archiver.service.notify import Notifier
 from archiver.service.once import Summary, finish, open_pipeline, run_tasks_once, update_histories
 from archiver.service.pool_metrics import gauge_tasks
 from archiver.service.scheduler import Scheduler
+from archiver.service.site_settings import OtherSettingsError
 from archiver.service.snapshots import HEALTH_TASK, snapshot_tasks
 from archiver.service.source_tasks import history_task, per_job_task
 from archiver.service.tasks import ScheduledTask, TaskQueue
@@ -123,6 +124,8 @@ class Service:
         if listener:
             self._keep_serving(listener)
         for task, (report, error) in self.scheduler.tick([wake]):
+            if isinstance(error, OtherSettingsError):
+                raise error
             if task.source == TEMPLATES_SOURCE and not error:
                 while self._after_setup:
                     self.scheduler.add(self._after_setup.pop(0))

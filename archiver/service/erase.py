@@ -4,14 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import filterfalse, islice
 
 from archiver.config.settings import Privacy
 from archiver.errors import IncompleteError
 from archiver.kinds import INDEX_KINDS
 from archiver.pipeline import Pipeline
 from archiver.records.document import JOB_KINDS, UNDATED, Document, full_body
-from archiver.records.erasures import PERSON_FIELDS, Erasure, may_be_anothers, people_in
+from archiver.records.erasures import PERSON_FIELDS, Erasure, as_submitter, may_be_anothers, people_in
 from archiver.records.privacy import PSEUDONYM_PREFIX, PrivacyRules, is_pseudonym
 from archiver.service.snapshots import SHARED_SAMPLES
 from archiver.service.transfer_links import linked_pages, with_their_jobs
@@ -53,17 +53,17 @@ def erase(pipeline: Pipeline, user: str, *, dry_run: bool, also_torn: bool = Fal
         _require_all(archive)
     until = int(max(both_clocks(client, "nothing was erased")))
     force_refresh(client, [index for kind in INDEX_KINDS for index in archive.indices(kind)])
-    if not is_empty:
-        names |= _submitter_names(archive, pipeline.config.privacy, user, names)
+    submitters = set() if is_empty else _submitter_names(archive, pipeline.config.privacy, user, names)
     if not dry_run:  # first, so that a daemon stops storing their jobs before those are deleted
-        add_erasures(client, [Erasure.of(name, until) for name in names])
+        add_erasures(client, [Erasure.of(name, until) for name in (*names, *map(as_submitter, submitters))])
         pipeline.admission.reload()
     _erase_from_state(pipeline, archive, names, result, dry_run=dry_run)
     if is_empty:
         return result
     _erase_unlinked_transfers(pipeline, archive, names, result, dry_run=dry_run)
     for kind in INDEX_KINDS:
-        _erase_kind(client, archive, kind, names, result, dry_run=dry_run, also_torn=also_torn)
+        theirs = names | submitters if kind == "negotiators" else names
+        _erase_kind(client, archive, kind, theirs, result, dry_run=dry_run, also_torn=also_torn)
     if not dry_run:  # a writer may have parked a record just after the first time
         _erase_from_state(pipeline, archive, names, result, dry_run=False)
     if result.torn:
@@ -84,7 +84,7 @@ def erase(pipeline: Pipeline, user: str, *, dry_run: bool, also_torn: bool = Fal
 def _submitter_names(archive: Archive, privacy: Privacy, user: str, names: Set[str]) -> set[str]:
     """Return the person's names of the form `GROUP.USER`, which a negotiator uses if it does not know the group.
 
-    A name such as `ann.lee` is left out if it is the name on someone else's jobs.
+    For the user `lee`, the names `ann.lee` and `physics.ann.lee` are left out if someone else's jobs have `ann.lee`.
     """
 
     def values(kinds: Iterable[str], query: Json, name: str) -> set[str]:
@@ -94,12 +94,16 @@ def _submitter_names(archive: Archive, privacy: Privacy, user: str, names: Set[s
     with_jobs = ("jobs", "queue")
     dotted = {f"{group}.{user}" for group in values(with_jobs, _naming(names), "Group")}
     dotted |= {name for name in values(["negotiators"], EVERYTHING, "UserName") if name.endswith(f".{user}")}
-    found: set[str] = set()
-    for name in dotted:
-        spellings = {name, _pseudonym(privacy, name) or name}
-        if not any(has_any(archive, kind, all_of(_naming(spellings), but=[_naming(names)])) for kind in with_jobs):
-            found |= spellings
-    return found
+
+    def spellings(*given: str) -> set[str]:
+        return {*given, *(_pseudonym(privacy, name) or name for name in given)}
+
+    def is_anothers(name: str) -> bool:
+        parts = name.split(".")
+        endings = spellings(*(".".join(parts[start:]) for start in range(len(parts) - user.count(".") - 1)))
+        return any(has_any(archive, kind, all_of(_naming(endings), but=[_naming(names)])) for kind in with_jobs)
+
+    return spellings(*filterfalse(is_anothers, dotted))
 
 
 def _erase_from_state(pipeline: Pipeline, archive: Archive, names: Set[str], result: Erased, *, dry_run: bool) -> None:

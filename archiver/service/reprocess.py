@@ -1,5 +1,7 @@
 """Derives stored jobs, attempts and transfers again from their documents, and replaces those that change."""
 
+import contextlib
+import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
@@ -15,12 +17,12 @@ from archiver.kinds import INDEX_KINDS
 from archiver.logs import Progress, log, warn_throttled
 from archiver.pipeline import Pipeline
 from archiver.records.custom import all_custom
-from archiver.records.document import JOB_KINDS, UNDATED, Document, StoredVersion, full_body
+from archiver.records.document import HISTORY_KINDS, JOB_KINDS, UNDATED, Document, StoredVersion, full_body, period_end
 from archiver.records.erasures import ERASED, may_be_anothers
 from archiver.records.fields import SCHEMA_VERSION
 from archiver.records.stored_secrets import without_secrets
 from archiver.records.transfer_jobs import CLOCK_SLACK
-from archiver.service.site_settings import record_without_daemon, require_site_settings
+from archiver.service.site_settings import derives_otherwise, note_settings, require_site_settings
 from archiver.service.stored_rows import RowRewriter
 from archiver.service.transfer_links import with_their_jobs
 from archiver.sources.batch import BATCH_ADS
@@ -33,7 +35,7 @@ from archiver.store.search import Search
 from archiver.store.searches import count
 from archiver.store.templates import ensure_current_mapping, install_templates
 from archiver.store.transport import reason_of
-from archiver.times import TimeRange
+from archiver.times import NO_TIME, TimeRange, start_of_month
 from archiver.workers import map_in_order
 
 
@@ -49,7 +51,7 @@ class Reprocessed:
     failed: int = 0  # it stays as it was
     moved: int = 0  # those of `changed` that have another index or id now
     trends: int = 0  # rows of the trends that had a name to hide; they are not in `read`
-    cleaned: int = 0  # other rows and waiting records that held a secret; nor are they
+    cleaned: int = 0  # other rows that held a secret, and waiting records that changed; nor are they
     problems: list[str] = field(default_factory=list)
 
     @property
@@ -84,6 +86,8 @@ class Reprocessing:
         self._resumes = not (dry_run or config.hooks.functions)
         # By index, the time up to which it is done, or None when all of it is.
         self._done: dict[str, int | None] = (self._resumes and pipeline.state.cursor(self._cursor)) or {}
+        self._unfinished: set[str] = set()  # indices in which some document has stayed as it was
+        self._so_far = times.intersection(TimeRange(None, int(time.time()) + 1))
         self.total = Reprocessed()
 
     def run(self, progress: Progress) -> Reprocessed:
@@ -92,10 +96,10 @@ class Reprocessing:
         archive.require(INDEX_KINDS, self.times)
         if archive.indices("transfers", self.times):  # a transfer's job may have ended in any later month
             archive.require(JOB_KINDS, TimeRange(self.times.since and self.times.since - CLOCK_SLACK))
-        recorded = require_site_settings(client, self.pipeline.config, force=self.force)
+        recorded = require_site_settings(client, self.pipeline.config, force=self.force, dry_run=self.dry_run)
         if not self.dry_run:
             install_templates(client, self.pipeline.config)
-            record_without_daemon(self.pipeline, recorded)
+            note_settings(self.pipeline, recorded, derives=True)
         if self._done:
             log.info("resuming an interrupted run")
         # Attempts come first, so that a job which becomes one is not read twice. Transfers copy from both.
@@ -124,14 +128,26 @@ class Reprocessing:
         self.total.cleaned = rows.remove_secrets(self.times)
         self.total.trends = rows.apply_privacy_to_trends(self.times)
         self.total.problems += rows.problems
-        for waiting in (state.dead_letters, state.parked):
-            self.total.cleaned += waiting.rewrite(without_secrets, dry_run=self.dry_run)
+        self.total.cleaned += state.dead_letters.rewrite(self._derive_waiting, dry_run=self.dry_run)
+        self.total.cleaned += state.parked.rewrite(self._derive_waiting, dry_run=self.dry_run)
+
+    def _derive_waiting(self, document: Document, *, is_held: bool = False) -> Json:
+        """Return a waiting record's document under today's settings. If there is none, only its secrets are removed."""
+        converter, place = self.pipeline.converter, document.place
+        with contextlib.suppress(Exception):  # of a hook, or of a document that was refused for good reason
+            if place.id and place.kind in HISTORY_KINDS:
+                again = converter.convert_again(place.kind, document.body, StoredVersion("", place.id, 0))
+                hooked = converter.hooks.apply(again) if converter.hooks and not is_held else again
+                if hooked and hooked.place == place:
+                    return hooked.body
+        return without_secrets(document.body)
 
     def _note_finished(self) -> None:
-        """Tell readers that the time range no longer mixes two settings, unless a document has stayed as it was."""
-        total = self.total
-        if read_recorded(self.client).is_mixed(self.times) and not (total.problems or total.failed or total.dropped):
-            change_recorded(self.client, lambda recorded: recorded.without_mixed(self.times))
+        """Tell readers which times no longer mix two settings."""
+        recorded = read_recorded(self.client)
+        if not derives_otherwise(recorded, self.pipeline.config):
+            months = list(map(_month_of, self._unfinished | self.archive.omissions.closed))
+            change_recorded(self.client, recorded, lambda now: now.without_mixed(self.times, but=months))
 
     def _query(self, index: str) -> Json:
         resume_at = None if index.endswith(UNDATED) else self._done.get(index)
@@ -141,6 +157,7 @@ class Reprocessing:
         if not self.dry_run and not ensure_current_mapping(self.client, self.pipeline.config, kind, index):
             remedy = "Lift any block on it, and run `condor-archiver setup` with the setup role of docs/security.md."
             self.total.problems.append(f"{index} lacks the new fields, and this user cannot add them. {remedy}")
+            self._unfinished.add(index)
             return
         times: deque[int] = deque()
 
@@ -160,6 +177,8 @@ class Reprocessing:
         ):
             self.total.add(result)
             on_batch()
+            if result.failed or result.dropped:
+                self._unfinished.add(index)
             if result.problems:
                 return
             self._save(index, times.popleft())
@@ -171,9 +190,9 @@ class Reprocessing:
             self.pipeline.state.save_cursor(self._cursor, self._done)
 
     def _reprocess_batch(self, kind: str, hits: list[Json]) -> Reprocessed:
-        result, changed, unwanted = Reprocessed(), [], []
+        result, changed, unwanted, mixes = Reprocessed(), [], [], False
         # The daemon may be given other settings while this runs.
-        recorded = require_site_settings(self.client, self.pipeline.config, force=self.force)
+        recorded = require_site_settings(self.client, self.pipeline.config, force=self.force or self.dry_run)
         self.pipeline.admission.reload()
         bodies = [full_body(hit["_source"]) for hit in hits]
         if kind == "transfers":
@@ -194,14 +213,15 @@ class Reprocessing:
                 unwanted.append(stored)
             elif hit.get("matched_queries") or _content(document.body) != _content(hit["_source"]):
                 changed.append(document)
+                mixes = mixes or _differs_beyond_secrets(document.body, body)
             else:
                 result.unchanged += 1
         if self.dry_run:
             result.changed, result.deleted = len(changed), len(unwanted)
             result.moved = sum(map(self._has_moved, changed))
         elif changed or unwanted:
-            if recorded.with_mixed(self.times) != recorded:
-                change_recorded(self.client, lambda now: now.with_mixed(self.times))
+            if mixes or unwanted:
+                change_recorded(self.client, recorded, lambda now: now.with_mixed(self._so_far))
             self._write(changed, unwanted, result)
         return result
 
@@ -249,6 +269,18 @@ class Reprocessing:
 
 class _CannotDeriveError(Exception):
     pass
+
+
+def _month_of(index: str) -> TimeRange:
+    """Return the month of an index of jobs, attempts or transfers. Any other index has none."""
+    suffix = index.rpartition("-")[2]
+    end = period_end(suffix) if len(suffix) == len("YYYY.MM") else None
+    return TimeRange(start_of_month(end, -1), end) if end else NO_TIME
+
+
+def _differs_beyond_secrets(derived: Json, stored: Json) -> bool:
+    """Return False if only the schema's number and secrets have changed, since totals then stay the same."""
+    return _content(derived) != _content(without_secrets(stored) | {"schema_version": SCHEMA_VERSION})
 
 
 def _content(body: Mapping[str, Any]) -> dict[str, Any]:

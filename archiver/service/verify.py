@@ -136,7 +136,7 @@ def _verify_history(pipeline: Pipeline, daemon: Daemon, kind: str, *, repair: bo
     found = compare_with_archive(pipeline, chosen)
     different = {*found.missing, *found.doubled, *found.unreadable}
     wanted = [position for position, entry in enumerate(listing) if one_pass.has_any(entry, different)]
-    if converter.hooks or pipeline.admission.erasures.entries:  # what they leave out is not missing
+    if wanted and (converter.hooks or pipeline.admission.erasures.entries):  # what they leave out is not missing
         kept = _kept(pipeline, one_pass.fetch_batches(listing, wanted))
         found.missing = [place for place in found.missing if place.id in kept]
     result = _comparison(len(chosen), found, sum(not entry.id for entry in entries))

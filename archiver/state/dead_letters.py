@@ -111,9 +111,9 @@ class DeadLetters:
             except (OSError, ValueError, TypeError) as error:
                 warn_throttled("cannot read a dead letter", file=str(path), cause=str(error))
 
-    def rewrite(self, change: Callable[[dict[str, Any]], dict[str, Any]], *, dry_run: bool) -> int:
-        """Pass each letter's document through `change`, and return the number that differ."""
-        changed = [replace(letter, body=body) for letter in self if (body := change(letter.body)) != letter.body]
+    def rewrite(self, change: Callable[[Document], dict[str, Any]], *, dry_run: bool) -> int:
+        """Give each letter the body that `change` returns for its document, and return the number that differ."""
+        changed = [replace(letter, body=body) for letter in self if (body := change(letter.document)) != letter.body]
         try:
             for letter in () if dry_run else changed:
                 write_atomically(self._folder(letter.source) / f"{letter.id}.json", orjson.dumps(asdict(letter)))

@@ -119,13 +119,27 @@ class ParkedRecords:
 
         return self.database.transact(select, write=False)
 
-    def rewrite(self, change: Callable[[dict[str, Any]], dict[str, Any]], *, dry_run: bool) -> int:
-        """Pass each record's document through `change`, and return the number that differ."""
-        records = self.matching(lambda document: change(document.body) != document.body)
-        if records and not dry_run:
-            rows = [(_pack(document._replace(body=change(document.body))), row) for row, _, document in records]
+    def rewrite(self, change: Callable[..., dict[str, Any]], *, dry_run: bool) -> int:
+        """Give each record the body that `change(document, is_held=...)` returns, and return the number that differ."""
+        query = "SELECT row, waits_for, document FROM records WHERE row > ? ORDER BY row LIMIT 500"
+        changed = last = 0
+
+        def page_after(row: int) -> list[Any]:
+            return self.database.transact(lambda db: db.execute(query, (row,)).fetchall(), write=False)
+
+        def update(rows: list[tuple[bytes, int]]) -> None:
             self.database.transact(lambda db: db.executemany("UPDATE records SET document = ? WHERE row = ?", rows))
-        return len(records)
+
+        while page := page_after(last):
+            rows = []
+            for last, waits_for, packed in page:
+                document = _unpack(packed)
+                if (body := change(document, is_held=waits_for == HOOKS)) != document.body:
+                    rows.append((_pack(document._replace(body=body)), last))
+            if rows and not dry_run:
+                update(rows)
+            changed += len(rows)
+        return changed
 
     def remove(self, records: Sequence[ParkedRecord]) -> None:
         """Delete these records. One that has been parked again since it was read has a new row, and stays."""

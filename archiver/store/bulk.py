@@ -16,13 +16,7 @@ from archiver.records.versions import rank_of
 from archiver.store.bulk_item import MINIMAL_RANK, BulkItem, Fallback
 from archiver.store.client import Client
 from archiver.store.indices import add_custom_fields, custom_fields_of
-from archiver.store.lookup import (
-    absent,
-    delete_unless_replaced,
-    later_in_older_schema,
-    remove_duplicates,
-    stored_already,
-)
+from archiver.store.lookup import absent, delete_erased, later_in_older_schema, remove_duplicates, stored_already
 from archiver.store.request_size import RequestSize
 from archiver.store.transport import REMEDIES, SIZE_REMEDY, RetryableError, ServerTimeoutError, reason_of
 
@@ -151,11 +145,8 @@ class BulkWriter:
         if write.needs_review and (reasons := self.review(write.items)):
             write.turn_away(reasons)
         write.needs_review = False
-        if copies := [StoredVersion(item.index, item.place.id, item.version) for item in write.recalled]:
-            if stuck := self.client.with_retries(lambda: delete_unless_replaced(self.client, copies)):
-                remedy = "Run `condor-archiver erase` again."
-                warn_throttled("cannot delete records whose user was erased meanwhile", count=len(stuck), remedy=remedy)
-            write.recalled.clear()
+        delete_erased(self.client, [StoredVersion(item.index, item.place.id, item.version) for item in write.recalled])
+        write.recalled.clear()
 
     def _add_fields(self, write: _Write, index: str, names: set[str]) -> None:
         """Add a batch's new fields at once. The server would update its mapping for each document that has one."""

@@ -11,6 +11,7 @@ from typing import Any
 import orjson
 
 from archiver.errors import StoreError
+from archiver.logs import warn_throttled
 from archiver.records.document import HISTORY_KINDS, JOB_KINDS, Place, StoredVersion, period, period_end, submit_time
 from archiver.records.fields import LATEST_DATE
 from archiver.records.versions import highest_with_same_end, precedence, schema_of, time_of_version
@@ -211,6 +212,13 @@ def delete_unless_replaced(client: Client, deletions: Sequence[StoredVersion]) -
         if error and item["delete"]["status"] not in (404, 409):
             stuck[key] = index, error
     return stuck
+
+
+def delete_erased(client: Client, copies: Sequence[StoredVersion]) -> None:
+    """Delete records that were written after `erase` had looked for them."""
+    if copies and (stuck := client.with_retries(lambda: delete_unless_replaced(client, copies))):
+        remedy = "Run `condor-archiver erase` again."
+        warn_throttled("cannot delete records whose user was erased meanwhile", count=len(stuck), remedy=remedy)
 
 
 def delete_documents(client: Client, hits: Sequence[Json], failures: dict[str, str]) -> int:

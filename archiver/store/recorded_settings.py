@@ -1,6 +1,6 @@
 """Keeps the daemon's settings in the archive, with the times whose documents may have been derived under others."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -36,8 +36,10 @@ class RecordedSettings:
             return self
         return replace(self, mixed=(*self.without_mixed(times).mixed, times))
 
-    def without_mixed(self, times: TimeRange) -> Self:
-        return replace(self, mixed=tuple(part for each in self.mixed for part in each.without(times)))
+    def without_mixed(self, times: TimeRange, but: Iterable[TimeRange] = ()) -> Self:
+        staying = (each.intersection(times).intersection(kept) for kept in but for each in self.mixed)
+        outside = (part for each in self.mixed for part in each.without(times))
+        return replace(self, mixed=tuple(dict.fromkeys(each for each in (*outside, *staying) if not each.is_empty)))
 
 
 def _decode(body: Body) -> RecordedSettings:
@@ -60,9 +62,14 @@ def read_recorded(client: Client) -> RecordedSettings:
     return _decode(body)
 
 
-def change_recorded(client: Client, change: Callable[[RecordedSettings], RecordedSettings]) -> None:
+def change_recorded(
+    client: Client, last_read: RecordedSettings, change: Callable[[RecordedSettings], RecordedSettings]
+) -> None:
+    """Apply `change` to the stored record, unless it would leave the record that was `last_read` as it is."""
+
     # The record is one string, so that it can be stored even where no template applies.
     def encoded(body: Body) -> Body:
         return {"settings": orjson.dumps(change(_decode(body)), default=list).decode()}
 
-    change_document(client, erasures_index(client.prefix), _ID, encoded)
+    if change(last_read) != last_read:
+        change_document(client, erasures_index(client.prefix), _ID, encoded)

@@ -41,7 +41,7 @@ def audience(settings: WebSettings) -> str:
     return "everyone" if settings.public else "only this account and root; docs/web.md says how to let others in"
 
 
-class Admission:
+class Doorkeeper:
     """The checks on each request."""
 
     def __init__(self, settings: WebSettings) -> None:

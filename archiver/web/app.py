@@ -20,7 +20,7 @@ from archiver.config import Config
 from archiver.config.web import WebSettings
 from archiver.render.answer import omission_warnings
 from archiver.web import answers
-from archiver.web.access import Admission
+from archiver.web.access import Doorkeeper
 from archiver.web.address import SUBJECTS, Address
 from archiver.web.dashboards import dashboard_page, subject_page
 from archiver.web.errors import PageError, busy, told_of
@@ -47,7 +47,7 @@ class _Gate:
     """Lets a request in or refuses it, and gives every response its security headers."""
 
     def __init__(self, app: ASGIApp, settings: WebSettings) -> None:
-        self._app, self._admission, self._under_way = app, Admission(settings), 0
+        self._app, self._doorkeeper, self._under_way = app, Doorkeeper(settings), 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -59,7 +59,7 @@ class _Gate:
 
         request, app = Request(scope), self._app
         try:
-            request.state.user = self._admission.admit(request)
+            request.state.user = self._doorkeeper.admit(request)
             if self._under_way >= MAX_REQUESTS:
                 raise busy()
         except PageError as error:

@@ -68,6 +68,22 @@ def test_a_roll_up_brings_nobody_back(while_erasing, proxied, start_cli, tmp_pat
     assert stored.rows("user", "UserName", "Running") == {"link": (4,)}
 
 
+def test_what_a_killed_writer_had_on_its_way_is_deleted_when_it_is_read_again(
+    archive, proxied, proxy, start_cli, tmp_path
+):
+    history = write_text(tmp_path / "history", *HISTORY)
+    archive.run("backfill", "-", stdin=HISTORY[-1])
+    in_flight = proxy.delay()
+    writer = start_cli("backfill", history, *proxied.flags)
+    wait_until(lambda: in_flight.hits)
+    archive.run(*ERASE)
+    writer.kill()
+    proxy.clear()
+    archive.wait_for(len(HISTORY))
+    archive.run("backfill", history)
+    assert archive.ids() == OTHERS
+
+
 def test_a_wrong_clock_erases_nothing_and_so_suppresses_nothing(archive, tmp_path):
     archive.run("backfill", "-", stdin=HISTORY[0])
     result = archive.run(*ERASE, env=clock_ahead(tmp_path, 365 * DAY), expect=1)
@@ -83,14 +99,22 @@ def test_a_negotiators_row_under_group_and_name_is_erased_but_not_a_namesakes(ar
     in_group = {"AcctGroup": '"physics"', "AcctGroupUser": '"zelda"', "AccountingGroup": '"physics.zelda"'}
     history = record(1, Owner='"zelda"', **in_group) + record(2, Owner='"ann.zelda"')
     archive.run("backfill", "-", stdin=history, env=env)
-    submitters = ["physics.zelda", "ann.zelda", "physics.link", *([] if settings else ["chemistry.zelda"])]
+    submitters = [
+        "physics.zelda",
+        "ann.zelda",
+        "physics.ann.zelda",
+        "physics.link",
+        *([] if settings else ["chemistry.zelda"]),
+    ]
     privacy = PrivacyRules(Privacy(pseudonymise=settings.get("PSEUDONYMISE", []), key=settings.get("KEY")))
     for name in submitters:
         # This is the ad of a submitter whose group is not among the negotiator's GROUP_NAMES.
         row = submitter_row({"name": f"{name}@example.org", "accountinggroup": "<none>"}, "pool", "cm", privacy)
         archive.server.request("PUT", f"/{archive.prefix}-negotiators-2023.11.19/_doc/{name}", row.fields())
     archive.run(*ERASE, env=env)
-    assert archive.server.ids(f"{archive.prefix}-negotiators-*") == ["ann.zelda", "physics.link"]
+    assert archive.server.ids(f"{archive.prefix}-negotiators-*") == ["ann.zelda", "physics.ann.zelda", "physics.link"]
+    # Such a name may be the login of someone whose jobs have yet to come.
+    assert archive.counts("backfill", "-", stdin=record(3, Owner='"chemistry.zelda"'), env=env) == (1, 1, 0, 0)
 
 
 def test_reprocess_writes_nothing_to_an_index_that_has_expired(proxied, proxy, start_cli):

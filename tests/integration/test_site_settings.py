@@ -55,7 +55,7 @@ def charged(archive):
     return [(job["CoreHr"], job.get("Project")) for job in archive.documents().values()]
 
 
-def test_without_the_sites_file_nothing_is_deleted_or_rewritten_unless_forced(each_archive, tmp_path):
+def test_without_the_sites_file_nothing_is_deleted_or_rewritten_unless_forced(each_archive, tmp_path, start_cli):
     archive, daemon = each_archive, Daemon(each_archive, tmp_path)
     daemon.run(SITE, hour_on_four_cores(1))
     is_kept = add_old_snapshots(archive)
@@ -70,13 +70,16 @@ def test_without_the_sites_file_nothing_is_deleted_or_rewritten_unless_forced(ea
         refused = archive.run(*command, expect=2).stderr
         assert 'records.charge is "slot" in the archive and "request" here' in refused
     assert "kept under other settings" in run_cli("doctor", *archive.flags).stdout
+    assert start_cli("run", "--per-job-dir", daemon.jobs, *archive.flags).wait().status == 2
     for command in ("retention", "reprocess"):
+        assert "in the archive and" in archive.run(command, "--dry-run").stderr
         archive.run(command, "--config", daemon.file)
     assert (charged(archive), is_kept()) == ([(4, "ice")], True)
 
     for command in ("retention", "reprocess"):
         archive.run(command, "--force")
     assert (charged(archive), is_kept()) == ([(1, None)], False)
+    assert "two different settings" in archive.run("usage", expect=3).stdout  # the daemon goes on with its own
 
 
 def test_an_archive_without_a_daemon_is_guarded_against_a_forgotten_file(archive, tmp_path):
@@ -85,6 +88,13 @@ def test_an_archive_without_a_daemon_is_guarded_against_a_forgotten_file(archive
     archive.run("reprocess", expect=2)
     archive.run("reprocess", "--config", write_text(file, SITE.replace('"slot"', '"request"')))
     assert charged(archive) == [(1, "ice")]
+    archive.run("usage")
+
+    is_kept = add_old_snapshots(archive)
+    archive.run("retention", "--config", write_text(file, SITE.replace('"slot"', '"request"').replace("1y", "2y")))
+    assert ("730d in the archive" in archive.run("retention", expect=2).stderr, is_kept()) == (True, True)
+    archive.run("backfill", "-", "--config", write_text(file, SITE), stdin=hour_on_four_cores(2))
+    archive.run("usage", expect=3)
 
 
 def test_a_second_archiver_with_other_settings_archives_and_deletes_nothing(archive, daemon, tmp_path):
@@ -95,6 +105,7 @@ def test_a_second_archiver_with_other_settings_archives_and_deletes_nothing(arch
         assert "another archiver has other settings" in second.run("", hour_on_four_cores(1)).stderr
     assert "retention.schedds is 365d" in second.archive.run("status").stdout
     assert (len(archive.ids()), is_kept()) == (1, True)
+    archive.run("usage", expect=3)
     assert "another archiver" not in second.run(SITE).stderr
     second.run("")  # now it is a change of this archiver's own settings
     assert not is_kept()
@@ -112,7 +123,8 @@ def test_readers_take_the_recorded_settings_and_no_secret_is_recorded(archive, d
     key = {"CONDOR_ARCHIVER_PRIVACY_KEY": KEY}
     assert jobs(env={"CONDOR_ARCHIVER_RECORDS_COUNT_MIRRORS": "false"}) == 1
     assert (jobs(), jobs("--user", "alice", env=key)) == (2, 2)
-    assert "privacy.key is not set" in archive.run("usage", "--user", "alice", expect=2).stderr
+    for other in ({}, {"CONDOR_ARCHIVER_PRIVACY_KEY": "another"}):
+        assert "is not the daemon's" in archive.run("usage", "--user", "alice", env=other, expect=2).stderr
     with Site(*archive.flags, env=key) as site:
         assert [row["jobs"] for row in site.get("/usage?user=alice&since=2d&format=json").json()["rows"]] == [2]
 
@@ -130,6 +142,28 @@ def test_answers_say_so_until_changed_settings_have_reached_all_their_jobs(archi
     assert "two different settings" in archive.run("query", "--format", "csv").stderr
     archive.run("reprocess", "--config", daemon.file)
     assert (is_mixed(expect=0), charged(archive)) == (False, [(4, "ice")] * 2)
+
+
+def test_a_month_that_cannot_be_reprocessed_leaves_the_others_without_a_warning(archive, daemon):
+    daemon.run("", hour_on_four_cores(1, NOW - 200 * DAY), hour_on_four_cores(2))
+    old = archive.server.indices(archive.jobs)[0]
+    archive.server.request("PUT", f"/{old}/_settings", {"index.blocks.write": True})
+    daemon.run(SITE)
+    archive.run("reprocess", "--config", daemon.file, expect=1)
+    archive.run("usage", "--since", "5d")
+    archive.run("usage", expect=3)
+
+
+def test_new_privacy_rules_reach_a_job_that_is_held_back(archive, daemon, tmp_path):
+    hook = write_text(tmp_path / "site.py", "def hook(job): return {'Share': 1 / job['ClusterId']}")
+    hooks = f'[hooks]\nfunctions = ["{hook}:hook"]\n'
+    daemon.run(hooks, hour_on_four_cores(0), hour_on_four_cores(1), expect=1)
+    hidden = f'{hooks}[privacy]\npseudonymise = ["@people"]\nkey = "{KEY}"'
+    daemon.run(hidden, expect=1)
+    archive.run("reprocess", "--config", daemon.file)
+    write_text(hook, "def hook(job): return None")
+    daemon.run(hidden)
+    assert (len(archive.ids()), "alice" in str(archive.documents())) == (2, False)
 
 
 def test_an_interrupted_reprocess_is_told_of_and_does_not_resume_past_an_edited_hook(

@@ -120,6 +120,8 @@ https://hooks.slack.com/services/«T0000/B0000/q7Zx2Kp9Lm4Vb8Nc»
 <10.0.0.1:9618?sock=a>#«1700000000#7#[Integrity="YES";]0123456789abcdef»
 """.strip().splitlines()
 HARMLESS = r"""
+python -u train.py:main
+--placeholder_token sks --delimiter-token SEP
 ap1.example.org#123.0#1700000000
 token@secret.example.org#1.0#1700000000
 slot1_2@glidein_123_456@wn-pass.example.org

@@ -12,7 +12,7 @@ from starlette.requests import Request
 from archiver.config.web import WebSettings
 from archiver.demo.server import free_port
 from archiver.errors import UsageError
-from archiver.web.access import Admission
+from archiver.web.access import Doorkeeper
 from archiver.web.errors import PageError
 from archiver.web.listener import listen
 from archiver.web.peer import peer_uid
@@ -99,4 +99,4 @@ def test_a_peer_that_has_closed_its_end_is_not_taken_for_root():
 def test_an_unknown_peer_is_refused(state):
     request = Request({"type": "http", "headers": [(b"host", b"localhost")], "server": None, "state": state})
     with pytest.raises(PageError, match="did not say whose"):
-        Admission(WebSettings()).admit(request)
+        Doorkeeper(WebSettings()).admit(request)

@@ -17,11 +17,12 @@ from archiver.sources.history.crashes import CrashTimes
 from archiver.sources.history.cursor import ListedRecord, stable_key
 from archiver.sources.history.mixtures import AdText, sign_of_mixture
 from archiver.state import State
-from archiver.times import HOUR
+from archiver.times import DAY, HOUR
 
 _MAX_REMEMBERED = 2000
-_MAX_REPEATS = 2  # a tear falls at a random place, so a sign that more records show is the habit of a user or a site
-_AFTER_CRASH = "crash"
+# A tear falls at a random place, so a sign that more records of one week show is the habit of a user or a site.
+_MAX_REPEATS, _WEEK = 2, 7 * DAY
+_AFTER_CRASH, _HABIT = "crash", "habit"
 _ENDED = (JobStatus.COMPLETED, JobStatus.REMOVED)
 
 
@@ -34,7 +35,7 @@ class Tears:
 
     @cached_property
     def _suspects(self) -> dict[str, str]:
-        """Each suspect's sign by its id, oldest first. Both are digests, so that the state holds no user's name."""
+        """Each suspect's sign and week by its id, and the habits. All are digests, so that the state holds no name."""
         return dict(self.state.cursor(f"{self.source} suspects") or {})
 
     def mark(self, batch: Batch, written_after: int = 0) -> Batch:
@@ -42,23 +43,34 @@ class Tears:
         if self.kind == "transfers" or not batch.ads:
             return batch
         ads, times = list(batch.ads), []
-        repeats = Counter(self._suspects.values())
+        repeats, remembered = Counter(self._suspects.values()), len(self._suspects)
         for position, raw in enumerate(ads):
             ad = AdText(raw.text)
             sign = sign_of_mixture(ad)
             if not (sign or repeats[_AFTER_CRASH]):
                 continue
             key = _digest(ad.string("GlobalJobId"), ad.value("NumShadowStarts") if self.kind == "attempts" else "")
-            if sign and key not in self._suspects and repeats[digest := _digest(sign)] < _MAX_REPEATS:
-                self._suspects[key] = digest
-                repeats[digest] += 1
+            if sign and self._is_new_suspect(key, sign, raw, repeats):
                 neighbours = ads[max(position - 1, 0) : position] + ads[position + 1 : position + 2]
                 nearby = max(min(map(self._end, neighbours), default=0), written_after)
                 times.append(_time_in_file(self._end(raw), nearby))
             if key in self._suspects:
                 ads[position] = raw._replace(maybe_torn=True)
         self._report(times)
+        if not times and len(self._suspects) > remembered:  # a new habit
+            self._save()
         return replace(batch, ads=ads)
+
+    def _is_new_suspect(self, key: str, sign: str, raw: RawAd, repeats: Counter[str]) -> bool:
+        if key in self._suspects or _digest(sign) in self._suspects:
+            return False
+        in_week = _digest(sign, str(self._end(raw) // _WEEK))
+        if repeats[in_week] == _MAX_REPEATS:
+            self._suspects[_digest(sign)] = _HABIT
+            return False
+        self._suspects[key] = in_week
+        repeats[in_week] += 1
+        return True
 
     def look_after_crashes(
         self, records: Sequence[ListedRecord], written: Mapping[ListedRecord, int], daemon_started: int
@@ -84,8 +96,11 @@ class Tears:
     def _report(self, times: list[int]) -> None:
         if times:
             self.state.gaps.record_tears(self.source, times)  # first, so that being killed here loses no gap
-            self.state.save_cursor(f"{self.source} suspects", list(self._suspects.items())[-_MAX_REMEMBERED:])
+            self._save()
             self.found_new = True
+
+    def _save(self) -> None:
+        self.state.save_cursor(f"{self.source} suspects", list(self._suspects.items())[-_MAX_REMEMBERED:])
 
     def _end(self, raw: RawAd) -> int:
         place = locate(self.kind, parse(raw).values)

@@ -22,6 +22,8 @@ from tests.transfers import result, transfers
 
 CASES = [line.split(" = ", 1) for line in (CHECKOUT / "tests/cases/secrets.txt").read_text().splitlines()]
 HIDING_PLACES = [
+    'DbPass = "SECRET123"',
+    'DB_PWD = "SECRET123"',
     *(f"{name} = {to_old_syntax(text)}" for name, text in CASES),
     'L = { "a", { "--token=SECRET123" } }',
     'L = { "run", "--password", "SECRET123", "-v" }',

@@ -69,6 +69,11 @@ def spans(state):
     return [(gap.since - END, gap.until - END) for gap in state.gaps.open()]
 
 
+def test_a_sign_that_comes_again_after_months_is_flagged_again(tmp_path):
+    texts = [ad(number, 'NumJAcctGroup = "a"', end=END + number * 90 * 86400) for number in range(4)]
+    assert [marked(State(tmp_path), text) for text in texts] == [[True]] * 4
+
+
 def test_a_sign_that_keeps_coming_is_a_habit(tmp_path):
     state = State(tmp_path)
     jobs = [ad(number, 'MyAcctGroup = "a"', end=END + number) for number in range(5)]
