@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -17,8 +17,8 @@ from archiver.redaction.values import redact_expression, redact_value
 HARMLESS_TYPES = frozenset({int, float, bool})  # `MaxTokens = 4096` is no secret
 
 _SECRET_NAME = re.compile(
-    r"(?:^|[_.+]|orig|remote|job)env$|environment(?:_?v?[12])?$|claim_?id|^capability$|passw(?:or)?d|passphrase|secret"
-    r"|tokens?$|credentials?$|authorization$|(?:^|_)key$|ec2userdata$|gcemetadata$"
+    r"(?:^|[_.+]|orig|remote|job)env$|environment(?:_?v?[12])?$|claim_?id|^capability$|passw(?:or)?d|passphrase"
+    r"|secret(?!ome|ion|ar)|tokens?$|credentials?$|authorization$|(?:^|_)key$|ec2userdata$|gcemetadata$"
     r"|(?:api|access|private|session|transfer|auth|signing|encryption|license|ssh)_?key(?:_?id)?$"
     r"|pluginresultlist$"  # it holds whole URLs; `transfer_records` takes it out of a record before that is parsed
 )
@@ -48,6 +48,7 @@ _MAX_REMEMBERED = 10_000
 _MAX_REMEMBERED_CHARACTERS = 1024
 
 
+@lru_cache(maxsize=8192)
 def is_secret_name(name: str) -> bool:
     return bool(_SECRET_NAME.search(name.lower())) or names_password(name.lower())
 

@@ -23,7 +23,7 @@ COMMANDS = {
     "retention": "Delete the indices that have expired.",
     "export": "Print the example configuration, the systemd unit or another shipped file.",
     "dead-letters": "List, show, retry or drop records that could not be archived.",
-    "parked": "Resend or drop records that wait for a blocked index.",
+    "parked": "Resend or drop records that wait for a blocked index or a failed hook.",
     "serve": "Serve a web site with the dashboards and answers.",
     "report": "Show a dashboard without Kibana.",
     "job": "Show what happened to one job, or group many by cause and site.",

@@ -15,6 +15,7 @@ from archiver.service.once import open_pipeline, with_usable_state
 from archiver.service.roll_up import RolledUp
 from archiver.service.site_settings import note_settings, require_site_settings
 from archiver.service.upkeep import apply_retention, sizes_of
+from archiver.snapshots.trends import TREND_NAMES
 from archiver.store.archive import Archive
 from archiver.store.client import Client
 from archiver.store.indices import check_read_access
@@ -40,15 +41,14 @@ def retention(
     archive.require_archive()
     # A roll-up applies the privacy rules.
     recorded = require_site_settings(client, config, (*EXPIRING, "privacy."), force=force, dry_run=dry_run)
-    ages = {kind: config.retention.of(kind) for kind in INDEX_KINDS}
+    ages = {kind: config.retention.of(kind) for kind in (*INDEX_KINDS, TREND_NAMES)}
     if dry_run:
         expired, problems = sizes_of(archive, expired_indices(client, archive))
         rolled_up = RolledUp(problems=problems)
     else:
+        note_settings(client, config, recorded, derives=False)
         with with_usable_state(config) as usable:
-            pipeline = open_pipeline(usable)
-            note_settings(pipeline, recorded, derives=False)
-            expired, rolled_up = apply_retention(pipeline)
+            expired, rolled_up = apply_retention(open_pipeline(usable))
     for problem in rolled_up.problems:
         log.error(problem)
     for warning in rolled_up.warnings:

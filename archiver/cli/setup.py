@@ -1,12 +1,19 @@
 """`setup`: install the templates and the dashboards."""
 
+import contextlib
+
 from archiver.cli.options import SERVER_FLAGS, JsonFlag, with_config
 from archiver.cli.output import print_json, print_line, print_table
 from archiver.config import Config
 from archiver.dashboards.kibana.saved_objects import install_dashboards
+from archiver.errors import UsageError
+from archiver.records.document import UNDATED
+from archiver.service.site_settings import note_settings
 from archiver.store.archive import Archive
 from archiver.store.client import Client
+from archiver.store.indices import open_indices
 from archiver.store.latest_pass import create_empty_indices
+from archiver.store.recorded_settings import UnreadableSettingsError, read_recorded
 from archiver.store.templates import install_templates
 
 
@@ -15,6 +22,10 @@ def setup(config: Config, as_json: JsonFlag = False) -> None:
     """Install the index templates, and with --kibana-url the dashboards."""
 
     client = Client(config)
+    # An archive from an older release has no recorded settings until its daemon is restarted.
+    if any(not index.endswith(UNDATED) for index in open_indices(client, "jobs")):
+        with contextlib.suppress(UnreadableSettingsError, UsageError):  # the latter if this user may not read the key
+            note_settings(client, config, read_recorded(client), derives=False)
     config = Archive.open(config, client).config  # or a forgotten file would take promoted fields out of the templates
     outcomes = install_templates(client, config, replace=True)
     templates = {f"{config.index_prefix}-{kind}": outcome for kind, outcome in outcomes.items()}

@@ -40,11 +40,13 @@ def _key_fingerprint(privacy: Privacy) -> str | None:
 def differences(recorded: Settings, own: Settings, tables: Iterable[str]) -> list[str]:
     """Describe each setting of these tables whose values differ. One that only another release knows is skipped."""
     names = (name for name in own if name.startswith(tuple(tables)) and name not in _FOR_READING_ONLY)
-    return [
-        f"{name} is {_shown(name, recorded[name])} in the archive and {_shown(name, own[name])} here"
-        for name in names
-        if recorded.get(name, own[name]) != own[name]
-    ]
+    found: dict[str, str] = {}
+    for name in names:
+        if recorded.get(name, own[name]) != own[name]:
+            values = f"{_shown(name, recorded[name])} in the archive and {_shown(name, own[name])} here"
+            # Most ages follow from `jobs` or `snapshots`, which come first, so only one of each pair is shown.
+            found.setdefault(values if name.startswith(EXPIRING) else name, f"{name} is {values}")
+    return list(found.values())
 
 
 def _shown(name: str, value: Any) -> str:

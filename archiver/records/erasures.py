@@ -8,8 +8,10 @@ from typing import Any, NamedTuple, Self
 from archiver.records.contradictions import MAYBE_TORN
 from archiver.records.dates import as_date
 from archiver.records.document import Document, full_body, submit_time
+from archiver.times import DAY
 
 ERASED = "erased"  # as the reason for which a record is filtered
+_NEGOTIATOR_MEMORY = 7 * DAY  # a negotiator goes on listing a submitter whose jobs have ended
 PERSON_FIELDS = ("UserName", "Owner", "CRAB_UserHN", "AcctGroupUser")  # and `User`, without its domain
 
 
@@ -64,8 +66,9 @@ class Erasures:
         job_id, end = (str(body.get("GlobalJobId")), 0) if place.kind == "transfers" else (place.id, place.time)
         earliest = min(filter(None, (submit_time(job_id), as_date(body.get("QDate")), end)), default=0)
         names = people_in(body) | document.people
-        names |= set(map(as_submitter, names)) if place.kind == "negotiators" else set()
-        return any(earliest <= self._erased_until(name) for name in names)
+        if place.kind == "negotiators":
+            names, earliest = names | set(map(as_submitter, names)), earliest - _NEGOTIATOR_MEMORY
+        return any(max(earliest, 0) <= self._erased_until(name) for name in names)
 
     def any_since(self, time: int) -> bool:
         """Whether a record of that time may be an erased person's."""

@@ -4,8 +4,8 @@ from typing import Any
 
 import orjson
 
-from archiver.ads.secrets import marked_names, redact_attribute, redact_line
-from archiver.redaction import redact
+from archiver.ads.secrets import HARMLESS_TYPES, is_secret_name, marked_names, redact_attribute, redact_line
+from archiver.redaction import REDACTED
 from archiver.redaction.values import redact_expression
 
 _IDS = frozenset({"GlobalJobId", "TransferId"})
@@ -14,6 +14,8 @@ _IDS = frozenset({"GlobalJobId", "TransferId"})
 def without_secrets(body: dict[str, Any]) -> dict[str, Any]:
     """Return a document, or some of its fields, with all text redacted. Its expressions and `raw` still parse."""
     names = marked_names(body) - _IDS
+    if any(any(map(is_secret_name, part)) for part in body.get("custom", {}).values() if type(part) is dict):
+        names.add("custom")
     return body | {name: _clean_field(name, body[name]) for name in names} if names else body
 
 
@@ -33,5 +35,15 @@ def _clean_field(name: str, value: Any) -> Any:
 
 def _clean_custom(part: str, content: Any) -> Any:
     if part != "pairs":
-        return {name: redact_attribute(name, value) for name, value in content.items()}
-    return [f"{name}={redact(text)}" for name, _, text in (pair.partition("=") for pair in content)]
+        return {name: _clean_attribute(name, value) for name, value in content.items()}
+    return [f"{name}={_clean_pair(name, text)}" for name, _, text in (pair.partition("=") for pair in content)]
+
+
+def _clean_pair(name: str, text: str) -> str:
+    is_number_or_flag = text.lstrip("-").replace(".", "", 1).isdecimal() or text in ("true", "false")
+    return text if is_number_or_flag else str(_clean_attribute(name, text))
+
+
+def _clean_attribute(name: str, value: Any) -> Any:
+    is_harmless = type(value) in HARMLESS_TYPES or not is_secret_name(name)
+    return redact_attribute(name, value) if is_harmless else REDACTED

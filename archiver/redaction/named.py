@@ -7,7 +7,7 @@ from enum import Enum, auto
 from archiver.redaction.arguments import GAP, CommandLine, Span
 
 NAME_MARKS = ("pass", "pw", "secret", "token", "key", "auth", "cred", "sig", "cookie", "bearer", "jwt", "sessionid")
-OPTION_MARKS = ("-u", "-p", "redis-cli")
+OPTION_MARKS = ("-u", "-p", "-k", "su ", "lu ", "ku ", "fu ", "redis-cli", "login")
 
 
 class _Evidence(Enum):
@@ -20,7 +20,7 @@ class _Evidence(Enum):
 
 
 _KEYWORDS = (
-    r"pass(?:w(?:or)?d|[_-]?phrase|code|in|out)?|pwd?|secret|token|key|auth(?:z|orization)?|cred(?:ential)?s?"
+    r"pass(?:w(?:or)?d|[_-]?phrase|code|in|out)?|pwd?|secret|token|keys?|auth(?:z|orization)?|cred(?:ential)?s?"
     r"|sig(?:nature)?|cookie|bearer|jwt|sessionid"
 )
 _NAME = re.compile(
@@ -36,7 +36,7 @@ _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|[.-]")
 # These three see a name in lower case, with `_` between its words.
 _NO_SECRET = re.compile(
     r"(?:^|_)(?:no|ask|prompt|max|min|num|per|[be]os|pad|unk|sep|cls|mask|stop|start|end|special|pub|public"
-    r"|placeholder|initializer|delimiter|separator)_?(?:pass\w*|token|key)$|(?:by|com|sur|low_?|high_?|band_?)pass$"
+    r"|placeholder|initializer|delimiter|separator|split)_?(?:pass\w*|token|key)$|(?:by|com|sur|low_?|high_?|band_?)pass$"
 )
 _PASSWORD = re.compile(
     r"(?:pass(?:w(?:or)?d|_?phrase|code|in|out)|secret"
@@ -44,7 +44,8 @@ _PASSWORD = re.compile(
 )
 _TOKEN = re.compile(
     r"(?:token|authorization|bearer|jwt"
-    r"|(?:api|app|access|secret|private|account|auth|client|master|session|signing|encryption|license|subscription)_?key)$"
+    r"|(?:api|app|access|secret|private|account|auth|client|master|session|signing|encryption|license|subscription"
+    r"|openai|anthropic|wandb|hf|aws|s3)_?keys?)$"
 )
 _QUERY_SECRET = re.compile(r"(?:(?:^|_)(?:sig|key|auth|pass|pwd?|session_?id)|authz|signature|credential)$")
 
@@ -71,9 +72,13 @@ _MEMBER = re.compile(
 
 _LOGIN_OPTION = re.compile(
     rf"""(?<![^\s'"])(?:
-        (?:-[uU]{GAP}?|--(?:proxy-)?user(?:=|{GAP}))["']{{0,4}}+(?![\d$])[\w.@\\-]*+(?<!\.py):(?![/:\\])  # curl
+        (?:-[uU]{GAP}?|-[sSLkf]{{1,5}}u{GAP}|--(?:(?:proxy-)?user|login)(?:=|{GAP}))
+        ["']{{0,4}}+(?![\d$])[\w.@\\-]*+(?<!\.py):(?![/:\\])  # curl
       | (?:sshpass{GAP}-p{GAP}?|(?:mysql|mariadb)\w*+{GAP}[^|;&\n]{{0,200}}?(?<![^\s'])-p(?!\s))
       | (?:login{GAP}[^|;&\n]{{0,200}}?(?<![^\s'])-p|redis-cli{GAP}[^|;&\n]{{0,200}}?(?<![^\s'])-a){GAP}
+      | -U{GAP}?[\w.@\\-]++%|lftp{GAP}[^|;&\n]{{0,200}}?-u{GAP}[\w.@-]++,  # smbclient -U me%PASSWORD
+      | (?:wandb{GAP}login|unzip{GAP}[^|;&\n]{{0,200}}?-P|openssl{GAP}[^|;&\n]{{0,200}}?(?<![^\s'])-k){GAP}(?!-)
+      | 7z[ar]?{GAP}[^|;&\n]{{0,200}}?(?<![^\s'])-p(?!\s)
       | (?P<unsure>(?:-u{GAP}?|--user(?:name)?(?:=|{GAP}))[\w.@-]++{GAP}-p{GAP}?)  # the program is in Cmd
     )""",
     re.VERBOSE,
@@ -140,7 +145,7 @@ def _evidence_needed(found: re.Match[str], name: str, *, is_parameter: bool) -> 
         return _Evidence.NONE
     if name.endswith(("sig", "signature")):  # outside a URL, it is a checksum or a signal
         return None
-    is_vague = name.endswith(("key", "id")) and not spelling.endswith("_KEY")
+    is_vague = name.endswith(("key", "keys", "id")) and not spelling.endswith("_KEY")
     return _Evidence.RANDOM if is_vague else _Evidence.MIXED
 
 

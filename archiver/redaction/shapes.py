@@ -42,6 +42,7 @@ _OTHERS = {
     "key": rf"-----BEGIN{_PEM_LABEL}{_PEM_REST}",
     "]-type:": rf"\[redacted\]-Type:{_PEM_REST}",  # schemas 1 and 2 kept a key from the hyphen of `Proc-Type` on
     ">#": r"(?<=>#)\d{1,20}#\d{1,20}#(?:\[[^\]]{0,2000}\])?[0-9a-fA-F]{16,}",  # a claim id's private part
+    "/bot": r"(?<=api\.telegram\.org/bot)\d{5,20}:[\w-]{20,}",
     "hooks": r"(?:(?<=hooks\.slack\.com/services/)|(?<=discord\.com/api/webhooks/))[\w/-]{20,}",
 }
 TOKEN_MARKS = (*_TOKENS, *_OTHERS)

@@ -99,7 +99,7 @@ class Reprocessing:
         recorded = require_site_settings(client, self.pipeline.config, force=self.force, dry_run=self.dry_run)
         if not self.dry_run:
             install_templates(client, self.pipeline.config)
-            note_settings(self.pipeline, recorded, derives=True)
+            note_settings(client, self.pipeline.config, recorded, derives=True)
         if self._done:
             log.info("resuming an interrupted run")
         # Attempts come first, so that a job which becomes one is not read twice. Transfers copy from both.

@@ -20,6 +20,10 @@ _REMEDY = (
     "Give the site's configuration with --config. If you have changed it, reload the daemon first. "
     "To go on under these settings anyway, give --force."
 )
+_REMEDY_FOR_RUN = (
+    "Give the site's configuration with --config. "
+    "If these settings are to be the site's from now on, run `condor-archiver run --once --force` with them."
+)
 _REMEDY_FOR_AN_ARCHIVER = (
     "Give all archivers of this prefix the same settings. "
     "If this one's are right, stop it and run `condor-archiver run --once --force`."
@@ -48,15 +52,14 @@ def check_before_archiving(pipeline: Pipeline, *, force: bool) -> None:
     """Check and note the settings of a command that archives, since its documents replace stored ones."""
     with contextlib.suppress(UnreadableSettingsError):  # the jobs matter more
         recorded = require_site_settings(pipeline.client, pipeline.config, DERIVING, force=force)
-        note_settings(pipeline, recorded, derives=True)
+        note_settings(pipeline.client, pipeline.config, recorded, derives=True)
 
 
-def note_settings(pipeline: Pipeline, recorded: RecordedSettings, *, derives: bool) -> None:
+def note_settings(client: Client, config: Config, recorded: RecordedSettings, *, derives: bool) -> None:
     """Note in the archive the settings of a command that has passed the check, and perhaps `derives` documents.
 
     They are recorded if they come from a file and no daemon has recorded its own.
     """
-    config = pipeline.config
 
     def noted(now: RecordedSettings) -> RecordedSettings:
         if config.file and not now.by_daemon:
@@ -64,25 +67,29 @@ def note_settings(pipeline: Pipeline, recorded: RecordedSettings, *, derives: bo
         return _with_other_writer(now, config) if derives else now
 
     with contextlib.suppress(RefusedError):
-        change_recorded(pipeline.client, recorded, noted)
+        change_recorded(client, recorded, noted)
 
 
 def record_daemon_settings(pipeline: Pipeline, *, force: bool) -> None:
     """Record the daemon's settings, unless they differ from those of another archiver.
 
     An archiver may replace the settings that it has itself run under, because that is a change of its configuration.
+    It stops if it seems to have the wrong file, or would store what the recorded privacy rules hide.
     """
     config, client, own = pipeline.config, pipeline.client, settings_to_record(pipeline.config)
-    cursor = f"{config.archive_id} settings"
+    cursor, file = f"{config.archive_id} settings", config.file and str(config.file.absolute())
+    last = pipeline.state.cursor(cursor) or {"file": None, "settings": own}
     try:
         recorded = read_recorded(client)
-        if not force and _lacks_file(config, recorded) and (problem := _difference(recorded, config, _ALL_TABLES)):
-            raise OtherSettingsError(problem, _REMEDY)
-        run_under = filter(None, (own, pipeline.state.cursor(cursor)))
-        has_agreed = any(not differences(recorded.settings, each, _ALL_TABLES) for each in run_under)
-        if force or has_agreed or not recorded.by_daemon:
+        may_record = force or not recorded.by_daemon
+        may_record |= any(not differences(recorded.settings, each, _ALL_TABLES) for each in (own, last["settings"]))
+        has_other_file = _lacks_file(config, recorded) or last["file"] not in (None, file)
+        must_agree = _ALL_TABLES if has_other_file else () if may_record else ("privacy.",)
+        if not force and (problem := _difference(recorded, config, must_agree)):
+            raise OtherSettingsError(problem, _REMEDY_FOR_RUN)
+        if may_record:
             change_recorded(client, recorded, lambda now: replace(_under(now, config), by_daemon=True))
-            pipeline.state.save_cursor(cursor, own)
+            pipeline.state.save_cursor(cursor, {"file": file, "settings": own})
         else:
             change_recorded(client, recorded, lambda now: _with_other_writer(now, config))
     except (UnreadableSettingsError, RefusedError) as error:  # the jobs matter more

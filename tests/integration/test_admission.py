@@ -7,6 +7,7 @@ import pytest
 from archiver.config.settings import Privacy
 from archiver.records.privacy import PrivacyRules
 from archiver.snapshots.negotiators import submitter_row
+from archiver.snapshots.rows import Row, key_of
 from tests.ads import END, job_id, record
 from tests.integration.archive import Archive
 from tests.integration.test_retention import clock_ahead
@@ -115,6 +116,15 @@ def test_a_negotiators_row_under_group_and_name_is_erased_but_not_a_namesakes(ar
     assert archive.server.ids(f"{archive.prefix}-negotiators-*") == ["ann.zelda", "physics.ann.zelda", "physics.link"]
     # Such a name may be the login of someone whose jobs have yet to come.
     assert archive.counts("backfill", "-", stdin=record(3, Owner='"chemistry.zelda"'), env=env) == (1, 1, 0, 0)
+
+
+def test_a_negotiator_that_still_lists_an_erased_person_does_not_bring_them_back(archive, tmp_path):
+    archive.run("backfill", "-", stdin=record(1, Owner='"zelda"', AcctGroup='"physics"'))
+    archive.run(*ERASE)
+    rows = [Row("submitter", key_of(UserName=name), {}) for name in ("zelda", "physics.zelda", "link")]
+    pipeline = Snapshots(archive.server, archive.prefix, tmp_path).pipeline
+    pipeline.write(one_pass(int(time.time()) + 3600, *rows, kind="negotiators", closed=False))
+    assert [row["UserName"] for row in archive.documents("negotiators").values()] == ["link"]
 
 
 def test_reprocess_writes_nothing_to_an_index_that_has_expired(proxied, proxy, start_cli):

@@ -7,6 +7,7 @@ import pytest
 from tests.ads import record
 from tests.integration.archive import Archive
 from tests.lab import run_cli, wait_until
+from tests.lab.release import FORMAT_2, run_release
 from tests.lab.site import Site
 from tests.lab.small_inputs import DAY, write_text
 
@@ -60,12 +61,13 @@ def test_without_the_sites_file_nothing_is_deleted_or_rewritten_unless_forced(ea
     daemon.run(SITE, hour_on_four_cores(1))
     is_kept = add_old_snapshots(archive)
     later = write_text(tmp_path / "history", hour_on_four_cores(1, Extra=1))
-    assert "retention.schedds is 365d in the archive and 30d here" in archive.run("retention", expect=2).stderr
+    assert "retention.snapshots is 365d in the archive and 30d here" in archive.run("retention", expect=2).stderr
     for command in (
         ["reprocess"],
         ["backfill", later],
         ["verify", "--repair", later],
         ["run", "--once", "--per-job-dir", daemon.jobs],
+        ["run", "--once", "--per-job-dir", daemon.jobs, "--config", write_text(tmp_path / "test.toml", "")],
     ):
         refused = archive.run(*command, expect=2).stderr
         assert 'records.charge is "slot" in the archive and "request" here' in refused
@@ -103,12 +105,29 @@ def test_a_second_archiver_with_other_settings_archives_and_deletes_nothing(arch
     second = Daemon(Archive(archive.server, archive.prefix, tmp_path / "second"), tmp_path / "other")
     for _ in range(2):
         assert "another archiver has other settings" in second.run("", hour_on_four_cores(1)).stderr
-    assert "retention.schedds is 365d" in second.archive.run("status").stdout
+    assert "retention.snapshots is 365d" in second.archive.run("status").stdout
     assert (len(archive.ids()), is_kept()) == (1, True)
     archive.run("usage", expect=3)
     assert "another archiver" not in second.run(SITE).stderr
     second.run("")  # now it is a change of this archiver's own settings
     assert not is_kept()
+
+
+def test_a_second_archiver_stores_nothing_that_the_recorded_privacy_rules_hide(archive, daemon, tmp_path):
+    daemon.run(f'[privacy]\npseudonymise = ["@people"]\nkey = "{KEY}"')
+    second = Daemon(Archive(archive.server, archive.prefix, tmp_path / "second"), tmp_path / "other")
+    assert "privacy.pseudonymise is" in second.run("", hour_on_four_cores(1), expect=2).stderr
+    assert archive.ids() == []
+
+
+def test_after_an_upgrade_setup_records_the_settings_before_the_daemon_does(archive, tmp_path):
+    file = write_text(tmp_path / "site.toml", SITE)
+    old = run_release("backfill", "-", *archive.flags, "--config", file, stdin=hour_on_four_cores(1), commit=FORMAT_2)
+    assert old.status == 0
+    archive.run("setup", "--config", file)
+    for command in ("retention", "reprocess"):
+        archive.run(command, expect=2)
+    assert charged(archive) == [(4, "ice")]
 
 
 def test_readers_take_the_recorded_settings_and_no_secret_is_recorded(archive, daemon):

@@ -29,6 +29,16 @@ TOKENS = [
 ]
 # What stands between « and » is the secret.
 SECRETS = r"""
+curl -sSLu me:«abc» https://x.example
+--login me:«abc» -v
+wandb login «0a1b2c3d4e5f60718293a4b5c6d7e8f901234567»
+--api-keys «0a1b2c3d4e5f60718293a4b5c6d7e8f901234567» --openai-key «Tr0ub4dor3»
+lftp -u me,«abc» host
+smbclient -U me%«abc» //host/share
+unzip -P «abc» data.zip
+7z x -p«abc» data.7z
+openssl enc -d -k «abc» -in x
+https://api.telegram.org/bot«123456789:AAq7Zx2Kp9Lm4Vb8Nc3Rt6Wy1Hd5Fg0Js7U»/sendMessage
 --password «abc» -v
 --password=«a» -v
 -password «abc»
@@ -121,6 +131,7 @@ https://hooks.slack.com/services/«T0000/B0000/q7Zx2Kp9Lm4Vb8Nc»
 """.strip().splitlines()
 HARMLESS = r"""
 python -u train.py:main
+--split-token SEP --sort-keys name,date -k 5
 --placeholder_token sks --delimiter-token SEP
 ap1.example.org#123.0#1700000000
 token@secret.example.org#1.0#1700000000
