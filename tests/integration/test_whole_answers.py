@@ -177,7 +177,7 @@ def test_nothing_takes_an_archive_with_an_unassigned_shard_for_all_there_is(each
     assert archive.run("query", "--until", "2026-03-01", "--format", "csv", *NO_WAIT).stdout.count("\n") == 2
 
     # An index that has expired can go, but only one whose documents can be counted.
-    assert names_an_index(archive.run("retention", *NO_WAIT, env=EXPIRED, expect=1).stderr)
+    assert names_an_index(archive.run("retention", "--force", *NO_WAIT, env=EXPIRED, expect=1).stderr)
     kept = server.indices(f"{prefix}-*")
     assert (lost <= {*kept}, Place("queue", "", FEBRUARY).index_name(prefix) in kept) == (True, True)
     assert f"{prefix}-jobs-2026.02" not in kept
@@ -266,8 +266,9 @@ def test_a_month_behind_an_alias_follows_the_same_rules(three_months, make_prefi
     actions = [{"add": {"index": shrunk, "alias": alias}}, {"remove_index": {"index": alias}}]
     server.request("POST", "/_aliases", {"actions": actions})
     assert alias in archive.run("reprocess", env=NEW_RULE, expect=1).stderr
-    answer = archive.run("usage", "--json").json()
+    answer = archive.run("usage", "--json", expect=3).json()  # that month is still under the old rule
     assert (answer["total"]["jobs"], answer["missing_indices"]) == (4, [])
+    assert ["two different settings" in warning for warning in answer["warnings"]].count(True) == 1
     server.request("POST", f"/{shrunk}/_close")
     assert archive.run("usage", "--json", expect=3).json()["closed_indices"] == [alias]
     server.request("POST", f"/{shrunk}/_open")
