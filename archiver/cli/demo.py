@@ -1,4 +1,4 @@
-"""`demo`: the whole product on a private server, with no cluster and no pool."""
+"""`demo`: the whole product on a server of its own, with no cluster and no pool."""
 
 import contextlib
 import os
@@ -31,7 +31,7 @@ def demo(
     port: Annotated[int, typer.Option(metavar="N", min=1, max=65535, help="The web site's port.")] = 8080,
     encoding: EncodingOption = None,
 ) -> None:
-    """Start a private search server, archive the paths or a generated sample, and show the result."""
+    """Start a search server on loopback, archive the paths or a generated sample, and show the result."""
     configure_logging()
     # Check the arguments first, since starting the server is slow.
     if paths and not find_files(paths):
