@@ -94,15 +94,10 @@ class Pipeline:
         """Return what archiving these ads would store, refuse and hold back. Nothing is written or counted."""
         result = Converted()
         self.admission.reload()
-        result.documents = list(self._through_hooks(self.converter.stream(ads, source, result), result, []))
+        admitted = self.admission.admit(self.converter.stream(ads, source, result), [])
+        result.documents = list(self.converter.through_hooks(admitted, result))
         result.refused = self._admitted_refusals(result.refused, result)
         return result
-
-    def _through_hooks(
-        self, documents: Iterable[Document], result: Converted, turned_away: TurnedAway
-    ) -> Iterator[Document]:
-        """Admit the documents before the hooks too, so that no hook sees or holds back an erased person's job."""
-        return self.converter.through_hooks(self.admission.admit(documents, turned_away), result)
 
     def _admitted_refusals(
         self, refused: Iterable[tuple[Document, str]], result: Converted
@@ -127,8 +122,11 @@ class Pipeline:
         workers.heartbeat(waiting_for_server=True)
         converted = Converted()
         turned_away: TurnedAway = []
-        new = chain(batch.before_hooks, self.converter.stream(batch.ads, source, converted))
-        documents: Iterable[Document] = chain(self._through_hooks(new, converted, turned_away), batch.documents)
+        # New records are admitted before the hooks too, so that no hook sees or holds back an erased person's job.
+        new = self.admission.admit(
+            chain(batch.before_hooks, self.converter.stream(batch.ads, source, converted)), turned_away
+        )
+        documents: Iterable[Document] = chain(self.converter.through_hooks(new, converted), batch.documents)
         has_new = bool(batch.ads or batch.before_hooks)
         if self.state.database.owns and has_new:  # what an operator backfills is taken as it is
             documents = self._within_index_limit(documents, converted)

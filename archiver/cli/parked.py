@@ -23,11 +23,7 @@ parked = typer.Typer(help=COMMANDS["parked"], no_args_is_help=True)
 
 @parked.command()
 @with_config(*SERVER_FLAGS)
-def retry(
-    config: Config,
-    force: ForceFlag = False,
-    as_json: JsonFlag = False,
-) -> None:
+def retry(config: Config, force: ForceFlag = False, as_json: JsonFlag = False) -> None:
     """Send the parked records of this index prefix to this server, even if they were parked for another."""
     pipeline = open_pipeline(config)
     install_templates(pipeline.client, config)

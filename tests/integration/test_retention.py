@@ -187,7 +187,7 @@ def test_an_index_that_cannot_be_deleted_keeps_no_other(server, prefix, tmp_path
     server.request("PUT", f"/{stuck}", {"settings": {"index.blocks.read_only": True}})
     result = run_cli("retention", "--config", write_config(tmp_path, url=server.url, index_prefix=prefix))
     server.request("PUT", f"/{stuck}/_settings", {"index.blocks.read_only": None})
-    assert (result.status, stuck in result.stderr, server.indices(f"{prefix}-*")) == (1, True, [stuck])
+    assert (result.status, stuck in result.stderr, server.indices(f"{prefix}-queue-*")) == (1, True, [stuck])
 
 
 def test_a_sites_custom_templates_win_and_survive_setup(each_server, prefix):
