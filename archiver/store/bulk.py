@@ -78,13 +78,11 @@ class _Write:
     taken: list[tuple[BulkItem, bool]] = field(default_factory=list)  # each with whether it was new
     refused: list[tuple[BulkItem, dict[str, Any]]] = field(default_factory=list)  # even in its last form
     unwritten: list[tuple[BulkItem, str]] = field(default_factory=list)  # each with why its index took nothing
-    recalled: list[BulkItem] = field(default_factory=list)  # erased after the server may have stored them
-    needs_review: bool = False  # a request has been sent since the last
+    needs_review: bool = False  # a request has been sent since the last review
     outcomes: Outcomes = field(default_factory=Outcomes)
 
     def turn_away(self, reasons: Mapping[BulkItem, str]) -> None:
         self.outcomes.turned_away += [(item.document(), reason) for item, reason in reasons.items()]
-        self.recalled += [item for item, reason in reasons.items() if item.was_sent and reason == ERASED]
         self.items = [item for item in self.items if item not in reasons]
         self.pending = deque(item for item in self.pending if item not in reasons)
         self.taken = [each for each in self.taken if each[0] not in reasons]
@@ -144,9 +142,9 @@ class BulkWriter:
         """Turn away what has been erased or has expired since the last request, and take back what was erased."""
         if write.needs_review and (reasons := self.review(write.items)):
             write.turn_away(reasons)
+            sent = [item for item, reason in reasons.items() if item.was_sent and reason == ERASED]
+            delete_erased(self.client, [StoredVersion(item.index, item.place.id, item.version) for item in sent])
         write.needs_review = False
-        delete_erased(self.client, [StoredVersion(item.index, item.place.id, item.version) for item in write.recalled])
-        write.recalled.clear()
 
     def _add_fields(self, write: _Write, index: str, names: set[str]) -> None:
         """Add a batch's new fields at once. The server would update its mapping for each document that has one."""
