@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -48,7 +48,6 @@ _MAX_REMEMBERED = 10_000
 _MAX_REMEMBERED_CHARACTERS = 1024
 
 
-@lru_cache(maxsize=8192)
 def is_secret_name(name: str) -> bool:
     return bool(_SECRET_NAME.search(name.lower())) or names_password(name.lower())
 

@@ -1,5 +1,6 @@
 """Redacts a document as it stands, without deriving it again."""
 
+from functools import lru_cache
 from typing import Any
 
 import orjson
@@ -9,12 +10,13 @@ from archiver.redaction import REDACTED
 from archiver.redaction.values import redact_expression
 
 _IDS = frozenset({"GlobalJobId", "TransferId"})
+_is_secret_attribute = lru_cache(maxsize=8192)(is_secret_name)  # documents repeat their attributes' names
 
 
 def without_secrets(body: dict[str, Any]) -> dict[str, Any]:
     """Return a document, or some of its fields, with all text redacted. Its expressions and `raw` still parse."""
     names = marked_names(body) - _IDS
-    if any(any(map(is_secret_name, part)) for part in body.get("custom", {}).values() if type(part) is dict):
+    if any(any(map(_is_secret_attribute, part)) for part in body.get("custom", {}).values() if type(part) is dict):
         names.add("custom")
     return body | {name: _clean_field(name, body[name]) for name in names} if names else body
 
@@ -45,5 +47,5 @@ def _clean_pair(name: str, text: str) -> str:
 
 
 def _clean_attribute(name: str, value: Any) -> Any:
-    is_harmless = type(value) in HARMLESS_TYPES or not is_secret_name(name)
+    is_harmless = type(value) in HARMLESS_TYPES or not _is_secret_attribute(name)
     return redact_attribute(name, value) if is_harmless else REDACTED
