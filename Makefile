@@ -47,7 +47,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv || { $(PYTHON) -m venv --without-pip .venv && $(PYTHON) -m pip --python $@ install --quiet pip; } \
 		|| { rm -f $@; echo "Cannot make .venv: install python3-venv, or pip 22.3 or later" >&2; exit 1; }
 
-$(INSTALLED): requirements.lock pyproject.toml archiver/ads/_long_reader.pyx archiver/attribute_loops.py | $(BIN)/python
+$(INSTALLED): requirements.lock pyproject.toml archiver/classad/formats/_long_reader.pyx archiver/classad/attribute_loops.py | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --requirement requirements.lock --editable '.[dev]'
 	touch $@
 

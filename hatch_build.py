@@ -10,7 +10,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from setuptools import Distribution, Extension
 from setuptools.errors import BaseError, CCompilerError
 
-_SOURCES = (Path("archiver/ads/_long_reader.pyx"), Path("archiver/attribute_loops.py"))
+_SOURCES = (Path("archiver/classad/formats/_long_reader.pyx"), Path("archiver/classad/attribute_loops.py"))
 
 
 class CompileModules(BuildHookInterface):

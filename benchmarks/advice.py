@@ -14,12 +14,12 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from archiver.ads.framing import read_raw_ads
+from archiver.classad.formats.framing import read_raw_ads
 from archiver.config import Config
-from archiver.conversion import Converter
-from archiver.errors import ArchiverError
-from archiver.queries import advice
-from archiver.queries.sizing import Goal
+from archiver.core.errors import ArchiverError
+from archiver.ingest.conversion import Converter
+from archiver.questions.advise import question
+from archiver.questions.advise.sizing import Goal
 
 MIB = 2**20
 POLICIES = ("as asked", "maximum seen", "95th percentile", "advise", "advise, throughput")
@@ -89,15 +89,15 @@ def replay(job: dict, tries: list[float]) -> dict[str, float]:
     }
 
 
-def evaluate(jobs: Iterator[dict], share: float = 0.5, min_jobs: int = advice.MIN_JOBS) -> dict:
+def evaluate(jobs: Iterator[dict], share: float = 0.5, min_jobs: int = question.MIN_JOBS) -> dict:
     steps, counts, scores = defaultdict(list), Counter(), {name: Counter() for name in POLICIES}
     for job in jobs:
         counts["jobs"] += 1
-        if advice.is_payload(job) and job.get("Outcome") != "Unknown":
-            steps[advice.step_of(job)].append(job)
+        if question.is_payload(job) and job.get("Outcome") != "Unknown":
+            steps[question.step_of(job)].append(job)
     for step_jobs in steps.values():
         earlier, later = split(step_jobs, share)
-        later, step = list(filter(is_scorable, later)), advice.StepStatistics()
+        later, step = list(filter(is_scorable, later)), question.StepStatistics()
         for job in earlier:
             step.add_job(job)
         advised = step.advise(Goal.WASTE, min_jobs)
@@ -106,7 +106,7 @@ def evaluate(jobs: Iterator[dict], share: float = 0.5, min_jobs: int = advice.MI
             continue
         counts.update(steps=1, scored_jobs=len(later))
         # The others get the same buckets and the same retry, so that only the first allocation differs.
-        retry = step.memory.ceiling(advice.HEADROOM)
+        retry = step.memory.ceiling(question.HEADROOM)
         firsts = [step.memory.quantile(1), step.memory.quantile(0.95), memory.request]
         firsts.append(step.advise(Goal.THROUGHPUT, min_jobs).memory_mb.request)
         for job in later:
@@ -145,7 +145,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("paths", metavar="PATH", type=Path, nargs="+", help="each is scored by itself")
     parser.add_argument("--learn", type=float, default=0.5, help="the share of each step's jobs to learn from")
-    parser.add_argument("--min-jobs", type=int, default=advice.MIN_JOBS)
+    parser.add_argument("--min-jobs", type=int, default=question.MIN_JOBS)
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     if not 0 < options.learn < 1 or options.min_jobs < 1:

@@ -15,13 +15,13 @@ import classad2
 import orjson
 import structlog
 
-from archiver.ads import long_format
-from archiver.ads.framing import read_raw_ads
-from archiver.ads.model import Ad
+from archiver.classad.formats import long_format
+from archiver.classad.formats.framing import read_raw_ads
+from archiver.classad.model import Ad
 from archiver.config import Config
-from archiver.conversion import Converter
-from archiver.errors import InputError
-from archiver.records.job import Attempt, Job
+from archiver.core.errors import InputError
+from archiver.ingest.conversion import Converter
+from archiver.records.jobs.model import Attempt, Job
 
 ATTRIBUTES = {
     "GlobalJobId": '"ap1#1.0#1700000000"',
@@ -89,7 +89,7 @@ def main() -> None:
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.CRITICAL))
     converter = Converter(Config())
     for name, module in list(sys.modules.items()):
-        if name.startswith(("archiver.ads.", "archiver.records.", "archiver.conversion")):
+        if name.startswith(("archiver.classad.", "archiver.records.", "archiver.ingest.conversion")):
             for function in _functions_of(module):
                 atheris.instrument_func(function)
 

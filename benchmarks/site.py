@@ -14,13 +14,13 @@ from statistics import median
 from urllib.parse import quote
 
 from archiver.config import Config
+from archiver.core.times import DAY
 from archiver.dashboards.catalogue import DASHBOARDS
 from archiver.records.document import snapshot_document
-from archiver.snapshots.model import weighted_fields
-from archiver.snapshots.registry import GAUGE_KINDS
-from archiver.store.bulk import BulkWriter
+from archiver.records.snapshots.model import weighted_fields
+from archiver.records.snapshots.registry import GAUGE_KINDS
 from archiver.store.client import Client
-from archiver.times import DAY
+from archiver.store.write.bulk import BulkWriter
 from benchmarks import reading
 from benchmarks.measure import server_work
 from tests.lab import OpenSearch, Server

@@ -18,8 +18,8 @@ import psutil
 from archiver.condor.collector import find_daemons
 from archiver.condor.job_queue import JobQueue
 from archiver.config import Config
-from archiver.snapshots.jobs import projection
-from archiver.workers import call_isolated
+from archiver.core.workers import call_isolated
+from archiver.ingest.sampling.jobs import projection
 from tests.lab import Elasticsearch, Pool, Server, start_cli
 
 SITES = [f"T{1 + (number > 6)}_XX_Site{number:02}" for number in range(60)]

@@ -18,9 +18,9 @@ from random import Random
 
 import psutil
 
+from archiver.core.times import DAY
 from archiver.state import State
 from archiver.state.per_job_files import PerJobFiles
-from archiver.times import DAY
 from tests.lab import Elasticsearch, LabError, Pool, run_cli, start_cli, wait_until
 from tests.lab.per_job import let_pass
 from tests.lab.pool import has_ended

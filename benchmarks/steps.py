@@ -9,9 +9,9 @@ from collections import Counter
 from pathlib import Path
 
 from archiver.config import Config
-from archiver.service.once import open_pipeline
-from archiver.sources.batch import BACKFILL_BATCH_ADS, Batch
-from archiver.sources.files import FileReader
+from archiver.daemon.once import open_pipeline
+from archiver.ingest.sources.batch import BACKFILL_BATCH_ADS, Batch
+from archiver.ingest.sources.files import FileReader
 from archiver.store.templates import install_templates
 from benchmarks import varied
 from benchmarks.sink import Sink

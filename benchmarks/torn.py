@@ -14,20 +14,20 @@ from collections import Counter
 from pathlib import Path
 from random import Random
 
-from archiver.ads.framing import NoAdsError, read_raw_ads
-from archiver.ads.model import Format
+from archiver.classad.formats.framing import NoAdsError, read_raw_ads
+from archiver.classad.model import Format
 from archiver.condor.collector import find_daemons
 from archiver.config import Config
 from archiver.config.settings import HistorySettings
-from archiver.conversion import Converter
-from archiver.logs import configure_logging
+from archiver.core.logs import configure_logging
+from archiver.core.times import ALL_TIME
+from archiver.daemon.discovery import note_crashes
+from archiver.ingest.conversion import Converter
+from archiver.ingest.sources.history.mixtures import AdText, sign_of_mixture
+from archiver.ingest.sources.history.reader import HistoryReader
+from archiver.ingest.sources.history.sync import HistoryPass
 from archiver.records.contradictions import MAYBE_TORN
-from archiver.service.discovery import note_crashes
-from archiver.sources.history.mixtures import AdText, sign_of_mixture
-from archiver.sources.history.reader import HistoryReader
-from archiver.sources.history.sync import HistoryPass
 from archiver.state import State
-from archiver.times import ALL_TIME
 from benchmarks.varied import history_text
 from tests.lab import Pool, wait_until
 

@@ -3,10 +3,10 @@
 import io
 from functools import cache
 
-from archiver.ads.framing import read_raw_ads
-from archiver.ads.model import AdKind
+from archiver.classad.formats.framing import read_raw_ads
+from archiver.classad.model import AdKind
 from archiver.config import Config
-from archiver.conversion import Converter
+from archiver.ingest.conversion import Converter
 
 QDATE = 1_700_000_000
 END = QDATE + 7200

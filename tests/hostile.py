@@ -1,6 +1,6 @@
 """What a user can put in their own ad: a name for each trick, and its lines."""
 
-from archiver.ads import limits
+from archiver.classad import limits
 
 TRICKS = {
     "thousands of names": [f"Invented{number} = {number}" for number in range(5000)],

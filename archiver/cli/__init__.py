@@ -10,8 +10,8 @@ from typing import Annotated
 import typer
 
 from archiver.cli.commands import LazyCommands
-from archiver.errors import ArchiverError, ExitStatus
-from archiver.text import printable, without_login
+from archiver.core.errors import ArchiverError, ExitStatus
+from archiver.core.text import printable, without_login
 
 app = typer.Typer(
     name="condor-archiver",

@@ -7,11 +7,11 @@ from typer import Option
 from archiver.cli.options import SERVER_FLAGS, JsonFlag, with_config
 from archiver.cli.questions import asking, with_filter
 from archiver.config import Config
-from archiver.errors import UsageError
-from archiver.queries.advice import MIN_JOBS, advise_jobs
-from archiver.queries.filters import Filter
-from archiver.queries.sizing import Goal
-from archiver.render.advise import advice_blocks
+from archiver.core.errors import UsageError
+from archiver.questions.advise.question import MIN_JOBS, advise_jobs
+from archiver.questions.advise.sizing import Goal
+from archiver.questions.advise.wording import advice_blocks
+from archiver.questions.filters import Filter
 
 
 @with_config(*SERVER_FLAGS, interactive=True)

@@ -17,9 +17,9 @@ from archiver.cli.options import (
     with_config,
 )
 from archiver.config import Config
-from archiver.errors import UsageError
-from archiver.service import backfill as backfills
-from archiver.times import TimeRange
+from archiver.core.errors import UsageError
+from archiver.core.times import TimeRange
+from archiver.upkeep import backfill as backfills
 
 
 @with_config(*SERVER_FLAGS, *REMOTE_FLAGS, "encoding")

@@ -7,12 +7,12 @@ import typer
 from archiver.cli.options import Since, Until, with_config
 from archiver.cli.output import print_json
 from archiver.config import Config
-from archiver.conversion import SKIP_REASONS, Converter
-from archiver.errors import ExitStatus
-from archiver.logs import log
-from archiver.pipeline import Counts, report_refusals
-from archiver.sources.files import FileReader
-from archiver.times import TimeRange
+from archiver.core.errors import ExitStatus
+from archiver.core.logs import log
+from archiver.core.times import TimeRange
+from archiver.ingest.conversion import SKIP_REASONS, Converter
+from archiver.ingest.pipeline import Counts, report_refusals
+from archiver.ingest.sources.files import FileReader
 
 
 @with_config("encoding")

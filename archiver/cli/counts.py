@@ -10,10 +10,10 @@ from rich import progress
 from rich.console import Console
 
 from archiver.cli.output import print_json, print_line
-from archiver.conversion import SKIP_REASONS
-from archiver.logs import Progress, log
-from archiver.pipeline import Counts
-from archiver.service.once import Summary
+from archiver.core.logs import Progress, log
+from archiver.daemon.once import Summary
+from archiver.ingest.conversion import SKIP_REASONS
+from archiver.ingest.pipeline import Counts
 
 _LOG_SECONDS = 60
 NOT_FINISHED_NOTICE = (

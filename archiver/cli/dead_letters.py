@@ -9,12 +9,12 @@ from archiver.cli.counts import print_summary
 from archiver.cli.options import SERVER_FLAGS, JsonFlag, with_config
 from archiver.cli.output import print_json, print_line, print_table
 from archiver.config import Config
-from archiver.errors import UsageError
-from archiver.service.once import Summary, open_pipeline
-from archiver.service.retrying import retry_letters
+from archiver.core.errors import UsageError
+from archiver.core.times import iso_time
+from archiver.daemon.once import Summary, open_pipeline
 from archiver.state import State
 from archiver.state.dead_letters import DeadLetter
-from archiver.times import iso_time
+from archiver.upkeep.retrying import retry_letters
 
 IdsArgument = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="From `list`, or a GlobalJobId.")]
 AllFlag = Annotated[bool, typer.Option("--all", help="Every dead letter.")]

@@ -14,11 +14,11 @@ from archiver.cli.options import EncodingOption, PathsArgument
 from archiver.cli.output import print_blocks, print_line
 from archiver.config.values import checked_encoding
 from archiver.config.web import WebSettings
+from archiver.core.errors import ExitStatus, UsageError
+from archiver.core.logs import configure_logging, log
 from archiver.demo.tour import SAMPLE_NOTE, Tour
-from archiver.errors import ExitStatus, UsageError
-from archiver.logs import configure_logging, log
-from archiver.render.blocks import Break, Sentence
-from archiver.sources.files import find_files
+from archiver.ingest.sources.files import find_files
+from archiver.questions.blocks import Break, Sentence
 from archiver.web.listener import listen, site_url
 from archiver.web.server import serve_site
 

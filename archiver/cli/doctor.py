@@ -7,8 +7,8 @@ import typer
 from archiver.cli.options import SERVER_FLAGS, SOURCE_FLAGS, JsonFlag, with_config
 from archiver.cli.output import print_json, print_line
 from archiver.config import Config
+from archiver.core.errors import ExitStatus
 from archiver.doctor import examine
-from archiver.errors import ExitStatus
 
 _STYLES = {"ok": "", "warning": "yellow", "error": "bold red"}
 

@@ -7,11 +7,11 @@ import typer
 from archiver.cli.options import SERVER_FLAGS, JsonFlag, with_config
 from archiver.cli.output import print_json, print_line, print_table
 from archiver.config import Config
-from archiver.errors import ExitStatus, UsageError
-from archiver.logs import log
-from archiver.queries.filters import Filter
-from archiver.service import erase as erasing
-from archiver.service.once import open_pipeline
+from archiver.core.errors import ExitStatus, UsageError
+from archiver.core.logs import log
+from archiver.daemon.once import open_pipeline
+from archiver.questions.filters import Filter
+from archiver.upkeep import erase as erasing
 
 
 @with_config(*SERVER_FLAGS)

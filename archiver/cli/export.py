@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from archiver.errors import UsageError
-from archiver.exports import EXPORTS, shipped_files, write_files
+from archiver.cli.shipped_files import EXPORTS, shipped_files, write_files
+from archiver.core.errors import UsageError
 
 
 def export(

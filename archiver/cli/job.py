@@ -10,14 +10,14 @@ from typer import Argument, Option
 from archiver.cli.options import SERVER_FLAGS, JsonFlag, with_config
 from archiver.cli.questions import asking, with_filter
 from archiver.config import Config
-from archiver.errors import UsageError
-from archiver.queries.filters import Filter
-from archiver.queries.job import JobSearch
-from archiver.render.answer import no_match
-from archiver.render.history_file import history_lines
-from archiver.render.job import job_blocks
+from archiver.core.errors import UsageError
+from archiver.core.text import printable
+from archiver.output.history_file import history_lines
+from archiver.questions.filters import Filter
+from archiver.questions.job.question import JobSearch
+from archiver.questions.job.wording import job_blocks
+from archiver.questions.wording import no_match
 from archiver.store.query import Json
-from archiver.text import printable
 
 
 @with_config(*SERVER_FLAGS, "pool", interactive=True)

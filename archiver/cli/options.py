@@ -9,8 +9,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from archiver.config import Config, load_config
-from archiver.errors import UsageError
-from archiver.logs import configure_logging
+from archiver.core.errors import UsageError
+from archiver.core.logs import configure_logging
 
 Command = Callable[..., None]
 

@@ -12,9 +12,9 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from archiver.queries.submit_lines import comment
-from archiver.render.blocks import Block, Break, Code, Facts, Heading, Sentence, Table
-from archiver.text import printable
+from archiver.core.text import printable
+from archiver.questions.advise.submit_lines import comment
+from archiver.questions.blocks import Block, Break, Code, Facts, Heading, Sentence, Table
 
 _PIPED_TEXT_WIDTH = 80  # of a column with long messages
 _STYLES = {"plain": "", "warning": "yellow", "note": "dim"}

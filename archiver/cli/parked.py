@@ -9,14 +9,14 @@ from archiver.cli.counts import print_summary
 from archiver.cli.options import SERVER_FLAGS, ForceFlag, JsonFlag, with_config
 from archiver.cli.output import print_json, print_line
 from archiver.config import Config
-from archiver.errors import UsageError
-from archiver.logs import log
-from archiver.service.once import Summary, open_pipeline
-from archiver.service.retrying import retry_parked
-from archiver.service.site_settings import check_before_archiving
+from archiver.core.errors import UsageError
+from archiver.core.logs import log
+from archiver.daemon.once import Summary, open_pipeline
 from archiver.state import State
 from archiver.store.indices import refresh
 from archiver.store.templates import install_templates
+from archiver.upkeep.retrying import retry_parked
+from archiver.upkeep.site_settings import check_before_archiving
 
 parked = typer.Typer(help=COMMANDS["parked"], no_args_is_help=True)
 

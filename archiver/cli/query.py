@@ -18,21 +18,21 @@ from archiver.cli.options import SERVER_FLAGS, with_config
 from archiver.cli.output import encode_json
 from archiver.cli.questions import asking, with_filter
 from archiver.config import Config
-from archiver.errors import UsageError
-from archiver.logs import Progress
-from archiver.queries.constraint import Constraint
-from archiver.queries.field_names import NamedField
-from archiver.queries.filters import Filter, decode_argument
-from archiver.queries.groups import PERIODS, check_summable, group_rows, period_field
-from archiver.queries.selection import Selection
+from archiver.core.errors import UsageError
+from archiver.core.logs import Progress
+from archiver.core.text import printable
+from archiver.output.destination import destination
+from archiver.output.history_file import history_lines
+from archiver.output.rows import Columns, flat, long_lines, table_lines
+from archiver.output.spreadsheet import write_csv
+from archiver.questions.field_names import NamedField
+from archiver.questions.filters import Filter, decode_argument
+from archiver.questions.query.constraint import Constraint
+from archiver.questions.query.groups import PERIODS, check_summable, group_rows, period_field
+from archiver.questions.query.selection import Selection
+from archiver.questions.query.wording import query_warnings
 from archiver.records.document import HISTORY_KINDS, JOB_KINDS, full_body
 from archiver.records.exported import exported
-from archiver.render.destination import destination
-from archiver.render.history_file import history_lines
-from archiver.render.query import query_warnings
-from archiver.render.rows import Columns, flat, long_lines, table_lines
-from archiver.render.spreadsheet import write_csv
-from archiver.text import printable
 
 
 class Form(StrEnum):
@@ -198,7 +198,7 @@ def _kind_of(field: NamedField) -> str | None:
 
 def _write_rows(columns: Columns, rows: Iterable[list[Any]], form: Form, stream: BinaryIO) -> None:
     if form is Form.PARQUET:
-        from archiver.render.parquet import write_parquet
+        from archiver.output.parquet import write_parquet
 
         write_parquet(columns, rows, stream)
     elif form is Form.CSV:

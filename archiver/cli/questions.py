@@ -12,14 +12,14 @@ from typer import Option
 from archiver.cli.options import Command, Since, Until
 from archiver.cli.output import print_blocks, print_json
 from archiver.config import Config
-from archiver.errors import ExitStatus
-from archiver.queries.answer import Answer
-from archiver.queries.filters import Filter
-from archiver.render.answer import answer_json, omission_warnings, warnings_of, with_omissions
-from archiver.render.blocks import Block, Break, Sentence
+from archiver.core.errors import ExitStatus
+from archiver.core.text import printable
+from archiver.questions.answer import Answer
+from archiver.questions.blocks import Block, Break, Sentence
+from archiver.questions.filters import Filter
+from archiver.questions.wording import answer_json, omission_warnings, warnings_of, with_omissions
 from archiver.store.archive import Archive
 from archiver.store.query import FILTER_FIELDS
-from archiver.text import printable
 
 
 def with_filter(command: Command) -> Command:

@@ -8,13 +8,13 @@ from typer import Argument, Option
 from archiver.cli.options import SERVER_FLAGS, JsonFlag, with_config
 from archiver.cli.questions import asking, with_filter
 from archiver.config import Config
+from archiver.core.errors import UsageError
 from archiver.dashboards.catalogue import DASHBOARDS, dashboard_named
-from archiver.errors import UsageError
-from archiver.queries.filters import Filter
-from archiver.queries.panels import MAX_POINTS, answer_dashboards
-from archiver.render.blocks import Break, Sentence
-from archiver.render.page import write_report
-from archiver.render.report import report_blocks, report_json
+from archiver.output.html.page import write_report
+from archiver.questions.blocks import Break, Sentence
+from archiver.questions.filters import Filter
+from archiver.questions.report.question import MAX_POINTS, answer_dashboards
+from archiver.questions.report.wording import report_blocks, report_json
 
 _POINTS_ON_A_TERMINAL = 12
 _NAMES = [dashboard.name for dashboard in DASHBOARDS]

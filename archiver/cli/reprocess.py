@@ -9,11 +9,11 @@ from archiver.cli.counts import progress_bar
 from archiver.cli.options import SERVER_FLAGS, ForceFlag, JsonFlag, Since, Until, with_config
 from archiver.cli.output import print_json, print_line
 from archiver.config import Config
-from archiver.errors import ExitStatus
-from archiver.logs import log
-from archiver.service.once import open_pipeline, with_usable_state
-from archiver.service.reprocess import Reprocessing
-from archiver.times import TimeRange
+from archiver.core.errors import ExitStatus
+from archiver.core.logs import log
+from archiver.core.times import TimeRange
+from archiver.daemon.once import open_pipeline, with_usable_state
+from archiver.upkeep.reprocess import Reprocessing
 
 
 @with_config(*SERVER_FLAGS, "workers")

@@ -8,19 +8,19 @@ from archiver.cli.options import SERVER_FLAGS, ForceFlag, JsonFlag, with_config
 from archiver.cli.output import print_json, print_line, print_table
 from archiver.config import Config
 from archiver.config.recorded import EXPIRING
-from archiver.errors import ExitStatus
-from archiver.kinds import INDEX_KINDS
-from archiver.logs import log
-from archiver.service.once import open_pipeline, with_usable_state
-from archiver.service.roll_up import RolledUp
-from archiver.service.site_settings import note_settings, require_site_settings
-from archiver.service.upkeep import apply_retention, sizes_of
-from archiver.snapshots.trends import TREND_NAMES
+from archiver.core.errors import ExitStatus
+from archiver.core.logs import log
+from archiver.core.times import human_duration
+from archiver.daemon.once import open_pipeline, with_usable_state
+from archiver.daemon.upkeep_tasks import apply_retention, sizes_of
+from archiver.records.kinds import INDEX_KINDS
+from archiver.records.snapshots.trends import TREND_NAMES
 from archiver.store.archive import Archive
 from archiver.store.client import Client
 from archiver.store.indices import check_read_access
 from archiver.store.retention import expired_indices
-from archiver.times import human_duration
+from archiver.upkeep.roll_up import RolledUp
+from archiver.upkeep.site_settings import note_settings, require_site_settings
 
 
 @with_config(*SERVER_FLAGS, interactive=True)

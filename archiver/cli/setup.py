@@ -5,16 +5,16 @@ import contextlib
 from archiver.cli.options import SERVER_FLAGS, JsonFlag, with_config
 from archiver.cli.output import print_json, print_line, print_table
 from archiver.config import Config
+from archiver.core.errors import UsageError
 from archiver.dashboards.kibana.saved_objects import install_dashboards
-from archiver.errors import UsageError
 from archiver.records.document import UNDATED
-from archiver.service.site_settings import note_settings
 from archiver.store.archive import Archive
 from archiver.store.client import Client
 from archiver.store.indices import open_indices
-from archiver.store.latest_pass import create_empty_indices
+from archiver.store.latest_aliases import create_empty_indices
 from archiver.store.recorded_settings import UnreadableSettingsError, read_recorded
 from archiver.store.templates import install_templates
+from archiver.upkeep.site_settings import note_settings
 
 
 @with_config(*SERVER_FLAGS, "kibana_url")

@@ -10,17 +10,17 @@ import typer
 from archiver.cli.options import SERVER_FLAGS, JsonFlag, with_config
 from archiver.cli.output import print_json, print_line, print_table
 from archiver.config import Config
-from archiver.errors import UsageError
-from archiver.source_id import SourceId, SourceKind
+from archiver.core.errors import UsageError
+from archiver.core.text import without_login
+from archiver.core.times import human_duration, iso_time_or_none
 from archiver.state import State, backoff
 from archiver.state.database import DamagedError
 from archiver.state.gaps import Gap
 from archiver.state.lock import is_locked
 from archiver.state.parked import HOOKS, PARKED, Waiting
 from archiver.state.per_job_files import PerJobFiles
+from archiver.state.source_id import SourceId, SourceKind
 from archiver.state.state import OUTCOMES, SourceStatus
-from archiver.text import without_login
-from archiver.times import human_duration, iso_time_or_none
 
 
 @with_config(*SERVER_FLAGS)

@@ -9,11 +9,11 @@ from typer import Argument, Option
 from archiver.cli.options import SERVER_FLAGS, JsonFlag, with_config
 from archiver.cli.questions import asking, with_filter
 from archiver.config import Config
-from archiver.errors import UsageError
-from archiver.queries.filters import Filter
-from archiver.queries.timeline import trace_run
-from archiver.render.trace import trace_blocks
-from archiver.render.trace_files import TraceFormat, write_trace
+from archiver.core.errors import UsageError
+from archiver.output.trace_files import TraceFormat, write_trace
+from archiver.questions.filters import Filter
+from archiver.questions.trace.question import trace_run
+from archiver.questions.trace.wording import trace_blocks
 
 
 @with_config(*SERVER_FLAGS, interactive=True)

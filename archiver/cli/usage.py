@@ -11,14 +11,15 @@ from archiver.cli.options import SERVER_FLAGS, JsonFlag, with_config
 from archiver.cli.output import print_blocks
 from archiver.cli.questions import asking, with_filter
 from archiver.config import Config
-from archiver.errors import ExitStatus, UsageError
-from archiver.queries.accounting.usage import usage_of
-from archiver.queries.filters import Filter
-from archiver.queries.formatting import counted
-from archiver.render.mail import usage_message, usage_page
-from archiver.render.usage import usage_blocks, usage_json, usage_notes, write_usage_csv
-from archiver.service.mail import send_mail
-from archiver.text import printable
+from archiver.core.errors import ExitStatus, UsageError
+from archiver.core.text import printable
+from archiver.output.mail import usage_message, usage_page
+from archiver.output.smtp import send_mail
+from archiver.output.spreadsheet import write_usage_csv
+from archiver.questions.filters import Filter
+from archiver.questions.formatting import counted
+from archiver.questions.usage.question import usage_of
+from archiver.questions.usage.wording import usage_blocks, usage_json, usage_notes
 
 _BY_HELP = (
     "Split the rows by user, task, site, schedd, host, project, group, day, month, or any field or attribute. "

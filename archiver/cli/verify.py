@@ -19,8 +19,8 @@ from archiver.cli.options import (
 )
 from archiver.cli.output import print_json, print_line, print_table
 from archiver.config import Config
-from archiver.service import verify as verifying
-from archiver.times import TimeRange, iso_time
+from archiver.core.times import TimeRange, iso_time
+from archiver.upkeep import verify as verifying
 
 
 @with_config(*SERVER_FLAGS, *REMOTE_FLAGS, "encoding")

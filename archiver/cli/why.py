@@ -7,11 +7,11 @@ from typer import Option
 from archiver.cli.options import SERVER_FLAGS, JsonFlag, with_config
 from archiver.cli.questions import asking
 from archiver.config import Config
-from archiver.errors import UsageError
-from archiver.queries.filters import Filter
-from archiver.queries.waiting import why_waiting
-from archiver.render.why import why_blocks
-from archiver.times import parse_time
+from archiver.core.errors import UsageError
+from archiver.core.times import parse_time
+from archiver.questions.filters import Filter
+from archiver.questions.why.question import why_waiting
+from archiver.questions.why.wording import why_blocks
 
 
 @with_config(*SERVER_FLAGS, "pool", interactive=True)

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from archiver.ads.long_format import parse_long
-from archiver.ads.model import Ad, AdKind, Format, RawAd
-from archiver.ads.new_format import parse_new_ad
-from archiver.errors import ArchiverError, SourceError
-from archiver.logs import log
-from archiver.workers import WorkerTimeoutError, call_isolated, heartbeat
+from archiver.classad.formats.long_format import parse_long
+from archiver.classad.formats.new_format import parse_new_ad
+from archiver.classad.model import Ad, AdKind, Format, RawAd
+from archiver.core.errors import ArchiverError, SourceError
+from archiver.core.logs import log
+from archiver.core.workers import WorkerTimeoutError, call_isolated, heartbeat
 
 _IMPORT_SECONDS = 30
 _TIMEOUT_SECONDS = 5  # the bindings do not say that they gave up waiting, but no other failure takes this long

@@ -1,5 +1,6 @@
 """HTCondor's numeric codes, by name."""
 
+import re
 from enum import IntEnum
 
 
@@ -144,3 +145,6 @@ SCHEDD_UNIVERSES = frozenset({Universe.SCHEDULER, Universe.LOCAL})  # the schedd
 
 # The values of `Managed` while the job router has a job, and once the job has ended there. Otherwise it is "Schedd".
 MANAGED_ELSEWHERE = ("External", "ScheddDone")
+
+
+LIMITS_REACHED = re.compile(r"concurrency limit (.*?) ?reached")

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import classad2
 
-from archiver import workers
-from archiver.ads.expressions import evaluate
-from archiver.ads.quoting import quote
-from archiver.ads.reading import parse
+from archiver.classad.expressions import evaluate
+from archiver.classad.quoting import quote
+from archiver.classad.reading import parse
 from archiver.condor import guard
 from archiver.condor.bindings import bindings, querying, to_ad, to_raw_ad
-from archiver.errors import SourceError
+from archiver.core import workers
+from archiver.core.errors import SourceError
 
 NOT_DYNAMIC = f'{guard.string("SlotType")} != "Dynamic" && !{guard.is_true("DynamicSlot")}'
 _LOCATION = ["Name", "Machine", "MyAddress", "MyType", "CondorVersion", "CondorPlatform", "DaemonStartTime"]

@@ -5,12 +5,12 @@ from typing import Any
 
 import classad2
 
-from archiver import workers
-from archiver.ads.model import RawAd
+from archiver.classad.model import RawAd
 from archiver.condor import guard
 from archiver.condor.bindings import bindings, querying, to_raw_ad
 from archiver.condor.codes import JobStatus
 from archiver.condor.collector import Daemon
+from archiver.core import workers
 
 JobId = tuple[int, int]
 

@@ -13,8 +13,8 @@ from pydantic_core import ErrorDetails
 
 from archiver.config.settings import Config
 from archiver.config.values import Section
-from archiver.errors import UsageError
-from archiver.text import suggestion
+from archiver.core.errors import UsageError
+from archiver.core.text import suggestion
 
 DEFAULT_FILE = Path("/etc/condor-archiver/config.toml")
 ENV_PREFIX = "CONDOR_ARCHIVER_"

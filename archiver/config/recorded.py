@@ -8,7 +8,7 @@ import orjson
 
 from archiver.config.records import RecordSettings
 from archiver.config.settings import Config, Privacy, Retention
-from archiver.times import DAY
+from archiver.core.times import DAY
 
 Settings = dict[str, Any]  # plain values, by a name such as `records.charge`
 

@@ -32,8 +32,8 @@ from archiver.config.values import (
     url_of_cloud_id,
 )
 from archiver.config.web import WebSettings
-from archiver.text import without_login
-from archiver.times import DAY
+from archiver.core.text import without_login
+from archiver.core.times import DAY
 
 SERVICE_STATE_DIR = Path("/var/lib/condor-archiver")
 _SNAPSHOT_SECONDS = 30.0 * DAY

@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, IPvAnyNetwork, SecretStr
 
-from archiver.errors import UsageError
-from archiver.times import ambiguous_unit_remedy, parse_duration
+from archiver.core.errors import UsageError
+from archiver.core.times import ambiguous_unit_remedy, parse_duration
 
 CREDENTIALS = Path("/etc/condor-archiver/credentials")
 

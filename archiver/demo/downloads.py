@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from archiver.errors import ArchiverError
+from archiver.core.errors import ArchiverError
 
 OPENSEARCH_VERSION = "3.5.0"
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from archiver.ads.model import AdKind, RawAd
+from archiver.classad.model import AdKind, RawAd
 from archiver.condor.codes import HoldCode, JobStatus, Universe
 from archiver.demo.pool import CAMPUS_SITE
 from archiver.demo.simulation import Dag, Ending, Job, Run, simulate

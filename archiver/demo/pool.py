@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from archiver.times import DAY, HOUR
+from archiver.core.times import DAY, HOUR
 
 START = -7 * DAY - 6 * HOUR  # the pool is empty before this
 POOL = "collector.example.org"

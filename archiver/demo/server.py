@@ -17,8 +17,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
+from archiver.core.errors import ArchiverError
 from archiver.demo.downloads import Distribution, cache_directory
-from archiver.errors import ArchiverError
 
 LOOPBACK = "127.0.0.1"
 START_SECONDS = 240

@@ -9,9 +9,9 @@ from itertools import count
 from random import Random
 from typing import Any
 
+from archiver.core.times import DAY, HOUR
 from archiver.demo import pool
 from archiver.demo.pool import Machine, Task
-from archiver.times import DAY, HOUR
 
 CYCLE_SECONDS = 300
 HELD_SECONDS = DAY  # after which the schedd removes a held job

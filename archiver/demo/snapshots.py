@@ -5,24 +5,25 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from archiver.ads.model import Ad, RawAd
+from archiver.classad.model import Ad, RawAd
 from archiver.config import Config
+from archiver.core.times import DAY, HOUR
 from archiver.demo import pool
 from archiver.demo.jobs import dagman_ad, queued_ad, raw_ad
 from archiver.demo.pool import POOL, Machine, Task
 from archiver.demo.simulation import CYCLE_SECONDS, Ending, Job, priority_factor, simulate
+from archiver.ingest.sampling.factories import FactoryEntry, entry_of
+from archiver.ingest.sampling.health import health_rows
+from archiver.ingest.sampling.negotiators import group_row, submitter_row
+from archiver.ingest.sampling.queue import QueueSample, sample_queue
+from archiver.ingest.sampling.sample import Sample, pass_documents
+from archiver.ingest.sampling.schedds import schedd_statistics
+from archiver.ingest.sampling.slots import group_pilots
 from archiver.records.document import Document
-from archiver.records.normalise import Normaliser
-from archiver.snapshots.factories import FactoryEntry, entry_of
-from archiver.snapshots.health import Health, health_rows
-from archiver.snapshots.negotiators import group_row, submitter_row
-from archiver.snapshots.queue import QueueSample, sample_queue
-from archiver.snapshots.rows import Row, documents, key_of
-from archiver.snapshots.sample import Sample, pass_documents
-from archiver.snapshots.schedds import schedd_statistics
-from archiver.snapshots.slots import group_pilots
+from archiver.records.jobs.normalise import Normaliser
+from archiver.records.snapshots.health import Health
+from archiver.records.snapshots.rows import Row, documents, key_of
 from archiver.state.state import SourceStatus
-from archiver.times import DAY, HOUR
 
 _INTERVAL = 1200
 _NEGOTIATOR = "negotiator.example.org"

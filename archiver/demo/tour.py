@@ -11,33 +11,33 @@ from functools import cached_property
 from pathlib import Path
 
 from archiver.config import Config
+from archiver.core.logs import Progress
+from archiver.core.times import DAY, TimeRange
+from archiver.daemon.once import open_pipeline
 from archiver.dashboards.catalogue import DASHBOARDS
 from archiver.demo.downloads import fetch_opensearch
 from archiver.demo.jobs import sample_ads
 from archiver.demo.pool import HELD_TASK
 from archiver.demo.server import LocalServer
 from archiver.demo.snapshots import week_of_snapshots
-from archiver.logs import Progress
-from archiver.pipeline import Counts
-from archiver.queries.filters import Filter
-from archiver.queries.panels import answer_dashboards
-from archiver.queries.totals import counted_in, left_out_of
+from archiver.ingest.pipeline import Counts
+from archiver.ingest.sources.batch import Batch, in_batches
+from archiver.output.html.page import write_report
+from archiver.questions.blocks import Block, Break, Sentence, Table
+from archiver.questions.filters import Filter
+from archiver.questions.report.question import answer_dashboards
+from archiver.questions.totals import counted_in, left_out_of
+from archiver.questions.wording import left_out_notes, omission_warnings
 from archiver.records.document import Place
-from archiver.render.answer import left_out_notes, omission_warnings
-from archiver.render.blocks import Block, Break, Sentence, Table
-from archiver.render.page import write_report
-from archiver.service.backfill import FileBackfill
-from archiver.service.once import open_pipeline
-from archiver.service.roll_up import roll_up
-from archiver.service.transfer_links import link_transfers
-from archiver.sources.batch import Batch, in_batches
 from archiver.store.archive import Archive
 from archiver.store.indices import refresh
 from archiver.store.query import all_of, term
 from archiver.store.search import Search
 from archiver.store.searches import aggregate, first_and_last_time
 from archiver.store.templates import install_templates
-from archiver.times import DAY, TimeRange
+from archiver.upkeep.backfill import FileBackfill
+from archiver.upkeep.roll_up import roll_up
+from archiver.upkeep.transfer_links import link_transfers
 
 SAMPLE_NOTE = "This is a generated sample, not a real pool."
 _BREAKDOWNS = {"Outcome": "Outcome", "Site": "Site", "UserName": "User"}

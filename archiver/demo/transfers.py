@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from random import Random
 from typing import Any
 
-from archiver.ads.model import AdKind, RawAd
-from archiver.ads.quoting import to_old_syntax
+from archiver.classad.model import AdKind, RawAd
+from archiver.classad.quoting import to_old_syntax
 
 SLOW_CACHE = "cache-west.example.org:8443"
 _JOB_ATTRIBUTES = ("ClusterId", "ProcId", "NumShadowStarts", "Owner", "MATCH_GLIDEIN_CMSSite")

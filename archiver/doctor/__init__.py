@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from archiver.config import Config
+from archiver.core.text import without_login
 from archiver.doctor.findings import Finding
 from archiver.doctor.machine import check_configuration, check_directories, check_hooks, check_reader, check_state
 from archiver.doctor.pools import check_pools
 from archiver.doctor.server import check_kibana, check_server
-from archiver.text import without_login
 
 _CHECKS = (
     check_configuration,

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
-from archiver.errors import ArchiverError
-from archiver.times import human_duration
+from archiver.core.errors import ArchiverError
+from archiver.core.times import human_duration
 
 CLOCK_TOLERANCE = 30  # seconds
 

@@ -7,10 +7,12 @@ from collections.abc import Iterator
 
 from archiver.config import Config
 from archiver.config.recorded import DERIVING, EXPIRING, differences, settings_to_record
+from archiver.core.errors import IncompleteError, StateError
+from archiver.core.text import first_few
+from archiver.core.times import ALL_TIME, DAY
 from archiver.doctor.findings import Finding, Subject
-from archiver.errors import IncompleteError, StateError
-from archiver.kinds import INDEX_KINDS
 from archiver.records.document import HISTORY_KINDS, JOB_KINDS, UNDATED, Place, period_unit
+from archiver.records.kinds import INDEX_KINDS
 from archiver.state import State
 from archiver.state.field_budget import FieldBudget
 from archiver.store.archive import Archive
@@ -20,8 +22,6 @@ from archiver.store.indices import custom_fields_of, is_managed_index, open_indi
 from archiver.store.query import OLDER_SCHEMA
 from archiver.store.recorded_settings import read_recorded
 from archiver.store.searches import count
-from archiver.text import first_few
-from archiver.times import ALL_TIME, DAY
 
 _YEAR = 365 * DAY
 _SPANS = {"day": DAY, "week": 7 * DAY, "month": 30.44 * DAY, "year": _YEAR}

@@ -9,19 +9,19 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from archiver.ads import long_format
+from archiver.classad.formats import long_format
 from archiver.config import Config
+from archiver.core.errors import ArchiverError, StateError
+from archiver.core.times import iso_time
+from archiver.core.workers import call_isolated
 from archiver.doctor.findings import Finding, Subject
-from archiver.errors import ArchiverError, StateError
-from archiver.hooks.runner import HookRunner
-from archiver.records.normalise import Normaliser
-from archiver.source_id import SourceId, SourceKind
+from archiver.ingest.hooks import HookRunner
+from archiver.records.jobs.normalise import Normaliser
 from archiver.state import State
 from archiver.state.parked import PARKED
 from archiver.state.per_job_files import PerJobFiles
+from archiver.state.source_id import SourceId, SourceKind
 from archiver.store.access import LOOPBACK_NAMES, login_headers
-from archiver.times import iso_time
-from archiver.workers import call_isolated
 
 _PARKED_FIX = (
     "They are stored once that cause is mended. If the archive has moved, see `condor-archiver parked --help`."

@@ -12,16 +12,16 @@ from typing import Any, NamedTuple
 
 import classad2
 
-from archiver import workers
 from archiver.condor import guard
 from archiver.condor.bindings import bindings, error_text, querying, to_ad, to_raw_ad
 from archiver.condor.collector import Daemon, find_daemons, query_collector, remote_setting
 from archiver.config import Config
 from archiver.config.settings import HistorySettings, matches_any, unmatched_globs
+from archiver.core import workers
+from archiver.core.errors import SourceError
+from archiver.core.times import DAY, HOUR, human_duration
 from archiver.doctor.findings import CLOCK_TOLERANCE, Finding, Subject
-from archiver.errors import SourceError
-from archiver.sources.history.transfers import TransferReader
-from archiver.times import DAY, HOUR, human_duration
+from archiver.ingest.sources.history.transfers import TransferReader
 
 _ANSWER_SECONDS = 20
 _WORKERS = 8

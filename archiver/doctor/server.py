@@ -4,6 +4,9 @@ import time
 from collections.abc import Iterator
 
 from archiver.config import Config
+from archiver.core.errors import ArchiverError
+from archiver.core.text import without_login
+from archiver.dashboards.kibana.client import probe
 from archiver.doctor.findings import Finding, Subject
 from archiver.doctor.indices import (
     check_custom_fields,
@@ -13,15 +16,12 @@ from archiver.doctor.indices import (
     check_settings,
     check_shards,
 )
-from archiver.errors import ArchiverError
-from archiver.kinds import INDEX_KINDS
+from archiver.records.kinds import INDEX_KINDS
 from archiver.store.client import SCROLL_REMEDY, SCROLLS_LEAK, Client
 from archiver.store.clock import MAX_CLOCK_DIFFERENCE
 from archiver.store.indices import index_pattern, open_indices
-from archiver.store.kibana import probe
-from archiver.store.latest_pass import managed_names
+from archiver.store.latest_aliases import managed_names
 from archiver.store.templates import build_template, installed_templates, template_status
-from archiver.text import without_login
 
 _ANSWER_SECONDS = 15
 _MIN_MAJOR_VERSIONS = {"Elasticsearch": 8, "OpenSearch": 2}

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from archiver.ads.limits import ESSENTIAL_ATTRIBUTES
-from archiver.ads.model import Ad
+from archiver.classad.limits import ESSENTIAL_ATTRIBUTES
+from archiver.classad.model import Ad
 from archiver.records.dates import DATE_ATTRIBUTES, EndTime, as_date
 from archiver.records.document import Document, end_of, job_id_of
 

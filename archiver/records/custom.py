@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from archiver.attribute_loops import sort_by_type
+from archiver.classad.attribute_loops import sort_by_type
 from archiver.records.fields import BOOLEAN, DOUBLE, KEYWORD, KEYWORD_CHARACTERS
 
 BUCKET_TYPES = {"str": KEYWORD, "num": DOUBLE, "bool": BOOLEAN}

@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from archiver.condor.codes import JobStatus
+from archiver.core.times import DAY, HOUR
 from archiver.records.fields import EARLIEST_DATE, LATEST_DATE
-from archiver.times import DAY, HOUR
 
 DATE_ATTRIBUTES = {
     "jobs": ("QDate", "JobCurrentStartDate", "EnteredCurrentStatus", "CompletionDate", "JobFinishedHookDone"),

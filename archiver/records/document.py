@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from archiver.core.times import DAY, iso_time
 from archiver.records.dates import DATE_ATTRIBUTES, EndTime, date_from_text, find_end
 from archiver.records.fields import SCHEMA_VERSION, Record
-from archiver.records.versions import make_version
-from archiver.times import DAY, iso_time
+from archiver.records.precedence import make_version
 
 JOB_KINDS = ("jobs", "attempts")
 HISTORY_KINDS = (*JOB_KINDS, "transfers")

@@ -5,10 +5,10 @@ import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
+from archiver.core.times import DAY
 from archiver.records.contradictions import MAYBE_TORN
 from archiver.records.dates import as_date
 from archiver.records.document import Document, full_body, submit_time
-from archiver.times import DAY
 
 ERASED = "erased"  # as the reason for which a record is filtered
 _NEGOTIATOR_MEMORY = 7 * DAY  # a negotiator goes on listing a submitter whose jobs have ended

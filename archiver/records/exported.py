@@ -9,15 +9,15 @@ from typing import Any
 
 import orjson
 
-from archiver.ads.limits import MAX_DOCUMENT_CHARACTERS, MAX_NESTING
-from archiver.ads.model import EXPORT_KEY, RawAd
+from archiver.classad.limits import MAX_DOCUMENT_CHARACTERS, MAX_NESTING
+from archiver.classad.model import EXPORT_KEY, RawAd
+from archiver.core.times import DAY, epoch_seconds, iso_time
 from archiver.records.custom import TYPED_BUCKETS
 from archiver.records.document import Document, Place, full_body
 from archiver.records.fields import EARLIEST_DATE, SCHEMA_VERSION, FieldType, Record, field_types
-from archiver.records.job import ADDED_FIELDS, Attempt, Job
-from archiver.records.transfer import Transfer
-from archiver.records.versions import INTACT_RANK_BONUS, rank_of
-from archiver.times import DAY, epoch_seconds, iso_time
+from archiver.records.jobs.model import ADDED_FIELDS, Attempt, Job
+from archiver.records.precedence import INTACT_RANK_BONUS, rank_of
+from archiver.records.transfers.model import Transfer
 
 _MODELS: dict[str, type[Record]] = {"jobs": Job, "attempts": Attempt, "transfers": Transfer}
 _MAX_ID_BYTES = 512  # the servers' limit

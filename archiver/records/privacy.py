@@ -8,11 +8,11 @@ from fnmatch import translate
 from functools import partial
 from typing import Any
 
-from archiver.ads.limits import ESSENTIAL_ATTRIBUTES
-from archiver.ads.model import Ad
-from archiver.ads.secrets import FIRST_WORD, rewrite_text
+from archiver.classad.limits import ESSENTIAL_ATTRIBUTES
+from archiver.classad.model import Ad
+from archiver.classad.secrets import FIRST_WORD, rewrite_text
 from archiver.config.settings import Privacy
-from archiver.errors import UsageError
+from archiver.core.errors import UsageError
 
 PEOPLE = (
     *("Owner", "User", "OsUser", "AcctGroupUser", "NotifyUser", "RemoteOwner", "RemoteUser", "AuthTokenSubject"),

@@ -5,9 +5,9 @@ from typing import Any
 
 import orjson
 
-from archiver.ads.secrets import HARMLESS_TYPES, is_secret_name, marked_names, redact_attribute, redact_line
-from archiver.redaction import REDACTED
-from archiver.redaction.values import redact_expression
+from archiver.classad.secrets import HARMLESS_TYPES, is_secret_name, marked_names, redact_attribute, redact_line
+from archiver.core.redaction import REDACTED
+from archiver.core.redaction.values import redact_expression
 
 _IDS = frozenset({"GlobalJobId", "TransferId"})
 _is_secret_attribute = lru_cache(maxsize=8192)(is_secret_name)  # documents repeat their attributes' names

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from archiver.attribute_loops import oversized_names
+from archiver.classad.attribute_loops import oversized_names
 from archiver.records.custom import TYPED_BUCKETS
 from archiver.records.fields import KEYWORD_CHARACTERS
 

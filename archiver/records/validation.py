@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import CoreConfig, CoreSchema, SchemaValidator
 
-from archiver.attribute_loops import Ranges, sort_by_field
+from archiver.classad.attribute_loops import Ranges, sort_by_field
 from archiver.records.fields import Fields
 
 _PLAIN_TYPES = {"str": str, "bool": bool, "int": int, "float": float}

@@ -2,10 +2,10 @@
 
 import time
 
-from archiver.errors import ArchiverError, SourceError
+from archiver.core.errors import ArchiverError, SourceError
+from archiver.core.times import DAY, HOUR, human_duration
+from archiver.core.workers import WorkerTimeoutError
 from archiver.state.state import State
-from archiver.times import DAY, HOUR, human_duration
-from archiver.workers import WorkerTimeoutError
 
 _PREFIX = "backoff "
 

@@ -8,8 +8,8 @@ from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
-from archiver.errors import StateError, UsageError
-from archiver.logs import log
+from archiver.core.errors import StateError, UsageError
+from archiver.core.logs import log
 from archiver.state.files import chown_to_parent_owner, make_directory, state_dir_error
 
 T = TypeVar("T")

@@ -15,7 +15,7 @@ from urllib.parse import quote, unquote
 
 import orjson
 
-from archiver.logs import warn_throttled
+from archiver.core.logs import warn_throttled
 from archiver.records.document import Document, Place
 from archiver.state.files import make_directory, state_dir_error, sync, write_atomically
 

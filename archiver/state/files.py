@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from archiver.errors import StateError
+from archiver.core.errors import StateError
 
 
 def state_dir_error(directory: Path, cause: object) -> StateError:

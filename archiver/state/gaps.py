@@ -8,11 +8,11 @@ from typing import Literal, NamedTuple
 
 import orjson
 
-from archiver.logs import log
-from archiver.source_id import SourceId, SourceKind
+from archiver.core.logs import log
+from archiver.core.times import iso_time
 from archiver.state.database import Database, T
 from archiver.state.files import write_atomically
-from archiver.times import iso_time
+from archiver.state.source_id import SourceId, SourceKind
 
 Cause = Literal["scan_limit", "rotated", "torn"]
 

@@ -4,7 +4,7 @@ import fcntl
 import os
 from pathlib import Path
 
-from archiver.errors import StateError
+from archiver.core.errors import StateError
 from archiver.state.files import chown_to_parent_owner, make_directory, state_dir_error
 
 _NAME = "daemon.lock"

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import orjson
 
 from archiver.config import Config
-from archiver.errors import StateError
+from archiver.core.errors import StateError
 from archiver.records.document import HISTORY_KINDS, Document, Place
-from archiver.source_id import SourceId, SourceKind
 from archiver.state.database import DamagedError, Database
+from archiver.state.source_id import SourceId, SourceKind
 
 PARKED = SourceId(SourceKind.ARCHIVE, "parked")
 HOOKS = "hooks"  # in place of an index: what a job waits for that has yet to pass the hooks

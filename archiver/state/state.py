@@ -10,11 +10,11 @@ from typing import Any
 
 import orjson
 
-from archiver.source_id import SourceId
 from archiver.state.database import DamagedError, Database
 from archiver.state.dead_letters import DeadLetters
 from archiver.state.gaps import Gaps
 from archiver.state.parked import PARKED, ParkedRecords
+from archiver.state.source_id import SourceId
 
 OUTCOMES = ("stored", "already_there", "filtered", "dead")
 MIGRATIONS = (

@@ -10,9 +10,9 @@ from urllib.request import getproxies_environment, proxy_bypass
 import urllib3
 
 from archiver.config.settings import Access
-from archiver.errors import UsageError
+from archiver.core.errors import UsageError
+from archiver.core.text import without_login
 from archiver.store.tls import pinned_certificate, tls_context
-from archiver.text import without_login
 
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 

@@ -25,10 +25,11 @@ from cachetools import TTLCache
 
 from archiver.config import Config
 from archiver.config.recorded import with_recorded
-from archiver.errors import StoreError
-from archiver.kinds import INDEX_KINDS
+from archiver.core.errors import StoreError
+from archiver.core.times import ALL_TIME, NO_TIME, TimeRange
 from archiver.records.document import HISTORY_KINDS, UNDATED, period_end
 from archiver.records.erasures import Erasures
+from archiver.records.kinds import INDEX_KINDS
 from archiver.store.client import Client, PartialAnswerError
 from archiver.store.coverage import Coverage, Omissions, closed_error, unreachable_error
 from archiver.store.erasures import erasures_index, read_erasures
@@ -36,7 +37,6 @@ from archiver.store.older_secrets import redact_answer, redact_hit
 from archiver.store.query import NOTHING, Json, all_of, times_of
 from archiver.store.recorded_settings import RecordedSettings, UnreadableSettingsError, read_recorded
 from archiver.store.search import Plan, Search
-from archiver.times import ALL_TIME, NO_TIME, TimeRange
 
 T = TypeVar("T")
 

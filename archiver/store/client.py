@@ -12,8 +12,8 @@ from urllib.parse import quote
 import orjson
 
 from archiver.config import Config
-from archiver.errors import IncompleteError, StoreError
-from archiver.logs import warn_throttled
+from archiver.core.errors import IncompleteError, StoreError
+from archiver.core.logs import warn_throttled
 from archiver.store.query import TIME, Json
 from archiver.store.transport import NotCarriedOutError, Response, RetryableError, Transport
 

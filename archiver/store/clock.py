@@ -4,11 +4,11 @@ import time
 from collections.abc import Iterable, Iterator
 from functools import cache
 
-from archiver.errors import StoreError
+from archiver.core.errors import StoreError
+from archiver.core.times import DAY, HOUR, human_duration
 from archiver.records.contradictions import distrusted_times
 from archiver.records.document import Document
 from archiver.store.client import Client
-from archiver.times import DAY, HOUR, human_duration
 
 MAX_CLOCK_DIFFERENCE = HOUR
 _REMEDY = "Synchronise both clocks (`timedatectl set-ntp true`)."

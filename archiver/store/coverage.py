@@ -8,13 +8,13 @@ from itertools import pairwise
 
 import tenacity
 
-from archiver.errors import ClosedIndexError, IncompleteError
-from archiver.kinds import INDEX_KINDS
+from archiver.core.errors import ClosedIndexError, IncompleteError
+from archiver.core.text import first_few
+from archiver.core.times import DAY, TimeRange, start_of_month
 from archiver.records.document import HISTORY_KINDS, UNDATED, period, period_end
+from archiver.records.kinds import INDEX_KINDS
 from archiver.store.client import Client
 from archiver.store.indices import LISTING_REMEDY, index_pattern, with_our_names
-from archiver.text import first_few
-from archiver.times import DAY, TimeRange, start_of_month
 
 MAX_NAMES = 5  # of indices in a message
 _STRAY_SECONDS = 400 * DAY

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from archiver.errors import StoreError
+from archiver.core.errors import StoreError
 from archiver.records.erasures import Erasure
 from archiver.store.client import Client
 from archiver.store.shared_document import IndexFault, change_document, read_document

@@ -1,6 +1,6 @@
 """Reads another program's indices, such as those of `condor_adstash`, whole or not at all."""
 
-from archiver.errors import UsageError
+from archiver.core.errors import UsageError
 from archiver.store.client import Client, Scroll
 from archiver.store.coverage import closed_error, unreachable_error
 

@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Iterable
 from typing import Any
 
-from archiver.errors import StoreError
-from archiver.logs import warn_throttled
+from archiver.core.errors import StoreError
+from archiver.core.logs import warn_throttled
 from archiver.records.custom import TYPED_BUCKETS
 from archiver.records.document import HISTORY_KINDS, UNDATED, period_end
 from archiver.store.client import Client

@@ -10,17 +10,17 @@ from typing import Any
 
 import orjson
 
-from archiver.errors import StoreError
-from archiver.logs import warn_throttled
+from archiver.core.errors import StoreError
+from archiver.core.logs import warn_throttled
+from archiver.core.times import DAY
 from archiver.records.document import HISTORY_KINDS, JOB_KINDS, Place, StoredVersion, period, period_end, submit_time
 from archiver.records.fields import LATEST_DATE
-from archiver.records.versions import highest_with_same_end, precedence, schema_of, time_of_version
-from archiver.store.bulk_item import BulkItem
+from archiver.records.precedence import highest_with_same_end, precedence, schema_of, time_of_version
 from archiver.store.client import Client
 from archiver.store.indices import open_indices
 from archiver.store.query import Json
 from archiver.store.transport import RetryableError, reason_of
-from archiver.times import DAY
+from archiver.store.write.bulk_item import BulkItem
 
 PAGE = 2000
 _UNREADABLE = ("index_closed_exception", "cluster_block_exception", "no_shard_available_action_exception")

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from functools import reduce
 from typing import Any
 
+from archiver.core.times import ALL_TIME, NO_TIME, TimeRange
 from archiver.records.fields import SCHEMA_VERSION
-from archiver.times import ALL_TIME, NO_TIME, TimeRange
 
 Json = dict[str, Any]
 

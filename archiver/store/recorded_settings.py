@@ -7,11 +7,11 @@ from typing import Any, Self
 import orjson
 
 from archiver.config.recorded import Settings
-from archiver.errors import IncompleteError
+from archiver.core.errors import IncompleteError
+from archiver.core.times import TimeRange
 from archiver.store.client import Client
 from archiver.store.erasures import erasures_index
 from archiver.store.shared_document import Body, change_document, read_document
-from archiver.times import TimeRange
 
 _ID = "settings"
 

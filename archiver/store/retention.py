@@ -3,11 +3,11 @@
 import time
 
 from archiver.config.settings import Retention
-from archiver.errors import StoreError
-from archiver.kinds import INDEX_KINDS
-from archiver.logs import log, warn_throttled
+from archiver.core.errors import StoreError
+from archiver.core.logs import log, warn_throttled
 from archiver.records.document import Place, is_expired, period
-from archiver.snapshots.trends import TREND_NAMES
+from archiver.records.kinds import INDEX_KINDS
+from archiver.records.snapshots.trends import TREND_NAMES
 from archiver.store.archive import Archive
 from archiver.store.client import Client
 from archiver.store.clock import ClockError, confirmed_time

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, TypeVar
 
+from archiver.core.times import NO_TIME, TimeRange
 from archiver.store.query import EVERYTHING, Json, times_of
-from archiver.times import NO_TIME, TimeRange
 
 T = TypeVar("T")
 

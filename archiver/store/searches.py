@@ -4,7 +4,7 @@ from collections.abc import Generator, Iterable, Iterator, Mapping
 from functools import reduce
 from typing import Any, TypeVar, cast
 
-from archiver.errors import IncompleteError
+from archiver.core.errors import IncompleteError
 from archiver.records.document import full_body
 from archiver.records.fields import FieldType
 from archiver.store.archive import Archive

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from enum import Enum
 from typing import Any
 
-from archiver.errors import StoreError
+from archiver.core.errors import StoreError
 from archiver.store.client import Client
 from archiver.store.transport import Response
 

@@ -6,13 +6,13 @@ from typing import Any, Literal
 import orjson
 
 from archiver.config import Config
-from archiver.errors import StoreError, UsageError
-from archiver.kinds import INDEX_KINDS
-from archiver.logs import log, warn_throttled
+from archiver.core.errors import StoreError, UsageError
+from archiver.core.logs import log, warn_throttled
 from archiver.records.custom import BUCKET_TYPES
 from archiver.records.document import JOB_KINDS
 from archiver.records.fields import field_types
-from archiver.records.normalise import promoted_types
+from archiver.records.jobs.normalise import promoted_types
+from archiver.records.kinds import INDEX_KINDS
 from archiver.store.client import Client
 from archiver.store.erasures import erasures_index
 from archiver.store.indices import MANAGED_BY, index_pattern, is_managed, is_managed_index, mappings_of, open_indices

@@ -8,7 +8,7 @@ from typing import Any
 import urllib3
 
 from archiver.config.settings import Access
-from archiver.errors import UsageError
+from archiver.core.errors import UsageError
 
 
 def tls_context(access: Access) -> ssl.SSLContext:

@@ -18,10 +18,10 @@ from elastic_transport import BaseNode, NodeConfig
 from elastic_transport.client_utils import url_to_node_config
 from elasticsearch import Elasticsearch
 
-from archiver import workers
 from archiver.config.settings import Access, Config
-from archiver.errors import StoreError
-from archiver.logs import log
+from archiver.core import workers
+from archiver.core.errors import StoreError
+from archiver.core.logs import log
 from archiver.store.access import HttpPool, login_headers, short_cause
 
 T = TypeVar("T")

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 from urllib.parse import quote, urlencode
 
-from archiver.errors import UsageError
-from archiver.queries.filters import Filter
-from archiver.queries.panel_rows import MAX_ROWS, Paging
+from archiver.core.errors import UsageError
+from archiver.core.times import DAY, TimeRange, iso_time, parse_duration, parse_time
+from archiver.questions.filters import Filter
+from archiver.questions.report.rows import MAX_ROWS, Paging
 from archiver.records.fields import LATEST_DATE
 from archiver.store.query import FILTER_FIELDS
-from archiver.times import DAY, TimeRange, iso_time, parse_duration, parse_time
 
 Parameters = Mapping[str, Sequence[str]]
 

@@ -8,23 +8,24 @@ from itertools import takewhile
 
 from archiver.dashboards.catalogue import dashboard_named
 from archiver.dashboards.catalogue.vocabulary import ATTEMPTS
-from archiver.dashboards.conditions import Is
-from archiver.dashboards.model import PanelType, Selection
-from archiver.queries.accounting.usage import UsageAnswer, usage_of
-from archiver.queries.filters import Filter
-from archiver.queries.job import JobAnswer, JobSearch
-from archiver.queries.meanings import cause_meaning
-from archiver.queries.ownership import are_impersonal
-from archiver.queries.panel_rows import MAX_ROWS, Paging
-from archiver.queries.waiting import WhyAnswer, why_waiting
-from archiver.render.answer import answer_json, warnings_of
-from archiver.render.blocks import Block, Heading, Sentence, Table
-from archiver.render.job import job_blocks
-from archiver.render.page import Card
-from archiver.render.report import own_question
-from archiver.render.sheets import Sheet
-from archiver.render.usage import usage_blocks, usage_json, write_usage_csv
-from archiver.render.why import why_blocks
+from archiver.output.html.page import Card
+from archiver.output.html.sheets import Sheet
+from archiver.output.spreadsheet import write_usage_csv
+from archiver.questions.blocks import Block, Heading, Sentence, Table
+from archiver.questions.conditions import Is
+from archiver.questions.filters import Filter
+from archiver.questions.job.question import JobAnswer, JobSearch
+from archiver.questions.job.wording import job_blocks
+from archiver.questions.meanings import cause_meaning
+from archiver.questions.ownership import are_impersonal
+from archiver.questions.report.panel import PanelType, Selection
+from archiver.questions.report.rows import MAX_ROWS, Paging
+from archiver.questions.report.wording import own_question
+from archiver.questions.usage.question import UsageAnswer, usage_of
+from archiver.questions.usage.wording import usage_blocks, usage_json
+from archiver.questions.why.question import WhyAnswer, why_waiting
+from archiver.questions.why.wording import why_blocks
+from archiver.questions.wording import answer_json, warnings_of
 from archiver.store.archive import Archive
 from archiver.store.query import FILTER_FIELDS
 from archiver.web.address import PAGE_ROWS

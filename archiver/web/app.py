@@ -18,7 +18,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from archiver.config import Config
 from archiver.config.web import WebSettings
-from archiver.render.answer import omission_warnings
+from archiver.questions.wording import omission_warnings
 from archiver.web import answers
 from archiver.web.access import Doorkeeper
 from archiver.web.address import SUBJECTS, Address

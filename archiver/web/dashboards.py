@@ -4,12 +4,12 @@ from dataclasses import replace
 from functools import partial
 from http import HTTPStatus
 
+from archiver.core.errors import UsageError
 from archiver.dashboards.catalogue import dashboard_named
-from archiver.dashboards.model import DASHBOARD_OF_FIELD, FILTER_GROUP_FIELDS, Dashboard
-from archiver.errors import UsageError
-from archiver.queries.names import is_known, names_like
-from archiver.queries.ownership import are_impersonal
-from archiver.render.report import own_question
+from archiver.questions.names import is_known, names_like
+from archiver.questions.ownership import are_impersonal
+from archiver.questions.report.panel import DASHBOARD_OF_FIELD, FILTER_GROUP_FIELDS, Dashboard
+from archiver.questions.report.wording import own_question
 from archiver.web.answers import job_list, why_section
 from archiver.web.errors import PageError
 from archiver.web.sections import Page, Part, dashboard_json, dashboard_parts

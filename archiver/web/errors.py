@@ -3,9 +3,9 @@
 import re
 from http import HTTPStatus
 
-from archiver.errors import ArchiverError, IncompleteError, SourceError, UsageError
-from archiver.logs import log, warn_throttled
-from archiver.queries.panel_rows import MAX_ROWS
+from archiver.core.errors import ArchiverError, IncompleteError, SourceError, UsageError
+from archiver.core.logs import log, warn_throttled
+from archiver.questions.report.rows import MAX_ROWS
 from archiver.store.archive import DeadlineError
 
 

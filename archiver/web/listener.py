@@ -8,7 +8,7 @@ import stat
 from pathlib import Path
 
 from archiver.config.web import WebSettings
-from archiver.errors import UsageError
+from archiver.core.errors import UsageError
 from archiver.web.access import check_tcp_exposure
 
 _BACKLOG = 1024

@@ -11,8 +11,8 @@ from typing import Concatenate, ParamSpec, TypeVar, cast
 from cachetools import TLRUCache, cached
 
 from archiver.config import Config
-from archiver.errors import ArchiverError
-from archiver.queries.ownership import visible_to
+from archiver.core.errors import ArchiverError
+from archiver.questions.ownership import visible_to
 from archiver.store.archive import Archive, SearchCache
 from archiver.store.client import Client
 from archiver.store.coverage import Omissions

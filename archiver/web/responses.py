@@ -13,19 +13,19 @@ import orjson
 from markupsafe import escape
 from starlette.responses import HTMLResponse, Response, StreamingResponse
 
+from archiver.core.errors import UsageError
+from archiver.core.times import ALL_TIME, DAY, iso_time
 from archiver.dashboards.catalogue import DASHBOARDS
 from archiver.dashboards.palette import Palette
-from archiver.errors import UsageError
-from archiver.queries.names import Extent
-from archiver.queries.panel_rows import MAX_ROWS
-from archiver.render.answer import omission_warnings, with_omissions
-from archiver.render.blocks import Sentence
-from archiver.render.page import JINJA
-from archiver.render.sheets import Sheet
-from archiver.render.spreadsheet import write_csv
+from archiver.output.html.page import JINJA
+from archiver.output.html.sheets import Sheet
+from archiver.output.spreadsheet import write_csv
+from archiver.questions.blocks import Sentence
+from archiver.questions.names import Extent
+from archiver.questions.report.rows import MAX_ROWS
+from archiver.questions.wording import omission_warnings, with_omissions
 from archiver.store.coverage import Omissions, closed_error
 from archiver.store.query import FILTER_FIELDS
-from archiver.times import ALL_TIME, DAY, iso_time
 from archiver.web.address import PAGE_ROWS, RANGES, Address
 from archiver.web.answers import USAGE_KEYS
 from archiver.web.errors import PageError, told_of, too_many_rows
@@ -34,7 +34,7 @@ from archiver.web.static_files import static_address
 from archiver.web.visit import Visit
 
 _TEMPLATES = JINJA.overlay(
-    loader=jinja2.ChoiceLoader([jinja2.PackageLoader("archiver.web"), jinja2.PackageLoader("archiver.render")])
+    loader=jinja2.ChoiceLoader([jinja2.PackageLoader("archiver.web"), jinja2.PackageLoader("archiver.output.html")])
 )
 _TEMPLATES.filters["exact"] = escape  # a form must send a name back as it is, control characters and all
 _SHARED = {

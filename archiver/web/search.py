@@ -7,10 +7,10 @@ from http import HTTPStatus
 from itertools import groupby
 from urllib.parse import quote
 
-from archiver.errors import UsageError
-from archiver.queries.names import NAME_FIELDS, Name, is_known, names_like
-from archiver.queries.ownership import are_impersonal
-from archiver.render.blocks import Block, Heading, Table
+from archiver.core.errors import UsageError
+from archiver.questions.blocks import Block, Heading, Table
+from archiver.questions.names import NAME_FIELDS, Name, is_known, names_like
+from archiver.questions.ownership import are_impersonal
 from archiver.store.query import FILTER_FIELDS
 from archiver.web.errors import PageError
 from archiver.web.sections import Page, worded

@@ -6,16 +6,16 @@ from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import TextIO
 
-from archiver.dashboards.model import Dashboard, Panel, PanelType
-from archiver.queries.panel_rows import Paging
-from archiver.queries.panels import PanelAnswer
+from archiver.output.html.markup import names_in
+from archiver.output.html.page import Card
+from archiver.output.html.sheets import Sheet
+from archiver.questions.blocks import Block, Heading, Table
+from archiver.questions.report.panel import Dashboard, Panel, PanelType
+from archiver.questions.report.question import PanelAnswer
+from archiver.questions.report.rows import Paging
+from archiver.questions.report.wording import report_json
+from archiver.questions.wording import left_out_notes, warnings_of
 from archiver.records.document import HISTORY_KINDS
-from archiver.render.answer import left_out_notes, warnings_of
-from archiver.render.blocks import Block, Heading, Table
-from archiver.render.markup import names_in
-from archiver.render.page import Card
-from archiver.render.report import report_json
-from archiver.render.sheets import Sheet
 from archiver.web.address import PAGE_ROWS
 from archiver.web.visit import OWN_JOBS_NOTE, Visit
 

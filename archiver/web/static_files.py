@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from plotly.offline import get_plotlyjs  # type: ignore[import-untyped]
 
-from archiver.render.page import JINJA, shipped_text
+from archiver.output.html.page import JINJA, shipped_text
 
 
 class StaticFile(NamedTuple):

@@ -6,13 +6,13 @@ from http import HTTPStatus
 from typing import Concatenate, ParamSpec, TypeVar
 
 from archiver.config import Config
-from archiver.dashboards.model import Dashboard, Panel
-from archiver.queries.filters import Filter
-from archiver.queries.names import Extent, extent_of
-from archiver.queries.ownership import are_impersonal, is_pool_total, spellings_of
-from archiver.queries.panel_rows import Paging, PanelRows, rows_of_panel
-from archiver.queries.panels import ReportAnswer, answer_dashboards
-from archiver.queries.totals import has_more_jobs_than
+from archiver.questions.filters import Filter
+from archiver.questions.names import Extent, extent_of
+from archiver.questions.ownership import are_impersonal, is_pool_total, spellings_of
+from archiver.questions.report.panel import Dashboard, Panel
+from archiver.questions.report.question import ReportAnswer, answer_dashboards
+from archiver.questions.report.rows import Paging, PanelRows, rows_of_panel
+from archiver.questions.totals import has_more_jobs_than
 from archiver.store.archive import Archive
 from archiver.store.coverage import Omissions
 from archiver.web.address import Address

@@ -8,14 +8,15 @@ import json
 from collections import Counter
 from random import Random
 
-from archiver.ads.model import AdKind, RawAd
+from archiver.classad.model import AdKind, RawAd
 from archiver.demo.jobs import sample_ads
 from archiver.demo.snapshots import sample_snapshots
-from archiver.snapshots.demand import Demand
-from archiver.snapshots.jobs import JobGroup
-from archiver.snapshots.queue import Queue, summarise
-from archiver.snapshots.rows import Row, documents, key_of
-from archiver.snapshots.slots import Slots
+from archiver.ingest.sampling.jobs import JobGroup
+from archiver.ingest.sampling.queue import summarise
+from archiver.records.snapshots.demand import Demand
+from archiver.records.snapshots.queue import Queue
+from archiver.records.snapshots.rows import Row, documents, key_of
+from archiver.records.snapshots.slots import Slots
 
 HOUR, DAY = 3600, 86400
 MIDNIGHT = 1_772_409_600  # 2026-03-02T00:00:00Z

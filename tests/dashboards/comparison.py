@@ -6,9 +6,9 @@ from dataclasses import replace
 from datetime import datetime
 from unittest.mock import patch
 
-from archiver.dashboards.model import Metric, PanelType
-from archiver.kinds import KINDS_IN_PASSES
-from archiver.queries import panels
+from archiver.questions.report import question
+from archiver.questions.report.panel import Metric, PanelType
+from archiver.records.kinds import KINDS_IN_PASSES
 from tests.dashboards.upstream.view import OTHER
 
 _EVERY_KEY = 1000
@@ -42,7 +42,7 @@ class Comparison:
     def __init__(self, archive, state, names, is_sampled, latest, *, is_negation=False):
         self._latest = latest
         self.state, self.names, self.is_sampled, self.is_negation = state, names, is_sampled, is_negation
-        self._readers = [panels.PanelReader(archive, state.since, state.until, each) for each in (names, {})]
+        self._readers = [question.PanelReader(archive, state.since, state.until, each) for each in (names, {})]
         self.numbers = 0  # how many that are not zero were compared
 
     def faults(self, panel, saved, totals=None):
@@ -116,7 +116,7 @@ class Comparison:
 
     def _chart(self, panel, shown):
         step, is_gauge = shown.starts.step, panel.rows.kind in KINDS_IN_PASSES
-        with patch.object(panels, "step_for", return_value=step):
+        with patch.object(question, "step_for", return_value=step):
             # The help text only keeps this answer apart from one with another step.
             answer = self._readers[shown.ignores_filters].answers([replace(panel, size=_EVERY_KEY, help=str(step))])[0]
         starts = [start for start in shown.starts if start >= self.state.since or not is_gauge]

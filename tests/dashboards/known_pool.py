@@ -8,11 +8,11 @@ import json
 
 from pytest import approx  # noqa: PT013
 
-from archiver.ads.model import AdKind, RawAd
-from archiver.kinds import INDEX_KINDS
+from archiver.classad.model import AdKind, RawAd
 from archiver.records.document import snapshot_document
-from archiver.snapshots.model import weighted_fields
-from archiver.snapshots.registry import GAUGE_KINDS
+from archiver.records.kinds import INDEX_KINDS
+from archiver.records.snapshots.model import weighted_fields
+from archiver.records.snapshots.registry import GAUGE_KINDS
 from tests.transfers import result, transfers
 
 START, INTERVAL, HOUR = 1_772_409_600, 180, 3600  # 2026-03-02T00:00:00Z

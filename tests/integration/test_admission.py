@@ -5,9 +5,9 @@ import time
 import pytest
 
 from archiver.config.settings import Privacy
+from archiver.ingest.sampling.negotiators import submitter_row
 from archiver.records.privacy import PrivacyRules
-from archiver.snapshots.negotiators import submitter_row
-from archiver.snapshots.rows import Row, key_of
+from archiver.records.snapshots.rows import Row, key_of
 from tests.ads import END, job_id, record
 from tests.integration.archive import Archive
 from tests.integration.test_retention import clock_ahead

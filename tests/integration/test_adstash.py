@@ -2,8 +2,8 @@
 
 import pytest
 
-from archiver.ads.model import AdKind
-from archiver.sources.adstash import adstash_batches
+from archiver.classad.model import AdKind
+from archiver.ingest.sources.adstash import adstash_batches
 from benchmarks import workload
 from tests.lab import run_adstash, run_cli
 from tests.lab.small_inputs import NOW, small_job, small_job_id, write_config, write_text

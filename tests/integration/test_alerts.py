@@ -10,15 +10,15 @@ from typer.testing import CliRunner
 
 from archiver.cli import app
 from archiver.config import Config
+from archiver.core.times import iso_time
+from archiver.daemon.once import open_pipeline
 from archiver.demo.server import free_port
-from archiver.queries.pool_gauges import MAX_DAEMONS_OR_SITES, read_gauges
-from archiver.records.transfer import transfer_document
-from archiver.service.once import open_pipeline
-from archiver.snapshots.registry import GAUGE_KINDS
-from archiver.snapshots.rows import Row, documents, key_of, pass_row
-from archiver.sources.batch import Batch
+from archiver.ingest.sources.batch import Batch
+from archiver.questions.gauges import MAX_DAEMONS_OR_SITES, read_gauges
+from archiver.records.snapshots.registry import GAUGE_KINDS
+from archiver.records.snapshots.rows import Row, documents, key_of, pass_row
+from archiver.records.transfers.model import transfer_document
 from archiver.store.templates import install_templates
-from archiver.times import iso_time
 from tests.ads import ad, convert
 from tests.lab import UnavailableError, wait_until
 from tests.lab.prometheus import RULES, check_alerts, pool_series, promtool, scrape

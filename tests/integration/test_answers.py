@@ -9,16 +9,16 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from archiver.ads.model import AdKind, RawAd
-from archiver.ads.quoting import to_old_syntax
+from archiver.classad.model import AdKind, RawAd
+from archiver.classad.quoting import to_old_syntax
 from archiver.cli import app
 from archiver.config import Config
-from archiver.conversion import Converter
-from archiver.errors import ClosedIndexError, UsageError
-from archiver.kinds import INDEX_KINDS
-from archiver.pipeline import Pipeline
+from archiver.core.errors import ClosedIndexError, UsageError
+from archiver.ingest.conversion import Converter
+from archiver.ingest.pipeline import Pipeline
+from archiver.ingest.sources.batch import Batch
 from archiver.records.document import snapshot_document
-from archiver.sources.batch import Batch
+from archiver.records.kinds import INDEX_KINDS
 from archiver.state import State
 from archiver.store.archive import Archive as StoredArchive
 from archiver.store.client import Client

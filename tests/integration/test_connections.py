@@ -6,8 +6,8 @@ import time
 import pytest
 
 from archiver.config import Config
+from archiver.core.errors import StoreError, UsageError
 from archiver.demo.server import free_port
-from archiver.errors import StoreError, UsageError
 from archiver.store.client import Client
 from tests.lab import FaultProxy, run_cli, wait_until
 from tests.lab.servers import basic_authorization

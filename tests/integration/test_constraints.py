@@ -11,10 +11,10 @@ from types import SimpleNamespace
 import pytest
 
 from archiver.config import Config
-from archiver.queries.constraint import Constraint
-from archiver.queries.filters import Filter
-from archiver.queries.groups import group_rows
-from archiver.queries.selection import Selection
+from archiver.questions.filters import Filter
+from archiver.questions.query.constraint import Constraint
+from archiver.questions.query.groups import group_rows
+from archiver.questions.query.selection import Selection
 from archiver.records.custom import MAX_MAPPED_PER_AD
 from archiver.store.archive import Archive as StoredArchive
 from tests.ads import QDATE, job_id, record
@@ -145,7 +145,7 @@ def test_a_large_result_has_the_same_values_as_a_small_one(stored, monkeypatch, 
         return sorted(map(repr, selection.rows([*map(selection.names.find, names.split())], lambda *_: None)))
 
     from_documents = rows()
-    monkeypatch.setattr("archiver.queries.selection.MAX_SORTED", 0)
+    monkeypatch.setattr("archiver.questions.query.selection.MAX_SORTED", 0)
     assert rows() == from_documents != []
 
 

@@ -12,28 +12,28 @@ from pathlib import Path
 import pytest
 
 from archiver.config import Config
-from archiver.conversion import Converter
+from archiver.core.times import DAY, HOUR, TimeRange
 from archiver.dashboards.catalogue import DASHBOARDS, dashboard_named
-from archiver.dashboards.model import PanelType
 from archiver.demo import pool as sample
 from archiver.demo.jobs import sample_ads
 from archiver.demo.snapshots import sample_snapshots
-from archiver.pipeline import Pipeline
-from archiver.queries.filters import Filter
-from archiver.queries.panels import PanelReader, answer_dashboards
+from archiver.ingest.conversion import Converter
+from archiver.ingest.pipeline import Pipeline
+from archiver.output.html.page import write_report
+from archiver.questions.blocks import Sentence
+from archiver.questions.filters import Filter
+from archiver.questions.report.panel import PanelType
+from archiver.questions.report.question import PanelReader, answer_dashboards
 from archiver.records.document import snapshot_document
-from archiver.records.job import Job
-from archiver.render.blocks import Sentence
-from archiver.render.page import write_report
-from archiver.service.roll_up import roll_up
-from archiver.snapshots.queue import Queue
+from archiver.records.jobs.model import Job
+from archiver.records.snapshots.queue import Queue
 from archiver.state import State
 from archiver.store.archive import Archive
-from archiver.store.bulk import BulkWriter
 from archiver.store.client import Client
-from archiver.store.latest_pass import create_empty_indices, move_now_aliases
+from archiver.store.latest_aliases import create_empty_indices, move_now_aliases
 from archiver.store.templates import install_templates
-from archiver.times import DAY, HOUR, TimeRange
+from archiver.store.write.bulk import BulkWriter
+from archiver.upkeep.roll_up import roll_up
 from tests.dashboards import known_pool as known
 from tests.dashboards.known_pool import CAMPUS, CRAB, ODD, PROD, START, A, B
 from tests.lab import run_cli

@@ -4,7 +4,7 @@ import time
 import pytest
 
 from archiver.config import Config
-from archiver.errors import StoreError
+from archiver.core.errors import StoreError
 from archiver.store.client import Client
 from archiver.store.erasures import read_erasures
 from tests.ads import END, job_id, record

@@ -4,16 +4,16 @@ import time
 
 import pytest
 
-from archiver.ads.reading import parse
+from archiver.classad.reading import parse
 from archiver.condor import job_queue
 from archiver.condor.collector import find_daemons
 from archiver.config import Config
-from archiver.records.normalise import Normaliser
-from archiver.snapshots.jobs import projection
-from archiver.snapshots.queue import sample_queue
-from archiver.snapshots.shadow_jobs import look_up
-from archiver.snapshots.shadow_lines import ShadowLogEntry
-from archiver.workers import WorkerTimeoutError, call_isolated
+from archiver.core.workers import WorkerTimeoutError, call_isolated
+from archiver.ingest.sampling.jobs import projection
+from archiver.ingest.sampling.queue import sample_queue
+from archiver.ingest.sampling.shadow_jobs import look_up
+from archiver.ingest.sampling.shadow_lines import ShadowLogEntry
+from archiver.records.jobs.normalise import Normaliser
 from tests.integration.test_snapshots import Archive
 from tests.lab import run_cli, wait_until
 

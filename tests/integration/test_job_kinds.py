@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from archiver.ads.model import AdKind
+from archiver.classad.model import AdKind
 from tests.ads import bodies
 from tests.lab import run_cli, wait_until
 

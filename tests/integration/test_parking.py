@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from archiver.sources.batch import BACKFILL_BATCH_ADS
+from archiver.ingest.sources.batch import BACKFILL_BATCH_ADS
 from tests.ads import END, QDATE, job_id, record
 from tests.integration.archive import NO_SNAPSHOTS, Archive
 from tests.lab import wait_until

@@ -9,10 +9,10 @@ import sys
 import pytest
 
 from archiver.config.per_job import PerJob
-from archiver.sources.per_job import PerJobDirectory, Watch
+from archiver.core.times import DAY
+from archiver.ingest.sources.per_job import PerJobDirectory, Watch
 from archiver.state import State
 from archiver.state.per_job_files import PerJobFiles
-from archiver.times import DAY
 from tests.ads import END, ad, job_id
 from tests.lab import run_cli, wait_until
 from tests.lab.command import Background, clean_environment

@@ -9,20 +9,20 @@ from types import SimpleNamespace
 import pytest
 
 from archiver.config import Config
+from archiver.core.workers import call_isolated
 from archiver.demo.server import free_port
-from archiver.live import daemons
-from archiver.live.lookup import look_up
-from archiver.live.model import QueueId
-from archiver.queries.filters import Filter
-from archiver.queries.job import JobSearch
-from archiver.queries.waiting import why_waiting
+from archiver.ingest.live import daemons
+from archiver.questions.filters import Filter
+from archiver.questions.job.question import JobSearch
+from archiver.questions.live import look_up
+from archiver.questions.why.question import why_waiting
+from archiver.questions.why.wording import why_blocks
+from archiver.questions.wording import answer_json
 from archiver.records.erasures import Erasure
-from archiver.render.answer import answer_json
-from archiver.render.why import why_blocks
+from archiver.records.live import QueueId
 from archiver.store.archive import Archive
 from archiver.store.client import Client
 from archiver.store.erasures import add_erasures
-from archiver.workers import call_isolated
 from tests.lab import run_cli, wait_until
 from tests.lab.site import Site
 

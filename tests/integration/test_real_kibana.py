@@ -10,16 +10,16 @@ from playwright.sync_api import TimeoutError as BrowserTimeoutError
 from playwright.sync_api import sync_playwright
 
 from archiver.config import load_config
-from archiver.conversion import Converter
+from archiver.dashboards.kibana.client import Kibana, import_dashboards
 from archiver.dashboards.kibana.saved_objects import ndjson
 from archiver.demo.jobs import sample_ads
 from archiver.demo.snapshots import sample_snapshots
-from archiver.store.bulk import BulkWriter
+from archiver.ingest.conversion import Converter
 from archiver.store.client import Client
 from archiver.store.indices import refresh
-from archiver.store.kibana import Kibana, import_dashboards
-from archiver.store.latest_pass import create_empty_indices, move_now_aliases
+from archiver.store.latest_aliases import create_empty_indices, move_now_aliases
 from archiver.store.templates import install_templates
+from archiver.store.write.bulk import BulkWriter
 from tests.dashboards.upstream.objects import panels_of, read
 
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")

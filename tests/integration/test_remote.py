@@ -9,8 +9,8 @@ import pytest
 
 from archiver.condor.collector import find_daemons
 from archiver.config.settings import HistorySettings
-from archiver.sources.history.reader import HistoryReader
-from archiver.sources.history.sync import HistoryPass
+from archiver.ingest.sources.history.reader import HistoryReader
+from archiver.ingest.sources.history.sync import HistoryPass
 from archiver.state import State
 from benchmarks.scans import bytes_read, counting_pool
 from tests.ads import QDATE, ad, bodies, job_id, record

@@ -5,8 +5,8 @@ import time
 import pytest
 
 from archiver.config import Config
+from archiver.core.errors import StoreError, UsageError
 from archiver.demo.server import free_port
-from archiver.errors import StoreError, UsageError
 from archiver.store.client import Client
 from archiver.store.templates import TEMPLATE_VERSION, build_template, install_templates
 from tests.ads import record

@@ -14,7 +14,7 @@ from urllib.parse import quote
 import pytest
 
 from archiver.config import Config
-from archiver.errors import StoreError
+from archiver.core.errors import StoreError
 from archiver.store.client import Client
 from archiver.store.templates import install_templates
 from benchmarks import workload

@@ -10,13 +10,13 @@ from operator import itemgetter
 
 import pytest
 
-from archiver.ads.reading import parse
+from archiver.classad.reading import parse
 from archiver.condor import job_queue
 from archiver.condor.collector import find_daemons
 from archiver.config import Config
-from archiver.kinds import INDEX_KINDS
+from archiver.core.workers import call_isolated
 from archiver.records.fields import field_types
-from archiver.workers import call_isolated
+from archiver.records.kinds import INDEX_KINDS
 from tests.integration.test_security import ARCHIVE, READ, SETUP, documented_role
 from tests.lab import run_cli, wait_until
 from tests.lab.kibana import KibanaStandIn

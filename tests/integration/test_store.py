@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from archiver.sources.batch import BACKFILL_BATCH_ADS
+from archiver.ingest.sources.batch import BACKFILL_BATCH_ADS
 from benchmarks import workload
 from tests.ads import END, QDATE, bodies, job_id, record
 from tests.hostile import TRICKS

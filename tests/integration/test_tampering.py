@@ -5,8 +5,8 @@ import time
 
 import pytest
 
+from archiver.core.times import DAY
 from archiver.state import State
-from archiver.times import DAY
 from tests.ads import END, QDATE, ad, bodies, job_id, record
 from tests.hostile import TRICKS
 from tests.integration.archive import NO_SNAPSHOTS, Archive

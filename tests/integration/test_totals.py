@@ -8,8 +8,8 @@ from typer.testing import CliRunner
 
 from archiver.cli import app
 from archiver.config import Config
+from archiver.dashboards.kibana.client import Product
 from archiver.dashboards.kibana.saved_objects import ndjson
-from archiver.store.kibana import Product
 from tests.dashboards.upstream.objects import saved_panels
 from tests.dashboards.upstream.view import Searcher, State
 from tests.integration.test_answers import T0, ad

@@ -7,8 +7,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from archiver.core.errors import ExitStatus
 from archiver.demo.server import chown_to_unprivileged
-from archiver.errors import ExitStatus
 from archiver.state import State
 from tests.ads import END, QDATE, ad, bodies, job_id, record
 from tests.integration.archive import NO_SNAPSHOTS, Archive

@@ -10,13 +10,13 @@ from typer.testing import CliRunner
 
 from archiver.cli import app
 from archiver.config import Config
-from archiver.service.once import open_pipeline
-from archiver.service.roll_up import roll_up
-from archiver.snapshots.registry import GAUGE_KINDS
-from archiver.snapshots.rows import Row, documents, key_of, pass_row
-from archiver.store.bulk import BulkWriter
+from archiver.core.times import DAY, HOUR
+from archiver.daemon.once import open_pipeline
+from archiver.records.snapshots.registry import GAUGE_KINDS
+from archiver.records.snapshots.rows import Row, documents, key_of, pass_row
 from archiver.store.templates import install_templates
-from archiver.times import DAY, HOUR
+from archiver.store.write.bulk import BulkWriter
+from archiver.upkeep.roll_up import roll_up
 from tests.lab import wait_until
 from tests.lab.release import run_release
 from tests.lab.small_inputs import write_config
@@ -144,7 +144,7 @@ def test_a_short_retention_waits_for_the_last_hour_of_an_index(stored, monkeypat
     stored.store(one_pass(monday - 150, jobs("ann", 3)))
     for seconds_later, indices, running in ((120, 1, {}), (HOUR, 0, {None: (3,)})):
         with monkeypatch.context() as patch:
-            patch.setattr("archiver.service.roll_up.time", Mock(wraps=time, time=lambda at=seconds_later: monday + at))
+            patch.setattr("archiver.upkeep.roll_up.time", Mock(wraps=time, time=lambda at=seconds_later: monday + at))
             stored.run("retention")
         assert len(stored.dated_indices("queue")) == indices
         assert stored.rows("total", "", "Running", hour=monday - HOUR) == running

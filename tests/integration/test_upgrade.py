@@ -2,8 +2,8 @@
 
 import pytest
 
+from archiver.core.times import DAY
 from archiver.store.templates import TEMPLATE_VERSION
-from archiver.times import DAY
 from tests.ads import QDATE, job_id, record
 from tests.integration.archive import NO_SNAPSHOTS
 from tests.lab import FaultProxy

@@ -11,20 +11,20 @@ import pytest
 
 from archiver.cli.commands import COMMANDS
 from archiver.config import Config
+from archiver.core.errors import ClosedIndexError, IncompleteError
 from archiver.dashboards.catalogue import DASHBOARDS
 from archiver.demo.server import free_port
-from archiver.errors import ClosedIndexError, IncompleteError
-from archiver.kinds import INDEX_KINDS
-from archiver.queries.pool_gauges import read_gauges
+from archiver.questions.gauges import read_gauges
 from archiver.records.document import Place, snapshot_document
-from archiver.snapshots.registry import GAUGE_KINDS
-from archiver.snapshots.trends import ROLL_UPS
+from archiver.records.kinds import INDEX_KINDS
+from archiver.records.snapshots.registry import GAUGE_KINDS
+from archiver.records.snapshots.trends import ROLL_UPS
 from archiver.state import State
 from archiver.store.archive import Archive as StoredArchive
-from archiver.store.bulk import BulkWriter
 from archiver.store.client import Client
 from archiver.store.query import EVERYTHING
 from archiver.store.searches import count
+from archiver.store.write.bulk import BulkWriter
 from archiver.web.app import make_routes
 from tests.ads import record
 from tests.dashboards import known_pool as known

@@ -2,12 +2,12 @@
 
 import json
 
-from archiver.ads.model import AdKind, RawAd
+from archiver.classad.model import AdKind, RawAd
 from archiver.config import Config
-from archiver.conversion import Converter
-from archiver.store.bulk import BulkWriter
+from archiver.ingest.conversion import Converter
 from archiver.store.client import Client
 from archiver.store.templates import install_templates
+from archiver.store.write.bulk import BulkWriter
 from tests.ads import ad
 from tests.dashboards import known_pool as known
 

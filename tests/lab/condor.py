@@ -4,9 +4,9 @@ import os
 import shutil
 from pathlib import Path
 
+from archiver.core.errors import ArchiverError
 from archiver.demo.downloads import cached
 from archiver.demo.server import unprivileged
-from archiver.errors import ArchiverError
 from tests.lab.support import LabError, UnavailableError, output_of
 
 SYSTEM_PATH = f"{os.environ.get('PATH', '')}:/usr/sbin:/usr/bin"

@@ -2,7 +2,7 @@ import pytest
 import structlog
 from hypothesis import settings
 
-from archiver import logs
+from archiver.core import logs
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -4,9 +4,10 @@ import runpy
 
 import pytest
 
-from archiver import attribute_loops
-from archiver.ads import json_format
-from archiver.records import custom, json_types, unsearchable, validation
+from archiver.classad import attribute_loops
+from archiver.classad.formats import json_format
+from archiver.records import custom, unsearchable, validation
+from archiver.records.jobs import json_types
 from benchmarks import varied
 from tests.ads import bodies, body, record
 from tests.lab.support import CHECKOUT
@@ -18,7 +19,7 @@ ODD_LINES += [f'Long = "{"x" * 1025}"', f'Short = "{"x" * 1024}"', 'Mixed = { 1,
 @pytest.fixture
 def use_plain_python(monkeypatch):
     def switch():
-        plain = runpy.run_path(CHECKOUT / "archiver/attribute_loops.py")
+        plain = runpy.run_path(CHECKOUT / "archiver/classad/attribute_loops.py")
         for module in (custom, json_format, json_types, unsearchable, validation):
             [name] = [name for name, value in vars(module).items() if is_loop(value)]
             monkeypatch.setattr(module, name, plain[name])

@@ -5,14 +5,14 @@ import time
 
 import pytest
 
-from archiver.ads.long_format import parse_long
-from archiver.ads.model import AdKind
+from archiver.classad.formats.long_format import parse_long
+from archiver.classad.model import AdKind
 from archiver.config import Config
-from archiver.conversion import Converter
+from archiver.core.times import DAY
+from archiver.ingest.conversion import Converter
+from archiver.ingest.sources.adstash import adstash_batches
 from archiver.records.contradictions import distrusted_times
 from archiver.records.document import LOCATING_ATTRIBUTES, locate
-from archiver.sources.adstash import adstash_batches
-from archiver.times import DAY
 from tests.ads import END, QDATE, ad, convert, job_id, record
 
 LATER, EARLIER, FUTURE = END + 500 * DAY, QDATE - 500 * DAY, int(time.time()) + 500 * DAY

@@ -1,10 +1,10 @@
 import re
 from collections import Counter
 
-from archiver.ads.model import AdKind
+from archiver.classad.model import AdKind
+from archiver.core.times import DAY, HOUR
 from archiver.demo.jobs import sample_ads
 from archiver.demo.snapshots import sample_snapshots
-from archiver.times import DAY, HOUR
 
 NOW = 1_800_000_000
 

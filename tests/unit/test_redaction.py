@@ -8,7 +8,7 @@ import shlex
 
 import pytest
 
-from archiver.redaction import redact
+from archiver.core.redaction import redact
 
 RANDOM = "q7Zx2Kp9Lm4Vb8Nc3Rt6Wy1Hd5Fg0Js7Ua2Ei9Oo"
 MACAROON = base64.urlsafe_b64encode(b"001clocation Optional.empty\n0018identifier " + RANDOM.encode()).decode()

@@ -2,8 +2,8 @@ import pytest
 from pydantic import ValidationError
 
 from archiver.config import Config
-from archiver.errors import UsageError
-from archiver.times import TimeRange, parse_time
+from archiver.core.errors import UsageError
+from archiver.core.times import TimeRange, parse_time
 
 NOW = 1_800_000_000
 

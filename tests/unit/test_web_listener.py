@@ -10,8 +10,8 @@ from pydantic import ValidationError
 from starlette.requests import Request
 
 from archiver.config.web import WebSettings
+from archiver.core.errors import UsageError
 from archiver.demo.server import free_port
-from archiver.errors import UsageError
 from archiver.web.access import Doorkeeper
 from archiver.web.errors import PageError
 from archiver.web.listener import listen

@@ -3,7 +3,7 @@ import signal
 import psutil
 import pytest
 
-from archiver import workers
+from archiver.core import workers
 from tests.lab import wait_until
 
 

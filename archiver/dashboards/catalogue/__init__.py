@@ -1,9 +1,9 @@
 """Every dashboard, in the order of the menu."""
 
+from archiver.core.errors import UsageError
+from archiver.core.text import suggestion
 from archiver.dashboards.catalogue import accounts, history, queues, resources, transfers, trends
-from archiver.dashboards.model import Dashboard
-from archiver.errors import UsageError
-from archiver.text import suggestion
+from archiver.questions.report.panel import Dashboard
 
 DASHBOARDS = (
     queues.OVERVIEW,

@@ -1,10 +1,10 @@
 """Dashboards about who used the cores and the GPUs."""
 
+from archiver.core.times import DAY
 from archiver.dashboards.catalogue import vocabulary as v
 from archiver.dashboards.catalogue.vocabulary import stack, table, tile, total
-from archiver.dashboards.conditions import Is
-from archiver.dashboards.model import Column, Dashboard, Panel
-from archiver.times import DAY
+from archiver.questions.conditions import Is
+from archiver.questions.report.panel import Column, Dashboard, Panel
 
 _MONTH = 30 * DAY
 _GROUP = Column("Group", "Group")

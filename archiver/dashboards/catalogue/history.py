@@ -1,5 +1,6 @@
 """Dashboards about finished jobs."""
 
+from archiver.core.times import DAY
 from archiver.dashboards.catalogue import vocabulary as v
 from archiver.dashboards.catalogue.vocabulary import (
     bars,
@@ -14,9 +15,8 @@ from archiver.dashboards.catalogue.vocabulary import (
     tile,
     total,
 )
-from archiver.dashboards.conditions import Is
-from archiver.dashboards.model import Column, Dashboard
-from archiver.times import DAY
+from archiver.questions.conditions import Is
+from archiver.questions.report.panel import Column, Dashboard
 
 _WEEK = 7 * DAY
 _KINDS_OF_WORK = (v.TYPE, v.CAMPAIGN, v.TIER)

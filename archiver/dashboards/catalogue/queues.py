@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from archiver.core.times import DAY
 from archiver.dashboards.catalogue import vocabulary as v
 from archiver.dashboards.catalogue.vocabulary import bars, count, lines, measure, percentile, stack, table, tile, total
-from archiver.dashboards.conditions import Is
-from archiver.dashboards.model import Column, Dashboard, Metric, Panel, Selection
-from archiver.times import DAY
+from archiver.questions.conditions import Is
+from archiver.questions.report.panel import Column, Dashboard, Metric, Panel, Selection
 
 _PRODUCTION, _ANALYSIS = Is("Type", ("production",)), Is("Type", ("analysis",))
 _PRESSURE = total("May run there", "Pressure"), total("May run only there", "UniquePressure")

@@ -3,8 +3,8 @@
 from archiver.dashboards.catalogue import vocabulary as v
 from archiver.dashboards.catalogue.queues import CORES_BY_STATE
 from archiver.dashboards.catalogue.vocabulary import bars, lines, measure, share, stack, table, tile, total
-from archiver.dashboards.conditions import Is
-from archiver.dashboards.model import Column, Dashboard
+from archiver.questions.conditions import Is
+from archiver.questions.report.panel import Column, Dashboard
 from archiver.store.query import TIME
 
 _STRANDED = "Stranded cores are idle in a pilot that has 1000 MiB or less left."

@@ -1,10 +1,10 @@
 """The dashboard about file transfers."""
 
+from archiver.core.times import DAY
 from archiver.dashboards.catalogue import vocabulary as v
 from archiver.dashboards.catalogue.vocabulary import count, lines, listing, measure, stack, table, tile, total
-from archiver.dashboards.conditions import Is
-from archiver.dashboards.model import Aggregate, Column, Dashboard, Metric, Panel, Selection
-from archiver.times import DAY
+from archiver.questions.conditions import Is
+from archiver.questions.report.panel import Aggregate, Column, Dashboard, Metric, Panel, Selection
 
 _ALL = Selection("transfers", "Fed by the schedds' epoch history: set history.transfers, or `backfill` epoch files.")
 _FAILED = _ALL.only(Is("TransferFailed", (1,)))

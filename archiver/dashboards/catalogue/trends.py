@@ -1,10 +1,10 @@
 """The dashboard of hourly means and peaks, for months and years."""
 
+from archiver.core.times import DAY
 from archiver.dashboards.catalogue import vocabulary as v
 from archiver.dashboards.catalogue.vocabulary import lines, measure, stack, table, total
-from archiver.dashboards.model import Column, Dashboard, Panel
-from archiver.dashboards.trend_rows import trend_rows
-from archiver.times import DAY
+from archiver.questions.report.panel import Column, Dashboard, Panel
+from archiver.questions.report.trend_rows import trend_rows
 
 _WORK, _SLOTS = trend_rows("queue", "group"), trend_rows("slots", "site")
 _PEAK = "A peak is the highest figure in one snapshot."

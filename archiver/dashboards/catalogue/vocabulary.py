@@ -3,10 +3,19 @@
 from dataclasses import replace
 from typing import Any
 
-from archiver.dashboards.conditions import AtMost, Is
-from archiver.dashboards.model import GRID_COLUMNS, Aggregate, Column, Metric, Operation, Panel, PanelType, Selection
-from archiver.records.outcome import CAUSES_UNRELATED_TO_SITE
-from archiver.snapshots.model import PASS
+from archiver.questions.conditions import AtMost, Is
+from archiver.questions.report.panel import (
+    GRID_COLUMNS,
+    Aggregate,
+    Column,
+    Metric,
+    Operation,
+    Panel,
+    PanelType,
+    Selection,
+)
+from archiver.records.jobs.outcome import CAUSES_UNRELATED_TO_SITE
+from archiver.records.snapshots.model import PASS
 from archiver.store.query import TIME
 
 FULL, THIRD, QUARTER = GRID_COLUMNS, GRID_COLUMNS // 3, GRID_COLUMNS // 4

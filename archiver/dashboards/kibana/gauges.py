@@ -6,10 +6,10 @@ Neither can count passes outside the dashboard's filters or a chart's split, as 
 - A mean is the sum of the gauge times the seconds that each pass stands for, over the seconds of the bucket.
 """
 
-from archiver.dashboards.conditions import Condition, kql
-from archiver.dashboards.model import Aggregate, Metric, Panel
-from archiver.kinds import KINDS_IN_PASSES
-from archiver.snapshots.model import weighted_fields
+from archiver.questions.conditions import Condition, kql
+from archiver.questions.report.panel import Aggregate, Metric, Panel
+from archiver.records.kinds import KINDS_IN_PASSES
+from archiver.records.snapshots.model import weighted_fields
 from archiver.store.query import Json
 
 INNER_KEYS = 10

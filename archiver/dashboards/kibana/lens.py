@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-from archiver.dashboards.conditions import Condition, Is
 from archiver.dashboards.kibana import gauges
 from archiver.dashboards.kibana.gauges import INNER_KEYS, is_of_gauges, query
-from archiver.dashboards.model import DASHBOARD_OF_FIELD, Aggregate, Column, Metric, Panel, PanelType
 from archiver.dashboards.palette import RED, Palette
+from archiver.questions.conditions import Condition, Is
+from archiver.questions.report.panel import DASHBOARD_OF_FIELD, Aggregate, Column, Metric, Panel, PanelType
 from archiver.store.query import TIME, Json
 
 LAYER, _SCOPE = "layer", "scope"

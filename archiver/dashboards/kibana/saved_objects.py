@@ -8,20 +8,27 @@ from typing import Any
 import orjson
 
 from archiver.config import Config
+from archiver.core.times import DAY
 from archiver.dashboards.catalogue import DASHBOARDS
 from archiver.dashboards.kibana.classic import totals_of, ui_state, uses_tsvb, vis_state
+from archiver.dashboards.kibana.client import Product, import_dashboards
 from archiver.dashboards.kibana.gauges import query, shortest_bucket
 from archiver.dashboards.kibana.lens import lens_attributes
-from archiver.dashboards.model import DASHBOARD_OF_FIELD, FILTER_GROUP_FIELDS, GRID_COLUMNS, Dashboard, Panel, PanelType
-from archiver.kinds import INDEX_KINDS
+from archiver.questions.report.panel import (
+    DASHBOARD_OF_FIELD,
+    FILTER_GROUP_FIELDS,
+    GRID_COLUMNS,
+    Dashboard,
+    Panel,
+    PanelType,
+)
 from archiver.records.fields import field_types
-from archiver.snapshots.model import PASS
+from archiver.records.kinds import INDEX_KINDS
+from archiver.records.snapshots.model import PASS
 from archiver.store.indices import index_pattern
-from archiver.store.kibana import Product, import_dashboards
-from archiver.store.latest_pass import ALIASED_KINDS, now_alias
+from archiver.store.latest_aliases import ALIASED_KINDS, now_alias
 from archiver.store.query import TIME, Json
 from archiver.store.templates import build_template
-from archiver.times import DAY
 
 FILE_NAMES = {Product.KIBANA: "kibana.ndjson", Product.OPENSEARCH: "opensearch-dashboards.ndjson"}
 # Each type's last migration in the oldest supported release. A later stamp is refused; with none, old migrations run.

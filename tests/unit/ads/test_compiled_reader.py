@@ -9,7 +9,7 @@ import sysconfig
 
 import pytest
 
-from archiver.ads import long_format
+from archiver.classad.formats import long_format
 from benchmarks import fuzz, varied
 from tests.ads import bodies
 from tests.lab.support import CHECKOUT
@@ -59,7 +59,7 @@ def test_damaged_ads_trip_no_sanitizer(tmp_path):
 
     if not shutil.which("gcc") or "/" not in (runtime := run("gcc", "-print-file-name=libasan.so")):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("gcc with its address sanitizer is not installed")
-    for source in (CHECKOUT / "archiver/ads/_long_reader.pyx", fuzz_compiled.__file__):
+    for source in (CHECKOUT / "archiver/classad/formats/_long_reader.pyx", fuzz_compiled.__file__):
         shutil.copy(source, tmp_path)
     run(sys.executable, "-m", "cython", "_long_reader.pyx")
     flags = ["-shared", "-fPIC", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]

@@ -11,9 +11,9 @@ from pathlib import Path
 import classad2
 import pytest
 
-from archiver.ads import decoding
-from archiver.ads.framing import NoAdsError, read_raw_ads
-from archiver.errors import InputError
+from archiver.classad.formats import decoding
+from archiver.classad.formats.framing import NoAdsError, read_raw_ads
+from archiver.core.errors import InputError
 from tests.ads import ad, bodies, convert, job_id, record
 from tests.lab.small_inputs import zstd
 

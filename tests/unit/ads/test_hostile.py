@@ -8,10 +8,11 @@ import tracemalloc
 import orjson
 import pytest
 
-from archiver.ads import decoding, limits, secrets, values
-from archiver.ads.framing import read_raw_ads
-from archiver.errors import InputError
-from archiver.records.job import Job
+from archiver.classad import limits, secrets, values
+from archiver.classad.formats import decoding
+from archiver.classad.formats.framing import read_raw_ads
+from archiver.core.errors import InputError
+from archiver.records.jobs.model import Job
 from tests.ads import END, ad, bodies, body, convert, job_id, record
 from tests.hostile import TRICKS
 from tests.lab.small_inputs import zstd

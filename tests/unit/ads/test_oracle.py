@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from archiver.ads.expressions import evaluate
-from archiver.ads.json_format import parse_json_ad
-from archiver.ads.long_format import parse_line_by_line, parse_long
-from archiver.ads.new_format import parse_new_ad
+from archiver.classad.expressions import evaluate
+from archiver.classad.formats.json_format import parse_json_ad
+from archiver.classad.formats.long_format import parse_line_by_line, parse_long
+from archiver.classad.formats.new_format import parse_new_ad
 from archiver.config import Config
-from archiver.conversion import Converter
+from archiver.ingest.conversion import Converter
 from benchmarks import fuzz, workload
 from tests.ads import bodies
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from archiver.errors import InputError
-from archiver.sources.files import FileReader
+from archiver.core.errors import InputError
+from archiver.ingest.sources.files import FileReader
 from tests.ads import END, ad, bodies, convert, job_id, record
 
 CASES = Path(__file__).with_name("cases")

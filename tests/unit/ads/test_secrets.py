@@ -5,17 +5,17 @@ import json
 import classad2
 import pytest
 
-from archiver.ads.quoting import to_old_syntax
-from archiver.ads.secrets import map_text, redact
-from archiver.ads.values import parse_old
+from archiver.classad.quoting import to_old_syntax
+from archiver.classad.secrets import map_text, redact
+from archiver.classad.values import parse_old
 from archiver.config import Config
-from archiver.conversion import Converter
-from archiver.logs import configure_logging, log
+from archiver.core.logs import configure_logging, log
+from archiver.ingest.conversion import Converter
+from archiver.ingest.sources.adstash import adstash_batches
 from archiver.records.document import StoredVersion
 from archiver.records.exported import exported
+from archiver.records.snapshots.rows import keyword_value
 from archiver.records.stored_secrets import without_secrets
-from archiver.snapshots.rows import keyword_value
-from archiver.sources.adstash import adstash_batches
 from tests.ads import ad, bodies, body, convert, job_id
 from tests.lab.support import CHECKOUT
 from tests.transfers import result, transfers

@@ -10,11 +10,11 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from archiver.config import Config
-from archiver.queries.pool_gauges import GAUGES
+from archiver.core.workers import Worker
+from archiver.daemon.metrics import serve_metrics
+from archiver.questions.gauges import GAUGES
 from archiver.records.document import Document, Place
-from archiver.service.metrics import serve_metrics
 from archiver.state import State
-from archiver.workers import Worker
 from tests.lab import run_cli
 from tests.lab.support import CHECKOUT
 

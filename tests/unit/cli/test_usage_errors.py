@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from archiver import workers
+from archiver.core import workers
 from tests.ads import record
 from tests.lab import run_cli
 from tests.lab.command import Background

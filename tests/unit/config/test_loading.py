@@ -7,9 +7,9 @@ import pytest
 
 from archiver.config import Config, load_config, values
 from archiver.config.loading import setting_keys
-from archiver.config.reference import example_config
-from archiver.errors import UsageError
-from archiver.kinds import INDEX_KINDS
+from archiver.core.errors import UsageError
+from archiver.generate.settings_reference import example_config
+from archiver.records.kinds import INDEX_KINDS
 from archiver.store.access import login_headers
 from tests.lab import run_cli
 

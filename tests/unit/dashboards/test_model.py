@@ -4,9 +4,9 @@ import pytest
 
 from archiver.dashboards.catalogue import DASHBOARDS
 from archiver.dashboards.catalogue import vocabulary as v
-from archiver.dashboards.model import Column, Is, Selection
 from archiver.dashboards.palette import GREEN, Palette
-from archiver.kinds import KINDS_IN_PASSES
+from archiver.questions.report.panel import Column, Is, Selection
+from archiver.records.kinds import KINDS_IN_PASSES
 
 
 @pytest.mark.parametrize(

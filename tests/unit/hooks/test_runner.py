@@ -1,8 +1,8 @@
 import pytest
 
 from archiver.config import Config
-from archiver.errors import UsageError
-from archiver.hooks.runner import HookError, HookRunner
+from archiver.core.errors import UsageError
+from archiver.ingest.hooks import HookError, HookRunner
 from archiver.records.document import Document, Place
 
 HOOKS = """

@@ -1,9 +1,9 @@
 import pytest
 
-from archiver.ads.model import RawAd
-from archiver.live import matching, reader
-from archiver.live.daemons import JobText, Slots
-from archiver.live.model import Clause
+from archiver.classad.model import RawAd
+from archiver.ingest.live import matching, reader
+from archiver.ingest.live.daemons import JobText, Slots
+from archiver.records.live import Clause
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,9 @@ import random
 import classad2
 import pytest
 
-from archiver.ads.syntax import ExpressionError, tokenise
-from archiver.errors import UsageError
-from archiver.queries.constraint import FUNCTIONS, Constraint
+from archiver.classad.syntax import ExpressionError, tokenise
+from archiver.core.errors import UsageError
+from archiver.questions.query.constraint import FUNCTIONS, Constraint
 
 
 @pytest.mark.parametrize(

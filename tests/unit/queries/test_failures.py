@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from archiver.queries.failures import _meaning
-from archiver.queries.suspects import Runs, find_suspects
+from archiver.questions.job.failures import _meaning
+from archiver.questions.suspects import Runs, find_suspects
 
 
 def accused(*tasks):

@@ -1,6 +1,6 @@
 import pytest
 
-from archiver.queries.figures import Distribution, fisher_p_value, spread
+from archiver.questions.figures import Distribution, fisher_p_value, spread
 
 
 def test_fishers_test_gives_the_known_values():

@@ -1,7 +1,7 @@
 import pytest
 
 from archiver.config import Config
-from archiver.queries.filters import task_spellings
+from archiver.questions.filters import task_spellings
 from archiver.records.privacy import PrivacyRules
 from tests.ads import bodies, record
 

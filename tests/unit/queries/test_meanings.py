@@ -1,4 +1,4 @@
-from archiver.queries.meanings import exit_meaning, reason_meaning
+from archiver.questions.meanings import exit_meaning, reason_meaning
 
 
 def test_meanings():

@@ -1,10 +1,10 @@
 import htcondor2
 import pytest
 
-from archiver.queries.advice import LowerBound, advise, limit_reached, node_type
-from archiver.queries.sizing import Peaks
-from archiver.queries.submit_lines import comment
-from archiver.render.advise import advice_blocks
+from archiver.questions.advise.question import LowerBound, advise, limit_reached, node_type
+from archiver.questions.advise.sizing import Peaks
+from archiver.questions.advise.submit_lines import comment
+from archiver.questions.advise.wording import advice_blocks
 from benchmarks import advice as benchmark
 from benchmarks import workload
 

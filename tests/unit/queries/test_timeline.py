@@ -1,4 +1,4 @@
-from archiver.queries.timeline import Lanes, Timeline
+from archiver.questions.trace.question import Lanes, Timeline
 
 
 def test_lanes_are_the_lowest_that_are_free():

@@ -1,13 +1,13 @@
 import pytest
 
-from archiver.live.model import Clause, Found, Match, QueuedJob
-from archiver.queries.pool_state import PoolSnapshot
-from archiver.queries.reasons import Example
-from archiver.queries.waiting import explain
-from archiver.snapshots.jobs import JobGroup
-from archiver.snapshots.queue import summarise
-from archiver.snapshots.rows import key_of
-from archiver.snapshots.slots import Pilot, SlotSize, slot_rows
+from archiver.ingest.sampling.jobs import JobGroup
+from archiver.ingest.sampling.queue import summarise
+from archiver.ingest.sampling.slots import Pilot, SlotSize, slot_rows
+from archiver.questions.why.pool_state import PoolSnapshot
+from archiver.questions.why.question import explain
+from archiver.questions.why.reasons import Example
+from archiver.records.live import Clause, Found, Match, QueuedJob
+from archiver.records.snapshots.rows import key_of
 
 NOW = 1_700_000_000
 

@@ -1,7 +1,7 @@
 """Nested counters as fields that can be summed."""
 
 from archiver.records.fields import field_types
-from archiver.records.job import Job
+from archiver.records.jobs.model import Job
 from tests.ads import END
 from tests.records import attempt, job
 

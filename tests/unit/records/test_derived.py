@@ -3,7 +3,7 @@
 import pytest
 
 from archiver.records.fields import field_types
-from archiver.records.job import Attempt, Job
+from archiver.records.jobs.model import Attempt, Job
 from benchmarks import workload
 from tests.ads import END, QDATE, ad, bodies, body, convert, job_id, record
 from tests.records import has

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from archiver.ads.limits import MAX_DOCUMENT_CHARACTERS
+from archiver.classad.limits import MAX_DOCUMENT_CHARACTERS
 from archiver.records.exported import exported
 from tests.ads import END, convert, job_id, record
 from tests.constraints import awkward_history

@@ -3,9 +3,9 @@
 import pytest
 
 from archiver.config import Config
-from archiver.errors import UsageError
-from archiver.records import usage
-from archiver.records.normalise import Normaliser
+from archiver.core.errors import UsageError
+from archiver.records.jobs import usage
+from archiver.records.jobs.normalise import Normaliser
 from archiver.store.templates import build_template
 from tests.records import has, job
 

@@ -3,9 +3,9 @@ import json
 
 import pytest
 
-from archiver.ads.model import AdKind, RawAd
+from archiver.classad.model import AdKind, RawAd
 from archiver.config import Config
-from archiver.conversion import Converter
+from archiver.ingest.conversion import Converter
 from tests.lab import run_cli
 from tests.lab.small_inputs import small_job, write_config, write_text
 

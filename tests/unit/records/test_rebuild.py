@@ -5,7 +5,7 @@ import json
 import pytest
 
 from archiver.config import Config
-from archiver.conversion import Converter
+from archiver.ingest.conversion import Converter
 from archiver.records.document import StoredVersion
 from tests.ads import END, convert, record
 from tests.hostile import TRICKS

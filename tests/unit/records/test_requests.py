@@ -2,11 +2,11 @@
 
 import pytest
 
-from archiver.ads.model import RawAd
-from archiver.ads.reading import parse
+from archiver.classad.model import RawAd
+from archiver.classad.reading import parse
 from archiver.config import Config
-from archiver.records.normalise import Normaliser
-from archiver.records.usage import ALLOCATION_ATTRIBUTES, allocation
+from archiver.records.jobs.normalise import Normaliser
+from archiver.records.jobs.usage import ALLOCATION_ATTRIBUTES, allocation
 from tests.ads import ad
 
 WHOLE_NODE = {

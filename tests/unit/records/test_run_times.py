@@ -1,6 +1,6 @@
 import pytest
 
-from archiver.records.run_times import number_of_starts
+from archiver.records.jobs.run_times import number_of_starts
 from tests.ads import END, body
 
 # As HTCondor 23.9 recorded a job that ran for 30 s, was vacated, and then ran for 61 s across a crash of its schedd.

@@ -5,10 +5,10 @@ import math
 import pytest
 from pydantic import TypeAdapter, ValidationError
 
-from archiver.records.attributes import JobAttributes
 from archiver.records.fields import EARLIEST_DATE, LATEST_DATE, MAX_LONG
-from archiver.records.job import DerivedFields
-from archiver.records.transfer import TransferAttributes
+from archiver.records.jobs.attributes import JobAttributes
+from archiver.records.jobs.model import DerivedFields
+from archiver.records.transfers.model import TransferAttributes
 from archiver.records.validation import FieldValidator, annotations_of
 
 EDGES = [edge + step for edge in (0, EARLIEST_DATE, LATEST_DATE, 2**42, 10**18, MAX_LONG) for step in (-1, 0, 1)]

@@ -2,7 +2,7 @@ from itertools import pairwise
 
 import pytest
 
-from archiver.records.versions import (
+from archiver.records.precedence import (
     INTACT_RANK_BONUS,
     highest_with_same_end,
     make_version,

@@ -2,12 +2,12 @@ import io
 
 import pytest
 
-from archiver.ads.framing import read_raw_ads
-from archiver.ads.model import RawAd
-from archiver.ads.quoting import to_old_syntax
+from archiver.classad.formats.framing import read_raw_ads
+from archiver.classad.model import RawAd
+from archiver.classad.quoting import to_old_syntax
 from archiver.config import Config
-from archiver.conversion import Converter
-from archiver.records.workflows import ATTRIBUTES
+from archiver.ingest.conversion import Converter
+from archiver.records.jobs.workflows import ATTRIBUTES
 
 CONVERTER = Converter(Config(), archiving=False)
 NEXTFLOW_TASK = "4d/5d2be1f9fba0a32dd5306846298956"

@@ -1,7 +1,7 @@
 import pytest
 
-from archiver.errors import UsageError
-from archiver.render.destination import destination
+from archiver.core.errors import UsageError
+from archiver.output.destination import destination
 
 
 def write_and_fail(path):

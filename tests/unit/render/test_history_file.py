@@ -1,8 +1,8 @@
-from archiver.ads.framing import read_raw_ads
-from archiver.ads.model import Format, RawAd
+from archiver.classad.formats.framing import read_raw_ads
+from archiver.classad.model import Format, RawAd
 from archiver.config import Config
-from archiver.conversion import Converter
-from archiver.render.history_file import history_lines
+from archiver.ingest.conversion import Converter
+from archiver.output.history_file import history_lines
 
 CONVERTER = Converter(Config(), archiving=False)
 

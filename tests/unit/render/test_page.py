@@ -4,11 +4,11 @@ import pytest
 
 from archiver.cli.output import print_blocks
 from archiver.dashboards.catalogue import dashboard_named
-from archiver.queries.panels import PanelAnswer
-from archiver.render.blocks import Code, Facts, Heading, Sentence, Table
-from archiver.render.markup import Marker
-from archiver.render.page import JINJA
-from archiver.render.sheets import Sheet
+from archiver.output.html.markup import Marker
+from archiver.output.html.page import JINJA
+from archiver.output.html.sheets import Sheet
+from archiver.questions.blocks import Code, Facts, Heading, Sentence, Table
+from archiver.questions.report.question import PanelAnswer
 
 HOSTILE = '<b a="1">{{ 7 * 7 }}&amp;[red]\x1b\u202e'
 SHOWN = '<b a="1">{{ 7 * 7 }}&amp;[red]\\x1b\\u202e'

@@ -3,7 +3,7 @@ import io
 
 import pytest
 
-from archiver.render.spreadsheet import write_csv
+from archiver.output.spreadsheet import write_csv
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,9 @@ from aiosmtpd.smtp import AuthResult
 from pydantic import ValidationError
 
 from archiver.config.mail import MailSettings
+from archiver.core.errors import ArchiverError, UsageError
 from archiver.demo.server import free_port
-from archiver.errors import ArchiverError, UsageError
-from archiver.service.mail import send_mail
+from archiver.output.smtp import send_mail
 from tests.lab.secure import make_certificate
 
 PASSWORD = "c0rrect 'horse'"

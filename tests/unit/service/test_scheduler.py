@@ -5,15 +5,15 @@ from multiprocessing import RawValue
 
 import pytest
 
-from archiver import workers
 from archiver.config import Config
-from archiver.errors import ExitStatus, SourceError
-from archiver.pipeline import Counts
-from archiver.service.once import open_pipeline, run_tasks_once
-from archiver.service.scheduler import Scheduler
-from archiver.service.tasks import ScheduledTask, TaskQueue, TaskResult
-from archiver.source_id import SourceId, SourceKind
+from archiver.core import workers
+from archiver.core.errors import ExitStatus, SourceError
+from archiver.daemon.once import open_pipeline, run_tasks_once
+from archiver.daemon.scheduler import Scheduler
+from archiver.daemon.tasks import ScheduledTask, TaskQueue, TaskResult
+from archiver.ingest.pipeline import Counts
 from archiver.state.backoff import clear_all
+from archiver.state.source_id import SourceId, SourceKind
 
 
 @pytest.fixture

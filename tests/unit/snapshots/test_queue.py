@@ -1,13 +1,13 @@
 import pytest
 
-from archiver.ads.model import Format, RawAd
-from archiver.ads.reading import parse
+from archiver.classad.model import Format, RawAd
+from archiver.classad.reading import parse
 from archiver.config import Config
-from archiver.records.normalise import Normaliser
-from archiver.snapshots.jobs import JobGrouper, job_group_of, projection
-from archiver.snapshots.queue import sample_queue
-from archiver.snapshots.rows import ROW_LIMIT
-from archiver.snapshots.sample import Sample, pass_documents
+from archiver.ingest.sampling.jobs import JobGrouper, job_group_of, projection
+from archiver.ingest.sampling.queue import sample_queue
+from archiver.ingest.sampling.sample import Sample, pass_documents
+from archiver.records.jobs.normalise import Normaliser
+from archiver.records.snapshots.rows import ROW_LIMIT
 
 NOW = 1_800_000_000
 PRIVATE = {"pseudonymise": ["@people"], "key": "k" * 32}

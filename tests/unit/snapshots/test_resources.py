@@ -3,19 +3,19 @@ from collections import Counter
 
 import pytest
 
-from archiver.ads.long_format import parse_long
+from archiver.classad.formats.long_format import parse_long
 from archiver.config import Config
+from archiver.core.errors import SourceError
+from archiver.daemon.sampling_tasks import pass_time, seconds_covered, snapshot_tasks
 from archiver.demo import pool as demo
 from archiver.demo.snapshots import sample_snapshots
-from archiver.errors import SourceError
-from archiver.kinds import INDEX_KINDS
+from archiver.ingest.sampling.factories import entries_of_ads, factory_rows, read_factory_files
+from archiver.ingest.sampling.health import health_rows
+from archiver.ingest.sampling.negotiators import submitter_row
+from archiver.ingest.sampling.schedds import schedd_statistics
+from archiver.ingest.sampling.slots import group_pilots, pilot_of, slot_rows, slot_site_attributes
+from archiver.records.kinds import INDEX_KINDS
 from archiver.records.privacy import PrivacyRules
-from archiver.service.snapshots import pass_time, seconds_covered, snapshot_tasks
-from archiver.snapshots.factories import entries_of_ads, factory_rows, read_factory_files
-from archiver.snapshots.health import health_rows
-from archiver.snapshots.negotiators import submitter_row
-from archiver.snapshots.schedds import schedd_statistics
-from archiver.snapshots.slots import group_pilots, pilot_of, slot_rows, slot_site_attributes
 from archiver.state.state import SourceStatus
 from tests.unit.snapshots.factory_files import factory_files
 

@@ -4,19 +4,19 @@ import time
 
 import pytest
 
-from archiver import workers
 from archiver.condor.collector import Daemon
 from archiver.config import Config
-from archiver.errors import SourceError
+from archiver.core import workers
+from archiver.core.errors import SourceError
+from archiver.core.workers import WorkerTimeoutError
+from archiver.ingest.sampling import queue, registry, sampler
+from archiver.ingest.sampling.kind import Reader, SnapshotKind
+from archiver.ingest.sampling.sample import Sample, pass_documents
 from archiver.records.fields import Count, Keyword, described
-from archiver.records.normalise import Normaliser
-from archiver.snapshots import queue, registry, sampler
-from archiver.snapshots.kind import Reader, SnapshotKind
-from archiver.snapshots.model import Snapshot
-from archiver.snapshots.rows import Row, key_of
-from archiver.snapshots.sample import Sample, pass_documents
+from archiver.records.jobs.normalise import Normaliser
+from archiver.records.snapshots.model import Snapshot
+from archiver.records.snapshots.rows import Row, key_of
 from archiver.state import State
-from archiver.workers import WorkerTimeoutError
 
 NOW = 1_800_000_000
 

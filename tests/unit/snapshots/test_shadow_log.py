@@ -2,16 +2,16 @@ import time
 
 import pytest
 
-from archiver import workers
-from archiver.ads.model import RawAd
+from archiver.classad.model import RawAd
 from archiver.condor.collector import Daemon
 from archiver.config import Config
-from archiver.errors import SourceError
+from archiver.core import workers
+from archiver.core.errors import SourceError
+from archiver.ingest.sampling import shadow_log
+from archiver.ingest.sampling.shadow_jobs import NOTHING_FOUND, JobLookup, error_document
+from archiver.ingest.sampling.shadow_lines import ShadowReader
 from archiver.records.error_classes import ErrorClassifier
-from archiver.records.normalise import Normaliser
-from archiver.snapshots import shadow_log
-from archiver.snapshots.shadow_jobs import NOTHING_FOUND, JobLookup, error_document
-from archiver.snapshots.shadow_lines import ShadowReader
+from archiver.records.jobs.normalise import Normaliser
 from archiver.state import State
 
 AT = int(time.mktime((2016, 3, 1, 10, 15, 2, 0, 0, -1)))

@@ -4,12 +4,12 @@ from itertools import permutations
 
 import pytest
 
-from archiver.snapshots.jobs import JobGroup
-from archiver.snapshots.queue import summarise
-from archiver.snapshots.rows import key_of
-from archiver.snapshots.sample import Sample
-from archiver.snapshots.sharing import SharedPass
-from archiver.snapshots.slots import Pilot, SlotSize
+from archiver.ingest.sampling.jobs import JobGroup
+from archiver.ingest.sampling.queue import summarise
+from archiver.ingest.sampling.sample import Sample
+from archiver.ingest.sampling.sharing import SharedPass
+from archiver.ingest.sampling.slots import Pilot, SlotSize
+from archiver.records.snapshots.rows import key_of
 
 T0 = 1_800_000_000
 

@@ -14,11 +14,11 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule
 
-from archiver.ads.model import RawAd
-from archiver.sources.history import cursor, pages, sync
-from archiver.sources.history.cursor import ListedRecord, Listing
-from archiver.sources.history.reader import HistoryReader
-from archiver.sources.history.sync import HistoryPass, NeedsCatchUpError
+from archiver.classad.model import RawAd
+from archiver.ingest.sources.history import cursor, pages, sync
+from archiver.ingest.sources.history.cursor import ListedRecord, Listing
+from archiver.ingest.sources.history.reader import HistoryReader
+from archiver.ingest.sources.history.sync import HistoryPass, NeedsCatchUpError
 from archiver.state import State
 
 SCAN_LIMIT = 400

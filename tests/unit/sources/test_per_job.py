@@ -8,10 +8,10 @@ from types import SimpleNamespace
 import pytest
 
 from archiver.config.per_job import PerJob
-from archiver.errors import SourceError
-from archiver.sources.per_job import PerJobDirectory, Watch
+from archiver.core.errors import SourceError
+from archiver.core.times import DAY, HOUR
+from archiver.ingest.sources.per_job import PerJobDirectory, Watch
 from archiver.state import State
-from archiver.times import DAY, HOUR
 from tests.ads import END, ad
 from tests.lab import wait_until
 from tests.lab.per_job import quarantine, write_as_schedd

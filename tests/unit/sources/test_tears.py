@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from archiver.ads.model import RawAd
-from archiver.sources.batch import Batch
-from archiver.sources.history.crashes import Sighting
-from archiver.sources.history.mixtures import AdText, sign_of_mixture
-from archiver.sources.history.tears import Tears
+from archiver.classad.model import RawAd
+from archiver.ingest.sources.batch import Batch
+from archiver.ingest.sources.history.crashes import Sighting
+from archiver.ingest.sources.history.mixtures import AdText, sign_of_mixture
+from archiver.ingest.sources.history.tears import Tears
 from archiver.state import State
 from benchmarks.torn import false_alarms, varied_records
 from tests.ads import END, ad

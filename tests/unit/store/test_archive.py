@@ -6,13 +6,13 @@ from dataclasses import replace
 import pytest
 
 from archiver.config import Config
-from archiver.errors import ClosedIndexError, IncompleteError
+from archiver.core.errors import ClosedIndexError, IncompleteError
+from archiver.core.times import epoch_seconds
 from archiver.store.archive import Archive, DeadlineError, SearchCache
 from archiver.store.client import Client, PartialAnswerError
 from archiver.store.query import EVERYTHING, NOTHING, WITHOUT_DATE, all_of, any_of, between, term, times_of
 from archiver.store.search import Search
 from archiver.store.searches import count, has_any, newest
-from archiver.times import epoch_seconds
 
 JANUARY, FEBRUARY, MARCH, APRIL = (epoch_seconds(f"2026-0{month}-01T00:00:00Z") for month in range(1, 5))
 

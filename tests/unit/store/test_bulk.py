@@ -5,12 +5,12 @@ import json
 import pytest
 
 from archiver.config import Config
-from archiver.errors import StoreError
+from archiver.core.errors import StoreError
 from archiver.records.document import Document, Place
-from archiver.store import request_size
-from archiver.store.bulk import BulkWriter
 from archiver.store.client import Client
 from archiver.store.transport import Response
+from archiver.store.write import request_size
+from archiver.store.write.bulk import BulkWriter
 
 NOVEMBER = 1_700_000_000
 

@@ -3,9 +3,9 @@ from datetime import UTC, datetime
 import pytest
 
 from archiver.config import Config
-from archiver.kinds import INDEX_KINDS
+from archiver.core.times import DAY
 from archiver.records.document import Place, is_expired, period, period_end
-from archiver.times import DAY
+from archiver.records.kinds import INDEX_KINDS
 
 START = int(datetime(2026, 1, 15, tzinfo=UTC).timestamp())
 DAYS = range(START, START + (5 * 365 + 1) * DAY, DAY)

@@ -10,7 +10,7 @@ import pytest
 from elasticsearch import Elasticsearch
 
 from archiver.config import Config
-from archiver.errors import StoreError
+from archiver.core.errors import StoreError
 from archiver.store.client import Client
 from tests.lab.secure import make_certificate
 from tests.lab.support import output_of

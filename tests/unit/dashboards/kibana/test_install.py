@@ -3,10 +3,10 @@
 import pytest
 
 from archiver.config import Config
+from archiver.core.errors import StoreError, UsageError
 from archiver.dashboards.catalogue import DASHBOARDS
+from archiver.dashboards.kibana.client import probe
 from archiver.dashboards.kibana.saved_objects import dashboard_files, install_dashboards
-from archiver.errors import StoreError, UsageError
-from archiver.store.kibana import probe
 from tests.dashboards.upstream import objects as saved
 from tests.lab.kibana import KibanaStandIn
 from tests.lab.servers import basic_authorization

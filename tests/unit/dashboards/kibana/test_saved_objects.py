@@ -9,12 +9,12 @@ import pytest
 from archiver.config import Config
 from archiver.dashboards.catalogue import DASHBOARDS
 from archiver.dashboards.catalogue import vocabulary as v
+from archiver.dashboards.kibana.client import Product
 from archiver.dashboards.kibana.saved_objects import dashboard_files, ndjson
-from archiver.dashboards.model import FILTER_GROUP_FIELDS, PanelType
 from archiver.dashboards.palette import GREEN, RED
-from archiver.kinds import INDEX_KINDS
+from archiver.questions.report.panel import FILTER_GROUP_FIELDS, PanelType
 from archiver.records.fields import field_types
-from archiver.store.kibana import Product
+from archiver.records.kinds import INDEX_KINDS
 from tests.dashboards.upstream import objects as saved
 
 PANELS = [(dashboard, panel) for dashboard in DASHBOARDS for panel in dashboard.panels]

@@ -1,0 +1,20 @@
+"""Tells attempts from jobs in the files whose form does not: a startd's history, and saved `-epochs -long`."""
+
+from archiver.classad.model import Ad, AdKind, RawAd
+from archiver.condor.codes import IN_QUEUE
+
+
+def role_of(raw: RawAd, ad: Ad) -> AdKind:
+    is_from_file = raw.line > 0
+    if not is_from_file or raw.role not in (AdKind.UNKNOWN, AdKind.HISTORY):
+        return raw.role
+    values = ad.values
+    # A user can add any attribute to a job, but it cannot leave the queue without this one.
+    left_queue = "jobfinishedhookdone" in values or "jobfinishedhookdone" in ad.expressions
+    if "badputcausedbydraining" in values and not left_queue:  # the startd adds it to each of its records
+        return AdKind.ATTEMPT
+    if raw.role is AdKind.UNKNOWN and "epochwritedate" in values:
+        status = values.get("jobstatus")
+        if not left_queue or (type(status) is int and status in IN_QUEUE):
+            return AdKind.ATTEMPT if values.get("epochadtype", "EPOCH") == "EPOCH" else AdKind.OTHER
+    return raw.role

@@ -1,0 +1,184 @@
+"""Removes environments, claim ids, tokens and keys from an ad, before anything else sees it."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from urllib.parse import quote, unquote
+
+from archiver.classad.attribute_loops import remember_texts, unknown_texts
+from archiver.classad.expressions import Expression
+from archiver.classad.limits import MAX_NAME_CHARACTERS
+from archiver.classad.model import Ad
+from archiver.core.redaction import REDACTED, marked_among, redact
+from archiver.core.redaction.named import names_password
+from archiver.core.redaction.values import redact_expression, redact_value
+
+HARMLESS_TYPES = frozenset({int, float, bool})  # `MaxTokens = 4096` is no secret
+
+_SECRET_NAME = re.compile(
+    r"(?:^|[_.+]|orig|remote|job)env$|environment(?:_?v?[12])?$|claim_?id|^capability$|passw(?:or)?d|passphrase"
+    r"|secret(?!ome|ion|ar)|tokens?$|credentials?$|authorization$|(?:^|_)key$|ec2userdata$|gcemetadata$"
+    r"|(?:api|access|private|session|transfer|auth|signing|encryption|license|ssh)_?key(?:_?id)?$"
+    r"|pluginresultlist$"  # it holds whole URLs; `transfer_records` takes it out of a record before that is parsed
+)
+# A password may hold any character, so the login ends at the last `@` before the path. An image's digest is none.
+_URL_LOGIN = re.compile(r"(?<=://)[^\s/\"'<>]{0,2048}@(?!sha256:)")
+# In a list of files a query ends where the next URL starts. One that follows a plain path has a value.
+_URL_QUERY = re.compile(
+    r"""(://[^\s?"'<>]{0,4096}+|(?<=\w)(?=\?[\w%.-]{1,100}=))\?(?>(?:(?!, ?[\w+.-]{1,40}://)[^\s"<>])*)"""
+)
+_URL_PARTS = re.compile(r"([^/]*://)?(?:([^/]*)@)?([^?#]*)(?:[?#](.*))?", re.DOTALL)
+_MIN_SECRET_CHARACTERS = 6  # shorter text may well stand elsewhere by chance
+# Any part of the query of a URL that HTCondor transfers may be what grants access. So beyond what `redact` finds, these
+# attributes, and the copies that HTCondor makes of them, lose every login and query.
+_NAMES_TRANSFERS = re.compile(
+    r"(?:match_exp_|submit_|orig_?)?"
+    r"(?:cmd|in|out|err|containerimage|(?:checkpoint|output)destination|transfer(?:input|outputremaps)"
+    r"|(?:hold|lasthold|remove|vacate)reason)"
+)
+FIRST_WORD = re.compile(r'\W*(?:a n=")?(\w+)')
+# A name that is given a value, in any of the forms. A bad line may hold many attributes.
+_ASSIGNED_NAME = re.compile(r"""(?<!\w)(\w++)(?:['"]?\s*+=|"\s*+[:>])""")
+_seen_names: set[str] = set()
+_secret_names: set[str] = set()
+_transfer_names: set[str] = set()
+_unmarked_texts: set[str] = set()  # most strings recur from job to job
+_MAX_REMEMBERED = 10_000
+_MAX_REMEMBERED_CHARACTERS = 1024
+
+
+def is_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name.lower())) or names_password(name.lower())
+
+
+def redact_message(text: str) -> str:
+    """Redact text that may name a URL which HTCondor transfers, such as a hold reason."""
+    return redact(strip_urls(redact(text)))
+
+
+def strip_urls(text: str) -> str:
+    """Remove the login and the query string of each URL in the text."""
+    text = _URL_LOGIN.sub("", text) if "@" in text else text
+    return _URL_QUERY.sub(r"\1", text) if "?" in text else text
+
+
+def without_url_secrets(result: dict[str, Any], url: Any) -> dict[str, Any]:
+    """Return a plugin's result without its URL's login and query, which plugins repeat in host and file names."""
+    parts = _URL_PARTS.fullmatch(url) if type(url) is str else None
+    scheme, login, rest, query = parts.groups("") if parts else ("", "", "", "")
+    pieces = {login.partition(":")[2], query, *(item.partition("=")[2] for item in query.split("&"))}
+    spellings = {spelt for piece in pieces for spelt in (piece, unquote(piece), quote(piece, safe=""))}
+    secrets = sorted((piece for piece in spellings if len(piece) >= _MIN_SECRET_CHARACTERS), key=len, reverse=True)
+    attached = [*([f"{login}@"] if login else ()), *([f"?{query}", f"#{query}"] if query else ())]
+
+    def clean(text: str) -> str:
+        for piece in attached:
+            text = text.replace(piece, "")
+        text = redact_message(text)
+        for piece in secrets:
+            if piece not in rest:
+                text = text.replace(piece, REDACTED)
+        return text
+
+    cleaned: dict[str, Any] = map_text(result, clean)
+    name = cleaned.get("transferfilename")  # of a query that holds slashes, it may be the last part
+    if "/" in query and type(name) is str and name.endswith(tail := query.rpartition("/")[2]) and tail:
+        cleaned["transferfilename"] = name.removesuffix(tail) + REDACTED
+    return cleaned | {"transferurl": redact_message(scheme + rest)} if parts else cleaned
+
+
+def map_text(value: Any, rewrite: Callable[[str], str]) -> Any:
+    """Return the value with all its text, at any depth, passed through `rewrite`."""
+    if type(value) is str:
+        return rewrite(value)
+    if type(value) is list:
+        return [map_text(item, rewrite) for item in value]
+    if type(value) is dict:
+        return {name: map_text(item, rewrite) for name, item in value.items()}
+    return value
+
+
+def rewrite_text(ad: Ad, rewrite: Callable[[str], str]) -> None:
+    """Pass all the text of an ad, other than the job's id, through `rewrite`."""
+    ad.values = {
+        name: value if name == "globaljobid" else map_text(value, rewrite) for name, value in ad.values.items()
+    }
+    for name, expression in ad.expressions.items():
+        if (text := rewrite(expression.text)) != expression.text:
+            ad.expressions[name] = Expression(text)
+    ad.unparsed = [(number, rewrite(line)) for number, line in ad.unparsed]
+
+
+def remove_secrets(ad: Ad) -> None:
+    """Withhold the attributes whose names are those of secrets, and redact all the text of the others."""
+    values, expressions = ad.values, ad.expressions
+    if not (_seen_names.issuperset(values) and _seen_names.issuperset(expressions)):
+        _learn_names([*values, *expressions])
+    for name in (values.keys() & _secret_names) | (expressions.keys() & _secret_names):
+        if type(values.get(name)) not in HARMLESS_TYPES:
+            ad.withhold(name)
+    for name in _transfer_names:
+        if type(value := values.get(name)) is str and ("?" in value or "://" in value):
+            values[name] = _without_queries(name, value)
+        elif name in expressions:
+            _rewrite_expression(ad, name, partial(_without_queries, name))
+    for name in marked_names(values) - {"globaljobid"}:
+        values[name] = redact_value(values[name])
+    for name, expression in expressions.items():
+        if expression.may_hold_secret:
+            _rewrite_expression(ad, name, redact)
+    if ad.unparsed:
+        ad.unparsed = [(number, redact_line(line)) for number, line in ad.unparsed]
+
+
+def marked_names(values: dict[str, Any]) -> set[str]:
+    """Return the names whose values may hold a secret. One search of all the texts that are new spares one of each."""
+    names, texts = unknown_texts(values, _unmarked_texts)
+    if not texts:
+        return set()
+    marked = marked_among(texts)
+    if len(_unmarked_texts) > _MAX_REMEMBERED:
+        _unmarked_texts.clear()
+    remember_texts(_unmarked_texts, texts, marked, _MAX_REMEMBERED_CHARACTERS)
+    return {names[number] for number in marked}
+
+
+def redact_attribute(name: str, value: Any) -> Any:
+    """Return the value of the attribute with this lower-case name as `remove_secrets` leaves it."""
+    return (
+        _without_queries(name, value)
+        if type(value) is str and _NAMES_TRANSFERS.fullmatch(name)
+        else redact_value(value)
+    )
+
+
+def _without_queries(name: str, text: str) -> str:
+    separator = "," if name.endswith("input") else ";" if name.endswith("remaps") else ""
+    return separator.join(map(redact_message, text.split(separator))) if separator else redact_message(text)
+
+
+def _rewrite_expression(ad: Ad, name: str, rewrite: Callable[[str], str]) -> None:
+    """An expression that changes gets no value, since that would not be the one that HTCondor saw."""
+    if (text := redact_expression(ad.expressions[name].text, rewrite)) != ad.expressions[name].text:
+        ad.expressions[name] = Expression(text)
+
+
+def _learn_names(names: list[str]) -> None:
+    names = [name for name in names if len(name) <= MAX_NAME_CHARACTERS]  # the others are trimmed away
+    if len(_seen_names) > 50_000:
+        _seen_names.clear()
+        _secret_names.clear()
+    new = set(names) - _seen_names
+    _secret_names.update(filter(is_secret_name, new))
+    _transfer_names.update(filter(_NAMES_TRANSFERS.fullmatch, new))
+    _seen_names.update(new)
+
+
+def redact_line(line: str) -> str:
+    first = FIRST_WORD.match(line)
+    if first and is_secret_name(first[1]):
+        return f"{first[1]} {REDACTED}"
+    # Where a bad line's secret ends cannot be told, so all that follows its name goes.
+    secret = next((found for found in _ASSIGNED_NAME.finditer(line) if is_secret_name(found[1])), None)
+    return redact(line[: secret.end()] + REDACTED if secret else line)

@@ -1,0 +1,1 @@
+"""Plumbing that knows nothing of HTCondor or the search server."""

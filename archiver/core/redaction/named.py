@@ -1,0 +1,167 @@
+"""Finds the secrets that a name gives away: options, assignments, headers, JSON members and a URL's parameters."""
+
+import re
+from collections.abc import Iterator
+from enum import Enum, auto
+
+from archiver.core.redaction.arguments import GAP, CommandLine, Span
+
+NAME_MARKS = ("pass", "pw", "secret", "token", "key", "auth", "cred", "sig", "cookie", "bearer", "jwt", "sessionid")
+OPTION_MARKS = ("-u", "-p", "-k", "su ", "lu ", "ku ", "fu ", "redis-cli", "login")
+
+
+class _Evidence(Enum):
+    """How much a value must look like a secret, given the name and the sign before it."""
+
+    NONE = auto()  # `--password abc`
+    NO_PATH = auto()  # `--token abc`, but not `--token /tmp/bt_u1000`
+    MIXED = auto()  # `token: Xy12abcd`, but not `token: expired`
+    RANDOM = auto()  # `--key 9f8e7d6c5b4a39281706`, but not `--key Run2024A`
+
+
+_KEYWORDS = (
+    r"pass(?:w(?:or)?d|[_-]?phrase|code|in|out)?|pwd?|secret|token|keys?|auth(?:z|orization)?|cred(?:ential)?s?"
+    r"|sig(?:nature)?|cookie|bearer|jwt|sessionid"
+)
+_NAME = re.compile(
+    rf"(?<![\w.-])(?P<name>[\w.-]*?(?:{_KEYWORDS}))(?:_?\d{{1,2}}|[_-]?(?:value|string|b64|base64|hash))?"
+    rf"""(?: (?P<equals>=|{GAP}=(?![=?!]){GAP}?)
+           | (?P<member>\\*+["']++{GAP}?(?P<sign>[:,]){GAP}?)
+           | (?P<colon>:(?!:|//|\d++:){GAP}?)
+           | (?P<element>>)
+           | (?P<blank>(?:{GAP}|["']{{1,3}}[ \t]++)(?:is:?[ ])?) )""",
+    re.IGNORECASE | re.VERBOSE | re.ASCII,
+)
+_WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|[.-]")
+# These three see a name in lower case, with `_` between its words.
+_NO_SECRET = re.compile(
+    r"(?:^|_)(?:no|ask|prompt|max|min|num|per|[be]os|pad|unk|sep|cls|mask|stop|start|end|special|pub|public"
+    r"|placeholder|initializer|delimiter|separator|split)_?(?:pass\w*|token|key)$|(?:by|com|sur|low_?|high_?|band_?)pass$"
+)
+_PASSWORD = re.compile(
+    r"(?:pass(?:w(?:or)?d|_?phrase|code|in|out)|secret"
+    r"|(?:db|user|admin|root|ssh|sql|pg|ftp|smtp|mail|proxy|store|key|redis|login|http)_?(?:pass|pwd?))$"
+)
+_TOKEN = re.compile(
+    r"(?:token|authorization|bearer|jwt"
+    r"|(?:api|app|access|secret|private|account|auth|client|master|session|signing|encryption|license|subscription"
+    r"|openai|anthropic|wandb|hf|aws|s3)_?keys?)$"
+)
+_QUERY_SECRET = re.compile(r"(?:(?:^|_)(?:sig|key|auth|pass|pwd?|session_?id)|authz|signature|credential)$")
+
+_END = r"""(?=\s|$|\\?"(?:[\s,;)}\]]|$)|,\s*+["']|\}(?:\s|$))"""
+# Not the secret itself: a switch's setting, a variable, or the next option.
+_PLACEHOLDER = re.compile(
+    rf"(?:(?i:true|false|yes|no|none|null|undefined)|\$[A-Z_]++|\$\$?\(\w++\)|\$\{{\w++\}}|<[a-z_]++>){_END}"
+)
+_NEXT_OPTION = re.compile(r"(?:--[a-z][a-z_-]*+|-[A-Za-z]?)(?![^\s=])")
+_PREVIEW = re.compile(r"""[\\"']{0,8}+([^\s"'&<]{0,200}+)""")
+_PATH = re.compile(r"(?:~|\.\.?|\$\w+|\w+:/)?/(?![A-Za-z0-9+/]{20,}=*$).*|[\w./-]+\.[a-z]{2,5}")
+_WORDS = re.compile(r"\(.*|[\d.:/+TZ-]+|(?:[A-Za-z]+|[A-Za-z]?\d+)(?:[_./,-](?:[A-Za-z]+\d?|[A-Za-z]?\d+))*")
+_RANDOM_RUN = re.compile(r"[A-Za-z0-9+/]{16,}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_MIN_MIXED = 7
+_SCHEME = re.compile(rf"[\"']?(?:basic|bearer|token|negotiate|ntlm|apikey|oauth|bot)(?:{GAP}|%20)", re.IGNORECASE)
+_COOKIES = re.compile(rf"""[\w.%-]{{1,100}}+=(?>(?:;{GAP}|[^\s"']|"[^\s",;)]++")*)""")
+_PARAMETER = re.compile(r"""(?>(?:(?!,\s|,\w{1,20}://|\)(?:\s|$))[^\s&"'<>\\]|["'\\](?=\w))*)""")
+_ELEMENT = re.compile(r"([^<>]*+)</")
+_MEMBER = re.compile(
+    r""""((?>(?:[^"\\]++|\\.?)*))|\\++"((?>(?:[^\\]++|\\++(?!"(?:[\s,}\]]|$)))*))"""
+    r"""|'++((?>(?:[^']++|'++(?![,}\]]|$))*))|([\w+/=.-]*+)""",
+    re.DOTALL,
+)
+
+_LOGIN_OPTION = re.compile(
+    rf"""(?<![^\s'"])(?:
+        (?:-[uU]{GAP}?|-[sSLkf]{{1,5}}u{GAP}|--(?:(?:proxy-)?user|login)(?:=|{GAP}))
+        ["']{{0,4}}+(?![\d$])[\w.@\\-]*+(?<!\.py):(?![/:\\])  # curl
+      | (?:sshpass{GAP}-p{GAP}?|(?:mysql|mariadb)\w*+{GAP}[^|;&\n]{{0,200}}?(?<![^\s'])-p(?!\s))
+      | (?:login{GAP}[^|;&\n]{{0,200}}?(?<![^\s'])-p|redis-cli{GAP}[^|;&\n]{{0,200}}?(?<![^\s'])-a){GAP}
+      | -U{GAP}?[\w.@\\-]++%|lftp{GAP}[^|;&\n]{{0,200}}?-u{GAP}[\w.@-]++,  # smbclient -U me%PASSWORD
+      | (?:wandb{GAP}login|unzip{GAP}[^|;&\n]{{0,200}}?-P|openssl{GAP}[^|;&\n]{{0,200}}?(?<![^\s'])-k){GAP}(?!-)
+      | 7z[ar]?{GAP}[^|;&\n]{{0,200}}?(?<![^\s'])-p(?!\s)
+      | (?P<unsure>(?:-u{GAP}?|--user(?:name)?(?:=|{GAP}))[\w.@-]++{GAP}-p{GAP}?)  # the program is in Cmd
+    )""",
+    re.VERBOSE,
+)
+
+
+def names_password(name: str) -> bool:
+    """Return whether a lower-case name is that of a password."""
+    return bool(_PASSWORD.search(name)) and not _NO_SECRET.search(name)
+
+
+def named_values(text: str) -> Iterator[Span]:
+    """Yield each value that follows the name of a secret."""
+    line, position = CommandLine(text), 0
+    while found := _NAME.search(text, position):
+        position = found.end()
+        if span := _value_after(found, line):
+            yield span
+            position = max(position, span[1])
+
+
+def short_options(text: str) -> Iterator[Span]:
+    """Yield the passwords that well-known programs take after `-u`, `-p` or `-a`."""
+    line, position = CommandLine(text), 0
+    while found := _LOGIN_OPTION.search(text, position):
+        start = position = found.end()
+        if _is_secret(text, start, _Evidence.MIXED if found["unsure"] else _Evidence.NONE):
+            position = line.value_end(start)
+            yield start, position
+
+
+def _value_after(found: re.Match[str], line: CommandLine) -> Span | None:
+    text, start = found.string, found.end()
+    name = _WORD_START.sub("_", found["name"]).lower()
+    is_parameter = bool(found["equals"]) and text.endswith(("?", "&", "&amp;"), 0, found.start())
+    if name.endswith("cookie") and not found["member"] and (cookies := _COOKIES.match(text, start)):
+        return cookies.span()
+    evidence = _evidence_needed(found, name, is_parameter=is_parameter)
+    if name.endswith("authorization") and not found["member"] and (scheme := _SCHEME.match(text, start)):
+        start, evidence = scheme.end(), _Evidence.MIXED if found["blank"] else _Evidence.NONE
+    if not evidence or (found["blank"] and _NEXT_OPTION.match(text, start)) or not _is_secret(text, start, evidence):
+        return None
+    if found["member"] or found["element"]:
+        value = (_MEMBER if found["member"] else _ELEMENT).match(text, start)
+        return value.span(value.lastindex or 0) if value else None
+    value = _PARAMETER.match(text, start) if is_parameter else None
+    return start, value.end() if value else line.value_end(start)
+
+
+def _evidence_needed(found: re.Match[str], name: str, *, is_parameter: bool) -> _Evidence | None:
+    """Return what the value must look like to count as a secret, or None if no value does."""
+    spelling = found["name"]
+    is_option, is_password = spelling.startswith("-"), bool(_PASSWORD.search(name))
+    if _NO_SECRET.search(name) or (found["sign"] == "," and not is_option):
+        return None
+    if found["blank"] and not is_option:  # as in a sentence
+        is_known = is_password or name == "bearer" or ("_" in name and _TOKEN.search(name))
+        return _Evidence.MIXED if is_known else None
+    if is_password or _TOKEN.search(name):
+        if found["colon"] and "-" not in spelling:  # a header's name has one, and a word in a sentence has none
+            return _Evidence.MIXED
+        return _Evidence.NONE if is_password else _Evidence.NO_PATH
+    if is_parameter and _QUERY_SECRET.search(name):
+        return _Evidence.NONE
+    if name.endswith(("sig", "signature")):  # outside a URL, it is a checksum or a signal
+        return None
+    is_vague = name.endswith(("key", "keys", "id")) and not spelling.endswith("_KEY")
+    return _Evidence.RANDOM if is_vague else _Evidence.MIXED
+
+
+def _is_secret(text: str, start: int, evidence: _Evidence) -> bool:
+    if _PLACEHOLDER.match(text, start):
+        return False
+    if evidence is _Evidence.NONE:
+        return True
+    value = _PREVIEW.match(text, start)[1].rstrip("\\.,:;)}")  # type: ignore[index]
+    if _PATH.fullmatch(value) and (evidence is not _Evidence.NO_PATH or "/" in value):
+        return False
+    if evidence is _Evidence.NO_PATH or any(map(_is_random, _RANDOM_RUN.findall(value))):
+        return True
+    return evidence is _Evidence.MIXED and len(value) >= _MIN_MIXED and not _WORDS.fullmatch(value)
+
+
+def _is_random(run: str) -> bool:
+    """Whether digits stand in several places, as they do in a key and seldom in a name."""
+    return len(re.findall(r"[0-9]+", run)) >= 3

@@ -1,0 +1,299 @@
+"""Forked worker processes that can be timed out and that never outlive their parent.
+
+HTCondor's bindings hold the GIL and have no timeouts, so only a process can be stopped. Forking shares the
+imported code, which keeps a worker cheap. A process that forks must have no other thread at work.
+"""
+
+import contextlib
+import ctypes
+import gc
+import os
+import signal
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection as PipeEnd
+from multiprocessing.connection import wait
+from typing import Any, NamedTuple, TypeVar
+
+from archiver.core.errors import ArchiverError, SourceError
+from archiver.core.logs import log
+
+Item = TypeVar("Item")
+T = TypeVar("T")
+
+STALLED_AFTER = 2.0  # seconds of silence after which a worker no longer counts against the limit on workers
+# How long a worker that waits for the search server may stay silent. Each retry of a request is a heartbeat.
+MAX_SERVER_WAIT_SECONDS = 900.0
+_ITEMS_A_MESSAGE = 200
+_PR_SET_PDEATHSIG = 1
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_libc = ctypes.CDLL(None)
+_parent: PipeEnd | None = None
+
+
+class Heartbeat(NamedTuple):
+    waiting_for_server: bool  # the worker holds a batch, and waits for the search server and not for its source
+    last_error: str | None  # from the search server
+
+
+class WorkerResult(NamedTuple):
+    value: Any = None
+    error: ArchiverError | None = None
+
+
+class WorkerTimeoutError(SourceError):
+    """A worker was killed at its deadline."""
+
+
+def tune_memory() -> None:
+    """Tune the allocator and the garbage collector. Call this before forking workers that move many ads."""
+    # Handing each batch's buffers back to the kernel, only to fault them in again, costs a tenth of the time.
+    if mallopt := getattr(_libc, "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        mallopt(_M_TRIM_THRESHOLD, 32 * 2**20)
+    gc.freeze()  # the collector would make each worker copy the pages that it shares with us
+    gc.set_threshold(20_000)
+
+
+def _release_freed_memory() -> None:
+    """Give freed memory back to the system. After a fork, it would be doubled as soon as either side used it again."""
+    if trim := getattr(_libc, "malloc_trim", None):
+        trim(0)
+
+
+def die_with(parent_pid: int) -> None:
+    """Have the kernel kill this process when its parent ends."""
+    _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent_pid:
+        os._exit(1)
+
+
+def heartbeat(*, waiting_for_server: bool = False, last_error: str | None = None) -> None:
+    """Tell the parent, if this is a worker, that work goes on. The deadline counts from the last heartbeat."""
+    if _parent is not None:
+        _parent.send(Heartbeat(waiting_for_server, last_error))
+
+
+def _run_catching(work: Callable[[], Any]) -> WorkerResult:
+    try:
+        return WorkerResult(work())
+    except ArchiverError as error:
+        return WorkerResult(error=error)
+    except Exception as error:  # noqa: BLE001 - a worker reports a bug; it must not take its parent down
+        log.exception("unexpected failure in a worker")
+        return WorkerResult(
+            error=ArchiverError(f"unexpected {type(error).__name__}: {error}", "Please report this bug.")
+        )
+
+
+class Worker:
+    """A child process that runs `work(connection)`, and sends back the result as `WorkerResult`."""
+
+    def __init__(self, work: Callable[[PipeEnd], Any]) -> None:
+        self.connection, child_end = Pipe()
+        parent_pid = os.getpid()
+        self.pid = os.fork()
+        if self.pid == 0:
+            try:
+                self._become_child(parent_pid, child_end)
+                child_end.send(_run_catching(lambda: work(child_end)))
+            finally:
+                os._exit(0)
+        child_end.close()
+        self.started = self.last_heard = time.monotonic()
+        self.waiting_for_server = False
+        self.last_error: str | None = None
+        self._status: int | None = None
+
+    def _become_child(self, parent_pid: int, connection: PipeEnd) -> None:
+        global _parent
+        _parent = connection
+        self.connection.close()
+        die_with(parent_pid)
+        os.setsid()  # a terminal's Ctrl-C goes to the parent alone, and `kill` reaches grandchildren
+        signal.set_wakeup_fd(-1)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, signal.SIG_DFL)
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+
+    def send(self, item: Any) -> None:
+        self.connection.send(item)
+        self.last_heard = time.monotonic()
+
+    @property
+    def is_alive(self) -> bool:
+        return self._status is None
+
+    @property
+    def silence(self) -> float:
+        return time.monotonic() - self.last_heard
+
+    @property
+    def stalled(self) -> bool:
+        return not self.waiting_for_server and self.silence > STALLED_AFTER
+
+    def poll(self, heartbeat_timeout: float | None = None) -> WorkerResult | None:
+        """Return the next result, if there is one. A worker that has been silent past the deadline is killed."""
+        try:
+            while self.connection.poll():
+                message = self.connection.recv()
+                self.last_heard = time.monotonic()
+                if isinstance(message, WorkerResult):
+                    return message
+                self.waiting_for_server = message.waiting_for_server
+                self.last_error = message.last_error or self.last_error
+        except (EOFError, OSError):
+            return WorkerResult(error=_explain_death(self.kill()))
+        if heartbeat_timeout is not None and self.waiting_for_server:
+            heartbeat_timeout = max(heartbeat_timeout, MAX_SERVER_WAIT_SECONDS)
+        if heartbeat_timeout is not None and self.silence > heartbeat_timeout:
+            self.kill()
+            remedy = "Check that the daemon or file system answers; if it is only slow, raise the timeout."
+            if self.waiting_for_server:
+                remedy = "Check that the search server and the state directory answer."
+            return WorkerResult(
+                error=WorkerTimeoutError(f"no answer for {heartbeat_timeout:g} s, so the worker was killed", remedy)
+            )
+        return None
+
+    def result(self, heartbeat_timeout: float | None = None) -> WorkerResult:
+        while (finished := self.poll(heartbeat_timeout)) is None:
+            wait([self.connection], 0.2)
+        return finished
+
+    def kill(self) -> int:
+        """End the worker and whatever it started; return its wait status."""
+        if self._status is None:
+            for send in (os.killpg, os.kill):
+                with contextlib.suppress(ProcessLookupError):
+                    send(self.pid, signal.SIGKILL)
+            self.connection.close()
+            self._status = _reap(self.pid)
+        return self._status
+
+
+def _reap(pid: int) -> int:
+    # A process stuck in a dead network file system ignores even SIGKILL, and must not block its parent.
+    for _ in range(1000):
+        reaped, status = os.waitpid(pid, os.WNOHANG)
+        if reaped:
+            return status
+        time.sleep(0.002)
+    return signal.SIGKILL
+
+
+def _explain_death(status: int) -> ArchiverError:
+    code = os.waitstatus_to_exitcode(status)
+    if code < 0:
+        return ArchiverError(
+            f"a worker was ended by signal {-code}", "If this recurs, check the machine's free memory."
+        )
+    return SourceError(
+        f"a worker exited with status {code}",
+        "HTCondor's library does that when its configuration is malformed: "
+        "check the file that CONDOR_CONFIG names, or set CONDOR_CONFIG=ONLY_ENV.",
+    )
+
+
+def call_isolated(work: Callable[[], T], heartbeat_timeout: float) -> T:
+    """Run `work` in a worker, and return its result or raise its error."""
+    [(_, finished)] = map_isolated(lambda _: work(), [None], heartbeat_timeout=heartbeat_timeout, workers=1)
+    if finished.error:
+        raise finished.error
+    return finished.value  # type: ignore[no-any-return]
+
+
+def map_isolated(
+    work: Callable[[Item], Any], items: Iterable[Item], *, heartbeat_timeout: float, workers: int
+) -> Iterator[tuple[Item, WorkerResult]]:
+    """Run `work` on each item in a worker of its own, and yield as they finish. A stalled one holds up no other."""
+    waiting = deque(items)
+    running: dict[Worker, Item] = {}
+    try:
+        while waiting or running:
+            while waiting and sum(not worker.stalled for worker in running) < workers:
+                item = waiting.popleft()
+                running[Worker(lambda _, item=item: work(item))] = item  # type: ignore[misc]
+            wait([worker.connection for worker in running], 0.25)
+            heartbeat()
+            for worker in list(running):
+                if finished := worker.poll(heartbeat_timeout):
+                    worker.kill()
+                    yield running.pop(worker), finished
+    finally:
+        for worker in running:
+            worker.kill()
+
+
+def map_in_order(work: Callable[[Item], T], items: Iterable[Item], *, workers: int) -> Iterator[T]:
+    """Like `map`, on long-lived workers that each hold one item at a time."""
+
+    def serve(connection: PipeEnd) -> None:
+        while True:
+            connection.send(WorkerResult(work(connection.recv())))
+
+    def collect(worker: Worker) -> T:
+        heartbeat(waiting_for_server=True)
+        while (finished := worker.poll(MAX_SERVER_WAIT_SECONDS)) is None:
+            if not wait([worker.connection], 1):
+                heartbeat(waiting_for_server=True, last_error=worker.last_error)
+        heartbeat()
+        if finished.error:
+            raise finished.error
+        return finished.value  # type: ignore[no-any-return]
+
+    started: list[Worker] = []
+    busy: deque[Worker] = deque()
+    _release_freed_memory()
+    try:
+        # Forked later, a worker would keep a copy of whatever the source of the items holds at that moment.
+        started.extend(Worker(serve) for _ in range(workers))
+        unused = list(started)
+        for item in items:
+            done = []
+            if unused:
+                worker = unused.pop()
+            else:
+                done.append(collect(worker := busy.popleft()))
+            with contextlib.suppress(OSError):  # `collect` explains a worker's death
+                worker.send(item)
+            busy.append(worker)
+            yield from done
+        yield from map(collect, busy)
+    finally:
+        for worker in started:
+            worker.kill()
+
+
+def read_ahead(sources: Sequence[Iterator[T]]) -> Iterator[Iterator[T]]:
+    """Yield the sources in turn. While the caller takes the items of one, a worker reads the next into its memory.
+
+    This sends no heartbeat while it waits, so a source that hangs times the caller out.
+    """
+
+    def send(source: Iterator[T], connection: PipeEnd) -> None:
+        items = list(source)
+        for start in range(0, len(items), _ITEMS_A_MESSAGE):
+            connection.send(WorkerResult(items[start : start + _ITEMS_A_MESSAGE]))
+
+    if len(sources) < 2:
+        yield from sources
+        return
+    _release_freed_memory()
+    worker = Worker(partial(send, sources[0]))
+    try:
+        for following in [*sources[1:], None]:
+            items: deque[T] = deque()
+            while (message := worker.result()).value:
+                items.extend(message.value)
+            if message.error:
+                raise message.error
+            worker.kill()
+            if following is not None:
+                worker = Worker(partial(send, following))
+            yield (items.popleft() for _ in range(len(items)))
+    finally:
+        worker.kill()

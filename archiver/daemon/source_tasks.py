@@ -1,0 +1,146 @@
+"""The tasks that archive history."""
+
+import time
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from archiver.condor.collector import Daemon
+from archiver.config import Config
+from archiver.core.errors import StoreError, UsageError
+from archiver.core.logs import log, warn_throttled
+from archiver.daemon.tasks import ScheduledTask, TaskQueue, TaskResult
+from archiver.ingest.pipeline import Counts, Pipeline
+from archiver.ingest.sources import per_job
+from archiver.ingest.sources.history.query import History
+from archiver.ingest.sources.history.reader import HistoryReader
+from archiver.ingest.sources.history.sync import HistoryPass, NeedsCatchUpError
+from archiver.ingest.sources.history.transfers import TransferReader
+from archiver.ingest.sources.history.via_tool import BrokenToolError
+from archiver.records.document import Place
+from archiver.state.source_id import SourceId, SourceKind
+from archiver.store import lookup
+from archiver.store.query import term
+from archiver.store.searches import first_and_last_time
+
+_POLL_SECONDS = 0.5
+_PER_JOB_PASS_SECONDS = 60
+
+
+def compare_with_archive(pipeline: Pipeline, places: Sequence[Place]) -> lookup.Differences:
+    """Compare records with the archive, apart from those that have expired."""
+    return lookup.compare(
+        pipeline.client, [place for place in places if not pipeline.admission.expiry.is_expired(place)]
+    )
+
+
+def _places_to_write(pipeline: Pipeline, places: Sequence[Place]) -> Sequence[Place]:
+    """Return the records that are not known to be stored once, or parked. Writing a doubled one repairs it."""
+    try:
+        found = compare_with_archive(pipeline, places)
+    except lookup.CannotReadError:
+        warn_throttled("this user may not read the archive, so the whole history is sent again")
+        return places
+    return pipeline.state.parked.not_parked(
+        pipeline.config.archive_id, [*found.missing, *found.doubled, *found.unreadable]
+    )
+
+
+def _in_closed_months(pipeline: Pipeline, places: Sequence[Place]) -> Sequence[Place]:
+    try:
+        return compare_with_archive(pipeline, places).unreadable
+    except lookup.CannotReadError:
+        return []
+
+
+def _last_archived(pipeline: Pipeline, source: str, kind: str) -> int:
+    """Return the end of the source's newest archived record, or 0 if there is none or this user may not search."""
+    try:
+        times = first_and_last_time(pipeline.open_archive().for_hints(), kind, term("archived.source", source))
+    except (StoreError, UsageError):
+        return 0
+    return times[1] if times else 0
+
+
+def history_pass(pipeline: Pipeline, daemon: Daemon, kind: str, *, use_tool: bool = True) -> HistoryPass:
+    settings = pipeline.config.history
+    if not use_tool:
+        settings = settings.model_copy(update={"use_tool": False})
+    reader = TransferReader(daemon, settings) if kind == "transfers" else HistoryReader(daemon, kind, settings)
+    return HistoryPass(
+        reader,
+        pipeline.state,
+        pipeline.config.archive_id,
+        partial(_places_to_write, pipeline),
+        partial(_in_closed_months, pipeline),
+        partial(_last_archived, pipeline, reader.name, kind),
+    )
+
+
+def history_task(config: Config, daemon: Daemon, kind: str) -> ScheduledTask:
+    def follow(pipeline: Pipeline, queue: TaskQueue, one_pass: HistoryPass) -> TaskResult:
+        verify_interval = config.history.verify_interval
+        compare_all = (
+            bool(verify_interval) and time.time() - (pipeline.state.verified_at(one_pass.name) or 0) > verify_interval
+        )
+        try:
+            archive_all = pipeline.archive_all if queue is TaskQueue.QUICK else pipeline.archive_all_in_parallel
+            counts = archive_all(
+                one_pass.name, one_pass.follow(quick=queue is TaskQueue.QUICK, compare_all=compare_all)
+            )
+            if one_pass.has_more:
+                counts.add(archive_all(one_pass.name, one_pass.follow()))
+        except NeedsCatchUpError:
+            return TaskResult(needs_catch_up=True)
+        _log_counts(counts)
+        return TaskResult(counts, gaps_found=one_pass.gaps_found, warnings=one_pass.warnings())
+
+    def run(pipeline: Pipeline, queue: TaskQueue) -> TaskResult:
+        first = history_pass(pipeline, daemon, kind)
+        try:
+            return follow(pipeline, queue, first)
+        except BrokenToolError as error:
+            # A quick pass lists through the bindings, so it learns only when it fetches that the tool is broken.
+            report = follow(pipeline, queue, history_pass(pipeline, daemon, kind, use_tool=False))
+            log.warning("condor_history failed, so the bindings are used", cause=error.problem)
+            report.gaps_found += first.gaps_found
+            return report
+
+    source = History(daemon, kind).source
+    return ScheduledTask(
+        source, run, config.interval, config.history.timeout, TaskQueue.QUICK, daemon_started=daemon.started
+    )
+
+
+def per_job_task(config: Config, directory: Path, *, once: bool) -> ScheduledTask:
+    watch = per_job.Watch(directory, use_inotify=not once)
+
+    def run(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
+        with watch.in_use():
+            source = per_job.PerJobDirectory(
+                watch, config.per_job, pipeline.state, pipeline.config.archive_id, config.encoding
+            )
+            started = time.time()
+            counts = pipeline.archive_all(source.name, source.batches())
+            if not once:
+                counts.add(_keep_polling(pipeline, source, started))
+            _log_counts(counts)
+            return TaskResult(counts, source.problems, warnings=source.warnings)
+
+    return ScheduledTask(SourceId(SourceKind.PER_JOB, str(directory)), run, _POLL_SECONDS, config.history.timeout)
+
+
+def _keep_polling(pipeline: Pipeline, source: per_job.PerJobDirectory, as_of: float) -> Counts:
+    """Poll until the pass ends. It ends early so that `status` shows at once that another program was found."""
+    if not source.problems:
+        pipeline.state.note_success(source.name, as_of, pipeline.state.warnings(source.name))
+    counts, end = Counts(), time.monotonic() + _PER_JOB_PASS_SECONDS
+    while time.monotonic() < end and not source.found_another_program:
+        time.sleep(_POLL_SECONDS)
+        counts.add(pipeline.archive_all(source.name, source.poll()))
+    return counts
+
+
+def _log_counts(counts: Counts) -> None:
+    if counts.read or counts.parked:
+        log.info("archived", **counts.summary())

@@ -1,0 +1,117 @@
+"""The tasks that look after the archive. `status` shows one only while it fails or warns."""
+
+import math
+import time
+from collections.abc import Mapping
+
+from archiver.config import Config
+from archiver.config.recorded import EXPIRING
+from archiver.core.errors import IncompleteError
+from archiver.core.logs import log
+from archiver.core.text import first_few
+from archiver.core.times import DAY, HOUR
+from archiver.daemon.tasks import ScheduledTask, TaskQueue, TaskResult
+from archiver.ingest.pipeline import Pipeline
+from archiver.state.parked import PARKED
+from archiver.state.source_id import SourceId, SourceKind
+from archiver.store.archive import Archive
+from archiver.store.client import IndexGoneError
+from archiver.store.query import EVERYTHING
+from archiver.store.recorded_settings import read_recorded
+from archiver.store.retention import delete_indices, expired_indices
+from archiver.store.searches import count
+from archiver.store.templates import install_templates
+from archiver.upkeep.retrying import delete_archived_dead_letters, retry_parked
+from archiver.upkeep.roll_up import RolledUp, roll_up
+from archiver.upkeep.site_settings import disagreement, record_daemon_settings
+from archiver.upkeep.stored_rows import RowRewriter
+from archiver.upkeep.transfer_links import link_transfers
+
+TEMPLATES_SOURCE = SourceId(SourceKind.ARCHIVE, "templates")
+RETENTION = SourceId(SourceKind.ARCHIVE, "retention")
+TRANSFER_LINKS = SourceId(SourceKind.ARCHIVE, "transfer-links")
+_FORGET_SOURCES_AFTER = 7 * DAY
+_MAX_PARKED_INTERVAL = 30
+_ROLL_UP_SECONDS_FROM_CRON = 240  # the next run cannot archive until this one has ended
+
+
+def templates_task(config: Config, *, force: bool = False) -> ScheduledTask:
+    def run(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
+        outcomes = install_templates(pipeline.client, pipeline.config)
+        if changed := [kind for kind, outcome in outcomes.items() if outcome in ("installed", "updated")]:
+            log.info("installed index templates", kinds=", ".join(changed))
+        record_daemon_settings(pipeline, force=force)
+        return TaskResult()
+
+    return ScheduledTask(TEMPLATES_SOURCE, run, HOUR, config.history.timeout)
+
+
+def parked_task(config: Config) -> ScheduledTask:
+    def run(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
+        counts, problems = retry_parked(pipeline)
+        if counts.read:
+            log.info("archived parked records", **counts.summary())
+        return TaskResult(counts, problems)
+
+    return ScheduledTask(PARKED, run, min(config.interval, _MAX_PARKED_INTERVAL), config.history.timeout)
+
+
+def transfer_links_task(config: Config) -> ScheduledTask:
+    def run(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
+        link_transfers(pipeline)
+        return TaskResult()
+
+    interval = config.interval if config.history.transfers else HOUR  # a backfill may have brought some
+    return ScheduledTask(TRANSFER_LINKS, run, interval, config.history.timeout, retry_timeout=config.give_up_after)
+
+
+def apply_retention(pipeline: Pipeline, roll_up_seconds: float = math.inf) -> tuple[dict[str, int], RolledUp]:
+    """Roll snapshots up, and delete the expired names and the expired indices that this no longer needs.
+
+    Return the size of each deleted index.
+    """
+    client = pipeline.client
+    rolled_up = roll_up(pipeline, roll_up_seconds)
+    archive = pipeline.open_archive()
+    expired = expired_indices(client, archive)
+    if kept := [index for index in expired if rolled_up.still_needs(client.prefix, index)]:
+        rolled_up.warnings.append(f"expired indices are kept until they are in the trends: {first_few(kept, 3)}")
+    sizes, problems = sizes_of(archive, {each: expired[each] for each in expired if each not in kept})
+    rolled_up.problems += problems
+    delete_indices(client, list(sizes))
+    rewriter = RowRewriter(pipeline, pipeline.open_archive(skips_closed=True))
+    if rows := rewriter.remove_expired_names():
+        log.info("removed expired names from the trends", rows=rows)
+    rolled_up.problems += rewriter.problems
+    return sizes, rolled_up
+
+
+def sizes_of(archive: Archive, expired: Mapping[str, str]) -> tuple[dict[str, int], list[str]]:
+    """Count the documents of each index, which is given with its kind. Return the counts, and why any is lacking."""
+    sizes, problems = {}, []
+    for index, kind in expired.items():
+        try:
+            sizes[index] = count(archive, kind, EVERYTHING, index)
+        except IndexGoneError:  # another archiver was quicker
+            continue
+        except IncompleteError as error:
+            problems.append(f"an expired index is kept: {error}")
+    return sizes, problems
+
+
+def retention_task(config: Config, *, once: bool) -> ScheduledTask:
+    def run(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
+        for source in pipeline.state.sources():
+            if source.last_attempt and abs(time.time() - source.last_attempt) > _FORGET_SOURCES_AFTER:
+                pipeline.state.forget_source(source.name)
+        recorded = read_recorded(pipeline.client)
+        seconds = _ROLL_UP_SECONDS_FROM_CRON if once else math.inf
+        if disagreement(config, recorded, EXPIRING):  # the archiver that recorded its retention does the deleting
+            rolled_up = roll_up(pipeline, seconds)
+        else:
+            delete_archived_dead_letters(pipeline)
+            _, rolled_up = apply_retention(pipeline, seconds)
+        rolled_up.warnings += filter(None, [disagreement(config, recorded)])
+        return TaskResult(problems=rolled_up.problems, warnings=rolled_up.warnings)
+
+    return ScheduledTask(RETENTION, run, HOUR, config.history.timeout, retry_timeout=config.give_up_after)

@@ -1,0 +1,150 @@
+"""Talking to Kibana or OpenSearch Dashboards: telling which it is, and importing saved objects."""
+
+import re
+from collections.abc import Callable
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+import orjson
+import urllib3
+
+from archiver.config import Config
+from archiver.core.errors import StoreError, UsageError
+from archiver.core.text import without_login
+from archiver.store.access import HttpPool, login_headers, short_cause
+
+MIN_KIBANA_VERSION = (8, 9)
+_CHECK_URL = "Give --kibana-url as a browser reaches it, with any base path but without /app/... or /s/..."
+_REMEDIES = {
+    401: "Check the login: kibana.username and password, api_key or bearer_token; without them, the search server's.",
+    403: "Use a login that may manage saved objects in that space or tenant.",
+    413: "Raise the size limit of any proxy in between, and savedObjects.maxImportPayloadBytes.",
+}
+_FAILURES_SHOWN = 3
+
+
+class Product(StrEnum):
+    KIBANA = "Kibana"
+    OPENSEARCH = "OpenSearch Dashboards"
+
+
+class Imported(NamedTuple):
+    objects: int
+    where: str
+    url: str  # of the space, if there is one
+
+
+class Kibana:
+    def __init__(self, config: Config) -> None:
+        if config.kibana_url is None:
+            raise UsageError("no Kibana is named", "Give --kibana-url, or set kibana_url.")
+        given = config.kibana_url.get_secret_value()
+        self.url = without_login(given)
+        own_login = login_headers(config.kibana, given)
+        self.login = own_login or login_headers(config.server, config.url[0].get_secret_value())
+        self._pool = HttpPool(config.kibana, self.url)
+
+    def request(self, method: str, path: str, headers: dict[str, str] | None = None, body: bytes | None = None) -> Any:
+        headers = self.login | (headers or {})
+        try:
+            return self._pool.urlopen(method, path, headers=headers, body=body)
+        except urllib3.exceptions.HTTPError as error:
+            is_tls = isinstance(error, urllib3.exceptions.SSLError)
+            raise StoreError(
+                f"cannot reach Kibana at {self.url}: {short_cause(error)}",
+                "Check the URL's scheme, and that kibana.ca_file or ca_fingerprint gives its CA certificate."
+                if is_tls
+                else "Check that it is running, and the host, port and scheme in --kibana-url.",
+            ) from None
+
+    def body_of(self, response: Any, doing: str) -> dict[str, Any]:
+        """Return the JSON of a successful answer, and raise for any other."""
+        try:
+            body = orjson.loads(response.data)
+        except orjson.JSONDecodeError:
+            body = None
+        if response.status == 200 and isinstance(body, dict):
+            return body
+        if target := response.get_redirect_location():
+            cause = f"a redirect to {target.partition('?')[0][:200]}"
+        else:
+            cause = str(body.get("message", body))[:300] if isinstance(body, dict) else "the answer is not JSON"
+        is_kibanas_fault = response.status >= 500 or response.status in (400, 422, 429)
+        remedy = "See its log, and run this again once it is ready." if is_kibanas_fault else _CHECK_URL
+        raise StoreError(
+            f"{self.url} answered {response.status} when asked {doing}: {cause}", _REMEDIES.get(response.status, remedy)
+        )
+
+    def identify(self) -> tuple[Product, str]:
+        """Return the product, and its name with the version if this login may see that."""
+        response = self.request("GET", "/api/status")
+        body = self.body_of(response, "for its status")
+        version, overall = str(_member(body, "version", "number") or ""), _member(body, "status", "overall")
+        numbers = tuple(map(int, re.findall(r"\d{1,6}", version)[:2]))
+        if not isinstance(overall, dict):
+            raise StoreError(f"{self.url} is neither Kibana nor OpenSearch Dashboards", _CHECK_URL)
+        # A proxy may drop the header. Kibana has said `level` since 8.0, and said `state` at versions 5 to 7.
+        is_opensearch = "osd-name" in response.headers or ("state" in overall and numbers < (5,))
+        if not is_opensearch and numbers and numbers < MIN_KIBANA_VERSION:
+            raise StoreError(
+                f"{self.url} is Kibana {version}, and the dashboards need 8.9 or later",
+                "Upgrade it, or use `condor-archiver report --html FILE`.",
+            )
+        product = Product.OPENSEARCH if is_opensearch else Product.KIBANA
+        return product, f"{product} {version}".strip()
+
+    def space_or_tenant(self, product: Product, config: Config) -> tuple[str, dict[str, str], str]:
+        """Return the path and headers that lead to the configured space or tenant, and its name."""
+        space, tenant = config.kibana.space, config.kibana.tenant
+        if product is Product.OPENSEARCH:
+            if space:
+                raise UsageError(f"{product} has no spaces", "Set kibana.tenant in place of kibana.space.")
+            # Without the header, the objects would go to the user's private tenant.
+            header = (tenant or "global").encode().decode("latin-1")
+            return "", {"osd-xsrf": "true", "securitytenant": header}, f", tenant {tenant}" if tenant else ""
+        if tenant:
+            raise UsageError(f"{product} has no tenants", "Set kibana.space in place of kibana.tenant.")
+        if not space or space == "default":
+            return "", {"kbn-xsrf": "true"}, ""
+        if self.request("GET", f"/api/spaces/space/{space}").status == 404:
+            raise UsageError(f"{self.url} has no space {space!r}", "Create it in Kibana, or correct kibana.space.")
+        return f"/s/{space}", {"kbn-xsrf": "true"}, f", space {space}"
+
+
+def _member(body: Any, *keys: str) -> Any:
+    for key in keys:
+        body = body.get(key) if isinstance(body, dict) else None
+    return body
+
+
+def probe(config: Config) -> str:
+    """Return the product and its version. Raise if the dashboards could not be sent there."""
+    kibana = Kibana(config)
+    product, name = kibana.identify()
+    return name + kibana.space_or_tenant(product, config)[2]
+
+
+def import_dashboards(config: Config, ndjson_for: Callable[[Product], bytes]) -> Imported:
+    """Send the objects that suit the product, replacing those of the same ids."""
+    kibana = Kibana(config)
+    product, name = kibana.identify()
+    path, headers, place = kibana.space_or_tenant(product, config)
+    content = ndjson_for(product)
+    file = "condor-archiver.ndjson", content, "application/ndjson"
+    upload, headers["content-type"] = urllib3.encode_multipart_formdata({"file": file})
+    response = kibana.request("POST", f"{path}/api/saved_objects/_import?overwrite=true", headers, upload)
+    answer, sent = kibana.body_of(response, "to import the dashboards"), len(content.splitlines())
+    if answer.get("success") is not True or answer.get("successCount") != sent:
+        errors = answer.get("errors") or []
+        causes = "; ".join(_failure(error) for error in errors[:_FAILURES_SHOWN]) or "it gave no reason"
+        more = f"; and {len(errors) - _FAILURES_SHOWN} more" if len(errors) > _FAILURES_SHOWN else ""
+        raise StoreError(
+            f"{name} imported {answer.get('successCount', 0)} of {sent} saved objects: {causes}{more}",
+            "Check that the login may write dashboards and data views there, see its log, and run setup again.",
+        )
+    return Imported(sent, name + place, kibana.url + path)
+
+
+def _failure(error: Any) -> str:
+    cause = _member(error, "error", "message") or _member(error, "error", "type")
+    return f"{_member(error, 'type')} {_member(error, 'id')}: {str(cause)[:200]}"

@@ -1,0 +1,120 @@
+"""The example configuration and the table of settings, both made from the declarations."""
+
+import json
+import textwrap
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from pydantic import SecretStr
+
+from archiver.config.loading import SettingPath, setting_keys
+from archiver.config.settings import Config
+from archiver.config.values import Section
+from archiver.core.times import DAY
+
+_HEADING = """\
+# condor-archiver reads /etc/condor-archiver/config.toml, or the file that --config names.
+# Each setting is shown with its default, or with an example where it has none. Remove the # to set it.
+# A time is seconds, or has a unit: "90s", "3m", "12h", "30d". A secret's file may be a bare name, which is looked
+# for in /etc/condor-archiver/credentials. After a change, run `condor-archiver doctor` and reload the service.
+"""
+# By a setting's whole key or its last word, for those whose default is empty or depends on the machine.
+_EXAMPLES: dict[str, Any] = {
+    "state_dir": "/var/lib/condor-archiver",
+    "pool": ["cm1.example.org:9618,cm2.example.org:9618"],
+    "schedd": ["ap*.example.org"],
+    "per_job_dir": ["/var/lib/condor/per-job"],
+    "encoding": "latin-1",
+    "workers": 4,
+    "kibana_url": "https://kibana.example.org:5601",
+    "metrics_port": 9716,
+    "username": "condor-archiver",
+    "password_file": "password",
+    "api_key_file": "api-key",
+    "bearer_token_file": "bearer-token",
+    "ca_file": "ca.pem",
+    "client_cert": "client.pem",
+    "client_key": "client.key",
+    "proxy": "http://proxy.example.org:3128",
+    "space": "condor",
+    "tenant": "condor",
+    "startds": ["*.example.org"],
+    "move_to": "/var/lib/condor-archiver/archived",
+    "promote": {"Experiment": "keyword"},
+    "error_patterns": {"quota": "Disk quota exceeded"},
+    "drop": ["Args", "Arguments"],
+    "allow": ["Owner", "Request*", "Remote*"],
+    "pseudonymise": ["@people"],
+    "key_file": "pseudonym-key",
+    "functions": ["/etc/condor-archiver/hooks.py:enrich"],
+    "mail.starttls": True,
+    "mail.ca_file": "mail-ca.pem",
+    "mail.password_file": "mail-password",
+    "socket": "/srv/condor-archiver/web.sock",
+    "socket_group": "condor-archiver-proxy",
+    "proxy_secret_file": "proxy-secret",
+    "hosts": ["pool.example.org"],
+    "user_header": "X-Remote-User",
+    "operators": ["ann"],
+    "factory_pools": ["factory.example.org:9618"],
+    "factory_urls": ["https://factory.example.org/factory/monitor"],
+    "shadow_logs": {"ap1.example.org": "/var/log/condor/ShadowLog"},
+}
+_BY_MACHINE = ("state_dir", "workers")
+
+
+class Setting(NamedTuple):
+    key: SettingPath
+    meaning: str
+    default: str | None  # in TOML
+
+
+def _section(key: SettingPath) -> type[Section]:
+    return Config.model_fields[key[0]].annotation if len(key) == 2 else Config  # type: ignore[return-value]
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_toml, value))}]"
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{_toml(name)} = {_toml(item)}" for name, item in value.items()) + " }"
+    return json.dumps(value.get_secret_value() if isinstance(value, SecretStr) else value)
+
+
+def _settings() -> Iterator[Setting]:
+    for key in setting_keys():
+        field = _section(key).model_fields[key[-1]]
+        default = None if key[-1] in _BY_MACHINE else field.get_default(call_default_factory=True)
+        if type(default) is int and default >= DAY and default % DAY == 0:
+            default = f"{default // DAY}d"
+        meaning = " ".join((field.description or "").split())
+        yield Setting(key, meaning, None if default in (None, [], {}) else _toml(default))
+
+
+def _comment(text: str) -> list[str]:
+    return textwrap.wrap(text, 118, initial_indent="# ", subsequent_indent="# ")
+
+
+def example_config() -> str:
+    lines, table = [_HEADING], ""
+    for key, meaning, default in _settings():
+        if len(key) == 2 and key[0] != table:
+            table = key[0]
+            lines += ["", *_comment(_section(key).__doc__ or ""), f"[{table}]", ""]
+        example = _EXAMPLES.get(".".join(key)) or _EXAMPLES.get(key[-1], "90d" if table == "retention" else "...")
+        value = default or _toml(example)
+        if len(value) > 100:
+            value = value.replace("[", "[\n#    ").replace(", ", ",\n#    ").replace("]", ",\n#]")
+        lines += [*_comment(meaning if default else f"{meaning} For example:"), f"#{key[-1]} = {value}", ""]
+    return "\n".join(lines)
+
+
+def settings_reference() -> str:
+    lines, table = [], None
+    for key, meaning, default in _settings():
+        if key[:-1] != table:
+            table = key[:-1]
+            title = [f"### `[{key[0]}]`", "", _section(key).__doc__ or ""] if table else ["### Top level"]
+            lines += ["", *title, "", "| Key | Default | Meaning |", "|---|---|---|"]
+        lines.append(f"| `{key[-1]}` | {f'`{default}`' if default else ''} | {meaning} |")
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,82 @@
+"""The rules that every write passes: nothing of an erased person is stored, and nothing that has expired."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+
+from archiver.config import Config
+from archiver.core.errors import StateError
+from archiver.records.document import Document, Place, StoredVersion
+from archiver.records.erasures import ERASED, Erasures, may_be_anothers
+from archiver.records.snapshots.trends import TREND_NAMES, TRENDS, without_user
+from archiver.records.transfers.documents import may_name_erased_person, without_free_text
+from archiver.state import State
+from archiver.store.client import Client
+from archiver.store.erasures import read_erasures
+from archiver.store.lookup import CannotReadError, delete_erased, stored_versions
+from archiver.store.retention import Expiry
+from archiver.store.write.bulk_item import BulkItem
+
+EXPIRED = "expired"
+
+TurnedAway = list[tuple[Document, str]]  # each with ERASED or EXPIRED
+
+
+class Admission:
+    def __init__(self, config: Config, client: Client, state: State) -> None:
+        self._client, self._state = client, state
+        self._cursor = f"{config.archive_id} erasures"
+        self.expiry = Expiry(client, config.retention)
+        self.erasures = Erasures()
+
+    def admit(self, documents: Iterable[Document], turned_away: TurnedAway) -> Iterator[Document]:
+        """Yield the documents that may be stored, in the form in which they may. Call `reload` first."""
+        for document in documents:
+            kind, _, time = document.place
+            if reason := self.reason_against(document):
+                turned_away.append((document, reason))
+            elif kind == TRENDS and self.expiry.is_expired(Place(TREND_NAMES, "", time)):
+                yield document._replace(body=without_user(document.body))
+            elif kind == "transfers" and may_name_erased_person(document, self.erasures):
+                yield without_free_text(document)
+            else:
+                yield document
+
+    def reason_against(self, document: Document) -> str | None:
+        if self.erasures.covers(document):
+            return ERASED
+        return EXPIRED if self.expiry.is_expired(document.place) else None
+
+    def review(self, items: Iterable[BulkItem]) -> dict[BulkItem, str]:
+        """Return the admitted items that have been erased or have expired since, each with the reason."""
+        has_changed = self.reload()
+        doubtful = (item for item in items if has_changed or self.expiry.is_expired(item.place))
+        return {item: reason for item in doubtful if (reason := self.reason_against(item.document()))}
+
+    def take_back(self, turned_away: TurnedAway) -> None:
+        """Delete the stored copies of erased records. A writer may have died while they were on their way."""
+        erased = [each for each, reason in turned_away if reason == ERASED and not may_be_anothers(each.body)]
+        with contextlib.suppress(CannotReadError):
+            versions = stored_versions(self._client, [each.place for each in erased])
+            copies = [
+                StoredVersion(each.place.index_name(self._client.prefix), each.place.id, version)
+                for each, version in zip(erased, versions, strict=True)
+                if version == each.version
+            ]
+            delete_erased(self._client, copies)
+
+    def reload(self) -> bool:
+        """Read the list of erased people again, and return whether it has changed.
+
+        The state has a copy of the list, for when its index cannot be read.
+        """
+        saved = None
+        with contextlib.suppress(StateError):  # `verify` needs no state
+            saved = self._state.cursor(self._cursor)
+        on_server = read_erasures(self._client, has_copy=saved is not None)
+        entries = [entry for entry in saved or () if entry not in on_server] + on_server
+        if entries != saved:
+            with contextlib.suppress(StateError):
+                self._state.save_cursor(self._cursor, entries)
+        if has_changed := len(entries) != len(self.erasures.entries):
+            self.erasures = Erasures(entries)
+        return has_changed

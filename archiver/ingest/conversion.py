@@ -1,0 +1,303 @@
+"""Converts ads to documents, and decides for each whether it is kept, filtered or refused."""
+
+import re
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+from archiver.classad.expressions import Expression
+from archiver.classad.formats.torn import may_be_torn, split_torn
+from archiver.classad.limits import ESSENTIAL_ATTRIBUTES
+from archiver.classad.model import EXPORT_KEY, Ad, AdKind, Format, RawAd
+from archiver.classad.reading import holds_several_jobs, parse, separate
+from archiver.classad.roles import role_of
+from archiver.classad.transfer_records import take_results, with_transfer_role
+from archiver.condor.bindings import load_tool_functions
+from archiver.condor.codes import IN_QUEUE
+from archiver.config import Config
+from archiver.core.logs import warn_throttled
+from archiver.core.times import ALL_TIME, TimeRange
+from archiver.ingest.hooks import HookError, HookRunner
+from archiver.ingest.transfer_conversion import TransferConverter
+from archiver.records.document import Document, Place, StoredVersion, full_body
+from archiver.records.erasures import ERASED, people_in
+from archiver.records.exported import DamagedDocumentError, read_exported
+from archiver.records.fields import SCHEMA_VERSION, field_types
+from archiver.records.jobs.attributes import JobAttributes
+from archiver.records.jobs.json_types import restore_types
+from archiver.records.jobs.normalise import Normaliser
+from archiver.records.jobs.rebuild import kind_today, rebuild_ad
+from archiver.records.precedence import INTACT_RANK_BONUS
+from archiver.records.stored_secrets import without_secrets
+from archiver.records.unsearchable import unsearchable_names
+
+_GROUP_SIZE = 8
+_JOB_ID = re.compile(r"(?<![\w@.-])[\w@.-]{1,255}#\d+\.\d+#\d+")
+_UNQUOTED_JOB_ID = re.compile(r"(?i)globaljobid\s*=\s*[\w@.-]+#")
+_NO_PLACE = Place("jobs", "", 0)
+_TORN = (
+    "a torn record: a crash or a full disk cut it short. The job after it was read. If `condor-archiver job` does not "
+    "find this one, backfill its per-job file, or copy its lines from the history file and backfill those"
+)
+SKIP_REASONS = {
+    "unfinished": "still in the queue: condor_q output is not history",
+    "cut_off": "incomplete, as the last ad of a file that is still being written is",
+    "not_an_attempt": "epoch records other than attempts and transfers",
+    "no_files": "records of transfers that list no file",
+    "repeated_transfer": "downloads that a record of output lists again",
+    "outside_range": "outside --since and --until",
+    "expired": "older than the retention",
+    ERASED: "of a user who was erased",
+    "hook": "dropped by a site hook",
+}
+
+
+@dataclass
+class Converted:
+    documents: list[Document] = field(default_factory=list)
+    refused: list[tuple[Document, str]] = field(default_factory=list)
+    held: list[tuple[Document, str]] = field(default_factory=list)  # jobs on which a hook failed, with the cause
+    filtered: Counter[str] = field(default_factory=Counter)  # by key of SKIP_REASONS
+
+
+class Converter:
+    """Makes documents of ads. With `archiving` off, as for `convert`, unfinished jobs are kept too."""
+
+    def __init__(self, config: Config, *, archiving: bool = True, times: TimeRange = ALL_TIME) -> None:
+        self.config = config
+        self.archiving = archiving
+        self.times = times
+        self.normaliser = Normaliser(config)
+        self.transfers = TransferConverter(self.normaliser)
+        self.hooks = HookRunner(config.hooks, config.records) if config.hooks.functions else None
+        self._spelling = {name.lower(): name for name in field_types(JobAttributes)}
+        self._known_names = frozenset(self._spelling)
+
+    def convert(self, ads: Iterable[RawAd], source: str) -> Converted:
+        result = Converted()
+        result.documents = list(self.through_hooks(self.stream(ads, source, result), result))
+        return result
+
+    def stream(self, ads: Iterable[RawAd], source: str, result: Converted) -> Iterator[Document]:
+        """Yield the documents for the hooks, a few at a time to save memory. The rest goes to `result`."""
+        archived = self._archived_field(source)
+        remaining = map(with_transfer_role, ads)
+        while records := list(islice(remaining, _GROUP_SIZE)):
+            yield from filter(None, (self._take_back(raw, result) for raw in records if raw.form is Format.DOCUMENT))
+            group = [raw for raw in records if raw.form is not Format.DOCUMENT]
+            for raw in (raw for raw in group if raw.role is AdKind.TRANSFER):
+                yield from self._transfers_in(raw, archived, result)
+            yield from (
+                _with_archived_field(document, archived | {"withheld": len(ad.withheld)}, ad, imported=raw.imported)
+                if self.archiving
+                else document
+                for raw, ad, document in self._read([raw for raw in group if raw.role is not AdKind.TRANSFER], result)
+                if self._should_keep(raw, ad, document, result)
+            )
+
+    def through_hooks(self, documents: Iterable[Document], result: Converted) -> Iterator[Document]:
+        """Yield the documents that the hooks keep, with the hooks' fields."""
+        for document in documents:
+            try:
+                kept = self.hooks.apply(document) if self.hooks else document
+            except HookError as error:
+                result.held.append((document, error.problem))
+                continue
+            if kept:
+                yield kept
+            else:
+                result.filtered["hook"] += 1
+
+    def convert_again(self, kind: str, body: Mapping[str, Any], stored: StoredVersion) -> Document:
+        """Derive a stored document again, for the hooks."""
+        document = self._transfer_again(body) if kind == "transfers" else self._job_again(kind, body, stored.id)
+        return document._replace(replaces=stored, people=people_in(body))
+
+    def _job_again(self, kind: str, body: Mapping[str, Any], origin: str) -> Document:
+        _load_functions_for(map(Expression, body.get("expressions", {}).values()))
+        ad = rebuild_ad(body, self.normaliser.privacy)
+        (document,) = self.normaliser.documents([(ad, kind_today(kind, body), origin)])
+        before = body.get("archived", {})
+        archived = self._archived_field(before.get("source", "")) | {"at": before.get("at", int(time.time()))}
+        archived["withheld"] = before.get("withheld", 0) + len(ad.withheld)
+        return _with_archived_field(document, archived, ad, imported="adstash" in body.get("flags", ()))
+
+    def _transfer_again(self, body: Mapping[str, Any]) -> Document:
+        document, withheld = self.transfers.normaliser.derive_again(body)
+        before = body.get("archived", {})
+        withheld += before.get("withheld", 0)
+        document.body["archived"] = before | {"schema_version": SCHEMA_VERSION, "withheld": withheld}
+        return document
+
+    def _transfers_in(self, raw: RawAd, archived: dict[str, object], result: Converted) -> Iterator[Document]:
+        """Yield the document of each file. Site hooks do not see these."""
+        try:
+            rest, files = take_results(raw)
+            ad = parse(rest)
+            if may_be_torn(rest, ad) and (torn := split_torn(rest, self._known_names)):
+                if torn.torn_part is not None:
+                    result.refused.append((self._torn_document(torn.torn_part, raw), _TORN))
+                ad = parse(torn.intact)
+            converted = self.transfers.convert(raw, ad, files, _origin(raw))
+        except Exception as error:  # noqa: BLE001 - one record that trips a bug must not hold up the others
+            result.refused.append(_failed_conversion(raw, error))
+            return
+        result.refused += converted.refused
+        result.filtered += converted.filtered
+        for document, withheld in converted.documents:
+            if reason := self._reason_to_filter(raw, document):
+                result.filtered[reason] += 1
+                continue
+            if self.archiving:
+                document.body["archived"] = archived | {"withheld": withheld}
+            yield document
+
+    def _take_back(self, raw: RawAd, result: Converted) -> Document | None:
+        """Return an exported document as it was stored but for secrets, unless privacy rules or hooks apply."""
+        try:
+            document = read_exported(raw, _origin(raw))
+            if reason := self._reason_to_filter(raw, document):
+                result.filtered[reason] += 1
+                return None
+            if not (self.normaliser.privacy.active or self.hooks):
+                return document._replace(body=without_secrets(document.body))
+            stored = StoredVersion("", document.place.id, 0)
+            again = self.convert_again(document.place.kind, full_body(document.body), stored)
+        except Exception as error:  # noqa: BLE001 - one line that trips a bug must not hold up the others
+            cause = error if isinstance(error, DamagedDocumentError) else f"reading it gave {type(error).__name__}"
+            # Nothing of the line is kept, since it has not passed the rules on secrets and privacy.
+            stub = Document(_NO_PLACE, {"line": _origin(raw)}, 0, _origin(raw))
+            result.refused.append((stub, f"a damaged document: {cause}. Export it again, and backfill that"))
+            return None
+        return again._replace(rank=document.rank, origin=document.origin, replaces=None)
+
+    def _archived_field(self, source: str) -> dict[str, object]:
+        archived = {"at": int(time.time()), "source": source, "schema_version": SCHEMA_VERSION}
+        promoted = sorted(self.normaliser.replaced_by_promotion)  # `reprocess` must not take these for derived fields
+        return archived | {"promoted": promoted} if promoted else archived
+
+    def _read(self, group: list[RawAd], result: Converted) -> list[tuple[RawAd, Ad, Document]]:
+        left_out = Converted()
+        try:
+            converted = self._normalise([record for raw in group for record in self._records_in(raw, left_out)])
+        except Exception as error:  # noqa: BLE001 - one ad that trips a bug must not hold up the others
+            if len(group) > 1:
+                return [each for raw in group for each in self._read([raw], result)]
+            result.refused.append(_failed_conversion(group[0], error))
+            return []
+        result.refused += left_out.refused
+        result.filtered.update(left_out.filtered)
+        return converted
+
+    def _records_in(self, raw: RawAd, left_out: Converted) -> list[tuple[RawAd, Ad]]:
+        """Parse the jobs or attempts in the text. There is one, unless records ran together."""
+        if raw.role is AdKind.CUT_OFF:
+            warn_throttled("skipped an ad that is cut off", at=_origin(raw))
+            left_out.filtered["cut_off"] += 1
+            return []
+        ad = parse(raw)
+        if holds_several_jobs(raw, ad) and len(parts := separate(raw)) > 1:
+            return [record for part in parts for record in self._records_in(part, left_out)]
+        if may_be_torn(raw, ad) and (torn := split_torn(raw, self._known_names)):
+            if torn.torn_part is not None:
+                left_out.refused.append((self._torn_document(torn.torn_part, raw), _TORN))
+            raw, ad = torn.intact, parse(torn.intact)
+        if raw.form is Format.JSON:
+            restore_types(ad.values)
+        if (role := role_of(raw, ad)) is AdKind.OTHER:
+            left_out.filtered["not_an_attempt"] += 1
+            return []
+        return [(raw if role is raw.role else raw._replace(role=role), ad)]
+
+    def _torn_document(self, torn_part: str, raw: RawAd) -> Document:
+        """Keep only ids and dates: the privacy rules cannot find a user's name in a torn part that has lost `Owner`."""
+        values = parse(RawAd(torn_part, raw.origin)).values
+        body: dict[str, Any] = {
+            self._spelling.get(name, name): values[name] for name in ESSENTIAL_ATTRIBUTES & values.keys()
+        }
+        # This tells torn parts apart, and stays the same when the file is rotated.
+        next_ids = _JOB_ID.findall(raw.text)
+        body["torn"] = {"lines": len(torn_part.splitlines()), "before": next_ids[-1] if next_ids else ""}
+        return Document(_NO_PLACE, body, 0, _origin(raw))
+
+    def _normalise(self, records: list[tuple[RawAd, Ad]]) -> list[tuple[RawAd, Ad, Document]]:
+        _load_functions_for(each for _, ad in records for each in ad.expressions.values())
+        ads = [(ad, "attempts" if raw.role is AdKind.ATTEMPT else "jobs", _origin(raw)) for raw, ad in records]
+        people = [people_in(ad.values) for _, ad in records]  # the privacy rules are about to change these
+        return [
+            (raw, ad, document._replace(rank=document.rank + INTACT_RANK_BONUS * raw.known_intact, people=names))
+            for (raw, ad), document, names in zip(records, self.normaliser.documents(ads), people, strict=True)
+        ]
+
+    def _should_keep(self, raw: RawAd, ad: Ad, document: Document, result: Converted) -> bool:
+        if ad.unparsed or ad.trimmed:
+            _warn_of_damage(raw, ad)
+        if reason := _reason_to_refuse(raw, ad, document):
+            result.refused.append((document._replace(place=_NO_PLACE), reason))
+            return False
+        if reason := self._reason_to_filter(raw, document):
+            result.filtered[reason] += 1
+        return not reason
+
+    def _reason_to_filter(self, raw: RawAd, document: Document) -> str | None:
+        may_be_queued = raw.role is AdKind.UNKNOWN and raw.form is not Format.DOCUMENT
+        if self.archiving and may_be_queued and document.body.get("JobStatus") in IN_QUEUE:
+            return "unfinished"
+        return None if self.times.includes(document.place.time) else "outside_range"
+
+
+def _load_functions_for(expressions: Iterable[Expression]) -> None:
+    if any(expression.calls_tool_function for expression in expressions):
+        load_tool_functions()
+
+
+def _with_archived_field(document: Document, archived: dict[str, object], ad: Ad, *, imported: bool) -> Document:
+    without_value = ad.expressions.keys() - ad.values.keys()
+    unsearchable = unsearchable_names(document.body).union(without_value, map(str.lower, ad.as_written))
+    notes = {"as_written": ad.as_written, "unsearchable": sorted(unsearchable)}
+    document.body["archived"] = archived | {name: note for name, note in notes.items() if note}
+    if not imported:
+        return document
+    # The lowest rank, so that it never replaces what was read from HTCondor itself.
+    document.body["flags"] = [*document.body.get("flags", ()), "adstash"]
+    return document._replace(rank=1)
+
+
+def _failed_conversion(raw: RawAd, error: Exception) -> tuple[Document, str]:
+    """Only the id is kept, since nothing else has passed the rules on secrets and privacy."""
+    named, origin = _JOB_ID.search(raw.text), _origin(raw)
+    stub = Document(_NO_PLACE, {"GlobalJobId": named[0] if named else origin}, 0, origin)
+    return stub, f"conversion failed with {type(error).__name__}: please report this"
+
+
+def _origin(raw: RawAd) -> str:
+    return f"{raw.origin}:{raw.line}" if raw.line else raw.origin
+
+
+def _warn_of_damage(raw: RawAd, ad: Ad) -> None:
+    for number, line in ad.unparsed:
+        where = f"{raw.origin}:{number}" if raw.line else raw.origin
+        warn_throttled("cannot parse a line; it is kept in the field `unparsed`", at=where, line=line[:120])
+    if ad.trimmed:
+        warn_throttled("an ad is past the limits, and was trimmed", at=_origin(raw), how=ad.trimmed[0][:200])
+
+
+def _reason_to_refuse(raw: RawAd, ad: Ad, document: Document) -> str | None:
+    ad_type = ad.values.get("mytype")
+    # A slot's ad has the GlobalJobId of the job that it runs.
+    if raw.role is AdKind.UNKNOWN and type(ad_type) is str and ad_type.lower() not in ("job", ""):
+        return (
+            f"a daemon's ad of type {ad_type[:40]}, not a job's: give condor_history output, not condor_status output"
+        )
+    if raw.form is Format.JSON and EXPORT_KEY in ad.values:
+        return "an exported document among other text: backfill a file that has only the lines of `query`"
+    if not document.place.id:
+        if _UNQUOTED_JOB_ID.search(raw.text):
+            return "text without quotes, as -af prints it: save the jobs again with `condor_history -long`"
+        return "no job identity: the ad lacks a usable GlobalJobId; save whole ads, or add that to -attributes"
+    if holds_several_jobs(raw, ad):
+        return "several jobs run together: put a blank line between ads, or give the files one by one"
+    return None

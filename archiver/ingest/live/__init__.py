@@ -1,0 +1,1 @@
+"""The process that looks up queued jobs in the pool. `questions.live` starts it."""

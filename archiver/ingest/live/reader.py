@@ -1,0 +1,186 @@
+"""The process of a look-up. It reads a `Question` from standard input, and writes what it has `Found`."""
+
+import os
+import pickle
+import stat
+import sys
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from itertools import filterfalse
+from pathlib import Path
+from typing import Any
+
+from archiver.classad.reading import parse
+from archiver.condor.collector import Daemon, find_daemons
+from archiver.core.errors import ArchiverError, StateError
+from archiver.core.redaction.values import redact_expression
+from archiver.core.times import HOUR, human_duration
+from archiver.core.workers import WorkerTimeoutError, call_isolated, map_isolated
+from archiver.ingest.conversion import Converter
+from archiver.ingest.live import daemons, matching
+from archiver.ingest.live.daemons import JobText, Slots
+from archiver.ingest.sampling.queue import sample_queue
+from archiver.records.live import MAX_COMPARED, Found, Match, Question, QueuedJob
+from archiver.state import State
+from archiver.state.backoff import Backoff
+
+TIMEOUT_SECONDS = 10
+_FIRST_WAIT, _LONGEST_WAIT = 60, HOUR / 2
+_MAX_SCHEDDS = 50
+_WORKERS = 4
+
+
+class _Reader:
+    def __init__(self, question: Question, state: State) -> None:
+        self.question, self.config, self.state = question, question.config, state
+        self.found = Found(is_asked=True)
+        self.converter = Converter(self.config, archiving=False)
+        # By schedd, a collector of each pool that lists it. One that flocks has several.
+        self.collectors_of: defaultdict[str, list[str]] = defaultdict(list)
+
+    def read(self) -> Found:
+        schedds, queries = self._find_schedds(), {}
+        for name, schedd in schedds.items():
+            if ids := [each for each in self.question.ids if each.schedd in (None, name)]:
+                queries[name] = partial(daemons.read_jobs, schedd, ids)
+        if len(queries) > _MAX_SCHEDDS:
+            problem = f"The queues were not searched, as there are over {_MAX_SCHEDDS} schedds. Name the job's schedd."
+            return replace(self.found, problems=[*self.found.problems, problem])
+        started = {name: schedd.started for name, schedd in schedds.items()}
+        answers, problems = self._ask("Schedd", queries, started)
+        self.found.problems += problems.values()
+        jobs = [
+            (job, text)
+            for name, texts in answers.items()
+            for text in texts
+            for job in self._convert(text, schedds[name])
+        ]
+        self.found.jobs = [job for job, _ in jobs]
+        # A list of a cluster's jobs shows no comparison.
+        sizes = Counter((text.raw.origin, job.document.get("ClusterId")) for job, text in jobs)
+        is_list = any(each.proc is None for each in self.question.ids)
+        single = [
+            (job, text)
+            for job, text in jobs
+            if job.request and not (is_list and sizes[text.raw.origin, job.document.get("ClusterId")] > 1)
+        ]
+        self._compare(single[:MAX_COMPARED])
+        return self.found
+
+    def _ask(
+        self, kind: str, queries: Mapping[str, Callable[[], Any]], started: Mapping[str, int], subject: str = ""
+    ) -> tuple[dict[str, Any], dict[str, str]]:
+        """Run each daemon's query in a worker, unless its last one timed out lately. Return answers and problems."""
+        waits = {name: Backoff(self.state, f"{kind} {name} {subject}") for name in queries}
+        due, answers, problems = [], {}, {}
+        for name, wait in waits.items():
+            if seconds := wait.remaining(started.get(name, 0)):
+                problems[name] = (
+                    f"{kind} {name} did not answer the last query, and is left alone for {human_duration(seconds)}."
+                )
+            else:
+                due.append(name)
+        results = map_isolated(lambda name: queries[name](), due, heartbeat_timeout=TIMEOUT_SECONDS, workers=_WORKERS)
+        for name, (answer, error) in results:
+            if isinstance(error, WorkerTimeoutError):
+                waits[name].timed_out(_FIRST_WAIT / 2, started.get(name, 0), _LONGEST_WAIT)
+            if error:
+                problems[name] = f"{kind} {name} did not answer: {error.problem.rstrip('.')}."
+            else:
+                waits[name].clear()
+                answers[name] = answer
+        return answers, problems
+
+    def _find_schedds(self) -> dict[str, Daemon]:
+        pools, only = self.config.pool, self.question.schedds
+        # Each of a pool's collectors has a worker of its own, so that one that hangs does not hide its spare.
+        queries = {address: partial(find_daemons, address) for pool in pools for address in pool.split(",")}
+        listings, problems = self._ask("Collector", queries, {})
+        schedds: dict[str, Daemon] = {}
+        for pool in pools:
+            if not (working := [address for address in pool.split(",") if address in listings]):
+                self.found.silent_collectors[pool] = problems[pool.split(",")[0]]
+                continue
+            address = max(working, key=lambda each: len(listings[each]))  # one that has just started knows little
+            self.found.listed[pool] = [schedd.name for schedd in listings[address]]
+            for schedd in listings[address]:
+                if self.config.wants_schedd(schedd.name) and (not only or schedd.name in only):
+                    first = schedds.setdefault(schedd.name, schedd._replace(pool=pool))
+                    self.collectors_of[schedd.name] += [address] if schedd.is_same_as(first) else []
+        return schedds
+
+    def _convert(self, text: JobText, schedd: Daemon) -> Iterator[QueuedJob]:
+        """Yield the job as the archive would hold it, unless a hook drops it or its user was erased."""
+        converted = self.converter.convert([text.raw], schedd.name)
+        if converted.held:  # the hook might have dropped the job
+            self.found.problems.append("A queued job is not shown, because a site hook failed on it.")
+        for document in filterfalse(self.question.erasures.covers, converted.documents):
+            rows = sample_queue(self.converter.normaliser, [text.raw], schedd.name, schedd.pool).queue
+            request = next((row.fields() for row in rows if row.level == "request"), None)
+            yield QueuedJob(document.body, request, cluster=dict(text.cluster))
+
+    def _compare(self, jobs: list[tuple[QueuedJob, JobText]]) -> None:
+        names = [daemons.names_used(parse(text.raw)) for _, text in jobs]
+        wanted = set[str]().union(*(each for each in names if len(each) <= daemons.MAX_SLOT_ATTRIBUTES))
+        pools_of = [self.collectors_of[text.raw.origin] for _, text in jobs]
+        queries = {pool: partial(daemons.read_slots, pool, wanted) for pools in pools_of for pool in pools}
+        slots, problems = self._ask("Collector", queries, {}, "slots")
+        self.found.problems += problems.values()
+        for (job, text), used, pools in zip(jobs, names, pools_of, strict=True):
+            if slots.keys() >= set(pools):
+                compared = _compare_within_limits(text, [slots[pool] for pool in pools]) if used <= wanted else None
+                if compared:
+                    job.match = self._fit_to_show(*compared, job)
+                job.is_too_costly = not compared
+
+    def _fit_to_show(self, match: Match, place: int | None, job: QueuedJob) -> Match:
+        """Take each clause's text from the job's document, which has passed the privacy rules and the hooks."""
+        stored = job.document.get("expressions", {}).get("Requirements")
+        texts = matching.clauses_of(stored) if stored else []
+        for number, clause in enumerate(match.clauses):
+            if clause.text not in ("true", "false", "undefined"):  # a document holds no expression for a constant
+                clause.text = texts[number] if len(texts) == len(match.clauses) else None
+        if place is None and match.obstacle and (start := match.obstacle.text):
+            # START may name any user, and the rules know only the names in this job.
+            is_private = self.converter.normaliser.privacy.active
+            match.obstacle.text = matching.STRING.sub('"..."', start) if is_private else redact_expression(start)
+        return match
+
+
+def _compare_within_limits(job: JobText, pools: list[Slots]) -> tuple[Match, int | None] | None:
+    def work() -> tuple[Match, int | None]:
+        matching.limit_work()
+        ads = [ad for slots in pools for ad in slots.ads]
+        return matching.compare(job.exact, ads, is_sample=any(slots.is_sample for slots in pools))
+
+    try:
+        return call_isolated(work, 2 * TIMEOUT_SECONDS)
+    except ArchiverError:
+        return None
+
+
+def _waits_directory() -> Path:
+    """Where this account's waits are kept. Those who ask questions cannot write to the daemon's state directory."""
+    directory = Path(tempfile.gettempdir()) / f"condor-archiver-waits-{os.geteuid()}"
+    directory.mkdir(0o700, exist_ok=True)
+    status = directory.lstat()
+    if status.st_uid != os.geteuid() or not stat.S_ISDIR(status.st_mode):
+        raise StateError(f"{directory} is another user's", "Have it removed, or set TMPDIR.")
+    return directory
+
+
+def main() -> None:
+    with os.fdopen(os.dup(1), "wb") as output:
+        os.dup2(2, 1)  # whatever a hook or a library prints must not mix with the answer
+        try:
+            found = _Reader(pickle.load(sys.stdin.buffer), State(_waits_directory(), owns=True)).read()
+        except ArchiverError as error:
+            found = Found(problems=[f"The pool was not asked: {error}"])
+        pickle.dump(found, output)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,192 @@
+"""Converts, admits and stores a batch, keeps on disk what has to wait, and only then moves the cursor."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from itertools import chain
+
+from archiver.classad.model import RawAd
+from archiver.core import workers
+from archiver.core.logs import warn_throttled
+from archiver.ingest.admission import Admission, TurnedAway
+from archiver.ingest.conversion import Converted, Converter
+from archiver.ingest.sources.batch import Batch
+from archiver.records.document import Document
+from archiver.state import State
+from archiver.state.field_budget import FieldBudget
+from archiver.state.parked import HOOKS
+from archiver.store.archive import Archive
+from archiver.store.client import Client
+from archiver.store.clock import with_checked_clock
+from archiver.store.templates import SETUP_REMEDY, template_applies
+from archiver.store.write import old_months
+from archiver.store.write.bulk import Blocked, BulkWriter, Outcomes
+
+_SENDERS = 2  # enough to keep up with one daemon's history
+_HOOK_REMEDY = "Mend the hook. `condor-archiver convert` tries it on a file."
+
+
+@dataclass
+class Counts:
+    """What became of the records. A parked one is counted as read only once it has another outcome."""
+
+    stored: int = 0
+    already_there: int = 0
+    refused: int = 0
+    filtered: Counter[str] = field(default_factory=Counter)
+    parked: int = 0
+
+    @classmethod
+    def of(cls, parts: Iterable["Counts"]) -> "Counts":
+        total = cls()
+        for part in parts:
+            total.add(part)
+        return total
+
+    @property
+    def read(self) -> int:
+        return self.stored + self.already_there + self.refused + self.filtered.total()
+
+    def add(self, other: "Counts") -> None:
+        self.stored += other.stored
+        self.already_there += other.already_there
+        self.refused += other.refused
+        self.filtered += other.filtered
+        self.parked += other.parked
+
+    def summary(self) -> dict[str, int]:
+        outcome_counts = {"stored": self.stored, "already_there": self.already_there, "refused": self.refused}
+        return {"read": self.read, **outcome_counts, "filtered": self.filtered.total(), "parked": self.parked}
+
+
+def report_refusals(refused: Iterable[tuple[Document, str]], event: str) -> None:
+    for document, reason in refused:
+        warn_throttled(event, fault=reason.partition(":")[0], at=document.origin, cause=reason)
+
+
+class Pipeline:
+    def __init__(self, converter: Converter, client: Client, state: State) -> None:
+        self.config = converter.config
+        self.converter = converter
+        self.client = client
+        self.state = state
+        self.admission = Admission(self.config, client, state)
+        budget = FieldBudget(state.database, self.config.server)
+        self._writer = BulkWriter(client, budget.allocate_fields, self.admission.review)
+
+    def open_archive(self, *, skips_closed: bool = False) -> Archive:
+        """Open the archive for reading, for one piece of work."""
+        return Archive.for_upkeep(self.config, self.client, skips_closed=skips_closed)
+
+    def write(self, documents: Iterable[Document]) -> Outcomes:
+        """Store the documents that are admitted. This is the one way to the writer."""
+        turned_away: TurnedAway = []
+        self.admission.reload()
+        outcomes = self._writer.write(with_checked_clock(self.client, self.admission.admit(documents, turned_away)))
+        outcomes.turned_away += turned_away
+        return outcomes
+
+    def forget_blocks(self) -> None:
+        self._writer.forget_blocks()
+
+    def convert(self, ads: Iterable[RawAd], source: str) -> Converted:
+        """Return what archiving these ads would store, refuse and hold back. Nothing is written or counted."""
+        result = Converted()
+        self.admission.reload()
+        admitted = self.admission.admit(self.converter.stream(ads, source, result), [])
+        result.documents = list(self.converter.through_hooks(admitted, result))
+        result.refused = self._admitted_refusals(result.refused, result)
+        return result
+
+    def _admitted_refusals(
+        self, refused: Iterable[tuple[Document, str]], result: Converted
+    ) -> list[tuple[Document, str]]:
+        """Keep the refused or held records that may be written to disk, and count the others as filtered."""
+        verdicts = [(each, self.admission.reason_against(each[0])) for each in refused]
+        result.filtered.update(reason for _, reason in verdicts if reason)
+        return [each for each, reason in verdicts if not reason]
+
+    def archive(self, source: str, batch: Batch) -> Counts:
+        counts, _ = self._store(source, batch, self.config.server.parked_limit_mb * 2**20)
+        if batch.acknowledge:
+            batch.acknowledge()
+        workers.heartbeat()
+        return counts
+
+    def resend(self, source: str, batch: Batch) -> tuple[Counts, Outcomes]:
+        """Send documents that are kept on disk already. They may be parked whatever the limit."""
+        return self._store(source, batch, float("inf"))
+
+    def _store(self, source: str, batch: Batch, parked_limit: float) -> tuple[Counts, Outcomes]:
+        workers.heartbeat(waiting_for_server=True)
+        converted = Converted()
+        turned_away: TurnedAway = []
+        # New records are admitted before the hooks too, so that no hook sees or holds back an erased person's job.
+        new = self.admission.admit(
+            chain(batch.before_hooks, self.converter.stream(batch.ads, source, converted)), turned_away
+        )
+        documents: Iterable[Document] = chain(self.converter.through_hooks(new, converted), batch.documents)
+        has_new = bool(batch.ads or batch.before_hooks)
+        if self.state.database.owns and has_new:  # what an operator backfills is taken as it is
+            documents = self._within_index_limit(documents, converted)
+        blocked: list[Blocked] = []
+        documents = self._with_template(documents, blocked)
+        outcomes = self.write(documents) if has_new or batch.documents else Outcomes()
+        self.admission.take_back(turned_away)
+        converted.filtered.update(reason for _, reason in (*turned_away, *outcomes.turned_away))
+        if refused := [*self._admitted_refusals([*batch.refused, *converted.refused], converted), *outcomes.refused]:
+            self.state.dead_letters.add(source, refused)
+            report_refusals(refused, "made a dead letter; see `condor-archiver dead-letters list`")
+        stored, already_there = outcomes.stored, outcomes.already_there
+        blocked += outcomes.blocked
+        for document, cause in self._admitted_refusals(converted.held, converted):
+            warn_throttled("a hook failed; the job is held back until it works", job=document.place.id, cause=cause)
+            blocked.append(Blocked(document, HOOKS, f"a failed hook: {cause}. {_HOOK_REMEDY}"))
+        filtered = +converted.filtered  # drops zero counts
+        counts = Counts(len(stored), len(already_there), len(refused), filtered, parked=len(blocked))
+        if counts.read:
+            totals = {"stored": len(stored), "already_there": len(already_there), "filtered": filtered.total()}
+            newest = max((place.time for place in stored + already_there), default=0)
+            self.state.count(source, totals | {"dead": len(refused)}, newest)
+        if blocked:
+            self.state.parked.add(self.config, source, blocked, parked_limit)
+        return counts, outcomes
+
+    def _with_template(self, documents: Iterable[Document], waiting: list[Blocked]) -> Iterator[Document]:
+        """Hold back transfers until `setup` has run after an upgrade: their index would get the wrong mapping."""
+        is_ready = cache(partial(template_applies, self.client, "transfers"))
+        for document in documents:
+            if document.place.kind != "transfers" or is_ready():
+                yield document
+            else:
+                index = document.place.index_name(self.client.prefix)
+                waiting.append(Blocked(document, index, f"a missing index template for transfers. {SETUP_REMEDY}"))
+
+    def _within_index_limit(self, documents: Iterable[Document], result: Converted) -> Iterator[Document]:
+        months = old_months.OldMonths(self.client)
+        for document in documents:
+            if months.allows(document.place):
+                yield document
+            else:
+                result.refused.append((document, old_months.REFUSAL))
+
+    def archive_all(self, source: str, batches: Iterable[Batch]) -> Counts:
+        return Counts.of(self.archive(source, batch) for batch in batches)
+
+    def in_parallel(self, source: str, batches: Iterable[Batch], workers_wanted: int) -> Iterator[Counts]:
+        """Archive batches in workers while the source is read. Cursors still move in order."""
+        acknowledgements: deque[Callable[[], None] | None] = deque()
+
+        def hand_out() -> Iterator[Batch]:
+            for batch in batches:
+                acknowledgements.append(batch.acknowledge)
+                yield replace(batch, acknowledge=None)
+
+        for counts in workers.map_in_order(partial(self.archive, source), hand_out(), workers=workers_wanted):
+            if acknowledge := acknowledgements.popleft():
+                acknowledge()
+            yield counts
+
+    def archive_all_in_parallel(self, source: str, batches: Iterable[Batch]) -> Counts:
+        return Counts.of(self.in_parallel(source, batches, _SENDERS))

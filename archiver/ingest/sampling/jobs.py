@@ -1,0 +1,214 @@
+"""What a snapshot needs to know of one queued job."""
+
+import re
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from itertools import repeat
+from typing import Any, NamedTuple
+
+from archiver.classad.model import Ad, Format, RawAd
+from archiver.classad.reading import parse
+from archiver.condor.codes import LIMITS_REACHED, SCHEDD_UNIVERSES, HoldCode, JobStatus, Universe
+from archiver.config.settings import Config
+from archiver.records.jobs import workflows
+from archiver.records.jobs.attributes import JobAttributes
+from archiver.records.jobs.normalise import Normaliser
+from archiver.records.jobs.requests import CPUS, GPUS, amount_from_text, requested
+from archiver.records.jobs.usage import ALLOCATION_ATTRIBUTES, allocation
+from archiver.records.privacy import PEOPLE, expand_groups
+from archiver.records.site_and_account import account_of
+from archiver.records.snapshots.model import OTHER
+from archiver.records.snapshots.rows import GroupKey, key_of, keyword_value
+
+WORK_FIELDS = ("ScheddName", "Type", "UserName", "AcctGroupUser", "Task", "SubTask", "WorkflowRun", "Project", "Group")
+NODE_COUNTS = tuple(f"DAG_Nodes{state}" for state in ("Total", "Done", "Failed", "Queued", "Ready", "Unready"))
+MAX_SITES = 500
+
+_STATES: dict[int, str] = {
+    JobStatus.IDLE: "Idle",
+    JobStatus.RUNNING: "Running",
+    JobStatus.HELD: "Held",
+    JobStatus.TRANSFERRING_OUTPUT: "Running",
+    JobStatus.SUSPENDED: "Running",
+}
+_REQUESTS = ("RequestCpus", "RequestMemory", "RequestGPUs", "MaxWallTimeMins")
+_HOLD_CLASSES: dict[int, str] = {
+    HoldCode.USER_REQUEST: "user",
+    HoldCode.SUBMITTED_ON_HOLD: "user",
+    HoldCode.JOB_POLICY: "policy",
+    HoldCode.SYSTEM_POLICY: "policy",
+}
+_ATTRIBUTES = (
+    *("GlobalJobId", "ProcId", "JobStatus", "JobPrio", "QDate", "EnteredCurrentStatus", "Owner", "DESIRED_Sites"),
+    *("AcctGroupUser", "AcctGroup", "AccountingGroup", "AutoClusterId", "LastRejMatchReason", "LastRejMatchTime"),
+    "ConcurrencyLimits",
+    *("CRAB_UserHN", "CMS_Type", "CMS_JobType", "RemoteHost", "LastRemoteHost"),
+    *("HoldReason", "HoldReasonCode", "HoldReasonSubCode", "LastVacateTime"),
+    *("VacateReason", "VacateReasonCode", "VacateReasonSubCode", *_REQUESTS, *NODE_COUNTS, *ALLOCATION_ATTRIBUTES),
+    *("ResidentSetSize_RAW", "JobCurrentStartDate"),
+)
+_PER_NODE_ATTRIBUTES = ("DAGManNodeRetry", "CRAB_Retry", "WMAgent_JobID", "bps_job_name", "pegasus_wf_dag_job_id")
+
+# Jobs that differ only in these are alike, and are normalised once.
+_PER_JOB_ATTRIBUTES = (
+    "lastrejmatchtime",
+    *("globaljobid", "clusterid", "procid", "qdate", "enteredcurrentstatus", "servertime", "lastvacatetime"),
+    *("vacatereason", "vacatereasoncode", "vacatereasonsubcode", "residentsetsize_raw", "jobcurrentstartdate"),
+)
+_COMMAND = ("args", "arguments", "iwd", "transferinput")
+_FIRST_LABEL = re.compile(r'^"[\w@-]+\.(?=[\w.-]+"$)')
+_LAST_NUMBER = re.compile(r'(?<!\d)\d{1,20}"$')
+# These differ between jobs only in a part that `JobGroup` does not use, which is replaced.
+_SHORTENED = {
+    "remotehost": (_FIRST_LABEL, '"host.'),
+    "lastremotehost": (_FIRST_LABEL, '"host.'),
+    "dagnodename": (_LAST_NUMBER, '1"'),
+    "crab_id": (_LAST_NUMBER, '1"'),
+}
+_GROUP_CACHE_SIZE = 5000
+
+
+class JobGroup(NamedTuple):
+    """The facts that jobs are counted by. Jobs for which they are equal are counted together."""
+
+    state: str  # `Running`, `Idle` or `Held`; empty for a job that is leaving the queue
+    work: GroupKey
+    workflow: GroupKey = ()
+    site: str | None = None
+    priority: int | None = None
+    cores: float = 1
+    gpus: float = 0
+    request: GroupKey = ()
+    desired: tuple[str, ...] = ()
+    matching: GroupKey = ()  # of an idle job: its autocluster and accounting group
+    rejection: str | None = None
+    needs_slot: bool = True  # in this pool
+    hold: GroupKey = ()
+    hold_reason: str | None = None
+    nodes: GroupKey | None = None  # set for a DAGMan
+    unreadable: bool = False
+    over_memory: bool = False  # it is running, and has used more than it asked for
+    over_time: bool = False
+
+
+def projection(config: Config) -> list[str]:
+    """Return the attributes to ask a schedd for."""
+    # A hidden name is also replaced wherever it is mentioned, so it must be fetched for names to match the jobs'.
+    globs = expand_groups(config.privacy.pseudonymise)
+    known = (*PEOPLE, *JobAttributes.model_fields, *filter(str.isidentifier, config.privacy.pseudonymise))
+    hidden = [name for name in known if any(fnmatchcase(name.lower(), glob) for glob in globs)]
+    naming = [name for name in workflows.ATTRIBUTES if name not in _PER_NODE_ATTRIBUTES]
+    records = config.records
+    configured = (*records.site_attributes, *records.project_attributes, *records.group_attributes)
+    return list(dict.fromkeys([*_ATTRIBUTES, *naming, *configured, *hidden]))
+
+
+def identify(normaliser: Normaliser, job: Mapping[str, Any], ad: Ad, schedd: str) -> dict[str, Any]:
+    """Return the job's user, task and site, under the privacy rules."""
+    fields = normaliser.identify(job, ad.values, schedd)
+    normaliser.privacy.apply_to_derived(fields)
+    fields["AcctGroupUser"] = job.get("AcctGroupUser")
+    return {name: keyword_value(value) for name, value in fields.items()}
+
+
+def job_group_of(normaliser: Normaliser, ad: Ad, schedd: str) -> JobGroup:
+    job, invalid, _ = normaliser.attributes(ad)
+    fields = identify(normaliser, job, ad, schedd)
+    state = _STATES.get(job.get("JobStatus", 0), "")
+    universe = job.get("JobUniverse")
+    runs_on_schedd = universe in SCHEDD_UNIVERSES
+    is_dagman = universe == Universe.SCHEDULER and fields.get("WorkflowRole") == "manager"
+
+    def is_stated(name: str) -> bool:
+        return name.lower() in ad.values or name.lower() in ad.expressions or name.lower() in ad.withheld
+
+    request = {
+        name: amount_from_text(job.get(name), CPUS.limit if name == "RequestCpus" else 1e9) for name in _REQUESTS
+    }
+    if state == "Running":  # a request may depend on the slot
+        request["RequestCpus"] = requested(ad, CPUS)
+        if is_stated("RequestGPUs"):
+            request["RequestGPUs"] = requested(ad, GPUS)
+    allocated = allocation(ad, normaliser.charge if state == "Running" else "request")
+    unreadable = any(value is None and is_stated(name) for name, value in request.items())
+    desired = job.get("DESIRED_Sites")
+    if state == "Idle" and (len(desired) > MAX_SITES if desired is not None else is_stated("DESIRED_Sites")):
+        desired, unreadable = [OTHER], True
+    hold: GroupKey = ()
+    if state == "Held":
+        code = job.get("HoldReasonCode")
+        found = normaliser.errors.classify(job.get("HoldReason", ""), code, job.get("HoldReasonSubCode"))
+        hold = key_of(HoldReasonCode=code, ReasonClass=found or _HOLD_CLASSES.get(code or 0, "other"))
+    matching, rejection = key_of(), None
+    if state == "Idle":
+        group = keyword_value(account_of(ad.values, ("acctgroup", "accountinggroup")))
+        matching = key_of(AutoClusterId=job.get("AutoClusterId"), AccountingGroup=group)
+        rejection = keyword_value(_own_rejection(job))
+    return JobGroup(
+        state=state,
+        work=key_of(**{name: fields.get(name) for name in WORK_FIELDS}),
+        workflow=key_of(WorkflowSystem=fields.get("WorkflowSystem")),
+        site=fields.get("Site") if state != "Idle" and not runs_on_schedd else None,
+        priority=job.get("JobPrio"),
+        cores=allocated.cores,
+        gpus=allocated.gpus,
+        request=key_of(**request),
+        desired=tuple(sorted({site[:256] for site in desired or ()})) if state == "Idle" else (),
+        matching=matching,
+        rejection=rejection,
+        needs_slot=not runs_on_schedd and universe != Universe.GRID,
+        hold=hold,
+        hold_reason=keyword_value(job.get("HoldReason")) if hold else None,
+        nodes=key_of(**{name: amount_from_text(job.get(name)) for name in NODE_COUNTS}) if is_dagman else None,
+        unreadable=unreadable or bool(invalid),
+    )
+
+
+def _own_rejection(job: Mapping[str, Any]) -> str:
+    """The negotiator names the limits that stopped any of a submitter's jobs. Keep those that this job holds."""
+    rejection: str = job.get("LastRejMatchReason", "").strip()
+    if found := LIMITS_REACHED.match(rejection):
+        held = re.split(r"(?::[^,\s]*)?(?:[,\s]+|$)", job.get("ConcurrencyLimits", "").lower())
+        if own := [name for name in found[1].split(", ") if name in held]:
+            return f"concurrency limit {', '.join(own)} reached"
+    return rejection
+
+
+class JobGrouper:
+    """Gives each job's group, and normalises only one of the jobs that are alike."""
+
+    def __init__(self, normaliser: Normaliser, schedd: str) -> None:
+        self.normaliser, self.schedd = normaliser, schedd
+        self._known: dict[tuple[tuple[str, str], ...], JobGroup | None] = {}
+
+    def read(self, raw: RawAd) -> tuple[JobGroup, dict[str, str]]:
+        """Return the job's group, and the text of its per-job attributes by lower-case name."""
+        if raw.form is not Format.LONG:
+            ad = parse(raw)
+            own = {name: str(ad.values.get(name, "")) for name in _PER_JOB_ATTRIBUTES}
+            return job_group_of(self.normaliser, ad, self.schedd), own
+        # This runs for every job in the queue, and `map` is faster than a loop.
+        names, _, texts = zip(*map(str.partition, raw.text.split("\n"), repeat(" = ")), strict=True)
+        lines = dict(zip(map(str.lower, names), texts, strict=True))
+        own = {name: lines.pop(name, "") for name in _PER_JOB_ATTRIBUTES}
+        if not any(map(raw.text.__contains__, workflows.COMMAND_MARKS)):
+            for name in _COMMAND:
+                lines.pop(name, None)
+        for name, (pattern, replacement) in _SHORTENED.items():
+            if name in lines:
+                lines[name] = pattern.sub(replacement, lines[name])
+        key = tuple(lines.items())
+        if key not in self._known:
+            if len(self._known) >= _GROUP_CACHE_SIZE:
+                self._known.clear()
+            self._known[key] = self._shared_group(lines)
+        return self._known[key] or job_group_of(self.normaliser, parse(raw), self.schedd), own
+
+    def _shared_group(self, lines: Mapping[str, str]) -> JobGroup | None:
+        """Return the group of all jobs with these attributes, or None if it depends on one that was left out."""
+        ad = parse(RawAd("\n".join(f"{name} = {text}" for name, text in lines.items()), self.schedd))
+        references = {name for expression in ad.expressions.values() for name in expression.references}
+        if not references.isdisjoint((*_PER_JOB_ATTRIBUTES, *_COMMAND, *_SHORTENED)):
+            return None
+        shared = job_group_of(self.normaliser, ad, self.schedd)
+        return shared if shared.nodes is None else None  # a DAG is named after its cluster

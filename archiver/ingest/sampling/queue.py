@@ -1,0 +1,203 @@
+"""The `queue` kind: the jobs in each schedd's queue, added up."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from archiver.classad.model import RawAd
+from archiver.classad.reading import parse
+from archiver.condor.job_queue import JobId, JobQueue
+from archiver.core.times import DAY, HOUR
+from archiver.ingest.sampling.events import reason_events
+from archiver.ingest.sampling.idle_jobs import IdleJobs
+from archiver.ingest.sampling.jobs import JobGroup, JobGrouper, projection
+from archiver.ingest.sampling.kind import DaemonRequest, ListedSchedd, Reader, Readings, SamplingContext, SnapshotKind
+from archiver.records.dates import date_from_text
+from archiver.records.document import Document
+from archiver.records.jobs.normalise import Normaliser
+from archiver.records.jobs.requests import amount_from_text
+from archiver.records.snapshots.model import ANY_SITE, OTHER
+from archiver.records.snapshots.queue import Queue
+from archiver.records.snapshots.rows import GroupKey, Row, RowSums, key_of
+
+JOB_GAUGES = (
+    *(f"{state}{unit}" for unit in ("", "Cores", "Gpus") for state in ("Running", "Idle", "Held")),
+    "RunningMemoryMB",
+)
+DAGMAN_GAUGES = ("DagmansRunning", "DagmansIdle", "DagmansHeld")
+TOTAL_GAUGES = (*JOB_GAUGES, *DAGMAN_GAUGES, "Unreadable")
+_EVENT_REACH = DAY  # how far a first pass looks back
+_EVENT_OVERLAP = 60  # a shadow reports a little after the time that it names
+_PRIORITY_BLOCKS = (130_000, 110_000, 90_000, 85_000, 80_000, 70_000, 63_000)
+_DETAILS = ("SubTask", "JobPrio", "PriorityBlock", "RequestMemory", "MaxWallTimeMins", "RequestGPUs")
+_TASK = ("LastRejMatchReason", "Task", "WorkflowRun", "WorkflowSystem", "RequestCpus")
+
+
+@dataclass
+class QueueSample:
+    """What one schedd answered."""
+
+    totals: dict[str, Any]
+    queue: list[Row]
+    demand_by_task: list[Row]
+    demand_by_site: list[Row]  # by site and type, to be added up over the schedds
+    statistics: dict[str, Any] = field(default_factory=dict)
+    clock: int | None = None  # the schedd's, when it was first asked
+    # The sampler takes these two out, so they are not shared with other archivers.
+    events: list[Document] = field(default_factory=list)
+    unsafe_jobs: list[JobId] = field(default_factory=list)
+
+
+def _queries(pools: SamplingContext) -> Iterator[DaemonRequest]:
+    for name, schedd in pools.schedds.items():
+        yield DaemonRequest(name, partial(_read, pools, schedd), schedd.daemon.started)
+
+
+def _read(pools: SamplingContext, schedd: ListedSchedd) -> QueueSample:
+    started, daemon = time.monotonic(), schedd.daemon
+    jobs = JobQueue(daemon, projection(pools.config))
+    sample = sample_queue(pools.normaliser, jobs, daemon.name, daemon.pool, schedd.last_sampled)
+    sample.statistics = schedd.statistics | {"QuerySeconds": round(time.monotonic() - started, 3)}
+    sample.unsafe_jobs = sorted(jobs.unsafe)
+    return sample
+
+
+def sample_queue(normaliser: Normaliser, ads: Iterable[RawAd], schedd: str, pool: str, since: int = 0) -> QueueSample:
+    """Add up the jobs, and find the errors that they met after `since`, which is the last sample's `clock`."""
+    grouper = JobGrouper(normaliser, schedd)
+    jobs: Counter[JobGroup] = Counter()
+    idle = IdleJobs()
+    events: list[Document] = []
+    clock = None
+    for raw in ads:
+        group, own = grouper.read(raw)
+        clock = clock or date_from_text(own["servertime"]) or int(time.time())
+        jobs[_with_overuse(group, own, clock) if group.state == "Running" else group] += 1
+        if group.state == "Idle":
+            job_id = f"{own['clusterid']}.{own['procid']}"
+            idle.note(group, job_id, date_from_text(own["qdate"]), date_from_text(own["lastrejmatchtime"]))
+        if group.hold or own["lastvacatetime"]:
+            window = range(max(since - _EVENT_OVERLAP, clock - _EVENT_REACH), clock + HOUR)
+            if date_from_text(own["lastvacatetime"]) in window or (
+                group.hold and date_from_text(own["enteredcurrentstatus"]) in window
+            ):
+                events += reason_events(normaliser, parse(raw), schedd, pool, window)
+    sample = summarise(jobs, schedd, pool, {job: idle.fields(job) for job in jobs if job.state == "Idle"})
+    sample.events, sample.clock = events, clock
+    return sample
+
+
+def _with_overuse(job: JobGroup, own: Mapping[str, str], clock: int) -> JobGroup:
+    """Mark a running job that has used more memory or time than it asked for."""
+    request: dict[str, Any] = dict(job.request)
+    memory, minutes = request.get("RequestMemory"), request.get("MaxWallTimeMins")
+    used_kib, started = own["residentsetsize_raw"], date_from_text(own["jobcurrentstartdate"])
+    over_memory = bool(memory and len(used_kib) < 19 and used_kib.isdecimal() and int(used_kib) > memory * 1024)
+    over_time = bool(minutes and started and clock - started > minutes * 60)
+    return job._replace(over_memory=over_memory, over_time=over_time) if over_memory or over_time else job
+
+
+def summarise(
+    jobs: Mapping[JobGroup, int], schedd: str, pool: str, idle: Mapping[JobGroup, Mapping[str, Any]]
+) -> QueueSample:
+    """Make a schedd's rows from the number of jobs of each group, and the `IdleJobs.fields` of the idle ones."""
+    tables = _Tables(pool)
+    own_key = key_of(Pool=pool, ScheddName=schedd)
+    totals = RowSums("schedd", TOTAL_GAUGES)
+    totals.add(own_key, {})
+    for group, count in jobs.items():
+        if group.state and count:
+            totals.add(own_key, tables.add(group, count, idle.get(group, {})))
+    tables.groups.fold(("Running", "Idle", "Held"), _DETAILS, _TASK)
+    tables.requests.fold(("Idle",), ["AutoClusterId"], _DETAILS, _TASK)
+    tables.holds.fold(("Held",), _DETAILS, _TASK)
+    tables.dagmans.fold(DAGMAN_GAUGES, _TASK)
+    tables.demand.fold(("Pressure",), _DETAILS, _TASK)
+    queue = [
+        row for table in (totals, tables.groups, tables.requests, tables.holds, tables.dagmans) for row in table.rows()
+    ]
+    return QueueSample(totals.sums[own_key], queue, tables.demand.rows(), tables.by_site())
+
+
+class _Tables:
+    def __init__(self, pool: str) -> None:
+        self.pool = key_of(Pool=pool)
+        self.groups, self.requests, self.holds = RowSums("group", JOB_GAUGES), RowSums("request"), RowSums("hold")
+        self.dagmans, self.demand = RowSums("dagman", DAGMAN_GAUGES), RowSums("task")
+        self._by_sites = RowSums("type")  # keyed by a tuple of sites, so that a long list is spread out only once
+
+    def add(self, job: JobGroup, count: int, idle: Mapping[str, Any]) -> dict[str, Any]:
+        """Add `count` jobs of one group, and return what they add to their schedd's totals."""
+        state, cores, work = job.state, job.cores * count, self.pool + job.work
+        job_type = dict(job.work).get("Type")
+        values: dict[str, Any]
+        if job.nodes is not None:
+            values = {f"Dagmans{state}": count}
+            nodes = {name: number * count for name, number in job.nodes}
+            key = tuple(item for item in work if item[0] != "SubTask") + job.workflow
+            self.dagmans.add(key, values | nodes | {"Queued": count})
+        else:
+            values = {
+                state: count,
+                f"{state}Cores": cores,
+                f"{state}Gpus": job.gpus * count,
+                "Unreadable": count if job.unreadable else None,
+            }
+            if state == "Running":
+                values["RunningMemoryMB"] = (amount_from_text(dict(job.request).get("RequestMemory")) or 0) * count
+            site = job.site if state == "Running" else None
+            block = _priority_block(job.priority) if job_type == "production" else None
+            key = work + job.workflow + key_of(Site=site, JobPrio=job.priority, PriorityBlock=block)
+            self.groups.add(key, values | {"Queued": count} | _overuse(job, count))
+            if site:
+                self._by_sites.add(key_of(Site=(site,), Type=job_type), {"Running": count, "RunningCores": cores})
+            if state == "Idle" and job.needs_slot:
+                self._add_waiting(job, work, {**values, **idle})
+        if state == "Held":
+            self.holds.add(work + job.hold + key_of(Site=job.site), values | {"HoldReason": job.hold_reason})
+        return values
+
+    def _add_waiting(self, job: JobGroup, work: GroupKey, values: dict[str, Any]) -> None:
+        sites, count, cores = job.desired or (ANY_SITE,), values["Idle"], values["IdleCores"]
+        rejection = values.pop("LastRejMatchReason", None)
+        key = key_of(Site=sites, DESIRED_Sites=job.desired or None, LastRejMatchReason=rejection)
+        values["LeastRequestMemory"] = dict(job.request).get("RequestMemory", 0)
+        self.requests.add(work + job.request + job.matching + key, values)
+        unique = len(job.desired) == 1 and job.desired != (OTHER,)
+        pressure = {"Pressure": count, "PressureCores": cores}
+        pressure |= {f"Unique{name}": value if unique else 0 for name, value in pressure.items()}
+        self.demand.add(work + key_of(Site=sites), pressure)
+        self._by_sites.add(key_of(Site=sites, Type=dict(job.work).get("Type")), pressure)
+
+    def by_site(self) -> list[Row]:
+        table = RowSums("type")
+        for row in self._by_sites.rows():
+            fields = row.fields()
+            for site in fields["Site"]:
+                table.add(key_of(Site=site, Type=fields.get("Type")), row.values)
+        return table.rows()
+
+
+def _overuse(job: JobGroup, count: int) -> dict[str, int]:
+    over = {"RunningOverMemory": count * job.over_memory, "RunningOverTime": count * job.over_time}
+    return over | {"RunningOverRequest": count} if job.over_memory or job.over_time else {}
+
+
+def _priority_block(priority: int | None) -> str | None:
+    """Return the CMS priority block: B0 at or above the first floor, B7 below the last."""
+    return None if priority is None else f"B{sum(priority < floor for floor in _PRIORITY_BLOCKS)}"
+
+
+def _rows(readings: Readings[QueueSample]) -> Iterator[Row]:
+    total = RowSums("total", TOTAL_GAUGES)
+    for sample in readings.answers.values():
+        total.add((), sample.totals)
+        yield from sample.queue
+    yield from total.rows()
+
+
+QUEUE_READER = Reader("queue", QueueSample, _queries)
+QUEUE = SnapshotKind("queue", Queue, QUEUE_READER, _rows)

@@ -1,0 +1,53 @@
+"""One archiver's sample of its pools, and the documents of a pass that is made of one or more samples."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from archiver.ingest.sampling.kind import Reader, Readings
+from archiver.ingest.sampling.registry import POOL_KINDS, readers
+from archiver.records.document import Document
+from archiver.records.snapshots.rows import documents, pass_row
+
+
+@dataclass
+class Sample:
+    at: int
+    interval: float
+    answers: dict[str, dict[str, Any]] = field(default_factory=dict)  # by reader and source
+    missing: dict[str, dict[str, str]] = field(default_factory=dict)  # the errors, likewise
+    schedd_pools: dict[str, str] = field(default_factory=dict)  # of all schedds, whether they answered or not
+    sites: list[str] = field(default_factory=list)  # those that have had resources in the last day
+    covers: float | None = None  # the seconds that it stands for, where cron decides that and not `interval`
+
+    def add(self, reader: str, source: str, answer: Any) -> None:
+        """Add a source's answer. A reader that is not in the registry is a `KeyError`."""
+        sites = filter(None, readers()[reader].sites(answer))
+        self.sites = sorted({*self.sites, *sites})
+        self.answers.setdefault(reader, {})[source] = answer
+
+    def add_missing(self, reader: str, source: str, error: str) -> None:
+        self.missing.setdefault(readers()[reader].name, {})[source] = error
+
+
+def pass_documents(samples: Sequence[Sample], at: int, interval: float) -> Iterator[Document]:
+    """Yield every row of a pass, with the `pass` rows last. Of two answers from one source, the first is used."""
+    readings = {name: _readings(reader, samples) for name, reader in readers().items()}
+    for kind in POOL_KINDS:
+        yield from documents(kind.name, kind.model, at, interval, kind.rows(readings[kind.reader.name]))
+    for kind in POOL_KINDS:
+        found = readings[kind.reader.name]
+        yield from documents(kind.name, kind.model, at, interval, [pass_row(len(found.answers), found.missing)])
+
+
+def _readings(reader: Reader[Any], samples: Sequence[Sample]) -> Readings[Any]:
+    answers: dict[str, Any] = {}
+    errors: dict[str, str] = {}
+    schedd_pools: dict[str, str] = {}
+    for sample in samples:
+        for source, answer in sample.answers.get(reader.name, {}).items():
+            answers.setdefault(source, answer)
+        errors = sample.missing.get(reader.name, {}) | errors  # the first sample wins
+        schedd_pools = sample.schedd_pools | schedd_pools
+    missing = {source: error for source, error in errors.items() if source not in answers}
+    return Readings(answers, missing, frozenset(site for sample in samples for site in sample.sites), schedd_pools)

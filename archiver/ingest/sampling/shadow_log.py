@@ -1,0 +1,157 @@
+"""Follows a schedd's shadow log through its rotations.
+
+The cursor says how far each file has been read. A file is known by its inode and its first bytes, not by its name, so
+any number of renames lose nothing, and neither does a shadow that still writes to a file that was just renamed.
+"""
+
+import contextlib
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO, TypeVar
+
+from archiver.condor.collector import find_daemons
+from archiver.config.settings import Config
+from archiver.core import workers
+from archiver.core.errors import ArchiverError, SourceError
+from archiver.core.logs import log
+from archiver.ingest.sampling.shadow_jobs import NOTHING_FOUND, JobLookup, error_document, look_up
+from archiver.ingest.sampling.shadow_lines import ShadowLogEntry, ShadowReader, last_message_start
+from archiver.ingest.sources.batch import BATCH_ADS, Batch
+from archiver.records.jobs.normalise import Normaliser
+from archiver.records.snapshots.rows import digest
+from archiver.state import State
+from archiver.state.backoff import QueryBackoff
+
+T = TypeVar("T")
+
+CHUNK_BYTES = 4 * 2**20
+_HEAD_BYTES = 512
+_ROTATED = re.compile(r"\.(?:old|\d{8}T\d{6}|\d{1,4})")
+
+
+class ShadowLog:
+    """Reads what is new in one shadow log."""
+
+    def __init__(self, config: Config, normaliser: Normaliser, state: State, schedd: str, path: Path) -> None:
+        self.config, self.normaliser, self.state, self.schedd, self.path = config, normaliser, state, schedd, path
+        self.problems: list[str] = []
+        self._cursor_name = f"{config.archive_id} shadow-log {schedd} {path}"
+        self._reader = ShadowReader(normaliser.errors)
+        self._pools = list(config.pool)
+
+    def batches(self) -> Iterator[Batch]:
+        saved = self.state.cursor(self._cursor_name)
+        before = saved or {}
+        with contextlib.ExitStack() as stack:
+            try:
+                files = self._open_files(stack)
+                cursor = {
+                    inode: _position(file, _offset(file, before.get(inode)), live)
+                    for inode, (file, live) in files.items()
+                }
+                self._note_loss(before, cursor)
+                if saved is None and not files:
+                    log.warning("there is no shadow log yet; check the path if jobs have run", path=str(self.path))
+                for inode, (file, live) in files.items():
+                    for errors, offset in self._read(file, cursor[inode]["offset"], live=live):
+                        yield from self._error_batches(errors)
+                        cursor = cursor | {inode: _position(file, offset, live)}
+                        yield Batch(acknowledge=partial(self.state.save_cursor, self._cursor_name, cursor))
+                        saved = cursor
+            except OSError as error:
+                remedy = "Check snapshots.shadow_logs, and that the archiver may read the log and its directory."
+                raise SourceError(f"cannot read {error.filename or self.path}: {error.strerror}", remedy) from None
+        if cursor != saved:
+            yield Batch(acknowledge=partial(self.state.save_cursor, self._cursor_name, cursor))
+
+    def _open_files(self, stack: contextlib.ExitStack) -> dict[str, tuple[BinaryIO, bool]]:
+        """Open the log and its rotated files. Return them by inode, oldest first, with whether each is the live one."""
+        found: dict[str, tuple[BinaryIO, bool]] = {}
+
+        def add(path: Path) -> None:
+            with contextlib.suppress(FileNotFoundError):
+                file = stack.enter_context(path.open("rb"))
+                found.setdefault(str(os.fstat(file.fileno()).st_ino), (file, path == self.path))
+
+        # The live one first: if it is renamed meanwhile it is met twice, and not missed. It may not exist yet.
+        add(self.path)
+        for path in self.path.parent.iterdir():
+            if path.name.startswith(self.path.name) and _ROTATED.fullmatch(path.name, len(self.path.name)):
+                add(path)
+        return dict(sorted(found.items(), key=lambda item: (item[1][1], os.fstat(item[1][0].fileno()).st_mtime_ns)))
+
+    def _note_loss(self, before: dict[str, Any], now: dict[str, Any]) -> None:
+        for inode, position in before.items():
+            if position["live"] and (inode not in now or now[inode]["offset"] != position["offset"]):
+                self.problems.append(
+                    f"{self.path} was deleted or emptied before it was read to its end, so errors may be missing. "
+                    "Raise MAX_SHADOW_LOG or MAX_NUM_SHADOW_LOG."
+                )
+
+    def _read(self, file: BinaryIO, offset: int, *, live: bool) -> Iterator[tuple[list[ShadowLogEntry], int]]:
+        """Yield the errors of each chunk, with the offset after it."""
+        status = os.fstat(file.fileno())
+        while text := os.pread(file.fileno(), min(CHUNK_BYTES, max(status.st_size - offset, 0)), offset):
+            workers.heartbeat()
+            if offset + len(text) < status.st_size:
+                text = text[: last_message_start(text) or text.rfind(b"\n") + 1 or None]
+            elif live and not text.endswith(b"\n") and not (text := text[: last_message_start(text)]):
+                return  # the last message is still being written
+            yield list(self._reader.errors(text, offset, int(status.st_mtime))), offset + len(text)
+            offset += len(text)
+
+    def _error_batches(self, errors: Sequence[ShadowLogEntry]) -> Iterator[Batch]:
+        for start in range(0, len(errors), BATCH_ADS):
+            some = errors[start : start + BATCH_ADS]
+            found = self._look_up(some)
+            yield Batch(
+                documents=[error_document(self.config, self.normaliser, self.schedd, each, found) for each in some]
+            )
+
+    def _look_up(self, errors: Sequence[ShadowLogEntry]) -> JobLookup:
+        """Ask the first pool that lists the schedd. A pool that fails is not asked again in this pass."""
+        while self._pools:
+            pool = self._pools[0]
+            try:
+                if daemons := self._query(f"collector {pool}", partial(find_daemons, pool, name=self.schedd)):
+                    daemon = daemons[0]
+                    return self._query("jobs", partial(look_up, self.config, daemon, errors), daemon.started)
+            except ArchiverError as error:
+                self.problems.append(f"errors of {self.schedd} may lack their user, task and site: {error}")
+            del self._pools[0]
+        return NOTHING_FOUND
+
+    def _query(self, name: str, query: Callable[[], T], daemon_started: int = 0) -> T:
+        settings = self.config.snapshots
+        backoff = QueryBackoff(self.state, f"shadow-log {self.schedd} {name}", settings.interval, daemon_started)
+        if refusal := backoff.refusal():
+            raise refusal
+        try:
+            result = workers.call_isolated(query, settings.timeout)
+        except ArchiverError as error:
+            backoff.record(error)
+            raise
+        backoff.record(None)
+        return result
+
+
+def _head(file: BinaryIO, offset: int) -> str:
+    return digest(os.pread(file.fileno(), min(offset, _HEAD_BYTES), 0))
+
+
+def _position(file: BinaryIO, offset: int, live: bool) -> dict[str, Any]:
+    return {"offset": offset, "head": _head(file, offset), "live": live}
+
+
+def _offset(file: BinaryIO, position: dict[str, Any] | None) -> int:
+    """Return where to go on reading: 0 if the file was emptied, or is a new one that reuses an inode."""
+    if (
+        position
+        and position["offset"] <= os.fstat(file.fileno()).st_size
+        and position["head"] == _head(file, position["offset"])
+    ):
+        return int(position["offset"])
+    return 0

@@ -1,0 +1,59 @@
+"""The constraints that are sent with history queries.
+
+A daemon follows the references of each attribute that a query evaluates or projects, so a user's expression could
+keep it busy for ever. Only `unparse` reads an attribute without that. Every other use of one comes after `listable`.
+"""
+
+from collections.abc import Collection
+
+from archiver.classad.quoting import quote
+from archiver.ingest.sources.history.cursor import JobKey
+from archiver.records.document import LOCATING_ATTRIBUTES
+
+MAX_CONSTRAINT_CHARACTERS = 90_000  # the daemon refuses 100,000
+# The date that comes closest to when a record was written. A startd's records have no EpochWriteDate.
+WRITTEN = {"jobs": "EnteredCurrentStatus", "attempts": "EpochWriteDate"}
+# Each record matches exactly one of these, whatever its attributes.
+HALVES = tuple(f"(int(unparse(ClusterId)) + int(unparse(ProcId))) % 2 {test} 0" for test in ("=?=", "=!="))
+_TEXT, _QUOTE = "[ !#-~]*", "[^ !#-~]"  # spelled so that neither ClassAd syntax needs an escape
+
+
+def listable(kind: str) -> str:
+    """Matches a record whose id is a string, and whose other listed attributes are numbers or absent."""
+    texts = ', ",", '.join(f"unparse({name})" for name in LOCATING_ATTRIBUTES[kind])
+    return f'regexp("^({_QUOTE}{_TEXT}{_QUOTE})?(,(-?[0-9.]+|undefined)?)*$", strcat({texts}))'
+
+
+def are_plain(attributes: Collection[str]) -> str:
+    """Matches an ad in which each of these attributes is a string, a whole number or absent, and so safe to project."""
+    texts = ", ".join(f'unparse({name}), ","' for name in attributes)
+    return f'regexp("^(({_QUOTE}{_TEXT}{_QUOTE}|-?[0-9]+|undefined)?,)*$", strcat({texts}))'
+
+
+def unlistable(kind: str) -> str:
+    """Matches the other records. They may only be asked for whole."""
+    return f"!{listable(kind)}"
+
+
+def is_job(kind: str, job_id: str) -> str:
+    return f"{listable(kind)} && GlobalJobId =?= {quote(job_id)}"
+
+
+def written_between(kind: str, first: int, last: int) -> str:
+    written = f"int(unparse({WRITTEN[kind]}))"
+    return f"{written} >= {first} && {written} <= {last} && {listable(kind)}"
+
+
+def is_any_job(kind: str, jobs: Collection[JobKey]) -> str:
+    """Matches the listable records of these jobs. An empty id stands for all records without a usable one."""
+    job_ids = dict.fromkeys(job.job_id for job in jobs)
+    named = f"member(GlobalJobId, {{{','.join(quote(job_id) for job_id in job_ids if job_id)}}})"
+    if "" in job_ids:
+        unnamed = '!isString(GlobalJobId) || size(GlobalJobId) > 400 || GlobalJobId == ""'
+        return f"{listable(kind)} && ({unnamed} || {named})"
+    clusters = [job.cluster for job in jobs if job.cluster is not None]
+    if len(clusters) < len(jobs):
+        return f"{listable(kind)} && {named}"
+    # Two comparisons spare the daemon the pattern and the long list for most of the records that it scans.
+    cluster = "int(unparse(ClusterId))"
+    return f"{cluster} >= {min(clusters)} && {cluster} <= {max(clusters)} && {listable(kind)} && {named}"

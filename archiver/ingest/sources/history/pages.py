@@ -1,0 +1,100 @@
+"""Divides the records to be fetched into pages, since the bindings return a query's ads as one whole list.
+
+Each query scans from the newest record again, so a page is as large as the memory allows.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from archiver.classad.model import RawAd
+from archiver.ingest.sources.history.constraints import MAX_CONSTRAINT_CHARACTERS
+from archiver.ingest.sources.history.cursor import JobKey, ListedRecord
+
+MAX_IDS = 2500  # in one constraint; the daemon compares each record with all of them
+SAMPLE = 20  # ads whose size stands for that of all
+_OTHER_MB = 190  # the worker itself, and the batches that are being converted and sent
+_BYTES_AN_ATTRIBUTE = 330  # in the bindings, besides its text
+_USUAL_AD_BYTES = 65_000  # assumed at least, since older ads may be far larger than the sample
+_LISTED_BYTES = 1600  # that a record of a listing holds while the pages are fetched
+_MIN_PAGE = 100
+_OVERSIZE = 1.05  # a span also holds the neighbours that were written in its first and last second
+
+
+class Span(NamedTuple):
+    """The records that were written from one second to another, both included."""
+
+    first: int
+    last: int
+    records: Sequence[ListedRecord]  # those of them that a scan meets until it has the whole page
+
+
+class Page(NamedTuple):
+    positions: Sequence[int]  # in the listing
+    span: Span | None = None  # without one, the records are asked for by their ids
+
+
+class Request(NamedTuple):
+    """Asks for the `listed` records. Each is counted off `expected`, which ends up holding those that did not come."""
+
+    expected: Counter[JobKey]
+    listed: Sequence[ListedRecord]
+    span: Span | None = None
+    stop_early: bool = True  # the scan ends once as many have come as are expected
+
+
+def request_for(listing: Sequence[ListedRecord], page: Page) -> Request:
+    jobs = {listing[position].job for position in page.positions}
+    # A job's later records come back too.
+    met = page.span.records if page.span else listing[page.positions[0] :]
+    listed = [entry for entry in met if entry.job in jobs]
+    return Request(Counter(entry.job for entry in listed), listed, page.span)
+
+
+def page_size(sample: Sequence[RawAd], memory_mb: int) -> int:
+    """How many ads like these fit into that memory."""
+    # The text counts twice: that of the page before is still being archived.
+    sampled = sum(_BYTES_AN_ATTRIBUTE * (raw.text.count("\n") + 1) + 2 * len(raw.text) for raw in sample)
+    an_ad = max(sampled // max(len(sample), 1), _USUAL_AD_BYTES)
+    return max((memory_mb - _OTHER_MB) * 2**20 // an_ad, _MIN_PAGE)
+
+
+def size_beside_listing(size: int, listed: int) -> int:
+    """The page size that leaves room for a listing. It is at least half, since smaller pages cost the daemon more."""
+    return max(size - listed * _LISTED_BYTES // _USUAL_AD_BYTES, size // 2)
+
+
+def pages(
+    listing: Sequence[ListedRecord], wanted: Sequence[int], written: Mapping[ListedRecord, int], size: int
+) -> Iterator[Page]:
+    """Yield the pages, oldest first. One with too many ids is asked for by time, if few other records share that."""
+    for start in range(0, len(wanted), size):
+        positions = wanted[start : start + size]
+        by_ids = list(pages_of_ids(listing, positions, size))
+        span = _span(listing, positions, written) if len(by_ids) > 1 else None
+        if span and len(span.records) <= _OVERSIZE * size:
+            yield Page(positions, span)
+        else:
+            yield from by_ids
+
+
+def pages_of_ids(listing: Sequence[ListedRecord], wanted: Sequence[int], size: int) -> Iterator[Page]:
+    start = characters = 0
+    for end, position in enumerate(wanted):
+        length = len(listing[position].job_id) + 3
+        if end - start == min(size, MAX_IDS) or characters + length > MAX_CONSTRAINT_CHARACTERS:
+            yield Page(wanted[start:end])
+            start, characters = end, 0
+        characters += length
+    if wanted:
+        yield Page(wanted[start:])
+
+
+def _span(
+    listing: Sequence[ListedRecord], positions: Sequence[int], written: Mapping[ListedRecord, int]
+) -> Span | None:
+    times = [written.get(listing[position], 0) for position in positions]
+    if not all(times):
+        return None
+    first, last = min(times), max(times)
+    return Span(first, last, [entry for entry in listing[positions[0] :] if first <= written.get(entry, 0) <= last])

@@ -1,0 +1,181 @@
+"""Lists and fetches the records of a daemon's history, through `condor_history` where it works, or the bindings."""
+
+import contextlib
+import re
+import shutil
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import chain, islice
+
+from archiver.classad.expressions import evaluate
+from archiver.classad.formats.long_format import parse_long
+from archiver.classad.model import Ad, RawAd
+from archiver.classad.reading import parse
+from archiver.condor.bindings import to_ad, to_raw_ad
+from archiver.condor.collector import Daemon, remote_setting
+from archiver.config.settings import HistorySettings
+from archiver.core import workers
+from archiver.core.logs import log
+from archiver.ingest.sources.history import constraints, pages
+from archiver.ingest.sources.history.cursor import JobKey, ListedRecord, Listing, stable_key
+from archiver.ingest.sources.history.pages import Request
+from archiver.ingest.sources.history.query import History, HistoryQuery
+from archiver.ingest.sources.history.via_bindings import query_bindings
+from archiver.ingest.sources.history.via_tool import BrokenToolError, query_tool
+from archiver.records.document import LOCATING_ATTRIBUTES, Place, locate
+
+_DEFAULT_SCAN_LIMITS = (10_000, 50_000)
+_JOB_ID = re.compile(r'GlobalJobId = "([!#-\[\]-~]{1,100})"(?:\n|$)')
+_CLUSTER = re.compile(r"ClusterId = ([0-9]{1,10})(?:\n|$)")
+_ATTEMPT = re.compile(r"NumShadowStarts = ([0-9]{1,10})(?:\n|$)")
+
+
+class HistoryReader:
+    """Reads one history. `kind` is `jobs`, or `attempts` for a schedd's epochs and a startd's history."""
+
+    def __init__(self, daemon: Daemon, kind: str, settings: HistorySettings) -> None:
+        self.daemon, self.kind, self._memory_mb = daemon, kind, settings.catch_up_mb
+        self.written: dict[ListedRecord, int] = {}  # when each listed record was, by its own account
+        self.started = daemon.started
+        self._history = History(daemon, kind)
+        self.name = str(self._history.source)
+        # The tool often fails to find a startd by name. Given an address, it does not pass on its options.
+        self._tool = shutil.which("condor_history") if settings.use_tool and daemon.kind == "schedd" else None
+
+    @property
+    def streams(self) -> bool:
+        """Whether `fetch` can take any number of records at once."""
+        return self._tool is not None
+
+    @cached_property
+    def page_size(self) -> int:
+        """How many whole ads may be asked for at once through the bindings."""
+        return pages.page_size(list(self._from_bindings(HistoryQuery(), pages.SAMPLE)), self._memory_mb)
+
+    def places(self, entry: ListedRecord) -> list[Place]:
+        """The places of a record's documents."""
+        return [Place(self.kind, entry.id, entry.time)] if entry.id else []
+
+    def listing(self, stop_at: str | None = None) -> Listing:
+        """List the records that follow the newest one of the job `stop_at`, or all of them."""
+        since = constraints.is_job(self.kind, stop_at) if stop_at else None
+        query = HistoryQuery(constraints.listable(self.kind), LOCATING_ATTRIBUTES[self.kind], since)
+        if (ads := self._try_tool(query)) is not None:
+            entries = [self._entry(parse_long(raw.text)) for raw in ads][::-1]
+        else:
+            entries = [self._entry(to_ad(classad)) for classad in query_bindings(self._history, query)]
+        return Listing(entries, sum(1 for _ in self.fetch_unlistable(stop_at)), stop_at)
+
+    def newest(self, limit: int, stop_at: str | None = None) -> Listing:
+        """List at most `limit` records, in one short scan. An unlistable record ends it, as the job `stop_at` does."""
+        since = constraints.unlistable(self.kind)
+        if stop_at:
+            since += f" || {constraints.is_job(self.kind, stop_at)}"
+        classads = query_bindings(self._history, HistoryQuery(None, LOCATING_ATTRIBUTES[self.kind], since), limit)
+        return Listing(self._entry(to_ad(classad)) for classad in classads)
+
+    def stream_all(self) -> Iterator[RawAd] | None:
+        """The history in one scan, newest first. None unless the reader `streams`."""
+        return self._try_tool(HistoryQuery())
+
+    def fetch_halves(self) -> Iterator[Iterator[RawAd]]:
+        """The newest page of each of two halves of the records, newest first."""
+        queries = [HistoryQuery(constraint) for constraint in constraints.HALVES]
+        return workers.read_ahead([self._from_bindings(each, self.page_size, newest_first=True) for each in queries])
+
+    def fetch_unlistable(self, stop_at: str | None) -> Iterator[RawAd]:
+        """The whole records that the listing which stops at that job leaves out."""
+        since = constraints.is_job(self.kind, stop_at) if stop_at else None
+        query = HistoryQuery(constraints.unlistable(self.kind), since=since)
+        return self._try_tool(query) or self._whole_ads(query)
+
+    def fetch(self, requests: Sequence[Request]) -> Iterator[Iterator[RawAd]]:
+        """The records of each request. The bindings fetch the next one's while these are archived."""
+        answers = [self._ask_for(request) for request in requests]
+        return map(self._requested, requests, answers if self._tool else workers.read_ahead(answers))
+
+    def _ask_for(self, request: Request) -> Iterator[RawAd]:
+        expected, _, span, stop_early = request
+        if span:
+            query = HistoryQuery(constraints.written_between(self.kind, span.first, span.last))
+            return self._whole_ads(query, len(span.records))
+        constraint = self._constraint_for(expected) if len(expected) <= pages.MAX_IDS else None
+        if self._tool and len(constraint or "") > constraints.MAX_CONSTRAINT_CHARACTERS:
+            constraint = None
+        return self._whole_ads(HistoryQuery(constraint), expected.total() if stop_early else None)
+
+    def _requested(self, request: Request, ads: Iterator[RawAd]) -> Iterator[RawAd]:
+        expected, left = request.expected, request.expected.total()
+        attempts = {stable_key(entry, self.kind) for entry in request.listed} if self.kind == "attempts" else None
+        with contextlib.closing(ads):  # type: ignore[type-var]
+            for raw in ads:
+                if (job := self.job_of(raw)) in expected and not _is_other_attempt(raw, job, attempts):
+                    if expected[job] > 0:
+                        left -= 1
+                    expected[job] -= 1
+                    yield raw
+                    if request.stop_early and not left:
+                        return
+
+    def entry_of(self, raw: RawAd) -> ListedRecord:
+        """The entry of a whole record, with its expressions evaluated here."""
+        ad = parse(raw)
+        evaluate(ad)
+        return self._entry(ad)
+
+    def hit_scan_limit(self, scanned: int) -> bool:
+        """Whether a whole scan of so many records ended at the scan limit, which the daemon does not say."""
+        return scanned > 0 and scanned in self._scan_limits
+
+    @cached_property
+    def _scan_limits(self) -> tuple[int, ...]:
+        setting = remote_setting(self.daemon, "HISTORY_HELPER_MAX_HISTORY") or ""
+        return (int(setting),) if setting.isdecimal() else _DEFAULT_SCAN_LIMITS
+
+    def _constraint_for(self, jobs: Counter[JobKey]) -> str:
+        return constraints.is_any_job(self.kind, jobs)
+
+    def _whole_ads(self, query: HistoryQuery, limit: int | None = None) -> Iterator[RawAd]:
+        """Fetch whole ads. `limit` is only for the bindings: the tool is ended when the caller stops reading."""
+        if self._tool:
+            return query_tool(self._tool, self._history, query)
+        return self._from_bindings(query, limit)
+
+    def _from_bindings(self, query: HistoryQuery, limit: int | None, *, newest_first: bool = False) -> Iterator[RawAd]:
+        classads = query_bindings(self._history, query, limit, newest_first=newest_first)
+        return (to_raw_ad(classad, self.name, self._history.role) for classad in classads)
+
+    def _try_tool(self, query: HistoryQuery) -> Iterator[RawAd] | None:
+        if not self._tool:
+            return None
+        ads = query_tool(self._tool, self._history, query)
+        try:
+            return chain(list(islice(ads, 1)), ads)  # read the first ad now, so that a broken tool fails here
+        except BrokenToolError as error:
+            log.warning("condor_history failed, so the bindings are used", cause=error.problem)
+            self._tool = None
+            return None
+
+    def _entry(self, ad: Ad) -> ListedRecord:
+        place, cluster = locate(self.kind, ad.values), ad.values.get("clusterid")
+        if place is None:
+            return ListedRecord("", 0, "", None)
+        entry = ListedRecord(place.id, place.time, ad.values["globaljobid"], cluster if type(cluster) is int else None)
+        if type(written := ad.values.get(constraints.WRITTEN[self.kind].lower())) is int:
+            self.written[entry] = written
+        return entry
+
+    def job_of(self, raw: RawAd) -> JobKey:
+        """Return the record's job id and cluster, without parsing the ad where possible."""
+        job_id = _JOB_ID.match(raw.text, raw.text.find("\nGlobalJobId = ") + 1)
+        cluster = _CLUSTER.match(raw.text, raw.text.find("\nClusterId = ") + 1)
+        return JobKey(job_id[1], int(cluster[1])) if job_id and cluster else self._entry(parse(raw)).job
+
+
+def _is_other_attempt(raw: RawAd, job: JobKey, attempts: set[tuple[JobKey, str]] | None) -> bool:
+    """An attempt that has ended since the listing must not be counted in place of its job's earlier one."""
+    if attempts is None or not job.job_id:
+        return False
+    number = _ATTEMPT.match(raw.text, raw.text.find("\nNumShadowStarts = ") + 1)
+    return number is not None and (job, number[1]) not in attempts

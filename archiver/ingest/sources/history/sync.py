@@ -1,0 +1,261 @@
+"""One pass over a daemon's history: what is new, what is missing, and what is out of reach."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+
+from archiver.core.times import DAY, TimeRange
+from archiver.ingest.sources.batch import Batch, in_batches
+from archiver.ingest.sources.history.cursor import WINDOW, Cursor, ListedRecord, Listing, anchor_of
+from archiver.ingest.sources.history.first_run import FirstRun
+from archiver.ingest.sources.history.pages import Page, Request, pages, pages_of_ids, request_for, size_beside_listing
+from archiver.ingest.sources.history.reader import HistoryReader
+from archiver.ingest.sources.history.tears import Tears
+from archiver.records.document import Document, Place
+from archiver.state import State
+
+QUICK_RECORDS = 1000
+_RESTARTED = (
+    "the daemon has restarted in the last day. If it crashed, it may have torn a record: "
+    "run `condor-archiver verify --repair` on its history file"
+)
+SelectPlaces = Callable[[Sequence[Place]], Sequence[Place]]
+
+
+class NeedsCatchUpError(Exception):
+    """There is more to do than a quick pass may."""
+
+
+class HistoryPass:
+    """Reads a history once, and moves its cursor.
+
+    Of some records, `missing` gives those that the archive may lack, and `unreadable` those whose index is closed.
+    `last_archived` gives the end of the newest record that the archive has from this source, or 0.
+    """
+
+    def __init__(
+        self,
+        reader: HistoryReader,
+        state: State,
+        archive: str,
+        missing: SelectPlaces,
+        unreadable: SelectPlaces = lambda _: (),
+        last_archived: Callable[[], int] = lambda: 0,
+    ) -> None:
+        self.reader, self.state, self.archive = reader, state, archive
+        self.missing, self.unreadable, self.last_archived = missing, unreadable, last_archived
+        self.name = reader.name
+        self.tears = Tears(state, self.name, reader.kind)
+        self._other_gaps_found = 0
+        self._archived_until = 0  # by a run whose cursor is lost
+        self._unfinished: FirstRun | None = None
+        self._left_records_out = False  # of the listing, so that it closes no gap
+
+    @property
+    def gaps_found(self) -> int:
+        return self._other_gaps_found + self.tears.found_new
+
+    @property
+    def has_more(self) -> bool:
+        """Whether to call `follow` again, once all that it has yielded is archived."""
+        return self._unfinished is not None
+
+    def follow(self, *, quick: bool = False, compare_all: bool = False) -> Iterator[Batch]:
+        """Yield the records after the cursor. If the cursor is not valid, yield all that the archive lacks."""
+        cursor = Cursor.load(self.state.cursor(self.name))
+        trusted = cursor and (cursor.daemon_started, cursor.archive) == (self.reader.started, self.archive)
+        if cursor and trusted and not compare_all:
+            anchor, known = anchor_of(cursor.window)
+            limit = WINDOW + QUICK_RECORDS if quick else None
+            listing = self.reader.newest(limit, anchor) if limit else self.reader.listing(anchor)
+            # An empty window cannot show that the listing was cut.
+            cut = not known and self.reader.hit_scan_limit(listing.scanned)
+            if len(listing) != limit and listing[: len(known)] == known and not cut:
+                new = Listing(listing[len(known) :], listing.unlistable, anchor)
+                if new.scanned:
+                    wanted = self.missing_positions(new) if len(new) > QUICK_RECORDS else range(len(new))
+                    yield from self.fetch_batches(new, wanted, before=cursor.window)
+                return
+        if quick:
+            raise NeedsCatchUpError
+        if cursor and cursor.daemon_started != self.reader.started:
+            self.state.save_cursor(f"{self.name} restarted", time.time())
+        window = self.reader.newest(WINDOW) if cursor is None and not self.has_more else []
+        if window and not self.state.cursor(f"{self.name} first run"):
+            self._archived_until = self.last_archived()
+        places = self.places(window)
+        if places and not self._archived_until and len(self.missing(places)) == len(places):
+            yield from self._read_first(FirstRun(self.reader, window))
+        else:
+            yield from self._compare(cursor)
+            self._unfinished = None
+        if not self.has_more:
+            yield Batch(acknowledge=partial(self.state.note_verified, self.name))
+
+    def _read_first(self, run: FirstRun) -> Iterator[Batch]:
+        self.state.save_cursor(f"{self.name} first run", time.time())
+        yield from map(self.tears.mark, run.batches())
+        if run.has_more:
+            self._unfinished = run
+            return
+        if self.reader.hit_scan_limit(run.count):
+            self._record_gap(run.count, 0, run.oldest_time())
+        if run.count >= len(run.window):  # else it was not all there, and the next pass compares
+            yield Batch(acknowledge=partial(self._move_cursor, [], run.window, len(run.window)))
+
+    def _compare(self, cursor: Cursor | None) -> Iterator[Batch]:
+        listing = self.reader.listing()
+        after_first_run = cursor is None and bool(self.state.cursor(f"{self.name} first run"))
+        self._look_for_gap(listing, cursor, after_first_run=after_first_run)
+        # An emptied history keeps its cursor, and shows its gap with its next record.
+        emptied = not listing and cursor and cursor.window
+        wanted = self._without_closed_months(listing, self.missing_positions(listing), cursor)
+        if self._unfinished:
+            wanted = self._unfinished.not_sent(listing, wanted)
+        yield from self.fetch_batches(listing, wanted, before=None if emptied else [])
+        yield Batch(acknowledge=partial(self.close_gaps, listing))
+
+    def _without_closed_months(self, listing: Listing, wanted: list[int], cursor: Cursor | None) -> list[int]:
+        """Leave out the records that the cursor has passed and whose index is closed, rather than park them all."""
+        if not (cursor and cursor.archive == self.archive and cursor.window and cursor.window[-1] in listing):
+            return wanted
+        last = listing.index(cursor.window[-1])
+        closed = set(self.unreadable(self.places(listing[position] for position in wanted if position <= last)))
+        self._left_records_out |= bool(closed)
+        return [position for position in wanted if position > last or not self.has_any(listing[position], closed)]
+
+    def warnings(self) -> list[str]:
+        """Point out a restart for a day, since not every crash can be told from an orderly restart."""
+        if abs(time.time() - (self.state.cursor(f"{self.name} restarted") or 0)) > DAY:
+            return []
+        return [_RESTARTED]
+
+    def all_records(self, times: TimeRange) -> Iterator[Batch]:
+        """Yield all the records in that time range. No cursor is read or moved."""
+        listing = self.reader.listing()
+        if listing and (times.since or 0) < listing[0].time:
+            self._look_for_gap(listing, None)
+            if self.reader.hit_scan_limit(listing.scanned):
+                self._other_gaps_found += sum(
+                    gap.source == self.name and gap.cause == "scan_limit" for gap in self.state.gaps.open()
+                )
+        yield from self.fetch_batches(listing, [at for at, entry in enumerate(listing) if times.includes(entry.time)])
+        self.tears.found_new |= self.state.gaps.has_tears(self.name)  # what this pass sent is no better
+        if times.is_unbounded:
+            yield Batch(acknowledge=partial(self.close_gaps, listing))
+
+    def places(self, entries: Iterable[ListedRecord]) -> list[Place]:
+        return [place for entry in entries for place in self.reader.places(entry)]
+
+    def has_any(self, entry: ListedRecord, places: set[Place]) -> bool:
+        """Whether one of a record's documents is among these."""
+        return not places.isdisjoint(self.reader.places(entry))
+
+    def unlistable_entries(self, listing: Listing) -> list[ListedRecord]:
+        """Fetch the records that the listing left out, and return their entries."""
+        if not listing.unlistable:
+            return []
+        return [self.reader.entry_of(raw) for raw in self.reader.fetch_unlistable(listing.stop_at)]
+
+    def missing_positions(self, listing: Sequence[ListedRecord]) -> list[int]:
+        """The positions of the records that the archive lacks."""
+        absent = set(self.missing(self.places(listing)))
+        return [position for position, entry in enumerate(listing) if not entry.id or self.has_any(entry, absent)]
+
+    def close_gaps(self, listing: Listing) -> None:
+        """Close the gaps that a whole listing covers, once all of it is archived."""
+        times = [entry.time for entry in listing if entry.time]
+        if (
+            times
+            and not self._left_records_out
+            and self.state.gaps.open()
+            and not self.reader.hit_scan_limit(listing.scanned)
+        ):
+            self.state.gaps.mark_archived(self.name, min(times) - 1, max(times), cause="scan_limit")
+
+    def look_after_crashes(self, records: Sequence[ListedRecord]) -> None:
+        if self.tears.look_after_crashes(records, self.reader.written, self.reader.started):
+            self.state.save_cursor(f"{self.name} restarted", None)  # the gap takes the place of the warning
+
+    def _look_for_gap(self, listing: Listing, cursor: Cursor | None, *, after_first_run: bool = False) -> None:
+        oldest = next((entry for entry in listing if entry.time), None)
+        if oldest is None:
+            return
+        if cursor and cursor.window:
+            if not cursor.overlaps(listing, self.reader.kind, self.unlistable_entries(listing)):
+                # A job that was written again bears its old time, which says nothing of where it lies.
+                since = max(entry.time for entry in cursor.window)
+                until = next((entry.time for entry in listing if entry.time > since), since)
+                self._record_gap(listing.scanned, since, until)
+        elif 0 < self._archived_until < oldest.time and self._lacks_oldest(listing):
+            self._record_gap(listing.scanned, self._archived_until, oldest.time)
+        # If the oldest record in reach is archived, an earlier run has dealt with what lies before it.
+        # An unfinished first run may have archived that record without recording the gap.
+        elif self.reader.hit_scan_limit(listing.scanned) and (after_first_run or self._lacks_oldest(listing)):
+            self._record_gap(listing.scanned, 0, oldest.time)
+
+    def _lacks_oldest(self, listing: Listing) -> bool:
+        dated = (self.reader.places(entry) for entry in listing if entry.time)
+        return bool(self.missing(next(filter(None, dated), [])))
+
+    def _record_gap(self, scanned: int, since: int, until: int) -> None:
+        self.state.gaps.record(
+            self.name, "scan_limit" if self.reader.hit_scan_limit(scanned) else "rotated", since, until
+        )
+        self._other_gaps_found += 1
+
+    def fetch_batches(
+        self, listing: Listing, wanted: Sequence[int], before: list[ListedRecord] | None = None
+    ) -> Iterator[Batch]:
+        """Yield the records at the `wanted` positions. Given the records `before` the listing, it moves the cursor."""
+        self.look_after_crashes([*(before or ()), *listing])
+        mark = partial(self.tears.mark, written_after=before[-1].time if before else 0)
+        if listing.unlistable:
+            yield from map(mark, in_batches(self.reader.fetch_unlistable(listing.stop_at)))
+        if wanted:
+            self.state.note_backlog(self.name, len(wanted))
+        planned = list(self._pages(listing, wanted))
+        requests = [request_for(listing, page) for page in planned]
+        for page, request, ads in zip(planned, requests, self.reader.fetch(requests), strict=True):
+            yield from map(mark, in_batches(ads))
+            entries = dict.fromkeys(listing[position] for position in page.positions)
+            absent = [entry for entry in entries if request.expected[entry.job] > 0]
+            for part in self._pages(absent, range(len(absent)), by_ids=True):
+                yield from map(mark, self._fetch_again([absent[position] for position in part.positions]))
+            if before is not None and page.positions[-1] != wanted[-1]:
+                yield Batch(acknowledge=partial(self._move_cursor, before, listing, page.positions[-1] + 1))
+        if before is not None:
+            yield Batch(acknowledge=partial(self._move_cursor, before, listing, len(listing)))
+
+    def _move_cursor(self, before: list[ListedRecord], listing: list[ListedRecord], done: int) -> None:
+        window = [*before, *listing[max(done - WINDOW, 0) : done]][-WINDOW:]
+        cursor = Cursor(window=window, daemon_started=self.reader.started, archive=self.archive)
+        self.state.save_cursor(self.name, cursor.model_dump(mode="json"))
+
+    def _pages(self, listing: Sequence[ListedRecord], wanted: Sequence[int], *, by_ids: bool = False) -> Iterable[Page]:
+        if self.reader.streams or not wanted:
+            return [Page(wanted)] if wanted else []
+        size = QUICK_RECORDS
+        if len(wanted) > QUICK_RECORDS:
+            size = size_beside_listing(self.reader.page_size, len(listing))
+        return pages_of_ids(listing, wanted, size) if by_ids else pages(listing, wanted, self.reader.written, size)
+
+    def _fetch_again(self, entries: list[ListedRecord]) -> Iterator[Batch]:
+        """Ask once more for records that did not come. Those that have slid out of reach since are a gap."""
+        expected = Counter(entry.job for entry in entries)
+        [ads] = self.reader.fetch([Request(expected, entries, stop_early=False)])
+        yield from in_batches(ads)
+        if absent := [entry for entry in entries if expected[entry.job] > 0]:
+            listing = self.reader.listing()
+            listed = set(listing)
+            if gone := [entry for entry in absent if entry not in listed]:
+                self._record_gap(listing.scanned, min(entry.time for entry in gone), max(entry.time for entry in gone))
+                self._left_records_out = True
+                expected.subtract(entry.job for entry in gone)
+            unsent = [entry for entry in absent if entry in listed and expected[entry.job] > 0]
+            reason = "the daemon lists this record, but does not send it: backfill its history file"
+            yield Batch(refused=[(self._stub(entry), reason) for entry in unsent])
+
+    def _stub(self, entry: ListedRecord) -> Document:
+        return Document(Place(self.reader.kind, "", entry.time), {"GlobalJobId": entry.job_id}, 0, self.name)

@@ -1,0 +1,139 @@
+"""Marks the records that may be mixed with a torn one, and opens a gap for them."""
+
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from hashlib import sha256
+
+from archiver.classad.model import AdKind, Format, RawAd
+from archiver.classad.reading import parse
+from archiver.condor.codes import JobStatus
+from archiver.core.times import DAY, HOUR
+from archiver.ingest.sources.batch import Batch
+from archiver.ingest.sources.history.crashes import CrashTimes
+from archiver.ingest.sources.history.cursor import ListedRecord, stable_key
+from archiver.ingest.sources.history.mixtures import AdText, sign_of_mixture
+from archiver.records.document import locate, schedd_of
+from archiver.state import State
+from archiver.state.source_id import SourceId, SourceKind
+
+_MAX_REMEMBERED = 2000
+# A tear falls at a random place, so a sign that more records of one week show is the habit of a user or a site.
+_MAX_REPEATS, _WEEK = 2, 7 * DAY
+_AFTER_CRASH, _HABIT = "crash", "habit"
+_ENDED = (JobStatus.COMPLETED, JobStatus.REMOVED)
+
+
+class Tears:
+    """The suspect records of one history. Each is remembered, so that it is always marked but opens a gap only once."""
+
+    def __init__(self, state: State, source: str, kind: str) -> None:
+        self.state, self.source, self.kind = state, source, kind
+        self.found_new = False
+
+    @cached_property
+    def _suspects(self) -> dict[str, str]:
+        """Each suspect's sign and week by its id, and the habits. All are digests, so that the state holds no name."""
+        return dict(self.state.cursor(f"{self.source} suspects") or {})
+
+    def mark(self, batch: Batch, written_after: int = 0) -> Batch:
+        """Return the batch with its suspects marked. Its records follow one that ended at `written_after`."""
+        if self.kind == "transfers" or not batch.ads:
+            return batch
+        ads, times = list(batch.ads), []
+        repeats, remembered = Counter(self._suspects.values()), len(self._suspects)
+        for position, raw in enumerate(ads):
+            ad = AdText(raw.text)
+            sign = sign_of_mixture(ad)
+            if not (sign or repeats[_AFTER_CRASH]):
+                continue
+            key = _digest(ad.string("GlobalJobId"), ad.value("NumShadowStarts") if self.kind == "attempts" else "")
+            if sign and self._is_new_suspect(key, sign, raw, repeats):
+                neighbours = ads[max(position - 1, 0) : position] + ads[position + 1 : position + 2]
+                nearby = max(min(map(self._end, neighbours), default=0), written_after)
+                times.append(_time_in_file(self._end(raw), nearby))
+            if key in self._suspects:
+                ads[position] = raw._replace(maybe_torn=True)
+        self._report(times)
+        if not times and len(self._suspects) > remembered:  # a new habit
+            self._save()
+        return replace(batch, ads=ads)
+
+    def _is_new_suspect(self, key: str, sign: str, raw: RawAd, repeats: Counter[str]) -> bool:
+        if key in self._suspects or _digest(sign) in self._suspects:
+            return False
+        in_week = _digest(sign, str(self._end(raw) // _WEEK))
+        if repeats[in_week] == _MAX_REPEATS:
+            self._suspects[_digest(sign)] = _HABIT
+            return False
+        self._suspects[key] = in_week
+        repeats[in_week] += 1
+        return True
+
+    def look_after_crashes(
+        self, records: Sequence[ListedRecord], written: Mapping[ListedRecord, int], daemon_started: int
+    ) -> bool:
+        """Suspect the records on both sides of each crash, once there is one after it. Return whether there was.
+
+        The last record that is dated before the restart may have been written after it, since a schedd that starts
+        first writes the jobs that had finished. A job that the schedd skips altogether lies next to these two.
+        """
+        crashes = CrashTimes(self.state, self.source)
+        pending, latest = crashes.pending(), time.time() + HOUR
+        for restart in pending:
+            after = (at for at, entry in enumerate(records) if restart <= written.get(entry, entry.time) <= latest)
+            if restart <= daemon_started and (first := next(after, None)) is not None:
+                pair = records[max(first - 1, 0) : first + 1]
+                for entry in pair:
+                    self._suspects[_digest(entry.job_id, stable_key(entry, self.kind)[1])] = _AFTER_CRASH
+                nearby = records[first - 2].time if first > 1 else 0
+                self._report([_time_in_file(entry.time, nearby) for entry in pair])
+                crashes.forget(restart)
+        return daemon_started in pending and daemon_started not in crashes.pending()
+
+    def _report(self, times: list[int]) -> None:
+        if times:
+            self.state.gaps.record_tears(self.source, times)  # first, so that being killed here loses no gap
+            self._save()
+            self.found_new = True
+
+    def _save(self) -> None:
+        self.state.save_cursor(f"{self.source} suspects", list(self._suspects.items())[-_MAX_REMEMBERED:])
+
+    def _end(self, raw: RawAd) -> int:
+        place = locate(self.kind, parse(raw).values)
+        return place.time if place else 0
+
+
+class SavedOutput:
+    """Marks the suspects in files. Only the output of `condor_history -long` has any, as HTCondor has read that too."""
+
+    def __init__(self, state: State) -> None:
+        self.state = state
+        self._tears: dict[str, Tears] = {}
+
+    @property
+    def gaps_found(self) -> int:
+        return sum(tears.found_new for tears in self._tears.values())
+
+    def mark(self, ads: Sequence[RawAd]) -> list[RawAd]:
+        return [self._mark(raw) if raw.role is AdKind.UNKNOWN and raw.form is Format.LONG else raw for raw in ads]
+
+    def _mark(self, raw: RawAd) -> RawAd:
+        ad = AdText(raw.text)
+        if not sign_of_mixture(ad) or not (job_id := ad.string("GlobalJobId")) or ad.number("JobStatus") not in _ENDED:
+            return raw
+        source = SourceId(SourceKind.EPOCHS if ad.value("EpochWriteDate") else SourceKind.SCHEDD, schedd_of(job_id))
+        tears = self._tears.setdefault(str(source), Tears(self.state, str(source), source.kind.records))
+        return tears.mark(Batch([raw])).ads[0]
+
+
+def _time_in_file(end: int, nearby: int) -> int:
+    """Return a time that the record's file spans. A job that stayed in the queue is written long after its end."""
+    return (end if end >= nearby - HOUR else nearby) or int(time.time())
+
+
+def _digest(*parts: str) -> str:
+    return sha256(ascii(parts).encode()).hexdigest()[:16]

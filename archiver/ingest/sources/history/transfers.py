@@ -1,0 +1,134 @@
+"""Lists and fetches a schedd's records of file transfers, which its epoch history holds."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from archiver.classad.model import RawAd
+from archiver.classad.quoting import quote, to_old_syntax
+from archiver.classad.reading import parse
+from archiver.classad.transfer_records import record_id, take_results
+from archiver.condor import guard
+from archiver.condor.bindings import bindings, querying, to_ad, to_raw_ad
+from archiver.condor.collector import Daemon
+from archiver.config.settings import HistorySettings
+from archiver.ingest.sources.batch import BATCH_ADS
+from archiver.ingest.sources.history import constraints
+from archiver.ingest.sources.history.cursor import JobKey, ListedRecord, Listing
+from archiver.ingest.sources.history.pages import Request
+from archiver.ingest.sources.history.query import REMEDY, History, HistoryQuery
+from archiver.ingest.sources.history.reader import HistoryReader
+from archiver.ingest.sources.history.via_bindings import query_bindings
+from archiver.ingest.sources.history.via_tool import query_tool
+from archiver.records.dates import as_date
+from archiver.records.document import Place
+
+_KEY_ATTRIBUTES = ("ClusterId", "ProcId", "EpochWriteDate")
+# The schedd evaluates no attribute for this, and none for sending a whole ad.
+_KEY = "strcat(" + ', "/", '.join(f"unparse({name})" for name in _KEY_ATTRIBUTES) + ")"
+_OWNER_ATTRIBUTES = ("ClusterId", "ProcId", "GlobalJobId", "QDate", "Owner", "User", "CRAB_UserHN", "AcctGroupUser")
+
+
+class TransferReader(HistoryReader):
+    """A record's id depends on its list of files, so it is listed whole. Its entry has the id of its last file."""
+
+    def __init__(self, daemon: Daemon, settings: HistorySettings) -> None:
+        super().__init__(daemon, "transfers", settings)
+        self._owners: defaultdict[tuple[Any, Any], list[dict[str, Any]]] = defaultdict(list)
+        self._epoch_scans = self._newest_epoch = 0
+
+    def places(self, entry: ListedRecord) -> list[Place]:
+        record, _, files = entry.id.rpartition("#")
+        return [Place(self.kind, f"{record}#{number + 1}", entry.time) for number in range(int(files or 0))]
+
+    def listing(self, stop_at: str | None = None) -> Listing:
+        query = HistoryQuery(since=_is_record(stop_at))
+        if (ads := self._try_tool(query)) is not None:
+            return Listing([self.entry_of(raw) for raw in ads][::-1], stop_at=stop_at)
+        return Listing(map(self.entry_of, self._whole_ads(query)), stop_at=stop_at)
+
+    def newest(self, limit: int, stop_at: str | None = None) -> Listing:
+        classads = query_bindings(self._history, HistoryQuery(since=_is_record(stop_at)), limit)
+        return Listing(self.entry_of(to_raw_ad(classad, self.name)) for classad in classads)
+
+    def stream_all(self) -> Iterator[RawAd] | None:
+        ads = super().stream_all()
+        return ads and self._with_owners(ads)
+
+    def fetch_halves(self) -> Iterator[Iterator[RawAd]]:
+        return map(self._with_owners, super().fetch_halves())
+
+    def fetch(self, requests: Sequence[Request]) -> Iterator[Iterator[RawAd]]:
+        return map(self._with_owners, super().fetch(requests))
+
+    def entry_of(self, raw: RawAd) -> ListedRecord:
+        rest, results = take_results(raw)
+        ad = parse(rest)
+        key = "/".join(str(ad.values.get(name.lower(), "")) for name in _KEY_ATTRIBUTES)
+        written = as_date(ad.values.get("epochwritedate"))
+        if not results.files:
+            return ListedRecord(f"{key}#0", written, key, None)
+        record = written and record_id(ad, results)
+        return ListedRecord(f"{record}#{len(results.files)}" if record else "", written, key, None)
+
+    def _constraint_for(self, records: Counter[JobKey]) -> str:
+        return f"member({_KEY}, {{{','.join(quote(record.job_id) for record in records)}}})"
+
+    def job_of(self, raw: RawAd) -> JobKey:
+        return self.entry_of(raw).job
+
+    def _with_owners(self, ads: Iterator[RawAd]) -> Iterator[RawAd]:
+        """Say whose job each record is of. The privacy rules and `erase` cannot wait until that job is archived."""
+        while page := list(islice(ads, BATCH_ADS)):
+            records = [parse(take_results(raw)[0]).values for raw in page]
+            self._ask_queue(self._without_owner(records))
+            if unknown := self._without_owner(records):
+                self._ask_epochs(min(as_date(record.get("epochwritedate")) for record in unknown))
+            for raw, record in zip(page, records, strict=True):
+                job = {"scheddname": self.daemon.name, **(self._owner_of(record) or {})}
+                yield raw._replace(job="\n".join(f"{name} = {to_old_syntax(value)}" for name, value in job.items()))
+
+    def _without_owner(self, records: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        numbered = (each for each in records if type(each.get("clusterid")) is int and type(each.get("procid")) is int)
+        return [record for record in numbered if not self._owner_of(record)]
+
+    def _owner_of(self, record: dict[str, Any]) -> dict[str, Any] | None:
+        """Of the jobs with these numbers, take the last that was submitted before the record was written."""
+        jobs = self._owners.get((str(record.get("clusterid")), str(record.get("procid"))), ())
+        earlier = [job for job in jobs if as_date(job.get("qdate")) <= as_date(record.get("epochwritedate"))]
+        return max(earlier, key=lambda job: as_date(job.get("qdate")), default=None)
+
+    def _ask_queue(self, records: list[dict[str, Any]]) -> None:
+        if not records:
+            return
+        numbers = {name: {record[name.lower()] for record in records} for name in ("ClusterId", "ProcId")}
+        tests = [f"member({guard.number(name)}, {{{','.join(map(str, found))}}})" for name, found in numbers.items()]
+        constraint = " && ".join([*tests, constraints.are_plain(_OWNER_ATTRIBUTES)])
+        with querying(f"cannot ask the queue whose transfers {self.name} holds", REMEDY):
+            jobs = bindings().Schedd(self.daemon.ad()).query(constraint, list(_OWNER_ATTRIBUTES))
+        self._note_owners(to_ad(job).values for job in jobs)
+
+    def _ask_epochs(self, oldest: int) -> None:
+        """Read the attempts since `oldest`. A pass that needs more reads all, and from then on only the new ones."""
+        back_to = (oldest, 0, self._newest_epoch)[min(self._epoch_scans, 2)]
+        self._epoch_scans += 1
+        attributes = [*_OWNER_ATTRIBUTES, "EpochWriteDate"]
+        query = HistoryQuery(constraints.are_plain(attributes), attributes, f"int(unparse(EpochWriteDate)) < {back_to}")
+        epochs = History(self.daemon, "attempts")
+        if self._tool:
+            self._note_owners(parse(raw).values for raw in query_tool(self._tool, epochs, query))
+        else:
+            self._note_owners(to_ad(classad).values for classad in query_bindings(epochs, query))
+
+    def _note_owners(self, jobs: Iterable[dict[str, Any]]) -> None:
+        for values in jobs:
+            self._newest_epoch = max(self._newest_epoch, as_date(values.get("epochwritedate")))
+            job = {name.lower(): values[name.lower()] for name in _OWNER_ATTRIBUTES[2:] if name.lower() in values}
+            known = self._owners[str(values.get("clusterid")), str(values.get("procid"))]
+            if job not in known:
+                known.append(job)
+
+
+def _is_record(key: str | None) -> str | None:
+    return f"{_KEY} =?= {quote(key)}" if key else None

@@ -1,0 +1,1 @@
+"""Answers as HTML, for the report, the web site and mail."""

@@ -1,0 +1,107 @@
+"""A run's spans as a file for a trace viewer."""
+
+import gzip
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from enum import StrEnum
+from pathlib import Path
+
+import orjson
+
+from archiver.core.errors import UsageError
+from archiver.output.destination import destination
+from archiver.questions.trace.question import TRACKS, Span
+from archiver.questions.trace.workflow_runs import WorkflowRun
+from archiver.store.query import Json
+
+_MICROSECONDS = 1_000_000
+
+
+class TraceFormat(StrEnum):
+    CHROME = "chrome"
+    PFW = "pfw"
+
+
+def write_trace(path: Path | None, form: TraceFormat | None, run: WorkflowRun, spans: Iterable[Span]) -> str:
+    """Write the file, and return its name. The name defaults to the run's, and the format to what the name says."""
+    is_pfw = form is TraceFormat.PFW if form else bool(path and path.name.endswith((".pfw", ".pfw.gz")))
+    stem = re.sub(r"[^\w.+-]", "_", run.name, flags=re.ASCII)[-100:].lstrip("._-") or "run"
+    path = path or Path(stem + (".pfw" if is_pfw else ".trace.json"))
+    lines = _pfw_lines(spans, run.name) if is_pfw else _chrome_lines(spans, run.name)
+    try:
+        with destination(path) as file:
+            if path.suffix == ".gz":
+                with gzip.GzipFile("", "wb", 6, file) as packed:
+                    packed.writelines(lines)
+            else:
+                file.writelines(lines)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}", "Name another file with --output.") from None
+    return os.fsencode(path).decode(errors="replace")
+
+
+def _event(span: Span) -> Json:
+    return {
+        "name": span.name,
+        "cat": span.category,
+        "pid": TRACKS.index(span.track) + 1,
+        "tid": _thread(span),
+        "ts": span.start * _MICROSECONDS,
+        "dur": (span.end - span.start) * _MICROSECONDS,
+        "ph": "X",
+        "args": span.details,
+    }
+
+
+def _thread(span: Span) -> int:
+    """A lane's thread id. Viewers need it to be unique among processes, and unlike any process id."""
+    return 10 * span.lane + TRACKS.index(span.track) + 1
+
+
+def _events(spans: Iterable[Span], title: str) -> Iterator[Json]:
+    lanes: Counter[str] = Counter()
+    for span in spans:
+        event = _event(span)
+        label = {"pid": event["pid"], "tid": event["tid"], "ph": "M"}
+        if not lanes[span.track]:
+            yield {"name": "process_name", "cat": "dftracer", **label, "args": {"name": f"{title}: {span.track}"}}
+        if span.lane > lanes[span.track]:
+            lanes[span.track] = span.lane
+            yield {"name": "thread_name", "cat": "dftracer", **label, "args": {"name": f"lane {span.lane}"}}
+        yield event
+
+
+def _chrome_lines(spans: Iterable[Span], title: str) -> Iterator[bytes]:
+    """Chrome's trace-event JSON."""
+    yield b'{"traceEvents":['
+    for number, event in enumerate(_events(spans, title)):
+        if event["ph"] == "M":
+            del event["cat"]
+        yield (b",\n" if number else b"\n") + orjson.dumps(event)
+    yield b"\n]}\n"
+
+
+def _pfw_lines(spans: Iterable[Span], title: str) -> Iterator[bytes]:
+    """DFTracer's form: no commas between events, each numbered within its process, and hosts named by a hash."""
+    numbers: Counter[int] = Counter()
+    hosts: dict[str, str] = {}
+    host = "unknown"
+
+    def line(event: Json) -> bytes:
+        numbers[event["pid"]] += 1
+        return orjson.dumps({"id": numbers[event["pid"]], **event}, option=orjson.OPT_APPEND_NEWLINE)
+
+    yield b"[\n"
+    for event in _events(spans, title):
+        if event["ph"] == "X":
+            if event["cat"] != "transfer":  # which follows its run, on the same host
+                host = event["args"].get("host", "unknown")
+            if host not in hosts:
+                hosts[host] = f"{len(hosts) + 1:016x}"
+                record = {"name": "HH", "cat": "dftracer", "pid": event["pid"], "tid": event["tid"], "ph": "M"}
+                yield line({**record, "args": {"hhash": hosts[host], "name": host, "value": hosts[host]}})
+            event["args"] = {"hhash": hosts[host], **event["args"]}
+        yield line(event)
+    yield b"]\n"

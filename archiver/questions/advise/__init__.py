@@ -1,0 +1,1 @@
+"""The question `advise`: what jobs should request next time."""

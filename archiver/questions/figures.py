@@ -1,0 +1,72 @@
+"""Small statistics, and a job's figures in the units of answers."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from archiver.core.times import HOUR
+from archiver.store.query import Json
+
+
+@dataclass
+class Distribution:
+    total: float
+    min: float
+    median: float
+    p95: float
+    max: float
+
+
+def spread(values: Iterable[float]) -> Distribution | None:
+    """Summarise the values. Percentiles are by nearest rank, so each is a value that occurred."""
+    ranked = sorted(values)
+    if not ranked:
+        return None
+    median, high = (ranked[math.ceil(share * len(ranked)) - 1] for share in (0.5, 0.95))
+    return Distribution(sum(ranked), ranked[0], median, high, ranked[-1])
+
+
+def fisher_p_value(failed: int, jobs: int, all_failed: int, all_jobs: int) -> float:
+    """Fisher's exact test, one-sided: that `jobs` drawn at random from `all_jobs` hold so many failures or more."""
+    if failed * all_jobs <= jobs * all_failed:
+        return 1.0  # no more than its share; the exact figure is of no use
+    chance, others = 0.0, all_jobs - all_failed
+    for count in range(failed, min(jobs, all_failed) + 1):
+        part = math.exp(
+            _log_choose(all_failed, count) + _log_choose(others, jobs - count) - _log_choose(all_jobs, jobs)
+        )
+        chance += part
+        if part <= chance * 1e-12:
+            break
+    return min(chance, 1.0)
+
+
+def _log_choose(total: int, chosen: int) -> float:
+    return math.lgamma(total + 1) - math.lgamma(chosen + 1) - math.lgamma(total - chosen + 1)
+
+
+def seconds_of(document: Json, hours_field: str) -> float | None:
+    hours = document.get(hours_field)
+    return None if hours is None else round(hours * HOUR, 3)
+
+
+def number(job: Json, field: str) -> float | None:
+    """A derived figure. A site may have promoted an attribute of the same name, with any type."""
+    value = job.get(field)
+    return value if type(value) in (int, float) else None
+
+
+def disk_mb(job: Json, field: str) -> float | None:
+    """A size that documents hold in millions of KiB, in the MiB of submit files."""
+    return round(size * 1e6 / 1024, 6) if (size := number(job, field)) else None
+
+
+def time_limit_seconds(job: Json) -> float | None:
+    return (
+        job.get("AllowedExecuteDuration") or job.get("AllowedJobDuration") or 60 * job.get("MaxWallTimeMins", 0) or None
+    )
+
+
+def short_id(job: Json) -> str:
+    parts = job.get("GlobalJobId", "").split("#")
+    return str(parts[1]) if len(parts) > 1 else f"{job.get('ClusterId', '?')}.{job.get('ProcId', '?')}"

@@ -1,0 +1,101 @@
+"""The filter that every question takes: names to match, and a time range."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from archiver.config import Config
+from archiver.core.errors import UsageError
+from archiver.core.times import TimeRange
+from archiver.records.privacy import PrivacyRules
+from archiver.records.site_and_account import host_of
+from archiver.store.query import FILTER_FIELDS, Json, all_of, any_of, between, starts_with, terms
+
+FilterValues = Mapping[str, Sequence[str]]
+
+_MAX_WORDS_PER_TASK = 30
+_MAX_WORDS_PER_USER = 4
+
+
+@dataclass(frozen=True)
+class Filter:
+    """Selects documents by name and time. A document must match one value under each key of `names`."""
+
+    names: FilterValues = field(default_factory=dict)
+    times: TimeRange = field(default_factory=TimeRange)
+
+    @classmethod
+    def parse(
+        cls, typed: Mapping[str, Sequence[str] | None], since: str | None = None, until: str | None = None
+    ) -> Self:
+        names = {key: [decode_argument(name) for name in given] for key, given in typed.items() if given}
+        for key, given in names.items():
+            if not all(name.strip() for name in given):
+                raise UsageError(f"--{key} is empty", "Give it a name, or leave it out.")
+        return cls(names, TimeRange.parse(since, until))
+
+    def only(self, keys: Iterable[str]) -> Self:
+        """The same time range, with the names of just these keys."""
+        return replace(self, names={key: self.names[key] for key in keys if key in self.names})
+
+    def in_month(self, month: str) -> Self:
+        """The same names, in the calendar month that `--month` gives."""
+        if self.times != TimeRange():
+            raise UsageError("--month and --since or --until each choose the period", "Give one or the other.")
+        return replace(self, times=TimeRange.of_month(month))
+
+    def query(self, config: Config) -> Json:
+        return all_of(between(*self.times), self.name_query(config))
+
+    def name_query(self, config: Config) -> Json:
+        privacy = PrivacyRules(config.privacy)
+        return all_of(*(matching(key, names, privacy) for key, names in self.names.items()))
+
+    def name_test(self, config: Config) -> Callable[[Json], bool]:
+        """A function that says whether a fetched document has the names that `name_query` asks for."""
+        privacy = PrivacyRules(config.privacy)
+        wanted = [(FILTER_FIELDS[key], *_stored_names(key, names, privacy)) for key, names in self.names.items()]
+        return lambda document: all(
+            any(document.get(each) in stored for each in fields) or document.get("Task", "").startswith(prefixes)
+            for fields, stored, prefixes in wanted
+        )
+
+
+def decode_argument(typed: str) -> str:
+    """Decode a command-line argument as an ad's bytes are decoded."""
+    return typed.encode(errors="surrogateescape").decode(errors="replace")
+
+
+def matching(key: str, names: Sequence[str], privacy: PrivacyRules) -> Json:
+    """The query for one key of the filter."""
+    stored, task_prefixes = _stored_names(key, names, privacy)
+    by_prefix = (starts_with("Task", prefix) for prefix in task_prefixes)
+    return any_of(*(terms(each, stored) for each in FILTER_FIELDS[key]), *by_prefix)
+
+
+def _stored_names(key: str, names: Sequence[str], privacy: PrivacyRules) -> tuple[list[str], tuple[str, ...]]:
+    """The values that the names may be stored as, pseudonyms included, and the prefixes of tasks that they mean."""
+    if key == "user":
+        return [stored for name in names for stored in privacy.user_spellings(name)], ()
+    if key == "host":
+        return [host_of(name) for name in names], ()
+    if key == "task":
+        # DAGMan names each run `FILE+CLUSTER`.
+        runs = (f"{stored}+" for name in names if name.endswith(".dag") for stored in task_spellings(name, privacy))
+        return [stored for name in names for stored in task_spellings(name, privacy)], tuple(runs)
+    if key in ("project", "group"):  # one that is named after a person has the pseudonym in that person's jobs
+        return [stored for name in names for stored in task_spellings(name, privacy)], ()
+    return list(names), ()
+
+
+def task_spellings(name: str, privacy: PrivacyRules) -> list[str]:
+    """Return the ways that a name such as a task's may be stored: any few words in it may be a user's, in any case."""
+    words = list(re.finditer(r"[^\W_]+", name))[:_MAX_WORDS_PER_TASK]
+    phrases = [
+        name[first.start() : last.end()]
+        for at, first in enumerate(words)
+        for last in words[at : at + _MAX_WORDS_PER_USER]
+    ]
+    users = (user for phrase in phrases for user in (phrase, phrase.lower(), phrase.capitalize()))
+    return list(dict.fromkeys([name, *(privacy.hide_user_in(name, user) for user in users)]))

@@ -1,0 +1,1 @@
+"""The question `job`: what happened to a job, or to many."""

@@ -1,0 +1,166 @@
+"""The question `job`: one job's story, a summary of many, or the jobs that an id may mean."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from archiver.core.errors import UsageError
+from archiver.questions.answer import Answer
+from archiver.questions.filters import Filter, decode_argument
+from archiver.questions.job.failures import JobsSummary, summarise
+from archiver.questions.job.queued import QueuedRow, QueueState, find_queued, queue_state, queued_row
+from archiver.questions.job.story import JobDetails, describe_job, jobs_like
+from archiver.questions.older import count_older, up_to_date
+from archiver.records.live import Found, QueuedJob, QueueId
+from archiver.store.archive import Archive
+from archiver.store.query import NEWEST_FIRST, OLDEST_FIRST, TIME, Json, all_of, any_of, term, terms
+from archiver.store.searches import composite_buckets, documents, newest
+
+_ID = re.compile(r"(?:(?P<ScheddName>[^#]+)#)?(?P<ClusterId>[0-9]{1,18})(?:\.(?P<ProcId>[0-9]{1,18}))?")
+
+
+@dataclass
+class Choice:
+    """A job or cluster that an id may mean. Schedds number theirs alike, and may start again from 1."""
+
+    schedd: str | None
+    jobs: int
+    id: str | None
+    user: str | None
+    task: str | None
+    ended: str | None
+
+
+@dataclass
+class JobAnswer(Answer):
+    """The answer to `job`: one job, a summary of many, or the choices for an ambiguous id."""
+
+    job: JobDetails | None
+    summary: JobsSummary | None
+    choices: list[Choice]
+    queue: QueueState | None = None  # of `job`, if it is still queued
+    queued: list[QueuedRow] = field(default_factory=list)  # the jobs of a cluster that still are
+    queued_totals: dict[str, int] = field(default_factory=dict)  # by status, if `queued` has only some of them
+    pool_asked: bool = False
+    pool_problems: list[str] = field(default_factory=list)  # why a queued job may have been missed
+
+
+class JobSearch:
+    """The jobs that match a filter and, if one is given, a job's or cluster's id.
+
+    With a pool configured, an id is looked up in the queues too. Without `names_others`, the reasons for a queued
+    job's wait name no other user. `only_failed` and `causes` narrow the jobs that are listed, and not the totals.
+    """
+
+    def __init__(
+        self,
+        archive: Archive,
+        wanted: Filter,
+        job_id: str | None,
+        *,
+        only_failed: bool,
+        causes: Sequence[str] = (),
+        names_others: bool = True,
+    ) -> None:
+        self._wanted, self._names_others = wanted, names_others
+        self._live_id = decode_argument(job_id).strip() if job_id and not only_failed else ""
+        self._archive, self._has_id = archive, job_id is not None
+        self._matching, self._is_cluster = wanted.query(archive.config), False
+        if job_id is not None:
+            by_id, self._is_cluster = _parse_id(job_id)
+            self._matching = all_of(self._matching, by_id)
+        self._listed = all_of(self._matching, term("JobFailed", 1)) if only_failed else self._matching
+        if causes:
+            self._listed = all_of(self._listed, terms("Cause", causes))
+
+    def answer(self, limit: int | None) -> JobAnswer:
+        """Describe the one matching job, or summarise the matches and list the latest `limit`."""
+        choices = self._choices("jobs", self._matching)
+        live = self._find_queued({choice.id for choice in choices})
+        answer = self._with_queued(choices, live.jobs, limit) if live.jobs else self._from_archive(choices, limit)
+        answer.pool_asked, answer.pool_problems = live.is_asked, live.problems
+        return answer
+
+    def _find_queued(self, finished: set[str | None]) -> Found:
+        text = self._live_id
+        numbered = text.rpartition("#")[0] if text.count("#") == 2 else text  # a GlobalJobId ends in a time
+        if (text in finished and numbered != text) or not (parts := _ID.fullmatch(numbered)):
+            return Found()
+        proc = None if parts["ProcId"] is None else int(parts["ProcId"])
+        found = find_queued(self._archive, self._wanted, QueueId(parts["ScheddName"], int(parts["ClusterId"]), proc))
+        ids = ((job, job.document.get("GlobalJobId")) for job in found.jobs)
+        found.jobs = [job for job, its_id in ids if its_id not in finished and (numbered == text or its_id == text)]
+        return found
+
+    def _with_queued(self, finished: list[Choice], jobs: list[QueuedJob], limit: int | None) -> JobAnswer:
+        archive, choices = self._archive, {choice.id: replace(choice) for choice in finished}
+        for job in jobs:
+            get = job.document.get
+            job_id = f"{get('ScheddName')}#{get('ClusterId')}" if self._is_cluster else get("GlobalJobId")
+            choices.setdefault(
+                job_id, Choice(get("ScheddName"), 0, job_id, get("UserName"), get("Task"), None)
+            ).jobs += 1
+        if len(choices) > 1:
+            return JobAnswer(None, None, list(choices.values()))
+        if finished or len(jobs) > 1 or jobs[0].cluster:
+            summary = summarise(archive, self._matching, self._listed, limit)
+            older, rows = count_older(archive, ["jobs"], self._matching), list(map(queued_row, jobs))
+            answer = JobAnswer(None, summary, [], queued=rows, older_documents=older)
+            return replace(answer, queued_totals=jobs[0].cluster)
+        story = describe_job(archive, jobs[0].document, is_finished=False)
+        state = queue_state(archive, jobs[0], names_others=self._names_others)
+        return JobAnswer(story, None, [], queue=state)
+
+    def _from_archive(self, choices: list[Choice], limit: int | None) -> JobAnswer:
+        archive, kind = self._archive, "jobs"
+        if self._has_id and not choices:  # it may still be in the queue, with attempts behind it
+            kind = "attempts"
+            choices = self._choices(kind, self._matching)
+        if len(choices) == 1 and choices[0].jobs == 1 and (job := newest(archive, kind, self._listed)):
+            older = count_older(archive, ["jobs"], jobs_like(job))
+            older += count_older(archive, ["attempts"], term("GlobalJobId", job.get("GlobalJobId", "")))
+            [job] = up_to_date(archive, kind, [job])
+            story = describe_job(archive, job, is_finished=kind == "jobs")
+            return JobAnswer(story, None, [], older_documents=older)
+        if len(choices) > 1:
+            return JobAnswer(None, None, choices)
+        summary = summarise(archive, self._matching, self._listed, limit)
+        older = count_older(archive, ["jobs"], self._matching)
+        return JobAnswer(None, summary, [], older_documents=older)
+
+    def ads(self) -> Iterator[Json]:
+        """Every matching document, oldest first."""
+        if len(choices := self._choices("jobs", self._listed)) > 1:
+            ids = ", ".join(str(choice.id) for choice in choices)
+            raise UsageError(f"several match: {ids}", "Give one of these ids, or --schedd.")
+        return documents(self._archive, "jobs", self._listed, 500, sort=OLDEST_FIRST)
+
+    def _choices(self, kind: str, query: Json) -> list[Choice]:
+        if not self._has_id:
+            return []
+        by_cluster = self._is_cluster and kind == "jobs"
+        keys = ["ScheddName", "ClusterId" if by_cluster else "GlobalJobId"]
+        latest = {"top_hits": {"size": 1, "sort": NEWEST_FIRST, "_source": ["GlobalJobId", "UserName", "Task", TIME]}}
+        choices = []
+        for bucket in composite_buckets(self._archive, kind, query, keys, {"latest": latest}):
+            job = bucket["latest"]["hits"]["hits"][0]["_source"]
+            schedd = bucket["key"]["ScheddName"]
+            jobs = bucket["doc_count"] if by_cluster else 1
+            job_id = f"{schedd}#{bucket['key']['ClusterId']}" if by_cluster else job.get("GlobalJobId")
+            choices.append(Choice(schedd, jobs, job_id, job.get("UserName"), job.get("Task"), job.get(TIME)))
+        return choices
+
+
+def _parse_id(typed: str) -> tuple[Json, bool]:
+    """The query for an id, and whether it names a whole cluster."""
+    text = decode_argument(typed).strip()
+    if found := _ID.fullmatch(text):
+        given = {name: value for name, value in found.groupdict().items() if value}
+        parts = [term(name, value if name == "ScheddName" else int(value)) for name, value in given.items()]
+        return any_of(all_of(*parts), term("GlobalJobId", text)), "ProcId" not in given
+    if "#" not in text:
+        raise UsageError(
+            f"{text[:100]!r} is not a job's id",
+            "Give 1234.5, a cluster such as 1234, or a GlobalJobId; or choose jobs with --user or --task.",
+        )
+    return term("GlobalJobId", text), False

@@ -1,0 +1,42 @@
+"""Asks the pool from any thread. It starts a fresh interpreter, since a process with threads must not fork."""
+
+import os
+import pickle
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+
+from archiver.records.live import Found, Question, QueueId
+from archiver.store.archive import Archive
+
+_SECONDS = 60  # each query has a shorter timeout of its own
+_SECONDS_FOR_A_TURN = 5
+_turns = threading.BoundedSemaphore(2)
+
+
+def look_up(archive: Archive, ids: Sequence[QueueId], schedds: Sequence[str] = ()) -> Found:
+    """Find these jobs in the configured pools. What cannot be asked is among the problems, and is never raised."""
+    if not archive.knows_settings:
+        return Found(problems=["The pool was not asked, because the site's privacy rules cannot be read."])
+    question = Question(archive.config, list(ids), list(schedds), archive.erasures())
+    if not _turns.acquire(timeout=_SECONDS_FOR_A_TURN):
+        return Found(problems=["The pool was not asked, because other look-ups are under way. Try again shortly."])
+    try:
+        finished = subprocess.run(
+            [sys.executable, "-P", "-m", "archiver.ingest.live.reader"],
+            input=pickle.dumps(question),
+            capture_output=True,
+            timeout=_SECONDS,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        return Found(problems=[f"The pool gave no answer in {_SECONDS} s. Try again later."])
+    finally:
+        _turns.release()
+    if finished.returncode:
+        problem = f"The look-up in the pool ended with status {finished.returncode}. Run `condor-archiver doctor`."
+        return Found(problems=[problem])
+    found: Found = pickle.loads(finished.stdout)
+    return found

@@ -1,0 +1,58 @@
+"""What one user may see: the pool's totals, and their own jobs."""
+
+from collections.abc import Iterable
+
+from archiver.config import Config
+from archiver.questions.filters import Filter
+from archiver.questions.report.panel import Panel, PanelType
+from archiver.records.fields import field_types
+from archiver.records.kinds import INDEX_KINDS
+from archiver.records.privacy import PrivacyRules
+from archiver.records.snapshots.model import PASS
+from archiver.store.archive import Archive
+from archiver.store.query import EVERYTHING, FILTER_FIELDS, Json, any_of, terms
+
+# A total that is split or filtered by any other field could name a person or their work.
+_IMPERSONAL_FIELDS = frozenset(
+    (
+        *("Site", "Tier", "Country", "Host", "Pool", "ScheddName", "NegotiatorName", "Missing", "GpuModel"),
+        *("Type", "PriorityBlock", "WorkflowSystem", "UsageClass", "Direction", "Protocol"),
+        *("Outcome", "Cause", "ReasonClass", "ErrorClass", "ErrorType", "AppExitCode", "EventSource"),
+    )
+)
+# Among the kinds that name users, the rows that are about nobody.
+_IMPERSONAL_LEVELS = {
+    "queue": (PASS, "schedd"),
+    "demand": (PASS, "site"),
+    "negotiators": (PASS, "negotiator", "group"),
+    "trends": (PASS, "total", "site", "type", "schedd"),
+}
+
+
+def are_impersonal(keys_or_fields: Iterable[str]) -> bool:
+    """Whether a total that is filtered or split by these is still the pool's, and nobody's in particular."""
+    return all(FILTER_FIELDS.get(name, (name,))[0] in _IMPERSONAL_FIELDS for name in keys_or_fields)
+
+
+def spellings_of(archive: Archive, user: str) -> list[str]:
+    return PrivacyRules(archive.config.privacy).user_spellings(user)
+
+
+def names_users(kind: str) -> bool:
+    return "UserName" in field_types(INDEX_KINDS[kind])
+
+
+def is_pool_total(panel: Panel, wanted: Filter) -> bool:
+    rows = panel.rows
+    if not names_users(rows.kind) or rows.level in _IMPERSONAL_LEVELS.get(rows.kind, ()):
+        return True
+    return panel.type is not PanelType.LIST and are_impersonal([*wanted.names, *(key.field for key in panel.by)])
+
+
+def visible_to(user: str, config: Config) -> dict[str, Json]:
+    """Return, for each kind, the query for the documents that exist for a user who sees only their own jobs."""
+    own = Filter({"user": [user]}).name_query(config)
+    return {
+        kind: any_of(own, terms("Level", _IMPERSONAL_LEVELS.get(kind, ()))) if names_users(kind) else EVERYTHING
+        for kind in INDEX_KINDS
+    }

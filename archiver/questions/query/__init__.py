@@ -1,0 +1,1 @@
+"""The question `query`: the records that a filter and a constraint select."""

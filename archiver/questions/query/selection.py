@@ -1,0 +1,217 @@
+"""The records that a filter and a constraint select, for `query`.
+
+Most documents are plain: their fields show all that the constraint reads, so only those fields are fetched. The others
+are fetched whole, and their ads are rebuilt.
+"""
+
+import contextlib
+import heapq
+from collections.abc import Callable, Generator, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+from archiver.core.logs import Progress
+from archiver.core.text import suggestion
+from archiver.core.times import iso_time
+from archiver.questions.answer import Answer
+from archiver.questions.field_names import FieldNames, NamedField
+from archiver.questions.filters import Filter
+from archiver.questions.older import KEYS_OF_EVERY_SCHEMA, count_older
+from archiver.questions.query.constraint import FUNCTIONS, Constraint
+from archiver.questions.query.constraint_search import ConstraintSearch, Searchable
+from archiver.records.document import JOB_KINDS, full_body
+from archiver.records.fields import DOUBLE
+from archiver.records.jobs.attributes import JobAttributes
+from archiver.records.jobs.model import DerivedFields
+from archiver.records.privacy import PrivacyRules
+from archiver.store.archive import Archive
+from archiver.store.indices import index_pattern
+from archiver.store.query import EVERYTHING, NEWEST_FIRST, NOTHING, SCHEMA_1, TIME, Json, all_of, any_of, exists, term
+from archiver.store.search import Search
+from archiver.store.searches import count, doc_values, may_have_any
+
+MAX_SORTED = 10_000  # reading in another order than that of the disk is many times slower
+_MAX_NAMES = 32  # the servers limit the clauses in a search
+_WHOLE_PAGE, _NARROW_PAGE = 250, 2000
+_SINGLE_VALUES = frozenset({"keyword", "long", "double", "boolean", "date"})
+
+
+@dataclass(kw_only=True)
+class SelectionNotes(Answer):
+    """What the reader should know of the selection. Each name is given with the nearest that exists, if any."""
+
+    unknown_names: dict[str, str | None]
+    unknown_functions: dict[str, str | None]
+    shadowed_fields: list[str]  # some ads have an attribute of that name
+    pseudonymised_names: list[str]
+    unsafe_records: int
+    empty_indices: str | None  # their pattern, if they hold no record at all
+
+
+class Selection:
+    def __init__(self, archive: Archive, kind: str, wanted: Filter, constraint: Constraint | None) -> None:
+        self.archive, self.kind, self.names = archive, kind, FieldNames(archive, kind, wanted.times)
+        self._wanted, self._constraint = wanted, constraint
+        typed = constraint.names if constraint else {}
+        self._read = {name: found for name in typed if (found := self.names.find(name))}
+        self.query = wanted.query(archive.config)
+        self.is_exact = True  # whether `query` finds nothing but matches, outside the `unsure`
+        self.unsure: list[Json] = []
+        if constraint:
+            search = ConstraintSearch(constraint.tokens, self._searchable_name)
+            self.query, self.is_exact = all_of(self.query, search.query), search.is_exact
+            if constraint.reads_any or len(typed) > _MAX_NAMES:
+                self.unsure = [EVERYTHING]
+            else:
+                self.unsure = [*search.unsure, *(self._unsure_of(name) for name in typed)]
+
+    def _searchable_name(self, name: str) -> Searchable | None:
+        if not self._constraint or name not in self._constraint.names:
+            return None
+        field = self._read.get(name)
+        if field and (field.stored_name == TIME or not self.is_searchable(field)):
+            return None
+        return Searchable(field.types if field else {}, self._unsure_of(name))
+
+    def is_searchable(self, field: NamedField) -> bool:
+        """Whether the server holds the field's value in every document but those of `not_shown`."""
+        is_single = all(each.kind in _SINGLE_VALUES for each in field.types.values())
+        return is_single and not field.is_promoted and self.names.is_mapped_alike(field)
+
+    def not_shown(self, field: NamedField) -> Json:
+        """Find the documents in which the field's value may be another than a search sees."""
+        absent = all_of(but=map(exists, field.types))
+        if self.kind not in JOB_KINDS:  # they have no note of what cannot be searched
+            return absent
+        unnoted = any_of(SCHEMA_1, term("flags", "minimal"))
+        noted = [term(f"archived.{note}", field.stored_name.lower()) for note in ("unsearchable", "hook_fields")]
+        return any_of(*noted, *([field.unmapped, unnoted] if field.is_custom else [all_of(unnoted, absent)]))
+
+    def _unsure_of(self, name: str) -> Json:
+        """Find the documents in which the field of this name may not hold what the constraint must see."""
+        custom = self.names.custom(name)
+        if not (field := self._read.get(name)):
+            return self.not_shown(custom) if self.kind in JOB_KINDS else NOTHING
+        if self._may_be_shadowed(field):
+            return any_of(self.not_shown(field), custom.unmapped, *map(exists, custom.types))
+        return self.not_shown(field)
+
+    def _may_be_shadowed(self, field: NamedField) -> bool:
+        return self.kind in JOB_KINDS and not field.is_custom and field.stored_name not in JobAttributes.model_fields
+
+    def hits(
+        self, fields: Sequence[NamedField] | None, progress: Progress, query: Json | None = None
+    ) -> Generator[Json]:
+        """Yield the hit of each selected record, with at least these fields, or whole. A few come newest first.
+
+        `query` is a part of the selection's own, to which to keep.
+        """
+        query, unsure = query or self.query, any_of(NOTHING, *self.unsure)
+        total = count(self.archive, self.kind, query)
+        sort = NEWEST_FIRST if total <= MAX_SORTED else []
+        plain, parts = all_of(query, but=[unsure]), []
+        needed = [*(fields or ()), *(() if self.is_exact else self._read.values())]
+        if fields and not sort and len(needed) <= _MAX_NAMES and all(map(self._has_true_doc_values, needed)):
+            hidden = any_of(*map(self.not_shown, fields))
+            parts.append(self._scan_doc_values(all_of(plain, but=[hidden]), needed))
+            plain = all_of(plain, hidden)
+        source = True if fields is None else _source_paths(needed)
+        parts.append(self._scan(plain, source, sort, self._accepts_plain))
+        if self.unsure:
+            parts.append(self._scan(all_of(query, unsure), True, sort, self._accepts_whole))
+        try:
+            merged = heapq.merge(*parts, key=lambda each: -each[0]["sort"][0]) if sort else chain(*parts)
+            for done, (hit, is_selected) in enumerate(merged):
+                if not done % _NARROW_PAGE:
+                    progress(done, total)
+                if is_selected:
+                    yield hit
+        finally:
+            for part in parts:
+                part.close()
+
+    def _scan(
+        self, query: Json, source: list[str] | bool, sort: list[Json], accepts: Callable[[Json], bool]
+    ) -> Generator[tuple[Json, bool]]:
+        is_whole = source is True
+        search = Search(self.kind, query, options={"_source": source, "sort": sort, "version": is_whole})
+        hits = self.archive.scan(search, _WHOLE_PAGE if is_whole else _NARROW_PAGE)
+        with contextlib.closing(hits):
+            for hit in hits:
+                yield hit, accepts(hit.setdefault("_source", {}))
+
+    def _has_true_doc_values(self, field: NamedField) -> bool:
+        """In a field of type double, these do not tell 5 from 5.0. That matters to constraints, and in an ad's own."""
+        is_double = any(each.kind == "double" for each in field.types.values())
+        return self.is_searchable(field) and (not is_double or (self.is_exact and _is_derived_real(field)))
+
+    def _scan_doc_values(self, query: Json, fields: list[NamedField]) -> Generator[tuple[Json, bool]]:
+        types = {path: field_type for field in fields for path, field_type in field.types.items()}
+        with contextlib.closing(doc_values(self.archive, self.kind, query, types)) as documents:
+            for document in documents:
+                if TIME in document:
+                    document[TIME] = iso_time(document[TIME])
+                yield {"_source": document}, self._accepts_plain(document)
+
+    def rows(self, fields: Sequence[NamedField], progress: Progress, query: Json | None = None) -> Generator[list[Any]]:
+        reals = [position for position, field in enumerate(fields) if _is_derived_real(field)]
+        with contextlib.closing(self.hits(fields, progress, query)) as hits:
+            for hit in hits:
+                document = full_body(hit["_source"])
+                row = [field.value_in(document) for field in fields]
+                for position in reals:
+                    if type(row[position]) is int:
+                        row[position] = float(row[position])
+                yield row
+
+    def _field_values(self, document: Json) -> dict[str, Any]:
+        values = {name: value for name, field in self._read.items() if (value := field.value_in(document)) is not None}
+        if type(sites := values.get("desired_sites")) is list:  # an ad has text
+            values["desired_sites"] = ",".join(sites)
+        return values
+
+    def _accepts_plain(self, document: Json) -> bool:
+        return not self._constraint or self.is_exact or self._constraint.accepts(self._field_values(document))
+
+    def _accepts_whole(self, source: Json) -> bool:
+        if not (constraint := self._constraint):
+            return True
+        document = full_body(source)
+        values = self._field_values(document)
+        if constraint.reads_any:
+            values = {
+                name.lower(): document[name] for name in DerivedFields.model_fields.keys() & document.keys()
+            } | values
+        return constraint.accepts(constraint.scope_in(document, values) if self.kind in JOB_KINDS else values)
+
+    def notes(self) -> SelectionNotes:
+        """Call it once the records have been read."""
+        constraint, known = self._constraint, set(map(str.lower, FUNCTIONS))
+        names, functions = (constraint.names, constraint.functions) if constraint else ({}, {})
+        derived = [field for field in self._read.values() if field.stored_name in DerivedFields.model_fields]
+        config, kind = self.archive.config, self.kind
+        privacy = PrivacyRules(config.privacy)
+        # An older document may be left out only because it lacks a field, so the search itself would not count it.
+        may_match = self._wanted.only(KEYS_OF_EVERY_SCHEMA).query(config)
+        return SelectionNotes(
+            older_documents=count_older(self.archive, {kind}.intersection(JOB_KINDS), may_match),
+            unknown_names={typed: self.names.nearest(name) for name, typed in names.items() if name not in self._read},
+            unknown_functions={
+                typed: suggestion(name, FUNCTIONS) for name, typed in functions.items() if name not in known
+            },
+            shadowed_fields=[field.stored_name for field in derived if self.names.custom(field.name).types],
+            pseudonymised_names=[typed for name, typed in names.items() if privacy.is_pseudonymised(name)],
+            unsafe_records=constraint.unsafe_records if constraint else 0,
+            empty_indices=None
+            if may_have_any(self.archive, kind, EVERYTHING)
+            else index_pattern(config.index_prefix, kind),
+        )
+
+
+def _source_paths(fields: Iterable[NamedField]) -> list[str]:
+    return sorted({"raw", *(path for field in fields for path in field.source_paths)})
+
+
+def _is_derived_real(field: NamedField) -> bool:
+    return field.stored_name in DerivedFields.model_fields and field.types.get(field.stored_name) is DOUBLE

@@ -1,0 +1,1 @@
+"""The question `report`: the panels of a dashboard, as tables."""

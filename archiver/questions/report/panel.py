@@ -1,0 +1,303 @@
+"""The model of a panel and of a dashboard. A panel that cannot be drawn is refused when it is declared."""
+
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Literal, NamedTuple
+
+from archiver.core.text import suggestion
+from archiver.core.times import DAY
+from archiver.questions.conditions import Condition, Is
+from archiver.questions.counting import UNCLASSIFIED, is_counted, is_left_out
+from archiver.records.document import JOB_KINDS
+from archiver.records.fields import field_types
+from archiver.records.jobs.model import ADDED_FIELDS
+from archiver.records.kinds import INDEX_KINDS, KINDS_IN_PASSES
+from archiver.records.snapshots.registry import GAUGE_KINDS
+from archiver.store.query import FILTER_FIELDS
+
+PASS_TIME = "@timestamp.keyword"
+# The dashboard that is about one value of a field, which a click on that value opens.
+DASHBOARD_OF_FIELD = {"Site": "site", "UserName": "user", "Task": "task", "ScheddName": "schedds"}
+FILTER_GROUP_FIELDS = {key: fields[0] for key, fields in FILTER_FIELDS.items()}
+GRID_COLUMNS = 48
+_JOB_OUTCOMES = ("Success", "Failure", "Signal", "Removed", "Unknown")
+_OUTCOMES = {"jobs": _JOB_OUTCOMES, "attempts": (*_JOB_OUTCOMES, "Evicted", "Held")}
+
+Operation = Literal["count", "sum", "avg", "min", "max", "cardinality", "percentile", "last"]
+
+
+def _check_fields(owner: str, fields: Iterable[str], kinds: Iterable[str]) -> None:
+    """Raise for a field that none of these kinds of document has. A search would quietly find nothing."""
+    known = [field_types(INDEX_KINDS[kind]) for kind in kinds]
+    for field in fields:
+        if not field.startswith("custom.") and not any(field in types for types in known):
+            close = suggestion(field, (name for types in known for name in types))
+            raise ValueError(
+                f"{owner} uses the unknown field {field!r}." + (f" Did you mean {close}?" if close else "")
+            )
+
+
+class Aggregate(NamedTuple):
+    operation: Operation
+    field: str = ""
+    percent: int = 0
+    older: str = ""  # the field that stands in for `field` in documents of schema 1
+    older_if: tuple[Condition, ...] = ()  # which of those count
+
+    @property
+    def older_where(self) -> tuple[Condition, ...]:
+        return (UNCLASSIFIED, *self.older_if)
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A number for each row or point: `factor` times `of`, over `per`. Only documents that meet `where` count."""
+
+    label: str
+    of: Aggregate
+    per: Aggregate | None = None
+    factor: float = 1
+    where: tuple[Condition, ...] = ()
+    trouble: float | None = None  # from this number up, it is shown in red
+
+    def __post_init__(self) -> None:
+        _check_fields(f"the value {self.label!r}", self.fields, INDEX_KINDS)
+
+    @property
+    def fields(self) -> list[str]:
+        own = [field for part in self.parts for field in (part.field, part.older) if field]
+        return own + [field for condition in self.where for field in condition.fields]
+
+    @property
+    def parts(self) -> list[Aggregate]:
+        return [self.of, self.per] if self.per else [self.of]
+
+    @property
+    def is_plain(self) -> bool:
+        return self.per is None and self.factor == 1 and not self.where
+
+
+class Column(NamedTuple):
+    """A field that rows are split by, or that a list shows."""
+
+    field: str
+    label: str
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which documents a panel reads. `source` says what feeds them."""
+
+    kind: str
+    source: str
+    level: str | None = None
+    level_filters: tuple[str, ...] = tuple(FILTER_GROUP_FIELDS)  # for a level that fills only some of its kind's fields
+    where: tuple[Condition, ...] = ()
+    has_zero_rows: bool = False  # every key has a row in every pass, even at zero
+    many_sites: bool = False  # a row counts at each of several sites, so sites do not add up
+    is_total: bool = False  # of jobs or attempts, so only those that `counting` lets in are read
+    count_mirrors: bool = False
+    rolls_up: str = ""  # for trends, the kind of snapshot that these rows are of
+
+    def only(self, *conditions: Condition, source: str = "") -> "Selection":
+        return replace(self, where=self.where + conditions, source=f"{self.source} {source}".strip())
+
+    @property
+    def filters(self) -> list[str]:
+        """The keys of the filter that these documents have a field for."""
+        return [key for key in self.level_filters if FILTER_GROUP_FIELDS[key] in field_types(INDEX_KINDS[self.kind])]
+
+    @property
+    def conditions(self) -> tuple[Condition, ...]:
+        level = (Is("Level", (self.level,)),) if self.level else ()
+        counted = (is_counted(self.count_mirrors, self.kind),) if self.is_total else ()
+        return level + self.where + counted
+
+    def type_of(self, field: str) -> str:
+        """The field's type in the mapping."""
+        return str(field_types(INDEX_KINDS[self.kind])[field].mapping["type"])
+
+
+class PanelType(StrEnum):
+    TILE = "tile"
+    LINES = "lines"
+    STACK = "stack"
+    BARS = "bars"
+    TABLE = "table"
+    LIST = "list"
+
+
+@dataclass(frozen=True)
+class Panel:
+    """A tile, chart or table of `values`, split `by` columns whose keys are ranked by `rank` or the first value.
+
+    Keys are ranked by the aggregate `of`, so a ratio is ranked by its numerator. Those past `size` are added up.
+
+    A sum over snapshots is never taken across passes. On a time axis it is the mean of each bucket's passes.
+    Other panels read the latest pass, unless `whole_range` is set, which allows no sum.
+    """
+
+    type: PanelType
+    title: str
+    rows: Selection
+    values: tuple[Metric, ...] = ()
+    by: tuple[Column, ...] = ()
+    size: int = 10
+    width: int = GRID_COLUMNS // 2
+    help: str = ""
+    unit: str = ""  # of the value axis, when the values share one that their labels do not give
+    whole_range: bool = False
+    is_context: bool = False  # for comparison with filtered panels, so Lens shows it whatever the filters
+    rank: Metric | None = None
+    window: int = 0  # seconds before the end of the time range that it covers, in place of the range
+
+    def __post_init__(self) -> None:
+        _check_fields(f"the panel {self.title!r}, on {self.rows.kind},", self.fields, [self.rows.kind])
+        if self.whole_range and any(value.of.operation == "sum" for value in self.values):
+            self._refuse("would add up successive snapshots")
+        if self.by and self.values and self.ranking.where:
+            self._refuse("cannot be ranked by a value with a condition")
+        if self.over_time and self.by and len(self.by) + len(self.values) > 2:
+            self._refuse("can have either one split or several values")
+        # OpenSearch Dashboards cannot draw the rest.
+        if self.is_latest and not self.is_plain:
+            self._refuse("can compute values only over a time range")
+        if len(self.by) > 1 and not self.is_plain:
+            self._refuse("can compute values only under one key")
+        has_percentile_or_last = any(value.of.operation in ("percentile", "last") for value in self.values)
+        if has_percentile_or_last and (self.over_time or not self.is_plain):
+            self._refuse("can have percentiles and last values only beside plain values, off a time axis")
+
+    def _refuse(self, fault: str) -> None:
+        raise ValueError(f"the panel {self.title!r} {fault}")
+
+    def counting(self, count_mirrors: bool) -> "Panel":
+        """The panel under a site's setting of `records.count_mirrors`."""
+        return replace(self, rows=replace(self.rows, count_mirrors=count_mirrors)) if self.rows.is_total else self
+
+    @property
+    def fields(self) -> list[str]:
+        parts: list[Condition | Metric] = [*self.rows.conditions, *self.values, *filter(None, [self.rank])]
+        return [column.field for column in self.by] + [field for part in parts for field in part.fields]
+
+    @property
+    def name(self) -> str:
+        return re.sub(r"[^a-z0-9]+", "-", self.title.lower()).strip("-")
+
+    @property
+    def ranking(self) -> Metric:
+        return self.rank or self.values[0]
+
+    def is_amount(self, key: Column) -> bool:
+        """Whether the key is a size, such as a slot's memory, and no name or code."""
+        return self.rows.type_of(key.field) == "double"
+
+    def ranking_of(self, key: Column) -> Aggregate:
+        """What a saved object ranks this column's keys by. In a table of the largest things, a size ranks itself."""
+        ranking = self.ranking.of
+        return Aggregate("max", key.field) if ranking.operation == "max" and self.is_amount(key) else ranking
+
+    @property
+    def ignores_filters(self) -> bool:
+        """Whether a saved object is to ignore the dashboard's filters, where its type can."""
+        return self.is_context or not self.rows.filters
+
+    @property
+    def over_time(self) -> bool:
+        return self.type in (PanelType.LINES, PanelType.STACK)
+
+    @property
+    def is_plain(self) -> bool:
+        return all(value.is_plain for value in self.values)
+
+    @property
+    def is_latest(self) -> bool:
+        return self.rows.kind in GAUGE_KINDS and not self.over_time and not self.whole_range
+
+    def is_mean(self, value: Metric) -> bool:
+        """Whether the value is a total of one pass, to be averaged over the passes in a bucket."""
+        return self.rows.kind in KINDS_IN_PASSES and self.over_time and value.of.operation == "sum" and not value.per
+
+    @property
+    def axis_label(self) -> str:
+        return self.unit or self.values[0].label
+
+    @property
+    def site_caveat(self) -> str:
+        if self.rows.many_sites:
+            return "Under a site filter, jobs that name no site are left out: they are at the site (any)."
+        if self.rows.level == "group" and any(value.of.field.startswith(("Idle", "Held")) for value in self.values):
+            return "A site filter keeps only running jobs here, since idle and held jobs are at no site."
+        return ""
+
+    def older_caveat(self, merges: Collection[Operation]) -> str:
+        """Names the values that lack the documents of schema 1, for a reader that can add them to these operations."""
+        labels = [
+            f"“{value.label}”"
+            for value in self.values
+            if self.rows.kind in JOB_KINDS
+            and any(
+                part.field in ADDED_FIELDS and not (part.older and part.operation in merges) for part in value.parts
+            )
+        ]
+        remedy = "until `condor-archiver reprocess` has run"
+        return f"Jobs of an older schema are not in {' or '.join(labels)} {remedy}." if labels else ""
+
+    def description(self, *, ignores_filters: bool = False, merges: Collection[Operation] = ()) -> str:
+        """The panel's description in Kibana, where a filter on a field that the documents lack empties the panel."""
+        lacking = [name for name in FILTER_GROUP_FIELDS if name not in self.rows.filters]
+        parts = [
+            self.help,
+            "From the latest snapshot, whatever the time range." if self.is_latest else "",
+            self.rows.source,
+            f"Empty or 0 under a filter on {' or '.join(lacking)}." if lacking and not ignores_filters else "",
+            "It ignores the dashboard's filters." if ignores_filters else "",
+            self.site_caveat,
+            self.older_caveat(merges),
+        ]
+        return " ".join(filter(None, parts))
+
+
+def _with_named_outcomes(panel: Panel) -> Panel:
+    """Give a stack of outcomes one value for each. Kibana lets a value have a fixed colour, but not a key."""
+    if panel.type is not PanelType.STACK or [key.field for key in panel.by] != ["Outcome"]:
+        return panel
+    if not (outcomes := _OUTCOMES.get(panel.rows.kind)):
+        return panel
+    values = tuple(replace(panel.values[0], label=name, where=(Is("Outcome", (name,)),)) for name in outcomes)
+    return replace(panel, by=(), values=values, unit=panel.axis_label)
+
+
+@dataclass(frozen=True)
+class Dashboard:
+    name: str
+    title: str
+    question: str
+    panels: tuple[Panel, ...]
+    span: int = DAY  # of the time range that it opens with
+    controls: tuple[Column, ...] = ()  # fields that Kibana offers as filters, besides those of `FILTER_FIELDS`
+
+    @property
+    def totalled_jobs(self) -> Selection | None:
+        """The jobs that its totals are about, before any are left out. None if it has no such total."""
+        totals = [panel.rows for panel in self.panels if panel.rows.is_total and panel.rows.kind == "jobs"]
+        if not totals:
+            return None
+        shared = tuple(each for each in totals[0].where if all(each in rows.where for rows in totals))
+        return replace(totals[0], where=shared, is_total=False)
+
+    def as_saved(self, count_mirrors: bool) -> "Dashboard":
+        """The dashboard for Kibana, with panels for what `report` says in notes."""
+        panels = [_with_named_outcomes(panel.counting(count_mirrors)) for panel in self.panels]
+        if jobs := self.totalled_jobs:
+            values = Metric("Jobs", Aggregate("count")), Metric("Core hours", Aggregate("sum", "CoreHr"))
+            left_out, by = jobs.only(is_left_out(count_mirrors)), (Column("UsageClass", "Why"),)
+            why = "no_slot: the schedd ran it. mirror: it repeats another job's usage. (none): it has an older schema."
+            remedy = "Their figures follow older rules until `condor-archiver reprocess` has run."
+            panels += [
+                Panel(PanelType.TABLE, "Left out of the totals", left_out, values, by, help=why),
+                Panel(PanelType.TILE, "Jobs that need reprocess", jobs.only(UNCLASSIFIED), values[:1], help=remedy),
+            ]
+        return replace(self, panels=tuple(panels))

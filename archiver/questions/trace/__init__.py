@@ -1,0 +1,1 @@
+"""The question `trace`: where a workflow's time went."""

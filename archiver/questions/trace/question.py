@@ -1,0 +1,244 @@
+"""The question `trace`: a run's waits and executions as spans on lanes, and the time that each step took."""
+
+import heapq
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from archiver.core.times import iso_time
+from archiver.questions.answer import Answer
+from archiver.questions.figures import Distribution, seconds_of, spread
+from archiver.questions.filters import Filter
+from archiver.questions.older import count_older
+from archiver.questions.totals import LeftOut, counted_in, left_out_of
+from archiver.questions.trace.workflow_runs import WorkflowRun, find_runs, jobs_of
+from archiver.records.jobs.run_times import start_of_first_run, start_of_last_run
+from archiver.store.archive import Archive
+from archiver.store.query import Json, all_of, order
+from archiver.store.searches import documents
+
+TRACKS = ("running", "waiting", "waiting again", "managing", "not counted")
+_DETAILS = {
+    "job": "GlobalJobId",
+    "node": "WorkflowNode",
+    "run": "WorkflowRun",
+    "attempt": "Attempt",
+    "site": "Site",
+    "host": "Host",
+    "outcome": "Outcome",
+    "cause": "Cause",
+    "cpus": "RequestedCpus",
+    "memory_mb": "MemoryMB",
+}
+_FIELDS = [
+    *_DETAILS.values(),
+    *("SubTask", "Task", "WorkflowRole", "JobFailed", "QDate", "JobStartDate", "JobCurrentStartDate", "RecordTime"),
+    *("JobCurrentStartExecutingDate", "JobCurrentStartTransferOutputDate", "LastRunWallClockHr", "NumShadowStarts"),
+]
+
+
+class Span(NamedTuple):
+    track: str
+    lane: int
+    name: str
+    category: str  # wait, run or transfer
+    start: int
+    end: int
+    details: Json
+
+
+@dataclass
+class StepSummary:
+    step: str
+    jobs: int
+    failed: int
+    executions: int
+    run_seconds: Distribution | None
+    wait_seconds: Distribution | None
+
+
+@dataclass
+class RunSummary:
+    jobs: int
+    started: str | None
+    ended: str | None
+    elapsed_seconds: int | None
+    most_running: int
+    jobs_without_times: int
+    executions_not_archived: int
+    steps: list[StepSummary]
+
+
+@dataclass
+class TraceAnswer(Answer):
+    run: WorkflowRun | None
+    file: str | None
+    summary: RunSummary | None
+    choices: list[WorkflowRun]  # when the name means several runs
+    left_out: list[LeftOut] = field(default_factory=list)
+
+
+def trace_run(
+    archive: Archive, name: str, wanted: Filter, write: Callable[[WorkflowRun, Iterator[Span]], str]
+) -> TraceAnswer:
+    """Find the run, and stream its spans to `write`, which returns the name of the file that it made."""
+    scope = wanted.query(archive.config)
+    runs = find_runs(archive, name, scope)
+    if len(runs) != 1:
+        return TraceAnswer(None, None, None, runs)
+    timeline, query = Timeline(), jobs_of(archive, runs[0], scope)
+    file = write(runs[0], timeline.read(archive, query))
+    left_out, older = left_out_of(archive, query), count_older(archive, ["jobs", "attempts"], query)
+    return TraceAnswer(runs[0], file, timeline.summary(), [], left_out, older_documents=older)
+
+
+class Lanes:
+    """Gives each span the lowest lane that is free. With spans in order of start, lanes are as few as can be."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._busy: list[tuple[int, int]] = []  # end and lane
+        self._free: list[tuple[int, int]] = []  # lane and end
+
+    def take(self, start: int, end: int) -> int:
+        while self._busy and self._busy[0][0] <= start:
+            ended, lane = heapq.heappop(self._busy)
+            heapq.heappush(self._free, (lane, ended))
+        if self._free and self._free[0][1] <= start:
+            lane = heapq.heappop(self._free)[0]
+        else:
+            self.count += 1
+            lane = self.count
+        heapq.heappush(self._busy, (end, lane))
+        return lane
+
+
+@dataclass
+class _StepTimes:
+    counts: Counter[str] = field(default_factory=Counter)
+    seconds: dict[str, "array[int]"] = field(default_factory=lambda: {"wait": array("q"), "run": array("q")})
+
+
+class Timeline:
+    """Turns jobs into spans, and counts them as it goes. The summary is complete once all spans are read."""
+
+    def __init__(self) -> None:
+        self._lanes = {track: Lanes() for track in TRACKS}
+        self._steps: defaultdict[str, _StepTimes] = defaultdict(_StepTimes)
+        self._untimed = self._unrecorded = 0
+        self._first: int | None = None
+        self._last = 0
+
+    def read(self, archive: Archive, query: Json) -> Iterator[Span]:
+        def by(kind: str, time: str, which: Json) -> Iterator[Json]:
+            return documents(archive, kind, which, sort=[order(time)], _source=_FIELDS)
+
+        jobs, attempts, start = (
+            counted_in(archive, query),
+            counted_in(archive, query, "attempts"),
+            "JobCurrentStartDate",
+        )
+        yield from self.waits(by("jobs", "QDate", jobs))
+        yield from self.executions(by("jobs", start, jobs), by("attempts", start, attempts))
+        yield from self.uncounted(by("jobs", start, all_of(query, but=[jobs])))
+
+    def uncounted(self, jobs: Iterable[Json]) -> Iterator[Span]:
+        """The last run of each job that totals leave out. The jobs must be in order of start."""
+        for job in jobs:
+            if start := start_of_last_run(job):
+                track = "managing" if job.get("WorkflowRole") == "manager" else "not counted"
+                yield self._span(track, job, start, _end_of_run(job, start))
+
+    def waits(self, jobs: Iterable[Json]) -> Iterator[Span]:
+        """Each job's wait for its first start. The jobs must be in order of submission."""
+        for job in jobs:
+            if job.get("WorkflowRole") == "manager":
+                continue
+            self._steps[_step_of(job)].counts.update(jobs=1, failed=job.get("JobFailed", 0))
+            started = start_of_first_run(job)
+            until = started or (job.get("RecordTime") if job.get("Outcome") == "Removed" else None)
+            if "QDate" in job and until:
+                yield self._span("waiting", job, job["QDate"], until)
+            elif not started:
+                self._untimed += 1
+
+    def executions(self, jobs: Iterable[Json], attempts: Iterable[Json]) -> Iterator[Span]:
+        """Each execution once, and the waits between them. Jobs and attempts must be in order of start.
+
+        A job's last execution is in its own document, and may be among the attempts too.
+        """
+        requeued: list[tuple[int, int, Json]] = []
+        interrupted: dict[str, int] = {}  # when each job's latest known run ended, while another may follow
+        runs_seen: Counter[str] = Counter()
+        current_start, seen = 0, set[str]()
+        tagged = (((job, True) for job in jobs), ((attempt, False) for attempt in attempts))
+        for job, is_last in heapq.merge(*tagged, key=lambda item: item[0].get("JobCurrentStartDate", 2**62)):
+            start, job_id = start_of_last_run(job), job.get("GlobalJobId", "")
+            if not start:
+                continue
+            if start != current_start:
+                current_start, seen = start, set()
+            if job_id in seen:
+                continue
+            seen.add(job_id)
+            end = _end_of_run(job, start)
+            if job_id in interrupted:
+                requeued.append((interrupted.pop(job_id), start, job))
+            if is_last:
+                self._unrecorded += max(job.get("NumShadowStarts", 1) - 1 - runs_seen.pop(job_id, 0), 0)
+            else:
+                interrupted[job_id] = end
+                runs_seen[job_id] += 1
+            span = self._span("managing" if job.get("WorkflowRole") == "manager" else "running", job, start, end)
+            yield span
+            yield from _transfers(span, job)
+        for start, end, job in sorted(requeued, key=lambda wait: wait[0]):
+            yield self._span("waiting again", job, start, end)
+
+    def _span(self, track: str, job: Json, start: int, end: int) -> Span:
+        end, step = max(start, end), _step_of(job)
+        category = "wait" if track.startswith("waiting") else "run"
+        if track not in ("managing", "not counted"):
+            self._steps[step].seconds[category].append(end - start)
+        self._first, self._last = min(start, self._first or start), max(end, self._last)
+        details = {name: job[source] for name, source in _DETAILS.items() if source in job}
+        return Span(track, self._lanes[track].take(start, end), step, category, start, end, details)
+
+    def summary(self) -> RunSummary:
+        steps = []
+        for name, step in self._steps.items():
+            runs, waits, counts = step.seconds["run"], step.seconds["wait"], step.counts
+            steps.append(StepSummary(name, counts["jobs"], counts["failed"], len(runs), spread(runs), spread(waits)))
+        return RunSummary(
+            jobs=sum(step.jobs for step in steps),
+            started=iso_time(self._first) if self._first else None,
+            ended=iso_time(self._last) if self._first else None,
+            elapsed_seconds=self._last - self._first if self._first else None,
+            most_running=self._lanes["running"].count,
+            jobs_without_times=self._untimed,
+            executions_not_archived=self._unrecorded,
+            steps=sorted(steps, key=lambda step: -step.run_seconds.total if step.run_seconds else 0),
+        )
+
+
+def _step_of(job: Json) -> str:
+    return str(job.get("SubTask") or job.get("Task") or "job")
+
+
+def _end_of_run(job: Json, start: int) -> int:
+    left: int = job.get("RecordTime", start)
+    ran = seconds_of(job, "LastRunWallClockHr")
+    # A job may stay in the queue after its last run: held, waiting again, or with its output spooled.
+    return left if ran is None else min(left, start + round(ran))
+
+
+def _transfers(run: Span, job: Json) -> Iterator[Span]:
+    """The file transfers within an execution. Dates outside it are left over from an earlier one."""
+    executing, sending = job.get("JobCurrentStartExecutingDate", 0), job.get("JobCurrentStartTransferOutputDate", 0)
+    inner = run._replace(category="transfer", details={})
+    if run.start < executing <= run.end:
+        yield inner._replace(name="input transfer", end=executing)
+    if max(run.start, executing) <= sending < run.end:
+        yield inner._replace(name="output transfer", start=sending)

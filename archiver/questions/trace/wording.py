@@ -1,0 +1,46 @@
+"""The wording of `trace`."""
+
+from collections.abc import Iterator
+
+from archiver.questions.answer import Cell
+from archiver.questions.blocks import Block, Break, Heading, Sentence, Table
+from archiver.questions.figures import Distribution
+from archiver.questions.formatting import counted, duration
+from archiver.questions.trace.question import StepSummary, TraceAnswer
+from archiver.questions.wording import left_out_notes, no_match
+
+_SPREAD = ("Total", "Min", "Median", "95th", "Max")
+
+
+def trace_blocks(answer: TraceAnswer, prefix: str) -> Iterator[Block]:
+    run, summary = answer.run, answer.summary
+    if answer.choices:
+        yield Sentence("Several runs match. Give one of these ids.")
+        yield Table(["Id", "Name", "System"], [(each.id, each.name, each.system) for each in answer.choices])
+        return
+    if run is None or summary is None:
+        yield no_match(prefix, "run")
+        return
+    yield Heading(f"{run.name} ({run.system or 'a task'}, {run.id}): {counted(summary.jobs, 'job')}")
+    if summary.started:
+        yield Sentence(
+            f"{duration(summary.elapsed_seconds)} from {summary.started} to {summary.ended}, "
+            f"with up to {summary.most_running:,} running at once."
+        )
+    if running := [_row(step, step.executions, step.run_seconds) for step in summary.steps if step.run_seconds]:
+        yield Heading("Running")
+        yield Table(["Step", "Executions", "Failed jobs", *_SPREAD], running)
+    if waiting := [_row(step, step.jobs, step.wait_seconds) for step in summary.steps if step.wait_seconds]:
+        yield Heading("Waiting")
+        yield Table(["Step", "Jobs", "Failed jobs", *_SPREAD], waiting)
+    yield Break()
+    yield from left_out_notes(answer.left_out)
+    if missing := summary.executions_not_archived:
+        yield Sentence(f"Left out: {counted(missing, 'earlier execution')}. The setting history.epochs archives those.")
+    if untimed := summary.jobs_without_times:
+        yield Sentence(f"Left out: {counted(untimed, 'job')} with no times in the ad.")
+    yield Sentence(f"Wrote {answer.file}.")
+
+
+def _row(step: StepSummary, count: int, times: Distribution) -> list[Cell]:
+    return [step.step, count, step.failed, *map(duration, (times.total, times.min, times.median, times.p95, times.max))]

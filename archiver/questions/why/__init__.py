@@ -1,0 +1,1 @@
+"""The question `why`: why jobs are not running."""

@@ -1,0 +1,265 @@
+"""Gives each idle job its reason, and words the reasons that lie in the number and size of slots."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from archiver.core.text import first_few
+from archiver.questions.formatting import counted, duration, joined, megabytes, percent
+from archiver.questions.why import matchmaking
+from archiver.questions.why.capacity import ALL_POOLS, RESOURCES, Capacity, Pools, asked_for, closest, shortfalls
+from archiver.questions.why.pool_state import PoolSnapshot, submitter_of
+from archiver.questions.why.reasons import (
+    Amounts,
+    Reason,
+    UserShare,
+    example_of,
+    is_at_limit,
+    lacks_negotiator,
+    reason,
+    sum_of,
+)
+from archiver.records.live import Match
+from archiver.store.query import Json
+
+MAX_OF_A_KIND = 5  # reasons of one name; the smaller ones are added up
+_MAX_NAMES = 5  # sites or users in one sentence
+_RESOURCE_WORDS = {"cpus": "cores", "memory_mb": "memory", "gpus": "GPUs", "wall_minutes": "wall time"}
+_NEVER_FITS = ("too_large", "no_pilots")
+_NAMES_A_CLAUSE = ("requirements", "start", "matching_slots_busy")  # these are few, as few jobs are compared
+_LACKS_ROOM = ("sites_full", "too_few_free_cores", "no_free_slot")
+
+Sites = Sequence[str | None]
+Autocluster = tuple[str | None, int | None]
+Matches = Mapping[Autocluster, Match]
+
+
+class _Case(NamedTuple):
+    """What the requests of one reason have in common."""
+
+    verdict: str
+    sites: tuple[str | None, ...] = ()
+    pools: Pools = ALL_POOLS
+    lacking: tuple[str, ...] = ()
+
+
+def autocluster_of(request: Json) -> Autocluster:
+    """Jobs that have this in common match the same slots, whatever their user or task."""
+    return request.get("ScheddName"), request.get("AutoClusterId")
+
+
+def depends_on_expressions(state: PoolSnapshot, capacity: Capacity, request: Json) -> bool:
+    """Whether comparing one of these jobs with the slots could change their reason."""
+    is_one_autocluster = "AutoClusterId" in request and "JobId" in request
+    if not is_one_autocluster or matchmaking.limit_or_quota(state, request):
+        return False
+    return capacity.best_verdict(request)[0] not in _NEVER_FITS
+
+
+def idle_reasons(state: PoolSnapshot, capacity: Capacity, matches: Matches) -> tuple[list[Reason], set[str | None]]:
+    """Why idle jobs get no slot, and the sites that lack room.
+
+    Jobs that only a schedd's limit or the lack of a negotiator stops are left out.
+    """
+    limited = {row.get("ScheddName") for row in state.rows["schedd"] if is_at_limit(row)}
+    cases: defaultdict[_Case, list[Json]] = defaultdict(list)
+    found: list[Reason] = []
+    blocked: set[str | None] = {state.site} if state.site else set()
+    for request in state.rows["request"]:
+        verdict, sites = capacity.best_verdict(request)
+        match, jobs = matches.get(autocluster_of(request)), request.get("Idle", 0)
+        example = example_of([request])
+        if verdict not in _NEVER_FITS and (
+            cause := (match and matchmaking.mismatch(match, jobs)) or matchmaking.limit_or_quota(state, request)
+        ):
+            found.append(replace(cause, example=example))
+            continue
+        if verdict in ("fits", "unknown") and (
+            request.get("ScheddName") in limited or lacks_negotiator(state, request)
+        ):
+            continue
+        if verdict == "fits":
+            if cause := matchmaking.despite_free_slot(state, request, match):
+                found.append(replace(cause, example=example))
+                continue
+            if admitted := capacity.reserve(request, sites):
+                cases[_Case("fits")].append(request | {"Idle": admitted})
+            verdict, request = "too_few_free_cores", request | {"Idle": jobs - admitted}
+            if not request["Idle"]:
+                continue
+        if (
+            verdict in _LACKS_ROOM
+            and state.has_owner_filter
+            and (cause := matchmaking.low_priority(state, request, sites))
+        ):
+            found.append(cause)
+        # With no site named and no pilot anywhere, any factory entry would help.
+        blocked.update(capacity.sites_of(request) or [entry.get("Site") for entry in state.rows["entry"]])
+        cases[_case_of(state, capacity, verdict, sites, request)].append(request)
+    worded = [
+        replace(_slot_reason(state, capacity, case, requests), example=example_of(requests))
+        for case, requests in cases.items()
+    ]
+    return [*_added_up([*worded, *found]), *_of_site_alone(state, capacity, worded), *_slotless(state)], blocked
+
+
+def _case_of(state: PoolSnapshot, capacity: Capacity, verdict: str, sites: Sites, request: Json) -> _Case:
+    case = _Case(verdict, tuple(sites), state.pools_of(request))
+    if verdict in ("too_large", "no_free_slot") and (nearest := _nearest(capacity, case, request)):
+        return case._replace(lacking=tuple(shortfalls(request, nearest)))
+    return case
+
+
+def _added_up(found: Iterable[Reason]) -> Iterator[Reason]:
+    """Merge the reasons that say the same, and the smallest of a kind that has many."""
+    kinds: defaultdict[str, dict[str, Reason]] = defaultdict(dict)
+    for each in found:
+        before = kinds[each.reason].get(each.text)
+        kinds[each.reason][each.text] = replace(before, jobs=_jobs([before, each])) if before else each
+    for name, by_text in kinds.items():
+        ranked = sorted(by_text.values(), key=lambda each: -(each.jobs or 0))
+        if len(ranked) > MAX_OF_A_KIND and name not in _NAMES_A_CLAUSE:
+            rest = ranked[MAX_OF_A_KIND - 1 :]
+            text = f"This adds up the {len(rest):,} smallest groups of this kind. The largest of them: {rest[0].text}"
+            ranked[MAX_OF_A_KIND - 1 :] = [replace(rest[0], jobs=_jobs(rest), text=text)]
+        yield from ranked
+
+
+def _jobs(found: Iterable[Reason]) -> int:
+    return sum(each.jobs or 0 for each in found)
+
+
+def _of_site_alone(state: PoolSnapshot, capacity: Capacity, found: list[Reason]) -> Iterator[Reason]:
+    """A site that is asked about may be full or empty although nothing waits for it."""
+    if state.site and capacity.is_known() and not state.has_owner_filter:
+        site = capacity.site(state.site)
+        verdict = site.full_reason() if site.totals.get("Pilots") else "no_pilots"
+        if verdict and all(each.reason != verdict for each in found):
+            yield _slot_reason(state, capacity, _Case(verdict, (state.site,)), [])
+
+
+def _slotless(state: PoolSnapshot) -> Iterator[Reason]:
+    if not state.site and (jobs := sum_of(state.rows["group"], "Idle") - sum_of(state.rows["request"], "Idle")) > 0:
+        text = (
+            f"The snapshots do not tell about {counted(jobs, 'idle job')} of the grid, local or scheduler universe, "
+            "where a job takes no slot of this pool."
+        )
+        yield reason("unexplained", jobs, text)
+
+
+def _slot_reason(state: PoolSnapshot, capacity: Capacity, case: _Case, requests: list[Json]) -> Reason:
+    jobs = sum_of(requests, "Idle")
+    if case.verdict == "unknown":
+        text = "The snapshots do not tell: they lack these jobs' requests, or the sizes of their pool's slots."
+        return reason("unexplained", jobs, text)
+    if case.verdict == "fits":
+        text = (
+            "A free slot is large enough, and no limit or quota is seen to be met. "
+            "The jobs may be waiting for the next negotiation cycle."
+        )
+        return reason("unexplained", jobs, text)
+    if case.verdict == "no_pilots":
+        text = f"There are no pilots or slots {'at ' + _names(case.sites) if case.sites else 'in the pool'}."
+        return reason(case.verdict, jobs, text, sites=list(case.sites))
+    if case.verdict in ("too_large", "no_free_slot"):
+        return _too_large(capacity, case, requests)
+    return _crowded(state, capacity, case, requests)
+
+
+def _nearest(capacity: Capacity, case: _Case, request: Json) -> Json | None:
+    sites = (capacity.site(name, case.pools) for name in case.sites)
+    return closest(
+        request, (slot for site in sites for slot in (site.sizes if case.verdict == "too_large" else site.free))
+    )
+
+
+def _too_large(capacity: Capacity, case: _Case, requests: list[Json]) -> Reason:
+    request = min(requests, key=lambda each: [asked_for(each)[name] or 0 for name in case.lacking])
+    asked, nearest = asked_for(request), _nearest(capacity, case, request)
+    offered = {name: nearest.get(source) for name, (_, source) in RESOURCES.items()} if nearest else None
+    which = "slot, free or not," if case.verdict == "too_large" else "free slot"
+    text = f"A request for {_size(asked)} is larger than any {which} at {_names(case.sites)}."
+    if offered:
+        lacking = joined(map(_RESOURCE_WORDS.get, case.lacking), " and ")
+        text += f" The closest has {_size(offered)}, and lacks {lacking}."
+    if any(asked_for(each) != asked or "RequestMemory" not in each for each in requests):
+        text += " The jobs' requests differ, and this is the smallest."
+    jobs, sites = sum_of(requests, "Idle"), list(case.sites)
+    return reason(
+        case.verdict, jobs, text, sites=sites, request=asked, closest_slot=offered, lacking=list(case.lacking)
+    )
+
+
+def _crowded(state: PoolSnapshot, capacity: Capacity, case: _Case, requests: list[Json]) -> Reason:
+    verdict, sites = case.verdict, list(case.sites)
+    slots = [capacity.site(name, case.pools) for name in sites]
+    totals = [site.totals for site in slots]
+    cores, claimed = sum_of(totals, "Cores"), sum_of(totals, "ClaimedCores")
+    leaving = sum_of(totals, "RetiringCores") + sum_of(totals, "UnavailableCores")
+    own = own_cores(state, sites, case.pools) if state.has_owner_filter else None
+    users, askers = largest_users(state, sites, case.pools), set(map(submitter_of, requests))
+    priority = _priority(state, askers.pop()) if len(askers) == 1 else None
+    free, by_own = sum_of(totals, "IdleCores"), "" if own is None else f", {own:,.0f} of them by the jobs asked about"
+    if verdict == "pilots_retiring":
+        text = f"At {_names(sites)}, {leaving:,.0f} of {cores:,.0f} cores are retiring or withdrawn, and start no jobs."
+    elif verdict == "too_few_free_cores":
+        text = f"More jobs wait than the {free:,.0f} free cores at {_names(sites)} can take. "
+        shapes = (slot for site in slots for slot in site.free if any(not shortfalls(each, slot) for each in requests))
+        if (usable := sum(slot.get("Cpus", 0) * slot.get("Pilots", 0) for slot in shapes)) and usable < free:
+            text += f"Only {usable:,.0f} of them are in slots that are large enough. "
+        text += f"Of {cores:,.0f} cores, {claimed:,.0f} are claimed{by_own}."
+    else:
+        filler = ""
+        if own is not None:
+            filler = ", mostly with the same user's or task's jobs" if 2 * own > claimed else " with other work"
+        text = f"{_names(sites)} {'is' if len(sites) == 1 else 'are'} full{filler}: "
+        text += f"{claimed:,.0f} of {cores:,.0f} cores are claimed ({percent(claimed / cores)}){by_own}."
+        if stranded := sum_of(totals, "StrandedCores"):
+            text += f" Another {stranded:,.0f} have no memory left to go with them."
+    if users:
+        text += f" Most cores: {joined(map(_user, users))}."
+    if priority is not None:
+        text += f" The waiting user's priority is {priority:,.0f}; lower is better."
+    figures = {"cores": cores, "claimed_cores": claimed, "free_cores": free, "retiring_cores": leaving}
+    return reason(
+        verdict, sum_of(requests, "Idle"), text, sites=sites, **figures, own_cores=own, users=users, priority=priority
+    )
+
+
+def own_cores(state: PoolSnapshot, sites: Sites, pools: Pools) -> float:
+    rows = (row for row in state.rows["group"] if row.get("Site") in sites and _shares(state.pools_of(row), pools))
+    return float(sum_of(rows, "RunningCores"))
+
+
+def largest_users(state: PoolSnapshot, sites: Sites, pools: Pools) -> list[UserShare]:
+    cores = Counter[str]()
+    for row in state.others if state.names_others else ():
+        if row.get("Site") in sites and row.get("RunningCores") and _shares(state.pools_of(row), pools):
+            cores[submitter_of(row) or "(unnamed)"] += row["RunningCores"]
+    return [UserShare(user, used, _priority(state, user)) for user, used in cores.most_common(_MAX_NAMES)]
+
+
+def _shares(some: Pools, others: Pools) -> bool:
+    return not (some and others and some.isdisjoint(others))
+
+
+def _priority(state: PoolSnapshot, user: str | None) -> float | None:
+    """The user's effective priority: the best one, if negotiators or groups differ."""
+    own = (row for row in state.rows["submitter"] if row.get("UserName") == user and "Priority" in row)
+    return min((row["Priority"] for row in own), default=None)
+
+
+def _user(share: UserShare) -> str:
+    priority = "" if share.priority is None else f" (priority {share.priority:,.0f})"
+    return f"{share.user} {share.cores:,.0f}{priority}"
+
+
+def _names(sites: Iterable[str | None]) -> str:
+    return first_few([site or "(no site)" for site in sites], _MAX_NAMES)
+
+
+def _size(amounts: Amounts) -> str:
+    cpus, memory, gpus, minutes = amounts["cpus"], amounts["memory_mb"], amounts["gpus"], amounts["wall_minutes"]
+    parts = [cpus and counted(cpus, "core"), megabytes(memory), gpus and counted(gpus, "GPU")]
+    return joined([*parts, minutes is not None and duration(60 * minutes)])

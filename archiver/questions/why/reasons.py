@@ -1,0 +1,160 @@
+"""The reasons for waiting that lie outside the slots: holds, schedds, DAGMan, factories and the negotiator."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from archiver.questions.formatting import counted, duration, joined, percent
+from archiver.questions.meanings import reason_meaning
+from archiver.questions.why.pool_state import PoolSnapshot
+from archiver.records.snapshots.model import OTHER
+from archiver.store.query import Json
+
+_SATURATED = 0.95  # duty cycle
+_AT_LIMIT = 0.99  # jobs come and go, so a schedd at MAX_JOBS_RUNNING is often sampled just under it
+_SLOW_CYCLE_SECONDS = 300
+
+
+@dataclass
+class UserShare:
+    user: str
+    cores: float
+    priority: float | None
+
+
+Amounts = Mapping[str, float | None]  # by the keys of `capacity.RESOURCES`
+Figure = float | str | Amounts | Sequence[str | UserShare | None] | None
+
+
+@dataclass
+class Example:
+    id: str  # `SCHEDD#1234.5`
+    task: str | None
+
+
+@dataclass
+class Reason:
+    reason: str
+    jobs: int | None  # how many it concerns, where that is known
+    text: str
+    figures: Mapping[str, Figure]
+    example: Example | None = None  # one of the idle jobs
+
+
+def reason(name: str, jobs: int | None, text: str, **figures: Figure) -> Reason:
+    return Reason(name, jobs, text, figures)
+
+
+def example_of(requests: Iterable[Json]) -> Example | None:
+    """A job of the largest request that names one."""
+    named = (row for row in requests if "JobId" in row and "ScheddName" in row)
+    if (row := max(named, key=lambda row: row.get("Idle", 0), default=None)) is None:
+        return None
+    return Example(f"{row['ScheddName']}#{row['JobId']}", None if row.get("Task") == OTHER else row.get("Task"))
+
+
+def sum_of(rows: Iterable[Json], gauge: str) -> Any:
+    return sum(row.get(gauge, 0) for row in rows)
+
+
+def holds(state: PoolSnapshot) -> Iterator[Reason]:
+    alike: defaultdict[tuple[int | None, str | None], list[Json]] = defaultdict(list)
+    for row in state.rows["hold"]:
+        alike[row.get("HoldReasonCode"), row.get("ReasonClass")].append(row)
+    for (code, kind), rows in alike.items():
+        jobs, dagmans = sum_of(rows, "Held"), sum_of(rows, "DagmansHeld")
+        example, meaning = max(rows, key=lambda row: row.get("Held", 0)).get("HoldReason"), reason_meaning(code)
+        who = " and ".join(counted(count, noun) for count, noun in ((jobs, "job"), (dagmans, "DAGMan job")) if count)
+        sentences = [
+            joined([f"{who} held" + (f" with code {code}" if code else ""), meaning], ": ") + ".",
+            example and f'For example: "{example.rstrip(".")}".',
+            "Fix the cause, then run condor_release.",
+        ]
+        figures = {"code": code, "class": kind, "meaning": meaning, "example": example, "dagmans": dagmans}
+        yield reason("held", jobs + dagmans, joined(sentences, " "), **figures)
+
+
+def is_at_limit(schedd: Json) -> bool:
+    return "MaxJobsRunning" in schedd and schedd.get("TotalRunningJobs", 0) >= _AT_LIMIT * schedd["MaxJobsRunning"]
+
+
+def schedds(state: PoolSnapshot) -> Iterator[Reason]:
+    idle: Counter[str | None] = Counter()
+    dagmans: Counter[str | None] = Counter()
+    for row in state.rows["request"]:
+        idle[row.get("ScheddName")] += row.get("Idle", 0)
+    for row in state.rows["dagman"]:
+        dagmans[row.get("ScheddName")] += row.get("DagmansIdle", 0)
+    for schedd in state.rows["schedd"]:
+        name = schedd.get("ScheddName")
+        if idle[name] and is_at_limit(schedd):
+            running, limit = schedd.get("TotalRunningJobs", 0), schedd["MaxJobsRunning"]
+            text = f"Schedd {name} runs {counted(running, 'job')}, and its MAX_JOBS_RUNNING is {limit:,}."
+            yield reason("schedd_limit", idle[name], text, schedd=name, running=running, limit=limit)
+        if idle[name] and (busy := schedd.get("RecentDaemonCoreDutyCycle", 0)) >= _SATURATED:
+            text = f"Schedd {name} is busy {percent(busy)} of the time, so it is slow to start jobs."
+            yield reason("schedd_busy", idle[name], text, schedd=name, duty_cycle=busy)
+        running, limit = schedd.get("TotalSchedulerJobsRunning", 0), schedd.get("MaxDagmansRunning")
+        if dagmans[name] and limit is not None and running >= limit:
+            waiting = dagmans.pop(name)
+            text = f"Schedd {name} runs {counted(running, 'DAGMan job')}, and its limit is {limit:,}."
+            yield reason("dagman_limit", waiting, text, schedd=name, running=running, limit=limit)
+    if waiting := dagmans.total():
+        text = (
+            f"The snapshots do not tell what keeps {counted(waiting, 'DAGMan job')} idle: no limit is seen to be met."
+        )
+        yield reason("unexplained", waiting, text)
+
+
+def dags(state: PoolSnapshot) -> Iterator[Reason]:
+    rows = [row for row in state.rows["dagman"] if row.get("DagmansRunning")]
+    ready, unready, queued = (sum_of(rows, f"DAG_Nodes{part}") for part in ("Ready", "Unready", "Queued"))
+    if ready or unready:
+        parts = [
+            ready and f"{counted(ready, 'node')} ready, which DAGMan holds back under limits such as -maxidle",
+            unready and f"{counted(unready, 'node')} waiting for other nodes",
+        ]
+        text = f"Not yet submitted: {joined(parts, '; ')}."
+        yield reason("dag_nodes", ready + unready, text, ready=ready, unready=unready, queued=queued)
+
+
+def factories(state: PoolSnapshot, sites: Collection[str | None]) -> Iterator[Reason]:
+    """Trouble at the factory entries of `sites`, which are those where more pilots would help."""
+    for entry in state.rows["entry"]:
+        if entry.get("Site") not in sites:
+            continue
+        held, idle, running = (entry.get(f"{part}Pilots", 0) for part in ("Held", "Idle", "Running"))
+        status, limit = entry.get("EntryStatus"), entry.get("MaxHeldPilots")
+        where = f"Entry {entry.get('EntryName', '?')} of factory {entry.get('FactoryName', '?')}"
+        where += f", for {entry['Site']}," if "Site" in entry else ""
+        if status == "downtime":
+            name, text = "factory_downtime", f"{where} is in downtime, and sends no pilots."
+        elif status == "held at limit" or held > running / 10:  # a few held pilots among many are the normal state
+            name, text = "factory_held", f"{where} has {counted(held, 'pilot')} held and {running:,} running."
+            text += " That is its limit of held pilots, so it sends no more." if status == "held at limit" else ""
+        elif idle and not running:
+            name, text = "factory_idle", f"{where} has {counted(idle, 'pilot')} queued, and the site has started none."
+        else:
+            continue
+        names = {"site": entry.get("Site"), "factory": entry.get("FactoryName"), "entry": entry.get("EntryName")}
+        yield reason(name, None, text, **names, status=status, held=held, idle=idle, running=running, held_limit=limit)
+
+
+def lacks_negotiator(state: PoolSnapshot, request: Json) -> bool:
+    """Whether the collectors of all these jobs' pools answered, and none lists a negotiator."""
+    closing, pools = state.passes.get("negotiators", {}), state.pools_of(request)
+    not_these = [*closing.get("Missing", ()), *(row.get("Pool") for row in state.rows["negotiator"])]
+    return bool(closing.get("SourcesAnswered") and pools and pools.isdisjoint(not_these))
+
+
+def negotiators(state: PoolSnapshot) -> Iterator[Reason]:
+    if jobs := sum_of((row for row in state.rows["request"] if lacks_negotiator(state, row)), "Idle"):
+        text = "The collector lists no negotiator, and without one no job is matched. Tell the pool's administrator."
+        yield reason("no_negotiator", jobs, text)
+    pools = {row.get("Pool") for row in state.rows["request"]}
+    for row in state.rows["negotiator"]:
+        if row.get("Pool") in pools and (seconds := row.get("LastNegotiationCycleDuration0", 0)) > _SLOW_CYCLE_SECONDS:
+            name = row.get("NegotiatorName")
+            text = f"Negotiator {name} took {duration(seconds)} over its last cycle, so matches come slowly."
+            yield reason("slow_negotiator", None, text, negotiator=name, cycle_seconds=seconds)

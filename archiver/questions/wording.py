@@ -1,0 +1,77 @@
+"""What the wording and the JSON of every answer have in common."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict
+from typing import Any
+
+from archiver.core.text import first_few
+from archiver.questions.answer import Answer
+from archiver.questions.blocks import Sentence
+from archiver.questions.formatting import core_hours, counted, joined
+from archiver.questions.totals import LeftOut
+from archiver.store.coverage import MAX_NAMES, Omissions, closed_in_words
+
+_WHY_LEFT_OUT = {
+    "no_slot": "DAGMan and other jobs that the schedd runs itself hold no slot.",
+    "mirror": "Routed and Condor-C jobs mirror the usage of others; the setting records.count_mirrors counts them.",
+}
+
+
+def omission_warnings(omissions: Omissions) -> Iterator[Sentence]:
+    """What the answer leaves out, with the remedy."""
+    if omissions.closed:
+        named, remedy = closed_in_words(omissions.closed)
+        yield Sentence(f"This answer leaves out {named}. {remedy}", "warning")
+    if missing := sorted(omissions.missing):
+        months = omissions.missing_months
+        what = f"month {months[0]} is" if len(months) == 1 else f"months {first_few(months, MAX_NAMES)} are"
+        yield Sentence(
+            f"The {what} missing from this answer: the archive has earlier and later months, but no index "
+            f"{missing[0]}{f' and {len(missing) - 1:,} more' if missing[1:] else ''}. Restore or backfill what was "
+            "deleted, and check that this user may see all the indices. "
+            f"If a month had no such records, create its index empty, as with PUT /{missing[0]}.",
+            "warning",
+        )
+    if omissions.mixes_settings:
+        yield Sentence(
+            "This answer may mix jobs that were derived under two different settings, because `condor-archiver "
+            "reprocess` has not finished since the settings changed. Have the archive's administrator run it.",
+            "warning",
+        )
+    if omissions.unknown_settings:
+        yield Sentence(f"This answer may not follow the site's settings: {omissions.unknown_settings}", "warning")
+
+
+def with_omissions(data: Mapping[str, Any], omissions: Omissions) -> dict[str, object]:
+    """Add what an answer leaves out to its JSON."""
+    warnings = [*(each.text for each in omission_warnings(omissions)), *data.get("warnings", ())]
+    lacking = {"closed_indices": sorted(omissions.closed), "missing_indices": sorted(omissions.missing)}
+    return {**data, **lacking, "warnings": warnings}
+
+
+def warnings_of(answer: Answer) -> Iterator[Sentence]:
+    """What the answer rests on that its reader should know, with the remedy."""
+    if answer.older_documents:
+        yield Sentence(
+            f"This answer rests on {counted(answer.older_documents, 'document')} of an older schema, so totals may "
+            "follow older rules. Have the archive's administrator run `condor-archiver reprocess`.",
+            "warning",
+        )
+
+
+def left_out_notes(left_out: Iterable[LeftOut]) -> Iterator[Sentence]:
+    for each in left_out:
+        failed = each.failed and f"of which {each.failed:,} failed"
+        figures = joined([f"{counted(each.jobs, 'job')} with {core_hours(each.core_hours)}", failed])
+        yield Sentence(f"Left out of the totals: {figures}. {_WHY_LEFT_OUT[each.usage_class]}")
+
+
+def answer_json(answer: Answer, fields: dict[str, object] | None = None) -> dict[str, object]:
+    """An answer's JSON: `fields`, or else its own, and its warnings. A name such as `class_` loses its underscore."""
+    fields = fields or asdict(answer, dict_factory=lambda own: {name.removesuffix("_"): value for name, value in own})
+    warnings = [each.text for each in warnings_of(answer)]
+    return {**fields, "older_documents": answer.older_documents, "warnings": warnings}
+
+
+def no_match(prefix: str, what: str) -> Sentence:
+    return Sentence(f"No {what} in {prefix}-jobs-* matches. Names must be exact, and only finished jobs are there.")

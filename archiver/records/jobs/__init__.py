@@ -1,0 +1,1 @@
+"""Jobs and attempts: their models, and the rules that derive each field from an ad."""

@@ -1,0 +1,229 @@
+"""What a job held, for how long, and how much of it was used."""
+
+from typing import Any, NamedTuple
+
+from archiver.classad.model import Ad
+from archiver.condor.codes import MANAGED_ELSEWHERE, SCHEDD_UNIVERSES, Universe
+from archiver.config.records import Charge
+from archiver.core.times import DAY, HOUR
+from archiver.records.fields import Values
+from archiver.records.jobs.outcome import Ending
+from archiver.records.jobs.requests import CPUS, DISK, GPUS, MEMORY, Resource, amount, provisioned, requested
+from archiver.records.jobs.run_times import CLOCK_SLACK, RunTimes, start_of_last_run
+
+# What `allocation` reads, besides whatever the two requests refer to.
+ALLOCATION_ATTRIBUTES = (
+    *("RequestCpus", "CpusProvisioned", "MachineAttrCpus0", "RequestGPUs", "GPUsProvisioned", "MachineAttrGPUs0"),
+    *("JobUniverse", "MinHosts", "MaxHosts"),
+)
+_MAX_NODES = 100_000
+_MAX_MACHINE_CORES = 1024  # a job that is not confined can use all the cores of its machine
+_WRAPPED_CPU_SECONDS = 2**32 - DAY  # a 32-bit counter that went below zero shows more than this
+_MIN_ALLOCATED_HOURS = 1e-6  # below this, a ratio says nothing
+_LAST_CPU = ("RemoteUserCpu", "RemoteSysCpu")
+_CUMULATIVE_CPU = ("CumulativeRemoteUserCpu", "CumulativeRemoteSysCpu")
+_GPU_USAGE = ("GPUsAverageUsage", "GPUsUsage")  # the second is the older name
+_GPU_MODELS = ("machineattrgpus_devicename0", "machineattrcudadevicename0")
+
+
+class Allocation(NamedTuple):
+    """The cores and GPUs that a job is charged for, over all its nodes."""
+
+    cores: float
+    gpus: float
+    nodes: int
+
+
+def allocation(ad: Ad, charge: Charge = "request") -> Allocation:
+    """The cores and GPUs of a job, queued or finished. The ad must have been through `Normaliser.attributes`."""
+    nodes = 1
+    if ad.values.get("jobuniverse") == Universe.PARALLEL:
+        hosts = ad.values.get("maxhosts") or ad.values.get("minhosts")
+        nodes = int(amount(hosts, _MAX_NODES) or 1) or 1
+        # Of a job with several `queue` statements, only the first has a record, and only this shows the other nodes.
+        if type(slots := ad.values.get("allremotehosts")) is str:
+            nodes = max(nodes, slots.count(",") + 1)
+    return Allocation((_charged(ad, CPUS, charge) or 1) * nodes, (_charged(ad, GPUS, charge) or 0) * nodes, nodes)
+
+
+def _charged(ad: Ad, resource: Resource, charge: Charge) -> float | None:
+    if charge == "slot" and (given := provisioned(ad, resource)) is not None:
+        return given
+    return requested(ad, resource)
+
+
+def usage_class(job: Values, values: Values) -> str:
+    """`slot`; `mirror` for a job that repeats another's usage; or `no_slot` for one that the schedd ran itself."""
+    universe = job.get("JobUniverse")
+    if universe in SCHEDD_UNIVERSES:
+        return "no_slot"
+    if universe == Universe.GRID and job.get("GridResource", "").lower().split()[:1] == ["condor"]:
+        return "mirror"
+    # A job that the router gave back keeps the mark, and may then run here. The router never copies the host,
+    # but does copy ShadowBday, which the schedd deletes after a run of its own.
+    ran_here = "LastRemoteHost" in job and "ShadowBday" not in job and values.get("managed") not in MANAGED_ELSEWHERE
+    return "mirror" if values.get("routedtojobid") and not ran_here else "slot"
+
+
+def impossible_attributes(job: Values, times: RunTimes, allocated: Allocation, *, is_attempt: bool) -> list[str]:
+    """The usage attributes that cannot be true of a job that ran for these times."""
+    cpu_limit: float = _WRAPPED_CPU_SECONDS
+    if times.wall is not None:
+        seconds = times.wall + CLOCK_SLACK
+        on_whole_machines = seconds * _MAX_MACHINE_CORES * allocated.nodes
+        cpu_limit = max(seconds * allocated.cores, min(on_whole_machines, _WRAPPED_CPU_SECONDS))
+    gpu_limit = 2 * max(allocated.gpus, job.get("GPUsProvisioned", 0), 1)  # the sampling is coarse
+    limits: list[tuple[tuple[str, ...], float]] = [(_LAST_CPU, cpu_limit), (_GPU_USAGE, gpu_limit)]
+    limits.append((("MemoryUsage",), MEMORY.limit))
+    if not is_attempt:  # an attempt's counters cover earlier runs, whose times it does not have
+        durations = ("RemoteWallClockTime", "LastRemoteWallClockTime", "CommittedTime")
+        limits += [(_CUMULATIVE_CPU, cpu_limit), (durations, (times.wall or 0) + CLOCK_SLACK)]
+    return [name for names, limit in limits for name in names if job.get(name, 0) > limit]
+
+
+class UsageInputs(NamedTuple):
+    """All that the usage fields of one job or attempt are derived from."""
+
+    ad: Ad
+    job: Values
+    invalid: Values
+    times: RunTimes
+    allocated: Allocation
+    is_attempt: bool
+
+
+def add_usage(usage: UsageInputs, charge: Charge, fields: dict[str, Any]) -> None:
+    fields["UsageClass"] = "slot" if usage.is_attempt else usage_class(usage.job, usage.ad.values)
+    _add_hours(usage, fields)
+    _add_cpu(usage, fields)
+    _add_gpus(usage, fields)
+    _add_memory(usage, charge, fields)
+    _add_disk(usage, fields)
+    if fields["UsageClass"] == "no_slot":  # it held no slot, so it wasted none
+        fields.pop("Badput", None)
+        fields.pop("CpuBadput", None)
+
+
+def add_wait(job: Values, ending: Ending, times: RunTimes, end: int, fields: dict[str, Any]) -> None:
+    waited_until = start_of_last_run(job)
+    if not waited_until and ending is Ending.REMOVED and not times.wall:
+        waited_until = end
+    if waited_until and "QDate" in job:
+        fields["QueueHrs"] = max(waited_until - job["QDate"], 0) / HOUR
+
+
+def _add_hours(usage: UsageInputs, fields: dict[str, Any]) -> None:
+    cores, gpus, nodes = usage.allocated
+    wall, last_run, committed = usage.times
+    fields |= {"Cores": cores, "Gpus": gpus, "Nodes": nodes, "RequestedCpus": requested(usage.ad, CPUS) or 1}
+    if last_run is not None:
+        fields["LastRunWallClockHr"] = last_run / HOUR
+    if wall is not None and committed is not None:
+        fields["WallClockHr"] = wall / HOUR
+        fields["CommittedWallClockHr"] = committed / HOUR
+        fields["CoreHr"] = cores * wall / HOUR
+        fields["CommittedCoreHr"] = cores * committed / HOUR
+        fields["Badput"] = cores * (wall - committed) / HOUR
+        fields["GpuHr"] = gpus * wall / HOUR
+
+
+def _cpu_seconds(usage: UsageInputs, names: tuple[str, str]) -> float | None:
+    """User and system time together. Unknown if either was set aside."""
+    user, system = names
+    if user in usage.invalid or system in usage.invalid or not (user in usage.job or system in usage.job):
+        return None
+    return float(usage.job.get(user, 0) + usage.job.get(system, 0))
+
+
+def _add_cpu(usage: UsageInputs, fields: dict[str, Any]) -> None:
+    wall, last_run, committed = usage.times
+    cores, _, nodes = usage.allocated
+    if usage.is_attempt and "CompletionDate" in usage.job and "EpochWriteDate" not in usage.job:
+        cores, nodes = cores / nodes, 1  # a startd measures only its own node
+    last_cpu = _cpu_seconds(usage, _LAST_CPU)
+    total_cpu = None if usage.is_attempt else _cpu_seconds(usage, _CUMULATIVE_CPU)
+    if last_cpu is not None:
+        fields["CpuTimeHr"] = last_cpu / HOUR
+        if last_run:
+            fields["UsedCpus"] = last_cpu / last_run / nodes
+    # Old ads have no total, and a mirror's stays at 0.
+    if total_cpu is not None and total_cpu >= (last_cpu or 0):
+        cpu, seconds = total_cpu, wall
+    elif last_cpu is not None:
+        cpu, seconds = last_cpu, last_run if wall else wall
+    else:
+        return
+    fields["CumulativeCpuTimeHr"] = cpu / HOUR
+    if seconds is None:
+        return
+    allocated = cores * seconds
+    fields["CpuBadput"] = max(allocated - cpu, 0) / HOUR
+    if allocated / HOUR < _MIN_ALLOCATED_HOURS:
+        return
+    fields |= {"CpuEff": 100 * cpu / allocated, "CpuEffUsedHr": cpu / HOUR, "CpuEffHeldHr": allocated / HOUR}
+    fields["CpuEffOutlier"] = int(cpu >= allocated)
+    if last_cpu is not None and last_run and (committed or 0) <= last_run:
+        cpu, seconds = last_cpu, last_run
+    if committed and committed >= 1:
+        # No counter says how much CPU was used after a run's last checkpoint. It is taken to be none, unless the
+        # cores would then have been more than fully used.
+        overall = 100 * cpu / (cores * seconds)
+        fields["CommittedCpuEff"] = max(overall, min(100 * cpu / (cores * committed), 100.0))
+
+
+def _add_gpus(usage: UsageInputs, fields: dict[str, Any]) -> None:
+    _, gpus, nodes = usage.allocated
+    if not gpus:
+        return
+    fields["RequestedGpus"] = requested(usage.ad, GPUS) or 0
+    if model := _gpu_model(usage.ad.values):
+        fields["GpuModel"] = model
+    busy = next((usage.job[name] for name in _GPU_USAGE if name in usage.job), None)  # summed over a node's GPUs
+    if busy is not None:
+        fields["UsedGpus"] = busy
+        fields["GpuEff"] = 100 * busy * nodes / gpus
+        if last_run := usage.times.last_run:
+            fields["GpuEffUsedHr"] = busy * nodes * last_run / HOUR
+            fields["GpuEffHeldHr"] = gpus * last_run / HOUR
+
+
+def _gpu_model(values: Values) -> str | None:
+    names = [values.get(name) for name in _GPU_MODELS]
+    if type(assigned := values.get("assignedgpus")) is str:
+        first = assigned.partition(",")[0].strip().replace("-", "_").lower()
+        if type(device := values.get(f"gpus_{first}")) is dict:
+            names.append(device.get("DeviceName"))
+    return next((name for name in names if name and type(name) is str), None)
+
+
+def _peak_kib(usage: UsageInputs, name: str) -> float | None:
+    """The schedd rounds a size up, and keeps the true one as `_RAW`. An attempt has that of an earlier run."""
+    rounded, raw = usage.job.get(name), usage.job.get(f"{name}_RAW")
+    first, second = (rounded, raw) if usage.is_attempt else (raw, rounded)
+    return first or second or (0 if first == 0 else None)
+
+
+def _add_memory(usage: UsageInputs, charge: Charge, fields: dict[str, Any]) -> None:
+    wall, last_run, _ = usage.times
+    request = requested(usage.ad, MEMORY)
+    used = (_peak_kib(usage, "ResidentSetSize") or 0) / 1024 or usage.job.get("MemoryUsage")
+    if used:
+        fields["MemoryMB"] = used
+    if request:
+        fields["RequestedMemoryMB"] = request
+    charged = request if charge == "request" else _charged(usage.ad, MEMORY, charge)
+    if charged and wall is not None:
+        fields["MemoryGiBHr"] = usage.allocated.nodes * charged / 1024 * wall / HOUR
+    if used and request and request >= 1:
+        fields["MemoryEff"] = 100 * used / request
+        if last_run:
+            node_hours = usage.allocated.nodes * last_run / HOUR
+            fields["MemoryEffUsedGiBHr"] = used / 1024 * node_hours
+            fields["MemoryEffHeldGiBHr"] = request / 1024 * node_hours
+
+
+def _add_disk(usage: UsageInputs, fields: dict[str, Any]) -> None:
+    if (used := _peak_kib(usage, "DiskUsage")) is not None:
+        fields["DiskUsageGB"] = used / 1_000_000
+    if request := requested(usage.ad, DISK):
+        fields["RequestedDiskGB"] = request / 1_000_000

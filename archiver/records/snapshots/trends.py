@@ -1,0 +1,230 @@
+"""The `trends` kind: an hour of snapshots as means and peaks."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from archiver.records.fields import Count, Keyword, Measure, described
+from archiver.records.snapshots.model import OTHER, PASS, AtSite, Snapshot, weight
+from archiver.records.snapshots.rows import GroupKey, Row, RowSums, key_of
+
+TRENDS = "trends"
+TREND_NAMES = "trend_names"  # the users' names in them, which have a retention of their own
+PEAK = "Peak"
+MAX_ROWS = 5000  # of one level and hour; the smallest of the rest are added together
+_DECIMALS = 6
+_NOT_IN_SCHEMA_1 = frozenset({"RunningGpus", "IdleGpus", "TotalGpus", "ClaimedGpus"})
+
+
+class RollUp(NamedTuple):
+    """What is kept of one kind of snapshot."""
+
+    level: str  # the one that is read
+    gauges: tuple[str, ...]
+    keys: tuple[str, ...] = ("Site",)
+
+
+ROLL_UPS = {
+    "queue": RollUp(
+        "group",
+        ("Running", "Idle", "Held", "RunningCores", "IdleCores", "RunningGpus", "IdleGpus"),
+        ("Site", "Type", "UserName", "ScheddName"),
+    ),
+    "demand": RollUp("site", ("Pressure", "UniquePressure", "PressureCores")),
+    "slots": RollUp(
+        "site",
+        (
+            *("Pilots", "Cores", "ClaimedCores", "IdleCores", "RetiringCores", "UnavailableCores"),
+            *("MemoryMB", "ClaimedMemoryMB", "TotalGpus", "ClaimedGpus", "IdleGpus"),
+        ),
+    ),
+    "factories": RollUp("site", ("RunningPilots", "IdlePilots", "HeldPilots")),
+}
+LEVEL_OF_KEY = {"Site": "site", "Type": "type", "UserName": "user", "ScheddName": "schedd"}
+
+
+def _mean(*kinds: str) -> Any:
+    return described(f"The hour's mean of this field of {' or '.join(f'`{kind}`' for kind in kinds)}.")
+
+
+def _peak(gauge: str) -> Any:
+    return described(f"The highest `{gauge}` in one pass.")
+
+
+class Trend(AtSite, Snapshot):
+    """An hour of one kind of snapshot. `@timestamp` is the hour's start. Select one `Kind` and one `Level`.
+
+    Means add up over the rows of a level. Peaks do not, so each level has its own.
+
+    Levels:
+    - `total`: one row, for the pool. `demand` has none, since a job counts at each of its sites.
+    - `site`: one row a site. In `queue`, idle and held jobs are in the row that has no site.
+    - `type`, `user`, `schedd`: for `queue`, one row for each.
+    - `group`: for `queue`, by site, type, user and schedd together, with means only.
+    - `pass`: one row, which is written last and marks the hour as complete.
+    """
+
+    Kind: Keyword = described("The kind of snapshot: `queue`, `demand`, `slots` or `factories`.")
+    Samples: Count = described("On the `pass` row: the passes that the hour had.")
+    Type: Keyword = described("The type of the jobs.")
+    UserName: Keyword = described("Their user.")
+    ScheddName: Keyword = described("Their schedd.")
+    Running: Measure = _mean("queue")
+    Idle: Measure = _mean("queue")
+    Held: Measure = _mean("queue")
+    RunningCores: Measure = _mean("queue")
+    IdleCores: Measure = _mean("queue", "slots")
+    RunningGpus: Measure = _mean("queue")
+    IdleGpus: Measure = _mean("queue", "slots")
+    Pressure: Measure = _mean("demand")
+    UniquePressure: Measure = _mean("demand")
+    PressureCores: Measure = _mean("demand")
+    Pilots: Measure = _mean("slots")
+    Cores: Measure = _mean("slots")
+    ClaimedCores: Measure = _mean("slots")
+    RetiringCores: Measure = _mean("slots")
+    UnavailableCores: Measure = _mean("slots")
+    MemoryMB: Measure = _mean("slots")
+    ClaimedMemoryMB: Measure = _mean("slots")
+    TotalGpus: Measure = _mean("slots")
+    ClaimedGpus: Measure = _mean("slots")
+    RunningPilots: Measure = _mean("factories")
+    IdlePilots: Measure = _mean("factories")
+    HeldPilots: Measure = _mean("factories")
+    PeakRunning: Measure = _peak("Running")
+    PeakIdle: Measure = _peak("Idle")
+    PeakHeld: Measure = _peak("Held")
+    PeakRunningCores: Measure = _peak("RunningCores")
+    PeakIdleCores: Measure = _peak("IdleCores")
+    PeakRunningGpus: Measure = _peak("RunningGpus")
+    PeakIdleGpus: Measure = _peak("IdleGpus")
+    PeakPressure: Measure = _peak("Pressure")
+    PeakUniquePressure: Measure = _peak("UniquePressure")
+    PeakPressureCores: Measure = _peak("PressureCores")
+    PeakPilots: Measure = _peak("Pilots")
+    PeakCores: Measure = _peak("Cores")
+    PeakClaimedCores: Measure = _peak("ClaimedCores")
+    PeakRetiringCores: Measure = _peak("RetiringCores")
+    PeakUnavailableCores: Measure = _peak("UnavailableCores")
+    PeakMemoryMB: Measure = _peak("MemoryMB")
+    PeakClaimedMemoryMB: Measure = _peak("ClaimedMemoryMB")
+    PeakTotalGpus: Measure = _peak("TotalGpus")
+    PeakClaimedGpus: Measure = _peak("ClaimedGpus")
+    PeakRunningPilots: Measure = _peak("RunningPilots")
+    PeakIdlePilots: Measure = _peak("IdlePilots")
+    PeakHeldPilots: Measure = _peak("HeldPilots")
+    RunningSeconds: Measure = weight("Running")
+    IdleSeconds: Measure = weight("Idle")
+    HeldSeconds: Measure = weight("Held")
+    RunningCoresSeconds: Measure = weight("RunningCores")
+    RunningGpusSeconds: Measure = weight("RunningGpus")
+    PressureSeconds: Measure = weight("Pressure")
+    PilotsSeconds: Measure = weight("Pilots")
+    ClaimedCoresSeconds: Measure = weight("ClaimedCores")
+    IdleCoresSeconds: Measure = weight("IdleCores")
+    RetiringCoresSeconds: Measure = weight("RetiringCores")
+    UnavailableCoresSeconds: Measure = weight("UnavailableCores")
+    ClaimedGpusSeconds: Measure = weight("ClaimedGpus")
+    IdleGpusSeconds: Measure = weight("IdleGpus")
+
+
+def without_user(row: dict[str, Any]) -> dict[str, Any]:
+    """Return the row as one of `OTHER`'s. Those have no peaks, since the peaks of several users do not add up."""
+    if "UserName" not in row:
+        return row
+    return {name: value for name, value in row.items() if not name.startswith(PEAK)} | {"UserName": OTHER}
+
+
+class Pass(NamedTuple):
+    """One complete pass of snapshots."""
+
+    time: str  # its `@timestamp`
+    seconds: float  # that it stands for
+    answered: bool
+    missing: frozenset[str]
+    schema: int
+
+
+class Hour:
+    """Adds up the rows of one kind of snapshot in one hour."""
+
+    def __init__(self, kind: str, passes: Collection[Pass]) -> None:
+        self.kind, self.roll_up, self._stored = kind, ROLL_UPS[kind], len(passes)
+        # While two releases run side by side, each can store the same pass in an index of its own. The newer counts.
+        self.passes = {each.time: each for each in sorted(passes, key=lambda each: each.schema)}
+        self._answered = {time: each for time, each in self.passes.items() if each.answered}
+        self._fewest_missing = min((len(each.missing) for each in self._answered.values()), default=0)
+        self._shares: dict[tuple[str | None, str], dict[str, float]] = {}
+        self._means: defaultdict[GroupKey, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
+        # The sums of each pass, by level and key.
+        self._sums: defaultdict[tuple[str, GroupKey], defaultdict[str, Counter[str]]] = defaultdict(
+            lambda: defaultdict(Counter)
+        )
+
+    def add(self, time: str, row: Mapping[str, Any]) -> None:
+        """Add a row. One of a pass that was cut short is left out."""
+        if time not in self._answered or row.get("schema_version", 1) != self._answered[time].schema:
+            return
+        values = {gauge: row[gauge] for gauge in self.roll_up.gauges if row.get(gauge)}
+        key = key_of(**{name: row.get(name) for name in self.roll_up.keys})
+        means = self._means[key]
+        for gauge, value in values.items():
+            means[gauge] += value * self._shares_of(row.get("ScheddName"), gauge).get(time, 0)
+        for place in self._places(key):
+            self._sums[place][time].update(values)
+
+    def _shares_of(self, schedd: str | None, gauge: str) -> dict[str, float]:
+        """Each pass's share of a mean. A pass that could not read something has no share in its mean."""
+        if (schedd, gauge) not in self._shares:
+            seconds = {
+                time: each.seconds
+                for time, each in self._answered.items()
+                if (each.schema > 1 or gauge not in _NOT_IN_SCHEMA_1)
+                # Other rows do not say which source they are from, so only the fullest passes can be trusted.
+                and (schedd not in each.missing if schedd else len(each.missing) == self._fewest_missing)
+            }
+            whole = sum(seconds.values())
+            self._shares[schedd, gauge] = {time: each / whole for time, each in seconds.items()}
+        return self._shares[schedd, gauge]
+
+    def _places(self, key: GroupKey) -> Iterator[tuple[str, GroupKey]]:
+        if self.kind != "demand":
+            yield "total", ()
+        for name in self.roll_up.keys:
+            yield LEVEL_OF_KEY[name], tuple(item for item in key if item[0] == name)
+
+    def rows(self) -> list[Row]:
+        """Return the hour's rows, with the `pass` row last."""
+        has_gpus = any(each.schema > 1 for each in self._answered.values())
+        gauges = [gauge for gauge in self.roll_up.gauges if has_gpus or gauge not in _NOT_IN_SCHEMA_1]
+        levels = {level: RowSums(level, gauges) for level in ("total", "group", *LEVEL_OF_KEY.values())}
+        if self._answered and self.kind in ("queue", "slots"):  # an empty pool has no rows to read
+            levels["total"].add((), {})
+        for key, means in sorted(self._means.items()):
+            if len(self.roll_up.keys) > 1:
+                levels["group"].add(key, means)
+            for level, part in self._places(key):
+                levels[level].add(part, means)
+        for sums in levels.values():
+            sums.fold(gauges[:2], limit=MAX_ROWS)
+        rows = [self._finished(row) for sums in levels.values() for row in sums.rows()]
+        return [row._replace(key=(("Kind", self.kind), *row.key)) for row in (*rows, self._pass_row())]
+
+    def _finished(self, row: Row) -> Row:
+        """Round the means, and add the peaks."""
+        means = {gauge: round(mean, _DECIMALS) for gauge, mean in row.values.items()}
+        if row.level == "group" or OTHER in dict(row.key).values():
+            return row._replace(values=means)
+        passes = self._sums[row.level, row.key].values()
+        # Where schedds took turns to be silent, no single pass saw as much as the mean.
+        peaks = {PEAK + gauge: max([mean, *(sums[gauge] for sums in passes)]) for gauge, mean in means.items()}
+        return row._replace(values=means | peaks)
+
+    def _pass_row(self) -> Row:
+        missing = _missing_from_all(self._answered.values() or self.passes.values())
+        values = {"Passes": 1, "Samples": self._stored, "SourcesMissing": len(missing), "Missing": missing or None}
+        return Row(PASS, (), values | ({} if self._answered else {"SourcesAnswered": 0}))
+
+
+def _missing_from_all(passes: Iterable[Pass]) -> list[str]:
+    return sorted(frozenset.intersection(*(each.missing for each in passes)))

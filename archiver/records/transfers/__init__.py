@@ -1,0 +1,1 @@
+"""File transfers: their model, and the rules that derive each field from a transfer record."""

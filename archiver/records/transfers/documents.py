@@ -1,0 +1,102 @@
+"""From a record of file transfers to a document for each file."""
+
+from typing import Any
+
+from archiver.classad.model import Ad
+from archiver.classad.secrets import without_url_secrets
+from archiver.core.times import iso_time
+from archiver.records.document import Document, job_id_of
+from archiver.records.erasures import Erasures, people_in
+from archiver.records.fields import KEYWORD_CHARACTERS, SCHEMA_VERSION, Values
+from archiver.records.jobs.normalise import Normaliser
+from archiver.records.transfers.model import FREE_TEXT, TransferAttributes, TransferJobFields, transfer_document
+from archiver.records.transfers.owning_job import WORD
+from archiver.records.transfers.results import result_fields
+from archiver.records.validation import FieldValidator, annotations_of
+
+OWNER_UNKNOWN = "owner_unknown"
+_SPELLING = {name.lower(): name for name in TransferAttributes.model_fields}
+_PEOPLE = ("owner", "user", "crab_userhn", "acctgroupuser")
+# A plugin may be the user's own, so its results cannot set these.
+_OF_THE_JOB = frozenset(("clusterid", "procid", "numshadowstarts", "epochwritedate", "globaljobid", *_PEOPLE))
+
+
+class TransferNormaliser:
+    """Makes the documents of transfers, under the same settings as those of jobs."""
+
+    def __init__(self, normaliser: Normaliser) -> None:
+        self._normaliser, self._privacy = normaliser, normaliser.privacy
+        self._validator = FieldValidator(annotations_of(TransferAttributes), str.lower)
+
+    def job_fields(self, job: Ad, schedd: str | None) -> dict[str, Any]:
+        """Return what the job's attributes in a record say of its user, task and site."""
+        ad = Ad(dict(job.values))
+        known = self._normaliser.attributes(ad).job
+        fields = self._normaliser.identify(known, ad.values, schedd or "")
+        # A host's domain stands for the site only if the job names none, which a part of its ad cannot show.
+        fields["Site"] = self._normaliser.named_site(ad.values)
+        return {name: fields[name] for name in TransferJobFields.model_fields if fields.get(name)}
+
+    def document(self, job: Values, result: Values, fields: Values, origin: str) -> tuple[Document, int]:
+        """Return a file's document with these `fields`, and the number of attributes that were withheld."""
+        values = {name: value for name, value in result.items() if name in _SPELLING and name not in _OF_THE_JOB}
+        if type(errors := values.get("transfererrordata")) is list:
+            values["transfererrordata"] = {"errors": errors}
+        ad = Ad({name: value for name, value in job.items() if name in _OF_THE_JOB or name not in _SPELLING} | values)
+        if type(job.get("globaljobid")) is str:
+            ad.values["globaljobid"] = job_id_of(job)
+        self._privacy.apply(ad)
+        if "transfersuccess" in values:  # as essential as a job's exit code
+            ad.values["transfersuccess"] = values["transfersuccess"]
+        attributes, invalid = self._validate(ad.values)
+        derived = {name: value for name, value in result_fields(attributes).items() if value is not None} | dict(fields)
+        self._privacy.apply_to_derived(derived)
+        body = {"schema_version": SCHEMA_VERSION, **derived, **attributes}
+        body |= {"invalid": invalid, "flags": ["invalid"]} if invalid else {}
+        body |= {"TransferId": fields["TransferId"], "@timestamp": iso_time(job["epochwritedate"])}
+        return transfer_document(body, origin), len(ad.withheld - {"transfersuccess"})
+
+    def derive_again(self, body: Values) -> tuple[Document, int]:
+        """Apply today's rules to a stored transfer. What was taken from its job is kept."""
+        values = {name.lower(): value for name, value in body.get("invalid", {}).items()}
+        values |= {name.lower(): body[name] for name in _SPELLING.values() if name in body}
+        job = {name: value for name, value in values.items() if name in _OF_THE_JOB}
+        if OWNER_UNKNOWN in body.get("flags", ()):  # what its fields were derived from is gone
+            kept = {name: value for name, value in body.items() if name not in ("archived", *_SPELLING.values())}
+        else:
+            names = ("TransferId", "Direction", *TransferJobFields.model_fields)
+            kept = {name: body[name] for name in names if name in body}
+        people = [job[name] for name in _PEOPLE if type(job.get(name)) is str]
+        for name in TransferJobFields.model_fields.keys() & kept.keys() - {"LinkedTo", "ScheddName"}:
+            for person in people:
+                kept[name] = self._privacy.hide_user_in(kept[name], person)
+        document, withheld = self.document(job, without_url_secrets(values, values.get("transferurl")), kept, "")
+        if not document.body.keys() & {"Owner", "CRAB_UserHN"}:  # which it was derived from
+            document.body.pop("UserName", None)
+        return document, withheld
+
+    def _validate(self, values: Values) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Return the valid attributes, and the others. A plugin writes 0 for a time that it never took."""
+        given = {name: value for name, value in values.items() if not (name.endswith("time") and value == 0)}
+        if type(error := given.get("transfererror")) is str:
+            given["transfererror"] = error[:KEYWORD_CHARACTERS]
+        valid, invalid, _ = self._validator.validate(given)
+        return valid, {_SPELLING[name]: given[name] for name in invalid}
+
+
+def may_name_erased_person(transfer: Document, erasures: Erasures) -> bool:
+    """Return whether the paths of a new transfer, whose job is not known, may hold the name of an erased person."""
+    body = transfer.body
+    if transfer.replaces or "LinkedTo" in body or not erasures.any_since(transfer.place.time):
+        return False
+    if not (transfer.people or people_in(body)):
+        return True
+    # A banner names the account, while a path may name a person who shares it, as CRAB's users do.
+    paths = " ".join(str(body[name]) for name in FREE_TEXT & body.keys())
+    return "GlobalJobId" not in body and erasures.names_any(WORD.findall(paths))
+
+
+def without_free_text(document: Document) -> Document:
+    """Leave out what may name the owner, for a transfer whose owner is not known and may be a hidden person."""
+    body = {name: value for name, value in document.body.items() if name not in FREE_TEXT}
+    return transfer_document(body | {"flags": [OWNER_UNKNOWN]}, document.origin)._replace(people=document.people)

@@ -1,0 +1,113 @@
+"""The document of one file's transfer."""
+
+from typing import Annotated, Any
+
+from archiver.records.document import Document, Place
+from archiver.records.fields import (
+    Count,
+    Date,
+    Fields,
+    Flag,
+    Keyword,
+    Keywords,
+    Measure,
+    Opaque,
+    Quantity,
+    Record,
+    described,
+)
+from archiver.records.jobs.model import ARCHIVED
+
+# These may hold a path, and so a person's name.
+FREE_TEXT = {"TransferUrl", "TransferFileName", "TransferError", "DeveloperData", "TransferErrorData", "invalid"}
+# A document that knows more of its job replaces one that knows less, so a replay never undoes a link.
+_RANK_BY_LINK = {None: 2, "job": 200, "attempt": 400}
+
+
+class TransferAttributes(Fields):
+    """From the record, under HTCondor's names. The privacy rules apply to these."""
+
+    ClusterId: Count = described("The job's cluster.")
+    ProcId: Count = described("The job's number in its cluster.")
+    NumShadowStarts: Count = described("Which execution of the job made the transfer, from 1.")
+    EpochWriteDate: Date = described("When the shadow wrote the record. It is `@timestamp`.")
+    GlobalJobId: Keyword = described("The job's id, once the job is known.")
+    Owner: Keyword = described("The job's owner.")
+    User: Keyword = described("As on the job.")
+    CRAB_UserHN: Keyword = described("As on the job.")
+    AcctGroupUser: Keyword = described("As on the job.")
+    TransferUrl: Keyword = described("The URL, without credentials, query string and fragment.")
+    TransferFileName: Keyword = described("The file's name on the execute machine.")
+    TransferProtocol: Keyword = described("The protocol, as the plugin names it.")
+    TransferType: Keyword = described("`download` or `upload`.")
+    TransferSuccess: Flag = described("Whether the file arrived.")
+    TransferError: Keyword = described("The plugin's error message.")
+    TransferFileBytes: Count = described("The bytes of the file that were moved.")
+    TransferTotalBytes: Count = described("The bytes that were moved, with headers and retries.")
+    TransferStartTime: Date = described("The start, by the execute machine's clock.")
+    TransferEndTime: Date = described("The end, by that clock.")
+    ConnectionTimeSeconds: Quantity = described("How long the connection was open.")
+    DeveloperData: Opaque = described("The plugin's own details, such as each try of Pelican.")
+    TransferErrorData: Opaque = described("The plugin's description of each error, as a list under `errors`.")
+
+
+class TransferJobFields(Fields):
+    """Whose transfer it is and where it ran, as on the job."""
+
+    ScheddName: Keyword = described("The job's schedd.")
+    UserName: Keyword = described("As on the job.")
+    Task: Keyword = described("As on the job.")
+    Workflow: Keyword = described("As on the job.")
+    WorkflowRun: Keyword = described("As on the job.")
+    Project: Keyword = described("As on the job.")
+    Group: Keyword = described("As on the job.")
+    Site: Keyword = described("Where this attempt ran.")
+    Host: Keyword = described("The machine that this attempt ran on.")
+    LinkedTo: Keyword = described(
+        "`attempt` once the archive has told where this attempt ran; `job` while it has told only whose job it is."
+    )
+
+
+class TransferResult(Fields):
+    """Derived from the plugin's result."""
+
+    Attempt: Count = described("`NumShadowStarts`, as on attempts.")
+    Direction: Keyword = described("`input`, `output`, `checkpoint`, or `common` for input that jobs share.")
+    Protocol: Keyword = described("`TransferProtocol` in lower case, else the URL's scheme.")
+    Endpoint: Keyword = described("The cache or server of the last try, else the URL's host. `file://` has none.")
+    FailedEndpoints: Keywords = described("The endpoints of all tries that failed, even if a later one succeeded.")
+    CacheHit: Flag = described("Whether an HTTP cache had the file, where the cache says.")
+    Tries: Count = described("How often the plugin tried.")
+    HttpStatus: Count = described("The status of the last HTTP answer.")
+    Bytes: Count = described("`TransferFileBytes`, else `TransferTotalBytes`.")
+    Seconds: Measure = described("The time of the last try, else of the connection, else from start to end.")
+    RateBytes: Count = described("`Bytes`, for a success that took a measurable time.")
+    RateSeconds: Measure = described("`Seconds` of those. The rate of many files is the ratio of the two sums.")
+    BytesPerSecond: Measure = described("`RateBytes` / `RateSeconds`.")
+    TransferFailed: Count = described("0 for a success, 1 for a failure.")
+    ErrorClass: Keyword = described(
+        "Why it failed: `not_found`, `authorization`, `resolution`, `contact`, `tls`, `timeout`, `too_slow`, "
+        "`checksum`, `no_space`, `server`, `parameter` or `other`."
+    )
+
+
+class TransferNotes(Fields):
+    """On reading the record."""
+
+    TransferId: Keyword = described("The document's id. It ends in the file's position in its record.")
+    invalid: Opaque = described("Attributes whose value has the wrong type or cannot be true.")
+    flags: Keywords = described(
+        "`invalid`; and `owner_unknown` if paths and messages were left out because they may name a hidden person."
+    )
+    archived: Annotated[dict[str, Any] | None, ARCHIVED] = described("As on a job.")
+
+
+class Transfer(TransferNotes, TransferAttributes, TransferJobFields, TransferResult, Record):
+    """One file that a plugin moved, or failed to move, in one attempt of a job."""
+
+
+def transfer_document(body: dict[str, Any], origin: str = "") -> Document:
+    """Give a transfer's body its place and rank, which follow from the body alone."""
+    place = Place("transfers", body.get("TransferId", ""), body.get("EpochWriteDate", 0))
+    known = len(body.keys() & Transfer.model_fields.keys() - {"archived", "flags"})
+    return Document(place, body, _RANK_BY_LINK[body.get("LinkedTo")] + known, origin)

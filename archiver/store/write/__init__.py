@@ -1,0 +1,1 @@
+"""The bulk writer. Only the pipeline calls it."""

@@ -1,0 +1,1 @@
+"""Work on an archive that exists: filling, checking, correcting and summarising it."""

@@ -1,0 +1,166 @@
+"""Archiving files, whole histories and another archiver's index. None of it needs the daemon or its cursors."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain, pairwise
+from pathlib import Path
+from statistics import median
+
+from archiver.classad.model import AdKind, RawAd
+from archiver.classad.reading import parse
+from archiver.classad.roles import role_of
+from archiver.condor.collector import Daemon
+from archiver.config import Config
+from archiver.core.errors import UsageError
+from archiver.core.logs import Progress, log
+from archiver.core.times import TimeRange
+from archiver.daemon.discovery import discovery_task
+from archiver.daemon.once import Summary, finish, open_pipeline, run_tasks_once, with_usable_state
+from archiver.daemon.source_tasks import history_pass
+from archiver.daemon.tasks import ScheduledTask, TaskQueue, TaskResult
+from archiver.ingest.pipeline import Counts, Pipeline
+from archiver.ingest.sources.adstash import adstash_batches
+from archiver.ingest.sources.batch import BACKFILL_BATCH_ADS, Batch
+from archiver.ingest.sources.files import FileBatch, FileReader, FirstAndLastAds
+from archiver.ingest.sources.history.query import History
+from archiver.ingest.sources.history.tears import SavedOutput
+from archiver.records.document import locate, schedd_of
+from archiver.state.source_id import SourceId, SourceKind
+from archiver.state.state import resume_key
+from archiver.store.foreign import scroll_foreign_index
+from archiver.store.templates import install_templates
+from archiver.upkeep.site_settings import check_before_archiving
+
+FILES = str(SourceId(SourceKind.FILES))
+_LATE_RECORD_SECONDS = 3600
+
+
+def backfill(
+    config: Config,
+    paths: Sequence[str],
+    adstash_index: str | None,
+    times: TimeRange,
+    progress: Progress,
+    *,
+    force: bool = False,
+) -> Summary:
+    """Archive the files, or else adstash's index, or else all the history of the chosen schedds."""
+    with with_usable_state(config) as usable:
+        pipeline = open_pipeline(usable, times=times)
+        files = FileBackfill(pipeline, paths) if paths else None  # a wrong path fails before the server is asked
+        install_templates(pipeline.client, pipeline.config)
+        check_before_archiving(pipeline, force=force)
+        if files:
+            summary = files.run(progress)
+        elif adstash_index:
+            summary = Summary(backfill_adstash(pipeline, adstash_index, progress))
+        else:
+            summary = for_each_history(pipeline, backfill_history, progress)
+        finish(pipeline, summary)
+    return summary
+
+
+class FileBackfill:
+    """Archives files. After an interruption, each unchanged file is resumed from its last acknowledged batch."""
+
+    def __init__(self, pipeline: Pipeline, paths: Sequence[str]) -> None:
+        self.pipeline = pipeline
+        since, until = pipeline.converter.times
+        request = [pipeline.config.archive_id, since or 0, until, [Path(path).absolute() for path in paths]]
+        self._key = resume_key("backfill", request)
+        self.reader = FileReader(paths, pipeline.config.encoding, pipeline.state.archived_files(self._key))
+
+    def run(self, progress: Progress) -> Summary:
+        state = self.pipeline.state
+        saved_output = SavedOutput(state)
+
+        def acknowledge(done: FileBatch) -> None:
+            close_gaps(self.pipeline, done.finished)
+            state.update_files(self._key, done.progress)
+            progress(done.bytes_read, self.reader.total_bytes or None)
+
+        batches = (
+            Batch(saved_output.mark(batch.ads), acknowledge=partial(acknowledge, replace(batch, ads=[])))
+            for batch in self.reader.batches(BACKFILL_BATCH_ADS)
+        )
+        counts = Counts.of(self.pipeline.in_parallel(FILES, batches, self.pipeline.config.workers))
+        state.update_files(self._key, {}, state.archived_files(self._key))
+        if self.reader.ads_resumed:
+            log.info("resumed an interrupted backfill", ads_done_before=self.reader.ads_resumed)
+        self.reader.raise_if_empty()
+        return Summary(counts, gaps_found=saved_output.gaps_found, files_failed=len(self.reader.failures))
+
+
+def close_gaps(pipeline: Pipeline, files: Sequence[FirstAndLastAds]) -> None:
+    """Close or narrow the gaps that these history files span, once all their records are archived."""
+    since, until = pipeline.converter.times
+    for edges in files if files and pipeline.state.gaps.open() else ():
+        heads, tails = _times_by_source(edges.head), _times_by_source(edges.tail)
+        for source in heads.keys() & tails.keys():
+            head, tail = heads[source], tails[source]
+            slack = max((later - earlier for edge in (head, tail) for earlier, later in pairwise(edge)), default=0)
+            first, last = max(head[0], since or 0), min(tail[-1], until or tail[-1])
+            pipeline.state.gaps.mark_archived(source, first, last, slack)
+
+
+def _times_by_source(ads: list[RawAd]) -> dict[str, list[int]]:
+    """Return the ads' end times by source, sorted, leaving out those far older than the median."""
+    times = defaultdict(list)
+    for raw in ads:
+        ad = parse(raw)
+        if role_of(raw, ad) is not raw.role:  # a startd's record, which says nothing of its schedd's files
+            continue
+        kind = "jobs" if raw.role is AdKind.HISTORY else "attempts"
+        # A record of transfers does not name its schedd, but it shares its file with the attempts.
+        sources = [SourceKind.SCHEDD] if kind == "jobs" else [SourceKind.EPOCHS, SourceKind.TRANSFERS]
+        if (place := locate(kind, ad.values)) and place.time:
+            for source in sources:
+                times[str(SourceId(source, schedd_of(place.id)))].append(place.time)
+    return {
+        source: sorted(time for time in found if time >= median(found) - _LATE_RECORD_SECONDS)
+        for source, found in times.items()
+    }
+
+
+def for_each_history(
+    pipeline: Pipeline, work: Callable[[Pipeline, Daemon, str], TaskResult], progress: Progress = lambda *_: None
+) -> Summary:
+    """Run `work` in a worker for each history of the chosen schedds."""
+    config = pipeline.config
+    sources: list[SourceId] = []
+
+    def make_task(daemon: Daemon, kind: str) -> ScheduledTask:
+        sources.append(History(daemon, kind).source)
+        return ScheduledTask(
+            sources[-1],
+            lambda pipeline, _: work(pipeline, daemon, kind),
+            0,
+            config.history.timeout,
+            TaskQueue.CATCH_UP,
+            tracked=False,
+        )
+
+    tasks = [discovery_task(config, pool, tracked=False) for pool in config.pool]
+    return run_tasks_once(
+        pipeline, tasks, make_task, lambda summary: progress(len(summary.results_by_source), len(sources) or None)
+    )
+
+
+def backfill_history(pipeline: Pipeline, daemon: Daemon, kind: str) -> TaskResult:
+    one_pass = history_pass(pipeline, daemon, kind)
+    counts = pipeline.archive_all_in_parallel(one_pass.name, one_pass.all_records(pipeline.converter.times))
+    return TaskResult(counts, gaps_found=one_pass.gaps_found)
+
+
+def backfill_adstash(pipeline: Pipeline, index: str, progress: Progress) -> Counts:
+    total = Counts()
+    with contextlib.closing(scroll_foreign_index(pipeline.client, index)) as scroll:
+        if not scroll.total:
+            raise UsageError(f"the index {index} is empty", "Give the index that condor_adstash writes to.")
+        for batch in adstash_batches(chain.from_iterable(scroll.pages()), pipeline.config.records.promote):
+            total.add(pipeline.archive(str(SourceId(SourceKind.ADSTASH, index)), batch))
+            progress(total.read, scroll.total)
+    return total

@@ -1,0 +1,204 @@
+"""Removes a person from every index and from the state directory, and keeps their jobs from coming back."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Set
+from dataclasses import dataclass, field
+from itertools import filterfalse, islice
+
+from archiver.config.settings import Privacy
+from archiver.core.errors import IncompleteError
+from archiver.daemon.sampling_tasks import SHARED_SAMPLES
+from archiver.ingest.pipeline import Pipeline
+from archiver.records.document import JOB_KINDS, UNDATED, Document, full_body
+from archiver.records.erasures import PERSON_FIELDS, Erasure, as_submitter, may_be_anothers, people_in
+from archiver.records.kinds import INDEX_KINDS
+from archiver.records.privacy import PSEUDONYM_PREFIX, PrivacyRules, is_pseudonym
+from archiver.state.field_budget import FieldBudget
+from archiver.store.archive import Archive
+from archiver.store.client import Client
+from archiver.store.clock import both_clocks
+from archiver.store.coverage import closed_in_words, no_index_error
+from archiver.store.erasures import add_erasures
+from archiver.store.indices import check_read_access, force_refresh, open_indices
+from archiver.store.lookup import delete_documents
+from archiver.store.query import EVERYTHING, Json, all_of, any_of, exists, starts_with, term, terms
+from archiver.store.search import Search
+from archiver.store.searches import composite_buckets, has_any
+from archiver.upkeep.transfer_links import linked_pages, with_their_jobs
+
+_PAGE = 2000
+_MAX_SWEEPS = 4
+_OUR_SUFFIX = re.compile(rf"\d{{4}}\.\d\d|{UNDATED}")
+
+
+@dataclass
+class Erased:
+    counts: Counter[str] = field(default_factory=Counter)  # by kind of index, and `dead_letters` and `parked`
+    problems: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    people: set[str] = field(default_factory=set)  # the names in the documents that were found
+    torn: set[str] = field(default_factory=set)  # the ids of the jobs that were spared, since they may be another's
+
+
+def erase(pipeline: Pipeline, user: str, *, dry_run: bool, also_torn: bool = False) -> Erased:
+    client, archive = pipeline.client, pipeline.open_archive(skips_closed=True)
+    pseudonym = _pseudonym(pipeline.config.privacy, user)
+    names = {user, pseudonym or user}
+    result = Erased(Counter(dict.fromkeys(INDEX_KINDS, 0)))
+    check_read_access(client)
+    if is_empty := archive.is_empty():  # the person is still kept out of an archive that is about to be filled
+        result.warnings.append(str(no_index_error(f"{client.prefix}-*")))
+    else:
+        _require_all(archive)
+    until = int(max(both_clocks(client, "nothing was erased")))
+    force_refresh(client, [index for kind in INDEX_KINDS for index in archive.indices(kind)])
+    submitters = set() if is_empty else _submitter_names(archive, pipeline.config.privacy, user, names)
+    if not dry_run:  # first, so that a daemon stops storing their jobs before those are deleted
+        add_erasures(client, [Erasure.of(name, until) for name in (*names, *map(as_submitter, submitters))])
+        pipeline.admission.reload()
+    _erase_from_state(pipeline, archive, names, result, dry_run=dry_run)
+    if is_empty:
+        return result
+    _erase_unlinked_transfers(pipeline, archive, names, result, dry_run=dry_run)
+    for kind in INDEX_KINDS:
+        theirs = names | submitters if kind == "negotiators" else names
+        _erase_kind(client, archive, kind, theirs, result, dry_run=dry_run, also_torn=also_torn)
+    if not dry_run:  # a writer may have parked a record just after the first time
+        _erase_from_state(pipeline, archive, names, result, dry_run=False)
+    if result.torn:
+        result.warnings.append(
+            f"jobs that may be another person's, since they may be mixed with a torn record, are not deleted: "
+            f"{', '.join(sorted(result.torn))}. Run `condor-archiver verify --repair` on the schedd's history files, "
+            "and then `erase` again. If a job is still listed, or the files are gone, --also-torn deletes it."
+        )
+    if not is_pseudonym(user) and pseudonym not in result.people and _has_pseudonyms(archive):
+        cause = f"none is that of {user} under privacy.key" if pseudonym else "privacy.key is not set"
+        result.warnings.append(
+            f"the archive holds pseudonyms, and {cause}, so records of theirs may remain. "
+            "Run `erase` once with each key that the archive has had, or give the pseudonym as --user."
+        )
+    return result
+
+
+def _submitter_names(archive: Archive, privacy: Privacy, user: str, names: Set[str]) -> set[str]:
+    """Return the person's names of the form `GROUP.USER`, which a negotiator uses if it does not know the group.
+
+    For the user `lee`, the names `ann.lee` and `physics.ann.lee` are left out if someone else's jobs have `ann.lee`.
+    """
+
+    def values(kinds: Iterable[str], query: Json, name: str) -> set[str]:
+        buckets = (bucket for kind in kinds for bucket in composite_buckets(archive, kind, query, [name]))
+        return {bucket["key"][name] for bucket in buckets} - {None}
+
+    with_jobs = ("jobs", "queue")
+    dotted = {f"{group}.{user}" for group in values(with_jobs, _naming(names), "Group")}
+    dotted |= {name for name in values(["negotiators"], EVERYTHING, "UserName") if name.endswith(f".{user}")}
+
+    def spellings(*given: str) -> set[str]:
+        return {*given, *(_pseudonym(privacy, name) or name for name in given)}
+
+    def is_anothers(name: str) -> bool:
+        parts = name.split(".")
+        endings = spellings(*(".".join(parts[start:]) for start in range(len(parts) - user.count(".") - 1)))
+        return any(has_any(archive, kind, all_of(_naming(endings), but=[_naming(names)])) for kind in with_jobs)
+
+    return spellings(*filterfalse(is_anothers, dotted))
+
+
+def _erase_from_state(pipeline: Pipeline, archive: Archive, names: Set[str], result: Erased, *, dry_run: bool) -> None:
+    client, state, privacy = pipeline.client, pipeline.state, pipeline.converter.normaliser.privacy
+
+    def is_theirs(document: Document) -> bool:
+        people = people_in(document.body)
+        if document.place.kind == "transfers" and "LinkedTo" not in document.body and not archive.is_empty():
+            people |= people_in(with_their_jobs(archive, privacy, [document.body])[0])
+        return not names.isdisjoint(people)
+
+    letters = [letter for letter in state.dead_letters if is_theirs(letter.document)]
+    parked = state.parked.matching(is_theirs)
+    result.counts.update(dead_letters=len(letters), parked=len(parked))
+    if not dry_run:
+        for letter in letters:
+            state.dead_letters.remove(letter)
+        if parked:
+            state.parked.remove(parked)
+        FieldBudget(state.database, pipeline.config.server).forget_owners(names)
+        # It holds the latest sample's rows, and the next sample writes it again.
+        client.delete_document(SHARED_SAMPLES.index_name(client.prefix), SHARED_SAMPLES.id)
+
+
+def _require_all(archive: Archive) -> None:
+    """Raise unless every index can be read. Some transfers are known to be a person's only while the jobs are there."""
+    archive.require(INDEX_KINDS)
+    if archive.omissions.closed:
+        named, remedy = closed_in_words(archive.omissions.closed)
+        raise IncompleteError(f"nothing was erased, since {named} cannot be searched", remedy)
+
+
+def _pseudonym(settings: Privacy, user: str) -> str | None:
+    """Return the user's pseudonym under the configured key, even if nothing is pseudonymised any longer."""
+    if not settings.secret("key"):
+        return None
+    return PrivacyRules(settings.model_copy(update={"pseudonymise": ["@people"]})).pseudonym(user)
+
+
+def _has_pseudonyms(archive: Archive) -> bool:
+    query = any_of(*(starts_with(name, PSEUDONYM_PREFIX) for name in PERSON_FIELDS))
+    return any(has_any(archive, kind, query) for kind in INDEX_KINDS)
+
+
+def _erase_kind(
+    client: Client, archive: Archive, kind: str, names: Set[str], result: Erased, *, dry_run: bool, also_torn: bool
+) -> None:
+    """Delete until nothing is left, since a batch may have been on its way to the server."""
+    failures: dict[str, str] = {}
+    for _ in range(1 if dry_run else _MAX_SWEEPS):
+        force_refresh(client, open_indices(client, kind))  # listed anew, since a batch may have made an index
+        hits, deleted = (hit for hit in _hits(archive, kind, names) if hit["_index"] not in failures), 0
+        while page := list(islice(hits, _PAGE)):
+            result.people.update(*(people_in(full_body(hit["_source"])) for hit in page))
+            torn = {hit["_id"] for hit in page if not also_torn and may_be_anothers(full_body(hit["_source"]))}
+            result.torn |= torn
+            theirs = [hit for hit in page if hit["_id"] not in torn]
+            deleted += delete_documents(client, theirs, failures) if theirs and not dry_run else len(theirs)
+        result.counts[kind] += deleted
+        if not deleted:
+            break
+    result.problems += [f"cannot delete from {index}: {cause}" for index, cause in failures.items()]
+
+
+def _erase_unlinked_transfers(
+    pipeline: Pipeline, archive: Archive, names: Set[str], result: Erased, *, dry_run: bool
+) -> None:
+    """Delete the transfers that only their job shows to be this person's, while that job is still there."""
+    failures: dict[str, str] = {}
+    for page in linked_pages(archive, pipeline.converter.normaliser.privacy, all_of(but=[exists("LinkedTo")])):
+        hits = [
+            hit
+            for hit, linked in page
+            if names.isdisjoint(people_in(hit["_source"])) and not names.isdisjoint(people_in(linked.body))
+        ]
+        result.counts["transfers"] += (
+            delete_documents(pipeline.client, hits, failures) if hits and not dry_run else len(hits)
+        )
+    result.problems += [f"cannot delete from {index}: {cause}" for index, cause in failures.items()]
+
+
+def _naming(names: Set[str]) -> Json:
+    return any_of(*(terms(name, names) for name in PERSON_FIELDS), *(starts_with("User", f"{name}@") for name in names))
+
+
+def _hits(archive: Archive, kind: str, names: Set[str]) -> Iterator[Json]:
+    named = [_naming(names), term("flags", "minimal")]
+    if kind in JOB_KINDS:  # their owner may be in `expressions`, which cannot be searched
+        named.append(all_of(but=[exists("Owner")]))
+    fields = [*PERSON_FIELDS, "User"]
+    source = [*fields, *(f"expressions.{name}" for name in fields), "raw", "flags"]
+    for hit in archive.scan(Search(kind, any_of(*named), options={"_source": source}), _PAGE):
+        # A restored copy of an index counts, and so does an index behind an alias that has our name.
+        # An index of another archive whose prefix extends ours does not.
+        _, stem, suffix = hit["_index"].partition(f"{archive.config.index_prefix}-{kind}-")
+        is_ours = not stem or _OUR_SUFFIX.match(suffix)
+        if is_ours and not names.isdisjoint(people_in(full_body(hit.get("_source", {})))):
+            yield hit

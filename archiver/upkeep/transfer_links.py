@@ -1,0 +1,103 @@
+"""Gives stored transfers the user, task and site of their job. A transfer is recorded long before its job ends."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from archiver.core import workers
+from archiver.core.logs import warn_throttled
+from archiver.core.times import DAY
+from archiver.ingest.pipeline import Pipeline
+from archiver.records.document import HISTORY_KINDS, JOB_KINDS, Document, StoredVersion
+from archiver.records.privacy import PrivacyRules
+from archiver.records.transfers.model import transfer_document
+from archiver.records.transfers.owning_job import CLOCK_SLACK, JOB_FIELDS, with_job
+from archiver.store.archive import Archive
+from archiver.store.indices import force_refresh
+from archiver.store.query import Json, all_of, between, term, terms
+from archiver.store.search import Search
+from archiver.store.searches import composite_buckets, documents
+
+_PAGE = 1000
+_OVERLAP_SECONDS = 600  # a document can be searched only some time after its `archived.at`
+_UNLINKED = all_of(but=[term("LinkedTo", "attempt")])
+
+
+def link_transfers(pipeline: Pipeline, *, refresh_first: bool = False) -> int:
+    """Link the transfers whose job or attempt is archived, and return their number.
+
+    The owner of the state looks only at the clusters that have new documents, and at all once a day.
+    """
+    # What a closed index holds back is linked by the daily search of all transfers, once the index is opened.
+    archive, state = pipeline.open_archive(skips_closed=True), pipeline.state
+    if not archive.indices("transfers"):
+        return 0
+    if refresh_first:
+        force_refresh(pipeline.client, [index for kind in HISTORY_KINDS for index in archive.indices(kind)])
+    cursor, now = f"{pipeline.config.archive_id} transfers linked", int(time.time())
+    last, last_of_all = (state.database.owns and state.cursor(cursor)) or (0, 0)
+    query = _UNLINKED
+    if 0 <= now - last_of_all < DAY:
+        query = all_of(query, terms("ClusterId", _clusters_archived_since(archive, last - _OVERLAP_SECONDS)))
+    else:
+        last_of_all = now
+    linked = 0
+    for page in linked_pages(archive, pipeline.converter.normaliser.privacy, query):
+        outcomes = pipeline.write(after for _, after in page)
+        linked += len(outcomes.stored)
+        for _, index, cause in outcomes.blocked[:1]:
+            warn_throttled("cannot add their jobs to the transfers of an index", index=index, cause=cause)
+    if state.database.owns:
+        state.save_cursor(cursor, [now, last_of_all])
+    if linked and refresh_first:
+        force_refresh(pipeline.client, archive.indices("transfers"))
+    return linked
+
+
+def _clusters_archived_since(archive: Archive, since: int) -> set[int]:
+    recent = {"range": {"archived.at": {"gte": since, "format": "epoch_second"}}}
+    buckets = (each for kind in HISTORY_KINDS for each in composite_buckets(archive, kind, recent, ["ClusterId"]))
+    return {bucket["key"]["ClusterId"] for bucket in buckets} - {None}
+
+
+def linked_pages(archive: Archive, privacy: PrivacyRules, query: Json) -> Iterator[list[tuple[Json, Document]]]:
+    """Yield the matching transfers that the archive knows more of: each as its hit, and as its new document."""
+    found = archive.scan(Search("transfers", query, options={"version": True}), _PAGE)
+    hits = (hit for hit in found if _is_in_its_place(archive, hit))
+    while page := list(islice(hits, _PAGE)):
+        workers.heartbeat()
+        bodies = with_their_jobs(archive, privacy, [hit["_source"] for hit in page])
+        yield [
+            (hit, transfer_document(body)._replace(replaces=StoredVersion(hit["_index"], hit["_id"], hit["_version"])))
+            for hit, body in zip(page, bodies, strict=True)
+            if body != hit["_source"]
+        ]
+
+
+def _is_in_its_place(archive: Archive, hit: Json) -> bool:
+    """A restored copy of an index, or another archive's whose prefix extends ours, is left alone."""
+    return bool(transfer_document(hit["_source"]).place.index_name(archive.config.index_prefix) == hit["_index"])
+
+
+def with_their_jobs(archive: Archive, privacy: PrivacyRules, transfers: Sequence[Json]) -> list[Json]:
+    """Return each transfer with what the archived jobs and attempts say of it.
+
+    A transfer whose job may be in a closed index is left as it is, since another job with its numbers may fit too.
+    """
+    earliest = archive.closed_until(JOB_KINDS) + CLOCK_SLACK
+
+    def can_link(transfer: Json) -> bool:
+        return transfer.keys() >= {"ClusterId", "ProcId"} and transfer.get("EpochWriteDate", 0) >= earliest
+
+    by_number = defaultdict(list)
+    if numbered := list(filter(can_link, transfers)):
+        numbers = (terms(name, {each[name] for each in numbered}) for name in ("ClusterId", "ProcId"))
+        query = all_of(*numbers, between(min(each["EpochWriteDate"] for each in numbered) - CLOCK_SLACK, None))
+        for kind in JOB_KINDS:
+            for job in documents(archive.with_closed_as_error(), kind, query, _source=JOB_FIELDS):
+                by_number[job.get("ClusterId"), job.get("ProcId")].append(job)
+    return [
+        with_job(each, by_number[each["ClusterId"], each["ProcId"]], privacy) if can_link(each) else each
+        for each in transfers
+    ]

@@ -1,0 +1,161 @@
+"""Compares schedds and files with the archive, by id."""
+
+import contextlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from archiver.classad.model import RawAd
+from archiver.condor.collector import Daemon
+from archiver.config import Config
+from archiver.core.errors import StateError
+from archiver.core.logs import log
+from archiver.core.times import TimeRange
+from archiver.core.workers import map_in_order
+from archiver.daemon.once import Summary, finish, open_pipeline, with_usable_state
+from archiver.daemon.source_tasks import compare_with_archive, history_pass
+from archiver.daemon.tasks import TaskResult
+from archiver.ingest.pipeline import Counts, Pipeline, report_refusals
+from archiver.ingest.sources.batch import Batch
+from archiver.ingest.sources.files import FileBatch, FileReader, FirstAndLastAds
+from archiver.ingest.sources.history.tears import SavedOutput
+from archiver.records.contradictions import MAYBE_TORN_RANK
+from archiver.records.document import JOB_KINDS, Place
+from archiver.records.precedence import INTACT_RANK_BONUS, rank_of, schema_of
+from archiver.store.lookup import Differences, stored_versions
+from archiver.store.templates import install_templates
+from archiver.upkeep.backfill import FILES, close_gaps, for_each_history
+from archiver.upkeep.site_settings import check_before_archiving
+
+
+@dataclass
+class Comparison:
+    checked: int = 0
+    missing: list[Place] = field(default_factory=list)
+    doubled: set[str] = field(default_factory=set)  # ids
+    unreadable: int = 0  # records of an index that is closed, or cannot be read otherwise
+    unidentified: int = 0  # records that name no job, such as torn ones
+    repaired: int = 0
+    doubles_repaired: set[str] = field(default_factory=set)
+    cut_short: bool = False  # the scan limit hid older records
+    maybe_torn: bool = False  # the source has an open gap for torn records
+
+    @property
+    def is_repairable(self) -> bool:
+        return len(self.missing) > self.repaired or bool(self.doubled - self.doubles_repaired)
+
+    @property
+    def is_settled(self) -> bool:
+        return not (self.is_repairable or self.unreadable or self.unidentified or self.maybe_torn)
+
+    def add(self, other: "Comparison") -> None:
+        self.checked += other.checked
+        self.missing += other.missing
+        self.doubled |= other.doubled
+        self.unreadable += other.unreadable
+        self.unidentified += other.unidentified
+        self.repaired += other.repaired
+        self.doubles_repaired |= other.doubles_repaired
+
+
+def verify(config: Config, paths: Sequence[str], times: TimeRange, *, repair: bool, force: bool = False) -> Summary:
+    """Compare files, or else the chosen schedds. The summary's results are the comparisons."""
+    with with_usable_state(config) if repair else contextlib.nullcontext(config) as usable:
+        pipeline = open_pipeline(usable, times=times)
+        reader = FileReader(paths, config.encoding) if paths else None
+        pipeline.admission.reload()
+        if repair:
+            install_templates(pipeline.client, pipeline.config)
+            check_before_archiving(pipeline, force=force)
+        if reader:
+            summary = Summary(results_by_source={FILES: _verify_files(pipeline, reader, repair=repair)})
+            reader.raise_if_empty()
+            summary.files_failed = len(reader.failures)
+        else:
+            summary = for_each_history(pipeline, partial(_verify_history, repair=repair))
+        if repair:
+            finish(pipeline, summary)
+    summary.needs_attention = not all(found.is_settled for found in summary.results_by_source.values())
+    return summary
+
+
+def _comparison(checked: int, found: Differences, unidentified: int) -> Comparison:
+    doubled = {place.id for place in found.doubled}
+    return Comparison(checked, list(dict.fromkeys(found.missing)), doubled, len(found.unreadable), unidentified)
+
+
+def _count_repairs(pipeline: Pipeline, result: Comparison, found: Differences) -> None:
+    left = compare_with_archive(pipeline, [*result.missing, *found.doubled])
+    result.repaired = len(set(result.missing) - {*left.missing, *left.unreadable})
+    result.doubles_repaired = result.doubled - {place.id for place in left.doubled}
+
+
+def _verify_files(pipeline: Pipeline, reader: FileReader, *, repair: bool) -> Comparison:
+    def compare(ads: list[RawAd]) -> Comparison:
+        converted = pipeline.convert(ads, FILES)
+        report_refusals(converted.refused, "cannot compare an ad")
+        held = [document for document, _ in converted.held]
+        found = compare_with_archive(pipeline, [document.place for document in (*converted.documents, *held)])
+        result = _comparison(len(converted.documents) + len(held), found, len(converted.refused))
+        wanted = {*found.missing, *found.doubled, *found.unreadable}
+        if repair:
+            wanted.update(_stored_as_maybe_torn(pipeline, [document.place for document in converted.documents]))
+        # The archive may have a record that follows a torn one, but mixed with that one.
+        documents = [each for each in converted.documents if each.place in wanted or each.rank >= INTACT_RANK_BONUS]
+        held = [each for each in held if each.place in wanted]
+        if repair and (documents or converted.refused or held):
+            pipeline.archive(FILES, Batch(documents=documents, refused=converted.refused, before_hooks=held))
+            _count_repairs(pipeline, result, found)
+        return result
+
+    def ads_of(batch: FileBatch) -> list[RawAd]:
+        finished.extend(batch.finished)
+        return saved_output.mark(batch.ads) if repair else batch.ads
+
+    total, saved_output = Comparison(), SavedOutput(pipeline.state)
+    finished: list[FirstAndLastAds] = []
+    for part in map_in_order(compare, map(ads_of, reader.batches()), workers=pipeline.config.workers):
+        total.add(part)
+    if repair:
+        close_gaps(pipeline, finished)
+    total.maybe_torn = bool(saved_output.gaps_found)
+    return total
+
+
+def _stored_as_maybe_torn(pipeline: Pipeline, places: Sequence[Place]) -> list[Place]:
+    records = [place for place in places if place.kind in JOB_KINDS]
+    versions = zip(records, stored_versions(pipeline.client, records), strict=True)
+    return [place for place, version in versions if schema_of(version) > 1 and rank_of(version) <= MAYBE_TORN_RANK]
+
+
+def _verify_history(pipeline: Pipeline, daemon: Daemon, kind: str, *, repair: bool) -> TaskResult:
+    one_pass, converter = history_pass(pipeline, daemon, kind), pipeline.converter
+    listing = one_pass.reader.listing()
+    entries = [*listing, *one_pass.unlistable_entries(listing)]
+    chosen = one_pass.places(entry for entry in entries if converter.times.includes(entry.time))
+    found = compare_with_archive(pipeline, chosen)
+    different = {*found.missing, *found.doubled, *found.unreadable}
+    wanted = [position for position, entry in enumerate(listing) if one_pass.has_any(entry, different)]
+    if wanted and (converter.hooks or pipeline.admission.erasures.entries):  # what they leave out is not missing
+        kept = _kept(pipeline, one_pass.fetch_batches(listing, wanted))
+        found.missing = [place for place in found.missing if place.id in kept]
+    result = _comparison(len(chosen), found, sum(not entry.id for entry in entries))
+    if one_pass.reader.hit_scan_limit(listing.scanned):
+        result.cut_short = True
+        remedy = "Put condor_history on the path, or verify the history files."
+        log.warning("the scan limit hides older records, which were not compared", remedy=remedy)
+    counts = Counts()
+    if repair:
+        counts = pipeline.archive_all(one_pass.name, one_pass.fetch_batches(listing, wanted))
+        _count_repairs(pipeline, result, found)
+        if converter.times.is_unbounded:
+            one_pass.close_gaps(listing)
+    with contextlib.suppress(StateError):  # `verify` needs no state
+        one_pass.look_after_crashes(listing)
+        result.maybe_torn = pipeline.state.gaps.has_tears(one_pass.name)
+    return TaskResult(counts, value=result)
+
+
+def _kept(pipeline: Pipeline, batches: Iterable[Batch]) -> set[str]:
+    results = (pipeline.convert(batch.ads, "") for batch in batches)
+    return {document.place.id for each in results for document in (*each.documents, *(held for held, _ in each.held))}
