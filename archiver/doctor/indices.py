@@ -19,7 +19,7 @@ from archiver.store.archive import Archive
 from archiver.store.client import Client
 from archiver.store.coverage import MAX_NAMES, Coverage
 from archiver.store.indices import custom_fields_of, is_managed_index, open_indices, with_our_names
-from archiver.store.query import OLDER_SCHEMA
+from archiver.store.older_documents import OLDER_SCHEMA
 from archiver.store.recorded_settings import read_recorded
 from archiver.store.searches import count
 

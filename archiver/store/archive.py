@@ -6,7 +6,7 @@
 3. No search starts after the deadline.
 4. The searches of plans are answered from the cache, if there is one.
 5. Documents are read under the settings that the daemon has recorded, and the reader is told if some may follow others.
-6. No hit shows a secret that an earlier release stored, except to a caller that is about to rewrite it.
+6. Until the documents of an older schema are migrated, the reader is told of them, and no hit shows their secrets.
 """
 
 import contextlib
@@ -33,7 +33,7 @@ from archiver.records.kinds import INDEX_KINDS
 from archiver.store.client import Client, PartialAnswerError
 from archiver.store.coverage import Coverage, Omissions, closed_error, unreachable_error
 from archiver.store.erasures import erasures_index, read_erasures
-from archiver.store.older_secrets import redact_answer, redact_hit
+from archiver.store.older_documents import count_older, redact_answer, redact_hit
 from archiver.store.query import NOTHING, Json, all_of, times_of
 from archiver.store.recorded_settings import RecordedSettings, UnreadableSettingsError, read_recorded
 from archiver.store.search import Plan, Search
@@ -89,7 +89,7 @@ class Archive:
     deadline: float = math.inf  # by `time.monotonic`
     cache: SearchCache | None = None
     omissions: Omissions = field(default_factory=Omissions)
-    is_redacted: bool = True
+    is_for_reader: bool = True
 
     @classmethod
     def open(cls, config: Config, client: Client | None = None, *, skips_closed: bool = False) -> "Archive":
@@ -101,7 +101,7 @@ class Archive:
     @classmethod
     def for_upkeep(cls, config: Config, client: Client, *, skips_closed: bool = False) -> "Archive":
         """Open the archive for a caller that changes it. That has its own settings, and sees exactly what is stored."""
-        return cls(partial(_Settings, config), client, Coverage(client), skips_closed, is_redacted=False)
+        return cls(partial(_Settings, config), client, Coverage(client), skips_closed, is_for_reader=False)
 
     @property
     def config(self) -> Config:
@@ -158,7 +158,7 @@ class Archive:
         """Return the server's answer. If the kind has no index, there are no hits and no `aggregations`."""
         answer = self._reach([search], lambda: self._client.search(*self._request(search)))
         self._check(search.kind, search.times_behind(answer), search.index)
-        if self.is_redacted:
+        if self.is_for_reader:
             redact_answer(search, answer)
         return answer
 
@@ -168,7 +168,7 @@ class Archive:
         with contextlib.closing(scroll):
             self._check(search.kind, times_of(search.query), search.index)
             for page in scroll.pages():
-                yield from map(redact_hit, page) if self.is_redacted else page
+                yield from map(redact_hit, page) if self.is_for_reader else page
                 self._check_deadline()
 
     def run(self, plans: Sequence[Plan[T]]) -> list[T]:
@@ -213,7 +213,7 @@ class Archive:
         if wanted := {key: request for key, request in zip(keys, requests, strict=True) if key not in answers}:
             new = dict(zip(wanted, self._client.search_all(list(wanted.values())), strict=True))
             for key, search in dict(zip(keys, searches, strict=True)).items():
-                if self.is_redacted and key in new:
+                if self.is_for_reader and key in new:
                     redact_answer(search, new[key])
             answers |= new
             if self.cache:
@@ -221,10 +221,22 @@ class Archive:
         return [answers[key] for key in keys]
 
     def _reach(self, searches: Collection[Search], send: Callable[[], T]) -> T:
-        """Call `send`. If a shard is lacking, find the indices at fault, and call it again to go round them."""
+        """Call `send`, which sends `searches`, after the checks that come before every request."""
         self._check_deadline()
         self._coverage.require_archive()
+        if self.is_for_reader:
+            self._note_older({search.kind for search in searches}.intersection(HISTORY_KINDS))
+        return self._send_whole(searches, send)
 
+    def _note_older(self, kinds: set[str]) -> None:
+        """Count the older documents. This precedes the search, since the migration may finish between the two."""
+        if counts := [count_older(kind) for kind in sorted(kinds - self.omissions.older_by_kind.keys())]:
+            answers = self._send_whole(counts, partial(self._search_all, counts))
+            for search, answer in zip(counts, answers, strict=True):
+                self.omissions.older_by_kind[search.kind] = answer["hits"]["total"]["value"]
+
+    def _send_whole(self, searches: Collection[Search], send: Callable[[], T]) -> T:
+        """Call `send`. If a shard is lacking, find the indices at fault, and call `send` again to go round them."""
         times: dict[str, TimeRange] = {}
         for search in searches:
             times[search.kind] = times_of(search.query).span(times.get(search.kind, NO_TIME))

@@ -1,6 +1,7 @@
 """Finds the parts of the archive that a search skips without failing: closed, unreachable and deleted indices."""
 
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -29,6 +30,11 @@ class Omissions:
     missing: set[str] = field(default_factory=set)  # months that have no index, though earlier and later ones do
     mixes_settings: bool = False  # some of its jobs may have been derived under other settings than the rest
     unknown_settings: str | None = None  # why the recorded settings could not be read
+    older_by_kind: Counter[str] = field(default_factory=Counter)  # the documents that are still to be migrated
+
+    @property
+    def older_documents(self) -> int:
+        return self.older_by_kind.total()
 
     @property
     def missing_months(self) -> list[str]:
@@ -39,6 +45,7 @@ class Omissions:
         self.missing |= other.missing
         self.mixes_settings |= other.mixes_settings
         self.unknown_settings = self.unknown_settings or other.unknown_settings
+        self.older_by_kind |= other.older_by_kind
 
     def without(self, other: "Omissions") -> "Omissions":
         return Omissions(
@@ -46,6 +53,7 @@ class Omissions:
             self.missing - other.missing,
             self.mixes_settings and not other.mixes_settings,
             None if other.unknown_settings else self.unknown_settings,
+            Counter() if other.older_documents else self.older_by_kind,
         )
 
 

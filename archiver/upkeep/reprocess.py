@@ -28,7 +28,8 @@ from archiver.records.transfers.owning_job import CLOCK_SLACK
 from archiver.state.state import resume_key
 from archiver.store.indices import check_read_access, force_refresh, refresh
 from archiver.store.lookup import delete_unless_replaced
-from archiver.store.query import EVERYTHING, OLDER_SCHEMA, TIME, Json, all_of, any_of, between, order
+from archiver.store.older_documents import OLDER_SCHEMA
+from archiver.store.query import EVERYTHING, TIME, Json, all_of, any_of, between, order
 from archiver.store.recorded_settings import change_recorded, read_recorded
 from archiver.store.search import Search
 from archiver.store.searches import count

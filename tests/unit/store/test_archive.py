@@ -20,10 +20,10 @@ JANUARY, FEBRUARY, MARCH, APRIL = (epoch_seconds(f"2026-0{month}-01T00:00:00Z") 
 class Scripted(Client):
     """Has these months of jobs, each "open", "closed" or "lost". Every search finds one job, of the time `found`."""
 
-    def __init__(self, months, found=None):
+    def __init__(self, months, found=None, older=0):
         super().__init__(Config(), retry_timeout=0)
         self.states = {f"condor-jobs-{month}": state for month, state in months.items()}
-        self.found, self.requests = found, []
+        self.found, self.older, self.requests, self.older_counts = found, older, [], 0
 
     def list_indices(self, _pattern):
         return {index: state == "closed" for index, state in self.states.items()}
@@ -35,6 +35,9 @@ class Scripted(Client):
         return self.search_all([(indices, body)])[0]
 
     def search_all(self, searches):
+        if "archived.schema_version" in str(searches):
+            self.older_counts += 1
+            return [{"hits": {"total": {"value": self.older}, "hits": []}}]
         self.requests.append(searches)
         for indices, _ in searches:
             if any(state == "lost" and f",-{index}" not in indices for index, state in self.states.items()):
@@ -137,3 +140,13 @@ def test_an_answer_from_while_an_index_was_closed_is_not_given_once_it_is_open()
 def test_no_search_starts_after_the_deadline():
     with pytest.raises(DeadlineError):
         count(replace(archive_of({"2026.03": "open"}), deadline=time.monotonic() - 1), "jobs", EVERYTHING)
+
+
+def test_older_documents_are_counted_once_for_a_reader_of_jobs_and_never_for_upkeep():
+    client = Scripted({"2026.02": "open"}, older=7)
+    archive = Archive.open(Config(), client)
+    count(archive, "queue", EVERYTHING)
+    count(Archive.for_upkeep(Config(), client), "jobs", EVERYTHING)
+    assert (archive.omissions.older_documents, client.older_counts) == (0, 0)
+    count(archive, "jobs", EVERYTHING), archive.run([owners("bo")])
+    assert (archive.omissions.older_documents, client.older_counts) == (7, 1)

@@ -1,4 +1,4 @@
-"""Keeps from readers the secrets that an earlier release stored, until `reprocess` has removed them."""
+"""Finds the documents of an older schema, and hides their secrets until `upkeep.migration` has rewritten them."""
 
 from typing import Any
 
@@ -6,8 +6,15 @@ import orjson
 
 from archiver.records.fields import SCHEMA_VERSION
 from archiver.records.stored_secrets import without_secrets
-from archiver.store.query import Json
+from archiver.store.query import Json, all_of
 from archiver.store.search import Search
+
+# This also matches a document of today's schema that was stored before its index had today's fields.
+OLDER_SCHEMA = all_of(but=[{"range": {"archived.schema_version": {"gte": SCHEMA_VERSION}}}])
+
+
+def count_older(kind: str, index: str | None = None) -> Search:
+    return Search(kind, OLDER_SCHEMA, options={"size": 0, "track_total_hits": True}, index=index)
 
 
 def redact_hit(hit: Json) -> Json:
