@@ -21,6 +21,7 @@ from archiver.store.recorded_settings import read_recorded
 from archiver.store.retention import delete_indices, expired_indices
 from archiver.store.searches import count
 from archiver.store.templates import install_templates
+from archiver.upkeep.migration import migrate
 from archiver.upkeep.retrying import delete_archived_dead_letters, retry_parked
 from archiver.upkeep.roll_up import RolledUp, roll_up
 from archiver.upkeep.site_settings import disagreement, record_daemon_settings
@@ -30,9 +31,10 @@ from archiver.upkeep.transfer_links import link_transfers
 TEMPLATES_SOURCE = SourceId(SourceKind.ARCHIVE, "templates")
 RETENTION = SourceId(SourceKind.ARCHIVE, "retention")
 TRANSFER_LINKS = SourceId(SourceKind.ARCHIVE, "transfer-links")
+MIGRATION = SourceId(SourceKind.ARCHIVE, "migration")
 _FORGET_SOURCES_AFTER = 7 * DAY
 _MAX_PARKED_INTERVAL = 30
-_ROLL_UP_SECONDS_FROM_CRON = 240  # the next run cannot archive until this one has ended
+_UPKEEP_SECONDS_FROM_CRON = 240  # the next run cannot archive until this one has ended
 
 
 def templates_task(config: Config, *, force: bool = False) -> ScheduledTask:
@@ -63,6 +65,16 @@ def transfer_links_task(config: Config) -> ScheduledTask:
 
     interval = config.interval if config.history.transfers else HOUR  # a backfill may have brought some
     return ScheduledTask(TRANSFER_LINKS, run, interval, config.history.timeout, retry_timeout=config.give_up_after)
+
+
+def migration_task(config: Config, *, once: bool) -> ScheduledTask:
+    def run(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
+        migration = migrate(pipeline, _UPKEEP_SECONDS_FROM_CRON if once else math.inf)
+        if migration.documents:
+            log.info("migrated documents of an older schema", documents=migration.documents)
+        return TaskResult(warnings=[f"cannot migrate all documents: {each}" for each in migration.obstacles])
+
+    return ScheduledTask(MIGRATION, run, HOUR, config.history.timeout, retry_timeout=config.give_up_after)
 
 
 def apply_retention(pipeline: Pipeline, roll_up_seconds: float = math.inf) -> tuple[dict[str, int], RolledUp]:
@@ -105,7 +117,7 @@ def retention_task(config: Config, *, once: bool) -> ScheduledTask:
             if source.last_attempt and abs(time.time() - source.last_attempt) > _FORGET_SOURCES_AFTER:
                 pipeline.state.forget_source(source.name)
         recorded = read_recorded(pipeline.client)
-        seconds = _ROLL_UP_SECONDS_FROM_CRON if once else math.inf
+        seconds = _UPKEEP_SECONDS_FROM_CRON if once else math.inf
         if disagreement(config, recorded, EXPIRING):  # the archiver that recorded its retention does the deleting
             rolled_up = roll_up(pipeline, seconds)
         else:

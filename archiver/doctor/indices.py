@@ -11,7 +11,7 @@ from archiver.core.errors import IncompleteError, StateError
 from archiver.core.text import first_few
 from archiver.core.times import ALL_TIME, DAY
 from archiver.doctor.findings import Finding, Subject
-from archiver.records.document import HISTORY_KINDS, JOB_KINDS, UNDATED, Place, period_unit
+from archiver.records.document import HISTORY_KINDS, UNDATED, Place, period_unit
 from archiver.records.kinds import INDEX_KINDS
 from archiver.state import State
 from archiver.state.field_budget import FieldBudget
@@ -71,14 +71,12 @@ def check_months(subject: Subject, client: Client, _config: Config) -> Iterator[
 
 def check_schema(subject: Subject, client: Client, config: Config) -> Iterator[Finding]:
     archive = Archive.open(config, client, skips_closed=True)
-    for records, kinds in (("jobs and attempts", JOB_KINDS), ("transfers", ("transfers",))):
-        older = 0
+    for kind in HISTORY_KINDS:
         with contextlib.suppress(IncompleteError):  # `check_indices` names the index
-            older = sum(count(archive, kind, OLDER_SCHEMA) for kind in kinds if archive.indices(kind))
-        if older:
-            message = f"{records} of an older schema: {older:,}. They may hold secrets, and lack later corrections"
-            fix = "Run `condor-archiver setup`, and then `condor-archiver reprocess`."
-            yield subject.warning("schema", message, fix)
+            if archive.indices(kind) and (older := count(archive, kind, OLDER_SCHEMA)):
+                message = f"{kind} of an older schema: {older:,}. They may hold secrets, and lack later corrections"
+                fix = "Leave the daemon running, which migrates them. Without one, run `condor-archiver reprocess`."
+                yield subject.warning("schema", message, fix)
 
 
 def check_settings(subject: Subject, client: Client, config: Config) -> Iterator[Finding]:

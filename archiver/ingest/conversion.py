@@ -22,6 +22,7 @@ from archiver.core.logs import warn_throttled
 from archiver.core.times import ALL_TIME, TimeRange
 from archiver.ingest.hooks import HookError, HookRunner
 from archiver.ingest.transfer_conversion import TransferConverter
+from archiver.records import schema1
 from archiver.records.document import Document, Place, StoredVersion, full_body
 from archiver.records.erasures import ERASED, people_in
 from archiver.records.exported import DamagedDocumentError, read_exported
@@ -29,7 +30,7 @@ from archiver.records.fields import SCHEMA_VERSION, field_types
 from archiver.records.jobs.attributes import JobAttributes
 from archiver.records.jobs.json_types import restore_types
 from archiver.records.jobs.normalise import Normaliser
-from archiver.records.jobs.rebuild import kind_today, rebuild_ad
+from archiver.records.jobs.rebuild import rebuild_ad
 from archiver.records.precedence import INTACT_RANK_BONUS
 from archiver.records.stored_secrets import without_secrets
 from archiver.records.unsearchable import unsearchable_names
@@ -118,8 +119,9 @@ class Converter:
 
     def _job_again(self, kind: str, body: Mapping[str, Any], origin: str) -> Document:
         _load_functions_for(map(Expression, body.get("expressions", {}).values()))
+        kind, body = schema1.upgrade(kind, body)
         ad = rebuild_ad(body, self.normaliser.privacy)
-        (document,) = self.normaliser.documents([(ad, kind_today(kind, body), origin)])
+        (document,) = self.normaliser.documents([(ad, kind, origin)])
         before = body.get("archived", {})
         archived = self._archived_field(before.get("source", "")) | {"at": before.get("at", int(time.time()))}
         archived["withheld"] = before.get("withheld", 0) + len(ad.withheld)
@@ -156,13 +158,13 @@ class Converter:
             yield document
 
     def _take_back(self, raw: RawAd, result: Converted) -> Document | None:
-        """Return an exported document as it was stored but for secrets, unless privacy rules or hooks apply."""
+        """Return an exported document as it was stored, unless its schema, privacy rules or hooks need it derived."""
         try:
             document = read_exported(raw, _origin(raw))
             if reason := self._reason_to_filter(raw, document):
                 result.filtered[reason] += 1
                 return None
-            if not (self.normaliser.privacy.active or self.hooks):
+            if document.body["schema_version"] == SCHEMA_VERSION and not (self.normaliser.privacy.active or self.hooks):
                 return document._replace(body=without_secrets(document.body))
             stored = StoredVersion("", document.place.id, 0)
             again = self.convert_again(document.place.kind, full_body(document.body), stored)

@@ -1,5 +1,6 @@
 """Converts, admits and stores a batch, keeps on disk what has to wait, and only then moves the cursor."""
 
+import contextlib
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -8,18 +9,20 @@ from itertools import chain
 
 from archiver.classad.model import RawAd
 from archiver.core import workers
+from archiver.core.errors import StateError
 from archiver.core.logs import warn_throttled
 from archiver.ingest.admission import Admission, TurnedAway
 from archiver.ingest.conversion import Converted, Converter
 from archiver.ingest.sources.batch import Batch
-from archiver.records.document import Document
+from archiver.records.document import JOB_KINDS, Document
 from archiver.state import State
 from archiver.state.field_budget import FieldBudget
 from archiver.state.parked import HOOKS
 from archiver.store.archive import Archive
 from archiver.store.client import Client
 from archiver.store.clock import with_checked_clock
-from archiver.store.templates import SETUP_REMEDY, template_applies
+from archiver.store.older_documents import may_hold_older
+from archiver.store.templates import SETUP_REMEDY, prepare_index
 from archiver.store.write import old_months
 from archiver.store.write.bulk import Blocked, BulkWriter, Outcomes
 
@@ -73,7 +76,16 @@ class Pipeline:
         self.state = state
         self.admission = Admission(self.config, client, state)
         budget = FieldBudget(state.database, self.config.server)
-        self._writer = BulkWriter(client, budget.allocate_fields, self.admission.review)
+        self._writer = BulkWriter(client, budget.allocate_fields, self.admission.review, cache(self._is_migrated))
+
+    def note_migrated(self, indices: Iterable[str]) -> None:
+        self.state.save_cursor(f"{self.config.archive_id} migrated", sorted(indices))
+
+    def _is_migrated(self, index: str) -> bool:
+        with contextlib.suppress(StateError):  # `verify` needs no state
+            if index in (self.state.cursor(f"{self.config.archive_id} migrated") or ()):
+                return True
+        return not may_hold_older(self.client, index)
 
     def open_archive(self, *, skips_closed: bool = False) -> Archive:
         """Open the archive for reading, for one piece of work."""
@@ -83,9 +95,22 @@ class Pipeline:
         """Store the documents that are admitted. This is the one way to the writer."""
         turned_away: TurnedAway = []
         self.admission.reload()
-        outcomes = self._writer.write(with_checked_clock(self.client, self.admission.admit(documents, turned_away)))
+        blocked: list[Blocked] = []
+        admitted = with_checked_clock(self.client, self.admission.admit(documents, turned_away))
+        outcomes = self._writer.write(self._with_mapped_index(admitted, blocked))
         outcomes.turned_away += turned_away
+        outcomes.blocked += blocked
         return outcomes
+
+    def _with_mapped_index(self, documents: Iterable[Document], blocked: list[Blocked]) -> Iterator[Document]:
+        """Yield the documents whose index has our mapping. Every release has installed the templates of jobs."""
+        is_mapped = cache(partial(prepare_index, self.client, self.config))
+        for document in documents:
+            kind, index = document.place.kind, document.place.index_name(self.client.prefix)
+            if kind in JOB_KINDS or document.replaces or is_mapped(kind, index):
+                yield document
+            else:
+                blocked.append(Blocked(document, index, f"a missing index template for {kind}. {SETUP_REMEDY}"))
 
     def forget_blocks(self) -> None:
         self._writer.forget_blocks()
@@ -130,8 +155,6 @@ class Pipeline:
         has_new = bool(batch.ads or batch.before_hooks)
         if self.state.database.owns and has_new:  # what an operator backfills is taken as it is
             documents = self._within_index_limit(documents, converted)
-        blocked: list[Blocked] = []
-        documents = self._with_template(documents, blocked)
         outcomes = self.write(documents) if has_new or batch.documents else Outcomes()
         self.admission.take_back(turned_away)
         converted.filtered.update(reason for _, reason in (*turned_away, *outcomes.turned_away))
@@ -139,7 +162,7 @@ class Pipeline:
             self.state.dead_letters.add(source, refused)
             report_refusals(refused, "made a dead letter; see `condor-archiver dead-letters list`")
         stored, already_there = outcomes.stored, outcomes.already_there
-        blocked += outcomes.blocked
+        blocked = list(outcomes.blocked)
         for document, cause in self._admitted_refusals(converted.held, converted):
             warn_throttled("a hook failed; the job is held back until it works", job=document.place.id, cause=cause)
             blocked.append(Blocked(document, HOOKS, f"a failed hook: {cause}. {_HOOK_REMEDY}"))
@@ -152,16 +175,6 @@ class Pipeline:
         if blocked:
             self.state.parked.add(self.config, source, blocked, parked_limit)
         return counts, outcomes
-
-    def _with_template(self, documents: Iterable[Document], waiting: list[Blocked]) -> Iterator[Document]:
-        """Hold back transfers until `setup` has run after an upgrade: their index would get the wrong mapping."""
-        is_ready = cache(partial(template_applies, self.client, "transfers"))
-        for document in documents:
-            if document.place.kind != "transfers" or is_ready():
-                yield document
-            else:
-                index = document.place.index_name(self.client.prefix)
-                waiting.append(Blocked(document, index, f"a missing index template for transfers. {SETUP_REMEDY}"))
 
     def _within_index_limit(self, documents: Iterable[Document], result: Converted) -> Iterator[Document]:
         months = old_months.OldMonths(self.client)

@@ -15,8 +15,9 @@ from archiver.core.times import DAY, epoch_seconds, iso_time
 from archiver.records.custom import TYPED_BUCKETS
 from archiver.records.document import Document, Place, full_body
 from archiver.records.fields import EARLIEST_DATE, SCHEMA_VERSION, FieldType, Record, field_types
-from archiver.records.jobs.model import ADDED_FIELDS, Attempt, Job
+from archiver.records.jobs.model import Attempt, Job
 from archiver.records.precedence import INTACT_RANK_BONUS, rank_of
+from archiver.records.schema1 import promoted_in
 from archiver.records.transfers.model import Transfer
 
 _MODELS: dict[str, type[Record]] = {"jobs": Job, "attempts": Attempt, "transfers": Transfer}
@@ -91,9 +92,9 @@ def _check_fields(kind: str, body: Any) -> None:
         raise DamagedDocumentError("its schema_version is missing, or that of a newer release")
     if not _is_shallow(body, MAX_NESTING + 4):
         raise DamagedDocumentError("it is nested too deeply")
-    if not _is_note(archived := body.get("archived", {})):
+    if not _is_note(body.get("archived", {})):
         raise DamagedDocumentError("its field archived has the wrong type")
-    promoted = ADDED_FIELDS if schema == 1 and kind != "transfers" else ADDED_FIELDS & {*archived.get("promoted", ())}
+    promoted = promoted_in(body)
     types = field_types(_MODELS[kind])
     for name, value in body.items():
         if name in types and name not in promoted:

@@ -142,7 +142,10 @@ class Client:
         """Get an index's mappings, or some parts of them such as `properties.custom`."""
         wanted = ",".join(f"*.mappings.{part}" for part in parts or "*")
         status, answer = self._request("GET", f"/{index}/_mapping?filter_path={wanted}", accept=(400, 403, 404))
-        return Response(status, answer.get(index, {}).get("mappings", {}) if status == 200 else answer)
+        if status != 200:
+            return Response(status, answer)
+        # The answer for an alias is under the name of the index behind it.
+        return Response(status, next((described["mappings"] for described in answer.values()), {}))
 
     def put_mappings(self, index: str, mappings: Json) -> Response:
         return self._request("PUT", f"/{index}/_mapping", mappings, accept=(*_REFUSALS, 413, 429))

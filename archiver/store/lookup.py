@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -145,9 +145,11 @@ def _outranks(version: int, item: BulkItem) -> bool:
     return precedence(version) > precedence(item.version) and time_of_version(version) not in item.false_times
 
 
-def later_in_older_schema(client: Client, items: Sequence[BulkItem]) -> set[BulkItem]:
+def later_in_older_schema(
+    client: Client, items: Sequence[BulkItem], is_migrated: Callable[[str], bool]
+) -> set[BulkItem]:
     """Return the items that would replace a later record of their job, only because that has an older schema."""
-    newer = [item for item in items if schema_of(item.version) > 1 and not item.replaces]
+    newer = [item for item in items if schema_of(item.version) > 1 and not (item.replaces or is_migrated(item.index))]
     with contextlib.suppress(CannotReadError):
         versions = stored_versions(client, [item.place for item in newer])
         return {

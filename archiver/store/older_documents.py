@@ -4,8 +4,10 @@ from typing import Any
 
 import orjson
 
+from archiver.core.errors import StoreError
 from archiver.records.fields import SCHEMA_VERSION
 from archiver.records.stored_secrets import without_secrets
+from archiver.store.client import Client, IndexGoneError
 from archiver.store.query import Json, all_of
 from archiver.store.search import Search
 
@@ -13,8 +15,18 @@ from archiver.store.search import Search
 OLDER_SCHEMA = all_of(but=[{"range": {"archived.schema_version": {"gte": SCHEMA_VERSION}}}])
 
 
-def count_older(kind: str, index: str | None = None) -> Search:
-    return Search(kind, OLDER_SCHEMA, options={"size": 0, "track_total_hits": True}, index=index)
+def count_older(kind: str) -> Search:
+    return Search(kind, OLDER_SCHEMA, options={"size": 0, "track_total_hits": True})
+
+
+def may_hold_older(client: Client, index: str) -> bool:
+    """Return False only if it is certain that the index has no document of an older schema."""
+    client.refresh_by_reading(index)
+    try:
+        answer = client.search(index, {"size": 0, "terminate_after": 1, "query": OLDER_SCHEMA})
+    except StoreError as error:
+        return not isinstance(error, IndexGoneError)
+    return bool(answer["hits"]["total"]["value"])
 
 
 def redact_hit(hit: Json) -> Json:

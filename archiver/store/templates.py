@@ -1,6 +1,6 @@
 """Index templates: made from the models, shipped in `mappings/`, and installed under the configured prefix."""
 
-import secrets
+from functools import partial
 from typing import Any, Literal
 
 import orjson
@@ -15,7 +15,7 @@ from archiver.records.jobs.normalise import promoted_types
 from archiver.records.kinds import INDEX_KINDS
 from archiver.store.client import Client
 from archiver.store.erasures import erasures_index
-from archiver.store.indices import MANAGED_BY, index_pattern, is_managed, is_managed_index, mappings_of, open_indices
+from archiver.store.indices import MANAGED_BY, index_pattern, is_managed, mappings_of, open_indices
 
 TemplateStatus = Literal["missing", "outdated", "current", "newer", "foreign"]
 
@@ -123,20 +123,22 @@ def install_templates(client: Client, config: Config, *, replace: bool = False) 
     return outcomes
 
 
+def prepare_index(client: Client, config: Config, kind: str, index: str) -> bool:
+    """Create an index with our mapping, even if `setup` has yet to install its template. Return whether that worked.
+
+    The server would otherwise guess each field's type. A user who may only write has to rely on the template.
+    """
+    ask = partial(client.mappings, index, "_meta", "properties.schema_version")
+    if (response := ask()).status == 404:
+        client.create_index_by_writing(index)
+        response = ask()
+    if response.status != 200 or response.body:
+        return True
+    return client.put_mappings(index, build_template(kind, config)["template"]["mappings"]).status == 200
+
+
 def template_applies(client: Client, kind: str) -> bool:
-    """Return whether a new index of this kind gets our mapping. A user who may only write has to assume so."""
-    if (indices := open_indices(client, kind)) and is_managed_index(client, indices[-1]):
-        return True
-    if (installed := installed_templates(client)) is not None:
-        return kind in installed
-    # The archiving role cannot see templates, but it can make an empty index, look at it and delete it.
-    probe = f"{client.prefix}-{kind}-probe-{secrets.token_hex(4)}"
-    if client.mappings(probe).status == 403:
-        return True
-    client.create_index_by_writing(probe)
-    is_managed_probe = is_managed_index(client, probe)
-    client.delete_index(probe)
-    return is_managed_probe is not False
+    return True
 
 
 def template_status(present: dict[str, Any] | None, wanted: dict[str, Any]) -> TemplateStatus:
@@ -186,13 +188,11 @@ def _update_index(client: Client, index: str, template: dict[str, Any]) -> None:
     if retyped := [name for name in wanted if name in have and _type_of(have[name]) != _type_of(wanted[name])]:
         log.warning("an index keeps the older type of some fields", index=index, fields=", ".join(retyped))
     new = _new_fields(have, wanted)
-    response = None
     if limit := template["settings"]["index"].get("mapping.total_fields.limit"):
+        # The archiving role may not raise the limit, and the new fields then take the room of custom ones.
         needed = count_fields(have) + count_fields(new)
-        response = client.put_index_settings(index, {"index.mapping.total_fields.limit": max(limit, needed)})
-    if response is None or response.status == 200:
-        response = client.put_mappings(index, template["mappings"] | {"properties": new})
-    if response.status != 200:
+        client.put_index_settings(index, {"index.mapping.total_fields.limit": max(limit, needed)})
+    if (response := client.put_mappings(index, template["mappings"] | {"properties": new})).status != 200:
         warn_throttled("an index keeps its older mapping", index=index, cause=response.reason)
 
 

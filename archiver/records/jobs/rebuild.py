@@ -5,33 +5,29 @@ from collections.abc import Mapping
 from typing import Any
 
 from archiver.classad.expressions import Expression, evaluate
-from archiver.classad.model import Ad, AdKind, RawAd
-from archiver.classad.roles import role_of
+from archiver.classad.model import Ad
 from archiver.classad.secrets import remove_secrets
 from archiver.classad.values import UnparsableError, parse_old
 from archiver.core.redaction.values import redact_value
-from archiver.records.contradictions import DISTRUSTED_DATE, MAYBE_TORN
+from archiver.records.contradictions import MAYBE_TORN
 from archiver.records.custom import all_custom
 from archiver.records.document import full_body
 from archiver.records.fields import field_types
 from archiver.records.jobs.attributes import JobAttributes
-from archiver.records.jobs.json_types import restore_types
-from archiver.records.jobs.model import ADDED_FIELDS, Attempt
+from archiver.records.jobs.model import Attempt
 from archiver.records.jobs.normalise import Normaliser
 from archiver.records.privacy import PrivacyRules
 
 Body = Mapping[str, Any]
 
 _NOT_ATTRIBUTES = field_types(Attempt).keys() - JobAttributes.model_fields.keys()
-_NOT_ATTRIBUTES_IN_SCHEMA_1 = _NOT_ATTRIBUTES - ADDED_FIELDS
 _KNOWN = frozenset(name.lower() for name in JobAttributes.model_fields)
 
 
 def attributes_of(body: Body) -> dict[str, Any]:
     """Return the values of the ad's own attributes, with those that were set aside and without those of hooks."""
     archived = body.get("archived", {})
-    derived = _NOT_ATTRIBUTES_IN_SCHEMA_1 if body.get("schema_version") == 1 else _NOT_ATTRIBUTES
-    derived = derived.difference(archived["promoted"]) if "promoted" in archived else derived
+    derived = _NOT_ATTRIBUTES.difference(archived["promoted"]) if "promoted" in archived else _NOT_ATTRIBUTES
     # A hook sets only custom and promoted fields, and only a hook gives a custom field the name of a known attribute.
     from_hooks = set(archived.get("hook_fields", ())) - _KNOWN
     custom = {name: value for name, value in all_custom(body).items() if name not in _KNOWN and name not in from_hooks}
@@ -42,25 +38,13 @@ def attributes_of(body: Body) -> dict[str, Any]:
     return {**custom, **own, **set_aside}
 
 
-def kind_today(kind: str, body: Body) -> str:
-    """Return the kind that a stored record would get now. Schema 1 took some attempts in files for jobs."""
-    is_from_a_schedd = body.get("archived", {}).get("source", "").startswith("schedd:")
-    if kind != "jobs" or body.get("schema_version", 1) > 1 or is_from_a_schedd:
-        return kind
-    values = {name.lower(): value for name, value in attributes_of(body).items()}
-    expressions = {name.lower(): Expression(text) for name, text in body.get("expressions", {}).items()}
-    return "attempts" if role_of(RawAd("", ""), Ad(values, expressions)) is AdKind.ATTEMPT else kind
-
-
 def rebuild_ad(body: Body, privacy: PrivacyRules) -> Ad:
     """Return the ad under today's rules on secrets and privacy, with its expressions evaluated.
 
     An expression keeps its stored value unless those rules change what it reads. Evaluating it again could give
-    another, because secrets were never stored, nor in schema 1 dates of 0.
+    another, because secrets are never stored.
     """
     values = {name.lower(): value for name, value in attributes_of(body).items()}
-    if _has_types_of_another_tool(body):
-        restore_types(values)
     expressions = {name.lower(): _expression(text) for name, text in body.get("expressions", {}).items()}
     results = {name: redact_value(values.pop(name)) for name in expressions if name in values}
     unparsed = [(0, line) for line in body.get("unparsed", ())]
@@ -83,12 +67,6 @@ def derive_again(normaliser: Normaliser, kind: str, body: dict[str, Any]) -> dic
     """Return the document that today's code and settings make of a stored one, without hooks."""
     (document,) = normaliser.documents([(rebuild_ad(full_body(body), normaliser.privacy), kind, "")])
     return document.body
-
-
-def _has_types_of_another_tool(body: Body) -> bool:
-    """Schema 1 set aside the numbers that JSON had as text, and its dates in milliseconds."""
-    is_suspect = not body.get("invalid", {}).keys().isdisjoint(("ClusterId", "JobStatus", "EnteredCurrentStatus"))
-    return is_suspect and DISTRUSTED_DATE not in body.get("flags", ())
 
 
 def _expression(text: str) -> Expression:

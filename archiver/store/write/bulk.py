@@ -95,9 +95,13 @@ class _Write:
 
 class BulkWriter:
     def __init__(
-        self, client: Client, allocate_fields: AllocateFields = lambda *_: set(), review: Review = lambda _: {}
+        self,
+        client: Client,
+        allocate_fields: AllocateFields = lambda *_: set(),
+        review: Review = lambda _: {},
+        is_migrated: Callable[[str], bool] = lambda _: True,
     ) -> None:
-        self.client, self.allocate_fields, self.review = client, allocate_fields, review
+        self.client, self.allocate_fields, self.review, self.is_migrated = client, allocate_fields, review, is_migrated
         self.request_size = RequestSize()
         self._fields_of_full_index: dict[str, set[str]] = {}
         self._blocks: dict[str, tuple[float, str]] = {}  # by index, when it last took nothing and why
@@ -111,7 +115,7 @@ class BulkWriter:
         items, new_fields = self._encode(documents)
         # The server compresses neighbours together, and the jobs of one task are mostly alike.
         items.sort(key=attrgetter("task"))
-        outranked = later_in_older_schema(self.client, items)
+        outranked = later_in_older_schema(self.client, items, self.is_migrated)
         write = _Write([item for item in items if item not in outranked], deque())
         for item in items:
             blocked_at, cause = self._blocks.get(item.index, (0.0, ""))

@@ -20,6 +20,7 @@ from archiver.store.templates import install_templates
 from benchmarks import workload
 from tests.lab import run_cli
 from tests.lab.kibana import KibanaStandIn
+from tests.lab.release import run_release
 from tests.lab.secure import make_certificate
 from tests.lab.small_inputs import DAY, NOW, small_job, small_job_id, write_config, write_text
 from tests.lab.support import CHECKOUT, output_of
@@ -295,31 +296,23 @@ def test_a_write_only_user_with_a_read_only_token_archives_a_pool(run_as, secure
 
 
 @on_both_servers
-def test_after_an_upgrade_transfers_wait_for_setup_while_jobs_go_on(run_as, secure, prefix, tmp_path):
-    assert run_as(SETUP, "setup").status == 0
-    secure.request("DELETE", f"/_index_template/{prefix}-transfers")  # as the first release left it
-    epochs = write_text(
-        tmp_path / "epochs", transfers(1, file_result(), written=NOW - 50), small_job(1, NumShadowStarts=1)
-    )
-    before = run_as(ARCHIVE, "backfill", epochs, "--json")
-    assert (before.status, before.json()["stored"], before.json()["parked"]) == (1, 1, 1)
-    assert ("condor-archiver setup" in before.stderr, secure.indices(f"{prefix}-transfers-*")) == (True, [])
-    assert [run_as(SETUP, "setup").status, run_as(ARCHIVE, "backfill", epochs).status] == [0, 0]
-    [stored] = secure.documents(f"{prefix}-transfers-*").values()
-    assert (stored["GlobalJobId"], len(secure.indices(f"{prefix}-transfers-*"))) == (small_job_id(1), 1)
-
-
-@on_both_servers
-def test_after_an_upgrade_snapshots_are_kept_until_setup_lets_them_be_rolled_up(run_as, secure, prefix, tmp_path):
-    assert run_as(SETUP, "setup").status == 0
-    secure.request("DELETE", f"/_index_template/{prefix}-trends")  # as the first release left it
+def test_the_archiving_role_alone_upgrades_what_the_first_release_set_up(run_as, secure, prefix, tmp_path):
+    admin = {"USERNAME": "admin", "PASSWORD": secure.admin.password, "CA_FILE": secure.ca_file}
+    flags = ["--url", secure.url, "--index-prefix", prefix, "--state-dir", tmp_path / "old"]
+    env = {f"CONDOR_ARCHIVER_SERVER_{name}": str(value) for name, value in admin.items()}
+    assert run_release("backfill", "-", *flags, stdin=small_job(1, NumShadowStarts=1), env=env).status == 0
     old = f"{prefix}-queue-2020.01.01"
     secure.request("PUT", f"/{old}/_doc/1?refresh=true", {"@timestamp": "2020-01-01T10:00:00Z", "Level": "pass"})
     (jobs := tmp_path / "jobs").mkdir()
-    write_text(jobs / "history.1.0", small_job(1).rpartition("***")[0])
-    before = run_as(ARCHIVE, "run", "--once", "--per-job-dir", jobs)
-    assert (before.status, secure.ids(f"{prefix}-jobs-*")) == (0, [small_job_id(1)]), before.stderr
-    assert "have no template yet" in run_cli("status", "--state-dir", tmp_path / "state").stdout
-    assert (secure.indices(f"{prefix}-trends-*"), secure.indices(old)) == ([], [old])
-    assert [run_as(SETUP, "setup").status, run_as(ARCHIVE, "retention").status] == [0, 0]
-    assert (secure.count(f"{prefix}-trends-2020.12.31"), secure.indices(old)) == (2, [])
+    write_text(jobs / "history.2.0", small_job(2).rpartition("***")[0])
+    epochs = write_text(tmp_path / "epochs", transfers(1, file_result(), written=NOW - 50))
+
+    for command in (["backfill", epochs], ["run", "--once", "--per-job-dir", jobs]):
+        result = run_as(ARCHIVE, *command)
+        assert result.status == 0, result.stderr
+    assert secure.count(f"{prefix}-jobs-*", {"term": {"UsageClass": "job"}}) == 2
+    assert secure.count(f"{prefix}-transfers-*", {"term": {"GlobalJobId": small_job_id(1)}}) == 1
+    assert (secure.count(f"{prefix}-trends-2020.12.31", {"term": {"Kind": "queue"}}), secure.indices(old)) == (2, [])
+    for index in secure.request("GET", f"/{prefix}-tr*/_mapping").values():
+        assert (index["mappings"]["_meta"]["managed_by"], index["mappings"]["dynamic"]) == ("condor-archiver", "false")
+    assert run_as(READ, "usage").status == 0

@@ -3,6 +3,7 @@
 import pytest
 
 from archiver.core.times import DAY
+from archiver.records.fields import SCHEMA_VERSION
 from archiver.store.templates import TEMPLATE_VERSION
 from tests.ads import QDATE, job_id, record
 from tests.integration.archive import NO_SNAPSHOTS
@@ -34,7 +35,7 @@ def test_what_the_first_release_stored_opens_whole(each_archive, pool, tmp_path)
         assert run_release(*once, *archive.flags, env=env).status == 3
         proxy.clear()
         released = run_release("status", "--json", *archive.flags).json()["sources"]
-        stored, state_file = archive.documents(), (archive.state_dir / "state.db").read_bytes()
+        state_file = (archive.state_dir / "state.db").read_bytes()
 
         shown = archive.run("status", "--json").json()["sources"]
         for before, now in zip(released, shown, strict=True):
@@ -51,7 +52,7 @@ def test_what_the_first_release_stored_opens_whole(each_archive, pool, tmp_path)
         assert "alice" in archive.run("job", job_id(60)).stdout
 
     assert archive.ids() == sorted(map(job_id, [*range(20, 125), 500]))
-    assert archive.documents().items() >= stored.items()
+    assert {job["schema_version"] for job in archive.documents().values()} == {SCHEMA_VERSION}
     assert server.count(archive.jobs, {"range": {"custom.num.events": {"gte": 115}}}) == 10
     (index,) = server.request("GET", f"/{archive.jobs}/_mapping").values()
     assert index["mappings"]["_meta"]["version"] == TEMPLATE_VERSION

@@ -1,0 +1,54 @@
+"""Migrates what an earlier release stored, by deriving the documents of an older schema again.
+
+The documents themselves show what is left to do, so a migration that was stopped goes on where it was.
+"""
+
+import time
+from dataclasses import dataclass, field
+
+from archiver.core.errors import StoreError
+from archiver.core.logs import log
+from archiver.core.times import ALL_TIME
+from archiver.core.workers import heartbeat
+from archiver.ingest.pipeline import Pipeline
+from archiver.records.kinds import INDEX_KINDS
+from archiver.store.indices import force_refresh
+from archiver.store.older_documents import OLDER_SCHEMA, may_hold_older
+from archiver.upkeep.deriving import KINDS_IN_ORDER, Deriver
+
+
+@dataclass
+class Migration:
+    documents: int = 0
+    obstacles: list[str] = field(default_factory=list)  # why some documents stay as they are, with the remedy
+
+
+def migrate(pipeline: Pipeline, seconds: float) -> Migration:
+    """Migrate for about `seconds` at most, in one process, with the newest month first."""
+    archive, deadline = pipeline.open_archive(skips_closed=True), time.monotonic() + seconds
+    if not archive.can_list or archive.is_empty(INDEX_KINDS):
+        return Migration()
+    kinds = {index: kind for kind in KINDS_IN_ORDER for index in reversed(archive.indices(kind))}
+    older = [index for index in kinds if may_hold_older(pipeline.client, index)]
+    pipeline.note_migrated(kinds.keys() - older)
+    deriver = Deriver(pipeline, archive)
+    total = deriver.total
+    for index in older:
+        log.info("migrating the documents of an older schema", index=index)
+        try:
+            for _ in deriver.derive_index(kinds[index], index, OLDER_SCHEMA, workers=1):
+                heartbeat()
+                if time.monotonic() > deadline:
+                    return Migration(total.changed, total.problems)
+        except StoreError as error:  # the other indices go on
+            total.problems.append(str(error))
+        else:
+            force_refresh(pipeline.client, [index])  # transfers read their jobs
+    pipeline.note_migrated(index for index in kinds if index not in older or not may_hold_older(pipeline.client, index))
+    if not pipeline.state.cursor(key := f"{pipeline.config.archive_id} cleaned"):
+        problems_before = len(total.problems)
+        deriver.clean_rows_and_waiting_records(ALL_TIME)
+        pipeline.state.save_cursor(key, len(total.problems) == problems_before)
+    if staying := total.failed + total.dropped + total.skipped:
+        total.problems.append(f"{staying:,} stay as they are. `condor-archiver reprocess` says why, and what to do.")
+    return Migration(total.changed, total.problems)
