@@ -23,10 +23,10 @@ import psutil
 from archiver.condor.collector import find_daemons
 from archiver.config.settings import HistorySettings
 from archiver.core.workers import call_isolated
-from archiver.ingest.sources.history.cursor import WINDOW, Cursor, anchor_of
 from archiver.ingest.sources.history.reader import HistoryReader
 from archiver.records.jobs.model import ADDED_FIELDS
 from archiver.state import State
+from archiver.state.history_cursor import WINDOW, Cursor, anchor_of
 from benchmarks import scans, varied, workload
 from benchmarks.measure import Usage, family, measure, memory, server_work
 from benchmarks.sink import Sink

@@ -7,8 +7,8 @@ keep it busy for ever. Only `unparse` reads an attribute without that. Every oth
 from collections.abc import Collection
 
 from archiver.classad.quoting import quote
-from archiver.ingest.sources.history.cursor import JobKey
 from archiver.records.document import LOCATING_ATTRIBUTES
+from archiver.state.history_cursor import JobKey
 
 MAX_CONSTRAINT_CHARACTERS = 90_000  # the daemon refuses 100,000
 # The date that comes closest to when a record was written. A startd's records have no EpochWriteDate.

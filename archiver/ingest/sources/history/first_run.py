@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from archiver.classad.model import RawAd
 from archiver.ingest.sources.batch import Batch, in_batches
-from archiver.ingest.sources.history.cursor import JobKey, ListedRecord, Listing, anchor_of
 from archiver.ingest.sources.history.reader import HistoryReader
+from archiver.state.history_cursor import JobKey, ListedRecord, Listing, anchor_of
 
 _MAX_ARRIVALS = 1000  # counted after the second half; with more, the history is listed
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from archiver.classad.model import RawAd
 from archiver.ingest.sources.history.constraints import MAX_CONSTRAINT_CHARACTERS
-from archiver.ingest.sources.history.cursor import JobKey, ListedRecord
+from archiver.state.history_cursor import JobKey, ListedRecord
 
 MAX_IDS = 2500  # in one constraint; the daemon compares each record with all of them
 SAMPLE = 20  # ads whose size stands for that of all

@@ -7,13 +7,13 @@ from functools import partial
 
 from archiver.core.times import DAY, TimeRange
 from archiver.ingest.sources.batch import Batch, in_batches
-from archiver.ingest.sources.history.cursor import WINDOW, Cursor, ListedRecord, Listing, anchor_of
 from archiver.ingest.sources.history.first_run import FirstRun
 from archiver.ingest.sources.history.pages import Page, Request, pages, pages_of_ids, request_for, size_beside_listing
 from archiver.ingest.sources.history.reader import HistoryReader
 from archiver.ingest.sources.history.tears import Tears
 from archiver.records.document import Document, Place
 from archiver.state import State
+from archiver.state.history_cursor import WINDOW, Cursor, ListedRecord, Listing, anchor_of
 
 QUICK_RECORDS = 1000
 _RESTARTED = (

@@ -13,10 +13,10 @@ from archiver.condor.codes import JobStatus
 from archiver.core.times import DAY, HOUR
 from archiver.ingest.sources.batch import Batch
 from archiver.ingest.sources.history.crashes import CrashTimes
-from archiver.ingest.sources.history.cursor import ListedRecord, stable_key
 from archiver.ingest.sources.history.mixtures import AdText, sign_of_mixture
 from archiver.records.document import locate, schedd_of
 from archiver.state import State
+from archiver.state.history_cursor import ListedRecord, stable_key
 from archiver.state.source_id import SourceId, SourceKind
 
 _MAX_REMEMBERED = 2000

@@ -15,7 +15,6 @@ from archiver.condor.collector import Daemon
 from archiver.config.settings import HistorySettings
 from archiver.ingest.sources.batch import BATCH_ADS
 from archiver.ingest.sources.history import constraints
-from archiver.ingest.sources.history.cursor import JobKey, ListedRecord, Listing
 from archiver.ingest.sources.history.pages import Request
 from archiver.ingest.sources.history.query import REMEDY, History, HistoryQuery
 from archiver.ingest.sources.history.reader import HistoryReader
@@ -23,6 +22,7 @@ from archiver.ingest.sources.history.via_bindings import query_bindings
 from archiver.ingest.sources.history.via_tool import query_tool
 from archiver.records.dates import as_date
 from archiver.records.document import Place
+from archiver.state.history_cursor import JobKey, ListedRecord, Listing
 
 _KEY_ATTRIBUTES = ("ClusterId", "ProcId", "EpochWriteDate")
 # The schedd evaluates no attribute for this, and none for sending a whole ad.

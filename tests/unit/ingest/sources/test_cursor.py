@@ -15,11 +15,12 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule
 
 from archiver.classad.model import RawAd
-from archiver.ingest.sources.history import cursor, pages, sync
-from archiver.ingest.sources.history.cursor import ListedRecord, Listing
+from archiver.ingest.sources.history import pages, sync
 from archiver.ingest.sources.history.reader import HistoryReader
 from archiver.ingest.sources.history.sync import HistoryPass, NeedsCatchUpError
 from archiver.state import State
+from archiver.state import history_cursor as cursor
+from archiver.state.history_cursor import ListedRecord, Listing
 
 SCAN_LIMIT = 400
 
