@@ -25,8 +25,8 @@ from archiver.config.settings import HistorySettings
 from archiver.core.workers import call_isolated
 from archiver.ingest.sources.history.reader import HistoryReader
 from archiver.records.jobs.model import ADDED_FIELDS
-from archiver.state import State
-from archiver.state.history_cursor import WINDOW, Cursor, anchor_of
+from archiver.state import State, keys
+from archiver.state.history_cursor import WINDOW, anchor_of
 from benchmarks import scans, varied, workload
 from benchmarks.measure import Usage, family, measure, memory, server_work
 from benchmarks.sink import Sink
@@ -252,7 +252,7 @@ class Bench:
                 rates(f"10,000 ads from a schedd into OpenSearch, {way}", count, *seconds, *notes)
             print_shares(by_bindings, call_isolated(partial(fetch_only, pool.address, count), 120))
             name = by_bindings[-1].name
-            cursor = Cursor.load(State(self.scratch / name).cursor(f"schedd:{pool.schedds[0].name}"))
+            cursor = State(self.scratch / name).get(keys.history_cursor(source=f"schedd:{pool.schedds[0].name}"))
             anchor, _ = anchor_of(cursor.window)
 
             def scan():

@@ -21,8 +21,8 @@ from archiver.config import Config
 from archiver.config.settings import HistorySettings
 from archiver.core.logs import configure_logging
 from archiver.core.times import ALL_TIME
-from archiver.daemon.discovery import note_crashes
 from archiver.ingest.conversion import Converter
+from archiver.ingest.sources.history.crashes import note_crashes
 from archiver.ingest.sources.history.mixtures import AdText, sign_of_mixture
 from archiver.ingest.sources.history.reader import HistoryReader
 from archiver.ingest.sources.history.sync import HistoryPass

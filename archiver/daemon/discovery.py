@@ -12,9 +12,8 @@ from archiver.core.times import DAY
 from archiver.daemon.scheduler import Scheduler
 from archiver.daemon.tasks import ScheduledTask, TaskQueue, TaskResult
 from archiver.ingest.pipeline import Pipeline
-from archiver.ingest.sources.history.crashes import CrashTimes, Sighting, sight_schedds
+from archiver.ingest.sources.history.crashes import note_crashes
 from archiver.ingest.sources.history.query import History
-from archiver.state import State
 from archiver.state.source_id import SourceId, SourceKind
 
 
@@ -28,19 +27,6 @@ def discovery_task(config: Config, pool: str, *, tracked: bool = True) -> Schedu
     return ScheduledTask(
         SourceId(SourceKind.POOL, pool), run, min(config.interval, 60), config.history.timeout, tracked=tracked
     )
-
-
-def note_crashes(config: Config, state: State, pool: str) -> None:
-    """Compare the schedds' ads with those of the last poll, and note each crash for the histories that it can tear."""
-    cursor = f"{SourceId(SourceKind.POOL, pool)} schedds"
-    before = {name: Sighting(*saved) for name, saved in (state.cursor(cursor) or {}).items()}
-    sightings = sight_schedds(pool, before)
-    is_read = {SourceKind.SCHEDD: config.history.enabled, SourceKind.EPOCHS: config.history.epochs}
-    for name, sighting in sightings.items():
-        if name in before and sighting.follows_crash(before[name]) and config.wants_schedd(name):
-            for kind in filter(is_read.get, is_read):
-                CrashTimes(state, str(SourceId(kind, name))).add(sighting.started)
-    state.save_cursor(cursor, {name: list(sighting) for name, sighting in sightings.items()})
 
 
 class HistorySources:

@@ -11,16 +11,14 @@ from archiver.core.errors import ArchiverError
 from archiver.daemon.tasks import ScheduledTask, TaskQueue, TaskResult
 from archiver.ingest.pipeline import Pipeline
 from archiver.questions.gauges import GAUGES, Reading, read_gauges
-from archiver.state import State
+from archiver.state import State, keys
 from archiver.state.source_id import SourceId, SourceKind
-
-_SAVED = "pool gauges"
 
 
 def gauge_tasks(config: Config) -> list[ScheduledTask]:
     def run(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
         readings, problems = read_gauges(pipeline.open_archive(), int(time.time()))
-        pipeline.state.save_cursor(_SAVED, [list(reading) for reading in readings])
+        pipeline.state.save(keys.pool_gauges(), readings)
         return TaskResult(problems=problems)
 
     if not config.metrics_port or not config.is_first_shard:
@@ -35,7 +33,7 @@ class PoolCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         try:
-            saved = self.state.cursor(_SAVED) or ()
+            saved = self.state.get(keys.pool_gauges()) or ()
         except ArchiverError:  # `state_readable` reports it
             return
         families = {name: GaugeMetricFamily(f"condor_pool_{name}", meaning) for name, meaning in GAUGES.items()}

@@ -27,6 +27,7 @@ from archiver.records.document import Document, Place, snapshot_document
 from archiver.records.snapshots.health import Health
 from archiver.records.snapshots.model import PASS
 from archiver.records.snapshots.rows import documents
+from archiver.state import keys
 from archiver.state.source_id import SourceId, SourceKind
 from archiver.store.access import HttpPool, login_headers
 from archiver.store.latest_aliases import move_now_aliases
@@ -77,10 +78,10 @@ def pass_time(now: float, interval: float, last: int, *, once: bool) -> int | No
 
 
 def _begin_pass(pipeline: Pipeline, task: str, *, once: bool) -> int | None:
-    name = f"{pipeline.config.archive_id} {task}"
-    last = pipeline.state.cursor(name) or 0
+    key = keys.last_pass(archive=pipeline.config.archive_id, source=task)
+    last = pipeline.state.get(key) or 0
     if (at := pass_time(time.time(), pipeline.config.snapshots.interval, last, once=once)) is not None:
-        pipeline.state.save_cursor(name, at)
+        pipeline.state.save(key, at)
     return at
 
 
@@ -97,9 +98,9 @@ def seconds_covered(runs: Sequence[int], interval: float) -> float:
 
 def _note_run(pipeline: Pipeline, at: int) -> list[int]:
     """Add a run to the times of the latest ones with these settings, and return them."""
-    cursor = f"{pipeline.config.archive_id} snapshots runs {sampler_id(pipeline.config)}"
-    runs = [*(pipeline.state.cursor(cursor) or ()), at][-_RUNS_REMEMBERED:]
-    pipeline.state.save_cursor(cursor, runs)
+    key = keys.cron_passes(archive=pipeline.config.archive_id, sampler=sampler_id(pipeline.config))
+    runs = [*(pipeline.state.get(key) or ()), at][-_RUNS_REMEMBERED:]
+    pipeline.state.save(key, runs)
     return runs
 
 
@@ -125,9 +126,9 @@ def _sample(once: bool, pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
 
 def _share(pipeline: Pipeline, sample: Sample, *, once: bool) -> list[Document]:
     """Add the sample to those of the other archivers, and return the documents of the pass that they make."""
-    config, cursor = pipeline.config, f"{pipeline.config.archive_id} snapshots sampler"
+    config, key = pipeline.config, keys.last_sampler(archive=pipeline.config.archive_id)
     # A daemon's sample replaces the one from before its settings changed. Jobs from cron may share a state directory.
-    replaces = None if once else pipeline.state.cursor(cursor)
+    replaces = None if once else pipeline.state.get(key)
     rows: list[Document] = []
 
     def add_sample(body: Body) -> Body:
@@ -139,7 +140,7 @@ def _share(pipeline: Pipeline, sample: Sample, *, once: bool) -> list[Document]:
 
     change_document(pipeline.client, SHARED_SAMPLES.index_name(config.index_prefix), SHARED_SAMPLES.id, add_sample)
     if not once:
-        pipeline.state.save_cursor(cursor, sampler_id(config))
+        pipeline.state.save(key, sampler_id(config))
     return rows
 
 

@@ -10,22 +10,17 @@ from typing import Any
 
 import structlog
 
-from archiver.core.errors import ArchiverError, SourceError, StateError
+from archiver.core.errors import ArchiverError, StateError
 from archiver.core.logs import log
 from archiver.core.times import human_duration
 from archiver.core.workers import Worker, WorkerResult, WorkerTimeoutError
 from archiver.daemon.tasks import ScheduledTask, TaskQueue, TaskResult
 from archiver.ingest.pipeline import Pipeline
-from archiver.state.backoff import Backoff, waiting_message
+from archiver.state.backoff import BackingOffError, Backoff, doubled
 from archiver.state.source_id import SourceKind
 
-MAX_BACKOFF = 300
-MAX_TIMEOUT_BACKOFF = 1800  # longer, since the daemon may still be at work on each query that we gave up
-_MAX_TIMEOUT_DOUBLINGS = 3
-
-
-class _BackingOffError(SourceError):
-    """The task's last query timed out, and the next may not be sent yet."""
+_LONGEST_RETRY_WAIT = 300
+_MAX_TIMEOUT_FACTOR = 8
 
 
 @dataclass
@@ -34,8 +29,8 @@ class _Entry:
     queue: TaskQueue
     due: float = 0
     worker: Worker | None = None
-    failures: int = 0
-    timeouts: int = 0
+    retry_wait: float = 0  # after the last turn, if that failed
+    timeout_factor: float = 1  # grows with each timeout, so that a long history is read in the end
     last_error: str | None = None
 
 
@@ -55,8 +50,8 @@ class Scheduler:
         """Add a task, or replace the one of its name. One that was failing is due at once."""
         entry = self._entries.setdefault(task.name, _Entry(task, task.queue))
         entry.task = task
-        if entry.failures:
-            entry.due = entry.failures = 0
+        if entry.retry_wait:
+            entry.due = entry.retry_wait = 0
 
     def remove(self, name: str) -> None:
         if (entry := self._entries.pop(name, None)) and entry.worker:
@@ -86,8 +81,7 @@ class Scheduler:
                 yield entry.task, finished
 
     def _poll(self, entry: _Entry, worker: Worker) -> WorkerResult | None:
-        # The timeout doubles after each timeout, so that a long history is read in the end.
-        finished = worker.poll(entry.task.heartbeat_timeout * 2 ** min(entry.timeouts, _MAX_TIMEOUT_DOUBLINGS))
+        finished = worker.poll(entry.task.heartbeat_timeout * entry.timeout_factor)
         if not finished and worker.last_error and worker.last_error != entry.last_error:
             entry.last_error = worker.last_error
             self._note_failure(entry.task, worker.last_error)
@@ -114,14 +108,13 @@ class Scheduler:
         if task.retry_timeout is not None and not self.once:
             self.pipeline.client.transport.retry_timeout = task.retry_timeout
         state, started = self.pipeline.state, time.time()
-        backoff = self._backoff(task)
-        if backoff and (seconds := backoff.remaining(task.daemon_started)):
-            raise _BackingOffError(waiting_message(seconds), "")
+        if backoff := self._backoff(task):
+            backoff.check()
         report = task.run(self.pipeline, queue)
         if report.needs_catch_up or not task.tracked:
             return report
         if backoff:
-            backoff.clear()
+            backoff.answered()
         for warning in report.warnings:
             if self.once or warning not in state.warnings(task.name):  # the daemon logs a lasting one once
                 log.warning(warning)
@@ -136,8 +129,10 @@ class Scheduler:
         return report
 
     def _backoff(self, task: ScheduledTask) -> Backoff | None:
-        is_polled = task.tracked and task.source.kind.queries_one_daemon
-        return Backoff(self.pipeline.state, task.name) if is_polled else None
+        if not (task.tracked and task.source.kind.queries_one_daemon):
+            return None
+        interval = max(task.interval, task.heartbeat_timeout / 2)
+        return Backoff(self.pipeline.state, task.name, interval, task.daemon_started)
 
     def _reschedule(self, entry: _Entry, finished: WorkerResult, worker: Worker) -> None:
         task, now = entry.task, time.monotonic()
@@ -145,11 +140,8 @@ class Scheduler:
         timed_out = isinstance(finished.error, WorkerTimeoutError)
         if timed_out and not worker.waiting_for_server and (backoff := self._backoff(task)):
             with contextlib.suppress(StateError):
-                seconds = backoff.timed_out(
-                    max(task.interval, task.heartbeat_timeout / 2), task.daemon_started, MAX_TIMEOUT_BACKOFF
-                )
-                problems = [f"{finished.error} It is asked again in {human_duration(seconds)}."]
-        if isinstance(finished.error, _BackingOffError) and not self.once:
+                problems = [f"{finished.error} It is asked again in {human_duration(backoff.timed_out())}."]
+        if isinstance(finished.error, BackingOffError) and not self.once:
             entry.due = now + min(task.interval, 30)  # `status` keeps showing the timeout
             return
         for problem in problems:
@@ -158,19 +150,19 @@ class Scheduler:
                 log.error(problem, source=task.name)
         if problems:
             self._note_failure(task, "; ".join(problems))
-        entry.failures = entry.failures + 1 if finished.error else 0
+        first_wait = 2 * min(task.interval, 5)
+        entry.retry_wait = doubled(entry.retry_wait, first_wait, _LONGEST_RETRY_WAIT) if finished.error else 0
         if timed_out:
-            entry.timeouts += 1
+            entry.timeout_factor = doubled(entry.timeout_factor, 1, _MAX_TIMEOUT_FACTOR)
         elif entry.queue is TaskQueue.CATCH_UP or task.queue is not TaskQueue.QUICK:
-            entry.timeouts = 0
+            entry.timeout_factor = 1
         entry.queue = task.queue
         if self.once:
             del self._entries[task.name]
         elif task.aligned:
             entry.due = now + task.interval - time.time() % task.interval + 0.01
         elif finished.error:
-            pause = min(min(task.interval, 5) * 2 ** min(entry.failures, 20), MAX_BACKOFF)
-            entry.due = now + pause * random.uniform(0.5, 1)
+            entry.due = now + entry.retry_wait * random.uniform(0.5, 1)
         else:
             entry.due = max(worker.started + task.interval, now + min(task.interval, 1))
 

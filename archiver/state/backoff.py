@@ -1,83 +1,104 @@
 """Holds back a query that timed out. The daemon may still be at work on it, and such work must not pile up."""
 
 import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
-from archiver.core.errors import ArchiverError, SourceError
-from archiver.core.times import DAY, HOUR, human_duration
-from archiver.core.workers import WorkerTimeoutError
+from archiver.core import workers
+from archiver.core.errors import SourceError
+from archiver.core.times import HOUR, human_duration
+from archiver.state import keys
 from archiver.state.state import State
 
-_PREFIX = "backoff "
+Name = TypeVar("Name")
+
+_LONGEST_WAIT, _LONGEST_SNAPSHOT_WAIT = HOUR / 2, 6 * HOUR
 
 
+class BackingOffError(SourceError):
+    """The last query timed out, and the next may not be sent yet."""
+
+
+def doubled(last: float, shortest: float, longest: float) -> float:
+    """Return twice the `last` wait, within the limits. Every wait that grows with failures grows by this rule."""
+    return max(min(2 * last, longest), shortest)
+
+
+@dataclass(frozen=True)
 class Backoff:
-    """The wait before the query `name` is sent again. It is saved, so it also holds between runs from cron.
+    """The wait before a query is sent again. It starts at twice the query's `interval`, and doubles with each timeout.
 
-    `started` is the daemon's `DaemonStartTime`. A daemon that has restarted is asked at once.
+    The wait is saved, so it also holds between runs from cron. It ends when the queried daemon restarts.
     """
 
-    def __init__(self, state: State, name: str) -> None:
-        self.state, self._cursor = state, _PREFIX + name
+    state: State
+    query: str
+    interval: float
+    daemon_started: int = 0  # the daemon's `DaemonStartTime`, if that is known
+    # A snapshot's query always skips the next attempt, since cron may call less often than `interval`. It may also wait
+    # longer, provided that a restart of its daemon would be noticed.
+    for_snapshot: bool = False
 
-    def remaining(self, started: int = 0) -> float:
-        """Return the seconds that are left to wait."""
-        saved = self.state.cursor(self._cursor)
-        if not saved or saved["started"] != started:
-            return 0
-        waited = time.time() - saved["at"]
-        return float(saved["pause"] - waited) if 0 <= waited < saved["pause"] else 0
+    def check(self) -> None:
+        """Raise `BackingOffError` if the query may not be sent now. Call this once for each attempt."""
+        if not (wait := self._saved()):
+            return
+        waited = time.time() - wait.at
+        remaining = wait.pause - waited if 0 <= waited < wait.pause else 0
+        if wait.skips_next:
+            self.state.save(self._key, replace(wait, skips_next=False))
+        if remaining or wait.skips_next:
+            duration = human_duration(remaining or self.interval)
+            raise BackingOffError(
+                f"the last query timed out, so the source is left alone for {duration}",
+                "To ask it sooner, run `condor-archiver status --reset-backoff`.",
+            )
 
-    def timed_out(self, interval: float, started: int = 0, longest: float = 6 * HOUR) -> float:
-        """Start a wait of twice the interval, or twice the last wait, and return its length."""
-        saved = self.state.cursor(self._cursor)
-        before = saved["pause"] if saved and saved["started"] == started else interval
-        pause: float = max(min(2 * before, longest), 2 * interval)
-        self.state.save_cursor(self._cursor, {"at": time.time(), "pause": pause, "started": started})
+    def timed_out(self) -> float:
+        """Start the next wait, and return its length."""
+        last = self._saved()
+        longest = _LONGEST_SNAPSHOT_WAIT if self.for_snapshot and self.daemon_started else _LONGEST_WAIT
+        pause = doubled(last.pause if last else 0, 2 * self.interval, longest)
+        self.state.save(self._key, keys.Wait(time.time(), pause, self.daemon_started, self.for_snapshot))
         return pause
 
-    def clear(self) -> None:
-        if self.state.cursor(self._cursor):
-            self.state.save_cursor(self._cursor, None)
+    def answered(self) -> None:
+        if self.state.get(self._key):
+            self.state.save(self._key, None)
+
+    @property
+    def _key(self) -> keys.Key[keys.Wait]:
+        return keys.backoff(query=self.query)
+
+    def _saved(self) -> keys.Wait | None:
+        wait = self.state.get(self._key)
+        return wait if wait and wait.started == self.daemon_started else None
 
 
-def waiting_message(seconds: float) -> str:
-    return (
-        f"the last query timed out, so the next one waits for {human_duration(seconds)}. "
-        "To send it sooner, run `condor-archiver status --reset-backoff`."
-    )
+def run_queries(
+    queries: Mapping[Name, tuple[Backoff, Callable[[], Any]]], timeout: float, at_once: int
+) -> Iterator[tuple[Name, workers.WorkerResult]]:
+    """Run each query in a worker of its own, unless it is backing off. Yield the results as they come."""
+    due = []
+    for name, (backoff, _) in queries.items():
+        try:
+            backoff.check()
+            due.append(name)
+        except BackingOffError as error:
+            yield name, workers.WorkerResult(error=error)
+    for name, result in workers.map_isolated(
+        lambda name: queries[name][1](), due, heartbeat_timeout=timeout, workers=at_once
+    ):
+        backoff, _ = queries[name]
+        if isinstance(result.error, workers.WorkerTimeoutError):
+            backoff.timed_out()
+        elif not result.error:
+            backoff.answered()
+        yield name, result
 
 
 def clear_all(state: State) -> int:
     """End every wait, and return how many there were."""
-    query = "DELETE FROM cursors WHERE name GLOB ?"
-    return state.database.transact(lambda db: db.execute(query, (_PREFIX + "*",)).rowcount)
-
-
-# If a daemon's start time is not known, neither is its restart, so the wait is kept short.
-_MAX_WAIT, _MAX_WAIT_WITHOUT_START_TIME = 6 * HOUR, HOUR / 2
-
-
-class QueryBackoff:
-    """The back-off of one query. It always skips the next attempt, since cron may call less often than `interval`."""
-
-    def __init__(self, state: State, name: str, interval: float, daemon_started: int = 0) -> None:
-        self.interval, self.started = interval, daemon_started
-        self._wait, self._skip_next = Backoff(state, name), Backoff(state, f"{name} (next attempt)")
-
-    def refusal(self) -> SourceError | None:
-        """Return the reason not to send the query now, if there is one. Call this once for each attempt."""
-        seconds, must_skip = self._wait.remaining(self.started), self._skip_next.remaining(self.started)
-        self._skip_next.clear()
-        if not (seconds or must_skip):
-            return None
-        return SourceError(waiting_message(seconds or self.interval).rstrip("."), "Check that the daemon answers.")
-
-    def record(self, error: ArchiverError | None) -> None:
-        """Note how the query ended."""
-        if isinstance(error, WorkerTimeoutError):
-            self._wait.timed_out(
-                self.interval, self.started, _MAX_WAIT if self.started else _MAX_WAIT_WITHOUT_START_TIME
-            )
-            self._skip_next.timed_out(DAY, self.started)
-        elif error is None:
-            self._wait.clear()
+    query, names = "DELETE FROM cursors WHERE name GLOB ?", keys.backoff(query="*").name
+    return state.database.transact(lambda db: db.execute(query, (names,)).rowcount)

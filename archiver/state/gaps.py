@@ -10,6 +10,7 @@ import orjson
 
 from archiver.core.logs import log
 from archiver.core.times import iso_time
+from archiver.state import keys
 from archiver.state.database import Database, T
 from archiver.state.files import write_atomically
 from archiver.state.source_id import SourceId, SourceKind
@@ -146,14 +147,13 @@ def _log_gap(gap: Gap) -> None:
 
 def _change_tears(source: str, change: Callable[[set[int]], set[int]], db: sqlite3.Connection) -> Gap | None:
     """Change the times of the source's unrepaired tears, and fit its gap to them. The gap keeps its id."""
-    name = f"{source} tears"
+    key = keys.tears(source=source)
     row = db.execute("SELECT * FROM gaps WHERE source = ? AND cause = 'torn'", (source,)).fetchone()
-    saved = db.execute("SELECT cursor FROM cursors WHERE name = ?", (name,)).fetchone()
     # The times of a gap that was dismissed no longer count. A gap that was restored from its copy has only its ends.
-    times = sorted(change({row["since"], row["until"], *(orjson.loads(saved[0]) if saved else ())} if row else set()))
+    times = sorted(change({row["since"], row["until"], *(key.read(db) or ())} if row else set()))
     if len(times) > _MAX_TEARS:
         times = [*times[:-1:2], times[-1]]
-    db.execute("REPLACE INTO cursors VALUES (?, ?)", (name, orjson.dumps(times).decode()))
+    key.write(db, times)
     db.execute("DELETE FROM gaps WHERE source = ? AND cause = 'torn'", (source,))
     if not times:
         return None

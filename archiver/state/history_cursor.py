@@ -5,9 +5,8 @@ last records that were archived, in order. New records are those that follow the
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
-
-from pydantic import BaseModel, ValidationError
+from dataclasses import dataclass
+from typing import NamedTuple
 
 WINDOW = 50
 _MIN_MATCHING_RUN = 8  # so many records in the same order are no coincidence
@@ -61,17 +60,11 @@ def anchor_of(window: list[ListedRecord]) -> tuple[str | None, list[ListedRecord
     return None, window
 
 
-class Cursor(BaseModel):
+@dataclass
+class Cursor:
     window: list[ListedRecord]
     daemon_started: int
     archive: str
-
-    @classmethod
-    def load(cls, saved: Any) -> "Cursor | None":
-        try:
-            return cls.model_validate(saved)
-        except ValidationError:
-            return None
 
     def overlaps(self, entries: Sequence[ListedRecord], kind: str, unlistable: Iterable[ListedRecord] = ()) -> bool:
         """Whether a whole listing reaches back into the window, so that nothing lies unseen between them."""

@@ -4,13 +4,13 @@ import sqlite3
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 import orjson
 
-from archiver.state.database import DamagedError, Database
+from archiver.state import keys
+from archiver.state.database import DamagedError, Database, T
 from archiver.state.dead_letters import DeadLetters
 from archiver.state.gaps import Gaps
 from archiver.state.parked import PARKED, ParkedRecords
@@ -45,6 +45,11 @@ MIGRATIONS = (
            CASE WHEN signature NOT LIKE '% unusable' THEN 0 END, NULL
            FROM files JOIN per_job_directories USING (source)""",
         "DELETE FROM files WHERE source LIKE 'per-job:%'",
+    ),
+    (
+        """UPDATE cursors SET cursor = replace(cursor, '}', ',"skips_next":true}')
+           WHERE name GLOB 'backoff *' AND name || ' (next attempt)' IN (SELECT name FROM cursors)""",
+        "DELETE FROM cursors WHERE name GLOB 'backoff * (next attempt)'",
     ),
 )
 
@@ -84,6 +89,13 @@ class State:
         self.parked = ParkedRecords(directory)
         self.gaps = Gaps(self.database)
         self.dead_letters = DeadLetters(directory / "dead-letters")
+
+    def get(self, key: keys.Key[T]) -> T | None:
+        return self.database.transact(key.read, write=False)
+
+    def save(self, key: keys.Key[T], value: T | None) -> None:
+        """Save the key's value, or delete the key if the value is None."""
+        self.database.transact(lambda db: key.write(db, value))
 
     def cursor(self, name: str) -> Any:
         query = "SELECT cursor FROM cursors WHERE name = ?"
@@ -182,13 +194,13 @@ class State:
 
     def archive_id(self, prefix: str, urls: Sequence[str], default: str) -> str:
         """Return the id of the known archive that has this prefix and one of these URLs, or else `default`."""
-        known = self.cursor("archives") or {}
-        alike = [key for key, archive in known.items() if archive["prefix"] == prefix and {*archive["urls"]} & {*urls}]
-        key: str = alike[0] if len(alike) == 1 else default
+        known = self.get(keys.archives()) or {}
+        alike = [name for name, archive in known.items() if archive.prefix == prefix and {*archive.urls} & {*urls}]
+        archive_id = alike[0] if len(alike) == 1 else default
         if self.database.owns:
-            others = {other: archive for other, archive in known.items() if other not in alike}
-            self.save_cursor("archives", others | {key: {"prefix": prefix, "urls": list(urls)}})
-        return key
+            others = {name: archive for name, archive in known.items() if name not in alike}
+            self.save(keys.archives(), others | {archive_id: keys.KnownArchive(prefix, list(urls))})
+        return archive_id
 
     def archived_files(self, source: str) -> dict[str, str]:
         """Return how far a backfill has come in each of its files."""
@@ -205,4 +217,4 @@ class State:
 
 def resume_key(command: str, request: object) -> str:
     """Name the saved progress of a command, so that only the same request resumes from it."""
-    return f"{command}:{sha256(ascii(request).encode()).hexdigest()[:16]}"
+    return f"{command}:{keys.request_digest(request)}"

@@ -13,6 +13,7 @@ from archiver.records.document import HISTORY_KINDS, JOB_KINDS, Document, Stored
 from archiver.records.privacy import PrivacyRules
 from archiver.records.transfers.model import transfer_document
 from archiver.records.transfers.owning_job import CLOCK_SLACK, JOB_FIELDS, with_job
+from archiver.state import keys
 from archiver.store.archive import Archive
 from archiver.store.indices import force_refresh
 from archiver.store.query import Json, all_of, between, term, terms
@@ -35,8 +36,8 @@ def link_transfers(pipeline: Pipeline, *, refresh_first: bool = False) -> int:
         return 0
     if refresh_first:
         force_refresh(pipeline.client, [index for kind in HISTORY_KINDS for index in archive.indices(kind)])
-    cursor, now = f"{pipeline.config.archive_id} transfers linked", int(time.time())
-    last, last_of_all = (state.database.owns and state.cursor(cursor)) or (0, 0)
+    key, now = keys.transfers_linked(archive=pipeline.config.archive_id), int(time.time())
+    last, last_of_all = (state.get(key) if state.database.owns else None) or (0, 0)
     query = _UNLINKED
     if 0 <= now - last_of_all < DAY:
         query = all_of(query, terms("ClusterId", _clusters_archived_since(archive, last - _OVERLAP_SECONDS)))
@@ -49,7 +50,7 @@ def link_transfers(pipeline: Pipeline, *, refresh_first: bool = False) -> int:
         for _, index, cause in outcomes.blocked[:1]:
             warn_throttled("cannot add their jobs to the transfers of an index", index=index, cause=cause)
     if state.database.owns:
-        state.save_cursor(cursor, [now, last_of_all])
+        state.save(key, (now, last_of_all))
     if linked and refresh_first:
         force_refresh(pipeline.client, archive.indices("transfers"))
     return linked

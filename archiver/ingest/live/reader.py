@@ -17,18 +17,17 @@ from archiver.classad.reading import parse
 from archiver.condor.collector import Daemon, find_daemons
 from archiver.core.errors import ArchiverError, StateError
 from archiver.core.redaction.values import redact_expression
-from archiver.core.times import HOUR, human_duration
-from archiver.core.workers import WorkerTimeoutError, call_isolated, map_isolated
+from archiver.core.workers import call_isolated
 from archiver.ingest.conversion import Converter
 from archiver.ingest.live import daemons, matching
 from archiver.ingest.live.daemons import JobText, Slots
 from archiver.ingest.sampling.queue import sample_queue
 from archiver.records.live import MAX_COMPARED, Found, Match, Question, QueuedJob
 from archiver.state import State
-from archiver.state.backoff import Backoff
+from archiver.state.backoff import Backoff, run_queries
 
 TIMEOUT_SECONDS = 10
-_FIRST_WAIT, _LONGEST_WAIT = 60, HOUR / 2
+_FIRST_WAIT = 60
 _MAX_SCHEDDS = 50
 _WORKERS = 4
 
@@ -74,23 +73,15 @@ class _Reader:
         self, kind: str, queries: Mapping[str, Callable[[], Any]], started: Mapping[str, int], subject: str = ""
     ) -> tuple[dict[str, Any], dict[str, str]]:
         """Run each daemon's query in a worker, unless its last one timed out lately. Return answers and problems."""
-        waits = {name: Backoff(self.state, f"{kind} {name} {subject}") for name in queries}
-        due, answers, problems = [], {}, {}
-        for name, wait in waits.items():
-            if seconds := wait.remaining(started.get(name, 0)):
-                problems[name] = (
-                    f"{kind} {name} did not answer the last query, and is left alone for {human_duration(seconds)}."
-                )
-            else:
-                due.append(name)
-        results = map_isolated(lambda name: queries[name](), due, heartbeat_timeout=TIMEOUT_SECONDS, workers=_WORKERS)
-        for name, (answer, error) in results:
-            if isinstance(error, WorkerTimeoutError):
-                waits[name].timed_out(_FIRST_WAIT / 2, started.get(name, 0), _LONGEST_WAIT)
+        guarded = {
+            name: (Backoff(self.state, f"{kind} {name} {subject}", _FIRST_WAIT / 2, started.get(name, 0)), query)
+            for name, query in queries.items()
+        }
+        answers, problems = {}, {}
+        for name, (answer, error) in run_queries(guarded, TIMEOUT_SECONDS, _WORKERS):
             if error:
                 problems[name] = f"{kind} {name} did not answer: {error.problem.rstrip('.')}."
             else:
-                waits[name].clear()
                 answers[name] = answer
         return answers, problems
 

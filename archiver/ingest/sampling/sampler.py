@@ -1,6 +1,6 @@
 """Queries every daemon of the pools, each in a worker of its own, so that one that hangs costs only its own rows."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,8 +18,8 @@ from archiver.ingest.sampling.schedds import read_schedds
 from archiver.ingest.sources.batch import Batch
 from archiver.records.document import Document
 from archiver.records.jobs.normalise import Normaliser
-from archiver.state import State
-from archiver.state.backoff import QueryBackoff
+from archiver.state import State, keys
+from archiver.state.backoff import Backoff, run_queries
 
 _BATCH_ROWS = 2000
 _MAX_JOBS_NAMED = 10
@@ -48,23 +48,22 @@ class Sampler:
         self.problems: list[str] = []
         self.warnings: list[str] = []
         self.sample = Sample(at, config.snapshots.interval)
-        self._cursor_name = f"{config.archive_id} snapshots seen"
+        self._key = keys.seen_in_pools(archive=config.archive_id)
         # For a day, a schedd that has left its collector shows as missing, and a site that has no slots as empty.
-        seen = state.cursor(self._cursor_name) or {"schedds": {}, "sites": {}}
-        self._sites = {site: last for site, last in seen["sites"].items() if at - last < DAY}
-        # For each schedd: its `pool`, when it was last `listed` there, and its `clock` at the last sample.
-        self._known: dict[str, dict[str, Any]] = {
-            name: known
-            for name, known in seen["schedds"].items()
-            if known["pool"] in config.pool and config.wants_schedd(name) and at - known["listed"] < DAY
+        seen = state.get(self._key) or keys.Seen()
+        self._sites = {site: last for site, last in seen.sites.items() if at - last < DAY}
+        self._schedds = {
+            name: schedd
+            for name, schedd in seen.schedds.items()
+            if schedd.pool in config.pool and config.wants_schedd(name) and at - schedd.listed < DAY
         }
 
     def batches(self) -> Iterator[Batch]:
         """Fill in `sample`, and yield the events that the queues show on the way."""
         pools = self._find_daemons()
-        queries = [(name, query) for name, reader in readers().items() for query in reader.queries(pools)]
+        queries = {(name, query.source): query for name, reader in readers().items() for query in reader.queries(pools)}
         answers = {}
-        for reader, source, (answer, error) in self._run(queries):
+        for (reader, source), (answer, error) in self._run(queries):
             if error:
                 self.problems.append(f"{reader} of {source}: {error}")
                 self.sample.add_missing(reader, source, error.problem)
@@ -72,40 +71,35 @@ class Sampler:
             answers[reader, source] = answer
             if isinstance(answer, QueueSample):
                 yield from self._note_queue(source, answer)
-        for reader, query in queries:  # in the order of the configuration, since the first answer about a thing is used
-            if (reader, query.source) in answers:
-                self.sample.add(reader, query.source, answers[reader, query.source])
+        for (
+            reader,
+            source,
+        ) in queries:  # in the order of the configuration, since the first answer about a thing is used
+            if (reader, source) in answers:
+                self.sample.add(reader, source, answers[reader, source])
         sites = self._sites | dict.fromkeys(self.sample.sites, self.sample.at)
         self.sample.sites = sorted(sites)
-        seen = {"schedds": self._known, "sites": sites}
-        yield Batch(acknowledge=partial(self.state.save_cursor, self._cursor_name, seen))
+        yield Batch(acknowledge=partial(self.state.save, self._key, keys.Seen(self._schedds, sites)))
 
-    def _run(self, queries: Sequence[tuple[str, DaemonRequest]]) -> Iterator[tuple[str, str, workers.WorkerResult]]:
-        """Run the queries that are not backing off. Yield each one's reader, source and result as it finishes."""
-        due = []
-        for reader, query in queries:
-            name = f"snapshots {reader} {query.source}"
-            backoff = QueryBackoff(self.state, name, self.sample.interval, query.daemon_started)
-            if refusal := backoff.refusal():
-                yield reader, query.source, workers.WorkerResult(error=refusal)
-            else:
-                due.append((reader, query, backoff))
-        results = workers.map_isolated(
-            lambda each: each[1].run(),
-            due,
-            heartbeat_timeout=self.config.snapshots.timeout,
-            workers=self.config.workers,
-        )
-        for (reader, query, backoff), finished in results:
-            backoff.record(finished.error)
-            yield reader, query.source, finished
+    def _run(
+        self, queries: Mapping[tuple[str, str], DaemonRequest]
+    ) -> Iterator[tuple[tuple[str, str], workers.WorkerResult]]:
+        """Run the queries, which are given by reader and source, and yield the results as they come."""
+        backoff = partial(Backoff, self.state, interval=self.sample.interval, for_snapshot=True)
+        guarded = {
+            (reader, source): (backoff(f"snapshots {reader} {source}", daemon_started=query.daemon_started), query.run)
+            for (reader, source), query in queries.items()
+        }
+        return run_queries(guarded, self.config.snapshots.timeout, self.config.workers)
 
     def _find_daemons(self) -> SamplingContext:
         config, at = self.config, self.sample.at
         pools = dict.fromkeys([*config.pool, *config.snapshots.factory_pools])
         addresses = dict.fromkeys(address for pool in pools for address in pool.split(","))
-        queries = [("collector", DaemonRequest(address, partial(read_listing, address))) for address in addresses]
-        listings = {address: finished for _, address, finished in self._run(queries)}
+        queries = {
+            ("collector", address): DaemonRequest(address, partial(read_listing, address)) for address in addresses
+        }
+        listings = {address: result for (_, address), result in self._run(queries)}
         collectors: dict[str, Collector] = {}
         schedds: dict[str, ListedSchedd] = {}
         for pool in pools:
@@ -120,12 +114,12 @@ class Sampler:
                 if pool not in config.pool or not config.wants_schedd(daemon.name):
                     continue
                 if daemon.name not in schedds:
-                    known = self._known.setdefault(daemon.name, {"clock": 0})
-                    known.update(pool=pool, listed=at)
-                    schedds[daemon.name] = ListedSchedd(daemon._replace(pool=pool), statistics, known["clock"])
+                    clock = self._schedds[daemon.name].clock if daemon.name in self._schedds else 0
+                    self._schedds[daemon.name] = keys.SeenSchedd(pool, at, clock)
+                    schedds[daemon.name] = ListedSchedd(daemon._replace(pool=pool), statistics, clock)
                 if daemon.is_same_as(schedds[daemon.name].daemon):
                     schedds[daemon.name].statistics.setdefault("Pools", []).append(pool)
-        self.sample.schedd_pools = {name: known["pool"] for name, known in self._known.items()}
+        self.sample.schedd_pools = {name: schedd.pool for name, schedd in self._schedds.items()}
         for name, pool in self.sample.schedd_pools.items():
             if name not in schedds:
                 cause = "its collector does not list it" if pool in collectors else "its collector did not answer"
@@ -139,7 +133,7 @@ class Sampler:
                 self.sample.add_missing(name, pool, error)
 
     def _note_queue(self, schedd: str, queue: QueueSample) -> Iterator[Batch]:
-        self._known[schedd]["clock"] = queue.clock or self._known[schedd]["clock"]
+        self._schedds[schedd].clock = queue.clock or self._schedds[schedd].clock
         if queue.unsafe_jobs:
             self.warnings.append(_unsafe_jobs_warning(schedd, queue.unsafe_jobs))
         events, queue.events, queue.unsafe_jobs = queue.events, [], []

@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO
 
 from archiver.condor.collector import find_daemons
 from archiver.config.settings import Config
@@ -22,10 +22,9 @@ from archiver.ingest.sampling.shadow_lines import ShadowLogEntry, ShadowReader, 
 from archiver.ingest.sources.batch import BATCH_ADS, Batch
 from archiver.records.jobs.normalise import Normaliser
 from archiver.records.snapshots.rows import digest
-from archiver.state import State
-from archiver.state.backoff import QueryBackoff
-
-T = TypeVar("T")
+from archiver.state import State, keys
+from archiver.state.backoff import Backoff, run_queries
+from archiver.state.keys import LogPosition
 
 CHUNK_BYTES = 4 * 2**20
 _HEAD_BYTES = 512
@@ -38,12 +37,12 @@ class ShadowLog:
     def __init__(self, config: Config, normaliser: Normaliser, state: State, schedd: str, path: Path) -> None:
         self.config, self.normaliser, self.state, self.schedd, self.path = config, normaliser, state, schedd, path
         self.problems: list[str] = []
-        self._cursor_name = f"{config.archive_id} shadow-log {schedd} {path}"
+        self._key = keys.shadow_log(archive=config.archive_id, schedd=schedd, path=path)
         self._reader = ShadowReader(normaliser.errors)
         self._pools = list(config.pool)
 
     def batches(self) -> Iterator[Batch]:
-        saved = self.state.cursor(self._cursor_name)
+        saved = self.state.get(self._key)
         before = saved or {}
         with contextlib.ExitStack() as stack:
             try:
@@ -56,16 +55,16 @@ class ShadowLog:
                 if saved is None and not files:
                     log.warning("there is no shadow log yet; check the path if jobs have run", path=str(self.path))
                 for inode, (file, live) in files.items():
-                    for errors, offset in self._read(file, cursor[inode]["offset"], live=live):
+                    for errors, offset in self._read(file, cursor[inode].offset, live=live):
                         yield from self._error_batches(errors)
                         cursor = cursor | {inode: _position(file, offset, live)}
-                        yield Batch(acknowledge=partial(self.state.save_cursor, self._cursor_name, cursor))
+                        yield Batch(acknowledge=partial(self.state.save, self._key, cursor))
                         saved = cursor
             except OSError as error:
                 remedy = "Check snapshots.shadow_logs, and that the archiver may read the log and its directory."
                 raise SourceError(f"cannot read {error.filename or self.path}: {error.strerror}", remedy) from None
         if cursor != saved:
-            yield Batch(acknowledge=partial(self.state.save_cursor, self._cursor_name, cursor))
+            yield Batch(acknowledge=partial(self.state.save, self._key, cursor))
 
     def _open_files(self, stack: contextlib.ExitStack) -> dict[str, tuple[BinaryIO, bool]]:
         """Open the log and its rotated files. Return them by inode, oldest first, with whether each is the live one."""
@@ -83,9 +82,9 @@ class ShadowLog:
                 add(path)
         return dict(sorted(found.items(), key=lambda item: (item[1][1], os.fstat(item[1][0].fileno()).st_mtime_ns)))
 
-    def _note_loss(self, before: dict[str, Any], now: dict[str, Any]) -> None:
+    def _note_loss(self, before: dict[str, LogPosition], now: dict[str, LogPosition]) -> None:
         for inode, position in before.items():
-            if position["live"] and (inode not in now or now[inode]["offset"] != position["offset"]):
+            if position.live and (inode not in now or now[inode].offset != position.offset):
                 self.problems.append(
                     f"{self.path} was deleted or emptied before it was read to its end, so errors may be missing. "
                     "Raise MAX_SHADOW_LOG or MAX_NUM_SHADOW_LOG."
@@ -118,40 +117,36 @@ class ShadowLog:
             try:
                 if daemons := self._query(f"collector {pool}", partial(find_daemons, pool, name=self.schedd)):
                     daemon = daemons[0]
-                    return self._query("jobs", partial(look_up, self.config, daemon, errors), daemon.started)
+                    jobs: JobLookup = self._query("jobs", partial(look_up, self.config, daemon, errors), daemon.started)
+                    return jobs
             except ArchiverError as error:
                 self.problems.append(f"errors of {self.schedd} may lack their user, task and site: {error}")
             del self._pools[0]
         return NOTHING_FOUND
 
-    def _query(self, name: str, query: Callable[[], T], daemon_started: int = 0) -> T:
-        settings = self.config.snapshots
-        backoff = QueryBackoff(self.state, f"shadow-log {self.schedd} {name}", settings.interval, daemon_started)
-        if refusal := backoff.refusal():
-            raise refusal
-        try:
-            result = workers.call_isolated(query, settings.timeout)
-        except ArchiverError as error:
-            backoff.record(error)
-            raise
-        backoff.record(None)
-        return result
+    def _query(self, name: str, query: Callable[[], Any], daemon_started: int = 0) -> Any:
+        settings, name = self.config.snapshots, f"shadow-log {self.schedd} {name}"
+        backoff = Backoff(self.state, name, settings.interval, daemon_started, for_snapshot=True)
+        [(_, (answer, error))] = run_queries({name: (backoff, query)}, settings.timeout, 1)
+        if error:
+            raise error
+        return answer
 
 
 def _head(file: BinaryIO, offset: int) -> str:
     return digest(os.pread(file.fileno(), min(offset, _HEAD_BYTES), 0))
 
 
-def _position(file: BinaryIO, offset: int, live: bool) -> dict[str, Any]:
-    return {"offset": offset, "head": _head(file, offset), "live": live}
+def _position(file: BinaryIO, offset: int, live: bool) -> LogPosition:
+    return LogPosition(offset, _head(file, offset), live)
 
 
-def _offset(file: BinaryIO, position: dict[str, Any] | None) -> int:
+def _offset(file: BinaryIO, position: LogPosition | None) -> int:
     """Return where to go on reading: 0 if the file was emptied, or is a new one that reuses an inode."""
     if (
         position
-        and position["offset"] <= os.fstat(file.fileno()).st_size
-        and position["head"] == _head(file, position["offset"])
+        and position.offset <= os.fstat(file.fileno()).st_size
+        and position.head == _head(file, position.offset)
     ):
-        return int(position["offset"])
+        return position.offset
     return 0

@@ -19,7 +19,7 @@ from archiver.records.document import Place, snapshot_document
 from archiver.records.kinds import INDEX_KINDS
 from archiver.records.snapshots.registry import GAUGE_KINDS
 from archiver.records.snapshots.trends import ROLL_UPS
-from archiver.state import State
+from archiver.state import State, keys
 from archiver.store.archive import Archive as StoredArchive
 from archiver.store.client import Client
 from archiver.store.query import EVERYTHING
@@ -171,7 +171,7 @@ def test_nothing_takes_an_archive_with_an_unassigned_shard_for_all_there_is(each
     # Archiving goes on, but no transfer is taken for linked, and the months that are whole still have their answers.
     (files / "history.904.0").write_text(ran(904, APRIL).rpartition("***")[0])
     assert names_an_index(archive.run("run", "--once", "--per-job-dir", files, *NO_WAIT, expect=1).stderr)
-    assert State(archive.state_dir).cursor(f"{config_of(archive).archive_id} transfers linked") is None
+    assert State(archive.state_dir).get(keys.transfers_linked(archive=config_of(archive).archive_id)) is None
     april = archive.run("usage", "--month", "2026-04", "--json", *NO_WAIT).json()
     assert (april["total"]["jobs"], april["total"]["core_hours"]) == (2, 2)
     assert archive.run("query", "--until", "2026-03-01", "--format", "csv", *NO_WAIT).stdout.count("\n") == 2

@@ -6,54 +6,45 @@ restart, and stays the same over a crash.
 """
 
 import time
-from typing import Any, NamedTuple
+from typing import Any
 
 from archiver.condor.collector import evaluated_values, query_collector
+from archiver.config import Config
 from archiver.core.times import DAY
-from archiver.state import State
+from archiver.state import State, keys
+from archiver.state.keys import Sighting
+from archiver.state.source_id import SourceId, SourceKind
 
 _COUNTERS = ("DaemonStartTime", "UpdatesTotal", "UpdatesSequenced", "UpdateSequenceNumber")
 _SILENT_SECONDS = 660  # a schedd reports every 300 s, and its ad expires after 900
 _KEEP_SECONDS = 30 * DAY
+_MAX_PENDING = 20  # so that a crash loop does not make the list grow without end
 
 
-class Sighting(NamedTuple):
-    """A schedd's ad, as the collector last listed it."""
-
-    started: int
-    updates: int  # that the collector has had from this schedd, over all its restarts
-    replacing_updates: int
-    updates_since_start: int
-    seen: float
-    changed: float  # when the last update was first seen
-
-    def follows_crash(self, before: "Sighting") -> bool:
-        if self.started <= before.started:
-            return False
-        if before.seen - before.changed > _SILENT_SECONDS:  # it fell silent, and its ad may have expired since
-            return True
-        is_same_count = self.updates > max(before.updates, self.updates_since_start)  # the collector has not restarted
-        return is_same_count and self.updates - before.updates == self.replacing_updates - before.replacing_updates
+def note_crashes(config: Config, state: State, pool: str) -> None:
+    """Compare the schedds' ads with those of the last poll, and note each crash for the histories that it can tear."""
+    key = keys.sightings(source=SourceId(SourceKind.POOL, pool))
+    before = state.get(key) or {}
+    sightings = _sight_schedds(pool, before)
+    is_read = {SourceKind.SCHEDD: config.history.enabled, SourceKind.EPOCHS: config.history.epochs}
+    for name, sighting in sightings.items():
+        if name in before and crashed_between(before[name], sighting) and config.wants_schedd(name):
+            for kind in filter(is_read.get, is_read):
+                crashes = keys.crashes(source=SourceId(kind, name))
+                state.save(crashes, sorted({*(state.get(crashes) or [])[:_MAX_PENDING], sighting.started}))
+    state.save(key, sightings)
 
 
-class CrashTimes:
-    """The times at which a source's daemon started after a crash, until the records around them are found."""
-
-    def __init__(self, state: State, source: str) -> None:
-        self.state, self._name = state, f"{source} crashes"
-
-    def pending(self) -> list[int]:
-        return list(self.state.cursor(self._name) or ())
-
-    def add(self, restart: int) -> None:
-        # A crash loop must not make the list grow without end.
-        self.state.save_cursor(self._name, sorted({*self.pending()[:20], restart}))
-
-    def forget(self, restart: int) -> None:
-        self.state.save_cursor(self._name, [other for other in self.pending() if other != restart] or None)
+def crashed_between(before: Sighting, after: Sighting) -> bool:
+    if after.started <= before.started:
+        return False
+    if before.seen - before.changed > _SILENT_SECONDS:  # the schedd fell silent, and its ad may have expired since
+        return True
+    is_same_count = after.updates > max(before.updates, after.updates_since_start)  # the collector has not restarted
+    return is_same_count and after.updates - before.updates == after.replacing_updates - before.replacing_updates
 
 
-def sight_schedds(pool: str, before: dict[str, Sighting]) -> dict[str, Sighting]:
+def _sight_schedds(pool: str, before: dict[str, Sighting]) -> dict[str, Sighting]:
     """Return each schedd's latest sighting, by name. A schedd that is not listed now keeps the one from `before`."""
     now = time.time()
     sightings = {name: sighting for name, sighting in before.items() if now - sighting.seen < _KEEP_SECONDS}

@@ -12,7 +12,7 @@ from archiver.ingest.sources.history.pages import Page, Request, pages, pages_of
 from archiver.ingest.sources.history.reader import HistoryReader
 from archiver.ingest.sources.history.tears import Tears
 from archiver.records.document import Document, Place
-from archiver.state import State
+from archiver.state import State, keys
 from archiver.state.history_cursor import WINDOW, Cursor, ListedRecord, Listing, anchor_of
 
 QUICK_RECORDS = 1000
@@ -63,7 +63,7 @@ class HistoryPass:
 
     def follow(self, *, quick: bool = False, compare_all: bool = False) -> Iterator[Batch]:
         """Yield the records after the cursor. If the cursor is not valid, yield all that the archive lacks."""
-        cursor = Cursor.load(self.state.cursor(self.name))
+        cursor = self.state.get(keys.history_cursor(source=self.name))
         trusted = cursor and (cursor.daemon_started, cursor.archive) == (self.reader.started, self.archive)
         if cursor and trusted and not compare_all:
             anchor, known = anchor_of(cursor.window)
@@ -80,9 +80,9 @@ class HistoryPass:
         if quick:
             raise NeedsCatchUpError
         if cursor and cursor.daemon_started != self.reader.started:
-            self.state.save_cursor(f"{self.name} restarted", time.time())
+            self.state.save(keys.restarted(source=self.name), time.time())
         window = self.reader.newest(WINDOW) if cursor is None and not self.has_more else []
-        if window and not self.state.cursor(f"{self.name} first run"):
+        if window and not self.state.get(keys.first_run(source=self.name)):
             self._archived_until = self.last_archived()
         places = self.places(window)
         if places and not self._archived_until and len(self.missing(places)) == len(places):
@@ -94,7 +94,7 @@ class HistoryPass:
             yield Batch(acknowledge=partial(self.state.note_verified, self.name))
 
     def _read_first(self, run: FirstRun) -> Iterator[Batch]:
-        self.state.save_cursor(f"{self.name} first run", time.time())
+        self.state.save(keys.first_run(source=self.name), time.time())
         yield from map(self.tears.mark, run.batches())
         if run.has_more:
             self._unfinished = run
@@ -106,7 +106,7 @@ class HistoryPass:
 
     def _compare(self, cursor: Cursor | None) -> Iterator[Batch]:
         listing = self.reader.listing()
-        after_first_run = cursor is None and bool(self.state.cursor(f"{self.name} first run"))
+        after_first_run = cursor is None and bool(self.state.get(keys.first_run(source=self.name)))
         self._look_for_gap(listing, cursor, after_first_run=after_first_run)
         # An emptied history keeps its cursor, and shows its gap with its next record.
         emptied = not listing and cursor and cursor.window
@@ -127,7 +127,7 @@ class HistoryPass:
 
     def warnings(self) -> list[str]:
         """Point out a restart for a day, since not every crash can be told from an orderly restart."""
-        if abs(time.time() - (self.state.cursor(f"{self.name} restarted") or 0)) > DAY:
+        if abs(time.time() - (self.state.get(keys.restarted(source=self.name)) or 0)) > DAY:
             return []
         return [_RESTARTED]
 
@@ -176,7 +176,7 @@ class HistoryPass:
 
     def look_after_crashes(self, records: Sequence[ListedRecord]) -> None:
         if self.tears.look_after_crashes(records, self.reader.written, self.reader.started):
-            self.state.save_cursor(f"{self.name} restarted", None)  # the gap takes the place of the warning
+            self.state.save(keys.restarted(source=self.name), None)  # the gap takes the place of the warning
 
     def _look_for_gap(self, listing: Listing, cursor: Cursor | None, *, after_first_run: bool = False) -> None:
         oldest = next((entry for entry in listing if entry.time), None)
@@ -231,7 +231,7 @@ class HistoryPass:
     def _move_cursor(self, before: list[ListedRecord], listing: list[ListedRecord], done: int) -> None:
         window = [*before, *listing[max(done - WINDOW, 0) : done]][-WINDOW:]
         cursor = Cursor(window=window, daemon_started=self.reader.started, archive=self.archive)
-        self.state.save_cursor(self.name, cursor.model_dump(mode="json"))
+        self.state.save(keys.history_cursor(source=self.name), cursor)
 
     def _pages(self, listing: Sequence[ListedRecord], wanted: Sequence[int], *, by_ids: bool = False) -> Iterable[Page]:
         if self.reader.streams or not wanted:

@@ -12,10 +12,9 @@ from archiver.classad.reading import parse
 from archiver.condor.codes import JobStatus
 from archiver.core.times import DAY, HOUR
 from archiver.ingest.sources.batch import Batch
-from archiver.ingest.sources.history.crashes import CrashTimes
 from archiver.ingest.sources.history.mixtures import AdText, sign_of_mixture
 from archiver.records.document import locate, schedd_of
-from archiver.state import State
+from archiver.state import State, keys
 from archiver.state.history_cursor import ListedRecord, stable_key
 from archiver.state.source_id import SourceId, SourceKind
 
@@ -36,7 +35,7 @@ class Tears:
     @cached_property
     def _suspects(self) -> dict[str, str]:
         """Each suspect's sign and week by its id, and the habits. All are digests, so that the state holds no name."""
-        return dict(self.state.cursor(f"{self.source} suspects") or {})
+        return dict(self.state.get(keys.suspects(source=self.source)) or {})
 
     def mark(self, batch: Batch, written_after: int = 0) -> Batch:
         """Return the batch with its suspects marked. Its records follow one that ended at `written_after`."""
@@ -80,8 +79,8 @@ class Tears:
         The last record that is dated before the restart may have been written after it, since a schedd that starts
         first writes the jobs that had finished. A job that the schedd skips altogether lies next to these two.
         """
-        crashes = CrashTimes(self.state, self.source)
-        pending, latest = crashes.pending(), time.time() + HOUR
+        crashes, located = keys.crashes(source=self.source), set()
+        pending, latest = self.state.get(crashes) or [], time.time() + HOUR
         for restart in pending:
             after = (at for at, entry in enumerate(records) if restart <= written.get(entry, entry.time) <= latest)
             if restart <= daemon_started and (first := next(after, None)) is not None:
@@ -90,8 +89,10 @@ class Tears:
                     self._suspects[_digest(entry.job_id, stable_key(entry, self.kind)[1])] = _AFTER_CRASH
                 nearby = records[first - 2].time if first > 1 else 0
                 self._report([_time_in_file(entry.time, nearby) for entry in pair])
-                crashes.forget(restart)
-        return daemon_started in pending and daemon_started not in crashes.pending()
+                located.add(restart)
+                # Read the list again, since another worker may have added a crash.
+                self.state.save(crashes, [other for other in self.state.get(crashes) or () if other != restart] or None)
+        return daemon_started in located
 
     def _report(self, times: list[int]) -> None:
         if times:
@@ -100,7 +101,7 @@ class Tears:
             self.found_new = True
 
     def _save(self) -> None:
-        self.state.save_cursor(f"{self.source} suspects", list(self._suspects.items())[-_MAX_REMEMBERED:])
+        self.state.save(keys.suspects(source=self.source), list(self._suspects.items())[-_MAX_REMEMBERED:])
 
     def _end(self, raw: RawAd) -> int:
         place = locate(self.kind, parse(raw).values)

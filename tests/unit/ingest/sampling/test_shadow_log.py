@@ -13,6 +13,7 @@ from archiver.ingest.sampling.shadow_lines import ShadowReader
 from archiver.records.error_classes import ErrorClassifier
 from archiver.records.jobs.normalise import Normaliser
 from archiver.state import State
+from tests.unit.ingest.sampling.test_sampler import map_without_workers
 
 AT = int(time.mktime((2016, 3, 1, 10, 15, 2, 0, 0, -1)))
 GLEXEC = (
@@ -185,7 +186,7 @@ def test_a_look_up_that_timed_out_is_not_sent_again_until_the_schedd_restarts(lo
         asked.append(daemon.started)
         raise workers.WorkerTimeoutError("no answer", "Wait.")
 
-    monkeypatch.setattr(workers, "call_isolated", lambda work, _deadline: work())
+    monkeypatch.setattr(workers, "map_isolated", map_without_workers)
     monkeypatch.setattr(shadow_log, "find_daemons", lambda pool, name: [Daemon("schedd", name, pool, started[0], {})])
     monkeypatch.setattr(shadow_log, "look_up", look_up)
     log.config = Config(pool=["cm"])

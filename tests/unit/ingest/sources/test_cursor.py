@@ -19,8 +19,7 @@ from archiver.ingest.sources.history import pages, sync
 from archiver.ingest.sources.history.reader import HistoryReader
 from archiver.ingest.sources.history.sync import HistoryPass, NeedsCatchUpError
 from archiver.state import State
-from archiver.state import history_cursor as cursor
-from archiver.state.history_cursor import ListedRecord, Listing
+from archiver.state.history_cursor import WINDOW, ListedRecord, Listing
 
 SCAN_LIMIT = 400
 
@@ -190,7 +189,7 @@ def test_a_pass_with_nothing_new_scans_only_the_window():
     machine.make_pass(None, quick=True)
     machine.reader.scanned = 0
     assert not list(HistoryPass(machine.reader, machine.state, "archive", list).follow(quick=True))
-    assert machine.reader.scanned == cursor.WINDOW
+    assert machine.reader.scanned == WINDOW
     machine.teardown()
 
 

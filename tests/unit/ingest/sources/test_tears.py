@@ -6,10 +6,11 @@ import pytest
 
 from archiver.classad.model import RawAd
 from archiver.ingest.sources.batch import Batch
-from archiver.ingest.sources.history.crashes import Sighting
+from archiver.ingest.sources.history.crashes import crashed_between
 from archiver.ingest.sources.history.mixtures import AdText, sign_of_mixture
 from archiver.ingest.sources.history.tears import Tears
 from archiver.state import State
+from archiver.state.keys import Sighting
 from benchmarks.torn import false_alarms, varied_records
 from tests.ads import END, ad
 
@@ -119,4 +120,4 @@ def test_the_gap_of_a_job_that_is_written_late_lies_where_its_record_does(tmp_pa
 )
 def test_a_crash_is_a_restart_with_no_withdrawn_ad(silent_for, counters, is_crash):
     before = Sighting(100, 50, 49, 50, 1000, 1000 - silent_for)
-    assert Sighting(*counters, 5000, 5000).follows_crash(before) is is_crash
+    assert crashed_between(before, Sighting(*counters, 5000, 5000)) is is_crash
