@@ -23,6 +23,7 @@ from archiver.daemon.systemd import Notifier
 from archiver.daemon.tasks import ScheduledTask, TaskQueue
 from archiver.daemon.upkeep_tasks import (
     TEMPLATES_SOURCE,
+    migration_task,
     parked_task,
     retention_task,
     templates_task,
@@ -45,7 +46,7 @@ def _source_tasks(config: Config, *, once: bool) -> list[ScheduledTask]:
     tasks += snapshot_tasks(config, once=once)
     if not tasks:
         raise UsageError("there is nothing to archive", "Name a source with --pool HOST:PORT or --per-job-dir DIR.")
-    return [*tasks, retention_task(config, once=once)]
+    return [*tasks, retention_task(config, once=once), migration_task(config, once=once)]
 
 
 def _lock_state(config: Config) -> None:

@@ -116,6 +116,7 @@ daemon_settings = _declare("{archive} settings", DaemonSettings)  # those that t
 erasures = _declare("{archive} erasures", list[Erasure])  # a copy of the server's list
 # The indices that hold only documents of that schema version.
 migrated_indices = _declare("{archive} indices of schema {schema}", list[str])
+migration_cleaned = _declare("{archive} cleaned for schema {schema}", bool)
 # By index, the time up to which it is done, or None when all of it is.
 reprocess_progress = _declare("reprocess:{request}", dict[str, int | None])
 transfers_linked = _declare("{archive} transfers linked", tuple[int, int])  # the last search, and the last full one
