@@ -24,7 +24,7 @@ PathsArgument = Annotated[
     list[str] | None, Argument(metavar="[PATH]...", help="Files, directories, or - for standard input.")
 ]
 EncodingOption = Annotated[
-    str | None, Option(metavar="NAME", help="The files' encoding, such as latin-1. Default: UTF-8, 16 or 32.")
+    str | None, Option(metavar="NAME", help="The files' encoding, such as latin-1. Default: UTF-8.")
 ]
 
 _FLAGS: dict[str, Any] = {

@@ -1,15 +1,13 @@
-"""Turns a stream of bytes into text, whatever its compression and encoding."""
+"""Turns a stream of bytes into text, and decompresses the stream if need be."""
 
 import codecs
 import gzip
 import io
-import json
 from collections.abc import Iterator
 from functools import partial
-from itertools import chain, islice
-from statistics import mode
 from typing import IO, Any
 
+import webencodings  # type: ignore[import-untyped]
 from xopen import xopen
 
 from archiver.core.errors import InputError
@@ -20,14 +18,15 @@ MAX_EXPANSION = 500
 EXPANSION_ALLOWANCE = 64 * 2**20
 
 
-def bomb_error(origin: str, sign: str) -> InputError:
+def bomb_error(origin: str, evidence: str) -> InputError:
     return InputError(
-        f"{origin} looks like a decompression bomb: {sign}", "If you trust it, decompress it yourself and pipe it in."
+        f"{origin} looks like a decompression bomb: {evidence}",
+        "If you trust it, decompress it yourself and pipe it in.",
     )
 
 
 class _CountingStream(io.RawIOBase):
-    """Counts the bytes that are read. It has no file name, so `xopen` goes by the content."""
+    """Counts the bytes read. The stream has no file name, so `xopen` tells the compression from the content."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         self.stream = stream
@@ -44,7 +43,11 @@ class _CountingStream(io.RawIOBase):
 
 
 def read_text(stream: IO[bytes], origin: str, encoding: str | None) -> tuple[Iterator[str], bool]:
-    """Return the stream's text in blocks, and whether it was compressed. With no `encoding`, it is UTF-8, 16 or 32."""
+    """Return the stream's text in blocks, and whether the stream was compressed.
+
+    A byte-order mark of UTF-8 or UTF-16 overrides `encoding`, whose default is UTF-8.
+    """
+    encoding = encoding or "utf-8"
     counted = _CountingStream(stream)
     buffered = io.BufferedReader(counted)
     # xopen's gzip reader, and its buffer around zstd's, drop the data that they hold when they meet damage.
@@ -55,17 +58,15 @@ def read_text(stream: IO[bytes], origin: str, encoding: str | None) -> tuple[Ite
     return _decode(_decompressed_blocks(unbuffered, counted, origin), origin, encoding), True
 
 
-def _decode(blocks: Iterator[bytes], origin: str, encoding: str | None) -> Iterator[str]:
-    head = next(blocks, b"")
-    # Many samples vote, so that a few bad bytes cannot decide. A crash can leave zeros.
-    samples = islice(filter(any, (head[at : at + 4] for at in range(0, len(head), 4))), 64)
-    encoding = encoding or mode([*map(json.detect_encoding, samples), "utf-8"])
+def _decode(blocks: Iterator[bytes], origin: str, encoding: str) -> Iterator[str]:
+    # The library's own names follow the web, where `latin-1` is unknown and `ascii` means Windows-1252.
+    default = webencodings.Encoding(encoding, codecs.lookup(encoding))
     try:
-        yield from codecs.iterdecode(chain([head], blocks), encoding, "replace")
+        yield from webencodings.iter_decode(blocks, default, errors="replace")[0]
     except UnicodeError as error:
         raise InputError(
             f"{origin} cannot be read as {encoding} ({error})",
-            "Leave --encoding out, or name the byte order too, as in utf-16-le.",
+            "Name the byte order too, as in --encoding utf-16-le.",
         ) from None
 
 

@@ -19,6 +19,8 @@ _OPENINGS = {
     Format.NEW: re.compile(r"^[ \t]*(?:\{\s*+)?\[\s*+[\w']+\s*=", re.MULTILINE),
     Format.XML: re.compile(r"<c>\s*<a\s"),
 }
+# The end of an attribute's name, in any format, when each character has been read with zero bytes beside it.
+_WIDE_ASSIGNMENT = re.compile(r'(?:\w\0{1,3}){4}(?: \0{1,3}=|"\0{1,3}[:>])')
 _PARAGRAPH = re.compile(r"^[ \t]*+[^\s].*+(?:\n[ \t]*+[^\s].*+)*+", re.MULTILINE)
 _NAMES = re.compile(r"^[ \t]*([^\s=]+)[ \t]*=", re.MULTILINE)
 _JOB_ID = re.compile(r"\n[ \t]*globaljobid[ \t]*=")
@@ -39,19 +41,24 @@ _CLOSERS = {Format.JSON: "}", Format.NEW: "]", Format.XML: "</c>"}
 
 INPUT_FORMATS_REMEDY = (
     "Give history files, per-job history files, or the output of `condor_history -long`, `-json` or `-xml`. "
-    "For text that is not Unicode, give --encoding."
+    "For text that is not UTF-8, give --encoding."
 )
 
 AdRange = tuple[int, int, AdKind]
 
 
 class NoAdsError(InputError):
-    """A stream in which no form of ad was found."""
+    """A stream holds no ad in any known format."""
 
 
 def _first_ad(head: str, origin: str) -> tuple[int, Format]:
-    """Where the first ad starts, and its form."""
-    openings = [(found.start(), form) for form, opening in _OPENINGS.items() if (found := opening.search(head))]
+    """Return the position and the format of the first ad."""
+    openings = [(match.start(), form) for form, opening in _OPENINGS.items() if (match := opening.search(head))]
+    if not openings and _WIDE_ASSIGNMENT.search(head):  # not `NoAdsError`, for which a directory's file is skipped
+        raise InputError(
+            f"{origin} looks like UTF-16 without a byte-order mark, or UTF-32",
+            "For UTF-16, give --encoding utf-16-le or utf-16-be. Convert UTF-32 with `iconv -f UTF-32 -t UTF-8`.",
+        )
     if not openings:
         raise NoAdsError(
             f"{origin} holds no ads" + ("" if re.search(r"[^\s\[\]{}]", head) else ": it is empty"),
@@ -70,12 +77,12 @@ def _first_ad(head: str, origin: str) -> tuple[int, Format]:
 def read_raw_ads(
     stream: IO[bytes], origin: str, role: AdKind = AdKind.UNKNOWN, encoding: str | None = None, *, banners: bool = True
 ) -> Iterator[RawAd]:
-    """Yield the text of each ad. `role` is what the caller knows of them, and a banner line overrides it."""
+    """Yield the text of each ad. `role` is the ads' kind, if the caller knows it. A banner overrides `role`."""
     return with_neighbours(_split_into_ads(stream, origin, role, encoding, banners=banners))
 
 
 def _with_line_feeds(blocks: Iterator[str]) -> Iterator[str]:
-    """End each line with a line feed. Universal newlines would let a carriage return in a user's string forge one."""
+    """End each line with a line feed. With universal newlines, a carriage return in a string could forge a line."""
     line_end, pending = None, ""
     for block in blocks:
         text = pending + block
@@ -85,7 +92,7 @@ def _with_line_feeds(blocks: Iterator[str]) -> Iterator[str]:
 
 
 def _without_byte_order_marks(blocks: Iterator[str]) -> Iterator[str]:
-    """Remove the mark from the start of any line, since files that were joined with `cat` each bring their own."""
+    """Remove a byte-order mark from the start of any line, since each file that was joined with `cat` has one."""
     at_line_start = True
     for block in blocks:
         yield (block.removeprefix("\ufeff") if at_line_start else block).replace("\n\ufeff", "\n")
@@ -110,12 +117,12 @@ def _split_into_ads(
     def take(spans: Iterator[AdRange]) -> Iterator[RawAd]:
         nonlocal text, line, shrinks
         position = 0
-        for start, end, found_role in spans:
+        for start, end, ad_role in spans:
             line += text.count("\n", position, start)
             position = start
             has_banner = banners and form is Format.LONG and text.startswith("\n***", end)
             banner = text[end + 1 : text.find("\n", end + 1)] if has_banner else ""
-            yield RawAd(text[start:end], origin, line, form, found_role, shrinks > 0, banner=banner)
+            yield RawAd(text[start:end], origin, line, form, ad_role, shrinks > 0, banner=banner)
             shrinks = 0
         line += text.count("\n", position, splitter.consumed)
         text = text[splitter.consumed :]
@@ -143,32 +150,32 @@ def paragraphs(text: str, start: int = 0, end: int | None = None) -> list[tuple[
     """Find the ads that blank lines separate. Two pieces with no name in common are the halves of one ad."""
     spans: list[tuple[int, int]] = []
     identified, names = False, None
-    for found in _PARAGRAPH.finditer(text, start, len(text) if end is None else end):
-        piece = found[0]
+    for paragraph in _PARAGRAPH.finditer(text, start, len(text) if end is None else end):
+        piece = paragraph[0]
         if not _OPENINGS[Format.LONG].search(piece):  # a heading, or a line of totals
             continue
         has_id = bool(_JOB_ID.search("\n" + piece.lower()))
         if spans and not (has_id and identified):
             names = names or set(_NAMES.findall(text[slice(*spans[-1])].lower()))
-            own = set(_NAMES.findall(piece.lower()))
-            if names.isdisjoint(own) and not _starts_new_ad(text, spans[-1], found.start(), piece):
-                spans[-1] = (spans[-1][0], found.end())
+            piece_names = set(_NAMES.findall(piece.lower()))
+            if names.isdisjoint(piece_names) and not _starts_new_ad(text, spans[-1], paragraph.start(), piece):
+                spans[-1] = (spans[-1][0], paragraph.end())
                 identified = identified or has_id
-                names |= own
+                names |= piece_names
                 continue
         heading = _HEADING.match(piece)
-        spans.append((found.start() + (heading.end() if heading else 0), found.end()))
+        spans.append((paragraph.start() + (heading.end() if heading else 0), paragraph.end()))
         identified, names = has_id, None
     return spans
 
 
 def _starts_new_ad(text: str, before: tuple[int, int], start: int, piece: str) -> bool:
-    """Whether the piece starts an ad in a double-spaced file, where it takes two blank lines to separate ads."""
+    """Return whether the piece starts an ad in a double-spaced file, where two blank lines separate ads."""
     return "\n" not in piece and text.count("\n", before[1], start) > 2 and text.find("\n\n", *before) >= 0
 
 
 class _LongSplitter:
-    """Cuts the long form at banners or blank lines. `consumed` is how much of the last text it is done with."""
+    """Cuts the long form at banners or blank lines. `consumed` counts the characters that the last call used up."""
 
     def __init__(self, role: AdKind, *, banners: bool) -> None:
         self.role, self.banners = role, banners
@@ -187,7 +194,7 @@ class _LongSplitter:
         if start == 0 or final:
             spans = paragraphs(text, start)
             if not final:
-                # The last two may be the halves of an ad whose banner is still to come.
+                # The last two paragraphs may be the halves of an ad whose banner is still to come.
                 start = spans[-2][0] if len(spans) > 2 else 0
                 del spans[-2:]
             cut_off = final and self.has_banners and len(spans) == 1
@@ -200,11 +207,11 @@ class _LongSplitter:
         self.consumed = 0
         if self.has_banners:
             return
-        starts = (found.start() for found in _PARAGRAPH.finditer(text))
+        starts = (paragraph.start() for paragraph in _PARAGRAPH.finditer(text))
         self.consumed = len(text) if text.endswith("\n\n") else max(starts, default=0)
         spans = paragraphs(text, 0, self.consumed)
         last = text[slice(*spans[-1])] if spans else ""
-        if last and ("\n\n" in last or not _JOB_ID.search("\n" + last.lower())):  # it may go on
+        if last and ("\n\n" in last or not _JOB_ID.search("\n" + last.lower())):  # the ad may continue
             self.consumed = spans.pop()[0]
         for span in spans:
             yield *span, self.role
@@ -220,12 +227,12 @@ class _BracketSplitter:
     def split(self, text: str, *, final: bool) -> Iterator[AdRange]:
         self.consumed = 0
         while opening := _AD_STARTS[self.form].search(text, self.consumed):
-            found = self._end(text, opening.start(), opening.end(), final=final)
-            if found is None:
+            ending = self._end(text, opening.start(), opening.end(), final=final)
+            if ending is None:
                 if final:
                     yield opening.start(), len(text), AdKind.CUT_OFF
                 return
-            self.consumed, role = found
+            self.consumed, role = ending
             yield opening.start(), self.consumed, role
 
     def flush(self, _text: str) -> Iterator[AdRange]:
@@ -234,7 +241,7 @@ class _BracketSplitter:
         return iter(())
 
     def _end(self, text: str, start: int, inside: int, *, final: bool) -> tuple[int, AdKind] | None:
-        """Find where the ad ends. Its indentation shows that even if a bad line has an unmatched bracket."""
+        """Find where the ad ends. Indentation shows the end even if a bad line has an unmatched bracket."""
         closer = _CLOSERS[self.form]
         margin = text[max(start - 80, 0) : start].rpartition("\n")[2]
         following = -1 if margin.strip() else text.find(f"\n{margin}{_OPENERS[self.form]}", inside)
@@ -247,13 +254,13 @@ class _BracketSplitter:
         elif text.startswith("\n", inside):  # with no indentation, an inner ad may start at the margin too
             following, limit = -1, len(text)
         depth = 0
-        for found in _BRACKETS[self.form].finditer(text, start, limit):
-            if found[1]:
+        for bracket in _BRACKETS[self.form].finditer(text, start, limit):
+            if bracket[1]:
                 depth += 1
-            elif found[2]:
+            elif bracket[2]:
                 depth -= 1
             if depth == 0:
-                return found.end(), self.role
+                return bracket.end(), self.role
         if following < 0:
             return None
         piece = text[start:following].rstrip(", \t\n")

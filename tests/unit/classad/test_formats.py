@@ -52,10 +52,7 @@ SAVINGS = {
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "bom": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-    "utf-16 without a bom": lambda text: text.encode("utf-16-be"),
-    "utf-16-le without a bom": lambda text: text.encode("utf-16-le"),
-    "utf-32": lambda text: text.encode("utf-32"),
-    "utf-32 without a bom": lambda text: text.encode("utf-32-be"),
+    "utf-16-be": lambda text: f"\ufeff{text}".encode("utf-16-be"),
     "heading": lambda text: f"\n-- Schedd: ap1 : <192.0.2.1:9618?x=y>\nWarning: limit = 5 reached\n{text}".encode(),
     "no final newline": lambda text: text.rstrip("\n").encode(),
     "blank lines around": lambda text: f"\n\n \n{text}\n\t\n\n".encode(),
@@ -87,6 +84,13 @@ def test_the_clean_file_gives_the_right_values():
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_and_way_of_saving_gives_the_same_documents(form, saving):
     assert bodies(SAVINGS[saving](FORMS[form])) == bodies(HISTORY)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize("text", [*FORMS.values(), '<c><a n="ClusterId"><i>1</i></a></c>'], ids=[*FORMS, "xml"])
+def test_utf16_without_a_mark_and_utf32_are_refused_with_the_remedy(text, encoding):
+    with pytest.raises(InputError, match=r"UTF-16 without a byte-order mark, or UTF-32.*--encoding utf-16-le.*iconv"):
+        bodies(text.encode(encoding))
 
 
 @pytest.mark.parametrize("form", FORMS)

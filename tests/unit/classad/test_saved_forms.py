@@ -71,21 +71,24 @@ def test_a_file_that_starts_with_zeros_gives_its_jobs():
 TWO_JOBS = record(1) + record(2)
 
 
-@pytest.mark.parametrize("start", [b"\0", b"\0\0", b"\0\0\0", b"A\0 = 1\n", b"\xff\xfe\n"])
+@pytest.mark.parametrize("start", [b"\0", b"\0\0", b"\0\0\0", b"A\0 = 1\n", b"\xfe\xfe\n"])
 def test_bad_bytes_at_the_start_cost_no_job(start):
     assert bodies(start + TWO_JOBS.encode()) == bodies(TWO_JOBS)
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
-def test_a_file_with_no_bom_may_start_with_any_character(encoding):
-    assert bodies(f"\u5c65\u6b74\n{TWO_JOBS}".encode(encoding)) == bodies(TWO_JOBS)
+def test_a_file_with_no_bom_fails_even_in_a_directory_until_its_encoding_is_named(encoding, tmp_path):
+    (tmp_path / "history").write_text(record(3))
+    (tmp_path / "history.saved").write_bytes(f"\u5c65\u6b74\n{TWO_JOBS}".encode(encoding))
+    reader = FileReader([str(tmp_path)], None)
+    assert (sum(len(batch.ads) for batch in reader.batches()), len(reader.failures)) == (1, 1)
+    assert bodies((tmp_path / "history.saved").read_bytes(), encoding=encoding) == bodies(TWO_JOBS)
 
 
-@pytest.mark.parametrize("name", ["utf-8", "UTF-8", "utf8"])
-def test_every_spelling_of_utf8_means_the_same(name):
-    assert bodies(TWO_JOBS.encode("utf-8-sig"), encoding=name) == bodies(TWO_JOBS)
-    with pytest.raises(InputError, match="holds no ads"):
-        convert(TWO_JOBS.encode("utf-16"), encoding=name)
+@pytest.mark.parametrize("name", ["utf-8", "UTF8", "latin-1"])
+@pytest.mark.parametrize("saved_as", ["utf-8-sig", "utf-16"])
+def test_a_bom_overrides_the_setting(name, saved_as):
+    assert bodies(record(Cmd='"zoë"').encode(saved_as), encoding=name)[0]["Cmd"] == "zoë"
 
 
 def test_utf16_with_no_bom_is_refused_with_the_remedy():
