@@ -1,10 +1,15 @@
 """A torn record costs the job after it nothing."""
 
 import gzip
+import inspect
+import io
 import re
 
 import pytest
 
+from archiver.classad.formats import torn as torn_module
+from archiver.classad.formats.framing import read_raw_ads
+from archiver.classad.reading import parse
 from tests.ads import END, QDATE, ad, bodies, convert, job_id, record
 
 ORDERS = {
@@ -160,3 +165,34 @@ def test_the_intact_job_outranks_what_the_schedd_makes_of_the_two():
 @pytest.mark.parametrize("lines", [("JobStatus = 4", "Args = 1"), ('Owner = "bob"',), (f'GlobalJobId = "{job_id()}"',)])
 def test_a_name_that_is_only_repeated_is_no_tear(lines):
     assert len(bodies("Args = 0\n" + record(1, *lines))) == 1
+
+
+EXAMPLES = [
+    (re.findall(r"def (\w+)", found.string[: found.start()])[-1], found[0])
+    for found in re.finditer(r"(?m)(?:^ +(?:\w+ = |\*\*\*).*  \|.*\n){2,}", inspect.getsource(torn_module))
+]
+
+
+def kept_lines(history):
+    for raw in read_raw_ads(io.BytesIO(history.encode()), "example"):
+        is_suspect = torn_module.may_be_torn(raw, parse(raw))
+        parts = is_suspect and torn_module.split_torn(raw, {"args", "clusterid", "cmd", "owner"})
+        yield from (parts.intact if parts else raw).text.splitlines()
+
+
+@pytest.mark.parametrize(("rule", "example"), EXAMPLES, ids=[rule for rule, _ in EXAMPLES])
+def test_the_examples_in_the_docstrings_hold_and_are_decided_by_their_rules(rule, example, monkeypatch):
+    rows = [[column.strip() for column in line.split("|")] for line in example.splitlines()]
+    history, expected = "".join(f"{line}\n" for line, _ in rows), [kept for _, kept in rows if kept]
+    assert list(kept_lines(history)) == expected
+
+    owner = torn_module if hasattr(torn_module, rule) else torn_module._Lines
+    rule_function, answers = getattr(owner, rule), []
+    monkeypatch.setattr(owner, rule, lambda *args: answers.append(rule_function(*args)) or answers[-1])
+    list(kept_lines(history))
+    assert any(answer is not None for answer in answers)
+
+
+def test_every_rule_has_an_example():
+    rules = {name for name in vars(torn_module._Lines) if name.startswith("_end_by_")}
+    assert {rule for rule, _ in EXAMPLES} == rules | {"split_torn", "last_line_of_short_start"}
