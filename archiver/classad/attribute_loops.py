@@ -1,20 +1,20 @@
 """The loops that visit every attribute of an ad.
 
-This is plain Python, which the build compiles with Cython if it can. The compiled module is imported in its place, so
+This is plain Python, which the build compiles with Cython if it can. Python then imports the compiled module, so
 run `make setup` after a change. Cython enforces the annotations, and takes no subclass of `dict`.
 """
 
 from collections.abc import Callable
 from typing import Any
 
-# The usual types of a field's values. A number's has its lowest and highest value, and any other has no bounds.
+# The usual types of a field's values. A numeric type maps to its lowest and highest value, and any other to ().
 Ranges = dict[type, tuple[float, float] | tuple[()]]
 
 
 def sort_by_field(
     values: dict[str, Any], fields: dict[str, tuple[str, Ranges]]
 ) -> tuple[dict[str, Any], list[str], dict[str, Any]]:
-    """Return the usual values by their field's name, the keys of the unusual ones, and the values without a field.
+    """Return the usual values by their field's name, the keys of unusual values, and the values with no field.
 
     For each key, `fields` has the field's name and its `Ranges`.
     """
@@ -53,7 +53,7 @@ def sort_by_type(values: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]
 
 
 def oversized_names(values: dict[str, Any], max_characters: int, max_integer: int, *, with_lists: bool) -> list[str]:
-    """Return the names of the strings and integers that are past these limits and, if asked, those of all lists."""
+    """Return the names of the strings and integers that are over the limits and, `with_lists`, of all lists."""
     names, min_integer = [], -max_integer
     for name, value in values.items():
         kind = type(value)
@@ -66,7 +66,7 @@ def oversized_names(values: dict[str, Any], max_characters: int, max_integer: in
 
 
 def strings_and_large_numbers(values: dict[str, Any], among: dict[str, Any], large: int) -> list[str]:
-    """Return the names that are `among` these and have a string, or a number from `large` up."""
+    """Return the names in `among` whose value is a string, or a number of at least `large`."""
     names = []
     for name, value in values.items():
         kind = type(value)
@@ -117,7 +117,7 @@ def _add_inner_texts(container: Any, known: set[str], texts: list[str]) -> None:
 
 
 def remember_texts(known: set[str], texts: list[str], but: set[int], max_characters: int) -> None:
-    """Add the texts to `known`, but for long ones and those at these positions."""
+    """Add the texts to `known`, except long texts and texts whose position is in `but`."""
     for number, text in enumerate(texts):
         if len(text) <= max_characters and number not in but:
             known.add(text)

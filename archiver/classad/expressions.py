@@ -37,12 +37,12 @@ _DETERMINISTIC_FUNCTIONS = re.compile(
     r"|split(username|slotname)?|join|regexps?|replace(all)?"
 )
 _QUADRATIC_FUNCTIONS = re.compile(r"join|regexps|replace(all)?|stringlists?i?(intersect|subsetmatch)")
-# `classad2` has these only once `htcondor2` is imported. Until then they give an error, as if that were their value.
+# `classad2` has these functions only after `htcondor2` is imported. Until then, a call evaluates to `error`.
 _TOOL_FUNCTIONS = re.compile(r"(?i)\b(?:stringlist\w+|split\w*)\s*\(")
 _REGEX_CALL = re.compile(rf"(?i)\b(?:regexps?|replace(?:all)?)\s*\(\s*(?:({STRING})\s*,)?")
 _NESTED_AD = re.compile(r"\[\s*[\w']+\s*=[^=?!]")
 _MATCHED_AGAINST_SLOT = frozenset({"requirements", "rank", "requiregpus"})
-_MY = {"my": classad2.ExprTree("self")}  # `classad2` lacks this too
+_MY = {"my": classad2.ExprTree("self")}  # `classad2` does not know the scope `MY`
 _CACHED_TYPES = frozenset({int, bool, str})  # as keys, 0.0 and -0.0 would be the same
 _MAX_DEGREE = 8
 _UNKNOWN = object()
@@ -63,9 +63,9 @@ class Expression:
         self.tree: Any = tree if tree is not None and self._analyse(repr(tree)) else None
 
     def _analyse(self, source: str) -> bool:
-        """Note what the expression refers to, and say whether it may be evaluated."""
+        """Record the expression's references and cost, and return whether it is safe to evaluate."""
         references: Counter[str] = Counter()
-        source = re.sub(rf"({STRING})|(?i:\b(?:my|self)\.)", lambda found: found[1] or "", source)
+        source = re.sub(rf"({STRING})|(?i:\b(?:my|self)\.)", lambda match: match[1] or "", source)
         if _NESTED_AD.search(re.sub(STRING, '""', source)):
             return False
         selected = False
@@ -104,7 +104,7 @@ class _Evaluation:
             if depth > MAX_REFERENCE_DEPTH:
                 self.over_limit = True
                 return _UNKNOWN
-            self.results[name] = _UNKNOWN  # what a cycle finds
+            self.results[name] = _UNKNOWN  # a circular reference reads this value
             self.results[name] = self._evaluate(name, depth)
         return self.results[name]
 
@@ -126,7 +126,7 @@ class _Evaluation:
             self.over_limit = True
             return _UNKNOWN
         self.work_left -= work
-        if expression.text.lower() in scope:  # only another attribute's name
+        if expression.text.lower() in scope:  # the expression is just another attribute's name
             return scope[expression.text.lower()]
         is_cached = work < MAX_CACHED_CHARACTERS and _CACHED_TYPES.issuperset(map(type, scope.values()))
         return (_result_cached if is_cached else _result)(expression, tuple(scope), *scope.values())
@@ -143,9 +143,9 @@ def _result(expression: Expression, names: tuple[str, ...], *values: Any) -> Any
 
 
 def _value(item: Any, scope: Any) -> Any:
-    """Evaluate an expression, and the items of a list too, which `classad2` leaves for later."""
+    """Evaluate an expression, and the items of a list too, which `classad2` leaves unevaluated."""
     value = item.eval(scope) if isinstance(item, classad2.ExprTree) else item
-    return [_value(each, scope) for each in value] if type(value) is list else value
+    return [_value(member, scope) for member in value] if type(value) is list else value
 
 
 # The schedd rounds the sizes that the usual expressions read, so their inputs recur.
@@ -162,7 +162,7 @@ def _is_plain(value: Any, depth: int = 0) -> bool:
 
 
 def evaluate(ad: Ad) -> None:
-    """Add to `ad.values` the value of each expression that has one. Harmless pieces may add up to a secret."""
+    """Add the expressions' values to `ad.values`. The values are redacted, since `strcat` can assemble a secret."""
     evaluation = _Evaluation(ad)
     for name, expression in ad.expressions.items():
         if expression.tree is not None and _is_plain(value := evaluation.value_of(name)):
@@ -172,7 +172,7 @@ def evaluate(ad: Ad) -> None:
 
 
 def values_without_slot(ad: Ad, names: Iterable[str]) -> dict[str, Any]:
-    """Evaluate these expressions as HTCondor's tools do, to whom a slot's attributes are undefined.
+    """Evaluate the named expressions as HTCondor's tools do, with a slot's attributes undefined.
 
     A result may be `classad2.Value.Undefined` or `Error`. An expression that cannot be evaluated safely is left out.
     """

@@ -5,7 +5,7 @@ import re
 from archiver.classad.model import Ad
 
 MAX_AD_CHARACTERS = 2 * 2**20
-MAX_SHRINKS_IF_COMPRESSED = 8  # so one ad of a compressed file may have 16 million characters or so
+MAX_SHRINKS_IF_COMPRESSED = 8  # allows about 16 million characters in one ad of a compressed file
 MAX_DOCUMENT_CHARACTERS = 16 * 2**20  # of a line that `query --format jsonl` wrote
 MAX_ATTRIBUTES = 10_000
 MAX_VALUE_CHARACTERS = 2**16
@@ -18,7 +18,7 @@ MAX_EVALUATION_WORK = 2_000_000  # characters read, for all of an ad's expressio
 MAX_UNPARSED_LINES = 100
 MAX_CACHED_CHARACTERS = 4096  # characters of a value whose parsing or result is kept for the next ad
 
-# These say which job this is and how it ended, so neither trimming nor a privacy rule removes them.
+# These attributes identify a job and say how it ended, so neither trimming nor a privacy rule removes them.
 ESSENTIAL_ATTRIBUTES = frozenset(
     name.lower()
     for name in (
@@ -63,8 +63,8 @@ def shrink(text: str) -> str:
             line = line[: MAX_VALUE_CHARACTERS - 1].rstrip("\\") + '"'
         elif len(kept) >= MAX_ATTRIBUTES and len(line) < 8:  # too short to be essential
             continue
-        found = _LINE_NAME.match(line, 0, MAX_NAME_CHARACTERS)
-        name = found[1].lower() if found else ""
+        match = _LINE_NAME.match(line, 0, MAX_NAME_CHARACTERS)
+        name = match[1].lower() if match else ""
         if len(line) < budget and len(kept) < MAX_ATTRIBUTES:
             budget -= len(line) + 1
         elif (
@@ -77,12 +77,12 @@ def shrink(text: str) -> str:
             continue
         kept.append(line)
     if len(last) > MAX_VALUE_CHARACTERS + 16:
-        last = last[:MAX_VALUE_CHARACTERS] + last[-16:]  # its end may close a string
+        last = last[:MAX_VALUE_CHARACTERS] + last[-16:]  # the end of the line may close a string
     return "\n".join([*kept, last])
 
 
 def trim(ad: Ad) -> None:
-    """Bring a large ad within the limits, and note what that cost."""
+    """Bring a large ad within the limits, and note each loss in `ad.trimmed`."""
     names = [*ad.values, *ad.expressions]
     left_out = [name for name in names if len(name) > MAX_NAME_CHARACTERS]
     if len(names) > MAX_ATTRIBUTES:

@@ -17,7 +17,7 @@ class Format(StrEnum):
     NEW = "new"
     JSON = "json"
     XML = "xml"
-    DOCUMENT = "document"  # no ad, but a line of `query --format jsonl`
+    DOCUMENT = "document"  # not an ad, but a line of `query --format jsonl`
 
 
 class AdKind(StrEnum):
@@ -41,13 +41,13 @@ class RawAd(NamedTuple):
     role: AdKind = AdKind.UNKNOWN
     shrunk: bool = False
     imported: bool = False  # rebuilt from another archiver's document
-    banner: str = ""  # the line that ends it in a history file
-    neighbours: tuple[str, ...] = ()  # the texts of the records around it in a history file
-    torn_lines: int | None = None  # how many of its lines start in a torn record, where the banners show that
-    # It cannot hold a torn record's attributes: it had a file of its own, or they were removed.
+    banner: str = ""  # the line that ends the record in a history file
+    neighbours: tuple[str, ...] = ()  # the texts of the previous and next records in a history file
+    torn_lines: int | None = None  # how many lines start in a torn record, if the banners show that
+    # The ad has no attributes of a torn record: it had its own file, or the torn part has been removed.
     known_intact: bool = False
-    maybe_torn: bool = False  # HTCondor read it for us, and may have mixed a torn record into it
-    job: str = ""  # for a record of transfers: its job's owner and id, in the long form, as its schedd gave them
+    maybe_torn: bool = False  # HTCondor parsed the history, and may have mixed in a torn record
+    job: str = ""  # for a record of transfers: the job's owner and id from the schedd, in the long form
 
 
 @dataclass(slots=True)
@@ -57,11 +57,11 @@ class Ad:
     values: dict[str, Any] = field(default_factory=dict)
     expressions: "dict[str, Expression]" = field(default_factory=dict)
     unparsed: list[tuple[int, str]] = field(default_factory=list)  # line number and text
-    trimmed: list[str] = field(default_factory=list)  # a note for each limit that was passed
+    trimmed: list[str] = field(default_factory=list)  # a note for each limit that was exceeded
     withheld: set[str] = field(default_factory=set)  # attributes that were removed on purpose
-    as_written: dict[str, Any] = field(default_factory=dict)  # the values that a document has in another form, or not
-    irregular: bool = False  # it has a repeated name, or a line that is not as HTCondor writes them
-    evaluated: bool = False  # the privacy rules have been applied, and its expressions have their values
+    as_written: dict[str, Any] = field(default_factory=dict)  # original values that the document changes or omits
+    irregular: bool = False  # a name is repeated, or a line is not in HTCondor's exact form
+    evaluated: bool = False  # the privacy rules have been applied, and the expressions evaluated
     maybe_torn: bool = False  # as in `RawAd`
 
     def put(self, name: str, value: Any) -> None:

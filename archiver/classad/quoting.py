@@ -15,7 +15,7 @@ def quote_name(name: str) -> str:
 
 
 def to_old_syntax(value: Any) -> str:
-    """A plain value or an expression as the long form spells it, on one line."""
+    """Write a plain value or an expression in the long form's syntax, on one line."""
     if isinstance(value, Expression):
         text = value.text
     elif isinstance(value, str):

@@ -1,4 +1,4 @@
-"""From an ad's text to values that are within the limits and hold no secrets."""
+"""Parses an ad's text into values that are within the limits and hold no secrets."""
 
 import re
 
@@ -17,14 +17,14 @@ _JOB_ID_LINE = re.compile(r"^[ \t]*globaljobid[ \t]*=(.*)", re.IGNORECASE | re.M
 _LINE_OR_STRING_OF_LINES = re.compile(
     r'^(?:[ \t]*+[\w.]++ = "(?:\\"(?!$)|[^"\n]|\n(?![ \t]*+[\w.]++ = ))*+"[ \t]*+$|.*+)', re.MULTILINE
 )
-_SMALL_AD_CHARACTERS = 2 * limits.MAX_ATTRIBUTES  # so short an ad of regular lines passes no limit
+_SMALL_AD_CHARACTERS = 2 * limits.MAX_ATTRIBUTES  # a regular ad this short cannot exceed any limit
 
 
 def parse(raw: RawAd) -> Ad:
     """Parse an ad. Its expressions are not evaluated yet, so that the caller can withhold attributes first."""
     text, shrunk = raw.text, raw.shrunk
     if len(text) > limits.MAX_AD_CHARACTERS:
-        text, shrunk = limits.shrink(text + "\n")[:-1], True  # its last line is whole
+        text, shrunk = limits.shrink(text + "\n")[:-1], True  # the last line is complete
     ad = _PARSERS[raw.form](text, raw.line)
     if ad.unparsed and raw.form is Format.LONG and (lines := _lines_with_strings_joined(text)):
         ad = parse_line_by_line(lines, raw.line)
@@ -38,7 +38,7 @@ def parse(raw: RawAd) -> Ad:
 
 
 def _lines_with_strings_joined(text: str) -> list[str] | None:
-    """Join the lines of each string, or return None if none spans lines. Its pieces could pass for attributes."""
+    """Join the lines of each multi-line string, lest they be read as attributes. Return None if there is none."""
     pieces = _LINE_OR_STRING_OF_LINES.findall(text)
     if len(pieces) > text.count("\n"):
         return None
@@ -46,7 +46,7 @@ def _lines_with_strings_joined(text: str) -> list[str] | None:
 
 
 def holds_several_jobs(raw: RawAd, ad: Ad) -> bool:
-    """Whether ads ran together, as they do when files are joined with `cat`."""
+    """Return whether the record holds several ads, as happens when files are joined with `cat`."""
     return (
         ad.irregular and raw.form is Format.LONG and len({text.strip() for text in _JOB_ID_LINE.findall(raw.text)}) > 1
     )

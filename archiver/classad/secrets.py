@@ -1,4 +1,4 @@
-"""Removes environments, claim ids, tokens and keys from an ad, before anything else sees it."""
+"""Removes environments, claim ids, tokens and keys from an ad, before any other code reads the ad."""
 
 import re
 from collections.abc import Callable
@@ -20,16 +20,16 @@ _SECRET_NAME = re.compile(
     r"(?:^|[_.+]|orig|remote|job)env$|environment(?:_?v?[12])?$|claim_?id|^capability$|passw(?:or)?d|passphrase"
     r"|secret(?!ome|ion|ar)|tokens?$|credentials?$|authorization$|(?:^|_)key$|ec2userdata$|gcemetadata$"
     r"|(?:api|access|private|session|transfer|auth|signing|encryption|license|ssh)_?key(?:_?id)?$"
-    r"|pluginresultlist$"  # it holds whole URLs; `transfer_records` takes it out of a record before that is parsed
+    r"|pluginresultlist$"  # holds whole URLs; `transfer_records` extracts the list before the record is parsed
 )
-# A password may hold any character, so the login ends at the last `@` before the path. An image's digest is none.
+# A password may hold any character, so the login ends at the last `@` before the path. `@sha256:` is a digest.
 _URL_LOGIN = re.compile(r"(?<=://)[^\s/\"'<>]{0,2048}@(?!sha256:)")
-# In a list of files a query ends where the next URL starts. One that follows a plain path has a value.
+# In a list of files a query ends where the next URL starts. After a plain path, only `?name=` starts a query.
 _URL_QUERY = re.compile(
     r"""(://[^\s?"'<>]{0,4096}+|(?<=\w)(?=\?[\w%.-]{1,100}=))\?(?>(?:(?!, ?[\w+.-]{1,40}://)[^\s"<>])*)"""
 )
 _URL_PARTS = re.compile(r"([^/]*://)?(?:([^/]*)@)?([^?#]*)(?:[?#](.*))?", re.DOTALL)
-_MIN_SECRET_CHARACTERS = 6  # shorter text may well stand elsewhere by chance
+_MIN_SECRET_CHARACTERS = 6  # shorter text may occur elsewhere by chance
 # Any part of the query of a URL that HTCondor transfers may be what grants access. So beyond what `redact` finds, these
 # attributes, and the copies that HTCondor makes of them, lose every login and query.
 _NAMES_TRANSFERS = re.compile(
@@ -82,7 +82,7 @@ def without_url_secrets(result: dict[str, Any], url: Any) -> dict[str, Any]:
         return text
 
     cleaned: dict[str, Any] = map_text(result, clean)
-    name = cleaned.get("transferfilename")  # of a query that holds slashes, it may be the last part
+    name = cleaned.get("transferfilename")  # if the query has slashes, this may be the query's last part
     if "/" in query and type(name) is str and name.endswith(tail := query.rpartition("/")[2]) and tail:
         cleaned["transferfilename"] = name.removesuffix(tail) + REDACTED
     return cleaned | {"transferurl": redact_message(scheme + rest)} if parts else cleaned
@@ -111,7 +111,7 @@ def rewrite_text(ad: Ad, rewrite: Callable[[str], str]) -> None:
 
 
 def remove_secrets(ad: Ad) -> None:
-    """Withhold the attributes whose names are those of secrets, and redact all the text of the others."""
+    """Withhold the attributes whose names are those of secrets, and redact all the text of the other attributes."""
     values, expressions = ad.values, ad.expressions
     if not (_seen_names.issuperset(values) and _seen_names.issuperset(expressions)):
         _learn_names([*values, *expressions])
@@ -133,7 +133,7 @@ def remove_secrets(ad: Ad) -> None:
 
 
 def marked_names(values: dict[str, Any]) -> set[str]:
-    """Return the names whose values may hold a secret. One search of all the texts that are new spares one of each."""
+    """Return the names whose values may hold a secret. All new texts are searched at once, for speed."""
     names, texts = unknown_texts(values, _unmarked_texts)
     if not texts:
         return set()
@@ -159,13 +159,13 @@ def _without_queries(name: str, text: str) -> str:
 
 
 def _rewrite_expression(ad: Ad, name: str, rewrite: Callable[[str], str]) -> None:
-    """An expression that changes gets no value, since that would not be the one that HTCondor saw."""
+    """Rewrite an expression's strings. A changed expression is not evaluated: its value would not be HTCondor's."""
     if (text := redact_expression(ad.expressions[name].text, rewrite)) != ad.expressions[name].text:
         ad.expressions[name] = Expression(text)
 
 
 def _learn_names(names: list[str]) -> None:
-    names = [name for name in names if len(name) <= MAX_NAME_CHARACTERS]  # the others are trimmed away
+    names = [name for name in names if len(name) <= MAX_NAME_CHARACTERS]  # `trim` removes longer names
     if len(_seen_names) > 50_000:
         _seen_names.clear()
         _secret_names.clear()
@@ -179,6 +179,6 @@ def redact_line(line: str) -> str:
     first = FIRST_WORD.match(line)
     if first and is_secret_name(first[1]):
         return f"{first[1]} {REDACTED}"
-    # Where a bad line's secret ends cannot be told, so all that follows its name goes.
-    secret = next((found for found in _ASSIGNED_NAME.finditer(line) if is_secret_name(found[1])), None)
+    # The end of a secret in an unparsable line is unknown, so everything after the secret's name is removed.
+    secret = next((match for match in _ASSIGNED_NAME.finditer(line) if is_secret_name(match[1])), None)
     return redact(line[: secret.end()] + REDACTED if secret else line)

@@ -29,7 +29,7 @@ class Token(NamedTuple):
     """`kind` is `string`, `number`, `constant`, `name`, `unknown` or `end`; or else the sign itself, such as `&&`."""
 
     kind: str
-    text: str  # a string's or a name's without its quotes
+    text: str  # without the quotes of a string or a name
     position: int
 
     @property
@@ -43,7 +43,7 @@ class Token(NamedTuple):
 
 
 class ExpressionError(ValueError):
-    """What is wrong with an expression, and at which character, from 0."""
+    """A fault in an expression. `position` is the character's index, from 0."""
 
     def __init__(self, problem: str, position: int) -> None:
         super().__init__(problem)
@@ -57,19 +57,19 @@ class TooLongError(ExpressionError):
 def tokenise(text: str) -> list[Token]:
     """Return the tokens of a well-formed expression, or raise `ExpressionError`."""
     tokens: list[Token] = []
-    for found in _TOKEN.finditer(text):
+    for match in _TOKEN.finditer(text):
         if len(tokens) == MAX_EXPRESSION_TOKENS:
-            raise TooLongError(f"it has more than {MAX_EXPRESSION_TOKENS:,} tokens", found.start())
-        if found.lastgroup != "blank":
-            tokens.append(_token(found))
+            raise TooLongError(f"it has more than {MAX_EXPRESSION_TOKENS:,} tokens", match.start())
+        if match.lastgroup != "blank":
+            tokens.append(_token(match))
     grammar = _Grammar([*tokens, Token("end", "", len(text))])
     grammar.expression(0)
     grammar.expect("end", "an operator such as && or ==")
     return tokens
 
 
-def _token(found: re.Match[str]) -> Token:
-    kind, text = found.lastgroup or "", found[0]
+def _token(match: re.Match[str]) -> Token:
+    kind, text = match.lastgroup or "", match[0]
     if kind == "string":
         text = text[1:-1].replace('\\"', '"')
     elif kind == "quoted":
@@ -80,11 +80,11 @@ def _token(found: re.Match[str]) -> Token:
         kind, text = "constant", text.lower()
     elif kind == "name":
         kind = _WORD_SIGNS.get(text.lower(), kind)
-    return Token(kind, text, found.start())
+    return Token(kind, text, match.start())
 
 
 class _Grammar:
-    """Reads past a well-formed expression. Precedence does not matter for that."""
+    """Consumes the tokens of a well-formed expression. The check needs no operator precedence."""
 
     def __init__(self, tokens: list[Token]) -> None:
         self._rest = tokens[::-1]
@@ -92,20 +92,20 @@ class _Grammar:
     def _take(self, *kinds: str) -> bool:
         return self._rest[-1].kind in kinds and bool(self._rest.pop())
 
-    def expect(self, kind: str, wanted: str) -> None:
+    def expect(self, kind: str, expected: str) -> None:
         if not self._take(kind):
-            raise self._fault(wanted)
+            raise self._fault(expected)
 
-    def _fault(self, wanted: str) -> ExpressionError:
+    def _fault(self, expected: str) -> ExpressionError:
         token = self._rest[-1]
         if token.kind == "end":
-            problem = f"it ends where {wanted} must follow"
+            problem = f"it ends where {expected} must follow"
         elif token.kind == "unknown" and token.text in "\"'":
             problem = "this quote is not closed"
         elif token.kind == "=":
             problem = "a comparison is written ==, not ="
         else:
-            problem = f"expected {wanted}, but found {token.source[:40]}"
+            problem = f"expected {expected}, but found {token.source[:40]}"
         return ExpressionError(problem, token.position)
 
     def expression(self, depth: int) -> None:
@@ -136,7 +136,7 @@ class _Grammar:
             if self._take("("):
                 self._items("(", depth)
         elif self._take("string"):
-            while self._take("string"):  # they are joined
+            while self._take("string"):  # adjacent strings are joined
                 pass
         elif not self._take("number", "constant"):
             raise self._fault("a name or a value")
@@ -148,7 +148,7 @@ class _Grammar:
                 self.expect("]", "an operator or ]")
 
     def _items(self, opener: str, depth: int) -> None:
-        """Read past a call's arguments, a list's items or an ad's attributes, and the closing bracket."""
+        """Consume a call's arguments, a list's items or an ad's attributes, and the closing bracket."""
         closer, separator = _CLOSERS[opener], ";" if opener == "[" else ","
         while not self._take(closer):
             if opener == "[":

@@ -1,4 +1,4 @@
-"""Reads an epoch history's record of file transfers: a few of the job's attributes, and a list with an ad a file."""
+"""Reads an epoch history's record of file transfers: a few of the job's attributes, and a list of one ad per file."""
 
 import hashlib
 import re
@@ -30,11 +30,11 @@ _AD_OPENS, _AD_CLOSES, _LIST_OPENS, _LIST_CLOSES, _NEXT_LINE = range(1, 6)
 _BANNER_VALUE = re.compile(r' (ClusterId|ProcId|RunInstanceId|Owner)=(?:([0-9]{1,10})|"([^"?]+)")')
 _ONLY_OF_JOBS = re.compile(r'(?<!\\")\bEnteredCurrentStatus(?: = |"[:>])', re.IGNORECASE)
 _MAX_LISTS_TRIED = 5  # each try may read the rest of the record
-_FILES_IN_DIGEST = 20  # these are left even of a record that was cut down for its size
+_FILES_IN_DIGEST = 20  # this many files remain even in a record that was cut down for its size
 
 
 class FileResults(NamedTuple):
-    """The plugins' results in a record. Each is a dict by lower-case name, and holds no secret."""
+    """The plugins' results in a record. Each result is a dict by lower-case name, and holds no secret."""
 
     direction: str
     files: list[dict[str, Any]]
@@ -50,11 +50,12 @@ def with_transfer_role(raw: RawAd) -> RawAd:
 
 
 def take_results(raw: RawAd) -> tuple[RawAd, FileResults]:
-    """Return the record with an empty list, and what the list held. Its ads are parsed singly, so it may be long."""
+    """Return the record with its list emptied, and the list's results. Parsing each singly allows a long list."""
     starts = list(_LIST_START.finditer(raw.text))
     if not starts:
         return raw, FileResults("", [], 0, is_whole=True)
-    # An earlier list is that of a torn record, unless this one is only part of a file's name or message.
+    # The last list counts, since earlier lists are a torn record's. A match inside a list is part of
+    # a file's name or message.
     start, spans, end, is_closed = starts[0], *_ads_in_list(raw, starts[0].end())
     for later in starts[1:][-_MAX_LISTS_TRIED:]:
         if later.start() >= end or not is_closed:
@@ -103,7 +104,7 @@ def _parse_result(text: str, form: Format) -> dict[str, Any] | None:
 
 
 def add_job_attributes(ad: Ad, raw: RawAd) -> None:
-    """Add what the banner or the schedd says of the job. Before HTCondor 25, the record itself names no owner."""
+    """Add the job's attributes from the banner or the schedd. Before HTCondor 25, the record names no owner."""
     known = {name.lower(): text or int(number) for name, number, text in _BANNER_VALUE.findall(raw.banner)}
     if type(run := known.pop("runinstanceid", None)) is int:
         known["numshadowstarts"] = run + 1
@@ -113,10 +114,10 @@ def add_job_attributes(ad: Ad, raw: RawAd) -> None:
 
 
 def record_id(ad: Ad, results: FileResults) -> str:
-    """Return the id that the record has on every route, or "" if it lacks its job's numbers or its time.
+    """Return an id that is the same from every source, or "" if the record lacks its job's id or its time.
 
-    A record does not name its schedd, so a digest tells those of two schedds apart. It covers no letters, from which
-    a name behind a pseudonym could be guessed.
+    A record does not name its schedd, so a digest tells two schedds' records apart. The digest covers no letters,
+    because letters would let someone guess the name behind a pseudonym.
     """
     cluster, proc, written = (ad.values.get(name) for name in ("clusterid", "procid", "epochwritedate"))
     if not all(type(number) is int and 0 <= number < 2**32 for number in (cluster, proc, written)):

@@ -52,7 +52,7 @@ class _NotLiteralError(Exception):
 
 
 class _CacheBudget:
-    """Empties the caches when many long values have been parsed, since they count entries and not size."""
+    """Empties the caches when many long values have been parsed, since `lru_cache` limits entries and not size."""
 
     def __init__(self) -> None:
         self.spent = 0
@@ -69,7 +69,7 @@ _budget = _CacheBudget()
 
 
 class _Names(dict[str, str]):
-    """Gives an attribute's name in lower case, or nothing if it is not a name such as HTCondor writes."""
+    """Maps an attribute's name to lower case, or to "" if HTCondor would not write such a name."""
 
     def __missing__(self, spelling: str) -> str:
         if not _REGULAR_NAME.fullmatch(spelling):
@@ -112,17 +112,17 @@ def parse_new(text: str) -> Any:
 
 
 def unescape(text: str) -> str:
-    """Replace C's escapes. An octal one is a byte of UTF-8."""
+    """Replace C's escapes. An octal escape is a byte of UTF-8."""
 
-    def replace(found: re.Match[bytes]) -> bytes:
-        escape = found[1]
+    def replace(match: re.Match[bytes]) -> bytes:
+        escape = match[1]
         return bytes([int(escape, 8) if escape[0] in b"01234567" else _ESCAPED.get(escape[0], escape[0])])
 
     return _ESCAPE.sub(replace, text.encode()).decode(errors="replace") if "\\" in text else text
 
 
 def nested_ad(members: Iterator[tuple[str, Any]]) -> dict[str, Any]:
-    """The members as a dict, without the undefined and the secret ones."""
+    """Return the members as a dict, without undefined members and secrets."""
     return {
         name: value
         for name, value in members
@@ -133,7 +133,7 @@ def nested_ad(members: Iterator[tuple[str, Any]]) -> dict[str, Any]:
 is_secret_member = lru_cache(maxsize=1024)(is_secret_name)
 
 
-@lru_cache(maxsize=64)  # most differ from job to job, and would push the expressions out of their cache
+@lru_cache(maxsize=64)  # most flat ads differ from job to job, and would crowd the expressions' cache
 def _flat_ad(text: str) -> dict[str, Any] | None:
     """Parse a nested ad of plain values, such as `ToE`, or return None."""
     parts = _FLAT_MEMBER.split(text[1:])
@@ -220,7 +220,7 @@ def _expression(text: str, tokens: list[str]) -> Any:
     if "[" in tokens and any(is_secret_name(name.strip("'")) for name, sign in pairwise(tokens) if sign == "="):
         return Expression(f'"{REDACTED}"')
     try:
-        # Printed again by HTCondor, so that the text is the same whichever form it came in.
+        # Printed again by HTCondor, so that the text is the same from every input format.
         expression = Expression(holder.printOld().removeprefix("x = ").strip(), holder.lookup("x"))
     except UnicodeError:
         return Expression(text)

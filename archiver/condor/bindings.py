@@ -1,4 +1,4 @@
-"""HTCondor's Python bindings. Only workers may call them, because they can hang or end the process."""
+"""HTCondor's Python bindings. Only workers may call the bindings, which can hang or end the process."""
 
 import contextlib
 import sys
@@ -19,7 +19,7 @@ _TIMEOUT_SECONDS = 5  # the bindings do not say that they gave up waiting, but n
 
 
 def bindings() -> Any:
-    """Import the bindings. That reads HTCondor's configuration, and exits if it is malformed."""
+    """Import the bindings. The import reads HTCondor's configuration, and exits if that is malformed."""
     import htcondor2
 
     return htcondor2
@@ -29,7 +29,7 @@ def bindings() -> Any:
 def load_tool_functions() -> None:
     """Import the bindings, which give `classad2` functions such as `stringListMember`.
 
-    A worker tries it first, because the import ends the process if HTCondor's configuration is malformed.
+    A worker tries the import first, because it ends the process if HTCondor's configuration is malformed.
     """
     try:
         if "htcondor2" not in sys.modules:

@@ -1,4 +1,4 @@
-"""Finding daemons through a pool's collectors. Only workers call this: the bindings can hang, or end the process."""
+"""Finds daemons through a pool's collectors. Only workers use this module, because the bindings can hang."""
 
 import re
 from collections import Counter
@@ -22,7 +22,7 @@ _REMEDY = "Check the host and port in --pool, the firewall, and that this machin
 
 
 class Daemon(NamedTuple):
-    """An HTCondor daemon and where to find it. It holds plain values, so that it can pass between processes."""
+    """An HTCondor daemon and its address, as plain values that can be sent between processes."""
 
     kind: str  # `schedd` or `startd`
     name: str
@@ -36,17 +36,17 @@ class Daemon(NamedTuple):
 
     @property
     def names(self) -> set[str]:
-        """The names by which `history.startds` can select it."""
+        """The names by which `history.startds` can select the daemon."""
         return {self.name, self.machine}
 
     @property
     def version(self) -> tuple[int, ...]:
-        """Its version of HTCondor, or () if its ad does not say."""
-        found = re.search(r"(\d+)\.(\d+)\.(\d+)", self.location.get("CondorVersion", ""))
-        return tuple(map(int, found.groups())) if found else ()
+        """The daemon's version of HTCondor, or () if its ad does not say."""
+        match = re.search(r"(\d+)\.(\d+)\.(\d+)", self.location.get("CondorVersion", ""))
+        return tuple(map(int, match.groups())) if match else ()
 
     def is_same_as(self, other: "Daemon") -> bool:
-        """Whether two pools list one daemon, and not two of the same name."""
+        """Return whether two pools list the same daemon, and not two daemons of the same name."""
         return self.location.get("MyAddress") == other.location.get("MyAddress")
 
     def ad(self) -> Any:
@@ -55,7 +55,7 @@ class Daemon(NamedTuple):
 
 
 def query_collector(pool: str, ad_type: str, projection: Sequence[str], constraint: str = "true") -> list[Any]:
-    """Return the ads of the first of the pool's collectors that has any. `ad_type` names a member of `AdType`.
+    """Return the ads of the pool's first collector that has any. `ad_type` names a member of `AdType`.
 
     Slots carry attributes of their jobs, so `constraint` must read attributes through `guard`. An ad that is not
     safe to project comes whole.
@@ -82,7 +82,7 @@ def query_collector(pool: str, ad_type: str, projection: Sequence[str], constrai
 
 
 def evaluated_values(classads: list[Any]) -> Iterator[dict[str, Any]]:
-    """Yield each ad's values by lower-case name. This empties the list as it goes, to free the memory."""
+    """Yield each ad's values by lower-case name. `classads` is emptied meanwhile, to free memory."""
     while classads:
         if len(classads) % 1000 == 0:
             workers.heartbeat()
@@ -110,7 +110,7 @@ def find_daemons(pool: str, kind: str = "schedd", name: str | None = None) -> li
 
 
 def startds_of(slots: Iterable[Daemon]) -> list[Daemon]:
-    """Return one daemon for each startd. A machine's only startd is named after it; several go by their own names."""
+    """Return one daemon for each startd. A startd takes its machine's name, unless the machine has several."""
     startds = {}
     for slot in sorted(slots, key=lambda slot: (slot.started, slot.location.get("Name", ""))):
         startds[slot.machine, _SLOT_PREFIX.sub("", slot.location.get("Name", slot.machine))] = slot

@@ -1,7 +1,7 @@
 """Constraints that keep a daemon from following the references between an ad's attributes without end.
 
 A user can submit `A1 = A0 + A0`, `A2 = A1 + A1` and so on. A daemon needs 2^40 steps to evaluate `A40`, and as many to
-project it, because a projection also sends every attribute that it refers to. Two things are always safe: `unparse`,
+project `A40`, because a projection also sends every referenced attribute. Two things are always safe: `unparse`,
 which gives an attribute's text, and asking for a whole ad.
 
 These constraints are in the old ClassAd syntax, in which the bindings read the constraint of a query.
@@ -11,7 +11,7 @@ from collections.abc import Iterable
 
 from archiver.classad.quoting import quote_name
 
-# Levels of references. The default RequestMemory has 2, which is quicker to check; those of CMS and HTCondor-CE have 4.
+# Levels of references. The default RequestMemory has 2, which is quick to check. CMS's and HTCondor-CE's have 4.
 _USUAL_DEPTH, MAX_DEPTH = 2, 6
 _MAX_LEVEL_CHARACTERS = 4000  # of the `unparse` calls for one level, which is about 150 references
 
@@ -27,7 +27,7 @@ _NOT_A_REFERENCE = (
     rf"(?:{'|'.join(_KEYWORDS)})\b",
     r"(?:my|target)\.",
 )
-# Captures the next reference. It captures nothing at a nested ad, a quoted name, or a name for a whole ad.
+# Captures the next reference. The capture is empty at a nested ad, a quoted name, or a name for a whole ad.
 _NEXT_REFERENCE = (
     rf"\G(?:{'|'.join(_NOT_A_REFERENCE)})*+(?|((?!(?:self|parent|root|toplevel|my|target)\b)[a-z_]\w*+)|().+)"
 )
@@ -38,7 +38,7 @@ _RESERVED = ",".join(f"unparse('{name}')" for name in (*_KEYWORDS, "my", "target
 def safe_to_project(attributes: Iterable[str]) -> str:
     """Return a constraint that is true if these attributes have few and shallow references, and otherwise false.
 
-    The daemon reads their text, then the text of the attributes named in it, and so on. It evaluates none of them.
+    The daemon reads the attributes' text, then the text of the attributes named there, and so on. It evaluates nothing.
     """
     calls = ",".join(f"unparse({quote_name(name)})" for name in attributes)
     text = f'join(" ",{calls},"")'
@@ -59,7 +59,7 @@ def _unparse_calls(text: str) -> str:
 
 
 def number(attribute: str) -> str:
-    """Return an expression for the attribute's value if that is written as a number. Otherwise it is an error."""
+    """Return an expression for the attribute's value if that is written as a number, and else for `error`."""
     return f"real(unparse({attribute}))"
 
 
@@ -68,11 +68,11 @@ def is_true(attribute: str) -> str:
 
 
 def string(attribute: str) -> str:
-    """Return an expression for the attribute's value if that is written as a string. Otherwise it is empty."""
+    """Return an expression for the attribute's value if that is written as a string, and else for ""."""
     return rf'ifThenElse(regexp("^{_STRING}$", unparse({attribute})), {attribute}, "")'
 
 
 def are_whole_numbers(*attributes: str) -> str:
-    """Return a constraint that is true if all are written in digits, which makes them safe to project."""
+    """Return a constraint that is true if all the attributes are written in digits, and so are safe to project."""
     calls = ",".join(f"unparse({name})" for name in attributes)
     return f'regexp("^[0-9]+$", strcat({calls}))'

@@ -1,4 +1,4 @@
-"""Reads a schedd's queue without making it follow any job's references for long. Only workers call this."""
+"""Reads a schedd's queue without making the schedd follow long chains of references. Only workers use this."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -28,7 +28,7 @@ _REMEDY = "Check that the schedd runs, and that this machine or its token has RE
 
 
 class JobQueue:
-    """Iterates over a schedd's jobs. Afterwards, `unsafe` lists those that were not safe to project."""
+    """Iterates over a schedd's jobs. Afterwards, `unsafe` lists the jobs that were not safe to project."""
 
     def __init__(self, daemon: Daemon, attributes: Sequence[str]) -> None:
         self.daemon, self.attributes = daemon, list(dict.fromkeys([*_IDS, *attributes]))
@@ -42,19 +42,19 @@ class JobQueue:
 
     def _page(self, page: str) -> Iterator[RawAd]:
         # Listing the ids costs the schedd a fifth of checking every job a second time.
-        left = self._job_ids(page)
+        unfetched = self._job_ids(page)
         safe = guard.safe_to_project(self.attributes)
         ads = self._query(f"{page} && {safe}", self.attributes)
-        left.difference_update(map(job_id, ads))
+        unfetched.difference_update(map(job_id, ads))
         yield from self._as_text(ads)
-        if left:
-            clusters = ",".join(map(str, sorted({cluster for cluster, _ in left})))
+        if unfetched:
+            clusters = ",".join(map(str, sorted({cluster for cluster, _ in unfetched})))
             unsafe = f"{page} && member({guard.number('ClusterId')}, {{{clusters}}}) && !{safe}"
             self.unsafe += self._job_ids(unsafe)
             yield from self._unsafe_jobs(unsafe)
 
     def _unsafe_jobs(self, constraint: str) -> Iterator[RawAd]:
-        """Fetch a few jobs whole. Of many, fetch the attributes that are safe, and give the others as `error`."""
+        """Fetch the jobs whole if they are few. Otherwise fetch the safe attributes, and set the rest to `error`."""
         attributes = self.attributes
         for _ in range(_MAX_NARROWINGS):
             examples = self._query(constraint, [], limit=MAX_WHOLE_ADS + 1)

@@ -12,22 +12,22 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from archiver.config.settings import Config
-from archiver.config.values import Section
+from archiver.config.values import SettingsTable
 from archiver.core.errors import UsageError
 from archiver.core.text import suggestion
 
 DEFAULT_FILE = Path("/etc/condor-archiver/config.toml")
 ENV_PREFIX = "CONDOR_ARCHIVER_"
-_NOT_SETTINGS = {f"{ENV_PREFIX}CONFIG", f"{ENV_PREFIX}CACHE"}
+_FILE_VARIABLE = f"{ENV_PREFIX}CONFIG"
 
 SettingPath = tuple[str, ...]
 
 _KEYS_OF_FLAGS: dict[str, SettingPath] = {"port": ("web", "port"), "address": ("web", "address")}
 
 
-def setting_keys(section: type[Section] = Config, above: SettingPath = ()) -> Iterator[SettingPath]:
+def setting_keys(section: type[SettingsTable] = Config, above: SettingPath = ()) -> Iterator[SettingPath]:
     for name, field in section.model_fields.items():
-        if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
+        if isinstance(field.annotation, type) and issubclass(field.annotation, SettingsTable):
             yield from setting_keys(field.annotation, (*above, name))
         else:
             yield (*above, name)
@@ -53,7 +53,7 @@ def load_config(path: Path | None = None, flags: Mapping[str, Any] | None = None
             table[key[-1]] = value
             origins[key] = origin
     if (flags or {}).get("url") and isinstance(server := settings.get("server"), dict):
-        server.pop("cloud_id", None)  # it is another way to give `url`, which the flag overrides
+        server.pop("cloud_id", None)  # `cloud_id` stands for `url`, so --url overrides it too
     try:
         return Config.model_validate(settings).read_from(path)
     except ValidationError as error:
@@ -62,7 +62,7 @@ def load_config(path: Path | None = None, flags: Mapping[str, Any] | None = None
 
 
 def _chosen_file() -> Path | None:
-    if named := os.environ.get(f"{ENV_PREFIX}CONFIG"):
+    if named := os.environ.get(_FILE_VARIABLE):
         return Path(named)
     return DEFAULT_FILE if os.access(DEFAULT_FILE, os.F_OK) else None
 
@@ -82,7 +82,7 @@ def _read_file(path: Path) -> dict[str, Any]:
 def _from_environment() -> Iterator[tuple[SettingPath, Any, str]]:
     keys = {variable_name(key): key for key in setting_keys()}
     for variable, value in os.environ.items():
-        if not variable.startswith(ENV_PREFIX) or variable in _NOT_SETTINGS or not value:
+        if not variable.startswith(ENV_PREFIX) or variable == _FILE_VARIABLE or not value:
             continue
         key = keys.get(variable.replace("__", "_"))
         if key is None:
@@ -109,7 +109,7 @@ def _explain(detail: ErrorDetails, origins: dict[SettingPath, str], path: Path |
 
 
 def _nearest_key(key: SettingPath) -> str | None:
-    """Guess which key was meant: a similar one in the same table, or the same word in another."""
+    """Guess which key was meant: a similar key in the same table, or the same name in another table."""
     keys = [*setting_keys(), *((name,) for name in Config.model_fields)]
     moved = [".".join(other) for other in keys if other[-1] == key[-1].lower().replace("-", "_")]
     siblings = {other[-1]: ".".join(other) for other in keys if other[:-1] == key[:-1]}

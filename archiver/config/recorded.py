@@ -1,4 +1,4 @@
-"""The settings that shape an archive. The daemon records them there, for the commands and the site to go by."""
+"""The settings that shape an archive. The daemon records them in the archive, for commands and the site to use."""
 
 import hmac
 from collections.abc import Iterable
@@ -6,8 +6,7 @@ from typing import Any
 
 import orjson
 
-from archiver.config.records import RecordSettings
-from archiver.config.settings import Config, Privacy, Retention
+from archiver.config.settings import Config, Privacy, RecordSettings, Retention
 from archiver.core.times import DAY
 
 Settings = dict[str, Any]  # plain values, by a name such as `records.charge`
@@ -20,7 +19,7 @@ _PRIVACY_RULES = ("drop", "allow", "pseudonymise")
 
 
 def settings_to_record(config: Config) -> Settings:
-    """Return the settings that shape the archive. Of `privacy.key` there is only a short fingerprint."""
+    """Return the settings that shape the archive. `privacy.key` is replaced by a short fingerprint."""
     tables = {
         "records": config.records.model_dump(mode="json"),
         "privacy": {name: sorted(getattr(config.privacy, name)) for name in _PRIVACY_RULES}
@@ -37,16 +36,16 @@ def _key_fingerprint(privacy: Privacy) -> str | None:
     return key and hmac.digest(key.encode(), b"", "sha256")[:4].hex()
 
 
-def differences(recorded: Settings, own: Settings, tables: Iterable[str]) -> list[str]:
-    """Describe each setting of these tables whose values differ. One that only another release knows is skipped."""
-    names = (name for name in own if name.startswith(tuple(tables)) and name not in _FOR_READING_ONLY)
-    found: dict[str, str] = {}
+def differences(recorded: Settings, local: Settings, tables: Iterable[str]) -> list[str]:
+    """Describe each setting of these tables whose values differ. A setting that one side lacks is skipped."""
+    names = (name for name in local if name.startswith(tuple(tables)) and name not in _FOR_READING_ONLY)
+    descriptions: dict[str, str] = {}
     for name in names:
-        if recorded.get(name, own[name]) != own[name]:
-            values = f"{_shown(name, recorded[name])} in the archive and {_shown(name, own[name])} here"
-            # Most ages follow from `jobs` or `snapshots`, which come first, so only one of each pair is shown.
-            found.setdefault(values if name.startswith(EXPIRING) else name, f"{name} is {values}")
-    return list(found.values())
+        if recorded.get(name, local[name]) != local[name]:
+            values = f"{_shown(name, recorded[name])} in the archive and {_shown(name, local[name])} here"
+            # Most ages follow from `jobs` or `snapshots`, which come first, so each pair of values is shown once.
+            descriptions.setdefault(values if name.startswith(EXPIRING) else name, f"{name} is {values}")
+    return list(descriptions.values())
 
 
 def _shown(name: str, value: Any) -> str:
@@ -58,16 +57,16 @@ def _shown(name: str, value: Any) -> str:
 
 
 def with_recorded(config: Config, recorded: Settings) -> Config:
-    """Return a reader's configuration, with the recorded value of each setting that it does not give itself.
+    """Return a reader's configuration, with the recorded value of each setting that the reader leaves unset.
 
     Hooks are not taken over, since whoever can write to the archive must not choose code for its readers to run.
     """
     taken = {"records": RecordSettings.model_fields, "privacy": _PRIVACY_RULES, "snapshots": ("interval",)}
     tables = {}
     for table, names in taken.items():
-        own = getattr(config, table)
-        unset = (name for name in names if name not in own.model_fields_set and f"{table}.{name}" in recorded)
-        tables[table] = own.model_copy(update={name: recorded[f"{table}.{name}"] for name in unset})
-    if recorded.get("privacy.key") not in (None, _key_fingerprint(tables["privacy"])):  # it would find nobody
+        local = getattr(config, table)
+        unset = (name for name in names if name not in local.model_fields_set and f"{table}.{name}" in recorded)
+        tables[table] = local.model_copy(update={name: recorded[f"{table}.{name}"] for name in unset})
+    if recorded.get("privacy.key") not in (None, _key_fingerprint(tables["privacy"])):  # a wrong key matches nobody
         tables["privacy"] = tables["privacy"].model_copy(update={"key": None, "key_file": None})
     return config.model_copy(update=tables)

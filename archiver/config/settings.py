@@ -8,11 +8,8 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import Field, SecretStr, field_validator, model_validator
+from pydantic import Field, IPvAnyAddress, SecretStr, field_validator, model_validator
 
-from archiver.config.mail import MailSettings
-from archiver.config.per_job import PerJob
-from archiver.config.records import RecordSettings
 from archiver.config.values import (
     AbsolutePath,
     CloudId,
@@ -23,17 +20,22 @@ from archiver.config.values import (
     Fingerprint,
     Integer,
     LongDurationOrOff,
+    MailAddress,
+    MailAddresses,
     NameList,
+    Networks,
     PathList,
     PoolList,
-    Section,
+    Regex,
+    SettingsTable,
     Url,
     Urls,
     url_of_cloud_id,
 )
-from archiver.config.web import WebSettings
 from archiver.core.text import without_login
 from archiver.core.times import DAY
+
+Charge = Literal["request", "slot"]
 
 SERVICE_STATE_DIR = Path("/var/lib/condor-archiver")
 _SNAPSHOT_SECONDS = 30.0 * DAY
@@ -47,13 +49,13 @@ def _default_state_dir() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "condor-archiver")
 
 
-class Access(Section):
+class Access(SettingsTable):
     """How to log in to a server and trust it."""
 
     username: str | None = None
     """User for basic authentication."""
     password: SecretStr | None = None
-    """Its password. Prefer the file, or the environment."""
+    """The user's password. Prefer the file, or the environment."""
     password_file: CredentialPath | None = None
     """File that holds the password."""
     api_key: SecretStr | None = None
@@ -71,7 +73,7 @@ class Access(Section):
     client_cert: CredentialPath | None = None
     """PEM file with a client certificate."""
     client_key: CredentialPath | None = None
-    """PEM file with its key, if that is separate."""
+    """PEM file with the client certificate's key, if that is separate."""
     verify_tls: bool = True
     """Check the server's certificate."""
     proxy: Url | None = None
@@ -105,13 +107,13 @@ class ServerSettings(Access):
     custom_fields: Integer = Field(1000, ge=0, le=20000)
     """How many users' own attributes get a field in each monthly index."""
     custom_fields_per_user: Integer = Field(150, ge=0, le=20000)
-    """How many of those fields one user can take, for attributes that no other user has."""
+    """How many of the `custom_fields` one user can take, for attributes that no other user has."""
     parked_limit_mb: Integer = Field(1024, ge=0, le=2**24)
     """MiB of the state directory for records that wait for a blocked or closed index."""
 
 
 class KibanaSettings(Access):
-    """Kibana or OpenSearch Dashboards. With no login of its own, it is given the search server's."""
+    """Kibana or OpenSearch Dashboards. Without a login here, the search server's login is used."""
 
     space: str | None = Field(None, pattern=r"^[a-z0-9_-]+$")
     """Kibana space for the dashboards."""
@@ -119,7 +121,7 @@ class KibanaSettings(Access):
     """OpenSearch Dashboards tenant. Without it, the global tenant."""
 
 
-class HistorySettings(Section):
+class HistorySettings(SettingsTable):
     """History read from remote daemons."""
 
     enabled: bool = True
@@ -137,10 +139,64 @@ class HistorySettings(Section):
     use_tool: bool = True
     """Use `condor_history` from the path to stream long histories and to get past the scan limit."""
     catch_up_mb: Integer = Field(600, ge=250, le=2**20)
-    """MiB of memory for catching up with one history without that tool. With more, the daemon is asked less often."""
+    """MiB of memory for catching up with one history without `condor_history`. More means fewer queries."""
 
 
-class Privacy(Section):
+class PerJob(SettingsTable):
+    """Per-job history directories."""
+
+    after: Literal["delete-later", "delete", "move", "leave"] = "delete-later"
+    """What happens to an archived file. `delete-later` deletes it after a day, unless another program is seen to take
+    files from the directory. `delete` and `move` act at once, and `leave` never removes a file."""
+    move_to: AbsolutePath | None = None
+    """Directory into which `move` puts an archived file."""
+
+    @property
+    def verb(self) -> str:
+        return self.after.removesuffix("-later")
+
+    @model_validator(mode="after")
+    def _check_destination(self) -> Self:
+        if (self.after == "move") != (self.move_to is not None):
+            raise ValueError('after = "move" and move_to go together')
+        return self
+
+
+class RecordSettings(SettingsTable):
+    """How ads become documents."""
+
+    site_attributes: NameList = Field(
+        default=[
+            "MATCH_EXP_JOB_GLIDEIN_CMSSite",
+            "MATCH_EXP_JOBGLIDEIN_CMSSite",
+            "MATCH_GLIDEIN_CMSSite",
+            "MachineAttrGLIDEIN_CMSSite0",
+            "MachineAttrCMSProcessingSiteName0",
+            "MATCH_EXP_JOBGLIDEIN_ResourceName",
+            "MachineAttrGLIDEIN_ResourceName0",
+            "MATCH_EXP_JOB_GLIDEIN_Site",
+            "MATCH_GLIDEIN_Site",
+            "MachineAttrGLIDEIN_Site0",
+            "RemoteHost",
+            "LastRemoteHost",
+        ]
+    )
+    """Job attributes that name the site; the first that is set counts. A host gives its DNS domain."""
+    project_attributes: NameList = Field(default=["ProjectName"])
+    """Job attributes that name the project; the first that is set counts."""
+    group_attributes: NameList = Field(default=["AcctGroup", "AccountingGroup"])
+    """Job attributes that name the group; the first that is set counts. `AccountingGroup` loses its user's name."""
+    charge: Charge = "request"
+    """Whether a job is charged for the cores, GPUs and memory of its `request`, or for all that its `slot` gave."""
+    count_mirrors: bool = False
+    """Count routed jobs' sources and Condor-C jobs in totals. Set this if the mirrored jobs are not archived."""
+    promote: dict[str, Literal["keyword", "long", "double", "boolean", "date"]] = Field(default_factory=dict)
+    """Attributes that get a field of their own, each with its type: `keyword`, `long`, `double`, `boolean`, `date`."""
+    error_patterns: dict[str, Regex] = Field(default_factory=dict)
+    """More classes of error: a name, and a regular expression for shadow log lines and hold or vacate reasons."""
+
+
+class Privacy(SettingsTable):
     """What is kept out of the archive. Names are globs, in any letter case."""
 
     drop: NameList = Field(default_factory=list)
@@ -150,7 +206,7 @@ class Privacy(Section):
     pseudonymise: NameList = Field(default_factory=list)
     """Attributes to replace by a keyed hash. `@people` stands for user names, certificate subjects and addresses."""
     key: SecretStr | None = None
-    """Key for that hash. Prefer the file, or the environment."""
+    """Key for the hash of `pseudonymise`. Prefer the file, or the environment."""
     key_file: CredentialPath | None = None
     """File that holds the key."""
 
@@ -169,7 +225,7 @@ class Privacy(Section):
         return self
 
 
-class HookSettings(Section):
+class HookSettings(SettingsTable):
     """Site hooks."""
 
     functions: NameList = Field(default_factory=list)
@@ -178,7 +234,7 @@ class HookSettings(Section):
     """How long the hooks may take over one job."""
 
 
-class SnapshotSettings(Section):
+class SnapshotSettings(SettingsTable):
     """Samples of the live pool."""
 
     enabled: bool = True
@@ -195,7 +251,7 @@ class SnapshotSettings(Section):
     """Shadow logs to follow: a schedd's name, and the path of its `ShadowLog`."""
 
 
-class Retention(Section):
+class Retention(SettingsTable):
     """How long each kind of index is kept. 0 keeps it forever."""
 
     jobs: DurationOrOff = 0
@@ -245,7 +301,88 @@ class Retention(Section):
         return min(self.jobs or _SNAPSHOT_SECONDS, _SNAPSHOT_SECONDS) if self.snapshots is None else self.snapshots
 
 
-class Config(Section):
+class MailSettings(SettingsTable):
+    """Where `usage --mail` sends its report."""
+
+    to: MailAddresses = Field(default_factory=list)
+    """Recipients' addresses."""
+    sender: MailAddress | None = None
+    """Sender's address. Without it, `condor-archiver@` and this machine's name."""
+    host: str = "localhost"
+    """SMTP server."""
+    port: Integer = Field(25, ge=1, le=65535)
+    """The SMTP server's port. A server that wants a password usually has 587."""
+    starttls: bool | None = None
+    """Require STARTTLS and a valid certificate. Default: yes, except on localhost with no `username` or `ca_file`."""
+    ca_file: CredentialPath | None = None
+    """PEM file with the CA certificates to trust, in place of the system's."""
+    username: str | None = None
+    """User to log in as."""
+    password: SecretStr | None = None
+    """The user's password. Prefer the file, or the environment."""
+    password_file: CredentialPath | None = None
+    """File that holds the password."""
+
+    @model_validator(mode="after")
+    def _check_login(self) -> Self:
+        # The password is not read here, so that only the command that sends mail needs access to the file.
+        if (self.password or self.password_file) and not self.username:
+            raise ValueError("password (or password_file) needs username")
+        if self.username and self.starttls is False:
+            raise ValueError("starttls = false would send the password in the clear; remove it, or username")
+        return self
+
+
+class WebSettings(SettingsTable):
+    """The web site of `serve`."""
+
+    address: IPvAnyAddress = Field("127.0.0.1", validate_default=True)
+    """Address to listen on. Any other than loopback needs `public` or `user_header`."""
+    port: Integer = Field(8080, ge=1, le=65535)
+    """Port to listen on."""
+    socket: AbsolutePath | None = None
+    """Unix socket to listen on, in place of the address and port. The socket unit needs no setting."""
+    socket_group: str | None = None
+    """Group that may open `socket`: the proxy's group. Without it, only the site's own account may."""
+    hosts: NameList = Field(default_factory=list)
+    """Host names under which visitors reach the site, besides `localhost` and its own address."""
+    public: bool = False
+    """Show everyone's jobs to anyone who can reach the site. By default, only the site's account and root get in."""
+    user_header: str | None = Field(None, pattern=r"^[A-Za-z0-9-]+$")
+    """Header in which a proxy names the user, who then sees pool totals and their own jobs."""
+    proxy_addresses: Networks = Field(default=["127.0.0.1", "::1"], validate_default=True, min_length=1)
+    """Addresses or networks of the proxy. On a port, requests from anywhere else are refused."""
+    proxy_secret: SecretStr | None = None
+    """Secret that the proxy sends as `X-Proxy-Secret`. Logins on a port need it. Prefer the file."""
+    proxy_secret_file: CredentialPath | None = None
+    """File that holds the secret, of at least 32 characters."""
+    operators: NameList = Field(default_factory=list)
+    """Users who see everyone's jobs."""
+    cache: DurationOrOff = 20
+    """How long results are cached, and shared between visitors."""
+    questions_at_once: Integer = Field(4, ge=1, le=32)
+    """How many queries the site runs on the search server at once."""
+    timeout: Duration = 20
+    """How long a query may wait to start, and how long it may then run."""
+    max_jobs: Integer = Field(5_000_000, ge=1, le=2_000_000_000)
+    """The most finished jobs that a page's time range and filter may cover."""
+
+    @model_validator(mode="after")
+    def _check_choice(self) -> Self:
+        if self.public and self.user_header:
+            raise ValueError("give only one of public and user_header")
+        if self.operators and not self.user_header:
+            raise ValueError("operators needs user_header; without it, every visitor sees all jobs")
+        if (self.proxy_secret or self.proxy_secret_file) and not self.user_header:
+            raise ValueError("proxy_secret needs user_header")
+        if self.socket_group and not self.socket:
+            raise ValueError("socket_group needs socket; with the socket unit, set its SocketGroup instead")
+        if self.socket and self.model_fields_set & {"address", "port"}:
+            raise ValueError("give either socket, or address and port")
+        return self
+
+
+class Config(SettingsTable):
     """Settings that also have a flag."""
 
     url: Urls = Field(default=[SecretStr("http://localhost:9200")], min_length=1)
@@ -261,7 +398,7 @@ class Config(Section):
     per_job_dir: PathList = Field(default_factory=list)
     """`PER_JOB_HISTORY_DIR` directories to read."""
     encoding: Encoding | None = None
-    """Character encoding of the files that are read, such as `latin-1`. Without it, UTF-8, 16 or 32 is detected."""
+    """Character encoding of files that have no byte-order mark, such as `latin-1`. Without it, UTF-8."""
     workers: Integer = Field(default_factory=lambda: min(len(os.sched_getaffinity(0)) + 1, 6), ge=1, le=256)
     """How many worker processes may run at once. Default: one more than the cores, up to 6."""
     interval: Duration = 60
@@ -275,7 +412,7 @@ class Config(Section):
     metrics_port: Integer | None = Field(None, ge=1, le=65535)
     """Port for Prometheus metrics and the health check."""
     metrics_address: str = "127.0.0.1"
-    """Address that the port listens on."""
+    """Address on which `metrics_port` listens."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     """`debug`, `info`, `warning` or `error`."""
     log_format: Literal["auto", "text", "json"] = "auto"
@@ -305,10 +442,10 @@ class Config(Section):
     @field_validator("shard")
     @classmethod
     def _is_shard(cls, shard: str) -> str:
-        found = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", shard)
-        if not found or not 1 <= int(found[1]) <= int(found[2]):
+        match = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", shard)
+        if not match or not 1 <= int(match[1]) <= int(match[2]):
             raise ValueError("should be I/N with I from 1 to N, such as 1/2 and 2/2")
-        return f"{int(found[1])}/{int(found[2])}"
+        return f"{int(match[1])}/{int(match[2])}"
 
     @model_validator(mode="after")
     def _check_move_to(self) -> Self:
@@ -337,11 +474,11 @@ class Config(Section):
 
     @property
     def archive_id(self) -> str:
-        """Identifies the destination, since what a cursor says of one archive does not hold for another."""
+        """The id of the destination archive. A cursor is valid only for the archive that it was written for."""
         return self._archive_id or sha256(f"{self.display_url} {self.index_prefix}".encode()).hexdigest()[:16]
 
     def with_archive_id(self, archive_id: str) -> Self:
-        """Return a copy that keeps the id which this archive had under other URLs."""
+        """Return a copy with the id that the archive had under its earlier URLs."""
         copy = self.model_copy()
         copy._archive_id = archive_id
         return copy

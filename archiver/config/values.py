@@ -14,7 +14,9 @@ from archiver.core.times import ambiguous_unit_remedy, parse_duration
 CREDENTIALS = Path("/etc/condor-archiver/credentials")
 
 
-class Section(BaseModel):
+class SettingsTable(BaseModel):
+    """The settings of one TOML table. Unknown keys are errors."""
+
     model_config = ConfigDict(
         extra="forbid", frozen=True, use_attribute_docstrings=True, hide_input_in_errors=True, defer_build=True
     )
@@ -94,7 +96,7 @@ def _url(text: str) -> SecretStr:
 
 
 def url_of_cloud_id(cloud_id: str) -> str:
-    from elastic_transport.client_utils import parse_cloud_id  # slow to import, and most commands have no need of it
+    from elastic_transport.client_utils import parse_cloud_id  # slow to import, and seldom needed
 
     try:
         host, port = parse_cloud_id(cloud_id).es_address or ("", 0)
@@ -109,7 +111,7 @@ def _cloud_id(text: str) -> str:
 
 
 def _fingerprint(text: str) -> str:
-    """Take the forms that Elasticsearch and `openssl x509 -fingerprint` print."""
+    """Accept the forms that Elasticsearch and `openssl x509 -fingerprint` print."""
     digits = re.sub(r"^\s*sha-?256:|[:\s]", "", text.rpartition("=")[2].lower())
     if not re.fullmatch(r"[0-9a-f]{64}", digits):
         raise ValueError(
@@ -140,8 +142,8 @@ def _expanded(path: Path) -> Path:
 def _pool(text: str) -> str:
     collectors = [address.strip() for address in text.split(",")]
     for address in collectors:
-        found = re.fullmatch(r"<[^<>\s]+>|(?:\[[0-9a-fA-F:]+\]|[\w.-]+)(?::([0-9]{1,5}))?(?:\?[\w=&.-]+)?", address)
-        if not found or int(found[1] or 1) > 65535:
+        match = re.fullmatch(r"<[^<>\s]+>|(?:\[[0-9a-fA-F:]+\]|[\w.-]+)(?::([0-9]{1,5}))?(?:\?[\w=&.-]+)?", address)
+        if not match or int(match[1] or 1) > 65535:
             raise ValueError("should be a collector's HOST or HOST:PORT, or several of one pool joined by commas")
     return ",".join(collectors)
 
@@ -172,7 +174,7 @@ Encoding = Annotated[str, AfterValidator(checked_encoding)]
 Integer = Annotated[int, BeforeValidator(_not_boolean)]
 Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0, le=4e9, allow_inf_nan=False)]
 DurationOrOff = Annotated[float, BeforeValidator(_seconds), Field(ge=0, le=4e9, allow_inf_nan=False)]
-LongDurationOrOff = Annotated[DurationOrOff, BeforeValidator(_not_capital_m)]  # months would make sense
+LongDurationOrOff = Annotated[DurationOrOff, BeforeValidator(_not_capital_m)]  # here `M` could mean months
 Url = Annotated[SecretStr, AfterValidator(lambda url: _url(url.get_secret_value()))]
 Urls = Annotated[list[Url], BeforeValidator(_words)]
 CloudId = Annotated[str, AfterValidator(_cloud_id)]

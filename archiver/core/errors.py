@@ -11,7 +11,7 @@ class ExitStatus(IntEnum):
 
 
 class ArchiverError(Exception):
-    """What went wrong and what to do about it. It is printed as one line, never as a traceback."""
+    """A problem and its remedy, which are printed as one line and never as a traceback."""
 
     status = ExitStatus.UNFINISHED
 
@@ -47,7 +47,7 @@ class IncompleteError(StoreError):
 
 
 class ClosedIndexError(IncompleteError):
-    """That part is closed, which an administrator chose, so running the command again will not help."""
+    """An administrator has closed an index that the answer needs, so running the command again will not help."""
 
     status = ExitStatus.ATTENTION
 

@@ -11,7 +11,7 @@ from structlog.typing import EventDict, WrappedLogger
 from archiver.core.redaction import redact
 from archiver.core.text import printable, without_login
 
-Progress = Callable[[int, int | None], None]  # is told how much is done, and out of how much if that is known
+Progress = Callable[[int, int | None], None]  # takes the amount done, and the total if known
 
 log: structlog.typing.FilteringBoundLogger = structlog.get_logger()
 _occurrences: Counter[str] = Counter()
@@ -46,7 +46,7 @@ def configure_logging(level: str = "info", form: str = "auto") -> None:
         # Looked up for each line, because a progress bar swaps the stream.
         logger_factory=lambda *_: structlog.WriteLogger(sys.stderr),
     )
-    logging.getLogger("urllib3").setLevel(logging.CRITICAL)  # it logs a traceback for failures that we report in a line
+    logging.getLogger("urllib3").setLevel(logging.CRITICAL)  # urllib3 logs tracebacks for failures that we report
 
 
 def warn_throttled(event: str, *, fault: str = "", **fields: object) -> None:

@@ -1,4 +1,4 @@
-"""Making other people's text safe to show, and suggesting what a misspelt word meant."""
+"""Makes untrusted text safe to show, and suggests what a misspelt word meant."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -10,7 +10,7 @@ _URL_LOGIN = re.compile(r"(?<=://)\S*@")
 
 def printable(text: str) -> str:
     """Spell out control characters, so that the text cannot steer a terminal."""
-    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def without_login(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Reading and writing times and durations."""
+"""Reads and writes times and durations."""
 
 import re
 import time
@@ -33,7 +33,7 @@ def iso_time_or_none(epoch: float | None) -> str | None:
 
 
 def epoch_seconds(timestamp: str) -> int:
-    """The reverse of `iso_time`."""
+    """Parse a timestamp that `iso_time` wrote."""
     return int(datetime.fromisoformat(timestamp).timestamp())
 
 
@@ -49,7 +49,7 @@ def parse_duration(text: str) -> float | None:
 
 
 def ambiguous_unit_remedy(text: str) -> str | None:
-    """What to write in place of a duration with a capital M, which is months in Kibana and minutes elsewhere."""
+    """Suggest spellings for a duration with a capital M, which means months in Kibana and minutes elsewhere."""
     if not _CAPITAL_M.search(text):
         return None
     return f"{_CAPITAL_M.sub('m', text)} for minutes, or {_CAPITAL_M.sub('mo', text)} for months of 30 days"
@@ -102,12 +102,12 @@ class TimeRange(NamedTuple):
 
     @classmethod
     def of_month(cls, text: str) -> Self:
-        """A calendar month in UTC: `2026-11`, `this` or `last`."""
+        """Parse a calendar month in UTC: `2026-11`, `this` or `last`."""
         text = text.strip().lower()
         if text in ("this", "last"):
             start = start_of_month(int(time.time()), -1 if text == "last" else 0)
-        elif found := re.fullmatch(r"(199[0-9]|20[0-9]{2})[-./](0?[1-9]|1[0-2])", text):
-            start = timegm((int(found[1]), int(found[2]), 1, 0, 0, 0))
+        elif match := re.fullmatch(r"(199[0-9]|20[0-9]{2})[-./](0?[1-9]|1[0-2])", text):
+            start = timegm((int(match[1]), int(match[2]), 1, 0, 0, 0))
         else:
             raise UsageError(f"--month cannot read {text[:100]!r}", "Give a month such as 2026-11, `this` or `last`.")
         return cls(start, start_of_month(start, 1))
@@ -128,12 +128,12 @@ class TimeRange(NamedTuple):
         return TimeRange(max(self.since or 0, other.since or 0) or None, min(ends, default=None))
 
     def without(self, other: "TimeRange") -> list["TimeRange"]:
-        """Return the parts of this range that lie before and after the other."""
+        """Return the parts of this range that lie before and after `other`."""
         outside = [TimeRange(None, other.since or 0), *([] if other.until is None else [TimeRange(other.until)])]
         return [part for part in map(self.intersection, outside) if not part.is_empty]
 
     def span(self, other: "TimeRange") -> "TimeRange":
-        """Return the shortest range that holds both."""
+        """Return the shortest range that holds both ranges."""
         if self.is_empty or other.is_empty:
             return other if self.is_empty else self
         until = None if self.until is None or other.until is None else max(self.until, other.until)

@@ -15,14 +15,14 @@ OPENSEARCH_VERSION = "3.5.0"
 
 
 def cache_directory() -> Path:
-    """Where downloads are kept: a place that only we can write, and that the server's user can read."""
+    """Return the directory for downloads. Only this user can write there, and the server's user can read there."""
     if os.geteuid() == 0:
         return Path("/var/cache/condor-archiver")  # root's home is closed to other users
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "condor-archiver"
 
 
 def cached(name: str, fetch: Callable[[Path], None]) -> Path:
-    """Return the cache's entry `name`, which `fetch` creates unless an earlier call finished doing so."""
+    """Return the cache's entry `name`, which `fetch` creates unless an earlier call has completed the entry."""
     cache = cache_directory()
     target, finished = cache / name, cache / f"{name}.complete"
     umask = os.umask(0o022)
@@ -78,7 +78,7 @@ def install_from_conda_forge(specs: Sequence[str], target: Path) -> None:
 
 
 @dataclass(frozen=True)
-class Distribution:
+class ServerBuild:
     """An unpacked search server, and the Java that runs it."""
 
     program: str
@@ -87,12 +87,12 @@ class Distribution:
     java_home: Path
 
 
-def fetch_opensearch(version: str = OPENSEARCH_VERSION) -> Distribution:
+def fetch_opensearch(version: str = OPENSEARCH_VERSION) -> ServerBuild:
     def fetch(target: Path) -> None:
         # OpenSearch 2 needs the security manager that Java 24 removed, and its package does not say so.
         java = "openjdk <24" if version.startswith("2.") else "openjdk"
         install_from_conda_forge([f"opensearch =={version}", java], target)
-        (target / "libexec/opensearch/plugins").mkdir(exist_ok=True)  # the server insists; the package has none
+        (target / "libexec/opensearch/plugins").mkdir(exist_ok=True)  # the server needs it, and the package lacks it
 
     prefix = cached(f"opensearch-{version}", fetch)
-    return Distribution("opensearch", "OPENSEARCH", prefix / "libexec/opensearch", prefix / "lib/jvm")
+    return ServerBuild("opensearch", "OPENSEARCH", prefix / "libexec/opensearch", prefix / "lib/jvm")

@@ -24,7 +24,7 @@ JOB_LIMITS = dict.fromkeys(SCHEDDS, 200) | {LIMITED_SCHEDD: 6}
 PRODUCTION_USER, WAITING_USER, GREEDY_USER, DAG_USER = "cmsprod", "user04", "user05", "user06"
 OVERSIZED_TASK, HELD_TASK = "260301_101500:user03_crab_skim", "260301_083000:user02_crab_ttbar"
 QUOTAS = {"production": 100, "analysis": 70, "biology": 34, "physics": 12}  # in cores
-CAPPED_GROUP = "physics"  # the others may use what is left over
+CAPPED_GROUP = "physics"  # the other groups may use what is left over
 LICENCE, LICENCES = "solver", 2
 
 PILOT_SECONDS, RETIREMENT_SECONDS, MB_A_CORE = 2 * DAY, 6 * HOUR, 4000
@@ -32,7 +32,7 @@ PILOTS_HELD_SINCE, BLACK_HOLE_SINCE, SILENCE = -52 * HOUR, -20 * HOUR, range(-21
 
 
 class Machine(NamedTuple):
-    """It runs one pilot after another."""
+    """A worker node, which runs one pilot after another."""
 
     site: str
     host: str
@@ -45,7 +45,7 @@ class Machine(NamedTuple):
         return 2 if self.gpu_model else 0
 
     def pilot_end(self, at: int) -> int | None:
-        """When the pilot that runs at that time ends. None if there is no pilot."""
+        """Return the end of the pilot that runs at time `at`, or None if no pilot runs then."""
         started = at - (at - self.phase) % PILOT_SECONDS
         return None if self.site == HELD_SITE and started > PILOTS_HELD_SINCE else started + PILOT_SECONDS
 
@@ -79,14 +79,14 @@ class Task:
     user: str
     group: str
     schedd: str
-    sites: tuple[str, ...]  # none stands for any
-    attributes: Mapping[str, Any] = field(repr=False)  # those that name it in its jobs' ads
+    sites: tuple[str, ...]  # empty means any site
+    attributes: Mapping[str, Any] = field(repr=False)  # name the task in its jobs' ads
     cores: int = 1
     memory: int = 2000  # MiB asked for
     used_memory: int = 1400
-    minutes: int = 210  # that a job usually runs
-    busy: float = 0.7  # the share of its cores that it uses
-    gpu_use: float | None = None  # likewise of the GPU, if it asks for one
+    minutes: int = 210  # a job's usual run time
+    busy: float = 0.7  # the share of its cores that a job uses
+    gpu_use: float | None = None  # the share of its GPU that a job uses, if the job asks for a GPU
     read_gb: float = 0.3
     failing: float = 0.03
     per_hour: float = 0
@@ -138,7 +138,7 @@ TASKS = (
 DAG_NAME = "variants.dag"
 DAG_STARTS = range(-7 * DAY - 2 * HOUR, 0, DAY)
 _STEP = _campus(DAG_USER, "", "genomes", "biology", memory=8000, busy=0.8, read_gb=1.5, failing=0)
-# Each step's name, nodes and jobs. A step starts when the one before is done.
+# Each step's name, nodes and jobs. A step starts when the previous step is done.
 DAG_STEPS = (
     ("split", 1, replace(_STEP, minutes=20, memory=1000, used_memory=600, busy=0.4)),
     ("align", 16, replace(_STEP, cores=4, minutes=70, used_memory=6000, failing=0.15)),

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from archiver.core.errors import ArchiverError
-from archiver.demo.downloads import Distribution, cache_directory
+from archiver.demo.downloads import ServerBuild, cache_directory
 
 LOOPBACK = "127.0.0.1"
 START_SECONDS = 240
@@ -26,7 +26,7 @@ STOP_SECONDS = 30
 
 
 def unprivileged() -> dict[str, Any]:
-    """Arguments for `subprocess` that give up root's rights, which search servers refuse to run with."""
+    """Return arguments for `subprocess` that give up root's rights, which search servers refuse to run with."""
     if os.geteuid() != 0:
         return {}
     try:
@@ -37,22 +37,22 @@ def unprivileged() -> dict[str, Any]:
 
 
 def chown_to_unprivileged(path: Path) -> None:
-    """Give a file or a tree to the `unprivileged` user, the top last so that it stays closed until then."""
+    """Give a file or a tree to the `unprivileged` user, with the top last so that the tree stays closed meanwhile."""
     if account := unprivileged():
-        for each in [*path.rglob("*"), path]:
-            os.chown(each, account["user"], account["group"], follow_symlinks=False)
+        for entry in [*path.rglob("*"), path]:
+            os.chown(entry, account["user"], account["group"], follow_symlinks=False)
 
 
 def make_work_directory(label: str) -> Path:
-    """A new private directory with a random name, in a place that the `unprivileged` user can reach."""
+    """Make a private directory with a random name, under a directory that the `unprivileged` user can reach."""
     parent = Path(tempfile.gettempdir())
-    if unprivileged() and not all(each.stat().st_mode & stat.S_IXOTH for each in [parent, *parent.parents]):
+    if unprivileged() and not all(directory.stat().st_mode & stat.S_IXOTH for directory in [parent, *parent.parents]):
         parent = Path("/tmp")
     return Path(tempfile.mkdtemp(prefix=f"condor-archiver-{label}-", dir=parent))
 
 
 def free_port() -> int:
-    """A port below the kernel's ephemeral range, so that no outgoing connection takes it before the server does."""
+    """Return a free port below the kernel's ephemeral range, where no outgoing connection can take it first."""
     for port in random.SystemRandom().sample(range(20000, 32000), 200):
         with socket.socket() as probe, contextlib.suppress(OSError):
             probe.bind((LOOPBACK, port))
@@ -63,22 +63,22 @@ def free_port() -> int:
 class LocalServer:
     """A search server in a directory of its own. A restart keeps its port and its data.
 
-    As a context manager it is started, and at the end stopped and deleted, unless `detach` was called.
+    A `with` block starts the server, and at its end stops and deletes the server unless `detach` was called.
     """
 
     def __init__(
         self,
-        distribution: Distribution,
+        build: ServerBuild,
         *,
         heap: str = "1g",
         quick_start: bool = True,
         settings: Mapping[str, object] | None = None,
     ) -> None:
         """`quick_start` trades peak speed for start-up time; turn it off to measure the server."""
-        self.distribution = distribution
+        self.build = build
         self.port = free_port()
         self.url = f"http://{LOOPBACK}:{self.port}"
-        self.directory = make_work_directory(distribution.program)
+        self.directory = make_work_directory(build.program)
         self.data_dir = self.directory / "data"
         self.config_dir = self.directory / "config"
         self.log_file = self.directory / "server.log"
@@ -100,19 +100,19 @@ class LocalServer:
     @property
     def environment(self) -> dict[str, str]:
         variables = {
-            "JAVA_HOME": self.distribution.java_home,
+            "JAVA_HOME": self.build.java_home,
             "PATH_CONF": self.config_dir,
             "JAVA_OPTS": self._java_options,
             "TMPDIR": self.directory / "tmp",
         }
-        prefix = self.distribution.variable_prefix
+        prefix = self.build.variable_prefix
         return {"PATH": os.defpath, "LANG": "C.UTF-8"} | {f"{prefix}_{k}": str(v) for k, v in variables.items()}
 
     def start(self) -> Self:
-        """Return once the server is healthy."""
+        """Start the server, and wait until it is healthy."""
         if self.pid:
             return self
-        program = self.distribution.home / "bin" / self.distribution.program
+        program = self.build.home / "bin" / self.build.program
         try:
             self._process = subprocess.Popen(
                 [program],
@@ -170,7 +170,7 @@ class LocalServer:
         self.close()
 
     def _configure(self, settings: Mapping[str, object]) -> None:
-        shutil.copytree(self.distribution.home / "config", self.config_dir)
+        shutil.copytree(self.build.home / "config", self.config_dir)
         (self.directory / "tmp").mkdir()
         options = self.config_dir / "jvm.options"
         # The garbage collector's log would go into the installation, which the server may not write.
@@ -186,7 +186,7 @@ class LocalServer:
             "cluster.routing.allocation.disk.threshold_enabled": False,
         }
         lines = [f"{name}: {json.dumps(value)}\n" for name, value in {**defaults, **settings}.items()]
-        (self.config_dir / f"{self.distribution.program}.yml").write_text("".join(lines))
+        (self.config_dir / f"{self.build.program}.yml").write_text("".join(lines))
 
     def _wait_until_healthy(self) -> None:
         deadline = time.monotonic() + START_SECONDS
@@ -201,7 +201,7 @@ class LocalServer:
         lines = self._log.read().decode(errors="replace").splitlines()
         log_tail = " | ".join([line[:300] for line in lines if line and not line[0].isspace()][-5:])
         raise ArchiverError(
-            f"The {self.distribution.program} server {outcome}. Its log ends with: {log_tail}",
+            f"The {self.build.program} server {outcome}. Its log ends with: {log_tail}",
             f"Check that 2 GB of memory are free. Remove {cache_directory()} to have the server fetched again.",
         )
 

@@ -25,7 +25,7 @@ _GLEXEC = (
 _OVER_MEMORY = "Error from slot1@{host}: Job has gone over cgroup memory limit of {memory} megabytes."
 
 
-class Ending(Enum):
+class RunEnd(Enum):
     EXITED = auto()
     KILLED = auto()  # by a signal
     EVICTED = auto()
@@ -37,8 +37,8 @@ class Ending(Enum):
 class Run:
     machine: Machine
     start: int
-    end: int  # after now, if it still runs
-    ending: Ending
+    end: int  # positive if the run is not over
+    ending: RunEnd
     code: int  # the exit code or the signal
     reason: str
     busy: float
@@ -47,20 +47,20 @@ class Run:
 
 
 @dataclass(eq=False)
-class Job:
+class SimulatedJob:
     task: Task
     cluster: int
     submitted: int
-    attributes: dict[str, Any]  # beyond those of its task
+    attributes: dict[str, Any]  # in addition to the task's attributes
     runs: list[Run] = field(default_factory=list)
-    left: float = math.inf  # the queue
+    left: float = math.inf  # when the job leaves the queue
 
     def run_at(self, at: int) -> Run | None:
         return next((run for run in self.runs if run.start <= at < run.end), None)
 
     @property
     def succeeded(self) -> bool:
-        return self.left < math.inf and (self.runs[-1].ending, self.runs[-1].code) == (Ending.EXITED, 0)
+        return self.left < math.inf and (self.runs[-1].ending, self.runs[-1].code) == (RunEnd.EXITED, 0)
 
 
 @dataclass(eq=False)
@@ -71,15 +71,15 @@ class Dag:
     cluster: int
     submitted: int
     attributes: dict[str, Any]
-    size: int = 0  # its nodes; a CRAB task has more than it gets to submit
-    nodes: list[Job] = field(default_factory=list)
+    size: int = 0  # the number of nodes; a CRAB task never submits all of them
+    nodes: list[SimulatedJob] = field(default_factory=list)
     steps_begun: int = 0
     left: float = math.inf
 
 
 @dataclass
 class Week:
-    jobs: list[Job] = field(default_factory=list)
+    jobs: list[SimulatedJob] = field(default_factory=list)
     dags: list[Dag] = field(default_factory=list)
     usage: dict[int, dict[str, float]] = field(default_factory=dict)  # by cycle: each user's real priority
 
@@ -99,9 +99,9 @@ def simulate() -> Week:
 class _Simulation:
     def __init__(self) -> None:
         self.week, self.random, self.clusters = Week(), Random(1), count(1001)
-        self.idle: defaultdict[Task, deque[Job]] = defaultdict(deque)
-        self.running: list[Job] = []
-        self.in_use: Counter[tuple[str, object]] = Counter()  # by resource and its holder
+        self.idle: defaultdict[Task, deque[SimulatedJob]] = defaultdict(deque)
+        self.running: list[SimulatedJob] = []
+        self.in_use: Counter[tuple[str, object]] = Counter()  # by resource and holder
         self.usage = dict.fromkeys((task.user for task in pool.TASKS), 0.5)
         self.due = {task: task.per_hour * 3 for task in pool.TASKS}
         self.crab_tasks: dict[Task, Dag] = {}
@@ -117,12 +117,12 @@ class _Simulation:
         for task in sorted(self.idle, key=lambda task: self.usage[task.user] * priority_factor(task.user)):
             while self.idle[task] and (machine := self._match(task, now)):
                 self._start(self.idle[task].popleft(), machine, now)
-        kept = 0.5 ** (CYCLE_SECONDS / DAY)  # HTCondor's default half-life
-        used = {user: kept * usage + (1 - kept) * self.in_use["user", user] for user, usage in self.usage.items()}
+        decay = 0.5 ** (CYCLE_SECONDS / DAY)  # HTCondor's default half-life
+        used = {user: decay * usage + (1 - decay) * self.in_use["user", user] for user, usage in self.usage.items()}
         self.usage = self.week.usage[now] = {user: max(usage, 0.5) for user, usage in used.items()}
 
     def _submit(self, task: Task, now: int, dag: Dag | None, **attributes: Any) -> None:
-        job = Job(task, next(self.clusters), now - self.random.randrange(5, 30), attributes)
+        job = SimulatedJob(task, next(self.clusters), now - self.random.randrange(5, 30), attributes)
         self.week.jobs.append(job)
         self.idle[task].append(job)
         if dag:
@@ -152,7 +152,7 @@ class _Simulation:
                 self._advance(dag, now)
 
     def _advance(self, dag: Dag, now: int) -> None:
-        """Retry the nodes that failed, and begin the next step once all are done."""
+        """Retry the nodes that failed, and begin the next step once all nodes are done."""
         latest = {job.attributes["DAGNodeName"]: job for job in dag.nodes}.values()
         for job in latest:
             if job.left < now - 30 and not job.succeeded:
@@ -171,7 +171,7 @@ class _Simulation:
             self._submit(task, now, dag, **shared, DAGNodeName=f"{step}_{node}", DAGManNodeRetry=0)
 
     def _needs(self, task: Task, machine: Machine | None) -> dict[tuple[str, object], tuple[int, float]]:
-        """What a job takes of each resource, and how much there is: on a machine, or with none, in the pool."""
+        """Return a job's need and the limit for each resource: of the machine or, without a machine, of the pool."""
         if machine:
             return {
                 ("cores", machine): (task.cores, machine.cores),
@@ -206,54 +206,54 @@ class _Simulation:
             return None
         return self.random.choice([machine for machine in suitable if not machine.gpus] or suitable)
 
-    def _hold(self, job: Job, sign: int) -> None:
+    def _count_use(self, job: SimulatedJob, sign: int) -> None:
         for key, (amount, _) in (self._needs(job.task, None) | self._needs(job.task, job.runs[-1].machine)).items():
             self.in_use[key] += sign * amount
 
-    def _start(self, job: Job, machine: Machine, now: int) -> None:
+    def _start(self, job: SimulatedJob, machine: Machine, now: int) -> None:
         task, near = job.task, self._near
         ending, code, reason, seconds = self._fate(task, machine, now)
         if (limit := (machine.pilot_end(now) or now) - now - 1) < seconds:
-            ending, code, reason, seconds = Ending.EVICTED, 0, _PREEMPTED, limit
-        memory = task.memory + 90 if ending is Ending.HELD else near(task.used_memory, 0.1)
+            ending, code, reason, seconds = RunEnd.EVICTED, 0, _PREEMPTED, limit
+        memory = task.memory + 90 if ending is RunEnd.HELD else near(task.used_memory, 0.1)
         busy = min(task.busy * self.random.uniform(0.85, 1.15), 0.99)
         reason = reason.format(host=machine.host, memory=task.memory)
         job.runs.append(Run(machine, now, now + seconds, ending, code, reason, busy, memory, near(task.read_gb * 1e9)))
         self.running.append(job)
-        self._hold(job, 1)
+        self._count_use(job, 1)
 
-    def _fate(self, task: Task, machine: Machine, now: int) -> tuple[Ending, int, str, int]:
-        """How a run ends: its ending, code, reason and length."""
+    def _fate(self, task: Task, machine: Machine, now: int) -> tuple[RunEnd, int, str, int]:
+        """Choose a run's ending, code, reason and length."""
         is_cms, seconds = "CMS_Type" in task.attributes, self._near(task.minutes * 60, 0.25)
         if machine.host == pool.BLACK_HOLE and now >= pool.BLACK_HOLE_SINCE:
-            return Ending.EXITED, _CMS_ERRORS[0], "", self._near(150)
+            return RunEnd.EXITED, _CMS_ERRORS[0], "", self._near(150)
         is_single = task.per_hour and not is_cms
         for chance, ending, code, reason in (
-            (0.3 if machine.site == pool.EVICTING_SITE else 0.01, Ending.EVICTED, 0, _PREEMPTED),
-            (0.15 * (machine.site == pool.GLEXEC_SITE), Ending.EVICTED, 0, _GLEXEC),
-            (0.015, Ending.EVICTED, 0, _LOST),
+            (0.3 if machine.site == pool.EVICTING_SITE else 0.01, RunEnd.EVICTED, 0, _PREEMPTED),
+            (0.15 * (machine.site == pool.GLEXEC_SITE), RunEnd.EVICTED, 0, _GLEXEC),
+            (0.015, RunEnd.EVICTED, 0, _LOST),
             (
                 0.2 * (task.attributes.get("CRAB_ReqName") == pool.HELD_TASK and now > -3 * DAY),
-                Ending.HELD,
+                RunEnd.HELD,
                 0,
                 _OVER_MEMORY,
             ),
-            (task.failing, Ending.EXITED, self.random.choice(_CMS_ERRORS) if is_cms else 1, ""),
-            (0.02 * bool(is_single), Ending.KILLED, 11, ""),
-            (0.02 * bool(is_single), Ending.REMOVED, 0, ""),
+            (task.failing, RunEnd.EXITED, self.random.choice(_CMS_ERRORS) if is_cms else 1, ""),
+            (0.02 * bool(is_single), RunEnd.KILLED, 11, ""),
+            (0.02 * bool(is_single), RunEnd.REMOVED, 0, ""),
         ):
             if self.random.random() < chance:
                 return ending, code, reason, round(seconds * self.random.uniform(0.3, 0.9))
-        return Ending.EXITED, 0, "", seconds
+        return RunEnd.EXITED, 0, "", seconds
 
-    def _finish(self, job: Job) -> None:
+    def _finish(self, job: SimulatedJob) -> None:
         run = job.runs[-1]
         self.running.remove(job)
-        self._hold(job, -1)
-        if run.ending is Ending.EVICTED:
+        self._count_use(job, -1)
+        if run.ending is RunEnd.EVICTED:
             self.idle[job.task].appendleft(job)
         else:
-            job.left = run.end + HELD_SECONDS * (run.ending is Ending.HELD)
+            job.left = run.end + HELD_SECONDS * (run.ending is RunEnd.HELD)
 
     def _near(self, usual: float, spread: float = 0.3) -> int:
         return max(round(usual * self.random.lognormvariate(0, spread)), 1)

@@ -1,4 +1,4 @@
-"""Samples the simulated pool. Its daemons' ads go through the code that reads those of a real one."""
+"""Samples the simulated pool. The daemons' ads go through the same code as a real pool's ads."""
 
 from bisect import bisect
 from collections import Counter
@@ -11,7 +11,7 @@ from archiver.core.times import DAY, HOUR
 from archiver.demo import pool
 from archiver.demo.jobs import dagman_ad, queued_ad, raw_ad
 from archiver.demo.pool import POOL, Machine, Task
-from archiver.demo.simulation import CYCLE_SECONDS, Ending, Job, priority_factor, simulate
+from archiver.demo.simulation import CYCLE_SECONDS, RunEnd, SimulatedJob, priority_factor, simulate
 from archiver.ingest.sampling.factories import FactoryEntry, entry_of
 from archiver.ingest.sampling.health import health_rows
 from archiver.ingest.sampling.negotiators import group_row, submitter_row
@@ -34,7 +34,7 @@ _AUTOCLUSTERS = {task: number for number, task in enumerate([*pool.TASKS, *(step
 
 
 def week_of_snapshots(now: int) -> Iterator[Document]:
-    """Yield the whole week's snapshots. To keep them few, those before the last day are an hour apart."""
+    """Yield the whole week's snapshots. To keep the number low, snapshots before the last day are hourly."""
     sampler, last_day = _Sampler(now), (now - DAY) // HOUR * HOUR
     yield from sampler.passes(range((now + pool.START) // HOUR * HOUR + HOUR, last_day, HOUR))
     yield from sampler.passes(range(last_day, now + 1, _INTERVAL))
@@ -49,38 +49,33 @@ def sample_snapshots(now: int, *, hours: float = 24, interval: int = _INTERVAL) 
 class _Sampler:
     def __init__(self, now: int) -> None:
         self.now, self.week, self.normaliser = now, simulate(), Normaliser(Config())
-        self.ends = {  # of each schedd's jobs, in order
+        self.ends = {  # the sorted times at which each schedd's jobs left the queue
             schedd: sorted(int(job.left) for job in self.week.jobs if job.task.schedd == schedd and job.left <= 0)
             for schedd in pool.SCHEDDS
         }
-        self._ads: dict[tuple[Job, int], RawAd] = {}
+        self._ads: dict[tuple[SimulatedJob, int], RawAd] = {}
 
     def passes(self, times: range) -> Iterator[Document]:
         for time in times:
-            yield from _Pass(self, time - self.now, times.step).documents()
+            yield from _PoolAtTime(self, time - self.now, times.step).documents()
 
-    def ad_of(self, job: Job, at: int) -> RawAd:
-        """The job's ad, which changes only when a run starts or ends."""
+    def ad_of(self, job: SimulatedJob, at: int) -> RawAd:
+        """Return the job's ad, which changes only when a run starts or ends."""
         key = job, sum((run.start <= at) + (run.end <= at) for run in job.runs)
         if key not in self._ads:
             self._ads[key] = raw_ad(queued_ad(job, at, self.now) | {"AutoClusterId": _AUTOCLUSTERS[job.task]})
         return self._ads[key]
 
 
-class _Pass:
+class _PoolAtTime:
     def __init__(self, sampler: _Sampler, at: int, interval: int) -> None:
-        self.sampler, self.week, self.at, self.time, self.interval = (
-            sampler,
-            sampler.week,
-            at,
-            sampler.now + at,
-            interval,
-        )
+        self.sampler, self.week, self.interval = sampler, sampler.week, interval
+        self.at, self.time = at, sampler.now + at
         self.recent = [job for job in self.week.jobs if job.submitted <= at < job.left + _RECENT_SECONDS]
         self.queued = [job for job in self.recent if at < job.left]
         self.running = {job: run.machine for job in self.queued if (run := job.run_at(at))}
         held = (
-            job for job in self.queued if job.runs and job.runs[-1].ending is Ending.HELD and job.runs[-1].end <= at
+            job for job in self.queued if job.runs and job.runs[-1].ending is RunEnd.HELD and job.runs[-1].end <= at
         )
         self.idle = set(self.queued) - self.running.keys() - set(held)
         self.pilots = {machine: end for machine in pool.MACHINES if (end := machine.pilot_end(at)) is not None}
@@ -120,10 +115,8 @@ class _Pass:
         totals, jobs = queue.totals, [job for job in self.recent if job.task.schedd == schedd]
         runs, lately = [run for job in jobs for run in job.runs], range(self.at - _RECENT_SECONDS + 1, self.at + 1)
         endings = Counter(run.ending for run in runs if run.end in lately)
-        ads, starts = (
-            sum(totals[name] for name in ("Running", "Idle", "Held", "DagmansRunning")),
-            sum(run.start in lately for run in runs),
-        )
+        ads = sum(totals[name] for name in ("Running", "Idle", "Held", "DagmansRunning"))
+        starts = sum(run.start in lately for run in runs)
         is_stalling = schedd == pool.MISSING_SCHEDD and self.at + HOUR in pool.SILENCE
         values = {
             "CMSGWMS_Type": {"prod": "prodschedd", "crab": "crabschedd"}.get(schedd[:4]),
@@ -139,22 +132,20 @@ class _Pass:
             "RecentJobsSubmitted": sum(job.submitted in lately for job in jobs),
             "RecentJobsStarted": starts,
             "RecentJobsExited": endings.total(),
-            "RecentJobsCompleted": endings[Ending.EXITED] + endings[Ending.KILLED],
-            "RecentJobsExitException": endings[Ending.EVICTED],
+            "RecentJobsCompleted": endings[RunEnd.EXITED] + endings[RunEnd.KILLED],
+            "RecentJobsExitException": endings[RunEnd.EVICTED],
             "TransferQueueNumUploading": sum(0 <= self.at - run.start < CYCLE_SECONDS for run in runs),
             "TransferQueueNumDownloading": sum(0 < run.end - self.at < CYCLE_SECONDS for run in runs),
             "TransferQueueNumWaitingToUpload": 0,
             "TransferQueueNumWaitingToDownload": 0,
             "MonitorSelfResidentSetSize": 60_000 + 60 * ads,
         }
-        found = schedd_statistics(Ad({name.lower(): value for name, value in values.items() if value is not None}))
-        return found | {"MaxDagmansRunning": 50, "QuerySeconds": round(0.02 + ads / 8000, 3), "Pools": [POOL]}
+        statistics = schedd_statistics(Ad({name.lower(): value for name, value in values.items() if value is not None}))
+        return statistics | {"MaxDagmansRunning": 50, "QuerySeconds": round(0.02 + ads / 8000, 3), "Pools": [POOL]}
 
     def _slot(self, machine: Machine) -> dict[str, Any]:
-        tasks, dies = (
-            [job.task for job, host in self.running.items() if host == machine],
-            self.sampler.now + self.pilots[machine],
-        )
+        tasks = [job.task for job, host in self.running.items() if host == machine]
+        dies = self.sampler.now + self.pilots[machine]
         sizes = {
             "cpus": (machine.cores, sum(task.cores for task in tasks)),
             "memory": (machine.cores * pool.MB_A_CORE, sum(task.memory for task in tasks)),
@@ -178,18 +169,16 @@ class _Pass:
                 "perentrymaxheld": _MAX_HELD_PILOTS,
             }
             running = sum((machine.site, machine.cores) == (site, cores) for machine in self.pilots)
-            wanted = min(sum(site in job.task.sites for job in self.idle) // 4, 8)
+            requested = min(sum(site in job.task.sites for job in self.idle) // 4, 8)
             counts = {"RunningPilots": running, "HeldPilots": min(machines - running, _MAX_HELD_PILOTS)}
-            counts |= {"RequestedIdlePilots": wanted, "IdlePilots": wanted if running == machines else 0}
+            counts |= {"RequestedIdlePilots": requested, "IdlePilots": requested if running == machines else 0}
             factory = "factory-us" if "_US_" in site else "factory-eu"
             yield entry_of(factory, f"{site}_{cores}core", settings, counts, _SITE_ATTRIBUTES)
 
     def _cycle(self) -> Row:
         began = self.at - self.at % CYCLE_SECONDS
-        matches, refused = (
-            sum(run.start == began for job in self.recent for run in job.runs),
-            len({job.task for job in self.idle}),
-        )
+        matches = sum(run.start == began for job in self.recent for run in job.runs)
+        refused = len({job.task for job in self.idle})
         phases = [2, 1, 0, 1 + matches + refused]
         cycle = {f"Phase{number}Duration": seconds for number, seconds in enumerate(phases, 1)}
         cycle |= {"Duration": sum(phases), "Period": CYCLE_SECONDS, "End": self.sampler.now + began}
@@ -214,13 +203,10 @@ class _Pass:
             yield submitter_row(ad, POOL, _NEGOTIATOR, privacy)
         for group, quota in pool.QUOTAS.items():
             used = use([job.task for job in self.running if job.task.group == group])
-            cores, waiting = (
-                used["weightedresourcesused"],
-                sum(job.task.cores for job in self.idle if job.task.group == group),
-            )
+            waiting = sum(job.task.cores for job in self.idle if job.task.group == group)
             ad = {"name": group, "surpluspolicy": "no" if group == pool.CAPPED_GROUP else "byquota", **used}
             ad |= dict.fromkeys(("configquota", "effectivequota", "subtreequota"), quota)
-            ad |= {"requested": cores + waiting}
+            ad |= {"requested": used["weightedresourcesused"] + waiting}
             yield group_row(ad, POOL, _NEGOTIATOR, privacy)
 
     def _sources(self) -> Iterator[SourceStatus]:

@@ -1,4 +1,4 @@
-"""The demo: a private server with an archive in it, what that holds, and commands to try on it."""
+"""The demo: a private server with an archive, a summary of the archive, and commands to try."""
 
 import contextlib
 import shlex
@@ -44,7 +44,7 @@ _BREAKDOWNS = {"Outcome": "Outcome", "Site": "Site", "UserName": "User"}
 
 
 class Tour:
-    """Starts the server. `cleanup` is given the steps that remove it again. With no `paths` it shows a sample."""
+    """Starts the server, and adds its removal to `cleanup`. Without `paths`, the tour shows a sample."""
 
     def __init__(self, cleanup: contextlib.ExitStack, paths: list[str] | None, encoding: str | None = None) -> None:
         self._cleanup, self._paths = cleanup, paths
@@ -84,10 +84,10 @@ class Tour:
     def breakdowns(self) -> Iterator[Block]:
         measures = {"hours": {"sum": {"field": "CoreHr"}}, "failed": {"avg": {"field": "JobFailed"}}}
         aggs = {field: {"terms": {"field": field, "size": 5}, "aggs": measures} for field in _BREAKDOWNS}
-        found = aggregate(self._archive, "jobs", counted_in(self._archive, all_of()), aggs)
+        aggregations = aggregate(self._archive, "jobs", counted_in(self._archive, all_of()), aggs)
         for field, label in _BREAKDOWNS.items():
             rows = []
-            for row in found.get(field, {}).get("buckets", ()):
+            for row in aggregations.get(field, {}).get("buckets", ()):
                 failed = row["failed"]["value"]
                 rows.append((row["key"], row["doc_count"], row["hours"]["value"], failed and 100 * failed))
             if rows:
@@ -112,7 +112,7 @@ class Tour:
         self._cleanup.pop_all()
 
     def next_steps(self) -> list[Sentence]:
-        """What to try on a server that is kept, and how to stop it."""
+        """Return commands to try on a server that is kept, and the command that stops the server."""
         url, directories = self._server.url, shlex.join([str(self._server.directory), self._state_dir])
         lines = [
             f"The server keeps running at {url}. Try:",
@@ -125,7 +125,7 @@ class Tour:
     def _commands_to_try(self) -> Iterator[str]:
         since = " --since 1990-01-01" if self._paths else ""
         yield f"report jobs{since}" if self._paths else "report"  # files bring no snapshots
-        among = all_of() if self._paths else term("Task", HELD_TASK)  # its user has jobs in the queue too
+        among = all_of() if self._paths else term("Task", HELD_TASK)  # the task's user has jobs in the queue too
         worst = {"size": 1, "_source": ["UserName"], "sort": [{"JobFailed": "desc"}]}
         for hit in self._archive.search(Search("jobs", among, options=worst))["hits"]["hits"]:
             yield f"job {shlex.quote(hit['_id'])}"

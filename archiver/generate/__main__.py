@@ -1,4 +1,4 @@
-"""The files of a checkout that are made from declarations in the code. `make generate` rewrites them."""
+"""Lists the generated files with their content, and writes them when run."""
 
 from pathlib import Path
 

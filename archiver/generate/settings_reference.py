@@ -9,7 +9,7 @@ from pydantic import SecretStr
 
 from archiver.config.loading import SettingPath, setting_keys
 from archiver.config.settings import Config
-from archiver.config.values import Section
+from archiver.config.values import SettingsTable
 from archiver.core.times import DAY
 
 _HEADING = """\
@@ -18,7 +18,7 @@ _HEADING = """\
 # A time is seconds, or has a unit: "90s", "3m", "12h", "30d". A secret's file may be a bare name, which is looked
 # for in /etc/condor-archiver/credentials. After a change, run `condor-archiver doctor` and reload the service.
 """
-# By a setting's whole key or its last word, for those whose default is empty or depends on the machine.
+# Examples for settings whose default is empty or depends on the machine, by whole key or by last name.
 _EXAMPLES: dict[str, Any] = {
     "state_dir": "/var/lib/condor-archiver",
     "pool": ["cm1.example.org:9618,cm2.example.org:9618"],
@@ -69,7 +69,7 @@ class Setting(NamedTuple):
     default: str | None  # in TOML
 
 
-def _section(key: SettingPath) -> type[Section]:
+def _table_of(key: SettingPath) -> type[SettingsTable]:
     return Config.model_fields[key[0]].annotation if len(key) == 2 else Config  # type: ignore[return-value]
 
 
@@ -83,7 +83,7 @@ def _toml(value: Any) -> str:
 
 def _settings() -> Iterator[Setting]:
     for key in setting_keys():
-        field = _section(key).model_fields[key[-1]]
+        field = _table_of(key).model_fields[key[-1]]
         default = None if key[-1] in _BY_MACHINE else field.get_default(call_default_factory=True)
         if type(default) is int and default >= DAY and default % DAY == 0:
             default = f"{default // DAY}d"
@@ -100,7 +100,7 @@ def example_config() -> str:
     for key, meaning, default in _settings():
         if len(key) == 2 and key[0] != table:
             table = key[0]
-            lines += ["", *_comment(_section(key).__doc__ or ""), f"[{table}]", ""]
+            lines += ["", *_comment(_table_of(key).__doc__ or ""), f"[{table}]", ""]
         example = _EXAMPLES.get(".".join(key)) or _EXAMPLES.get(key[-1], "90d" if table == "retention" else "...")
         value = default or _toml(example)
         if len(value) > 100:
@@ -114,7 +114,7 @@ def settings_reference() -> str:
     for key, meaning, default in _settings():
         if key[:-1] != table:
             table = key[:-1]
-            title = [f"### `[{key[0]}]`", "", _section(key).__doc__ or ""] if table else ["### Top level"]
+            title = [f"### `[{key[0]}]`", "", _table_of(key).__doc__ or ""] if table else ["### Top level"]
             lines += ["", *title, "", "| Key | Default | Meaning |", "|---|---|---|"]
         lines.append(f"| `{key[-1]}` | {f'`{default}`' if default else ''} | {meaning} |")
     return "\n".join(lines) + "\n"

@@ -1,5 +1,5 @@
 # cython: language_level=3, boundscheck=False, wraparound=False
-"""The compiled reader of the long form. It takes only regular ads, and `long_format` has the reader for any text."""
+"""The compiled reader of the long form. It reads only regular ads; `long_format` reads any other text."""
 
 from cpython.conversion cimport PyOS_string_to_double
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
@@ -9,7 +9,7 @@ import sys
 
 cdef enum:
     MAX_NAME = 256
-    MAX_DIGITS = 18  # so many always fit into 64 bits
+    MAX_DIGITS = 18  # a number of this many digits always fits into 64 bits
     MAX_REAL = 40
     MAX_NESTED = 4096
     NAME_SLOTS = 16384
@@ -19,7 +19,7 @@ cdef list _names = [""] * NAME_SLOTS
 
 
 def read_regular(str text not None, is_secret):
-    """Return the ad's values by lower-case name, and the names of those that are left as text, such as expressions.
+    """Return the ad's values by lower-case name, and the names of the values that are left as text, such as expressions.
 
     Return None unless every line is `Name = value` and no name is repeated. A nested ad loses each string whose
     name `is_secret`.
@@ -57,7 +57,7 @@ def read_regular(str text not None, is_secret):
 
 
 cdef object _name(const char *line, Py_ssize_t size, Py_ssize_t *length):
-    """The name before ` = `, in lower case, or None."""
+    """Return the name before ` = ` in lower case, or None."""
     cdef char lower[MAX_NAME]
     cdef char letter
     cdef size_t digest = 0
@@ -82,7 +82,7 @@ cdef object _name(const char *line, Py_ssize_t size, Py_ssize_t *length):
 
 
 cdef object _flat_ad(const char *text, const char *end, is_secret):
-    """A nested ad of constants, such as `[ Who = "itself"; When = 1 ]`. None for anything else."""
+    """Parse a nested ad of constants, such as `[ Who = "itself"; When = 1 ]`. Return None for other text."""
     if not 4 < end - text < MAX_NESTED or text[0] != c"[" or memcmp(end - 2, b" ]", 2) != 0:
         return None
     cdef dict members = {}
@@ -96,7 +96,7 @@ cdef object _flat_ad(const char *text, const char *end, is_secret):
             return None
         name = PyUnicode_DecodeUTF8(start, text - start, NULL)
         start = text = text + 3
-        while text < end and text[0] != c";":  # a string that holds one is left to the other reader
+        while text < end and text[0] != c";":  # a string with a semicolon is left to the Python reader
             if text[0] == c"\\" or 0 <= text[0] < 32:
                 return None
             text += 1
@@ -115,7 +115,7 @@ cdef inline bint _is_word(char letter) noexcept:
 
 
 cdef object _string(const char *text, Py_ssize_t size):
-    """The string with this text between its quotes. None if a quote in it has no backslash."""
+    """Parse the text between a string's quotes. Return None if an inner quote has no backslash."""
     cdef const char *end = text + size
     cdef const char *quote = <const char *>memchr(text, c'"', size)
     cdef str value = PyUnicode_DecodeUTF8(text, size, NULL)
@@ -129,7 +129,7 @@ cdef object _string(const char *text, Py_ssize_t size):
 
 
 cdef object _constant(const char *text, Py_ssize_t size):
-    """A boolean, a number or a string. None for anything else."""
+    """Parse a boolean, a number or a string. Return None for other text."""
     if size >= 2 and text[0] == c'"':
         return _string(text + 1, size - 2) if text[size - 1] == c'"' else None
     if size == 4 and memcmp(text, b"true", 4) == 0:
@@ -156,7 +156,7 @@ cdef object _number(const char *text, Py_ssize_t size):
     at = _after_digits(text, start, size)
     if at == start:
         return None
-    if size - at == 4 and text[at] in b"eE" and text[at + 1] in b"+-":  # with two digits, it stays finite
+    if size - at == 4 and text[at] in b"eE" and text[at + 1] in b"+-":  # a two-digit exponent cannot overflow
         at = _after_digits(text, at + 2, size)
     if at != size:
         return None

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from archiver.classad.model import TRANSFER_TYPES, AdKind, RawAd
 
-# A schedd writes this offset if the file had something in it, but fewer bytes than any whole record.
+# A schedd writes this offset if the file was not empty, but was shorter than any whole record.
 AFTER_SHORT_START, SHORT_START_BYTES = "*** Offset = -1 ", 200
 _TYPE = re.compile(r"\*\*\* ([A-Z]+)(?: (?!=)|$)")
 _OFFSET = re.compile(r"\*\*\* Offset = ([0-9]{1,19}) ")
@@ -17,17 +17,17 @@ _WHOLE_BANNER = re.compile(
 
 def role_from(banner: str, known: AdKind) -> AdKind:
     """Return the kind of record that this banner ends, or `known` if the banner does not say."""
-    if found := _TYPE.match(banner):
-        if found[1] in TRANSFER_TYPES:
+    if match := _TYPE.match(banner):
+        if match[1] in TRANSFER_TYPES:
             return AdKind.TRANSFER
-        return AdKind.ATTEMPT if found[1] == "EPOCH" else AdKind.OTHER
+        return AdKind.ATTEMPT if match[1] == "EPOCH" else AdKind.OTHER
     if known is AdKind.UNKNOWN and (banner.startswith("*** Offset") or _WHOLE_BANNER.fullmatch(banner)):
         return AdKind.HISTORY
     return known
 
 
 def with_neighbours(ads: Iterator[RawAd]) -> Iterator[RawAd]:
-    """Add to each record what its neighbours and their banners say of it, for `torn.split_torn`."""
+    """Yield each record with its neighbours' texts and its count of torn lines, which `torn.split_torn` needs."""
     offsets = _Offsets()
     previous = current = None
     try:
@@ -50,27 +50,27 @@ def _add_neighbours(previous: RawAd | None, raw: RawAd, following: RawAd | None,
     if previous and previous.banner and not _WHOLE_BANNER.fullmatch(previous.banner):
         # The banner may be torn, and so hold this record's first line.
         text, line = f"{previous.banner}\n{text}", line - 1
-    neighbours = tuple(each.text for each in (previous, following) if each)
+    neighbours = tuple(neighbour.text for neighbour in (previous, following) if neighbour)
     return raw._replace(text=text, line=line, torn_lines=torn_lines, neighbours=neighbours)
 
 
 class _Offsets:
     """Follows the banners' `Offset`, which is where the file's last line started before the record was appended.
 
-    That line is the banner before, unless a torn record lies between them. Other programs that write history files
-    give the record's own start instead.
+    That line is the previous banner, unless a torn record follows that banner. Other programs that write
+    history files give the record's own start instead.
     """
 
     def __init__(self) -> None:
         self.record_start = 0  # in the file as it was written
         self.banner_size = 0
-        self.last_offset_matched = True  # whether the last offset was where we expected it
-        self.offsets_are_record_starts: bool | None = None  # None until the file shows which kind it has
+        self.last_offset_matched = True  # whether the previous banner had the expected offset
+        self.offsets_are_record_starts: bool | None = None  # None until the file shows which kind of offset it has
 
     def torn_lines(self, raw: RawAd, following: RawAd | None) -> int | None:
-        """How many of the record's lines start in a torn record. None if the offsets do not prove it."""
+        """Return how many of the record's lines start in a torn record, or None if the offsets prove no number."""
         offset, size, banner_size = _offset(raw), _size(raw.text), _size(raw.banner)
-        if not offset:  # a file starts, or its banners have no offsets
+        if not offset:  # the first record of a file, or a banner without an offset
             self.record_start, self.banner_size = size + banner_size, banner_size
             self.last_offset_matched, self.offsets_are_record_starts = True, None
             return None
@@ -112,7 +112,7 @@ class _Offsets:
 
 
 def _line_starting_at(raw: RawAd, position: int) -> int:
-    """The number, from 1, of the record's line that starts at this byte; or 0."""
+    """Return the number, from 1, of the record's line that starts at this byte, or 0 if no line starts there."""
     if not 0 <= position < _size(raw.text):
         return 0
     before = b"\n" + raw.text.encode()[:position]
@@ -120,8 +120,8 @@ def _line_starting_at(raw: RawAd, position: int) -> int:
 
 
 def _offset(raw: RawAd) -> int:
-    found = _OFFSET.match(raw.banner)
-    return int(found[1]) if found else 0
+    match = _OFFSET.match(raw.banner)
+    return int(match[1]) if match else 0
 
 
 def _size(lines: str) -> int:

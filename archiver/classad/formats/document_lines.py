@@ -11,7 +11,7 @@ _START = f'{{"{EXPORT_KEY}":'
 
 
 def holds_documents(head: str) -> bool:
-    """Whether the file's first or second line is a document. A user's text in an ad can be at the start of neither."""
+    """Return whether the first or second line is a document. A user's text in an ad cannot start either line."""
     first, _, rest = head.lstrip().partition("\n")
     if first.startswith(_START) or (first.startswith("{") and rest.startswith(_START)):
         return True
@@ -22,7 +22,7 @@ def holds_documents(head: str) -> bool:
 
 
 def document_lines(blocks: Iterable[str], origin: str) -> Iterator[RawAd]:
-    """Yield each line that is not blank. One that is past the limit is cut, and marked as shrunk."""
+    """Yield each line that is not blank. A line over the size limit is cut, and marked as shrunk."""
     number, pending = 1, ""
     for block in blocks:
         *ends, start = block.split("\n")

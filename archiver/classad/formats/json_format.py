@@ -57,7 +57,7 @@ def _parse_whole(text: str) -> Ad:
 
 
 def _parse_member(value: Any) -> Any:
-    """Parse an expression, a list, a nested ad or null. Expressions and flat ads take a shorter way."""
+    """Parse an expression, a list, a nested ad or null. Expressions and flat ads have a fast path."""
     if type(value) is str and value.startswith("/Expr(") and value.endswith(")/"):
         return parse_new(value[6:-2].strip())
     if type(value) is dict:

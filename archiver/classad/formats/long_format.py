@@ -17,9 +17,9 @@ except ImportError:  # the package was installed without a C compiler
 
 
 def parse_long(text: str, first_line: int = 1) -> Ad:
-    """Parse one ad, with the compiled reader if there is one and the ad is regular."""
-    if read_regular and (found := read_regular(text, is_secret_member)):
-        values, unread = found
+    """Parse one ad, with the compiled reader if that is installed and the ad is regular."""
+    if read_regular and (regular := read_regular(text, is_secret_member)):
+        values, unread = regular
         ad = Ad(values)
         try:
             for name in unread:
@@ -32,21 +32,21 @@ def parse_long(text: str, first_line: int = 1) -> Ad:
 
 
 def parse_line_by_line(lines: list[str], first_line: int = 1) -> Ad:
-    """Parse any lines. Of a repeated name, the last value counts."""
-    ad, found, regular_lines = Ad(), {}, 0
+    """Parse lines of any shape. If a name is repeated, its last value counts."""
+    ad, values, regular_lines = Ad(), {}, 0
     for number, line in enumerate(lines, first_line):
         spelling, equals, text = line.partition(" = ")
         try:
             if equals and (name := regular_name(spelling)):
-                found[name] = parse_old(text.strip())
+                values[name] = parse_old(text.strip())
                 regular_lines += 1
             elif (line := line.strip()) and line[0] != "#":
                 if not (parts := _LINE.fullmatch(line)):
                     raise UnparsableError
-                found[parts[1].strip("'").lower()] = parse_old(parts[2])
+                values[parts[1].strip("'").lower()] = parse_old(parts[2])
         except UnparsableError:
             ad.unparsed.append((number, line.strip()))
-    ad.irregular = not len(lines) == regular_lines == len(found)
-    for name, value in found.items():
+    ad.irregular = not len(lines) == regular_lines == len(values)
+    for name, value in values.items():
         ad.add(name, value)
     return ad

@@ -15,16 +15,16 @@ def note_unparsed(ad: Ad, text: str, start: int, end: int, first_line: int) -> N
     piece = text[start:end]
     if piece.strip():
         start += len(piece) - len(piece.lstrip())
-        # Counting is quadratic, and only the first lines are kept.
+        # Counting lines every time would be quadratic, and only the first unparsed lines are kept.
         ad.unparsed.append((first_line + (text.count("\n", 0, start) if len(ad.unparsed) < 200 else 0), piece.strip()))
 
 
 def _statements(body: str) -> Iterator[tuple[int, int]]:
-    """Where each `name = value` starts and ends."""
+    """Yield the start and end of each `name = value`."""
     start = 0
     margin = re.match(r"[ \t]*\n([ \t]+)\S", body)
-    # In an indented ad a line at the margin starts afresh, whatever brackets a bad line left open.
-    ends = [found.start() for found in re.finditer(rf"\n(?={margin[1]}[^\s\[\]{{}}])", body)] if margin else []
+    # In an indented ad a line at the margin starts a new statement, whatever brackets a bad line left open.
+    ends = [match.start() for match in re.finditer(rf"\n(?={margin[1]}[^\s\[\]{{}}])", body)] if margin else []
     for end in [*ends, len(body)]:
         depth = 0
         for part in _STATEMENT_PART.finditer(body, start, end):
@@ -40,9 +40,9 @@ def parse_new_ad(text: str, first_line: int = 1) -> Ad:
     ad, body = Ad(), text[1:].removesuffix("]")
     for start, end in _statements(body):
         try:
-            if not (found := _ASSIGNMENT.fullmatch(body[start:end].strip())):
+            if not (match := _ASSIGNMENT.fullmatch(body[start:end].strip())):
                 raise UnparsableError
-            ad.put(unescape(found[1].strip("'")).lower(), parse_new(found[2].strip()))
+            ad.put(unescape(match[1].strip("'")).lower(), parse_new(match[2].strip()))
         except UnparsableError:
             note_unparsed(ad, body, start, end, first_line)
     return ad

@@ -41,7 +41,7 @@ def _xml_to_new(element: ElementTree.Element, depth: int = 0) -> str:
 
 
 def _xml_attributes(body: str) -> Iterator[tuple[int, int]]:
-    """Where each outermost `<a>` starts and ends, and whatever lies between them."""
+    """Yield the start and end of each outermost `<a>` element, and of the text between those elements."""
     start = depth = 0
     for tag in _XML_TAG.finditer(body):
         if tag[0] == "</a>":

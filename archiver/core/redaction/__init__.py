@@ -1,6 +1,6 @@
-"""Finds secrets in any text by their content, and replaces them. The time is linear in the text's length.
+"""Finds secrets in any text by their content, and replaces them. The time taken is linear in the text's length.
 
-The patterns have `(?>(?:...)*)` for `(?:...)*+`, which Python before 3.11.5, and so Debian 12's, matches wrongly.
+The patterns use `(?>(?:...)*)` because Python before 3.11.5, as in Debian 12, matches `(?:...)*+` wrongly.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -11,7 +11,8 @@ from archiver.core.redaction.arguments import REDACTED, Span
 
 __all__ = ["REDACTED", "marked_among", "may_hold_secret", "redact"]
 
-# Each finder, with lower-case marks of which every secret that it finds needs one. Those are far faster to look for.
+# Each finder with its marks: lower-case strings, one of which is in any text where the finder can match. Searching
+# for the marks is far faster than running the finder.
 _FINDERS: tuple[tuple[tuple[str, ...], Callable[[str], Iterator[Span]]], ...] = (
     (shapes.TOKEN_MARKS, shapes.tokens),
     (shapes.LOGIN_MARKS, shapes.url_logins),
@@ -19,7 +20,7 @@ _FINDERS: tuple[tuple[tuple[str, ...], Callable[[str], Iterator[Span]]], ...] = 
     (named.OPTION_MARKS, named.short_options),
 )
 _MARKS = tuple(mark for marks, _ in _FINDERS for mark in marks)
-_MAX_PASSES = 5
+_MAX_ROUNDS = 5
 _MAX_CACHED_CHARACTERS = 1024
 
 
@@ -29,7 +30,7 @@ def may_hold_secret(text: str) -> bool:
 
 
 def marked_among(texts: list[str]) -> set[int]:
-    """Return the positions of the texts that may hold a secret. This is faster than asking of each."""
+    """Return the positions of the texts that may hold a secret. One call is faster than a call for each text."""
     lowered = list(map(str.lower, texts))
     joined = "\n".join(lowered)
     return {number for mark in _MARKS if mark in joined for number, text in enumerate(lowered) if mark in text}
@@ -41,7 +42,7 @@ def redact(text: str) -> str:
 
 
 def _redact(text: str) -> str:
-    for _ in range(_MAX_PASSES):  # removing a quote can change how the rest is read
+    for _ in range(_MAX_ROUNDS):  # removing a quote can change how the rest is read
         cleaned, lowered = text, text.lower()
         for marks, find in _FINDERS:
             if any(map(lowered.__contains__, marks)):
@@ -56,10 +57,10 @@ _redact_cached = lru_cache(maxsize=4096)(_redact)
 
 
 def _replace(text: str, spans: Iterable[Span]) -> str:
-    """Replace the spans, which are in order. Arguments whose quotes were balanced stay so."""
+    """Replace the spans, which are in order. Balanced quotes stay balanced."""
     pieces, position, is_balanced = [], 0, text.count("'") % 2 == 0
     for start, end in spans:
-        if not REDACTED.startswith(text[start:end]):  # it is empty, or was redacted and perhaps cut short since
+        if not REDACTED.startswith(text[start:end]):  # skip an empty span, or all or part of `[redacted]`
             pieces += [text[position:start], REDACTED, "'" * (is_balanced and text.count("'", start, end) % 2)]
             position = end
     return "".join([*pieces, text[position:]])

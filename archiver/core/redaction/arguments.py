@@ -2,8 +2,8 @@
 
 HTCondor's old syntax, that of `Args`, splits at white space and knows no quotes. In the new one, that of `Arguments`,
 single quotes group and `''` inside them is a quote. `condor_submit` quotes only the odd characters, so it stores
-`'my pass'` as `my' 'pass`. An argument may itself be a shell's command line. A text does not say which of these it is,
-so a value reaches as far as it does in any of them.
+`'my pass'` as `my' 'pass`. An argument may itself be a shell's command line. A text does not say which syntax it has,
+so a value is taken to end at the latest position that any syntax allows.
 """
 
 import re
@@ -13,7 +13,7 @@ GAP = r"(?:'[ \t]++'|[ \t\r\n]++)"  # between two words, also where both are in 
 
 Span = tuple[int, int]
 
-_SHELL_QUOTE = "'\"'\"'"  # how a shell's command line has a quote inside quotes
+_SHELL_QUOTE = "'\"'\"'"  # how a shell's command line writes a quote inside quotes
 _CLOSING = r"(?:[ \t\r\n,;:)\]}']|$)"  # what follows a double quote that ends a string
 _WORD = r"(?>(?:[^ \t\r\n']++|'[^']*+'|')*)"
 _ARGUMENT = re.compile(rf"'[^']*+$|{_WORD}")  # a text may have been cut short inside the quotes
@@ -30,7 +30,7 @@ _CLEANED_IN_STRING = re.compile(rf"""{re.escape(REDACTED)}(?=[ \t\r\n]|'?\\?"{_C
 
 
 class CommandLine:
-    """Keeps track of the open quotes in a text, whose values are asked for from left to right."""
+    """Tracks the open quotes in a text. Call `value_end` with positions from left to right."""
 
     def __init__(self, text: str) -> None:
         self._text, self._position = text, 0
@@ -44,12 +44,12 @@ class CommandLine:
         text = self._text
         if (blank := max(text.rfind(space, self._position, start) for space in " \t\r\n")) >= 0:
             self._advance(blank)
-            # If a quote opens here, the one before was an apostrophe, as in "can't log in with --password 'a b'".
+            # If a quote opens here, the previous quote was an apostrophe, as in "can't log in with --password 'a b'".
             self._in_single &= not _OPENING_QUOTE.match(text, blank)
             self._nested_in_single = self._in_single and not text.startswith("''", blank + 1)
             self._nested_in_double = self._in_double
         self._advance(start)
-        return max(found.end() for pattern in self._readings(start) if (found := pattern.match(text, start)))
+        return max(match.end() for pattern in self._readings(start) if (match := pattern.match(text, start)))
 
     def _readings(self, start: int) -> list[re.Pattern[str]]:
         text = self._text

@@ -10,7 +10,7 @@ NAME_MARKS = ("pass", "pw", "secret", "token", "key", "auth", "cred", "sig", "co
 OPTION_MARKS = ("-u", "-p", "-k", "su ", "lu ", "ku ", "fu ", "redis-cli", "login")
 
 
-class _Evidence(Enum):
+class _Threshold(Enum):
     """How much a value must look like a secret, given the name and the sign before it."""
 
     NONE = auto()  # `--password abc`
@@ -33,7 +33,7 @@ _NAME = re.compile(
     re.IGNORECASE | re.VERBOSE | re.ASCII,
 )
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|[.-]")
-# These three see a name in lower case, with `_` between its words.
+# The next four patterns match a name in lower case, with `_` between its words.
 _NO_SECRET = re.compile(
     r"(?:^|_)(?:no|ask|prompt|max|min|num|per|[be]os|pad|unk|sep|cls|mask|stop|start|end|special|pub|public"
     r"|placeholder|initializer|delimiter|separator|split)_?(?:pass\w*|token|key)$|(?:by|com|sur|low_?|high_?|band_?)pass$"
@@ -93,9 +93,9 @@ def names_password(name: str) -> bool:
 def named_values(text: str) -> Iterator[Span]:
     """Yield each value that follows the name of a secret."""
     line, position = CommandLine(text), 0
-    while found := _NAME.search(text, position):
-        position = found.end()
-        if span := _value_after(found, line):
+    while match := _NAME.search(text, position):
+        position = match.end()
+        if span := _value_after(match, line):
             yield span
             position = max(position, span[1])
 
@@ -103,65 +103,65 @@ def named_values(text: str) -> Iterator[Span]:
 def short_options(text: str) -> Iterator[Span]:
     """Yield the passwords that well-known programs take after `-u`, `-p` or `-a`."""
     line, position = CommandLine(text), 0
-    while found := _LOGIN_OPTION.search(text, position):
-        start = position = found.end()
-        if _is_secret(text, start, _Evidence.MIXED if found["unsure"] else _Evidence.NONE):
+    while match := _LOGIN_OPTION.search(text, position):
+        start = position = match.end()
+        if _is_secret(text, start, _Threshold.MIXED if match["unsure"] else _Threshold.NONE):
             position = line.value_end(start)
             yield start, position
 
 
-def _value_after(found: re.Match[str], line: CommandLine) -> Span | None:
-    text, start = found.string, found.end()
-    name = _WORD_START.sub("_", found["name"]).lower()
-    is_parameter = bool(found["equals"]) and text.endswith(("?", "&", "&amp;"), 0, found.start())
-    if name.endswith("cookie") and not found["member"] and (cookies := _COOKIES.match(text, start)):
+def _value_after(match: re.Match[str], line: CommandLine) -> Span | None:
+    text, start = match.string, match.end()
+    name = _WORD_START.sub("_", match["name"]).lower()
+    is_parameter = bool(match["equals"]) and text.endswith(("?", "&", "&amp;"), 0, match.start())
+    if name.endswith("cookie") and not match["member"] and (cookies := _COOKIES.match(text, start)):
         return cookies.span()
-    evidence = _evidence_needed(found, name, is_parameter=is_parameter)
-    if name.endswith("authorization") and not found["member"] and (scheme := _SCHEME.match(text, start)):
-        start, evidence = scheme.end(), _Evidence.MIXED if found["blank"] else _Evidence.NONE
-    if not evidence or (found["blank"] and _NEXT_OPTION.match(text, start)) or not _is_secret(text, start, evidence):
+    threshold = _threshold_for(match, name, is_parameter=is_parameter)
+    if name.endswith("authorization") and not match["member"] and (scheme := _SCHEME.match(text, start)):
+        start, threshold = scheme.end(), _Threshold.MIXED if match["blank"] else _Threshold.NONE
+    if not threshold or (match["blank"] and _NEXT_OPTION.match(text, start)) or not _is_secret(text, start, threshold):
         return None
-    if found["member"] or found["element"]:
-        value = (_MEMBER if found["member"] else _ELEMENT).match(text, start)
+    if match["member"] or match["element"]:
+        value = (_MEMBER if match["member"] else _ELEMENT).match(text, start)
         return value.span(value.lastindex or 0) if value else None
     value = _PARAMETER.match(text, start) if is_parameter else None
     return start, value.end() if value else line.value_end(start)
 
 
-def _evidence_needed(found: re.Match[str], name: str, *, is_parameter: bool) -> _Evidence | None:
+def _threshold_for(match: re.Match[str], name: str, *, is_parameter: bool) -> _Threshold | None:
     """Return what the value must look like to count as a secret, or None if no value does."""
-    spelling = found["name"]
+    spelling = match["name"]
     is_option, is_password = spelling.startswith("-"), bool(_PASSWORD.search(name))
-    if _NO_SECRET.search(name) or (found["sign"] == "," and not is_option):
+    if _NO_SECRET.search(name) or (match["sign"] == "," and not is_option):
         return None
-    if found["blank"] and not is_option:  # as in a sentence
+    if match["blank"] and not is_option:  # as in a sentence
         is_known = is_password or name == "bearer" or ("_" in name and _TOKEN.search(name))
-        return _Evidence.MIXED if is_known else None
+        return _Threshold.MIXED if is_known else None
     if is_password or _TOKEN.search(name):
-        if found["colon"] and "-" not in spelling:  # a header's name has one, and a word in a sentence has none
-            return _Evidence.MIXED
-        return _Evidence.NONE if is_password else _Evidence.NO_PATH
+        if match["colon"] and "-" not in spelling:  # a header's name has a hyphen, unlike a word in a sentence
+            return _Threshold.MIXED
+        return _Threshold.NONE if is_password else _Threshold.NO_PATH
     if is_parameter and _QUERY_SECRET.search(name):
-        return _Evidence.NONE
-    if name.endswith(("sig", "signature")):  # outside a URL, it is a checksum or a signal
+        return _Threshold.NONE
+    if name.endswith(("sig", "signature")):  # outside a URL, the value is a checksum or a signal
         return None
     is_vague = name.endswith(("key", "keys", "id")) and not spelling.endswith("_KEY")
-    return _Evidence.RANDOM if is_vague else _Evidence.MIXED
+    return _Threshold.RANDOM if is_vague else _Threshold.MIXED
 
 
-def _is_secret(text: str, start: int, evidence: _Evidence) -> bool:
+def _is_secret(text: str, start: int, threshold: _Threshold) -> bool:
     if _PLACEHOLDER.match(text, start):
         return False
-    if evidence is _Evidence.NONE:
+    if threshold is _Threshold.NONE:
         return True
     value = _PREVIEW.match(text, start)[1].rstrip("\\.,:;)}")  # type: ignore[index]
-    if _PATH.fullmatch(value) and (evidence is not _Evidence.NO_PATH or "/" in value):
+    if _PATH.fullmatch(value) and (threshold is not _Threshold.NO_PATH or "/" in value):
         return False
-    if evidence is _Evidence.NO_PATH or any(map(_is_random, _RANDOM_RUN.findall(value))):
+    if threshold is _Threshold.NO_PATH or any(map(_is_random, _RANDOM_RUN.findall(value))):
         return True
-    return evidence is _Evidence.MIXED and len(value) >= _MIN_MIXED and not _WORDS.fullmatch(value)
+    return threshold is _Threshold.MIXED and len(value) >= _MIN_MIXED and not _WORDS.fullmatch(value)
 
 
 def _is_random(run: str) -> bool:
-    """Whether digits stand in several places, as they do in a key and seldom in a name."""
+    """Return whether the text has several groups of digits, as a key has and a name seldom has."""
     return len(re.findall(r"[0-9]+", run)) >= 3

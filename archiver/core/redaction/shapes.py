@@ -7,7 +7,7 @@ from archiver.core.redaction.arguments import Span
 
 _BASE62, _BASE64_URL = "[A-Za-z0-9]", "[A-Za-z0-9_-]"
 _GITLAB = rf"{_BASE64_URL}{{20,}}(?:\.\w++)*"
-# By a lower-case mark that each holds. The lengths are lower bounds, since issuers lengthen their tokens.
+# Patterns by a lower-case mark that each token holds. Lengths are lower bounds, since issuers lengthen tokens.
 _TOKENS = {
     "eyj": rf"eyJ{_BASE64_URL}{{8,}}+\.{_BASE64_URL}*+(?:\.{_BASE64_URL}*+){{1,3}}",  # JSON web tokens, as SciTokens
     "gh": rf"gh[pousr]_{_BASE62}{{20,}}",  # GitHub
@@ -67,9 +67,9 @@ _LOGIN = re.compile(
 
 
 def tokens(text: str) -> Iterator[Span]:
-    return (found.span() for found in _TOKEN.finditer(text))
+    return (match.span() for match in _TOKEN.finditer(text))
 
 
 def url_logins(text: str) -> Iterator[Span]:
     """Yield the password of each URL. The user's name stays."""
-    return (found.span(found.lastindex or 0) for found in (_LOGIN.finditer(text) if "@" in text else ()))
+    return (match.span(match.lastindex or 0) for match in (_LOGIN.finditer(text) if "@" in text else ()))

@@ -6,7 +6,7 @@ from typing import Any
 
 from archiver.core.redaction import REDACTED, redact
 
-_STAND_IN = "stand-in"  # too plain to be redacted for its looks
+_STAND_IN = "stand-in"  # a value that is redacted only after the name of a secret
 _LOOK_BACK = 200
 # In the old syntax a backslash is an ordinary character, except before a quote that does not end the text.
 _STRING_OR_NAME = re.compile(r""""((?>(?:[^"\\]++|\\"(?!$)|\\)*))"?|'(?>(?:[^'\\]++|\\.)*)'?""")
@@ -14,7 +14,7 @@ _COMPARISON = re.compile(r"(?<!\w)(\w++) (?:==|=\?=|is) $")
 
 
 def redact_value(value: Any) -> Any:
-    """Return a plain value with its text redacted at any depth. A list may be one of arguments."""
+    """Return a plain value with its text redacted at any depth. A list may hold command-line arguments."""
     if type(value) is str:
         return redact(value)
     if type(value) is dict:
@@ -38,18 +38,18 @@ def _follows_option(option: str, value: str) -> bool:
 def redact_expression(text: str, rewrite: Callable[[str], str] = redact) -> str:
     """Return an expression in the old syntax with `rewrite` applied to each string in it. The result still parses."""
     pieces, position, previous = [], 0, ""
-    for found in _STRING_OR_NAME.finditer(text):
-        if found[1] is None:
+    for match in _STRING_OR_NAME.finditer(text):
+        if match[1] is None:
             continue
-        between, string = text[position : found.start()], found[1].replace('\\"', '"')
+        between, string = text[position : match.start()], match[1].replace('\\"', '"')
         if compared := _COMPARISON.search(between[-_LOOK_BACK:]):
             before = f"{compared[1]}="
         else:
             before = previous[-_LOOK_BACK:] if between.strip() == "," else ""  # as in strcat("--token=", "abc")
         is_named = string[:1].strip() and before and not redact(before + _STAND_IN).endswith(_STAND_IN)
         previous = REDACTED if is_named else rewrite(string)
-        pieces += [between, found[0] if previous == string else '"' + previous.rstrip("\\").replace('"', '\\"') + '"']
-        position = found.end()
+        pieces += [between, match[0] if previous == string else '"' + previous.rstrip("\\").replace('"', '\\"') + '"']
+        position = match.end()
     cleaned = "".join([*pieces, text[position:]])
     # The old syntax does not show whether a string ends in a backslash, so a secret may seem to be outside its string.
     outside = _STRING_OR_NAME.sub(" ", cleaned) if '\\"' in cleaned else ""
