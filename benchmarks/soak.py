@@ -21,7 +21,7 @@ import psutil
 from archiver.core.times import DAY
 from archiver.state import State
 from archiver.state.per_job_files import PerJobFiles
-from tests.lab import Elasticsearch, LabError, Pool, run_cli, start_cli, wait_until
+from tests.lab import Elasticsearch, LabError, Pool, RefusedError, run_cli, start_cli, wait_until
 from tests.lab.per_job import let_pass
 from tests.lab.pool import has_ended
 
@@ -34,7 +34,7 @@ TORN = "torn-record"
 def keep_submitting(pool, stop):
     while not stop.wait(1):
         for schedd in pool.schedds:
-            with contextlib.suppress(LabError):  # it has just been killed
+            with contextlib.suppress(LabError, RefusedError):  # the schedd has just been killed
                 pool.submit(schedd, JOB)
 
 
@@ -95,7 +95,7 @@ class Faults:
             self.pool.stop()
             try:
                 self.pool.start()
-            except LabError:
+            except (LabError, RefusedError):
                 self._revive_schedds()
                 self.pool.stop()
                 self.pool.start()

@@ -11,8 +11,10 @@ import pytest
 
 from benchmarks import workload
 from benchmarks.sink import Sink
-from tests.lab import Background, FaultProxy, Server, run_adstash, wait_until
+from tests.lab import Background, FaultProxy, LabError, Pool, RefusedError, Server, run_adstash, wait_until
 from tests.lab.servers import basic_authorization, connect
+from tests.lab.site import wait_for_listener
+from tests.lab.support import output_of
 
 READ_HISTORY = """
 import json, sys, htcondor2
@@ -205,3 +207,38 @@ def test_workload_is_repeatable_and_htcondor_reads_it():
         assert 225 <= len(ad) == job.text.count("\n") <= 240
         assert (ad["GlobalJobId"], ad["EnteredCurrentStatus"]) == (job.id, job.end)
         assert ("CompletionDate" not in ad) == job.removed
+
+
+def test_only_an_unavailable_server_is_the_laboratorys_fault(server, proxy, prefix):
+    with pytest.raises(RefusedError, match="404"):
+        server.request("GET", f"/{prefix}/_search")
+    with pytest.raises(RefusedError, match="400"):
+        server.request("POST", "/_search", {"no_such_option": 1})
+    for status, error in [(500, RefusedError), (429, LabError), (503, LabError)]:
+        proxy.answer(status, times=1)
+        with pytest.raises(error, match=str(status)):
+            Server(proxy.url, server.kind).request("POST", "/_bulk", bulk_lines(prefix, "a"))
+
+
+def test_only_a_crash_or_a_daemon_that_is_down_is_the_pools_fault(pool, make_pool):
+    with pytest.raises(RefusedError, match="no-such-program"):
+        pool.submit("ap1", "executable = no-such-program")
+    with pytest.raises(RefusedError, match="The pool did not start"):
+        make_pool(1, config=["use NO_SUCH : Template"])
+    with pytest.raises(LabError):
+        pool.run("sh", "-c", "kill -KILL $$")
+    never_started = Pool(1)
+    try:
+        for tool in (["condor_status"], ["condor_q"], ["condor_submit", "executable=/bin/true", "-queue", "1"]):
+            with pytest.raises(LabError):
+                never_started.schedd("ap1").run(*tool)
+    finally:
+        never_started.close()
+
+
+def test_a_program_of_ours_that_fails_is_not_the_laboratorys_fault(tmp_path):
+    command = [sys.executable, "-c", "raise SystemExit(2)"]
+    with pytest.raises(RefusedError, match="exited 2"):
+        output_of(command)
+    with Background(command) as program, pytest.raises(AssertionError, match="ended"):
+        wait_for_listener(program, tmp_path / "socket")

@@ -7,7 +7,7 @@ from tests.lab.proxy import FaultProxy
 from tests.lab.secure import SecureElasticsearch
 from tests.lab.secure_opensearch import SecureOpenSearch
 from tests.lab.servers import Elasticsearch, OpenSearch, Server
-from tests.lab.support import LabError, UnavailableError, wait_until
+from tests.lab.support import LabError, RefusedError, UnavailableError, wait_until
 
 __all__ = [
     "Background",
@@ -16,6 +16,7 @@ __all__ = [
     "LabError",
     "OpenSearch",
     "Pool",
+    "RefusedError",
     "Result",
     "Schedd",
     "SecureElasticsearch",

@@ -7,7 +7,7 @@ from pathlib import Path
 from archiver.core.errors import ArchiverError
 from archiver.demo.downloads import cached
 from archiver.demo.server import unprivileged
-from tests.lab.support import LabError, UnavailableError, output_of
+from tests.lab.support import LabError, RefusedError, UnavailableError, download, output_of
 
 SYSTEM_PATH = f"{os.environ.get('PATH', '')}:/usr/sbin:/usr/bin"
 
@@ -59,7 +59,7 @@ def find_condor():
     try:
         condor = Unpacked(Path(os.environ.get("TEST_CONDOR_ROOTFS") or cached("condor-trixie", _unpack)))
         output_of([*condor.launcher("/tmp"), "/bin/true"], cwd="/", **unprivileged())
-    except (LabError, ArchiverError) as error:
+    except (LabError, RefusedError, ArchiverError) as error:
         raise UnavailableError(f"No condor_master is installed, and Debian's cannot run here: {error}") from error
     return condor
 
@@ -76,4 +76,4 @@ def _unpack(target):
     _require("mmdebstrap")
     mode = "root" if os.geteuid() == 0 else "chrootless"
     packages = "condor,base-files,coreutils,dash"
-    output_of(["mmdebstrap", f"--mode={mode}", "--variant=extract", f"--include={packages}", "trixie", target])
+    download(["mmdebstrap", f"--mode={mode}", "--variant=extract", f"--include={packages}", "trixie", target])

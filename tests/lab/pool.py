@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import secrets
 import shlex
 import shutil
@@ -15,7 +16,19 @@ import psutil
 from archiver.demo.server import LOOPBACK, chown_to_unprivileged, free_port, make_work_directory, unprivileged
 from tests.lab.condor import find_condor
 from tests.lab.pool_config import pool_settings
-from tests.lab.support import LabError, output_of, wait_until
+from tests.lab.support import LabError, RefusedError, output_of, wait_until
+
+_DAEMON_IS_DOWN = re.compile(r"(?i)failed to connect|can't find address of local|CEDAR:6001")
+
+
+def _crashed(status):
+    """Whether a signal ended the process. Bubblewrap reports a signal as a status above 128, as a shell does."""
+    return status < 0 or 128 < status < 160
+
+
+def is_pool_fault(tool):
+    """Whether a tool failed because it crashed or a daemon was down, and not because of its arguments."""
+    return _crashed(tool.returncode) or bool(_DAEMON_IS_DOWN.search(tool.stderr + tool.stdout))
 
 
 def has_ended(process):
@@ -153,11 +166,13 @@ class Pool:
             )
         try:
             wait_until(self._is_complete, 120, "every daemon to report to the collector", interval=0.25)
-        except (TimeoutError, LabError) as error:
+        except (TimeoutError, ChildProcessError) as error:
             logs = [self.directory / "log/master.out", self.directory / "log/MasterLog"]
             logs += [schedd.log_file for schedd in self.schedds]
             endings = "\n".join(log.read_text()[-2000:] for log in logs if log.exists())
-            raise LabError(f"The pool did not start: {error}\n{endings}") from error
+            status = self._launcher.poll()  # the master exits by itself over a bad configuration
+            failure = LabError if status is None or _crashed(status) else RefusedError
+            raise failure(f"The pool did not start: {error}\n{endings}") from error
         launcher = psutil.Process(self._launcher.pid)
         self.master = next(each for each in [launcher, *launcher.children()] if each.name() == "condor_master")
         return self
@@ -198,7 +213,8 @@ class Pool:
     def run(self, *tool_args, env=None, stdin="", check=True, timeout=120):
         """Run an HTCondor tool as the pool's user, in `work_dir`, and return its standard output."""
         command = [*self._condor.launcher(self.directory), *tool_args]
-        return output_of(command, stdin=stdin, check=check, timeout=timeout, **self._process_options(env))
+        options = self._process_options(env)
+        return output_of(command, stdin=stdin, check=check, timeout=timeout, is_lab_fault=is_pool_fault, **options)
 
     def write(self, name, text, mode=0o644):
         """Put a file in `work_dir`, where jobs are submitted from."""
@@ -283,7 +299,7 @@ class Pool:
 
     def _is_complete(self):
         if self._launcher.poll() is not None:
-            raise LabError(f"condor_master exited {self._launcher.returncode}")
+            raise ChildProcessError(f"condor_master exited {self._launcher.returncode}")
         types = self.run("condor_status", "-any", "-af", "MyType", check=False).split()
         wanted = {"Negotiator", "Machine"} if self._startd else {"Negotiator"}
         return types.count("Scheduler") >= len(self.schedds) and wanted <= set(types)

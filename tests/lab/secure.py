@@ -101,7 +101,7 @@ class SecureElasticsearch(Elasticsearch):
 
     def service_token(self, account="elastic/fleet-server"):
         """A bearer token. A service account's rights are fixed: fleet-server may write to `logs-*` and `metrics-*`."""
-        tool = self.distribution.home / "bin/elasticsearch-service-tokens"
+        tool = self.build.home / "bin/elasticsearch-service-tokens"
         command = [tool, "create", account, f"token-{secrets.token_hex(4)}"]
         token = output_of(command, env=self.environment, cwd=self.directory, **unprivileged()).split()[-1]
         if self.pid:

@@ -54,9 +54,9 @@ class SecureOpenSearch(OwnServer):
         self._write_first_user()
 
     def _write_first_user(self):
-        home, directory = self.distribution.home, self.config_dir / "opensearch-security"
+        home, directory = self.build.home, self.config_dir / "opensearch-security"
         shutil.copytree(home / PLUGIN / "config", directory)
-        java = [self.distribution.java_home / "bin/java", "-cp", f"{home / PLUGIN}/*:{home}/lib/*"]
+        java = [self.build.java_home / "bin/java", "-cp", f"{home / PLUGIN}/*:{home}/lib/*"]
         digest = output_of([*java, "org.opensearch.security.tools.Hasher", "-r", 4, "-p", self.admin.password])
         (directory / "internal_users.yml").write_text(
             "_meta: {type: internalusers, config_version: 2}\n"

@@ -16,16 +16,17 @@ from urllib.parse import unquote, urlsplit
 
 from archiver.demo.downloads import (
     OPENSEARCH_VERSION,
-    Distribution,
+    ServerBuild,
     cache_directory,
     cached,
     fetch_opensearch,
     install_from_conda_forge,
 )
 from archiver.demo.server import LOOPBACK, LocalServer, unprivileged
-from tests.lab.support import LabError, output_of, wait_until
+from tests.lab.support import LabError, RefusedError, download, output_of, wait_until
 
 ELASTICSEARCH_VERSION = "8.19.21"
+UNAVAILABLE_STATUSES = (429, 502, 503, 504)  # not 500, which a bad request can cause
 
 
 def basic_authorization(user, password):
@@ -71,7 +72,8 @@ class Server:
         """Return the decoded answer. An error status that is not in `allow` raises."""
         status, answer = self.exchange(method, path, body)
         if status >= 300 and status not in allow:
-            raise LabError(f"{method} {path} on {self.kind} answered {status}: {answer}")
+            error = LabError if status in UNAVAILABLE_STATUSES else RefusedError
+            raise error(f"{method} {path} on {self.kind} answered {status}: {answer}")
         return answer
 
     def refresh(self, pattern):
@@ -139,9 +141,9 @@ class Server:
 class OwnServer(LocalServer, Server):
     """A server that we start, and so may stop and kill."""
 
-    def __init__(self, distribution, **options):
-        LocalServer.__init__(self, distribution, **options)
-        Server.__init__(self, self.url, distribution.program)
+    def __init__(self, build, **options):
+        LocalServer.__init__(self, build, **options)
+        Server.__init__(self, self.url, build.program)
 
     def kill(self):
         super().kill()
@@ -169,12 +171,12 @@ def fetch_elasticsearch(version=ELASTICSEARCH_VERSION):
 
     def fetch(target):
         with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-            unzip_from_maven(f"org.elasticsearch.distribution.integ-test-zip:elasticsearch:{version}:zip", scratch)
+            unzip_from_maven(f"org.elasticsearch.build.integ-test-zip:elasticsearch:{version}:zip", scratch)
             Path(scratch, f"elasticsearch-{version}").rename(target)
         for program in (target / "bin").iterdir():
             program.chmod(0o755)
 
-    return Distribution("elasticsearch", "ES", cached(f"elasticsearch-{version}", fetch), find_java())
+    return ServerBuild("elasticsearch", "ES", cached(f"elasticsearch-{version}", fetch), find_java())
 
 
 def unzip_from_maven(artifact, target):
@@ -183,7 +185,7 @@ def unzip_from_maven(artifact, target):
         command = [find_maven(), "-B", "-q", "dependency:copy", f"-Dartifact={artifact}", "-DoutputDirectory=."]
         command.append(f"-Dmaven.repo.local={scratch}/repository")
         command += trust_options(java_home, Path(scratch))
-        output_of(command, cwd=scratch, env=os.environ | {"JAVA_HOME": str(java_home)})
+        download(command, cwd=scratch, env=os.environ | {"JAVA_HOME": str(java_home)})
         with zipfile.ZipFile(next(Path(scratch).glob("*.zip"))) as archive:
             archive.extractall(target)
 
@@ -206,7 +208,7 @@ def find_maven():
 def find_java():
     """The home of the path's Java if it is 17 or later and the server's user can run it, else conda-forge's."""
     if java := shutil.which("java"):
-        with contextlib.suppress(LabError, OSError):
+        with contextlib.suppress(RefusedError, OSError):
             report = output_of([java, "-XshowSettings:properties", "-version"], merge=True, cwd="/", **unprivileged())
             properties = dict(re.findall(r"^\s*(java\.[\w.]+) = (.*)$", report, re.MULTILINE))
             if float(properties["java.specification.version"]) >= 17:

@@ -14,7 +14,7 @@ from playwright.sync_api import sync_playwright
 
 from archiver.demo.server import free_port
 from tests.lab.command import start_cli
-from tests.lab.support import LabError, UnavailableError, output_of, wait_until
+from tests.lab.support import UnavailableError, output_of, wait_until
 
 USER_HEADER = "X-Remote-User"
 SECRET = "c1f0a7d29be84356-the-test-proxy's"
@@ -79,8 +79,7 @@ def wait_for_listener(program, address):
     family, address = _family_and_address(address)
 
     def is_open():
-        if not program.running:
-            raise LabError(f"{program.process.args} ended:\n{program.stderr[-2000:]}")
+        assert program.running, f"{program.process.args} ended:\n{program.stderr[-2000:]}"
         with socket.socket(family) as probe:
             return probe.connect_ex(address) == 0
 

@@ -9,7 +9,11 @@ CHECKOUT = Path(__file__).resolve().parents[2]
 
 
 class LabError(Exception):
-    """The laboratory failed, not the product."""
+    """A server, a daemon or a download broke, through no fault of the product or the test. The test is run again."""
+
+
+class RefusedError(Exception):
+    """A server or a program worked, and refused what was asked of it. The test is not run again."""
 
 
 class UnavailableError(LabError):
@@ -26,12 +30,21 @@ def wait_until(predicate, timeout=60, what=None, interval=0.1):
     return value
 
 
-def output_of(command, *, check=True, timeout=600, stdin="", merge=False, **options):
-    """Run a program and return its standard output, with its standard error if `merge`. A failure carries both."""
+def output_of(command, *, check=True, timeout=600, stdin="", merge=False, is_lab_fault=None, **options):
+    """Run a program and return its standard output, with its standard error if `merge`.
+
+    A failure raises `RefusedError`, or `LabError` if `is_lab_fault` is true of the finished process.
+    """
     words = [str(word) for word in command]
     done = subprocess.run(
         words, input=stdin, capture_output=True, text=True, errors="replace", timeout=timeout, check=False, **options
     )
     if check and done.returncode:
-        raise LabError(f"{shlex.join(words)} exited {done.returncode}:\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
+        error = LabError if is_lab_fault and is_lab_fault(done) else RefusedError
+        raise error(f"{shlex.join(words)} exited {done.returncode}:\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
     return done.stdout + done.stderr if merge else done.stdout
+
+
+def download(command, **options):
+    """Run a program that fetches a part of the laboratory. Any failure is the laboratory's."""
+    output_of(command, is_lab_fault=lambda _: True, **options)
