@@ -9,7 +9,7 @@ from collections import Counter
 from pathlib import Path
 
 from archiver.config import Config
-from archiver.daemon.once import open_pipeline
+from archiver.ingest.opening import open_pipeline
 from archiver.ingest.sources.batch import BACKFILL_BATCH_ADS, Batch
 from archiver.ingest.sources.files import FileReader
 from archiver.store.templates import install_templates

@@ -11,7 +11,7 @@ from rich.console import Console
 
 from archiver.cli.output import print_json, print_line
 from archiver.core.logs import Progress, log
-from archiver.daemon.once import Summary
+from archiver.daemon.loop import Summary
 from archiver.ingest.conversion import SKIP_REASONS
 from archiver.ingest.pipeline import Counts
 

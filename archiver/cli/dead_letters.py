@@ -11,7 +11,8 @@ from archiver.cli.output import print_json, print_line, print_table
 from archiver.config import Config
 from archiver.core.errors import UsageError
 from archiver.core.times import iso_time
-from archiver.daemon.once import Summary, open_pipeline
+from archiver.daemon.loop import Summary
+from archiver.ingest.opening import open_pipeline
 from archiver.state import State
 from archiver.state.dead_letters import DeadLetter
 from archiver.upkeep.retrying import retry_letters

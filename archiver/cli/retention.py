@@ -11,8 +11,8 @@ from archiver.config.recorded import EXPIRING
 from archiver.core.errors import ExitStatus
 from archiver.core.logs import log
 from archiver.core.times import human_duration
-from archiver.daemon.once import open_pipeline, with_usable_state
 from archiver.daemon.upkeep_tasks import apply_retention, sizes_of
+from archiver.ingest.opening import open_pipeline, with_usable_state
 from archiver.records.kinds import INDEX_KINDS
 from archiver.records.snapshots.trends import TREND_NAMES
 from archiver.store.archive import Archive

@@ -8,7 +8,7 @@ import typer
 from archiver.cli.counts import print_summary
 from archiver.cli.options import SERVER_FLAGS, SOURCE_FLAGS, ForceFlag, JsonFlag, with_config
 from archiver.config import Config
-from archiver.daemon.loop import Service, run_once
+from archiver.daemon.service import Service, run_once
 
 
 @with_config(*SERVER_FLAGS, *SOURCE_FLAGS, "workers", "interval", "metrics_port", "encoding")

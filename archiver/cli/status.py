@@ -15,8 +15,8 @@ from archiver.core.text import without_login
 from archiver.core.times import human_duration, iso_time_or_none
 from archiver.state import State, backoff
 from archiver.state.database import DamagedError
+from archiver.state.files import is_locked
 from archiver.state.gaps import Gap
-from archiver.state.lock import is_locked
 from archiver.state.parked import HOOKS, PARKED, Waiting
 from archiver.state.per_job_files import PerJobFiles
 from archiver.state.source_id import SourceId, SourceKind

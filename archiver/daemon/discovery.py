@@ -1,32 +1,15 @@
 """Finds the histories to read by asking the collectors, and keeps a task for each."""
 
-import contextlib
 import time
 from collections.abc import Callable
 
-from archiver.condor.collector import Daemon, find_daemons
+from archiver.condor.collector import Daemon
 from archiver.config import Config
 from archiver.config.settings import matches_any, unmatched_globs
-from archiver.core.errors import StateError
 from archiver.core.times import DAY
 from archiver.daemon.scheduler import Scheduler
-from archiver.daemon.tasks import ScheduledTask, TaskQueue, TaskResult
-from archiver.ingest.pipeline import Pipeline
-from archiver.ingest.sources.history.crashes import note_crashes
+from archiver.daemon.tasks import ScheduledTask
 from archiver.ingest.sources.history.query import History
-from archiver.state.source_id import SourceId, SourceKind
-
-
-def discovery_task(config: Config, pool: str, *, tracked: bool = True) -> ScheduledTask:
-    def run(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
-        daemons = find_daemons(pool) + (find_daemons(pool, "startd") if config.history.startds else [])
-        with contextlib.suppress(StateError):  # `verify` needs no state
-            note_crashes(config, pipeline.state, pool)
-        return TaskResult(value=daemons)
-
-    return ScheduledTask(
-        SourceId(SourceKind.POOL, pool), run, min(config.interval, 60), config.history.timeout, tracked=tracked
-    )
 
 
 class HistorySources:

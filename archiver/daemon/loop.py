@@ -1,178 +1,102 @@
-"""The daemon's main loop. It only supervises: everything that can block runs in a worker."""
+"""What the daemon, `run --once`, `backfill` and `verify` share: a pipeline, and tasks run against it."""
 
-import contextlib
-import signal
-import socket
-import time
-from collections.abc import Callable
-from functools import partial
-from multiprocessing import RawValue
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
-from archiver.config import Config
-from archiver.core.errors import ArchiverError, UsageError
-from archiver.core.logs import configure_logging, log, warn_throttled
-from archiver.core.workers import Worker
-from archiver.daemon.discovery import HistorySources, discovery_task
-from archiver.daemon.metrics import serve_metrics
-from archiver.daemon.once import Summary, finish, open_pipeline, run_tasks_once, update_histories
-from archiver.daemon.pool_metrics import gauge_tasks
-from archiver.daemon.sampling_tasks import HEALTH_TASK, snapshot_tasks
+from archiver.condor.bindings import bindings
+from archiver.condor.collector import Daemon
+from archiver.core.errors import ExitStatus, IncompleteError, StoreError
+from archiver.core.logs import log
+from archiver.daemon.discovery import HistorySources
 from archiver.daemon.scheduler import Scheduler
-from archiver.daemon.source_tasks import history_task, per_job_task
-from archiver.daemon.systemd import Notifier
 from archiver.daemon.tasks import ScheduledTask, TaskQueue
-from archiver.daemon.upkeep_tasks import (
-    TEMPLATES_SOURCE,
-    migration_task,
-    parked_task,
-    retention_task,
-    templates_task,
-    transfer_links_task,
-)
-from archiver.ingest.pipeline import Pipeline
-from archiver.state import State
-from archiver.state.lock import lock
+from archiver.ingest.pipeline import Counts, Pipeline
+from archiver.state.parked import PARKED
 from archiver.state.source_id import SourceKind
 from archiver.store.indices import refresh
-from archiver.store.transport import FOREVER
-from archiver.upkeep.site_settings import OtherSettingsError
-
-_NEEDS_RESTART = ("state_dir", "metrics_port", "metrics_address")
+from archiver.upkeep.retrying import delete_archived_dead_letters, retry_parked
+from archiver.upkeep.transfer_links import link_transfers
 
 
-def _source_tasks(config: Config, *, once: bool) -> list[ScheduledTask]:
-    tasks = [discovery_task(config, pool) for pool in config.pool]
-    tasks += [per_job_task(config, directory, once=once) for directory in config.per_job_dir]
-    tasks += snapshot_tasks(config, once=once)
-    if not tasks:
-        raise UsageError("there is nothing to archive", "Name a source with --pool HOST:PORT or --per-job-dir DIR.")
-    return [*tasks, retention_task(config, once=once), migration_task(config, once=once)]
+@dataclass
+class Summary:
+    counts: Counts = field(default_factory=Counts)
+    failures: int = 0
+    server_failed: bool = False
+    gaps_found: int = 0
+    files_failed: int = 0
+    needs_attention: bool = False
+    results_by_source: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def status(self) -> ExitStatus:
+        if self.failures or self.counts.parked:
+            return ExitStatus.UNFINISHED
+        if self.counts.refused or self.gaps_found or self.files_failed or self.needs_attention:
+            return ExitStatus.ATTENTION
+        return ExitStatus.DONE
 
 
-def _lock_state(config: Config) -> None:
-    lock(config.state_dir)
-    state = State(config.state_dir, owns=True)
-    state.database.check()
-    state.database.check_writable()
-    state.gaps.save_copy()
-
-
-def run_once(config: Config, *, force: bool = False) -> Summary:
-    tasks = _source_tasks(config, once=True)
-    _lock_state(config)
-    pipeline = open_pipeline(config, owns_state=True)
+def finish(pipeline: Pipeline, summary: Summary) -> None:
+    """End a single pass: try parked records, link transfers, make all searchable, and delete needless dead letters."""
+    if summary.server_failed:
+        return
+    counts, problems = retry_parked(pipeline)
+    summary.counts.parked = 0
+    summary.counts.add(counts)
+    for problem in problems:
+        log.error(problem)
+    summary.failures += bool(problems)
+    if not problems and pipeline.state.parked.size:
+        pipeline.state.forget_source(str(PARKED))
     try:
-        templates_task(config, force=force).run(pipeline, TaskQueue.UNLIMITED)
-    except ArchiverError as error:
-        pipeline.state.note_failure(str(TEMPLATES_SOURCE), str(error))
-        raise
-    pipeline.state.forget_source(str(TEMPLATES_SOURCE))
-    make_task = partial(history_task, pipeline.config)
-    health = [task for task in tasks if task.name == HEALTH_TASK]
-    summary = run_tasks_once(pipeline, [task for task in tasks if task not in health], make_task)
-    finish(pipeline, summary)
-    if not summary.server_failed:  # last, so that it reports on this pass
-        summary.failures += run_tasks_once(pipeline, health, make_task).failures
-        refresh(pipeline.client)
+        link_transfers(pipeline, refresh_first=True)
+    except IncompleteError as error:
+        log.error(f"cannot link transfers to their jobs: {error}")
+        summary.failures += 1
+    refresh(pipeline.client)
+    delete_archived_dead_letters(pipeline)
+
+
+def update_histories(histories: HistorySources, daemons: list[Daemon]) -> None:
+    # A worker has now shown that HTCondor's configuration is sound, so the others can inherit the import.
+    bindings()
+    histories.update(daemons)
+
+
+def run_tasks_once(
+    pipeline: Pipeline,
+    tasks: Sequence[ScheduledTask],
+    make_task: Callable[[Daemon, str], ScheduledTask],
+    on_tick: Callable[[Summary], None] = lambda _: None,
+) -> Summary:
+    """Run each task once, and also the task that `make_task` gives for each history that they discover."""
+    scheduler, summary = Scheduler(pipeline, once=True), Summary()
+    histories = HistorySources(pipeline.config, scheduler, make_task)
+    pools_left = sum(task.source.kind is SourceKind.POOL for task in tasks)
+    for task in tasks:
+        scheduler.add(task)
+    try:
+        while not scheduler.is_idle:
+            for task, (report, error) in scheduler.tick():
+                summary.failures += bool(error or report.problems)
+                summary.server_failed |= isinstance(error, StoreError) and task.source.kind is not SourceKind.ARCHIVE
+                if isinstance(error, StoreError) and task.queue is not TaskQueue.UNLIMITED:
+                    return summary  # the server is down, so each remaining source would only time out too
+                if error:
+                    continue
+                summary.gaps_found += report.gaps_found
+                if task.source.kind is SourceKind.POOL:
+                    update_histories(histories, report.value)
+                    pools_left -= 1
+                    if not pools_left and (problem := histories.unmatched()):
+                        log.error(problem)
+                        summary.failures += 1
+                elif task.source.kind.yields_jobs:
+                    summary.counts.add(report.counts)
+                    summary.results_by_source[task.name] = report.value
+            on_tick(summary)
+    finally:
+        scheduler.stop()
     return summary
-
-
-class Service:
-    def __init__(self, config: Config, reload: Callable[[], Config], *, force: bool = False) -> None:
-        self.reload, self._force = reload, force
-        self.notifier = Notifier()
-        self._signals: set[int] = set()
-        self._last_turn = RawValue("d", time.monotonic())
-        self._metrics: Worker | None = None
-        _source_tasks(config, once=False)  # raises any usage error before anything is created
-        _lock_state(config)
-        self._start_scheduler(*self._prepare(config))
-
-    @staticmethod
-    def _prepare(config: Config) -> tuple[Pipeline, list[ScheduledTask]]:
-        tasks = _source_tasks(config, once=False)
-        tasks += [parked_task(config), transfer_links_task(config), *gauge_tasks(config)]
-        return open_pipeline(config, retry_timeout=FOREVER, owns_state=True), tasks
-
-    def _start_scheduler(self, pipeline: Pipeline, tasks: list[ScheduledTask]) -> None:
-        self.config = pipeline.config
-        self.scheduler = Scheduler(pipeline, once=False)
-        self.histories = HistorySources(self.config, self.scheduler, partial(history_task, self.config))
-        # A document that came before the templates would give its index the wrong mapping.
-        self.scheduler.add(templates_task(self.config, force=self._force))
-        self._after_setup = tasks
-
-    def run(self) -> None:
-        listener = self._listen()
-        wake, alarm = socket.socketpair()
-        wake.setblocking(False)
-        alarm.setblocking(False)
-        signal.set_wakeup_fd(alarm.fileno())
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            signal.signal(number, lambda number, _frame: self._signals.add(number))
-        log.info("started", url=self.config.display_url, state_dir=str(self.config.state_dir))
-        self.notifier.send("READY=1")
-        try:
-            while self._signals.isdisjoint({signal.SIGTERM, signal.SIGINT}):
-                if self._signals:
-                    self._signals.discard(signal.SIGHUP)
-                    self._reload()
-                self._tick(wake, listener)
-        finally:
-            self.notifier.send("STOPPING=1")
-            self.scheduler.stop()
-            if self._metrics:
-                self._metrics.kill()
-        log.info("stopped")
-
-    def _tick(self, wake: socket.socket, listener: socket.socket | None) -> None:
-        self._last_turn.value = time.monotonic()
-        self.notifier.ping()
-        if listener:
-            self._keep_serving(listener)
-        for task, (report, error) in self.scheduler.tick([wake]):
-            if isinstance(error, OtherSettingsError):
-                raise error
-            if task.source == TEMPLATES_SOURCE and not error:
-                while self._after_setup:
-                    self.scheduler.add(self._after_setup.pop(0))
-            elif task.source.kind is SourceKind.POOL and not error:
-                update_histories(self.histories, report.value)
-                if len(self.config.pool) == 1 and (problem := self.histories.unmatched()):
-                    warn_throttled(problem)
-        with contextlib.suppress(BlockingIOError):
-            wake.recv(4096)
-
-    def _reload(self) -> None:
-        self.notifier.reloading()
-        try:
-            config = self.reload()
-            if changed := [name for name in _NEEDS_RESTART if getattr(config, name) != getattr(self.config, name)]:
-                raise UsageError(f"{changed[0]} cannot change while the daemon runs", "Restart it.")
-            prepared = self._prepare(config)
-        except ArchiverError as error:
-            log.error("refused the new configuration; the old one stays", cause=str(error))
-        else:
-            self.scheduler.stop()
-            self._start_scheduler(*prepared)
-            configure_logging(config.log_level, config.log_format)
-            log.info("reloaded the configuration")
-        self.notifier.send("READY=1")
-
-    def _listen(self) -> socket.socket | None:
-        host, port = self.config.metrics_address, self.config.metrics_port
-        try:
-            family = socket.AF_INET6 if ":" in host else socket.AF_INET
-            return socket.create_server((host, port), family=family) if port else None
-        except OSError as error:
-            raise UsageError(f"cannot listen on {host}:{port}: {error}", "Choose another --metrics-port.") from None
-
-    def _keep_serving(self, listener: socket.socket) -> None:
-        if self._metrics and self._metrics.poll():
-            self._metrics.kill()
-            self._metrics = None
-        elif self._metrics is None:
-            last_turn = self._last_turn
-            self._metrics = Worker(
-                lambda _: serve_metrics(self.config, listener, lambda: time.monotonic() - last_turn.value)
-            )

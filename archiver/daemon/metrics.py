@@ -16,8 +16,11 @@ from prometheus_client.registry import Collector
 
 from archiver.config import Config
 from archiver.core.errors import ArchiverError
-from archiver.daemon.pool_metrics import PoolCollector
-from archiver.state import State
+from archiver.daemon.tasks import ScheduledTask, TaskQueue, TaskResult
+from archiver.ingest.pipeline import Pipeline
+from archiver.questions.gauges import GAUGES, Reading, read_gauges
+from archiver.state import State, keys
+from archiver.state.source_id import SourceId, SourceKind
 from archiver.state.state import SourceStatus
 
 STUCK_AFTER = 60  # seconds without a turn of the main loop
@@ -133,3 +136,31 @@ def serve_metrics(config: Config, listener: socket.socket, loop_age: Callable[[]
     server.socket = listener
     server.server_activate()
     server.serve_forever()
+
+
+def gauge_tasks(config: Config) -> list[ScheduledTask]:
+    def run(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
+        readings, problems = read_gauges(pipeline.open_archive(), int(time.time()))
+        pipeline.state.save(keys.pool_gauges(), readings)
+        return TaskResult(problems=problems)
+
+    if not config.metrics_port or not config.is_first_shard:
+        return []
+    source, interval = SourceId(SourceKind.ARCHIVE, "gauges"), config.snapshots.interval
+    return [ScheduledTask(source, run, interval, config.history.timeout, retry_timeout=interval)]
+
+
+class PoolCollector(Collector):
+    def __init__(self, state: State) -> None:
+        self.state = state
+
+    def collect(self) -> Iterator[Metric]:
+        try:
+            saved = self.state.get(keys.pool_gauges()) or ()
+        except ArchiverError:  # `state_readable` reports it
+            return
+        families = {name: GaugeMetricFamily(f"condor_pool_{name}", meaning) for name, meaning in GAUGES.items()}
+        for reading in map(Reading._make, saved):
+            if (family := families.get(reading.gauge)) and time.time() < reading.expires:
+                family.add_sample(family.name, reading.labels, reading.value)
+        yield from families.values()

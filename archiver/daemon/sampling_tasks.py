@@ -1,6 +1,5 @@
 """The tasks that sample the pools, follow shadow logs and record the archiver's own health."""
 
-import contextlib
 import socket
 import time
 from collections.abc import Sequence
@@ -9,35 +8,28 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import median_low
 
-import urllib3
-
 from archiver.config.settings import Access, Config
-from archiver.core.errors import SourceError
-from archiver.core.text import without_login
 from archiver.core.times import HOUR
-from archiver.core.workers import WorkerTimeoutError
 from archiver.daemon.tasks import ScheduledTask, TaskQueue, TaskResult
 from archiver.ingest.pipeline import Counts, Pipeline
+from archiver.ingest.sampling.factories import _download
 from archiver.ingest.sampling.health import health_rows
 from archiver.ingest.sampling.sample import Sample
 from archiver.ingest.sampling.sampler import Sampler, document_batches
 from archiver.ingest.sampling.shadow_log import ShadowLog
-from archiver.ingest.sampling.sharing import SharedPass, sampler_id
-from archiver.records.document import Document, Place, snapshot_document
+from archiver.ingest.sampling.sharing import SHARED_SAMPLES, SharedPass, sampler_id
+from archiver.records.document import Document, snapshot_document
 from archiver.records.snapshots.health import Health
 from archiver.records.snapshots.model import PASS
 from archiver.records.snapshots.rows import documents
 from archiver.state import keys
 from archiver.state.source_id import SourceId, SourceKind
-from archiver.store.access import HttpPool, login_headers
 from archiver.store.latest_aliases import move_now_aliases
 from archiver.store.shared_document import Body, RefusedError, change_document
 
 _POOL, _HEALTH = SourceId(SourceKind.SNAPSHOTS, "pool"), SourceId(SourceKind.SNAPSHOTS, "health")
 POOL_TASK, HEALTH_TASK = str(_POOL), str(_HEALTH)
-SHARED_SAMPLES = Place("health", "shared-samples", 0)
 _SHADOW_LOG_INTERVAL = 30  # at most: by default, a log is gone after two rotations
-_MAX_DOWNLOAD_BYTES = 64 * 2**20
 _RUNS_REMEMBERED = 6
 
 
@@ -164,21 +156,3 @@ def _record_health(once: bool, pipeline: Pipeline, _queue: TaskQueue) -> TaskRes
     rows = health_rows(sources, socket.gethostname(), config.shard, time.time())
     health = documents("health", Health, at, config.snapshots.interval, rows)
     return TaskResult(_store_pass(pipeline, HEALTH_TASK, list(health)))
-
-
-def _download(access: Access, url: str) -> bytes:
-    shown, remedy = without_login(url), "Check snapshots.factory_urls, and that this machine trusts and can reach it."
-    try:
-        with contextlib.closing(HttpPool(access, shown)) as connections:
-            answer = connections.urlopen("GET", "", headers=login_headers(access, url), preload_content=False)
-            if answer.status != 200:
-                raise SourceError(f"{shown} answered {answer.status}", remedy)
-            body = answer.read(_MAX_DOWNLOAD_BYTES + 1)
-    except (urllib3.exceptions.HTTPError, OSError) as error:
-        timed_out = isinstance(error, urllib3.exceptions.ReadTimeoutError)
-        raise (WorkerTimeoutError if timed_out else SourceError)(
-            f"cannot fetch {shown}: {without_login(str(error))}", remedy
-        ) from None
-    if len(body) > _MAX_DOWNLOAD_BYTES:
-        raise SourceError(f"{shown} is larger than {_MAX_DOWNLOAD_BYTES // 2**20} MiB", remedy)
-    return body

@@ -1,22 +1,23 @@
 """The tasks that archive history."""
 
+import contextlib
 import time
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from archiver.condor.collector import Daemon
+from archiver.condor.collector import Daemon, find_daemons
 from archiver.config import Config
-from archiver.core.errors import StoreError, UsageError
+from archiver.core.errors import StateError, StoreError, UsageError
 from archiver.core.logs import log, warn_throttled
 from archiver.daemon.tasks import ScheduledTask, TaskQueue, TaskResult
 from archiver.ingest.pipeline import Counts, Pipeline
 from archiver.ingest.sources import per_job
-from archiver.ingest.sources.history.query import History
+from archiver.ingest.sources.history.crashes import note_crashes
+from archiver.ingest.sources.history.query import BrokenToolError, History
 from archiver.ingest.sources.history.reader import HistoryReader
 from archiver.ingest.sources.history.sync import HistoryPass, NeedsCatchUpError
 from archiver.ingest.sources.history.transfers import TransferReader
-from archiver.ingest.sources.history.via_tool import BrokenToolError
 from archiver.records.document import Place
 from archiver.state.source_id import SourceId, SourceKind
 from archiver.store import lookup
@@ -144,3 +145,15 @@ def _keep_polling(pipeline: Pipeline, source: per_job.PerJobDirectory, as_of: fl
 def _log_counts(counts: Counts) -> None:
     if counts.read or counts.parked:
         log.info("archived", **counts.summary())
+
+
+def discovery_task(config: Config, pool: str, *, tracked: bool = True) -> ScheduledTask:
+    def run(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
+        daemons = find_daemons(pool) + (find_daemons(pool, "startd") if config.history.startds else [])
+        with contextlib.suppress(StateError):  # `verify` needs no state
+            note_crashes(config, pipeline.state, pool)
+        return TaskResult(value=daemons)
+
+    return ScheduledTask(
+        SourceId(SourceKind.POOL, pool), run, min(config.interval, 60), config.history.timeout, tracked=tracked
+    )

@@ -13,13 +13,13 @@ from pathlib import Path
 from archiver.config import Config
 from archiver.core.logs import Progress
 from archiver.core.times import DAY, TimeRange
-from archiver.daemon.once import open_pipeline
 from archiver.dashboards.catalogue import DASHBOARDS
 from archiver.demo.downloads import fetch_opensearch
 from archiver.demo.jobs import sample_ads
 from archiver.demo.pool import HELD_TASK
 from archiver.demo.server import LocalServer
 from archiver.demo.snapshots import week_of_snapshots
+from archiver.ingest.opening import open_pipeline
 from archiver.ingest.pipeline import Counts
 from archiver.ingest.sources.batch import Batch, in_batches
 from archiver.output.html.page import write_report

@@ -17,10 +17,10 @@ from archiver.config import Config
 from archiver.core.errors import UsageError
 from archiver.core.logs import Progress, log
 from archiver.core.times import TimeRange
-from archiver.daemon.discovery import discovery_task
-from archiver.daemon.once import Summary, finish, open_pipeline, run_tasks_once, with_usable_state
-from archiver.daemon.source_tasks import history_pass
+from archiver.daemon.loop import Summary, finish, run_tasks_once
+from archiver.daemon.source_tasks import discovery_task, history_pass
 from archiver.daemon.tasks import ScheduledTask, TaskQueue, TaskResult
+from archiver.ingest.opening import open_pipeline, with_usable_state
 from archiver.ingest.pipeline import Counts, Pipeline
 from archiver.ingest.sources.adstash import adstash_batches
 from archiver.ingest.sources.batch import BACKFILL_BATCH_ADS, Batch

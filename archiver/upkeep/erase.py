@@ -8,8 +8,8 @@ from itertools import filterfalse, islice
 
 from archiver.config.settings import Privacy
 from archiver.core.errors import IncompleteError
-from archiver.daemon.sampling_tasks import SHARED_SAMPLES
 from archiver.ingest.pipeline import Pipeline
+from archiver.ingest.sampling.sharing import SHARED_SAMPLES
 from archiver.records.document import JOB_KINDS, UNDATED, Document, full_body
 from archiver.records.erasures import PERSON_FIELDS, Erasure, as_submitter, may_be_anothers, people_in
 from archiver.records.kinds import INDEX_KINDS

@@ -12,9 +12,10 @@ from archiver.core.errors import StateError
 from archiver.core.logs import log
 from archiver.core.times import TimeRange
 from archiver.core.workers import map_in_order
-from archiver.daemon.once import Summary, finish, open_pipeline, with_usable_state
+from archiver.daemon.loop import Summary, finish
 from archiver.daemon.source_tasks import compare_with_archive, history_pass
 from archiver.daemon.tasks import TaskResult
+from archiver.ingest.opening import open_pipeline, with_usable_state
 from archiver.ingest.pipeline import Counts, Pipeline, report_refusals
 from archiver.ingest.sources.batch import Batch
 from archiver.ingest.sources.files import FileBatch, FileReader, FirstAndLastAds

@@ -1,5 +1,6 @@
 """The `factories` kind: pilots at glideinWMS factories, from their ads or from their monitor directories."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -7,17 +8,22 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 from xml.etree import ElementTree
 
+import urllib3
+
 from archiver.condor import guard
 from archiver.condor.collector import evaluated_values, query_collector
+from archiver.config.settings import Access
 from archiver.core.errors import SourceError
 from archiver.core.text import without_login
 from archiver.core.times import HOUR, human_duration
+from archiver.core.workers import WorkerTimeoutError
 from archiver.ingest.sampling.kind import DaemonRequest, Reader, Readings, SamplingContext, SnapshotKind
 from archiver.ingest.sampling.slots import slot_site_attributes
 from archiver.records.jobs.requests import amount_from_text
 from archiver.records.site_and_account import site_of
 from archiver.records.snapshots.factories import Factory
 from archiver.records.snapshots.rows import Row, RowSums, key_of, keyword_value
+from archiver.store.access import HttpPool, login_headers
 
 _COUNTS = {
     "IdlePilots": ("Status", "Idle"),
@@ -182,3 +188,24 @@ _READER = Reader(
     reads_factory_pools=True,
 )
 FACTORIES = SnapshotKind("factories", Factory, _READER, _rows)
+
+
+_MAX_DOWNLOAD_BYTES = 64 * 2**20
+
+
+def _download(access: Access, url: str) -> bytes:
+    shown, remedy = without_login(url), "Check snapshots.factory_urls, and that this machine trusts and can reach it."
+    try:
+        with contextlib.closing(HttpPool(access, shown)) as connections:
+            answer = connections.urlopen("GET", "", headers=login_headers(access, url), preload_content=False)
+            if answer.status != 200:
+                raise SourceError(f"{shown} answered {answer.status}", remedy)
+            body = answer.read(_MAX_DOWNLOAD_BYTES + 1)
+    except (urllib3.exceptions.HTTPError, OSError) as error:
+        timed_out = isinstance(error, urllib3.exceptions.ReadTimeoutError)
+        raise (WorkerTimeoutError if timed_out else SourceError)(
+            f"cannot fetch {shown}: {without_login(str(error))}", remedy
+        ) from None
+    if len(body) > _MAX_DOWNLOAD_BYTES:
+        raise SourceError(f"{shown} is larger than {_MAX_DOWNLOAD_BYTES // 2**20} MiB", remedy)
+    return body

@@ -12,8 +12,7 @@ from archiver.classad.reading import parse
 from archiver.condor.job_queue import JobId, JobQueue
 from archiver.core.times import DAY, HOUR
 from archiver.ingest.sampling.events import reason_events
-from archiver.ingest.sampling.idle_jobs import IdleJobs
-from archiver.ingest.sampling.jobs import JobGroup, JobGrouper, projection
+from archiver.ingest.sampling.jobs import IdleJobs, JobGroup, JobGrouper, projection
 from archiver.ingest.sampling.kind import DaemonRequest, ListedSchedd, Reader, Readings, SamplingContext, SnapshotKind
 from archiver.records.dates import date_from_text
 from archiver.records.document import Document

@@ -18,7 +18,7 @@ from archiver.core.text import without_login
 from archiver.core.times import DAY, HOUR
 from archiver.ingest.sampling.registry import readers
 from archiver.ingest.sampling.sample import Sample, pass_documents
-from archiver.records.document import Document, snapshot_document
+from archiver.records.document import Document, Place, snapshot_document
 from archiver.records.snapshots.model import SUPERSEDED, Snapshot
 from archiver.records.snapshots.rows import digest
 
@@ -112,3 +112,6 @@ def _as_missing(sample: Sample) -> Sample:
         for reader in {*sample.answers, *sample.missing}
     }
     return replace(sample, answers={}, missing=missing)
+
+
+SHARED_SAMPLES = Place("health", "shared-samples", 0)

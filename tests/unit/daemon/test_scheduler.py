@@ -8,9 +8,10 @@ import pytest
 from archiver.config import Config
 from archiver.core import workers
 from archiver.core.errors import ExitStatus, SourceError
-from archiver.daemon.once import open_pipeline, run_tasks_once
+from archiver.daemon.loop import run_tasks_once
 from archiver.daemon.scheduler import Scheduler
 from archiver.daemon.tasks import ScheduledTask, TaskQueue, TaskResult
+from archiver.ingest.opening import open_pipeline
 from archiver.ingest.pipeline import Counts
 from archiver.state.backoff import clear_all
 from archiver.state.source_id import SourceId, SourceKind

@@ -19,9 +19,7 @@ from archiver.core import workers
 from archiver.core.logs import log
 from archiver.ingest.sources.history import constraints, pages
 from archiver.ingest.sources.history.pages import Request
-from archiver.ingest.sources.history.query import History, HistoryQuery
-from archiver.ingest.sources.history.via_bindings import query_bindings
-from archiver.ingest.sources.history.via_tool import BrokenToolError, query_tool
+from archiver.ingest.sources.history.query import BrokenToolError, History, HistoryQuery, query_bindings, query_tool
 from archiver.records.document import LOCATING_ATTRIBUTES, Place, locate
 from archiver.state.history_cursor import JobKey, ListedRecord, Listing, stable_key
 

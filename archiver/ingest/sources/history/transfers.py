@@ -16,10 +16,8 @@ from archiver.config.settings import HistorySettings
 from archiver.ingest.sources.batch import BATCH_ADS
 from archiver.ingest.sources.history import constraints
 from archiver.ingest.sources.history.pages import Request
-from archiver.ingest.sources.history.query import REMEDY, History, HistoryQuery
+from archiver.ingest.sources.history.query import REMEDY, History, HistoryQuery, query_bindings, query_tool
 from archiver.ingest.sources.history.reader import HistoryReader
-from archiver.ingest.sources.history.via_bindings import query_bindings
-from archiver.ingest.sources.history.via_tool import query_tool
 from archiver.records.dates import as_date
 from archiver.records.document import Place
 from archiver.state.history_cursor import JobKey, ListedRecord, Listing

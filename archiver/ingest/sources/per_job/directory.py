@@ -18,14 +18,15 @@ from archiver.core.logs import warn_throttled
 from archiver.core.times import DAY
 from archiver.ingest.sources.batch import BATCH_ADS, Batch, is_full
 from archiver.ingest.sources.per_job import notices
-from archiver.ingest.sources.per_job.reading import (
+from archiver.ingest.sources.per_job.file import (
     CLAIMED,
+    RemovalError,
     read_per_job_ads,
+    remove_if_unchanged,
     signature_of,
     warn_of_bad_bytes,
     whole_ads,
 )
-from archiver.ingest.sources.per_job.removal import RemovalError, remove_if_unchanged
 from archiver.ingest.sources.per_job.watch import Watch
 from archiver.records.document import Document, Place
 from archiver.state import State

@@ -19,7 +19,7 @@ from inotify_simple import Event, INotify, flags
 from archiver.core.errors import SourceError
 from archiver.core.logs import warn_throttled
 from archiver.core.times import HOUR
-from archiver.ingest.sources.per_job.reading import CLAIMED, FILE_NAME
+from archiver.ingest.sources.per_job.file import CLAIMED, FILE_NAME
 
 _ARRIVALS = flags.MOVED_TO | flags.CREATE
 _EVENTS = _ARRIVALS | flags.CLOSE_WRITE | flags.ATTRIB | flags.DELETE | flags.MOVED_FROM | flags.ONLYDIR
