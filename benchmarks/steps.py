@@ -16,26 +16,33 @@ from archiver.store.templates import install_templates
 from benchmarks import varied
 from benchmarks.sink import Sink
 from tests.lab import OpenSearch
+from tests.lab.support import CHECKOUT
 
-# A sample counts for the innermost function that is in one of these places.
+# A sample counts for the innermost function whose file has one of these parts in its path.
 STEPS = {
-    "reading the file and handing it out": ("ads/framing", "ads/banners", "sources/", "benchmarks/"),
-    "parsing": ("ads/long_format", "ads/reading"),
-    "encoding JSON": ("store/bulk_item",),
+    "reading the file and handing it out": (
+        "formats/framing",
+        "formats/decoding",
+        "formats/banners",
+        "sources/",
+        "benchmarks/",
+    ),
+    "parsing": ("formats/long_format", "classad/reading"),
+    "encoding JSON": ("write/bulk_item",),
     "sending, looking for earlier copies, and the state": ("store/", "state/"),
-    "removing secrets": ("ads/secrets", "redaction/"),
-    "evaluating expressions": ("ads/expressions",),
+    "removing secrets": ("classad/secrets", "redaction/"),
+    "evaluating expressions": ("classad/expressions",),
     "validating": ("records/validation",),
     "filing custom and unsearchable attributes": ("records/custom", "records/unsearchable"),
-    "deriving fields": ("records/normalise",),
-    "the rest of converting": ("archiver/conversion",),
+    "deriving fields": ("jobs/normalise",),
+    "the rest of converting": ("ingest/conversion",),
 }
 
 
 def step_of(frame):
     while frame:
-        for step, places in STEPS.items():
-            if any(place in frame.f_code.co_filename for place in places):
+        for step, parts in STEPS.items():
+            if any(part in frame.f_code.co_filename for part in parts):
                 return step
         frame = frame.f_back
     return None
@@ -58,6 +65,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ads", type=int, default=50_000)
     ads = parser.parse_args().ads
+    files = " ".join(str(file) for folder in ("archiver", "benchmarks") for file in (CHECKOUT / folder).rglob("*.py"))
+    if moved := [part for parts in STEPS.values() for part in parts if part not in files]:
+        raise SystemExit(f"No file's path has {', '.join(moved)}. Correct STEPS.")
     with OpenSearch() as server, Sink(server.url) as sink, tempfile.TemporaryDirectory() as directory:
         samples, seconds = profile(sink.url, Path(directory), ads)
         if sink.count() != ads:

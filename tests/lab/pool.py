@@ -18,7 +18,7 @@ from tests.lab.condor import find_condor
 from tests.lab.pool_config import pool_settings
 from tests.lab.support import LabError, RefusedError, output_of, wait_until
 
-_DAEMON_IS_DOWN = re.compile(r"(?i)failed to connect|can't find address of local|CEDAR:6001")
+_DAEMON_IS_DOWN = re.compile(r"(?i)failed to connect|can't find address of local|CEDAR:6001|condor_schedd is not")
 
 
 def _crashed(status):
