@@ -28,9 +28,15 @@ POOL = [
     *(f"{name} = 1" for name in ("STARTER_UPDATE_INTERVAL", "STARTER_INITIAL_UPDATE_INTERVAL")),
 ]
 # Arguments: its name, CPU seconds to use, a file to wait for, and its exit code. It logs when it starts and ends.
+# The script's own process uses the CPU, since HTCondor counts a child only as of its last look before the child ended.
+# The script stops 10 ticks, of 100 a second, past the mark, since HTCondor rounds down.
 WORK = """#!/bin/sh
 echo $(date +%s) >> {directory}/$1.log
-[ $2 = 0 ] || (ulimit -t $2; while :; do :; done)
+ticks=0
+until [ $2 = 0 -o $ticks -gt ${{2}}10 ]; do
+  turns=0; while [ $((turns += 1)) -lt 20000 ]; do :; done
+  read -r _ _ _ _ _ _ _ _ _ _ _ _ _ ticks _ < /proc/self/stat
+done
 sleep 2
 echo > {directory}/$1.waiting
 until [ -e {directory}/$3 ]; do sleep 1; done
@@ -167,10 +173,11 @@ def test_a_parallel_job_holds_all_its_nodes(ran):
     for found in (ran.job("parallel"), *ran.attempts["parallel"]):
         assert (found["Nodes"], found["Cores"]) == (3, 6)
         ran.assert_held("parallel", found["CoreHr"], 6)
-        # Each node uses 2 seconds, but 23.9 may report those of only one node of a short job, or of none.
-        reported = found["RemoteUserCpu"] + found["RemoteSysCpu"]
-        assert reported <= round(found["CpuEffUsedHr"] * 3600) <= 7
+        # Each node uses 2 seconds. The shadow of 23.9 stores the nodes' sum, but a later report of node 0 replaces it.
+        assert found["RemoteUserCpu"] in (2, 6)
+        assert found["CpuEffUsedHr"] * 3600 == pytest.approx(found["RemoteUserCpu"])
         assert found["CpuEffHeldHr"] == found["CoreHr"]
+    assert [node["CpuEffUsedHr"] * 3600 for node in ran.startd_attempts["parallel"]] == pytest.approx([2, 2, 2])
     for node in ran.startd_attempts["parallel"]:
         assert (node["Cores"], node["CpuEffHeldHr"]) == (6, pytest.approx(node["CoreHr"] / 3))
     assert ran.job("two-parts")["Cores"] == 6
