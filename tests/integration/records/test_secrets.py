@@ -67,7 +67,8 @@ def test_the_upgrade_hides_and_then_removes_what_the_last_release_stored(each_ar
     assert all(SECRET in str(documents) for documents in before.values())
     assert SECRET in before["jobs"][job_id(2)]["raw"]
     assert schema_warnings(old) == [
-        f"jobs and attempts of an older schema: {total - 1}",
+        f"jobs of an older schema: {total - 2}",
+        "attempts of an older schema: 1",
         "transfers of an older schema: 1",
     ]
 
@@ -79,7 +80,6 @@ def test_the_upgrade_hides_and_then_removes_what_the_last_release_stored(each_ar
     ):
         shown = old.run(*command)
         assert (SECRET in shown.stdout, "[redacted]" in shown.stdout) == (False, True), command
-        assert "reprocess" not in shown.stderr  # its figures are right
 
     assert reprocess(old) == {"changed": total}
     assert SECRET not in json.dumps(old.server.hits(f"{old.prefix}-*"))

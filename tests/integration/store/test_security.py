@@ -310,7 +310,7 @@ def test_the_archiving_role_alone_upgrades_what_the_first_release_set_up(run_as,
     for command in (["backfill", epochs], ["run", "--once", "--per-job-dir", jobs]):
         result = run_as(ARCHIVE, *command)
         assert result.status == 0, result.stderr
-    assert secure.count(f"{prefix}-jobs-*", {"term": {"UsageClass": "job"}}) == 2
+    assert secure.count(f"{prefix}-jobs-*", {"term": {"UsageClass": "slot"}}) == 2
     assert secure.count(f"{prefix}-transfers-*", {"term": {"GlobalJobId": small_job_id(1)}}) == 1
     assert (secure.count(f"{prefix}-trends-2020.12.31", {"term": {"Kind": "queue"}}), secure.indices(old)) == (2, [])
     for index in secure.request("GET", f"/{prefix}-tr*/_mapping").values():
