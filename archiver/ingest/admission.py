@@ -9,7 +9,7 @@ from archiver.records.document import Document, Place, StoredVersion
 from archiver.records.erasures import ERASED, Erasures, may_be_anothers
 from archiver.records.snapshots.trends import TREND_NAMES, TRENDS, without_user
 from archiver.records.transfers.documents import may_name_erased_person, without_free_text
-from archiver.state import State
+from archiver.state import State, keys
 from archiver.store.client import Client
 from archiver.store.erasures import read_erasures
 from archiver.store.lookup import CannotReadError, delete_erased, stored_versions
@@ -24,7 +24,7 @@ TurnedAway = list[tuple[Document, str]]  # each with ERASED or EXPIRED
 class Admission:
     def __init__(self, config: Config, client: Client, state: State) -> None:
         self._client, self._state = client, state
-        self._cursor = f"{config.archive_id} erasures"
+        self._key = keys.erasures(archive=config.archive_id)
         self.expiry = Expiry(client, config.retention)
         self.erasures = Erasures()
 
@@ -71,12 +71,12 @@ class Admission:
         """
         saved = None
         with contextlib.suppress(StateError):  # `verify` needs no state
-            saved = self._state.cursor(self._cursor)
+            saved = self._state.get(self._key)
         on_server = read_erasures(self._client, has_copy=saved is not None)
         entries = [entry for entry in saved or () if entry not in on_server] + on_server
         if entries != saved:
             with contextlib.suppress(StateError):
-                self._state.save_cursor(self._cursor, entries)
+                self._state.save(self._key, entries)
         if has_changed := len(entries) != len(self.erasures.entries):
             self.erasures = Erasures(entries)
         return has_changed

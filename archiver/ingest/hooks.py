@@ -15,8 +15,7 @@ from typing import Any
 
 from archiver.classad.limits import MAX_VALUE_CHARACTERS
 from archiver.classad.secrets import redact_message
-from archiver.config.records import RecordSettings
-from archiver.config.settings import HookSettings
+from archiver.config.settings import HookSettings, RecordSettings
 from archiver.core.errors import ArchiverError, UsageError
 from archiver.core.text import printable
 from archiver.core.workers import Worker, WorkerResult, WorkerTimeoutError, call_isolated

@@ -15,7 +15,8 @@ from archiver.ingest.admission import Admission, TurnedAway
 from archiver.ingest.conversion import Converted, Converter
 from archiver.ingest.sources.batch import Batch
 from archiver.records.document import JOB_KINDS, Document
-from archiver.state import State
+from archiver.records.fields import SCHEMA_VERSION
+from archiver.state import State, keys
 from archiver.state.field_budget import FieldBudget
 from archiver.state.parked import HOOKS
 from archiver.store.archive import Archive
@@ -76,14 +77,15 @@ class Pipeline:
         self.state = state
         self.admission = Admission(self.config, client, state)
         budget = FieldBudget(state.database, self.config.server)
+        self._migrated = keys.migrated_indices(archive=self.config.archive_id, schema=SCHEMA_VERSION)
         self._writer = BulkWriter(client, budget.allocate_fields, self.admission.review, cache(self._is_migrated))
 
     def note_migrated(self, indices: Iterable[str]) -> None:
-        self.state.save_cursor(f"{self.config.archive_id} migrated", sorted(indices))
+        self.state.save(self._migrated, sorted(indices))
 
     def _is_migrated(self, index: str) -> bool:
         with contextlib.suppress(StateError):  # `verify` needs no state
-            if index in (self.state.cursor(f"{self.config.archive_id} migrated") or ()):
+            if index in (self.state.get(self._migrated) or ()):
                 return True
         return not may_hold_older(self.client, index)
 

@@ -17,7 +17,7 @@ def erasures_index(prefix: str) -> str:
     return f"{prefix}-erasures"
 
 
-def read_erasures(client: Client, *, has_copy: bool = True) -> list[list[Any]]:
+def read_erasures(client: Client, *, has_copy: bool = True) -> list[Erasure]:
     """Return the list, which is empty if there is none. If its index cannot be read, the caller must have a copy."""
     index = erasures_index(client.prefix)
 
@@ -30,7 +30,7 @@ def read_erasures(client: Client, *, has_copy: bool = True) -> list[list[Any]]:
             )
         return body.get("entries", ())
 
-    return [[salt, digest, int(until)] for salt, digest, until in client.with_retries(read)]
+    return [Erasure(salt, digest, int(until)) for salt, digest, until in client.with_retries(read)]
 
 
 def add_erasures(client: Client, erasures: Sequence[Erasure]) -> None:

@@ -11,7 +11,9 @@ from archiver.core.logs import log
 from archiver.core.times import ALL_TIME
 from archiver.core.workers import heartbeat
 from archiver.ingest.pipeline import Pipeline
+from archiver.records.fields import SCHEMA_VERSION
 from archiver.records.kinds import INDEX_KINDS
+from archiver.state import keys
 from archiver.store.indices import force_refresh
 from archiver.store.older_documents import OLDER_SCHEMA, may_hold_older
 from archiver.upkeep.deriving import KINDS_IN_ORDER, Deriver
@@ -45,10 +47,11 @@ def migrate(pipeline: Pipeline, seconds: float) -> Migration:
         else:
             force_refresh(pipeline.client, [index])  # transfers read their jobs
     pipeline.note_migrated(index for index in kinds if index not in older or not may_hold_older(pipeline.client, index))
-    if not pipeline.state.cursor(key := f"{pipeline.config.archive_id} cleaned"):
+    key = keys.migration_cleaned(archive=pipeline.config.archive_id, schema=SCHEMA_VERSION)
+    if not pipeline.state.get(key):
         problems_before = len(total.problems)
         deriver.clean_rows_and_waiting_records(ALL_TIME)
-        pipeline.state.save_cursor(key, len(total.problems) == problems_before)
+        pipeline.state.save(key, len(total.problems) == problems_before)
     if staying := total.failed + total.dropped + total.skipped:
         total.problems.append(f"{staying:,} stay as they are. `condor-archiver reprocess` says why, and what to do.")
     return Migration(total.changed, total.problems)

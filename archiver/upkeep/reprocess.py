@@ -10,7 +10,7 @@ from archiver.records.document import JOB_KINDS, UNDATED, period_end
 from archiver.records.fields import SCHEMA_VERSION
 from archiver.records.kinds import INDEX_KINDS
 from archiver.records.transfers.owning_job import CLOCK_SLACK
-from archiver.state.state import resume_key
+from archiver.state import keys
 from archiver.store.indices import check_read_access, force_refresh, refresh
 from archiver.store.query import Json, all_of, between
 from archiver.store.recorded_settings import change_recorded, read_recorded
@@ -33,10 +33,11 @@ class Reprocessing:
         self.archive = pipeline.open_archive(skips_closed=True)
         self.dry_run, self.force = dry_run, force
         config = pipeline.config
-        self._cursor = resume_key("reprocess", (config.archive_id, times, SCHEMA_VERSION, settings_to_record(config)))
+        request = keys.request_digest((config.archive_id, times, SCHEMA_VERSION, settings_to_record(config)))
+        self._key = keys.reprocess_progress(request=request)
         self._resumes = not (dry_run or config.hooks.functions)
         # By index, the time up to which it is done, or None when all of it is.
-        self._done: dict[str, int | None] = (self._resumes and pipeline.state.cursor(self._cursor)) or {}
+        self._done: dict[str, int | None] = (self._resumes and pipeline.state.get(self._key)) or {}
         so_far = times.intersection(TimeRange(None, int(time.time()) + 1))
         self._deriver = Deriver(pipeline, self.archive, dry_run, deletes, force, mixes=so_far)
         self.total = self._deriver.total
@@ -67,7 +68,7 @@ class Reprocessing:
         self._deriver.clean_rows_and_waiting_records(self.times)
         self.total.problems += [f"{index} is closed. Open it." for index in sorted(archive.omissions.closed)]
         if not self.dry_run:
-            self.pipeline.state.save_cursor(self._cursor, None)
+            self.pipeline.state.save(self._key, None)
             refresh(client)
             self._note_finished()
         return self.total
@@ -86,7 +87,7 @@ class Reprocessing:
     def _save(self, index: str, done_until: int | None) -> None:
         self._done[index] = done_until
         if self._resumes and not self.total.failed:  # a resumed run must meet the failures again
-            self.pipeline.state.save_cursor(self._cursor, self._done)
+            self.pipeline.state.save(self._key, self._done)
 
 
 def _month_of(index: str) -> TimeRange:

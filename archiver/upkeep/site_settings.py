@@ -11,6 +11,7 @@ from archiver.core.errors import UsageError
 from archiver.core.logs import log, warn_throttled
 from archiver.core.times import ALL_TIME, TimeRange
 from archiver.ingest.pipeline import Pipeline
+from archiver.state import keys
 from archiver.store.client import Client
 from archiver.store.recorded_settings import RecordedSettings, UnreadableSettingsError, change_recorded, read_recorded
 from archiver.store.shared_document import RefusedError
@@ -77,19 +78,19 @@ def record_daemon_settings(pipeline: Pipeline, *, force: bool) -> None:
     It stops if it seems to have the wrong file, or would store what the recorded privacy rules hide.
     """
     config, client, own = pipeline.config, pipeline.client, settings_to_record(pipeline.config)
-    cursor, file = f"{config.archive_id} settings", config.file and str(config.file.absolute())
-    last = pipeline.state.cursor(cursor) or {"file": None, "settings": own}
+    key, file = keys.daemon_settings(archive=config.archive_id), str(config.file.absolute()) if config.file else None
+    last = pipeline.state.get(key) or keys.DaemonSettings(None, own)
     try:
         recorded = read_recorded(client)
         may_record = force or not recorded.by_daemon
-        may_record |= any(not differences(recorded.settings, each, _ALL_TABLES) for each in (own, last["settings"]))
-        has_other_file = _lacks_file(config, recorded) or last["file"] not in (None, file)
+        may_record |= any(not differences(recorded.settings, each, _ALL_TABLES) for each in (own, last.settings))
+        has_other_file = _lacks_file(config, recorded) or last.file not in (None, file)
         must_agree = _ALL_TABLES if has_other_file else () if may_record else ("privacy.",)
         if not force and (problem := _difference(recorded, config, must_agree)):
             raise OtherSettingsError(problem, _REMEDY_FOR_RUN)
         if may_record:
             change_recorded(client, recorded, lambda now: replace(_under(now, config), by_daemon=True))
-            pipeline.state.save_cursor(cursor, {"file": file, "settings": own})
+            pipeline.state.save(key, keys.DaemonSettings(file, own))
         else:
             change_recorded(client, recorded, lambda now: _with_other_writer(now, config))
     except (UnreadableSettingsError, RefusedError) as error:  # the jobs matter more

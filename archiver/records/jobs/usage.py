@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from archiver.classad.model import Ad
 from archiver.condor.codes import MANAGED_ELSEWHERE, SCHEDD_UNIVERSES, Universe
-from archiver.config.records import Charge
+from archiver.config.settings import Charge
 from archiver.core.times import DAY, HOUR
 from archiver.records.fields import Values
 from archiver.records.jobs.outcome import Ending
