@@ -27,8 +27,10 @@ from archiver.output.rows import Columns, flat, long_lines, table_lines
 from archiver.output.spreadsheet import write_csv
 from archiver.questions.field_names import NamedField
 from archiver.questions.filters import Filter, decode_argument
+from archiver.questions.measures import CORE_HOURS, CPU_HOURS, GPU_HOURS, WALL_HOURS
+from archiver.questions.periods import PERIODS
 from archiver.questions.query.constraint import Constraint
-from archiver.questions.query.groups import PERIODS, check_summable, group_rows, period_field
+from archiver.questions.query.groups import check_summable, group_rows, period_field
 from archiver.questions.query.selection import Selection
 from archiver.questions.query.wording import query_warnings
 from archiver.records.document import HISTORY_KINDS, JOB_KINDS, full_body
@@ -48,7 +50,7 @@ class _Defaults(NamedTuple):
     sums: str
 
 
-_HOURS = "WallClockHr,CoreHr,CumulativeCpuTimeHr,GpuHr"
+_HOURS = ",".join(hours.of.field for hours in (WALL_HOURS, CORE_HOURS, CPU_HOURS, GPU_HOURS))
 _DEFAULTS = {
     "jobs": _Defaults("GlobalJobId,@timestamp,UserName,Task,Site,Outcome,ExitCode,CoreHr", _HOURS),
     "attempts": _Defaults("GlobalJobId,Attempt,@timestamp,UserName,Site,Host,Outcome,CoreHr", _HOURS),

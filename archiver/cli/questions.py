@@ -14,10 +14,9 @@ from archiver.cli.output import print_blocks, print_json
 from archiver.config import Config
 from archiver.core.errors import ExitStatus
 from archiver.core.text import printable
-from archiver.questions.answer import Answer
 from archiver.questions.blocks import Block, Break, Sentence
 from archiver.questions.filters import Filter
-from archiver.questions.wording import answer_json, omission_warnings, warnings_of, with_omissions
+from archiver.questions.wording import answer_json, omission_warnings, with_omissions
 from archiver.store.archive import Archive
 from archiver.store.query import FILTER_FIELDS
 
@@ -60,13 +59,13 @@ class Asking:
         print_json(with_omissions(data, self.archive.omissions))
 
     def print_answer(
-        self, answer: Answer, blocks: Iterable[Block], *, as_json: bool = False, as_submit_file: bool = False
+        self, answer: object, blocks: Iterable[Block], *, as_json: bool = False, as_submit_file: bool = False
     ) -> None:
         """Print an answer as JSON, or as its blocks followed by its warnings."""
         if as_json:
             self.print_json(answer_json(answer))
         else:
-            warnings = [*self.warnings(), *warnings_of(answer)]
+            warnings = self.warnings()
             print_blocks([*blocks, Break(), *warnings] if warnings else blocks, as_submit_file=as_submit_file)
 
 

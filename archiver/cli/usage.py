@@ -67,6 +67,8 @@ def usage(
         answer = usage_of(archive, wanted, keys, sort, limit)
         if as_json:
             command.print_json(usage_json(answer))
+        elif mail and archive.omissions.older_documents:
+            typer.echo("Nothing was mailed, because the figures may be wrong.", err=True)
         elif mail:
             send_mail(config.mail, usage_message(answer, command.warnings()))
             typer.echo(f"Mailed {counted(len(answer.rows), 'row')} to {', '.join(config.mail.to)}.", err=True)
@@ -78,5 +80,5 @@ def usage(
                 typer.echo(printable(note.text), err=True)
         else:
             print_blocks([*usage_blocks(answer), *command.warnings()])
-    if archive.omissions.mixes_settings:
+    if archive.omissions.mixes_settings or archive.omissions.older_documents:
         raise typer.Exit(ExitStatus.ATTENTION)

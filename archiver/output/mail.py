@@ -29,7 +29,7 @@ def usage_message(answer: UsageAnswer, warnings: Sequence[Sentence]) -> EmailMes
     """A message without addresses: the page, a few lines for programs that show none, and the rows as CSV."""
     total, table = answer.total, io.StringIO()
     write_usage_csv(answer, table)
-    summary = f"Jobs: {total.jobs:,}. Core hours: {total.core_hours:,.1f}. GPU hours: {total.gpu_hours:,.1f}."
+    summary = f"Jobs: {total['jobs']:,}. Core hours: {total['core_hours']:,.1f}. GPU hours: {total['gpu_hours']:,.1f}."
     lines = [
         usage_title(answer),
         f"{summary} The attachment has the rows.",

@@ -3,11 +3,11 @@
 import csv
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import astuple
 from typing import TextIO
 
 from archiver.core.text import printable
-from archiver.questions.usage.question import FIGURE_NAMES, UsageAnswer
+from archiver.questions.usage.amounts import FIGURES
+from archiver.questions.usage.question import UsageAnswer
 from archiver.store.query import TIME
 
 # Spreadsheets skip blanks before a formula, and take the full-width signs too. Some start a cell at each semicolon.
@@ -28,4 +28,4 @@ def _cell(value: object) -> object:
 
 def write_usage_csv(answer: UsageAnswer, output: TextIO) -> None:
     """Write the rows without their total, so that a column can be summed."""
-    write_csv([*answer.by, *FIGURE_NAMES], ([*row.key, *astuple(row.figures)] for row in answer.rows), output)
+    write_csv([*answer.by, *FIGURES], ([*row.key, *row.figures.values()] for row in answer.rows), output)

@@ -12,7 +12,7 @@ import orjson
 
 from archiver.core.errors import UsageError
 from archiver.output.destination import destination
-from archiver.questions.trace.question import TRACKS, Span
+from archiver.questions.trace.question import TRACKS, TraceSpan
 from archiver.questions.trace.workflow_runs import WorkflowRun
 from archiver.store.query import Json
 
@@ -24,7 +24,7 @@ class TraceFormat(StrEnum):
     PFW = "pfw"
 
 
-def write_trace(path: Path | None, form: TraceFormat | None, run: WorkflowRun, spans: Iterable[Span]) -> str:
+def write_trace(path: Path | None, form: TraceFormat | None, run: WorkflowRun, spans: Iterable[TraceSpan]) -> str:
     """Write the file, and return its name. The name defaults to the run's, and the format to what the name says."""
     is_pfw = form is TraceFormat.PFW if form else bool(path and path.name.endswith((".pfw", ".pfw.gz")))
     stem = re.sub(r"[^\w.+-]", "_", run.name, flags=re.ASCII)[-100:].lstrip("._-") or "run"
@@ -42,7 +42,7 @@ def write_trace(path: Path | None, form: TraceFormat | None, run: WorkflowRun, s
     return os.fsencode(path).decode(errors="replace")
 
 
-def _event(span: Span) -> Json:
+def _event(span: TraceSpan) -> Json:
     return {
         "name": span.name,
         "cat": span.category,
@@ -55,12 +55,12 @@ def _event(span: Span) -> Json:
     }
 
 
-def _thread(span: Span) -> int:
+def _thread(span: TraceSpan) -> int:
     """A lane's thread id. Viewers need it to be unique among processes, and unlike any process id."""
     return 10 * span.lane + TRACKS.index(span.track) + 1
 
 
-def _events(spans: Iterable[Span], title: str) -> Iterator[Json]:
+def _events(spans: Iterable[TraceSpan], title: str) -> Iterator[Json]:
     lanes: Counter[str] = Counter()
     for span in spans:
         event = _event(span)
@@ -73,7 +73,7 @@ def _events(spans: Iterable[Span], title: str) -> Iterator[Json]:
         yield event
 
 
-def _chrome_lines(spans: Iterable[Span], title: str) -> Iterator[bytes]:
+def _chrome_lines(spans: Iterable[TraceSpan], title: str) -> Iterator[bytes]:
     """Chrome's trace-event JSON."""
     yield b'{"traceEvents":['
     for number, event in enumerate(_events(spans, title)):
@@ -83,7 +83,7 @@ def _chrome_lines(spans: Iterable[Span], title: str) -> Iterator[bytes]:
     yield b"\n]}\n"
 
 
-def _pfw_lines(spans: Iterable[Span], title: str) -> Iterator[bytes]:
+def _pfw_lines(spans: Iterable[TraceSpan], title: str) -> Iterator[bytes]:
     """DFTracer's form: no commas between events, each numbered within its process, and hosts named by a hash."""
     numbers: Counter[int] = Counter()
     hosts: dict[str, str] = {}

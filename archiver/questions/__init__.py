@@ -1,1 +1,1 @@
-"""Questions to the archive. Each takes a `Filter` and returns a typed `Answer`."""
+"""Questions to the archive. Each takes a `Filter` and returns a typed answer."""

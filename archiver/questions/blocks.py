@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from archiver.questions.answer import Cell
+Cell = str | float | None  # of a table; None is unknown
 
 
 @dataclass

@@ -34,6 +34,10 @@ class NamedField:
     is_promoted: bool = False  # it is a custom attribute in the documents from before that
 
     @property
+    def is_date(self) -> bool:
+        return any(field_type.kind == "date" for field_type in self.types.values())
+
+    @property
     def source_paths(self) -> list[str]:
         """The parts of a document that `value_in` reads."""
         custom = [f"custom.{part}.{self.stored_name.lower()}" for part in (*TYPED_BUCKETS, "unmapped")]

@@ -9,7 +9,7 @@ from archiver.store.query import Json
 
 
 @dataclass
-class Distribution:
+class Spread:
     total: float
     min: float
     median: float
@@ -17,13 +17,13 @@ class Distribution:
     max: float
 
 
-def spread(values: Iterable[float]) -> Distribution | None:
+def spread(values: Iterable[float]) -> Spread | None:
     """Summarise the values. Percentiles are by nearest rank, so each is a value that occurred."""
     ranked = sorted(values)
     if not ranked:
         return None
     median, high = (ranked[math.ceil(share * len(ranked)) - 1] for share in (0.5, 0.95))
-    return Distribution(sum(ranked), ranked[0], median, high, ranked[-1])
+    return Spread(sum(ranked), ranked[0], median, high, ranked[-1])
 
 
 def fisher_p_value(failed: int, jobs: int, all_failed: int, all_jobs: int) -> float:

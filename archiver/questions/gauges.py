@@ -2,28 +2,33 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from heapq import nlargest
 from typing import NamedTuple
 
 from archiver.core.errors import IncompleteError
 from archiver.core.text import printable
-from archiver.core.times import DAY, HOUR, epoch_seconds
-from archiver.questions.suspects import GROUP_FIELDS, find_suspects, has_failed, runs_by_task, was_evicted
+from archiver.core.times import DAY, HOUR
+from archiver.questions.grouping import group_by, plan_totals
+from archiver.questions.measures import MEASURED_GPU_HOURS, Below, total
+from archiver.questions.passes import latest_pass, rows_at, up_to_now
+from archiver.questions.suspects import Suspect, evicting_locations, failing_locations
 from archiver.questions.totals import counted_in
 from archiver.questions.why.pool_state import pools_in
-from archiver.records.snapshots.model import ANY_SITE, PASS
+from archiver.records.snapshots.model import ANY_SITE, SnapshotPass
+from archiver.records.snapshots.negotiators import Negotiator
+from archiver.records.snapshots.queue import Queue
+from archiver.records.snapshots.schedds import Schedd
+from archiver.records.snapshots.slots import Slots
 from archiver.store.archive import Archive
-from archiver.store.query import TIME, Json, all_of, at_second, between, exists, term, terms
-from archiver.store.searches import aggregate, composite_buckets, documents, newest
+from archiver.store.query import Json, all_of, at_second, between, exists, term, terms
+from archiver.store.searches import newest, read_as, run_alone
 
 MAX_DAEMONS_OR_SITES = 300
 MAX_SUSPECTS = 20
 _VALID_INTERVALS = 3  # a pass is read up to one interval after it was taken, and one pass may be missed
-_CLOCK_TOLERANCE = 60
 _UNUSED_GPU_PERCENT = 1
-_CYCLE_END = "LastNegotiationCycleEnd0"
-_PAGE = 10_000
+_IDLE_CORES, _IDLE_GPUS = total("Idle cores", "IdleCores"), total("Idle GPUs", "IdleGpus")
 _USERS_MISTAKES = ("not_found", "authorization", "parameter")
 
 # Each gauge's name after `condor_pool_`, and its meaning.
@@ -81,17 +86,19 @@ def read_gauges(archive: Archive, now: int) -> tuple[list[Reading], list[str]]:
         except IncompleteError as error:
             problems.add(f"some gauges about the pool are left out: {error}")
 
-    passes: dict[str, _Pass] = {}
+    passes: dict[str, SnapshotPass] = {}
     for kind, read in _FROM_SNAPSHOTS.items():
         with unless_incomplete():
-            if latest := _latest_pass(archive, kind, now):
+            if latest := latest_pass(archive, kind, up_to_now(now)):
                 passes[kind] = latest
-                add(read(archive, latest.at), latest.at, latest.interval)
+                add(read(archive, latest.time), latest.time, latest.interval)
     if queue := passes.get("queue"):
-        add([("snapshot_timestamp_seconds", {}, queue.at)], now)  # it outlives the others, and tells why they are gone
+        add(
+            [("snapshot_timestamp_seconds", {}, queue.time)], now
+        )  # it outlives the others, and tells why they are gone
         if slots := passes.get("slots"):
             with unless_incomplete():
-                add(_waiting(archive, queue.at, slots.at), *min(queue, slots))
+                add(_waiting(archive, queue.time, slots.time), *min(queue, slots)[:2])
     for summarise in _FROM_HISTORY:
         with unless_incomplete():
             add(summarise(archive, now), now)
@@ -99,99 +106,73 @@ def read_gauges(archive: Archive, now: int) -> tuple[list[Reading], list[str]]:
     return list({(each.gauge, *each.labels.items()): each for each in readings}.values()), sorted(problems)
 
 
-class _Pass(NamedTuple):
-    at: int
-    interval: float
-
-
-def _latest_pass(archive: Archive, kind: str, now: int) -> _Pass | None:
-    row = newest(archive, kind, all_of(term("Level", PASS), between(None, now + _CLOCK_TOLERANCE)))
-    return _Pass(epoch_seconds(row[TIME]), row.get("Interval", 0)) if row else None
-
-
-def _rows(archive: Archive, kind: str, level: str, at: int, rank: Callable[[Json], float]) -> list[Json]:
-    rows = documents(archive, kind, all_of(term("Level", level), at_second(at)))
-    return nlargest(MAX_DAEMONS_OR_SITES, rows, key=rank)
-
-
 def _queues(archive: Archive, at: int) -> Iterator[Figure]:
-    for row in _rows(archive, "queue", "schedd", at, lambda row: row.get("Running", 0) + row.get("Held", 0)):
-        for state in ("Running", "Idle", "Held"):
-            yield "schedd_jobs", {"schedd": row.get("ScheddName"), "state": state.lower()}, row.get(state)
+    rows = rows_at(archive, "queue", Queue, at, term("Level", "schedd"))
+    for row in nlargest(MAX_DAEMONS_OR_SITES, rows, lambda row: (row.Running or 0) + (row.Held or 0)):
+        for state, jobs in (("running", row.Running), ("idle", row.Idle), ("held", row.Held)):
+            yield "schedd_jobs", {"schedd": row.ScheddName, "state": state}, jobs
 
 
 def _schedds(archive: Archive, at: int) -> Iterator[Figure]:
-    def trouble(row: Json) -> float:
-        return max(not row.get("Answered"), row.get("RecentDaemonCoreDutyCycle", 0), _job_limit_ratio(row) or 0)
+    def trouble(row: Schedd) -> float:
+        return max(not row.Answered, row.RecentDaemonCoreDutyCycle or 0, (row.PercentOfJobLimit or 0) / 100)
 
-    for row in _rows(archive, "schedds", "schedd", at, trouble):
-        labels = {"schedd": row.get("ScheddName")}
-        yield "schedd_answered", labels, row.get("Answered")
-        yield "schedd_duty_cycle_ratio", labels, row.get("RecentDaemonCoreDutyCycle")
-        yield "schedd_job_limit_ratio", labels, _job_limit_ratio(row)
-
-
-def _job_limit_ratio(row: Json) -> float | None:
-    return row["PercentOfJobLimit"] / 100 if "PercentOfJobLimit" in row else None
+    for row in nlargest(
+        MAX_DAEMONS_OR_SITES, rows_at(archive, "schedds", Schedd, at, term("Level", "schedd")), trouble
+    ):
+        labels = {"schedd": row.ScheddName}
+        yield "schedd_answered", labels, row.Answered
+        yield "schedd_duty_cycle_ratio", labels, row.RecentDaemonCoreDutyCycle
+        yield "schedd_job_limit_ratio", labels, row.PercentOfJobLimit and row.PercentOfJobLimit / 100
 
 
-def _largest_sites(archive: Archive, at: int) -> list[Json]:
-    return _rows(archive, "slots", "site", at, lambda row: row.get("Cores", 0))
+def _largest_sites(archive: Archive, at: int) -> list[Slots]:
+    rows = rows_at(archive, "slots", Slots, at, term("Level", "site"))
+    return nlargest(MAX_DAEMONS_OR_SITES, rows, lambda row: row.Cores or 0)
 
 
 def _sites(archive: Archive, at: int) -> Iterator[Figure]:
     for row in _largest_sites(archive, at):
-        site = {"site": row.get("Site")}
-        yield "site_cores", site | {"state": "all"}, row.get("Cores")
-        yield "site_cores", site | {"state": "idle"}, row.get("IdleCores", 0) - row.get("StrandedCores", 0)
-        if row.get("TotalGpus"):
-            yield "site_gpus", site | {"state": "all"}, row["TotalGpus"]
-            yield "site_gpus", site | {"state": "idle"}, row.get("IdleGpus")
+        site = {"site": row.Site}
+        yield "site_cores", site | {"state": "all"}, row.Cores
+        yield "site_cores", site | {"state": "idle"}, (row.IdleCores or 0) - (row.StrandedCores or 0)
+        if row.TotalGpus:
+            yield "site_gpus", site | {"state": "all"}, row.TotalGpus
+            yield "site_gpus", site | {"state": "idle"}, row.IdleGpus
 
 
 def _waiting(archive: Archive, queue_at: int, slots_at: int) -> Iterator[Figure]:
     """Only sites with slots get series, since users can ask for sites of any name."""
-    sums = {name: {"sum": {"field": name}} for name in ("IdleCores", "IdleGpus")}
     requests = all_of(term("Level", "request"), at_second(queue_at))
-    waiting = {
-        bucket["key"]["Site"]: Counter({name: bucket[name]["value"] for name in sums})
-        for bucket in composite_buckets(archive, "queue", requests, ["Site"], sums)
+    by_site = {
+        group.key[0]: group for group in group_by(archive, "queue", requests, ["Site"], [_IDLE_CORES, _IDLE_GPUS])
     }
     for row in _largest_sites(archive, slots_at):
-        wanted = waiting.get(row.get("Site"), Counter()) + waiting.get(ANY_SITE, Counter())
-        yield "site_waiting_cores", {"site": row.get("Site")}, wanted["IdleCores"]
-        if row.get("TotalGpus"):
-            yield "site_waiting_gpus", {"site": row.get("Site")}, wanted["IdleGpus"]
+        waiting = [by_site[site] for site in (row.Site, ANY_SITE) if site in by_site]
+        yield "site_waiting_cores", {"site": row.Site}, sum(group.total(_IDLE_CORES) for group in waiting)
+        if row.TotalGpus:
+            yield "site_waiting_gpus", {"site": row.Site}, sum(group.total(_IDLE_GPUS) for group in waiting)
 
 
 def _negotiators(archive: Archive, at: int) -> Iterator[Figure]:
-    length = "LastNegotiationCycleDuration0"
-    rows = _rows(archive, "negotiators", "negotiator", at, lambda row: row.get(length, 0))
+    is_negotiator = term("Level", "negotiator")
+    rows = rows_at(archive, "negotiators", Negotiator, at, is_negotiator)
+    rows = nlargest(MAX_DAEMONS_OR_SITES, rows, lambda row: row.LastNegotiationCycleDuration0 or 0)
+    answered = rows_at(archive, "schedds", Schedd, at, all_of(term("Level", "schedd"), term("Answered", True)))
+    sampled_pools = {pool for schedd in answered for pool in pools_in(schedd)}
     # A negotiator sends no ad in a long cycle, or once it has died, and its collector soon forgets it.
-    for pool in sorted(_pools_with_schedds(archive, at) - {row.get("Pool") for row in rows if row.get(_CYCLE_END)}):
-        earlier = all_of(term("Level", "negotiator"), term("Pool", pool), exists(_CYCLE_END), between(at - DAY, at))
+    for pool in sorted(sampled_pools - {row.Pool for row in rows if row.LastNegotiationCycleEnd0}):
+        earlier = all_of(is_negotiator, term("Pool", pool), exists("LastNegotiationCycleEnd0"), between(at - DAY, at))
         if last := newest(archive, "negotiators", earlier):
-            rows.append(last)
+            rows.append(read_as(Negotiator, last))
     for row in rows:
-        labels = {"pool": row.get("Pool"), "negotiator": row.get("NegotiatorName")}
-        yield "negotiation_cycle_seconds", labels, row.get(length)
-        if ended := row.get(_CYCLE_END):
-            yield "negotiation_age_seconds", labels, max(at - ended, 0)
+        labels = {"pool": row.Pool, "negotiator": row.NegotiatorName}
+        yield "negotiation_cycle_seconds", labels, row.LastNegotiationCycleDuration0
+        if row.LastNegotiationCycleEnd0:
+            yield "negotiation_age_seconds", labels, max(at - row.LastNegotiationCycleEnd0, 0)
 
 
-def _pools_with_schedds(archive: Archive, at: int) -> set[str]:
-    """The pools that are still sampled, and whose collector answered."""
-    answered = all_of(term("Level", "schedd"), term("Answered", True), at_second(at))
-    rows = documents(archive, "schedds", answered, _source=["Pool", "Pools"])
-    return {pool for row in rows for pool in pools_in(row)}
-
-
-def _suspects(
-    archive: Archive, kind: str, now: int, by: str, is_bad: Callable[[Json], bool | None]
-) -> Iterator[Figure]:
-    query = counted_in(archive, _last_hour(now), kind)
-    buckets = composite_buckets(archive, kind, query, GROUP_FIELDS, page_size=_PAGE)
-    suspects = find_suspects(runs_by_task(buckets, is_bad))
+def _suspects(by: str, suspects: list[Suspect]) -> Iterator[Figure]:
     for suspect in suspects[:MAX_SUSPECTS]:
         labels = {"by": by, "site": suspect.site, "host": suspect.host}
         yield "suspect_runs", labels, suspect.jobs
@@ -199,37 +180,36 @@ def _suspects(
 
 
 def _failures(archive: Archive, now: int) -> Iterator[Figure]:
-    return _suspects(archive, "jobs", now, "failures", has_failed)
+    return _suspects("failures", failing_locations(archive, counted_in(archive, _last(HOUR, now))))
 
 
 def _evictions(archive: Archive, now: int) -> Iterator[Figure]:
-    return _suspects(archive, "attempts", now, "evictions", was_evicted)
+    return _suspects("evictions", evicting_locations(archive, counted_in(archive, _last(HOUR, now))))
 
 
 def _unused_gpus(archive: Archive, now: int) -> Iterator[Figure]:
-    unused = all_of(between(now - DAY, now + _CLOCK_TOLERANCE), {"range": {"GpuEff": {"lt": _UNUSED_GPU_PERCENT}}})
-    found = aggregate(archive, "jobs", counted_in(archive, unused), {"hours": {"sum": {"field": "GpuEffHeldHr"}}})
-    if found:
-        yield "unused_gpu_seconds", {}, found["hours"]["value"] * HOUR
+    unused = counted_in(archive, all_of(_last(DAY, now), Below("GpuEff", _UNUSED_GPU_PERCENT).query))
+    for jobs in run_alone(archive, plan_totals("jobs", unused, [MEASURED_GPU_HOURS])):
+        yield "unused_gpu_seconds", {}, jobs.total(MEASURED_GPU_HOURS) * HOUR
 
 
 def _endpoints(archive: Archive, now: int) -> Iterator[Figure]:
     """The endpoints with the most failures. A cache has failed even if the next one delivered the file."""
 
-    def files_by(field: str, query: Json, **options: object) -> dict[str, int]:
-        ranking = {"terms": {"field": field, "size": MAX_SUSPECTS, "shard_size": 1000, **options}}
-        found = aggregate(archive, "transfers", all_of(_last_hour(now), query), {"top": ranking})
-        return {bucket["key"]: bucket["doc_count"] for bucket in found.get("top", {}).get("buckets", ())}
+    def files_by(field: str, query: Json) -> Counter[str]:
+        groups = group_by(archive, "transfers", all_of(_last(HOUR, now), exists(field), query), [field])
+        return Counter({group.key[0]: group.count for group in groups})
 
-    if failures := files_by("FailedEndpoints", all_of(but=[terms("ErrorClass", _USERS_MISTAKES)])):
-        successes = files_by("Endpoint", term("TransferFailed", 0), include=list(failures))
-        for endpoint, count in failures.items():
-            yield "endpoint_failures", {"endpoint": endpoint}, count
-            yield "endpoint_successes", {"endpoint": endpoint}, successes.get(endpoint, 0)
+    failures = files_by("FailedEndpoints", all_of(but=[terms("ErrorClass", _USERS_MISTAKES)]))
+    if worst := dict(failures.most_common(MAX_SUSPECTS)):
+        successes = files_by("Endpoint", all_of(term("TransferFailed", 0), terms("Endpoint", worst)))
+        for endpoint, files in worst.items():
+            yield "endpoint_failures", {"endpoint": endpoint}, files
+            yield "endpoint_successes", {"endpoint": endpoint}, successes[endpoint]
 
 
-def _last_hour(now: int) -> Json:
-    return between(now - HOUR, now + _CLOCK_TOLERANCE)
+def _last(seconds: int, now: int) -> Json:
+    return between(now - seconds, up_to_now(now).until)
 
 
 _FROM_SNAPSHOTS = {"queue": _queues, "schedds": _schedds, "slots": _sites, "negotiators": _negotiators}

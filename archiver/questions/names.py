@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from archiver.core.errors import IncompleteError
 from archiver.core.times import HOUR, epoch_seconds
 from archiver.questions.filters import Filter
+from archiver.questions.passes import plan_latest_pass, up_to_now
 from archiver.questions.report.panel import FILTER_GROUP_FIELDS
 from archiver.records.fields import field_types
 from archiver.records.kinds import INDEX_KINDS
-from archiver.records.snapshots.model import ANY_SITE, OTHER, PASS
+from archiver.records.snapshots.model import ANY_SITE, OTHER
 from archiver.store.archive import Archive
-from archiver.store.query import TIME, all_of, between, term
+from archiver.store.query import TIME, all_of, between
 from archiver.store.search import Plan, Search
 from archiver.store.searches import has_any, plan_newest
 
@@ -40,13 +41,13 @@ class Extent:
 
 def extent_of(archive: Archive, now: int) -> Extent | None:
     """Return how far the archive reaches, or None if an index that could tell is out of reach."""
-    until = between(None, now + HOUR)
-    queries = {"jobs": until, "queue": all_of(term("Level", PASS), until)}
+    times = up_to_now(now)
+    plans: list[Plan[Any]] = [plan_newest("jobs", between(*times), _source=[TIME]), plan_latest_pass("queue", times)]
     try:
-        found = archive.for_hints().run([plan_newest(kind, query, _source=[TIME]) for kind, query in queries.items()])
+        job, snapshot = archive.for_hints().run(plans)
     except IncompleteError:
         return None
-    return Extent(*(epoch_seconds(each[TIME]) if each else None for each in found))
+    return Extent(epoch_seconds(job[TIME]) if job else None, snapshot.time if snapshot else None)
 
 
 def _kinds_with(key: str) -> list[str]:

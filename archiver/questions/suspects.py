@@ -1,24 +1,34 @@
 """Finds the sites and hosts where jobs fail far more often than the same tasks' jobs do elsewhere."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import groupby
 from typing import NamedTuple
 
 from archiver.questions.figures import fisher_p_value
+from archiver.questions.grouping import group_by
+from archiver.questions.measures import Is, Metric, count, measure
 from archiver.records.jobs.outcome import CAUSES_UNRELATED_TO_SITE
-from archiver.store.query import Json, all_of, any_of, exists, term, terms
+from archiver.store.archive import Archive
+from archiver.store.query import EVERYTHING, Json, all_of, any_of, exists, term, terms
+from archiver.store.searches import aggregate
 
-FALSE_ALARM_CHANCE = 0.01  # for all the places of one answer together
+FALSE_ALARM_CHANCE = 0.01  # for all the locations of one answer together
 MIN_FAILURE_RATIO = 2
 MIN_FAILURES = 3
-GROUP_FIELDS = ["Task", "SubTask", "Site", "Host", "Outcome", "Cause"]
-# The jobs for which `has_failed` has an answer.
-TELLS_OF_ITS_PLACE = all_of(
+MAX_TASKS = 300
+MAX_HOSTS = 100
+MAX_SITES = 5
+_LOCATIONS_SCREENED = 2000
+_PAGE = 20_000
+OTHER_HOSTS = "\0"  # stands for the rest of a site's hosts, which are a baseline and never a suspect
+_FAILED = {"failed": {"value_count": {"field": "Cause"}}}
+_HAS_CAUSE = measure("Failed", "count", "Cause")
+# A job that its user removed says nothing of where it ran.
+COUNTS_FOR_SITE_FAILURE_RATE = all_of(
     any_of(exists("Cause"), term("Outcome", "Success")), but=[terms("Cause", CAUSES_UNRELATED_TO_SITE)]
 )
-OTHER_HOSTS = "\0"  # stands for the rest of a site's hosts, which are a baseline and never a suspect
 
 Location = tuple[str | None, str | None]  # a site, and a host or None for the whole site
 
@@ -46,8 +56,8 @@ class Suspect:
 
 
 @dataclass
-class _Evidence:
-    """A place's jobs, and the other places' jobs of the same tasks."""
+class _FailureCounts:
+    """A location's jobs, and the other locations' jobs of the same tasks."""
 
     jobs: int = 0
     failed: int = 0
@@ -55,10 +65,10 @@ class _Evidence:
     expected: float = 0  # its failures, had each task failed here as often as elsewhere
 
     def p_value(self) -> float:
-        """The chance of so many failures at a sound place. It is 1 for too few to matter."""
+        """The chance of so many failures at a sound location. It is 1 for too few to matter."""
         if self.failed < max(MIN_FAILURES, MIN_FAILURE_RATIO * self.expected):
             return 1
-        # The others' rate is weighted to this place's mix of tasks, or a large task would stand in for them all.
+        # The others' rate is weighted to this location's mix of tasks, or a large task would stand in for them all.
         other_failed = round(self.other_jobs * self.expected / self.jobs)
         return fisher_p_value(self.failed, self.jobs, self.failed + other_failed, self.jobs + self.other_jobs)
 
@@ -68,28 +78,73 @@ class _Evidence:
         return Suspect(kind, site, host, self.jobs, self.failed, *rates, self.p_value(), compared_with)
 
 
-def has_failed(key: Json) -> bool | None:
-    """Whether the jobs with this `Outcome` and `Cause` failed. None if their end says nothing of the place."""
-    if key["Cause"] in CAUSES_UNRELATED_TO_SITE or (not key["Cause"] and key["Outcome"] != "Success"):
-        return None
-    return bool(key["Cause"])
+def failing_locations(archive: Archive, query: Json) -> list[Suspect]:
+    """Find where jobs fail, by counting every task on every host. That suits only a short time range."""
+    return find_suspects(_runs_by_task(archive, "jobs", _HAS_CAUSE, all_of(query, COUNTS_FOR_SITE_FAILURE_RATE)))
 
 
-def was_evicted(key: Json) -> bool | None:
-    """The same for attempts that were cut short. A hold evicts a running job too."""
-    return None if key["Outcome"] in ("Removed", "Unknown", None) else key["Outcome"] in ("Evicted", "Held")
+def evicting_locations(archive: Archive, query: Json) -> list[Suspect]:
+    """Do the same for attempts that were cut short. A hold evicts a running job too."""
+    query = all_of(query, exists("Outcome"), but=[terms("Outcome", ("Removed", "Unknown"))])
+    return find_suspects(
+        _runs_by_task(archive, "attempts", count("Evicted", Is("Outcome", ("Evicted", "Held"))), query)
+    )
 
 
-def runs_by_task(buckets: Iterable[Json], is_bad: Callable[[Json], bool | None]) -> list[list[Runs]]:
-    """Read the buckets of a composite aggregation on `GROUP_FIELDS`."""
-    return [
-        [
-            Runs(bucket["key"]["Site"], bucket["key"]["Host"], bucket["doc_count"], bucket["doc_count"] * bad)
-            for bucket in task
-            if (bad := is_bad(bucket["key"])) is not None
-        ]
-        for _, task in groupby(buckets, lambda bucket: (bucket["key"]["Task"], bucket["key"]["SubTask"]))
-    ]
+def search_suspects(archive: Archive, query: Json) -> list[Suspect]:
+    """Return the sites and hosts where the jobs of `query` fail far more often than elsewhere.
+
+    Counting each task on each host would take about one bucket a job. So only the largest tasks are looked at, and
+    only the hosts that stand out are counted one by one.
+    """
+    query = all_of(query, COUNTS_FOR_SITE_FAILURE_RATE)
+    screening = {
+        # Tasks that were chosen by their failures would make sound hosts look bad.
+        "tasks": {"terms": {"field": "Task", "size": MAX_TASKS}},
+        "hosts": _most_failures("Host"),
+        "sites": _most_failures("Site"),
+        "host_count": {"cardinality": {"field": "Host"}},
+    }
+    screened = aggregate(archive, "jobs", query, {"all": {"filter": EVERYTHING, "aggs": screening | _FAILED}})
+    if not screened or (everything := screened["all"])["failed"]["value"] < MIN_FAILURES:
+        return []
+    on_hosts = terms("Host", _standing_out(everything, "hosts")[:MAX_HOSTS])
+    # A bad location may have ruined only tasks that are small in the whole.
+    locations = [on_hosts, *(term("Site", site) for site in _standing_out(everything, "sites")[:MAX_SITES])]
+    by_location = {"locations": {"filters": {"filters": locations}, "aggs": {"tasks": screening["tasks"]}}}
+    at_locations = aggregate(archive, "jobs", all_of(query, any_of(*locations)), by_location)["locations"]["buckets"]
+    tasks = {bucket["key"] for part in (everything, *at_locations) for bucket in part["tasks"]["buckets"]}
+    query = all_of(query, any_of(terms("Task", sorted(tasks)), all_of(but=[exists("Task")])))
+    by_host = any_of(on_hosts, all_of(but=[exists("Host")]))  # a job with no host did not run on the other hosts
+    runs = _runs_by_task(archive, "jobs", _HAS_CAUSE, all_of(query, by_host), all_of(query, but=[by_host]))
+    return find_suspects(runs, everything["host_count"]["value"])
+
+
+def _most_failures(field: str) -> Json:
+    return {"terms": {"field": field, "size": _LOCATIONS_SCREENED, "order": {"failed": "desc"}}, "aggs": _FAILED}
+
+
+def _standing_out(everything: Json, kind: str) -> list[str]:
+    """The hosts or sites, first those whose failures lie the most standard deviations above the average."""
+    rate = everything["failed"]["value"] / everything["doc_count"]
+
+    def excess(location: Json) -> float:
+        return float((location["failed"]["value"] - rate * location["doc_count"]) / math.sqrt(location["doc_count"]))
+
+    locations = [location for location in everything[kind]["buckets"] if location["failed"]["value"] >= MIN_FAILURES]
+    return [location["key"] for location in sorted(locations, key=excess, reverse=True)]
+
+
+def _runs_by_task(
+    archive: Archive, kind: str, bad: Metric, by_host: Json, on_other_hosts: Json | None = None
+) -> list[list[Runs]]:
+    """Count each task's runs and bad runs: those of `by_host` by host, and those of `on_other_hosts` by site."""
+    runs, keys = defaultdict(list), ["Task", "SubTask", "Site"]
+    for query, fields in ((by_host, [*keys, "Host"]), (on_other_hosts, keys)):
+        for group in group_by(archive, kind, query, fields, [bad], page_size=_PAGE) if query else ():
+            task, step, site, host, *_ = *group.key, OTHER_HOSTS
+            runs[task, step].append(Runs(site, host, group.count, int(group.total(bad))))
+    return list(runs.values())
 
 
 def find_suspects(tasks: list[list[Runs]], all_hosts: int = 0) -> list[Suspect]:
@@ -98,14 +153,20 @@ def find_suspects(tasks: list[list[Runs]], all_hosts: int = 0) -> list[Suspect]:
     A site is judged without its bad hosts, and must still stand out without the worst of the others.
     `all_hosts` is the number of hosts that those in `tasks` were picked from.
     """
-    hosts = {place: own for place, own in _compare_hosts(tasks).items() if place[1] != OTHER_HOSTS}
+    hosts = {
+        location: counts_here for location, counts_here in _compare_hosts(tasks).items() if location[1] != OTHER_HOSTS
+    }
     limit = FALSE_ALARM_CHANCE / max(max(len(hosts), all_hosts) + len(_compare_sites(tasks)), 1)
-    suspects = [own.suspect(*place, "hosts") for place, own in hosts.items() if own.p_value() <= limit]
+    suspects = [
+        counts_here.suspect(*location, "hosts")
+        for location, counts_here in hosts.items()
+        if counts_here.p_value() <= limit
+    ]
     bad_hosts = {(suspect.site, suspect.host) for suspect in suspects}
     tasks = [[runs for runs in task if (runs.site, runs.host) not in bad_hosts] for task in tasks]
-    for place, own in _compare_sites(tasks).items():
-        if own.p_value() <= limit:
-            culprit = _site_or_its_worst_host(tasks, own.suspect(*place, "sites"))
+    for location, counts_here in _compare_sites(tasks).items():
+        if counts_here.p_value() <= limit:
+            culprit = _site_or_its_worst_host(tasks, counts_here.suspect(*location, "sites"))
             if culprit and culprit.p_value <= limit:
                 suspects.append(culprit)
     return sorted(suspects, key=lambda suspect: (suspect.p_value, suspect.kind == "site"))
@@ -128,8 +189,8 @@ def _site_or_its_worst_host(tasks: list[list[Runs]], suspect: Suspect) -> Suspec
     return alone.suspect(site, worst, "sites") if alone else None
 
 
-def _compare_hosts(tasks: list[list[Runs]]) -> dict[Location, _Evidence]:
-    evidence: defaultdict[Location, _Evidence] = defaultdict(_Evidence)
+def _compare_hosts(tasks: list[list[Runs]]) -> dict[Location, _FailureCounts]:
+    evidence: defaultdict[Location, _FailureCounts] = defaultdict(_FailureCounts)
     for task in tasks:
         by_site = defaultdict(list)
         for runs in task:
@@ -142,24 +203,24 @@ def _compare_hosts(tasks: list[list[Runs]]) -> dict[Location, _Evidence]:
 
 def _compare_sites(
     tasks: list[list[Runs]], counts: Callable[[Runs], bool] = lambda _: True
-) -> dict[Location, _Evidence]:
-    evidence: defaultdict[Location, _Evidence] = defaultdict(_Evidence)
+) -> dict[Location, _FailureCounts]:
+    evidence: defaultdict[Location, _FailureCounts] = defaultdict(_FailureCounts)
     for task in tasks:
         _compare([runs._replace(host=None) for runs in task if runs.site and counts(runs)], evidence)
     return evidence
 
 
-def _compare(task: list[Runs], evidence: defaultdict[Location, _Evidence]) -> None:
+def _compare(task: list[Runs], evidence: defaultdict[Location, _FailureCounts]) -> None:
     jobs: Counter[Location] = Counter()
     failed: Counter[Location] = Counter()
     for runs in task:
         jobs[runs.site, runs.host] += runs.jobs
         failed[runs.site, runs.host] += runs.failed
     all_jobs, all_failed = jobs.total(), failed.total()
-    for place, count in jobs.items():
-        if other_jobs := all_jobs - count:
-            own = evidence[place]
-            own.jobs += count
-            own.failed += failed[place]
-            own.other_jobs += other_jobs
-            own.expected += count * (all_failed - failed[place]) / other_jobs
+    for location, jobs_here in jobs.items():
+        if other_jobs := all_jobs - jobs_here:
+            counts_here = evidence[location]
+            counts_here.jobs += jobs_here
+            counts_here.failed += failed[location]
+            counts_here.other_jobs += other_jobs
+            counts_here.expected += jobs_here * (all_failed - failed[location]) / other_jobs

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 
 from archiver.config import Config
-from archiver.questions.counting import JOBS_OF_CLASS, classes_left_out, is_counted
 from archiver.questions.filters import Filter
+from archiver.questions.grouping import Group, plan_group_by
+from archiver.questions.measures import CORE_HOURS, FAILED_JOBS, Is
 from archiver.store.archive import Archive
-from archiver.store.query import Json, all_of, term
+from archiver.store.query import Json, all_of
 from archiver.store.search import Plan, Search
-from archiver.store.searches import plan_aggregate, run_alone
+from archiver.store.searches import run_alone
 
 
 @dataclass
@@ -21,9 +22,14 @@ class LeftOut:
     core_hours: float
 
 
-def counted_in(archive: Archive, query: Json, kind: str = "jobs") -> Json:
+def left_out_classes(count_mirrors: bool) -> Is:
+    """The condition for the jobs and attempts that totals leave out, in commands and saved objects alike."""
+    return Is("UsageClass", ("no_slot",) if count_mirrors else ("no_slot", "mirror"))
+
+
+def counted_in(archive: Archive, query: Json) -> Json:
     """Narrow a query to the documents that totals count."""
-    return all_of(query, is_counted(archive.config.records.count_mirrors, kind).query)
+    return all_of(query, but=[left_out_classes(archive.config.records.count_mirrors).query])
 
 
 def has_more_jobs_than(archive: Archive, wanted: Filter, limit: int) -> bool:
@@ -36,12 +42,10 @@ def left_out_of(archive: Archive, query: Json) -> list[LeftOut]:
 
 
 def plan_left_out(config: Config, query: Json) -> Plan[list[LeftOut]]:
-    figures = {"failed": {"filter": term("JobFailed", 1)}, "hours": {"sum": {"field": "CoreHr"}}}
-    classes = classes_left_out(config.records.count_mirrors)
-    aggs = {name: {"filter": JOBS_OF_CLASS[name].query, "aggs": figures} for name in classes}
-    found = yield from plan_aggregate("jobs", query, aggs)
+    query = all_of(query, left_out_classes(config.records.count_mirrors).query)
+    groups: list[Group] = []
+    yield from plan_group_by("jobs", query, ["UsageClass"], [FAILED_JOBS, CORE_HOURS], groups.extend, 10)
     return [
-        LeftOut(name, bucket["doc_count"], bucket["failed"]["doc_count"], bucket["hours"]["value"])
-        for name in classes
-        if (bucket := found.get(name)) and bucket["doc_count"]
+        LeftOut(group.key[0], group.count, int(group.total(FAILED_JOBS)), group.total(CORE_HOURS))
+        for group in reversed(groups)
     ]

@@ -5,7 +5,6 @@ from dataclasses import asdict
 from typing import Any
 
 from archiver.core.text import first_few
-from archiver.questions.answer import Answer
 from archiver.questions.blocks import Sentence
 from archiver.questions.formatting import core_hours, counted, joined
 from archiver.questions.totals import LeftOut
@@ -32,6 +31,13 @@ def omission_warnings(omissions: Omissions) -> Iterator[Sentence]:
             f"If a month had no such records, create its index empty, as with PUT /{missing[0]}.",
             "warning",
         )
+    if omissions.older_documents:
+        yield Sentence(
+            f"The archive has {counted(omissions.older_documents, 'document')} of an older schema. "
+            "The daemon is migrating them; until it has finished, figures may be wrong or lack jobs. "
+            "If no daemon runs, have the archive's administrator run `condor-archiver reprocess`.",
+            "warning",
+        )
     if omissions.mixes_settings:
         yield Sentence(
             "This answer may mix jobs that were derived under two different settings, because `condor-archiver "
@@ -46,31 +52,19 @@ def with_omissions(data: Mapping[str, Any], omissions: Omissions) -> dict[str, o
     """Add what an answer leaves out to its JSON."""
     warnings = [*(each.text for each in omission_warnings(omissions)), *data.get("warnings", ())]
     lacking = {"closed_indices": sorted(omissions.closed), "missing_indices": sorted(omissions.missing)}
-    return {**data, **lacking, "warnings": warnings}
+    return {**data, **lacking, "older_documents": omissions.older_documents, "warnings": warnings}
 
 
-def warnings_of(answer: Answer) -> Iterator[Sentence]:
-    """What the answer rests on that its reader should know, with the remedy."""
-    if answer.older_documents:
-        yield Sentence(
-            f"This answer rests on {counted(answer.older_documents, 'document')} of an older schema, so totals may "
-            "follow older rules. Have the archive's administrator run `condor-archiver reprocess`.",
-            "warning",
-        )
-
-
-def left_out_notes(left_out: Iterable[LeftOut]) -> Iterator[Sentence]:
+def left_out_notes(left_out: Iterable[LeftOut], noun: str = "job") -> Iterator[Sentence]:
     for each in left_out:
         failed = each.failed and f"of which {each.failed:,} failed"
-        figures = joined([f"{counted(each.jobs, 'job')} with {core_hours(each.core_hours)}", failed])
+        figures = joined([f"{counted(each.jobs, noun)} with {core_hours(each.core_hours)}", failed])
         yield Sentence(f"Left out of the totals: {figures}. {_WHY_LEFT_OUT[each.usage_class]}")
 
 
-def answer_json(answer: Answer, fields: dict[str, object] | None = None) -> dict[str, object]:
-    """An answer's JSON: `fields`, or else its own, and its warnings. A name such as `class_` loses its underscore."""
-    fields = fields or asdict(answer, dict_factory=lambda own: {name.removesuffix("_"): value for name, value in own})
-    warnings = [each.text for each in warnings_of(answer)]
-    return {**fields, "older_documents": answer.older_documents, "warnings": warnings}
+def answer_json(answer: Any) -> dict[str, object]:
+    """Turn an answer, which is a dataclass, into its JSON. A name such as `class_` loses its underscore."""
+    return asdict(answer, dict_factory=lambda fields: {name.removesuffix("_"): value for name, value in fields})
 
 
 def no_match(prefix: str, what: str) -> Sentence:

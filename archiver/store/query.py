@@ -87,6 +87,4 @@ NOTHING: Json = _Bounded({"match_none": {}}, NO_TIME)
 WITHOUT_DATE: Json = _Bounded(all_of(but=[exists(TIME)]), TimeRange(0, 1))  # they are filed under the time 0
 # Records that need `reprocess`. This also matches those stored before the mapping was updated.
 OLDER_SCHEMA = all_of(but=[{"range": {"archived.schema_version": {"gte": SCHEMA_VERSION}}}])
-# Those of them that lack fields or have wrong figures, which readers must allow for.
-SCHEMA_1 = all_of(but=[{"range": {"archived.schema_version": {"gt": 1}}}])
 OLDEST_FIRST, NEWEST_FIRST = [order(TIME)], [order(TIME, "desc")]

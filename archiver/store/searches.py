@@ -1,17 +1,19 @@
 """The usual shapes of search, with only what every server offers and the `read` privilege allows."""
 
 from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import closing
 from functools import reduce
 from typing import Any, TypeVar, cast
 
 from archiver.core.errors import IncompleteError
 from archiver.records.document import full_body
-from archiver.records.fields import FieldType
+from archiver.records.fields import FieldType, Record
 from archiver.store.archive import Archive
 from archiver.store.query import NEWEST_FIRST, TIME, Json
 from archiver.store.search import Plan, Search, Wants
 
 T = TypeVar("T")
+R = TypeVar("R", bound=Record)
 
 
 def run_alone(archive: Archive, plan: Plan[T]) -> T:
@@ -94,6 +96,19 @@ def documents(archive: Archive, kind: str, query: Json, page_size: int = 1000, *
     """Yield every matching document. One that was stored in its minimal form is unpacked, if `raw` is fetched."""
     for hit in archive.scan(Search(kind, query, options=options), page_size):
         yield full_body(hit.get("_source", {}))
+
+
+def read_as(model: type[R], document: Json) -> R:
+    """Read a stored document into its model, so that mypy checks the names of its fields. A missing field is None."""
+    return cast(R, model.model_construct(**document))  # it was validated before it was stored
+
+
+def records(
+    archive: Archive, kind: str, model: type[R], query: Json, page_size: int = 1000, **options: Any
+) -> Generator[R]:
+    """Yield every matching document in its model."""
+    with closing(documents(archive, kind, query, page_size, **options)) as stored:
+        yield from (read_as(model, document) for document in stored)
 
 
 class Composite:

@@ -1,10 +1,8 @@
 """Rolls stored snapshots up into trends. The archive itself tells which hours are done, so there is no cursor."""
 
 import time
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from functools import cache
 from itertools import groupby, islice
 from typing import Any
@@ -12,23 +10,27 @@ from typing import Any
 from archiver.classad.model import Ad
 from archiver.core.errors import StoreError
 from archiver.core.logs import log
-from archiver.core.times import DAY, HOUR, epoch_seconds
+from archiver.core.times import DAY, HOUR, TimeRange, epoch_seconds
 from archiver.ingest.pipeline import Pipeline
+from archiver.questions.grouping import group_by
+from archiver.questions.measures import Is, count, measure, total
+from archiver.questions.passes import plan_passes
+from archiver.questions.periods import HOURLY
 from archiver.records.document import Document, Place, period_end, snapshot_document
 from archiver.records.precedence import rank_of
 from archiver.records.privacy import PrivacyRules
 from archiver.records.snapshots import rows as snapshot_rows
 from archiver.records.snapshots.model import PASS, SUPERSEDED
-from archiver.records.snapshots.trends import ROLL_UPS, TRENDS, Hour, Pass, Trend
+from archiver.records.snapshots.trends import ROLL_UPS, TRENDS, Hour, Trend
 from archiver.store.archive import Archive
 from archiver.store.indices import force_refresh, open_indices
-from archiver.store.query import TIME, Json, all_of, between, term
+from archiver.store.query import TIME, all_of, between, term
 from archiver.store.search import Search
-from archiver.store.searches import aggregate, documents
-from archiver.store.templates import SETUP_REMEDY, template_applies
+from archiver.store.searches import run_alone
 
 _PAGE = 5000
-_NO_TEMPLATE = f"snapshots are not rolled up into trends, which have no template yet. {SETUP_REMEDY}"
+_SAMPLES = measure("Samples", "max", "Samples")
+_PASS_ROWS = count("Pass rows", Is("Level", (PASS,)))
 
 
 @dataclass
@@ -61,10 +63,8 @@ def roll_up(pipeline: Pipeline, seconds: float = float("inf")) -> RolledUp:
         )
     except StoreError as error:  # the other kinds' retention goes on
         return RolledUp(waiting_since=dict.fromkeys(ROLL_UPS, 0), problems=[f"cannot roll snapshots up: {error}"])
-    if days and not template_applies(pipeline.client, TRENDS):  # else the types would be wrong for a year
-        result.warnings.append(_NO_TEMPLATE)
     for _, kind, hours in days:
-        if result.warnings or result.problems or time.monotonic() > deadline:
+        if result.problems or time.monotonic() > deadline:
             result.waiting_since.setdefault(kind, hours[0])
             continue
         try:
@@ -82,29 +82,26 @@ def roll_up(pipeline: Pipeline, seconds: float = float("inf")) -> RolledUp:
 
 def _hours_to_do(pipeline: Pipeline, archive: Archive, kind: str, until: int) -> Iterator[int]:
     """Yield the hours that have more passes than their roll-up took in, as after parked rows were stored."""
-    ends = [end for index in archive.indices(kind) if (end := period_end(index.rpartition("-")[2]))]
-    years = {time.gmtime(end - back).tm_year for end in ends for back in (1, 31 * DAY)}
-    by_hour = {"hours": {"date_histogram": {"field": TIME, "fixed_interval": "1h", "min_doc_count": 1}}}
-    for year in sorted(years):  # a search may return only so many buckets
-        start, end = (int(datetime(each, 1, 1, tzinfo=UTC).timestamp()) for each in (year, year + 1))
-        found = aggregate(archive, kind, all_of(term("Level", PASS), between(start, min(end, until))), by_hour)
-        passes = {bucket["key"] // 1000: bucket["doc_count"] for bucket in found.get("hours", {}).get("buckets", ())}
-        if not passes:
-            continue
-        marks = all_of(term("Kind", kind), term("Level", PASS), between(min(passes), end))
-        done = {
-            epoch_seconds(row[TIME]): row["Samples"]
-            for row in documents(archive, TRENDS, marks, _PAGE, _source=[TIME, "Samples"])
-        }
-        for hour, count in passes.items():
-            if count > done.get(hour, 0) and not pipeline.admission.expiry.is_expired(Place(TRENDS, "", hour)):
-                yield hour
+    if not archive.indices(kind):
+        return
+    groups = group_by(archive, kind, all_of(term("Level", PASS), between(None, until)), [HOURLY], page_size=_PAGE)
+    if not (passes := {group.key[0]: group.count for group in groups}):
+        return
+    marks = all_of(term("Kind", kind), term("Level", PASS), between(min(passes), until))
+    done = {
+        group.key[0]: group.total(_SAMPLES)
+        for group in group_by(archive, TRENDS, marks, [HOURLY], [_SAMPLES], page_size=_PAGE)
+    }
+    for hour, stored in passes.items():
+        if stored > done.get(hour, 0) and not pipeline.admission.expiry.is_expired(Place(TRENDS, "", hour)):
+            yield hour
 
 
 def _roll_up_hours(pipeline: Pipeline, archive: Archive, kind: str, starts: Sequence[int]) -> None:
     """Roll up some hours of one day."""
     span = between(starts[0], starts[-1] + HOUR)
-    hours = _read_hours(pipeline, archive, kind, starts, span)
+    pipeline.admission.reload()
+    hours = {start: _read_hour(pipeline, archive, kind, start) for start in starts}
     options = {"version": True, "_source": [TIME]}
     hits = archive.scan(Search(TRENDS, all_of(term("Kind", kind), span), options=options), _PAGE)
     earlier = {
@@ -136,34 +133,39 @@ def _roll_up_hours(pipeline: Pipeline, archive: Archive, kind: str, starts: Sequ
     write_rows(pipeline, marks)
 
 
-def _read_hours(pipeline: Pipeline, archive: Archive, kind: str, starts: Sequence[int], span: Json) -> dict[int, Hour]:
-    roll_up = ROLL_UPS[kind]
-    passes: defaultdict[int, list[Pass]] = defaultdict(list)
-    for row in documents(archive, kind, all_of(term("Level", PASS), span), _PAGE):
-        seconds, answered = row.get("Interval") or 1, row.get("SourcesAnswered") != 0
-        each = Pass(row[TIME], seconds, answered, frozenset(row.get("Missing", ())), row.get("schema_version", 1))
-        passes[epoch_seconds(row[TIME]) // HOUR * HOUR].append(each)
-    if not passes.keys() >= set(starts):
+def _read_hour(pipeline: Pipeline, archive: Archive, kind: str, start: int) -> Hour:
+    settings, span = ROLL_UPS[kind], between(start, start + HOUR)
+    gauges = {gauge: total(gauge, gauge) for gauge in settings.gauges}
+    copies = group_by(archive, kind, span, [TIME, "_index"], [_PASS_ROWS, *gauges.values()])
+    complete = [copy for copy in copies if copy.total(_PASS_ROWS)]
+    last_copies = {copy.key[0]: copy for copy in complete}  # a pass that is in two indices counts once
+    passes = [
+        snapshot
+        for snapshot in run_alone(archive, plan_passes(kind, TimeRange(start, start + HOUR)))
+        if snapshot.time in last_copies
+    ]
+    if not passes:
         raise StoreError(f"snapshots of {kind} were deleted while they were rolled up", "Run this again.")
-    hours = {start: Hour(kind, passes[start]) for start in starts}
-    hour_of = {at: hour for hour in hours.values() for at in hour.passes}
-    pipeline.admission.reload()
+    # A pass without any gauge found nothing to count, which is a reading of 0.
+    gauges_read = {
+        at: [name for name, gauge in gauges.items() if copy.value(gauge) is not None] or list(gauges)
+        for at, copy in last_copies.items()
+    }
+    hour = Hour(kind, passes, gauges_read, int(sum(copy.total(_PASS_ROWS) for copy in complete)))
     erasures, privacy = pipeline.admission.erasures, pipeline.converter.normaliser.privacy
-
-    @cache
-    def hidden(*names: str | None) -> dict[str, Any]:
-        given = {key: name for key, name in zip(roll_up.keys, names, strict=True) if name is not None}
-        return dict.fromkeys(roll_up.keys) | hide_names(given, privacy)
-
-    query, fields = all_of(term("Level", roll_up.level), span), [TIME, "schema_version", *roll_up.keys, *roll_up.gauges]
-    for row in documents(archive, kind, query, _PAGE, _source=fields):
-        if hour := hour_of.get(row[TIME]):
-            names = hidden(*map(row.get, roll_up.keys))
-            # Their jobs still count in the sums. Their pseudonym may be on no list, if the key is newer than that.
-            if erasures.entries and erasures.covers(Document(Place(kind, "", epoch_seconds(row[TIME])), row)):
-                names = names | {"UserName": None}
-            hour.add(row[TIME], row | names)
-    return hours
+    hidden = cache(lambda key: hide_names(dict(key), privacy))
+    query, keys = all_of(term("Level", settings.level), span), [TIME, "_index", *settings.keys]
+    for group in group_by(archive, kind, query, keys, gauges.values(), page_size=_PAGE):
+        at, index, *values = group.key
+        if at not in last_copies or last_copies[at].key[1] != index:  # the pass was cut short, or is a second copy
+            continue
+        key = snapshot_rows.key_of(**dict(zip(settings.keys, values, strict=True)))
+        names = hidden(key)
+        # An erased person's jobs still count in the sums. A pseudonym under a newer key would be on no list.
+        if erasures.entries and erasures.covers(Document(Place(kind, "", at), dict(key))):
+            names = names | {"UserName": None}
+        hour.add(at, names, {name: value for name, gauge in gauges.items() if (value := group.value(gauge))})
+    return hour
 
 
 def hide_names(names: Mapping[str, Any], privacy: PrivacyRules) -> dict[str, Any]:

@@ -12,20 +12,21 @@ from archiver.output.html.page import Card
 from archiver.output.html.sheets import Sheet
 from archiver.output.spreadsheet import write_usage_csv
 from archiver.questions.blocks import Block, Heading, Sentence, Table
-from archiver.questions.conditions import Is
 from archiver.questions.filters import Filter
 from archiver.questions.job.question import JobAnswer, JobSearch
 from archiver.questions.job.wording import job_blocks
 from archiver.questions.meanings import cause_meaning
+from archiver.questions.measures import Is
 from archiver.questions.ownership import are_impersonal
-from archiver.questions.report.panel import PanelType, Selection
+from archiver.questions.periods import PERIODS
+from archiver.questions.report.panel import PanelSource, PanelType
 from archiver.questions.report.rows import MAX_ROWS, Paging
 from archiver.questions.report.wording import own_question
 from archiver.questions.usage.question import UsageAnswer, usage_of
 from archiver.questions.usage.wording import usage_blocks, usage_json
 from archiver.questions.why.question import WhyAnswer, why_waiting
 from archiver.questions.why.wording import why_blocks
-from archiver.questions.wording import answer_json, warnings_of
+from archiver.questions.wording import answer_json
 from archiver.store.archive import Archive
 from archiver.store.query import FILTER_FIELDS
 from archiver.web.address import PAGE_ROWS
@@ -79,7 +80,7 @@ def job_list(visit: Visit) -> Section:
     if causes := visit.address.parameters.get("cause"):
         conditions.append(Is("Cause", tuple(causes)))
 
-    def card(title: str, rows: Selection) -> Card:
+    def card(title: str, rows: PanelSource) -> Card:
         panel = replace(_JOB_LIST, title=title, rows=rows.only(*conditions), help="")
         return paged_card(visit, panel, visit.address.paging(panel.name) or Paging(size=PAGE_ROWS))
 
@@ -108,7 +109,7 @@ def jobs_page(visit: Visit) -> Page:
         blocks = job_blocks(found, visit.config.index_prefix, only_failed=only_failed)
         before_list = takewhile(lambda each: not (isinstance(each, Heading) and each.text.startswith("Latest")), blocks)
         title = "All these jobs, whatever their cause" if causes else "How they ended"
-        return worded(visit, title, [*_own_note(visit), *before_list, *warnings_of(found)], answer_json(found))
+        return worded(visit, title, [*_own_note(visit), *before_list], answer_json(found))
 
     meanings = [f"{cause}: {meaning}." for cause in causes if (meaning := cause_meaning(cause))]
     title = f"Jobs that ended with {' or '.join(causes)}" if causes else "Failed jobs" if only_failed else "Jobs"
@@ -141,7 +142,7 @@ def job_page(visit: Visit, job_id: str) -> Page:
             f"No job {'of yours ' * bool(visit.owner)}with that id {'and this filter ' * (wanted != Filter())}is in"
         )
         raise PageError(HTTPStatus.NOT_FOUND, f"there is no job {job_id[:200]}", f"{remedy} {where}.")
-    blocks = [*job_blocks(found, visit.config.index_prefix, only_failed=_only_failed(visit)), *warnings_of(found)]
+    blocks = [*job_blocks(found, visit.config.index_prefix, only_failed=_only_failed(visit))]
     if found.choices:
         blocks = [Sentence("Several match. Choose one."), *(each for each in blocks if isinstance(each, Table))]
     data = answer_json(found)
@@ -164,7 +165,7 @@ def _why(visit: Visit) -> tuple[WhyAnswer, bool]:
 
 def why_section(visit: Visit, title: str) -> Section:
     answer, is_now = _why(visit)
-    blocks = [*why_blocks(answer, visit.config.index_prefix, is_now=is_now), *warnings_of(answer)]
+    blocks = [*why_blocks(answer, visit.config.index_prefix, is_now=is_now)]
     names = visit.address.names
     if unused := [key for key in names if key not in _WHY_KEYS or (key == "site" and len(names[key]) > 1)]:
         blocks.append(Sentence(f"This answer is not filtered by {' or '.join(unused)}.", "note"))
@@ -194,7 +195,7 @@ def _usage(visit: Visit) -> tuple[UsageAnswer, bool]:
     keys = [key for given in address.parameters.get("by", ["user"]) for key in given.replace(",", " ").split()]
     if visit.owner and not set(keys).issubset(USAGE_KEYS):  # the names of attributes are other users' too
         raise PageError(HTTPStatus.FORBIDDEN, "only operators can use that key", f"Use {', '.join(USAGE_KEYS)}.")
-    is_total = are_impersonal([*wanted.names, *(key for key in keys if key not in ("day", "month"))])
+    is_total = are_impersonal([*wanted.names, *(key for key in keys if key not in PERIODS)])
     owner = None if is_total else visit.owner
     visit.check_size(wanted)
     limit = None if _is_download(visit) and not address.one("limit") else address.number("limit", MAX_ROWS, MAX_ROWS)

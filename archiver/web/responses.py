@@ -146,6 +146,7 @@ def _csv(visit: Visit, page: Page) -> Response:
     if months := visit.omissions.missing_months:  # the pool may have been idle, so this is no reason to refuse
         name += f"-missing-{months[0]}" + (f"-and-{len(months) - 1}-more" if months[1:] else "")
     name += "-mixed-settings" if visit.omissions.mixes_settings else ""
+    name += "-not-migrated" if visit.omissions.older_documents else ""
     headers = {"Content-Disposition": f'attachment; filename="{name}.csv"'}
     return Response(output.getvalue(), media_type="text/csv", headers=headers)
 

@@ -14,7 +14,7 @@ from archiver.questions.report.panel import Dashboard, Panel, PanelType
 from archiver.questions.report.question import PanelAnswer
 from archiver.questions.report.rows import Paging
 from archiver.questions.report.wording import report_json
-from archiver.questions.wording import left_out_notes, warnings_of
+from archiver.questions.wording import left_out_notes
 from archiver.records.document import HISTORY_KINDS
 from archiver.web.address import PAGE_ROWS
 from archiver.web.visit import OWN_JOBS_NOTE, Visit
@@ -77,10 +77,10 @@ def card_of(visit: Visit, answer: PanelAnswer, panel: Panel) -> Card:
 
 
 def paged_card(visit: Visit, panel: Panel, paging: Paging) -> Card:
-    rows = visit.panel_rows(panel, paging)
+    answer = visit.panel_rows(panel, paging)
     own = [OWN_JOBS_NOTE] if visit.owner_for(panel) else []
-    answer = replace(rows.answer, notes=[*own, *rows.answer.notes])
-    return Card(answer, replace(Sheet.of_panel(answer), sums=0, total=rows.total, paging=paging))
+    answer = replace(answer, notes=[*own, *answer.notes])
+    return Card(answer, replace(Sheet.of_panel(answer), sums=0, total=answer.total_rows, paging=paging))
 
 
 def dashboard_parts(visit: Visit, dashboard: Dashboard) -> Iterator[Part]:
@@ -90,10 +90,9 @@ def dashboard_parts(visit: Visit, dashboard: Dashboard) -> Iterator[Part]:
     first = tuple(takewhile(lambda panel: panel.type is PanelType.TILE, dashboard.panels)) or dashboard.panels[:1]
 
     def part(panels: tuple[Panel, ...], start: int) -> Section:
-        report = visit.report(replace(dashboard, panels=panels))
-        [answer] = report.dashboards
+        [answer] = visit.report(replace(dashboard, panels=panels)).dashboards
         cards = [card_of(visit, *each) for each in zip(answer.panels[start:], panels[start:], strict=True)]
-        notes = [*left_out_notes(answer.left_out), *warnings_of(report)] if start else []
+        notes = list(left_out_notes(answer.left_out)) if start else []
         return Section(blocks=notes, cards=cards)
 
     yield lambda: part(first, 0)

@@ -6,8 +6,9 @@ from dataclasses import replace
 from datetime import datetime
 from unittest.mock import patch
 
+from archiver.questions.measures import Metric
 from archiver.questions.report import question
-from archiver.questions.report.panel import Metric, PanelType
+from archiver.questions.report.panel import PanelType
 from archiver.records.kinds import KINDS_IN_PASSES
 from tests.dashboards.upstream.view import OTHER
 

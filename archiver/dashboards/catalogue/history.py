@@ -2,20 +2,9 @@
 
 from archiver.core.times import DAY
 from archiver.dashboards.catalogue import vocabulary as v
-from archiver.dashboards.catalogue.vocabulary import (
-    bars,
-    count,
-    lines,
-    listing,
-    measure,
-    percentile,
-    share,
-    stack,
-    table,
-    tile,
-    total,
-)
-from archiver.questions.conditions import Is
+from archiver.dashboards.catalogue.vocabulary import bars, lines, listing, share, stack, table, tile
+from archiver.questions import measures
+from archiver.questions.measures import Is, Unit, count, measure, percentile, total
 from archiver.questions.report.panel import Column, Dashboard
 
 _WEEK = 7 * DAY
@@ -87,7 +76,7 @@ FAILURES = Dashboard(
 _EVICTED = Is("Outcome", ("Evicted",))
 _BADPUT = "Badput is the core hours whose work was lost."
 _GPU_JOBS = v.JOBS.only(source="Needs jobs that record their use of GPUs.")
-_MEMORY_EFFICIENCY = share("Memory efficiency", "MemoryEffUsedGiBHr", "MemoryEffHeldGiBHr")
+_MEMORY_EFFICIENCY = measures.MEMORY_EFFICIENCY.in_percent()
 EFFICIENCY = Dashboard(
     "efficiency",
     "Efficiency and waste",
@@ -95,9 +84,9 @@ EFFICIENCY = Dashboard(
     (
         _CORE_HOURS,
         _CPU_EFFICIENCY,
-        tile("Core hours without CPU use", v.JOBS, total("Core hours without CPU use", "CpuBadput")),
-        tile("Badput (core hours)", v.JOBS, total("Badput (core hours)", "Badput"), help=_BADPUT),
-        tile("Memory (GiB hours)", v.JOBS, total("GiB hours", "MemoryGiBHr")),
+        tile("Core hours without CPU use", v.JOBS, measures.WASTED_CORE_HOURS),
+        tile("Badput (core hours)", v.JOBS, measures.BADPUT, help=_BADPUT),
+        tile("Memory (GiB hours)", v.JOBS, measures.MEMORY_HOURS.labelled("GiB hours")),
         tile("Memory efficiency (%)", v.JOBS, _MEMORY_EFFICIENCY),
         tile("GPU hours", v.JOBS, v.GPU_HOURS),
         tile("GPU efficiency (%)", _GPU_JOBS, v.GPU_EFFICIENCY),
@@ -106,7 +95,7 @@ EFFICIENCY = Dashboard(
             "Memory requested and used",
             v.JOBS.only(Is("MemoryEff")),
             v.USER,
-            v.requested_memory("Requested", "avg"),
+            measure("Requested", "avg", "RequestedMemoryMB"),
             measure("Peak used", "avg", "MemoryMB"),
             unit="MiB, mean of jobs",
         ),
@@ -114,10 +103,10 @@ EFFICIENCY = Dashboard(
             "Waste by task",
             v.JOBS,
             [v.TASK],
-            total("Core hours without CPU use", "CpuBadput"),
+            measures.WASTED_CORE_HOURS,
             v.CORE_HOURS,
             v.CPU_EFFICIENCY,
-            total("Badput (core hours)", "Badput"),
+            measures.BADPUT,
             _MEMORY_EFFICIENCY,
             v.WORK_KEPT,
         ),
@@ -126,7 +115,7 @@ EFFICIENCY = Dashboard(
             "Attempts by site",
             v.ATTEMPTS,
             [v.SITE],
-            total("Lost in attempts (core hours)", "Badput"),
+            measures.BADPUT.labelled("Lost in attempts (core hours)"),
             count("Attempts"),
             count("Evicted", _EVICTED),
             share("Lost in attempts", "Badput", "CoreHr"),
@@ -158,15 +147,15 @@ WORKFLOWS = Dashboard(
             "CPU by step",
             _NODES,
             _STEP,
-            total("Requested", "CoreHr"),
-            total("Used", "CumulativeCpuTimeHr"),
+            v.CORE_HOURS.labelled("Requested"),
+            measures.CPU_HOURS.labelled("Used"),
             unit="Core hours",
         ),
         bars(
             "Memory by step",
             _NODES.only(Is("MemoryEff")),
             _STEP,
-            v.requested_memory("Largest request", "max"),
+            measure("Largest request", "max", "RequestedMemoryMB"),
             measure("Peak used", "max", "MemoryMB"),
             unit="MiB",
         ),
@@ -174,7 +163,7 @@ WORKFLOWS = Dashboard(
             "Time by step",
             _NODES,
             [_STEP],
-            total("Total run (h)", "WallClockHr"),
+            measures.WALL_HOURS.labelled("Total run (h)"),
             v.FINISHED,
             measure("Mean wait (h)", "avg", "QueueHrs"),
             percentile("Median run (h)", "WallClockHr", 50),
@@ -185,10 +174,10 @@ WORKFLOWS = Dashboard(
             "I/O by step",
             _NODES,
             [_STEP],
-            total("Input (GB)", "BytesRecvd", factor=1e-9),
-            total("Output (GB)", "BytesSent", factor=1e-9),
-            total("Read (GB)", "BlockReadKbytes", factor=1024e-9),
-            total("Written (GB)", "BlockWriteKbytes", factor=1024e-9),
+            total("Input (GB)", "BytesRecvd", factor=1e-9, unit=Unit.GB),
+            total("Output (GB)", "BytesSent", factor=1e-9, unit=Unit.GB),
+            total("Read (GB)", "BlockReadKbytes", factor=1024e-9, unit=Unit.GB),
+            total("Written (GB)", "BlockWriteKbytes", factor=1024e-9, unit=Unit.GB),
             help="Input and output are HTCondor's file transfers. Reads and writes are of the disk.",
             width=v.FULL // 2,
         ),

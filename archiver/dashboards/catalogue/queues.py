@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from archiver.core.times import DAY
 from archiver.dashboards.catalogue import vocabulary as v
-from archiver.dashboards.catalogue.vocabulary import bars, count, lines, measure, percentile, stack, table, tile, total
-from archiver.questions.conditions import Is
-from archiver.questions.report.panel import Column, Dashboard, Metric, Panel, Selection
+from archiver.dashboards.catalogue.vocabulary import bars, lines, stack, table, tile
+from archiver.questions.measures import Is, Metric, count, measure, percentile, total
+from archiver.questions.report.panel import Column, Dashboard, Panel, PanelSource
 
 _PRODUCTION, _ANALYSIS = Is("Type", ("production",)), Is("Type", ("analysis",))
 _PRESSURE = total("May run there", "Pressure"), total("May run only there", "UniquePressure")
@@ -26,20 +26,20 @@ def _tiles(*scope: Is, source: str = "") -> tuple[Panel, ...]:
     )
 
 
-def _jobs_over_time(rows: Selection) -> Panel:
+def _jobs_over_time(rows: PanelSource) -> Panel:
     return lines("Jobs in the queues", rows, v.RUNNING, v.IDLE, v.HELD, unit="Jobs")
 
 
-def _pressure(rows: Selection) -> Panel:
+def _pressure(rows: PanelSource) -> Panel:
     text = "A job counts at every site where it may run. Jobs that name no site are under (any)."
     return bars("Idle jobs by desired site", rows, v.SITE, *_PRESSURE, unit="Idle jobs", help=text)
 
 
-def _queue_table(title: str, rows: Selection, *by: Column, first: Sequence[Metric] = ()) -> Panel:
+def _queue_table(title: str, rows: PanelSource, *by: Column, first: Sequence[Metric] = ()) -> Panel:
     return table(title, rows, list(by), *first, v.RUNNING, v.RUNNING_CORES, v.IDLE, v.HELD, rank=v.QUEUED)
 
 
-def _over_request(rows: Selection) -> Panel:
+def _over_request(rows: PanelSource) -> Panel:
     return table(
         "Running jobs over their request",
         rows.only(Is("RunningOverRequest")),
@@ -57,7 +57,7 @@ def _peak_use(period: str, days: int) -> Panel:
     return table(title, v.SITE_DEMAND, [v.SITE], peak, whole_range=True, window=days * DAY, width=v.THIRD, help=text)
 
 
-def _outcomes(rows: Selection) -> Panel:
+def _outcomes(rows: PanelSource) -> Panel:
     return stack("Finished jobs by outcome", rows, v.FINISHED, by=v.OUTCOME)
 
 
@@ -155,7 +155,7 @@ TASK_DASHBOARD = Dashboard(
             percentile("Median run (h)", "WallClockHr", 50),
             percentile("95% run within (h)", "WallClockHr", 95),
             measure("Peak memory (MiB)", "max", "MemoryMB"),
-            v.requested_memory("Largest request (MiB)", "max"),
+            measure("Largest request (MiB)", "max", "RequestedMemoryMB"),
         ),
         bars("Running jobs by site", v.QUEUE_GROUPS.only(Is("Site")), v.SITE, v.RUNNING, unit="Jobs"),
         bars("Causes of failure", v.JOBS.only(v.FAILED), v.CAUSE, v.FINISHED),

@@ -2,8 +2,8 @@
 
 from archiver.dashboards.catalogue import vocabulary as v
 from archiver.dashboards.catalogue.queues import CORES_BY_STATE
-from archiver.dashboards.catalogue.vocabulary import bars, lines, measure, share, stack, table, tile, total
-from archiver.questions.conditions import Is
+from archiver.dashboards.catalogue.vocabulary import bars, lines, share, stack, table, tile
+from archiver.questions.measures import Is, Unit, count, measure, total
 from archiver.questions.report.panel import Column, Dashboard
 from archiver.store.query import TIME
 
@@ -186,7 +186,9 @@ HEALTH = Dashboard(
             whole_range=True,
             size=200,
         ),
-        lines("Lag by source", v.SOURCES, measure("Minutes behind", "max", "LagSeconds", 1 / 60), by=_SOURCE),
+        lines(
+            "Lag by source", v.SOURCES, measure("Minutes behind", "max", "LagSeconds", 1 / 60, Unit.MINUTES), by=_SOURCE
+        ),
         stack("Archived jobs by schedd", v.ALL_JOBS, v.FINISHED, by=v.SCHEDD, help="By the time that they finished."),
         lines("Gaps by source", v.SOURCES, measure("Open gaps", "max", "Gaps"), by=_SOURCE),
         lines("Dead letters by source", v.SOURCES, measure("Most dead letters", "max", "DeadLetters"), by=_SOURCE),
@@ -194,7 +196,7 @@ HEALTH = Dashboard(
             "Failed passes",
             v.SOURCES.only(Is("Failing", (1,))),
             [_SOURCE, Column("Error", "Why")],
-            v.count("Snapshots"),
+            count("Snapshots"),
             measure("Last seen", "max", TIME),
             whole_range=True,
         ),

@@ -2,24 +2,26 @@
 
 from archiver.core.times import DAY
 from archiver.dashboards.catalogue import vocabulary as v
-from archiver.dashboards.catalogue.vocabulary import count, lines, listing, measure, stack, table, tile, total
-from archiver.questions.conditions import Is
-from archiver.questions.report.panel import Aggregate, Column, Dashboard, Metric, Panel, Selection
+from archiver.dashboards.catalogue.vocabulary import lines, listing, stack, table, tile
+from archiver.questions.measures import Aggregate, Is, Metric, Unit, count, measure, total
+from archiver.questions.report.panel import Column, Dashboard, Panel, PanelSource
 
-_ALL = Selection("transfers", "Fed by the schedds' epoch history: set history.transfers, or `backfill` epoch files.")
+_ALL = PanelSource("transfers", "Fed by the schedds' epoch history: set history.transfers, or `backfill` epoch files.")
 _FAILED = _ALL.only(Is("TransferFailed", (1,)))
 _PROTOCOL, _ENDPOINT = Column("Protocol", "Protocol"), Column("Endpoint", "Endpoint")
 _DIRECTION, _ERROR_CLASS = Column("Direction", "Direction"), Column("ErrorClass", "Class of error")
 
 _FILES, _FAILURES = count("Files"), total("Failed files", "TransferFailed")
 _FAILURE_RATE = measure("Files failed (%)", "avg", "TransferFailed", 100)
-_VOLUME = total("GB moved", "Bytes", factor=1e-9)
-_RATE = Metric("MB/s", Aggregate("sum", "RateBytes"), Aggregate("sum", "RateSeconds"), 1e-6)
-_HOURS = total("Hours spent", "Seconds", factor=1 / 3600)
+_VOLUME = total("GB moved", "Bytes", factor=1e-9, unit=Unit.GB)
+_RATE = Metric(
+    "MB/s", Aggregate("sum", "RateBytes"), Aggregate("sum", "RateSeconds"), 1e-6, given_unit=Unit.MB_PER_SECOND
+)
+_HOURS = total("Hours spent", "Seconds", factor=1 / 3600, unit=Unit.HOURS)
 _RATE_HELP = "MB/s is the bytes of the successful transfers over their seconds."
 
 
-def _comparison(title: str, key: Column, rows: Selection = _ALL, note: str = "") -> Panel:
+def _comparison(title: str, key: Column, rows: PanelSource = _ALL, note: str = "") -> Panel:
     values = _FILES, _FAILURES, _FAILURE_RATE, _VOLUME, _HOURS, _RATE
     return table(title, rows, [key], *values, help=f"{_RATE_HELP} {note}".strip())
 

@@ -2,9 +2,10 @@
 
 from archiver.core.times import DAY
 from archiver.dashboards.catalogue import vocabulary as v
-from archiver.dashboards.catalogue.vocabulary import lines, measure, stack, table, total
+from archiver.dashboards.catalogue.vocabulary import lines, stack, table
+from archiver.questions.measures import Unit, measure, total
 from archiver.questions.report.panel import Column, Dashboard, Panel
-from archiver.questions.report.trend_rows import trend_rows
+from archiver.questions.report.trends import trend_rows
 
 _WORK, _SLOTS = trend_rows("queue", "group"), trend_rows("slots", "site")
 _PEAK = "A peak is the highest figure in one snapshot."
@@ -16,7 +17,7 @@ def _totals(title: str, level: str, key: Column, size: int = 25) -> Panel:
         title,
         trend_rows("queue", level),
         [key],
-        total("Sampled core hours", "RunningCores"),
+        total("Sampled core hours", "RunningCores", unit=Unit.HOURS),
         _PEAK_CORES,
         measure("Peak running", "max", "PeakRunning"),
         measure("Peak GPUs in use", "max", "PeakRunningGpus"),

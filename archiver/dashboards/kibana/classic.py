@@ -6,8 +6,8 @@ from itertools import pairwise
 from archiver.dashboards.kibana import gauges
 from archiver.dashboards.kibana.gauges import INNER_KEYS, is_of_gauges, query
 from archiver.dashboards.palette import COLOURS, Palette
-from archiver.questions.conditions import Is
-from archiver.questions.report.panel import Aggregate, Column, Metric, Panel, PanelType
+from archiver.questions.measures import Aggregate, Is, Metric
+from archiver.questions.report.panel import Column, Panel, PanelType
 from archiver.store.query import TIME, Json
 
 # TSVB has no "Other" row or series, so it shows more keys. It asks each index for 1.5 times as many as it shows.

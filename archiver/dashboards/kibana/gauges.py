@@ -1,13 +1,13 @@
 """What the saved objects of both products have in common: their queries, and how they get a gauge right.
 
-Neither can count passes outside the dashboard's filters or a chart's split, as `queries.panels` does. So:
+Neither can count passes outside the dashboard's filters or a chart's split, as `report` does. So:
 
 - The present state is read through an alias that holds only the latest complete pass.
 - A mean is the sum of the gauge times the seconds that each pass stands for, over the seconds of the bucket.
 """
 
-from archiver.questions.conditions import Condition, kql
-from archiver.questions.report.panel import Aggregate, Metric, Panel
+from archiver.questions.measures import Aggregate, Condition, Metric, kql
+from archiver.questions.report.panel import Panel
 from archiver.records.kinds import KINDS_IN_PASSES
 from archiver.records.snapshots.model import weighted_fields
 from archiver.store.query import Json

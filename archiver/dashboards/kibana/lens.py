@@ -6,8 +6,8 @@ from typing import Any
 from archiver.dashboards.kibana import gauges
 from archiver.dashboards.kibana.gauges import INNER_KEYS, is_of_gauges, query
 from archiver.dashboards.palette import RED, Palette
-from archiver.questions.conditions import Condition, Is
-from archiver.questions.report.panel import DASHBOARD_OF_FIELD, Aggregate, Column, Metric, Panel, PanelType
+from archiver.questions.measures import Aggregate, Condition, Is, Metric
+from archiver.questions.report.panel import DASHBOARD_OF_FIELD, Column, Panel, PanelType
 from archiver.store.query import TIME, Json
 
 LAYER, _SCOPE = "layer", "scope"
@@ -49,17 +49,13 @@ def _value_columns(panel: Panel, value: Metric, name: str) -> dict[str, Json]:
     parts: list[Json] = []
 
     def operand(aggregate: Aggregate, where: tuple[Condition, ...]) -> tuple[str, Any]:
-        """Add an aggregate's columns to `parts`, and return its text and its tree."""
+        """Add an aggregate's column to `parts`, and return its text and its tree."""
         parts.append(_metric(panel, value.label, aggregate, where))
-        text, tree = _call(parts[-1]), f"{name}X{len(parts) - 1}"
-        if aggregate.older and aggregate.operation == "sum":
-            older_text, older_tree = operand(Aggregate("sum", aggregate.older), where + aggregate.older_where)
-            return f"({text} + {older_text})", _operation("+", tree, older_tree)
-        return text, tree
+        return _call(parts[-1]), f"{name}X{len(parts) - 1}"
 
     top, weight = gauges.weighted(panel, value) if panel.is_mean(value) else (value.of, None)
     text, tree = operand(top, value.where)
-    if len(parts) == 1 and not value.per and value.factor == 1 and not panel.is_mean(value):
+    if not value.per and value.factor == 1 and not panel.is_mean(value):
         if parts[0]["dataType"] == "number":
             parts[0]["params"] |= number_format
         return {name: parts[0]}
@@ -85,7 +81,7 @@ def _value_columns(panel: Panel, value: Metric, name: str) -> dict[str, Json]:
 
 
 def _operation(operator: str, *arguments: Any) -> Any:
-    return {"type": "function", "name": {"/": "divide", "*": "multiply", "+": "add"}[operator], "args": list(arguments)}
+    return {"type": "function", "name": {"/": "divide", "*": "multiply"}[operator], "args": list(arguments)}
 
 
 def _decimals(panel: Panel, value: Metric) -> int:
@@ -188,7 +184,7 @@ def lens_attributes(panel: Panel, data_view: str, shortest_bucket: str) -> Json:
     layers = {LAYER: layer | {"ignoreGlobalFilters": panel.ignores_filters}}
     return {
         "title": panel.title,
-        "description": panel.description(ignores_filters=panel.ignores_filters, merges=["sum"]),
+        "description": panel.description(ignores_filters=panel.ignores_filters),
         "type": "lens",
         "visualizationType": kind,
         "references": [{"type": "index-pattern", "id": data_view, "name": f"indexpattern-datasource-layer-{LAYER}"}],

@@ -9,10 +9,10 @@ from functools import cached_property
 from markupsafe import Markup, escape
 
 from archiver.core.text import printable
-from archiver.questions.answer import Cell
+from archiver.questions.blocks import Cell
 from archiver.questions.meanings import cause_meaning, exit_meaning, reason_meaning
-from archiver.questions.report.aggregations import NO_VALUE
 from archiver.questions.report.question import REST
+from archiver.questions.report.rows import NO_VALUE
 from archiver.records.snapshots.model import ANY_SITE, OTHER
 from archiver.store.query import FILTER_FIELDS
 

@@ -23,7 +23,7 @@ from archiver.questions.blocks import Block, Sentence
 from archiver.questions.report.panel import GRID_COLUMNS
 from archiver.questions.report.question import PanelAnswer, ReportAnswer
 from archiver.questions.report.wording import caption, filters_in_words, own_question, range_in_words
-from archiver.questions.wording import left_out_notes, warnings_of
+from archiver.questions.wording import left_out_notes
 from archiver.records.snapshots.model import PASS
 
 
@@ -71,7 +71,7 @@ def write_report(report: ReportAnswer, path: Path, warnings: Iterable[Sentence] 
     notices = [Sentence(text, "warning")] if (text := filters_in_words(report.filters)) else []
     page = JINJA.get_template("report.html").render(
         dashboards=report.dashboards,
-        notices=[*warnings, *notices, *warnings_of(report)],
+        notices=[*warnings, *notices],
         scripts=[Markup(get_plotlyjs()), Markup(shipped_text("page.js") + shipped_text("report.js"))],
     )
     with destination(path) as file:

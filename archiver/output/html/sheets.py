@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from archiver.core.times import DAY, HOUR
 from archiver.output.html.markup import KIND_OF_FIELD, KIND_OF_LABEL, cell_text, decimals_for
-from archiver.questions.answer import Cell
-from archiver.questions.blocks import Table
+from archiver.questions.blocks import Cell, Table
 from archiver.questions.report.panel import PanelType
 from archiver.questions.report.question import PanelAnswer
 from archiver.questions.report.rows import Paging, can_sort, sort_key

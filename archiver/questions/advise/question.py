@@ -5,23 +5,20 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import chain
 from signal import SIGKILL
 from typing import NamedTuple
 
 from archiver.questions import figures
 from archiver.questions.advise.sizing import Goal, Peaks
 from archiver.questions.advise.submit_lines import comment, memory_lines
-from archiver.questions.answer import Answer
 from archiver.questions.figures import disk_mb, number
 from archiver.questions.filters import Filter
 from archiver.questions.meanings import exit_code_of
-from archiver.questions.older import count_older, up_to_date
 from archiver.questions.totals import LeftOut, counted_in, left_out_of
 from archiver.records.custom import all_custom
 from archiver.records.jobs.cms import CmsExitCode
 from archiver.store.archive import Archive
-from archiver.store.query import SCHEMA_1, Json, all_of
+from archiver.store.query import Json
 from archiver.store.searches import documents
 
 MIN_JOBS = 20
@@ -84,7 +81,7 @@ class IdleGpus:
 class NodeType:
     node_type: str
     jobs: int
-    run_seconds: figures.Distribution | None
+    run_seconds: figures.Spread | None
 
 
 @dataclass
@@ -107,16 +104,11 @@ class StepAdvice:
 
 
 @dataclass
-class AdviceAnswer(Answer):
+class AdviceAnswer:
     jobs: int
     workers_and_managers: int
     steps: list[StepAdvice]
     left_out: list[LeftOut] = field(default_factory=list)
-
-    @property
-    def jobs_without_slot(self) -> int:
-        """These are among both `left_out` and `workers_and_managers`."""
-        return sum(each.jobs for each in self.left_out if each.usage_class == "no_slot")
 
 
 def by_importance(steps: Iterable[StepAdvice]) -> list[StepAdvice]:
@@ -306,12 +298,8 @@ class StepStatistics:
 
 def advise_jobs(archive: Archive, wanted: Filter, goal: Goal, min_jobs: int) -> AdviceAnswer:
     query = wanted.query(archive.config)
-    counted = counted_in(archive, query)
-    current = documents(archive, "jobs", all_of(counted, but=[SCHEMA_1]), _source=_FIELDS)
-    older = up_to_date(archive, "jobs", documents(archive, "jobs", all_of(counted, SCHEMA_1), 500))
-    answer = advise(chain(current, older), goal, min_jobs)
-    answer.left_out, answer.older_documents = left_out_of(archive, query), count_older(archive, ["jobs"], query)
-    answer.workers_and_managers += answer.jobs_without_slot
+    answer = advise(documents(archive, "jobs", counted_in(archive, query), _source=_FIELDS), goal, min_jobs)
+    answer.left_out = left_out_of(archive, query)
     return answer
 
 

@@ -33,7 +33,7 @@ def advice_blocks(answer: AdviceAnswer, prefix: str, limit: int | None = None) -
     if answer.workers_and_managers or answer.left_out:
         yield Break()
         yield from left_out_notes(answer.left_out)
-        if workers := answer.workers_and_managers - answer.jobs_without_slot:
+        if workers := answer.workers_and_managers:
             yield Sentence(f"Left out: {counted(workers, 'job')} of workers or their managers.")
             if not answer.steps:
                 yield Sentence("There is no advice for workers, because each one runs many different tasks.")

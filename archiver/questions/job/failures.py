@@ -1,21 +1,21 @@
-"""Many jobs at once: by cause, by site, and the places that fail far more than the others."""
+"""Many jobs at once: by cause, by site, and the sites and hosts that fail far more than the others."""
 
 from collections import Counter, defaultdict
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 
-from archiver.condor.codes import Universe
-from archiver.questions.counting import JOBS_OF_CLASS
 from archiver.questions.figures import seconds_of, short_id
+from archiver.questions.grouping import group_by
 from archiver.questions.meanings import outcome_meaning, reason_meaning
-from archiver.questions.suspect_search import search_suspects
-from archiver.questions.suspects import Suspect
+from archiver.questions.measures import CORE_HOURS
+from archiver.questions.suspects import Suspect, search_suspects
 from archiver.questions.totals import LeftOut, counted_in, left_out_of
+from archiver.records.jobs.model import Job
 from archiver.records.jobs.outcome import was_held_to_the_end
 from archiver.store.archive import Archive
 from archiver.store.query import NEWEST_FIRST, TIME, Json, all_of, term
-from archiver.store.searches import composite_buckets, documents
+from archiver.store.searches import documents, read_as
 
 _EXAMPLE = ("GlobalJobId", "Outcome", "ExitCode", "AppExitCode", "ExitSignal", "RemoveReason", "LastJobStatus")
 _EXAMPLE_HOLD = tuple(f"{last}HoldReason{part}" for last in ("", "Last") for part in ("Code", "SubCode"))
@@ -60,8 +60,6 @@ class JobsSummary:
 
     jobs: int
     failed: int
-    scheduler_jobs: int  # of the scheduler universe, which is DAGMan's
-    scheduler_jobs_failed: int
     left_out: list[LeftOut]
     causes: list[CauseRow]
     no_slot_causes: list[CauseRow]
@@ -80,47 +78,44 @@ def summarise(archive: Archive, query: Json, listed: Json, limit: int | None) ->
         latest = [_job_row(job) for job in islice(found, limit)]
     if not latest:
         return None
-    in_scheduler = term("JobUniverse", Universe.SCHEDULER)
-    scheduler_jobs = list(composite_buckets(archive, "jobs", all_of(query, in_scheduler), ["JobFailed"]))
     counted = counted_in(archive, query)
     sites = _sites(archive, counted)
     return JobsSummary(
         jobs=sum(site.jobs for site in sites),
         failed=sum(site.failed for site in sites),
-        scheduler_jobs=sum(bucket["doc_count"] for bucket in scheduler_jobs),
-        scheduler_jobs_failed=sum(bucket["doc_count"] for bucket in scheduler_jobs if bucket["key"]["JobFailed"]),
         left_out=left_out_of(archive, query),
         causes=_causes(archive, counted),
-        no_slot_causes=_causes(archive, all_of(query, JOBS_OF_CLASS["no_slot"].query)),
+        no_slot_causes=_causes(archive, all_of(query, term("UsageClass", "no_slot"))),
         sites=sorted(sites, key=lambda site: (-site.failed, -site.jobs)),
         suspects=search_suspects(archive, counted),
         latest=latest,
     )
 
 
-def _job_row(job: Json) -> JobRow:
+def _job_row(document: Json) -> JobRow:
+    job = read_as(Job, document)
     return JobRow(
-        id=job.get("GlobalJobId"),
-        job=short_id(job),
-        ended=job.get(TIME),
-        user=job.get("UserName"),
-        task=job.get("Task"),
-        site=job.get("Site"),
-        host=job.get("Host"),
-        outcome=job.get("Outcome"),
-        cause=job.get("Cause"),
-        run_seconds=seconds_of(job, "LastRunWallClockHr"),
+        id=job.GlobalJobId,
+        job=short_id(document),
+        ended=job.timestamp,
+        user=job.UserName,
+        task=job.Task,
+        site=job.Site,
+        host=job.Host,
+        outcome=job.Outcome,
+        cause=job.Cause,
+        run_seconds=seconds_of(document, "LastRunWallClockHr"),
     )
 
 
 def _sites(archive: Archive, query: Json) -> list[SiteRow]:
     jobs_at: Counter[str | None] = Counter()
     causes_at: defaultdict[str | None, Counter[str]] = defaultdict(Counter)
-    for bucket in composite_buckets(archive, "jobs", query, ["Site", "Cause"], page_size=20_000):
-        key = bucket["key"]
-        jobs_at[key["Site"]] += bucket["doc_count"]
-        if key["Cause"]:
-            causes_at[key["Site"]][key["Cause"]] += bucket["doc_count"]
+    for group in group_by(archive, "jobs", query, ["Site", "Cause"], page_size=20_000):
+        site, cause = group.key
+        jobs_at[site] += group.count
+        if cause:
+            causes_at[site][cause] += group.count
     sites = []
     for site, jobs in jobs_at.items():
         causes = causes_at[site]
@@ -130,13 +125,13 @@ def _sites(archive: Archive, query: Json) -> list[SiteRow]:
 
 
 def _causes(archive: Archive, query: Json) -> list[CauseRow]:
-    example = {"size": 1, "sort": NEWEST_FIRST, "_source": [*_EXAMPLE, *_EXAMPLE_HOLD, "ReleaseReason"]}
-    aggs = {"example": {"top_hits": example}, "core_hours": {"sum": {"field": "CoreHr"}}}
-    causes = []
-    for bucket in composite_buckets(archive, "jobs", all_of(query, term("JobFailed", 1)), ["Cause"], aggs):
-        job = bucket["example"]["hits"]["hits"][0].get("_source", {})
-        cause, hours = bucket["key"]["Cause"], bucket["core_hours"]["value"]
-        causes.append(CauseRow(cause, bucket["doc_count"], hours, _meaning(job), job.get("GlobalJobId")))
+    failed, example = all_of(query, term("JobFailed", 1)), [*_EXAMPLE, *_EXAMPLE_HOLD, "ReleaseReason"]
+    causes = [
+        CauseRow(
+            group.key[0], group.count, group.total(CORE_HOURS), _meaning(group.newest), group.newest.get("GlobalJobId")
+        )
+        for group in group_by(archive, "jobs", failed, ["Cause"], [CORE_HOURS], newest=example)
+    ]
     return sorted(causes, key=lambda row: -row.jobs)
 
 

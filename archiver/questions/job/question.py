@@ -5,16 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from archiver.core.errors import UsageError
-from archiver.questions.answer import Answer
 from archiver.questions.filters import Filter, decode_argument
+from archiver.questions.grouping import group_by
 from archiver.questions.job.failures import JobsSummary, summarise
 from archiver.questions.job.queued import QueuedRow, QueueState, find_queued, queue_state, queued_row
-from archiver.questions.job.story import JobDetails, describe_job, jobs_like
-from archiver.questions.older import count_older, up_to_date
+from archiver.questions.job.story import JobDetails, describe_job
+from archiver.records.jobs.model import Job
 from archiver.records.live import Found, QueuedJob, QueueId
 from archiver.store.archive import Archive
-from archiver.store.query import NEWEST_FIRST, OLDEST_FIRST, TIME, Json, all_of, any_of, term, terms
-from archiver.store.searches import composite_buckets, documents, newest
+from archiver.store.query import OLDEST_FIRST, TIME, Json, all_of, any_of, term, terms
+from archiver.store.searches import documents, newest, read_as
 
 _ID = re.compile(r"(?:(?P<ScheddName>[^#]+)#)?(?P<ClusterId>[0-9]{1,18})(?:\.(?P<ProcId>[0-9]{1,18}))?")
 
@@ -32,7 +32,7 @@ class Choice:
 
 
 @dataclass
-class JobAnswer(Answer):
+class JobAnswer:
     """The answer to `job`: one job, a summary of many, or the choices for an ambiguous id."""
 
     job: JobDetails | None
@@ -104,9 +104,7 @@ class JobSearch:
             return JobAnswer(None, None, list(choices.values()))
         if finished or len(jobs) > 1 or jobs[0].cluster:
             summary = summarise(archive, self._matching, self._listed, limit)
-            older, rows = count_older(archive, ["jobs"], self._matching), list(map(queued_row, jobs))
-            answer = JobAnswer(None, summary, [], queued=rows, older_documents=older)
-            return replace(answer, queued_totals=jobs[0].cluster)
+            return JobAnswer(None, summary, [], queued=list(map(queued_row, jobs)), queued_totals=jobs[0].cluster)
         story = describe_job(archive, jobs[0].document, is_finished=False)
         state = queue_state(archive, jobs[0], names_others=self._names_others)
         return JobAnswer(story, None, [], queue=state)
@@ -117,16 +115,10 @@ class JobSearch:
             kind = "attempts"
             choices = self._choices(kind, self._matching)
         if len(choices) == 1 and choices[0].jobs == 1 and (job := newest(archive, kind, self._listed)):
-            older = count_older(archive, ["jobs"], jobs_like(job))
-            older += count_older(archive, ["attempts"], term("GlobalJobId", job.get("GlobalJobId", "")))
-            [job] = up_to_date(archive, kind, [job])
-            story = describe_job(archive, job, is_finished=kind == "jobs")
-            return JobAnswer(story, None, [], older_documents=older)
+            return JobAnswer(describe_job(archive, job, is_finished=kind == "jobs"), None, [])
         if len(choices) > 1:
             return JobAnswer(None, None, choices)
-        summary = summarise(archive, self._matching, self._listed, limit)
-        older = count_older(archive, ["jobs"], self._matching)
-        return JobAnswer(None, summary, [], older_documents=older)
+        return JobAnswer(None, summarise(archive, self._matching, self._listed, limit), [])
 
     def ads(self) -> Iterator[Json]:
         """Every matching document, oldest first."""
@@ -140,14 +132,11 @@ class JobSearch:
             return []
         by_cluster = self._is_cluster and kind == "jobs"
         keys = ["ScheddName", "ClusterId" if by_cluster else "GlobalJobId"]
-        latest = {"top_hits": {"size": 1, "sort": NEWEST_FIRST, "_source": ["GlobalJobId", "UserName", "Task", TIME]}}
         choices = []
-        for bucket in composite_buckets(self._archive, kind, query, keys, {"latest": latest}):
-            job = bucket["latest"]["hits"]["hits"][0]["_source"]
-            schedd = bucket["key"]["ScheddName"]
-            jobs = bucket["doc_count"] if by_cluster else 1
-            job_id = f"{schedd}#{bucket['key']['ClusterId']}" if by_cluster else job.get("GlobalJobId")
-            choices.append(Choice(schedd, jobs, job_id, job.get("UserName"), job.get("Task"), job.get(TIME)))
+        for group in group_by(self._archive, kind, query, keys, newest=["UserName", "Task", TIME]):
+            (schedd, number_or_id), job = group.key, read_as(Job, group.newest)
+            jobs, job_id = (group.count, f"{schedd}#{number_or_id}") if by_cluster else (1, number_or_id)
+            choices.append(Choice(schedd, jobs, job_id, job.UserName, job.Task, job.timestamp))
         return choices
 
 

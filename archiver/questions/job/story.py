@@ -5,13 +5,11 @@ from dataclasses import dataclass
 from archiver.condor.codes import MIN_VACATE_CODE, VacateCode
 from archiver.core.times import HOUR, iso_time_or_none
 from archiver.questions import figures
-from archiver.questions.answer import Cell
-from archiver.questions.counting import JOBS_OF_CLASS, classes_left_out
+from archiver.questions.blocks import Cell
 from archiver.questions.figures import disk_mb, number, seconds_of
 from archiver.questions.job.transfers import FileTransfer, transfers_of
 from archiver.questions.meanings import exit_code_of, outcome_meaning, reason_meaning
-from archiver.questions.older import up_to_date
-from archiver.questions.totals import LeftOut, counted_in, left_out_of
+from archiver.questions.totals import LeftOut, counted_in, left_out_classes, left_out_of
 from archiver.records.jobs.run_times import number_of_starts, start_of_first_run, start_of_last_run
 from archiver.store.archive import Archive
 from archiver.store.query import OLDEST_FIRST, TIME, Json, all_of, between, order, term
@@ -148,7 +146,7 @@ def describe_job(archive: Archive, job: Json, *, is_finished: bool) -> JobDetail
     get = job.get
     same_job = term("GlobalJobId", get("GlobalJobId", ""))
     attempts = documents(archive, "attempts", same_job, sort=[*OLDEST_FIRST, order("Attempt")])
-    is_counted = get("UsageClass") not in classes_left_out(archive.config.records.count_mirrors)
+    is_counted = get("UsageClass") not in left_out_classes(archive.config.records.count_mirrors).values
     first_start = start_of_first_run(job)
     waited = max(first_start - job["QDate"], 0) if first_start and "QDate" in job else seconds_of(job, "QueueHrs")
     hold = _interruption(job, "HoldReason") or _interruption(job, "LastHoldReason")
@@ -169,7 +167,7 @@ def describe_job(archive: Archive, job: Json, *, is_finished: bool) -> JobDetail
         first_started=iso_time_or_none(first_start),
         starts=number_of_starts(job),
         last_run=_execution(job) if first_start or "Host" in job else None,
-        attempts=[_attempt(attempt, job) for attempt in up_to_date(archive, "attempts", attempts)],
+        attempts=[_attempt(attempt, job) for attempt in attempts],
         transfers=transfers_of(archive, job),
         hold=Hold(**vars(hold), times=get("NumHolds"), released=get("ReleaseReason")) if hold else None,
         eviction=_eviction(job),
@@ -252,7 +250,7 @@ def _shadow_errors(archive: Archive, job: Json, *, is_finished: bool) -> list[Sh
     return errors
 
 
-def jobs_like(job: Json) -> Json:
+def _jobs_like(job: Json) -> Json:
     """The query for a job and its peers."""
     if "Task" not in job:
         return term("GlobalJobId", job.get("GlobalJobId", ""))
@@ -260,9 +258,9 @@ def jobs_like(job: Json) -> Json:
 
 
 def _peers(archive: Archive, job: Json, *, is_counted: bool) -> Peers | None:
-    others = all_of(jobs_like(job), but=[term("GlobalJobId", job.get("GlobalJobId", ""))])
+    others = all_of(_jobs_like(job), but=[term("GlobalJobId", job.get("GlobalJobId", ""))])
     # A job that totals leave out is compared with its own class.
-    peers = counted_in(archive, others) if is_counted else all_of(others, JOBS_OF_CLASS[job["UsageClass"]].query)
+    peers = counted_in(archive, others) if is_counted else all_of(others, term("UsageClass", job["UsageClass"]))
     subsets = {"jobs": all_of(), "failed": term("JobFailed", 1)}
     if "Cause" in job:
         subsets["same_cause"] = term("Cause", job["Cause"])

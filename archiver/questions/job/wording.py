@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from archiver.questions.answer import Cell
-from archiver.questions.blocks import Block, Break, Facts, Heading, Sentence, Table
+from archiver.questions.blocks import Block, Break, Cell, Facts, Heading, Sentence, Table
 from archiver.questions.formatting import core_hours, counted, duration, joined, megabytes, percent
 from archiver.questions.job.failures import JobsSummary
 from archiver.questions.job.question import JobAnswer

@@ -3,22 +3,25 @@
 import contextlib
 import sqlite3
 from collections.abc import Generator, Iterator, Sequence
-from itertools import chain
 from typing import Any
 
 import orjson
 
 from archiver.core.errors import UsageError
 from archiver.core.logs import Progress
+from archiver.core.times import epoch_seconds
 from archiver.questions.field_names import NamedField
+from archiver.questions.grouping import Key, group_by
+from archiver.questions.measures import CORE_HOURS, FAILED_JOBS, Aggregate, Metric
+from archiver.questions.periods import PERIODS, Period
 from archiver.questions.query.selection import Selection
-from archiver.records.fields import DATE, ISO_DATE
+from archiver.questions.totals import LeftOut, left_out_classes
+from archiver.records.document import JOB_KINDS
+from archiver.records.fields import ISO_DATE
 from archiver.store.query import TIME, Json, all_of
-from archiver.store.searches import composite_buckets
 
-PERIODS = {"day": "yyyy-MM-dd", "month": "yyyy-MM"}
 _NUMBERS = ("long", "double")
-_MAX_FIELDS = 16  # the servers limit the clauses in a search
+_MAX_FIELDS = 19  # the servers limit the clauses in a search
 
 Part = tuple[list[Any], int, list[Any]]  # a group's keys, with the count and the sums of some of its records
 
@@ -38,21 +41,15 @@ def check_summable(field: NamedField) -> None:
 def group_rows(
     selection: Selection, keys: Sequence[NamedField], summed: Sequence[NamedField], progress: Progress
 ) -> Generator[list[Any]]:
-    """Yield each group's keys, count and sums, with the largest group first. A sum of no values is None."""
-    fields, rest = [*keys, *summed], selection.query
-    parts: Iterator[Part] = iter(())
-    is_searchable = all(selection.is_searchable(field) and field.name.lower() != TIME for field in fields)
-    if selection.is_exact and is_searchable and len(fields) <= _MAX_FIELDS:
-        plain = all_of(but=[*selection.unsure, *map(selection.not_shown, fields)])
-        parts = _summed_by_server(selection, all_of(selection.query, plain), keys, summed)
-        rest = all_of(selection.query, but=[plain])
+    """Yield each group's keys, count and sums, with the largest group first. A sum of no values is None.
+
+    The jobs and attempts that totals leave out go to `selection.left_out`, unless the groups are by their class.
+    """
     columns = [f"sum{number}" for number in range(len(summed))]
+    is_total = selection.kind in JOB_KINDS and all(key.stored_name != "UsageClass" for key in keys)
+    parts = (_counted_parts if is_total else _parts)(selection, keys, summed, progress)
     # A database without a name is in a temporary file, so any number of groups fits.
-    with (
-        contextlib.closing(sqlite3.connect("")) as database,
-        contextlib.closing(selection.rows(fields, progress, rest)) as rows,
-    ):
-        parts = chain(parts, (_part_of(row, keys) for row in rows))
+    with contextlib.closing(sqlite3.connect("")) as database, contextlib.closing(parts):
         database.execute(f"CREATE TABLE parts ({', '.join(['keys', 'records', *columns])})")
         database.executemany(
             f"INSERT INTO parts VALUES (?, ?{', ?' * len(columns)})",
@@ -65,13 +62,45 @@ def group_rows(
             yield [*orjson.loads(values), records, *map(_whole, sums)]
 
 
+def _counted_parts(
+    selection: Selection, keys: Sequence[NamedField], summed: Sequence[NamedField], progress: Progress
+) -> Generator[Part]:
+    """Yield the parts that totals count. Tallying the others here makes them follow the constraint too."""
+    names = "UsageClass", FAILED_JOBS.of.field, CORE_HOURS.of.field
+    class_key, *tallied = (selection.names.resolve(name, "--group-by") for name in names)
+    classes = left_out_classes(selection.archive.config.records.count_mirrors).values
+    with contextlib.closing(_parts(selection, [*keys, class_key], [*summed, *tallied], progress)) as parts:
+        for (*values, usage_class), records, (*sums, failed, hours) in parts:
+            if usage_class not in classes:
+                yield values, records, sums
+                continue
+            tally = selection.left_out.setdefault(usage_class, LeftOut(usage_class, 0, 0, 0))
+            tally.jobs += records
+            tally.failed += int(failed or 0)
+            tally.core_hours += hours or 0
+
+
+def _parts(
+    selection: Selection, keys: Sequence[NamedField], summed: Sequence[NamedField], progress: Progress
+) -> Generator[Part]:
+    """Have the server sum the documents that it can, and fetch the rest one by one."""
+    fields, rest = [*keys, *summed], selection.query
+    is_searchable = all(selection.is_searchable(field) and field.name.lower() != TIME for field in fields)
+    if selection.is_exact and is_searchable and len(fields) <= _MAX_FIELDS:
+        plain = all_of(but=[*selection.unsure, *map(selection.not_shown, fields)])
+        yield from _summed_by_server(selection, all_of(selection.query, plain), keys, summed)
+        rest = all_of(selection.query, but=[plain])
+    with contextlib.closing(selection.rows(fields, progress, rest)) as rows:
+        yield from (_part_of(row, keys) for row in rows)
+
+
 def _whole(value: Any) -> Any:
     return int(value) if type(value) is float and value.is_integer() and abs(value) < 2**63 else value
 
 
 def _part_of(row: list[Any], keys: Sequence[NamedField]) -> Part:
     values = [
-        value[: len(PERIODS[key.name])] if value and _is_period(key) else value
+        PERIODS[key.name].label(epoch_seconds(value)) if value and _is_period(key) else value
         for key, value in zip(keys, row, strict=False)
     ]
     return values, 1, [float(value) if type(value) in (int, float) else None for value in row[len(keys) :]]
@@ -84,25 +113,11 @@ def _is_period(key: NamedField) -> bool:
 def _summed_by_server(
     selection: Selection, query: Json, keys: Sequence[NamedField], summed: Sequence[NamedField]
 ) -> Iterator[Part]:
-    sources = [{f"{number} {path}": _source(key, path)} for number, key in enumerate(keys) for path in key.types]
-    paths = [next((path for path, each in field.types.items() if each.kind in _NUMBERS), None) for field in summed]
-    aggs = {str(number): {"stats": {"field": path}} for number, path in enumerate(paths) if path}
-    # A composite aggregation needs a source, even if none of the keys is mapped.
-    for bucket in composite_buckets(selection.archive, selection.kind, query, sources or ["schema_version"], aggs):
-        values = [_key_in(bucket["key"], number, key) for number, key in enumerate(keys)]
-        figures = [bucket.get(str(number), {}) for number in range(len(summed))]
-        yield values, bucket["doc_count"], [each["sum"] if each.get("count") else None for each in figures]
-
-
-def _source(key: NamedField, path: str) -> Json:
-    common = {"field": path, "missing_bucket": True}
-    if _is_period(key):
-        return {"date_histogram": common | {"calendar_interval": key.name, "format": PERIODS[key.name]}}
-    return {"terms": common}
-
-
-def _key_in(found: Json, number: int, key: NamedField) -> Any:
-    for path, field_type in key.types.items():
-        if (value := found[f"{number} {path}"]) is not None:
-            return value // 1000 if field_type is DATE else value
-    return None
+    by: list[Key] = [PERIODS[key.name] if _is_period(key) else key for key in keys]
+    paths = (next((path for path, type_ in field.types.items() if type_.kind in _NUMBERS), None) for field in summed)
+    sums = [Metric(path, Aggregate("sum", path)) if path else None for path in paths]
+    for group in group_by(selection.archive, selection.kind, query, by, filter(None, sums)):
+        values = [
+            key.label(value) if isinstance(key, Period) else value for key, value in zip(by, group.key, strict=True)
+        ]
+        yield values, group.count, [field_sum and group.value(field_sum) for field_sum in sums]

@@ -14,12 +14,11 @@ from typing import Any
 from archiver.core.logs import Progress
 from archiver.core.text import suggestion
 from archiver.core.times import iso_time
-from archiver.questions.answer import Answer
 from archiver.questions.field_names import FieldNames, NamedField
 from archiver.questions.filters import Filter
-from archiver.questions.older import KEYS_OF_EVERY_SCHEMA, count_older
 from archiver.questions.query.constraint import FUNCTIONS, Constraint
 from archiver.questions.query.constraint_search import ConstraintSearch, Searchable
+from archiver.questions.totals import LeftOut
 from archiver.records.document import JOB_KINDS, full_body
 from archiver.records.fields import DOUBLE
 from archiver.records.jobs.attributes import JobAttributes
@@ -27,7 +26,7 @@ from archiver.records.jobs.model import DerivedFields
 from archiver.records.privacy import PrivacyRules
 from archiver.store.archive import Archive
 from archiver.store.indices import index_pattern
-from archiver.store.query import EVERYTHING, NEWEST_FIRST, NOTHING, SCHEMA_1, TIME, Json, all_of, any_of, exists, term
+from archiver.store.query import EVERYTHING, NEWEST_FIRST, NOTHING, TIME, Json, all_of, any_of, exists, term
 from archiver.store.search import Search
 from archiver.store.searches import count, doc_values, may_have_any
 
@@ -38,7 +37,7 @@ _SINGLE_VALUES = frozenset({"keyword", "long", "double", "boolean", "date"})
 
 
 @dataclass(kw_only=True)
-class SelectionNotes(Answer):
+class SelectionNotes:
     """What the reader should know of the selection. Each name is given with the nearest that exists, if any."""
 
     unknown_names: dict[str, str | None]
@@ -47,6 +46,8 @@ class SelectionNotes(Answer):
     pseudonymised_names: list[str]
     unsafe_records: int
     empty_indices: str | None  # their pattern, if they hold no record at all
+    left_out: list[LeftOut]
+    noun: str  # for one record
 
 
 class Selection:
@@ -58,6 +59,7 @@ class Selection:
         self.query = wanted.query(archive.config)
         self.is_exact = True  # whether `query` finds nothing but matches, outside the `unsure`
         self.unsure: list[Json] = []
+        self.left_out: dict[str, LeftOut] = {}  # by class, once the records have been grouped
         if constraint:
             search = ConstraintSearch(constraint.tokens, self._searchable_name)
             self.query, self.is_exact = all_of(self.query, search.query), search.is_exact
@@ -84,7 +86,7 @@ class Selection:
         absent = all_of(but=map(exists, field.types))
         if self.kind not in JOB_KINDS:  # they have no note of what cannot be searched
             return absent
-        unnoted = any_of(SCHEMA_1, term("flags", "minimal"))
+        unnoted = term("flags", "minimal")
         noted = [term(f"archived.{note}", field.stored_name.lower()) for note in ("unsearchable", "hook_fields")]
         return any_of(*noted, *([field.unmapped, unnoted] if field.is_custom else [all_of(unnoted, absent)]))
 
@@ -105,7 +107,7 @@ class Selection:
     ) -> Generator[Json]:
         """Yield the hit of each selected record, with at least these fields, or whole. A few come newest first.
 
-        `query` is a part of the selection's own, to which to keep.
+        `query` narrows the selection.
         """
         query, unsure = query or self.query, any_of(NOTHING, *self.unsure)
         total = count(self.archive, self.kind, query)
@@ -142,7 +144,7 @@ class Selection:
                 yield hit, accepts(hit.setdefault("_source", {}))
 
     def _has_true_doc_values(self, field: NamedField) -> bool:
-        """In a field of type double, these do not tell 5 from 5.0. That matters to constraints, and in an ad's own."""
+        """Doc values return 5 as 5.0, so among doubles they serve only derived fields that no constraint reads here."""
         is_double = any(each.kind == "double" for each in field.types.values())
         return self.is_searchable(field) and (not is_double or (self.is_exact and _is_derived_real(field)))
 
@@ -192,10 +194,9 @@ class Selection:
         derived = [field for field in self._read.values() if field.stored_name in DerivedFields.model_fields]
         config, kind = self.archive.config, self.kind
         privacy = PrivacyRules(config.privacy)
-        # An older document may be left out only because it lacks a field, so the search itself would not count it.
-        may_match = self._wanted.only(KEYS_OF_EVERY_SCHEMA).query(config)
         return SelectionNotes(
-            older_documents=count_older(self.archive, {kind}.intersection(JOB_KINDS), may_match),
+            left_out=[self.left_out[name] for name in sorted(self.left_out, reverse=True)],
+            noun=kind.removesuffix("s"),
             unknown_names={typed: self.names.nearest(name) for name, typed in names.items() if name not in self._read},
             unknown_functions={
                 typed: suggestion(name, FUNCTIONS) for name, typed in functions.items() if name not in known

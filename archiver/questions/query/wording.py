@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from archiver.questions.formatting import counted
 from archiver.questions.query.selection import SelectionNotes
-from archiver.questions.wording import warnings_of
+from archiver.questions.wording import left_out_notes
 
 
 def query_warnings(notes: SelectionNotes) -> Iterator[str]:
@@ -23,9 +23,7 @@ def query_warnings(notes: SelectionNotes) -> Iterator[str]:
             f"In {counted(notes.unsafe_records, 'record')}, the constraint names an expression that is circular, too "
             "costly or not safe to evaluate. They are left out if the result depends on it."
         )
-    yield from (warning.text for warning in warnings_of(notes))
-    if notes.older_documents:
-        yield "Until then, newer fields such as Project, Group and GpuHr are undefined in those documents."
+    yield from (note.text for note in left_out_notes(notes.left_out, notes.noun))
 
 
 def _hint(nearest: str | None) -> str:

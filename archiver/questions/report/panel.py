@@ -1,18 +1,14 @@
 """The model of a panel and of a dashboard. A panel that cannot be drawn is refused when it is declared."""
 
 import re
-from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from archiver.core.text import suggestion
 from archiver.core.times import DAY
-from archiver.questions.conditions import Condition, Is
-from archiver.questions.counting import UNCLASSIFIED, is_counted, is_left_out
-from archiver.records.document import JOB_KINDS
+from archiver.questions.measures import CORE_HOURS, JOBS, Aggregate, Condition, Is, Metric, Unit, check_fields, unit_of
+from archiver.questions.totals import left_out_classes
 from archiver.records.fields import field_types
-from archiver.records.jobs.model import ADDED_FIELDS
 from archiver.records.kinds import INDEX_KINDS, KINDS_IN_PASSES
 from archiver.records.snapshots.registry import GAUGE_KINDS
 from archiver.store.query import FILTER_FIELDS
@@ -25,59 +21,6 @@ GRID_COLUMNS = 48
 _JOB_OUTCOMES = ("Success", "Failure", "Signal", "Removed", "Unknown")
 _OUTCOMES = {"jobs": _JOB_OUTCOMES, "attempts": (*_JOB_OUTCOMES, "Evicted", "Held")}
 
-Operation = Literal["count", "sum", "avg", "min", "max", "cardinality", "percentile", "last"]
-
-
-def _check_fields(owner: str, fields: Iterable[str], kinds: Iterable[str]) -> None:
-    """Raise for a field that none of these kinds of document has. A search would quietly find nothing."""
-    known = [field_types(INDEX_KINDS[kind]) for kind in kinds]
-    for field in fields:
-        if not field.startswith("custom.") and not any(field in types for types in known):
-            close = suggestion(field, (name for types in known for name in types))
-            raise ValueError(
-                f"{owner} uses the unknown field {field!r}." + (f" Did you mean {close}?" if close else "")
-            )
-
-
-class Aggregate(NamedTuple):
-    operation: Operation
-    field: str = ""
-    percent: int = 0
-    older: str = ""  # the field that stands in for `field` in documents of schema 1
-    older_if: tuple[Condition, ...] = ()  # which of those count
-
-    @property
-    def older_where(self) -> tuple[Condition, ...]:
-        return (UNCLASSIFIED, *self.older_if)
-
-
-@dataclass(frozen=True)
-class Metric:
-    """A number for each row or point: `factor` times `of`, over `per`. Only documents that meet `where` count."""
-
-    label: str
-    of: Aggregate
-    per: Aggregate | None = None
-    factor: float = 1
-    where: tuple[Condition, ...] = ()
-    trouble: float | None = None  # from this number up, it is shown in red
-
-    def __post_init__(self) -> None:
-        _check_fields(f"the value {self.label!r}", self.fields, INDEX_KINDS)
-
-    @property
-    def fields(self) -> list[str]:
-        own = [field for part in self.parts for field in (part.field, part.older) if field]
-        return own + [field for condition in self.where for field in condition.fields]
-
-    @property
-    def parts(self) -> list[Aggregate]:
-        return [self.of, self.per] if self.per else [self.of]
-
-    @property
-    def is_plain(self) -> bool:
-        return self.per is None and self.factor == 1 and not self.where
-
 
 class Column(NamedTuple):
     """A field that rows are split by, or that a list shows."""
@@ -85,9 +28,17 @@ class Column(NamedTuple):
     field: str
     label: str
 
+    @property
+    def key(self) -> str:
+        return self.field
+
+    @property
+    def unit(self) -> Unit:
+        return unit_of(self.field)
+
 
 @dataclass(frozen=True)
-class Selection:
+class PanelSource:
     """Which documents a panel reads. `source` says what feeds them."""
 
     kind: str
@@ -97,11 +48,11 @@ class Selection:
     where: tuple[Condition, ...] = ()
     has_zero_rows: bool = False  # every key has a row in every pass, even at zero
     many_sites: bool = False  # a row counts at each of several sites, so sites do not add up
-    is_total: bool = False  # of jobs or attempts, so only those that `counting` lets in are read
+    is_total: bool = False  # of jobs or attempts, so only those that totals count are read
     count_mirrors: bool = False
     rolls_up: str = ""  # for trends, the kind of snapshot that these rows are of
 
-    def only(self, *conditions: Condition, source: str = "") -> "Selection":
+    def only(self, *conditions: Condition, source: str = "") -> "PanelSource":
         return replace(self, where=self.where + conditions, source=f"{self.source} {source}".strip())
 
     @property
@@ -112,7 +63,7 @@ class Selection:
     @property
     def conditions(self) -> tuple[Condition, ...]:
         level = (Is("Level", (self.level,)),) if self.level else ()
-        counted = (is_counted(self.count_mirrors, self.kind),) if self.is_total else ()
+        counted = (replace(left_out_classes(self.count_mirrors), negated=True),) if self.is_total else ()
         return level + self.where + counted
 
     def type_of(self, field: str) -> str:
@@ -141,7 +92,7 @@ class Panel:
 
     type: PanelType
     title: str
-    rows: Selection
+    rows: PanelSource
     values: tuple[Metric, ...] = ()
     by: tuple[Column, ...] = ()
     size: int = 10
@@ -154,7 +105,7 @@ class Panel:
     window: int = 0  # seconds before the end of the time range that it covers, in place of the range
 
     def __post_init__(self) -> None:
-        _check_fields(f"the panel {self.title!r}, on {self.rows.kind},", self.fields, [self.rows.kind])
+        check_fields(f"the panel {self.title!r}, on {self.rows.kind},", self.fields, [self.rows.kind])
         if self.whole_range and any(value.of.operation == "sum" for value in self.values):
             self._refuse("would add up successive snapshots")
         if self.by and self.values and self.ranking.where:
@@ -179,8 +130,9 @@ class Panel:
 
     @property
     def fields(self) -> list[str]:
-        parts: list[Condition | Metric] = [*self.rows.conditions, *self.values, *filter(None, [self.rank])]
-        return [column.field for column in self.by] + [field for part in parts for field in part.fields]
+        columns: list[Column | Condition] = [*self.by, *self.rows.conditions]
+        measures = [*self.values, *filter(None, [self.rank])]
+        return [column.field for column in columns] + [field for value in measures for field in value.fields]
 
     @property
     def name(self) -> str:
@@ -232,20 +184,7 @@ class Panel:
             return "A site filter keeps only running jobs here, since idle and held jobs are at no site."
         return ""
 
-    def older_caveat(self, merges: Collection[Operation]) -> str:
-        """Names the values that lack the documents of schema 1, for a reader that can add them to these operations."""
-        labels = [
-            f"“{value.label}”"
-            for value in self.values
-            if self.rows.kind in JOB_KINDS
-            and any(
-                part.field in ADDED_FIELDS and not (part.older and part.operation in merges) for part in value.parts
-            )
-        ]
-        remedy = "until `condor-archiver reprocess` has run"
-        return f"Jobs of an older schema are not in {' or '.join(labels)} {remedy}." if labels else ""
-
-    def description(self, *, ignores_filters: bool = False, merges: Collection[Operation] = ()) -> str:
+    def description(self, *, ignores_filters: bool = False) -> str:
         """The panel's description in Kibana, where a filter on a field that the documents lack empties the panel."""
         lacking = [name for name in FILTER_GROUP_FIELDS if name not in self.rows.filters]
         parts = [
@@ -255,7 +194,6 @@ class Panel:
             f"Empty or 0 under a filter on {' or '.join(lacking)}." if lacking and not ignores_filters else "",
             "It ignores the dashboard's filters." if ignores_filters else "",
             self.site_caveat,
-            self.older_caveat(merges),
         ]
         return " ".join(filter(None, parts))
 
@@ -266,7 +204,9 @@ def _with_named_outcomes(panel: Panel) -> Panel:
         return panel
     if not (outcomes := _OUTCOMES.get(panel.rows.kind)):
         return panel
-    values = tuple(replace(panel.values[0], label=name, where=(Is("Outcome", (name,)),)) for name in outcomes)
+    values = tuple(
+        replace(panel.values[0], label=name, given_key=name, where=(Is("Outcome", (name,)),)) for name in outcomes
+    )
     return replace(panel, by=(), values=values, unit=panel.axis_label)
 
 
@@ -280,7 +220,7 @@ class Dashboard:
     controls: tuple[Column, ...] = ()  # fields that Kibana offers as filters, besides those of `FILTER_FIELDS`
 
     @property
-    def totalled_jobs(self) -> Selection | None:
+    def totalled_jobs(self) -> PanelSource | None:
         """The jobs that its totals are about, before any are left out. None if it has no such total."""
         totals = [panel.rows for panel in self.panels if panel.rows.is_total and panel.rows.kind == "jobs"]
         if not totals:
@@ -289,15 +229,20 @@ class Dashboard:
         return replace(totals[0], where=shared, is_total=False)
 
     def as_saved(self, count_mirrors: bool) -> "Dashboard":
-        """The dashboard for Kibana, with panels for what `report` says in notes."""
+        """The dashboard for Kibana, with a panel for what `report` says in notes."""
         panels = [_with_named_outcomes(panel.counting(count_mirrors)) for panel in self.panels]
         if jobs := self.totalled_jobs:
-            values = Metric("Jobs", Aggregate("count")), Metric("Core hours", Aggregate("sum", "CoreHr"))
-            left_out, by = jobs.only(is_left_out(count_mirrors)), (Column("UsageClass", "Why"),)
-            why = "no_slot: the schedd ran it. mirror: it repeats another job's usage. (none): it has an older schema."
-            remedy = "Their figures follow older rules until `condor-archiver reprocess` has run."
-            panels += [
-                Panel(PanelType.TABLE, "Left out of the totals", left_out, values, by, help=why),
-                Panel(PanelType.TILE, "Jobs that need reprocess", jobs.only(UNCLASSIFIED), values[:1], help=remedy),
-            ]
+            left_out, by = jobs.only(left_out_classes(count_mirrors)), (Column("UsageClass", "Why"),)
+            why = "no_slot: the schedd ran it. mirror: it repeats another job's usage."
+            panels.append(
+                Panel(
+                    PanelType.TABLE,
+                    "Left out of the totals",
+                    left_out,
+                    (JOBS, CORE_HOURS),
+                    by,
+                    width=GRID_COLUMNS,
+                    help=why,
+                )
+            )
         return replace(self, panels=tuple(panels))

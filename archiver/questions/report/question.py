@@ -1,39 +1,40 @@
 """The question `report`: each panel's search, and its result as a table."""
 
+import heapq
 import math
 import time
-from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
+from archiver.core.errors import UsageError
+from archiver.core.text import first_few
 from archiver.core.times import DAY, HOUR, TimeRange, human_duration, iso_time
-from archiver.questions.answer import Answer, Cell
-from archiver.questions.conditions import query_of
+from archiver.questions.blocks import Cell
 from archiver.questions.filters import Filter, FilterValues
-from archiver.questions.older import count_older
-from archiver.questions.report import aggregations
-from archiver.questions.report.aggregations import NO_VALUE, cells_in, number_in, round_cell
-from archiver.questions.report.keys import Keys, keys_aggregation, top_keys
-from archiver.questions.report.long_ranges import Extent, better_trends, hours_of
-from archiver.questions.report.panel import Dashboard, Metric, Panel, PanelType, Selection
-from archiver.questions.report.snapshot_passes import SnapshotPass, missing_sources_note, read_passes, rows_of
-from archiver.questions.report.trend_rows import from_trends
+from archiver.questions.grouping import Group, plan_group_by, plan_totals
+from archiver.questions.measures import Metric, query_of
+from archiver.questions.passes import plan_latest_pass, plan_passes
+from archiver.questions.report.panel import PASS_TIME, Dashboard, Panel, PanelType
+from archiver.questions.report.rows import NO_VALUE, Paging, Ranking, can_sort, cells_of, round_cell, sort_key
+from archiver.questions.report.trends import from_trends, plan_better_trends
 from archiver.questions.totals import LeftOut, plan_left_out
 from archiver.records.document import JOB_KINDS
 from archiver.records.kinds import KINDS_IN_PASSES
-from archiver.records.snapshots.model import PASS
+from archiver.records.snapshots.model import PASS, SnapshotPass
 from archiver.records.snapshots.trends import ROLL_UPS
 from archiver.store.archive import Archive, SearchCache
-from archiver.store.query import NEWEST_FIRST, SCHEMA_1, TIME, Json, all_of
+from archiver.store.query import NEWEST_FIRST, NOTHING, TIME, Json, all_of, between, terms
 from archiver.store.search import Plan, Search
-from archiver.store.searches import plan_aggregate, plan_has_any
 
 REST, OTHER_ROW = "(rest)", "Other"  # the series and the row that add up the keys past the top ones
 MAX_POINTS = 100  # on a time axis
+_MAX_NAMES = 5
+_KEYS_PER_PAGE, _ROWS_PER_PAGE = 10_000, 1000
 _STEPS = (60, 180, 300, 600, 900, 1800, HOUR, 2 * HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR, DAY)
 
 
@@ -49,6 +50,7 @@ class PanelAnswer:
     snapshot: str | None = None  # the time of the one pass that was read
     step: int | None = None  # seconds in a bucket
     incomplete: list[str] = field(default_factory=list)  # the buckets whose figures lack a source that was silent
+    total_rows: int = 0  # of a list, or of a table that is read in pages
 
 
 @dataclass
@@ -61,79 +63,91 @@ class DashboardAnswer:
 
 
 @dataclass
-class ReportAnswer(Answer):
+class ReportAnswer:
     filters: FilterValues
     dashboards: list[DashboardAnswer]
 
 
 def step_for(span: float, points: int, at_least: float = 0, multiple_of: float = 1) -> int:
     """Seconds in a bucket: the shortest round step that gives at most `points` buckets."""
-    wanted = max(span / points, at_least)
-    steps = [step for step in _STEPS if step >= wanted] or [math.ceil(wanted / DAY) * DAY]
+    shortest = max(span / points, at_least)
+    steps = [step for step in _STEPS if step >= shortest] or [math.ceil(shortest / DAY) * DAY]
     return next((step for step in steps if step % multiple_of == 0), steps[0])
 
 
-class PanelScope(NamedTuple):
-    """The documents that a panel is answered from."""
+class _PassesKey(NamedTuple):
+    """Which passes a panel needs."""
 
-    query: Json
-    passes: list[SnapshotPass] | None  # None if the panel is not about passes
-    names: FilterValues  # those of the filter that apply
+    kind: str
+    rolls_up: str
+    only_latest: bool
 
-
-# Gives a panel's answer its columns and rows.
-Fill = Callable[[PanelAnswer, PanelScope], Plan[None]]
+    @classmethod
+    def of(cls, panel: Panel) -> "_PassesKey":
+        return cls(panel.rows.kind, panel.rows.rolls_up, panel.is_latest)
 
 
 class PanelReader:
-    """Answers panels for one time range. `names` are those of a `Filter`."""
+    """Answers panels for one time range. `names` are those of a `Filter`.
 
-    def __init__(self, archive: Archive, since: int, until: int, names: FilterValues, points: int = MAX_POINTS) -> None:
-        self.archive, self.since, self.until, self.points = archive, since, until, points
+    With `paging`, a table or list has that page of all its rows, in place of its top rows.
+    """
+
+    def __init__(
+        self,
+        archive: Archive,
+        since: int,
+        until: int,
+        names: FilterValues,
+        points: int = MAX_POINTS,
+        paging: Paging | None = None,
+    ) -> None:
+        self.archive, self.since, self.until, self.points, self._paging = archive, since, until, points, paging
         self._filter = Filter(names, TimeRange(since, until))
-        self._trends: dict[str, Extent | None] = {}  # by kind of snapshot, the hours that stand in for it
-        self._passes_by_kind: dict[tuple[str, str], list[SnapshotPass]] = {}
+        self._trends_end: dict[str, int | None] = {}  # by kind of snapshot, if trends stand in for it
+        self._passes: dict[_PassesKey, list[SnapshotPass]] = {}
         self._answers: dict[Panel, PanelAnswer] = {}  # dashboards share panels
-        self._rows_of = cache(rows_of)  # a month has thousands of passes
+        self._rows_of = cache(_rows_of)  # a month has thousands of passes
 
-    def answers(self, panels: Sequence[Panel], fill: Fill | None = None) -> list[PanelAnswer]:
+    def answers(self, panels: Sequence[Panel]) -> list[PanelAnswer]:
         """Answer the panels together, which takes a few requests however many they are."""
-        count_mirrors = self.archive.config.records.count_mirrors
+        run, count_mirrors = self.archive.run, self.archive.config.records.count_mirrors
         new = {panel: panel.counting(count_mirrors) for panel in panels if panel not in self._answers}
-        self._compare_with_trends({panel.rows.kind for panel in new.values() if panel.over_time})
-        self._read_passes([self._stand_in(panel) or panel for panel in new.values()])
-        plans = [self._from_best_source(panel, fill or self._fill) for panel in new.values()]
-        self._answers.update(zip(new, self.archive.run(plans), strict=True))
+        charted = {panel.rows.kind for panel in new.values() if panel.over_time}
+        kinds = sorted(charted.intersection(ROLL_UPS) - self._trends_end.keys())
+        self._trends_end.update(
+            zip(kinds, run([plan_better_trends(kind, self._filter.times) for kind in kinds]), strict=True)
+        )
+        drawn = (self._stand_in(panel) or panel for panel in new.values())
+        keys = sorted({_PassesKey.of(panel) for panel in drawn if _is_about_passes(panel)} - self._passes.keys())
+        self._passes.update(zip(keys, run(list(map(self._plan_passes, keys))), strict=True))
+        self._answers.update(zip(new, run(list(map(self._from_best_source, new.values()))), strict=True))
         return [self._answers[panel] for panel in panels]
 
-    def _compare_with_trends(self, kinds: set[str]) -> None:
-        new = sorted(kinds.intersection(ROLL_UPS) - self._trends.keys())
-        found = self.archive.run([better_trends(kind, self._filter.times) for kind in new])
-        self._trends.update(zip(new, found, strict=True))
+    def _plan_passes(self, key: _PassesKey) -> Plan[list[SnapshotPass]]:
+        if key.only_latest:
+            latest = yield from plan_latest_pass(key.kind, self._filter.times)
+            passes = [latest] if latest else []
+        else:
+            passes = yield from plan_passes(key.kind, self._filter.times, key.rolls_up)
+        if key.kind == "health":  # a source that fails still has its row there
+            return [snapshot._replace(answered=True, missing=frozenset()) for snapshot in passes]
+        return passes
 
-    def _read_passes(self, panels: Sequence[Panel]) -> None:
-        wanted = {(panel.rows.kind, panel.rows.rolls_up) for panel in panels if _is_about_passes(panel)}
-        new = sorted(wanted - self._passes_by_kind.keys())
-        found = self.archive.run([read_passes(kind, self.since, self.until, rolls_up) for kind, rolls_up in new])
-        for (kind, rolls_up), passes in zip(new, found, strict=True):
-            if kind == "health":  # a source that fails still has its row there
-                passes = [each._replace(answered=True, missing=frozenset()) for each in passes]
-            self._passes_by_kind[kind, rolls_up] = passes
-
-    def _hours_of_trends(self, panel: Panel) -> Extent | None:
-        return self._trends.get(panel.rows.kind) if panel.over_time else None
+    def _end_of_trends(self, panel: Panel) -> int | None:
+        return self._trends_end.get(panel.rows.kind) if panel.over_time else None
 
     def _stand_in(self, panel: Panel) -> Panel | None:
         """Return the same panel of the trends, if those serve the time range better and have its figures."""
         names = self._filter.only(panel.rows.filters).names
-        return from_trends(panel, names, names.get("site", ())) if self._hours_of_trends(panel) else None
+        return from_trends(panel, names, names.get("site", ())) if self._end_of_trends(panel) else None
 
-    def _from_best_source(self, panel: Panel, fill: Fill) -> Plan[PanelAnswer]:
-        hours, stand_in = self._hours_of_trends(panel), self._stand_in(panel)
-        answer = replace((yield from self._answer(stand_in or panel, fill)), panel=panel)
-        if hours and stand_in:
-            answer.notes.insert(0, f"From hourly trends, up to {iso_time(hours.last + HOUR)}.")
-        elif hours:
+    def _from_best_source(self, panel: Panel) -> Plan[PanelAnswer]:
+        end, stand_in = self._end_of_trends(panel), self._stand_in(panel)
+        answer = replace((yield from self._answer(stand_in or panel)), panel=panel)
+        if end and stand_in:
+            answer.notes.insert(0, f"From hourly trends, up to {iso_time(end)}.")
+        elif end:
             answer.notes.insert(0, "Only as far back as snapshots are kept, since the trends lack these figures.")
         return answer
 
@@ -143,7 +157,7 @@ class PanelReader:
         config = self.archive.config
         return self.archive.run([plan_left_out(config, all_of(self._filter.query(config), query_of(jobs.where)))])[0]
 
-    def _answer(self, panel: Panel, fill: Fill) -> Plan[PanelAnswer]:
+    def _answer(self, panel: Panel) -> Plan[PanelAnswer]:
         applied = self._filter.only(panel.rows.filters)
         if panel.window:
             applied = replace(applied, times=TimeRange(max(self.until - panel.window, 0), self.until))
@@ -161,109 +175,166 @@ class PanelReader:
         passes = None
         if _is_about_passes(panel):
             passes = self._passes_for(answer, names.get("schedd", ()))
-            clauses.append(hours_of(passes) if panel.rows.rolls_up else self._rows_of(tuple(passes)))
+            clauses.append(_hours_of(passes) if panel.rows.rolls_up else self._rows_of(tuple(passes)))
         query = all_of(*clauses)
-        yield from fill(answer, PanelScope(query, passes, names))
-        caveat = panel.older_caveat(merges=("sum", "avg", "min", "max"))
-        if caveat and (yield from plan_has_any(panel.rows.kind, all_of(query, SCHEMA_1))):
-            answer.notes.append(caveat)
-        elif not answer.rows:
+        labels = [column.label for column in panel.by]
+        if panel.type is PanelType.LIST:
+            answer.columns = ["Time", *labels]
+            yield from self._fill_list(answer, query)
+        elif panel.over_time:
+            answer.columns = ["Time", *(value.label for value in panel.values if not panel.by)]
+            if passes != []:
+                yield from self._fill_timeline(answer, query, passes, names)
+        else:
+            answer.columns = [*labels, *(value.label for value in panel.values)]
+            paging = self._paging and self._paging.checked(len(answer.columns))
+            if passes != []:
+                yield from _fill_page(answer, query, names, paging) if paging else _fill_table(answer, query, names)
+        if not answer.rows:
             where = "the latest snapshot" if answer.snapshot else "this time range"
             answer.notes.append(f"Nothing in {where}{' matches the filters' if names else ''}. {panel.rows.source}")
         return answer
 
     def _passes_for(self, answer: PanelAnswer, schedds: Sequence[str]) -> list[SnapshotPass]:
-        panel, passes = answer.panel, self._passes(answer.panel.rows)
+        panel, passes = answer.panel, self._passes[_PassesKey.of(answer.panel)]
         if panel.is_latest and passes:
-            passes, answer.snapshot = passes[-1:], iso_time(passes[-1].time)
+            answer.snapshot = iso_time(passes[-1].time)
             if panel.rows.level == PASS:
                 age = human_duration(self.until - passes[-1].time)
                 answer.notes.append(f"It was taken {age} before the end of the time range.")
         if panel.rows.level == PASS:  # such a panel is about the passes themselves, answered or not
             return passes
-        if note := missing_sources_note(passes, schedds, "hours" if panel.rows.rolls_up else "snapshots"):
+        if note := _missing_sources_note(passes, schedds, "hours" if panel.rows.rolls_up else "snapshots"):
             answer.notes.append(note)
         # A silent schedd keeps its row in a table of schedds, without figures.
         lists_schedds = panel.rows.kind == "schedds" and panel.is_latest
-        return [each for each in passes if lists_schedds or each.covers(schedds)]
-
-    def _passes(self, rows: Selection) -> list[SnapshotPass]:
-        return self._passes_by_kind[rows.kind, rows.rolls_up]
-
-    def _fill(self, answer: PanelAnswer, scope: PanelScope) -> Plan[None]:
-        if answer.panel.type is PanelType.LIST:
-            return self._fill_list(answer, scope.query)
-        return (self._fill_timeline if answer.panel.over_time else self._fill_table)(answer, *scope)
+        return [snapshot for snapshot in passes if lists_schedds or snapshot.covers(schedds)]
 
     def _fill_list(self, answer: PanelAnswer, query: Json) -> Plan[None]:
         panel = answer.panel
-        fields = [TIME, *(key.field for key in panel.by)]
-        options = {"size": panel.size, "sort": NEWEST_FIRST, "_source": fields, "track_total_hits": True}
-        hits = (yield Search(panel.rows.kind, query, options=options))["hits"]
-        answer.columns = ["Time", *(key.label for key in panel.by)]
+        fields, order = [TIME, *(column.field for column in panel.by)], list(NEWEST_FIRST)
+        paging = (self._paging or Paging(size=panel.size)).checked(len(fields))
+        if paging.column is not None:
+            if not can_sort(panel, paging.column):
+                raise UsageError(f"the table cannot be sorted by {answer.columns[paging.column]}", "Choose another.")
+            name, direction = fields[paging.column], "desc" if paging.descending else "asc"
+            order = [{name: {"order": direction, "unmapped_type": panel.rows.type_of(name)}}, *order * (name != TIME)]
+        options = {"from": paging.offset, "size": paging.end - paging.offset, "_source": fields, "sort": order}
+        hits = (yield Search(panel.rows.kind, query, options=options | {"track_total_hits": True}))["hits"]
         answer.rows = [[round_cell(hit["_source"].get(name)) for name in fields] for hit in hits["hits"]]
-        if hits["total"]["value"] > panel.size:
-            answer.notes.append(f"The newest {panel.size} of {hits['total']['value']:,}.")
-
-    def _fill_table(
-        self, answer: PanelAnswer, query: Json, passes: list[SnapshotPass] | None, names: FilterValues
-    ) -> Plan[None]:
-        panel = answer.panel
-        answer.columns = [*(key.label for key in panel.by), *(value.label for value in panel.values)]
-        if passes == []:
-            return
-        aggs = aggregations.value_aggregations(panel.values)
-        if not panel.by:
-            found = yield from plan_aggregate(panel.rows.kind, query, aggs)
-            # Some rows are written at zero too. Without any, there is no such site, schedd or factory.
-            if found and (found["v0"]["doc_count"] or not panel.rows.has_zero_rows):
-                answer.rows = [row for row in [cells_in(found, panel)] if any(cell is not None for cell in row)]
-        elif chosen := (yield from top_keys(panel, query, names.get("site", ()))):
-            found = yield from plan_aggregate(panel.rows.kind, query, keys_aggregation(panel, chosen, aggs))
-            *buckets, other = found["keys"]["buckets"]
-            for keys, bucket in zip(chosen, buckets, strict=True):
-                answer.rows.append([*map(round_cell, keys), *cells_in(bucket, panel)])
-            if other["doc_count"]:
-                answer.rows.append([OTHER_ROW, *[None] * (len(panel.by) - 1), *cells_in(other, panel)])
-                answer.notes.append(f"The top {panel.size} by “{panel.ranking.label}”; there are more.")
+        answer.total_rows = hits["total"]["value"]
+        if answer.total_rows > panel.size and not self._paging:
+            answer.notes.append(f"The newest {panel.size} of {answer.total_rows:,}.")
 
     def _fill_timeline(
         self, answer: PanelAnswer, query: Json, passes: list[SnapshotPass] | None, names: FilterValues
     ) -> Plan[None]:
         panel, start, spacing = answer.panel, self.since, 0.0
-        answer.columns = ["Time", *(value.label for value in panel.values if not panel.by)]
-        if passes == []:
-            return
         if passes:
             # A bucket narrower than the time between passes would show gaps where nothing is missing.
             start = passes[0].time
-            spacing = median([later.time - each.time for each, later in pairwise(passes)] or [passes[0].interval])
+            spacing = median(
+                [later.time - snapshot.time for snapshot, later in pairwise(passes)] or [passes[0].interval]
+            )
         # Counts of passes are level only in buckets that hold a whole number of them.
         whole = passes[-1].interval if passes and panel.rows.level == PASS else 0
         step = answer.step = step_for(self.until - start, self.points, spacing, whole or 1)
-        histogram = {"field": TIME, "fixed_interval": f"{step}s", "min_doc_count": 1}
-        aggs = {"time": {"date_histogram": histogram, "aggs": aggregations.value_aggregations(panel.values)}}
-        chosen = (yield from top_keys(panel, query, names.get("site", ()))) if panel.by else []
-        if chosen:
-            aggs = aggs | keys_aggregation(panel, chosen, aggs)
-        found = yield from plan_aggregate(panel.rows.kind, query, aggs)
-        if not found or not found["time"]["buckets"]:
+        groups = yield from _plan_shown_groups(panel, query, names, step)
+        if not any(group.count for group in groups):
             return
         axis = _Axis(panel, range(start - start % step, self.until, step), passes)
         if passes and panel.rows.level != PASS:
-            lacking = [each for each in self._passes(panel.rows) if each.missing_sources(names.get("schedd", ()))]
-            starts = {each.time - each.time % step for each in lacking}
+            lacking = [
+                snapshot
+                for snapshot in self._passes[_PassesKey.of(panel)]
+                if snapshot.missing_sources(names.get("schedd", ()))
+            ]
+            starts = {snapshot.time - snapshot.time % step for snapshot in lacking}
             answer.incomplete = [iso_time(at) for at in axis.starts if at in starts]
-        if chosen:
-            series = axis.split_series(chosen, found["keys"]["buckets"])
-            if found["keys"]["buckets"][-1]["doc_count"] and panel.type is PanelType.LINES:
+        if panel.by:
+            series = axis.split_series(groups)
+            if groups[-1].count and panel.type is PanelType.LINES:
                 answer.notes.append(f"The top {panel.size}; there are more.")
         else:
-            series = [(value.label, axis.series(found, position, value)) for position, value in enumerate(panel.values)]
+            series = [(value.label, axis.series(groups[0], value)) for value in panel.values]
         answer.columns = ["Time", *(name for name, _ in series)]
         answer.rows = [
             [iso_time(at), *(round_cell(numbers[n]) for _, numbers in series)] for n, at in enumerate(axis.starts)
         ]
+
+
+def _plan_first_groups(
+    panel: Panel, query: Json, names: FilterValues, paging: Paging, values: Sequence[Metric] = ()
+) -> Plan[tuple[list[Group], int]]:
+    """Find the groups up to the end of the page, in order and with these values, and count all the groups."""
+    ranking, fields, sites = Ranking(panel), [column.field for column in panel.by], names.get("site")
+    first: list[Group] = []
+    total = 0
+
+    def sort_by(group: Group) -> tuple[object, ...]:
+        if paging.column is None:
+            return ranking.sort_key(group)
+        return sort_key(cells_of(group, panel)[paging.column], descending=paging.descending)
+
+    def take(groups: list[Group]) -> None:
+        nonlocal first, total
+        if sites and "Site" in fields:  # a row may list other sites too
+            groups = [group for group in groups if group.key[fields.index("Site")] in sites]
+        pick = heapq.nlargest if paging.descending and paging.column is not None else heapq.nsmallest
+        first, total = pick(paging.end, first + groups, sort_by), total + len(groups)
+
+    page_size = _ROWS_PER_PAGE if values else _KEYS_PER_PAGE
+    yield from plan_group_by(panel.rows.kind, query, fields, [*values, *ranking.measures], take, page_size)
+    return first, total
+
+
+def _plan_shown_groups(panel: Panel, query: Json, names: FilterValues, step: int = 0) -> Plan[list[Group]]:
+    """Choose the panel's top keys, and then get the values of each, and of all other documents together."""
+    fields, chosen = [column.field for column in panel.by], []
+    if fields:
+        top, _ = yield from _plan_first_groups(panel, query, names, Paging(size=panel.size))
+        if not (chosen := [group.key for group in top]):
+            return []
+    return (yield from plan_totals(panel.rows.kind, query, panel.values, fields, chosen, step))
+
+
+def _fill_table(answer: PanelAnswer, query: Json, names: FilterValues) -> Plan[None]:
+    panel = answer.panel
+    if not (groups := (yield from _plan_shown_groups(panel, query, names))):
+        return
+    *answer.rows, last_row = (cells_of(group, panel) for group in groups)
+    if panel.by and groups[-1].count:
+        answer.rows.append([OTHER_ROW, *[None] * (len(panel.by) - 1), *last_row])
+        answer.notes.append(f"The top {panel.size} by “{panel.ranking.label}”; there are more.")
+    # Some rows are written at zero too. Without any, there is no such site, schedd or factory.
+    elif not panel.by and (groups[-1].count or not panel.rows.has_zero_rows) and set(last_row) != {None}:
+        answer.rows = [last_row]
+
+
+def _fill_page(answer: PanelAnswer, query: Json, names: FilterValues, paging: Paging) -> Plan[None]:
+    groups, answer.total_rows = yield from _plan_first_groups(answer.panel, query, names, paging, answer.panel.values)
+    answer.rows = [cells_of(group, answer.panel) for group in groups[paging.offset :]]
+
+
+def _rows_of(passes: Sequence[SnapshotPass]) -> Json:
+    """The query for these passes' rows. It leaves out a pass that is still being written, or was cut short."""
+    return terms(PASS_TIME, (iso_time(snapshot.time) for snapshot in passes))
+
+
+def _hours_of(hours: Sequence[SnapshotPass]) -> Json:
+    """The query for the trends of these hours. A list of five years of hours would be a megabyte long."""
+    return between(hours[0].time, hours[-1].time + 1) if hours else NOTHING
+
+
+def _missing_sources_note(passes: Sequence[SnapshotPass], schedds: Collection[str], unit: str) -> str | None:
+    absences = Counter(name for snapshot in passes for name in snapshot.missing_sources(schedds))
+    if not absences:
+        return None
+    names = [
+        name if len(passes) == 1 else f"{name} ({missed} of {len(passes)} {unit})"
+        for name, missed in absences.most_common()
+    ]
+    return f"Did not answer, so not counted: {first_few(names, _MAX_NAMES)}."
 
 
 def _is_about_passes(panel: Panel) -> bool:
@@ -276,27 +347,38 @@ class _Axis:
     starts: range
     passes: list[SnapshotPass] | None
 
-    def series(self, found: Json, position: int, value: Metric, schedds: Sequence[str] = ()) -> list[float | None]:
-        numbers = {bucket["key"] // 1000: number_in(bucket, position, value) for bucket in found["time"]["buckets"]}
+    def series(self, group: Group, value: Metric, schedds: Sequence[str] = ()) -> list[float | None]:
+        numbers = {start: part.value(value) for start, part in group.steps.items()}
         nothing = 0 if value.of.operation in ("count", "sum") and not value.per else None
         if not self.panel.is_mean(value):
             return [numbers.get(at, nothing) for at in self.starts]
         # Passes are counted outside the filters and the split: a key that a pass lacks was at zero then.
-        passes = Counter(each.time - each.time % self.starts.step for each in self.passes or () if each.covers(schedds))
+        passes = Counter(
+            snapshot.time - snapshot.time % self.starts.step
+            for snapshot in self.passes or ()
+            if snapshot.covers(schedds)
+        )
         sums = [numbers.get(at, 0) if passes[at] else None for at in self.starts]
         return [None if total is None else total / passes[at] for at, total in zip(self.starts, sums, strict=True)]
 
-    def split_series(self, chosen: list[Keys], buckets: list[Json]) -> list[tuple[str, list[float | None]]]:
-        [value], [column], (*top, other) = self.panel.values, self.panel.by, buckets
+    def split_series(self, groups: list[Group]) -> list[tuple[str, list[float | None]]]:
+        [value], [column], (*top, other) = self.panel.values, self.panel.by, groups
         series = []
-        for (key,), bucket in zip(chosen, top, strict=True):
+        for group in top:
+            [key] = group.key
             name = NO_VALUE if key in (None, "") else str(round_cell(key))
-            series.append((name, self.series(bucket, 0, value, [name] if column.field == "ScheddName" else [])))
-        if self.panel.type is PanelType.STACK and other["doc_count"]:
-            series.append((REST, self.series(other, 0, value)))
+            series.append((name, self.series(group, value, [name] if column.field == "ScheddName" else [])))
+        if self.panel.type is PanelType.STACK and other.count:
+            series.append((REST, self.series(other, value)))
         if self.panel.type is PanelType.STACK:
-            series = [each for each in series if any(each[1])] or series
+            series = [(name, numbers) for name, numbers in series if any(numbers)] or series
         return series
+
+
+def rows_of_panel(archive: Archive, panel: Panel, wanted: Filter, paging: Paging) -> PanelAnswer:
+    """Read one page of all the rows of a table, a list or bars."""
+    since, until = wanted.times.since or 0, wanted.times.until or int(time.time()) + 1
+    return PanelReader(archive, since, until, wanted.names, paging=paging).answers([panel])[0]
 
 
 def answer_dashboards(
@@ -307,17 +389,10 @@ def answer_dashboards(
     TimeRange(since, until).checked()
     archive = replace(archive, cache=archive.cache or SearchCache(math.inf))  # dashboards share searches
     readers: dict[int, PanelReader] = {}
-    kinds_from: defaultdict[int, set[str]] = defaultdict(set)
     answers = []
     for dashboard in dashboards:
         start = max(until - dashboard.span, 0) if since is None else since
         reader = readers.setdefault(start, PanelReader(archive, start, until, wanted.names, points))
-        kinds_from[start].update(panel.rows.kind for panel in dashboard.panels)
         panels = reader.answers(dashboard.panels)
         answers.append(DashboardAnswer(dashboard, start, until, panels, reader.left_out(dashboard)))
-    older = 0
-    for kind in JOB_KINDS:
-        if starts := [start for start, kinds in kinds_from.items() if kind in kinds]:
-            widest = Filter(wanted.names, TimeRange(min(starts), until))
-            older += count_older(archive, [kind], widest.query(archive.config))
-    return ReportAnswer(wanted.names, answers, older_documents=older)
+    return ReportAnswer(wanted.names, answers)

@@ -11,7 +11,7 @@ from archiver.questions.filters import FilterValues
 from archiver.questions.formatting import joined
 from archiver.questions.report.panel import Dashboard, PanelType
 from archiver.questions.report.question import DashboardAnswer, PanelAnswer, ReportAnswer
-from archiver.questions.wording import answer_json, left_out_notes
+from archiver.questions.wording import left_out_notes
 
 _ISO_TIME = re.compile(r"(\d{4}-\d\d-\d\d)T(\d\d:\d\d):\d\dZ")
 
@@ -97,7 +97,7 @@ def panel_table(answer: PanelAnswer) -> Table:
 
 
 def report_json(report: ReportAnswer) -> dict[str, object]:
-    return answer_json(report, {"filters": report.filters, "dashboards": list(map(_dashboard_json, report.dashboards))})
+    return {"filters": report.filters, "dashboards": list(map(_dashboard_json, report.dashboards))}
 
 
 def _dashboard_json(answer: DashboardAnswer) -> dict[str, object]:

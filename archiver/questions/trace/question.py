@@ -8,10 +8,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from archiver.core.times import iso_time
-from archiver.questions.answer import Answer
-from archiver.questions.figures import Distribution, seconds_of, spread
+from archiver.questions.figures import Spread, seconds_of, spread
 from archiver.questions.filters import Filter
-from archiver.questions.older import count_older
 from archiver.questions.totals import LeftOut, counted_in, left_out_of
 from archiver.questions.trace.workflow_runs import WorkflowRun, find_runs, jobs_of
 from archiver.records.jobs.run_times import start_of_first_run, start_of_last_run
@@ -39,7 +37,7 @@ _FIELDS = [
 ]
 
 
-class Span(NamedTuple):
+class TraceSpan(NamedTuple):
     track: str
     lane: int
     name: str
@@ -55,8 +53,8 @@ class StepSummary:
     jobs: int
     failed: int
     executions: int
-    run_seconds: Distribution | None
-    wait_seconds: Distribution | None
+    run_seconds: Spread | None
+    wait_seconds: Spread | None
 
 
 @dataclass
@@ -72,7 +70,7 @@ class RunSummary:
 
 
 @dataclass
-class TraceAnswer(Answer):
+class TraceAnswer:
     run: WorkflowRun | None
     file: str | None
     summary: RunSummary | None
@@ -81,7 +79,7 @@ class TraceAnswer(Answer):
 
 
 def trace_run(
-    archive: Archive, name: str, wanted: Filter, write: Callable[[WorkflowRun, Iterator[Span]], str]
+    archive: Archive, name: str, wanted: Filter, write: Callable[[WorkflowRun, Iterator[TraceSpan]], str]
 ) -> TraceAnswer:
     """Find the run, and stream its spans to `write`, which returns the name of the file that it made."""
     scope = wanted.query(archive.config)
@@ -90,8 +88,7 @@ def trace_run(
         return TraceAnswer(None, None, None, runs)
     timeline, query = Timeline(), jobs_of(archive, runs[0], scope)
     file = write(runs[0], timeline.read(archive, query))
-    left_out, older = left_out_of(archive, query), count_older(archive, ["jobs", "attempts"], query)
-    return TraceAnswer(runs[0], file, timeline.summary(), [], left_out, older_documents=older)
+    return TraceAnswer(runs[0], file, timeline.summary(), [], left_out_of(archive, query))
 
 
 class Lanes:
@@ -131,27 +128,27 @@ class Timeline:
         self._first: int | None = None
         self._last = 0
 
-    def read(self, archive: Archive, query: Json) -> Iterator[Span]:
+    def read(self, archive: Archive, query: Json) -> Iterator[TraceSpan]:
         def by(kind: str, time: str, which: Json) -> Iterator[Json]:
             return documents(archive, kind, which, sort=[order(time)], _source=_FIELDS)
 
         jobs, attempts, start = (
             counted_in(archive, query),
-            counted_in(archive, query, "attempts"),
+            counted_in(archive, query),
             "JobCurrentStartDate",
         )
         yield from self.waits(by("jobs", "QDate", jobs))
         yield from self.executions(by("jobs", start, jobs), by("attempts", start, attempts))
         yield from self.uncounted(by("jobs", start, all_of(query, but=[jobs])))
 
-    def uncounted(self, jobs: Iterable[Json]) -> Iterator[Span]:
+    def uncounted(self, jobs: Iterable[Json]) -> Iterator[TraceSpan]:
         """The last run of each job that totals leave out. The jobs must be in order of start."""
         for job in jobs:
             if start := start_of_last_run(job):
                 track = "managing" if job.get("WorkflowRole") == "manager" else "not counted"
                 yield self._span(track, job, start, _end_of_run(job, start))
 
-    def waits(self, jobs: Iterable[Json]) -> Iterator[Span]:
+    def waits(self, jobs: Iterable[Json]) -> Iterator[TraceSpan]:
         """Each job's wait for its first start. The jobs must be in order of submission."""
         for job in jobs:
             if job.get("WorkflowRole") == "manager":
@@ -164,7 +161,7 @@ class Timeline:
             elif not started:
                 self._untimed += 1
 
-    def executions(self, jobs: Iterable[Json], attempts: Iterable[Json]) -> Iterator[Span]:
+    def executions(self, jobs: Iterable[Json], attempts: Iterable[Json]) -> Iterator[TraceSpan]:
         """Each execution once, and the waits between them. Jobs and attempts must be in order of start.
 
         A job's last execution is in its own document, and may be among the attempts too.
@@ -197,14 +194,14 @@ class Timeline:
         for start, end, job in sorted(requeued, key=lambda wait: wait[0]):
             yield self._span("waiting again", job, start, end)
 
-    def _span(self, track: str, job: Json, start: int, end: int) -> Span:
+    def _span(self, track: str, job: Json, start: int, end: int) -> TraceSpan:
         end, step = max(start, end), _step_of(job)
         category = "wait" if track.startswith("waiting") else "run"
         if track not in ("managing", "not counted"):
             self._steps[step].seconds[category].append(end - start)
         self._first, self._last = min(start, self._first or start), max(end, self._last)
         details = {name: job[source] for name, source in _DETAILS.items() if source in job}
-        return Span(track, self._lanes[track].take(start, end), step, category, start, end, details)
+        return TraceSpan(track, self._lanes[track].take(start, end), step, category, start, end, details)
 
     def summary(self) -> RunSummary:
         steps = []
@@ -234,7 +231,7 @@ def _end_of_run(job: Json, start: int) -> int:
     return left if ran is None else min(left, start + round(ran))
 
 
-def _transfers(run: Span, job: Json) -> Iterator[Span]:
+def _transfers(run: TraceSpan, job: Json) -> Iterator[TraceSpan]:
     """The file transfers within an execution. Dates outside it are left over from an earlier one."""
     executing, sending = job.get("JobCurrentStartExecutingDate", 0), job.get("JobCurrentStartTransferOutputDate", 0)
     inner = run._replace(category="transfer", details={})

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from archiver.questions.answer import Cell
-from archiver.questions.blocks import Block, Break, Heading, Sentence, Table
-from archiver.questions.figures import Distribution
+from archiver.questions.blocks import Block, Break, Cell, Heading, Sentence, Table
+from archiver.questions.figures import Spread
 from archiver.questions.formatting import counted, duration
 from archiver.questions.trace.question import StepSummary, TraceAnswer
 from archiver.questions.wording import left_out_notes, no_match
@@ -42,5 +41,5 @@ def trace_blocks(answer: TraceAnswer, prefix: str) -> Iterator[Block]:
     yield Sentence(f"Wrote {answer.file}.")
 
 
-def _row(step: StepSummary, count: int, times: Distribution) -> list[Cell]:
+def _row(step: StepSummary, count: int, times: Spread) -> list[Cell]:
     return [step.step, count, step.failed, *map(duration, (times.total, times.min, times.median, times.p95, times.max))]

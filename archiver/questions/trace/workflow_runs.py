@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from archiver.questions.filters import decode_argument, matching, task_spellings
+from archiver.questions.grouping import group_by
 from archiver.records.privacy import PrivacyRules
 from archiver.store.archive import Archive
 from archiver.store.query import Json, all_of, any_of, between, term, terms, times_of
-from archiver.store.searches import composite_buckets, documents
+from archiver.store.searches import documents
 
 _CLUSTER = re.compile(r"(?:(?P<schedd>[^#]+)#)?(?P<cluster>[0-9]{1,18})(?:\.0(?:#[0-9]+)?)?")
 _BATCH_OF_A_DAG = re.compile(r"([0-9]{1,18})\.0")
@@ -45,7 +46,7 @@ def _under_dagman(found: re.Match[str]) -> Json:
 def _job_groups(archive: Archive, query: Json) -> list[Json]:
     """The distinct combinations of the fields that tell runs apart."""
     fields = ["WorkflowRun", "Task", "WorkflowSystem", "WorkflowSubRun", "ScheddName", "JobBatchId"]
-    keys = (bucket["key"] for bucket in composite_buckets(archive, "jobs", query, fields))
+    keys = (dict(zip(fields, group.key, strict=True)) for group in group_by(archive, "jobs", query, fields))
     return [key for key in keys if key["WorkflowRun"] or key["Task"]]
 
 

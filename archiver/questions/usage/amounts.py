@@ -1,27 +1,44 @@
 """The amounts that accounting adds up, from a document or from the server's sums, and the figures made of them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Self
+from itertools import chain
 
 from archiver.core.times import HOUR
-from archiver.store.query import Json, all_of, terms
+from archiver.questions import measures
+from archiver.questions.grouping import Group
+from archiver.questions.measures import Aggregate, Below, Is, Metric, Unit, count, total
+from archiver.store.query import Json
 
 Amounts = Mapping[str, float]
 
 SHORT_SECONDS = 60
 _EXITED = ("Success", "Failure", "Signal")
-# For each waste: the efficiency, and the fields for what was held and used. A job over its request wastes nothing.
+# For each waste, the ratio of used to held and its field on one job. A job over its request wastes nothing.
 _WASTES = {
-    "wasted_gpus": ("GpuEff", "GpuEffHeldHr", "GpuEffUsedHr"),
-    "wasted_memory": ("MemoryEff", "MemoryEffHeldGiBHr", "MemoryEffUsedGiBHr"),
+    "wasted_gpus": (measures.GPU_EFFICIENCY, "GpuEff"),
+    "wasted_memory": (measures.MEMORY_EFFICIENCY, "MemoryEff"),
 }
+_SHORT_JOBS = count("Short jobs", Is("Outcome", _EXITED), Below("LastRunWallClockHr", SHORT_SECONDS / HOUR))
+# The figures of a row, by key. Each is made of amounts: sums of fields, or the few that `amounts_of` derives.
+FIGURES = {
+    figure.key: figure
+    for figure in (
+        *(measures.JOBS, measures.CORE_HOURS, measures.CPU_HOURS, measures.GPU_HOURS, measures.MEMORY_HOURS),
+        *(measures.GOOD_CORE_HOURS, measures.GOOD_SHARE),
+        *(measures.CPU_EFFICIENCY, measures.GPU_EFFICIENCY, measures.MEMORY_EFFICIENCY, measures.WASTED_CORE_HOURS),
+        Metric("Wasted GPU hours", Aggregate("sum", "wasted_gpus"), given_unit=Unit.HOURS),
+        Metric("Wasted memory (GiB hours)", Aggregate("sum", "wasted_memory"), given_unit=Unit.HOURS),
+        *(measures.STARTS_PER_JOB, measures.HOLDS_PER_JOB),
+        Metric("Short job share", Aggregate("avg", "short_jobs"), given_unit=Unit.SHARE),
+    )
+}
+Figures = dict[str, float | None]  # by the keys of `FIGURES`; None where nothing was measured
+
 HELD = ("CoreHr", "GpuHr", "MemoryGiBHr")
 USED_CPU = ("CumulativeCpuTimeHr", "CpuEffUsedHr")
-_LAST_RUN_FIELDS = tuple(field for _, *fields in _WASTES.values() for field in fields)
-SUMMED_FIELDS = (*HELD, *USED_CPU, "CommittedCoreHr", "CpuEffHeldHr", "CpuBadput", *_LAST_RUN_FIELDS, "Starts", "Holds")
 COUNTS = ("jobs", "short_jobs", "Starts", "Holds")  # these belong to the job's end, and are never shared out
-AMOUNT_NAMES = (*SUMMED_FIELDS, *_WASTES, "jobs", "short_jobs")
+AMOUNT_NAMES = tuple(dict.fromkeys(part.field or "jobs" for figure in FIGURES.values() for part in figure.parts))
+SUMMED_FIELDS = tuple(name for name in AMOUNT_NAMES if name not in (*_WASTES, "jobs", "short_jobs"))
 FIELDS_READ = (*SUMMED_FIELDS, "Outcome", "LastRunWallClockHr")
 
 
@@ -31,76 +48,33 @@ def has_exited(job: Json) -> bool:
 
 def amounts_of(job: Json) -> dict[str, float]:
     amounts = {field: job.get(field, 0) for field in SUMMED_FIELDS}
-    amounts |= {waste: max(amounts[held] - amounts[used], 0) for waste, (_, held, used) in _WASTES.items()}
+    for waste, (efficiency, _) in _WASTES.items():
+        used, held = efficiency.parts
+        amounts[waste] = max(amounts[held.field] - amounts[used.field], 0)
     is_short = has_exited(job) and job.get("LastRunWallClockHr", 1) < SHORT_SECONDS / HOUR
     return amounts | {"jobs": 1, "short_jobs": int(is_short)}
 
 
-def _sums(*fields: str) -> Json:
-    return {field: {"sum": {"field": field}} for field in fields}
+_SUMS = {field: total(field, field) for field in SUMMED_FIELDS}
+_WASTE_SUMS = {
+    waste: [total(part.field, part.field, Below(field, 100)) for part in efficiency.parts]
+    for waste, (efficiency, field) in _WASTES.items()
+}
+AMOUNT_MEASURES = (*_SUMS.values(), *chain(*_WASTE_SUMS.values()), _SHORT_JOBS)
 
 
-def amount_aggregations() -> Json:
-    """The aggregations that give `amounts_in` the sum of `amounts_of` over a bucket's jobs."""
-    wastes = {
-        waste: {"filter": {"range": {efficiency: {"lt": 100}}}, "aggs": _sums(*fields)}
-        for waste, (efficiency, *fields) in _WASTES.items()
-    }
-    is_short = all_of(terms("Outcome", _EXITED), {"range": {"LastRunWallClockHr": {"lt": SHORT_SECONDS / HOUR}}})
-    return _sums(*SUMMED_FIELDS) | wastes | {"short_jobs": {"filter": is_short}}
+def amounts_in(group: Group) -> dict[str, float]:
+    """Return the sum of `amounts_of` over a group's jobs. The group needs the `AMOUNT_MEASURES`."""
+    amounts = {field: group.total(field_sum) for field, field_sum in _SUMS.items()}
+    amounts |= {waste: group.total(held) - group.total(used) for waste, (used, held) in _WASTE_SUMS.items()}
+    return amounts | {"jobs": group.count, "short_jobs": group.total(_SHORT_JOBS)}
 
 
-def amounts_in(bucket: Json) -> dict[str, float]:
-    amounts = {field: bucket[field]["value"] for field in SUMMED_FIELDS}
-    for waste, (_, held, used) in _WASTES.items():
-        amounts[waste] = bucket[waste][held]["value"] - bucket[waste][used]["value"]
-    return amounts | {"jobs": bucket["doc_count"], "short_jobs": bucket["short_jobs"]["doc_count"]}
+def figures_of(amounts: Amounts) -> Figures:
+    def value_of(figure: Metric) -> float | None:
+        if figure.of.operation == "count":
+            return round(amounts["jobs"])
+        divisor = amounts[figure.per.field] if figure.per else amounts["jobs"] if figure.of.operation == "avg" else 1
+        return (round(amounts[figure.of.field] / divisor, 6) or 0.0) if divisor > 0 else None
 
-
-@dataclass(slots=True)
-class Figures:
-    """One row's figures. A share or efficiency is 1 for 100%, and None where nothing was measured."""
-
-    jobs: int
-    core_hours: float
-    cpu_hours: float
-    gpu_hours: float
-    memory_gib_hours: float
-    good_core_hours: float
-    good_share: float | None
-    cpu_efficiency: float | None
-    gpu_efficiency: float | None
-    memory_efficiency: float | None
-    wasted_core_hours: float
-    wasted_gpu_hours: float
-    wasted_memory_gib_hours: float
-    starts_per_job: float | None
-    holds_per_job: float | None
-    short_job_share: float | None
-
-    @classmethod
-    def of(cls, amounts: Amounts) -> Self:
-        def hours(name: str) -> float:
-            return round(amounts[name], 6) or 0.0
-
-        def ratio(top: str, bottom: str) -> float | None:
-            return round(amounts[top] / amounts[bottom], 6) if amounts[bottom] > 0 else None
-
-        return cls(
-            jobs=round(amounts["jobs"]),
-            core_hours=hours("CoreHr"),
-            cpu_hours=hours("CumulativeCpuTimeHr"),
-            gpu_hours=hours("GpuHr"),
-            memory_gib_hours=hours("MemoryGiBHr"),
-            good_core_hours=hours("CommittedCoreHr"),
-            good_share=ratio("CommittedCoreHr", "CoreHr"),
-            cpu_efficiency=ratio("CpuEffUsedHr", "CpuEffHeldHr"),
-            gpu_efficiency=ratio("GpuEffUsedHr", "GpuEffHeldHr"),
-            memory_efficiency=ratio("MemoryEffUsedGiBHr", "MemoryEffHeldGiBHr"),
-            wasted_core_hours=hours("CpuBadput"),
-            wasted_gpu_hours=hours("wasted_gpus"),
-            wasted_memory_gib_hours=hours("wasted_memory"),
-            starts_per_job=ratio("Starts", "jobs"),
-            holds_per_job=ratio("Holds", "jobs"),
-            short_job_share=ratio("short_jobs", "jobs"),
-        )
+    return {key: value_of(figure) for key, figure in FIGURES.items()}

@@ -8,10 +8,12 @@ from dataclasses import dataclass, field
 from archiver.core.errors import IncompleteError, StateError
 from archiver.core.times import DAY, HOUR, epoch_seconds, iso_time_or_none
 from archiver.questions.filters import Filter
+from archiver.questions.grouping import group_by
+from archiver.records.snapshots.health import Health
 from archiver.state.state import SourceStatus, State
 from archiver.store.archive import Archive
-from archiver.store.query import NEWEST_FIRST, TIME, WITHOUT_DATE, all_of, between, exists, term
-from archiver.store.searches import composite_buckets, count, first_and_last_time, may_have_any, newest
+from archiver.store.query import TIME, WITHOUT_DATE, all_of, between, exists, term
+from archiver.store.searches import count, first_and_last_time, may_have_any, newest, read_as
 
 _LONG_JOB = 7 * DAY  # a job that is lost up to this long after the period may have run in it
 _STILL_WATCHED = DAY  # a source without a health row for this long is no longer read
@@ -72,16 +74,15 @@ def completeness_of(archive: Archive, wanted: Filter) -> Completeness:
 def _sources_on_server(archive: Archive) -> Iterator[SourceStatus]:
     """Each source as its archiver last reported it."""
     query = all_of(term("Level", "source"), between(int(time.time()) - _STILL_WATCHED, None))
-    latest = {"latest": {"top_hits": {"size": 1, "sort": NEWEST_FIRST}}}
-    for bucket in composite_buckets(archive, "health", query, ["Source"], latest):
-        row = bucket["latest"]["hits"]["hits"][0]["_source"]
+    for group in group_by(archive, "health", query, ["Source"], newest=list(Health.model_fields)):
+        row = read_as(Health, group.newest)
         yield SourceStatus(
-            row["Source"],
-            last_success=row.get("LastSuccess"),
-            error=row.get("Error"),
-            gaps=row.get("Gaps", 0),
-            gaps_since=row.get("GapsSince"),
-            gaps_until=row.get("GapsUntil"),
-            dead_letters=row.get("DeadLetters", 0),
-            parked=row.get("Parked", 0),
+            group.key[0],
+            last_success=row.LastSuccess,
+            error=row.Error,
+            gaps=row.Gaps or 0,
+            gaps_since=row.GapsSince,
+            gaps_until=row.GapsUntil,
+            dead_letters=row.DeadLetters or 0,
+            parked=row.Parked or 0,
         )

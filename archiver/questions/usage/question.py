@@ -2,18 +2,16 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from archiver.core.errors import UsageError
 from archiver.core.text import suggestion
 from archiver.core.times import TimeRange
-from archiver.questions.answer import Answer
 from archiver.questions.field_names import FieldNames
 from archiver.questions.filters import Filter
-from archiver.questions.older import count_older
 from archiver.questions.totals import LeftOut, left_out_of
-from archiver.questions.usage.amounts import AMOUNT_NAMES, SUMMED_FIELDS, Figures
+from archiver.questions.usage.amounts import AMOUNT_NAMES, FIGURES, SUMMED_FIELDS, Figures, figures_of
 from archiver.questions.usage.completeness import Completeness, completeness_of
 from archiver.questions.usage.keys import Keys, KeyValue
 from archiver.questions.usage.sums import Ledger
@@ -22,7 +20,6 @@ from archiver.store.coverage import no_index_error
 from archiver.store.indices import index_pattern
 
 MAX_KEYS = 8
-FIGURE_NAMES = tuple(field.name for field in fields(Figures))
 _LOWEST_IS_WORST = ("good_share", "cpu_efficiency", "gpu_efficiency", "memory_efficiency")
 
 
@@ -32,7 +29,7 @@ class UsageRow(NamedTuple):
 
 
 @dataclass
-class UsageAnswer(Answer):
+class UsageAnswer:
     wanted: Filter
     by: list[str]
     sort: str
@@ -72,7 +69,6 @@ def usage_of(
         assumed_jobs=ledger.assumed_jobs,
         left_out=left_out_of(archive, query),
         completeness=completeness_of(archive, wanted),
-        older_documents=count_older(archive, ["jobs"], query),
     )
 
 
@@ -80,7 +76,7 @@ def _check(archive: Archive, by: Sequence[str]) -> None:
     if len(by) > MAX_KEYS:
         raise UsageError(f"--by has {len(by)} keys", f"Give at most {MAX_KEYS}.")
     for position, name in enumerate(by):
-        if name in by[:position] or name in FIGURE_NAMES:
+        if name in by[:position] or name in FIGURES:
             raise UsageError(f"--by would give two columns named {name}", "Leave it out, or spell it in capitals.")
     if taken := sorted(archive.config.records.promote.keys() & SUMMED_FIELDS):
         raise UsageError(
@@ -90,7 +86,7 @@ def _check(archive: Archive, by: Sequence[str]) -> None:
 
 
 def _sort_name(typed: str, by: Sequence[str]) -> str:
-    names = {name.lower(): name for name in (*by, *FIGURE_NAMES)}
+    names = {name.lower(): name for name in (*by, *FIGURES)}
     if name := names.get(typed.strip().lower().replace("-", "_")):
         return name
     nearest = suggestion(typed, names.values())
@@ -111,9 +107,9 @@ def _sort(rows: list[UsageRow], name: str, by: Sequence[str]) -> None:
         rows.sort(key=lambda row: rank(row.key[by.index(name)]))
     else:
         sign = 1 if name in _LOWEST_IS_WORST else -1
-        rows.sort(key=lambda row: math.inf if (value := getattr(row.figures, name)) is None else sign * value)
+        rows.sort(key=lambda row: math.inf if (value := row.figures[name]) is None else sign * value)
 
 
 def _total(rows: Iterable[Sequence[float]]) -> Figures:
     listed = list(rows)
-    return Figures.of({name: math.fsum(row[at] for row in listed) for at, name in enumerate(AMOUNT_NAMES)})
+    return figures_of({name: math.fsum(row[at] for row in listed) for at, name in enumerate(AMOUNT_NAMES)})

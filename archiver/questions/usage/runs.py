@@ -43,11 +43,11 @@ def parts_of(job: Json, attempts: Sequence[Json]) -> Iterator[Part]:
     yield Part(*within(last_start, last_start + last), in_last)
     rest = {name: amounts[name] - in_last[name] for name in amounts}
     is_complete = bool(earlier) and len(earlier) >= job.get("Starts", 0) - bool(last)
-    *of_attempts, unplaced = _divide(job, rest, 1 - last / wall, earlier, is_complete=is_complete)
+    *of_attempts, unarchived = _divide(job, rest, 1 - last / wall, earlier, is_complete=is_complete)
     for attempt, share in zip(earlier, of_attempts, strict=True):
         yield Part(*within(_start(attempt), attempt["RecordTime"]), share, attempt)
-    if any(unplaced.values()):
-        yield Part(*within(first, last_start), unplaced, is_assumed=job.get("Starts", 0) > 1)
+    if any(unarchived.values()):
+        yield Part(*within(first, last_start), unarchived, is_assumed=job.get("Starts", 0) > 1)
 
 
 def _start(attempt: Json) -> int:

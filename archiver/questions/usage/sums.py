@@ -2,50 +2,30 @@
 
 from array import array
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 
 from archiver.core.errors import UsageError
 from archiver.core.times import DAY
-from archiver.questions.counting import classes_left_out
+from archiver.questions import measures
 from archiver.questions.filters import Filter
-from archiver.questions.older import up_to_date
-from archiver.questions.totals import counted_in
+from archiver.questions.grouping import group_by
+from archiver.questions.measures import Is, measure
+from archiver.questions.totals import counted_in, left_out_classes
 from archiver.questions.usage import amounts, runs
 from archiver.questions.usage.amounts import AMOUNT_NAMES, Amounts
-from archiver.questions.usage.keys import Keys, KeyValue, is_place
+from archiver.questions.usage.keys import Keys, KeyValue, is_location
 from archiver.records.document import submit_time
 from archiver.records.fields import KEYWORD_LIST, field_types
 from archiver.records.jobs.model import Attempt
 from archiver.store.archive import Archive
-from archiver.store.query import (
-    EVERYTHING,
-    NOTHING,
-    SCHEMA_1,
-    WITHOUT_DATE,
-    Json,
-    all_of,
-    any_of,
-    between,
-    exists,
-    term,
-    terms,
-)
-from archiver.store.searches import (
-    aggregate,
-    composite_buckets,
-    count,
-    doc_values,
-    documents,
-    first_and_last_time,
-    may_have_any,
-)
+from archiver.store.query import EVERYTHING, NOTHING, WITHOUT_DATE, Json, all_of, any_of, between, exists, term, terms
+from archiver.store.searches import count, doc_values, documents, first_and_last_time, may_have_any
 
 MAX_ROWS = 200_000
 _PERIODS_PER_SEARCH = 100  # each takes two of the 1,024 clauses that a query may have
 _JOBS_PER_LOOKUP = 1000
 _POSITIONS = {name: position for position, name in enumerate(AMOUNT_NAMES)}
-_PLACE_KEYS = ("site", "host")
-_KEYS_OF_SCHEMA_1 = ("user", "task", "schedd")
+_LOCATION_KEYS = ("site", "host")
 
 _MINIMAL = term("flags", "minimal")
 _RESTARTED = {"range": {"Starts": {"gt": 1}}}
@@ -65,8 +45,8 @@ class Ledger:
         self.rows: dict[tuple[KeyValue, ...], array[float]] = {}
         self.assumed_jobs = 0  # that ran more than once, and whose earlier runs were placed without attempts
         self._archive, self._wanted, self._keys = archive, wanted, keys
-        self._of_job, self._of_place = wanted.only(wanted.names.keys() - _PLACE_KEYS), wanted.only(_PLACE_KEYS)
-        self._is_by_place = keys.has_place or bool(self._of_place.names)
+        self._of_job, self._of_location = wanted.only(wanted.names.keys() - _LOCATION_KEYS), wanted.only(_LOCATION_KEYS)
+        self._is_by_location = keys.has_location or bool(self._of_location.names)
         self._has_attempts = may_have_any(archive, "attempts", wanted.only(["schedd"]).name_query(archive.config))
         self._unmapped = any_of(NOTHING, *(field.unmapped for field in keys.fields.values() if field.is_custom))
         known = field_types(Attempt)
@@ -79,12 +59,12 @@ class Ledger:
         ended_later = all_of(between(until, None), _started_before(until)) if until else NOTHING
         in_period = counted_in(archive, any_of(between(since, until), ended_later))
         # The server lacks some fields of these documents, so they are read whole and tested here.
-        irregular = any_of(SCHEMA_1, _MINIMAL, self._unmapped) if keys.server_can_group else EVERYTHING
-        maybe_named = any_of(self._wanted.only(_KEYS_OF_SCHEMA_1).name_query(config), _MINIMAL)
+        irregular = any_of(_MINIMAL, self._unmapped) if keys.server_can_group else EVERYTHING
+        maybe_named = any_of(self._of_job.name_query(config), _MINIMAL)
         self._add_whole_documents(all_of(in_period, irregular, maybe_named))
 
-        moved = _RESTARTED if self._is_by_place and self._has_attempts else NOTHING
-        named = all_of(self._of_job.name_query(config), any_of(self._of_place.name_query(config), moved))
+        moved = _RESTARTED if self._is_by_location and self._has_attempts else NOTHING
+        named = all_of(self._of_job.name_query(config), any_of(self._of_location.name_query(config), moved))
         regular = all_of(in_period, named, but=[irregular])
         if not keys.server_can_group:
             return
@@ -99,12 +79,12 @@ class Ledger:
     def _stretches(self, query: Json) -> Iterator[tuple[Json, Json]]:
         """Pairs of queries: for the jobs that ended in a stretch of time, and for those of them that cross an edge."""
         times = self._wanted.times
-        if not self._keys.unit:
+        if not self._keys.period:
             yield between(*times), _started_before(times.since)
             return
         if ends := first_and_last_time(self._archive, "jobs", all_of(query, between(*times))):
             first, last = ends
-            periods = self._keys.periods(first, last + 1)
+            periods = self._keys.period.split(first, last + 1)
             while some := [(int(start), int(end)) for start, end in islice(periods, _PERIODS_PER_SEARCH)]:
                 crossing = (all_of(between(start, end), _started_before(start)) for start, end in some)
                 yield between(some[0][0], some[-1][1]), any_of(*crossing)
@@ -114,18 +94,14 @@ class Ledger:
     def _has_lists(self, query: Json) -> bool:
         fields = self._keys.fields.values()
         paths = [path for each in fields for path, kind in each.types.items() if each.is_custom or kind is KEYWORD_LIST]
-        aggs = {
-            str(number): {"filter": exists(path), "aggs": {"values": {"value_count": {"field": path}}}}
-            for number, path in enumerate(paths)
-        }
-        found = aggregate(self._archive, "jobs", query, aggs) if aggs else {}
-        return any(each["values"]["value"] > each["doc_count"] for each in found.values())
+        pairs = [(measure("Values", "count", path), measures.count("Jobs", Is(path))) for path in paths]
+        wholes = group_by(self._archive, "jobs", query, [], chain(*pairs)) if pairs else ()
+        return any(whole.total(values) > whole.total(jobs) for whole in wholes for values, jobs in pairs)
 
     def _add_sums(self, query: Json) -> None:
-        aggs = amounts.amount_aggregations()
-        for bucket in composite_buckets(self._archive, "jobs", query, self._keys.sources(), aggs):
-            self._add(self._keys.of_bucket(bucket), amounts.amounts_in(bucket))
-        if self._is_by_place:
+        for group in group_by(self._archive, "jobs", query, self._keys.for_server, amounts.AMOUNT_MEASURES):
+            self._add(self._keys.of_group(group), amounts.amounts_in(group))
+        if self._is_by_location:
             self.assumed_jobs += count(self._archive, "jobs", all_of(query, _RESTARTED))
 
     def _fetch(self, query: Json) -> None:
@@ -133,12 +109,12 @@ class Ledger:
 
     def _add_whole_documents(self, query: Json) -> None:
         config = self._archive.config
-        is_named, left_out = self._of_job.name_test(config), classes_left_out(config.records.count_mirrors)
-        jobs = up_to_date(self._archive, "jobs", documents(self._archive, "jobs", query, 200))
+        is_named, left_out = self._of_job.name_test(config), left_out_classes(config.records.count_mirrors).values
+        jobs = documents(self._archive, "jobs", query, 200)
         self._add_jobs((job for job in jobs if is_named(job) and job.get("UsageClass") not in left_out), 200)
 
     def _add_jobs(self, jobs: Iterable[Json], at_once: int = _JOBS_PER_LOOKUP) -> None:
-        is_here, jobs = self._of_place.name_test(self._archive.config), iter(jobs)
+        is_here, jobs = self._of_location.name_test(self._archive.config), iter(jobs)
         while some := list(islice(jobs, at_once)):
             attempts = self._attempts_of([job["GlobalJobId"] for job in some if job.get("Starts", 0) > 1])
             for job in some:
@@ -153,8 +129,8 @@ class Ledger:
         # No run precedes its job's submission, so an earlier month need not be within reach.
         since = max(min(map(submit_time, job_ids)) - DAY, 0)
         query, fields = all_of(terms("GlobalJobId", job_ids), between(since or None, None)), self._keys.fields.values()
-        if self._keys.server_can_group and not any(each.is_custom and is_place(each.stored_name) for each in fields):
-            wanted = {name: kind for name, kind in self._types.items() if name in runs.FIELDS_READ or is_place(name)}
+        if self._keys.server_can_group and not any(each.is_custom and is_location(each.stored_name) for each in fields):
+            wanted = {name: kind for name, kind in self._types.items() if name in runs.FIELDS_READ or is_location(name)}
             attempts = doc_values(self._archive, "attempts", query, wanted)
         else:
             attempts = documents(self._archive, "attempts", query, 200)

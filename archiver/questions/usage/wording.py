@@ -11,7 +11,7 @@ from archiver.questions.formatting import counted, percent
 from archiver.questions.report.wording import filters_in_words
 from archiver.questions.usage.amounts import SHORT_SECONDS, Figures
 from archiver.questions.usage.question import UsageAnswer
-from archiver.questions.wording import answer_json, left_out_notes, warnings_of
+from archiver.questions.wording import left_out_notes
 
 _MAX_NAMES = 5
 _NO_KEY = "(none)"
@@ -61,7 +61,6 @@ def usage_title(answer: UsageAnswer) -> str:
 
 def usage_warnings(answer: UsageAnswer) -> Iterator[Sentence]:
     """What the figures lack or assume."""
-    yield from warnings_of(answer)
     known = answer.completeness
     if known.gaps:
         gaps = [f"{gap.source} ({gap.since or 'the beginning'} to {gap.until or 'some time'})" for gap in known.gaps]
@@ -130,9 +129,7 @@ def _table(answer: UsageAnswer) -> Table:
 
     def row(keys: list[Any], figures: Figures) -> list[str | None]:
         labels = [_NO_KEY if key is None else str(key) for key in keys] + [""] * (len(by) - len(keys))
-        return labels + [
-            None if (value := getattr(figures, name)) is None else _COLUMNS[name][1](value) for name in names
-        ]
+        return labels + [None if (value := figures[name]) is None else _COLUMNS[name][1](value) for name in names]
 
     rows = [row(list(each.key), each.figures) for each in answer.rows if answer.by]
     if answer.others:
@@ -143,17 +140,17 @@ def _table(answer: UsageAnswer) -> Table:
 
 def usage_json(answer: UsageAnswer) -> dict[str, object]:
     since, until = answer.wanted.times
-    fields = {
+    return {
         "since": iso_time_or_none(since),
         "until": iso_time_or_none(until),
         "filters": answer.wanted.names,
         "by": answer.by,
         "total": answer.total,
-        "rows": [dict(zip(answer.by, row.key, strict=True)) | asdict(row.figures) for row in answer.rows],
+        "rows": [dict(zip(answer.by, row.key, strict=True)) | row.figures for row in answer.rows],
         "other_rows": answer.other_rows,
         "others": answer.others,
         "assumed_jobs": answer.assumed_jobs,
         "left_out": answer.left_out,
         **asdict(answer.completeness),
+        "warnings": [warning.text for warning in usage_warnings(answer)],
     }
-    return answer_json(answer, fields) | {"warnings": [each.text for each in usage_warnings(answer)]}

@@ -1,6 +1,6 @@
 """Gives each idle job its reason, and words the reasons that lie in the number and size of slots."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,20 +8,30 @@ from typing import NamedTuple
 from archiver.core.text import first_few
 from archiver.questions.formatting import counted, duration, joined, megabytes, percent
 from archiver.questions.why import matchmaking
-from archiver.questions.why.capacity import ALL_POOLS, RESOURCES, Capacity, Pools, asked_for, closest, shortfalls
+from archiver.questions.why.capacity import (
+    ALL_POOLS,
+    Capacity,
+    Pools,
+    SiteSlots,
+    asked_for,
+    closest,
+    offered_by,
+    shortfalls,
+)
 from archiver.questions.why.pool_state import PoolSnapshot, submitter_of
 from archiver.questions.why.reasons import (
     Amounts,
     Reason,
     UserShare,
     example_of,
+    idle_jobs,
     is_at_limit,
     lacks_negotiator,
     reason,
-    sum_of,
 )
 from archiver.records.live import Match
-from archiver.store.query import Json
+from archiver.records.snapshots.queue import Queue
+from archiver.records.snapshots.slots import Slots
 
 MAX_OF_A_KIND = 5  # reasons of one name; the smaller ones are added up
 _MAX_NAMES = 5  # sites or users in one sentence
@@ -44,14 +54,14 @@ class _Case(NamedTuple):
     lacking: tuple[str, ...] = ()
 
 
-def autocluster_of(request: Json) -> Autocluster:
+def autocluster_of(request: Queue) -> Autocluster:
     """Jobs that have this in common match the same slots, whatever their user or task."""
-    return request.get("ScheddName"), request.get("AutoClusterId")
+    return request.ScheddName, request.AutoClusterId
 
 
-def depends_on_expressions(state: PoolSnapshot, capacity: Capacity, request: Json) -> bool:
+def depends_on_expressions(state: PoolSnapshot, capacity: Capacity, request: Queue) -> bool:
     """Whether comparing one of these jobs with the slots could change their reason."""
-    is_one_autocluster = "AutoClusterId" in request and "JobId" in request
+    is_one_autocluster = request.AutoClusterId is not None and request.JobId is not None
     if not is_one_autocluster or matchmaking.limit_or_quota(state, request):
         return False
     return capacity.best_verdict(request)[0] not in _NEVER_FITS
@@ -62,31 +72,29 @@ def idle_reasons(state: PoolSnapshot, capacity: Capacity, matches: Matches) -> t
 
     Jobs that only a schedd's limit or the lack of a negotiator stops are left out.
     """
-    limited = {row.get("ScheddName") for row in state.rows["schedd"] if is_at_limit(row)}
-    cases: defaultdict[_Case, list[Json]] = defaultdict(list)
+    limited = {row.ScheddName for row in state.schedds if is_at_limit(row)}
+    cases: defaultdict[_Case, list[Queue]] = defaultdict(list)
     found: list[Reason] = []
     blocked: set[str | None] = {state.site} if state.site else set()
-    for request in state.rows["request"]:
+    for request in state.requests:
         verdict, sites = capacity.best_verdict(request)
-        match, jobs = matches.get(autocluster_of(request)), request.get("Idle", 0)
+        match, jobs = matches.get(autocluster_of(request)), request.Idle or 0
         example = example_of([request])
         if verdict not in _NEVER_FITS and (
             cause := (match and matchmaking.mismatch(match, jobs)) or matchmaking.limit_or_quota(state, request)
         ):
             found.append(replace(cause, example=example))
             continue
-        if verdict in ("fits", "unknown") and (
-            request.get("ScheddName") in limited or lacks_negotiator(state, request)
-        ):
+        if verdict in ("fits", "unknown") and (request.ScheddName in limited or lacks_negotiator(state, request)):
             continue
         if verdict == "fits":
             if cause := matchmaking.despite_free_slot(state, request, match):
                 found.append(replace(cause, example=example))
                 continue
             if admitted := capacity.reserve(request, sites):
-                cases[_Case("fits")].append(request | {"Idle": admitted})
-            verdict, request = "too_few_free_cores", request | {"Idle": jobs - admitted}
-            if not request["Idle"]:
+                cases[_Case("fits")].append(request.model_copy(update={"Idle": admitted}))
+            verdict, request = "too_few_free_cores", request.model_copy(update={"Idle": jobs - admitted})
+            if not request.Idle:
                 continue
         if (
             verdict in _LACKS_ROOM
@@ -95,7 +103,7 @@ def idle_reasons(state: PoolSnapshot, capacity: Capacity, matches: Matches) -> t
         ):
             found.append(cause)
         # With no site named and no pilot anywhere, any factory entry would help.
-        blocked.update(capacity.sites_of(request) or [entry.get("Site") for entry in state.rows["entry"]])
+        blocked.update(capacity.sites_of(request) or [entry.Site for entry in state.entries])
         cases[_case_of(state, capacity, verdict, sites, request)].append(request)
     worded = [
         replace(_slot_reason(state, capacity, case, requests), example=example_of(requests))
@@ -104,7 +112,7 @@ def idle_reasons(state: PoolSnapshot, capacity: Capacity, matches: Matches) -> t
     return [*_added_up([*worded, *found]), *_of_site_alone(state, capacity, worded), *_slotless(state)], blocked
 
 
-def _case_of(state: PoolSnapshot, capacity: Capacity, verdict: str, sites: Sites, request: Json) -> _Case:
+def _case_of(state: PoolSnapshot, capacity: Capacity, verdict: str, sites: Sites, request: Queue) -> _Case:
     case = _Case(verdict, tuple(sites), state.pools_of(request))
     if verdict in ("too_large", "no_free_slot") and (nearest := _nearest(capacity, case, request)):
         return case._replace(lacking=tuple(shortfalls(request, nearest)))
@@ -134,13 +142,13 @@ def _of_site_alone(state: PoolSnapshot, capacity: Capacity, found: list[Reason])
     """A site that is asked about may be full or empty although nothing waits for it."""
     if state.site and capacity.is_known() and not state.has_owner_filter:
         site = capacity.site(state.site)
-        verdict = site.full_reason() if site.totals.get("Pilots") else "no_pilots"
+        verdict = site.full_reason() if site.pilots else "no_pilots"
         if verdict and all(each.reason != verdict for each in found):
             yield _slot_reason(state, capacity, _Case(verdict, (state.site,)), [])
 
 
 def _slotless(state: PoolSnapshot) -> Iterator[Reason]:
-    if not state.site and (jobs := sum_of(state.rows["group"], "Idle") - sum_of(state.rows["request"], "Idle")) > 0:
+    if not state.site and (jobs := idle_jobs(state.groups) - idle_jobs(state.requests)) > 0:
         text = (
             f"The snapshots do not tell about {counted(jobs, 'idle job')} of the grid, local or scheduler universe, "
             "where a job takes no slot of this pool."
@@ -148,8 +156,8 @@ def _slotless(state: PoolSnapshot) -> Iterator[Reason]:
         yield reason("unexplained", jobs, text)
 
 
-def _slot_reason(state: PoolSnapshot, capacity: Capacity, case: _Case, requests: list[Json]) -> Reason:
-    jobs = sum_of(requests, "Idle")
+def _slot_reason(state: PoolSnapshot, capacity: Capacity, case: _Case, requests: list[Queue]) -> Reason:
+    jobs = idle_jobs(requests)
     if case.verdict == "unknown":
         text = "The snapshots do not tell: they lack these jobs' requests, or the sizes of their pool's slots."
         return reason("unexplained", jobs, text)
@@ -167,46 +175,45 @@ def _slot_reason(state: PoolSnapshot, capacity: Capacity, case: _Case, requests:
     return _crowded(state, capacity, case, requests)
 
 
-def _nearest(capacity: Capacity, case: _Case, request: Json) -> Json | None:
+def _nearest(capacity: Capacity, case: _Case, request: Queue) -> Slots | None:
     sites = (capacity.site(name, case.pools) for name in case.sites)
     return closest(
         request, (slot for site in sites for slot in (site.sizes if case.verdict == "too_large" else site.free))
     )
 
 
-def _too_large(capacity: Capacity, case: _Case, requests: list[Json]) -> Reason:
+def _too_large(capacity: Capacity, case: _Case, requests: list[Queue]) -> Reason:
     request = min(requests, key=lambda each: [asked_for(each)[name] or 0 for name in case.lacking])
     asked, nearest = asked_for(request), _nearest(capacity, case, request)
-    offered = {name: nearest.get(source) for name, (_, source) in RESOURCES.items()} if nearest else None
+    offered = offered_by(nearest) if nearest else None
     which = "slot, free or not," if case.verdict == "too_large" else "free slot"
     text = f"A request for {_size(asked)} is larger than any {which} at {_names(case.sites)}."
     if offered:
         lacking = joined(map(_RESOURCE_WORDS.get, case.lacking), " and ")
         text += f" The closest has {_size(offered)}, and lacks {lacking}."
-    if any(asked_for(each) != asked or "RequestMemory" not in each for each in requests):
+    if any(asked_for(each) != asked or each.RequestMemory is None for each in requests):
         text += " The jobs' requests differ, and this is the smallest."
-    jobs, sites = sum_of(requests, "Idle"), list(case.sites)
+    jobs, sites = idle_jobs(requests), list(case.sites)
     return reason(
         case.verdict, jobs, text, sites=sites, request=asked, closest_slot=offered, lacking=list(case.lacking)
     )
 
 
-def _crowded(state: PoolSnapshot, capacity: Capacity, case: _Case, requests: list[Json]) -> Reason:
+def _crowded(state: PoolSnapshot, capacity: Capacity, case: _Case, requests: list[Queue]) -> Reason:
     verdict, sites = case.verdict, list(case.sites)
     slots = [capacity.site(name, case.pools) for name in sites]
-    totals = [site.totals for site in slots]
-    cores, claimed = sum_of(totals, "Cores"), sum_of(totals, "ClaimedCores")
-    leaving = sum_of(totals, "RetiringCores") + sum_of(totals, "UnavailableCores")
+    totals = SiteSlots([row for site in slots for row in site.totals])
+    cores, claimed, leaving = totals.cores, totals.claimed, totals.leaving
     own = own_cores(state, sites, case.pools) if state.has_owner_filter else None
     users, askers = largest_users(state, sites, case.pools), set(map(submitter_of, requests))
     priority = _priority(state, askers.pop()) if len(askers) == 1 else None
-    free, by_own = sum_of(totals, "IdleCores"), "" if own is None else f", {own:,.0f} of them by the jobs asked about"
+    free, by_own = totals.idle, "" if own is None else f", {own:,.0f} of them by the jobs asked about"
     if verdict == "pilots_retiring":
         text = f"At {_names(sites)}, {leaving:,.0f} of {cores:,.0f} cores are retiring or withdrawn, and start no jobs."
     elif verdict == "too_few_free_cores":
         text = f"More jobs wait than the {free:,.0f} free cores at {_names(sites)} can take. "
         shapes = (slot for site in slots for slot in site.free if any(not shortfalls(each, slot) for each in requests))
-        if (usable := sum(slot.get("Cpus", 0) * slot.get("Pilots", 0) for slot in shapes)) and usable < free:
+        if (usable := sum((slot.Cpus or 0) * (slot.Pilots or 0) for slot in shapes)) and usable < free:
             text += f"Only {usable:,.0f} of them are in slots that are large enough. "
         text += f"Of {cores:,.0f} cores, {claimed:,.0f} are claimed{by_own}."
     else:
@@ -215,7 +222,7 @@ def _crowded(state: PoolSnapshot, capacity: Capacity, case: _Case, requests: lis
             filler = ", mostly with the same user's or task's jobs" if 2 * own > claimed else " with other work"
         text = f"{_names(sites)} {'is' if len(sites) == 1 else 'are'} full{filler}: "
         text += f"{claimed:,.0f} of {cores:,.0f} cores are claimed ({percent(claimed / cores)}){by_own}."
-        if stranded := sum_of(totals, "StrandedCores"):
+        if stranded := totals.stranded:
             text += f" Another {stranded:,.0f} have no memory left to go with them."
     if users:
         text += f" Most cores: {joined(map(_user, users))}."
@@ -223,21 +230,24 @@ def _crowded(state: PoolSnapshot, capacity: Capacity, case: _Case, requests: lis
         text += f" The waiting user's priority is {priority:,.0f}; lower is better."
     figures = {"cores": cores, "claimed_cores": claimed, "free_cores": free, "retiring_cores": leaving}
     return reason(
-        verdict, sum_of(requests, "Idle"), text, sites=sites, **figures, own_cores=own, users=users, priority=priority
+        verdict, idle_jobs(requests), text, sites=sites, **figures, own_cores=own, users=users, priority=priority
     )
 
 
 def own_cores(state: PoolSnapshot, sites: Sites, pools: Pools) -> float:
-    rows = (row for row in state.rows["group"] if row.get("Site") in sites and _shares(state.pools_of(row), pools))
-    return float(sum_of(rows, "RunningCores"))
+    rows = (row for row in state.groups if row.Site in sites and _shares(state.pools_of(row), pools))
+    return float(sum(row.RunningCores or 0 for row in rows))
 
 
 def largest_users(state: PoolSnapshot, sites: Sites, pools: Pools) -> list[UserShare]:
-    cores = Counter[str]()
+    cores = defaultdict[str, float](float)
     for row in state.others if state.names_others else ():
-        if row.get("Site") in sites and row.get("RunningCores") and _shares(state.pools_of(row), pools):
-            cores[submitter_of(row) or "(unnamed)"] += row["RunningCores"]
-    return [UserShare(user, used, _priority(state, user)) for user, used in cores.most_common(_MAX_NAMES)]
+        if row.Site in sites and row.RunningCores and _shares(state.pools_of(row), pools):
+            cores[submitter_of(row) or "(unnamed)"] += row.RunningCores
+    return [
+        UserShare(user, used, _priority(state, user))
+        for user, used in sorted(cores.items(), key=lambda pair: -pair[1])[:_MAX_NAMES]
+    ]
 
 
 def _shares(some: Pools, others: Pools) -> bool:
@@ -246,8 +256,9 @@ def _shares(some: Pools, others: Pools) -> bool:
 
 def _priority(state: PoolSnapshot, user: str | None) -> float | None:
     """The user's effective priority: the best one, if negotiators or groups differ."""
-    own = (row for row in state.rows["submitter"] if row.get("UserName") == user and "Priority" in row)
-    return min((row["Priority"] for row in own), default=None)
+    return min(
+        (row.Priority for row in state.submitters if row.UserName == user and row.Priority is not None), default=None
+    )
 
 
 def _user(share: UserShare) -> str:

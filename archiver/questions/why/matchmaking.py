@@ -5,9 +5,10 @@ from collections.abc import Collection
 from archiver.condor.codes import LIMITS_REACHED
 from archiver.questions.formatting import counted, joined
 from archiver.questions.why.pool_state import PoolSnapshot, submitter_of
-from archiver.questions.why.reasons import Reason, UserShare, reason, sum_of
+from archiver.questions.why.reasons import Reason, UserShare, reason
 from archiver.records.live import Match
-from archiver.store.query import Json
+from archiver.records.snapshots.negotiators import Negotiator
+from archiver.records.snapshots.queue import Queue
 
 _REJECTION_SECONDS = 1200  # for which a rejection is taken to hold, unless three cycles take longer
 _OUT_OF_SHARE = ("insufficient priority", "submitter limit exceeded")
@@ -16,16 +17,16 @@ _MAX_NAMES = 5
 _MAX_CLAUSE_CHARACTERS = 500
 
 
-def rejection_of(state: PoolSnapshot, request: Json) -> str:
+def rejection_of(state: PoolSnapshot, request: Queue) -> str:
     """Why the negotiator turned these jobs away, or nothing if it has not lately. A job keeps the text for ever."""
-    period = max((row.get("LastNegotiationCyclePeriod0", 0) for row in state.rows["negotiator"]), default=0)
-    is_recent = state.at - request.get("LastRejMatchTime", 0) <= max(_REJECTION_SECONDS, 3 * period)
-    return str(request.get("LastRejMatchReason", "")) if is_recent else ""
+    period = max(((row.LastNegotiationCyclePeriod0 or 0) for row in state.negotiators), default=0)
+    is_recent = state.at - (request.LastRejMatchTime or 0) <= max(_REJECTION_SECONDS, 3 * period)
+    return (request.LastRejMatchReason or "") if is_recent else ""
 
 
-def limit_or_quota(state: PoolSnapshot, request: Json) -> Reason | None:
+def limit_or_quota(state: PoolSnapshot, request: Queue) -> Reason | None:
     """What keeps these jobs from starting however many slots are free."""
-    jobs = request.get("Idle", 0)
+    jobs = request.Idle or 0
     if found := LIMITS_REACHED.match(rejection_of(state, request)):
         names = found[1].split(", ")
         which, them = (f"limit {found[1]} is", "it") if len(names) == 1 else (f"limits {found[1]} are", "them")
@@ -34,12 +35,12 @@ def limit_or_quota(state: PoolSnapshot, request: Json) -> Reason | None:
         text += f" The pool's administrator can raise {them} with {settings}." if settings else ""
         return reason("concurrency_limit", jobs, text, limit=found[1])
     if group := _group_at_quota(state, request):
-        name, quota, used = group["Group"], group["SubtreeQuota"], _used_by(state, group)
+        name, quota, used = group.Group, group.SubtreeQuota or 0, _used_by(state, group)
         text = (
             f"Group {name} uses {used:,.0f} of its quota of {counted(quota, 'core')}, and may not use what other "
             "groups leave. "
         )
-        if (cores := request.get("RequestCpus") or 1) > quota:
+        if (cores := request.RequestCpus or 1) > quota:
             text += f"A job of {counted(cores, 'core')} is larger than the whole quota."
         else:
             text += "Too little of the quota is left for another job."
@@ -47,35 +48,33 @@ def limit_or_quota(state: PoolSnapshot, request: Json) -> Reason | None:
     return None
 
 
-def _group_at_quota(state: PoolSnapshot, request: Json) -> Json | None:
+def _group_at_quota(state: PoolSnapshot, request: Queue) -> Negotiator | None:
     """The jobs' group, or one above it, if that has no room in its quota in any of the jobs' pools."""
     own, cores, pools = (
-        request.get("AccountingGroup", ""),
-        request.get("RequestCpus") or 1,
+        (request.AccountingGroup or ""),
+        request.RequestCpus or 1,
         state.pools_of(request),
     )
     full = [
         row
-        for row in state.rows["quota"]
+        for row in state.quotas
         if _is_within(own, row)
-        and row.get("Pool") in pools
-        and row.get("SurplusPolicy") == "no"
-        and "SubtreeQuota" in row
-        and _used_by(state, row) + cores > row["SubtreeQuota"]
+        and row.Pool in pools
+        and row.SurplusPolicy == "no"
+        and row.SubtreeQuota is not None
+        and _used_by(state, row) + cores > row.SubtreeQuota
     ]
-    return full[0] if full and {row["Pool"] for row in full} == pools else None
+    return full[0] if full and {row.Pool for row in full} == pools else None
 
 
-def _is_within(name: str, group: Json) -> bool:
-    return "Group" in group and f"{name}.".lower().startswith(f"{group['Group']}.".lower())
+def _is_within(name: str, group: Negotiator) -> bool:
+    return group.Group is not None and f"{name}.".lower().startswith(f"{group.Group}.".lower())
 
 
-def _used_by(state: PoolSnapshot, group: Json) -> float:
+def _used_by(state: PoolSnapshot, group: Negotiator) -> float:
     """What the group and its subgroups use. The collector has only each one's own use."""
-    rows = (
-        row for row in state.rows["quota"] if all(row.get(key) == group.get(key) for key in ("Pool", "NegotiatorName"))
-    )
-    return float(sum_of((row for row in rows if _is_within(row.get("Group", ""), group)), "WeightedResourcesUsed"))
+    rows = (row for row in state.quotas if (row.Pool, row.NegotiatorName) == (group.Pool, group.NegotiatorName))
+    return float(sum(row.WeightedResourcesUsed or 0 for row in rows if _is_within(row.Group or "", group)))
 
 
 def mismatch(match: Match, jobs: int) -> Reason | None:
@@ -104,9 +103,9 @@ def _compared(match: Match) -> str:
     return ("a sample of " if match.is_sample else "the pool's ") + counted(match.slots, "slot")
 
 
-def despite_free_slot(state: PoolSnapshot, request: Json, match: Match | None) -> Reason | None:
+def despite_free_slot(state: PoolSnapshot, request: Queue, match: Match | None) -> Reason | None:
     """Why jobs wait although a free slot is large enough."""
-    jobs, rejection = request.get("Idle", 0), rejection_of(state, request)
+    jobs, rejection = request.Idle or 0, rejection_of(state, request)
     is_refused = rejection == "no match found"
     # A sample may miss the one slot with room, so the negotiator must agree.
     if match and match.accept_job and not match.have_room and (is_refused or not match.is_sample):
@@ -128,19 +127,20 @@ def despite_free_slot(state: PoolSnapshot, request: Json, match: Match | None) -
     return None
 
 
-def low_priority(state: PoolSnapshot, request: Json, sites: Collection[str | None]) -> Reason | None:
+def low_priority(state: PoolSnapshot, request: Queue, sites: Collection[str | None]) -> Reason | None:
     """Whether users of the same group with a better priority run at the sites, or the negotiator says so."""
-    user, pools, group = submitter_of(request), state.pools_of(request), request.get("AccountingGroup", "").lower()
-    rows = [row for row in state.rows["submitter"] if "Priority" in row and (not pools or row.get("Pool") in pools)]
-    mine = [row for row in rows if row.get("UserName") == user]
-    own = next((row for row in mine if row.get("AccountingGroup", "").lower() == group), next(iter(mine), {}))
-    rivals = {submitter_of(row) for row in state.others if row.get("RunningCores") and row.get("Site") in sites}
+    user, pools, group = submitter_of(request), state.pools_of(request), (request.AccountingGroup or "").lower()
+    rows = [row for row in state.submitters if row.Priority is not None and (not pools or row.Pool in pools)]
+    mine = [row for row in rows if row.UserName == user]
+    own = next((row for row in mine if (row.AccountingGroup or "").lower() == group), next(iter(mine), None))
+    rivals = {submitter_of(row) for row in state.others if row.RunningCores and row.Site in sites}
     better = [
-        UserShare(row.get("UserName", ""), row.get("WeightedResourcesUsed", 0), row["Priority"])
-        for row in sorted(rows, key=lambda row: row["Priority"])
-        if all(row.get(name) == own.get(name) for name in ("Pool", "NegotiatorName", "AccountingGroup"))
-        and row["Priority"] < _CLEARLY_BETTER * own.get("Priority", 0)
-        and row.get("UserName") in rivals
+        UserShare((row.UserName or ""), row.WeightedResourcesUsed or 0, row.Priority or 0)
+        for row in sorted(rows, key=lambda row: row.Priority or 0)
+        if own
+        and (row.Pool, row.NegotiatorName, row.AccountingGroup) == (own.Pool, own.NegotiatorName, own.AccountingGroup)
+        and (row.Priority or 0) < _CLEARLY_BETTER * (own.Priority or 0)
+        and row.UserName in rivals
     ]
     rejection = rejection_of(state, request)
     if not better and rejection not in _OUT_OF_SHARE:
@@ -148,10 +148,12 @@ def low_priority(state: PoolSnapshot, request: Json, sites: Collection[str | Non
     named = better[:_MAX_NAMES] if state.names_others else []
     names = joined(f"{each.user} ({each.priority:,.0f})" for each in named)
     sentences = [
-        own and f"The effective priority of {user} is {own['Priority']:,.0f}; lower is better.",
+        own and f"The effective priority of {user} is {own.Priority:,.0f}; lower is better.",
         better and joined([f"The slots serve {counted(len(better), 'user')} with a better one", names], ": ") + ".",
         not better and f'The negotiator says "{rejection}": the user has had their fair share.',
         "A priority improves while its user runs less.",
     ]
     text = joined(sentences, " ")
-    return reason("low_priority", request.get("Idle", 0), text, user=user, priority=own.get("Priority"), users=named)
+    return reason(
+        "low_priority", request.Idle or 0, text, user=user, priority=own.Priority if own else None, users=named
+    )

@@ -1,24 +1,30 @@
 """The pool as one pass of snapshots saw it, and the rows of the jobs that were asked about."""
 
-import time
-from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from archiver.core.times import HOUR, epoch_seconds
+from archiver.core.times import TimeRange
 from archiver.questions.filters import Filter
-from archiver.records.snapshots.model import ANY_SITE, OTHER, PASS
+from archiver.questions.grouping import group_by
+from archiver.questions.measures import total
+from archiver.questions.passes import latest_pass, rows_at
+from archiver.records.snapshots.factories import Factory
+from archiver.records.snapshots.model import ANY_SITE, OTHER, Snapshot, SnapshotPass
+from archiver.records.snapshots.negotiators import Negotiator
+from archiver.records.snapshots.queue import Queue
+from archiver.records.snapshots.schedds import Schedd
+from archiver.records.snapshots.slots import Slots
 from archiver.store.archive import Archive
-from archiver.store.query import FILTER_FIELDS, TIME, Json, all_of, any_of, at_second, between, term, terms
-from archiver.store.searches import composite_buckets, documents, newest
+from archiver.store.query import FILTER_FIELDS, all_of, any_of, at_second, term, terms
+from archiver.store.searches import read_as
 
 _STALE_INTERVALS = 2.5
-QUEUE_LEVELS = ("group", "request", "hold", "dagman")
-POOL_LEVELS = {
-    "slots": ("site", "type", "size", "free", "room"),
-    "schedds": ("schedd",),
-    "negotiators": ("negotiator", "submitter", "group"),
-    "factories": ("entry",),
+_RUNNING_CORES, _IDLE, _HELD = total("Cores", "RunningCores"), total("Idle", "Idle"), total("Held", "Held")
+_POOL_LEVELS: dict[str, tuple[type[Snapshot], tuple[str, ...]]] = {
+    "slots": (Slots, ("site", "type", "size", "free", "room")),
+    "schedds": (Schedd, ("schedd",)),
+    "negotiators": (Negotiator, ("negotiator", "submitter", "group")),
+    "factories": (Factory, ("entry",)),
 }
 
 
@@ -26,91 +32,110 @@ POOL_LEVELS = {
 class PoolSnapshot:
     at: int
     site: str | None = None  # the one that was asked about
-    passes: dict[str, Json] = field(default_factory=dict)  # the closing row of each kind that was sampled
-    # By level; the negotiators' `group` is `quota`. Those of the queue are only of the jobs that were asked about.
-    rows: defaultdict[str, list[Json]] = field(default_factory=lambda: defaultdict(list))
-    # The running cores of all other users or tasks, by schedd, site and user.
-    others: list[Json] = field(default_factory=list)
+    passes: dict[str, SnapshotPass] = field(default_factory=dict)  # by each kind that was sampled
+    # The queue's rows by level, only of the jobs that were asked about.
+    groups: list[Queue] = field(default_factory=list)
+    requests: list[Queue] = field(default_factory=list)
+    holds: list[Queue] = field(default_factory=list)
+    dagmans: list[Queue] = field(default_factory=list)
+    others: list[Queue] = field(default_factory=list)  # all other jobs' running cores, by schedd, site and user
+    slots: list[Slots] = field(default_factory=list)
+    schedds: list[Schedd] = field(default_factory=list)
+    negotiators: list[Negotiator] = field(default_factory=list)
+    submitters: list[Negotiator] = field(default_factory=list)
+    quotas: list[Negotiator] = field(default_factory=list)
+    entries: list[Factory] = field(default_factory=list)
     names_others: bool = True  # false when the asker may not see who else uses the pool
     has_owner_filter: bool = True  # false when the question is about a site alone
     folded_jobs: int = 0  # waiting, in rows that no longer say whose they are
 
-    def is_stale(self, asked_at: int) -> bool:
-        return bool(asked_at - self.at > _STALE_INTERVALS * self.passes["queue"].get("Interval", 180))
+    def add(self, row: Snapshot) -> None:
+        level = row.Level or ""
+        match row:
+            case Queue():
+                {"group": self.groups, "request": self.requests, "hold": self.holds, "dagman": self.dagmans}[
+                    level
+                ].append(row)
+            case Negotiator():
+                {"negotiator": self.negotiators, "submitter": self.submitters, "group": self.quotas}[level].append(row)
+            case Slots():
+                self.slots.append(row)
+            case Schedd():
+                self.schedds.append(row)
+            case Factory():
+                self.entries.append(row)
 
-    def pools_of(self, request: Json) -> frozenset[str]:
+    def is_stale(self, asked_at: int) -> bool:
+        return asked_at - self.at > _STALE_INTERVALS * self.passes["queue"].interval
+
+    def missing(self, kind: str) -> list[str]:
+        """The sources that did not answer in this kind of snapshot."""
+        return self.passes[kind].missing_sources() if kind in self.passes else []
+
+    def has_read(self, kind: str, pools: frozenset[str]) -> bool:
+        """Whether the pass has a snapshot of this kind from all these pools."""
+        return kind in self.passes and self.passes[kind].answered and pools.isdisjoint(self.missing(kind))
+
+    def pools_of(self, request: Queue) -> frozenset[str]:
         """The pools whose slots these jobs may have. Empty if that is not known."""
-        return self._schedd_pools.get(request.get("ScheddName")) or pools_in(request)
+        return self._schedd_pools.get(request.ScheddName) or frozenset(filter(None, [request.Pool]))
 
     @cached_property
     def _schedd_pools(self) -> dict[str | None, frozenset[str]]:
-        return {row.get("ScheddName"): pools_in(row) for row in self.rows["schedd"]}
+        return {schedd.ScheddName: pools_in(schedd) for schedd in self.schedds}
 
 
-def pools_in(row: Json) -> frozenset[str]:
-    return frozenset(row.get("Pools") or filter(None, [row.get("Pool")]))
+def pools_in(row: Slots | Schedd) -> frozenset[str]:
+    return frozenset(row.Pools or filter(None, [row.Pool]))
 
 
-def submitter_of(row: Json) -> str | None:
+def submitter_of(row: Queue) -> str | None:
     """The user whose priority applies."""
-    user: str | None = row.get("AcctGroupUser") or row.get("UserName")
-    return user
+    return row.AcctGroupUser or row.UserName
 
 
-def read_latest_snapshot(archive: Archive, wanted: Filter) -> PoolSnapshot | None:
-    # A pass that was written while a clock was wrong would otherwise be the latest for a long time.
-    return read_pool_snapshot(archive, wanted, int(time.time()) + HOUR)
-
-
-def read_latest_schedds(archive: Archive) -> list[Json]:
-    """A row for each schedd of the latest pass, whether it answered or not."""
-    closing = newest(archive, "schedds", all_of(term("Level", PASS), between(None, int(time.time()) + HOUR)))
-    then = closing and all_of(at_second(epoch_seconds(closing[TIME])), term("Level", "schedd"))
-    return list(documents(archive, "schedds", then)) if then else []
-
-
-def _last_complete_pass(archive: Archive, until: int | None) -> dict[str, Json]:
-    """Return the closing row of each kind, for the last pass before `until` that is not still being written.
+def _last_complete_pass(archive: Archive, times: TimeRange) -> dict[str, SnapshotPass]:
+    """Return, by kind, the last pass of the time range that is not still being written.
 
     Each kind has its own index, and those show a pass's rows at different moments. So a pass that lacks a kind which
     the pass before it had is not complete yet. If two in a row lack a kind, it is gone, and the later is used.
     """
 
-    def closing_rows(until: int | None) -> dict[str, Json]:
-        if not (queue := newest(archive, "queue", all_of(term("Level", PASS), between(None, until)))):
+    def by_kind(times: TimeRange) -> dict[str, SnapshotPass]:
+        if not (queue := latest_pass(archive, "queue", times)):
             return {}
-        then = all_of(term("Level", PASS), at_second(epoch_seconds(queue[TIME])))
-        return {"queue": queue} | {kind: row for kind in POOL_LEVELS if (row := newest(archive, kind, then))}
+        then = TimeRange(queue.time, queue.time + 1)
+        return {"queue": queue} | {kind: same for kind in _POOL_LEVELS if (same := latest_pass(archive, kind, then))}
 
-    latest = closing_rows(until)
-    if not latest or latest.keys() >= POOL_LEVELS.keys():
+    latest = by_kind(times)
+    if not latest or latest.keys() >= _POOL_LEVELS.keys():
         return latest
-    before = closing_rows(epoch_seconds(latest["queue"][TIME]))
+    before = by_kind(TimeRange(None, latest["queue"].time))
     return latest if latest.keys() >= before.keys() else before
 
 
-def read_pool_snapshot(archive: Archive, wanted: Filter, until: int | None) -> PoolSnapshot | None:
-    """Read the last complete pass before `until`. None when there is none."""
-    if not (passes := _last_complete_pass(archive, until)):
+def read_pool_snapshot(archive: Archive, wanted: Filter, times: TimeRange) -> PoolSnapshot | None:
+    """Read the last complete pass of the time range. None when there is none."""
+    if not (passes := _last_complete_pass(archive, times)):
         return None
-    at = epoch_seconds(passes["queue"][TIME])
-    then, owner = at_second(at), wanted.only(["user", "task"])
+    at, owner = passes["queue"].time, wanted.only(["user", "task"])
     [site] = wanted.names.get("site") or [""]
     state = PoolSnapshot(at, site or None, passes, has_owner_filter=bool(owner.names))
-    for kind, levels in POOL_LEVELS.items():
-        for row in documents(archive, kind, all_of(then, terms("Level", levels))):
-            state.rows["quota" if row["Level"] == "group" else row["Level"]].append(row)
-    whose = owner.query(archive.config)
-    here = [terms("Site", [site, ANY_SITE])] if site else []
-    for row in documents(archive, "queue", all_of(then, whose, *here, terms("Level", QUEUE_LEVELS))):
-        state.rows[row["Level"]].append(row)
-    running = all_of(then, term("Level", "group"), but=[whose] if state.has_owner_filter else [])
-    sums = {name: {"sum": {"field": name}} for name in ("RunningCores", "Idle", "Held")}
+    for kind, (model, levels) in _POOL_LEVELS.items():
+        for row in rows_at(archive, kind, model, at, terms("Level", levels)):
+            state.add(row)
+    whose, here = owner.query(archive.config), [terms("Site", [site, ANY_SITE])] if site else []
+    asked_about = all_of(whose, *here, terms("Level", ("group", "request", "hold", "dagman")))
+    for row in rows_at(archive, "queue", Queue, at, asked_about):
+        state.add(row)
+    others = all_of(at_second(at), term("Level", "group"), but=[whose] if state.has_owner_filter else [])
     keys = ["ScheddName", "Site", "UserName", "AcctGroupUser"]
-    for bucket in composite_buckets(archive, "queue", running, keys, sums):
-        state.others.append(bucket["key"] | {"RunningCores": bucket["RunningCores"]["value"]})
+    for group in group_by(archive, "queue", others, keys, [_RUNNING_CORES]):
+        state.others.append(
+            read_as(Queue, dict(zip(keys, group.key, strict=True), RunningCores=group.total(_RUNNING_CORES)))
+        )
     if state.has_owner_filter:
-        unnamed = [term(FILTER_FIELDS[key][0], OTHER) for key in owner.names]
-        folded = composite_buckets(archive, "queue", all_of(running, any_of(*unnamed)), ["Level"], sums)
-        state.folded_jobs = sum(int(bucket["Idle"]["value"] + bucket["Held"]["value"]) for bucket in folded)
+        unnamed = any_of(*(term(FILTER_FIELDS[key][0], OTHER) for key in owner.names))
+        for folded in group_by(archive, "queue", all_of(others, unnamed), [], [_IDLE, _HELD]):
+            state.folded_jobs = int(folded.total(_IDLE) + folded.total(_HELD))
     return state

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from archiver.core.times import iso_time
-from archiver.questions.answer import Answer
+from archiver.core.times import TimeRange, iso_time
 from archiver.questions.filters import Filter
 from archiver.questions.formatting import counted, duration, joined
 from archiver.questions.live import look_up
+from archiver.questions.passes import up_to_now
 from archiver.questions.why import matchmaking, reasons
 from archiver.questions.why.capacity import ALL_POOLS, Capacity, Pools
 from archiver.questions.why.idle_reasons import (
@@ -19,11 +19,12 @@ from archiver.questions.why.idle_reasons import (
     largest_users,
     own_cores,
 )
-from archiver.questions.why.pool_state import QUEUE_LEVELS, PoolSnapshot, read_latest_snapshot, read_pool_snapshot
-from archiver.questions.why.reasons import Reason, UserShare, sum_of
+from archiver.questions.why.pool_state import PoolSnapshot, read_pool_snapshot
+from archiver.questions.why.reasons import Reason, UserShare, idle_jobs
 from archiver.records.live import MAX_COMPARED, Found, Match, QueueId
+from archiver.records.snapshots.queue import Queue
 from archiver.store.archive import Archive
-from archiver.store.query import Json
+from archiver.store.searches import read_as
 
 _SOURCES = {"queue": "jobs", "slots": "slots", "negotiators": "negotiators", "factories": "factory entries"}
 
@@ -56,7 +57,7 @@ class SiteCores:
 
 
 @dataclass
-class WhyAnswer(Answer):
+class WhyAnswer:
     snapshot: SnapshotAge | None = None
     queue: QueueCounts | None = None  # None when nothing in the snapshot matches
     reasons: list[Reason] = field(default_factory=list)
@@ -70,8 +71,7 @@ def why_waiting(archive: Archive, wanted: Filter, at: int | None, *, names_other
 
     Without `names_others`, the answer names no other user.
     """
-    until = None if at is None else at + 1
-    state = read_latest_snapshot(archive, wanted) if until is None else read_pool_snapshot(archive, wanted, until)
+    state = read_pool_snapshot(archive, wanted, up_to_now() if at is None else TimeRange(None, at + 1))
     live = _ask_pool(archive, wanted, state) if at is None and archive.config.pool else Found()
     if state is None:
         down = list(live.silent_collectors)
@@ -83,21 +83,21 @@ def why_waiting(archive: Archive, wanted: Filter, at: int | None, *, names_other
 
 def _ask_pool(archive: Archive, wanted: Filter, state: PoolSnapshot | None) -> Found:
     """See whether the daemons are up, and compare one job of each of the largest autoclusters with the slots."""
-    if state is None or not (state.has_owner_filter and state.rows["request"]):
+    if state is None or not (state.has_owner_filter and state.requests):
         is_sampled = state is not None and not state.is_stale(int(time.time()))  # then the snapshot tells who is down
         return Found() if is_sampled else look_up(archive, [])
-    capacity, alike = Capacity(state), defaultdict[object, list[Json]](list)
-    for row in state.rows["request"]:
+    capacity, alike = Capacity(state), defaultdict[object, list[Queue]](list)
+    for row in state.requests:
         if depends_on_expressions(state, capacity, row):
             alike[autocluster_of(row)].append(row)
-    largest, ids = sorted(alike.values(), key=lambda rows: -sum_of(rows, "Idle")), []
+    largest, ids = sorted(alike.values(), key=lambda rows: -idle_jobs(rows)), []
     for rows in largest[:MAX_COMPARED]:
-        newest = max(rows, key=lambda row: row.get("OldestQDate", 0))  # it is the least likely to have started since
-        cluster, _, proc = newest["JobId"].partition(".")
-        ids.append(QueueId(newest.get("ScheddName"), int(cluster), int(proc)))
+        newest = max(rows, key=lambda row: row.OldestQDate or 0)  # it is the least likely to have started since
+        cluster, _, proc = (newest.JobId or "").partition(".")
+        ids.append(QueueId(newest.ScheddName, int(cluster), int(proc)))
     found = look_up(archive, ids).only(wanted.only(["user", "task"]).name_test(archive.config))
-    found.problems += found.unlisted(state.rows["request"])
-    if found.jobs and (rest := sum(sum_of(rows, "Idle") for rows in largest[MAX_COMPARED:])):
+    found.problems += found.unlisted({"ScheddName": row.ScheddName, "Pool": row.Pool} for row in state.requests)
+    if found.jobs and (rest := sum(idle_jobs(rows) for rows in largest[MAX_COMPARED:])):
         found.problems.append(
             f"Only the {MAX_COMPARED} largest groups of alike jobs were compared with the slots, which leaves out "
             f"{counted(rest, 'job')}. Ask about one task, or one job."
@@ -105,10 +105,10 @@ def _ask_pool(archive: Archive, wanted: Filter, state: PoolSnapshot | None) -> F
     return found
 
 
-def reasons_of_job(state: PoolSnapshot, request: Json, match: Match | None) -> list[Reason]:
+def reasons_of_job(state: PoolSnapshot, request: Queue, match: Match | None) -> list[Reason]:
     """Why one idle job waits. Its request is of this moment, and so may be newer than the snapshot."""
-    running = [row | {"Idle": 0} for row in state.rows["group"]]
-    state.rows.update(request=[request], group=running, dagman=[])
+    state.groups = [row.model_copy(update={"Idle": 0}) for row in state.groups]
+    state.requests, state.dagmans = [request], []
     matches = {autocluster_of(request): match} if match else {}
     found, blocked = idle_reasons(state, Capacity(state), matches)
     if "slots" not in state.passes and (cause := matchmaking.despite_free_slot(state, request, match)):
@@ -120,21 +120,20 @@ def explain(state: PoolSnapshot, asked_at: int, live: Found | None = None) -> Wh
     live = live or Found()
     snapshot = SnapshotAge(iso_time(state.at), max(asked_at - state.at, 0), state.is_stale(asked_at))
     # A pool is missing from the queue's pass only when its collector gave no list of schedds.
-    missing = [state.passes.get(kind, {}).get("Missing", ()) for kind in ("queue", "slots")]
-    silent = [pool for pool in missing[0] if pool in missing[1]]
+    silent = [pool for pool in state.missing("queue") if pool in state.missing("slots")]
     down = list(dict.fromkeys([*silent, *live.silent_collectors]))
     caveats = [
         *(_collector_down(pool, in_snapshot=pool in silent) for pool in down),
         *_caveats(state, snapshot, silent),
     ]
     answer = WhyAnswer(snapshot, caveats=caveats + live.problems, collectors_down=down)
-    capacity, rows = Capacity(state), state.rows
+    capacity = Capacity(state)
     # The schedd may have renumbered its autoclusters since the snapshot.
-    by_job = {_job_of(job.request): job.match for job in live.jobs if job.request}
-    matches = {autocluster_of(row): match for row in rows["request"] if (match := by_job.get(_job_of(row)))}
-    is_known_site = capacity.site(state.site).totals or any(row.get("Site") == state.site for row in rows["entry"])
-    own = [row for level in QUEUE_LEVELS for row in rows[level]]
-    if state.site and not is_known_site and not any(state.site in _as_list(row.get("Site")) for row in own):
+    by_job = {_job_of(read_as(Queue, job.request)): job.match for job in live.jobs if job.request}
+    matches = {autocluster_of(row): match for row in state.requests if (match := by_job.get(_job_of(row)))}
+    is_known_site = capacity.site(state.site).totals or any(row.Site == state.site for row in state.entries)
+    own = [*state.groups, *state.requests, *state.holds, *state.dagmans]
+    if state.site and not is_known_site and not any(state.site in _as_list(row.Site) for row in own):
         return answer  # jobs that may run anywhere are no sign that there is such a site
     if state.has_owner_filter and not own:
         return answer
@@ -143,16 +142,16 @@ def explain(state: PoolSnapshot, asked_at: int, live: Found | None = None) -> Wh
     found += [*reasons.holds(state), *reasons.schedds(state), *reasons.dags(state), *reasons.negotiators(state)]
     found.sort(key=lambda each: -(each.jobs or 0))
     answer.reasons = [*found, *reasons.factories(state, blocked)]
-    desired = {site for request in rows["request"] for site in capacity.sites_of(request)}
+    desired = {site for request in state.requests for site in capacity.sites_of(request)}
     if capacity.is_known():
-        pools = ALL_POOLS.union(*map(state.pools_of, rows["request"])) if state.has_owner_filter else ALL_POOLS
+        pools = ALL_POOLS.union(*map(state.pools_of, state.requests)) if state.has_owner_filter else ALL_POOLS
         sites = [_site(state, capacity, name, pools) for name in ([state.site] if state.site else desired)]
         answer.sites = sorted(sites, key=lambda site: (-site.cores, site.site or ""))
     return answer
 
 
-def _job_of(request: Json) -> tuple[str | None, str | None]:
-    return request.get("ScheddName"), request.get("JobId")
+def _job_of(request: Queue) -> tuple[str | None, str | None]:
+    return request.ScheddName, request.JobId
 
 
 def _as_list(value: str | list[str] | None) -> list[str]:
@@ -160,12 +159,11 @@ def _as_list(value: str | list[str] | None) -> list[str]:
 
 
 def _queue(state: PoolSnapshot) -> QueueCounts:
-    rows = state.rows
-    oldest = min((row["OldestQDate"] for row in rows["request"] if "OldestQDate" in row), default=None)
+    oldest = min((row.OldestQDate for row in state.requests if row.OldestQDate is not None), default=None)
     return QueueCounts(
-        running=sum_of(rows["group"], "Running"),
-        idle=sum_of(rows["request" if state.site else "group"], "Idle"),
-        held=sum_of(rows["hold"], "Held"),
+        running=sum(row.Running or 0 for row in state.groups),
+        idle=idle_jobs(state.requests if state.site else state.groups),
+        held=sum(row.Held or 0 for row in state.holds),
         longest_wait_seconds=oldest and max(state.at - oldest, 0),
     )
 
@@ -179,9 +177,9 @@ def _caveats(state: PoolSnapshot, snapshot: SnapshotAge, silent_pools: list[str]
     if snapshot.stale:
         age = duration(snapshot.age_seconds)
         yield f"The snapshot is stale: it was {age} old at the time asked about. `condor-archiver status` may say why."
-    errors = {row.get("ScheddName"): row.get("Error") for row in state.rows["schedd"]}
+    errors = {row.ScheddName: row.Error for row in state.schedds}
     for kind, things in _SOURCES.items():
-        for name in state.passes.get(kind, {}).get("Missing", ()):
+        for name in state.missing(kind):
             if name not in silent_pools:
                 error = errors.get(name) if kind == "queue" else None
                 yield joined([f"{name} did not answer, so its {things} are missing", error], ": ")
@@ -193,14 +191,14 @@ def _caveats(state: PoolSnapshot, snapshot: SnapshotAge, silent_pools: list[str]
 
 
 def _site(state: PoolSnapshot, capacity: Capacity, name: str | None, pools: Pools) -> SiteCores:
-    get = capacity.site(name, pools).totals.get
+    slots = capacity.site(name, pools)
     return SiteCores(
         site=name,
-        pilots=get("Pilots", 0),
-        cores=get("Cores", 0),
-        claimed_cores=get("ClaimedCores", 0),
-        free_cores=get("IdleCores", 0),
-        retiring_cores=get("RetiringCores", 0),
+        pilots=slots.pilots,
+        cores=slots.cores,
+        claimed_cores=slots.claimed,
+        free_cores=slots.idle,
+        retiring_cores=slots.retiring,
         own_cores=own_cores(state, [name], pools) if state.has_owner_filter else None,
         users=largest_users(state, [name], pools),
     )

@@ -3,13 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from archiver.questions.formatting import counted, duration, joined, percent
 from archiver.questions.meanings import reason_meaning
 from archiver.questions.why.pool_state import PoolSnapshot
 from archiver.records.snapshots.model import OTHER
-from archiver.store.query import Json
+from archiver.records.snapshots.queue import Queue
+from archiver.records.snapshots.schedds import Schedd
 
 _SATURATED = 0.95  # duty cycle
 _AT_LIMIT = 0.99  # jobs come and go, so a schedd at MAX_JOBS_RUNNING is often sampled just under it
@@ -23,7 +23,7 @@ class UserShare:
     priority: float | None
 
 
-Amounts = Mapping[str, float | None]  # by the keys of `capacity.RESOURCES`
+Amounts = Mapping[str, float | None]  # by the keys of `capacity.asked_for`
 Figure = float | str | Amounts | Sequence[str | UserShare | None] | None
 
 
@@ -46,25 +46,25 @@ def reason(name: str, jobs: int | None, text: str, **figures: Figure) -> Reason:
     return Reason(name, jobs, text, figures)
 
 
-def example_of(requests: Iterable[Json]) -> Example | None:
+def example_of(requests: Iterable[Queue]) -> Example | None:
     """A job of the largest request that names one."""
-    named = (row for row in requests if "JobId" in row and "ScheddName" in row)
-    if (row := max(named, key=lambda row: row.get("Idle", 0), default=None)) is None:
+    named = (row for row in requests if row.JobId is not None and row.ScheddName is not None)
+    if (row := max(named, key=lambda row: row.Idle or 0, default=None)) is None:
         return None
-    return Example(f"{row['ScheddName']}#{row['JobId']}", None if row.get("Task") == OTHER else row.get("Task"))
+    return Example(f"{row.ScheddName}#{row.JobId}", None if row.Task == OTHER else row.Task)
 
 
-def sum_of(rows: Iterable[Json], gauge: str) -> Any:
-    return sum(row.get(gauge, 0) for row in rows)
+def idle_jobs(rows: Iterable[Queue]) -> int:
+    return sum(row.Idle or 0 for row in rows)
 
 
 def holds(state: PoolSnapshot) -> Iterator[Reason]:
-    alike: defaultdict[tuple[int | None, str | None], list[Json]] = defaultdict(list)
-    for row in state.rows["hold"]:
-        alike[row.get("HoldReasonCode"), row.get("ReasonClass")].append(row)
+    alike: defaultdict[tuple[int | None, str | None], list[Queue]] = defaultdict(list)
+    for row in state.holds:
+        alike[row.HoldReasonCode, row.ReasonClass].append(row)
     for (code, kind), rows in alike.items():
-        jobs, dagmans = sum_of(rows, "Held"), sum_of(rows, "DagmansHeld")
-        example, meaning = max(rows, key=lambda row: row.get("Held", 0)).get("HoldReason"), reason_meaning(code)
+        jobs, dagmans = sum(row.Held or 0 for row in rows), sum(row.DagmansHeld or 0 for row in rows)
+        example, meaning = max(rows, key=lambda row: row.Held or 0).HoldReason, reason_meaning(code)
         who = " and ".join(counted(count, noun) for count, noun in ((jobs, "job"), (dagmans, "DAGMan job")) if count)
         sentences = [
             joined([f"{who} held" + (f" with code {code}" if code else ""), meaning], ": ") + ".",
@@ -75,27 +75,27 @@ def holds(state: PoolSnapshot) -> Iterator[Reason]:
         yield reason("held", jobs + dagmans, joined(sentences, " "), **figures)
 
 
-def is_at_limit(schedd: Json) -> bool:
-    return "MaxJobsRunning" in schedd and schedd.get("TotalRunningJobs", 0) >= _AT_LIMIT * schedd["MaxJobsRunning"]
+def is_at_limit(schedd: Schedd) -> bool:
+    return schedd.MaxJobsRunning is not None and (schedd.TotalRunningJobs or 0) >= _AT_LIMIT * schedd.MaxJobsRunning
 
 
 def schedds(state: PoolSnapshot) -> Iterator[Reason]:
     idle: Counter[str | None] = Counter()
     dagmans: Counter[str | None] = Counter()
-    for row in state.rows["request"]:
-        idle[row.get("ScheddName")] += row.get("Idle", 0)
-    for row in state.rows["dagman"]:
-        dagmans[row.get("ScheddName")] += row.get("DagmansIdle", 0)
-    for schedd in state.rows["schedd"]:
-        name = schedd.get("ScheddName")
+    for row in state.requests:
+        idle[row.ScheddName] += row.Idle or 0
+    for row in state.dagmans:
+        dagmans[row.ScheddName] += row.DagmansIdle or 0
+    for schedd in state.schedds:
+        name = schedd.ScheddName
         if idle[name] and is_at_limit(schedd):
-            running, limit = schedd.get("TotalRunningJobs", 0), schedd["MaxJobsRunning"]
+            running, limit = schedd.TotalRunningJobs or 0, schedd.MaxJobsRunning
             text = f"Schedd {name} runs {counted(running, 'job')}, and its MAX_JOBS_RUNNING is {limit:,}."
             yield reason("schedd_limit", idle[name], text, schedd=name, running=running, limit=limit)
-        if idle[name] and (busy := schedd.get("RecentDaemonCoreDutyCycle", 0)) >= _SATURATED:
+        if idle[name] and (busy := schedd.RecentDaemonCoreDutyCycle or 0) >= _SATURATED:
             text = f"Schedd {name} is busy {percent(busy)} of the time, so it is slow to start jobs."
             yield reason("schedd_busy", idle[name], text, schedd=name, duty_cycle=busy)
-        running, limit = schedd.get("TotalSchedulerJobsRunning", 0), schedd.get("MaxDagmansRunning")
+        running, limit = schedd.TotalSchedulerJobsRunning or 0, schedd.MaxDagmansRunning
         if dagmans[name] and limit is not None and running >= limit:
             waiting = dagmans.pop(name)
             text = f"Schedd {name} runs {counted(running, 'DAGMan job')}, and its limit is {limit:,}."
@@ -108,8 +108,9 @@ def schedds(state: PoolSnapshot) -> Iterator[Reason]:
 
 
 def dags(state: PoolSnapshot) -> Iterator[Reason]:
-    rows = [row for row in state.rows["dagman"] if row.get("DagmansRunning")]
-    ready, unready, queued = (sum_of(rows, f"DAG_Nodes{part}") for part in ("Ready", "Unready", "Queued"))
+    rows = [row for row in state.dagmans if row.DagmansRunning]
+    ready, unready = sum(row.DAG_NodesReady or 0 for row in rows), sum(row.DAG_NodesUnready or 0 for row in rows)
+    queued = sum(row.DAG_NodesQueued or 0 for row in rows)
     if ready or unready:
         parts = [
             ready and f"{counted(ready, 'node')} ready, which DAGMan holds back under limits such as -maxidle",
@@ -121,13 +122,13 @@ def dags(state: PoolSnapshot) -> Iterator[Reason]:
 
 def factories(state: PoolSnapshot, sites: Collection[str | None]) -> Iterator[Reason]:
     """Trouble at the factory entries of `sites`, which are those where more pilots would help."""
-    for entry in state.rows["entry"]:
-        if entry.get("Site") not in sites:
+    for entry in state.entries:
+        if entry.Site not in sites:
             continue
-        held, idle, running = (entry.get(f"{part}Pilots", 0) for part in ("Held", "Idle", "Running"))
-        status, limit = entry.get("EntryStatus"), entry.get("MaxHeldPilots")
-        where = f"Entry {entry.get('EntryName', '?')} of factory {entry.get('FactoryName', '?')}"
-        where += f", for {entry['Site']}," if "Site" in entry else ""
+        held, idle, running = entry.HeldPilots or 0, entry.IdlePilots or 0, entry.RunningPilots or 0
+        status, limit = entry.EntryStatus, entry.MaxHeldPilots
+        where = f"Entry {entry.EntryName or '?'} of factory {entry.FactoryName or '?'}"
+        where += f", for {entry.Site}," if entry.Site is not None else ""
         if status == "downtime":
             name, text = "factory_downtime", f"{where} is in downtime, and sends no pilots."
         elif status == "held at limit" or held > running / 10:  # a few held pilots among many are the normal state
@@ -137,24 +138,23 @@ def factories(state: PoolSnapshot, sites: Collection[str | None]) -> Iterator[Re
             name, text = "factory_idle", f"{where} has {counted(idle, 'pilot')} queued, and the site has started none."
         else:
             continue
-        names = {"site": entry.get("Site"), "factory": entry.get("FactoryName"), "entry": entry.get("EntryName")}
+        names = {"site": entry.Site, "factory": entry.FactoryName, "entry": entry.EntryName}
         yield reason(name, None, text, **names, status=status, held=held, idle=idle, running=running, held_limit=limit)
 
 
-def lacks_negotiator(state: PoolSnapshot, request: Json) -> bool:
+def lacks_negotiator(state: PoolSnapshot, request: Queue) -> bool:
     """Whether the collectors of all these jobs' pools answered, and none lists a negotiator."""
-    closing, pools = state.passes.get("negotiators", {}), state.pools_of(request)
-    not_these = [*closing.get("Missing", ()), *(row.get("Pool") for row in state.rows["negotiator"])]
-    return bool(closing.get("SourcesAnswered") and pools and pools.isdisjoint(not_these))
+    pools, listed = state.pools_of(request), (row.Pool for row in state.negotiators)
+    return bool(pools) and state.has_read("negotiators", pools) and pools.isdisjoint(listed)
 
 
 def negotiators(state: PoolSnapshot) -> Iterator[Reason]:
-    if jobs := sum_of((row for row in state.rows["request"] if lacks_negotiator(state, row)), "Idle"):
+    if jobs := idle_jobs(row for row in state.requests if lacks_negotiator(state, row)):
         text = "The collector lists no negotiator, and without one no job is matched. Tell the pool's administrator."
         yield reason("no_negotiator", jobs, text)
-    pools = {row.get("Pool") for row in state.rows["request"]}
-    for row in state.rows["negotiator"]:
-        if row.get("Pool") in pools and (seconds := row.get("LastNegotiationCycleDuration0", 0)) > _SLOW_CYCLE_SECONDS:
-            name = row.get("NegotiatorName")
+    pools = {row.Pool for row in state.requests}
+    for row in state.negotiators:
+        if row.Pool in pools and (seconds := row.LastNegotiationCycleDuration0 or 0) > _SLOW_CYCLE_SECONDS:
+            name = row.NegotiatorName
             text = f"Negotiator {name} took {duration(seconds)} over its last cycle, so matches come slowly."
             yield reason("slow_negotiator", None, text, negotiator=name, cycle_seconds=seconds)

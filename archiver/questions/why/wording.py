@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from archiver.questions.answer import Cell
-from archiver.questions.blocks import Block, Heading, Sentence, Table
+from archiver.questions.blocks import Block, Cell, Heading, Sentence, Table
 from archiver.questions.formatting import counted, duration, joined
 from archiver.questions.why.question import SiteCores, WhyAnswer
 from archiver.questions.why.reasons import Reason

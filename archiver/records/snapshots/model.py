@@ -1,7 +1,8 @@
 """The fields and names that the kinds of snapshot share."""
 
+from collections.abc import Collection
 from functools import cache
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from archiver.records.fields import (
     ISO_DATE,
@@ -67,6 +68,22 @@ class AtSite(Fields):
     Site: Keyword = described("The site, named as on jobs.")
     Tier: Keyword = described("First part of a CMS site's name.")
     Country: Keyword = described("Its second part.")
+
+
+class SnapshotPass(NamedTuple):
+    """What the `pass` rows say of one complete pass."""
+
+    time: int
+    interval: float
+    answered: bool  # by any source
+    missing: frozenset[str]
+
+    def covers(self, schedds: Collection[str]) -> bool:
+        """Whether the pass has a reading of any of these schedds; with none given, of anything."""
+        return self.answered and not (schedds and self.missing.issuperset(schedds))
+
+    def missing_sources(self, schedds: Collection[str] = ()) -> list[str]:
+        return sorted(self.missing.intersection(schedds) if schedds else self.missing)
 
 
 @cache

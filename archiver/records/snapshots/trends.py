@@ -1,11 +1,11 @@
 """The `trends` kind: an hour of snapshots as means and peaks."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from archiver.records.fields import Count, Keyword, Measure, described
-from archiver.records.snapshots.model import OTHER, PASS, AtSite, Snapshot, weight
+from archiver.records.snapshots.model import OTHER, PASS, AtSite, Snapshot, SnapshotPass, weight
 from archiver.records.snapshots.rows import GroupKey, Row, RowSums, key_of
 
 TRENDS = "trends"
@@ -13,7 +13,6 @@ TREND_NAMES = "trend_names"  # the users' names in them, which have a retention 
 PEAK = "Peak"
 MAX_ROWS = 5000  # of one level and hour; the smallest of the rest are added together
 _DECIMALS = 6
-_NOT_IN_SCHEMA_1 = frozenset({"RunningGpus", "IdleGpus", "TotalGpus", "ClaimedGpus"})
 
 
 class RollUp(NamedTuple):
@@ -135,59 +134,53 @@ def without_user(row: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in row.items() if not name.startswith(PEAK)} | {"UserName": OTHER}
 
 
-class Pass(NamedTuple):
-    """One complete pass of snapshots."""
-
-    time: str  # its `@timestamp`
-    seconds: float  # that it stands for
-    answered: bool
-    missing: frozenset[str]
-    schema: int
-
-
 class Hour:
-    """Adds up the rows of one kind of snapshot in one hour."""
+    """Adds up the rows of one kind of snapshot in one hour.
 
-    def __init__(self, kind: str, passes: Collection[Pass]) -> None:
-        self.kind, self.roll_up, self._stored = kind, ROLL_UPS[kind], len(passes)
-        # While two releases run side by side, each can store the same pass in an index of its own. The newer counts.
-        self.passes = {each.time: each for each in sorted(passes, key=lambda each: each.schema)}
-        self._answered = {time: each for time, each in self.passes.items() if each.answered}
-        self._fewest_missing = min((len(each.missing) for each in self._answered.values()), default=0)
-        self._shares: dict[tuple[str | None, str], dict[str, float]] = {}
+    `gauges_read` has the gauges that each pass has figures for. Its other gauges are unknown, and not 0.
+    """
+
+    def __init__(
+        self, kind: str, passes: Collection[SnapshotPass], gauges_read: Mapping[int, Collection[str]], samples: int
+    ) -> None:
+        self.kind, self.roll_up, self._passes = kind, ROLL_UPS[kind], passes
+        self._gauges_read, self._samples = gauges_read, samples
+        self._answered = {snapshot.time: snapshot for snapshot in passes if snapshot.answered}
+        self._fewest_missing = min((len(snapshot.missing) for snapshot in self._answered.values()), default=0)
+        self._shares: dict[tuple[str | None, str], dict[int, float]] = {}
         self._means: defaultdict[GroupKey, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
         # The sums of each pass, by level and key.
-        self._sums: defaultdict[tuple[str, GroupKey], defaultdict[str, Counter[str]]] = defaultdict(
+        self._sums: defaultdict[tuple[str, GroupKey], defaultdict[int, Counter[str]]] = defaultdict(
             lambda: defaultdict(Counter)
         )
 
-    def add(self, time: str, row: Mapping[str, Any]) -> None:
-        """Add a row. One of a pass that was cut short is left out."""
-        if time not in self._answered or row.get("schema_version", 1) != self._answered[time].schema:
+    def add(self, time: int, names: Mapping[str, str | None], values: Mapping[str, float]) -> None:
+        """Add the gauges that one pass has under these names. A pass that no source answered is left out."""
+        if time not in self._answered:
             return
-        values = {gauge: row[gauge] for gauge in self.roll_up.gauges if row.get(gauge)}
-        key = key_of(**{name: row.get(name) for name in self.roll_up.keys})
+        key = key_of(**{name: names.get(name) for name in self.roll_up.keys})
         means = self._means[key]
         for gauge, value in values.items():
-            means[gauge] += value * self._shares_of(row.get("ScheddName"), gauge).get(time, 0)
-        for place in self._places(key):
-            self._sums[place][time].update(values)
+            means[gauge] += value * self._shares_of(names.get("ScheddName"), gauge).get(time, 0)
+        for level_and_key in self._rows_for(key):
+            self._sums[level_and_key][time].update(values)
 
-    def _shares_of(self, schedd: str | None, gauge: str) -> dict[str, float]:
-        """Each pass's share of a mean. A pass that could not read something has no share in its mean."""
+    def _shares_of(self, schedd: str | None, gauge: str) -> dict[int, float]:
+        """Return each pass's share of a mean. A pass that could not read the gauge or the schedd has none."""
         if (schedd, gauge) not in self._shares:
             seconds = {
-                time: each.seconds
-                for time, each in self._answered.items()
-                if (each.schema > 1 or gauge not in _NOT_IN_SCHEMA_1)
+                time: snapshot.interval or 1
+                for time, snapshot in self._answered.items()
+                if gauge in self._gauges_read[time]
                 # Other rows do not say which source they are from, so only the fullest passes can be trusted.
-                and (schedd not in each.missing if schedd else len(each.missing) == self._fewest_missing)
+                and (schedd not in snapshot.missing if schedd else len(snapshot.missing) == self._fewest_missing)
             }
             whole = sum(seconds.values())
-            self._shares[schedd, gauge] = {time: each / whole for time, each in seconds.items()}
+            self._shares[schedd, gauge] = {time: part / whole for time, part in seconds.items()}
         return self._shares[schedd, gauge]
 
-    def _places(self, key: GroupKey) -> Iterator[tuple[str, GroupKey]]:
+    def _rows_for(self, key: GroupKey) -> Iterator[tuple[str, GroupKey]]:
+        """Yield the level and key of each row that a group counts in."""
         if self.kind != "demand":
             yield "total", ()
         for name in self.roll_up.keys:
@@ -195,15 +188,16 @@ class Hour:
 
     def rows(self) -> list[Row]:
         """Return the hour's rows, with the `pass` row last."""
-        has_gpus = any(each.schema > 1 for each in self._answered.values())
-        gauges = [gauge for gauge in self.roll_up.gauges if has_gpus or gauge not in _NOT_IN_SCHEMA_1]
+        gauges = [
+            gauge for gauge in self.roll_up.gauges if any(gauge in self._gauges_read[time] for time in self._answered)
+        ]
         levels = {level: RowSums(level, gauges) for level in ("total", "group", *LEVEL_OF_KEY.values())}
         if self._answered and self.kind in ("queue", "slots"):  # an empty pool has no rows to read
             levels["total"].add((), {})
         for key, means in sorted(self._means.items()):
             if len(self.roll_up.keys) > 1:
                 levels["group"].add(key, means)
-            for level, part in self._places(key):
+            for level, part in self._rows_for(key):
                 levels[level].add(part, means)
         for sums in levels.values():
             sums.fold(gauges[:2], limit=MAX_ROWS)
@@ -221,10 +215,8 @@ class Hour:
         return row._replace(values=means | peaks)
 
     def _pass_row(self) -> Row:
-        missing = _missing_from_all(self._answered.values() or self.passes.values())
-        values = {"Passes": 1, "Samples": self._stored, "SourcesMissing": len(missing), "Missing": missing or None}
+        missing = sorted(
+            frozenset.intersection(*(snapshot.missing for snapshot in self._answered.values() or self._passes))
+        )
+        values = {"Passes": 1, "Samples": self._samples, "SourcesMissing": len(missing), "Missing": missing or None}
         return Row(PASS, (), values | ({} if self._answered else {"SourcesAnswered": 0}))
-
-
-def _missing_from_all(passes: Iterable[Pass]) -> list[str]:
-    return sorted(frozenset.intersection(*(each.missing for each in passes)))

@@ -381,7 +381,7 @@ def test_job_and_report_select_and_count_the_same_jobs(archive, words, counts):
 
 def test_dagman_jobs_are_listed_and_counted_apart(archive):
     summary = archive.json("job", "--task", "top.dag")["summary"]
-    assert (summary["scheduler_jobs"], summary["scheduler_jobs_failed"], len(summary["latest"])) == (3, 1, 7)
+    assert (summary["left_out"][0]["jobs"], summary["left_out"][0]["failed"], len(summary["latest"])) == (3, 1, 7)
     text = archive.text("job", "--task", "top.dag", "--failed")
     assert "3 jobs with 0.5 core hours, of which 1 failed. DAGMan" in text
     assert f"ap1#12.0#{T0}" in text

@@ -90,9 +90,10 @@ def condor_history(histories):
 
 @pytest.fixture(scope="module")
 def stored(each_server, make_prefix, histories, tmp_path_factory):
-    """An archive with documents of schema 1, in minimal form, and with attributes that got no field."""
+    """An archive with migrated documents, documents in minimal form, and with attributes that got no field."""
     archive = Archive(each_server, make_prefix(), tmp_path_factory.mktemp("state"))
     assert run_release("backfill", histories / "older", *archive.flags).status == 0
+    archive.run("reprocess")
     with FaultProxy(each_server.url) as proxy:
         archive.url = proxy.url
         refused = {job_id(number) for number in range(8)}

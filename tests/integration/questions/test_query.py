@@ -152,7 +152,7 @@ def test_a_suffix_that_names_no_format_is_refused(source, tmp_path):
 def test_an_empty_answer_says_what_may_have_caused_it(source, archive):
     hiding = {"CONDOR_ARCHIVER_PRIVACY_PSEUDONYMISE": "@people", "CONDOR_ARCHIVER_PRIVACY_KEY": "k" * 32}
     notes = source.run("query", "--project", "absent", "--constraint", 'owner == "alice"', env=hiding).stderr
-    for words in ("owner is pseudonymised", "1 document of an older schema", "such as Project"):
+    for words in ("owner is pseudonymised", "1 document of an older schema"):
         assert words in notes
     assert "holds no record" not in notes
     archive.run("backfill", "-", stdin=record(1))

@@ -2,8 +2,10 @@
 
 import json
 import re
+from unittest.mock import AsyncMock
 
 import pytest
+from aiosmtpd.controller import Controller
 from typer.testing import CliRunner
 
 from archiver.cli import app
@@ -16,7 +18,7 @@ from tests.integration.questions.test_answers import T0, ad
 from tests.lab import run_cli
 from tests.lab.kibana import KibanaStandIn
 from tests.lab.release import run_release
-from tests.lab.support import CHECKOUT
+from tests.lab.support import CHECKOUT, free_port
 
 CASES = CHECKOUT / "tests/cases"
 ROUTED, CONDOR_C, LOCAL = (
@@ -26,13 +28,14 @@ ROUTED, CONDOR_C, LOCAL = (
 ALWAYS = ["--since", "2000-01-01", "--until", "2090-01-01"]
 NO_SLOT = {"usage_class": "no_slot", "jobs": 1, "failed": 0, "core_hours": 10}
 MIRRORS = {"usage_class": "mirror", "jobs": 2, "failed": 0, "core_hours": 9}
-# The files that the first release stores, those that this one does, and the documents of the first.
-AGES = {"new": ([], [ROUTED, CONDOR_C, LOCAL], 0), "old": ([ROUTED, CONDOR_C, LOCAL], [], 5)}
-AGES["mixed"] = ([ROUTED], [CONDOR_C, LOCAL], 2)
+# The files that the first release stores, which are then migrated, and those that this release stores.
+AGES = {"new": ([], [ROUTED, CONDOR_C, LOCAL]), "old": ([ROUTED, CONDOR_C, LOCAL], [])}
+QUESTIONS = [["job", "--user", "ann"], ["job", "6.0"], ["advise", "--user", "ann"], ["report", "jobs", *ALWAYS]]
+QUESTIONS.append(["trace", "run.sh", "-o", "/dev/null"])
 
 
 class Archive:
-    def __init__(self, server, prefix, directory, old=(), new=(), settings=""):
+    def __init__(self, server, prefix, directory, old=(), new=(), settings="", migrated=True):
         self.server, self.prefix, self.config = server, prefix, directory / "config.toml"
         self.options = ["--url", server.url, "--index-prefix", prefix, "--config", self.config]
         self.config.write_text(settings)
@@ -41,11 +44,17 @@ class Archive:
                 result = run("backfill", *files, *self.options, "--state-dir", directory / "state")
                 assert result.status == 0, result.stderr
         server.refresh(f"{prefix}-*")
+        if old and migrated:
+            assert run_cli("reprocess", *self.options, "--state-dir", directory / "state").status == 0
+            server.refresh(f"{prefix}-*")
+
+    def run(self, *words, expect=0):
+        result = CliRunner().invoke(app, list(map(str, [*words, *self.options])), catch_exceptions=False)
+        assert result.exit_code == expect, result.output
+        return result
 
     def text(self, *words):
-        result = CliRunner().invoke(app, list(map(str, [*words, *self.options])), catch_exceptions=False)
-        assert result.exit_code == 0, result.output
-        return result.stdout
+        return self.run(*words).stdout
 
     def json(self, *words):
         return json.loads(self.text(*words, "--json"))
@@ -70,10 +79,7 @@ def history(directory, *ads):
 
 @pytest.fixture(scope="module", params=AGES)
 def aged(request, each_server, make_prefix, tmp_path_factory):
-    old, new, older = AGES[request.param]
-    archive = Archive(each_server, make_prefix(), tmp_path_factory.mktemp("totals"), old, new)
-    archive.older = older
-    return archive
+    return Archive(each_server, make_prefix(), tmp_path_factory.mktemp("totals"), *AGES[request.param])
 
 
 @pytest.mark.parametrize(
@@ -91,20 +97,46 @@ def test_every_total_counts_the_same_jobs(aged, count_mirrors, jobs, hours, left
     assert (efficiency["cpu-efficiency"], efficiency["cpu-efficiency-by-type"] != []) == ([[90]], True)
     assert aged.json("report", "jobs", *ALWAYS)["dashboards"][0]["left_out"] == left_out
     assert aged.panels("task")["run-time-and-memory-of-finished-jobs"][0][-1] == 2048
+    usage = aged.json("usage")
+    assert (usage["total"]["jobs"], usage["total"]["core_hours"], usage["left_out"]) == (jobs, hours, left_out)
+    # The server can sum for the first constraint, and the second needs every record to be fetched.
+    for constraint in ("CoreHr >= 0", "size(Owner) == 3"):
+        grouped = aged.run(
+            "query", "--constraint", constraint, "--group-by", "user", "--fields", "CoreHr", "--format", "csv"
+        )
+        assert grouped.stdout == f"user,count,CoreHr\nann,{jobs},{hours}\n"
+        notes = re.findall(r"Left out of the totals: (\d+) jobs? with (\d+) core hours", grouped.stderr)
+        assert notes == [(str(part["jobs"]), str(part["core_hours"])) for part in left_out]
+    by_class = aged.text("query", "--group-by", "UsageClass", "--fields", "CoreHr", "--format", "csv")
+    assert by_class.splitlines()[1:] == ["mirror,2,9", "slot,2,9", "no_slot,1,10"]
 
 
-def test_every_answer_says_what_it_left_out_and_what_needs_reprocess(aged, tmp_path):
+def test_until_documents_are_migrated_every_answer_warns_and_usage_mails_nothing(server, prefix, tmp_path):
+    mailbox, port = AsyncMock(spec=["handle_DATA"], handle_DATA=AsyncMock(return_value="250 OK")), free_port()
+    settings = f'[mail]\nto = ["dean@example.org"]\nhost = "127.0.0.1"\nport = {port}\n'
+    archive = Archive(server, prefix, tmp_path, [ROUTED], [CONDOR_C, LOCAL], settings, migrated=False)
+    (mail_server := Controller(mailbox, "127.0.0.1", port)).start()
+    try:
+        assert "Nothing was mailed" in archive.run("usage", "--mail", expect=3).stderr
+    finally:
+        mail_server.stop()
+    mailbox.handle_DATA.assert_not_called()
+    archive.text("report", "--html", tmp_path / "page.html")
+    texts = [(tmp_path / "page.html").read_text(), archive.run("usage", expect=3).stdout]
+    texts += [archive.run("query", "--group-by", "user").stderr, *(archive.text(*words) for words in QUESTIONS)]
+    for text in texts:
+        assert re.findall(r"has (\d+) documents of an older schema.*condor-archiver reprocess", text) == ["2"]
+    assert {archive.json(*words)["older_documents"] for words in QUESTIONS} == {2}
+
+
+def test_every_answer_says_what_it_left_out(aged, tmp_path):
     aged.config.write_text("")
     aged.text("report", "jobs", *ALWAYS, "--html", tmp_path / "page.html")
-    questions = [["job", "--user", "ann"], ["job", "6.0"], ["advise", "--user", "ann"], ["report", "jobs", *ALWAYS]]
-    questions.append(["trace", "run.sh", "-o", tmp_path / "trace.json"])
-    for text in ((tmp_path / "page.html").read_text(), *(aged.text(*words) for words in questions)):
+    for text in ((tmp_path / "page.html").read_text(), *(aged.text(*words) for words in QUESTIONS)):
         assert "Left out of the totals: 1 job with 10 core hours." in text
         assert "Left out of the totals: 2 jobs with 9 core hours." in text
-        warned = re.findall(r"rests on (\d+) documents of an older schema.*condor-archiver reprocess", text)
-        assert warned == ([str(aged.older)] if aged.older else [])
-    assert {aged.json(*words)["older_documents"] for words in questions} == {aged.older}
-    assert ("older schema are not in “GPU hours”" in aged.text("report", "efficiency", *ALWAYS)) == bool(aged.older)
+        assert "older schema" not in text
+    assert {aged.json(*words)["older_documents"] for words in QUESTIONS} == {0}
     assert re.search(r"Mirror +it repeats .*totals leave it out", aged.text("job", "5.0"))
     assert aged.json("advise", "--user", "ann", "--min-jobs", 1)["steps"][0]["cpus"]["largest_seen"] == pytest.approx(
         7.2
@@ -118,9 +150,7 @@ def test_the_saved_objects_count_the_same_jobs(aged, count_mirrors, jobs, hours)
         shown = aged.saved_panels(ndjson(product, Config(records={"count_mirrors": count_mirrors})).decode())
         assert shown("Core hours") == [[hours]]
         assert [sum(column) for column in zip(*shown("Left out of the totals"), strict=True)] == [5 - jobs, 28 - hours]
-        assert shown("Jobs that need reprocess") == [[aged.older]]
-        if product is Product.KIBANA or not aged.older:
-            assert shown("CPU efficiency (%)") == [[pytest.approx(90)]]
+        assert shown("CPU efficiency (%)") == [[pytest.approx(90)]]
 
 
 def test_setup_gives_kibana_the_sites_setting(server, prefix, tmp_path):
@@ -160,8 +190,8 @@ def test_a_story_follows_the_model(server, prefix, tmp_path, age):
     assert archive.json("job", "--user", "rem")["summary"]["causes"][0]["meaning"] == "by user x"
     failures = archive.text("job", "--user", "lou", "--failed")
     assert re.search(r"of which 1 failed.*with no slot.*exit 3.*ap1#902\.0", failures, re.DOTALL)
-    # The wrapped job has no part in it. Three made-up jobs used half a core. Schema 1 gave the others 10 and 8 hours.
-    held_hours = {"new": 640 + 32, "old": 10 + 8}[age] + 0.5
+    # The wrapped job has no part in it. Three made-up jobs used half a core.
+    held_hours = 640 + 32 + 0.5
     assert archive.panels("efficiency")["cpu-efficiency"] == [[pytest.approx(100 * (0.9 * 672 + 0.25) / held_hours)]]
 
 

@@ -93,7 +93,7 @@ def test_periods_add_up_whatever_the_keys(months):
     for by in ("user", "host"):
         parts = [ask(months, by, since=since, until=until)["total"] for since, until in pairwise(edges)]
         for name in ("jobs", "core_hours", "cpu_hours", "gpu_hours", "wasted_core_hours", "good_core_hours"):
-            assert sum(getattr(part, name) for part in parts) == pytest.approx(getattr(whole, name))
+            assert sum(part[name] for part in parts) == pytest.approx(whole[name])
 
 
 def test_only_jobs_that_cross_an_edge_are_fetched(months, varied, monkeypatch):

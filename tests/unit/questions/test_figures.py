@@ -1,6 +1,6 @@
 import pytest
 
-from archiver.questions.figures import Distribution, fisher_p_value, spread
+from archiver.questions.figures import Spread, fisher_p_value, spread
 
 
 def test_fishers_test_gives_the_known_values():
@@ -10,5 +10,5 @@ def test_fishers_test_gives_the_known_values():
 
 
 def test_spread():
-    assert spread(range(1, 21)) == Distribution(total=210, min=1, median=10, p95=19, max=20)
+    assert spread(range(1, 21)) == Spread(total=210, min=1, median=10, p95=19, max=20)
     assert spread([]) is None

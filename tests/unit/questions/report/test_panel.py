@@ -5,16 +5,17 @@ import pytest
 from archiver.dashboards.catalogue import DASHBOARDS
 from archiver.dashboards.catalogue import vocabulary as v
 from archiver.dashboards.palette import GREEN, Palette
-from archiver.questions.report.panel import Column, Is, Selection
+from archiver.questions.measures import Is, count, total
+from archiver.questions.report.panel import Column, PanelSource
 from archiver.records.kinds import KINDS_IN_PASSES
 
 
 @pytest.mark.parametrize(
     ("declare", "complaint"),
     [
-        (lambda: v.total("x", "Runing"), r"'Runing'. Did you mean Running\?"),
+        (lambda: total("x", "Runing"), r"'Runing'. Did you mean Running\?"),
         (lambda: v.share("x", "CpuTimeHr", "CorHr"), r"Did you mean CoreHr\?"),
-        (lambda: v.count("x", Is("Outcom")), r"Did you mean Outcome\?"),
+        (lambda: count("x", Is("Outcom")), r"Did you mean Outcome\?"),
         (lambda: v.tile("x", v.JOBS, v.RUNNING), "on jobs, uses the unknown field 'Running'"),
         (lambda: v.tile("x", v.QUEUE_GROUPS.only(Is("site")), v.RUNNING), r"Did you mean Site\?"),
         (lambda: v.listing("x", v.JOBS, Column("UserNam", "User")), r"Did you mean UserName\?"),
@@ -26,7 +27,7 @@ def test_an_unknown_field_is_refused_when_it_is_declared(declare, complaint):
 
 
 def test_documents_take_only_the_filters_that_they_have_a_field_for():
-    assert Selection("slots", "").filters == ["site"]
+    assert PanelSource("slots", "").filters == ["site"]
 
 
 def test_one_label_means_one_thing():

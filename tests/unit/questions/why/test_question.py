@@ -7,7 +7,14 @@ from archiver.questions.why.pool_state import PoolSnapshot
 from archiver.questions.why.question import explain
 from archiver.questions.why.reasons import Example
 from archiver.records.live import Clause, Found, Match, QueuedJob
+from archiver.records.snapshots.factories import Factory
+from archiver.records.snapshots.model import SnapshotPass
+from archiver.records.snapshots.negotiators import Negotiator
+from archiver.records.snapshots.queue import Queue
 from archiver.records.snapshots.rows import key_of
+from archiver.records.snapshots.schedds import Schedd
+from archiver.records.snapshots.slots import Slots
+from archiver.store.searches import read_as
 
 NOW = 1_700_000_000
 
@@ -27,11 +34,20 @@ def idle(*sites, jobs=50, **request):
     return [("group", work), ("request", work | where | {"RequestCpus": 1, "RequestMemory": 2000} | request)]
 
 
+MODELS = dict.fromkeys(("group", "request", "hold", "dagman"), Queue) | {"schedd": Schedd, "entry": Factory}
+MODELS |= dict.fromkeys(("site", "type", "size", "free", "room"), Slots)
+MODELS |= dict.fromkeys(("negotiator", "submitter", "quota"), Negotiator)
+
+
+def sampled(answered=True, missing=()):
+    return SnapshotPass(NOW, 180, answered, frozenset(missing))
+
+
 def state_of(rows, **options):
-    passes = {kind: {"Interval": 180, "SourcesAnswered": 1} for kind in ("queue", "slots")}
-    state = PoolSnapshot(NOW, passes=passes, **options)
+    state = PoolSnapshot(NOW, passes={"queue": sampled(), "slots": sampled()}, **options)
     for level, row in rows:
-        state.rows[level].append(row)
+        if level in MODELS:
+            state.add(read_as(MODELS[level], row | {"Level": level.replace("quota", "group")}))
     return state
 
 
@@ -102,15 +118,13 @@ def test_a_request_that_is_too_large_names_what_is_lacking():
 
 def test_a_full_site_names_who_fills_it_though_nothing_waits():
     state = state_of([*site(), ("submitter", {"UserName": "bob", "Priority": 500})], site="A", has_owner_filter=False)
-    state.others = [
-        {"Site": "A", "UserName": user, "RunningCores": cores} for user, cores in [("bob", 90), ("ann", 10)]
-    ]
+    state.others = [Queue(Site="A", UserName=user, RunningCores=cores) for user, cores in [("bob", 90), ("ann", 10)]]
     (reason,) = explain(state, NOW).reasons
     assert "A is full: 100 of 100 cores" in reason.text
     assert "bob 90 (priority 500), ann 10" in reason.text
 
 
-@pytest.mark.parametrize("slots", [None, {"SourcesAnswered": 1, "Missing": ["cm"]}])
+@pytest.mark.parametrize("slots", [None, sampled(missing=["cm"])])
 def test_missing_slots_are_not_taken_for_no_pilots(slots):
     state = state_of(idle("B"))
     state.passes = {"queue": state.passes["queue"]} | ({"slots": slots} if slots else {})
@@ -157,13 +171,13 @@ def test_another_pools_slots_count_only_if_the_schedd_is_in_that_pool_too():
     assert reasons(state_from(slots, jobs)) == [("too_large", 3)]
     assert reasons(state_from({(("other", "cm"), (8, 16000)): 5}, jobs)) == [("unexplained", 3)]
     flocking = state_from(slots, jobs)
-    flocking.rows["schedd"] = [{"ScheddName": "ap", "Pools": ["cm", "other"]}]
+    flocking.schedds = [Schedd(ScheddName="ap", Pools=["cm", "other"])]
     assert reasons(flocking) == [("unexplained", 3)]
 
 
 def test_merged_rows_are_too_large_like_the_rest_and_all_make_one_reason():
     state = state_from({(("cm",), (8, 16000)): 500}, {(1, 20000 + number): 1 for number in range(2100)})
-    assert sum("RequestMemory" not in row for row in state.rows["request"]) == 1
+    assert sum(row.RequestMemory is None for row in state.requests) == 1
     assert reasons(state) == [("too_large", 2100)]
 
 
@@ -203,16 +217,16 @@ def test_the_negotiators_reasons(rows, expected):
 @pytest.mark.parametrize(("where", "expected"), [("A", ["sites_full", "low_priority"]), ("B", ["sites_full"])])
 def test_a_better_priority_counts_only_where_its_user_runs(where, expected):
     users = [("submitter", {"Pool": "cm", "UserName": user, "Priority": n}) for user, n in [("ann", 900), ("bob", 500)]]
-    state = state_of([*site(), *idle("A"), *users], others=[{"Site": where, "UserName": "bob", "RunningCores": 100}])
+    state = state_of([*site(), *idle("A"), *users], others=[Queue(Site=where, UserName="bob", RunningCores=100)])
     assert [name for name, _ in reasons(state)] == expected
 
 
 @pytest.mark.parametrize(
     ("closing", "listed_in", "expected"),
     [
-        ({"SourcesAnswered": 2}, "other", "no_negotiator"),
-        ({"SourcesAnswered": 2}, "cm", "unexplained"),
-        ({"SourcesAnswered": 1, "Missing": ["cm"]}, "other", "unexplained"),
+        (sampled(), "other", "no_negotiator"),
+        (sampled(), "cm", "unexplained"),
+        (sampled(missing=["cm"]), "other", "unexplained"),
     ],
 )
 def test_a_pool_lacks_a_negotiator_only_if_its_collector_said_so(closing, listed_in, expected):
