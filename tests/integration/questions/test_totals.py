@@ -12,13 +12,14 @@ from archiver.cli import app
 from archiver.config import Config
 from archiver.dashboards.kibana.client import Product
 from archiver.dashboards.kibana.saved_objects import ndjson
+from archiver.demo.server import free_port
 from tests.dashboards.upstream.objects import saved_panels
 from tests.dashboards.upstream.view import Searcher, State
 from tests.integration.questions.test_answers import T0, ad
 from tests.lab import run_cli
 from tests.lab.kibana import KibanaStandIn
 from tests.lab.release import run_release
-from tests.lab.support import CHECKOUT, free_port
+from tests.lab.support import CHECKOUT
 
 CASES = CHECKOUT / "tests/cases"
 ROUTED, CONDOR_C, LOCAL = (
@@ -113,8 +114,8 @@ def test_every_total_counts_the_same_jobs(aged, count_mirrors, jobs, hours, left
 
 def test_until_documents_are_migrated_every_answer_warns_and_usage_mails_nothing(server, prefix, tmp_path):
     mailbox, port = AsyncMock(spec=["handle_DATA"], handle_DATA=AsyncMock(return_value="250 OK")), free_port()
-    settings = f'[mail]\nto = ["dean@example.org"]\nhost = "127.0.0.1"\nport = {port}\n'
-    archive = Archive(server, prefix, tmp_path, [ROUTED], [CONDOR_C, LOCAL], settings, migrated=False)
+    archive = Archive(server, prefix, tmp_path, [ROUTED], [CONDOR_C, LOCAL], migrated=False)
+    archive.config.write_text(f'[mail]\nto = ["dean@example.org"]\nhost = "127.0.0.1"\nport = {port}\n')
     (mail_server := Controller(mailbox, "127.0.0.1", port)).start()
     try:
         assert "Nothing was mailed" in archive.run("usage", "--mail", expect=3).stderr

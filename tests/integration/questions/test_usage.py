@@ -35,7 +35,7 @@ def ask(archive, *by, since=None, until=None, sort=None, limit=None, **names):
     config = Config(url=[archive.url], index_prefix=archive.prefix, state_dir=archive.state_dir)
     wanted = Filter({key: [name] for key, name in names.items()}, TimeRange(since, until))
     answer = usage_of(StoredArchive.open(config, skips_closed=True), wanted, by, sort, limit)
-    return usage_json(answer) | {"total": answer.total, "others": answer.others}
+    return usage_json(answer)
 
 
 def column(answer, name):
@@ -83,8 +83,8 @@ def test_every_row_equals_a_calculation_from_the_raw_ads(months, varied, by, opt
     assert len(rows) == len(answer["rows"]) == len(expected) > 10
     for key, figures in expected.items():
         assert {name: rows[key][name] for name in figures} == pytest.approx(figures, abs=1e-5), key
-    assert answer["total"].core_hours == pytest.approx(sum(row["core_hours"] for row in expected.values()))
-    assert answer["total"].jobs == sum(row["jobs"] for row in expected.values())
+    assert answer["total"]["core_hours"] == pytest.approx(sum(row["core_hours"] for row in expected.values()))
+    assert answer["total"]["jobs"] == sum(row["jobs"] for row in expected.values())
 
 
 def test_periods_add_up_whatever_the_keys(months):
@@ -111,7 +111,7 @@ def test_the_worst_wasters_come_first_and_the_rest_are_summed(months, varied):
     answer = ask(months, "user", sort=waste, limit=3)
     assert list(column(answer, "jobs")) == sorted(expected, key=lambda key: -expected[key][waste])[:3]
     assert answer["other_rows"] == len(expected) - 3
-    assert answer["others"].jobs + sum(column(answer, "jobs").values()) == answer["total"].jobs == 1200
+    assert answer["others"]["jobs"] + sum(column(answer, "jobs").values()) == answer["total"]["jobs"] == 1200
     efficiencies = list(column(ask(months, "user", sort="GPU-efficiency"), "gpu_efficiency").values())
     known = [each for each in efficiencies if each is not None]
     assert efficiencies == sorted(known) + [None] * (len(efficiencies) - len(known))
@@ -165,7 +165,7 @@ def test_each_attempt_is_charged_to_its_own_site_and_time(each_archive):
     for name in ("good_share", "cpu_efficiency"):
         assert list(column(answer, name).values()) == [0, 0, 1]
     assert column(ask(each_archive, "user", since=NOVEMBER, until=DECEMBER), "core_hours") == {("alice",): 360}
-    assert ask(each_archive, site="Bad")["total"].wasted_core_hours == 600
+    assert ask(each_archive, site="Bad")["total"]["wasted_core_hours"] == 600
 
 
 def test_documents_that_the_server_cannot_sum_are_counted_too(each_archive):
@@ -288,4 +288,4 @@ def test_a_wrong_option_names_its_remedy(archive, arguments, words):
 def test_a_period_without_jobs_has_a_total_of_nothing(each_archive):
     each_archive.run("backfill", "-", stdin=ran(1, NOVEMBER, NOVEMBER + HOUR))
     answer = ask(each_archive, "day", "site", since=DECEMBER)
-    assert (answer["rows"], answer["total"].jobs, answer["total"].cpu_efficiency) == ([], 0, None)
+    assert (answer["rows"], answer["total"]["jobs"], answer["total"]["cpu_efficiency"]) == ([], 0, None)

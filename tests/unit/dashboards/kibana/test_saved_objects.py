@@ -120,8 +120,7 @@ def test_formulas_read_as_one_would_type_them():
     assert {
         "normalize_by_unit(sum(UnavailableCores), unit='s') * average(Interval)",
         "normalize_by_unit(sum(RunningCoresSeconds), unit='s')",
-        "(sum(CpuEffUsedHr) + sum(CumulativeCpuTimeHr, kql='not UsageClass: * and CpuEff <= 102400')) / "
-        "(sum(CpuEffHeldHr) + sum(CoreHr, kql='not UsageClass: * and CpuEff <= 102400')) * 100",
+        "sum(CpuEffUsedHr) / sum(CpuEffHeldHr) * 100",
         "sum(BytesSent) / 1000000000",
     } <= formulas
 
