@@ -14,6 +14,7 @@ from archiver.core.logs import log
 from archiver.daemon.loop import Summary
 from archiver.ingest.opening import open_pipeline
 from archiver.state import State
+from archiver.state.parked import PARKED
 from archiver.store.indices import refresh
 from archiver.store.templates import install_templates
 from archiver.upkeep.retrying import retry_parked
@@ -32,6 +33,8 @@ def retry(config: Config, force: ForceFlag = False, as_json: JsonFlag = False) -
     counts, problems = retry_parked(pipeline, from_any_server=True, force=force)
     for problem in problems:
         log.error(problem)
+    if not problems:
+        pipeline.state.forget_source(str(PARKED))
     refresh(pipeline.client)
     print_summary(Summary(counts), as_json=as_json)
 

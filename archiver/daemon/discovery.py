@@ -1,4 +1,4 @@
-"""Finds the histories to read by asking the collectors, and keeps a task for each."""
+"""Keeps a task for each history of the daemons that the collectors list."""
 
 import time
 from collections.abc import Callable
@@ -13,13 +13,18 @@ from archiver.ingest.sources.history.query import History
 
 
 class HistorySources:
-    """Keeps a task for each history that the collectors have named. A schedd in several pools is read once."""
+    """The histories that are read. A schedd in several pools is read once."""
 
-    def __init__(self, config: Config, scheduler: Scheduler, make_task: Callable[[Daemon, str], ScheduledTask]) -> None:
+    def __init__(
+        self, config: Config, scheduler: Scheduler, make_task: Callable[[Config, Daemon, str], ScheduledTask]
+    ) -> None:
         self.config, self.scheduler, self.make_task = config, scheduler, make_task
         self._known: dict[str, tuple[Daemon, float]] = {}
         self._schedds: set[str] = set()
         self._startd_names: set[str] = set()  # and those of their machines
+
+    def __len__(self) -> int:
+        return len(self._known)
 
     def update(self, daemons: list[Daemon]) -> None:
         now = time.monotonic()
@@ -32,7 +37,7 @@ class HistorySources:
                 # If two collectors list a daemon, use the ad with the later DaemonStartTime.
                 moved = known and daemon != known and (daemon.pool == known.pool or daemon.started > known.started)
                 if known is None or (moved and not self.scheduler.once):
-                    self.scheduler.add(self.make_task(daemon, kind))
+                    self.scheduler.add(self.make_task(self.config, daemon, kind))
                     known = daemon
                 self._known[name] = (known, now)
         for name in [name for name, (_, seen) in self._known.items() if now - seen > DAY]:
@@ -59,8 +64,8 @@ class HistorySources:
             return ["attempts"] if any(matches_any(name, history.startds) for name in daemon.names) else []
         if not self.config.wants_schedd(daemon.name):
             return []
-        wanted = {"jobs": history.enabled, "attempts": history.epochs, "transfers": history.transfers}
-        return [kind for kind, enabled in wanted.items() if enabled]
+        is_enabled = {"jobs": history.enabled, "attempts": history.epochs, "transfers": history.transfers}
+        return [kind for kind, enabled in is_enabled.items() if enabled]
 
 
 def _no_match(kind: str, setting: str, globs: list[str], names: set[str]) -> str | None:

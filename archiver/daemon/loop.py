@@ -1,26 +1,40 @@
-"""What the daemon, `run --once`, `backfill` and `verify` share: a pipeline, and tasks run against it."""
+"""The one loop that runs tasks, for the daemon, `run --once`, `backfill` and `verify`.
 
+The tasks come in stages. `Loop.step` starts the turns that are due and handles those that have ended. The daemon calls
+it for ever, and the commands call it until every task has had one turn.
+"""
+
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from archiver.condor.bindings import bindings
 from archiver.condor.collector import Daemon
-from archiver.core.errors import ExitStatus, IncompleteError, StoreError
-from archiver.core.logs import log
+from archiver.config import Config
+from archiver.core.errors import ArchiverError, ExitStatus, IncompleteError, StoreError
+from archiver.core.logs import log, warn_throttled
+from archiver.core.workers import WorkerTimeoutError
 from archiver.daemon.discovery import HistorySources
 from archiver.daemon.scheduler import Scheduler
-from archiver.daemon.tasks import ScheduledTask, TaskQueue
+from archiver.daemon.source_tasks import history_task
+from archiver.daemon.tasks import ScheduledTask, TaskQueue, TaskResult
+from archiver.daemon.upkeep_tasks import TEMPLATES_SOURCE, TRANSFER_LINKS, parked_task, transfer_links_task
 from archiver.ingest.pipeline import Counts, Pipeline
 from archiver.state.parked import PARKED
 from archiver.state.source_id import SourceKind
 from archiver.store.indices import refresh
-from archiver.upkeep.retrying import delete_archived_dead_letters, retry_parked
+from archiver.upkeep.retrying import delete_archived_dead_letters
+from archiver.upkeep.site_settings import OtherSettingsError
 from archiver.upkeep.transfer_links import link_transfers
+
+Stage = list[ScheduledTask]
 
 
 @dataclass
 class Summary:
+    """What a command has done."""
+
     counts: Counts = field(default_factory=Counts)
     failures: int = 0
     server_failed: bool = False
@@ -37,66 +51,104 @@ class Summary:
             return ExitStatus.ATTENTION
         return ExitStatus.DONE
 
+    def add(self, task: ScheduledTask, result: TaskResult, error: ArchiverError | None) -> None:
+        self.failures += bool(result.problems)
+        self.gaps_found += result.gaps_found
+        if error:
+            self.server_failed |= isinstance(error, StoreError) and task.source.kind is not SourceKind.ARCHIVE
+        elif task.source == PARKED:
+            self.counts.parked = 0  # the result counts all that are still parked
+            self.counts.add(result.counts)
+        elif task.source.kind.yields_jobs:
+            self.counts.add(result.counts)
+            self.results_by_source[task.name] = result.value
 
-def finish(pipeline: Pipeline, summary: Summary) -> None:
-    """End a single pass: try parked records, link transfers, make all searchable, and delete needless dead letters."""
-    if summary.server_failed:
-        return
-    counts, problems = retry_parked(pipeline)
-    summary.counts.parked = 0
-    summary.counts.add(counts)
-    for problem in problems:
-        log.error(problem)
-    summary.failures += bool(problems)
-    if not problems and pipeline.state.parked.size:
-        pipeline.state.forget_source(str(PARKED))
+
+class Loop:
+    """Runs stages of tasks, and the task that `task_for_history` gives for each history that they discover.
+
+    With `once`, a stage starts when the one before it has ended. Otherwise all stages start once the templates are
+    installed, since a document that came before them would give its index the wrong mapping.
+    """
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        stages: Sequence[Stage],
+        *,
+        once: bool,
+        task_for_history: Callable[[Config, Daemon, str], ScheduledTask] = history_task,
+        summary: Summary | None = None,
+    ) -> None:
+        self.config, self.once, self.summary = pipeline.config, once, summary or Summary()
+        self.scheduler = Scheduler(pipeline, once=once)
+        self.histories = HistorySources(self.config, self.scheduler, task_for_history)
+        self._stages = deque(stages)
+        self._unheard_pools = set(self.config.pool)
+        self._logged: list[str] = []
+
+    def step(self, wake_on: Sequence[Any] = ()) -> bool:
+        """Work for up to a second, or until one of `wake_on` can be read. Return False if there is no work left."""
+        while self.scheduler.is_idle:
+            if self.summary.server_failed or not self._stages:
+                return False
+            self.scheduler.add(*self._stages.popleft())
+        for task, result, error in self.scheduler.tick(wake_on):
+            is_setup = task.source == TEMPLATES_SOURCE
+            if error and is_setup and (self.once or isinstance(error, OtherSettingsError)):
+                raise error
+            for problem in result.problems:
+                # Every source's timeout has the same message, and none is a repeat of another.
+                if isinstance(error, WorkerTimeoutError) or not self._is_repeat(problem):
+                    log.error(problem, source=task.name)
+            if self.once:
+                self.summary.add(task, result, error)
+                if isinstance(error, StoreError) and task.queue is not TaskQueue.UNLIMITED:
+                    return False  # the server is down, so each remaining source would only time out too
+            elif is_setup and not error:
+                while self._stages:
+                    self.scheduler.add(*self._stages.popleft())
+            if task.source.kind is SourceKind.POOL and not error:
+                self._add_histories(task.source.name, result.value)
+        return True
+
+    def run_to_end(self, after_step: Callable[[], None] = lambda: None) -> Summary:
+        try:
+            while self.step():
+                after_step()
+        finally:
+            self.scheduler.stop()
+        return self.summary
+
+    def _is_repeat(self, problem: str) -> bool:
+        """Return whether another task of this command has met the same problem. The daemon logs every problem."""
+        if any(problem.endswith(logged) or logged.endswith(problem) for logged in self._logged):
+            return True
+        if self.once:
+            self._logged.append(problem)
+        return False
+
+    def _add_histories(self, pool: str, daemons: list[Daemon]) -> None:
+        bindings()  # a worker has now shown that HTCondor's configuration is sound, so the others can inherit this
+        self.histories.update(daemons)
+        self._unheard_pools.discard(pool)
+        if not self._unheard_pools and (problem := self.histories.unmatched()):
+            (log.error if self.once else warn_throttled)(problem)
+            self.summary.failures += 1
+
+
+def closing_stages(config: Config, *, once: bool) -> list[Stage]:
+    """Return the tasks that follow the archiving. A command also makes its work searchable before it ends."""
+    closing = ScheduledTask(TRANSFER_LINKS, _link_and_refresh, 0, config.history.timeout, tracked=False)
+    return [[parked_task(config)], [closing if once else transfer_links_task(config)]]
+
+
+def _link_and_refresh(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
+    result = TaskResult()
     try:
         link_transfers(pipeline, refresh_first=True)
     except IncompleteError as error:
-        log.error(f"cannot link transfers to their jobs: {error}")
-        summary.failures += 1
+        result.problems.append(f"cannot link transfers to their jobs: {error}")
     refresh(pipeline.client)
     delete_archived_dead_letters(pipeline)
-
-
-def update_histories(histories: HistorySources, daemons: list[Daemon]) -> None:
-    # A worker has now shown that HTCondor's configuration is sound, so the others can inherit the import.
-    bindings()
-    histories.update(daemons)
-
-
-def run_tasks_once(
-    pipeline: Pipeline,
-    tasks: Sequence[ScheduledTask],
-    make_task: Callable[[Daemon, str], ScheduledTask],
-    on_tick: Callable[[Summary], None] = lambda _: None,
-) -> Summary:
-    """Run each task once, and also the task that `make_task` gives for each history that they discover."""
-    scheduler, summary = Scheduler(pipeline, once=True), Summary()
-    histories = HistorySources(pipeline.config, scheduler, make_task)
-    pools_left = sum(task.source.kind is SourceKind.POOL for task in tasks)
-    for task in tasks:
-        scheduler.add(task)
-    try:
-        while not scheduler.is_idle:
-            for task, (report, error) in scheduler.tick():
-                summary.failures += bool(error or report.problems)
-                summary.server_failed |= isinstance(error, StoreError) and task.source.kind is not SourceKind.ARCHIVE
-                if isinstance(error, StoreError) and task.queue is not TaskQueue.UNLIMITED:
-                    return summary  # the server is down, so each remaining source would only time out too
-                if error:
-                    continue
-                summary.gaps_found += report.gaps_found
-                if task.source.kind is SourceKind.POOL:
-                    update_histories(histories, report.value)
-                    pools_left -= 1
-                    if not pools_left and (problem := histories.unmatched()):
-                        log.error(problem)
-                        summary.failures += 1
-                elif task.source.kind.yields_jobs:
-                    summary.counts.add(report.counts)
-                    summary.results_by_source[task.name] = report.value
-            on_tick(summary)
-    finally:
-        scheduler.stop()
-    return summary
+    return result

@@ -2,63 +2,72 @@
 
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from statistics import median_low
 
-from archiver.config.settings import Access, Config
+from archiver.config.settings import Config
 from archiver.core.times import HOUR
 from archiver.daemon.tasks import ScheduledTask, TaskQueue, TaskResult
 from archiver.ingest.pipeline import Counts, Pipeline
-from archiver.ingest.sampling.factories import _download
 from archiver.ingest.sampling.health import health_rows
-from archiver.ingest.sampling.sample import Sample
+from archiver.ingest.sampling.sample import pass_documents
 from archiver.ingest.sampling.sampler import Sampler, document_batches
 from archiver.ingest.sampling.shadow_log import ShadowLog
-from archiver.ingest.sampling.sharing import SHARED_SAMPLES, SharedPass, sampler_id
-from archiver.records.document import Document, snapshot_document
+from archiver.ingest.sampling.sharing import sampler_id, share_sample
+from archiver.records.document import Document
 from archiver.records.snapshots.health import Health
 from archiver.records.snapshots.model import PASS
 from archiver.records.snapshots.rows import documents
 from archiver.state import keys
 from archiver.state.source_id import SourceId, SourceKind
 from archiver.store.latest_aliases import move_now_aliases
-from archiver.store.shared_document import Body, RefusedError, change_document
+from archiver.store.shared_document import RefusedError
 
 _POOL, _HEALTH = SourceId(SourceKind.SNAPSHOTS, "pool"), SourceId(SourceKind.SNAPSHOTS, "health")
-POOL_TASK, HEALTH_TASK = str(_POOL), str(_HEALTH)
 _SHADOW_LOG_INTERVAL = 30  # at most: by default, a log is gone after two rotations
 _RUNS_REMEMBERED = 6
 
 
 def snapshot_tasks(config: Config, *, once: bool) -> list[ScheduledTask]:
-    settings = config.snapshots
-    heartbeat_timeout = settings.timeout + 30  # the workers that it starts are timed out first
-    # A sample that cannot be stored gives way to the next.
-    sampling = partial(
-        ScheduledTask,
-        interval=settings.interval,
-        heartbeat_timeout=heartbeat_timeout,
-        retry_timeout=settings.interval,
-        aligned=True,
-    )
-    has_pool = bool(config.pool or settings.factory_pools or settings.factory_urls)
+    """Return the tasks that follow the shadow logs and sample the pools."""
+    settings, interval = config.snapshots, min(config.interval, _SHADOW_LOG_INTERVAL)
     tasks = [
         ScheduledTask(
-            SourceId(SourceKind.SHADOW_LOG, schedd),
-            partial(_follow, schedd, path),
-            min(config.interval, _SHADOW_LOG_INTERVAL),
-            heartbeat_timeout,
+            SourceId(SourceKind.SHADOW_LOG, schedd), partial(_follow, schedd, path), interval, _timeout(config)
         )
         for schedd, path in settings.shadow_logs.items()
     ]
+    has_pool = config.pool or settings.factory_pools or settings.factory_urls
     if has_pool and settings.enabled and config.is_first_shard:
-        tasks.append(sampling(_POOL, partial(_sample, once)))
-    if has_pool or config.per_job_dir or settings.shadow_logs:
-        tasks.append(sampling(_HEALTH, partial(_record_health, once)))
+        tasks.append(_pass_task(config, _POOL, partial(_sample, once=once), once=once))
     return tasks
+
+
+def health_task(config: Config, *, once: bool) -> ScheduledTask:
+    return _pass_task(config, _HEALTH, _record_health, once=once)
+
+
+def _timeout(config: Config) -> float:
+    return config.snapshots.timeout + 30  # the workers that a task starts are timed out first
+
+
+def _pass_task(
+    config: Config, source: SourceId, take: Callable[[Pipeline, int], TaskResult], *, once: bool
+) -> ScheduledTask:
+    """Return a task that calls `take` with the time of each pass. A pass that cannot be stored gives way to the next."""
+    interval = config.snapshots.interval
+
+    def run(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
+        key = keys.last_pass(archive=pipeline.config.archive_id, source=source)
+        if (at := pass_time(time.time(), interval, pipeline.state.get(key) or 0, once=once)) is None:
+            return TaskResult()
+        pipeline.state.save(key, at)
+        return take(pipeline, at)
+
+    return ScheduledTask(source, run, interval, _timeout(config), retry_timeout=interval, aligned=True)
 
 
 def pass_time(now: float, interval: float, last: int, *, once: bool) -> int | None:
@@ -67,14 +76,6 @@ def pass_time(now: float, interval: float, last: int, *, once: bool) -> int | No
         return last + 1 if int(now) == last else int(now)
     scheduled = int((now + min(interval / 10, 1)) // interval * interval)  # a timer may fire a little early
     return None if scheduled == last else scheduled
-
-
-def _begin_pass(pipeline: Pipeline, task: str, *, once: bool) -> int | None:
-    key = keys.last_pass(archive=pipeline.config.archive_id, source=task)
-    last = pipeline.state.get(key) or 0
-    if (at := pass_time(time.time(), pipeline.config.snapshots.interval, last, once=once)) is not None:
-        pipeline.state.save(key, at)
-    return at
 
 
 def seconds_covered(runs: Sequence[int], interval: float) -> float:
@@ -96,51 +97,31 @@ def _note_run(pipeline: Pipeline, at: int) -> list[int]:
     return runs
 
 
-def _sample(once: bool, pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
-    if (at := _begin_pass(pipeline, POOL_TASK, once=once)) is None:
-        return TaskResult()
-    download = partial(_download, Access(timeout=pipeline.config.snapshots.timeout))
-    sampler = Sampler(pipeline.config, pipeline.converter.normaliser, pipeline.state, at, download)
-    report = TaskResult(pipeline.archive_all(POOL_TASK, sampler.batches()), sampler.problems, warnings=sampler.warnings)
+def _sample(pipeline: Pipeline, at: int, *, once: bool) -> TaskResult:
+    sampler = Sampler(pipeline.config, pipeline.converter.normaliser, pipeline.state, at)
+    result = TaskResult(
+        pipeline.archive_all(str(_POOL), sampler.batches()), sampler.problems, warnings=sampler.warnings
+    )
+    sample = sampler.sample
     if once:
-        sampler.sample.covers = seconds_covered(_note_run(pipeline, at), sampler.sample.interval)
+        sample.covers = seconds_covered(_note_run(pipeline, at), sample.interval)
     try:
-        rows = _share(pipeline, sampler.sample, once=once)
+        rows = share_sample(pipeline, sample, once=once)
     except RefusedError as error:
-        report.warnings.append(f"the totals leave out any other archiver that has this index prefix: {error}")
-        rows = SharedPass().add(sampler_id(pipeline.config), sampler.sample, time.time())
-    stored = _store_pass(pipeline, POOL_TASK, rows)
-    report.counts.add(stored)
-    if not stored.parked and (warning := move_now_aliases(pipeline.client, rows[-1].place.time)):
-        report.warnings.append(warning)
-    return report
+        result.warnings.append(f"the totals leave out any other archiver that has this index prefix: {error}")
+        rows = list(pass_documents([sample], at, sample.covers or sample.interval))
+    stored = _store_pass(pipeline, _POOL, rows)
+    result.counts.add(stored)
+    if rows and not stored.parked and (warning := move_now_aliases(pipeline.client, rows[-1].place.time)):
+        result.warnings.append(warning)
+    return result
 
 
-def _share(pipeline: Pipeline, sample: Sample, *, once: bool) -> list[Document]:
-    """Add the sample to those of the other archivers, and return the documents of the pass that they make."""
-    config, key = pipeline.config, keys.last_sampler(archive=pipeline.config.archive_id)
-    # A daemon's sample replaces the one from before its settings changed. Jobs from cron may share a state directory.
-    replaces = None if once else pipeline.state.get(key)
-    rows: list[Document] = []
-
-    def add_sample(body: Body) -> Body:
-        shared = SharedPass.decode(body.get("SharedSamples", {}).get("data"))
-        rows[:] = shared.add(sampler_id(config), sample, time.time(), replaces)
-        fields = {"Level": "shared", "Archiver": socket.gethostname(), "Shard": config.shard}
-        record = Health.model_validate(fields | {"SharedSamples": {"data": shared.encode()}})
-        return snapshot_document(SHARED_SAMPLES.kind, SHARED_SAMPLES.id, sample.at, record).body
-
-    change_document(pipeline.client, SHARED_SAMPLES.index_name(config.index_prefix), SHARED_SAMPLES.id, add_sample)
-    if not once:
-        pipeline.state.save(key, sampler_id(config))
-    return rows
-
-
-def _store_pass(pipeline: Pipeline, task: str, rows: Sequence[Document]) -> Counts:
+def _store_pass(pipeline: Pipeline, source: SourceId, rows: Sequence[Document]) -> Counts:
     """Store the `pass` rows after all others, since readers take them to mean that the pass is complete."""
     others = [row for row in rows if row.body["Level"] != PASS]
     closing = [row for row in rows if row.body["Level"] == PASS]
-    return pipeline.archive_all(task, [*document_batches(others), *document_batches(closing)])
+    return pipeline.archive_all(str(source), [*document_batches(others), *document_batches(closing)])
 
 
 def _follow(schedd: str, path: Path, pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
@@ -148,11 +129,9 @@ def _follow(schedd: str, path: Path, pipeline: Pipeline, _queue: TaskQueue) -> T
     return TaskResult(pipeline.archive_all(str(SourceId(SourceKind.SHADOW_LOG, schedd)), log.batches()), log.problems)
 
 
-def _record_health(once: bool, pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
-    if (at := _begin_pass(pipeline, HEALTH_TASK, once=once)) is None:
-        return TaskResult()
+def _record_health(pipeline: Pipeline, at: int) -> TaskResult:
     config = pipeline.config
-    sources = [source for source in pipeline.state.sources() if source.name != HEALTH_TASK]
+    sources = [source for source in pipeline.state.sources() if source.source != _HEALTH]
     rows = health_rows(sources, socket.gethostname(), config.shard, time.time())
     health = documents("health", Health, at, config.snapshots.interval, rows)
-    return TaskResult(_store_pass(pipeline, HEALTH_TASK, list(health)))
+    return TaskResult(_store_pass(pipeline, _HEALTH, list(health)))

@@ -147,13 +147,11 @@ def _log_counts(counts: Counts) -> None:
         log.info("archived", **counts.summary())
 
 
-def discovery_task(config: Config, pool: str, *, tracked: bool = True) -> ScheduledTask:
+def discovery_task(config: Config, pool: str) -> ScheduledTask:
     def run(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
         daemons = find_daemons(pool) + (find_daemons(pool, "startd") if config.history.startds else [])
         with contextlib.suppress(StateError):  # `verify` needs no state
             note_crashes(config, pipeline.state, pool)
         return TaskResult(value=daemons)
 
-    return ScheduledTask(
-        SourceId(SourceKind.POOL, pool), run, min(config.interval, 60), config.history.timeout, tracked=tracked
-    )
+    return ScheduledTask(SourceId(SourceKind.POOL, pool), run, min(config.interval, 60), config.history.timeout)

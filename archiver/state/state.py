@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -171,26 +171,26 @@ class State:
     def sources(self) -> list[SourceStatus]:
         def read(db: sqlite3.Connection) -> dict[str, SourceStatus]:
             rows = ({**row, "warnings": orjson.loads(row["warnings"])} for row in db.execute("SELECT * FROM sources"))
-            found = {row["name"]: SourceStatus(**row) for row in rows}
+            statuses = {row["name"]: SourceStatus(**row) for row in rows}
             for source, outcome, total in db.execute("SELECT * FROM counts"):
-                if source in found:
-                    found[source].counts[outcome] = total
-            return found
+                if source in statuses:
+                    statuses[source].counts[outcome] = total
+            return statuses
 
-        found = self.database.transact(read, write=False)
+        statuses = self.database.transact(read, write=False)
         for gap in self.gaps.open():
-            status = found.setdefault(gap.source, SourceStatus(gap.source))
+            status = statuses.setdefault(gap.source, SourceStatus(gap.source))
             status.gaps_since = min(gap.since, status.gaps_since or 0) if status.gaps else gap.since
             status.gaps_until = max(gap.until, status.gaps_until or 0)
             status.gaps += 1
         for source, total in self.dead_letters.count_by_source().items():
-            found.setdefault(source, SourceStatus(source)).dead_letters = total
+            statuses.setdefault(source, SourceStatus(source)).dead_letters = total
         try:
             for source, total in self.parked.count_by_source().items():
-                found.setdefault(source, SourceStatus(source)).parked = total
+                statuses.setdefault(source, SourceStatus(source)).parked = total
         except DamagedError as error:
-            found[str(PARKED)] = SourceStatus(str(PARKED), last_attempt=time.time(), error=str(error))
-        return [found[name] for name in sorted(found)]
+            statuses[str(PARKED)] = SourceStatus(str(PARKED), last_attempt=time.time(), error=str(error))
+        return [statuses[name] for name in sorted(statuses)]
 
     def archive_id(self, prefix: str, urls: Sequence[str], default: str) -> str:
         """Return the id of the known archive that has this prefix and one of these URLs, or else `default`."""
@@ -202,17 +202,17 @@ class State:
             self.save(keys.archives(), others | {archive_id: keys.KnownArchive(prefix, list(urls))})
         return archive_id
 
-    def archived_files(self, source: str) -> dict[str, str]:
+    def backfill_progress(self, backfill: str) -> dict[str, str]:
         """Return how far a backfill has come in each of its files."""
         query = "SELECT name, signature FROM files WHERE source = ?"
-        return self.database.transact(lambda db: dict(map(tuple, db.execute(query, (source,)))), write=False)
+        return self.database.transact(lambda db: dict(map(tuple, db.execute(query, (backfill,)))), write=False)
 
-    def update_files(self, source: str, archived: Mapping[str, str], gone: Iterable[str] = ()) -> None:
-        def update(db: sqlite3.Connection) -> None:
-            db.executemany("REPLACE INTO files VALUES (?, ?, ?)", [(source, *entry) for entry in archived.items()])
-            db.executemany("DELETE FROM files WHERE source = ? AND name = ?", [(source, name) for name in gone])
+    def save_backfill_progress(self, backfill: str, progress: Mapping[str, str]) -> None:
+        rows = [(backfill, *entry) for entry in progress.items()]
+        self.database.transact(lambda db: db.executemany("REPLACE INTO files VALUES (?, ?, ?)", rows))
 
-        self.database.transact(update)
+    def forget_backfill(self, backfill: str) -> None:
+        self.database.transact(lambda db: db.execute("DELETE FROM files WHERE source = ?", (backfill,)))
 
 
 def resume_key(command: str, request: object) -> str:

@@ -1,4 +1,4 @@
-"""Archiving files, whole histories and another archiver's index. None of it needs the daemon or its cursors."""
+"""Archives files, whole histories and another archiver's index, without the daemon or its cursors."""
 
 import contextlib
 from collections import defaultdict
@@ -17,7 +17,7 @@ from archiver.config import Config
 from archiver.core.errors import UsageError
 from archiver.core.logs import Progress, log
 from archiver.core.times import TimeRange
-from archiver.daemon.loop import Summary, finish, run_tasks_once
+from archiver.daemon.loop import Loop, Summary, closing_stages
 from archiver.daemon.source_tasks import discovery_task, history_pass
 from archiver.daemon.tasks import ScheduledTask, TaskQueue, TaskResult
 from archiver.ingest.opening import open_pipeline, with_usable_state
@@ -28,8 +28,8 @@ from archiver.ingest.sources.files import FileBatch, FileReader, FirstAndLastAds
 from archiver.ingest.sources.history.query import History
 from archiver.ingest.sources.history.tears import SavedOutput
 from archiver.records.document import locate, schedd_of
+from archiver.state.keys import request_digest
 from archiver.state.source_id import SourceId, SourceKind
-from archiver.state.state import resume_key
 from archiver.store.foreign import scroll_foreign_index
 from archiver.store.templates import install_templates
 from archiver.upkeep.site_settings import check_before_archiving
@@ -59,8 +59,12 @@ def backfill(
             summary = Summary(backfill_adstash(pipeline, adstash_index, progress))
         else:
             summary = for_each_history(pipeline, backfill_history, progress)
-        finish(pipeline, summary)
-    return summary
+        return finish(pipeline, summary)
+
+
+def finish(pipeline: Pipeline, summary: Summary) -> Summary:
+    """Run the closing tasks of a command that has archived, and add their results to its summary."""
+    return Loop(pipeline, closing_stages(pipeline.config, once=True), once=True, summary=summary).run_to_end()
 
 
 class FileBackfill:
@@ -70,8 +74,8 @@ class FileBackfill:
         self.pipeline = pipeline
         since, until = pipeline.converter.times
         request = [pipeline.config.archive_id, since or 0, until, [Path(path).absolute() for path in paths]]
-        self._key = resume_key("backfill", request)
-        self.reader = FileReader(paths, pipeline.config.encoding, pipeline.state.archived_files(self._key))
+        self._key = f"backfill:{request_digest(request)}"
+        self.reader = FileReader(paths, pipeline.config.encoding, pipeline.state.backfill_progress(self._key))
 
     def run(self, progress: Progress) -> Summary:
         state = self.pipeline.state
@@ -79,7 +83,7 @@ class FileBackfill:
 
         def acknowledge(done: FileBatch) -> None:
             close_gaps(self.pipeline, done.finished)
-            state.update_files(self._key, done.progress)
+            state.save_backfill_progress(self._key, done.progress)
             progress(done.bytes_read, self.reader.total_bytes or None)
 
         batches = (
@@ -87,7 +91,7 @@ class FileBackfill:
             for batch in self.reader.batches(BACKFILL_BATCH_ADS)
         )
         counts = Counts.of(self.pipeline.in_parallel(FILES, batches, self.pipeline.config.workers))
-        state.update_files(self._key, {}, state.archived_files(self._key))
+        state.forget_backfill(self._key)
         if self.reader.ads_resumed:
             log.info("resumed an interrupted backfill", ads_done_before=self.reader.ads_resumed)
         self.reader.raise_if_empty()
@@ -120,8 +124,8 @@ def _times_by_source(ads: list[RawAd]) -> dict[str, list[int]]:
             for source in sources:
                 times[str(SourceId(source, schedd_of(place.id)))].append(place.time)
     return {
-        source: sorted(time for time in found if time >= median(found) - _LATE_RECORD_SECONDS)
-        for source, found in times.items()
+        source: sorted(time for time in ends if time >= median(ends) - _LATE_RECORD_SECONDS)
+        for source, ends in times.items()
     }
 
 
@@ -129,24 +133,16 @@ def for_each_history(
     pipeline: Pipeline, work: Callable[[Pipeline, Daemon, str], TaskResult], progress: Progress = lambda *_: None
 ) -> Summary:
     """Run `work` in a worker for each history of the chosen schedds."""
-    config = pipeline.config
-    sources: list[SourceId] = []
 
-    def make_task(daemon: Daemon, kind: str) -> ScheduledTask:
-        sources.append(History(daemon, kind).source)
+    def make_task(config: Config, daemon: Daemon, kind: str) -> ScheduledTask:
+        source, timeout = History(daemon, kind).source, config.history.timeout
         return ScheduledTask(
-            sources[-1],
-            lambda pipeline, _: work(pipeline, daemon, kind),
-            0,
-            config.history.timeout,
-            TaskQueue.CATCH_UP,
-            tracked=False,
+            source, lambda *_: work(pipeline, daemon, kind), 0, timeout, TaskQueue.CATCH_UP, tracked=False
         )
 
-    tasks = [discovery_task(config, pool, tracked=False) for pool in config.pool]
-    return run_tasks_once(
-        pipeline, tasks, make_task, lambda summary: progress(len(summary.results_by_source), len(sources) or None)
-    )
+    discovery = [replace(discovery_task(pipeline.config, pool), tracked=False) for pool in pipeline.config.pool]
+    loop = Loop(pipeline, [discovery], once=True, task_for_history=make_task)
+    return loop.run_to_end(lambda: progress(len(loop.summary.results_by_source), len(loop.histories) or None))
 
 
 def backfill_history(pipeline: Pipeline, daemon: Daemon, kind: str) -> TaskResult:

@@ -12,7 +12,7 @@ from archiver.core.errors import StateError
 from archiver.core.logs import log
 from archiver.core.times import TimeRange
 from archiver.core.workers import map_in_order
-from archiver.daemon.loop import Summary, finish
+from archiver.daemon.loop import Summary
 from archiver.daemon.source_tasks import compare_with_archive, history_pass
 from archiver.daemon.tasks import TaskResult
 from archiver.ingest.opening import open_pipeline, with_usable_state
@@ -25,7 +25,7 @@ from archiver.records.document import JOB_KINDS, Place
 from archiver.records.precedence import INTACT_RANK_BONUS, rank_of, schema_of
 from archiver.store.lookup import Differences, stored_versions
 from archiver.store.templates import install_templates
-from archiver.upkeep.backfill import FILES, close_gaps, for_each_history
+from archiver.upkeep.backfill import FILES, close_gaps, finish, for_each_history
 from archiver.upkeep.site_settings import check_before_archiving
 
 

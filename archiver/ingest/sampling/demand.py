@@ -6,7 +6,6 @@ from typing import Any
 
 from archiver.ingest.sampling.kind import Readings, SnapshotKind
 from archiver.ingest.sampling.queue import QUEUE_READER, QueueSample
-from archiver.records.snapshots.demand import Demand
 from archiver.records.snapshots.model import OTHER
 from archiver.records.snapshots.rows import ROW_LIMIT, Row, RowSums, key_of
 
@@ -46,4 +45,4 @@ def _busiest(rows: list[Row], field: str, limit: int) -> set[Any]:
     return {name for name, _ in jobs.most_common(limit)}
 
 
-DEMAND = SnapshotKind("demand", Demand, QUEUE_READER, _rows)
+DEMAND = SnapshotKind("demand", QUEUE_READER, _rows)

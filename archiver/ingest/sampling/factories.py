@@ -21,7 +21,6 @@ from archiver.ingest.sampling.kind import DaemonRequest, Reader, Readings, Sampl
 from archiver.ingest.sampling.slots import slot_site_attributes
 from archiver.records.jobs.requests import amount_from_text
 from archiver.records.site_and_account import site_of
-from archiver.records.snapshots.factories import Factory
 from archiver.records.snapshots.rows import Row, RowSums, key_of, keyword_value
 from archiver.store.access import HttpPool, login_headers
 
@@ -40,6 +39,7 @@ _ATTRIBUTES = (
     *_SIZES,
 )
 _STALE_AFTER = HOUR  # a web server goes on serving the files of a factory that has stopped
+_MAX_DOWNLOAD_BYTES = 64 * 2**20
 _XML_REMEDY = "Give the factory's monitor directory, which holds schedd_status.xml and descript.xml."
 
 
@@ -94,7 +94,26 @@ def _read_ads(pools: SamplingContext, pool: str) -> list[FactoryEntry]:
 
 def _read_directory(pools: SamplingContext, url: str) -> list[FactoryEntry]:
     site_attributes, host = slot_site_attributes(pools.config.records.site_attributes), urlsplit(url).hostname or ""
-    return read_factory_files(lambda name: pools.download(f"{url}/{name}"), host, site_attributes, pools.at)
+    access = Access(timeout=pools.config.snapshots.timeout)
+    return read_factory_files(lambda name: _download(access, f"{url}/{name}"), host, site_attributes, pools.at)
+
+
+def _download(access: Access, url: str) -> bytes:
+    shown, remedy = without_login(url), "Check snapshots.factory_urls, and that this machine trusts and can reach it."
+    try:
+        with contextlib.closing(HttpPool(access, shown)) as connections:
+            answer = connections.urlopen("GET", "", headers=login_headers(access, url), preload_content=False)
+            if answer.status != 200:
+                raise SourceError(f"{shown} answered {answer.status}", remedy)
+            body = answer.read(_MAX_DOWNLOAD_BYTES + 1)
+    except (urllib3.exceptions.HTTPError, OSError) as error:
+        timed_out = isinstance(error, urllib3.exceptions.ReadTimeoutError)
+        raise (WorkerTimeoutError if timed_out else SourceError)(
+            f"cannot fetch {shown}: {without_login(str(error))}", remedy
+        ) from None
+    if len(body) > _MAX_DOWNLOAD_BYTES:
+        raise SourceError(f"{shown} is larger than {_MAX_DOWNLOAD_BYTES // 2**20} MiB", remedy)
+    return body
 
 
 def entries_of_ads(ads: Iterable[Mapping[str, Any]], site_attributes: Sequence[str]) -> list[FactoryEntry]:
@@ -187,25 +206,4 @@ _READER = Reader(
     sites=lambda entries: (entry.site for entry in entries),
     reads_factory_pools=True,
 )
-FACTORIES = SnapshotKind("factories", Factory, _READER, _rows)
-
-
-_MAX_DOWNLOAD_BYTES = 64 * 2**20
-
-
-def _download(access: Access, url: str) -> bytes:
-    shown, remedy = without_login(url), "Check snapshots.factory_urls, and that this machine trusts and can reach it."
-    try:
-        with contextlib.closing(HttpPool(access, shown)) as connections:
-            answer = connections.urlopen("GET", "", headers=login_headers(access, url), preload_content=False)
-            if answer.status != 200:
-                raise SourceError(f"{shown} answered {answer.status}", remedy)
-            body = answer.read(_MAX_DOWNLOAD_BYTES + 1)
-    except (urllib3.exceptions.HTTPError, OSError) as error:
-        timed_out = isinstance(error, urllib3.exceptions.ReadTimeoutError)
-        raise (WorkerTimeoutError if timed_out else SourceError)(
-            f"cannot fetch {shown}: {without_login(str(error))}", remedy
-        ) from None
-    if len(body) > _MAX_DOWNLOAD_BYTES:
-        raise SourceError(f"{shown} is larger than {_MAX_DOWNLOAD_BYTES // 2**20} MiB", remedy)
-    return body
+FACTORIES = SnapshotKind("factories", _READER, _rows)

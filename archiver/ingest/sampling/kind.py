@@ -1,4 +1,4 @@
-"""What a kind of snapshot declares: a model, a reader, and a function that makes rows of the reader's answers."""
+"""What a kind of snapshot declares: a reader, and a function that makes rows of the reader's answers."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -8,7 +8,6 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from archiver.condor.collector import Daemon
 from archiver.config.settings import Config
 from archiver.records.jobs.normalise import Normaliser
-from archiver.records.snapshots.model import Snapshot
 from archiver.records.snapshots.rows import Row
 
 Reading = TypeVar("Reading")
@@ -40,7 +39,6 @@ class SamplingContext:
     config: Config
     normaliser: Normaliser
     at: int
-    download: Callable[[str], bytes]
     collectors: Mapping[str, Collector]  # by pool; a pool whose collectors did not answer is absent
     schedds: Mapping[str, ListedSchedd]
 
@@ -76,7 +74,6 @@ class Readings(Generic[Reading]):
 
 @dataclass(frozen=True)
 class SnapshotKind(Generic[Reading]):
-    name: str  # in `PREFIX-NAME-YYYY.MM.DD`
-    model: type[Snapshot]
+    name: str  # in `PREFIX-NAME-YYYY.MM.DD`, and in `GAUGE_KINDS`, which has its model
     reader: Reader[Reading]
     rows: Callable[[Readings[Reading]], Iterable[Row]]

@@ -9,7 +9,7 @@ from archiver.condor.collector import evaluated_values, query_collector
 from archiver.core.times import DAY
 from archiver.ingest.sampling.kind import Reader, Readings, SamplingContext, SnapshotKind
 from archiver.records.privacy import PrivacyRules
-from archiver.records.snapshots.negotiators import CycleStatistics, GroupStatistics, Negotiator, SubmitterStatistics
+from archiver.records.snapshots.negotiators import CycleStatistics, GroupStatistics, SubmitterStatistics
 from archiver.records.snapshots.rows import GroupKey, Row, copy_fields, key_of, keyword_value
 
 _USE = ("ResourcesUsed", "WeightedResourcesUsed")
@@ -91,4 +91,4 @@ def _rows(readings: Readings[NegotiatorRows]) -> Iterator[Row]:
 
 
 _READER = Reader("negotiators", NegotiatorRows, lambda pools: pools.each_pool(_read))
-NEGOTIATORS = SnapshotKind("negotiators", Negotiator, _READER, _rows)
+NEGOTIATORS = SnapshotKind("negotiators", _READER, _rows)

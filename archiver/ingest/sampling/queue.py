@@ -19,7 +19,6 @@ from archiver.records.document import Document
 from archiver.records.jobs.normalise import Normaliser
 from archiver.records.jobs.requests import amount_from_text
 from archiver.records.snapshots.model import ANY_SITE, OTHER
-from archiver.records.snapshots.queue import Queue
 from archiver.records.snapshots.rows import GroupKey, Row, RowSums, key_of
 
 JOB_GAUGES = (
@@ -199,4 +198,4 @@ def _rows(readings: Readings[QueueSample]) -> Iterator[Row]:
 
 
 QUEUE_READER = Reader("queue", QueueSample, _queries)
-QUEUE = SnapshotKind("queue", Queue, QUEUE_READER, _rows)
+QUEUE = SnapshotKind("queue", QUEUE_READER, _rows)

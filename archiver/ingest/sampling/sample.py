@@ -7,6 +7,7 @@ from typing import Any
 from archiver.ingest.sampling.kind import Reader, Readings
 from archiver.ingest.sampling.registry import POOL_KINDS, readers
 from archiver.records.document import Document
+from archiver.records.snapshots.registry import GAUGE_KINDS
 from archiver.records.snapshots.rows import documents, pass_row
 
 
@@ -34,10 +35,10 @@ def pass_documents(samples: Sequence[Sample], at: int, interval: float) -> Itera
     """Yield every row of a pass, with the `pass` rows last. Of two answers from one source, the first is used."""
     readings = {name: _readings(reader, samples) for name, reader in readers().items()}
     for kind in POOL_KINDS:
-        yield from documents(kind.name, kind.model, at, interval, kind.rows(readings[kind.reader.name]))
+        yield from documents(kind.name, GAUGE_KINDS[kind.name], at, interval, kind.rows(readings[kind.reader.name]))
     for kind in POOL_KINDS:
-        found = readings[kind.reader.name]
-        yield from documents(kind.name, kind.model, at, interval, [pass_row(len(found.answers), found.missing)])
+        row = pass_row(len(readings[kind.reader.name].answers), readings[kind.reader.name].missing)
+        yield from documents(kind.name, GAUGE_KINDS[kind.name], at, interval, [row])
 
 
 def _readings(reader: Reader[Any], samples: Sequence[Sample]) -> Readings[Any]:

@@ -1,6 +1,6 @@
 """Queries every daemon of the pools, each in a worker of its own, so that one that hangs costs only its own rows."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -39,12 +39,10 @@ def read_listing(address: str) -> CollectorInfo:
 
 
 class Sampler:
-    """Takes one sample. `download` returns the file at a URL."""
+    """Takes one sample."""
 
-    def __init__(
-        self, config: Config, normaliser: Normaliser, state: State, at: int, download: Callable[[str], bytes]
-    ) -> None:
-        self.config, self.normaliser, self.state, self.download = config, normaliser, state, download
+    def __init__(self, config: Config, normaliser: Normaliser, state: State, at: int) -> None:
+        self.config, self.normaliser, self.state = config, normaliser, state
         self.problems: list[str] = []
         self.warnings: list[str] = []
         self.sample = Sample(at, config.snapshots.interval)
@@ -124,7 +122,7 @@ class Sampler:
             if name not in schedds:
                 cause = "its collector does not list it" if pool in collectors else "its collector did not answer"
                 self.sample.add_missing(QUEUE_READER.name, name, cause)
-        return SamplingContext(config, self.normaliser, at, self.download, collectors, schedds)
+        return SamplingContext(config, self.normaliser, at, collectors, schedds)
 
     def _note_silent_pool(self, pool: str, error: str) -> None:
         self.problems.append(f"collector {pool}: {error}")

@@ -11,7 +11,7 @@ from archiver.ingest.sampling.kind import Readings, SnapshotKind
 from archiver.ingest.sampling.queue import QUEUE_READER, QueueSample
 from archiver.records.jobs.requests import amount_from_text
 from archiver.records.snapshots.rows import Row, copy_fields, key_of, keyword_value
-from archiver.records.snapshots.schedds import Schedd, ScheddStatistics
+from archiver.records.snapshots.schedds import ScheddStatistics
 
 _RATES = {
     "SubmitsPerMinute": "RecentJobsSubmitted",
@@ -51,4 +51,4 @@ def _rows(readings: Readings[QueueSample]) -> Iterator[Row]:
             yield Row("schedd", key, {"Answered": False, "Error": keyword_value(readings.missing.get(name))})
 
 
-SCHEDDS = SnapshotKind("schedds", Schedd, QUEUE_READER, _rows)
+SCHEDDS = SnapshotKind("schedds", QUEUE_READER, _rows)

@@ -10,7 +10,6 @@ from archiver.ingest.sampling.kind import Reader, Readings, SamplingContext, Sna
 from archiver.records.jobs.requests import CPUS, amount_from_text
 from archiver.records.site_and_account import site_of
 from archiver.records.snapshots.rows import Row, RowSums, digest, key_of, keyword_value
-from archiver.records.snapshots.slots import Slots
 
 _ATTRIBUTES = (
     *("Name", "MyAddress", "State", "Activity", "PartitionableSlot", "BackfillSlot", "Draining", "Cpus", "Memory"),
@@ -215,4 +214,4 @@ def _size_row(level: str, site: str | None, shape: SlotSize, count: int, pools: 
 _READER = Reader(
     "slots", PilotGroups, lambda pools: pools.each_pool(_read), sites=lambda groups: (pilot.site for pilot, _ in groups)
 )
-SLOTS = SnapshotKind("slots", Slots, _READER, _rows)
+SLOTS = SnapshotKind("slots", _READER, _rows)

@@ -7,8 +7,8 @@ import pytest
 
 from archiver.config import Config
 from archiver.core import workers
-from archiver.core.errors import ExitStatus, SourceError
-from archiver.daemon.loop import run_tasks_once
+from archiver.core.errors import ExitStatus, SourceError, StoreError
+from archiver.daemon.loop import Loop
 from archiver.daemon.scheduler import Scheduler
 from archiver.daemon.tasks import ScheduledTask, TaskQueue, TaskResult
 from archiver.ingest.opening import open_pipeline
@@ -34,7 +34,7 @@ def task(name, run, kind=SourceKind.SCHEDD, interval=0.01, heartbeat_timeout=30,
 
 
 def once(pipeline, *tasks):
-    return run_tasks_once(pipeline, tasks, make_task=None)
+    return Loop(pipeline, [list(tasks)], once=True).run_to_end()
 
 
 def errors(pipeline):
@@ -56,7 +56,7 @@ def test_a_failure_is_recorded_and_holds_up_no_other_task(pipeline):
     assert pipeline.state.sources()[1].warnings == ["odd job"]
 
 
-def test_a_single_pass_counts_every_source_of_jobs_and_no_snapshot(pipeline):
+def test_a_command_counts_every_source_of_jobs_and_no_snapshot(pipeline):
     kinds = [kind for kind in SourceKind if kind is not SourceKind.POOL]
     summary = once(pipeline, *(task("a", lambda *_: TaskResult(Counts(stored=1)), kind) for kind in kinds))
     assert {"schedd:a", "per-job:a", "files:a"} <= summary.results_by_source.keys()
@@ -101,16 +101,54 @@ def test_tasks_of_one_queue_take_turns(pipeline):
     ] == [1, 1, 1]
 
 
-def test_a_silent_worker_gives_up_its_place(scheduler, monkeypatch):
+def test_a_silent_worker_lets_the_next_start(scheduler, monkeypatch):
     monkeypatch.setattr(workers, "STALLED_AFTER", 0)
     scheduler.add(task("hung", hang, queue=TaskQueue.QUICK))
     scheduler.add(task("sound", lambda *_: TaskResult(), queue=TaskQueue.QUICK))
-    finished = next(each for _ in range(30) for each, _ in scheduler.tick())
+    finished = next(ended for _ in range(30) for ended, _, _ in scheduler.tick())
     assert finished.name == "schedd:sound"
 
 
 def test_upkeep_is_listed_only_while_it_fails(pipeline):
-    once(pipeline, task("templates", fail, SourceKind.ARCHIVE))
-    assert list(errors(pipeline)) == ["archive:templates"]
-    once(pipeline, task("templates", lambda *_: TaskResult(), SourceKind.ARCHIVE))
+    once(pipeline, task("retention", fail, SourceKind.ARCHIVE))
+    assert list(errors(pipeline)) == ["archive:retention"]
+    once(pipeline, task("retention", lambda *_: TaskResult(), SourceKind.ARCHIVE))
     assert errors(pipeline) == {}
+
+
+def test_a_command_runs_its_stages_in_order_and_stops_when_the_server_has_failed(pipeline):
+    turns = RawValue("i", 0)
+
+    def count(_pipeline, _queue):
+        time.sleep(0.02)
+        turns.value += 1
+        return TaskResult()
+
+    def lose_the_server(_pipeline, _queue):
+        raise StoreError("it is down", "Start it.")
+
+    stages = [[task("a", count)], [], [task("b", lambda *_: TaskResult(value=turns.value))]]
+    stages += [[task("c", lose_the_server)], [task("d", count)]]
+    summary = Loop(pipeline, stages, once=True).run_to_end()
+    assert (summary.results_by_source, summary.failures) == ({"schedd:a": None, "schedd:b": 1}, 1)
+
+
+def test_nothing_is_archived_until_the_templates_are_installed(pipeline):
+    attempts = RawValue("i", 0)
+
+    def install(*arguments):
+        attempts.value += 1
+        return fail(*arguments) if attempts.value < 4 else TaskResult()
+
+    def report(_pipeline, _queue):
+        return TaskResult(problems=["too early"] if attempts.value < 4 else [])
+
+    stages = [[task("templates", install, SourceKind.ARCHIVE)], [task("a", report, interval=60)]]
+    with pytest.raises(SourceError, match="it is away"):
+        Loop(pipeline, stages, once=True).run_to_end()
+    assert errors(pipeline) == {"archive:templates": "it is away. Start it."}
+    daemon = Loop(pipeline, stages, once=False)
+    while "schedd:a" not in errors(pipeline):
+        daemon.step()
+    daemon.scheduler.stop()
+    assert errors(pipeline) == {"schedd:a": None}

@@ -15,6 +15,7 @@ from archiver.ingest.sampling.sample import Sample, pass_documents
 from archiver.records.fields import Count, Keyword, described
 from archiver.records.jobs.normalise import Normaliser
 from archiver.records.snapshots.model import Snapshot
+from archiver.records.snapshots.registry import GAUGE_KINDS
 from archiver.records.snapshots.rows import Row, key_of
 from archiver.state import State
 
@@ -33,7 +34,6 @@ def letter_rows(readings):
 
 LETTERS = SnapshotKind(
     "letters",
-    Letters,
     Reader("letters", str, lambda pools: pools.each_pool(lambda pools, pool: pools.collectors[pool].address)),
     letter_rows,
 )
@@ -64,7 +64,7 @@ class World:
         self.now += after
         self.asked = []
         config = Config(pool=list(pool))
-        taking = sampler.Sampler(config, Normaliser(config), self.state, self.now, None)
+        taking = sampler.Sampler(config, Normaliser(config), self.state, self.now)
         for batch in taking.batches():
             batch.acknowledge()
         documents = pass_documents([taking.sample], self.now, 180)
@@ -84,6 +84,7 @@ def world(tmp_path, monkeypatch):
     world = World(tmp_path)
     kinds = list(registry.POOL_KINDS)
     registry.POOL_KINDS[:] = [queue.QUEUE, LETTERS]
+    monkeypatch.setitem(GAUGE_KINDS, "letters", Letters)
     monkeypatch.setattr(sampler, "read_listing", world.read_listing)
     monkeypatch.setattr(queue, "_read", world.read_queue)
     monkeypatch.setattr(workers, "map_isolated", map_without_workers)

@@ -120,3 +120,34 @@ def test_neither_a_wrong_clock_nor_a_damaged_document_stops_the_passes():
     archive.shared = "not what we wrote"
     archive.add("a", sample(180, ap1=3))
     assert archive.rows("queue", "total", "Idle") == [(0, 3), (180, 3)]
+
+
+def test_an_archiver_that_is_alone_shares_no_sample_until_another_comes():
+    archive = Archive()
+    for at in (0, 180, 360):
+        archive.add("a", sample(at, ap1=3))
+    shared = SharedPass.decode(archive.shared)
+    assert (shared.samples["a"].answers, shared.row_ids) == ({}, None)
+    assert archive.share("b", sample(365, ap2=4)) == []
+    archive.add("a", sample(540, ap1=3))
+    archive.add("b", sample(720, ap2=5))
+    assert archive.rows("queue", "total", "Idle") == [(0, 3), (180, 3), (360, 3), (540, 7), (720, 8)]
+
+
+def test_a_newcomer_lists_the_sources_of_a_lone_archiver_as_missing_until_that_one_joins():
+    archive = Archive()
+    for at in (0, 180):
+        archive.add("a", sample(at, ap1=3))
+    archive.add("b", sample(360, ap2=4))
+    assert archive.rows("queue", "pass", "Missing")[-1] == (360, ["ap1"])
+    archive.add("a", sample(360, ap1=3))
+    assert archive.rows("queue", "pass", "Missing")[-1] == (360, None)
+    assert archive.rows("queue", "total", "Idle") == [(0, 3), (180, 3), (360, 7)]
+
+
+def test_a_spare_adds_no_rows_to_the_pass_of_a_lone_archiver():
+    archive = Archive()
+    for at in (0, 180, 360):
+        archive.add("a", sample(at, site="First", ap1=3))
+        archive.add("a", sample(at, site="Spare", ap1=3))
+    assert archive.rows("demand", "task", "Pressure") == [(0, 3), (180, 3), (360, 3)]
