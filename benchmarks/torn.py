@@ -25,7 +25,7 @@ from archiver.ingest.conversion import Converter
 from archiver.ingest.sources.history.crashes import note_crashes
 from archiver.ingest.sources.history.mixtures import AdText, sign_of_mixture
 from archiver.ingest.sources.history.reader import HistoryReader
-from archiver.ingest.sources.history.sync import HistoryPass
+from archiver.ingest.sources.history.sync import HistorySync
 from archiver.records.contradictions import MAYBE_TORN
 from archiver.state import State
 from benchmarks.varied import history_text
@@ -58,7 +58,7 @@ def read_remotely(pool, history, *, tool=False, state=None):
     reader = HistoryReader(find_daemons(pool.address)[0], "jobs", HistorySettings(use_tool=tool))
     with tempfile.TemporaryDirectory() as directory:
         state = state or State(Path(directory))
-        ads = [raw for batch in HistoryPass(reader, state, "", list).all_records(ALL_TIME) for raw in batch.ads]
+        ads = [raw for batch in HistorySync(reader, state, "", list).all_records(ALL_TIME) for raw in batch.ads]
         documents = Converter(Config(), archiving=False).convert(ads, "").documents
         return {document.place.id: document.body for document in documents}, state.gaps.open()
 

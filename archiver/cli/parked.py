@@ -48,13 +48,15 @@ def drop(
     as_json: JsonFlag = False,
 ) -> None:
     """Permanently delete the records that wait for an index or the hooks. They may be the last copies of their jobs."""
-    records = State(config.state_dir).parked
-    if not (waiting := sum(each.records for each in records.waiting() if each.index_name == index)):
+    state = State(config.state_dir)
+    if not (waiting := sum(group.records for group in state.parked.waiting() if group.index_name == index)):
         raise UsageError(f"no parked record waits for {index}", "`condor-archiver status` names the indices.")
     if not yes:
         problem = f"nothing was deleted: the records that wait for {index}, {waiting:,} in all, may have no other copy"
         raise UsageError(problem, "Give --yes to delete them for good.")
-    dropped = records.drop(index)
+    dropped = state.parked.drop(index)
+    if not state.parked.waiting():
+        state.forget_source(str(PARKED))
     if as_json:
         print_json({"dropped": dropped})
     else:

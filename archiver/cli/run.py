@@ -1,4 +1,4 @@
-"""`run`: the daemon, or one pass of it."""
+"""`run`: the daemon, or one turn of each of its tasks."""
 
 from collections.abc import Callable
 from typing import Annotated
@@ -15,7 +15,7 @@ from archiver.daemon.service import Service, run_once
 def run(
     config: Config,
     reload: Callable[[], Config],
-    once: Annotated[bool, typer.Option("--once", help="Make one complete pass, and exit.")] = False,
+    once: Annotated[bool, typer.Option("--once", help="Archive what is new, sample the pool once, and exit.")] = False,
     force: ForceFlag = False,
     as_json: JsonFlag = False,
 ) -> None:

@@ -30,7 +30,7 @@ def status(
         list[int] | None, typer.Option(metavar="ID", help="Accept that this gap's jobs are lost. Can be repeated.")
     ] = None,
     reset_backoff: Annotated[
-        bool, typer.Option("--reset-backoff", help="Retry queries that timed out at the next pass, without waiting.")
+        bool, typer.Option("--reset-backoff", help="Send queries that timed out again without waiting.")
     ] = False,
     resume_deleting: Annotated[
         Path | None,
@@ -118,8 +118,8 @@ def _as_json(state: State, now: float) -> dict[str, object]:
         "state_dir": str(state.directory),
         "sources": [_describe(source, gaps, now) for source in state.sources()],
         "parked": [
-            {"index": each.index_name, "url": each.url, "records": each.records, "cause": each.cause}
-            for each in _parked(state)
+            {"index": group.index_name, "url": group.url, "records": group.records, "cause": group.cause}
+            for group in _parked(state)
         ],
         "parked_bytes": state.parked.size,
     }
@@ -135,7 +135,9 @@ def _print_text(state: State, now: float) -> None:
     health = ["Source", "Last success", "Lag", "Backlog", "Gaps", "Dead letters", "Parked"]
     print_table(health, [_health_row(source, now) for source in sources])
     print_line()
-    counts = [[each.name, sum(each.counts.values()), *(each.counts[name] for name in OUTCOMES)] for each in sources]
+    counts = [
+        [source.name, sum(source.counts.values()), *(source.counts[name] for name in OUTCOMES)] for source in sources
+    ]
     print_table(["Source", "Read", "Stored", "Already there", "Filtered", "Dead"], counts)
     for source in sources:
         if source.error and not (source.source == PARKED and parked):

@@ -49,24 +49,24 @@ def _print_comparisons(comparisons: Mapping[str, verifying.Comparison], *, as_js
     sources = [
         {
             "source": source,
-            "checked": found.checked,
-            "missing": len(found.missing),
-            "repaired": found.repaired,
-            "doubled": len(found.doubled),
-            "doubles_repaired": len(found.doubles_repaired),
-            "unidentified": found.unidentified,
-            "unreadable": found.unreadable,
-            "cut_short": found.cut_short,
-            "maybe_torn": found.maybe_torn,
+            "checked": comparison.checked,
+            "missing": len(comparison.missing),
+            "repaired": comparison.repaired,
+            "doubled": len(comparison.doubled),
+            "doubles_repaired": len(comparison.doubles_repaired),
+            "unidentified": comparison.unidentified,
+            "unreadable": comparison.unreadable,
+            "cut_short": comparison.cut_short,
+            "maybe_torn": comparison.maybe_torn,
         }
-        for source, found in by_source
+        for source, comparison in by_source
     ]
     missing = [
         {"source": source, "id": place.id, "ended": iso_time(place.time) if place.time else None}
-        for source, found in by_source
-        for place in found.missing
+        for source, comparison in by_source
+        for place in comparison.missing
     ]
-    doubled = [{"source": source, "id": key} for source, found in by_source for key in sorted(found.doubled)]
+    doubled = [{"source": source, "id": key} for source, comparison in by_source for key in sorted(comparison.doubled)]
     if as_json:
         print_json({"sources": sources, "missing": missing, "doubled": doubled})
         return
@@ -78,15 +78,15 @@ def _print_comparisons(comparisons: Mapping[str, verifying.Comparison], *, as_js
     print_table(
         [name.replace("_", " ").capitalize() for name in columns], ([row[name] for name in columns] for row in sources)
     )
-    if any(found.is_repairable for found in comparisons.values()):
+    if any(comparison.is_repairable for comparison in comparisons.values()):
         print_line("--repair archives what is missing, and deletes duplicates.")
         print_line("If it has been tried, `condor-archiver status` shows what was refused or parked.")
-    if unidentified := sum(found.unidentified for found in comparisons.values()):
+    if unidentified := sum(comparison.unidentified for comparison in comparisons.values()):
         print_line(f"Records that could not be identified, and so were not compared: {unidentified:,}.")
-    if unreadable := sum(found.unreadable for found in comparisons.values()):
+    if unreadable := sum(comparison.unreadable for comparison in comparisons.values()):
         print_line(f"Records that were not compared, because their index is closed or unreadable: {unreadable:,}.")
         print_line("`condor-archiver doctor` names the index.")
-    if torn := [source for source, found in by_source if found.maybe_torn]:
+    if torn := [source for source, comparison in by_source if comparison.maybe_torn]:
         print_line(f"A torn record may have changed or hidden jobs of {', '.join(torn)}.")
         print_line("Only the history files can correct that: `condor-archiver status` shows the gap.")
     if not finished:

@@ -1,4 +1,7 @@
-"""Prometheus metrics and the health check. They are read from the state, so they survive restarts and workers."""
+"""Serves the Prometheus metrics and the health check.
+
+The figures are read from the state, so they survive restarts, and a scrape asks no server.
+"""
 
 import contextlib
 import socket
@@ -23,7 +26,7 @@ from archiver.state import State, keys
 from archiver.state.source_id import SourceId, SourceKind
 from archiver.state.state import SourceStatus
 
-STUCK_AFTER = 60  # seconds without a turn of the main loop
+STUCK_AFTER = 60  # seconds without a step of the main loop
 _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
 # A value of None is unknown, and gets no sample.
 _SOURCE_GAUGES: dict[str, tuple[str, Callable[[SourceStatus], float | None]]] = {
@@ -36,12 +39,12 @@ _SOURCE_GAUGES: dict[str, tuple[str, Callable[[SourceStatus], float | None]]] = 
         "Time of the newest record that was archived.",
         lambda source: source.newest_record,
     ),
-    "source_failing": ("1 if the last pass over the source failed.", lambda source: source.error is not None),
+    "source_failing": ("1 if the source's last turn failed.", lambda source: source.error is not None),
     "backlog_records": ("Records known to be waiting at the source.", lambda source: source.backlog),
     "gaps": ("Open gaps in the source's history.", lambda source: source.gaps),
     "dead_letters": ("Dead letters that are waiting for an operator.", lambda source: source.dead_letters),
     "parked_records": ("Records on disk that wait for an index or a hook.", lambda source: source.parked),
-    "source_warnings": ("Warnings from the last pass over the source.", lambda source: len(source.warnings)),
+    "source_warnings": ("Warnings from the source's last turn.", lambda source: len(source.warnings)),
 }
 
 
@@ -62,7 +65,7 @@ class StateCollector(Collector):
         sources = self._sources()
         yield InfoMetricFamily("condor_archiver", "The release, and which archiver this is.", self.about)
         yield GaugeMetricFamily(
-            "condor_archiver_main_loop_age_seconds", "Time since the main loop last turned.", self.loop_age()
+            "condor_archiver_main_loop_age_seconds", "Time since the last step of the main loop.", self.loop_age()
         )
         yield GaugeMetricFamily("condor_archiver_state_readable", "1 if the state can be read.", sources is not None)
         yield GaugeMetricFamily(
@@ -94,7 +97,7 @@ class StateCollector(Collector):
 
 
 def serve_metrics(config: Config, listener: socket.socket, loop_age: Callable[[], float]) -> None:
-    """Serve for ever on a bound socket. `loop_age` gives the seconds since the main loop last turned."""
+    """Serve for ever on a bound socket. `loop_age` gives the seconds since the main loop last made a step."""
     collector = StateCollector(config, loop_age)
     registry = CollectorRegistry()
     registry.register(collector)

@@ -57,7 +57,7 @@ def _timeout(config: Config) -> float:
 def _pass_task(
     config: Config, source: SourceId, take: Callable[[Pipeline, int], TaskResult], *, once: bool
 ) -> ScheduledTask:
-    """Return a task that calls `take` with the time of each pass. A pass that cannot be stored gives way to the next."""
+    """Return a task that calls `take` with the time of each pass. An unstored pass gives way to the next."""
     interval = config.snapshots.interval
 
     def run(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:

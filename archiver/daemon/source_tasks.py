@@ -16,7 +16,7 @@ from archiver.ingest.sources import per_job
 from archiver.ingest.sources.history.crashes import note_crashes
 from archiver.ingest.sources.history.query import BrokenToolError, History
 from archiver.ingest.sources.history.reader import HistoryReader
-from archiver.ingest.sources.history.sync import HistoryPass, NeedsCatchUpError
+from archiver.ingest.sources.history.sync import HistorySync, NeedsCatchUpError
 from archiver.ingest.sources.history.transfers import TransferReader
 from archiver.records.document import Place
 from archiver.state.source_id import SourceId, SourceKind
@@ -25,7 +25,7 @@ from archiver.store.query import term
 from archiver.store.searches import first_and_last_time
 
 _POLL_SECONDS = 0.5
-_PER_JOB_PASS_SECONDS = 60
+_PER_JOB_TURN_SECONDS = 60
 
 
 def compare_with_archive(pipeline: Pipeline, places: Sequence[Place]) -> lookup.Differences:
@@ -38,12 +38,12 @@ def compare_with_archive(pipeline: Pipeline, places: Sequence[Place]) -> lookup.
 def _places_to_write(pipeline: Pipeline, places: Sequence[Place]) -> Sequence[Place]:
     """Return the records that are not known to be stored once, or parked. Writing a doubled one repairs it."""
     try:
-        found = compare_with_archive(pipeline, places)
+        differences = compare_with_archive(pipeline, places)
     except lookup.CannotReadError:
         warn_throttled("this user may not read the archive, so the whole history is sent again")
         return places
     return pipeline.state.parked.not_parked(
-        pipeline.config.archive_id, [*found.missing, *found.doubled, *found.unreadable]
+        pipeline.config.archive_id, [*differences.missing, *differences.doubled, *differences.unreadable]
     )
 
 
@@ -63,12 +63,12 @@ def _last_archived(pipeline: Pipeline, source: str, kind: str) -> int:
     return times[1] if times else 0
 
 
-def history_pass(pipeline: Pipeline, daemon: Daemon, kind: str, *, use_tool: bool = True) -> HistoryPass:
+def history_sync(pipeline: Pipeline, daemon: Daemon, kind: str, *, use_tool: bool = True) -> HistorySync:
     settings = pipeline.config.history
     if not use_tool:
         settings = settings.model_copy(update={"use_tool": False})
     reader = TransferReader(daemon, settings) if kind == "transfers" else HistoryReader(daemon, kind, settings)
-    return HistoryPass(
+    return HistorySync(
         reader,
         pipeline.state,
         pipeline.config.archive_id,
@@ -79,33 +79,31 @@ def history_pass(pipeline: Pipeline, daemon: Daemon, kind: str, *, use_tool: boo
 
 
 def history_task(config: Config, daemon: Daemon, kind: str) -> ScheduledTask:
-    def follow(pipeline: Pipeline, queue: TaskQueue, one_pass: HistoryPass) -> TaskResult:
+    def follow(pipeline: Pipeline, queue: TaskQueue, sync: HistorySync) -> TaskResult:
         verify_interval = config.history.verify_interval
         compare_all = (
-            bool(verify_interval) and time.time() - (pipeline.state.verified_at(one_pass.name) or 0) > verify_interval
+            bool(verify_interval) and time.time() - (pipeline.state.verified_at(sync.name) or 0) > verify_interval
         )
         try:
             archive_all = pipeline.archive_all if queue is TaskQueue.QUICK else pipeline.archive_all_in_parallel
-            counts = archive_all(
-                one_pass.name, one_pass.follow(quick=queue is TaskQueue.QUICK, compare_all=compare_all)
-            )
-            if one_pass.has_more:
-                counts.add(archive_all(one_pass.name, one_pass.follow()))
+            counts = archive_all(sync.name, sync.follow(quick=queue is TaskQueue.QUICK, compare_all=compare_all))
+            if sync.has_more:
+                counts.add(archive_all(sync.name, sync.follow()))
         except NeedsCatchUpError:
             return TaskResult(needs_catch_up=True)
         _log_counts(counts)
-        return TaskResult(counts, gaps_found=one_pass.gaps_found, warnings=one_pass.warnings())
+        return TaskResult(counts, gaps_found=sync.gaps_found, warnings=sync.warnings())
 
     def run(pipeline: Pipeline, queue: TaskQueue) -> TaskResult:
-        first = history_pass(pipeline, daemon, kind)
+        first = history_sync(pipeline, daemon, kind)
         try:
             return follow(pipeline, queue, first)
         except BrokenToolError as error:
-            # A quick pass lists through the bindings, so it learns only when it fetches that the tool is broken.
-            report = follow(pipeline, queue, history_pass(pipeline, daemon, kind, use_tool=False))
+            # A quick turn lists through the bindings, so it learns only when it fetches that the tool is broken.
+            result = follow(pipeline, queue, history_sync(pipeline, daemon, kind, use_tool=False))
             log.warning("condor_history failed, so the bindings are used", cause=error.problem)
-            report.gaps_found += first.gaps_found
-            return report
+            result.gaps_found += first.gaps_found
+            return result
 
     source = History(daemon, kind).source
     return ScheduledTask(
@@ -132,10 +130,10 @@ def per_job_task(config: Config, directory: Path, *, once: bool) -> ScheduledTas
 
 
 def _keep_polling(pipeline: Pipeline, source: per_job.PerJobDirectory, as_of: float) -> Counts:
-    """Poll until the pass ends. It ends early so that `status` shows at once that another program was found."""
+    """Poll until the turn ends. It ends early so that `status` shows at once that another program was found."""
     if not source.problems:
         pipeline.state.note_success(source.name, as_of, pipeline.state.warnings(source.name))
-    counts, end = Counts(), time.monotonic() + _PER_JOB_PASS_SECONDS
+    counts, end = Counts(), time.monotonic() + _PER_JOB_TURN_SECONDS
     while time.monotonic() < end and not source.found_another_program:
         time.sleep(_POLL_SECONDS)
         counts.add(pipeline.archive_all(source.name, source.poll()))

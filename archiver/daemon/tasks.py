@@ -1,4 +1,4 @@
-"""A unit of the daemon's work. Each pass of a task runs in a freshly forked worker."""
+"""A unit of the daemon's work. Each turn of a task runs in a freshly forked worker."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,8 +12,8 @@ from archiver.state.source_id import SourceId
 class TaskQueue(Enum):
     """Tasks wait only for others in their queue."""
 
-    QUICK = auto()  # a pass over the newest history
-    CATCH_UP = auto()  # a long history, so that it delays no quick pass
+    QUICK = auto()  # the newest records of a history
+    CATCH_UP = auto()  # a long history, so that it delays no quick turn
     UNLIMITED = auto()  # starts whenever it is due
 
 
@@ -22,7 +22,7 @@ class TaskResult:
     counts: Counts = field(default_factory=Counts)
     problems: list[str] = field(default_factory=list)  # what failed, while the rest was done
     gaps_found: int = 0
-    warnings: list[str] = field(default_factory=list)  # `status` shows them until the next pass
+    warnings: list[str] = field(default_factory=list)  # `status` shows them until the next turn
     needs_catch_up: bool = False
     value: Any = None
 

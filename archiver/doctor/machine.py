@@ -103,8 +103,8 @@ def _state_content(subject: Subject, state: State) -> Iterator[Finding]:
     for source in sources:
         if source.error and source.source != PARKED:
             when = f" at {iso_time(source.last_attempt)}" if source.last_attempt else ""
-            fix = "Deal with that cause. The next pass that succeeds clears this."
-            yield Subject(f"source {source.name}").error("failing", f"its last pass failed{when}: {source.error}", fix)
+            fix = "Deal with that cause. The next turn that succeeds clears this."
+            yield Subject(f"source {source.name}").error("failing", f"its last turn failed{when}: {source.error}", fix)
         for warning in source.warnings:
             yield Subject(f"source {source.name}").warning("failing", warning, "Deal with that, and it clears.")
     for waiting in state.parked.waiting():

@@ -1,4 +1,4 @@
-"""Where we are in a daemon's history.
+"""The cursor on a daemon's history, and the listings that it is compared with.
 
 No time rises steadily through a history, and a job can be written to it twice. So the cursor is a window: the
 last records that were archived, in order. New records are those that follow the whole window.
@@ -46,12 +46,12 @@ class Listing(list[ListedRecord]):
 
 
 def stable_key(entry: ListedRecord, kind: str) -> tuple[JobKey, str]:
-    """The job and the attempt's number. An entry's id and time are our judgement, which an upgrade can change."""
+    """Return the job and the attempt's number. An entry's id and time are derived, and may change in an upgrade."""
     return entry.job, entry.id.rpartition("#")[2] if kind == "attempts" else ""
 
 
 def anchor_of(window: list[ListedRecord]) -> tuple[str | None, list[ListedRecord]]:
-    """The job at which a scan from the newest record can stop, and the records that must follow it."""
+    """Return the job at which a scan from the newest record can stop, and the records that must follow it."""
     if len(window) == WINDOW:
         job_ids = [entry.job_id for entry in window]
         for position, job_id in enumerate(job_ids[: WINDOW // 2]):
@@ -67,7 +67,7 @@ class Cursor:
     archive: str
 
     def overlaps(self, entries: Sequence[ListedRecord], kind: str, unlistable: Iterable[ListedRecord] = ()) -> bool:
-        """Whether a whole listing reaches back into the window, so that nothing lies unseen between them."""
+        """Return whether a whole listing reaches back into the window, so that nothing lies unseen between them."""
         left_out = {stable_key(entry, kind) for entry in unlistable}  # an earlier release listed some of those
         window = [key for entry in self.window if (key := stable_key(entry, kind)) not in left_out]
         listing = [key for entry in entries if (key := stable_key(entry, kind)) not in left_out]

@@ -15,7 +15,7 @@ from archiver.state.database import DamagedError, Database
 from archiver.state.source_id import SourceId, SourceKind
 
 PARKED = SourceId(SourceKind.ARCHIVE, "parked")
-HOOKS = "hooks"  # in place of an index: what a job waits for that has yet to pass the hooks
+HOOKS = "hooks"  # stands for the index's name while a job waits for the hooks to work
 _MIGRATIONS = (
     (
         """CREATE TABLE records (row INTEGER PRIMARY KEY AUTOINCREMENT, archive TEXT NOT NULL, waits_for TEXT NOT NULL,
@@ -111,11 +111,11 @@ class ParkedRecords:
         rows = self.database.transact(lambda db: db.execute(query, values).fetchall(), write=False)
         return [ParkedRecord(row, source, _unpack(packed)) for row, source, packed in rows]
 
-    def matching(self, wanted: Callable[[Document], bool]) -> list[ParkedRecord]:
+    def matching(self, matches: Callable[[Document], bool]) -> list[ParkedRecord]:
         def select(db: sqlite3.Connection) -> list[ParkedRecord]:
             rows = db.execute("SELECT row, source, document FROM records")
             records = (ParkedRecord(row, source, _unpack(packed)) for row, source, packed in rows)
-            return [record for record in records if wanted(record.document)]
+            return [record for record in records if matches(record.document)]
 
         return self.database.transact(select, write=False)
 

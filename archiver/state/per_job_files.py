@@ -73,16 +73,16 @@ class PerJobFiles:
             last = page[-1]
 
     def unread(self) -> Iterator[list[str]]:
-        last, wanted = "", f"archived IS NULL AND signature = '' AND name > ? ORDER BY name LIMIT {_PAGE}"
-        while page := list(self._files(wanted, last, by_age=True)):
+        last, condition = "", f"archived IS NULL AND signature = '' AND name > ? ORDER BY name LIMIT {_PAGE}"
+        while page := list(self._files(condition, last, by_age=True)):
             yield page
             last = page[-1]
 
     def archived_before(self, moment: float) -> Iterator[dict[str, KnownFile]]:
         """Yield pages of files, the oldest first."""
         last: tuple[float | None, str] = (0, "")
-        wanted = f"(archived, name) > (?, ?) AND archived < ? ORDER BY archived, name LIMIT {_PAGE}"
-        while page := self._files(wanted, *last, moment, by_age=True):
+        condition = f"(archived, name) > (?, ?) AND archived < ? ORDER BY archived, name LIMIT {_PAGE}"
+        while page := self._files(condition, *last, moment, by_age=True):
             yield page
             name = next(reversed(page))
             last = (page[name].archived, name)

@@ -18,7 +18,7 @@ from archiver.core.errors import UsageError
 from archiver.core.logs import Progress, log
 from archiver.core.times import TimeRange
 from archiver.daemon.loop import Loop, Summary, closing_stages
-from archiver.daemon.source_tasks import discovery_task, history_pass
+from archiver.daemon.source_tasks import discovery_task, history_sync
 from archiver.daemon.tasks import ScheduledTask, TaskQueue, TaskResult
 from archiver.ingest.opening import open_pipeline, with_usable_state
 from archiver.ingest.pipeline import Counts, Pipeline
@@ -146,9 +146,9 @@ def for_each_history(
 
 
 def backfill_history(pipeline: Pipeline, daemon: Daemon, kind: str) -> TaskResult:
-    one_pass = history_pass(pipeline, daemon, kind)
-    counts = pipeline.archive_all_in_parallel(one_pass.name, one_pass.all_records(pipeline.converter.times))
-    return TaskResult(counts, gaps_found=one_pass.gaps_found)
+    sync = history_sync(pipeline, daemon, kind)
+    counts = pipeline.archive_all_in_parallel(sync.name, sync.all_records(pipeline.converter.times))
+    return TaskResult(counts, gaps_found=sync.gaps_found)
 
 
 def backfill_adstash(pipeline: Pipeline, index: str, progress: Progress) -> Counts:

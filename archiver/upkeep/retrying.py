@@ -54,12 +54,12 @@ def retry_parked(pipeline: Pipeline, *, from_any_server: bool = False, force: bo
     """
     config, parked, total = pipeline.config, pipeline.state.parked, Counts()
 
-    def ours() -> list[Waiting]:
-        alike = [each for each in parked.waiting() if each.prefix == config.index_prefix]
-        return [each for each in alike if from_any_server or each.archive_id == config.archive_id]
+    def waiting_for_archive() -> list[Waiting]:
+        alike = [group for group in parked.waiting() if group.prefix == config.index_prefix]
+        return [group for group in alike if from_any_server or group.archive_id == config.archive_id]
 
     pipeline.forget_blocks()
-    for group in ours():
+    for group in waiting_for_archive():
         is_held = group.index_name == HOOKS
         if is_held and not (config.hooks.functions or pipeline.state.database.owns or force):
             continue
@@ -69,17 +69,19 @@ def retry_parked(pipeline: Pipeline, *, from_any_server: bool = False, force: bo
             for record in page:
                 by_source[record.source].append(record.document)
             results = {
-                source: pipeline.resend(source, Batch(before_hooks=each) if is_held else Batch(documents=each))[0]
-                for source, each in by_source.items()
+                source: pipeline.resend(
+                    source, Batch(before_hooks=documents) if is_held else Batch(documents=documents)
+                )[0]
+                for source, documents in by_source.items()
             }
             parked.remove(page)
             total.add(Counts.of(results[source] for source in results if SourceId.parse(source).kind.yields_jobs))
             if not any(counts.read for counts in results.values()):
                 break  # those that stay have gone to the back, so the next try starts with others
             records_left, page_size = records_left - len(page), BATCH_ADS
-    waiting = ours()
-    total.parked = sum(each.records for each in waiting)
-    return total, [each.describe() for each in waiting]
+    waiting = waiting_for_archive()
+    total.parked = sum(group.records for group in waiting)
+    return total, [group.describe() for group in waiting]
 
 
 def delete_archived_dead_letters(pipeline: Pipeline) -> None:

@@ -58,14 +58,14 @@ def link_transfers(pipeline: Pipeline, *, refresh_first: bool = False) -> int:
 
 def _clusters_archived_since(archive: Archive, since: int) -> set[int]:
     recent = {"range": {"archived.at": {"gte": since, "format": "epoch_second"}}}
-    buckets = (each for kind in HISTORY_KINDS for each in composite_buckets(archive, kind, recent, ["ClusterId"]))
+    buckets = (bucket for kind in HISTORY_KINDS for bucket in composite_buckets(archive, kind, recent, ["ClusterId"]))
     return {bucket["key"]["ClusterId"] for bucket in buckets} - {None}
 
 
 def linked_pages(archive: Archive, privacy: PrivacyRules, query: Json) -> Iterator[list[tuple[Json, Document]]]:
-    """Yield the matching transfers that the archive knows more of: each as its hit, and as its new document."""
-    found = archive.scan(Search("transfers", query, options={"version": True}), _PAGE)
-    hits = (hit for hit in found if _is_in_its_place(archive, hit))
+    """Yield the matching transfers that gain fields from their jobs, as pairs of hit and new document."""
+    scan = archive.scan(Search("transfers", query, options={"version": True}), _PAGE)
+    hits = (hit for hit in scan if _is_in_its_own_index(archive, hit))
     while page := list(islice(hits, _PAGE)):
         workers.heartbeat()
         bodies = with_their_jobs(archive, privacy, [hit["_source"] for hit in page])
@@ -76,13 +76,13 @@ def linked_pages(archive: Archive, privacy: PrivacyRules, query: Json) -> Iterat
         ]
 
 
-def _is_in_its_place(archive: Archive, hit: Json) -> bool:
-    """A restored copy of an index, or another archive's whose prefix extends ours, is left alone."""
+def _is_in_its_own_index(archive: Archive, hit: Json) -> bool:
+    """Return False for a hit from a restored copy of an index, or from an archive whose prefix extends ours."""
     return bool(transfer_document(hit["_source"]).place.index_name(archive.config.index_prefix) == hit["_index"])
 
 
 def with_their_jobs(archive: Archive, privacy: PrivacyRules, transfers: Sequence[Json]) -> list[Json]:
-    """Return each transfer with what the archived jobs and attempts say of it.
+    """Return every transfer with what the archived jobs and attempts say of it.
 
     A transfer whose job may be in a closed index is left as it is, since another job with its numbers may fit too.
     """
@@ -93,12 +93,14 @@ def with_their_jobs(archive: Archive, privacy: PrivacyRules, transfers: Sequence
 
     by_number = defaultdict(list)
     if numbered := list(filter(can_link, transfers)):
-        numbers = (terms(name, {each[name] for each in numbered}) for name in ("ClusterId", "ProcId"))
-        query = all_of(*numbers, between(min(each["EpochWriteDate"] for each in numbered) - CLOCK_SLACK, None))
+        numbers = (terms(name, {transfer[name] for transfer in numbered}) for name in ("ClusterId", "ProcId"))
+        query = all_of(*numbers, between(min(transfer["EpochWriteDate"] for transfer in numbered) - CLOCK_SLACK, None))
         for kind in JOB_KINDS:
             for job in documents(archive.with_closed_as_error(), kind, query, _source=JOB_FIELDS):
                 by_number[job.get("ClusterId"), job.get("ProcId")].append(job)
     return [
-        with_job(each, by_number[each["ClusterId"], each["ProcId"]], privacy) if can_link(each) else each
-        for each in transfers
+        with_job(transfer, by_number[transfer["ClusterId"], transfer["ProcId"]], privacy)
+        if can_link(transfer)
+        else transfer
+        for transfer in transfers
     ]

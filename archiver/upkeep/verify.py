@@ -13,7 +13,7 @@ from archiver.core.logs import log
 from archiver.core.times import TimeRange
 from archiver.core.workers import map_in_order
 from archiver.daemon.loop import Summary
-from archiver.daemon.source_tasks import compare_with_archive, history_pass
+from archiver.daemon.source_tasks import compare_with_archive, history_sync
 from archiver.daemon.tasks import TaskResult
 from archiver.ingest.opening import open_pipeline, with_usable_state
 from archiver.ingest.pipeline import Counts, Pipeline, report_refusals
@@ -76,17 +76,19 @@ def verify(config: Config, paths: Sequence[str], times: TimeRange, *, repair: bo
             summary = for_each_history(pipeline, partial(_verify_history, repair=repair))
         if repair:
             finish(pipeline, summary)
-    summary.needs_attention = not all(found.is_settled for found in summary.results_by_source.values())
+    summary.needs_attention = not all(comparison.is_settled for comparison in summary.results_by_source.values())
     return summary
 
 
-def _comparison(checked: int, found: Differences, unidentified: int) -> Comparison:
-    doubled = {place.id for place in found.doubled}
-    return Comparison(checked, list(dict.fromkeys(found.missing)), doubled, len(found.unreadable), unidentified)
+def _comparison(checked: int, differences: Differences, unidentified: int) -> Comparison:
+    doubled = {place.id for place in differences.doubled}
+    return Comparison(
+        checked, list(dict.fromkeys(differences.missing)), doubled, len(differences.unreadable), unidentified
+    )
 
 
-def _count_repairs(pipeline: Pipeline, result: Comparison, found: Differences) -> None:
-    left = compare_with_archive(pipeline, [*result.missing, *found.doubled])
+def _count_repairs(pipeline: Pipeline, result: Comparison, differences: Differences) -> None:
+    left = compare_with_archive(pipeline, [*result.missing, *differences.doubled])
     result.repaired = len(set(result.missing) - {*left.missing, *left.unreadable})
     result.doubles_repaired = result.doubled - {place.id for place in left.doubled}
 
@@ -96,17 +98,21 @@ def _verify_files(pipeline: Pipeline, reader: FileReader, *, repair: bool) -> Co
         converted = pipeline.convert(ads, FILES)
         report_refusals(converted.refused, "cannot compare an ad")
         held = [document for document, _ in converted.held]
-        found = compare_with_archive(pipeline, [document.place for document in (*converted.documents, *held)])
-        result = _comparison(len(converted.documents) + len(held), found, len(converted.refused))
-        wanted = {*found.missing, *found.doubled, *found.unreadable}
+        differences = compare_with_archive(pipeline, [document.place for document in (*converted.documents, *held)])
+        result = _comparison(len(converted.documents) + len(held), differences, len(converted.refused))
+        to_write = {*differences.missing, *differences.doubled, *differences.unreadable}
         if repair:
-            wanted.update(_stored_as_maybe_torn(pipeline, [document.place for document in converted.documents]))
+            to_write.update(_stored_as_maybe_torn(pipeline, [document.place for document in converted.documents]))
         # The archive may have a record that follows a torn one, but mixed with that one.
-        documents = [each for each in converted.documents if each.place in wanted or each.rank >= INTACT_RANK_BONUS]
-        held = [each for each in held if each.place in wanted]
+        documents = [
+            document
+            for document in converted.documents
+            if document.place in to_write or document.rank >= INTACT_RANK_BONUS
+        ]
+        held = [document for document in held if document.place in to_write]
         if repair and (documents or converted.refused or held):
             pipeline.archive(FILES, Batch(documents=documents, refused=converted.refused, before_hooks=held))
-            _count_repairs(pipeline, result, found)
+            _count_repairs(pipeline, result, differences)
         return result
 
     def ads_of(batch: FileBatch) -> list[RawAd]:
@@ -130,33 +136,35 @@ def _stored_as_maybe_torn(pipeline: Pipeline, places: Sequence[Place]) -> list[P
 
 
 def _verify_history(pipeline: Pipeline, daemon: Daemon, kind: str, *, repair: bool) -> TaskResult:
-    one_pass, converter = history_pass(pipeline, daemon, kind), pipeline.converter
-    listing = one_pass.reader.listing()
-    entries = [*listing, *one_pass.unlistable_entries(listing)]
-    chosen = one_pass.places(entry for entry in entries if converter.times.includes(entry.time))
-    found = compare_with_archive(pipeline, chosen)
-    different = {*found.missing, *found.doubled, *found.unreadable}
-    wanted = [position for position, entry in enumerate(listing) if one_pass.has_any(entry, different)]
-    if wanted and (converter.hooks or pipeline.admission.erasures.entries):  # what they leave out is not missing
-        kept = _kept(pipeline, one_pass.fetch_batches(listing, wanted))
-        found.missing = [place for place in found.missing if place.id in kept]
-    result = _comparison(len(chosen), found, sum(not entry.id for entry in entries))
-    if one_pass.reader.hit_scan_limit(listing.scanned):
+    sync, converter = history_sync(pipeline, daemon, kind), pipeline.converter
+    listing = sync.reader.listing()
+    entries = [*listing, *sync.unlistable_entries(listing)]
+    chosen = sync.places(entry for entry in entries if converter.times.includes(entry.time))
+    differences = compare_with_archive(pipeline, chosen)
+    different = {*differences.missing, *differences.doubled, *differences.unreadable}
+    positions = [position for position, entry in enumerate(listing) if sync.has_any(entry, different)]
+    if positions and (converter.hooks or pipeline.admission.erasures.entries):  # what they leave out is not missing
+        kept = _kept(pipeline, sync.fetch_batches(listing, positions))
+        differences.missing = [place for place in differences.missing if place.id in kept]
+    result = _comparison(len(chosen), differences, sum(not entry.id for entry in entries))
+    if sync.reader.hit_scan_limit(listing.scanned):
         result.cut_short = True
         remedy = "Put condor_history on the path, or verify the history files."
         log.warning("the scan limit hides older records, which were not compared", remedy=remedy)
     counts = Counts()
     if repair:
-        counts = pipeline.archive_all(one_pass.name, one_pass.fetch_batches(listing, wanted))
-        _count_repairs(pipeline, result, found)
+        counts = pipeline.archive_all(sync.name, sync.fetch_batches(listing, positions))
+        _count_repairs(pipeline, result, differences)
         if converter.times.is_unbounded:
-            one_pass.close_gaps(listing)
+            sync.close_gaps(listing)
     with contextlib.suppress(StateError):  # `verify` needs no state
-        one_pass.look_after_crashes(listing)
-        result.maybe_torn = pipeline.state.gaps.has_tears(one_pass.name)
+        sync.look_after_crashes(listing)
+        result.maybe_torn = pipeline.state.gaps.has_tears(sync.name)
     return TaskResult(counts, value=result)
 
 
 def _kept(pipeline: Pipeline, batches: Iterable[Batch]) -> set[str]:
     results = (pipeline.convert(batch.ads, "") for batch in batches)
-    return {document.place.id for each in results for document in (*each.documents, *(held for held, _ in each.held))}
+    return {
+        document.place.id for result in results for document in (*result.documents, *(held for held, _ in result.held))
+    }

@@ -29,7 +29,7 @@ class JobText(NamedTuple):
     cluster: Mapping[str, int] = {}  # its cluster's jobs by status, if not all were fetched
 
 
-class Slots(NamedTuple):
+class SlotAds(NamedTuple):
     ads: list[str]
     is_sample: bool
 
@@ -57,9 +57,9 @@ def _constraint(job: QueueId) -> str:
 
 
 def _add_latest_rejection(schedd: Daemon, job: Any) -> None:
-    """The schedd notes a rejection on only one of a submitter's jobs in an autocluster, but it holds for all."""
-    own = to_ad(job).values
-    if own.get("jobstatus") != JobStatus.IDLE or type(autocluster := own.get("autoclusterid")) is not int:
+    """Copy the latest rejection in the job's autocluster. The schedd notes it on only one of a submitter's jobs."""
+    job_values = to_ad(job).values
+    if job_values.get("jobstatus") != JobStatus.IDLE or type(autocluster := job_values.get("autoclusterid")) is not int:
         return
     attributes = [*_REJECTION, *_SUBMITTER]
     constraint = (
@@ -69,7 +69,7 @@ def _add_latest_rejection(schedd: Daemon, job: Any) -> None:
     rejections = [
         (values["lastrejmatchtime"], values["lastrejmatchreason"])
         for values in (to_ad(ad).values for ad in _query(schedd, constraint, attributes, MAX_JOBS))
-        if all(values.get(name.lower()) == own.get(name.lower()) for name in _SUBMITTER)
+        if all(values.get(name.lower()) == job_values.get(name.lower()) for name in _SUBMITTER)
         and (type(values.get("lastrejmatchtime")), type(values.get("lastrejmatchreason"))) == (int, str)
     ]
     if rejections:
@@ -82,19 +82,21 @@ def _query(schedd: Daemon, constraint: str, attributes: list[str], limit: int = 
 
 
 def names_used(job: Ad) -> set[str]:
-    """The attributes that the job's expressions may read from a slot. HTCondor's own search for them is unbounded."""
+    """Return the attributes that the job's expressions may read from a slot. HTCondor's own search is unbounded."""
     texts = (expression.text for expression in job.expressions.values())
     return {name.lower() for text in texts for name in _NAME.findall(text) if name} - _NO_ATTRIBUTES
 
 
-def read_slots(pool: str, names: set[str]) -> Slots:
+def read_slots(pool: str, names: set[str]) -> SlotAds:
     """Fetch these attributes of the pool's slots, or of a random `MAX_SLOTS` or so of them."""
-    wanted = NOT_DYNAMIC
+    constraint = NOT_DYNAMIC
     if "availablegpus" in names:  # only its dynamic slot describes a GPU that is in use
-        wanted = f"({NOT_DYNAMIC} || {guard.number('GPUs')} > 0)"
-    estimate = len(query_collector(pool, "Startd", ["Name"], f"random() < {_PROBE_SHARE} && {wanted}")) / _PROBE_SHARE
+        constraint = f"({NOT_DYNAMIC} || {guard.number('GPUs')} > 0)"
+    estimate = (
+        len(query_collector(pool, "Startd", ["Name"], f"random() < {_PROBE_SHARE} && {constraint}")) / _PROBE_SHARE
+    )
     if is_sample := estimate > MAX_SLOTS:
-        wanted = f"random() < {MAX_SLOTS / estimate:f} && {wanted}"
+        constraint = f"random() < {MAX_SLOTS / estimate:f} && {constraint}"
     totals = (f"totalslot{name.removeprefix('request')}" for name in names if name.startswith("request"))
     attributes = sorted(names.union(map(str.lower, SLOT_ATTRIBUTES), totals))
-    return Slots([repr(ad) for ad in query_collector(pool, "Startd", attributes, wanted)], is_sample)
+    return SlotAds([repr(ad) for ad in query_collector(pool, "Startd", attributes, constraint)], is_sample)

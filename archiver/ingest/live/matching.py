@@ -1,6 +1,6 @@
 """Compares a job with slots, clause by clause, as `condor_q -better-analyze` does.
 
-HTCondor's own evaluator does it, with no bound on its work. So only a worker that has called `limit_work` may.
+HTCondor's own evaluator has no bound on its work, so only a worker that has called `limit_work` may compare.
 """
 
 import re
@@ -57,28 +57,28 @@ def clauses_of(text: str, depth: int = 0) -> list[str]:
         parts = [text[1:-1]]
     else:
         return [text]
-    found = [clause for part in parts for clause in clauses_of(part, depth + 1)] if depth < _MAX_DEPTH else [text]
-    return found if len(found) <= _MAX_CLAUSES else [text]
+    clauses = [clause for part in parts for clause in clauses_of(part, depth + 1)] if depth < _MAX_DEPTH else [text]
+    return clauses if len(clauses) <= _MAX_CLAUSES else [text]
 
 
 def compare(job_text: str, slot_texts: Sequence[str], *, is_sample: bool) -> tuple[Match, int | None]:
-    """Return the comparison, and the obstacle's place if it is among the clauses of `Requirements`."""
+    """Return the comparison, and the obstacle's position if it is among the clauses of `Requirements`."""
     bindings()  # importing them makes a name that the job lacks mean the slot's, as it does for the daemons
     job = classad2.ClassAd(job_text)
     texts = clauses_of(_text_of(job, "Requirements"))
     slots = [(_emptied(text), text) for text in slot_texts]
     clauses: list[Clause] = []
-    left, place = set(range(len(slots))), None
+    left, position = set(range(len(slots))), None
     for text in texts:
         meeting = {number for number, (slot, _) in enumerate(slots) if _holds(text, job, slot)}
         if left and not left & meeting:
-            place = len(clauses)
+            position = len(clauses)
         left &= meeting
         clauses.append(Clause(text, len(meeting)))
-    place = next((number for number, clause in enumerate(clauses) if not clause.slots), place)
+    position = next((number for number, clause in enumerate(clauses) if not clause.slots), position)
     suitable = [slots[number] for number in sorted(left)]
     willing = [text for slot, text in suitable if _holds("MY.Start", slot, job)]
-    obstacle = None if place is None else clauses[place]
+    obstacle = None if position is None else clauses[position]
     if suitable and not willing:
         refusals = Counter(text for slot, _ in suitable for text in _start_clauses(slot) if not _holds(text, slot, job))
         obstacle = next((Clause(text, len(suitable) - count) for text, count in refusals.most_common(1)), None)
@@ -88,25 +88,25 @@ def compare(job_text: str, slot_texts: Sequence[str], *, is_sample: bool) -> tup
     if not have_room:
         failed = Counter(number for slot in free for number, text in enumerate(texts) if not _holds(text, job, slot))
         match.lacking = next((clauses[number] for number, _ in failed.most_common(1)), None)
-    return match, place
+    return match, position
 
 
 def _text_of(ad: Any, name: str) -> str:
-    """The attribute's expression, with the operators spelt as in a submit file."""
+    """Return the attribute's expression, with the operators spelt as in a submit file."""
     text = repr(ad.lookup(name)) if name in ad else "undefined"
-    return re.sub(rf"{STRING.pattern}| is(nt)? ", lambda found: _OPERATORS.get(found[0], found[0]), text)
+    return re.sub(rf"{STRING.pattern}| is(nt)? ", lambda token: _OPERATORS.get(token[0], token[0]), text)
 
 
 _OPERATORS = {" is ": " =?= ", " isnt ": " =!= "}
 _parse = lru_cache(maxsize=1000)(classad2.ExprTree)
 
 
-def _holds(text: str, own: Any, other: Any) -> bool:
-    return _parse(f"({text}) ? true : false").eval(own, other) is True
+def _holds(text: str, my_ad: Any, target: Any) -> bool:
+    return _parse(f"({text}) ? true : false").eval(my_ad, target) is True
 
 
 def _emptied(text: str) -> Any:
-    """The slot with all that it has handed to dynamic slots."""
+    """Return the slot as it would be without its dynamic slots."""
     slot = classad2.ClassAd(text)
     if slot.get("PartitionableSlot") is True:
         for total in [name for name in slot if name.lower().startswith("totalslot")]:  # a site's own resources too
@@ -116,7 +116,7 @@ def _emptied(text: str) -> Any:
 
 
 def _start_clauses(slot: Any, name: str = "Start", depth: int = 0) -> Iterator[str]:
-    """The clauses of `START`. One that only names another expression of the slot gives that one's clauses."""
+    """Yield the clauses of `START`. A clause that only names another expression of the slot is expanded."""
     for text in clauses_of(_text_of(slot, name)):
         if depth < _MAX_DEPTH and text in slot and isinstance(slot.get(text), classad2.ExprTree):
             yield from _start_clauses(slot, text, depth + 1)

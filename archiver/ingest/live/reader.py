@@ -20,7 +20,7 @@ from archiver.core.redaction.values import redact_expression
 from archiver.core.workers import call_isolated
 from archiver.ingest.conversion import Converter
 from archiver.ingest.live import daemons, matching
-from archiver.ingest.live.daemons import JobText, Slots
+from archiver.ingest.live.daemons import JobText, SlotAds
 from archiver.ingest.sampling.queue import sample_queue
 from archiver.records.live import MAX_COMPARED, Found, Match, Question, QueuedJob
 from archiver.state import State
@@ -43,7 +43,7 @@ class _Reader:
     def read(self) -> Found:
         schedds, queries = self._find_schedds(), {}
         for name, schedd in schedds.items():
-            if ids := [each for each in self.question.ids if each.schedd in (None, name)]:
+            if ids := [job for job in self.question.ids if job.schedd in (None, name)]:
                 queries[name] = partial(daemons.read_jobs, schedd, ids)
         if len(queries) > _MAX_SCHEDDS:
             problem = f"The queues were not searched, as there are over {_MAX_SCHEDDS} schedds. Name the job's schedd."
@@ -60,7 +60,7 @@ class _Reader:
         self.found.jobs = [job for job, _ in jobs]
         # A list of a cluster's jobs shows no comparison.
         sizes = Counter((text.raw.origin, job.document.get("ClusterId")) for job, text in jobs)
-        is_list = any(each.proc is None for each in self.question.ids)
+        is_list = any(job.proc is None for job in self.question.ids)
         single = [
             (job, text)
             for job, text in jobs
@@ -95,7 +95,7 @@ class _Reader:
             if not (working := [address for address in pool.split(",") if address in listings]):
                 self.found.silent_collectors[pool] = problems[pool.split(",")[0]]
                 continue
-            address = max(working, key=lambda each: len(listings[each]))  # one that has just started knows little
+            address = max(working, key=lambda address: len(listings[address]))  # a new collector knows little
             self.found.listed[pool] = [schedd.name for schedd in listings[address]]
             for schedd in listings[address]:
                 if self.config.wants_schedd(schedd.name) and (not only or schedd.name in only):
@@ -115,33 +115,33 @@ class _Reader:
 
     def _compare(self, jobs: list[tuple[QueuedJob, JobText]]) -> None:
         names = [daemons.names_used(parse(text.raw)) for _, text in jobs]
-        wanted = set[str]().union(*(each for each in names if len(each) <= daemons.MAX_SLOT_ATTRIBUTES))
+        attributes = set[str]().union(*(used for used in names if len(used) <= daemons.MAX_SLOT_ATTRIBUTES))
         pools_of = [self.collectors_of[text.raw.origin] for _, text in jobs]
-        queries = {pool: partial(daemons.read_slots, pool, wanted) for pools in pools_of for pool in pools}
+        queries = {pool: partial(daemons.read_slots, pool, attributes) for pools in pools_of for pool in pools}
         slots, problems = self._ask("Collector", queries, {}, "slots")
         self.found.problems += problems.values()
         for (job, text), used, pools in zip(jobs, names, pools_of, strict=True):
             if slots.keys() >= set(pools):
-                compared = _compare_within_limits(text, [slots[pool] for pool in pools]) if used <= wanted else None
+                compared = _compare_within_limits(text, [slots[pool] for pool in pools]) if used <= attributes else None
                 if compared:
                     job.match = self._fit_to_show(*compared, job)
                 job.is_too_costly = not compared
 
-    def _fit_to_show(self, match: Match, place: int | None, job: QueuedJob) -> Match:
+    def _fit_to_show(self, match: Match, position: int | None, job: QueuedJob) -> Match:
         """Take each clause's text from the job's document, which has passed the privacy rules and the hooks."""
         stored = job.document.get("expressions", {}).get("Requirements")
         texts = matching.clauses_of(stored) if stored else []
         for number, clause in enumerate(match.clauses):
             if clause.text not in ("true", "false", "undefined"):  # a document holds no expression for a constant
                 clause.text = texts[number] if len(texts) == len(match.clauses) else None
-        if place is None and match.obstacle and (start := match.obstacle.text):
+        if position is None and match.obstacle and (start := match.obstacle.text):
             # START may name any user, and the rules know only the names in this job.
             is_private = self.converter.normaliser.privacy.active
             match.obstacle.text = matching.STRING.sub('"..."', start) if is_private else redact_expression(start)
         return match
 
 
-def _compare_within_limits(job: JobText, pools: list[Slots]) -> tuple[Match, int | None] | None:
+def _compare_within_limits(job: JobText, pools: list[SlotAds]) -> tuple[Match, int | None] | None:
     def work() -> tuple[Match, int | None]:
         matching.limit_work()
         ads = [ad for slots in pools for ad in slots.ads]
@@ -154,7 +154,7 @@ def _compare_within_limits(job: JobText, pools: list[Slots]) -> tuple[Match, int
 
 
 def _waits_directory() -> Path:
-    """Where this account's waits are kept. Those who ask questions cannot write to the daemon's state directory."""
+    """Return the directory for this account's back-off. Users cannot write to the daemon's state directory."""
     directory = Path(tempfile.gettempdir()) / f"condor-archiver-waits-{os.geteuid()}"
     directory.mkdir(0o700, exist_ok=True)
     status = directory.lstat()

@@ -15,8 +15,8 @@ from archiver.records.snapshots.rows import digest, keyword_value
 
 def job_fields(normaliser: Normaliser, job: Mapping[str, Any], ad: Ad, schedd: str) -> dict[str, Any]:
     """Return the fields that name an event's job and site. `job` is what `Normaliser.attributes` gave for the ad."""
-    found = identify(normaliser, job, ad, schedd)
-    fields = {name: found.get(name) for name in (*WORK_FIELDS, "Site", "Tier", "Country", "Host")}
+    identity = identify(normaliser, job, ad, schedd)
+    fields = {name: identity.get(name) for name in (*WORK_FIELDS, "Site", "Tier", "Country", "Host")}
     fields |= {"GlobalJobId": keyword_value(job.get("GlobalJobId"))}
     if "ClusterId" in job and "ProcId" in job:
         fields |= {
@@ -49,13 +49,13 @@ def reason_events(normaliser: Normaliser, ad: Ad, schedd: str, pool: str, window
     for source, at in reasons.items():
         text, code = job.get(f"{source}Reason", ""), job.get(f"{source}ReasonCode")
         subcode = job.get(f"{source}ReasonSubCode")
-        if at is not None and at in window and (found := normaliser.errors.classify(text, code, subcode)):
+        if at is not None and at in window and (error_class := normaliser.errors.classify(text, code, subcode)):
             yield event_document(
-                (schedd, job.get("ClusterId"), job.get("ProcId"), at, found),
+                (schedd, job.get("ClusterId"), job.get("ProcId"), at, error_class),
                 at,
                 text,
                 EventSource=source.lower(),
-                ReasonClass=found,
+                ReasonClass=error_class,
                 ReasonCode=code,
                 ReasonSubCode=subcode,
                 Pool=pool,

@@ -84,11 +84,11 @@ def _queries(pools: SamplingContext) -> Iterator[DaemonRequest]:
 
 def _read_ads(pools: SamplingContext, pool: str) -> list[FactoryEntry]:
     site_attributes = slot_site_attributes(pools.config.records.site_attributes)
-    wanted = " || ".join(
+    constraint = " || ".join(
         f'member({guard.string(name)}, {{"glidefactory", "glidefactoryclient"}})'
         for name in ("MyType", "GlideinMyType")
     )
-    ads = query_collector(pools.collectors[pool].address, "Any", [*_ATTRIBUTES, *site_attributes], wanted)
+    ads = query_collector(pools.collectors[pool].address, "Any", [*_ATTRIBUTES, *site_attributes], constraint)
     return entries_of_ads(evaluated_values(ads), site_attributes)
 
 
@@ -118,7 +118,7 @@ def _download(access: Access, url: str) -> bytes:
 
 def entries_of_ads(ads: Iterable[Mapping[str, Any]], site_attributes: Sequence[str]) -> list[FactoryEntry]:
     """Make entries from factory ads. Totals that an entry's own ad lacks are added up from its clients' ads."""
-    own: dict[tuple[str, str], Mapping[str, Any]] = {}
+    entry_ads: dict[tuple[str, str], Mapping[str, Any]] = {}
     clients: defaultdict[tuple[str, str], list[Mapping[str, Any]]] = defaultdict(list)
     for values in ads:
         is_client = str(values.get("glideinmytype", values.get("mytype"))).lower() == "glidefactoryclient"
@@ -127,10 +127,10 @@ def entries_of_ads(ads: Iterable[Mapping[str, Any]], site_attributes: Sequence[s
         if factory and name and is_client:
             clients[factory, name].append(values)
         elif factory and name:
-            own[factory, name] = values
+            entry_ads[factory, name] = values
     entries = []
-    for key in sorted({*own, *clients}):
-        values = own.get(key) or clients[key][0]
+    for key in sorted({*entry_ads, *clients}):
+        values = entry_ads.get(key) or clients[key][0]
         counts = {}
         for field, parts in _COUNTS.items():
             monitor = "".join(parts).lower()
@@ -177,8 +177,8 @@ def _document(download: Callable[[str], bytes], name: str, root_tag: str) -> Ele
 
 
 def _attributes(element: ElementTree.Element, path: str) -> dict[str, str]:
-    found = element.find(path)
-    return {} if found is None else {name.lower(): value for name, value in found.attrib.items()}
+    child = element.find(path)
+    return {} if child is None else {name.lower(): value for name, value in child.attrib.items()}
 
 
 def factory_rows(entries: Iterable[FactoryEntry]) -> list[Row]:

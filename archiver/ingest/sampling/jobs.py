@@ -137,8 +137,8 @@ def job_group_of(normaliser: Normaliser, ad: Ad, schedd: str) -> JobGroup:
     hold: GroupKey = ()
     if state == "Held":
         code = job.get("HoldReasonCode")
-        found = normaliser.errors.classify(job.get("HoldReason", ""), code, job.get("HoldReasonSubCode"))
-        hold = key_of(HoldReasonCode=code, ReasonClass=found or _HOLD_CLASSES.get(code or 0, "other"))
+        error_class = normaliser.errors.classify(job.get("HoldReason", ""), code, job.get("HoldReasonSubCode"))
+        hold = key_of(HoldReasonCode=code, ReasonClass=error_class or _HOLD_CLASSES.get(code or 0, "other"))
     matching, rejection = key_of(), None
     if state == "Idle":
         group = keyword_value(account_of(ad.values, ("acctgroup", "accountinggroup")))
@@ -165,12 +165,12 @@ def job_group_of(normaliser: Normaliser, ad: Ad, schedd: str) -> JobGroup:
 
 
 def _own_rejection(job: Mapping[str, Any]) -> str:
-    """The negotiator names the limits that stopped any of a submitter's jobs. Keep those that this job holds."""
+    """Return the rejection with only this job's limits. The negotiator names those of all the submitter's jobs."""
     rejection: str = job.get("LastRejMatchReason", "").strip()
-    if found := LIMITS_REACHED.match(rejection):
+    if reached := LIMITS_REACHED.match(rejection):
         held = re.split(r"(?::[^,\s]*)?(?:[,\s]+|$)", job.get("ConcurrencyLimits", "").lower())
-        if own := [name for name in found[1].split(", ") if name in held]:
-            return f"concurrency limit {', '.join(own)} reached"
+        if limits := [name for name in reached[1].split(", ") if name in held]:
+            return f"concurrency limit {', '.join(limits)} reached"
     return rejection
 
 
@@ -185,12 +185,12 @@ class JobGrouper:
         """Return the job's group, and the text of its per-job attributes by lower-case name."""
         if raw.form is not Format.LONG:
             ad = parse(raw)
-            own = {name: str(ad.values.get(name, "")) for name in _PER_JOB_ATTRIBUTES}
-            return job_group_of(self.normaliser, ad, self.schedd), own
+            job_texts = {name: str(ad.values.get(name, "")) for name in _PER_JOB_ATTRIBUTES}
+            return job_group_of(self.normaliser, ad, self.schedd), job_texts
         # This runs for every job in the queue, and `map` is faster than a loop.
         names, _, texts = zip(*map(str.partition, raw.text.split("\n"), repeat(" = ")), strict=True)
         lines = dict(zip(map(str.lower, names), texts, strict=True))
-        own = {name: lines.pop(name, "") for name in _PER_JOB_ATTRIBUTES}
+        job_texts = {name: lines.pop(name, "") for name in _PER_JOB_ATTRIBUTES}
         if not any(map(raw.text.__contains__, workflows.COMMAND_MARKS)):
             for name in _COMMAND:
                 lines.pop(name, None)
@@ -202,7 +202,7 @@ class JobGrouper:
             if len(self._known) >= _GROUP_CACHE_SIZE:
                 self._known.clear()
             self._known[key] = self._shared_group(lines)
-        return self._known[key] or job_group_of(self.normaliser, parse(raw), self.schedd), own
+        return self._known[key] or job_group_of(self.normaliser, parse(raw), self.schedd), job_texts
 
     def _shared_group(self, lines: Mapping[str, str]) -> JobGroup | None:
         """Return the group of all jobs with these attributes, or None if it depends on one that was left out."""
@@ -215,6 +215,8 @@ class JobGrouper:
 
 
 class IdleJobs:
+    """Finds the oldest job, an example and the last rejection for each `request` row."""
+
     def __init__(self) -> None:
         self._oldest: dict[JobGroup, tuple[int, str]] = {}
         self._rejections: dict[Hashable, tuple[int, str]] = {}
@@ -234,7 +236,7 @@ class IdleJobs:
 
 
 def _negotiated_with(job: JobGroup) -> Hashable:
-    """The schedd notes a rejection on only one of a submitter's jobs in an autocluster, but it holds for all."""
+    """Return a key for the jobs that share a rejection: a submitter's jobs in one autocluster."""
     work = dict(job.work)
     if "AutoClusterId" not in dict(job.matching):
         return job._replace(rejection=None)

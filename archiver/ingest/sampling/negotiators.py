@@ -24,11 +24,11 @@ _GROUP = ("Name", "NegotiatorName", *_USE, *GroupStatistics.model_fields)
 def _read(pools: SamplingContext, pool: str) -> NegotiatorRows:
     collector = pools.collectors[pool].address
     ads = query_collector(collector, "Negotiator", ["Name", "MyAddress", *CycleStatistics.model_fields])
-    found, by_name = {}, {}
+    by_identity, by_name = {}, {}
     for values in evaluated_values(ads):
         name = keyword_value(values.get("name"))
         rows = [Row("negotiator", key_of(Pool=pool, NegotiatorName=name), copy_fields(CycleStatistics, values))]
-        found[f"{name} {values.get('myaddress')}"] = by_name[name] = rows
+        by_identity[f"{name} {values.get('myaddress')}"] = by_name[name] = rows
     in_use, used_lately = f"{guard.number('ResourcesUsed')} > 0", f"{guard.number('LastUsageTime')} > {pools.at - DAY}"
     signs = " || ".join(f"({sign}) =?= true" for sign in (in_use, used_lately, f"{guard.number('SubmitterShare')} > 0"))
     active = f"!{guard.is_true('IsAccountingGroup')} && ({signs})"
@@ -39,7 +39,7 @@ def _read(pools: SamplingContext, pool: str) -> NegotiatorRows:
             name = keyword_value(values.get("negotiatorname")) or next(iter(by_name), None)
             if name in by_name and (row := row_of(values, pool, name, pools.normaliser.privacy)):
                 by_name[name].append(row)
-    return {identity: _merge_domains(rows) for identity, rows in found.items()}
+    return {identity: _merge_domains(rows) for identity, rows in by_identity.items()}
 
 
 def _merge_domains(rows: list[Row]) -> list[Row]:

@@ -71,16 +71,16 @@ def sample_queue(normaliser: Normaliser, ads: Iterable[RawAd], schedd: str, pool
     events: list[Document] = []
     clock = None
     for raw in ads:
-        group, own = grouper.read(raw)
-        clock = clock or date_from_text(own["servertime"]) or int(time.time())
-        jobs[_with_overuse(group, own, clock) if group.state == "Running" else group] += 1
+        group, job_texts = grouper.read(raw)
+        clock = clock or date_from_text(job_texts["servertime"]) or int(time.time())
+        jobs[_with_overuse(group, job_texts, clock) if group.state == "Running" else group] += 1
         if group.state == "Idle":
-            job_id = f"{own['clusterid']}.{own['procid']}"
-            idle.note(group, job_id, date_from_text(own["qdate"]), date_from_text(own["lastrejmatchtime"]))
-        if group.hold or own["lastvacatetime"]:
+            job_id = f"{job_texts['clusterid']}.{job_texts['procid']}"
+            idle.note(group, job_id, date_from_text(job_texts["qdate"]), date_from_text(job_texts["lastrejmatchtime"]))
+        if group.hold or job_texts["lastvacatetime"]:
             window = range(max(since - _EVENT_OVERLAP, clock - _EVENT_REACH), clock + HOUR)
-            if date_from_text(own["lastvacatetime"]) in window or (
-                group.hold and date_from_text(own["enteredcurrentstatus"]) in window
+            if date_from_text(job_texts["lastvacatetime"]) in window or (
+                group.hold and date_from_text(job_texts["enteredcurrentstatus"]) in window
             ):
                 events += reason_events(normaliser, parse(raw), schedd, pool, window)
     sample = summarise(jobs, schedd, pool, {job: idle.fields(job) for job in jobs if job.state == "Idle"})
@@ -88,11 +88,11 @@ def sample_queue(normaliser: Normaliser, ads: Iterable[RawAd], schedd: str, pool
     return sample
 
 
-def _with_overuse(job: JobGroup, own: Mapping[str, str], clock: int) -> JobGroup:
+def _with_overuse(job: JobGroup, job_texts: Mapping[str, str], clock: int) -> JobGroup:
     """Mark a running job that has used more memory or time than it asked for."""
     request: dict[str, Any] = dict(job.request)
     memory, minutes = request.get("RequestMemory"), request.get("MaxWallTimeMins")
-    used_kib, started = own["residentsetsize_raw"], date_from_text(own["jobcurrentstartdate"])
+    used_kib, started = job_texts["residentsetsize_raw"], date_from_text(job_texts["jobcurrentstartdate"])
     over_memory = bool(memory and len(used_kib) < 19 and used_kib.isdecimal() and int(used_kib) > memory * 1024)
     over_time = bool(minutes and started and clock - started > minutes * 60)
     return job._replace(over_memory=over_memory, over_time=over_time) if over_memory or over_time else job
@@ -103,12 +103,12 @@ def summarise(
 ) -> QueueSample:
     """Make a schedd's rows from the number of jobs of each group, and the `IdleJobs.fields` of the idle ones."""
     tables = _Tables(pool)
-    own_key = key_of(Pool=pool, ScheddName=schedd)
+    schedd_key = key_of(Pool=pool, ScheddName=schedd)
     totals = RowSums("schedd", TOTAL_GAUGES)
-    totals.add(own_key, {})
+    totals.add(schedd_key, {})
     for group, count in jobs.items():
         if group.state and count:
-            totals.add(own_key, tables.add(group, count, idle.get(group, {})))
+            totals.add(schedd_key, tables.add(group, count, idle.get(group, {})))
     tables.groups.fold(("Running", "Idle", "Held"), _DETAILS, _TASK)
     tables.requests.fold(("Idle",), ["AutoClusterId"], _DETAILS, _TASK)
     tables.holds.fold(("Held",), _DETAILS, _TASK)
@@ -117,7 +117,7 @@ def summarise(
     queue = [
         row for table in (totals, tables.groups, tables.requests, tables.holds, tables.dagmans) for row in table.rows()
     ]
-    return QueueSample(totals.sums[own_key], queue, tables.demand.rows(), tables.by_site())
+    return QueueSample(totals.sums[schedd_key], queue, tables.demand.rows(), tables.by_site())
 
 
 class _Tables:

@@ -30,16 +30,18 @@ def read_schedds(collector: str) -> list[tuple[Daemon, dict[str, Any]]]:
 
 
 def schedd_statistics(ad: Ad) -> dict[str, Any]:
-    found = copy_fields(ScheddStatistics, ad.values)
-    if found.get("MaxJobsRunning") and amount_from_text(found.get("TotalRunningJobs")) is not None:
-        found["PercentOfJobLimit"] = 100 * found["TotalRunningJobs"] / found["MaxJobsRunning"]
-    if window := found.get("RecentStatsLifetime"):
-        found |= {
-            rate: amount_from_text(60 * found[count] / window) for rate, count in _RATES.items() if count in found
+    statistics = copy_fields(ScheddStatistics, ad.values)
+    if statistics.get("MaxJobsRunning") and amount_from_text(statistics.get("TotalRunningJobs")) is not None:
+        statistics["PercentOfJobLimit"] = 100 * statistics["TotalRunningJobs"] / statistics["MaxJobsRunning"]
+    if window := statistics.get("RecentStatsLifetime"):
+        statistics |= {
+            rate: amount_from_text(60 * statistics[count] / window)
+            for rate, count in _RATES.items()
+            if count in statistics
         }
     if (start := ad.expressions.get("startscheduleruniverse")) and (limit := _DAGMAN_LIMIT.search(start.text)):
-        found["MaxDagmansRunning"] = int(limit[1])
-    return found
+        statistics["MaxDagmansRunning"] = int(limit[1])
+    return statistics
 
 
 def _rows(readings: Readings[QueueSample]) -> Iterator[Row]:

@@ -41,10 +41,10 @@ NOTHING_FOUND = JobLookup(None, {}, {})
 
 def look_up(config: Config, daemon: Daemon, errors: Sequence[ShadowLogEntry]) -> JobLookup:
     """Find the errors' jobs in the queue or history, and their hosts' sites. Only a worker may call this."""
-    wanted = {error.job for error in errors if error.job}
+    job_ids = {error.job for error in errors if error.job}
     jobs: dict[JobId, RawAd] = {}
     for in_history in (False, True):
-        if not (rest := wanted - jobs.keys()):
+        if not (rest := job_ids - jobs.keys()):
             break
         # There are at most a batch of them, and a schedd follows no references to send whole ads.
         with querying(f"cannot query {daemon.name}", "Check that the schedd runs."):
@@ -79,9 +79,9 @@ def _sites(config: Config, pool: str, hosts: Collection[str]) -> dict[str, str |
 
 
 def error_document(
-    config: Config, normaliser: Normaliser, schedd: str, error: ShadowLogEntry, found: JobLookup
+    config: Config, normaliser: Normaliser, schedd: str, error: ShadowLogEntry, lookup: JobLookup
 ) -> Document:
-    raw = found.jobs.get(error.job) if error.job else None
+    raw = lookup.jobs.get(error.job) if error.job else None
     ad = parse(raw) if raw else Ad()
     if (amount_from_text(ad.values.get("qdate"), 1e10) or 0) > error.at + 1:  # a later job with the same number
         raw, ad = None, Ad()
@@ -99,7 +99,7 @@ def error_document(
         ad.values |= {"clusterid": error.job[0], "procid": error.job[1]}
     job = normaliser.attributes(ad).job
     fields = job_fields(normaliser, job, ad, schedd)
-    if not same_run and fields["Host"] and (site := found.sites.get(fields["Host"])):
+    if not same_run and fields["Host"] and (site := lookup.sites.get(fields["Host"])):
         fields |= {"Site": site, **tier_and_country(site)}
         normaliser.privacy.apply_to_derived(fields)
     if raw is None:
@@ -114,6 +114,6 @@ def error_document(
         ReasonClass=error.error_class,
         ReasonCode=error.code,
         ReasonSubCode=error.subcode,
-        Pool=found.pool,
+        Pool=lookup.pool,
         **fields,
     )

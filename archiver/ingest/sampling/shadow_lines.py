@@ -71,7 +71,7 @@ class ShadowReader:
     ) -> Iterator[ShadowLogEntry]:
         message = body[:_MESSAGE_BYTES].decode(errors="replace").strip()
         job = (int(header["cluster"]), int(header["proc"])) if header and header["cluster"] else None
-        slot = found[1].rstrip(".") if (found := _SLOT.search(message)) else None
+        slot = match[1].rstrip(".") if (match := _SLOT.search(message)) else None
         if header and job:
             shadow = header.group("cluster", "proc", "pid")
             if slot:

@@ -68,19 +68,19 @@ class ShadowLog:
 
     def _open_files(self, stack: contextlib.ExitStack) -> dict[str, tuple[BinaryIO, bool]]:
         """Open the log and its rotated files. Return them by inode, oldest first, with whether each is the live one."""
-        found: dict[str, tuple[BinaryIO, bool]] = {}
+        files: dict[str, tuple[BinaryIO, bool]] = {}
 
         def add(path: Path) -> None:
             with contextlib.suppress(FileNotFoundError):
                 file = stack.enter_context(path.open("rb"))
-                found.setdefault(str(os.fstat(file.fileno()).st_ino), (file, path == self.path))
+                files.setdefault(str(os.fstat(file.fileno()).st_ino), (file, path == self.path))
 
         # The live one first: if it is renamed meanwhile it is met twice, and not missed. It may not exist yet.
         add(self.path)
         for path in self.path.parent.iterdir():
             if path.name.startswith(self.path.name) and _ROTATED.fullmatch(path.name, len(self.path.name)):
                 add(path)
-        return dict(sorted(found.items(), key=lambda item: (item[1][1], os.fstat(item[1][0].fileno()).st_mtime_ns)))
+        return dict(sorted(files.items(), key=lambda item: (item[1][1], os.fstat(item[1][0].fileno()).st_mtime_ns)))
 
     def _note_loss(self, before: dict[str, LogPosition], now: dict[str, LogPosition]) -> None:
         for inode, position in before.items():
@@ -104,14 +104,14 @@ class ShadowLog:
 
     def _error_batches(self, errors: Sequence[ShadowLogEntry]) -> Iterator[Batch]:
         for start in range(0, len(errors), BATCH_ADS):
-            some = errors[start : start + BATCH_ADS]
-            found = self._look_up(some)
+            chunk = errors[start : start + BATCH_ADS]
+            lookup = self._look_up(chunk)
             yield Batch(
-                documents=[error_document(self.config, self.normaliser, self.schedd, each, found) for each in some]
+                documents=[error_document(self.config, self.normaliser, self.schedd, error, lookup) for error in chunk]
             )
 
     def _look_up(self, errors: Sequence[ShadowLogEntry]) -> JobLookup:
-        """Ask the first pool that lists the schedd. A pool that fails is not asked again in this pass."""
+        """Ask the first pool that lists the schedd. A pool that fails is not asked again in this turn."""
         while self._pools:
             pool = self._pools[0]
             try:

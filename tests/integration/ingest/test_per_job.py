@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from archiver.config.per_job import PerJob
+from archiver.config.settings import PerJob
 from archiver.core.times import DAY
 from archiver.ingest.sources.per_job import PerJobDirectory, Watch
 from archiver.state import State

@@ -10,7 +10,7 @@ import pytest
 from archiver.condor.collector import find_daemons
 from archiver.config.settings import HistorySettings
 from archiver.ingest.sources.history.reader import HistoryReader
-from archiver.ingest.sources.history.sync import HistoryPass
+from archiver.ingest.sources.history.sync import HistorySync
 from archiver.state import State
 from benchmarks.scans import bytes_read, counting_pool
 from tests.ads import QDATE, ad, bodies, job_id, record
@@ -106,7 +106,7 @@ def test_an_attempt_that_ends_after_the_listing_stands_in_for_no_other(pool, tmp
     reader = HistoryReader(find_daemons(pool.address)[0], "attempts", HistorySettings(use_tool=tool))
     listing = reader.listing()
     epochs.write_text(epochs.read_text() + attempt(1, 2))
-    batches = HistoryPass(reader, State(tmp_path), "archive", list).fetch_batches(listing, [0, 1])
+    batches = HistorySync(reader, State(tmp_path), "archive", list).fetch_batches(listing, [0, 1])
     sent = sorted(reader.entry_of(raw).id for batch in batches for raw in batch.ads)
     assert (sent, reader.streams) == ([f"{job_id(1)}#1", f"{job_id(2)}#1"], tool)
 

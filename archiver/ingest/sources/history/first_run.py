@@ -25,7 +25,7 @@ class FirstRun:
         if (ads := self.reader.stream_all()) is not None:
             yield from self._counted(in_batches(ads))
             return
-        # The bindings cannot ask for what is older than a page. Two halves cover twice as long a history.
+        # The bindings return only the newest N matches, so query two disjoint halves to get 2N.
         for half in self.reader.fetch_halves():
             before = self.count
             for batch in self._counted(in_batches(half)):
@@ -35,7 +35,7 @@ class FirstRun:
         self.has_more = self.has_more or self._may_have_slid()
 
     def oldest_time(self) -> int:
-        """When the oldest record ended, or a little later. A job that was written again bears too early a time."""
+        """Return the oldest record's end, or a slightly later time, since a rewritten job has too early a time."""
         return max(self.reader.entry_of(raw).time for raw in self._oldest)
 
     def not_sent(self, listing: Listing, positions: list[int]) -> list[int]:
@@ -54,7 +54,7 @@ class FirstRun:
         self._oldest += oldest
 
     def _may_have_slid(self) -> bool:
-        """Whether jobs that ended between the two halves may have pushed others past the scan limit."""
+        """Return whether jobs that ended between the two halves may have pushed others past the scan limit."""
         anchor, known = anchor_of(self.window)
         listing = self.reader.newest(len(known) + _MAX_ARRIVALS, anchor)
         new = len(listing) - len(known)

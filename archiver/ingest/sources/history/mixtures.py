@@ -65,16 +65,16 @@ def sign_of_mixture(ad: AdText) -> str | None:
 def _joined_lines(ad: AdText) -> Iterator[str]:
     text = ad.text
     for pattern in _FIRST_NAMES:
-        for count, found in enumerate(pattern.finditer(text)):
+        for count, match in enumerate(pattern.finditer(text)):
             if count == 20:  # a user's ad could otherwise make this slow
                 break
-            torn_line = text[text.rfind("\n", 0, found.start()) + 1 : found.start()]
+            torn_line = text[text.rfind("\n", 0, match.start()) + 1 : match.start()]
             name, is_in_value, _ = torn_line.partition(" = ")
             if not is_in_value:
-                if _is_joined_name(ad, torn_line, found[0]):
-                    yield f"the name {torn_line}{found[0]}"
-            elif text.startswith(("\n", ' = "\n'), found.end()):
-                yield f"{name} ends in {found[0]}"
+                if _is_joined_name(ad, torn_line, match[0]):
+                    yield f"the name {torn_line}{match[0]}"
+            elif text.startswith(("\n", ' = "\n'), match.end()):
+                yield f"{name} ends in {match[0]}"
 
 
 def _is_joined_name(ad: AdText, start: str, first_name: str) -> bool:

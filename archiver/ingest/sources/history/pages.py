@@ -21,29 +21,29 @@ _MIN_PAGE = 100
 _OVERSIZE = 1.05  # a span also holds the neighbours that were written in its first and last second
 
 
-class Span(NamedTuple):
+class WrittenSpan(NamedTuple):
     """The records that were written from one second to another, both included."""
 
     first: int
     last: int
-    records: Sequence[ListedRecord]  # those of them that a scan meets until it has the whole page
+    records: Sequence[ListedRecord]  # the span's records that a scan meets before it has the whole page
 
 
-class Page(NamedTuple):
+class FetchPage(NamedTuple):
     positions: Sequence[int]  # in the listing
-    span: Span | None = None  # without one, the records are asked for by their ids
+    span: WrittenSpan | None = None  # without one, the records are asked for by their ids
 
 
 class Request(NamedTuple):
-    """Asks for the `listed` records. Each is counted off `expected`, which ends up holding those that did not come."""
+    """A request for the `listed` records. `expected` is counted down as they come, and ends with the absent ones."""
 
     expected: Counter[JobKey]
     listed: Sequence[ListedRecord]
-    span: Span | None = None
+    span: WrittenSpan | None = None
     stop_early: bool = True  # the scan ends once as many have come as are expected
 
 
-def request_for(listing: Sequence[ListedRecord], page: Page) -> Request:
+def request_for(listing: Sequence[ListedRecord], page: FetchPage) -> Request:
     jobs = {listing[position].job for position in page.positions}
     # A job's later records come back too.
     met = page.span.records if page.span else listing[page.positions[0] :]
@@ -52,49 +52,51 @@ def request_for(listing: Sequence[ListedRecord], page: Page) -> Request:
 
 
 def page_size(sample: Sequence[RawAd], memory_mb: int) -> int:
-    """How many ads like these fit into that memory."""
+    """Return how many ads like those of the sample fit into the memory."""
     # The text counts twice: that of the page before is still being archived.
     sampled = sum(_BYTES_AN_ATTRIBUTE * (raw.text.count("\n") + 1) + 2 * len(raw.text) for raw in sample)
-    an_ad = max(sampled // max(len(sample), 1), _USUAL_AD_BYTES)
-    return max((memory_mb - _OTHER_MB) * 2**20 // an_ad, _MIN_PAGE)
+    bytes_per_ad = max(sampled // max(len(sample), 1), _USUAL_AD_BYTES)
+    return max((memory_mb - _OTHER_MB) * 2**20 // bytes_per_ad, _MIN_PAGE)
 
 
 def size_beside_listing(size: int, listed: int) -> int:
-    """The page size that leaves room for a listing. It is at least half, since smaller pages cost the daemon more."""
+    """Shrink the page size to leave room for a listing, but at most by half: small pages cost the daemon more."""
     return max(size - listed * _LISTED_BYTES // _USUAL_AD_BYTES, size // 2)
 
 
 def pages(
-    listing: Sequence[ListedRecord], wanted: Sequence[int], written: Mapping[ListedRecord, int], size: int
-) -> Iterator[Page]:
-    """Yield the pages, oldest first. One with too many ids is asked for by time, if few other records share that."""
-    for start in range(0, len(wanted), size):
-        positions = wanted[start : start + size]
+    listing: Sequence[ListedRecord], to_fetch: Sequence[int], written: Mapping[ListedRecord, int], size: int
+) -> Iterator[FetchPage]:
+    """Yield the pages, oldest first. A page with too many ids is asked for by time, if that adds few records."""
+    for start in range(0, len(to_fetch), size):
+        positions = to_fetch[start : start + size]
         by_ids = list(pages_of_ids(listing, positions, size))
         span = _span(listing, positions, written) if len(by_ids) > 1 else None
         if span and len(span.records) <= _OVERSIZE * size:
-            yield Page(positions, span)
+            yield FetchPage(positions, span)
         else:
             yield from by_ids
 
 
-def pages_of_ids(listing: Sequence[ListedRecord], wanted: Sequence[int], size: int) -> Iterator[Page]:
+def pages_of_ids(listing: Sequence[ListedRecord], to_fetch: Sequence[int], size: int) -> Iterator[FetchPage]:
     start = characters = 0
-    for end, position in enumerate(wanted):
+    for end, position in enumerate(to_fetch):
         length = len(listing[position].job_id) + 3
         if end - start == min(size, MAX_IDS) or characters + length > MAX_CONSTRAINT_CHARACTERS:
-            yield Page(wanted[start:end])
+            yield FetchPage(to_fetch[start:end])
             start, characters = end, 0
         characters += length
-    if wanted:
-        yield Page(wanted[start:])
+    if to_fetch:
+        yield FetchPage(to_fetch[start:])
 
 
 def _span(
     listing: Sequence[ListedRecord], positions: Sequence[int], written: Mapping[ListedRecord, int]
-) -> Span | None:
+) -> WrittenSpan | None:
     times = [written.get(listing[position], 0) for position in positions]
     if not all(times):
         return None
     first, last = min(times), max(times)
-    return Span(first, last, [entry for entry in listing[positions[0] :] if first <= written.get(entry, 0) <= last])
+    return WrittenSpan(
+        first, last, [entry for entry in listing[positions[0] :] if first <= written.get(entry, 0) <= last]
+    )

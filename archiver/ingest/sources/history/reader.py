@@ -34,7 +34,7 @@ class HistoryReader:
 
     def __init__(self, daemon: Daemon, kind: str, settings: HistorySettings) -> None:
         self.daemon, self.kind, self._memory_mb = daemon, kind, settings.catch_up_mb
-        self.written: dict[ListedRecord, int] = {}  # when each listed record was, by its own account
+        self.written: dict[ListedRecord, int] = {}  # when each listed record says that it was written
         self.started = daemon.started
         self._history = History(daemon, kind)
         self.name = str(self._history.source)
@@ -52,7 +52,7 @@ class HistoryReader:
         return pages.page_size(list(self._from_bindings(HistoryQuery(), pages.SAMPLE)), self._memory_mb)
 
     def places(self, entry: ListedRecord) -> list[Place]:
-        """The places of a record's documents."""
+        """Return the keys of a record's documents."""
         return [Place(self.kind, entry.id, entry.time)] if entry.id else []
 
     def listing(self, stop_at: str | None = None) -> Listing:
@@ -74,22 +74,22 @@ class HistoryReader:
         return Listing(self._entry(to_ad(classad)) for classad in classads)
 
     def stream_all(self) -> Iterator[RawAd] | None:
-        """The history in one scan, newest first. None unless the reader `streams`."""
+        """Fetch the history in one scan, newest first. Return None unless the reader `streams`."""
         return self._try_tool(HistoryQuery())
 
     def fetch_halves(self) -> Iterator[Iterator[RawAd]]:
-        """The newest page of each of two halves of the records, newest first."""
+        """Fetch the newest page of each of two halves of the records, newest first."""
         queries = [HistoryQuery(constraint) for constraint in constraints.HALVES]
-        return workers.read_ahead([self._from_bindings(each, self.page_size, newest_first=True) for each in queries])
+        return workers.read_ahead([self._from_bindings(query, self.page_size, newest_first=True) for query in queries])
 
     def fetch_unlistable(self, stop_at: str | None) -> Iterator[RawAd]:
-        """The whole records that the listing which stops at that job leaves out."""
+        """Fetch the whole records that `listing(stop_at)` leaves out."""
         since = constraints.is_job(self.kind, stop_at) if stop_at else None
         query = HistoryQuery(constraints.unlistable(self.kind), since=since)
         return self._try_tool(query) or self._whole_ads(query)
 
     def fetch(self, requests: Sequence[Request]) -> Iterator[Iterator[RawAd]]:
-        """The records of each request. The bindings fetch the next one's while these are archived."""
+        """Fetch the records of each request. With the bindings, the next request is sent while the caller archives."""
         answers = [self._ask_for(request) for request in requests]
         return map(self._requested, requests, answers if self._tool else workers.read_ahead(answers))
 
@@ -117,13 +117,13 @@ class HistoryReader:
                         return
 
     def entry_of(self, raw: RawAd) -> ListedRecord:
-        """The entry of a whole record, with its expressions evaluated here."""
+        """Return the entry of a whole record, after evaluating its expressions locally."""
         ad = parse(raw)
         evaluate(ad)
         return self._entry(ad)
 
     def hit_scan_limit(self, scanned: int) -> bool:
-        """Whether a whole scan of so many records ended at the scan limit, which the daemon does not say."""
+        """Return whether a whole scan of this length ended at the scan limit. The daemon does not report that."""
         return scanned > 0 and scanned in self._scan_limits
 
     @cached_property
@@ -172,7 +172,7 @@ class HistoryReader:
 
 
 def _is_other_attempt(raw: RawAd, job: JobKey, attempts: set[tuple[JobKey, str]] | None) -> bool:
-    """An attempt that has ended since the listing must not be counted in place of its job's earlier one."""
+    """Return whether the attempt ended after the listing, and so must not be counted as its job's earlier one."""
     if attempts is None or not job.job_id:
         return False
     number = _ATTEMPT.match(raw.text, raw.text.find("\nNumShadowStarts = ") + 1)

@@ -1,4 +1,4 @@
-"""One pass over a daemon's history: what is new, what is missing, and what is out of reach."""
+"""Brings the archive up to date with a daemon's history, and records what is out of reach as a gap."""
 
 import time
 from collections import Counter
@@ -8,7 +8,14 @@ from functools import partial
 from archiver.core.times import DAY, TimeRange
 from archiver.ingest.sources.batch import Batch, in_batches
 from archiver.ingest.sources.history.first_run import FirstRun
-from archiver.ingest.sources.history.pages import Page, Request, pages, pages_of_ids, request_for, size_beside_listing
+from archiver.ingest.sources.history.pages import (
+    FetchPage,
+    Request,
+    pages,
+    pages_of_ids,
+    request_for,
+    size_beside_listing,
+)
 from archiver.ingest.sources.history.reader import HistoryReader
 from archiver.ingest.sources.history.tears import Tears
 from archiver.records.document import Document, Place
@@ -24,14 +31,14 @@ SelectPlaces = Callable[[Sequence[Place]], Sequence[Place]]
 
 
 class NeedsCatchUpError(Exception):
-    """There is more to do than a quick pass may."""
+    """There is more to do than a quick turn may."""
 
 
-class HistoryPass:
+class HistorySync:
     """Reads a history once, and moves its cursor.
 
-    Of some records, `missing` gives those that the archive may lack, and `unreadable` those whose index is closed.
-    `last_archived` gives the end of the newest record that the archive has from this source, or 0.
+    `missing(keys)` returns the keys that may not be archived yet, and `unreadable(keys)` those whose index is closed.
+    `last_archived()` returns the end of the source's newest archived record, or 0.
     """
 
     def __init__(
@@ -58,7 +65,7 @@ class HistoryPass:
 
     @property
     def has_more(self) -> bool:
-        """Whether to call `follow` again, once all that it has yielded is archived."""
+        """Whether `follow` must be called again after its batches are archived."""
         return self._unfinished is not None
 
     def follow(self, *, quick: bool = False, compare_all: bool = False) -> Iterator[Batch]:
@@ -74,8 +81,8 @@ class HistoryPass:
             if len(listing) != limit and listing[: len(known)] == known and not cut:
                 new = Listing(listing[len(known) :], listing.unlistable, anchor)
                 if new.scanned:
-                    wanted = self.missing_positions(new) if len(new) > QUICK_RECORDS else range(len(new))
-                    yield from self.fetch_batches(new, wanted, before=cursor.window)
+                    positions = self.missing_positions(new) if len(new) > QUICK_RECORDS else range(len(new))
+                    yield from self.fetch_batches(new, positions, before=cursor.window)
                 return
         if quick:
             raise NeedsCatchUpError
@@ -101,7 +108,7 @@ class HistoryPass:
             return
         if self.reader.hit_scan_limit(run.count):
             self._record_gap(run.count, 0, run.oldest_time())
-        if run.count >= len(run.window):  # else it was not all there, and the next pass compares
+        if run.count >= len(run.window):  # else it was not all there, and the next turn compares
             yield Batch(acknowledge=partial(self._move_cursor, [], run.window, len(run.window)))
 
     def _compare(self, cursor: Cursor | None) -> Iterator[Batch]:
@@ -110,20 +117,20 @@ class HistoryPass:
         self._look_for_gap(listing, cursor, after_first_run=after_first_run)
         # An emptied history keeps its cursor, and shows its gap with its next record.
         emptied = not listing and cursor and cursor.window
-        wanted = self._without_closed_months(listing, self.missing_positions(listing), cursor)
+        positions = self._without_closed_months(listing, self.missing_positions(listing), cursor)
         if self._unfinished:
-            wanted = self._unfinished.not_sent(listing, wanted)
-        yield from self.fetch_batches(listing, wanted, before=None if emptied else [])
+            positions = self._unfinished.not_sent(listing, positions)
+        yield from self.fetch_batches(listing, positions, before=None if emptied else [])
         yield Batch(acknowledge=partial(self.close_gaps, listing))
 
-    def _without_closed_months(self, listing: Listing, wanted: list[int], cursor: Cursor | None) -> list[int]:
+    def _without_closed_months(self, listing: Listing, positions: list[int], cursor: Cursor | None) -> list[int]:
         """Leave out the records that the cursor has passed and whose index is closed, rather than park them all."""
         if not (cursor and cursor.archive == self.archive and cursor.window and cursor.window[-1] in listing):
-            return wanted
+            return positions
         last = listing.index(cursor.window[-1])
-        closed = set(self.unreadable(self.places(listing[position] for position in wanted if position <= last)))
+        closed = set(self.unreadable(self.places(listing[position] for position in positions if position <= last)))
         self._left_records_out |= bool(closed)
-        return [position for position in wanted if position > last or not self.has_any(listing[position], closed)]
+        return [position for position in positions if position > last or not self.has_any(listing[position], closed)]
 
     def warnings(self) -> list[str]:
         """Point out a restart for a day, since not every crash can be told from an orderly restart."""
@@ -141,7 +148,7 @@ class HistoryPass:
                     gap.source == self.name and gap.cause == "scan_limit" for gap in self.state.gaps.open()
                 )
         yield from self.fetch_batches(listing, [at for at, entry in enumerate(listing) if times.includes(entry.time)])
-        self.tears.found_new |= self.state.gaps.has_tears(self.name)  # what this pass sent is no better
+        self.tears.found_new |= self.state.gaps.has_tears(self.name)  # an open gap also covers the records just sent
         if times.is_unbounded:
             yield Batch(acknowledge=partial(self.close_gaps, listing))
 
@@ -149,7 +156,7 @@ class HistoryPass:
         return [place for entry in entries for place in self.reader.places(entry)]
 
     def has_any(self, entry: ListedRecord, places: set[Place]) -> bool:
-        """Whether one of a record's documents is among these."""
+        """Return whether any of the record's documents is in the set."""
         return not places.isdisjoint(self.reader.places(entry))
 
     def unlistable_entries(self, listing: Listing) -> list[ListedRecord]:
@@ -159,7 +166,7 @@ class HistoryPass:
         return [self.reader.entry_of(raw) for raw in self.reader.fetch_unlistable(listing.stop_at)]
 
     def missing_positions(self, listing: Sequence[ListedRecord]) -> list[int]:
-        """The positions of the records that the archive lacks."""
+        """Return the positions of the records that the archive lacks."""
         absent = set(self.missing(self.places(listing)))
         return [position for position, entry in enumerate(listing) if not entry.id or self.has_any(entry, absent)]
 
@@ -176,7 +183,7 @@ class HistoryPass:
 
     def look_after_crashes(self, records: Sequence[ListedRecord]) -> None:
         if self.tears.look_after_crashes(records, self.reader.written, self.reader.started):
-            self.state.save(keys.restarted(source=self.name), None)  # the gap takes the place of the warning
+            self.state.save(keys.restarted(source=self.name), None)  # the gap replaces the warning
 
     def _look_for_gap(self, listing: Listing, cursor: Cursor | None, *, after_first_run: bool = False) -> None:
         oldest = next((entry for entry in listing if entry.time), None)
@@ -206,16 +213,16 @@ class HistoryPass:
         self._other_gaps_found += 1
 
     def fetch_batches(
-        self, listing: Listing, wanted: Sequence[int], before: list[ListedRecord] | None = None
+        self, listing: Listing, positions: Sequence[int], before: list[ListedRecord] | None = None
     ) -> Iterator[Batch]:
-        """Yield the records at the `wanted` positions. Given the records `before` the listing, it moves the cursor."""
+        """Yield the records at these positions. The cursor moves only if the records `before` the listing are given."""
         self.look_after_crashes([*(before or ()), *listing])
         mark = partial(self.tears.mark, written_after=before[-1].time if before else 0)
         if listing.unlistable:
             yield from map(mark, in_batches(self.reader.fetch_unlistable(listing.stop_at)))
-        if wanted:
-            self.state.note_backlog(self.name, len(wanted))
-        planned = list(self._pages(listing, wanted))
+        if positions:
+            self.state.note_backlog(self.name, len(positions))
+        planned = list(self._pages(listing, positions))
         requests = [request_for(listing, page) for page in planned]
         for page, request, ads in zip(planned, requests, self.reader.fetch(requests), strict=True):
             yield from map(mark, in_batches(ads))
@@ -223,7 +230,7 @@ class HistoryPass:
             absent = [entry for entry in entries if request.expected[entry.job] > 0]
             for part in self._pages(absent, range(len(absent)), by_ids=True):
                 yield from map(mark, self._fetch_again([absent[position] for position in part.positions]))
-            if before is not None and page.positions[-1] != wanted[-1]:
+            if before is not None and page.positions[-1] != positions[-1]:
                 yield Batch(acknowledge=partial(self._move_cursor, before, listing, page.positions[-1] + 1))
         if before is not None:
             yield Batch(acknowledge=partial(self._move_cursor, before, listing, len(listing)))
@@ -233,13 +240,17 @@ class HistoryPass:
         cursor = Cursor(window=window, daemon_started=self.reader.started, archive=self.archive)
         self.state.save(keys.history_cursor(source=self.name), cursor)
 
-    def _pages(self, listing: Sequence[ListedRecord], wanted: Sequence[int], *, by_ids: bool = False) -> Iterable[Page]:
-        if self.reader.streams or not wanted:
-            return [Page(wanted)] if wanted else []
+    def _pages(
+        self, listing: Sequence[ListedRecord], positions: Sequence[int], *, by_ids: bool = False
+    ) -> Iterable[FetchPage]:
+        if self.reader.streams or not positions:
+            return [FetchPage(positions)] if positions else []
         size = QUICK_RECORDS
-        if len(wanted) > QUICK_RECORDS:
+        if len(positions) > QUICK_RECORDS:
             size = size_beside_listing(self.reader.page_size, len(listing))
-        return pages_of_ids(listing, wanted, size) if by_ids else pages(listing, wanted, self.reader.written, size)
+        return (
+            pages_of_ids(listing, positions, size) if by_ids else pages(listing, positions, self.reader.written, size)
+        )
 
     def _fetch_again(self, entries: list[ListedRecord]) -> Iterator[Batch]:
         """Ask once more for records that did not come. Those that have slid out of reach since are a gap."""

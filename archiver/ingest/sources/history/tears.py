@@ -19,14 +19,14 @@ from archiver.state.history_cursor import ListedRecord, stable_key
 from archiver.state.source_id import SourceId, SourceKind
 
 _MAX_REMEMBERED = 2000
-# A tear falls at a random place, so a sign that more records of one week show is the habit of a user or a site.
+# A tear falls at a random offset, so a sign that more records of one week show is the habit of a user or a site.
 _MAX_REPEATS, _WEEK = 2, 7 * DAY
 _AFTER_CRASH, _HABIT = "crash", "habit"
 _ENDED = (JobStatus.COMPLETED, JobStatus.REMOVED)
 
 
 class Tears:
-    """The suspect records of one history. Each is remembered, so that it is always marked but opens a gap only once."""
+    """The suspect records of one history. A suspect is remembered, so it is always marked but opens one gap only."""
 
     def __init__(self, state: State, source: str, kind: str) -> None:
         self.state, self.source, self.kind = state, source, kind

@@ -29,7 +29,7 @@ _OWNER_ATTRIBUTES = ("ClusterId", "ProcId", "GlobalJobId", "QDate", "Owner", "Us
 
 
 class TransferReader(HistoryReader):
-    """A record's id depends on its list of files, so it is listed whole. Its entry has the id of its last file."""
+    """Lists records whole, since a record's id depends on its files. An entry has the id of the last file."""
 
     def __init__(self, daemon: Daemon, settings: HistorySettings) -> None:
         super().__init__(daemon, "transfers", settings)
@@ -77,7 +77,7 @@ class TransferReader(HistoryReader):
         return self.entry_of(raw).job
 
     def _with_owners(self, ads: Iterator[RawAd]) -> Iterator[RawAd]:
-        """Say whose job each record is of. The privacy rules and `erase` cannot wait until that job is archived."""
+        """Add its job's owner to each record. The privacy rules and `erase` cannot wait until the job is archived."""
         while page := list(islice(ads, BATCH_ADS)):
             records = [parse(take_results(raw)[0]).values for raw in page]
             self._ask_queue(self._without_owner(records))
@@ -88,11 +88,11 @@ class TransferReader(HistoryReader):
                 yield raw._replace(job="\n".join(f"{name} = {to_old_syntax(value)}" for name, value in job.items()))
 
     def _without_owner(self, records: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        numbered = (each for each in records if type(each.get("clusterid")) is int and type(each.get("procid")) is int)
+        numbered = (record for record in records if type(record.get("clusterid")) is type(record.get("procid")) is int)
         return [record for record in numbered if not self._owner_of(record)]
 
     def _owner_of(self, record: dict[str, Any]) -> dict[str, Any] | None:
-        """Of the jobs with these numbers, take the last that was submitted before the record was written."""
+        """Return the last job with the record's numbers that was submitted before the record was written."""
         jobs = self._owners.get((str(record.get("clusterid")), str(record.get("procid"))), ())
         earlier = [job for job in jobs if as_date(job.get("qdate")) <= as_date(record.get("epochwritedate"))]
         return max(earlier, key=lambda job: as_date(job.get("qdate")), default=None)
@@ -101,14 +101,14 @@ class TransferReader(HistoryReader):
         if not records:
             return
         numbers = {name: {record[name.lower()] for record in records} for name in ("ClusterId", "ProcId")}
-        tests = [f"member({guard.number(name)}, {{{','.join(map(str, found))}}})" for name, found in numbers.items()]
+        tests = [f"member({guard.number(name)}, {{{','.join(map(str, ids))}}})" for name, ids in numbers.items()]
         constraint = " && ".join([*tests, constraints.are_plain(_OWNER_ATTRIBUTES)])
         with querying(f"cannot ask the queue whose transfers {self.name} holds", REMEDY):
             jobs = bindings().Schedd(self.daemon.ad()).query(constraint, list(_OWNER_ATTRIBUTES))
         self._note_owners(to_ad(job).values for job in jobs)
 
     def _ask_epochs(self, oldest: int) -> None:
-        """Read the attempts since `oldest`. A pass that needs more reads all, and from then on only the new ones."""
+        """Read the attempts since `oldest`. A turn that needs more reads all, and from then on only the new ones."""
         back_to = (oldest, 0, self._newest_epoch)[min(self._epoch_scans, 2)]
         self._epoch_scans += 1
         attributes = [*_OWNER_ATTRIBUTES, "EpochWriteDate"]

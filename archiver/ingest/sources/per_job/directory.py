@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from archiver.classad.model import RawAd
-from archiver.config.per_job import PerJob
+from archiver.config.settings import PerJob
 from archiver.core import workers
 from archiver.core.errors import InputError
 from archiver.core.logs import warn_throttled
@@ -49,14 +49,14 @@ class _PendingBatch:
 
 
 class PerJobDirectory:
-    """One pass over a directory, which may poll many times. It holds only a few hundred known files in memory."""
+    """One turn over a directory, which may poll many times. It holds only a few hundred known files in memory."""
 
     def __init__(self, watch: Watch, settings: PerJob, state: State, archive: str, encoding: str | None) -> None:
         self.watch, self.settings, self.state, self.archive, self.encoding = watch, settings, state, archive, encoding
         self.directory = watch.directory
         self.name = str(SourceId(SourceKind.PER_JOB, str(self.directory)))
         self.files = PerJobFiles(state.database, self.name)
-        self.found_another_program = False  # in this pass, and not before
+        self.found_another_program = False  # in this turn, and not before
         self._waits = settings.after == "delete-later"
         self._removes_at_once = settings.after in ("delete", "move")
         self._problems: list[str] = []
@@ -64,7 +64,7 @@ class PerJobDirectory:
         self._began = self.files.tick()
 
     def batches(self) -> Iterator[Batch]:
-        """Begin the pass: poll, try again what could not be read, and remove the files that are due."""
+        """Begin the turn: poll, try again what could not be read, and remove the files that are due."""
         for names in self.files.unread():
             yield from self._archive(names)
         yield from self.poll()
@@ -86,14 +86,14 @@ class PerJobDirectory:
 
     @property
     def warnings(self) -> list[str]:
-        found = []
+        warnings = []
         if self._waits and (taken := self.files.taken()):
-            found.append(notices.another_program(self.directory, taken))
+            warnings.append(notices.another_program(self.directory, taken))
         if self.settings.after == "leave" and self.files.taking_has_stopped(DAY):
-            found.append(notices.piling_up(self.directory, leaves=True))
+            warnings.append(notices.piling_up(self.directory, leaves=True))
         if not self._removes_at_once and (low := notices.low_space(self.directory)) and self.files.has(_MANY_FILES):
-            found.append(low)
-        return found
+            warnings.append(low)
+        return warnings
 
     def _search(self) -> Iterator[list[str]]:
         """Yield names to look at, in short steps: the new ones of a listing, and for a full check all known ones."""
@@ -133,7 +133,7 @@ class PerJobDirectory:
         self.files.update(dict.fromkeys(unread, UNREAD))
 
     def _compare(self, names: list[str], arrived: Collection[str] = ()) -> list[str]:
-        """Return the files that are new or changed, and forget those that are gone. The `arrived` were there lately."""
+        """Return the files that are new or changed, and forget those that are gone. `arrived` were seen lately."""
         known = self.files.get(names)
         changed, gone = [], []
         for name in _with_heartbeats(names):
@@ -155,7 +155,7 @@ class PerJobDirectory:
         return changed
 
     def _note_gone(self, seen_in: Mapping[str, int | None]) -> None:
-        """Forget files. Another program has taken one if the directory in which it was seen is still in place."""
+        """Forget files. Another program has taken one if the directory in which it was seen is still there."""
         identity = self.watch.identity_now()
         taken = [name for name in seen_in if seen_in[name] == identity and CLAIMED not in name]
         if taken and not self._removes_at_once:

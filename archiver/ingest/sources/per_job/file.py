@@ -25,7 +25,7 @@ def signature_of(status: os.stat_result, archive: str) -> str:
 
 
 def read_per_job_ads(stream: IO[bytes], origin: str, encoding: str | None) -> Iterator[RawAd]:
-    """Read a per-job file. The schedd renames it into place whole, so it never follows a torn record."""
+    """Read a per-job file. The schedd writes it whole and then renames it, so it never follows a torn record."""
     return (raw._replace(known_intact=not raw.banner) for raw in read_raw_ads(stream, origin, AdKind.HISTORY, encoding))
 
 
@@ -39,10 +39,10 @@ def warn_of_bad_bytes(raw: RawAd, encoding: str | None) -> None:
 
 
 def whole_ads(ads: Iterator[RawAd], path: str) -> list[RawAd]:
-    found = list(islice(ads, _MAX_ADS_PER_FILE + 1))
-    if not found or len(found) > _MAX_ADS_PER_FILE or found[-1].role is AdKind.CUT_OFF:
+    whole = list(islice(ads, _MAX_ADS_PER_FILE + 1))
+    if not whole or len(whole) > _MAX_ADS_PER_FILE or whole[-1].role is AdKind.CUT_OFF:
         raise InputError(f"{path} is not one job's ad", "If it holds history, give it to `condor-archiver backfill`.")
-    return found
+    return whole
 
 
 class RemovalError(Exception):

@@ -45,7 +45,7 @@ class _Memory(ctypes.Structure):
 
 
 class Watch:
-    """Made in the daemon's main process, so that the kernel keeps queueing events between two workers.
+    """Watches a directory. The main process makes it, so that the kernel queues events between two workers.
 
     Only workers touch the directory, since its mount may hang.
     """
@@ -61,7 +61,7 @@ class Watch:
 
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:
-        """Enclose one worker's pass. After a pass that failed or was killed, events may be lost."""
+        """Enclose one worker's turn. After a turn that failed or was killed, events may be lost."""
         if self._memory.in_use:
             self._memory.full_check_at = 0
         self._memory.in_use = True

@@ -2,7 +2,7 @@ import pytest
 
 from archiver.classad.model import RawAd
 from archiver.ingest.live import matching, reader
-from archiver.ingest.live.daemons import JobText, Slots
+from archiver.ingest.live.daemons import JobText, SlotAds
 from archiver.records.live import Clause
 
 
@@ -26,7 +26,7 @@ def compare(monkeypatch):
     monkeypatch.setattr(matching, "CPU_SECONDS", 1)
 
     def run(job, *slots):
-        return reader._compare_within_limits(JobText(RawAd("", ""), job), [Slots(list(slots), is_sample=False)])
+        return reader._compare_within_limits(JobText(RawAd("", ""), job), [SlotAds(list(slots), is_sample=False)])
 
     return run
 

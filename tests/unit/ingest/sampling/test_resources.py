@@ -169,10 +169,10 @@ def test_no_two_samples_share_a_time():
     ("settings", "names"),
     [
         ({}, []),
-        ({"pool": ["cm"]}, ["snapshots:pool", "snapshots:health"]),
-        ({"pool": ["cm"], "shard": "2/2"}, ["snapshots:health"]),
-        ({"pool": ["cm"], "snapshots": {"enabled": False}}, ["snapshots:health"]),
-        ({"snapshots": {"shadow_logs": {"ap": "/log"}}}, ["shadow-log:ap", "snapshots:health"]),
+        ({"pool": ["cm"]}, ["snapshots:pool"]),
+        ({"pool": ["cm"], "shard": "2/2"}, []),
+        ({"pool": ["cm"], "snapshots": {"enabled": False}}, []),
+        ({"snapshots": {"shadow_logs": {"ap": "/log"}}}, ["shadow-log:ap"]),
     ],
 )
 def test_tasks_follow_the_configuration(settings, names):

@@ -17,7 +17,7 @@ from hypothesis.stateful import RuleBasedStateMachine, precondition, rule
 from archiver.classad.model import RawAd
 from archiver.ingest.sources.history import pages, sync
 from archiver.ingest.sources.history.reader import HistoryReader
-from archiver.ingest.sources.history.sync import HistoryPass, NeedsCatchUpError
+from archiver.ingest.sources.history.sync import HistorySync, NeedsCatchUpError
 from archiver.state import State
 from archiver.state.history_cursor import WINDOW, ListedRecord, Listing
 
@@ -145,7 +145,7 @@ class Archiving(RuleBasedStateMachine):
     @rule(crash_after=st.none() | st.integers(0, 5), quick=st.booleans())
     def make_pass(self, crash_after, quick):
         self.is_racing = False
-        one_pass = HistoryPass(
+        one_pass = HistorySync(
             self.reader, self.state, "archive", lambda places: [each for each in places if each.id not in self.archive]
         )
         try:
@@ -188,7 +188,7 @@ def test_a_pass_with_nothing_new_scans_only_the_window():
     machine.append(300)
     machine.make_pass(None, quick=True)
     machine.reader.scanned = 0
-    assert not list(HistoryPass(machine.reader, machine.state, "archive", list).follow(quick=True))
+    assert not list(HistorySync(machine.reader, machine.state, "archive", list).follow(quick=True))
     assert machine.reader.scanned == WINDOW
     machine.teardown()
 
@@ -207,7 +207,7 @@ def test_a_record_that_is_listed_but_never_sent_becomes_a_dead_letter():
     machine.append(3)
     fetch = machine.reader.fetch
     machine.reader.fetch = lambda requests: [iter(()) for _ in requests]
-    batches = list(HistoryPass(machine.reader, machine.state, "archive", list).follow())
+    batches = list(HistorySync(machine.reader, machine.state, "archive", list).follow())
     assert Counter(len(batch.refused) for batch in batches)[3] == 1
     machine.reader.fetch = fetch
     machine.teardown()
@@ -226,7 +226,7 @@ def first_run(reader, state, between_halves=(), refused=()):
     def missing(places):
         return [place for place in places if place.id not in sent or place.id in refused]
 
-    for batch in whole_pass(HistoryPass(reader, state, "archive", missing), quick=False):
+    for batch in whole_pass(HistorySync(reader, state, "archive", missing), quick=False):
         sent += [raw.text for raw in batch.ads]
         if batch.acknowledge:
             batch.acknowledge()
@@ -240,7 +240,7 @@ def test_a_first_run_sends_each_record_once_whatever_the_page_size(tmp_path, cou
     sent = first_run(reader, state, refused=[entry.id for entry in reader.records[::7]])
     assert sorted(sent) == sorted(entry.id for entry in reader.records[lost:])
     assert [(gap.since, gap.until) for gap in state.gaps.open()] == ([(0, 100 + lost)] if lost else [])
-    assert not list(HistoryPass(reader, state, "archive", list).follow(quick=True))
+    assert not list(HistorySync(reader, state, "archive", list).follow(quick=True))
 
 
 @pytest.mark.parametrize(("count", "arrivals"), [(450, 0), (450, 1), (450, 2), (399, 9), (300, 250), (100, 700)])
@@ -257,17 +257,17 @@ def test_a_first_run_that_is_interrupted_still_reports_its_gap_and_only_once(tmp
     reader, state = SimulatedReader(), State(tmp_path)
     reader.records, reader.page_size = numbered(0, 450), page_size
     reader.written = {entry: entry.time for entry in reader.records}
-    archive = {raw.text for raw in next(HistoryPass(reader, state, "archive", list).follow()).ads}
+    archive = {raw.text for raw in next(HistorySync(reader, state, "archive", list).follow()).ads}
 
     def run(method, *args, **options):
-        one_pass = HistoryPass(reader, state, "archive", lambda places: [p for p in places if p.id not in archive])
+        one_pass = HistorySync(reader, state, "archive", lambda places: [p for p in places if p.id not in archive])
         for batch in method(one_pass, *args, **options):
             archive.update(raw.text for raw in batch.ads)
             if batch.acknowledge:
                 batch.acknowledge()
         return one_pass.gaps_found
 
-    assert (run(HistoryPass.follow), run(HistoryPass.follow, compare_all=True), len(archive)) == (1, 0, 400)
+    assert (run(HistorySync.follow), run(HistorySync.follow, compare_all=True), len(archive)) == (1, 0, 400)
     assert [(gap.since, gap.until) for gap in state.gaps.open()] == [(0, 150)]
 
 

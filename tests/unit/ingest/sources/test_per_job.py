@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from archiver.config.per_job import PerJob
+from archiver.config.settings import PerJob
 from archiver.core.errors import SourceError
 from archiver.core.times import DAY, HOUR
 from archiver.ingest.sources.per_job import PerJobDirectory, Watch
