@@ -138,7 +138,10 @@ def test_an_earlier_export_is_redacted_when_it_is_backfilled(is_minimal):
         return ids | {"flags": ["minimal"], "raw": json.dumps(whole, separators=(",", ":"))} if is_minimal else whole
 
     (document,) = convert(json.dumps(exported("jobs", job_id(), 0, stored("SECRET123"))), archiving=True).documents
-    assert document.body == stored("[redacted]")
+    assert "SECRET123" not in json.dumps(document.body)
+    assert document.body["Args"] == "--api_key [redacted] -v"
+    assert document.body["expressions"] == {"e": 'strcat("--api_key=[redacted]",Owner)'}
+    assert document.body["custom"] == {"str": {"a": "pwd=[redacted]"}, "num": {"token": 5}}  # as migrated
 
 
 def test_snapshots_and_log_lines_are_redacted(capsys):
