@@ -12,23 +12,18 @@ from typing import Any
 from archiver.condor.bindings import bindings
 from archiver.condor.collector import Daemon
 from archiver.config import Config
-from archiver.core.errors import ArchiverError, ExitStatus, IncompleteError, StoreError
+from archiver.core.errors import ArchiverError, ExitStatus, StoreError
 from archiver.core.logs import log, warn_throttled
 from archiver.core.workers import WorkerTimeoutError
 from archiver.daemon.discovery import HistorySources
 from archiver.daemon.scheduler import Scheduler
 from archiver.daemon.source_tasks import history_task
-from archiver.daemon.tasks import ScheduledTask, TaskQueue, TaskResult
-from archiver.daemon.upkeep_tasks import TEMPLATES_SOURCE, TRANSFER_LINKS, parked_task, transfer_links_task
+from archiver.daemon.tasks import ScheduledTask, Stage, TaskQueue, TaskResult
+from archiver.daemon.upkeep_tasks import TEMPLATES_SOURCE
 from archiver.ingest.pipeline import Counts, Pipeline
 from archiver.state.parked import PARKED
 from archiver.state.source_id import SourceKind
-from archiver.store.indices import refresh
-from archiver.upkeep.retrying import delete_archived_dead_letters
 from archiver.upkeep.site_settings import OtherSettingsError
-from archiver.upkeep.transfer_links import link_transfers
-
-Stage = list[ScheduledTask]
 
 
 @dataclass
@@ -135,20 +130,3 @@ class Loop:
         if not self._unheard_pools and (problem := self.histories.unmatched()):
             (log.error if self.once else warn_throttled)(problem)
             self.summary.failures += 1
-
-
-def closing_stages(config: Config, *, once: bool) -> list[Stage]:
-    """Return the tasks that follow the archiving. A command also makes its work searchable before it ends."""
-    closing = ScheduledTask(TRANSFER_LINKS, _link_and_refresh, 0, config.history.timeout, tracked=False)
-    return [[parked_task(config)], [closing if once else transfer_links_task(config)]]
-
-
-def _link_and_refresh(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
-    result = TaskResult()
-    try:
-        link_transfers(pipeline, refresh_first=True)
-    except IncompleteError as error:
-        result.problems.append(f"cannot link transfers to their jobs: {error}")
-    refresh(pipeline.client)
-    delete_archived_dead_letters(pipeline)
-    return result

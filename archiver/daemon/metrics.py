@@ -21,7 +21,7 @@ from archiver.config import Config
 from archiver.core.errors import ArchiverError
 from archiver.daemon.tasks import ScheduledTask, TaskQueue, TaskResult
 from archiver.ingest.pipeline import Pipeline
-from archiver.questions.gauges import GAUGES, Reading, read_gauges
+from archiver.questions.gauges import GAUGES, read_gauges
 from archiver.state import State, keys
 from archiver.state.source_id import SourceId, SourceKind
 from archiver.state.state import SourceStatus
@@ -85,6 +85,15 @@ class StateCollector(Collector):
                 if (value := value_of(source)) is not None:
                     gauge.add_metric([source.name], value)
             yield gauge
+        with contextlib.suppress(ArchiverError):  # `state_readable` reports it
+            yield from self._pool_gauges()
+
+    def _pool_gauges(self) -> Iterator[Metric]:
+        families = {name: GaugeMetricFamily(f"condor_pool_{name}", meaning) for name, meaning in GAUGES.items()}
+        for name, labels, value, expires in self.state.get(keys.pool_gauges()) or ():
+            if (family := families.get(name)) and time.time() < expires:
+                family.add_sample(family.name, labels, value)
+        yield from families.values()
 
     def health(self) -> dict[str, Any]:
         """Report the daemon's health. A dead server or schedd does not count, since a restart would not help."""
@@ -101,7 +110,6 @@ def serve_metrics(config: Config, listener: socket.socket, loop_age: Callable[[]
     collector = StateCollector(config, loop_age)
     registry = CollectorRegistry()
     registry.register(collector)
-    registry.register(PoolCollector(collector.state))
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
@@ -151,19 +159,3 @@ def gauge_tasks(config: Config) -> list[ScheduledTask]:
         return []
     source, interval = SourceId(SourceKind.ARCHIVE, "gauges"), config.snapshots.interval
     return [ScheduledTask(source, run, interval, config.history.timeout, retry_timeout=interval)]
-
-
-class PoolCollector(Collector):
-    def __init__(self, state: State) -> None:
-        self.state = state
-
-    def collect(self) -> Iterator[Metric]:
-        try:
-            saved = self.state.get(keys.pool_gauges()) or ()
-        except ArchiverError:  # `state_readable` reports it
-            return
-        families = {name: GaugeMetricFamily(f"condor_pool_{name}", meaning) for name, meaning in GAUGES.items()}
-        for reading in map(Reading._make, saved):
-            if (family := families.get(reading.gauge)) and time.time() < reading.expires:
-                family.add_sample(family.name, reading.labels, reading.value)
-        yield from families.values()

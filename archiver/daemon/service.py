@@ -15,11 +15,12 @@ from archiver.config import Config
 from archiver.core.errors import ArchiverError, UsageError
 from archiver.core.logs import configure_logging, log
 from archiver.core.workers import Worker
-from archiver.daemon.loop import Loop, Stage, Summary, closing_stages
+from archiver.daemon.loop import Loop, Summary
 from archiver.daemon.metrics import gauge_tasks, serve_metrics
 from archiver.daemon.sampling_tasks import health_task, snapshot_tasks
 from archiver.daemon.source_tasks import discovery_task, per_job_task
-from archiver.daemon.upkeep_tasks import migration_task, retention_task, templates_task
+from archiver.daemon.tasks import Stage
+from archiver.daemon.upkeep_tasks import closing_stages, migration_task, retention_task, templates_task
 from archiver.ingest.opening import open_pipeline
 from archiver.state import State
 from archiver.state.files import lock

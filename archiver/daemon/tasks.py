@@ -42,3 +42,6 @@ class ScheduledTask:
     @property
     def name(self) -> str:
         return str(self.source)
+
+
+Stage = list[ScheduledTask]  # tasks that start together

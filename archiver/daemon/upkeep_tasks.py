@@ -10,12 +10,13 @@ from archiver.core.errors import IncompleteError
 from archiver.core.logs import log
 from archiver.core.text import first_few
 from archiver.core.times import DAY, HOUR
-from archiver.daemon.tasks import ScheduledTask, TaskQueue, TaskResult
+from archiver.daemon.tasks import ScheduledTask, Stage, TaskQueue, TaskResult
 from archiver.ingest.pipeline import Pipeline
 from archiver.state.parked import PARKED
 from archiver.state.source_id import SourceId, SourceKind
 from archiver.store.archive import Archive
 from archiver.store.client import IndexGoneError
+from archiver.store.indices import refresh
 from archiver.store.query import EVERYTHING
 from archiver.store.recorded_settings import read_recorded
 from archiver.store.retention import delete_indices, expired_indices
@@ -48,23 +49,37 @@ def templates_task(config: Config, *, force: bool = False) -> ScheduledTask:
     return ScheduledTask(TEMPLATES_SOURCE, run, HOUR, config.history.timeout)
 
 
-def parked_task(config: Config) -> ScheduledTask:
-    def run(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
-        counts, problems = retry_parked(pipeline)
-        if counts.read:
-            log.info("archived parked records", **counts.summary())
-        return TaskResult(counts, problems)
-
-    return ScheduledTask(PARKED, run, min(config.interval, _MAX_PARKED_INTERVAL), config.history.timeout)
-
-
-def transfer_links_task(config: Config) -> ScheduledTask:
-    def run(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
-        link_transfers(pipeline)
-        return TaskResult()
-
+def closing_stages(config: Config, *, once: bool) -> list[Stage]:
+    """Return the tasks that follow the archiving. A command also makes its work searchable before it ends."""
+    timeout = config.history.timeout
+    parked = ScheduledTask(PARKED, _retry_parked, min(config.interval, _MAX_PARKED_INTERVAL), timeout)
     interval = config.interval if config.history.transfers else HOUR  # a backfill may have brought some
-    return ScheduledTask(TRANSFER_LINKS, run, interval, config.history.timeout, retry_timeout=config.give_up_after)
+    link = _link_and_refresh if once else _link
+    links = ScheduledTask(TRANSFER_LINKS, link, interval, timeout, retry_timeout=config.give_up_after, tracked=not once)
+    return [[parked], [links]]
+
+
+def _retry_parked(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
+    counts, problems = retry_parked(pipeline)
+    if counts.read:
+        log.info("archived parked records", **counts.summary())
+    return TaskResult(counts, problems)
+
+
+def _link(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
+    link_transfers(pipeline)
+    return TaskResult()
+
+
+def _link_and_refresh(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
+    result = TaskResult()
+    try:
+        link_transfers(pipeline, refresh_first=True)
+    except IncompleteError as error:
+        result.problems.append(f"cannot link transfers to their jobs: {error}")
+    refresh(pipeline.client)
+    delete_archived_dead_letters(pipeline)
+    return result
 
 
 def migration_task(config: Config, *, once: bool) -> ScheduledTask:
@@ -72,7 +87,7 @@ def migration_task(config: Config, *, once: bool) -> ScheduledTask:
         migration = migrate(pipeline, _UPKEEP_SECONDS_FROM_CRON if once else math.inf)
         if migration.documents:
             log.info("migrated documents of an older schema", documents=migration.documents)
-        return TaskResult(warnings=[f"cannot migrate all documents: {each}" for each in migration.obstacles])
+        return TaskResult(warnings=[f"cannot migrate all documents: {cause}" for cause in migration.obstacles])
 
     return ScheduledTask(MIGRATION, run, HOUR, config.history.timeout, retry_timeout=config.give_up_after)
 
@@ -88,7 +103,7 @@ def apply_retention(pipeline: Pipeline, roll_up_seconds: float = math.inf) -> tu
     expired = expired_indices(client, archive)
     if kept := [index for index in expired if rolled_up.still_needs(client.prefix, index)]:
         rolled_up.warnings.append(f"expired indices are kept until they are in the trends: {first_few(kept, 3)}")
-    sizes, problems = sizes_of(archive, {each: expired[each] for each in expired if each not in kept})
+    sizes, problems = sizes_of(archive, {index: kind for index, kind in expired.items() if index not in kept})
     rolled_up.problems += problems
     delete_indices(client, list(sizes))
     rewriter = RowRewriter(pipeline, pipeline.open_archive(skips_closed=True))

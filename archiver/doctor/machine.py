@@ -44,7 +44,7 @@ def _configuration(subject: Subject, config: Config) -> Iterator[Finding]:
         if not access.verify_tls:
             fix = f"Remove {name}.verify_tls, and give the CA certificate in {name}.ca_file."
             yield subject.warning("tls", f"the {name}'s certificate is not checked", fix)
-    for url in (each.get_secret_value() for each in config.url):
+    for url in (secret.get_secret_value() for secret in config.url):
         parts = urlsplit(url)
         if parts.scheme == "http" and parts.hostname not in LOOPBACK_NAMES and login_headers(config.server, url):
             yield subject.warning("tls", f"the login goes to {parts.hostname} unencrypted", "Use an https URL.")
@@ -137,18 +137,18 @@ def _per_job_rights(subject: Subject, directory: Path, config: Config) -> Findin
     except OSError as error:
         fix = "Give the schedd's PER_JOB_HISTORY_DIR, and run as a user who may read it."
         return subject.error("rights", f"{_user()} cannot list it: {error.strerror}", fix)
-    found = directory.stat()
-    guards_files = found.st_mode & stat.S_ISVTX and os.getuid() not in (0, found.st_uid)
+    status = directory.stat()
+    guards_files = status.st_mode & stat.S_ISVTX and os.getuid() not in (0, status.st_uid)
     verb = "leave" if _is_left_to_another_program(directory, config) else config.per_job.verb
     if verb != "leave" and (guards_files or not os.access(directory, os.W_OK | os.X_OK)):
         return subject.error(
             "rights",
             f"{_user()} cannot {verb} its files",
-            f"Run as its owner, {_user(found.st_uid)} (`condor-archiver export per-job`), or set per_job.after to "
+            f"Run as its owner, {_user(status.st_uid)} (`condor-archiver export per-job`), or set per_job.after to "
             '"leave". Do not change its owner or mode: a schedd that cannot write there crashes.',
         )
     if not os.access(directory, os.X_OK):
-        return subject.error("rights", f"{_user()} cannot open its files", f"Run as {_user(found.st_uid)}.")
+        return subject.error("rights", f"{_user()} cannot open its files", f"Run as {_user(status.st_uid)}.")
     return subject.ok("rights", f"{_user()} can read and {verb} its files")
 
 

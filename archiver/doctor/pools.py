@@ -121,12 +121,14 @@ def _check_pool(config: Config, pool: str, heartbeat_timeout: float) -> tuple[li
         partial(_check_collector, config), pool.split(","), heartbeat_timeout=heartbeat_timeout, workers=_WORKERS
     )
     for address, (value, error) in sorted(results, key=lambda result: result[0]):
-        found, listed = ([Subject(f"collector {address}").failure("reach", error)], None) if error else value
-        findings += found
+        collector_findings, listed = (
+            ([Subject(f"collector {address}").failure("reach", error)], None) if error else value
+        )
+        findings += collector_findings
         if listed is not None:
             schedds = [*(schedds or ()), *listed]
     if schedds is not None:  # a dead collector is only a warning while its spare answers
-        findings = [each._replace(level="warning") if each.level == "error" else each for each in findings]
+        findings = [finding._replace(level="warning") if finding.level == "error" else finding for finding in findings]
     return findings, schedds
 
 

@@ -100,5 +100,4 @@ def run_queries(
 
 def clear_all(state: State) -> int:
     """End every wait, and return how many there were."""
-    query, names = "DELETE FROM cursors WHERE name GLOB ?", keys.backoff(query="*").name
-    return state.database.transact(lambda db: db.execute(query, (names,)).rowcount)
+    return state.database.execute("DELETE FROM cursors WHERE name GLOB ?", keys.backoff(query="*").name)

@@ -51,6 +51,16 @@ class Database:
             self._set_aside(error.problem)
             return self._transact(work, write=write)
 
+    def rows(self, query: str, *values: object) -> list[sqlite3.Row]:
+        return self.transact(lambda db: db.execute(query, values).fetchall(), write=False)
+
+    def execute(self, statement: str, *values: object) -> int:
+        """Run one statement, and return the number of rows that it changed."""
+        return self.transact(lambda db: db.execute(statement, values).rowcount)
+
+    def execute_many(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
+        self.transact(lambda db: db.executemany(statement, rows))
+
     def check(self) -> None:
         """Look for damage in every page of the file."""
 
@@ -61,7 +71,7 @@ class Database:
         self.transact(quick_check, write=False)
 
     def check_writable(self) -> None:
-        self.transact(lambda db: db.execute(f"PRAGMA user_version = {len(self.migrations)}"))
+        self.execute(f"PRAGMA user_version = {len(self.migrations)}")
 
     def _transact(self, work: Callable[[sqlite3.Connection], T], *, write: bool) -> T:
         try:

@@ -75,7 +75,7 @@ class FieldBudget:
     def forget_owners(self, names: Collection[str]) -> None:
         query = "UPDATE custom_fields SET owner = NULL WHERE owner = ?"
         if self.database.path.exists():
-            self.database.transact(lambda db: db.executemany(query, [(name,) for name in names]))
+            self.database.execute_many(query, [(name,) for name in names])
 
     def shares(self, index: str) -> Counter[str | None]:
         """Return the number of fields that only each user has. Those of several users are under None."""

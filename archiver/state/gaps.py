@@ -78,8 +78,7 @@ class Gaps:
         self._change(lambda _: None)
 
     def open(self) -> list[Gap]:
-        query = "SELECT * FROM gaps ORDER BY source, since"
-        return self.database.transact(lambda db: [Gap(*row) for row in db.execute(query)], write=False)
+        return [Gap(*row) for row in self.database.rows("SELECT * FROM gaps ORDER BY source, since")]
 
     def record(self, source: str, cause: Cause, since: int, until: int) -> None:
         """Open a gap. One that is found again, as after a crash, is merged with those that it overlaps."""

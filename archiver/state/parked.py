@@ -99,16 +99,14 @@ class ParkedRecords:
         query = """SELECT waits_for, total, cause, archive, prefix, url FROM causes
                    JOIN (SELECT archive, waits_for, count(*) AS total FROM records GROUP BY archive, waits_for)
                    USING (archive, waits_for) ORDER BY waits_for"""
-        return self.database.transact(lambda db: [Waiting(*row) for row in db.execute(query)], write=False)
+        return [Waiting(*row) for row in self.database.rows(query)]
 
     def count_by_source(self) -> dict[str, int]:
-        query = "SELECT source, count(*) FROM records GROUP BY source"
-        return self.database.transact(lambda db: dict(map(tuple, db.execute(query))), write=False)
+        return dict(map(tuple, self.database.rows("SELECT source, count(*) FROM records GROUP BY source")))
 
     def oldest(self, waiting: Waiting, limit: int) -> list[ParkedRecord]:
         query = "SELECT row, source, document FROM records WHERE archive = ? AND waits_for = ? ORDER BY row LIMIT ?"
-        values = (waiting.archive_id, waiting.index_name, limit)
-        rows = self.database.transact(lambda db: db.execute(query, values).fetchall(), write=False)
+        rows = self.database.rows(query, waiting.archive_id, waiting.index_name, limit)
         return [ParkedRecord(row, source, _unpack(packed)) for row, source, packed in rows]
 
     def matching(self, matches: Callable[[Document], bool]) -> list[ParkedRecord]:
@@ -123,34 +121,24 @@ class ParkedRecords:
         """Give each record the body that `change(document, is_held=...)` returns, and return the number that differ."""
         query = "SELECT row, waits_for, document FROM records WHERE row > ? ORDER BY row LIMIT 500"
         changed = last = 0
-
-        def page_after(row: int) -> list[Any]:
-            return self.database.transact(lambda db: db.execute(query, (row,)).fetchall(), write=False)
-
-        def update(rows: list[tuple[bytes, int]]) -> None:
-            self.database.transact(lambda db: db.executemany("UPDATE records SET document = ? WHERE row = ?", rows))
-
-        while page := page_after(last):
+        while page := self.database.rows(query, last):
             rows = []
             for last, waits_for, packed in page:
                 document = _unpack(packed)
                 if (body := change(document, is_held=waits_for == HOOKS)) != document.body:
                     rows.append((_pack(document._replace(body=body)), last))
             if rows and not dry_run:
-                update(rows)
+                self.database.execute_many("UPDATE records SET document = ? WHERE row = ?", rows)
             changed += len(rows)
         return changed
 
     def remove(self, records: Sequence[ParkedRecord]) -> None:
         """Delete these records. One that has been parked again since it was read has a new row, and stays."""
-        rows = [(record.row,) for record in records]
-        self.database.transact(lambda db: db.executemany("DELETE FROM records WHERE row = ?", rows))
+        self.database.execute_many("DELETE FROM records WHERE row = ?", [(record.row,) for record in records])
 
     def drop(self, index: str) -> int:
         """Delete the records that wait for this index, and return their number."""
-        return self.database.transact(
-            lambda db: db.execute("DELETE FROM records WHERE waits_for = ?", (index,)).rowcount
-        )
+        return self.database.execute("DELETE FROM records WHERE waits_for = ?", index)
 
     def not_parked(self, archive_id: str, places: Sequence[Place]) -> list[Place]:
         query = "SELECT 1 FROM records WHERE archive = ? AND kind = ? AND id = ? AND ended >= ?"

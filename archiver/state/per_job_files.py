@@ -6,8 +6,8 @@ here goes by an index and returns at most a page.
 
 import sqlite3
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
 
 from archiver.state.database import Database
 
@@ -101,20 +101,22 @@ class PerJobFiles:
             self.database.transact(update)
 
     def taken(self) -> Taken | None:
-        rows = self._read("SELECT first_taken, first_taken_at FROM per_job_directories WHERE source = ?")
+        rows = self.database.rows(
+            "SELECT first_taken, first_taken_at FROM per_job_directories WHERE source = ?", self.source
+        )
         return Taken(*rows[0]) if rows and rows[0][0] else None
 
     def note_taken(self, name: str) -> bool:
         """Record that another program has taken this file. Return whether it is the first."""
         is_first, now = self.taken() is None, self.tick()
-        self._write(
-            "first_taken = coalesce(first_taken, ?), first_taken_at = coalesce(first_taken_at, ?), last_taken = ?",
-            (name, time.time(), now),
-        )
+        update = """UPDATE per_job_directories SET first_taken = coalesce(first_taken, ?),
+                    first_taken_at = coalesce(first_taken_at, ?), last_taken = ? WHERE source = ?"""
+        self.database.execute(update, name, time.time(), now, self.source)
         return is_first
 
     def forget_taken(self) -> None:
-        self._write("first_taken = NULL, first_taken_at = NULL, last_taken = NULL")
+        update = "UPDATE per_job_directories SET first_taken = NULL, first_taken_at = NULL, last_taken = NULL"
+        self.database.execute(f"{update} WHERE source = ?", self.source)
 
     def taking_has_stopped(self, seconds: float) -> bool:
         """Return whether a file has waited this long, and the other program has taken none since it was archived."""
@@ -122,20 +124,13 @@ class PerJobFiles:
             "SELECT 1 FROM per_job_directories JOIN per_job_files INDEXED BY per_job_files_by_age ON directory = id "
             "WHERE source = ? AND archived >= last_taken AND archived < clock - ? LIMIT 1"
         )
-        return bool(self._read(query, seconds))
+        return bool(self.database.rows(query, self.source, seconds))
 
     def _files(self, condition: str, *values: object, by_age: bool = False) -> dict[str, KnownFile]:
         table = "per_job_files INDEXED BY per_job_files_by_age" if by_age else "per_job_files"
         query = f"SELECT name, signature, archived, seen_in FROM {table} WHERE directory = {_ID} AND {condition}"
-        rows = self._read(query, *values)
+        rows = self.database.rows(query, self.source, *values)
         return {name: KnownFile(signature, archived, seen_in) for name, signature, archived, seen_in in rows}
-
-    def _read(self, query: str, *values: object) -> list[Any]:
-        return self.database.transact(lambda db: db.execute(query, (self.source, *values)).fetchall(), write=False)
-
-    def _write(self, assignments: str, values: Iterable[object] = ()) -> None:
-        update = f"UPDATE per_job_directories SET {assignments} WHERE source = ?"
-        self.database.transact(lambda db: db.execute(update, (*values, self.source)))
 
     def _add_directory(self, db: sqlite3.Connection) -> None:
         db.execute("INSERT OR IGNORE INTO per_job_directories (source) VALUES (?)", (self.source,))

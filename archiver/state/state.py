@@ -1,4 +1,4 @@
-"""Cursors, counts, gaps and each source's health."""
+"""The state file: its tables, the values of its keys, and each source's counts and health."""
 
 import sqlite3
 import time
@@ -97,22 +97,6 @@ class State:
         """Save the key's value, or delete the key if the value is None."""
         self.database.transact(lambda db: key.write(db, value))
 
-    def cursor(self, name: str) -> Any:
-        query = "SELECT cursor FROM cursors WHERE name = ?"
-        row = self.database.transact(lambda db: db.execute(query, (name,)).fetchone(), write=False)
-        try:
-            return orjson.loads(row[0]) if row else None
-        except orjson.JSONDecodeError:
-            return None
-
-    def save_cursor(self, name: str, cursor: Any) -> None:
-        """Save a cursor, or delete it if it is None."""
-        if cursor is None:
-            self.database.transact(lambda db: db.execute("DELETE FROM cursors WHERE name = ?", (name,)))
-        else:
-            row = (name, orjson.dumps(cursor).decode())
-            self.database.transact(lambda db: db.execute("REPLACE INTO cursors VALUES (?, ?)", row))
-
     def count(self, source: str, counts: Mapping[str, int], newest_record: int) -> None:
         def add(db: sqlite3.Connection) -> None:
             db.executemany(
@@ -140,9 +124,8 @@ class State:
         self._note(source, warnings=orjson.dumps(warnings).decode())
 
     def warnings(self, source: str) -> list[str]:
-        query = "SELECT warnings FROM sources WHERE name = ?"
-        row = self.database.transact(lambda db: db.execute(query, (source,)).fetchone(), write=False)
-        return orjson.loads(row[0]) if row else []
+        rows = self.database.rows("SELECT warnings FROM sources WHERE name = ?", source)
+        return orjson.loads(rows[0][0]) if rows else []
 
     def note_backlog(self, source: str, backlog: int) -> None:
         self._note(source, backlog=backlog)
@@ -160,24 +143,19 @@ class State:
 
     def forget_source(self, source: str) -> None:
         """Stop reporting on a source that is gone. Its cursor stays, in case it comes back."""
-        self.database.transact(lambda db: db.execute("DELETE FROM sources WHERE name = ?", (source,)))
+        self.database.execute("DELETE FROM sources WHERE name = ?", source)
 
     def verified_at(self, source: str) -> float | None:
         """Return when the source was last compared with the archive. A time in the future counts as never."""
-        query = "SELECT verified FROM sources WHERE name = ?"
-        row = self.database.transact(lambda db: db.execute(query, (source,)).fetchone(), write=False)
-        return row[0] if row and (row[0] or 0) <= time.time() else None
+        rows = self.database.rows("SELECT verified FROM sources WHERE name = ? AND verified <= ?", source, time.time())
+        return rows[0][0] if rows else None
 
     def sources(self) -> list[SourceStatus]:
-        def read(db: sqlite3.Connection) -> dict[str, SourceStatus]:
-            rows = ({**row, "warnings": orjson.loads(row["warnings"])} for row in db.execute("SELECT * FROM sources"))
-            statuses = {row["name"]: SourceStatus(**row) for row in rows}
-            for source, outcome, total in db.execute("SELECT * FROM counts"):
-                if source in statuses:
-                    statuses[source].counts[outcome] = total
-            return statuses
-
-        statuses = self.database.transact(read, write=False)
+        rows = self.database.rows("SELECT * FROM sources")
+        statuses = {row["name"]: SourceStatus(**{**row, "warnings": orjson.loads(row["warnings"])}) for row in rows}
+        for source, outcome, total in self.database.rows("SELECT * FROM counts"):
+            if source in statuses:
+                statuses[source].counts[outcome] = total
         for gap in self.gaps.open():
             status = statuses.setdefault(gap.source, SourceStatus(gap.source))
             status.gaps_since = min(gap.since, status.gaps_since or 0) if status.gaps else gap.since
@@ -204,17 +182,12 @@ class State:
 
     def backfill_progress(self, backfill: str) -> dict[str, str]:
         """Return how far a backfill has come in each of its files."""
-        query = "SELECT name, signature FROM files WHERE source = ?"
-        return self.database.transact(lambda db: dict(map(tuple, db.execute(query, (backfill,)))), write=False)
+        return dict(map(tuple, self.database.rows("SELECT name, signature FROM files WHERE source = ?", backfill)))
 
     def save_backfill_progress(self, backfill: str, progress: Mapping[str, str]) -> None:
-        rows = [(backfill, *entry) for entry in progress.items()]
-        self.database.transact(lambda db: db.executemany("REPLACE INTO files VALUES (?, ?, ?)", rows))
+        self.database.execute_many(
+            "REPLACE INTO files VALUES (?, ?, ?)", [(backfill, *row) for row in progress.items()]
+        )
 
     def forget_backfill(self, backfill: str) -> None:
-        self.database.transact(lambda db: db.execute("DELETE FROM files WHERE source = ?", (backfill,)))
-
-
-def resume_key(command: str, request: object) -> str:
-    """Name the saved progress of a command, so that only the same request resumes from it."""
-    return f"{command}:{keys.request_digest(request)}"
+        self.database.execute("DELETE FROM files WHERE source = ?", backfill)

@@ -17,9 +17,10 @@ from archiver.config import Config
 from archiver.core.errors import UsageError
 from archiver.core.logs import Progress, log
 from archiver.core.times import TimeRange
-from archiver.daemon.loop import Loop, Summary, closing_stages
+from archiver.daemon.loop import Loop, Summary
 from archiver.daemon.source_tasks import discovery_task, history_sync
 from archiver.daemon.tasks import ScheduledTask, TaskQueue, TaskResult
+from archiver.daemon.upkeep_tasks import closing_stages
 from archiver.ingest.opening import open_pipeline, with_usable_state
 from archiver.ingest.pipeline import Counts, Pipeline
 from archiver.ingest.sources.adstash import adstash_batches

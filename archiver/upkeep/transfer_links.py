@@ -9,6 +9,7 @@ from archiver.core import workers
 from archiver.core.logs import warn_throttled
 from archiver.core.times import DAY
 from archiver.ingest.pipeline import Pipeline
+from archiver.questions.grouping import group_by
 from archiver.records.document import HISTORY_KINDS, JOB_KINDS, Document, StoredVersion
 from archiver.records.privacy import PrivacyRules
 from archiver.records.transfers.model import transfer_document
@@ -18,7 +19,7 @@ from archiver.store.archive import Archive
 from archiver.store.indices import force_refresh
 from archiver.store.query import Json, all_of, between, term, terms
 from archiver.store.search import Search
-from archiver.store.searches import composite_buckets, documents
+from archiver.store.searches import documents
 
 _PAGE = 1000
 _OVERLAP_SECONDS = 600  # a document can be searched only some time after its `archived.at`
@@ -58,8 +59,7 @@ def link_transfers(pipeline: Pipeline, *, refresh_first: bool = False) -> int:
 
 def _clusters_archived_since(archive: Archive, since: int) -> set[int]:
     recent = {"range": {"archived.at": {"gte": since, "format": "epoch_second"}}}
-    buckets = (bucket for kind in HISTORY_KINDS for bucket in composite_buckets(archive, kind, recent, ["ClusterId"]))
-    return {bucket["key"]["ClusterId"] for bucket in buckets} - {None}
+    return {group.key[0] for kind in HISTORY_KINDS for group in group_by(archive, kind, recent, ["ClusterId"])} - {None}
 
 
 def linked_pages(archive: Archive, privacy: PrivacyRules, query: Json) -> Iterator[list[tuple[Json, Document]]]:
