@@ -12,8 +12,8 @@ import typer
 from archiver.cli.counts import print_counts, progress_bar
 from archiver.cli.options import EncodingOption, PathsArgument
 from archiver.cli.output import print_blocks, print_line
+from archiver.config.settings import WebSettings
 from archiver.config.values import checked_encoding
-from archiver.config.web import WebSettings
 from archiver.core.errors import ExitStatus, UsageError
 from archiver.core.logs import configure_logging, log
 from archiver.demo.tour import SAMPLE_NOTE, Tour

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from heapq import nlargest
 from pathlib import Path
 
 from archiver.config import Config
@@ -25,6 +26,8 @@ from archiver.ingest.sources.batch import Batch, in_batches
 from archiver.output.html.page import write_report
 from archiver.questions.blocks import Block, Break, Sentence, Table
 from archiver.questions.filters import Filter
+from archiver.questions.grouping import group_by
+from archiver.questions.measures import CORE_HOURS, FAILURE_RATE
 from archiver.questions.report.question import answer_dashboards
 from archiver.questions.totals import counted_in, left_out_of
 from archiver.questions.wording import left_out_notes, omission_warnings
@@ -33,7 +36,7 @@ from archiver.store.archive import Archive
 from archiver.store.indices import refresh
 from archiver.store.query import all_of, term
 from archiver.store.search import Search
-from archiver.store.searches import aggregate, first_and_last_time
+from archiver.store.searches import first_and_last_time
 from archiver.store.templates import install_templates
 from archiver.upkeep.backfill import FileBackfill
 from archiver.upkeep.roll_up import roll_up
@@ -82,14 +85,13 @@ class Tour:
         return self._pipeline.open_archive()
 
     def breakdowns(self) -> Iterator[Block]:
-        measures = {"hours": {"sum": {"field": "CoreHr"}}, "failed": {"avg": {"field": "JobFailed"}}}
-        aggs = {field: {"terms": {"field": field, "size": 5}, "aggs": measures} for field in _BREAKDOWNS}
-        aggregations = aggregate(self._archive, "jobs", counted_in(self._archive, all_of()), aggs)
+        counted = counted_in(self._archive, all_of())
         for field, label in _BREAKDOWNS.items():
+            groups = group_by(self._archive, "jobs", counted, [field], [CORE_HOURS, FAILURE_RATE])
             rows = []
-            for row in aggregations.get(field, {}).get("buckets", ()):
-                failed = row["failed"]["value"]
-                rows.append((row["key"], row["doc_count"], row["hours"]["value"], failed and 100 * failed))
+            for group in nlargest(5, (group for group in groups if group.key[0]), lambda group: group.count):
+                failed = group.value(FAILURE_RATE)
+                rows.append((group.key[0], group.count, group.total(CORE_HOURS), failed and 100 * failed))
             if rows:
                 yield from (Break(), Table([label, "Jobs", "Core hours", "Failed %"], rows))
         if left_out := left_out_of(self._archive, all_of()):

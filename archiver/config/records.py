@@ -1,5 +1,0 @@
-"""Moved to `settings`."""
-
-from archiver.config.settings import Charge, RecordSettings
-
-__all__ = ["Charge", "RecordSettings"]
