@@ -20,6 +20,8 @@ from archiver.core.errors import ArchiverError
 from archiver.ingest.conversion import Converter
 from archiver.questions.advise import question
 from archiver.questions.advise.sizing import Goal
+from archiver.records.jobs.model import Job
+from archiver.store.searches import read_as
 
 MIB = 2**20
 POLICIES = ("as asked", "maximum seen", "95th percentile", "advise", "advise, throughput")
@@ -93,8 +95,8 @@ def evaluate(jobs: Iterator[dict], share: float = 0.5, min_jobs: int = question.
     steps, counts, scores = defaultdict(list), Counter(), {name: Counter() for name in POLICIES}
     for job in jobs:
         counts["jobs"] += 1
-        if question.is_payload(job) and job.get("Outcome") != "Unknown":
-            steps[question.step_of(job)].append(job)
+        if question.is_payload(record := read_as(Job, job)) and job.get("Outcome") != "Unknown":
+            steps[question.step_of(record)].append(job)
     for step_jobs in steps.values():
         earlier, later = split(step_jobs, share)
         later, step = list(filter(is_scorable, later)), question.StepStatistics()

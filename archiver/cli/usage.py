@@ -31,7 +31,7 @@ _SORT_HELP = (
 )
 
 
-class Format(StrEnum):
+class UsageFormat(StrEnum):
     TABLE = "table"
     CSV = "csv"
     HTML = "html"
@@ -46,7 +46,9 @@ def usage(
     by: Annotated[list[str] | None, Option(metavar="KEY,KEY", help=_BY_HELP)] = None,
     sort: Annotated[str | None, Option(metavar="COLUMN", help=_SORT_HELP)] = None,
     limit: Annotated[int | None, Option(metavar="N", min=1, help="Show only the first N rows.")] = None,
-    output_format: Annotated[Format | None, Option("--format", case_sensitive=False, help="Default: table.")] = None,
+    output_format: Annotated[
+        UsageFormat | None, Option("--format", case_sensitive=False, help="Default: table.")
+    ] = None,
     mail: Annotated[bool, Option("--mail", help="Send it to the addresses in the setting mail.to.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
@@ -72,9 +74,9 @@ def usage(
         elif mail:
             send_mail(config.mail, usage_message(answer, command.warnings()))
             typer.echo(f"Mailed {counted(len(answer.rows), 'row')} to {', '.join(config.mail.to)}.", err=True)
-        elif output_format is Format.HTML:
+        elif output_format is UsageFormat.HTML:
             sys.stdout.buffer.write(usage_page(answer, command.warnings()).encode())
-        elif output_format is Format.CSV:
+        elif output_format is UsageFormat.CSV:
             write_usage_csv(answer, sys.stdout)
             for note in usage_notes(answer):
                 typer.echo(printable(note.text), err=True)

@@ -6,8 +6,7 @@ import ssl
 from email.message import EmailMessage
 from email.utils import formatdate, make_msgid
 
-from archiver.config.mail import MailSettings
-from archiver.config.settings import Access
+from archiver.config.settings import Access, MailSettings
 from archiver.core.errors import ArchiverError, UsageError
 from archiver.store.access import LOOPBACK_NAMES
 from archiver.store.tls import tls_context

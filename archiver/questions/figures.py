@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from archiver.core.times import HOUR
-from archiver.store.query import Json
+from archiver.records.jobs.model import Job
 
 
 @dataclass
@@ -45,28 +45,28 @@ def _log_choose(total: int, chosen: int) -> float:
     return math.lgamma(total + 1) - math.lgamma(chosen + 1) - math.lgamma(total - chosen + 1)
 
 
-def seconds_of(document: Json, hours_field: str) -> float | None:
-    hours = document.get(hours_field)
+def seconds_of(hours: float | None) -> float | None:
     return None if hours is None else round(hours * HOUR, 3)
 
 
-def number(job: Json, field: str) -> float | None:
-    """A derived figure. A site may have promoted an attribute of the same name, with any type."""
-    value = job.get(field)
+def number(value: float | None) -> float | None:
+    """Check a derived figure. A site may have promoted an attribute of the same name, with any type."""
     return value if type(value) in (int, float) else None
 
 
-def disk_mb(job: Json, field: str) -> float | None:
-    """A size that documents hold in millions of KiB, in the MiB of submit files."""
-    return round(size * 1e6 / 1024, 6) if (size := number(job, field)) else None
+def disk_mb(size: float | None) -> float | None:
+    """Convert a size that documents hold in millions of KiB to the MiB of submit files."""
+    return round(size * 1e6 / 1024, 6) if size and number(size) else None
 
 
-def time_limit_seconds(job: Json) -> float | None:
+def time_limit_seconds(job: Job) -> float | None:
+    return job.AllowedExecuteDuration or job.AllowedJobDuration or 60 * (job.MaxWallTimeMins or 0) or None
+
+
+def short_id(job: Job) -> str:
+    parts = (job.GlobalJobId or "").split("#")
     return (
-        job.get("AllowedExecuteDuration") or job.get("AllowedJobDuration") or 60 * job.get("MaxWallTimeMins", 0) or None
+        parts[1]
+        if len(parts) > 1
+        else ".".join("?" if part is None else str(part) for part in (job.ClusterId, job.ProcId))
     )
-
-
-def short_id(job: Json) -> str:
-    parts = job.get("GlobalJobId", "").split("#")
-    return str(parts[1]) if len(parts) > 1 else f"{job.get('ClusterId', '?')}.{job.get('ProcId', '?')}"

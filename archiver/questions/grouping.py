@@ -177,7 +177,7 @@ def _aggregation(aggregate: Aggregate) -> Json:
     if operation == "last":
         return {"top_hits": {"size": 1, "sort": NEWEST_FIRST, "_source": [field]}}
     # `stats` also says how many values there were, which tells a sum of nothing from a sum of zeros.
-    return {{"count": "value_count", "cardinality": "cardinality"}.get(operation, "stats"): {"field": field}}
+    return {"value_count" if operation == "count" else "stats": {"field": field}}
 
 
 def _read(aggregate: Aggregate, bucket: Json) -> float | None:
@@ -190,7 +190,7 @@ def _read(aggregate: Aggregate, bucket: Json) -> float | None:
         number = answer["values"][0]["value"] if documents else None
     elif operation == "last":
         number = next((hit["_source"][aggregate.field] for hit in answer["hits"]["hits"]), None)
-    elif operation in ("count", "cardinality"):
+    elif operation == "count":
         number = answer["value"]
     else:
         number = None if documents and not answer["count"] else answer[operation]

@@ -5,7 +5,7 @@ import os
 
 from archiver.condor.codes import DagStatus, HoldCode, OutOfResources, VacateCode
 from archiver.records.jobs.cms import CmsExitCode, error_of
-from archiver.store.query import Json
+from archiver.records.jobs.model import Job
 
 # Linux's numbers, whatever machine this runs on.
 _SIGNALS = {
@@ -131,7 +131,7 @@ _REASONS: dict[int | None, str] = {
     VacateCode.SUCCESSFUL_CHECKPOINT: "it took a checkpoint",
     VacateCode.STARTD_REHOMING: "the machine was moved to another schedd",
 }
-DAG_STATUSES = {
+DAG_STATUSES: dict[int | None, str] = {
     DagStatus.ERROR: "DAGMan met an error",
     DagStatus.NODE_FAILED: "a node failed",
     DagStatus.ABORTED: "a node aborted the DAG",
@@ -165,25 +165,25 @@ def exit_meaning(code: int, *, is_cms: bool = False) -> str:
     return _EXIT_CODES.get(code, "a code of the program's own; see its standard error")
 
 
-def exit_code_of(job: Json) -> int | None:
+def exit_code_of(job: Job) -> int | None:
     """The code that a job's outcome was judged by. A code is left over from an earlier run if it did not exit."""
-    return (job.get("AppExitCode") or job.get("ExitCode")) if job.get("Outcome") in ("Success", "Failure") else None
+    return (job.AppExitCode or job.ExitCode) if job.Outcome in ("Success", "Failure") else None
 
 
-def outcome_meaning(job: Json) -> str:
-    outcome, code = job.get("Outcome"), exit_code_of(job)
+def outcome_meaning(job: Job) -> str:
+    outcome, code = job.Outcome, exit_code_of(job)
     if outcome == "Removed":
-        is_worker = job.get("WorkflowRole") == "worker"
+        is_worker = job.WorkflowRole == "worker"
         return "a worker's normal end" if is_worker else "it was taken out of the queue before it finished"
     if outcome == "Signal":
-        return signal_meaning(job.get("ExitSignal"))
+        return signal_meaning(job.ExitSignal)
     if outcome == "Success":
         return "success"
-    if job.get("DAG_Status") in DAG_STATUSES:
-        return DAG_STATUSES[job["DAG_Status"]]
+    if dag_status := DAG_STATUSES.get(job.DAG_Status):
+        return dag_status
     if code == 0:
         return "its success_exit_code is another"
-    return "the ad does not say" if code is None else exit_meaning(code, is_cms="AppExitCode" in job)
+    return "the ad does not say" if code is None else exit_meaning(code, is_cms=job.AppExitCode is not None)
 
 
 def cause_meaning(cause: str) -> str | None:

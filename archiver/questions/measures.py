@@ -16,7 +16,7 @@ from archiver.records.fields import field_types
 from archiver.records.kinds import INDEX_KINDS
 from archiver.store.query import Json, all_of, exists, terms
 
-Operation = Literal["count", "sum", "avg", "min", "max", "cardinality", "percentile", "last"]
+Operation = Literal["count", "sum", "avg", "min", "max", "percentile", "last"]
 
 
 class Unit(StrEnum):
@@ -145,7 +145,7 @@ class Metric:
             return Unit.PERCENT
         if self.per:
             return Unit.SHARE
-        return Unit.NUMBER if self.of.operation in ("count", "cardinality") else unit_of(self.of.field)
+        return Unit.NUMBER if self.of.operation == "count" else unit_of(self.of.field)
 
     @property
     def fields(self) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing
-from functools import reduce
+from functools import cache, reduce
 from typing import Any, TypeVar, cast
 
 from archiver.core.errors import IncompleteError
@@ -100,7 +100,13 @@ def documents(archive: Archive, kind: str, query: Json, page_size: int = 1000, *
 
 def read_as(model: type[R], document: Json) -> R:
     """Read a stored document into its model, so that mypy checks the names of its fields. A missing field is None."""
-    return cast(R, model.model_construct(**document))  # it was validated before it was stored
+    return cast(R, _blank(model)).model_copy(update={**document, "timestamp": document.get(TIME)})
+
+
+@cache
+def _blank(model: type[Record]) -> Record:
+    """Copying this is many times quicker than constructing a model. Stored documents need no validation."""
+    return model.model_construct()
 
 
 def records(

@@ -8,7 +8,7 @@ from ipaddress import ip_address
 
 from starlette.requests import Request
 
-from archiver.config.web import WebSettings
+from archiver.config.settings import WebSettings
 from archiver.core.errors import UsageError
 from archiver.store.access import LOOPBACK_NAMES
 from archiver.web.errors import PageError

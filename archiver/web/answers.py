@@ -31,7 +31,7 @@ from archiver.store.archive import Archive
 from archiver.store.query import FILTER_FIELDS
 from archiver.web.address import PAGE_ROWS
 from archiver.web.errors import PageError, too_many_rows
-from archiver.web.sections import Page, Part, Section, paged_card, worded
+from archiver.web.sections import Part, Section, WebPage, paged_card, worded
 from archiver.web.visit import OWN_JOBS_NOTE, Visit
 
 USAGE_KEYS = (*FILTER_FIELDS, "day", "month")
@@ -91,7 +91,7 @@ def job_list(visit: Visit) -> Section:
     return Section(cards=[jobs])
 
 
-def jobs_page(visit: Visit) -> Page:
+def jobs_page(visit: Visit) -> WebPage:
     """As the command does, it covers all time for a filter that narrows the jobs down to someone's."""
     if are_impersonal(visit.address.names):
         visit.address = replace(visit.address, span=_FINDER.span)
@@ -115,10 +115,10 @@ def jobs_page(visit: Visit) -> Page:
     title = f"Jobs that ended with {' or '.join(causes)}" if causes else "Failed jobs" if only_failed else "Jobs"
     question = " ".join(meanings) or own_question(_FINDER)
     parts: list[Part] = [partial(job_list, visit), summary]
-    return Page(title, question, parts, lambda: _job_json(answer()), form="jobs.html")
+    return WebPage(title, question, parts, lambda: _job_json(answer()), form="jobs.html")
 
 
-def job_page(visit: Visit, job_id: str) -> Page:
+def job_page(visit: Visit, job_id: str) -> WebPage:
     # The filter only chooses among the jobs that a short id may mean. A queued job is tested against it too.
     wanted = Filter(visit.wanted.names) if job_id.count("#") < 2 else Filter()
     if visit.owner:
@@ -147,7 +147,7 @@ def job_page(visit: Visit, job_id: str) -> Page:
         blocks = [Sentence("Several match. Choose one."), *(each for each in blocks if isinstance(each, Table))]
     data = answer_json(found)
     title = f"Job {found.job.job}" if found.job else f"Jobs with the id {job_id}"
-    return Page(title, "", [partial(worded, visit, "", blocks, data)], partial(_job_json, found), has_range=False)
+    return WebPage(title, "", [partial(worded, visit, "", blocks, data)], partial(_job_json, found), has_range=False)
 
 
 def _why(visit: Visit) -> tuple[WhyAnswer, bool]:
@@ -179,11 +179,11 @@ def why_section(visit: Visit, title: str) -> Section:
     return section
 
 
-def why_page(visit: Visit) -> Page:
+def why_page(visit: Visit) -> WebPage:
     is_whole_pool = not (visit.address.names or visit.owner)
     question = "This is the whole pool. Filter by user, task or site to see less." if is_whole_pool else ""
     parts = [partial(why_section, visit, "")]
-    return Page("Why are jobs waiting?", question, parts, lambda: answer_json(_why(visit)[0]), has_range=False)
+    return WebPage("Why are jobs waiting?", question, parts, lambda: answer_json(_why(visit)[0]), has_range=False)
 
 
 def _usage(visit: Visit) -> tuple[UsageAnswer, bool]:
@@ -202,7 +202,7 @@ def _usage(visit: Visit) -> tuple[UsageAnswer, bool]:
     return visit.ask_as(owner, usage_of, wanted, keys, address.one("sort"), limit), bool(owner)
 
 
-def usage_page(visit: Visit) -> Page:
+def usage_page(visit: Visit) -> WebPage:
     answer, is_own = _usage(visit)
 
     def section() -> Section:
@@ -216,7 +216,7 @@ def usage_page(visit: Visit) -> Page:
         return Section(blocks=blocks)
 
     json, csv = partial(usage_json, answer), partial(write_usage_csv, answer)
-    return Page("Usage", "Who used what?", [section], json, csv, form="usage.html")
+    return WebPage("Usage", "Who used what?", [section], json, csv, form="usage.html")
 
 
 def _own_note(visit: Visit) -> list[Sentence]:

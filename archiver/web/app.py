@@ -17,7 +17,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from archiver.config import Config
-from archiver.config.web import WebSettings
+from archiver.config.settings import WebSettings
 from archiver.questions.wording import omission_warnings
 from archiver.web import answers
 from archiver.web.access import Doorkeeper
@@ -27,7 +27,7 @@ from archiver.web.errors import PageError, busy, told_of
 from archiver.web.questions import Questions
 from archiver.web.responses import error_response, json_response, page_response
 from archiver.web.search import names_json, search_page, suggestions
-from archiver.web.sections import Page
+from archiver.web.sections import WebPage
 from archiver.web.static_files import static_files
 from archiver.web.visit import Visit
 
@@ -94,7 +94,7 @@ async def _no_such_page(request: Request, error: Exception) -> Response:
 def make_routes(config: Config, note: str) -> list[Route]:
     questions, live_questions = Questions(config), Questions(config)
 
-    def route(path: str, show: Callable[..., Page | Response | str]) -> Route:
+    def route(path: str, show: Callable[..., WebPage | Response | str]) -> Route:
         """`show` gives a page, a finished response, or an address to go on to."""
 
         def respond(request: Request) -> Response:
@@ -102,7 +102,7 @@ def make_routes(config: Config, note: str) -> list[Route]:
             try:
                 visit.address = Address.parse(request.scope["path"], request.query_params.multi_items())
                 shown = show(visit, **request.path_params)
-                if isinstance(shown, Page):
+                if isinstance(shown, WebPage):
                     return page_response(visit, shown, note)
                 return RedirectResponse(shown, HTTPStatus.SEE_OTHER) if isinstance(shown, str) else shown
             except Exception as error:  # noqa: BLE001 - a visitor gets a page, and the log gets the traceback

@@ -12,7 +12,7 @@ from archiver.questions.report.panel import DASHBOARD_OF_FIELD, FILTER_GROUP_FIE
 from archiver.questions.report.wording import own_question
 from archiver.web.answers import job_list, why_section
 from archiver.web.errors import PageError
-from archiver.web.sections import Page, Part, dashboard_json, dashboard_parts
+from archiver.web.sections import Part, WebPage, dashboard_json, dashboard_parts
 from archiver.web.visit import Visit
 
 _FIRST_QUESTIONS = {
@@ -22,7 +22,7 @@ _FIRST_QUESTIONS = {
 }
 
 
-def dashboard_page(visit: Visit, name: str = "overview") -> Page:
+def dashboard_page(visit: Visit, name: str = "overview") -> WebPage:
     try:
         dashboard = dashboard_named(name)
     except UsageError as error:
@@ -33,7 +33,7 @@ def dashboard_page(visit: Visit, name: str = "overview") -> Page:
     return page
 
 
-def subject_page(visit: Visit, key: str, name: str | None = None) -> Page:
+def subject_page(visit: Visit, key: str, name: str | None = None) -> WebPage:
     """All about one name. The filter's form gives it as a parameter, and may give none or several."""
     address = visit.address
     if name is not None:
@@ -50,11 +50,11 @@ def subject_page(visit: Visit, key: str, name: str | None = None) -> Page:
     return replace(page, title=f"{key.title()} {names[0]}", question="", parts=parts)
 
 
-def _page_of(visit: Visit, dashboard: Dashboard) -> Page:
+def _page_of(visit: Visit, dashboard: Dashboard) -> WebPage:
     visit.address = replace(visit.address, span=dashboard.span)
     parts = list(dashboard_parts(visit, dashboard))
     question = dashboard.question if not visit.address.names else own_question(dashboard)
-    return Page(dashboard.title, question, parts, partial(dashboard_json, visit, dashboard))
+    return WebPage(dashboard.title, question, parts, partial(dashboard_json, visit, dashboard))
 
 
 def _check_known(visit: Visit, key: str, name: str) -> None:

@@ -7,7 +7,7 @@ import socket
 import stat
 from pathlib import Path
 
-from archiver.config.web import WebSettings
+from archiver.config.settings import WebSettings
 from archiver.core.errors import UsageError
 from archiver.web.access import check_tcp_exposure
 

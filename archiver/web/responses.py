@@ -29,7 +29,7 @@ from archiver.store.query import FILTER_FIELDS
 from archiver.web.address import PAGE_ROWS, RANGES, Address
 from archiver.web.answers import USAGE_KEYS
 from archiver.web.errors import PageError, told_of, too_many_rows
-from archiver.web.sections import Page, Part, Section
+from archiver.web.sections import Part, Section, WebPage
 from archiver.web.static_files import static_address
 from archiver.web.visit import Visit
 
@@ -52,7 +52,7 @@ def json_response(data: object, status: int = HTTPStatus.OK) -> Response:
     return Response(orjson.dumps(data, default=str), status, media_type="application/json")
 
 
-def page_response(visit: Visit, page: Page, note: str) -> Response:
+def page_response(visit: Visit, page: WebPage, note: str) -> Response:
     match visit.address.one("format") or "html":
         case "html":
             return _html(visit, page, note)
@@ -78,7 +78,7 @@ def error_response(error: PageError, address: Address | None, user: str | None =
     return response
 
 
-def _html(visit: Visit, page: Page, note: str) -> Response:
+def _html(visit: Visit, page: WebPage, note: str) -> Response:
     """The first section decides the status. The others follow as they are read."""
     here, extent, times = visit.address, visit.extent(), visit.wanted.times
     first = page.parts[0]()
@@ -126,7 +126,7 @@ def _section_or_warning(part: Part, here: Address) -> Section:
         return Section(blocks=[Sentence(f"A part of this page is missing: {told}", "warning")])
 
 
-def _csv(visit: Visit, page: Page) -> Response:
+def _csv(visit: Visit, page: WebPage) -> Response:
     """The table that the address names, or else the page's first."""
     output = io.StringIO()
     if page.write_csv:
@@ -151,7 +151,7 @@ def _csv(visit: Visit, page: Page) -> Response:
     return Response(output.getvalue(), media_type="text/csv", headers=headers)
 
 
-def _sheet(page: Page, name: str | None) -> Sheet:
+def _sheet(page: WebPage, name: str | None) -> Sheet:
     for part in page.parts:
         for sheet in part().sheets:
             if name in (sheet.name, None):

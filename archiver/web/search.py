@@ -13,7 +13,7 @@ from archiver.questions.names import NAME_FIELDS, Name, is_known, names_like
 from archiver.questions.ownership import are_impersonal
 from archiver.store.query import FILTER_FIELDS
 from archiver.web.errors import PageError
-from archiver.web.sections import Page, worded
+from archiver.web.sections import WebPage, worded
 from archiver.web.visit import Visit
 
 _JOB_ID = re.compile(r"(?:[^#]+#)?[0-9]+(?:\.[0-9]+)?(?:#[0-9]+)?")
@@ -32,7 +32,7 @@ def suggestions(visit: Visit, limit: int = _SUGGESTIONS) -> list[Name]:
     return found
 
 
-def search_page(visit: Visit) -> Page | str:
+def search_page(visit: Visit) -> WebPage | str:
     """The names that match; or the address to go on to, where only one thing is meant."""
     address, text = visit.address, (visit.address.one("q") or "").strip()
     if not text:
@@ -56,7 +56,7 @@ def search_page(visit: Visit) -> Page | str:
     blocks: list[Block] = []
     for key, names in groupby(found, lambda each: each.key):
         blocks += [Heading(f"{key.title()}s"), Table([key.title()], [[each.name] for each in names])]
-    return Page(
+    return WebPage(
         f"Names like “{text}”", "", [partial(worded, visit, "", blocks)], partial(names_json, found), has_range=False
     )
 

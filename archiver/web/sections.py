@@ -39,7 +39,7 @@ Part = Callable[[], Section]
 
 
 @dataclass
-class Page:
+class WebPage:
     title: str
     question: str
     parts: Sequence[Part]

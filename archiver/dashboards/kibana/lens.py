@@ -11,7 +11,7 @@ from archiver.questions.report.panel import DASHBOARD_OF_FIELD, Column, Panel, P
 from archiver.store.query import TIME, Json
 
 LAYER, _SCOPE = "layer", "scope"
-_OPERATIONS = {"avg": "average", "cardinality": "unique_count", "last": "last_value"}
+_OPERATIONS = {"avg": "average", "last": "last_value"}
 _SERIES = {PanelType.LINES: "line", PanelType.STACK: "bar_stacked", PanelType.BARS: "bar_horizontal"}
 _DATA_TYPES = {"keyword": "string", "boolean": "boolean", "date": "date"}
 _NUMBER = {"dataType": "number", "isBucketed": False, "scale": "ratio", "customLabel": True}

@@ -17,9 +17,10 @@ from archiver.questions.meanings import exit_code_of
 from archiver.questions.totals import LeftOut, counted_in, left_out_of
 from archiver.records.custom import all_custom
 from archiver.records.jobs.cms import CmsExitCode
+from archiver.records.jobs.model import Job
 from archiver.store.archive import Archive
 from archiver.store.query import Json
-from archiver.store.searches import documents
+from archiver.store.searches import documents, read_as
 
 MIN_JOBS = 20
 HEADROOM = 1.5
@@ -121,35 +122,35 @@ def by_importance(steps: Iterable[StepAdvice]) -> list[StepAdvice]:
     return sorted(steps, key=rank)
 
 
-def step_of(job: Json) -> tuple[str, str]:
+def step_of(job: Job) -> tuple[str, str]:
     """The task, without what tells one of its runs from the next, and the step."""
-    task = job.get("Workflow") or job.get("Task", "")
-    if job.get("WorkflowSystem") == "DAGMan":
+    task = job.Workflow or (job.Task or "")
+    if job.WorkflowSystem == "DAGMan":
         task = re.sub(r"\+[0-9]{1,18}$", "", task)
-    return task, job.get("SubTask", "")
+    return task, job.SubTask or ""
 
 
-def is_payload(job: Json) -> bool:
+def is_payload(job: Job) -> bool:
     """Whether a job is worth sizing. A worker's use describes a pilot, and the schedd's own jobs need no slot."""
-    return job.get("WorkflowRole") not in ("worker", "manager") and job.get("UsageClass") != "no_slot"
+    return job.WorkflowRole not in ("worker", "manager") and job.UsageClass != "no_slot"
 
 
-def limit_reached(job: Json) -> str | None:
+def limit_reached(job: Job) -> str | None:
     """`memory`, `disk` or `time_limit`, for a job that was stopped there and never finished."""
-    outcome = job.get("Outcome")
+    outcome = job.Outcome
     if outcome == "Success":
         return None
-    if outcome == "Removed" and job.get("ReasonClass") in _CMS_LIMITS.values():
-        return str(job["ReasonClass"])
-    was_killed = job.get("ExitSignal") == SIGKILL if outcome == "Signal" else exit_code_of(job) == 128 + SIGKILL
-    limit = number(job, "RequestedMemoryMB")
-    if was_killed and limit and job.get("MemoryMB", 0) >= _AT_THE_LIMIT * limit:
+    if outcome == "Removed" and job.ReasonClass in _CMS_LIMITS.values():
+        return job.ReasonClass
+    was_killed = job.ExitSignal == SIGKILL if outcome == "Signal" else exit_code_of(job) == 128 + SIGKILL
+    limit = number(job.RequestedMemoryMB)
+    if was_killed and limit and (job.MemoryMB or 0) >= _AT_THE_LIMIT * limit:
         return "memory"
-    return _CMS_LIMITS.get(job.get("AppExitCode", 0))
+    return _CMS_LIMITS.get(job.AppExitCode or 0)
 
 
-def node_type(job: Json) -> str | None:
-    found = {name.lower(): value for name, value in (all_custom(job) | job).items()}
+def node_type(document: Json) -> str | None:
+    found = {name.lower(): value for name, value in (all_custom(document) | document).items()}
     name, family, model, level, mips = (
         found.get(f"machineattr{part}0") for part in ("cpumodel", "cpufamily", "cpumodelnumber", "microarch", "mips")
     )
@@ -211,37 +212,37 @@ class StepStatistics:
         self._by_node: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
         self._latest = _NewestJob()
 
-    def add_job(self, job: Json) -> None:
+    def add_job(self, job: Job, document: Json) -> None:
         self.jobs += 1
-        self._core_hours += number(job, "CoreHr") or 0
-        release = _RELEASE.match(job.get("CondorVersion", ""))
+        self._core_hours += number(job.CoreHr) or 0
+        release = _RELEASE.match(job.CondorVersion or "")
         self._latest = max(
-            self._latest, _NewestJob(job.get("RecordTime", 0), int(release[1]) if release else 0, "Workflow" in job)
+            self._latest, _NewestJob(job.RecordTime or 0, int(release[1]) if release else 0, job.Workflow is not None)
         )
-        limit, ran = limit_reached(job), figures.seconds_of(job, "LastRunWallClockHr")
-        succeeded = job.get("Outcome") == "Success" and ran is not None
+        limit, ran = limit_reached(job), figures.seconds_of(job.LastRunWallClockHr)
+        succeeded = job.Outcome == "Success" and ran is not None
         seconds = max(ran or 0, 1)  # ads count whole seconds, and no job takes none
-        if held := number(job, "GpuEffHeldHr"):  # an idle GPU is wasted however the job ends
+        if held := number(job.GpuEffHeldHr):  # an idle GPU is wasted however the job ends
             self._gpu_jobs += 1
             self._gpu_hours += held
-            self._busy_gpu_hours += number(job, "GpuEffUsedHr") or 0
+            self._busy_gpu_hours += number(job.GpuEffUsedHr) or 0
         # Any other failure may have come before the peak, and so tells nothing.
         if succeeded or limit == "memory":
-            peak, asked = job.get("MemoryMB"), number(job, "RequestedMemoryMB")
+            peak, asked = job.MemoryMB, number(job.RequestedMemoryMB)
             self.memory.observe(peak, asked, seconds, stopped=not succeeded)
             self._memory_seconds += seconds if peak or (asked and not succeeded) else 0
         if succeeded or limit == "disk":
-            peak, asked = disk_mb(job, "DiskUsageGB"), disk_mb(job, "RequestedDiskGB")
+            peak, asked = disk_mb(job.DiskUsageGB), disk_mb(job.RequestedDiskGB)
             self.disk.observe(peak, asked, seconds, stopped=not succeeded)
         if succeeded or limit == "time_limit":
             self.time.observe(ran, figures.time_limit_seconds(job), seconds, stopped=not succeeded)
         if succeeded:
             self.successes += 1
-            if (cores := number(job, "UsedCpus")) is not None:
-                self.cpus.observe(max(cores - _SPARE, 0), number(job, "RequestedCpus"), seconds)
-            if (gpus := number(job, "UsedGpus")) is not None:
-                self.gpus.observe(max(gpus - _SPARE, 0), number(job, "RequestedGpus"), seconds)
-            if kind := node_type(job):
+            if (cores := number(job.UsedCpus)) is not None:
+                self.cpus.observe(max(cores - _SPARE, 0), number(job.RequestedCpus), seconds)
+            if (gpus := number(job.UsedGpus)) is not None:
+                self.gpus.observe(max(gpus - _SPARE, 0), number(job.RequestedGpus), seconds)
+            if kind := node_type(document):
                 self._by_node[kind].append(ran or 0)
 
     def advise(self, goal: Goal = Goal.WASTE, min_jobs: int = MIN_JOBS) -> StepAdvice:
@@ -306,13 +307,13 @@ def advise_jobs(archive: Archive, wanted: Filter, goal: Goal, min_jobs: int) -> 
 def advise(jobs: Iterable[Json], goal: Goal = Goal.WASTE, min_jobs: int = MIN_JOBS) -> AdviceAnswer:
     steps: dict[tuple[str, str], StepStatistics] = {}
     left_out = 0
-    for job in jobs:
-        if not is_payload(job):
+    for document in jobs:
+        if not is_payload(job := read_as(Job, document)):
             left_out += 1
             continue
         if (key := step_of(job)) not in steps:
             steps[key] = StepStatistics(*key)
-        steps[key].add_job(job)
+        steps[key].add_job(job, document)
     ranked = sorted(steps.values(), key=lambda step: (-step.successes, step.task, step.name))
     advice = [step.advise(goal, min_jobs) for step in ranked]
     return AdviceAnswer(sum(step.jobs for step in advice), left_out, advice)

@@ -15,7 +15,7 @@ from archiver.records.jobs.model import Job
 from archiver.records.jobs.outcome import was_held_to_the_end
 from archiver.store.archive import Archive
 from archiver.store.query import NEWEST_FIRST, TIME, Json, all_of, term
-from archiver.store.searches import documents, read_as
+from archiver.store.searches import read_as, records
 
 _EXAMPLE = ("GlobalJobId", "Outcome", "ExitCode", "AppExitCode", "ExitSignal", "RemoveReason", "LastJobStatus")
 _EXAMPLE_HOLD = tuple(f"{last}HoldReason{part}" for last in ("", "Last") for part in ("Code", "SubCode"))
@@ -73,7 +73,7 @@ def summarise(archive: Archive, query: Json, listed: Json, limit: int | None) ->
 
     `query` must include the jobs that succeeded, or no rate can be known.
     """
-    found = documents(archive, "jobs", listed, min(limit or 1000, 1000), sort=NEWEST_FIRST, _source=_LISTED)
+    found = records(archive, "jobs", Job, listed, min(limit or 1000, 1000), sort=NEWEST_FIRST, _source=_LISTED)
     with closing(found):
         latest = [_job_row(job) for job in islice(found, limit)]
     if not latest:
@@ -92,11 +92,10 @@ def summarise(archive: Archive, query: Json, listed: Json, limit: int | None) ->
     )
 
 
-def _job_row(document: Json) -> JobRow:
-    job = read_as(Job, document)
+def _job_row(job: Job) -> JobRow:
     return JobRow(
         id=job.GlobalJobId,
-        job=short_id(document),
+        job=short_id(job),
         ended=job.timestamp,
         user=job.UserName,
         task=job.Task,
@@ -104,7 +103,7 @@ def _job_row(document: Json) -> JobRow:
         host=job.Host,
         outcome=job.Outcome,
         cause=job.Cause,
-        run_seconds=seconds_of(document, "LastRunWallClockHr"),
+        run_seconds=seconds_of(job.LastRunWallClockHr),
     )
 
 
@@ -135,9 +134,12 @@ def _causes(archive: Archive, query: Json) -> list[CauseRow]:
     return sorted(causes, key=lambda row: -row.jobs)
 
 
-def _meaning(job: Json) -> str | None:
-    if job.get("Outcome") != "Removed":
+def _meaning(document: Json) -> str | None:
+    job = read_as(Job, document)
+    if job.Outcome != "Removed":
         return outcome_meaning(job)
-    hold = "LastHoldReason" if was_held_to_the_end(job) and "HoldReasonCode" not in job else "HoldReason"
-    held = reason_meaning(job.get(f"{hold}Code"), job.get(f"{hold}SubCode"))
-    return f"the latest was held: {held}" if held else job.get("RemoveReason")
+    if was_held_to_the_end(document) and job.HoldReasonCode is None:
+        held = reason_meaning(job.LastHoldReasonCode, job.LastHoldReasonSubCode)
+    else:
+        held = reason_meaning(job.HoldReasonCode, job.HoldReasonSubCode)
+    return f"the latest was held: {held}" if held else job.RemoveReason

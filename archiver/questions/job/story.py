@@ -7,15 +7,23 @@ from archiver.core.times import HOUR, iso_time_or_none
 from archiver.questions import figures
 from archiver.questions.blocks import Cell
 from archiver.questions.figures import disk_mb, number, seconds_of
+from archiver.questions.grouping import group_by
 from archiver.questions.job.transfers import FileTransfer, transfers_of
 from archiver.questions.meanings import exit_code_of, outcome_meaning, reason_meaning
+from archiver.questions.measures import Is, count, percentile
 from archiver.questions.totals import LeftOut, counted_in, left_out_classes, left_out_of
+from archiver.records.jobs.model import Attempt, Job
 from archiver.records.jobs.run_times import number_of_starts, start_of_first_run, start_of_last_run
+from archiver.records.snapshots.events import Event
 from archiver.store.archive import Archive
-from archiver.store.query import OLDEST_FIRST, TIME, Json, all_of, between, order, term
-from archiver.store.searches import aggregate, documents
+from archiver.store.query import OLDEST_FIRST, Json, all_of, between, order, term
+from archiver.store.searches import documents, read_as, records
 
 SHADOW_LOG_DELAY = 300  # seconds for which a shadow may log after its job's end
+_PEER_PERCENTILES = {
+    field: (percentile("Median", field, 50), percentile("95th percentile", field, 95))
+    for field in ("LastRunWallClockHr", "QueueHrs", "MemoryMB", "CpuEff")
+}
 _WORKFLOW_FIELDS = {
     **{part.lower(): f"Workflow{part}" for part in ("System", "Run", "Step", "Node", "Role", "Retry")},
     "manager": "WorkerManager",
@@ -141,160 +149,151 @@ class JobDetails:
     comparison: Peers | None
 
 
-def describe_job(archive: Archive, job: Json, *, is_finished: bool) -> JobDetails:
-    """Gather a job's story. `job` is its document or, while it is unfinished, that of its latest attempt."""
-    get = job.get
-    same_job = term("GlobalJobId", get("GlobalJobId", ""))
+def describe_job(archive: Archive, document: Json, *, is_finished: bool) -> JobDetails:
+    """Gather a job's story from its document or, while it is unfinished, from that of its latest attempt."""
+    job = read_as(Job, document)
+    same_job = term("GlobalJobId", job.GlobalJobId or "")
     attempts = documents(archive, "attempts", same_job, sort=[*OLDEST_FIRST, order("Attempt")])
-    is_counted = get("UsageClass") not in left_out_classes(archive.config.records.count_mirrors).values
-    first_start = start_of_first_run(job)
-    waited = max(first_start - job["QDate"], 0) if first_start and "QDate" in job else seconds_of(job, "QueueHrs")
-    hold = _interruption(job, "HoldReason") or _interruption(job, "LastHoldReason")
+    is_counted = job.UsageClass not in left_out_classes(archive.config.records.count_mirrors).values
+    first_start = start_of_first_run(document)
+    waited = max(first_start - job.QDate, 0) if first_start and job.QDate is not None else seconds_of(job.QueueHrs)
+    hold = _hold(job) or _interruption(job.LastHoldReason, job.LastHoldReasonCode, job.LastHoldReasonSubCode)
     return JobDetails(
-        id=get("GlobalJobId"),
+        id=job.GlobalJobId,
         job=figures.short_id(job),
-        schedd=get("ScheddName"),
-        user=get("UserName"),
-        task=get("Task"),
-        project=get("Project"),
-        group=get("Group"),
-        workflow={name: job[field] for name, field in _WORKFLOW_FIELDS.items() if field in job} or None,
-        command=get("Cmd"),
-        arguments=get("Arguments") or get("Args"),
-        files={"directory": get("Iwd"), "output": get("Out"), "error": get("Err"), "log": get("UserLog")},
-        submitted=iso_time_or_none(get("QDate")),
+        schedd=job.ScheddName,
+        user=job.UserName,
+        task=job.Task,
+        project=job.Project,
+        group=job.Group,
+        workflow={name: document[field] for name, field in _WORKFLOW_FIELDS.items() if field in document} or None,
+        command=job.Cmd,
+        arguments=job.Arguments or job.Args,
+        files={"directory": job.Iwd, "output": job.Out, "error": job.Err, "log": job.UserLog},
+        submitted=iso_time_or_none(job.QDate),
         wait_seconds=waited,
         first_started=iso_time_or_none(first_start),
-        starts=number_of_starts(job),
-        last_run=_execution(job) if first_start or "Host" in job else None,
+        starts=number_of_starts(document),
+        last_run=_execution(document) if first_start or job.Host is not None else None,
         attempts=[_attempt(attempt, job) for attempt in attempts],
-        transfers=transfers_of(archive, job),
-        hold=Hold(**vars(hold), times=get("NumHolds"), released=get("ReleaseReason")) if hold else None,
+        transfers=transfers_of(archive, document),
+        hold=Hold(**vars(hold), times=job.NumHolds, released=job.ReleaseReason) if hold else None,
         eviction=_eviction(job),
         end=_end(job) if is_finished else None,
-        usage_class=get("UsageClass"),
+        usage_class=job.UsageClass,
         is_counted=is_counted,
-        nodes=number(job, "Nodes"),
-        cores=number(job, "Cores"),
-        gpus=number(job, "Gpus"),
-        core_hours=get("CoreHr"),
-        cpu_efficiency_percent=get("CpuEff"),
+        nodes=number(job.Nodes),
+        cores=number(job.Cores),
+        gpus=number(job.Gpus),
+        core_hours=job.CoreHr,
+        cpu_efficiency_percent=job.CpuEff,
         resources={
-            "memory_mb": ResourceUse(number(job, "RequestedMemoryMB"), get("MemoryMB")),
-            "disk_mb": ResourceUse(disk_mb(job, "RequestedDiskGB"), disk_mb(job, "DiskUsageGB")),
-            "cpus": ResourceUse(number(job, "RequestedCpus"), number(job, "UsedCpus")),
-            "gpus": ResourceUse(number(job, "RequestedGpus"), number(job, "UsedGpus")),
-            "run_seconds": ResourceUse(figures.time_limit_seconds(job), seconds_of(job, "LastRunWallClockHr")),
+            "memory_mb": ResourceUse(number(job.RequestedMemoryMB), job.MemoryMB),
+            "disk_mb": ResourceUse(disk_mb(job.RequestedDiskGB), disk_mb(job.DiskUsageGB)),
+            "cpus": ResourceUse(number(job.RequestedCpus), number(job.UsedCpus)),
+            "gpus": ResourceUse(number(job.RequestedGpus), number(job.UsedGpus)),
+            "run_seconds": ResourceUse(figures.time_limit_seconds(job), seconds_of(job.LastRunWallClockHr)),
         },
-        invalid=get("invalid", {}),
-        flags=get("flags", []),
+        invalid=job.invalid or {},
+        flags=job.flags or [],
         shadow_errors=_shadow_errors(archive, job, is_finished=is_finished),
-        comparison=_peers(archive, job, is_counted=is_counted) if is_finished and "Task" in job else None,
+        comparison=_peers(archive, job, is_counted=is_counted) if is_finished and job.Task is not None else None,
     )
 
 
-def _execution(job: Json) -> Execution:
-    started = iso_time_or_none(start_of_last_run(job))
-    return Execution(started, seconds_of(job, "LastRunWallClockHr"), job.get("Site"), job.get("Host"))
+def _execution(document: Json) -> Execution:
+    job, started = read_as(Job, document), iso_time_or_none(start_of_last_run(document))
+    return Execution(started, seconds_of(job.LastRunWallClockHr), job.Site, job.Host)
 
 
-def _attempt(attempt: Json, job: Json) -> ArchivedAttempt:
-    outcome, reason = attempt.get("Outcome"), None
+def _attempt(document: Json, job: Job) -> ArchivedAttempt:
+    attempt = read_as(Attempt, document)
+    outcome, reason = attempt.Outcome, None
     if outcome in ("Held", "Evicted"):
-        reason = _interruption(attempt, "HoldReason") or _interruption(attempt, "VacateReason")
-    elif outcome == "Removed" and "EndReason" in attempt:
-        reason = Interruption(attempt["EndReason"], None, None, None)
-    is_last = attempt.get("Attempt") == job.get("NumShadowStarts")
-    ended_with_job = is_last and job.get("RecordTime", 0) - attempt.get("RecordTime", 0) < SHADOW_LOG_DELAY
-    ending = attempt
-    if outcome == "Evicted" and not reason and ended_with_job and job.get("Outcome") == "Removed":
+        reason = _hold(attempt) or _vacating(attempt)
+    elif outcome == "Removed" and attempt.EndReason is not None:
+        reason = Interruption(attempt.EndReason, None, None, None)
+    is_last = attempt.Attempt == job.NumShadowStarts
+    ended_with_job = is_last and (job.RecordTime or 0) - (attempt.RecordTime or 0) < SHADOW_LOG_DELAY
+    ending: Job = attempt
+    if outcome == "Evicted" and not reason and ended_with_job and job.Outcome == "Removed":
         ending = job  # the attempt's record says only that it did not finish; the job's says why
     return ArchivedAttempt(
-        **vars(_execution(attempt)),
-        attempt=attempt.get("Attempt"),
-        ended=attempt.get(TIME),
-        outcome=ending.get("Outcome"),
-        cause=ending.get("Cause"),
+        **vars(_execution(document)),
+        attempt=attempt.Attempt,
+        ended=attempt.timestamp,
+        outcome=ending.Outcome,
+        cause=ending.Cause,
         reason=reason,
     )
 
 
-def _interruption(job: Json, field: str) -> Interruption | None:
-    text, code, subcode = job.get(field), job.get(f"{field}Code"), job.get(f"{field}SubCode")
+def _hold(job: Job) -> Interruption | None:
+    return _interruption(job.HoldReason, job.HoldReasonCode, job.HoldReasonSubCode)
+
+
+def _vacating(job: Job) -> Interruption | None:
+    return _interruption(job.VacateReason, job.VacateReasonCode, job.VacateReasonSubCode)
+
+
+def _interruption(text: str | None, code: int | None, subcode: int | None) -> Interruption | None:
     return Interruption(text, code, subcode, reason_meaning(code, subcode)) if text or code else None
 
 
-def _eviction(job: Json) -> Interruption | None:
+def _eviction(job: Job) -> Interruption | None:
     """The last eviction. HTCondor gives a hold or a removal a vacate reason too."""
-    code = job.get("VacateReasonCode") or MIN_VACATE_CODE
-    return None if code < MIN_VACATE_CODE or code == VacateCode.JOB_REMOVED else _interruption(job, "VacateReason")
+    code = job.VacateReasonCode or MIN_VACATE_CODE
+    return None if code < MIN_VACATE_CODE or code == VacateCode.JOB_REMOVED else _vacating(job)
 
 
-def _end(job: Json) -> JobEnd:
-    outcome = job.get("Outcome")
-    signal = job.get("ExitSignal") if outcome == "Signal" else None
+def _end(job: Job) -> JobEnd:
+    outcome = job.Outcome
+    signal = job.ExitSignal if outcome == "Signal" else None
     code, meaning = exit_code_of(job), outcome_meaning(job)
-    return JobEnd(job.get(TIME), outcome, job.get("Cause"), code, signal, meaning, job.get("EndReason"))
+    return JobEnd(job.timestamp, outcome, job.Cause, code, signal, meaning, job.EndReason)
 
 
-def _shadow_errors(archive: Archive, job: Json, *, is_finished: bool) -> list[ShadowMessage]:
-    errors, id_fields = [], ("ScheddName", "ClusterId", "ProcId")
-    if all(field in job for field in id_fields):
+def _shadow_errors(archive: Archive, job: Job, *, is_finished: bool) -> list[ShadowMessage]:
+    errors, ids = [], {"ScheddName": job.ScheddName, "ClusterId": job.ClusterId, "ProcId": job.ProcId}
+    if None not in ids.values():
         # The log names a job by its number alone, which the schedd may have used before.
-        until = _shadow_log_end(job) if is_finished else None
-        query = all_of(*(term(field, job[field]) for field in id_fields), between(job.get("QDate"), until))
-        events = documents(archive, "events", query, sort=OLDEST_FIRST)
-        errors = [ShadowMessage(event.get(TIME), event.get("ReasonClass"), event.get("Message")) for event in events]
-    if not errors and "LastShadowException" in job:
-        return [ShadowMessage(None, None, job["LastShadowException"])]
+        until = job.RecordTime + SHADOW_LOG_DELAY if is_finished and job.RecordTime else None
+        query = all_of(*map(term, ids, ids.values()), between(job.QDate, until))
+        events = records(archive, "events", Event, query, sort=OLDEST_FIRST)
+        errors = [ShadowMessage(event.timestamp, event.ReasonClass, event.Message) for event in events]
+    if not errors and job.LastShadowException is not None:
+        return [ShadowMessage(None, None, job.LastShadowException)]
     return errors
 
 
-def _jobs_like(job: Json) -> Json:
-    """The query for a job and its peers."""
-    if "Task" not in job:
-        return term("GlobalJobId", job.get("GlobalJobId", ""))
-    return all_of(*(term(field, job[field]) for field in ("Task", "SubTask", "UserName") if field in job))
-
-
-def _peers(archive: Archive, job: Json, *, is_counted: bool) -> Peers | None:
-    others = all_of(_jobs_like(job), but=[term("GlobalJobId", job.get("GlobalJobId", ""))])
+def _peers(archive: Archive, job: Job, *, is_counted: bool) -> Peers | None:
+    names = {"Task": job.Task, "SubTask": job.SubTask, "UserName": job.UserName}
+    alike = (term(field, name) for field, name in names.items() if name is not None)
+    others = all_of(*alike, but=[term("GlobalJobId", job.GlobalJobId or "")])
     # A job that totals leave out is compared with its own class.
-    peers = counted_in(archive, others) if is_counted else all_of(others, term("UsageClass", job["UsageClass"]))
-    subsets = {"jobs": all_of(), "failed": term("JobFailed", 1)}
-    if "Cause" in job:
-        subsets["same_cause"] = term("Cause", job["Cause"])
-    if "Host" in job:
-        subsets["on_host"] = term("Host", job["Host"])
-        subsets["failed_on_host"] = all_of(subsets["on_host"], subsets["failed"])
-    fields = ("LastRunWallClockHr", "QueueHrs", "MemoryMB", "CpuEff")
-    aggs: Json = {field: {"percentiles": {"field": field, "percents": [50, 95]}} for field in fields}
-    aggs["subsets"] = {"filters": {"filters": subsets}}
-    found = aggregate(archive, "jobs", peers, aggs)
-    counts = {name: bucket["doc_count"] for name, bucket in found["subsets"]["buckets"].items()} if found else {}
-    if not counts.get("jobs"):
+    peers = counted_in(archive, others) if is_counted else all_of(others, term("UsageClass", job.UsageClass))
+    failed, on_host = Is("JobFailed", (1,)), Is("Host", (job.Host or "",))
+    counts = [
+        count("Jobs", *where) for where in ([failed], [Is("Cause", (job.Cause or "",))], [on_host], [on_host, failed])
+    ]
+    measures = [*counts, *(rank for ranks in _PEER_PERCENTILES.values() for rank in ranks)]
+    if not (group := next(group_by(archive, "jobs", peers, [], measures), None)):
         return None
+    all_failed, same_cause, there, failed_there = (int(group.total(subset)) for subset in counts)
 
-    def compare(field: str, factor: int = 1) -> PeerComparison:
-        values = job.get(field), found[field]["values"]["50.0"], found[field]["values"]["95.0"]
-        return PeerComparison(
-            *(round(value * factor, 3) if isinstance(value, int | float) else None for value in values)
-        )
+    def compare(value: float | None, field: str, factor: int = 1) -> PeerComparison:
+        values = number(value), *map(group.value, _PEER_PERCENTILES[field])
+        return PeerComparison(*(None if value is None else round(value * factor, 3) for value in values))
 
     return Peers(
-        jobs=counts["jobs"],
-        failed=counts["failed"],
-        same_cause=counts.get("same_cause"),
-        on_host=counts.get("on_host"),
-        failed_on_host=counts.get("failed_on_host"),
-        run_seconds=compare("LastRunWallClockHr", HOUR),
-        wait_seconds=compare("QueueHrs", HOUR),
-        memory_mb=compare("MemoryMB"),
-        cpu_efficiency_percent=compare("CpuEff"),
+        jobs=group.count,
+        failed=all_failed,
+        same_cause=same_cause if job.Cause else None,
+        on_host=there if job.Host else None,
+        failed_on_host=failed_there if job.Host else None,
+        run_seconds=compare(job.LastRunWallClockHr, "LastRunWallClockHr", HOUR),
+        wait_seconds=compare(job.QueueHrs, "QueueHrs", HOUR),
+        memory_mb=compare(job.MemoryMB, "MemoryMB"),
+        cpu_efficiency_percent=compare(job.CpuEff, "CpuEff"),
         left_out=left_out_of(archive, others) if is_counted else [],
     )
-
-
-def _shadow_log_end(job: Json) -> int | None:
-    """Return the time by which a finished job's shadow has logged all that it will."""
-    return job["RecordTime"] + SHADOW_LOG_DELAY if "RecordTime" in job else None

@@ -132,13 +132,9 @@ class Timeline:
         def by(kind: str, time: str, which: Json) -> Iterator[Json]:
             return documents(archive, kind, which, sort=[order(time)], _source=_FIELDS)
 
-        jobs, attempts, start = (
-            counted_in(archive, query),
-            counted_in(archive, query),
-            "JobCurrentStartDate",
-        )
+        jobs, start = counted_in(archive, query), "JobCurrentStartDate"
         yield from self.waits(by("jobs", "QDate", jobs))
-        yield from self.executions(by("jobs", start, jobs), by("attempts", start, attempts))
+        yield from self.executions(by("jobs", start, jobs), by("attempts", start, jobs))
         yield from self.uncounted(by("jobs", start, all_of(query, but=[jobs])))
 
     def uncounted(self, jobs: Iterable[Json]) -> Iterator[TraceSpan]:
@@ -226,7 +222,7 @@ def _step_of(job: Json) -> str:
 
 def _end_of_run(job: Json, start: int) -> int:
     left: int = job.get("RecordTime", start)
-    ran = seconds_of(job, "LastRunWallClockHr")
+    ran = seconds_of(job.get("LastRunWallClockHr"))
     # A job may stay in the queue after its last run: held, waiting again, or with its output spooled.
     return left if ran is None else min(left, start + round(ran))
 

@@ -4,8 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from pydantic import create_model
+
 from archiver.records.fields import Count, Keyword, Measure, described
-from archiver.records.snapshots.model import OTHER, PASS, AtSite, Snapshot, SnapshotPass, weight
+from archiver.records.snapshots.model import OTHER, PASS, WEIGHT_SUFFIX, AtSite, Snapshot, SnapshotPass, weight
 from archiver.records.snapshots.rows import GroupKey, Row, RowSums, key_of
 
 TRENDS = "trends"
@@ -13,6 +15,10 @@ TREND_NAMES = "trend_names"  # the users' names in them, which have a retention 
 PEAK = "Peak"
 MAX_ROWS = 5000  # of one level and hour; the smallest of the rest are added together
 _DECIMALS = 6
+_WEIGHTED = (
+    *("Running", "Idle", "Held", "RunningCores", "RunningGpus", "Pressure", "Pilots"),
+    *("ClaimedCores", "IdleCores", "RetiringCores", "UnavailableCores", "ClaimedGpus", "IdleGpus"),
+)
 
 
 class RollUp(NamedTuple):
@@ -42,15 +48,7 @@ ROLL_UPS = {
 LEVEL_OF_KEY = {"Site": "site", "Type": "type", "UserName": "user", "ScheddName": "schedd"}
 
 
-def _mean(*kinds: str) -> Any:
-    return described(f"The hour's mean of this field of {' or '.join(f'`{kind}`' for kind in kinds)}.")
-
-
-def _peak(gauge: str) -> Any:
-    return described(f"The highest `{gauge}` in one pass.")
-
-
-class Trend(AtSite, Snapshot):
+class _TrendKeys(AtSite, Snapshot):
     """An hour of one kind of snapshot. `@timestamp` is the hour's start. Select one `Kind` and one `Level`.
 
     Means add up over the rows of a level. Peaks do not, so each level has its own.
@@ -68,63 +66,21 @@ class Trend(AtSite, Snapshot):
     Type: Keyword = described("The type of the jobs.")
     UserName: Keyword = described("Their user.")
     ScheddName: Keyword = described("Their schedd.")
-    Running: Measure = _mean("queue")
-    Idle: Measure = _mean("queue")
-    Held: Measure = _mean("queue")
-    RunningCores: Measure = _mean("queue")
-    IdleCores: Measure = _mean("queue", "slots")
-    RunningGpus: Measure = _mean("queue")
-    IdleGpus: Measure = _mean("queue", "slots")
-    Pressure: Measure = _mean("demand")
-    UniquePressure: Measure = _mean("demand")
-    PressureCores: Measure = _mean("demand")
-    Pilots: Measure = _mean("slots")
-    Cores: Measure = _mean("slots")
-    ClaimedCores: Measure = _mean("slots")
-    RetiringCores: Measure = _mean("slots")
-    UnavailableCores: Measure = _mean("slots")
-    MemoryMB: Measure = _mean("slots")
-    ClaimedMemoryMB: Measure = _mean("slots")
-    TotalGpus: Measure = _mean("slots")
-    ClaimedGpus: Measure = _mean("slots")
-    RunningPilots: Measure = _mean("factories")
-    IdlePilots: Measure = _mean("factories")
-    HeldPilots: Measure = _mean("factories")
-    PeakRunning: Measure = _peak("Running")
-    PeakIdle: Measure = _peak("Idle")
-    PeakHeld: Measure = _peak("Held")
-    PeakRunningCores: Measure = _peak("RunningCores")
-    PeakIdleCores: Measure = _peak("IdleCores")
-    PeakRunningGpus: Measure = _peak("RunningGpus")
-    PeakIdleGpus: Measure = _peak("IdleGpus")
-    PeakPressure: Measure = _peak("Pressure")
-    PeakUniquePressure: Measure = _peak("UniquePressure")
-    PeakPressureCores: Measure = _peak("PressureCores")
-    PeakPilots: Measure = _peak("Pilots")
-    PeakCores: Measure = _peak("Cores")
-    PeakClaimedCores: Measure = _peak("ClaimedCores")
-    PeakRetiringCores: Measure = _peak("RetiringCores")
-    PeakUnavailableCores: Measure = _peak("UnavailableCores")
-    PeakMemoryMB: Measure = _peak("MemoryMB")
-    PeakClaimedMemoryMB: Measure = _peak("ClaimedMemoryMB")
-    PeakTotalGpus: Measure = _peak("TotalGpus")
-    PeakClaimedGpus: Measure = _peak("ClaimedGpus")
-    PeakRunningPilots: Measure = _peak("RunningPilots")
-    PeakIdlePilots: Measure = _peak("IdlePilots")
-    PeakHeldPilots: Measure = _peak("HeldPilots")
-    RunningSeconds: Measure = weight("Running")
-    IdleSeconds: Measure = weight("Idle")
-    HeldSeconds: Measure = weight("Held")
-    RunningCoresSeconds: Measure = weight("RunningCores")
-    RunningGpusSeconds: Measure = weight("RunningGpus")
-    PressureSeconds: Measure = weight("Pressure")
-    PilotsSeconds: Measure = weight("Pilots")
-    ClaimedCoresSeconds: Measure = weight("ClaimedCores")
-    IdleCoresSeconds: Measure = weight("IdleCores")
-    RetiringCoresSeconds: Measure = weight("RetiringCores")
-    UnavailableCoresSeconds: Measure = weight("UnavailableCores")
-    ClaimedGpusSeconds: Measure = weight("ClaimedGpus")
-    IdleGpusSeconds: Measure = weight("IdleGpus")
+
+
+def _gauge_fields() -> dict[str, Any]:
+    """Declare a mean and a peak for each gauge of `ROLL_UPS`, and the weighted means that Kibana charts."""
+    kinds = defaultdict(list)
+    for kind, roll_up in ROLL_UPS.items():
+        for gauge in roll_up.gauges:
+            kinds[gauge].append(f"`{kind}`")
+    fields = {gauge: described(f"The hour's mean of this field of {' or '.join(kinds[gauge])}.") for gauge in kinds}
+    fields |= {PEAK + gauge: described(f"The highest `{gauge}` in one pass.") for gauge in kinds}
+    fields |= {gauge + WEIGHT_SUFFIX: weight(gauge) for gauge in _WEIGHTED}
+    return {name: (Measure, field) for name, field in fields.items()}
+
+
+Trend = create_model("Trend", __base__=_TrendKeys, __doc__=_TrendKeys.__doc__, **_gauge_fields())
 
 
 def without_user(row: dict[str, Any]) -> dict[str, Any]:

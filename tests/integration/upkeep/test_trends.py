@@ -12,6 +12,7 @@ from archiver.cli import app
 from archiver.config import Config
 from archiver.core.times import DAY, HOUR
 from archiver.ingest.opening import open_pipeline
+from archiver.ingest.sampling.queue import JOB_GAUGES
 from archiver.records.snapshots.registry import GAUGE_KINDS
 from archiver.records.snapshots.rows import Row, documents, key_of, pass_row
 from archiver.store.templates import install_templates
@@ -73,7 +74,8 @@ def seconds(timestamp):
 
 def jobs(user, running, site="A", schedd="s1", **more):
     key = key_of(ScheddName=schedd, Type="other", UserName=user, Task=more.pop("task", "t"), Site=site)
-    return Row("group", key, {"Running": running, "RunningCores": 4 * running, "RunningGpus": running, **more})
+    gauges = dict.fromkeys(JOB_GAUGES, 0) | {"Running": running, "RunningCores": 4 * running, "RunningGpus": running}
+    return Row("group", key, gauges | more)
 
 
 def one_pass(at, *rows, kind="queue", interval=180, missing=(), answered=1, closed=True):
@@ -148,6 +150,16 @@ def test_a_short_retention_waits_for_the_last_hour_of_an_index(stored, monkeypat
             stored.run("retention")
         assert len(stored.dated_indices("queue")) == indices
         assert stored.rows("total", "", "Running", hour=monday - HOUR) == running
+
+
+def test_a_gauge_that_a_pass_lacks_is_unknown_and_not_0(stored):
+    unmeasured = jobs("ann", 2, RunningGpus=None)
+    stored.store(
+        one_pass(RECENT, unmeasured), one_pass(RECENT + 180, jobs("ann", 6)), one_pass(RECENT + HOUR, unmeasured)
+    )
+    stored.run("retention")
+    assert stored.rows("total", "", "Running", "RunningGpus") == {None: (4, 6)}
+    assert stored.rows("total", "", "Running", "RunningGpus", hour=RECENT + HOUR) == {None: (2, None)}
 
 
 def test_a_pass_that_two_releases_stored_counts_once(stored):

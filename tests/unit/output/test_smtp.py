@@ -9,7 +9,7 @@ from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 from pydantic import ValidationError
 
-from archiver.config.mail import MailSettings
+from archiver.config.settings import MailSettings
 from archiver.core.errors import ArchiverError, UsageError
 from archiver.demo.server import free_port
 from archiver.output.smtp import send_mail

@@ -9,7 +9,7 @@ import pytest
 from pydantic import ValidationError
 from starlette.requests import Request
 
-from archiver.config.web import WebSettings
+from archiver.config.settings import WebSettings
 from archiver.core.errors import UsageError
 from archiver.demo.server import free_port
 from archiver.web.access import Doorkeeper

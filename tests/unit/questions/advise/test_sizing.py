@@ -5,6 +5,8 @@ from archiver.questions.advise.question import LowerBound, advise, limit_reached
 from archiver.questions.advise.sizing import Peaks
 from archiver.questions.advise.submit_lines import comment
 from archiver.questions.advise.wording import advice_blocks
+from archiver.records.jobs.model import Job
+from archiver.store.searches import read_as
 from benchmarks import advice as benchmark
 from benchmarks import workload
 
@@ -100,7 +102,7 @@ def test_bounds_other_failures_workers_and_managers_are_no_measurements():
     ],
 )
 def test_which_limit_stopped_a_job(fields, limit):
-    assert limit_reached(job(**fields)) == limit
+    assert limit_reached(read_as(Job, job(**fields))) == limit
 
 
 def test_runs_of_one_dag_are_pooled_and_cms_gets_its_own_wall_time():
