@@ -101,7 +101,7 @@ def evaluate(jobs: Iterator[dict], share: float = 0.5, min_jobs: int = question.
         earlier, later = split(step_jobs, share)
         later, step = list(filter(is_scorable, later)), question.StepStatistics()
         for job in earlier:
-            step.add_job(job)
+            step.add_job(read_as(Job, job), job)
         advised = step.advise(Goal.WASTE, min_jobs)
         if not (memory := advised.memory_mb):
             counts.update(declined_steps=1, declined_jobs=len(later))

@@ -19,7 +19,7 @@ _MAX_CLAUSE_CHARACTERS = 500
 
 def rejection_of(state: PoolSnapshot, request: Queue) -> str:
     """Why the negotiator turned these jobs away, or nothing if it has not lately. A job keeps the text for ever."""
-    period = max(((row.LastNegotiationCyclePeriod0 or 0) for row in state.negotiators), default=0)
+    period = max((row.LastNegotiationCyclePeriod0 or 0 for row in state.negotiators), default=0)
     is_recent = state.at - (request.LastRejMatchTime or 0) <= max(_REJECTION_SECONDS, 3 * period)
     return (request.LastRejMatchReason or "") if is_recent else ""
 
@@ -50,11 +50,7 @@ def limit_or_quota(state: PoolSnapshot, request: Queue) -> Reason | None:
 
 def _group_at_quota(state: PoolSnapshot, request: Queue) -> Negotiator | None:
     """The jobs' group, or one above it, if that has no room in its quota in any of the jobs' pools."""
-    own, cores, pools = (
-        (request.AccountingGroup or ""),
-        request.RequestCpus or 1,
-        state.pools_of(request),
-    )
+    own, cores, pools = request.AccountingGroup or "", request.RequestCpus or 1, state.pools_of(request)
     full = [
         row
         for row in state.quotas
@@ -135,7 +131,7 @@ def low_priority(state: PoolSnapshot, request: Queue, sites: Collection[str | No
     own = next((row for row in mine if (row.AccountingGroup or "").lower() == group), next(iter(mine), None))
     rivals = {submitter_of(row) for row in state.others if row.RunningCores and row.Site in sites}
     better = [
-        UserShare((row.UserName or ""), row.WeightedResourcesUsed or 0, row.Priority or 0)
+        UserShare(row.UserName or "", row.WeightedResourcesUsed or 0, row.Priority or 0)
         for row in sorted(rows, key=lambda row: row.Priority or 0)
         if own
         and (row.Pool, row.NegotiatorName, row.AccountingGroup) == (own.Pool, own.NegotiatorName, own.AccountingGroup)
