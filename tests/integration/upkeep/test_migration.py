@@ -9,7 +9,7 @@ from tests.integration.archive import Archive
 from tests.lab import wait_until
 from tests.lab.release import FORMAT_1, FORMAT_2, run_release
 from tests.lab.support import CHECKOUT, output_of
-from tests.transfers import file_result, transfers
+from tests.transfers import result, transfers
 
 DAY = 86400
 
@@ -29,7 +29,7 @@ def test_an_upgrade_is_install_and_restart(each_archive, make_prefix, tmp_path, 
     history = output_of([sys.executable, CHECKOUT / "benchmarks/make-varied-history", 150])
     history += record(1, NumShadowStarts=1, Args='"--api_key s3cr3t-0f-0ld"')
     history += record(1, NumShadowStarts=1, EpochWriteDate=END).replace("*** Offset = 0", "*** EPOCH")
-    history += transfers(1, file_result(), written=END - 50) if commit == FORMAT_2 else ""
+    history += transfers(1, result(), written=END - 50) if commit == FORMAT_2 else ""
     assert run_release("backfill", "-", *old.flags, stdin=history, commit=commit).status == 0
     fresh.run("backfill", "-", stdin=history)
 

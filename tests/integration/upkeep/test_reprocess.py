@@ -45,7 +45,7 @@ def test_a_reprocessed_archive_equals_a_fresh_one(each_archive, make_prefix, tmp
     released_backfill(old, history, env)
     fresh.run("backfill", "-", stdin=history, env=env)
     total = len(fresh.ids()) + 2
-    assert schema_warnings(old) == [f"jobs of an older schema: {total}"]
+    assert schema_warnings(old) == [f"jobs of an older schema: {total - 1}", "attempts of an older schema: 1"]
 
     before = old.server.hits(f"{old.prefix}-*"), old.server.request("GET", f"/{old.jobs}/_mapping")
     assert reprocess(old, "--dry-run", env=env) == {"changed": total, "moved": 3, "dry_run": True}
