@@ -153,7 +153,7 @@ def test_a_short_retention_waits_for_the_last_hour_of_an_index(stored, monkeypat
 
 
 def test_a_gauge_that_a_pass_lacks_is_unknown_and_not_0(stored):
-    unmeasured = jobs("ann", 2, RunningGpus=None)
+    unmeasured = jobs("ann", 2)._replace(values={"Running": 2})
     stored.store(
         one_pass(RECENT, unmeasured), one_pass(RECENT + 180, jobs("ann", 6)), one_pass(RECENT + HOUR, unmeasured)
     )

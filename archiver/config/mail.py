@@ -1,5 +1,0 @@
-"""Moved to `settings`."""
-
-from archiver.config.settings import MailSettings
-
-__all__ = ["MailSettings"]
