@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 import pyarrow.parquet
 import pytest
 
+from archiver.records.fields import SCHEMA_VERSION
 from tests.ads import END, ad, job_id, record
 from tests.constraints import awkward_history
 from tests.integration.archive import Archive
@@ -197,7 +198,11 @@ def test_an_archive_moves_to_opensearch_and_back_unchanged(source, exported, ope
     moved, back = (Archive(server, make_prefix(), tmp_path / server.kind) for server in (opensearch, source.server))
     original = stored(source)
     assert moved.counts("backfill", "-", stdin="".join(exported.values())) == (len(original), len(original), 0, 0)
-    assert stored(moved) == original
+    # The one document of an earlier release is migrated on the way in.
+    older, arrived = ("-jobs-2023.11", job_id(800)), stored(moved)
+    assert (original[older][1]["schema_version"], arrived[older][1]["schema_version"]) == (1, SCHEMA_VERSION)
+    original[older] = arrived[older]
+    assert arrived == original
     for kind in KINDS:
         moved.run("query", "--kind", kind, "-o", tmp_path / f"{kind}.jsonl")
     back.run("backfill", *tmp_path.glob("*.jsonl"))
