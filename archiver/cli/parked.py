@@ -14,7 +14,6 @@ from archiver.core.logs import log
 from archiver.daemon.loop import Summary
 from archiver.ingest.opening import open_pipeline
 from archiver.state import State
-from archiver.state.parked import PARKED
 from archiver.store.indices import refresh
 from archiver.store.templates import install_templates
 from archiver.upkeep.retrying import retry_parked
@@ -33,8 +32,6 @@ def retry(config: Config, force: ForceFlag = False, as_json: JsonFlag = False) -
     counts, problems = retry_parked(pipeline, from_any_server=True, force=force)
     for problem in problems:
         log.error(problem)
-    if not problems:
-        pipeline.state.forget_source(str(PARKED))
     refresh(pipeline.client)
     print_summary(Summary(counts), as_json=as_json)
 
@@ -55,8 +52,6 @@ def drop(
         problem = f"nothing was deleted: the records that wait for {index}, {waiting:,} in all, may have no other copy"
         raise UsageError(problem, "Give --yes to delete them for good.")
     dropped = state.parked.drop(index)
-    if not state.parked.waiting():
-        state.forget_source(str(PARKED))
     if as_json:
         print_json({"dropped": dropped})
     else:

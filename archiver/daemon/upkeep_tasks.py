@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Mapping
+from functools import partial
 
 from archiver.config import Config
 from archiver.config.recorded import EXPIRING
@@ -50,12 +51,14 @@ def templates_task(config: Config, *, force: bool = False) -> ScheduledTask:
 
 
 def closing_stages(config: Config, *, once: bool) -> list[Stage]:
-    """Return the tasks that follow the archiving. A command also makes its work searchable before it ends."""
-    timeout = config.history.timeout
-    parked = ScheduledTask(PARKED, _retry_parked, min(config.interval, _MAX_PARKED_INTERVAL), timeout)
+    """Return the tasks that follow the archiving. A command also makes its work searchable before it ends.
+
+    `status` lists them only for the daemon, since a command reports their problems itself.
+    """
+    task = partial(ScheduledTask, heartbeat_timeout=config.history.timeout, tracked=not once)
+    parked = task(PARKED, _retry_parked, min(config.interval, _MAX_PARKED_INTERVAL))
     interval = config.interval if config.history.transfers else HOUR  # a backfill may have brought some
-    link = _link_and_refresh if once else _link
-    links = ScheduledTask(TRANSFER_LINKS, link, interval, timeout, retry_timeout=config.give_up_after, tracked=not once)
+    links = task(TRANSFER_LINKS, _link_and_refresh if once else _link, interval, retry_timeout=config.give_up_after)
     return [[parked], [links]]
 
 
@@ -63,6 +66,8 @@ def _retry_parked(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
     counts, problems = retry_parked(pipeline)
     if counts.read:
         log.info("archived parked records", **counts.summary())
+    if not problems and pipeline.state.parked.size:  # a command also clears what a daemon has reported
+        pipeline.state.forget_source(str(PARKED))
     return TaskResult(counts, problems)
 
 
