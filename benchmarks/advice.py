@@ -33,7 +33,7 @@ def history_jobs(path: Path) -> Iterator[dict]:
         ads = read_raw_ads(stream, str(path))
         while batch := list(islice(ads, 500)):
             for document in converter.convert(batch, "benchmark").documents:
-                if document.place.kind == "jobs":
+                if document.key.kind == "jobs":
                     yield {name: value for name, value in document.body.items() if name != "custom"}
 
 

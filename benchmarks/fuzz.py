@@ -76,7 +76,7 @@ def check_documents(converter: Converter, data: bytes) -> None:
         orjson.dumps(document.body)
     for document in converted.documents:
         assert orjson.loads(orjson.dumps(document.body)) == document.body
-        (Attempt if document.place.kind == "attempts" else Job).model_validate(document.body, strict=True)
+        (Attempt if document.key.kind == "attempts" else Job).model_validate(document.body, strict=True)
 
 
 def main() -> None:

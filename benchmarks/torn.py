@@ -60,7 +60,7 @@ def read_remotely(pool, history, *, tool=False, state=None):
         state = state or State(Path(directory))
         ads = [raw for batch in HistorySync(reader, state, "", list).all_records(ALL_TIME) for raw in batch.ads]
         documents = Converter(Config(), archiving=False).convert(ads, "").documents
-        return {document.place.id: document.body for document in documents}, state.gaps.open()
+        return {document.key.id: document.body for document in documents}, state.gaps.open()
 
 
 def measure(pool, records, seed, **options):

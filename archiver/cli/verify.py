@@ -62,9 +62,9 @@ def _print_comparisons(comparisons: Mapping[str, verifying.Comparison], *, as_js
         for source, comparison in by_source
     ]
     missing = [
-        {"source": source, "id": place.id, "ended": iso_time(place.time) if place.time else None}
+        {"source": source, "id": key.id, "ended": iso_time(key.time) if key.time else None}
         for source, comparison in by_source
-        for place in comparison.missing
+        for key in comparison.missing
     ]
     doubled = [{"source": source, "id": key} for source, comparison in by_source for key in sorted(comparison.doubled)]
     if as_json:

@@ -112,7 +112,7 @@ def _sample(pipeline: Pipeline, at: int, *, once: bool) -> TaskResult:
         rows = list(pass_documents([sample], at, sample.covers or sample.interval))
     stored = _store_pass(pipeline, _POOL, rows)
     result.counts.add(stored)
-    if rows and not stored.parked and (warning := move_now_aliases(pipeline.client, rows[-1].place.time)):
+    if rows and not stored.parked and (warning := move_now_aliases(pipeline.client, rows[-1].key.time)):
         result.warnings.append(warning)
     return result
 

@@ -18,7 +18,7 @@ from archiver.ingest.sources.history.query import BrokenToolError, History
 from archiver.ingest.sources.history.reader import HistoryReader
 from archiver.ingest.sources.history.sync import HistorySync, NeedsCatchUpError
 from archiver.ingest.sources.history.transfers import TransferReader
-from archiver.records.document import Place
+from archiver.records.document import DocumentKey
 from archiver.state.source_id import SourceId, SourceKind
 from archiver.store import lookup
 from archiver.store.query import term
@@ -28,28 +28,26 @@ _POLL_SECONDS = 0.5
 _PER_JOB_TURN_SECONDS = 60
 
 
-def compare_with_archive(pipeline: Pipeline, places: Sequence[Place]) -> lookup.Differences:
+def compare_with_archive(pipeline: Pipeline, keys: Sequence[DocumentKey]) -> lookup.Differences:
     """Compare records with the archive, apart from those that have expired."""
-    return lookup.compare(
-        pipeline.client, [place for place in places if not pipeline.admission.expiry.is_expired(place)]
-    )
+    return lookup.compare(pipeline.client, [key for key in keys if not pipeline.admission.expiry.is_expired(key)])
 
 
-def _places_to_write(pipeline: Pipeline, places: Sequence[Place]) -> Sequence[Place]:
+def _keys_to_write(pipeline: Pipeline, keys: Sequence[DocumentKey]) -> Sequence[DocumentKey]:
     """Return the records that are not known to be stored once, or parked. Writing a doubled one repairs it."""
     try:
-        differences = compare_with_archive(pipeline, places)
+        differences = compare_with_archive(pipeline, keys)
     except lookup.CannotReadError:
         warn_throttled("this user may not read the archive, so the whole history is sent again")
-        return places
+        return keys
     return pipeline.state.parked.not_parked(
         pipeline.config.archive_id, [*differences.missing, *differences.doubled, *differences.unreadable]
     )
 
 
-def _in_closed_months(pipeline: Pipeline, places: Sequence[Place]) -> Sequence[Place]:
+def _in_closed_months(pipeline: Pipeline, keys: Sequence[DocumentKey]) -> Sequence[DocumentKey]:
     try:
-        return compare_with_archive(pipeline, places).unreadable
+        return compare_with_archive(pipeline, keys).unreadable
     except lookup.CannotReadError:
         return []
 
@@ -72,7 +70,7 @@ def history_sync(pipeline: Pipeline, daemon: Daemon, kind: str, *, use_tool: boo
         reader,
         pipeline.state,
         pipeline.config.archive_id,
-        partial(_places_to_write, pipeline),
+        partial(_keys_to_write, pipeline),
         partial(_in_closed_months, pipeline),
         partial(_last_archived, pipeline, reader.name, kind),
     )

@@ -90,7 +90,7 @@ class _PoolAtTime:
             queue = sample_queue(self.sampler.normaliser, self._queue(schedd), schedd, POOL)
             queue.statistics = self._statistics(schedd, queue)
             sample.add("queue", schedd, queue)
-            yield from (event for event in queue.events if event.place.time > self.time - self.interval)
+            yield from (event for event in queue.events if event.key.time > self.time - self.interval)
         sample.add("slots", POOL, group_pilots(map(self._slot, self.pilots), _SITE_ATTRIBUTES, self.time))
         sample.add("negotiators", POOL, {POOL: [self._cycle(), *filter(None, self._accounts())]})
         sample.add("factories", POOL, list(self._entries()))

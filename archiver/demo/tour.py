@@ -31,7 +31,7 @@ from archiver.questions.measures import CORE_HOURS, FAILURE_RATE
 from archiver.questions.report.question import answer_dashboards
 from archiver.questions.totals import counted_in, left_out_of
 from archiver.questions.wording import left_out_notes, omission_warnings
-from archiver.records.document import Place
+from archiver.records.document import DocumentKey
 from archiver.store.archive import Archive
 from archiver.store.indices import refresh
 from archiver.store.query import all_of, term
@@ -65,7 +65,7 @@ class Tour:
         self._pipeline = open_pipeline(self.config)
         install_templates(self._pipeline.client, self.config)
         # The files may hold no job that can be stored, and an archive without any index cannot be read.
-        self._pipeline.client.create_index(Place("jobs", "", 0).index_name(self.config.index_prefix))
+        self._pipeline.client.create_index(DocumentKey("jobs", "", 0).index_name(self.config.index_prefix))
 
     def archive(self, progress_bar: Callable[[], contextlib.AbstractContextManager[Progress]]) -> None:
         if self._paths:

@@ -11,7 +11,7 @@ from archiver.core.errors import IncompleteError, StateError
 from archiver.core.text import first_few
 from archiver.core.times import ALL_TIME, DAY
 from archiver.doctor.findings import Finding, Subject
-from archiver.records.document import HISTORY_KINDS, UNDATED, Place, period_unit
+from archiver.records.document import HISTORY_KINDS, UNDATED, DocumentKey, period_unit
 from archiver.records.kinds import INDEX_KINDS
 from archiver.state import State
 from archiver.state.field_budget import FieldBudget
@@ -37,7 +37,7 @@ def check_indices(subject: Subject, client: Client, _config: Config) -> Iterator
     }
     for kind in INDEX_KINDS:
         indices = with_our_names(is_closed, client.prefix, kind)
-        current = Place(kind, "", int(time.time())).index_name(client.prefix)
+        current = DocumentKey(kind, "", int(time.time())).index_name(client.prefix)
         if indices and is_managed_index(client, indices[-1]) is False:
             yield subject.error(
                 "indices",
@@ -134,7 +134,7 @@ def check_custom_fields(subject: Subject, client: Client, config: Config) -> Ite
     indices = open_indices(client, "jobs")
     if not indices:
         return
-    current = Place("jobs", "", int(time.time())).index_name(client.prefix)
+    current = DocumentKey("jobs", "", int(time.time())).index_name(client.prefix)
     index = current if current in indices else indices[-1]
     used, at_limit = len(custom_fields_of(client, index)), []
     with contextlib.suppress(StateError):  # the check of the state directory says why

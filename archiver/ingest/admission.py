@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from archiver.config import Config
 from archiver.core.errors import StateError
-from archiver.records.document import Document, Place, StoredVersion
+from archiver.records.document import Document, DocumentKey, StoredVersion
 from archiver.records.erasures import ERASED, Erasures, may_be_anothers
 from archiver.records.snapshots.trends import TREND_NAMES, TRENDS, without_user
 from archiver.records.transfers.documents import may_name_erased_person, without_free_text
@@ -31,10 +31,10 @@ class Admission:
     def admit(self, documents: Iterable[Document], turned_away: TurnedAway) -> Iterator[Document]:
         """Yield the documents that may be stored, in the form in which they may. Call `reload` first."""
         for document in documents:
-            kind, _, time = document.place
+            kind, _, time = document.key
             if reason := self.reason_against(document):
                 turned_away.append((document, reason))
-            elif kind == TRENDS and self.expiry.is_expired(Place(TREND_NAMES, "", time)):
+            elif kind == TRENDS and self.expiry.is_expired(DocumentKey(TREND_NAMES, "", time)):
                 yield document._replace(body=without_user(document.body))
             elif kind == "transfers" and may_name_erased_person(document, self.erasures):
                 yield without_free_text(document)
@@ -44,21 +44,21 @@ class Admission:
     def reason_against(self, document: Document) -> str | None:
         if self.erasures.covers(document):
             return ERASED
-        return EXPIRED if self.expiry.is_expired(document.place) else None
+        return EXPIRED if self.expiry.is_expired(document.key) else None
 
     def review(self, items: Iterable[BulkItem]) -> dict[BulkItem, str]:
         """Return the admitted items that have been erased or have expired since, each with the reason."""
         has_changed = self.reload()
-        doubtful = (item for item in items if has_changed or self.expiry.is_expired(item.place))
+        doubtful = (item for item in items if has_changed or self.expiry.is_expired(item.key))
         return {item: reason for item in doubtful if (reason := self.reason_against(item.document()))}
 
     def take_back(self, turned_away: TurnedAway) -> None:
         """Delete the stored copies of erased records. A writer may have died while they were on their way."""
         erased = [each for each, reason in turned_away if reason == ERASED and not may_be_anothers(each.body)]
         with contextlib.suppress(CannotReadError):
-            versions = stored_versions(self._client, [each.place for each in erased])
+            versions = stored_versions(self._client, [each.key for each in erased])
             copies = [
-                StoredVersion(each.place.index_name(self._client.prefix), each.place.id, version)
+                StoredVersion(each.key.index_name(self._client.prefix), each.key.id, version)
                 for each, version in zip(erased, versions, strict=True)
                 if version == each.version
             ]

@@ -23,7 +23,7 @@ from archiver.core.times import ALL_TIME, TimeRange
 from archiver.ingest.hooks import HookError, HookRunner
 from archiver.ingest.transfer_conversion import TransferConverter
 from archiver.records import schema1
-from archiver.records.document import Document, Place, StoredVersion, full_body
+from archiver.records.document import Document, DocumentKey, StoredVersion, full_body
 from archiver.records.erasures import ERASED, people_in
 from archiver.records.exported import DamagedDocumentError, read_exported
 from archiver.records.fields import SCHEMA_VERSION, field_types
@@ -38,7 +38,7 @@ from archiver.records.unsearchable import unsearchable_names
 _GROUP_SIZE = 8
 _JOB_ID = re.compile(r"(?<![\w@.-])[\w@.-]{1,255}#\d+\.\d+#\d+")
 _UNQUOTED_JOB_ID = re.compile(r"(?i)globaljobid\s*=\s*[\w@.-]+#")
-_NO_PLACE = Place("jobs", "", 0)
+NO_KEY = DocumentKey("jobs", "", 0)
 _TORN = (
     "a torn record: a crash or a full disk cut it short. The job after it was read. If `condor-archiver job` does not "
     "find this one, backfill its per-job file, or copy its lines from the history file and backfill those"
@@ -166,12 +166,12 @@ class Converter:
                 return None
             if document.body["schema_version"] == SCHEMA_VERSION and not (self.normaliser.privacy.active or self.hooks):
                 return document._replace(body=without_secrets(document.body))
-            stored = StoredVersion("", document.place.id, 0)
-            again = self.convert_again(document.place.kind, full_body(document.body), stored)
+            stored = StoredVersion("", document.key.id, 0)
+            again = self.convert_again(document.key.kind, full_body(document.body), stored)
         except Exception as error:  # noqa: BLE001 - one line that trips a bug must not hold up the others
             cause = error if isinstance(error, DamagedDocumentError) else f"reading it gave {type(error).__name__}"
             # Nothing of the line is kept, since it has not passed the rules on secrets and privacy.
-            stub = Document(_NO_PLACE, {"line": _origin(raw)}, 0, _origin(raw))
+            stub = Document(NO_KEY, {"line": _origin(raw)}, 0, _origin(raw))
             result.refused.append((stub, f"a damaged document: {cause}. Export it again, and backfill that"))
             return None
         return again._replace(rank=document.rank, origin=document.origin, replaces=None)
@@ -223,7 +223,7 @@ class Converter:
         # This tells torn parts apart, and stays the same when the file is rotated.
         next_ids = _JOB_ID.findall(raw.text)
         body["torn"] = {"lines": len(torn_part.splitlines()), "before": next_ids[-1] if next_ids else ""}
-        return Document(_NO_PLACE, body, 0, _origin(raw))
+        return Document(NO_KEY, body, 0, _origin(raw))
 
     def _normalise(self, records: list[tuple[RawAd, Ad]]) -> list[tuple[RawAd, Ad, Document]]:
         _load_functions_for(each for _, ad in records for each in ad.expressions.values())
@@ -238,7 +238,7 @@ class Converter:
         if ad.unparsed or ad.trimmed:
             _warn_of_damage(raw, ad)
         if reason := _reason_to_refuse(raw, ad, document):
-            result.refused.append((document._replace(place=_NO_PLACE), reason))
+            result.refused.append((document._replace(key=NO_KEY), reason))
             return False
         if reason := self._reason_to_filter(raw, document):
             result.filtered[reason] += 1
@@ -248,7 +248,7 @@ class Converter:
         may_be_queued = raw.role is AdKind.UNKNOWN and raw.form is not Format.DOCUMENT
         if self.archiving and may_be_queued and document.body.get("JobStatus") in IN_QUEUE:
             return "unfinished"
-        return None if self.times.includes(document.place.time) else "outside_range"
+        return None if self.times.includes(document.key.time) else "outside_range"
 
 
 def _load_functions_for(expressions: Iterable[Expression]) -> None:
@@ -271,7 +271,7 @@ def _with_archived_field(document: Document, archived: dict[str, object], ad: Ad
 def _failed_conversion(raw: RawAd, error: Exception) -> tuple[Document, str]:
     """Only the id is kept, since nothing else has passed the rules on secrets and privacy."""
     named, origin = _JOB_ID.search(raw.text), _origin(raw)
-    stub = Document(_NO_PLACE, {"GlobalJobId": named[0] if named else origin}, 0, origin)
+    stub = Document(NO_KEY, {"GlobalJobId": named[0] if named else origin}, 0, origin)
     return stub, f"conversion failed with {type(error).__name__}: please report this"
 
 
@@ -296,7 +296,7 @@ def _reason_to_refuse(raw: RawAd, ad: Ad, document: Document) -> str | None:
         )
     if raw.form is Format.JSON and EXPORT_KEY in ad.values:
         return "an exported document among other text: backfill a file that has only the lines of `query`"
-    if not document.place.id:
+    if not document.key.id:
         if _UNQUOTED_JOB_ID.search(raw.text):
             return "text without quotes, as -af prints it: save the jobs again with `condor_history -long`"
         return "no job identity: the ad lacks a usable GlobalJobId; save whole ads, or add that to -attributes"

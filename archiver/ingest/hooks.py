@@ -124,7 +124,7 @@ class HookRunner:
 
     def apply(self, document: Document) -> Document | None:
         """Return the document with the hooks' fields, or None if a hook drops it. Raise `HookError` if one fails."""
-        if document.place.kind != "jobs":
+        if document.key.kind != "jobs":
             return document
         added, error = self._call(document.body)
         if error:

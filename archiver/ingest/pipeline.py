@@ -108,7 +108,7 @@ class Pipeline:
         """Yield the documents whose index has our mapping. Every release has installed the templates of jobs."""
         is_mapped = cache(partial(prepare_index, self.client, self.config))
         for document in documents:
-            kind, index = document.place.kind, document.place.index_name(self.client.prefix)
+            kind, index = document.key.kind, document.key.index_name(self.client.prefix)
             if kind in JOB_KINDS or document.replaces or is_mapped(kind, index):
                 yield document
             else:
@@ -166,13 +166,13 @@ class Pipeline:
         stored, already_there = outcomes.stored, outcomes.already_there
         blocked = list(outcomes.blocked)
         for document, cause in self._admitted_refusals(converted.held, converted):
-            warn_throttled("a hook failed; the job is held back until it works", job=document.place.id, cause=cause)
+            warn_throttled("a hook failed; the job is held back until it works", job=document.key.id, cause=cause)
             blocked.append(Blocked(document, HOOKS, f"a failed hook: {cause}. {_HOOK_REMEDY}"))
         filtered = +converted.filtered  # drops zero counts
         counts = Counts(len(stored), len(already_there), len(refused), filtered, parked=len(blocked))
         if counts.read:
             totals = {"stored": len(stored), "already_there": len(already_there), "filtered": filtered.total()}
-            newest = max((place.time for place in stored + already_there), default=0)
+            newest = max((key.time for key in stored + already_there), default=0)
             self.state.count(source, totals | {"dead": len(refused)}, newest)
         if blocked:
             self.state.parked.add(self.config, source, blocked, parked_limit)
@@ -181,7 +181,7 @@ class Pipeline:
     def _within_index_limit(self, documents: Iterable[Document], result: Converted) -> Iterator[Document]:
         months = old_months.OldMonths(self.client)
         for document in documents:
-            if months.allows(document.place):
+            if months.allows(document.key):
                 yield document
             else:
                 result.refused.append((document, old_months.REFUSAL))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from archiver.classad.model import Ad, RawAd
 from archiver.classad.transfer_records import FileResults, add_job_attributes, record_id
 from archiver.records.dates import as_date
-from archiver.records.document import Document, Place, schedd_of
+from archiver.records.document import Document, DocumentKey, schedd_of
 from archiver.records.erasures import people_in
 from archiver.records.jobs.normalise import Normaliser
 from archiver.records.transfers.documents import TransferNormaliser, without_free_text
@@ -44,7 +44,7 @@ class TransferConverter:
         if not results.is_whole or ad.unparsed or (results.files and not record):
             numbers = {name: job.get(name.lower()) for name in ("ClusterId", "ProcId", "EpochWriteDate")}
             body = {name: number for name, number in numbers.items() if type(number) is int}
-            stub = Document(Place("transfers", "", 0), body | {"Direction": results.direction}, 0, origin)
+            stub = Document(DocumentKey("transfers", "", 0), body | {"Direction": results.direction}, 0, origin)
             converted.refused.append((stub, _NOT_WHOLE if record else _NO_IDENTITY))
         elif not (results.files or results.repeated):
             converted.filtered["no_files"] = 1

@@ -26,12 +26,12 @@ def flag_distrusted(document: Document, ad: Ad, dates: dict[str, Any]) -> None:
     """Note in the document the `dates` that were taken from its ad, and an id that is another job's."""
     body, invalid, flags = document.body, dict(dates), []
     if not ad.expressions.keys().isdisjoint(_SPELLING):  # these have values only now
-        invalid |= take_distrusted_dates(ad, end_of(document.place.kind, ad.values))
+        invalid |= take_distrusted_dates(ad, end_of(document.key.kind, ad.values))
     if invalid:
         flags.append(DISTRUSTED_DATE)
         for name in invalid:
             body.pop(name, None)
-    if document.place.id and (job_id := job_id_of(ad.values)) != ad.values["globaljobid"]:
+    if document.key.id and (job_id := job_id_of(ad.values)) != ad.values["globaljobid"]:
         flags.append(DISTRUSTED_ID)
         invalid["GlobalJobId"], body["GlobalJobId"] = ad.values["globaljobid"], job_id
     if flags:
@@ -50,4 +50,4 @@ def distrusted_times(document: Document) -> set[int]:
     if DISTRUSTED_DATE not in document.body.get("flags", ()):
         return set()
     invalid = document.body.get("invalid", {})
-    return {as_date(invalid.get(name)) for name in _SPELLING.values()} - {0, document.place.time}
+    return {as_date(invalid.get(name)) for name in _SPELLING.values()} - {0, document.key.time}

@@ -33,7 +33,7 @@ LOCATING_ATTRIBUTES = {
 }
 
 
-class Place(NamedTuple):
+class DocumentKey(NamedTuple):
     """A document's kind, id and time, which decide its index."""
 
     kind: str
@@ -56,7 +56,7 @@ class StoredVersion(NamedTuple):
 
 
 class Document(NamedTuple):
-    place: Place
+    key: DocumentKey
     body: dict[str, Any]
     rank: int = 1  # of two records with the same end, the fuller one wins
     origin: str = ""
@@ -66,19 +66,19 @@ class Document(NamedTuple):
     @property
     def version(self) -> int:
         """The server keeps the highest version that it is sent, so the same record wins in any order."""
-        body, place = self.body, self.place
+        body, key = self.body, self.key
         # An import from adstash keeps the oldest layout, so that it replaces nothing that came from HTCondor.
-        is_ranked = place.kind in HISTORY_KINDS and "adstash" not in body.get("flags", ())
+        is_ranked = key.kind in HISTORY_KINDS and "adstash" not in body.get("flags", ())
         schema = body.get("schema_version", 1) if is_ranked else 1
         # A mixture may have the torn record's time of update, which must not let it outrank the job's true record.
         updated = 0 if "maybe_torn" in body.get("flags", ()) else body.get("CRAB_PostJobLastUpdate")
-        return make_version(schema, place.time, updated, self.rank)
+        return make_version(schema, key.time, updated, self.rank)
 
 
 def snapshot_document(kind: str, key: str, at: int, record: Record) -> Document:
     """Make the document of a snapshot row. `key` tells the row from the others of its kind at that time."""
     body = record.model_dump(exclude_none=True, by_alias=True)
-    return Document(Place(kind, key, at), body | {"@timestamp": iso_time(at), "schema_version": SCHEMA_VERSION})
+    return Document(DocumentKey(kind, key, at), body | {"@timestamp": iso_time(at), "schema_version": SCHEMA_VERSION})
 
 
 def period_unit(kind: str) -> str:
@@ -131,7 +131,7 @@ def submit_time(job_id: str) -> int:
     return date_from_text(parts[2]) if len(parts) > 2 else 0
 
 
-def locate(kind: str, values: Mapping[str, Any], known_end: int = 0) -> Place | None:
+def locate(kind: str, values: Mapping[str, Any], known_end: int = 0) -> DocumentKey | None:
     """The place of the ad with these lower-case attributes. None when it has no job identity."""
     claimed = values.get("globaljobid")
     if type(claimed) is not str or not claimed.strip() or len(claimed.encode()) > MAX_ID_BYTES:
@@ -139,8 +139,8 @@ def locate(kind: str, values: Mapping[str, Any], known_end: int = 0) -> Place | 
     job_id, end = job_id_of(values), known_end or end_of(kind, values).time
     if kind == "attempts":
         number = values.get("numshadowstarts")
-        return Place(kind, f"{job_id}#{number if type(number) is int else end}", end)
-    return Place(kind, job_id, end)
+        return DocumentKey(kind, f"{job_id}#{number if type(number) is int else end}", end)
+    return DocumentKey(kind, job_id, end)
 
 
 def end_of(kind: str, values: Mapping[str, Any]) -> EndTime:

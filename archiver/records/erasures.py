@@ -61,12 +61,12 @@ class Erasures:
     def covers(self, document: Document) -> bool:
         if not self.entries:
             return False
-        body, place = full_body(document.body), document.place
+        body, key = full_body(document.body), document.key
         # A transfer's own time does not show when its job was submitted.
-        job_id, end = (str(body.get("GlobalJobId")), 0) if place.kind == "transfers" else (place.id, place.time)
+        job_id, end = (str(body.get("GlobalJobId")), 0) if key.kind == "transfers" else (key.id, key.time)
         earliest = min(filter(None, (submit_time(job_id), as_date(body.get("QDate")), end)), default=0)
         names = people_in(body) | document.people
-        if place.kind == "negotiators":
+        if key.kind == "negotiators":
             names, earliest = names | set(map(as_submitter, names)), earliest - _NEGOTIATOR_MEMORY
         return any(max(earliest, 0) <= self._erased_until(name) for name in names)
 

@@ -13,7 +13,7 @@ from archiver.classad.limits import MAX_DOCUMENT_CHARACTERS, MAX_NESTING
 from archiver.classad.model import EXPORT_KEY, RawAd
 from archiver.core.times import DAY, epoch_seconds, iso_time
 from archiver.records.custom import TYPED_BUCKETS
-from archiver.records.document import Document, Place, full_body
+from archiver.records.document import Document, DocumentKey, full_body
 from archiver.records.fields import EARLIEST_DATE, SCHEMA_VERSION, FieldType, Record, field_types
 from archiver.records.jobs.model import Attempt, Job
 from archiver.records.precedence import INTACT_RANK_BONUS, rank_of
@@ -70,7 +70,7 @@ def read_exported(raw: RawAd, origin: str) -> Document:
     is_own = own_id and (key.rpartition("#")[0] if kind == "attempts" else key) == own_id
     if not is_own or len(key.encode()) > _MAX_ID_BYTES:
         raise DamagedDocumentError("its id is not that of its record")
-    return Document(Place(kind, key, _time_of(body)), body, rank, origin)
+    return Document(DocumentKey(kind, key, _time_of(body)), body, rank, origin)
 
 
 def _time_of(body: dict[str, Any]) -> int:

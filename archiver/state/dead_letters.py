@@ -16,7 +16,7 @@ from urllib.parse import quote, unquote
 import orjson
 
 from archiver.core.logs import warn_throttled
-from archiver.records.document import Document, Place
+from archiver.records.document import Document, DocumentKey
 from archiver.state.files import make_directory, state_dir_error, sync, write_atomically
 
 
@@ -35,7 +35,7 @@ class DeadLetter:
 
     @property
     def document(self) -> Document:
-        return Document(Place(self.kind, self.record_id, self.record_time), self.body, self.rank, self.origin)
+        return Document(DocumentKey(self.kind, self.record_id, self.record_time), self.body, self.rank, self.origin)
 
     @property
     def expected_document(self) -> Document | None:
@@ -44,14 +44,14 @@ class DeadLetter:
             return self.document
         # A record that a daemon listed and never sent has only its id.
         if self.record_time and self.body.keys() == {"GlobalJobId"} and self.body["GlobalJobId"]:
-            return self.document._replace(place=Place(self.kind, self.body["GlobalJobId"], self.record_time))
+            return self.document._replace(key=DocumentKey(self.kind, self.body["GlobalJobId"], self.record_time))
         return None
 
 
 def _letter_id(document: Document) -> str:
     """Derive the id from the record, so that a replay makes no second letter."""
     content = {name: value for name, value in document.body.items() if name != "archived"}
-    identity = document.place[:2] if document.place.id else content
+    identity = document.key[:2] if document.key.id else content
     return sha256(orjson.dumps(identity, option=orjson.OPT_SORT_KEYS)).hexdigest()[:16]
 
 
@@ -66,7 +66,7 @@ class DeadLetters:
     def add(self, source: str, refused: Sequence[tuple[Document, str]]) -> None:
         """Write a letter for each refused document. They are on disk when this returns."""
         folder = self._folder(source)
-        self._without_job = {document.origin for document, _ in refused if not document.place.id}
+        self._without_job = {document.origin for document, _ in refused if not document.key.id}
         try:
             make_directory(folder)
             for document, reason in refused:
@@ -77,7 +77,7 @@ class DeadLetters:
                     document.origin,
                     reason,
                     time.time(),
-                    *document.place,
+                    *document.key,
                     document.rank,
                     document.body,
                 )

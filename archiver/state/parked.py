@@ -10,7 +10,7 @@ import orjson
 
 from archiver.config import Config
 from archiver.core.errors import StateError
-from archiver.records.document import HISTORY_KINDS, Document, Place
+from archiver.records.document import HISTORY_KINDS, Document, DocumentKey
 from archiver.state.database import DamagedError, Database
 from archiver.state.source_id import SourceId, SourceKind
 
@@ -73,11 +73,10 @@ class ParkedRecords:
         """Park documents, each given with the index that it waits for and the cause. Raise if that passes `limit`."""
         archive = config.archive_id
         rows = [
-            (archive, index, source, *document.place, document.version, _pack(document))
-            for document, index, _ in blocked
+            (archive, index, source, *document.key, document.version, _pack(document)) for document, index, _ in blocked
         ]
         causes = {index: cause for _, index, cause in blocked}
-        if all(document.place.kind not in HISTORY_KINDS for document, _, _ in blocked):
+        if all(document.key.kind not in HISTORY_KINDS for document, _, _ in blocked):
             limit /= 2  # snapshots must leave room for jobs
 
         def insert(db: sqlite3.Connection) -> None:
@@ -140,22 +139,22 @@ class ParkedRecords:
         """Delete the records that wait for this index, and return their number."""
         return self.database.execute("DELETE FROM records WHERE waits_for = ?", index)
 
-    def not_parked(self, archive_id: str, places: Sequence[Place]) -> list[Place]:
+    def not_parked(self, archive_id: str, keys: Sequence[DocumentKey]) -> list[DocumentKey]:
         query = "SELECT 1 FROM records WHERE archive = ? AND kind = ? AND id = ? AND ended >= ?"
 
-        def select(db: sqlite3.Connection) -> list[Place]:
-            return [place for place in places if not db.execute(query, (archive_id, *place)).fetchone()]
+        def select(db: sqlite3.Connection) -> list[DocumentKey]:
+            return [key for key in keys if not db.execute(query, (archive_id, *key)).fetchone()]
 
         try:
             return self.database.transact(select, write=False)
         except DamagedError:  # `status` reports it
-            return list(places)
+            return list(keys)
 
 
 def _pack(document: Document) -> bytes:
-    return zlib.compress(orjson.dumps([list(document.place), document.body, document.rank, document.origin]))
+    return zlib.compress(orjson.dumps([list(document.key), document.body, document.rank, document.origin]))
 
 
 def _unpack(packed: bytes) -> Document:
-    place, body, rank, origin = orjson.loads(zlib.decompress(packed))
-    return Document(Place(*place), body, rank, origin)
+    key, body, rank, origin = orjson.loads(zlib.decompress(packed))
+    return Document(DocumentKey(*key), body, rank, origin)

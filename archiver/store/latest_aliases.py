@@ -1,7 +1,7 @@
 """The aliases through which Kibana reads the latest complete pass of each kind of snapshot."""
 
 from archiver.core.times import iso_time
-from archiver.records.document import UNDATED, Place
+from archiver.records.document import UNDATED, DocumentKey
 from archiver.records.kinds import INDEX_KINDS
 from archiver.records.snapshots.registry import GAUGE_KINDS
 from archiver.store.client import Client
@@ -23,7 +23,7 @@ def managed_names(prefix: str) -> list[str]:
 def move_now_aliases(client: Client, at: int) -> str | None:
     """Point every alias at the stored pass of that time, in one step. Return a warning if the server refuses."""
     prefix = client.prefix
-    indices = {now_alias(prefix, kind): Place(kind, "", at).index_name(prefix) for kind in ALIASED_KINDS}
+    indices = {now_alias(prefix, kind): DocumentKey(kind, "", at).index_name(prefix) for kind in ALIASED_KINDS}
     actions: list[Json] = [
         {"remove": {"index": index, "alias": alias}}
         for index, held in client.aliases(now_alias(prefix, "*")).items()

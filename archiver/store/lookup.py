@@ -13,7 +13,15 @@ import orjson
 from archiver.core.errors import StoreError
 from archiver.core.logs import warn_throttled
 from archiver.core.times import DAY
-from archiver.records.document import HISTORY_KINDS, JOB_KINDS, Place, StoredVersion, period, period_end, submit_time
+from archiver.records.document import (
+    HISTORY_KINDS,
+    JOB_KINDS,
+    DocumentKey,
+    StoredVersion,
+    period,
+    period_end,
+    submit_time,
+)
 from archiver.records.fields import LATEST_DATE
 from archiver.records.precedence import highest_with_same_end, precedence, schema_of, time_of_version
 from archiver.store.client import Client
@@ -32,14 +40,14 @@ class CannotReadError(StoreError):
 
 @dataclass
 class Differences:
-    missing: list[Place] = field(default_factory=list)  # the archive has no record that ends as late
-    doubled: list[Place] = field(default_factory=list)  # it has the record in several months
-    unreadable: list[Place] = field(default_factory=list)  # their index is closed, or cannot be read otherwise
+    missing: list[DocumentKey] = field(default_factory=list)  # the archive has no record that ends as late
+    doubled: list[DocumentKey] = field(default_factory=list)  # it has the record in several months
+    unreadable: list[DocumentKey] = field(default_factory=list)  # their index is closed, or cannot be read otherwise
 
 
 @dataclass
 class Duplicates:
-    outdated: set[Place] = field(default_factory=set)  # another month has a later record
+    outdated: set[DocumentKey] = field(default_factory=set)  # another month has a later record
     stuck: dict[str, tuple[str, dict[str, Any]]] = field(default_factory=dict)  # by id, the index and its error
 
 
@@ -49,19 +57,21 @@ class _Copies:
         self.versions: defaultdict[str, dict[str, int]] = defaultdict(dict)  # by id and index
         self.unreadable: set[str] = set()
 
-    def fetch_own(self, places: Sequence[Place]) -> None:
+    def fetch_own(self, keys: Sequence[DocumentKey]) -> None:
         wanted = defaultdict(list)
-        for place in places:
-            wanted[place.index_name(self.client.prefix)].append(place.id)
+        for key in keys:
+            wanted[key.index_name(self.client.prefix)].append(key.id)
         self._fetch(wanted)
 
-    def fetch_others(self, places: Sequence[Place], indices: Sequence[str], *, from_submission: bool = True) -> None:
+    def fetch_others(
+        self, keys: Sequence[DocumentKey], indices: Sequence[str], *, from_submission: bool = True
+    ) -> None:
         """Look in the other months. Two records of one job can end in any from that of its submission."""
         ends = {index: period_end(index.rpartition("-")[2]) or LATEST_DATE for index in indices}
         months = defaultdict(list)
-        for place in places:
-            first = period(place.kind, min(submit_time(place.id), place.time) if from_submission else 0)
-            months[first, place.index_name(self.client.prefix)].append(place.id)
+        for key in keys:
+            first = period(key.kind, min(submit_time(key.id), key.time) if from_submission else 0)
+            months[first, key.index_name(self.client.prefix)].append(key.id)
         wanted: defaultdict[str, list[str]] = defaultdict(list)
         for (first, own), ids in months.items():
             for index, end in ends.items():
@@ -86,41 +96,41 @@ class _Copies:
                 raise RetryableError(f"cannot read {index}: {reason_of(error)}", "Check the index's health.")
 
 
-def compare(client: Client, places: Sequence[Place]) -> Differences:
+def compare(client: Client, keys: Sequence[DocumentKey]) -> Differences:
     """Return those of the records that the archive does not have exactly once."""
     found = Differences()
     for kind in HISTORY_KINDS:
-        of_kind = [place for place in places if place.kind == kind]
+        of_kind = [key for key in keys if key.kind == kind]
         indices = open_indices(client, kind) if of_kind and kind in JOB_KINDS else []  # a transfer has one time
         for start in range(0, len(of_kind), PAGE):
             page, copies = of_kind[start : start + PAGE], _Copies(client)
             copies.fetch_own(page)
             copies.fetch_others(page, indices)
-            for place in page:
-                versions = copies.versions[place.id].values()
+            for key in page:
+                versions = copies.versions[key.id].values()
                 # The first release may have stored a copy under a forged date in the future.
-                ends = [end for end in map(time_of_version, versions) if end <= max(place.time, time.time() + DAY)]
-                if max(ends, default=-1) < place.time:
-                    is_unreadable = place.index_name(client.prefix) in copies.unreadable
-                    (found.unreadable if is_unreadable else found.missing).append(place)
+                ends = [end for end in map(time_of_version, versions) if end <= max(key.time, time.time() + DAY)]
+                if max(ends, default=-1) < key.time:
+                    is_unreadable = key.index_name(client.prefix) in copies.unreadable
+                    (found.unreadable if is_unreadable else found.missing).append(key)
                 elif len(versions) > 1:
-                    found.doubled.append(place)
+                    found.doubled.append(key)
     return found
 
 
-def stored_versions(client: Client, places: Sequence[Place]) -> list[int]:
+def stored_versions(client: Client, keys: Sequence[DocumentKey]) -> list[int]:
     """Return the version that each record has in its own index, or -1."""
     copies = _Copies(client)
-    copies.fetch_own(places)
-    return [copies.versions[place.id].get(place.index_name(client.prefix), -1) for place in places]
+    copies.fetch_own(keys)
+    return [copies.versions[key.id].get(key.index_name(client.prefix), -1) for key in keys]
 
 
 def absent(client: Client, items: Sequence[BulkItem]) -> set[BulkItem]:
     """Return the items that their own index is known to lack."""
     copies = _Copies(client)
     with contextlib.suppress(CannotReadError):
-        copies.fetch_own([item.place for item in items])
-        return {item for item in items if item.index not in {*copies.versions[item.place.id], *copies.unreadable}}
+        copies.fetch_own([item.key for item in items])
+        return {item for item in items if item.index not in {*copies.versions[item.key.id], *copies.unreadable}}
     return set()
 
 
@@ -129,7 +139,7 @@ def stored_already(client: Client, items: Sequence[BulkItem]) -> set[BulkItem]:
     with contextlib.suppress(CannotReadError):
         return {
             item
-            for item, version in zip(items, stored_versions(client, [item.place for item in items]), strict=True)
+            for item, version in zip(items, stored_versions(client, [item.key for item in items]), strict=True)
             if version >= 0 and (_outranks(version, item) or _is_same_record(version, item))
         }
     return set()
@@ -137,7 +147,7 @@ def stored_already(client: Client, items: Sequence[BulkItem]) -> set[BulkItem]:
 
 def _is_same_record(version: int, item: BulkItem) -> bool:
     is_older_schema = schema_of(version) < schema_of(item.version)
-    return version == item.version or (is_older_schema and time_of_version(version) == item.place.time)
+    return version == item.version or (is_older_schema and time_of_version(version) == item.key.time)
 
 
 def _outranks(version: int, item: BulkItem) -> bool:
@@ -151,7 +161,7 @@ def later_in_older_schema(
     """Return the items that would replace a later record of their job, only because that has an older schema."""
     newer = [item for item in items if schema_of(item.version) > 1 and not (item.replaces or is_migrated(item.index))]
     with contextlib.suppress(CannotReadError):
-        versions = stored_versions(client, [item.place for item in newer])
+        versions = stored_versions(client, [item.key for item in newer])
         return {
             item
             for item, version in zip(newer, versions, strict=True)
@@ -164,30 +174,29 @@ def remove_duplicates(client: Client, items: Sequence[BulkItem], unstored: Colle
     """Where one of these records is also in another month, delete the earlier one. The `unstored` replace nothing."""
     doubles, deletions = Duplicates(), []
     for kind in JOB_KINDS:
-        ours = [item for item in items if item.place.kind == kind]
+        ours = [item for item in items if item.key.kind == kind]
         indices = open_indices(client, kind) if ours else []
         copies = _Copies(client)
         with contextlib.suppress(CannotReadError):
-            copies.fetch_others([item.place for item in ours], indices)
+            copies.fetch_others([item.key for item in ours], indices)
             # A forged date may have led before the job's submission.
-            copies.fetch_others([item.place for item in ours if item.false_times], indices, from_submission=False)
+            copies.fetch_others([item.key for item in ours if item.false_times], indices, from_submission=False)
         for item in ours:
             others = {
-                StoredVersion(index, item.place.id, version)
-                for index, version in copies.versions[item.place.id].items()
+                StoredVersion(index, item.key.id, version) for index, version in copies.versions[item.key.id].items()
             }
             if item in unstored:
                 if any(_outranks(other.version, item) for other in others):
-                    doubles.outdated.add(item.place)
+                    doubles.outdated.add(item.key)
                 continue
-            if item.replaces and not item.replaces.is_at(item.index, item.place.id):
+            if item.replaces and not item.replaces.is_at(item.index, item.key.id):
                 others.discard(item.replaces)
                 deletions.append(item.replaces)
             later = [other for other in others if other.index_name != item.index and _outranks(other.version, item)]
             if later:
                 others.remove(max(later, key=lambda other: precedence(other.version)))
-                deletions.append(StoredVersion(item.index, item.place.id, item.version))
-                doubles.outdated.add(item.place)
+                deletions.append(StoredVersion(item.index, item.key.id, item.version))
+                doubles.outdated.add(item.key)
             deletions += [other for other in others if other.index_name != item.index]
     if deletions:
         doubles.stuck = client.with_retries(lambda: delete_unless_replaced(client, deletions))

@@ -5,7 +5,7 @@ import time
 from archiver.config.settings import Retention
 from archiver.core.errors import StoreError
 from archiver.core.logs import log, warn_throttled
-from archiver.records.document import Place, is_expired, period
+from archiver.records.document import DocumentKey, is_expired, period
 from archiver.records.kinds import INDEX_KINDS
 from archiver.records.snapshots.trends import TREND_NAMES
 from archiver.store.archive import Archive
@@ -23,10 +23,10 @@ class Expiry:
         self.client, self.retention = client, retention
         self._confirmed, self._checked_at = 0.0, float("-inf")
 
-    def is_expired(self, place: Place) -> bool:
-        keep = self.retention.of(place.kind)
-        kind = "jobs" if place.kind == TREND_NAMES else place.kind  # a name goes when its month of jobs does
-        if not keep or not is_expired(name := period(kind, place.time), keep, time.time()):
+    def is_expired(self, key: DocumentKey) -> bool:
+        keep = self.retention.of(key.kind)
+        kind = "jobs" if key.kind == TREND_NAMES else key.kind  # a name goes when its month of jobs does
+        if not keep or not is_expired(name := period(kind, key.time), keep, time.time()):
             return False
         if time.monotonic() - self._checked_at > _RECHECK_SECONDS:
             try:

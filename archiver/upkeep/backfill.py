@@ -121,9 +121,9 @@ def _times_by_source(ads: list[RawAd]) -> dict[str, list[int]]:
         kind = "jobs" if raw.role is AdKind.HISTORY else "attempts"
         # A record of transfers does not name its schedd, but it shares its file with the attempts.
         sources = [SourceKind.SCHEDD] if kind == "jobs" else [SourceKind.EPOCHS, SourceKind.TRANSFERS]
-        if (place := locate(kind, ad.values)) and place.time:
+        if (key := locate(kind, ad.values)) and key.time:
             for source in sources:
-                times[str(SourceId(source, schedd_of(place.id)))].append(place.time)
+                times[str(SourceId(source, schedd_of(key.id)))].append(key.time)
     return {
         source: sorted(time for time in ends if time >= median(ends) - _LATE_RECORD_SECONDS)
         for source, ends in times.items()

@@ -127,12 +127,12 @@ class Deriver:
 
     def _derive_waiting(self, document: Document, *, is_held: bool = False) -> Json:
         """Return a waiting record's document under today's settings. If there is none, only its secrets are removed."""
-        converter, place = self.pipeline.converter, document.place
+        converter, key = self.pipeline.converter, document.key
         with contextlib.suppress(Exception):  # of a hook, or of a document that was refused for good reason
-            if place.id and place.kind in HISTORY_KINDS:
-                again = converter.convert_again(place.kind, document.body, StoredVersion("", place.id, 0))
+            if key.id and key.kind in HISTORY_KINDS:
+                again = converter.convert_again(key.kind, document.body, StoredVersion("", key.id, 0))
                 hooked = converter.hooks.apply(again) if converter.hooks and not is_held else again
-                if hooked and hooked.place == place:
+                if hooked and hooked.key == key:
                     return hooked.body
         return without_secrets(document.body)
 
@@ -180,11 +180,11 @@ class Deriver:
             document = converter.convert_again(kind, body, stored)
         except Exception as error:  # noqa: BLE001 - one document, perhaps not ours, must not hold up the others
             raise _CannotDeriveError(f"deriving it failed with {type(error).__name__}") from None
-        if not document.place.id:
+        if not document.key.id:
             raise _CannotDeriveError("it has no GlobalJobId")
         if admission.reason_against(document):
             # Retention deletes an expired index, and even a deletion in it would create it again.
-            is_left_to_retention = admission.expiry.is_expired(document.place) and not self._has_moved(document)
+            is_left_to_retention = admission.expiry.is_expired(document.key) and not self._has_moved(document)
             return _Instead.SKIP if is_left_to_retention or may_be_anothers(body) else _Instead.DELETE
         try:
             return (converter.hooks.apply(document) if converter.hooks else document) or _Instead.DROP
@@ -194,13 +194,13 @@ class Deriver:
     def _write(self, changed: list[Document], unwanted: list[StoredVersion], result: Reprocessed) -> None:
         client, outcomes = self.pipeline.client, self.pipeline.write(changed)
         for document, reason in outcomes.refused:
-            warn_throttled("left a document as it was", job=document.place.id, cause=reason)
+            warn_throttled("left a document as it was", job=document.key.id, cause=reason)
         causes = {blocked.index_name: blocked.cause for blocked in outcomes.blocked}
         undeletable = client.with_retries(lambda: delete_unless_replaced(client, unwanted)) if unwanted else {}
         causes |= {index: reason_of(error) for index, error in undeletable.values()}
         written = {*outcomes.stored, *outcomes.already_there}
-        result.changed += sum(document.place in written for document in changed)
-        result.moved += sum(document.place in written and self._has_moved(document) for document in changed)
+        result.changed += sum(document.key in written for document in changed)
+        result.moved += sum(document.key in written and self._has_moved(document) for document in changed)
         turned_away = Counter(reason for _, reason in outcomes.turned_away)
         result.skipped += turned_away[EXPIRED]
         result.deleted += len(unwanted) - len(undeletable) + turned_away[ERASED]
@@ -208,8 +208,8 @@ class Deriver:
         result.problems += [f"cannot write to {index}: {cause}" for index, cause in causes.items()]
 
     def _has_moved(self, document: Document) -> bool:
-        place, before = document.place, document.replaces
-        return not (before and before.is_at(place.index_name(self.pipeline.client.prefix), place.id))
+        key, before = document.key, document.replaces
+        return not (before and before.is_at(key.index_name(self.pipeline.client.prefix), key.id))
 
 
 def _differs_beyond_secrets(derived: Json, stored: Json) -> bool:

@@ -111,7 +111,7 @@ def _erase_from_state(pipeline: Pipeline, archive: Archive, names: Set[str], res
 
     def is_theirs(document: Document) -> bool:
         people = people_in(document.body)
-        if document.place.kind == "transfers" and "LinkedTo" not in document.body and not archive.is_empty():
+        if document.key.kind == "transfers" and "LinkedTo" not in document.body and not archive.is_empty():
             people |= people_in(with_their_jobs(archive, privacy, [document.body])[0])
         return not names.isdisjoint(people)
 

@@ -38,9 +38,9 @@ def retry_letters(pipeline: Pipeline, letters: Sequence[DeadLetter]) -> Counts:
             batch = sendable[start : start + BATCH_ADS]
             counts, outcomes = pipeline.resend(source, Batch(documents=[letter.document for letter in batch]))
             total.add(counts)
-            refused = {document.place for document, _ in outcomes.refused}
+            refused = {document.key for document, _ in outcomes.refused}
             for letter in batch:
-                if letter.document.place not in refused:
+                if letter.document.key not in refused:
                     pipeline.state.dead_letters.remove(letter)
     refresh(pipeline.client)
     return total
@@ -91,10 +91,10 @@ def delete_archived_dead_letters(pipeline: Pipeline) -> None:
     named = ((letter, document) for letter in letters if (document := letter.expected_document))
     with contextlib.suppress(StoreError):
         while page := list(islice(named, 100)):
-            versions = stored_versions(client, [document.place for _, document in page])
+            versions = stored_versions(client, [document.key for _, document in page])
             for (letter, document), version in zip(page, versions, strict=True):
                 is_archived = version >= 0 and precedence(version) >= precedence(document.version)
-                if is_archived or pipeline.admission.expiry.is_expired(document.place):
+                if is_archived or pipeline.admission.expiry.is_expired(document.key):
                     letters.remove(letter)
                     forgotten += 1
     if forgotten:

@@ -16,7 +16,7 @@ from archiver.questions.grouping import group_by
 from archiver.questions.measures import Is, count, measure, total
 from archiver.questions.passes import plan_passes
 from archiver.questions.periods import HOURLY
-from archiver.records.document import Document, Place, period_end, snapshot_document
+from archiver.records.document import Document, DocumentKey, period_end, snapshot_document
 from archiver.records.precedence import rank_of
 from archiver.records.privacy import PrivacyRules
 from archiver.records.snapshots import rows as snapshot_rows
@@ -93,7 +93,7 @@ def _hours_to_do(pipeline: Pipeline, archive: Archive, kind: str, until: int) ->
         for group in group_by(archive, TRENDS, marks, [HOURLY], [_SAMPLES], page_size=_PAGE)
     }
     for hour, stored in passes.items():
-        if stored > done.get(hour, 0) and not pipeline.admission.expiry.is_expired(Place(TRENDS, "", hour)):
+        if stored > done.get(hour, 0) and not pipeline.admission.expiry.is_expired(DocumentKey(TRENDS, "", hour)):
             yield hour
 
 
@@ -105,12 +105,12 @@ def _roll_up_hours(pipeline: Pipeline, archive: Archive, kind: str, starts: Sequ
     options = {"version": True, "_source": [TIME]}
     hits = archive.scan(Search(TRENDS, all_of(term("Kind", kind), span), options=options), _PAGE)
     earlier = {
-        Place(TRENDS, hit["_id"], at): hit["_version"]
+        DocumentKey(TRENDS, hit["_id"], at): hit["_version"]
         for hit in hits
         if (at := epoch_seconds(hit["_source"][TIME])) in hours
     }
     rank = _rank_above(*earlier.values())
-    written: set[Place] = set()
+    written: set[DocumentKey] = set()
     marks: list[Document] = []
 
     def rows() -> Iterator[Document]:
@@ -118,18 +118,18 @@ def _roll_up_hours(pipeline: Pipeline, archive: Archive, kind: str, starts: Sequ
             made = snapshot_rows.documents(TRENDS, Trend, start, HOUR, hours.pop(start).rows())
             # An id that came from the names would let a guess at a name be tested for ever.
             *others, mark = (
-                row._replace(place=row.place._replace(id=f"{start}-{kind}-{number}"), rank=rank)
+                row._replace(key=row.key._replace(id=f"{start}-{kind}-{number}"), rank=rank)
                 for number, row in enumerate(made)
             )
-            marks.append(mark._replace(place=mark.place._replace(id=f"{start}-{kind}")))
+            marks.append(mark._replace(key=mark.key._replace(id=f"{start}-{kind}")))
             yield from others
 
     pending = rows()
     while batch := list(islice(pending, _PAGE)):
         written.update(write_rows(pipeline, batch))
     empty = Trend.model_validate({"Kind": kind, "Level": SUPERSEDED})
-    left_over = earlier.keys() - written - {mark.place for mark in marks}
-    write_rows(pipeline, [snapshot_document(*place, empty)._replace(rank=rank) for place in left_over])
+    left_over = earlier.keys() - written - {mark.key for mark in marks}
+    write_rows(pipeline, [snapshot_document(*key, empty)._replace(rank=rank) for key in left_over])
     write_rows(pipeline, marks)
 
 
@@ -162,7 +162,7 @@ def _read_hour(pipeline: Pipeline, archive: Archive, kind: str, start: int) -> H
         key = snapshot_rows.key_of(**dict(zip(settings.keys, values, strict=True)))
         names = hidden(key)
         # An erased person's jobs still count in the sums. A pseudonym under a newer key would be on no list.
-        if erasures.entries and erasures.covers(Document(Place(kind, "", at), dict(key))):
+        if erasures.entries and erasures.covers(Document(DocumentKey(kind, "", at), dict(key))):
             names = names | {"UserName": None}
         hour.add(at, names, {name: value for name, gauge in gauges.items() if (value := group.value(gauge))})
     return hour
@@ -183,12 +183,12 @@ def _rank_above(*versions: int) -> int:
     return max(map(rank_of, versions), default=0) + 2  # deleting a document raises its version by one
 
 
-def write_rows(pipeline: Pipeline, rows: Sequence[Document]) -> list[Place]:
+def write_rows(pipeline: Pipeline, rows: Sequence[Document]) -> list[DocumentKey]:
     """Store the rows, or raise. None is parked, since they can be made again from what is stored."""
     if not rows:
         return []
     outcomes = pipeline.write(rows)
     if failures := [*((each.document, each.cause) for each in outcomes.blocked), *outcomes.refused]:
         row, cause = failures[0]
-        raise StoreError(f"cannot write to {row.place.index_name(pipeline.client.prefix)}: {cause}", "")
+        raise StoreError(f"cannot write to {row.key.index_name(pipeline.client.prefix)}: {cause}", "")
     return [*outcomes.stored, *outcomes.already_there]

@@ -6,7 +6,7 @@ from itertools import islice
 from archiver.core.errors import StoreError
 from archiver.core.times import TimeRange, epoch_seconds, start_of_month
 from archiver.ingest.pipeline import Pipeline
-from archiver.records.document import HISTORY_KINDS, Document, Place, StoredVersion
+from archiver.records.document import HISTORY_KINDS, Document, DocumentKey, StoredVersion
 from archiver.records.fields import SCHEMA_VERSION
 from archiver.records.kinds import INDEX_KINDS
 from archiver.records.snapshots.model import OTHER
@@ -53,7 +53,7 @@ class RowRewriter:
         if not (expiry.retention.of(TREND_NAMES) and self._archive.indices(TRENDS)):
             return 0
         until, _ = first_and_last_time(self._archive, TRENDS, _WITH_USER) or (0, 0)
-        while until and expiry.is_expired(Place(TREND_NAMES, "", until)):
+        while until and expiry.is_expired(DocumentKey(TREND_NAMES, "", until)):
             until = start_of_month(until, 1)
         return self._rewrite(TRENDS, all_of(_WITH_USER, between(None, until)), without_user)
 
@@ -62,7 +62,7 @@ class RowRewriter:
             if (row := change(hit["_source"])) == hit["_source"]:
                 return None
             stored = StoredVersion(hit["_index"], hit["_id"], hit["_version"])
-            return Document(Place(kind, stored.id, epoch_seconds(row[TIME])), row, 0, replaces=stored)
+            return Document(DocumentKey(kind, stored.id, epoch_seconds(row[TIME])), row, 0, replaces=stored)
 
         changed = 0
         for index in self._archive.indices(kind, times_of(query)):

@@ -78,7 +78,7 @@ def linked_pages(archive: Archive, privacy: PrivacyRules, query: Json) -> Iterat
 
 def _is_in_its_own_index(archive: Archive, hit: Json) -> bool:
     """Return False for a hit from a restored copy of an index, or from an archive whose prefix extends ours."""
-    return bool(transfer_document(hit["_source"]).place.index_name(archive.config.index_prefix) == hit["_index"])
+    return bool(transfer_document(hit["_source"]).key.index_name(archive.config.index_prefix) == hit["_index"])
 
 
 def with_their_jobs(archive: Archive, privacy: PrivacyRules, transfers: Sequence[Json]) -> list[Json]:

@@ -21,7 +21,7 @@ from archiver.ingest.sources.batch import Batch
 from archiver.ingest.sources.files import FileBatch, FileReader, FirstAndLastAds
 from archiver.ingest.sources.history.tears import SavedOutput
 from archiver.records.contradictions import MAYBE_TORN_RANK
-from archiver.records.document import JOB_KINDS, Place
+from archiver.records.document import JOB_KINDS, DocumentKey
 from archiver.records.precedence import INTACT_RANK_BONUS, rank_of, schema_of
 from archiver.store.lookup import Differences, stored_versions
 from archiver.store.templates import install_templates
@@ -32,7 +32,7 @@ from archiver.upkeep.site_settings import check_before_archiving
 @dataclass
 class Comparison:
     checked: int = 0
-    missing: list[Place] = field(default_factory=list)
+    missing: list[DocumentKey] = field(default_factory=list)
     doubled: set[str] = field(default_factory=set)  # ids
     unreadable: int = 0  # records of an index that is closed, or cannot be read otherwise
     unidentified: int = 0  # records that name no job, such as torn ones
@@ -81,7 +81,7 @@ def verify(config: Config, paths: Sequence[str], times: TimeRange, *, repair: bo
 
 
 def _comparison(checked: int, differences: Differences, unidentified: int) -> Comparison:
-    doubled = {place.id for place in differences.doubled}
+    doubled = {key.id for key in differences.doubled}
     return Comparison(
         checked, list(dict.fromkeys(differences.missing)), doubled, len(differences.unreadable), unidentified
     )
@@ -90,7 +90,7 @@ def _comparison(checked: int, differences: Differences, unidentified: int) -> Co
 def _count_repairs(pipeline: Pipeline, result: Comparison, differences: Differences) -> None:
     left = compare_with_archive(pipeline, [*result.missing, *differences.doubled])
     result.repaired = len(set(result.missing) - {*left.missing, *left.unreadable})
-    result.doubles_repaired = result.doubled - {place.id for place in left.doubled}
+    result.doubles_repaired = result.doubled - {key.id for key in left.doubled}
 
 
 def _verify_files(pipeline: Pipeline, reader: FileReader, *, repair: bool) -> Comparison:
@@ -98,18 +98,18 @@ def _verify_files(pipeline: Pipeline, reader: FileReader, *, repair: bool) -> Co
         converted = pipeline.convert(ads, FILES)
         report_refusals(converted.refused, "cannot compare an ad")
         held = [document for document, _ in converted.held]
-        differences = compare_with_archive(pipeline, [document.place for document in (*converted.documents, *held)])
+        differences = compare_with_archive(pipeline, [document.key for document in (*converted.documents, *held)])
         result = _comparison(len(converted.documents) + len(held), differences, len(converted.refused))
         to_write = {*differences.missing, *differences.doubled, *differences.unreadable}
         if repair:
-            to_write.update(_stored_as_maybe_torn(pipeline, [document.place for document in converted.documents]))
+            to_write.update(_stored_as_maybe_torn(pipeline, [document.key for document in converted.documents]))
         # The archive may have a record that follows a torn one, but mixed with that one.
         documents = [
             document
             for document in converted.documents
-            if document.place in to_write or document.rank >= INTACT_RANK_BONUS
+            if document.key in to_write or document.rank >= INTACT_RANK_BONUS
         ]
-        held = [document for document in held if document.place in to_write]
+        held = [document for document in held if document.key in to_write]
         if repair and (documents or converted.refused or held):
             pipeline.archive(FILES, Batch(documents=documents, refused=converted.refused, before_hooks=held))
             _count_repairs(pipeline, result, differences)
@@ -129,23 +129,23 @@ def _verify_files(pipeline: Pipeline, reader: FileReader, *, repair: bool) -> Co
     return total
 
 
-def _stored_as_maybe_torn(pipeline: Pipeline, places: Sequence[Place]) -> list[Place]:
-    records = [place for place in places if place.kind in JOB_KINDS]
+def _stored_as_maybe_torn(pipeline: Pipeline, keys: Sequence[DocumentKey]) -> list[DocumentKey]:
+    records = [key for key in keys if key.kind in JOB_KINDS]
     versions = zip(records, stored_versions(pipeline.client, records), strict=True)
-    return [place for place, version in versions if schema_of(version) > 1 and rank_of(version) <= MAYBE_TORN_RANK]
+    return [key for key, version in versions if schema_of(version) > 1 and rank_of(version) <= MAYBE_TORN_RANK]
 
 
 def _verify_history(pipeline: Pipeline, daemon: Daemon, kind: str, *, repair: bool) -> TaskResult:
     sync, converter = history_sync(pipeline, daemon, kind), pipeline.converter
     listing = sync.reader.listing()
     entries = [*listing, *sync.unlistable_entries(listing)]
-    chosen = sync.places(entry for entry in entries if converter.times.includes(entry.time))
+    chosen = sync.keys(entry for entry in entries if converter.times.includes(entry.time))
     differences = compare_with_archive(pipeline, chosen)
     different = {*differences.missing, *differences.doubled, *differences.unreadable}
     positions = [position for position, entry in enumerate(listing) if sync.has_any(entry, different)]
     if positions and (converter.hooks or pipeline.admission.erasures.entries):  # what they leave out is not missing
         kept = _kept(pipeline, sync.fetch_batches(listing, positions))
-        differences.missing = [place for place in differences.missing if place.id in kept]
+        differences.missing = [key for key in differences.missing if key.id in kept]
     result = _comparison(len(chosen), differences, sum(not entry.id for entry in entries))
     if sync.reader.hit_scan_limit(listing.scanned):
         result.cut_short = True
@@ -166,5 +166,5 @@ def _verify_history(pipeline: Pipeline, daemon: Daemon, kind: str, *, repair: bo
 def _kept(pipeline: Pipeline, batches: Iterable[Batch]) -> set[str]:
     results = (pipeline.convert(batch.ads, "") for batch in batches)
     return {
-        document.place.id for result in results for document in (*result.documents, *(held for held, _ in result.held))
+        document.key.id for result in results for document in (*result.documents, *(held for held, _ in result.held))
     }

@@ -83,7 +83,7 @@ def snapshots():
     for at, interval in PASSES.items():
         yield from _own_rows(at, interval)
     yield from [
-        each for each in sample_snapshots(HALF_WRITTEN, hours=150.5 / HOUR, interval=150) if each.place.kind == "queue"
+        each for each in sample_snapshots(HALF_WRITTEN, hours=150.5 / HOUR, interval=150) if each.key.kind == "queue"
     ][:12]
 
 

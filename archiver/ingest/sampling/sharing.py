@@ -24,14 +24,14 @@ from archiver.core.times import DAY, HOUR
 from archiver.ingest.pipeline import Pipeline
 from archiver.ingest.sampling.registry import readers
 from archiver.ingest.sampling.sample import Sample, pass_documents
-from archiver.records.document import Document, Place, snapshot_document
+from archiver.records.document import Document, DocumentKey, snapshot_document
 from archiver.records.snapshots.health import Health
 from archiver.records.snapshots.model import SUPERSEDED, Snapshot
 from archiver.records.snapshots.rows import digest
 from archiver.state import keys
 from archiver.store.shared_document import Body, change_document
 
-SHARED_SAMPLES = Place("health", "shared-samples", 0)
+SHARED_SAMPLES = DocumentKey("health", "shared-samples", 0)
 _VALID_PERIODS = 2.5  # how long a sample stands in for its archiver's next one
 _MAX_PERIOD = HOUR
 _CLOCK_TOLERANCE = 60
@@ -84,7 +84,7 @@ class SharedPass:
         if len(self.samples) == self.revision == 1 and not is_newcomer:
             self.samples[sampler], self.row_ids = _as_missing(sample, _NOT_SHARED), None
             return rows
-        current = {(row.place.kind, row.place.id) for row in rows}
+        current = {(row.key.kind, row.key.id) for row in rows}
         # These are emptied and not deleted: that needs no privilege, and a slower archiver cannot bring them back.
         empty = Snapshot.model_validate({"Level": SUPERSEDED})
         gone = [snapshot_document(*row, self.at, empty) for row in self.row_ids if row not in current]

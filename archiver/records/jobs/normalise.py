@@ -17,7 +17,7 @@ from archiver.records import site_and_account
 from archiver.records.contradictions import as_maybe_torn, flag_distrusted, take_distrusted_dates
 from archiver.records.custom import group_by_type
 from archiver.records.dates import EndTime
-from archiver.records.document import LOCATING_ATTRIBUTES, Document, Place, end_of, locate, schedd_of
+from archiver.records.document import LOCATING_ATTRIBUTES, Document, DocumentKey, end_of, locate, schedd_of
 from archiver.records.error_classes import ErrorClassifier
 from archiver.records.fields import FieldType, Values, field_types
 from archiver.records.jobs import cms, counters, outcome, run_times, usage
@@ -94,12 +94,12 @@ class Normaliser:
         ends = [end_of(kind, ad.values) for ad, kind, _ in ads]
         distrusted = [take_distrusted_dates(ad, end) for (ad, _, _), end in zip(ads, ends, strict=True)]
         checked = [self.attributes(ad) for ad, _, _ in ads]
-        places = [self._place(kind, ad, end) for (ad, kind, _), end in zip(ads, ends, strict=True)]
-        bodies = [self._body(ad, known, place) for (ad, _, _), known, place in zip(ads, checked, places, strict=True)]
+        keys = [self._key(kind, ad, end) for (ad, kind, _), end in zip(ads, ends, strict=True)]
+        bodies = [self._body(ad, known, key) for (ad, _, _), known, key in zip(ads, checked, keys, strict=True)]
         documents = []
-        for body, known, (ad, _, origin), place, dates in zip(bodies, checked, ads, places, distrusted, strict=True):
+        for body, known, (ad, _, origin), key, dates in zip(bodies, checked, ads, keys, distrusted, strict=True):
             rank = 2 + len(ad.values) + len(dates)
-            document = Document(place, self._with_remainder(body, ad, known), rank, origin)
+            document = Document(key, self._with_remainder(body, ad, known), rank, origin)
             flag_distrusted(document, ad, dates)
             documents.append(as_maybe_torn(document) if ad.maybe_torn else document)
         return documents
@@ -127,24 +127,24 @@ class Normaliser:
         """The site that an attribute names, as against the domain of a host."""
         return site_and_account.site_of(values, self.site_attributes, is_cms=True)
 
-    def _place(self, kind: str, ad: Ad, end: EndTime) -> Place:
+    def _key(self, kind: str, ad: Ad, end: EndTime) -> DocumentKey:
         """Locate an evaluated ad. `end` is from before, and holds unless a date has been removed or evaluated since."""
         is_same = not (end.distrusted or self.privacy.active) and _LOCATING.isdisjoint(ad.expressions)
-        return locate(kind, ad.values, end.time if is_same else 0) or Place(kind, "", 0)
+        return locate(kind, ad.values, end.time if is_same else 0) or DocumentKey(kind, "", 0)
 
-    def _body(self, ad: Ad, known: _Checked, place: Place) -> dict[str, Any]:
-        fields = self.identify(known.job, ad.values, schedd_of(place.id))
-        self._add_results(ad, known, place, fields)
-        self._drop_invalid_fields(fields, place)
+    def _body(self, ad: Ad, known: _Checked, key: DocumentKey) -> dict[str, Any]:
+        fields = self.identify(known.job, ad.values, schedd_of(key.id))
+        self._add_results(ad, known, key, fields)
+        self._drop_invalid_fields(fields, key)
         for name in self.replaced_by_promotion:
             fields.pop(name, None)
         self.privacy.apply_to_derived(fields)
-        stamp = {"@timestamp": iso_time(place.time)} if place.time else {}
+        stamp = {"@timestamp": iso_time(key.time)} if key.time else {}
         return {**stamp, "schema_version": types.SCHEMA_VERSION, **fields, **known.job}
 
-    def _add_results(self, ad: Ad, known: _Checked, place: Place, fields: dict[str, Any]) -> None:
+    def _add_results(self, ad: Ad, known: _Checked, key: DocumentKey, fields: dict[str, Any]) -> None:
         """Derive usage and outcome, and move the attributes that cannot be true to `invalid`."""
-        job, values, end, is_attempt = known.job, ad.values, place.time, place.kind == "attempts"
+        job, values, end, is_attempt = known.job, ad.values, key.time, key.kind == "attempts"
         if end:
             fields["RecordTime"] = end
         if is_attempt:
@@ -173,13 +173,13 @@ class Normaliser:
         if is_cms:
             cms.add_error_class(fields)
 
-    def _drop_invalid_fields(self, fields: dict[str, Any], place: Place) -> None:
+    def _drop_invalid_fields(self, fields: dict[str, Any], key: DocumentKey) -> None:
         """Take out each derived field that its model does not declare or allow, and flag the document."""
         _, invalid, unknown = self._derived_validator.validate(fields)
         if invalid or unknown:
             for name in (*invalid, *unknown):
                 del fields[name]
-                warn_throttled("left out a derived field that is not valid", job=place.id, field=name)
+                warn_throttled("left out a derived field that is not valid", job=key.id, field=name)
             fields["flags"] = ["not_derived"]
 
     def _with_remainder(self, body: dict[str, Any], ad: Ad, known: _Checked) -> dict[str, Any]:

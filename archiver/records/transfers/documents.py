@@ -87,7 +87,7 @@ class TransferNormaliser:
 def may_name_erased_person(transfer: Document, erasures: Erasures) -> bool:
     """Return whether the paths of a new transfer, whose job is not known, may hold the name of an erased person."""
     body = transfer.body
-    if transfer.replaces or "LinkedTo" in body or not erasures.any_since(transfer.place.time):
+    if transfer.replaces or "LinkedTo" in body or not erasures.any_since(transfer.key.time):
         return False
     if not (transfer.people or people_in(body)):
         return True

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from archiver.records.document import Document, Place
+from archiver.records.document import Document, DocumentKey
 from archiver.records.fields import (
     Count,
     Date,
@@ -108,6 +108,6 @@ class Transfer(TransferNotes, TransferAttributes, TransferJobFields, TransferRes
 
 def transfer_document(body: dict[str, Any], origin: str = "") -> Document:
     """Give a transfer's body its place and rank, which follow from the body alone."""
-    place = Place("transfers", body.get("TransferId", ""), body.get("EpochWriteDate", 0))
+    key = DocumentKey("transfers", body.get("TransferId", ""), body.get("EpochWriteDate", 0))
     known = len(body.keys() & Transfer.model_fields.keys() - {"archived", "flags"})
-    return Document(place, body, _RANK_BY_LINK[body.get("LinkedTo")] + known, origin)
+    return Document(key, body, _RANK_BY_LINK[body.get("LinkedTo")] + known, origin)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from archiver.core.logs import warn_throttled
 from archiver.records.custom import TYPED_BUCKETS
-from archiver.records.document import JOB_KINDS, Document, Place, StoredVersion
+from archiver.records.document import JOB_KINDS, Document, DocumentKey, StoredVersion
 from archiver.records.erasures import ERASED
 from archiver.records.precedence import rank_of
 from archiver.store.client import Client
@@ -62,8 +62,8 @@ class Blocked(NamedTuple):
 
 @dataclass
 class Outcomes:
-    stored: list[Place] = field(default_factory=list)
-    already_there: list[Place] = field(default_factory=list)
+    stored: list[DocumentKey] = field(default_factory=list)
+    already_there: list[DocumentKey] = field(default_factory=list)
     refused: list[tuple[Document, str]] = field(default_factory=list)
     blocked: list[Blocked] = field(default_factory=list)
     turned_away: list[tuple[Document, str]] = field(default_factory=list)
@@ -120,7 +120,7 @@ class BulkWriter:
         for item in items:
             blocked_at, cause = self._blocks.get(item.index, (0.0, ""))
             if item in outranked:
-                write.outcomes.already_there.append(item.place)
+                write.outcomes.already_there.append(item.key)
             elif cause and time.monotonic() - blocked_at < _RECHECK_SECONDS:
                 write.unwritten.append((item, cause))
             else:
@@ -147,7 +147,7 @@ class BulkWriter:
         if write.needs_review and (reasons := self.review(write.items)):
             write.turn_away(reasons)
             sent = [item for item, reason in reasons.items() if item.was_sent and reason == ERASED]
-            delete_erased(self.client, [StoredVersion(item.index, item.place.id, item.version) for item in sent])
+            delete_erased(self.client, [StoredVersion(item.index, item.key.id, item.version) for item in sent])
         write.needs_review = False
 
     def _add_fields(self, write: _Write, index: str, names: set[str]) -> None:
@@ -274,12 +274,12 @@ class BulkWriter:
         needs_minimal = "Limit of total fields" not in reason or item.form is Fallback.UNMAPPED
         # The minimal form must not replace a document whose fields the server once took.
         would_lose_fields = needs_minimal and item.replaces and rank_of(item.replaces.version) != MINIMAL_RANK
-        if item.form is Fallback.MINIMAL or item.place.kind not in JOB_KINDS or would_lose_fields:
+        if item.form is Fallback.MINIMAL or item.key.kind not in JOB_KINDS or would_lose_fields:
             write.refused.append((item, error))
             return
         if needs_minimal:
             event = "the server refused a job's fields; sending it in minimal form"
-            warn_throttled(event, job=item.place.id, cause=reason)
+            warn_throttled(event, job=item.key.id, cause=reason)
             item.minimise()
         elif item.form is Fallback.FULL:
             if item.index not in self._fields_of_full_index:
@@ -323,19 +323,19 @@ class BulkWriter:
         deleted = absent(self.client, [item for item, is_new in write.taken if not is_new])
         doubles = remove_duplicates(self.client, [item for item, _ in write.taken], deleted)
         for item, is_new in write.taken:
-            index, error = doubles.stuck.get(item.replaces.id if item.replaces else item.place.id, ("", {}))
+            index, error = doubles.stuck.get(item.replaces.id if item.replaces else item.key.id, ("", {}))
             if error.get("type") == "security_exception" and not item.replaces:
                 remedy = "Give the user `delete` on the job indices, and run `condor-archiver verify --repair`."
-                warn_throttled("a job stays in two months' indices", job=item.place.id, remedy=remedy)
+                warn_throttled("a job stays in two months' indices", job=item.key.id, remedy=remedy)
                 error = {}
             if error:  # when it is sent again, the other record is deleted
                 write.block(item, f"outdated copies there that cannot be deleted: {_cause(error)}", index)
-            elif item in deleted and item.place not in doubles.outdated:
+            elif item in deleted and item.key not in doubles.outdated:
                 write.block(item, "a copy that was deleted a moment ago. The server takes it again within a minute.")
-            elif is_new and item.place not in doubles.outdated:
-                write.outcomes.stored.append(item.place)
+            elif is_new and item.key not in doubles.outdated:
+                write.outcomes.stored.append(item.key)
             else:
-                write.outcomes.already_there.append(item.place)
+                write.outcomes.already_there.append(item.key)
 
 
 def _note_too_large(write: _Write, item: BulkItem) -> None:

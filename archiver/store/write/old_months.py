@@ -4,7 +4,7 @@ import time
 from functools import cached_property
 
 from archiver.core.times import DAY
-from archiver.records.document import HISTORY_KINDS, Place, period_end
+from archiver.records.document import HISTORY_KINDS, DocumentKey, period_end
 from archiver.store.client import Client
 from archiver.store.indices import open_indices
 
@@ -27,11 +27,11 @@ class OldMonths:
         indices = (index for kind in HISTORY_KINDS for index in open_indices(self.client, kind))
         return {index for index in indices if 0 < (period_end(index.rpartition("-")[2]) or 0) < self._before + 31 * DAY}
 
-    def allows(self, place: Place) -> bool:
+    def allows(self, key: DocumentKey) -> bool:
         """Return whether the record's month is recent or has an index, or may still get one."""
-        if not 0 < place.time < self._before:
+        if not 0 < key.time < self._before:
             return True
-        index = place.index_name(self.client.prefix)
+        index = key.index_name(self.client.prefix)
         if len(self._indices) < _MAX_OLD_INDICES:
             self._indices.add(index)
         return index in self._indices

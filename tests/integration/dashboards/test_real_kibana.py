@@ -84,7 +84,7 @@ def sample_archive():
             .refused
         )
         refresh(client)
-        assert move_now_aliases(client, snapshots[-1].place.time) is None
+        assert move_now_aliases(client, snapshots[-1].key.time) is None
         yield config
     finally:
         for index in client.transport.request("GET", f"/_resolve/index/{prefix}-*").body["indices"]:

@@ -15,7 +15,7 @@ from archiver.core.errors import ClosedIndexError, IncompleteError
 from archiver.dashboards.catalogue import DASHBOARDS
 from archiver.demo.server import free_port
 from archiver.questions.gauges import read_gauges
-from archiver.records.document import Place, snapshot_document
+from archiver.records.document import DocumentKey, snapshot_document
 from archiver.records.kinds import INDEX_KINDS
 from archiver.records.snapshots.registry import GAUGE_KINDS
 from archiver.records.snapshots.trends import ROLL_UPS
@@ -134,7 +134,7 @@ def test_nothing_takes_an_archive_with_an_unassigned_shard_for_all_there_is(each
     for words in QUESTIONS:  # so that a failure below is for the shard's sake
         archive.run(*words, cwd=tmp_path)
 
-    lost = {Place(kind, "", MARCH).index_name(prefix) for kind in INDEX_KINDS}
+    lost = {DocumentKey(kind, "", MARCH).index_name(prefix) for kind in INDEX_KINDS}
     for index in lost:
         server.unassign(index)
     before = server.contents(f"{prefix}-*", but=lost)
@@ -179,7 +179,7 @@ def test_nothing_takes_an_archive_with_an_unassigned_shard_for_all_there_is(each
     # An index that has expired can go, but only one whose documents can be counted.
     assert names_an_index(archive.run("retention", "--force", *NO_WAIT, env=EXPIRED, expect=1).stderr)
     kept = server.indices(f"{prefix}-*")
-    assert (lost <= {*kept}, Place("queue", "", FEBRUARY).index_name(prefix) in kept) == (True, True)
+    assert (lost <= {*kept}, DocumentKey("queue", "", FEBRUARY).index_name(prefix) in kept) == (True, True)
     assert f"{prefix}-jobs-2026.02" not in kept
 
 
@@ -334,7 +334,7 @@ def test_a_mistyped_prefix_is_no_archive_without_jobs(three_months, tmp_path):
 
 def test_usage_does_without_the_health_rows_and_says_so(archive):
     archive.run("backfill", "-", stdin=ran(1, MARCH))
-    archive.server.unassign(index := Place("health", "", int(time.time())).index_name(archive.prefix))
+    archive.server.unassign(index := DocumentKey("health", "", int(time.time())).index_name(archive.prefix))
     answer = archive.run("usage", "--json", *NO_WAIT).json()
     assert (answer["total"]["jobs"], index in answer["warnings"][0]) == (1, True)
 

@@ -166,7 +166,7 @@ def test_a_pass_that_two_releases_stored_counts_once(stored):
     monday = EXPIRED - time.gmtime(EXPIRED).tm_wday * DAY
     daily = f"{stored.prefix}-queue-{time.strftime('%Y.%m.%d', time.gmtime(monday))}"
     for row in one_pass(monday, jobs("ann", 3)):
-        stored.server.request("PUT", f"/{daily}/_doc/{row.place.id}", row.body | {"schema_version": 1})
+        stored.server.request("PUT", f"/{daily}/_doc/{row.key.id}", row.body | {"schema_version": 1})
     stored.store(one_pass(monday, jobs("ann", 3)))
     assert [stored.run("retention", settings="[retention]\nsnapshots = 0")["rolled_up"] for _ in range(2)] == [1, 0]
     assert stored.rows("total", "", "Running", "PeakRunning", hour=monday) == {None: (3, 3)}

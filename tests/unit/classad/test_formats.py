@@ -146,7 +146,7 @@ def test_a_bad_line_of_xml_costs_that_line():
 @pytest.mark.parametrize("text", [HISTORY, JSON, NEW])
 def test_an_ad_that_the_end_of_the_file_cuts_off_is_counted_and_not_archived(text):
     converted = convert(text[:-150])
-    assert [document.place.id for document in converted.documents] == [job_id(1), job_id(2)]
+    assert [document.key.id for document in converted.documents] == [job_id(1), job_id(2)]
     assert converted.filtered == {"cut_off": 1}
 
 

@@ -12,13 +12,13 @@ from tests.ads import END, ad, bodies, convert, job_id, record
 CASES = Path(__file__).with_name("cases")
 
 
-def places(text):
-    return [document.place for document in convert(text, archiving=True).documents]
+def keys(text):
+    return [document.key for document in convert(text, archiving=True).documents]
 
 
 def test_saved_epochs_are_attempts():
     job = "ap.example.org#44.0#1790000000"
-    assert places((CASES / "epochs-saved-with-long.txt").read_text()) == [
+    assert keys((CASES / "epochs-saved-with-long.txt").read_text()) == [
         ("attempts", f"{job}#2", 1790006800),
         ("attempts", f"{job}#1", 1790004200),
     ]
@@ -26,13 +26,13 @@ def test_saved_epochs_are_attempts():
 
 
 def test_a_startds_records_are_attempts():
-    assert places(record(BadputCausedByDraining="false", NumShadowStarts=1)) == [("attempts", f"{job_id()}#1", END)]
+    assert keys(record(BadputCausedByDraining="false", NumShadowStarts=1)) == [("attempts", f"{job_id()}#1", END)]
 
 
 @pytest.mark.parametrize("form", [ad, record])
 def test_a_user_cannot_make_a_job_pass_for_an_attempt(form):
     text = form(BadputCausedByDraining="false", EpochWriteDate=END, JobFinishedHookDone=END)
-    assert places(text) == [("jobs", job_id(), END)]
+    assert keys(text) == [("jobs", job_id(), END)]
 
 
 @pytest.mark.parametrize("name", ["numbers-as-text.json", "dates-in-milliseconds.json"])

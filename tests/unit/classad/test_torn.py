@@ -48,7 +48,7 @@ def torn_file(order, cut, *, offsets=True, first=False, last=False):
 
 
 def by_id(converted):
-    return {document.place.id: document.body for document in converted.documents}
+    return {document.key.id: document.body for document in converted.documents}
 
 
 SIZE = len(text_of(2, TORN, "as typed", Owner='"mallory"'))
@@ -63,7 +63,7 @@ def test_a_cut_anywhere_leaves_the_next_job_as_it_was_and_is_reported(order, alo
         assert by_id(converted).get(job_id(3)) == EXPECTED, cut
         assert (len(converted.documents), len(converted.refused)) == (1 if alone else 3, 1), cut
         torn_part, reason = converted.refused[0]
-        assert (torn_part.place.id, reason.startswith("a torn record")) == ("", True)
+        assert (torn_part.key.id, reason.startswith("a torn record")) == ("", True)
         assert not re.search("hunter22|mallory", str(torn_part))
 
 

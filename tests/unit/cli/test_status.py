@@ -13,7 +13,7 @@ from archiver.config import Config
 from archiver.core.workers import Worker
 from archiver.daemon.metrics import serve_metrics
 from archiver.questions.gauges import GAUGES
-from archiver.records.document import Document, Place
+from archiver.records.document import Document, DocumentKey
 from archiver.state import State
 from tests.lab import run_cli
 from tests.lab.support import CHECKOUT
@@ -29,7 +29,7 @@ def state(tmp_path):
     state.note_failure(SCHEDD, "cannot reach https://user:hunter2@search:9200")
     state.note_backlog(SCHEDD, 40)
     state.gaps.record(SCHEDD, "rotated", 1_700_000_000, 1_700_003_600)
-    state.dead_letters.add(SCHEDD, [(Document(Place("jobs", "", 0), {}), "no job identity")])
+    state.dead_letters.add(SCHEDD, [(Document(DocumentKey("jobs", "", 0), {}), "no job identity")])
     state.count("files", {"stored": 5}, 0)
     return state
 

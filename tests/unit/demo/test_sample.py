@@ -14,9 +14,9 @@ def test_a_negotiation_cycle_has_as_many_matches_as_attempts_began_in_it():
     began = Counter(int(re.search(r"JobCurrentStartDate = (\d+)", text)[1]) for text in attempts)
     snapshots = sample_snapshots(NOW, hours=96, interval=2 * HOUR)
     matches = {
-        each.place.time: each.body["LastNegotiationCycleMatches0"]
+        each.key.time: each.body["LastNegotiationCycleMatches0"]
         for each in snapshots
-        if each.body.get("Level") == "negotiator" and each.place.time < NOW - DAY  # later attempts may still run
+        if each.body.get("Level") == "negotiator" and each.key.time < NOW - DAY  # later attempts may still run
     }
     assert len(matches) == 35
     assert matches == {time: began[time] for time in matches}

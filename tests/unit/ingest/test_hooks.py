@@ -3,7 +3,7 @@ import pytest
 from archiver.config import Config
 from archiver.core.errors import UsageError
 from archiver.ingest.hooks import HookError, HookRunner
-from archiver.records.document import Document, Place
+from archiver.records.document import Document, DocumentKey
 
 HOOKS = """
 import os
@@ -30,7 +30,7 @@ def runner(tmp_path):
 
 
 def apply(runner, order, kind="jobs"):
-    return runner.apply(Document(Place(kind, order, 0), {"order": order}))
+    return runner.apply(Document(DocumentKey(kind, order, 0), {"order": order}))
 
 
 def test_hooks_run_in_order_and_their_fields_are_filed_or_promoted(runner):
@@ -40,7 +40,7 @@ def test_hooks_run_in_order_and_their_fields_are_filed_or_promoted(runner):
 
 def test_a_job_can_be_dropped_and_an_attempt_is_not_shown_to_hooks(runner):
     hooks = runner("obey")
-    assert (apply(hooks, "DROP"), apply(hooks, "None").place.id) == (None, "None")
+    assert (apply(hooks, "DROP"), apply(hooks, "None").key.id) == (None, "None")
     assert apply(hooks, "DROP", kind="attempts").body == {"order": "DROP"}
 
 

@@ -47,7 +47,7 @@ def document(role=AdKind.HISTORY, **attributes):
 )
 def test_a_jobs_end(attributes, end, distrusted):
     found = document(**attributes)
-    assert (found.place.time, list(found.body.get("invalid", ()))) == (end, distrusted)
+    assert (found.key.time, list(found.body.get("invalid", ()))) == (end, distrusted)
     assert ("distrusted_date" in found.body.get("flags", ())) == bool(distrusted)
     assert found.body.keys().isdisjoint(distrusted)
 
@@ -62,7 +62,7 @@ def test_a_jobs_end(attributes, end, distrusted):
 )
 def test_an_attempts_end(attributes, distrusted):
     found = document(AdKind.ATTEMPT, EnteredCurrentStatus=QDATE + 60, **attributes)
-    assert (found.place.time, distrusted_times(found)) == (END, {attributes[distrusted]})
+    assert (found.key.time, distrusted_times(found)) == (END, {attributes[distrusted]})
 
 
 MONTHS = range(700_000_000, 4_000_000_000, 200 * DAY)
@@ -76,14 +76,14 @@ MONTHS = range(700_000_000, 4_000_000_000, 200 * DAY)
     ],
 )
 def test_forged_dates_reach_only_the_months_around_the_job(names):
-    ends = {document(**dict.fromkeys(names, date)).place.time for date in MONTHS}
+    ends = {document(**dict.fromkeys(names, date)).key.time for date in MONTHS}
     assert min(ends) >= QDATE - 732 * DAY
     assert max(ends) <= time.time() + DAY
 
 
 def test_a_job_that_is_all_in_the_far_future_is_undated():
     names = ["CompletionDate", "JobFinishedHookDone", "JobCurrentStartDate", "EnteredCurrentStatus", "submitted"]
-    assert document(**dict.fromkeys(names, FUTURE)).place.index_name("c") == "c-jobs-undated"
+    assert document(**dict.fromkeys(names, FUTURE)).key.index_name("c") == "c-jobs-undated"
 
 
 @pytest.mark.parametrize(("kind", "role"), [("jobs", AdKind.HISTORY), ("attempts", AdKind.ATTEMPT)])
@@ -93,17 +93,17 @@ def test_a_listing_and_the_whole_ad_give_the_same_place(kind, role):
     for dates in itertools.product((QDATE - 2000 * DAY, EARLIER, END, FUTURE), repeat=len(names)):
         text = ad(**dict(zip(names, dates, strict=True)), JobStatus=3 + sum(dates) // DAY % 2)
         listing = {name: value for name, value in parse_long(text.strip()).values.items() if name in listed}
-        assert convert(text, role).documents[0].place == locate(kind, listing), dates
+        assert convert(text, role).documents[0].key == locate(kind, listing), dates
 
 
 @pytest.mark.parametrize("claimed", [f'"{job_id(1)}"', f'strcat("{job_id(1)}")', '"mine"', f'"{"é" * 240}"'])
 def test_a_job_under_a_false_id_is_kept_beside_the_others(claimed):
     victim, *forgers = convert(record(1) + record(2, GlobalJobId=claimed) + record(3, GlobalJobId=claimed)).documents
-    assert (victim.place.id, victim.body.get("flags")) == (job_id(1), None)
-    assert len({victim.place.id, *(forger.place.id for forger in forgers)}) == 3
+    assert (victim.key.id, victim.body.get("flags")) == (job_id(1), None)
+    assert len({victim.key.id, *(forger.key.id for forger in forgers)}) == 3
     for forger in forgers:
-        assert (forger.body["GlobalJobId"], forger.body["flags"]) == (forger.place.id, ["invalid", "distrusted_id"])
-        assert len(forger.place.id.encode()) < 480
+        assert (forger.body["GlobalJobId"], forger.body["flags"]) == (forger.key.id, ["invalid", "distrusted_id"])
+        assert len(forger.key.id.encode()) < 480
 
 
 def test_an_import_from_adstash_gives_a_forged_job_the_same_place():
@@ -111,15 +111,15 @@ def test_an_import_from_adstash_gives_a_forged_job_the_same_place():
     (batch,) = adstash_batches([{"_source": forged | {"CompletionDate": LATER, "EnteredCurrentStatus": END}}])
     (imported,) = Converter(Config()).convert(batch.ads, "").documents
     (direct,) = convert(record(2, GlobalJobId=f'"{job_id(1)}"', CompletionDate=LATER)).documents
-    assert imported.place == direct.place == ("jobs", f"{job_id(1)}#job-2.0", END)
+    assert imported.key == direct.key == ("jobs", f"{job_id(1)}#job-2.0", END)
 
 
 def test_the_id_of_a_flagged_job_cannot_be_taken_either():
     (flagged,) = convert(record(2, GlobalJobId=f'"{job_id(1)}"')).documents
-    again, other = convert("".join(record(n, GlobalJobId=f'"{flagged.place.id}"') for n in (2, 3))).documents
-    assert again.place.id == flagged.place.id != other.place.id
+    again, other = convert("".join(record(n, GlobalJobId=f'"{flagged.key.id}"') for n in (2, 3))).documents
+    assert again.key.id == flagged.key.id != other.key.id
 
 
 @pytest.mark.parametrize("sound", [f"ap#7.0#{QDATE}", "ap#7.0", f"ap#{QDATE}#7.0"])
 def test_each_form_of_a_sound_id_is_kept(sound):
-    assert convert(record(7, GlobalJobId=f'"{sound}"')).documents[0].place.id == sound
+    assert convert(record(7, GlobalJobId=f'"{sound}"')).documents[0].key.id == sound

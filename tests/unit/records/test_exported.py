@@ -12,10 +12,8 @@ from tests.constraints import awkward_history
 
 
 def line_of(document, changes=None, **options):
-    place = document.place
-    return (
-        json.dumps(exported(place.kind, place.id, document.version, document.body) | (changes or {}), **options) + "\n"
-    )
+    key = document.key
+    return json.dumps(exported(key.kind, key.id, document.version, document.body) | (changes or {}), **options) + "\n"
 
 
 @pytest.fixture(scope="module")
@@ -26,14 +24,14 @@ def document():
 def test_documents_keep_their_place_body_and_version():
     documents = convert(awkward_history(60, seed=4) + record(99, JobStatus=2), archiving=True).documents
     again = convert(gzip.compress("".join(map(line_of, documents)).encode()), archiving=True).documents
-    assert [(each.place, each.body, each.version) for each in again] == [
-        (each.place, each.body, each.version) for each in documents
+    assert [(each.key, each.body, each.version) for each in again] == [
+        (each.key, each.body, each.version) for each in documents
     ]
 
 
 def test_the_order_of_keys_does_not_matter(document):
     (again,) = convert(line_of(document, {"AName": 1}, sort_keys=True).replace("{", '{"B": 1, ', 1)).documents
-    assert (again.place, again.version) == (document.place, document.version)
+    assert (again.key, again.version) == (document.key, document.version)
 
 
 @pytest.mark.parametrize(
@@ -84,11 +82,11 @@ def test_a_document_is_never_taken_for_an_ad(document):
 
 def test_a_users_text_cannot_forge_a_document(document):
     forged = line_of(document, separators=(",", ":"))
-    assert [each.place.id for each in convert(record(2, forged)).documents] == [job_id(2)]
+    assert [each.key.id for each in convert(record(2, forged)).documents] == [job_id(2)]
 
 
 def test_privacy_rules_apply(document):
     privacy = {"pseudonymise": ["@people"], "key": "k" * 32}
     (again,) = convert(line_of(document), archiving=True, privacy=privacy).documents
     assert "alice" not in json.dumps(again.body)
-    assert (again.place, again.version) == (document.place, document.version)
+    assert (again.key, again.version) == (document.key, document.version)

@@ -20,7 +20,7 @@ def test_each_file_is_a_document_with_its_rate():
     has(first, Direction="input", Protocol="https", Endpoint="data.example.org", Bytes=4000, BytesPerSecond=2000)
     has(first, UserName="alice", ClusterId=7, Attempt=3, TransferFailed=0, ErrorClass=None, Task=None, Site=None)
     has(second, Protocol="file", Endpoint=None, Seconds=3, RateBytes=10)
-    assert {document.place.index_name("p") for document in converted.documents} == {"p-transfers-2023.11"}
+    assert {document.key.index_name("p") for document in converted.documents} == {"p-transfers-2023.11"}
     assert first["TransferId"] != second["TransferId"]
 
 
@@ -149,4 +149,4 @@ def test_damage_costs_only_what_it_touches_and_leaves_a_dead_letter_without_urls
 
 def test_a_job_with_a_list_of_its_own_stays_a_job():
     (document,) = convert(ad(InputPluginResultList='{ [ TransferUrl = "a" ] }', EpochWriteDate=None)).documents
-    assert document.place.kind == "jobs"
+    assert document.key.kind == "jobs"

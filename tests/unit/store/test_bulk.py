@@ -6,7 +6,7 @@ import pytest
 
 from archiver.config import Config
 from archiver.core.errors import StoreError
-from archiver.records.document import Document, Place
+from archiver.records.document import Document, DocumentKey
 from archiver.store.client import Client
 from archiver.store.transport import Response
 from archiver.store.write import request_size
@@ -43,15 +43,15 @@ class Scripted(Client):
 
 
 def write(client, ids="ab", writer=None):
-    documents = [Document(Place("jobs", key, NOVEMBER), {"custom": {"num": {"size": 1}}}) for key in ids]
+    documents = [Document(DocumentKey("jobs", key, NOVEMBER), {"custom": {"num": {"size": 1}}}) for key in ids]
     outcomes = (writer or BulkWriter(client)).write(documents)
-    places = {
+    keys = {
         "stored": outcomes.stored,
         "already_there": outcomes.already_there,
-        "refused": [document.place for document, _ in outcomes.refused],
-        "blocked": [each.document.place for each in outcomes.blocked],
+        "refused": [document.key for document, _ in outcomes.refused],
+        "blocked": [each.document.key for each in outcomes.blocked],
     }
-    return {outcome: "".join(place.id for place in found) for outcome, found in places.items() if found}
+    return {outcome: "".join(key.id for key in found) for outcome, found in keys.items() if found}
 
 
 @pytest.mark.parametrize(

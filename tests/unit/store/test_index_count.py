@@ -4,7 +4,7 @@ import pytest
 
 from archiver.config import Config
 from archiver.core.times import DAY
-from archiver.records.document import Place, is_expired, period, period_end
+from archiver.records.document import DocumentKey, is_expired, period, period_end
 from archiver.records.kinds import INDEX_KINDS
 
 START = int(datetime(2026, 1, 15, tzinfo=UTC).timestamp())
@@ -38,5 +38,5 @@ def test_five_years_at_default_settings_need_under_150_indices():
 )
 def test_an_index_is_named_so_that_it_ends_after_all_that_it_holds(kind, suffix):
     tuesday = int(datetime(2028, 2, 22, 23, 59, 59, tzinfo=UTC).timestamp())
-    assert Place(kind, "", tuesday).index_name("p") == f"p-{kind}-{suffix}"
+    assert DocumentKey(kind, "", tuesday).index_name("p") == f"p-{kind}-{suffix}"
     assert period(kind, period_end(suffix) - 1) == suffix != period(kind, period_end(suffix))

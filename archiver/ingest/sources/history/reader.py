@@ -20,7 +20,7 @@ from archiver.core.logs import log
 from archiver.ingest.sources.history import constraints, pages
 from archiver.ingest.sources.history.pages import Request
 from archiver.ingest.sources.history.query import BrokenToolError, History, HistoryQuery, query_bindings, query_tool
-from archiver.records.document import LOCATING_ATTRIBUTES, Place, locate
+from archiver.records.document import LOCATING_ATTRIBUTES, DocumentKey, locate
 from archiver.state.history_cursor import JobKey, ListedRecord, Listing, stable_key
 
 _DEFAULT_SCAN_LIMITS = (10_000, 50_000)
@@ -51,9 +51,9 @@ class HistoryReader:
         """How many whole ads may be asked for at once through the bindings."""
         return pages.page_size(list(self._from_bindings(HistoryQuery(), pages.SAMPLE)), self._memory_mb)
 
-    def places(self, entry: ListedRecord) -> list[Place]:
+    def keys(self, entry: ListedRecord) -> list[DocumentKey]:
         """Return the keys of a record's documents."""
-        return [Place(self.kind, entry.id, entry.time)] if entry.id else []
+        return [DocumentKey(self.kind, entry.id, entry.time)] if entry.id else []
 
     def listing(self, stop_at: str | None = None) -> Listing:
         """List the records that follow the newest one of the job `stop_at`, or all of them."""
@@ -156,10 +156,10 @@ class HistoryReader:
             return None
 
     def _entry(self, ad: Ad) -> ListedRecord:
-        place, cluster = locate(self.kind, ad.values), ad.values.get("clusterid")
-        if place is None:
+        key, cluster = locate(self.kind, ad.values), ad.values.get("clusterid")
+        if key is None:
             return ListedRecord("", 0, "", None)
-        entry = ListedRecord(place.id, place.time, ad.values["globaljobid"], cluster if type(cluster) is int else None)
+        entry = ListedRecord(key.id, key.time, ad.values["globaljobid"], cluster if type(cluster) is int else None)
         if type(written := ad.values.get(constraints.WRITTEN[self.kind].lower())) is int:
             self.written[entry] = written
         return entry

@@ -18,7 +18,7 @@ from archiver.ingest.sources.history.pages import (
 )
 from archiver.ingest.sources.history.reader import HistoryReader
 from archiver.ingest.sources.history.tears import Tears
-from archiver.records.document import Document, Place
+from archiver.records.document import Document, DocumentKey
 from archiver.state import State, keys
 from archiver.state.history_cursor import WINDOW, Cursor, ListedRecord, Listing, anchor_of
 
@@ -27,7 +27,7 @@ _RESTARTED = (
     "the daemon has restarted in the last day. If it crashed, it may have torn a record: "
     "run `condor-archiver verify --repair` on its history file"
 )
-SelectPlaces = Callable[[Sequence[Place]], Sequence[Place]]
+SelectPlaces = Callable[[Sequence[DocumentKey]], Sequence[DocumentKey]]
 
 
 class NeedsCatchUpError(Exception):
@@ -91,8 +91,8 @@ class HistorySync:
         window = self.reader.newest(WINDOW) if cursor is None and not self.has_more else []
         if window and not self.state.get(keys.first_run(source=self.name)):
             self._archived_until = self.last_archived()
-        places = self.places(window)
-        if places and not self._archived_until and len(self.missing(places)) == len(places):
+        document_keys = self.keys(window)
+        if document_keys and not self._archived_until and len(self.missing(document_keys)) == len(document_keys):
             yield from self._read_first(FirstRun(self.reader, window))
         else:
             yield from self._compare(cursor)
@@ -128,7 +128,7 @@ class HistorySync:
         if not (cursor and cursor.archive == self.archive and cursor.window and cursor.window[-1] in listing):
             return positions
         last = listing.index(cursor.window[-1])
-        closed = set(self.unreadable(self.places(listing[position] for position in positions if position <= last)))
+        closed = set(self.unreadable(self.keys(listing[position] for position in positions if position <= last)))
         self._left_records_out |= bool(closed)
         return [position for position in positions if position > last or not self.has_any(listing[position], closed)]
 
@@ -152,12 +152,12 @@ class HistorySync:
         if times.is_unbounded:
             yield Batch(acknowledge=partial(self.close_gaps, listing))
 
-    def places(self, entries: Iterable[ListedRecord]) -> list[Place]:
-        return [place for entry in entries for place in self.reader.places(entry)]
+    def keys(self, entries: Iterable[ListedRecord]) -> list[DocumentKey]:
+        return [key for entry in entries for key in self.reader.keys(entry)]
 
-    def has_any(self, entry: ListedRecord, places: set[Place]) -> bool:
+    def has_any(self, entry: ListedRecord, document_keys: set[DocumentKey]) -> bool:
         """Return whether any of the record's documents is in the set."""
-        return not places.isdisjoint(self.reader.places(entry))
+        return not document_keys.isdisjoint(self.reader.keys(entry))
 
     def unlistable_entries(self, listing: Listing) -> list[ListedRecord]:
         """Fetch the records that the listing left out, and return their entries."""
@@ -167,7 +167,7 @@ class HistorySync:
 
     def missing_positions(self, listing: Sequence[ListedRecord]) -> list[int]:
         """Return the positions of the records that the archive lacks."""
-        absent = set(self.missing(self.places(listing)))
+        absent = set(self.missing(self.keys(listing)))
         return [position for position, entry in enumerate(listing) if not entry.id or self.has_any(entry, absent)]
 
     def close_gaps(self, listing: Listing) -> None:
@@ -203,7 +203,7 @@ class HistorySync:
             self._record_gap(listing.scanned, 0, oldest.time)
 
     def _lacks_oldest(self, listing: Listing) -> bool:
-        dated = (self.reader.places(entry) for entry in listing if entry.time)
+        dated = (self.reader.keys(entry) for entry in listing if entry.time)
         return bool(self.missing(next(filter(None, dated), [])))
 
     def _record_gap(self, scanned: int, since: int, until: int) -> None:
@@ -269,4 +269,4 @@ class HistorySync:
             yield Batch(refused=[(self._stub(entry), reason) for entry in unsent])
 
     def _stub(self, entry: ListedRecord) -> Document:
-        return Document(Place(self.reader.kind, "", entry.time), {"GlobalJobId": entry.job_id}, 0, self.name)
+        return Document(DocumentKey(self.reader.kind, "", entry.time), {"GlobalJobId": entry.job_id}, 0, self.name)

@@ -104,8 +104,8 @@ class Tears:
         self.state.save(keys.suspects(source=self.source), list(self._suspects.items())[-_MAX_REMEMBERED:])
 
     def _end(self, raw: RawAd) -> int:
-        place = locate(self.kind, parse(raw).values)
-        return place.time if place else 0
+        key = locate(self.kind, parse(raw).values)
+        return key.time if key else 0
 
 
 class SavedOutput:

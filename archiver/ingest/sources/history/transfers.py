@@ -19,7 +19,7 @@ from archiver.ingest.sources.history.pages import Request
 from archiver.ingest.sources.history.query import REMEDY, History, HistoryQuery, query_bindings, query_tool
 from archiver.ingest.sources.history.reader import HistoryReader
 from archiver.records.dates import as_date
-from archiver.records.document import Place
+from archiver.records.document import DocumentKey
 from archiver.state.history_cursor import JobKey, ListedRecord, Listing
 
 _KEY_ATTRIBUTES = ("ClusterId", "ProcId", "EpochWriteDate")
@@ -36,9 +36,9 @@ class TransferReader(HistoryReader):
         self._owners: defaultdict[tuple[Any, Any], list[dict[str, Any]]] = defaultdict(list)
         self._epoch_scans = self._newest_epoch = 0
 
-    def places(self, entry: ListedRecord) -> list[Place]:
+    def keys(self, entry: ListedRecord) -> list[DocumentKey]:
         record, _, files = entry.id.rpartition("#")
-        return [Place(self.kind, f"{record}#{number + 1}", entry.time) for number in range(int(files or 0))]
+        return [DocumentKey(self.kind, f"{record}#{number + 1}", entry.time) for number in range(int(files or 0))]
 
     def listing(self, stop_at: str | None = None) -> Listing:
         query = HistoryQuery(since=_is_record(stop_at))

@@ -31,9 +31,9 @@ def sampled(*texts, since=0, **settings):
     whole, found = Sample(NOW, 180), {}
     whole.add("queue", "ap", sample)
     documents = [*sample.events, *pass_documents([whole], NOW, 180)]
-    assert len({document.place for document in documents}) == len(documents)
+    assert len({document.key for document in documents}) == len(documents)
     for document in documents:
-        found.setdefault(f"{document.place.kind} {document.body.get('Level', '')}".strip(), []).append(document.body)
+        found.setdefault(f"{document.key.kind} {document.body.get('Level', '')}".strip(), []).append(document.body)
     return found
 
 
@@ -100,7 +100,7 @@ def test_an_empty_queue_reads_zero_and_a_missing_one_reads_nothing():
     whole = Sample(NOW, 180)
     whole.add_missing("queue", "ap", "no answer")
     documents = pass_documents([whole], NOW, 180)
-    queue = [document.body for document in documents if document.place.kind == "queue"]
+    queue = [document.body for document in documents if document.key.kind == "queue"]
     assert pick(queue, "Level", "SourcesAnswered", "Missing", "Idle") == [("pass", 0, ["ap"], None)]
 
 

@@ -182,15 +182,15 @@ def test_tasks_follow_the_configuration(settings, names):
 def test_the_sample_day_has_every_kind_and_is_the_same_each_time():
     documents = list(sample_snapshots(NOW, hours=11, interval=3600))
     assert documents == list(sample_snapshots(NOW, hours=11, interval=3600))
-    assert {document.place.kind for document in documents} == INDEX_KINDS.keys() - {
+    assert {document.key.kind for document in documents} == INDEX_KINDS.keys() - {
         "jobs",
         "attempts",
         "transfers",
         "trends",
     }
-    assert len({document.place for document in documents}) == len(documents)
+    assert len({document.key for document in documents}) == len(documents)
     assert {name for document in documents for name in document.body.get("Missing", ())} >= {demo.MISSING_SCHEDD}
-    now = [document.body for document in documents if document.place[::2] == ("slots", NOW)]
+    now = [document.body for document in documents if document.key[::2] == ("slots", NOW)]
     assert {site for site, idle in pick(now, "site", "Site", "IdleCores") if not idle} >= {
         demo.FULL_SITE,
         demo.HELD_SITE,

@@ -68,7 +68,7 @@ class World:
         for batch in taking.batches():
             batch.acknowledge()
         documents = pass_documents([taking.sample], self.now, 180)
-        return self.asked, {(each.place.kind, each.body["Level"]): each.body for each in documents}
+        return self.asked, {(each.key.kind, each.body["Level"]): each.body for each in documents}
 
 
 def map_without_workers(work, items, **_limits):

@@ -116,7 +116,7 @@ def test_what_was_not_acknowledged_comes_again_under_the_same_ids(log):
     log.rotate(".old")
     log.follow()
     assert log.documents == first
-    assert first[0].place != first[1].place
+    assert first[0].key != first[1].key
 
 
 def test_a_message_that_is_being_written_waits(log):

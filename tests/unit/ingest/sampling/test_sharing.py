@@ -39,17 +39,17 @@ class Archive:
 
     def store(self, documents):
         for document in documents:
-            if document.version > self.stored.get(document.place, (0,))[0]:
-                self.stored[document.place] = document.version, document.body
+            if document.version > self.stored.get(document.key, (0,))[0]:
+                self.stored[document.key] = document.version, document.body
 
     def add(self, sampler, taken, **options):
         self.store(self.share(sampler, taken, **options))
 
     def rows(self, kind, level, *names):
         return sorted(
-            (place.time - T0, *(body.get(name) for name in names))
-            for place, (_, body) in self.stored.items()
-            if (place.kind, body["Level"]) == (kind, level)
+            (key.time - T0, *(body.get(name) for name in names))
+            for key, (_, body) in self.stored.items()
+            if (key.kind, body["Level"]) == (kind, level)
         )
 
 

@@ -82,7 +82,7 @@ def test_a_job_with_no_dates_is_dated_by_its_id_or_not_at_all():
     assert body(**undated)["RecordTime"] == QDATE
     (document,) = convert(record(GlobalJobId='"ap1#1.0"', **undated)).documents
     assert "@timestamp" not in document.body
-    assert document.place.index_name("condor") == "condor-jobs-undated"
+    assert document.key.index_name("condor") == "condor-jobs-undated"
 
 
 CRAB = {"CRAB_UserHN": '"bob"'}
@@ -225,7 +225,7 @@ def test_an_epoch_is_an_attempt_with_its_own_hours():
     evicted = ad(**run, NumShadowStarts=1, JobCurrentStartDate=END - 1800, LastVacateTime=END, ExitCode=None)
     finished = ad(**run, NumShadowStarts=2, JobCurrentStartDate=END - 3600, TerminationPending="true")
     first, second = convert(evicted + banner + finished + banner).documents
-    assert [first.place.id, second.place.kind] == [f"{job_id()}#1", "attempts"]
+    assert [first.key.id, second.key.kind] == [f"{job_id()}#1", "attempts"]
     has(first.body, Attempt=1, Outcome="Evicted", WallClockHr=0.5, Badput=1)
     has(second.body, Attempt=2, Outcome="Success", WallClockHr=1, Badput=0)
     assert second.body.keys() <= field_types(Attempt).keys()

@@ -41,7 +41,7 @@ LOSSY = record(
 def again(document, **settings):
     converter = Converter(Config.model_validate(settings))
     stored = json.loads(json.dumps(document.body))
-    derived = converter.convert_again(document.place.kind, stored, StoredVersion("index", document.place.id, 1))
+    derived = converter.convert_again(document.key.kind, stored, StoredVersion("index", document.key.id, 1))
     return converter.hooks.apply(derived) if converter.hooks else derived
 
 
@@ -51,7 +51,7 @@ def assert_as_fresh(text, before, after):
     for stored, expected in zip(old, fresh, strict=True):
         for _ in range(2):
             stored = again(stored, **after)
-            assert (stored.place, stored.body | {"archived": 0}) == (expected.place, expected.body | {"archived": 0})
+            assert (stored.key, stored.body | {"archived": 0}) == (expected.key, expected.body | {"archived": 0})
 
 
 @pytest.mark.parametrize(
