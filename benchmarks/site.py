@@ -17,8 +17,8 @@ from archiver.config import Config
 from archiver.core.times import DAY
 from archiver.dashboards.catalogue import DASHBOARDS
 from archiver.records.document import snapshot_document
+from archiver.records.kinds import GAUGE_KINDS
 from archiver.records.snapshots.model import weighted_fields
-from archiver.records.snapshots.registry import GAUGE_KINDS
 from archiver.store.client import Client
 from archiver.store.write.bulk import BulkWriter
 from benchmarks import reading

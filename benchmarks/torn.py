@@ -26,7 +26,7 @@ from archiver.ingest.sources.history.crashes import note_crashes
 from archiver.ingest.sources.history.mixtures import AdText, sign_of_mixture
 from archiver.ingest.sources.history.reader import HistoryReader
 from archiver.ingest.sources.history.sync import HistorySync
-from archiver.records.contradictions import MAYBE_TORN
+from archiver.records.precedence import MAYBE_TORN
 from archiver.state import State
 from benchmarks.varied import history_text
 from tests.lab import Pool, wait_until

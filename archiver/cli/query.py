@@ -8,7 +8,7 @@ from collections.abc import Generator, Iterable
 from enum import StrEnum
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any, BinaryIO, NamedTuple, TextIO, cast
+from typing import Annotated, Any, BinaryIO, TextIO, cast
 
 import typer
 from typer import Option
@@ -27,14 +27,14 @@ from archiver.output.rows import Columns, flat, long_lines, table_lines
 from archiver.output.spreadsheet import write_csv
 from archiver.questions.field_names import NamedField
 from archiver.questions.filters import Filter, decode_argument
-from archiver.questions.measures import CORE_HOURS, CPU_HOURS, GPU_HOURS, WALL_HOURS
 from archiver.questions.periods import PERIODS
 from archiver.questions.query.constraint import Constraint
 from archiver.questions.query.groups import check_summable, group_rows, period_field
 from archiver.questions.query.selection import Selection
 from archiver.questions.query.wording import query_warnings
-from archiver.records.document import HISTORY_KINDS, JOB_KINDS, full_body
+from archiver.records.document import full_body
 from archiver.records.exported import exported
+from archiver.records.kinds import HISTORY_KINDS, JOB_KINDS
 
 
 class Form(StrEnum):
@@ -45,20 +45,6 @@ class Form(StrEnum):
     LONG = "long"
 
 
-class _Defaults(NamedTuple):
-    fields: str
-    sums: str
-
-
-_HOURS = ",".join(hours.of.field for hours in (WALL_HOURS, CORE_HOURS, CPU_HOURS, GPU_HOURS))
-_DEFAULTS = {
-    "jobs": _Defaults("GlobalJobId,@timestamp,UserName,Task,Site,Outcome,ExitCode,CoreHr", _HOURS),
-    "attempts": _Defaults("GlobalJobId,Attempt,@timestamp,UserName,Site,Host,Outcome,CoreHr", _HOURS),
-    "transfers": _Defaults(
-        "GlobalJobId,@timestamp,UserName,Direction,Protocol,Endpoint,Bytes,Seconds,ErrorClass",
-        "Bytes,Seconds,TransferFailed",
-    ),
-}
 _SUFFIXES = {".csv": Form.CSV, ".jsonl": Form.JSONL, ".parquet": Form.PARQUET, ".txt": Form.TABLE, "": Form.TABLE}
 _COUNT = "count"
 
@@ -169,14 +155,14 @@ def _names(typed: list[str], option: str) -> list[str]:
 def _rows(
     selection: Selection, fields: list[str] | None, group_by: list[str] | None, progress: Progress
 ) -> tuple[Columns, Generator[list[Any]]]:
-    defaults, resolve = _DEFAULTS[selection.kind], selection.names.resolve
+    defaults, resolve = HISTORY_KINDS[selection.kind], selection.names.resolve
     keys = [
         period_field(name) if name in PERIODS else resolve(name, "--group-by", tuple(PERIODS))
         for name in ([] if group_by is None else _names(group_by, "--group-by"))
     ]
     if fields is None:
         taken = {key.name.lower() for key in keys}
-        names = [name for name in (defaults.sums if keys else defaults.fields).split(",") if name.lower() not in taken]
+        names = [name for name in (defaults.sums if keys else defaults.columns).split(",") if name.lower() not in taken]
     else:
         names = _names(fields, "--fields")
     chosen = [resolve(name, "--fields") for name in names]

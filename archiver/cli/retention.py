@@ -13,7 +13,7 @@ from archiver.core.logs import log
 from archiver.core.times import human_duration
 from archiver.daemon.upkeep_tasks import apply_retention, sizes_of
 from archiver.ingest.opening import open_pipeline, with_usable_state
-from archiver.records.kinds import INDEX_KINDS
+from archiver.records.kinds import KINDS
 from archiver.records.snapshots.trends import TREND_NAMES
 from archiver.store.archive import Archive
 from archiver.store.client import Client
@@ -41,7 +41,7 @@ def retention(
     archive.require_archive()
     # A roll-up applies the privacy rules.
     recorded = require_site_settings(client, config, (*EXPIRING, "privacy."), force=force, dry_run=dry_run)
-    ages = {kind: config.retention.of(kind) for kind in (*INDEX_KINDS, TREND_NAMES)}
+    ages = {kind: config.retention.of(kind) for kind in (*KINDS, TREND_NAMES)}
     if dry_run:
         expired, problems = sizes_of(archive, expired_indices(client, archive))
         rolled_up = RolledUp(problems=problems)

@@ -10,6 +10,7 @@ from archiver.core.times import DAY
 from archiver.daemon.scheduler import Scheduler
 from archiver.daemon.tasks import ScheduledTask
 from archiver.ingest.sources.history.query import History
+from archiver.records.kinds import HISTORY_KINDS
 
 
 class HistorySources:
@@ -64,8 +65,7 @@ class HistorySources:
             return ["attempts"] if any(matches_any(name, history.startds) for name in daemon.names) else []
         if not self.config.wants_schedd(daemon.name):
             return []
-        is_enabled = {"jobs": history.enabled, "attempts": history.epochs, "transfers": history.transfers}
-        return [kind for kind, enabled in is_enabled.items() if enabled]
+        return [name for name, kind in HISTORY_KINDS.items() if getattr(history, kind.setting)]
 
 
 def _no_match(kind: str, setting: str, globs: list[str], names: set[str]) -> str | None:

@@ -19,6 +19,7 @@ from archiver.ingest.sources.history.reader import HistoryReader
 from archiver.ingest.sources.history.sync import HistorySync, NeedsCatchUpError
 from archiver.ingest.sources.history.transfers import TransferReader
 from archiver.records.document import DocumentKey
+from archiver.records.kinds import JOB_KINDS
 from archiver.state.source_id import SourceId, SourceKind
 from archiver.store import lookup
 from archiver.store.query import term
@@ -65,7 +66,7 @@ def history_sync(pipeline: Pipeline, daemon: Daemon, kind: str, *, use_tool: boo
     settings = pipeline.config.history
     if not use_tool:
         settings = settings.model_copy(update={"use_tool": False})
-    reader = TransferReader(daemon, settings) if kind == "transfers" else HistoryReader(daemon, kind, settings)
+    reader = (HistoryReader if kind in JOB_KINDS else TransferReader)(daemon, kind, settings)
     return HistorySync(
         reader,
         pipeline.state,

@@ -11,8 +11,8 @@ from archiver.core.errors import IncompleteError, StateError
 from archiver.core.text import first_few
 from archiver.core.times import ALL_TIME, DAY
 from archiver.doctor.findings import Finding, Subject
-from archiver.records.document import HISTORY_KINDS, UNDATED, DocumentKey, period_unit
-from archiver.records.kinds import INDEX_KINDS
+from archiver.records.document import UNDATED, DocumentKey
+from archiver.records.kinds import HISTORY_KINDS, KINDS
 from archiver.state import State
 from archiver.state.field_budget import FieldBudget
 from archiver.store.archive import Archive
@@ -35,7 +35,7 @@ def check_indices(subject: Subject, client: Client, _config: Config) -> Iterator
         index: [name for name, value in settings.items() if value == "true"]
         for index, settings in client.index_settings("index.blocks.*").items()
     }
-    for kind in INDEX_KINDS:
+    for kind in KINDS:
         indices = with_our_names(is_closed, client.prefix, kind)
         current = DocumentKey(kind, "", int(time.time())).index_name(client.prefix)
         if indices and is_managed_index(client, indices[-1]) is False:
@@ -117,12 +117,12 @@ def _shards_to_come(client: Client, config: Config, data_nodes: int) -> tuple[in
     }
     takes_snapshots = bool(config.pool) and config.snapshots.enabled
     next_indices = growth = 0
-    for kind in INDEX_KINDS:
+    for kind in KINDS:
         indices = [name for name in with_our_names(shards, client.prefix, kind) if not name.endswith(UNDATED)]
         if not (indices or kind == "jobs" or (takes_snapshots and kind not in HISTORY_KINDS)):
             continue
         each = shards[indices[-1]] if indices else min(data_nodes, 2)
-        span, keep = _SPANS[period_unit(kind)], config.retention.of(kind)
+        span, keep = _SPANS[KINDS[kind].index_span], config.retention.of(kind)
         more = math.ceil(keep / span) + 1 - len(indices) if keep else round(_YEAR / span)
         next_indices += max(each, 2)  # the server reckons with a replica when it creates an index
         growth += each * max(more, 0)

@@ -247,7 +247,7 @@ def _check_epochs(subject: Subject, config: Config, daemon: Daemon) -> Iterator[
 def _check_transfers(subject: Subject, daemon: Daemon) -> Iterator[Finding]:
     if not remote_setting(daemon, _EPOCH_HISTORY.file_setting):  # the check of the epochs says so
         return
-    newest = TransferReader(daemon, HistorySettings(use_tool=False)).newest(_SIZE_SAMPLE)
+    newest = TransferReader(daemon, "transfers", HistorySettings(use_tool=False)).newest(_SIZE_SAMPLE)
     if not newest:
         message = "its epoch history has no record of transfers"
         yield subject.warning("transfers", message, "That is right if no job has transferred a URL lately.")

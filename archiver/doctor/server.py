@@ -16,7 +16,7 @@ from archiver.doctor.indices import (
     check_settings,
     check_shards,
 )
-from archiver.records.kinds import INDEX_KINDS
+from archiver.records.kinds import KINDS
 from archiver.store.client import SCROLL_REMEDY, SCROLLS_LEAK, Client
 from archiver.store.clock import MAX_CLOCK_DIFFERENCE
 from archiver.store.indices import index_pattern, open_indices
@@ -81,7 +81,7 @@ def _version(subject: Subject, client: Client, _config: Config) -> Iterator[Find
 
 def _rights(subject: Subject, client: Client, config: Config) -> Iterator[Finding]:
     privileges = ["index", "auto_configure", "create_index", *_OPTIONAL_PRIVILEGES]
-    patterns = [index_pattern(client.prefix, kind) for kind in INDEX_KINDS]
+    patterns = [index_pattern(client.prefix, kind) for kind in KINDS]
     answer = client.has_privileges(patterns, privileges)
     if not client.may_clear_scrolls() and open_indices(client, "jobs"):  # a user who may only write opens none
         yield subject.error("rights", SCROLLS_LEAK, SCROLL_REMEDY)
@@ -116,7 +116,7 @@ def _templates(subject: Subject, client: Client, config: Config) -> Iterator[Fin
             yield subject.warning("templates", "this user may not see whether the templates are installed", fix)
         return
     kinds: dict[str, list[str]] = {}
-    for kind in INDEX_KINDS:
+    for kind in KINDS:
         kinds.setdefault(template_status(installed.get(kind), build_template(kind, config)), []).append(kind)
     for status, names in kinds.items():
         which = "the templates" + ("" if len(kinds) == 1 else f" for {', '.join(names)}")

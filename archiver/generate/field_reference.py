@@ -3,11 +3,10 @@
 import inspect
 from collections import defaultdict
 
-from archiver.records.document import HISTORY_KINDS, JOB_KINDS
 from archiver.records.fields import Fields, Record, field_types
 from archiver.records.jobs.attributes import JobAttributes
 from archiver.records.jobs.model import AttemptFields, CmsFields, GenericFields, Remainder, WorkflowFields
-from archiver.records.kinds import INDEX_KINDS
+from archiver.records.kinds import HISTORY_KINDS, JOB_KINDS, KINDS
 
 _JOB_GROUPS: dict[str, type[Fields]] = {
     "Derived for every job": GenericFields,
@@ -42,7 +41,8 @@ def field_reference() -> str:
     lines += ["## Job attributes", "", "HTCondor's manual says what these mean.", ""]
     for group in JobAttributes.__bases__:
         lines += _attribute_group(group)
-    for kind, record in INDEX_KINDS.items():
+    for kind in KINDS:
+        record = KINDS[kind].model
         if kind not in JOB_KINDS:
             period = "YYYY.MM" if kind in HISTORY_KINDS else "YYYY.MM.DD"
             lines += [f"## `PREFIX-{kind}-{period}`", "", inspect.getdoc(record) or "", "", *_table(record, Record)]

@@ -5,8 +5,9 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import islice
-from typing import Any
+from itertools import groupby, islice
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from archiver.classad.expressions import Expression
 from archiver.classad.formats.torn import may_be_torn, split_torn
@@ -14,16 +15,22 @@ from archiver.classad.limits import ESSENTIAL_ATTRIBUTES
 from archiver.classad.model import EXPORT_KEY, Ad, AdKind, Format, RawAd
 from archiver.classad.reading import holds_several_jobs, parse, separate
 from archiver.classad.roles import role_of
-from archiver.classad.transfer_records import take_results, with_transfer_role
+from archiver.classad.transfer_records import (
+    FileResults,
+    add_job_attributes,
+    record_id,
+    take_results,
+    with_transfer_role,
+)
 from archiver.condor.bindings import load_tool_functions
 from archiver.condor.codes import IN_QUEUE
 from archiver.config import Config
 from archiver.core.logs import warn_throttled
 from archiver.core.times import ALL_TIME, TimeRange
 from archiver.ingest.hooks import HookError, HookRunner
-from archiver.ingest.transfer_conversion import TransferConverter
 from archiver.records import schema1
-from archiver.records.document import Document, DocumentKey, StoredVersion, full_body
+from archiver.records.dates import as_date
+from archiver.records.document import Document, DocumentKey, StoredVersion, full_body, stub
 from archiver.records.erasures import ERASED, people_in
 from archiver.records.exported import DamagedDocumentError, read_exported
 from archiver.records.fields import SCHEMA_VERSION, field_types
@@ -31,18 +38,28 @@ from archiver.records.jobs.attributes import JobAttributes
 from archiver.records.jobs.json_types import restore_types
 from archiver.records.jobs.normalise import Normaliser
 from archiver.records.jobs.rebuild import rebuild_ad
-from archiver.records.precedence import INTACT_RANK_BONUS
+from archiver.records.kinds import KIND_OF_ROLE
+from archiver.records.precedence import DOUBTFUL_RANK, IMPORTED, INTACT_RANK_BONUS
 from archiver.records.stored_secrets import without_secrets
+from archiver.records.transfers.documents import TransferNormaliser
 from archiver.records.unsearchable import unsearchable_names
 
 _GROUP_SIZE = 8
 _JOB_ID = re.compile(r"(?<![\w@.-])[\w@.-]{1,255}#\d+\.\d+#\d+")
 _UNQUOTED_JOB_ID = re.compile(r"(?i)globaljobid\s*=\s*[\w@.-]+#")
-NO_KEY = DocumentKey("jobs", "", 0)
+_NO_IDENTITY = (
+    "no job identity: a record of file transfers lacks ClusterId, ProcId or EpochWriteDate. "
+    "Keep the first two in TRANSFER_JOB_ATTRS, and backfill the epoch file, whose banners have them"
+)
+_NOT_WHOLE = (
+    "a record of file transfers is damaged, or past the size limit of an ad: "
+    "the files that could be read were archived, and the others are only in the epoch file"
+)
 _TORN = (
     "a torn record: a crash or a full disk cut it short. The job after it was read. If `condor-archiver job` does not "
     "find this one, backfill its per-job file, or copy its lines from the history file and backfill those"
 )
+_NO_FILES = FileResults("", [], 0, is_whole=True)
 SKIP_REASONS = {
     "unfinished": "still in the queue: condor_q output is not history",
     "cut_off": "incomplete, as the last ad of a file that is still being written is",
@@ -64,16 +81,97 @@ class Converted:
     filtered: Counter[str] = field(default_factory=Counter)  # by key of SKIP_REASONS
 
 
+class _Record(NamedTuple):
+    raw: RawAd
+    ad: Ad
+    files: FileResults  # the list of a record of transfers, which is not in `ad`
+
+    @property
+    def kind(self) -> str:
+        return KIND_OF_ROLE.get(self.raw.role, "jobs")
+
+
+class _Jobs:
+    """Makes the documents of jobs and attempts. Each has in `archived` what was noted on reading its ad."""
+
+    def __init__(self, normaliser: Normaliser) -> None:
+        self._normaliser = normaliser
+
+    def documents(self, records: list[_Record], left_out: Converted) -> Iterator[tuple[RawAd, Document]]:
+        _load_functions_for(expression for record in records for expression in record.ad.expressions.values())
+        people = [people_in(record.ad.values) for record in records]  # the privacy rules are about to change these
+        documents = self._normaliser.documents([(record.ad, record.kind, _origin(record.raw)) for record in records])
+        for (raw, ad, _), document, names in zip(records, documents, people, strict=True):
+            document = document._replace(rank=document.rank + INTACT_RANK_BONUS * raw.known_intact, people=names)
+            if ad.unparsed or ad.trimmed:
+                _warn_of_damage(raw, ad)
+            if reason := _reason_to_refuse(raw, ad, document):
+                left_out.refused.append((document._replace(key=DocumentKey("jobs", "", 0)), reason))
+            else:
+                yield raw, self._with_notes(document, ad, imported=raw.imported)
+
+    def derive_again(self, kind: str, body: Mapping[str, Any], origin: str) -> Document:
+        _load_functions_for(map(Expression, body.get("expressions", {}).values()))
+        kind, body = schema1.upgrade(kind, body)
+        ad = rebuild_ad(body, self._normaliser.privacy)
+        (document,) = self._normaliser.documents([(ad, kind, origin)])
+        return self._with_notes(document, ad, imported=IMPORTED in body.get("flags", ()))
+
+    @staticmethod
+    def _with_notes(document: Document, ad: Ad, *, imported: bool) -> Document:
+        without_value = ad.expressions.keys() - ad.values.keys()
+        unsearchable = unsearchable_names(document.body).union(without_value, map(str.lower, ad.as_written))
+        notes = {"as_written": ad.as_written, "unsearchable": sorted(unsearchable)}
+        document.body["archived"] = {"withheld": len(ad.withheld)} | {
+            name: note for name, note in notes.items() if note
+        }
+        if not imported:
+            return document
+        document.body["flags"] = [*document.body.get("flags", ()), IMPORTED]
+        return document._replace(rank=DOUBTFUL_RANK)
+
+
+class _Transfers:
+    """Makes a document for each file in a record of transfers."""
+
+    def __init__(self, normaliser: Normaliser) -> None:
+        self._normaliser = TransferNormaliser(normaliser)
+
+    def documents(self, records: list[_Record], left_out: Converted) -> Iterator[tuple[RawAd, Document]]:
+        for raw, ad, results in records:
+            ad.put("scheddname", None)  # only the reader may say
+            add_job_attributes(ad, raw)
+            left_out.filtered["repeated_transfer"] += results.repeated
+            record = record_id(ad, results) if as_date(ad.values.get("epochwritedate")) else ""
+            if not results.is_whole or ad.unparsed or (results.files and not record):
+                numbers = {name: ad.values.get(name.lower()) for name in ("ClusterId", "ProcId", "EpochWriteDate")}
+                body = {name: number for name, number in numbers.items() if type(number) is int}
+                refused = stub("transfers", body | {"Direction": results.direction}, _origin(raw))
+                left_out.refused.append((refused, _NOT_WHOLE if record else _NO_IDENTITY))
+            elif not (results.files or results.repeated):
+                left_out.filtered["no_files"] += 1
+            if record:
+                yield from ((raw, file) for file in self._normaliser.documents(ad, results, record, _origin(raw)))
+
+    def derive_again(self, _kind: str, body: Mapping[str, Any], _origin: str) -> Document:
+        return self._normaliser.derive_again(body)
+
+
 class Converter:
-    """Makes documents of ads. With `archiving` off, as for `convert`, unfinished jobs are kept too."""
+    """Makes documents of records of any kind. With `archiving` off, as for `convert`, unfinished jobs are kept too."""
 
     def __init__(self, config: Config, *, archiving: bool = True, times: TimeRange = ALL_TIME) -> None:
         self.config = config
         self.archiving = archiving
         self.times = times
         self.normaliser = Normaliser(config)
-        self.transfers = TransferConverter(self.normaliser)
         self.hooks = HookRunner(config.hooks, config.records) if config.hooks.functions else None
+        jobs = _Jobs(self.normaliser)
+        self._makers: dict[str, _Jobs | _Transfers] = {
+            "jobs": jobs,
+            "attempts": jobs,
+            "transfers": _Transfers(self.normaliser),
+        }
         self._spelling = {name.lower(): name for name in field_types(JobAttributes)}
         self._known_names = frozenset(self._spelling)
 
@@ -88,16 +186,14 @@ class Converter:
         remaining = map(with_transfer_role, ads)
         while records := list(islice(remaining, _GROUP_SIZE)):
             yield from filter(None, (self._take_back(raw, result) for raw in records if raw.form is Format.DOCUMENT))
-            group = [raw for raw in records if raw.form is not Format.DOCUMENT]
-            for raw in (raw for raw in group if raw.role is AdKind.TRANSFER):
-                yield from self._transfers_in(raw, archived, result)
-            yield from (
-                _with_archived_field(document, archived | {"withheld": len(ad.withheld)}, ad, imported=raw.imported)
-                if self.archiving
-                else document
-                for raw, ad, document in self._read([raw for raw in group if raw.role is not AdKind.TRANSFER], result)
-                if self._should_keep(raw, ad, document, result)
-            )
+            for raw, document in self._read([raw for raw in records if raw.form is not Format.DOCUMENT], result):
+                notes = document.body.pop("archived")
+                if reason := self._reason_to_filter(raw, document):
+                    result.filtered[reason] += 1
+                    continue
+                if self.archiving:
+                    document.body["archived"] = archived | notes
+                yield document
 
     def through_hooks(self, documents: Iterable[Document], result: Converted) -> Iterator[Document]:
         """Yield the documents that the hooks keep, with the hooks' fields."""
@@ -114,48 +210,12 @@ class Converter:
 
     def convert_again(self, kind: str, body: Mapping[str, Any], stored: StoredVersion) -> Document:
         """Derive a stored document again, for the hooks."""
-        document = self._transfer_again(body) if kind == "transfers" else self._job_again(kind, body, stored.id)
+        document, before = self._makers[kind].derive_again(kind, body, stored.id), body.get("archived", {})
+        archived = self._archived_field(before.get("source", "")) | document.body["archived"]
+        archived["at"] = before.get("at", archived["at"])
+        archived["withheld"] += before.get("withheld", 0)
+        document.body["archived"] = archived
         return document._replace(replaces=stored, people=people_in(body))
-
-    def _job_again(self, kind: str, body: Mapping[str, Any], origin: str) -> Document:
-        _load_functions_for(map(Expression, body.get("expressions", {}).values()))
-        kind, body = schema1.upgrade(kind, body)
-        ad = rebuild_ad(body, self.normaliser.privacy)
-        (document,) = self.normaliser.documents([(ad, kind, origin)])
-        before = body.get("archived", {})
-        archived = self._archived_field(before.get("source", "")) | {"at": before.get("at", int(time.time()))}
-        archived["withheld"] = before.get("withheld", 0) + len(ad.withheld)
-        return _with_archived_field(document, archived, ad, imported="adstash" in body.get("flags", ()))
-
-    def _transfer_again(self, body: Mapping[str, Any]) -> Document:
-        document, withheld = self.transfers.normaliser.derive_again(body)
-        before = body.get("archived", {})
-        withheld += before.get("withheld", 0)
-        document.body["archived"] = before | {"schema_version": SCHEMA_VERSION, "withheld": withheld}
-        return document
-
-    def _transfers_in(self, raw: RawAd, archived: dict[str, object], result: Converted) -> Iterator[Document]:
-        """Yield the document of each file. Site hooks do not see these."""
-        try:
-            rest, files = take_results(raw)
-            ad = parse(rest)
-            if may_be_torn(rest, ad) and (torn := split_torn(rest, self._known_names)):
-                if torn.torn_part is not None:
-                    result.refused.append((self._torn_document(torn.torn_part, raw), _TORN))
-                ad = parse(torn.intact)
-            converted = self.transfers.convert(raw, ad, files, _origin(raw))
-        except Exception as error:  # noqa: BLE001 - one record that trips a bug must not hold up the others
-            result.refused.append(_failed_conversion(raw, error))
-            return
-        result.refused += converted.refused
-        result.filtered += converted.filtered
-        for document, withheld in converted.documents:
-            if reason := self._reason_to_filter(raw, document):
-                result.filtered[reason] += 1
-                continue
-            if self.archiving:
-                document.body["archived"] = archived | {"withheld": withheld}
-            yield document
 
     def _take_back(self, raw: RawAd, result: Converted) -> Document | None:
         """Return an exported document as it was stored, unless its schema, privacy rules or hooks need it derived."""
@@ -171,37 +231,42 @@ class Converter:
         except Exception as error:  # noqa: BLE001 - one line that trips a bug must not hold up the others
             cause = error if isinstance(error, DamagedDocumentError) else f"reading it gave {type(error).__name__}"
             # Nothing of the line is kept, since it has not passed the rules on secrets and privacy.
-            stub = Document(NO_KEY, {"line": _origin(raw)}, 0, _origin(raw))
-            result.refused.append((stub, f"a damaged document: {cause}. Export it again, and backfill that"))
+            line = stub("jobs", {"line": _origin(raw)}, _origin(raw))
+            result.refused.append((line, f"a damaged document: {cause}. Export it again, and backfill that"))
             return None
         return again._replace(rank=document.rank, origin=document.origin, replaces=None)
 
-    def _archived_field(self, source: str) -> dict[str, object]:
+    def _archived_field(self, source: str) -> dict[str, Any]:
         archived = {"at": int(time.time()), "source": source, "schema_version": SCHEMA_VERSION}
         promoted = sorted(self.normaliser.replaced_by_promotion)  # `reprocess` must not take these for derived fields
         return archived | {"promoted": promoted} if promoted else archived
 
-    def _read(self, group: list[RawAd], result: Converted) -> list[tuple[RawAd, Ad, Document]]:
+    def _read(self, group: list[RawAd], result: Converted) -> list[tuple[RawAd, Document]]:
         left_out = Converted()
         try:
-            converted = self._normalise([record for raw in group for record in self._records_in(raw, left_out)])
+            records = [record for raw in group for record in self._records_in(raw, left_out)]
+            by_kind = groupby(records, attrgetter("kind"))
+            converted = [
+                pair for kind, alike in by_kind for pair in self._makers[kind].documents(list(alike), left_out)
+            ]
         except Exception as error:  # noqa: BLE001 - one ad that trips a bug must not hold up the others
             if len(group) > 1:
-                return [each for raw in group for each in self._read([raw], result)]
+                return [pair for raw in group for pair in self._read([raw], result)]
             result.refused.append(_failed_conversion(group[0], error))
             return []
         result.refused += left_out.refused
-        result.filtered.update(left_out.filtered)
+        result.filtered += left_out.filtered
         return converted
 
-    def _records_in(self, raw: RawAd, left_out: Converted) -> list[tuple[RawAd, Ad]]:
-        """Parse the jobs or attempts in the text. There is one, unless records ran together."""
+    def _records_in(self, raw: RawAd, left_out: Converted) -> list[_Record]:
+        """Parse the records in the text. There is one, unless records ran together."""
         if raw.role is AdKind.CUT_OFF:
             warn_throttled("skipped an ad that is cut off", at=_origin(raw))
             left_out.filtered["cut_off"] += 1
             return []
+        raw, files = take_results(raw) if raw.role is AdKind.TRANSFER else (raw, _NO_FILES)
         ad = parse(raw)
-        if holds_several_jobs(raw, ad) and len(parts := separate(raw)) > 1:
+        if files is _NO_FILES and holds_several_jobs(raw, ad) and len(parts := separate(raw)) > 1:
             return [record for part in parts for record in self._records_in(part, left_out)]
         if may_be_torn(raw, ad) and (torn := split_torn(raw, self._known_names)):
             if torn.torn_part is not None:
@@ -212,7 +277,7 @@ class Converter:
         if (role := role_of(raw, ad)) is AdKind.OTHER:
             left_out.filtered["not_an_attempt"] += 1
             return []
-        return [(raw if role is raw.role else raw._replace(role=role), ad)]
+        return [_Record(raw if role is raw.role else raw._replace(role=role), ad, files)]
 
     def _torn_document(self, torn_part: str, raw: RawAd) -> Document:
         """Keep only ids and dates: the privacy rules cannot find a user's name in a torn part that has lost `Owner`."""
@@ -223,26 +288,7 @@ class Converter:
         # This tells torn parts apart, and stays the same when the file is rotated.
         next_ids = _JOB_ID.findall(raw.text)
         body["torn"] = {"lines": len(torn_part.splitlines()), "before": next_ids[-1] if next_ids else ""}
-        return Document(NO_KEY, body, 0, _origin(raw))
-
-    def _normalise(self, records: list[tuple[RawAd, Ad]]) -> list[tuple[RawAd, Ad, Document]]:
-        _load_functions_for(each for _, ad in records for each in ad.expressions.values())
-        ads = [(ad, "attempts" if raw.role is AdKind.ATTEMPT else "jobs", _origin(raw)) for raw, ad in records]
-        people = [people_in(ad.values) for _, ad in records]  # the privacy rules are about to change these
-        return [
-            (raw, ad, document._replace(rank=document.rank + INTACT_RANK_BONUS * raw.known_intact, people=names))
-            for (raw, ad), document, names in zip(records, self.normaliser.documents(ads), people, strict=True)
-        ]
-
-    def _should_keep(self, raw: RawAd, ad: Ad, document: Document, result: Converted) -> bool:
-        if ad.unparsed or ad.trimmed:
-            _warn_of_damage(raw, ad)
-        if reason := _reason_to_refuse(raw, ad, document):
-            result.refused.append((document._replace(key=NO_KEY), reason))
-            return False
-        if reason := self._reason_to_filter(raw, document):
-            result.filtered[reason] += 1
-        return not reason
+        return stub("jobs", body, _origin(raw))
 
     def _reason_to_filter(self, raw: RawAd, document: Document) -> str | None:
         may_be_queued = raw.role is AdKind.UNKNOWN and raw.form is not Format.DOCUMENT
@@ -256,23 +302,11 @@ def _load_functions_for(expressions: Iterable[Expression]) -> None:
         load_tool_functions()
 
 
-def _with_archived_field(document: Document, archived: dict[str, object], ad: Ad, *, imported: bool) -> Document:
-    without_value = ad.expressions.keys() - ad.values.keys()
-    unsearchable = unsearchable_names(document.body).union(without_value, map(str.lower, ad.as_written))
-    notes = {"as_written": ad.as_written, "unsearchable": sorted(unsearchable)}
-    document.body["archived"] = archived | {name: note for name, note in notes.items() if note}
-    if not imported:
-        return document
-    # The lowest rank, so that it never replaces what was read from HTCondor itself.
-    document.body["flags"] = [*document.body.get("flags", ()), "adstash"]
-    return document._replace(rank=1)
-
-
 def _failed_conversion(raw: RawAd, error: Exception) -> tuple[Document, str]:
     """Only the id is kept, since nothing else has passed the rules on secrets and privacy."""
     named, origin = _JOB_ID.search(raw.text), _origin(raw)
-    stub = Document(NO_KEY, {"GlobalJobId": named[0] if named else origin}, 0, origin)
-    return stub, f"conversion failed with {type(error).__name__}: please report this"
+    document = stub("jobs", {"GlobalJobId": named[0] if named else origin}, origin)
+    return document, f"conversion failed with {type(error).__name__}: please report this"
 
 
 def _origin(raw: RawAd) -> str:

@@ -23,6 +23,7 @@ from archiver.hooks import DROP, Hook
 from archiver.records.custom import all_custom, group_by_type
 from archiver.records.document import Document
 from archiver.records.fields import EARLIEST_DATE, LATEST_DATE
+from archiver.records.kinds import HISTORY_KINDS
 
 ENTRY_POINT_GROUP = "condor_archiver.hooks"
 _LOADING_SECONDS = 20
@@ -124,7 +125,7 @@ class HookRunner:
 
     def apply(self, document: Document) -> Document | None:
         """Return the document with the hooks' fields, or None if a hook drops it. Raise `HookError` if one fails."""
-        if document.key.kind != "jobs":
+        if not HISTORY_KINDS[document.key.kind].has_hooks:
             return document
         added, error = self._call(document.body)
         if error:

@@ -14,8 +14,9 @@ from archiver.core.logs import warn_throttled
 from archiver.ingest.admission import Admission, TurnedAway
 from archiver.ingest.conversion import Converted, Converter
 from archiver.ingest.sources.batch import Batch
-from archiver.records.document import JOB_KINDS, Document
+from archiver.records.document import Document
 from archiver.records.fields import SCHEMA_VERSION
+from archiver.records.kinds import JOB_KINDS
 from archiver.state import State, keys
 from archiver.state.field_budget import FieldBudget
 from archiver.state.parked import HOOKS

@@ -10,11 +10,10 @@ from archiver.core.errors import UsageError
 from archiver.core.text import suggestion
 from archiver.core.times import TimeRange
 from archiver.records.custom import BUCKET_TYPES, TYPED_BUCKETS, all_custom
-from archiver.records.document import JOB_KINDS
-from archiver.records.fields import BOOLEAN, DATE, DOUBLE, KEYWORD, LONG, OPAQUE, FieldType, field_types
+from archiver.records.fields import BOOLEAN, DATE, DOUBLE, KEYWORD, LONG, OPAQUE, FieldType
 from archiver.records.jobs.model import ARCHIVED
 from archiver.records.jobs.normalise import promoted_types
-from archiver.records.kinds import INDEX_KINDS
+from archiver.records.kinds import JOB_KINDS, KINDS
 from archiver.store.archive import Archive
 from archiver.store.query import FILTER_FIELDS, Json, all_of, any_of, between, starts_with, term
 from archiver.store.searches import has_any
@@ -68,7 +67,7 @@ class FieldNames:
     def __init__(self, archive: Archive, kind: str, times: TimeRange) -> None:
         self._archive, self._kind, self._times = archive, kind, times
         self._promoted = promoted_types(archive.config.records.promote) if kind in JOB_KINDS else {}
-        self._types = field_types(INDEX_KINDS[kind]) | self._promoted
+        self._types = KINDS[kind].fields | self._promoted
         for name, field_type in list(self._types.items()):
             if field_type.kind == "counters":
                 self._types |= {f"{name}.{member}": LONG for member in field_type.mapping["properties"]}

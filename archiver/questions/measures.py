@@ -12,8 +12,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from archiver.core.text import suggestion
-from archiver.records.fields import field_types
-from archiver.records.kinds import INDEX_KINDS
+from archiver.records.kinds import KINDS
 from archiver.store.query import Json, all_of, exists, terms
 
 Operation = Literal["count", "sum", "avg", "min", "max", "percentile", "last"]
@@ -48,15 +47,15 @@ _UNIT_BY_FIELD_NAME = {
 
 def unit_of(field: str) -> Unit:
     """Return the unit of a stored field, which its type or the end of its name gives."""
-    types = (field_types(model).get(field) for model in INDEX_KINDS.values())
+    types = (kind.fields.get(field) for kind in KINDS.values())
     if any(field_type and field_type.kind == "date" for field_type in types):
         return Unit.TIME
     return next((unit for pattern, unit in _UNIT_BY_FIELD_NAME.items() if re.search(pattern, field)), Unit.NUMBER)
 
 
-def check_fields(owner: str, fields: Iterable[str], kinds: Iterable[str] = INDEX_KINDS) -> None:
+def check_fields(owner: str, fields: Iterable[str], kinds: Iterable[str] = KINDS) -> None:
     """Raise for a field that none of these kinds of document has. A search would quietly find nothing."""
-    known = [field_types(INDEX_KINDS[kind]) for kind in kinds]
+    known = [KINDS[kind].fields for kind in kinds]
     for field in fields:
         if not field.startswith("custom.") and not any(field in types for types in known):
             close = suggestion(field, (name for types in known for name in types))

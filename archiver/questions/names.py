@@ -9,8 +9,7 @@ from archiver.core.times import HOUR, epoch_seconds
 from archiver.questions.filters import Filter
 from archiver.questions.passes import plan_latest_pass, up_to_now
 from archiver.questions.report.panel import FILTER_GROUP_FIELDS
-from archiver.records.fields import field_types
-from archiver.records.kinds import INDEX_KINDS
+from archiver.records.kinds import JOB_KINDS, KINDS
 from archiver.records.snapshots.model import ANY_SITE, OTHER
 from archiver.store.archive import Archive
 from archiver.store.query import TIME, all_of, between
@@ -51,7 +50,7 @@ def extent_of(archive: Archive, now: int) -> Extent | None:
 
 
 def _kinds_with(key: str) -> list[str]:
-    return [kind for kind in _KINDS if NAME_FIELDS[key] in field_types(INDEX_KINDS[kind])]
+    return [kind for kind in _KINDS if NAME_FIELDS[key] in KINDS[kind].fields]
 
 
 def is_known(archive: Archive, key: str, name: str) -> bool:
@@ -68,7 +67,7 @@ def names_like(archive: Archive, keys: Sequence[str], text: str, limit: int, now
         field = NAME_FIELDS[key]
         holds = {"wildcard": {field: {"value": pattern, "case_insensitive": True}}}
         # Snapshots repeat the same names, so the latest ones are enough.
-        query = all_of(holds, between(None if kind in ("jobs", "attempts") else now - 24 * HOUR, None))
+        query = all_of(holds, between(None if kind in JOB_KINDS else now - 24 * HOUR, None))
         aggs = {"names": {"terms": {"field": field, "size": limit}}}
         found = yield Search(kind, query, aggs, {"size": 0, "terminate_after": _SAMPLE})
         return [Name(key, each["key"]) for each in found.get("aggregations", {}).get("names", {}).get("buckets", ())]

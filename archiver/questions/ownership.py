@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from archiver.config import Config
 from archiver.questions.filters import Filter
 from archiver.questions.report.panel import Panel, PanelType
-from archiver.records.fields import field_types
-from archiver.records.kinds import INDEX_KINDS
+from archiver.records.kinds import KINDS
 from archiver.records.privacy import PrivacyRules
 from archiver.records.snapshots.model import PASS
 from archiver.store.archive import Archive
@@ -39,7 +38,7 @@ def spellings_of(archive: Archive, user: str) -> list[str]:
 
 
 def names_users(kind: str) -> bool:
-    return "UserName" in field_types(INDEX_KINDS[kind])
+    return "UserName" in KINDS[kind].fields
 
 
 def is_pool_total(panel: Panel, wanted: Filter) -> bool:
@@ -54,5 +53,5 @@ def visible_to(user: str, config: Config) -> dict[str, Json]:
     own = Filter({"user": [user]}).name_query(config)
     return {
         kind: any_of(own, terms("Level", _IMPERSONAL_LEVELS.get(kind, ()))) if names_users(kind) else EVERYTHING
-        for kind in INDEX_KINDS
+        for kind in KINDS
     }

@@ -4,16 +4,19 @@ from typing import Any
 
 from archiver.classad.limits import ESSENTIAL_ATTRIBUTES
 from archiver.classad.model import Ad
-from archiver.records.dates import DATE_ATTRIBUTES, EndTime, as_date
+from archiver.records.dates import EndTime, as_date
 from archiver.records.document import Document, end_of, job_id_of
+from archiver.records.kinds import JOB_KINDS
+from archiver.records.precedence import DOUBTFUL_RANK, MAYBE_TORN
 
 DISTRUSTED_DATE = "distrusted_date"
 DISTRUSTED_ID = "distrusted_id"
-MAYBE_TORN = "maybe_torn"
-MAYBE_TORN_RANK = 1  # below that of any other record with the same end
 # Only dates that no privacy rule hides, since the rules do not look in `invalid`.
 _SPELLING = {
-    name.lower(): name for names in DATE_ATTRIBUTES.values() for name in names if name.lower() in ESSENTIAL_ATTRIBUTES
+    name.lower(): name
+    for kind in JOB_KINDS.values()
+    for name in kind.dates.attributes
+    if name.lower() in ESSENTIAL_ATTRIBUTES
 }
 
 
@@ -42,7 +45,7 @@ def flag_distrusted(document: Document, ad: Ad, dates: dict[str, Any]) -> None:
 def as_maybe_torn(document: Document) -> Document:
     """Flag a document that may hold another job's attributes, and let the job's record from a file replace it."""
     document.body["flags"] = [*document.body.get("flags", ()), MAYBE_TORN]
-    return document._replace(rank=MAYBE_TORN_RANK)
+    return document._replace(rank=DOUBTFUL_RANK)
 
 
 def distrusted_times(document: Document) -> set[int]:

@@ -6,32 +6,28 @@ epoch's `EpochWriteDate`, and the startd the `CompletionDate` of its own records
 """
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from archiver.condor.codes import JobStatus
 from archiver.core.times import DAY, HOUR
 from archiver.records.fields import EARLIEST_DATE, LATEST_DATE
 
-DATE_ATTRIBUTES = {
-    "jobs": ("QDate", "JobCurrentStartDate", "EnteredCurrentStatus", "CompletionDate", "JobFinishedHookDone"),
-    "attempts": (
-        "QDate",
-        "JobCurrentStartDate",
-        "EnteredCurrentStatus",
-        "EpochWriteDate",
-        "CompletionDate",
-        "LastVacateTime",
-    ),
-}
-_NAMES = {kind: [name.lower() for name in names] for kind, names in DATE_ATTRIBUTES.items()}
-# The dates that can be the end, best first.
-_COMPLETED_ENDS = ("completiondate", "enteredcurrentstatus", "jobfinishedhookdone")
-_REMOVED_ENDS = ("enteredcurrentstatus", "jobfinishedhookdone", "completiondate")
-_ATTEMPT_ENDS = ("epochwritedate", "completiondate", "lastvacatetime", "enteredcurrentstatus")
 _STARTS = ("submitted", "qdate", "jobcurrentstartdate")
 _YEAR = 366 * DAY
 _MAX_DISAGREEMENT = 2 * _YEAR  # bounds the months that one forged date can choose from
+
+
+class DateRules(NamedTuple):
+    """How to find the end of one kind of record. The names in `candidates` and `bounds` are in lower case."""
+
+    attributes: tuple[str, ...]
+    candidates: Callable[
+        [Mapping[str, Any]], tuple[str, ...]
+    ]  # given the ad: the dates that can be its end, best first
+    bounds: Callable[
+        [Mapping[str, int]], tuple[int, int]
+    ]  # given its dates: the times between which it must have ended
 
 
 class EndTime(NamedTuple):
@@ -49,18 +45,13 @@ def date_from_text(text: str) -> int:
     return as_date(int(text)) if len(text) <= 10 and text.isdecimal() else 0
 
 
-def find_end(kind: str, values: Mapping[str, Any], submitted: int) -> EndTime:
+def find_end(rules: DateRules, values: Mapping[str, Any], submitted: int) -> EndTime:
     """Choose the end of the record with these lower-case attributes. `submitted` is the time in its job id, or 0."""
-    given = {name: date for name in _NAMES[kind] if (date := as_date(values.get(name)))}
+    given = {name: date for name in map(str.lower, rules.attributes) if (date := as_date(values.get(name)))}
     dates = _without_future(given | {"submitted": submitted} if submitted else given)
-    if kind == "attempts":
-        candidates: tuple[str, ...] = _ATTEMPT_ENDS
-        start, latest = _start_of_attempt(dates), LATEST_DATE
-    else:
-        candidates = _REMOVED_ENDS if values.get("jobstatus") == JobStatus.REMOVED else _COMPLETED_ENDS
-        start, latest = _bounds_of_job(dates)
+    start, latest = rules.bounds(dates)
     end, distrusted = start, [name for name in given if name not in dates]
-    for name in candidates:
+    for name in rules.candidates(values):
         if name in dates:
             if start - DAY <= dates[name] <= latest:
                 end = dates[name]
@@ -77,8 +68,13 @@ def _without_future(dates: dict[str, int]) -> dict[str, int]:
     return past or {name: date for name, date in dates.items() if date <= now + _YEAR}
 
 
+def _ends_of_job(values: Mapping[str, Any]) -> tuple[str, ...]:
+    if values.get("jobstatus") == JobStatus.REMOVED:
+        return ("enteredcurrentstatus", "jobfinishedhookdone", "completiondate")
+    return ("completiondate", "enteredcurrentstatus", "jobfinishedhookdone")
+
+
 def _bounds_of_job(dates: Mapping[str, int]) -> tuple[int, int]:
-    """The times between which the job must have ended."""
     starts = [dates[name] for name in _STARTS if name in dates]
     first, last = min(starts, default=0), max(starts, default=0)
     status_changed = dates.get("enteredcurrentstatus")
@@ -89,9 +85,9 @@ def _bounds_of_job(dates: Mapping[str, int]) -> tuple[int, int]:
     return max([*credible_starts, status_changed - _MAX_DISAGREEMENT]), status_changed + HOUR
 
 
-def _start_of_attempt(dates: Mapping[str, int]) -> int:
+def _bounds_of_attempt(dates: Mapping[str, int]) -> tuple[int, int]:
     names = ("jobcurrentstartdate", "enteredcurrentstatus", "submitted", "qdate")
-    return next((dates[name] for name in names if name in dates), 0)
+    return next((dates[name] for name in names if name in dates), 0), LATEST_DATE
 
 
 def _contradicted_by_end(dates: Mapping[str, int], end: int) -> list[str]:
@@ -101,3 +97,18 @@ def _contradicted_by_end(dates: Mapping[str, int], end: int) -> list[str]:
     if submitted <= end and dates.get("qdate", submitted) < submitted - _MAX_DISAGREEMENT:
         names.append("qdate")
     return names
+
+
+_OF_EVERY_RECORD = ("QDate", "JobCurrentStartDate", "EnteredCurrentStatus")
+JOB_DATES = DateRules((*_OF_EVERY_RECORD, "CompletionDate", "JobFinishedHookDone"), _ends_of_job, _bounds_of_job)
+ATTEMPT_DATES = DateRules(
+    (*_OF_EVERY_RECORD, "EpochWriteDate", "CompletionDate", "LastVacateTime"),
+    lambda _: ("epochwritedate", "completiondate", "lastvacatetime", "enteredcurrentstatus"),
+    _bounds_of_attempt,
+)
+
+
+def submit_time(job_id: str) -> int:
+    """The time in `SCHEDD#CLUSTER.PROC#TIME`, or 0."""
+    parts = job_id.split("#")
+    return date_from_text(parts[2]) if len(parts) > 2 else 0

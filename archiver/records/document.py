@@ -10,27 +10,16 @@ from typing import Any, NamedTuple
 import orjson
 
 from archiver.core.times import DAY, iso_time
-from archiver.records.dates import DATE_ATTRIBUTES, EndTime, date_from_text, find_end
+from archiver.records.dates import EndTime, find_end, submit_time
 from archiver.records.fields import SCHEMA_VERSION, Record
-from archiver.records.precedence import make_version
+from archiver.records.kinds import HISTORY_KINDS, JOB_KINDS, KINDS
+from archiver.records.precedence import FIRST_REVISION, STUB_RANK, version_of
 
-JOB_KINDS = ("jobs", "attempts")
-HISTORY_KINDS = (*JOB_KINDS, "transfers")
-# What one index of each kind holds. Snapshots of any other kind have one a week.
-_PERIODS = dict.fromkeys((*HISTORY_KINDS, "schedds", "factories", "health"), "month") | {
-    "events": "day",
-    "trends": "year",
-}
 UNDATED = "undated"
 MAX_ID_BYTES = 480
 _MAX_CLAIMED_CHARACTERS = 100  # of a false id, so that there is room for the suffix
 # SCHEDD#CLUSTER.PROC#TIME, where a setting can leave out the time. Very old releases put the time first.
 _NUMBERS_IN_ID = re.compile(r"[^#]*#(?:[0-9]+#)?([0-9]+\.[0-9]+)(?:#[0-9]+)?")
-# What `locate` reads.
-LOCATING_ATTRIBUTES = {
-    "jobs": ["GlobalJobId", "ClusterId", "ProcId", "JobStatus", *DATE_ATTRIBUTES["jobs"]],
-    "attempts": ["GlobalJobId", "ClusterId", "ProcId", "NumShadowStarts", *DATE_ATTRIBUTES["attempts"]],
-}
 
 
 class DocumentKey(NamedTuple):
@@ -58,32 +47,25 @@ class StoredVersion(NamedTuple):
 class Document(NamedTuple):
     key: DocumentKey
     body: dict[str, Any]
-    rank: int = 1  # of two records with the same end, the fuller one wins
+    rank: int = FIRST_REVISION  # see `precedence`
     origin: str = ""
     replaces: StoredVersion | None = None  # the document that this one was derived again from
     people: frozenset[str] = frozenset()  # their names before the privacy rules, for erasure. They are never stored
 
     @property
     def version(self) -> int:
-        """The server keeps the highest version that it is sent, so the same record wins in any order."""
-        body, key = self.body, self.key
-        # An import from adstash keeps the oldest layout, so that it replaces nothing that came from HTCondor.
-        is_ranked = key.kind in HISTORY_KINDS and "adstash" not in body.get("flags", ())
-        schema = body.get("schema_version", 1) if is_ranked else 1
-        # A mixture may have the torn record's time of update, which must not let it outrank the job's true record.
-        updated = 0 if "maybe_torn" in body.get("flags", ()) else body.get("CRAB_PostJobLastUpdate")
-        return make_version(schema, key.time, updated, self.rank)
+        return version_of(self.key.time, self.rank, self.body if self.key.kind in HISTORY_KINDS else {})
+
+
+def stub(kind: str, body: dict[str, Any], origin: str, time: int = 0) -> Document:
+    """Make a document without an id, which only describes a refused record in a dead letter."""
+    return Document(DocumentKey(kind, "", time), body, STUB_RANK, origin)
 
 
 def snapshot_document(kind: str, key: str, at: int, record: Record) -> Document:
     """Make the document of a snapshot row. `key` tells the row from the others of its kind at that time."""
     body = record.model_dump(exclude_none=True, by_alias=True)
     return Document(DocumentKey(kind, key, at), body | {"@timestamp": iso_time(at), "schema_version": SCHEMA_VERSION})
-
-
-def period_unit(kind: str) -> str:
-    """How much one index of this kind holds: a `day`, `week`, `month` or `year`."""
-    return _PERIODS.get(kind, "week")
 
 
 def period(kind: str, at: int) -> str:
@@ -102,7 +84,7 @@ def _period(kind: str, days: int) -> str:
         "month": day.replace(day=monthrange(day.year, day.month)[1]),
         "year": day.replace(month=12, day=31),
     }
-    return f"{last_days[period_unit(kind)]:%Y.%m.%d}"
+    return f"{last_days[KINDS[kind].index_span]:%Y.%m.%d}"
 
 
 def period_end(name: str) -> int | None:
@@ -125,27 +107,21 @@ def schedd_of(job_id: str) -> str:
     return job_id.partition("#")[0]
 
 
-def submit_time(job_id: str) -> int:
-    """The time in `SCHEDD#CLUSTER.PROC#TIME`, or 0."""
-    parts = job_id.split("#")
-    return date_from_text(parts[2]) if len(parts) > 2 else 0
-
-
 def locate(kind: str, values: Mapping[str, Any], known_end: int = 0) -> DocumentKey | None:
-    """The place of the ad with these lower-case attributes. None when it has no job identity."""
+    """Return the key of the ad with these lower-case attributes, or None if the ad has no job identity."""
     claimed = values.get("globaljobid")
     if type(claimed) is not str or not claimed.strip() or len(claimed.encode()) > MAX_ID_BYTES:
         return None
     job_id, end = job_id_of(values), known_end or end_of(kind, values).time
-    if kind == "attempts":
-        number = values.get("numshadowstarts")
+    if numbered_by := JOB_KINDS[kind].numbered_by:
+        number = values.get(numbered_by.lower())
         return DocumentKey(kind, f"{job_id}#{number if type(number) is int else end}", end)
     return DocumentKey(kind, job_id, end)
 
 
 def end_of(kind: str, values: Mapping[str, Any]) -> EndTime:
     claimed = values.get("globaljobid")
-    return find_end(kind, values, submit_time(claimed) if type(claimed) is str else 0)
+    return find_end(JOB_KINDS[kind].dates, values, submit_time(claimed) if type(claimed) is str else 0)
 
 
 def job_id_of(values: Mapping[str, Any]) -> str:

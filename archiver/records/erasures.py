@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from archiver.core.times import DAY
-from archiver.records.contradictions import MAYBE_TORN
-from archiver.records.dates import as_date
-from archiver.records.document import Document, full_body, submit_time
+from archiver.records.dates import as_date, submit_time
+from archiver.records.document import Document, full_body
+from archiver.records.precedence import MAYBE_TORN
 
 ERASED = "erased"  # as the reason for which a record is filtered
 _NEGOTIATOR_MEMORY = 7 * DAY  # a negotiator goes on listing a submitter whose jobs have ended

@@ -14,13 +14,11 @@ from archiver.classad.model import EXPORT_KEY, RawAd
 from archiver.core.times import DAY, epoch_seconds, iso_time
 from archiver.records.custom import TYPED_BUCKETS
 from archiver.records.document import Document, DocumentKey, full_body
-from archiver.records.fields import EARLIEST_DATE, SCHEMA_VERSION, FieldType, Record, field_types
-from archiver.records.jobs.model import Attempt, Job
+from archiver.records.fields import EARLIEST_DATE, SCHEMA_VERSION, FieldType
+from archiver.records.kinds import HISTORY_KINDS
 from archiver.records.precedence import INTACT_RANK_BONUS, rank_of
 from archiver.records.schema1 import promoted_in
-from archiver.records.transfers.model import Transfer
 
-_MODELS: dict[str, type[Record]] = {"jobs": Job, "attempts": Attempt, "transfers": Transfer}
 _MAX_ID_BYTES = 512  # the servers' limit
 _MAX_AHEAD = 366 * DAY
 _NUMBER = (int, float)
@@ -56,7 +54,7 @@ def read_exported(raw: RawAd, origin: str) -> Document:
     note = body.pop(EXPORT_KEY, None) if type(body) is dict else None
     match note:
         case {"kind": str(kind), "id": str(key), "rank": int(rank)} if (
-            kind in _MODELS and 0 <= rank < 2 * INTACT_RANK_BONUS
+            kind in HISTORY_KINDS and 0 <= rank < 2 * INTACT_RANK_BONUS
         ):
             _check_fields(kind, body)
         case _:
@@ -66,8 +64,8 @@ def read_exported(raw: RawAd, origin: str) -> Document:
             _check_fields(kind, full_body(body))
         except (orjson.JSONDecodeError, TypeError):
             raise DamagedDocumentError("its field raw is not JSON") from None
-    own_id = body.get("TransferId" if kind == "transfers" else "GlobalJobId")
-    is_own = own_id and (key.rpartition("#")[0] if kind == "attempts" else key) == own_id
+    own_id = body.get(HISTORY_KINDS[kind].id_field)
+    is_own = own_id and (key.rpartition("#")[0] if HISTORY_KINDS[kind].numbered_by else key) == own_id
     if not is_own or len(key.encode()) > _MAX_ID_BYTES:
         raise DamagedDocumentError("its id is not that of its record")
     return Document(DocumentKey(kind, key, _time_of(body)), body, rank, origin)
@@ -95,7 +93,7 @@ def _check_fields(kind: str, body: Any) -> None:
     if not _is_note(body.get("archived", {})):
         raise DamagedDocumentError("its field archived has the wrong type")
     promoted = promoted_in(body)
-    types = field_types(_MODELS[kind])
+    types = HISTORY_KINDS[kind].fields
     for name, value in body.items():
         if name in types and name not in promoted:
             fits = _fits(name, value, types[name])

@@ -1,20 +1,125 @@
-"""Every kind of index, with the model of its documents."""
+"""The registry of the kinds of record. Each kind has its own indices, `PREFIX-NAME-PERIOD`."""
 
-from archiver.records.fields import Record
+from dataclasses import dataclass
+from typing import Literal
+
+from archiver.classad.model import TRANSFER_TYPES, AdKind
+from archiver.records.dates import ATTEMPT_DATES, JOB_DATES, DateRules
+from archiver.records.fields import FieldType, Record, field_types
 from archiver.records.jobs.model import Attempt, Job
+from archiver.records.snapshots.demand import Demand
 from archiver.records.snapshots.events import Event
+from archiver.records.snapshots.factories import Factory
+from archiver.records.snapshots.health import Health
 from archiver.records.snapshots.model import Snapshot
-from archiver.records.snapshots.registry import GAUGE_KINDS
+from archiver.records.snapshots.negotiators import Negotiator
+from archiver.records.snapshots.queue import Queue
+from archiver.records.snapshots.schedds import Schedd
+from archiver.records.snapshots.slots import Slots
 from archiver.records.snapshots.trends import TRENDS, Trend
 from archiver.records.transfers.model import Transfer
 
-# The kinds whose rows are written in passes. Each hour of the trends is one.
-KINDS_IN_PASSES: dict[str, type[Snapshot]] = {**GAUGE_KINDS, TRENDS: Trend}
-INDEX_KINDS: dict[str, type[Record]] = {
-    "jobs": Job,
-    "attempts": Attempt,
-    "transfers": Transfer,
-    **GAUGE_KINDS,
-    "events": Event,
-    TRENDS: Trend,
-}
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    model: type[Record]
+    index_span: Literal["day", "week", "month", "year"]
+
+    @property
+    def fields(self) -> dict[str, FieldType]:
+        return field_types(self.model)
+
+
+@dataclass(frozen=True, kw_only=True)
+class HistoryKind(Kind):
+    """A kind of record that HTCondor writes to a history."""
+
+    role: AdKind
+    source: str  # the `SourceKind` that reads this history from a schedd
+    setting: str  # the setting in `[history]` that turns that source on
+    epoch_types: tuple[str, ...] = ()  # the types of its records, if they are in the epoch history
+    written: str  # the attribute that comes closest to when a record was written
+    id_field: str  # the field that the document's id starts with
+    numbered_by: str | None = None  # the attribute that ends the id, where a job has several such records
+    has_hooks: bool = False
+    columns: str  # the fields that `query` lists by default
+    sums: str  # the fields that `query --group-by` adds up by default
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobKind(HistoryKind):
+    """A kind of record that is a job's whole ad. It has custom fields, and its end has to be worked out."""
+
+    dates: DateRules
+    outcomes: tuple[str, ...]
+    locating: tuple[str, ...]  # the attributes that decide the document's key
+
+
+_OUTCOMES = ("Success", "Failure", "Signal", "Removed", "Unknown")
+_HOURS = "WallClockHr,CoreHr,CumulativeCpuTimeHr,GpuHr"
+_KINDS = (
+    JobKind(
+        "jobs",
+        Job,
+        "month",
+        role=AdKind.HISTORY,
+        source="schedd",
+        setting="enabled",
+        written="EnteredCurrentStatus",
+        id_field="GlobalJobId",
+        has_hooks=True,
+        columns="GlobalJobId,@timestamp,UserName,Task,Site,Outcome,ExitCode,CoreHr",
+        sums=_HOURS,
+        dates=JOB_DATES,
+        outcomes=_OUTCOMES,
+        locating=("GlobalJobId", "ClusterId", "ProcId", "JobStatus", *JOB_DATES.attributes),
+    ),
+    JobKind(
+        "attempts",
+        Attempt,
+        "month",
+        role=AdKind.ATTEMPT,
+        source="epochs",
+        setting="epochs",
+        epoch_types=("EPOCH",),
+        written="EpochWriteDate",  # a startd's records lack it
+        id_field="GlobalJobId",
+        numbered_by="NumShadowStarts",
+        columns="GlobalJobId,Attempt,@timestamp,UserName,Site,Host,Outcome,CoreHr",
+        sums=_HOURS,
+        dates=ATTEMPT_DATES,
+        outcomes=(*_OUTCOMES, "Evicted", "Held"),
+        locating=("GlobalJobId", "ClusterId", "ProcId", "NumShadowStarts", *ATTEMPT_DATES.attributes),
+    ),
+    HistoryKind(
+        "transfers",
+        Transfer,
+        "month",
+        role=AdKind.TRANSFER,
+        source="transfers",
+        setting="transfers",
+        epoch_types=TRANSFER_TYPES,
+        written="EpochWriteDate",
+        id_field="TransferId",
+        columns="GlobalJobId,@timestamp,UserName,Direction,Protocol,Endpoint,Bytes,Seconds,ErrorClass",
+        sums="Bytes,Seconds,TransferFailed",
+    ),
+    Kind("queue", Queue, "week"),
+    Kind("demand", Demand, "week"),
+    Kind("schedds", Schedd, "month"),
+    Kind("slots", Slots, "week"),
+    Kind("negotiators", Negotiator, "week"),
+    Kind("factories", Factory, "month"),
+    Kind("health", Health, "month"),
+    Kind("events", Event, "day"),
+    Kind(TRENDS, Trend, "year"),
+)
+
+KINDS = {kind.name: kind for kind in _KINDS}
+HISTORY_KINDS = {kind.name: kind for kind in _KINDS if isinstance(kind, HistoryKind)}
+JOB_KINDS = {kind.name: kind for kind in _KINDS if isinstance(kind, JobKind)}
+KIND_OF_ROLE = {kind.role: name for name, kind in HISTORY_KINDS.items()}
+# The models of the kinds whose rows are written in passes. Each hour of the trends counts as a pass.
+KINDS_IN_PASSES = {kind.name: kind.model for kind in _KINDS if issubclass(kind.model, Snapshot)}
+GAUGE_KINDS = {name: model for name, model in KINDS_IN_PASSES.items() if name != TRENDS}

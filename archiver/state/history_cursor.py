@@ -8,6 +8,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from archiver.records.kinds import HISTORY_KINDS
+
 WINDOW = 50
 _MIN_MATCHING_RUN = 8  # so many records in the same order are no coincidence
 
@@ -47,7 +49,7 @@ class Listing(list[ListedRecord]):
 
 def stable_key(entry: ListedRecord, kind: str) -> tuple[JobKey, str]:
     """Return the job and the attempt's number. An entry's id and time are derived, and may change in an upgrade."""
-    return entry.job, entry.id.rpartition("#")[2] if kind == "attempts" else ""
+    return entry.job, entry.id.rpartition("#")[2] if HISTORY_KINDS[kind].numbered_by else ""
 
 
 def anchor_of(window: list[ListedRecord]) -> tuple[str | None, list[ListedRecord]]:

@@ -10,7 +10,8 @@ import orjson
 
 from archiver.config import Config
 from archiver.core.errors import StateError
-from archiver.records.document import HISTORY_KINDS, Document, DocumentKey
+from archiver.records.document import Document, DocumentKey
+from archiver.records.kinds import HISTORY_KINDS
 from archiver.state.database import DamagedError, Database
 from archiver.state.source_id import SourceId, SourceKind
 

@@ -3,6 +3,10 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from archiver.records.kinds import HISTORY_KINDS
+
+_KIND_OF_SOURCE = {kind.source: name for name, kind in HISTORY_KINDS.items()}
+
 
 class SourceKind(StrEnum):
     SCHEDD = "schedd"
@@ -24,18 +28,16 @@ class SourceKind(StrEnum):
 
     @property
     def records(self) -> str:
-        """What a source of history holds."""
-        if self in (SourceKind.EPOCHS, SourceKind.STARTD):
-            return "attempts"
-        return "transfers" if self is SourceKind.TRANSFERS else "jobs"
+        """The kind of record that a source of history holds."""
+        return "attempts" if self is SourceKind.STARTD else _KIND_OF_SOURCE.get(self, "jobs")
 
     @property
     def names_schedd(self) -> bool:
-        return self in (SourceKind.SCHEDD, SourceKind.EPOCHS, SourceKind.TRANSFERS, SourceKind.SHADOW_LOG)
+        return self in _KIND_OF_SOURCE or self is SourceKind.SHADOW_LOG
 
     @property
     def queries_one_daemon(self) -> bool:
-        return self in (SourceKind.SCHEDD, SourceKind.EPOCHS, SourceKind.TRANSFERS, SourceKind.STARTD, SourceKind.POOL)
+        return self in (*_KIND_OF_SOURCE, SourceKind.STARTD, SourceKind.POOL)
 
 
 @dataclass(frozen=True)

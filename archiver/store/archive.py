@@ -27,9 +27,9 @@ from archiver.config import Config
 from archiver.config.recorded import with_recorded
 from archiver.core.errors import StoreError
 from archiver.core.times import ALL_TIME, NO_TIME, TimeRange
-from archiver.records.document import HISTORY_KINDS, UNDATED, period_end
+from archiver.records.document import UNDATED, period_end
 from archiver.records.erasures import Erasures
-from archiver.records.kinds import INDEX_KINDS
+from archiver.records.kinds import HISTORY_KINDS, KINDS
 from archiver.store.client import Client, PartialAnswerError
 from archiver.store.coverage import Coverage, Omissions, closed_error, unreachable_error
 from archiver.store.erasures import erasures_index, read_erasures
@@ -129,7 +129,7 @@ class Archive:
         """Whether this user may list the indices, as every search needs. A user who may only write may not."""
         return self._coverage.can_list
 
-    def is_empty(self, kinds: Iterable[str] = INDEX_KINDS) -> bool:
+    def is_empty(self, kinds: Iterable[str] = KINDS) -> bool:
         """Return whether none of these kinds has an index, in any state."""
         return self._coverage.is_empty(kinds)
 

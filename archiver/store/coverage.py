@@ -12,8 +12,8 @@ import tenacity
 from archiver.core.errors import ClosedIndexError, IncompleteError
 from archiver.core.text import first_few
 from archiver.core.times import DAY, TimeRange, start_of_month
-from archiver.records.document import HISTORY_KINDS, UNDATED, period, period_end
-from archiver.records.kinds import INDEX_KINDS
+from archiver.records.document import UNDATED, period, period_end
+from archiver.records.kinds import HISTORY_KINDS, KINDS
 from archiver.store.client import Client
 from archiver.store.indices import LISTING_REMEDY, index_pattern, with_our_names
 
@@ -85,7 +85,7 @@ class Coverage:
     def has_index(self, index: str) -> bool:
         return index in (self._listed() or {})
 
-    def is_empty(self, kinds: Iterable[str] = INDEX_KINDS) -> bool:
+    def is_empty(self, kinds: Iterable[str] = KINDS) -> bool:
         """Return whether none of these kinds has an index in any state. Raise if that cannot be known."""
         if not self.can_list:
             raise IncompleteError(f"this user may not list the indices {self._prefix}-*", LISTING_REMEDY)

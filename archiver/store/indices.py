@@ -7,7 +7,8 @@ from typing import Any
 from archiver.core.errors import StoreError
 from archiver.core.logs import warn_throttled
 from archiver.records.custom import TYPED_BUCKETS
-from archiver.records.document import HISTORY_KINDS, UNDATED, period_end
+from archiver.records.document import UNDATED, period_end
+from archiver.records.kinds import HISTORY_KINDS
 from archiver.store.client import Client
 
 MANAGED_BY = "condor-archiver"

@@ -2,8 +2,7 @@
 
 from archiver.core.times import iso_time
 from archiver.records.document import UNDATED, DocumentKey
-from archiver.records.kinds import INDEX_KINDS
-from archiver.records.snapshots.registry import GAUGE_KINDS
+from archiver.records.kinds import GAUGE_KINDS, KINDS
 from archiver.store.client import Client
 from archiver.store.indices import index_pattern
 from archiver.store.query import TIME, Json, term
@@ -44,7 +43,7 @@ def move_now_aliases(client: Client, at: int) -> str | None:
 
 def create_empty_indices(client: Client) -> None:
     """Give every kind and alias an index. Kibana learns the fields from it, and without them shows an error."""
-    for kind in INDEX_KINDS:
+    for kind in KINDS:
         index = f"{client.prefix}-{kind}-{UNDATED}"
         client.create_index(index)
         if kind in ALIASED_KINDS:

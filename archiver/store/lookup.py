@@ -13,16 +13,10 @@ import orjson
 from archiver.core.errors import StoreError
 from archiver.core.logs import warn_throttled
 from archiver.core.times import DAY
-from archiver.records.document import (
-    HISTORY_KINDS,
-    JOB_KINDS,
-    DocumentKey,
-    StoredVersion,
-    period,
-    period_end,
-    submit_time,
-)
+from archiver.records.dates import submit_time
+from archiver.records.document import DocumentKey, StoredVersion, period, period_end
 from archiver.records.fields import LATEST_DATE
+from archiver.records.kinds import HISTORY_KINDS, JOB_KINDS
 from archiver.records.precedence import highest_with_same_end, precedence, schema_of, time_of_version
 from archiver.store.client import Client
 from archiver.store.indices import open_indices

@@ -6,7 +6,7 @@ from archiver.config.settings import Retention
 from archiver.core.errors import StoreError
 from archiver.core.logs import log, warn_throttled
 from archiver.records.document import DocumentKey, is_expired, period
-from archiver.records.kinds import INDEX_KINDS
+from archiver.records.kinds import KINDS
 from archiver.records.snapshots.trends import TREND_NAMES
 from archiver.store.archive import Archive
 from archiver.store.client import Client
@@ -40,7 +40,7 @@ class Expiry:
 
 def expired_indices(client: Client, archive: Archive) -> dict[str, str]:
     """Return the indices that our templates made and that are past their retention, each with its kind."""
-    ages = {kind: keep for kind in INDEX_KINDS if (keep := archive.config.retention.of(kind))}
+    ages = {kind: keep for kind in KINDS if (keep := archive.config.retention.of(kind))}
     kinds = {index: kind for kind in ages for index in archive.indices(kind)}
 
     def expired_at(now: float) -> list[str]:

@@ -9,10 +9,8 @@ from archiver.config import Config
 from archiver.core.errors import StoreError, UsageError
 from archiver.core.logs import log, warn_throttled
 from archiver.records.custom import BUCKET_TYPES
-from archiver.records.document import JOB_KINDS
-from archiver.records.fields import field_types
 from archiver.records.jobs.normalise import promoted_types
-from archiver.records.kinds import INDEX_KINDS
+from archiver.records.kinds import JOB_KINDS, KINDS
 from archiver.store.client import Client
 from archiver.store.erasures import erasures_index
 from archiver.store.indices import MANAGED_BY, index_pattern, is_managed, mappings_of, open_indices
@@ -45,7 +43,7 @@ def _install_components(client: Client) -> None:
 
 def build_template(kind: str, config: Config) -> dict[str, Any]:
     is_job = kind in JOB_KINDS
-    types = field_types(INDEX_KINDS[kind]) | (promoted_types(config.records.promote) if is_job else {})
+    types = KINDS[kind].fields | (promoted_types(config.records.promote) if is_job else {})
     properties = {name: types[name].mapping for name in sorted(types)}
     mappings: dict[str, Any] = {
         "_meta": {"managed_by": MANAGED_BY, "version": TEMPLATE_VERSION},
@@ -81,7 +79,7 @@ def installed_templates(client: Client) -> dict[str, dict[str, Any]] | None:
     """Return the server's templates by kind, or None if this user may not read them."""
     if (by_name := client.templates()) is None:
         return None
-    return {kind: by_name[name] for kind in INDEX_KINDS if (name := f"{client.prefix}-{kind}") in by_name}
+    return {kind: by_name[name] for kind in KINDS if (name := f"{client.prefix}-{kind}") in by_name}
 
 
 def install_templates(client: Client, config: Config, *, replace: bool = False) -> dict[str, str]:
@@ -92,9 +90,9 @@ def install_templates(client: Client, config: Config, *, replace: bool = False) 
             raise StoreError("this user may not manage index templates", SETUP_REMEDY)
         log.debug("this user may not read templates, so they are taken to be installed")
         return {}
-    templates = {kind: build_template(kind, config) for kind in INDEX_KINDS}
-    statuses = {kind: template_status(installed.get(kind), templates[kind]) for kind in INDEX_KINDS}
-    if foreign := [kind for kind in INDEX_KINDS if statuses[kind] == "foreign"]:
+    templates = {kind: build_template(kind, config) for kind in KINDS}
+    statuses = {kind: template_status(installed.get(kind), templates[kind]) for kind in KINDS}
+    if foreign := [kind for kind in KINDS if statuses[kind] == "foreign"]:
         raise UsageError(
             f"the template {client.prefix}-{foreign[0]} is another program's",
             "Choose another --index-prefix, or delete that template.",
@@ -202,7 +200,7 @@ def _type_of(mapping: dict[str, Any]) -> Any:
 
 def template_files() -> dict[str, bytes]:
     """Return the content of `mappings/`. Each template there stands alone, with our default settings in it."""
-    templates = {kind: build_template(kind, Config.model_validate({})) for kind in INDEX_KINDS}
+    templates = {kind: build_template(kind, Config.model_validate({})) for kind in KINDS}
     for template in templates.values():
         del template["composed_of"]
         template["template"]["settings"]["index"] |= _DEFAULT_SETTINGS

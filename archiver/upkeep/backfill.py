@@ -29,6 +29,7 @@ from archiver.ingest.sources.files import FileBatch, FileReader, FirstAndLastAds
 from archiver.ingest.sources.history.query import History
 from archiver.ingest.sources.history.tears import SavedOutput
 from archiver.records.document import locate, schedd_of
+from archiver.records.kinds import HISTORY_KINDS, JOB_KINDS
 from archiver.state.keys import request_digest
 from archiver.state.source_id import SourceId, SourceKind
 from archiver.store.foreign import scroll_foreign_index
@@ -118,12 +119,14 @@ def _times_by_source(ads: list[RawAd]) -> dict[str, list[int]]:
         ad = parse(raw)
         if role_of(raw, ad) is not raw.role:  # a startd's record, which says nothing of its schedd's files
             continue
-        kind = "jobs" if raw.role is AdKind.HISTORY else "attempts"
+        kind = JOB_KINDS["jobs" if raw.role is AdKind.HISTORY else "attempts"]
         # A record of transfers does not name its schedd, but it shares its file with the attempts.
-        sources = [SourceKind.SCHEDD] if kind == "jobs" else [SourceKind.EPOCHS, SourceKind.TRANSFERS]
-        if (key := locate(kind, ad.values)) and key.time:
+        sources = [
+            other.source for other in HISTORY_KINDS.values() if bool(other.epoch_types) == bool(kind.epoch_types)
+        ]
+        if (key := locate(kind.name, ad.values)) and key.time:
             for source in sources:
-                times[str(SourceId(source, schedd_of(key.id)))].append(key.time)
+                times[str(SourceId(SourceKind(source), schedd_of(key.id)))].append(key.time)
     return {
         source: sorted(time for time in ends if time >= median(ends) - _LATE_RECORD_SECONDS)
         for source, ends in times.items()

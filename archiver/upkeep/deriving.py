@@ -17,9 +17,10 @@ from archiver.ingest.hooks import HookError
 from archiver.ingest.pipeline import Pipeline
 from archiver.ingest.sources.batch import BATCH_ADS
 from archiver.records.custom import all_custom
-from archiver.records.document import HISTORY_KINDS, Document, StoredVersion, full_body
+from archiver.records.document import Document, StoredVersion, full_body
 from archiver.records.erasures import ERASED, may_be_anothers
 from archiver.records.fields import SCHEMA_VERSION
+from archiver.records.kinds import HISTORY_KINDS, JOB_KINDS
 from archiver.records.stored_secrets import without_secrets
 from archiver.store.archive import Archive
 from archiver.store.lookup import delete_unless_replaced
@@ -71,7 +72,7 @@ class _CannotDeriveError(Exception):
 
 
 # Attempts come first, so that a job which becomes an attempt is not read twice. Transfers copy fields from both.
-KINDS_IN_ORDER = ("attempts", "jobs", "transfers")
+KINDS_IN_ORDER = (*reversed(JOB_KINDS), *(kind for kind in HISTORY_KINDS if kind not in JOB_KINDS))
 
 
 @dataclass

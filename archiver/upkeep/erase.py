@@ -10,9 +10,10 @@ from archiver.config.settings import Privacy
 from archiver.core.errors import IncompleteError
 from archiver.ingest.pipeline import Pipeline
 from archiver.ingest.sampling.sharing import SHARED_SAMPLES
-from archiver.records.document import JOB_KINDS, UNDATED, Document, full_body
+from archiver.questions.grouping import group_by
+from archiver.records.document import UNDATED, Document, full_body
 from archiver.records.erasures import PERSON_FIELDS, Erasure, as_submitter, may_be_anothers, people_in
-from archiver.records.kinds import INDEX_KINDS
+from archiver.records.kinds import JOB_KINDS, KINDS
 from archiver.records.privacy import PSEUDONYM_PREFIX, PrivacyRules, is_pseudonym
 from archiver.state.field_budget import FieldBudget
 from archiver.store.archive import Archive
@@ -24,7 +25,7 @@ from archiver.store.indices import check_read_access, force_refresh, open_indice
 from archiver.store.lookup import delete_documents
 from archiver.store.query import EVERYTHING, Json, all_of, any_of, exists, starts_with, term, terms
 from archiver.store.search import Search
-from archiver.store.searches import composite_buckets, has_any
+from archiver.store.searches import has_any
 from archiver.upkeep.transfer_links import linked_pages, with_their_jobs
 
 _PAGE = 2000
@@ -45,14 +46,14 @@ def erase(pipeline: Pipeline, user: str, *, dry_run: bool, also_torn: bool = Fal
     client, archive = pipeline.client, pipeline.open_archive(skips_closed=True)
     pseudonym = _pseudonym(pipeline.config.privacy, user)
     names = {user, pseudonym or user}
-    result = Erased(Counter(dict.fromkeys(INDEX_KINDS, 0)))
+    result = Erased(Counter(dict.fromkeys(KINDS, 0)))
     check_read_access(client)
     if is_empty := archive.is_empty():  # the person is still kept out of an archive that is about to be filled
         result.warnings.append(str(no_index_error(f"{client.prefix}-*")))
     else:
         _require_all(archive)
     until = int(max(both_clocks(client, "nothing was erased")))
-    force_refresh(client, [index for kind in INDEX_KINDS for index in archive.indices(kind)])
+    force_refresh(client, [index for kind in KINDS for index in archive.indices(kind)])
     submitters = set() if is_empty else _submitter_names(archive, pipeline.config.privacy, user, names)
     if not dry_run:  # first, so that a daemon stops storing their jobs before those are deleted
         add_erasures(client, [Erasure.of(name, until) for name in (*names, *map(as_submitter, submitters))])
@@ -61,7 +62,7 @@ def erase(pipeline: Pipeline, user: str, *, dry_run: bool, also_torn: bool = Fal
     if is_empty:
         return result
     _erase_unlinked_transfers(pipeline, archive, names, result, dry_run=dry_run)
-    for kind in INDEX_KINDS:
+    for kind in KINDS:
         theirs = names | submitters if kind == "negotiators" else names
         _erase_kind(client, archive, kind, theirs, result, dry_run=dry_run, also_torn=also_torn)
     if not dry_run:  # a writer may have parked a record just after the first time
@@ -88,8 +89,7 @@ def _submitter_names(archive: Archive, privacy: Privacy, user: str, names: Set[s
     """
 
     def values(kinds: Iterable[str], query: Json, name: str) -> set[str]:
-        buckets = (bucket for kind in kinds for bucket in composite_buckets(archive, kind, query, [name]))
-        return {bucket["key"][name] for bucket in buckets} - {None}
+        return {group.key[0] for kind in kinds for group in group_by(archive, kind, query, [name])} - {None}
 
     with_jobs = ("jobs", "queue")
     dotted = {f"{group}.{user}" for group in values(with_jobs, _naming(names), "Group")}
@@ -130,7 +130,7 @@ def _erase_from_state(pipeline: Pipeline, archive: Archive, names: Set[str], res
 
 def _require_all(archive: Archive) -> None:
     """Raise unless every index can be read. Some transfers are known to be a person's only while the jobs are there."""
-    archive.require(INDEX_KINDS)
+    archive.require(KINDS)
     if archive.omissions.closed:
         named, remedy = closed_in_words(archive.omissions.closed)
         raise IncompleteError(f"nothing was erased, since {named} cannot be searched", remedy)
@@ -145,7 +145,7 @@ def _pseudonym(settings: Privacy, user: str) -> str | None:
 
 def _has_pseudonyms(archive: Archive) -> bool:
     query = any_of(*(starts_with(name, PSEUDONYM_PREFIX) for name in PERSON_FIELDS))
-    return any(has_any(archive, kind, query) for kind in INDEX_KINDS)
+    return any(has_any(archive, kind, query) for kind in KINDS)
 
 
 def _erase_kind(

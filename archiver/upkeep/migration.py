@@ -12,7 +12,7 @@ from archiver.core.times import ALL_TIME
 from archiver.core.workers import heartbeat
 from archiver.ingest.pipeline import Pipeline
 from archiver.records.fields import SCHEMA_VERSION
-from archiver.records.kinds import INDEX_KINDS
+from archiver.records.kinds import KINDS
 from archiver.state import keys
 from archiver.store.indices import force_refresh
 from archiver.store.older_documents import OLDER_SCHEMA, may_hold_older
@@ -28,7 +28,7 @@ class Migration:
 def migrate(pipeline: Pipeline, seconds: float) -> Migration:
     """Migrate for about `seconds` at most, in one process, with the newest month first."""
     archive, deadline = pipeline.open_archive(skips_closed=True), time.monotonic() + seconds
-    if not archive.can_list or archive.is_empty(INDEX_KINDS):
+    if not archive.can_list or archive.is_empty(KINDS):
         return Migration()
     kinds = {index: kind for kind in KINDS_IN_ORDER for index in reversed(archive.indices(kind))}
     older = [index for index in kinds if may_hold_older(pipeline.client, index)]

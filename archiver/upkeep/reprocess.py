@@ -6,9 +6,9 @@ from archiver.config.recorded import settings_to_record
 from archiver.core.logs import Progress, log
 from archiver.core.times import NO_TIME, TimeRange, start_of_month
 from archiver.ingest.pipeline import Pipeline
-from archiver.records.document import JOB_KINDS, UNDATED, period_end
+from archiver.records.document import UNDATED, period_end
 from archiver.records.fields import SCHEMA_VERSION
-from archiver.records.kinds import INDEX_KINDS
+from archiver.records.kinds import JOB_KINDS, KINDS
 from archiver.records.transfers.owning_job import CLOCK_SLACK
 from archiver.state import keys
 from archiver.store.indices import check_read_access, force_refresh, refresh
@@ -45,7 +45,7 @@ class Reprocessing:
     def run(self, progress: Progress) -> Reprocessed:
         client, archive, config = self.client, self.archive, self.pipeline.config
         check_read_access(client)
-        archive.require(INDEX_KINDS, self.times)
+        archive.require(KINDS, self.times)
         if archive.indices("transfers", self.times):  # a transfer's job may have ended in any later month
             archive.require(JOB_KINDS, TimeRange(self.times.since and self.times.since - CLOCK_SLACK))
         recorded = require_site_settings(client, config, force=self.force, dry_run=self.dry_run)

@@ -1,7 +1,8 @@
 """Rolls stored snapshots up into trends. The archive itself tells which hours are done, so there is no cursor."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import groupby, islice
@@ -17,17 +18,20 @@ from archiver.questions.measures import Is, count, measure, total
 from archiver.questions.passes import plan_passes
 from archiver.questions.periods import HOURLY
 from archiver.records.document import Document, DocumentKey, period_end, snapshot_document
-from archiver.records.precedence import rank_of
+from archiver.records.precedence import rewrite_rank
 from archiver.records.privacy import PrivacyRules
 from archiver.records.snapshots import rows as snapshot_rows
-from archiver.records.snapshots.model import PASS, SUPERSEDED
-from archiver.records.snapshots.trends import ROLL_UPS, TRENDS, Hour, Trend
+from archiver.records.snapshots.model import OTHER, PASS, SUPERSEDED, SnapshotPass
+from archiver.records.snapshots.rows import GroupKey, Row, RowSums, key_of
+from archiver.records.snapshots.trends import LEVEL_OF_KEY, PEAK, ROLL_UPS, TRENDS, Trend
 from archiver.store.archive import Archive
 from archiver.store.indices import force_refresh, open_indices
 from archiver.store.query import TIME, all_of, between, term
 from archiver.store.search import Search
 from archiver.store.searches import run_alone
 
+MAX_ROWS = 5000  # of one level and hour; the smallest of the rest are added together
+_DECIMALS = 6
 _PAGE = 5000
 _SAMPLES = measure("Samples", "max", "Samples")
 _PASS_ROWS = count("Pass rows", Is("Level", (PASS,)))
@@ -45,6 +49,94 @@ class RolledUp:
         """Whether the index may hold snapshots that are not in the trends yet."""
         kind, _, last_day = index.removeprefix(f"{prefix}-").rpartition("-")
         return kind in ROLL_UPS and self.waiting_since.get(kind, self.due_until) < (period_end(last_day) or 0)
+
+
+class Hour:
+    """Adds up the rows of one kind of snapshot in one hour.
+
+    `gauges_read` has the gauges that each pass has figures for. Its other gauges are unknown, and not 0.
+    """
+
+    def __init__(
+        self, kind: str, passes: Collection[SnapshotPass], gauges_read: Mapping[int, Collection[str]], samples: int
+    ) -> None:
+        self.kind, self.roll_up, self._passes = kind, ROLL_UPS[kind], passes
+        self._gauges_read, self._samples = gauges_read, samples
+        self._answered = {snapshot.time: snapshot for snapshot in passes if snapshot.answered}
+        self._fewest_missing = min((len(snapshot.missing) for snapshot in self._answered.values()), default=0)
+        self._shares: dict[tuple[str | None, str], dict[int, float]] = {}
+        self._means: defaultdict[GroupKey, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
+        # The sums of each pass, by level and key.
+        self._sums: defaultdict[tuple[str, GroupKey], defaultdict[int, Counter[str]]] = defaultdict(
+            lambda: defaultdict(Counter)
+        )
+
+    def add(self, time: int, names: Mapping[str, str | None], values: Mapping[str, float]) -> None:
+        """Add the gauges that one pass has under these names. A pass that no source answered is left out."""
+        if time not in self._answered:
+            return
+        key = key_of(**{name: names.get(name) for name in self.roll_up.keys})
+        means = self._means[key]
+        for gauge, value in values.items():
+            means[gauge] += value * self._shares_of(names.get("ScheddName"), gauge).get(time, 0)
+        for level_and_key in self._rows_for(key):
+            self._sums[level_and_key][time].update(values)
+
+    def _shares_of(self, schedd: str | None, gauge: str) -> dict[int, float]:
+        """Return each pass's share of a mean. A pass that could not read the gauge or the schedd has none."""
+        if (schedd, gauge) not in self._shares:
+            seconds = {
+                time: snapshot.interval or 1
+                for time, snapshot in self._answered.items()
+                if gauge in self._gauges_read[time]
+                # Other rows do not say which source they are from, so only the fullest passes can be trusted.
+                and (schedd not in snapshot.missing if schedd else len(snapshot.missing) == self._fewest_missing)
+            }
+            whole = sum(seconds.values())
+            self._shares[schedd, gauge] = {time: part / whole for time, part in seconds.items()}
+        return self._shares[schedd, gauge]
+
+    def _rows_for(self, key: GroupKey) -> Iterator[tuple[str, GroupKey]]:
+        """Yield the level and key of each row that a group counts in."""
+        if self.kind != "demand":
+            yield "total", ()
+        for name in self.roll_up.keys:
+            yield LEVEL_OF_KEY[name], tuple(item for item in key if item[0] == name)
+
+    def rows(self) -> list[Row]:
+        """Return the hour's rows, with the `pass` row last."""
+        gauges = [
+            gauge for gauge in self.roll_up.gauges if any(gauge in self._gauges_read[time] for time in self._answered)
+        ]
+        levels = {level: RowSums(level, gauges) for level in ("total", "group", *LEVEL_OF_KEY.values())}
+        if self._answered and self.kind in ("queue", "slots"):  # an empty pool has no rows to read
+            levels["total"].add((), {})
+        for key, means in sorted(self._means.items()):
+            if len(self.roll_up.keys) > 1:
+                levels["group"].add(key, means)
+            for level, part in self._rows_for(key):
+                levels[level].add(part, means)
+        for sums in levels.values():
+            sums.fold(gauges[:2], limit=MAX_ROWS)
+        rows = [self._finished(row) for sums in levels.values() for row in sums.rows()]
+        return [row._replace(key=(("Kind", self.kind), *row.key)) for row in (*rows, self._pass_row())]
+
+    def _finished(self, row: Row) -> Row:
+        """Round the means, and add the peaks."""
+        means = {gauge: round(mean, _DECIMALS) for gauge, mean in row.values.items()}
+        if row.level == "group" or OTHER in dict(row.key).values():
+            return row._replace(values=means)
+        passes = self._sums[row.level, row.key].values()
+        # Where schedds took turns to be silent, no single pass saw as much as the mean.
+        peaks = {PEAK + gauge: max([mean, *(sums[gauge] for sums in passes)]) for gauge, mean in means.items()}
+        return row._replace(values=means | peaks)
+
+    def _pass_row(self) -> Row:
+        missing = sorted(
+            frozenset.intersection(*(snapshot.missing for snapshot in self._answered.values() or self._passes))
+        )
+        values = {"Passes": 1, "Samples": self._samples, "SourcesMissing": len(missing), "Missing": missing or None}
+        return Row(PASS, (), values | ({} if self._answered else {"SourcesAnswered": 0}))
 
 
 def roll_up(pipeline: Pipeline, seconds: float = float("inf")) -> RolledUp:
@@ -109,7 +201,7 @@ def _roll_up_hours(pipeline: Pipeline, archive: Archive, kind: str, starts: Sequ
         for hit in hits
         if (at := epoch_seconds(hit["_source"][TIME])) in hours
     }
-    rank = _rank_above(*earlier.values())
+    rank = rewrite_rank(earlier.values())
     written: set[DocumentKey] = set()
     marks: list[Document] = []
 
@@ -177,10 +269,6 @@ def hide_names(names: Mapping[str, Any], privacy: PrivacyRules) -> dict[str, Any
         fields |= {"UserName": ad.values["owner"]} if "owner" in ad.values else {}
     privacy.apply_to_derived(fields)
     return fields
-
-
-def _rank_above(*versions: int) -> int:
-    return max(map(rank_of, versions), default=0) + 2  # deleting a document raises its version by one
 
 
 def write_rows(pipeline: Pipeline, rows: Sequence[Document]) -> list[DocumentKey]:

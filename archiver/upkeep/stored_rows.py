@@ -6,9 +6,9 @@ from itertools import islice
 from archiver.core.errors import StoreError
 from archiver.core.times import TimeRange, epoch_seconds, start_of_month
 from archiver.ingest.pipeline import Pipeline
-from archiver.records.document import HISTORY_KINDS, Document, DocumentKey, StoredVersion
+from archiver.records.document import Document, DocumentKey, StoredVersion
 from archiver.records.fields import SCHEMA_VERSION
-from archiver.records.kinds import INDEX_KINDS
+from archiver.records.kinds import HISTORY_KINDS, KINDS
 from archiver.records.snapshots.model import OTHER
 from archiver.records.snapshots.trends import TREND_NAMES, TRENDS, without_user
 from archiver.records.stored_secrets import without_secrets
@@ -18,7 +18,7 @@ from archiver.store.search import Search
 from archiver.store.searches import first_and_last_time
 from archiver.upkeep.roll_up import hide_names, write_rows
 
-ROW_KINDS = tuple(kind for kind in INDEX_KINDS if kind not in HISTORY_KINDS)
+ROW_KINDS = tuple(kind for kind in KINDS if kind not in HISTORY_KINDS)
 _PAGE = 5000
 _NAMES = ("Site", "Tier", "Country", "Type", "UserName", "ScheddName")
 _OF_OLDER_RELEASE = {"range": {"schema_version": {"lt": SCHEMA_VERSION}}}
@@ -62,7 +62,7 @@ class RowRewriter:
             if (row := change(hit["_source"])) == hit["_source"]:
                 return None
             stored = StoredVersion(hit["_index"], hit["_id"], hit["_version"])
-            return Document(DocumentKey(kind, stored.id, epoch_seconds(row[TIME])), row, 0, replaces=stored)
+            return Document(DocumentKey(kind, stored.id, epoch_seconds(row[TIME])), row, replaces=stored)
 
         changed = 0
         for index in self._archive.indices(kind, times_of(query)):

@@ -10,9 +10,10 @@ from archiver.core.logs import warn_throttled
 from archiver.core.times import DAY
 from archiver.ingest.pipeline import Pipeline
 from archiver.questions.grouping import group_by
-from archiver.records.document import HISTORY_KINDS, JOB_KINDS, Document, StoredVersion
+from archiver.records.document import Document, StoredVersion
+from archiver.records.kinds import HISTORY_KINDS, JOB_KINDS
 from archiver.records.privacy import PrivacyRules
-from archiver.records.transfers.model import transfer_document
+from archiver.records.transfers.documents import transfer_document
 from archiver.records.transfers.owning_job import CLOCK_SLACK, JOB_FIELDS, with_job
 from archiver.state import keys
 from archiver.store.archive import Archive

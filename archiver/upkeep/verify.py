@@ -20,9 +20,9 @@ from archiver.ingest.pipeline import Counts, Pipeline, report_refusals
 from archiver.ingest.sources.batch import Batch
 from archiver.ingest.sources.files import FileBatch, FileReader, FirstAndLastAds
 from archiver.ingest.sources.history.tears import SavedOutput
-from archiver.records.contradictions import MAYBE_TORN_RANK
-from archiver.records.document import JOB_KINDS, DocumentKey
-from archiver.records.precedence import INTACT_RANK_BONUS, rank_of, schema_of
+from archiver.records.document import DocumentKey
+from archiver.records.kinds import JOB_KINDS
+from archiver.records.precedence import is_doubtful, is_intact
 from archiver.store.lookup import Differences, stored_versions
 from archiver.store.templates import install_templates
 from archiver.upkeep.backfill import FILES, close_gaps, finish, for_each_history
@@ -105,9 +105,7 @@ def _verify_files(pipeline: Pipeline, reader: FileReader, *, repair: bool) -> Co
             to_write.update(_stored_as_maybe_torn(pipeline, [document.key for document in converted.documents]))
         # The archive may have a record that follows a torn one, but mixed with that one.
         documents = [
-            document
-            for document in converted.documents
-            if document.key in to_write or document.rank >= INTACT_RANK_BONUS
+            document for document in converted.documents if document.key in to_write or is_intact(document.rank)
         ]
         held = [document for document in held if document.key in to_write]
         if repair and (documents or converted.refused or held):
@@ -132,7 +130,7 @@ def _verify_files(pipeline: Pipeline, reader: FileReader, *, repair: bool) -> Co
 def _stored_as_maybe_torn(pipeline: Pipeline, keys: Sequence[DocumentKey]) -> list[DocumentKey]:
     records = [key for key in keys if key.kind in JOB_KINDS]
     versions = zip(records, stored_versions(pipeline.client, records), strict=True)
-    return [key for key, version in versions if schema_of(version) > 1 and rank_of(version) <= MAYBE_TORN_RANK]
+    return [key for key, version in versions if is_doubtful(version)]
 
 
 def _verify_history(pipeline: Pipeline, daemon: Daemon, kind: str, *, repair: bool) -> TaskResult:

@@ -15,7 +15,7 @@ from archiver.questions.report.question import PanelAnswer
 from archiver.questions.report.rows import Paging
 from archiver.questions.report.wording import report_json
 from archiver.questions.wording import left_out_notes
-from archiver.records.document import HISTORY_KINDS
+from archiver.records.kinds import HISTORY_KINDS
 from archiver.web.address import PAGE_ROWS
 from archiver.web.visit import OWN_JOBS_NOTE, Visit
 

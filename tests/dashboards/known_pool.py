@@ -10,9 +10,8 @@ from pytest import approx  # noqa: PT013
 
 from archiver.classad.model import AdKind, RawAd
 from archiver.records.document import snapshot_document
-from archiver.records.kinds import INDEX_KINDS
+from archiver.records.kinds import GAUGE_KINDS, KINDS
 from archiver.records.snapshots.model import weighted_fields
-from archiver.records.snapshots.registry import GAUGE_KINDS
 from tests.transfers import result, transfers
 
 START, INTERVAL, HOUR = 1_772_409_600, 180, 3600  # 2026-03-02T00:00:00Z
@@ -110,7 +109,7 @@ def _resources(n):
 
 
 def _document(kind, key, at, values):
-    return snapshot_document(kind, f"{at}-{key}", at, INDEX_KINDS[kind](**values))
+    return snapshot_document(kind, f"{at}-{key}", at, KINDS[kind].model(**values))
 
 
 def documents():

@@ -22,8 +22,7 @@ from archiver.questions.report.panel import (
     Panel,
     PanelType,
 )
-from archiver.records.fields import field_types
-from archiver.records.kinds import INDEX_KINDS
+from archiver.records.kinds import KINDS
 from archiver.records.snapshots.model import PASS
 from archiver.store.indices import index_pattern
 from archiver.store.latest_aliases import ALIASED_KINDS, now_alias
@@ -117,7 +116,7 @@ class _Objects:
         return []
 
     def all(self) -> list[Json]:
-        views = [self.data_view(kind) for kind in INDEX_KINDS] + [self.now_view(kind) for kind in ALIASED_KINDS]
+        views = [self.data_view(kind) for kind in KINDS] + [self.now_view(kind) for kind in ALIASED_KINDS]
         dashboards = (each.as_saved(self.config.records.count_mirrors) for each in DASHBOARDS)
         return views + [item for dashboard in dashboards for item in self.dashboard_objects(dashboard)]
 
@@ -181,7 +180,7 @@ class _Objects:
             if kinds and (field in DASHBOARD_OF_FIELD or 2 * len(kinds) > len(every_kind)):
                 yield name.capitalize(), field, self.view_id(max(kinds, key=kinds.count))
         for field, label in dashboard.controls:
-            kinds = [kind for kind in every_kind if field in field_types(INDEX_KINDS[kind])]
+            kinds = [kind for kind in every_kind if field in KINDS[kind].fields]
             yield label, field, self.view_id(max(kinds, key=kinds.count))
 
     def dashboard(self, dashboard: Dashboard, panels: list[Json], references: list[Json], **more: Any) -> Json:

@@ -7,7 +7,7 @@ from typing import Any
 from archiver.ingest.sampling.kind import Reader, Readings
 from archiver.ingest.sampling.registry import POOL_KINDS, readers
 from archiver.records.document import Document
-from archiver.records.snapshots.registry import GAUGE_KINDS
+from archiver.records.kinds import GAUGE_KINDS
 from archiver.records.snapshots.rows import documents, pass_row
 
 

@@ -16,8 +16,8 @@ from archiver.questions.measures import CORE_HOURS, FAILED_JOBS, Aggregate, Metr
 from archiver.questions.periods import PERIODS, Period
 from archiver.questions.query.selection import Selection
 from archiver.questions.totals import LeftOut, left_out_classes
-from archiver.records.document import JOB_KINDS
 from archiver.records.fields import ISO_DATE
+from archiver.records.kinds import JOB_KINDS
 from archiver.store.query import TIME, Json, all_of
 
 _NUMBERS = ("long", "double")

@@ -19,10 +19,11 @@ from archiver.questions.filters import Filter
 from archiver.questions.query.constraint import FUNCTIONS, Constraint
 from archiver.questions.query.constraint_search import ConstraintSearch, Searchable
 from archiver.questions.totals import LeftOut
-from archiver.records.document import JOB_KINDS, full_body
+from archiver.records.document import full_body
 from archiver.records.fields import DOUBLE
 from archiver.records.jobs.attributes import JobAttributes
 from archiver.records.jobs.model import DerivedFields
+from archiver.records.kinds import JOB_KINDS
 from archiver.records.privacy import PrivacyRules
 from archiver.store.archive import Archive
 from archiver.store.indices import index_pattern

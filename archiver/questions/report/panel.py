@@ -8,9 +8,7 @@ from typing import NamedTuple
 from archiver.core.times import DAY
 from archiver.questions.measures import CORE_HOURS, JOBS, Aggregate, Condition, Is, Metric, Unit, check_fields, unit_of
 from archiver.questions.totals import left_out_classes
-from archiver.records.fields import field_types
-from archiver.records.kinds import INDEX_KINDS, KINDS_IN_PASSES
-from archiver.records.snapshots.registry import GAUGE_KINDS
+from archiver.records.kinds import GAUGE_KINDS, JOB_KINDS, KINDS, KINDS_IN_PASSES
 from archiver.store.query import FILTER_FIELDS
 
 PASS_TIME = "@timestamp.keyword"
@@ -18,8 +16,6 @@ PASS_TIME = "@timestamp.keyword"
 DASHBOARD_OF_FIELD = {"Site": "site", "UserName": "user", "Task": "task", "ScheddName": "schedds"}
 FILTER_GROUP_FIELDS = {key: fields[0] for key, fields in FILTER_FIELDS.items()}
 GRID_COLUMNS = 48
-_JOB_OUTCOMES = ("Success", "Failure", "Signal", "Removed", "Unknown")
-_OUTCOMES = {"jobs": _JOB_OUTCOMES, "attempts": (*_JOB_OUTCOMES, "Evicted", "Held")}
 
 
 class Column(NamedTuple):
@@ -58,7 +54,7 @@ class PanelSource:
     @property
     def filters(self) -> list[str]:
         """The keys of the filter that these documents have a field for."""
-        return [key for key in self.level_filters if FILTER_GROUP_FIELDS[key] in field_types(INDEX_KINDS[self.kind])]
+        return [key for key in self.level_filters if FILTER_GROUP_FIELDS[key] in KINDS[self.kind].fields]
 
     @property
     def conditions(self) -> tuple[Condition, ...]:
@@ -68,7 +64,7 @@ class PanelSource:
 
     def type_of(self, field: str) -> str:
         """The field's type in the mapping."""
-        return str(field_types(INDEX_KINDS[self.kind])[field].mapping["type"])
+        return str(KINDS[self.kind].fields[field].mapping["type"])
 
 
 class PanelType(StrEnum):
@@ -202,8 +198,9 @@ def _with_named_outcomes(panel: Panel) -> Panel:
     """Give a stack of outcomes one value for each. Kibana lets a value have a fixed colour, but not a key."""
     if panel.type is not PanelType.STACK or [key.field for key in panel.by] != ["Outcome"]:
         return panel
-    if not (outcomes := _OUTCOMES.get(panel.rows.kind)):
+    if panel.rows.kind not in JOB_KINDS:
         return panel
+    outcomes = JOB_KINDS[panel.rows.kind].outcomes
     values = tuple(
         replace(panel.values[0], label=name, given_key=name, where=(Is("Outcome", (name,)),)) for name in outcomes
     )

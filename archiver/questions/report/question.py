@@ -23,8 +23,7 @@ from archiver.questions.report.panel import PASS_TIME, Dashboard, Panel, PanelTy
 from archiver.questions.report.rows import NO_VALUE, Paging, Ranking, can_sort, cells_of, round_cell, sort_key
 from archiver.questions.report.trends import from_trends, plan_better_trends
 from archiver.questions.totals import LeftOut, plan_left_out
-from archiver.records.document import JOB_KINDS
-from archiver.records.kinds import KINDS_IN_PASSES
+from archiver.records.kinds import JOB_KINDS, KINDS_IN_PASSES
 from archiver.records.snapshots.model import PASS, SnapshotPass
 from archiver.records.snapshots.trends import ROLL_UPS
 from archiver.store.archive import Archive, SearchCache

@@ -8,8 +8,7 @@ from archiver.questions.blocks import Cell
 from archiver.questions.grouping import Group
 from archiver.questions.measures import Metric, Unit
 from archiver.questions.report.panel import Panel
-from archiver.records.fields import field_types
-from archiver.records.kinds import INDEX_KINDS
+from archiver.records.kinds import KINDS
 
 NO_VALUE = "(none)"
 MAX_ROWS = 10_000  # that can be reached in one order; the servers allow no more in a list
@@ -42,7 +41,7 @@ def can_sort(panel: Panel, column: int) -> bool:
     """Whether a column can be sorted. The server sorts a list, and cannot sort by free text."""
     if panel.values or not column:
         return True
-    mapping = field_types(INDEX_KINDS[panel.rows.kind])[panel.by[column - 1].field].mapping
+    mapping = KINDS[panel.rows.kind].fields[panel.by[column - 1].field].mapping
     return mapping["type"] != "text" and bool(mapping.get("doc_values", True))
 
 

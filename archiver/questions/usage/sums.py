@@ -14,7 +14,7 @@ from archiver.questions.totals import counted_in, left_out_classes
 from archiver.questions.usage import amounts, runs
 from archiver.questions.usage.amounts import AMOUNT_NAMES, Amounts
 from archiver.questions.usage.keys import Keys, KeyValue, is_location
-from archiver.records.document import submit_time
+from archiver.records.dates import submit_time
 from archiver.records.fields import KEYWORD_LIST, field_types
 from archiver.records.jobs.model import Attempt
 from archiver.store.archive import Archive

@@ -17,7 +17,7 @@ from archiver.records import site_and_account
 from archiver.records.contradictions import as_maybe_torn, flag_distrusted, take_distrusted_dates
 from archiver.records.custom import group_by_type
 from archiver.records.dates import EndTime
-from archiver.records.document import LOCATING_ATTRIBUTES, Document, DocumentKey, end_of, locate, schedd_of
+from archiver.records.document import Document, DocumentKey, end_of, locate, schedd_of
 from archiver.records.error_classes import ErrorClassifier
 from archiver.records.fields import FieldType, Values, field_types
 from archiver.records.jobs import cms, counters, outcome, run_times, usage
@@ -25,6 +25,8 @@ from archiver.records.jobs.attributes import JobAttributes
 from archiver.records.jobs.cmssw import add_cmssw_fields
 from archiver.records.jobs.model import ADDED_FIELDS, Attempt, DerivedFields
 from archiver.records.jobs.workflows import add_workflow_fields
+from archiver.records.kinds import JOB_KINDS
+from archiver.records.precedence import ad_rank
 from archiver.records.privacy import PrivacyRules
 from archiver.records.validation import FieldValidator, annotations_of
 
@@ -38,7 +40,7 @@ _PROMOTED_TYPES: dict[str, Any] = {
 # Nearly every ad has 0 for one of these dates. Letting that through the validator saves a repair.
 _OFTEN_ZERO = ("LastSuspensionTime", "CompletionDate")
 _DATE_OR_ZERO = types.Date | Annotated[int, Field(ge=0, le=0)]
-_LOCATING = frozenset(name.lower() for names in LOCATING_ATTRIBUTES.values() for name in names)
+_LOCATING = frozenset(name.lower() for kind in JOB_KINDS.values() for name in kind.locating)
 _QUERY_TIMES = ("servertime", "currenttime")  # when the ad was asked for, which is no fact of the job
 
 
@@ -98,7 +100,7 @@ class Normaliser:
         bodies = [self._body(ad, known, key) for (ad, _, _), known, key in zip(ads, checked, keys, strict=True)]
         documents = []
         for body, known, (ad, _, origin), key, dates in zip(bodies, checked, ads, keys, distrusted, strict=True):
-            rank = 2 + len(ad.values) + len(dates)
+            rank = ad_rank(len(ad.values) + len(dates))
             document = Document(key, self._with_remainder(body, ad, known), rank, origin)
             flag_distrusted(document, ad, dates)
             documents.append(as_maybe_torn(document) if ad.maybe_torn else document)

@@ -9,13 +9,13 @@ from archiver.classad.model import Ad
 from archiver.classad.secrets import remove_secrets
 from archiver.classad.values import UnparsableError, parse_old
 from archiver.core.redaction.values import redact_value
-from archiver.records.contradictions import MAYBE_TORN
 from archiver.records.custom import all_custom
 from archiver.records.document import full_body
 from archiver.records.fields import field_types
 from archiver.records.jobs.attributes import JobAttributes
 from archiver.records.jobs.model import Attempt
 from archiver.records.jobs.normalise import Normaliser
+from archiver.records.precedence import MAYBE_TORN
 from archiver.records.privacy import PrivacyRules
 
 Body = Mapping[str, Any]

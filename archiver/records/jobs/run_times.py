@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from archiver.condor.codes import IN_A_SLOT, JobStatus
 from archiver.core.times import DAY
-from archiver.records.document import submit_time
+from archiver.records.dates import submit_time
 from archiver.records.fields import Values
 from archiver.records.jobs.outcome import Ending
 

@@ -1,21 +1,24 @@
 """From a record of file transfers to a document for each file."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from archiver.classad.model import Ad
 from archiver.classad.secrets import without_url_secrets
+from archiver.classad.transfer_records import FileResults
 from archiver.core.times import iso_time
-from archiver.records.document import Document, job_id_of
+from archiver.records.document import Document, DocumentKey, job_id_of, schedd_of
 from archiver.records.erasures import Erasures, people_in
 from archiver.records.fields import KEYWORD_CHARACTERS, SCHEMA_VERSION, Values
 from archiver.records.jobs.normalise import Normaliser
-from archiver.records.transfers.model import FREE_TEXT, TransferAttributes, TransferJobFields, transfer_document
+from archiver.records.precedence import transfer_rank
+from archiver.records.transfers.model import FREE_TEXT, FileAttributes, Transfer, TransferJobFields
 from archiver.records.transfers.owning_job import WORD
 from archiver.records.transfers.results import result_fields
 from archiver.records.validation import FieldValidator, annotations_of
 
 OWNER_UNKNOWN = "owner_unknown"
-_SPELLING = {name.lower(): name for name in TransferAttributes.model_fields}
+_SPELLING = {name.lower(): name for name in FileAttributes.model_fields}
 _PEOPLE = ("owner", "user", "crab_userhn", "acctgroupuser")
 # A plugin may be the user's own, so its results cannot set these.
 _OF_THE_JOB = frozenset(("clusterid", "procid", "numshadowstarts", "epochwritedate", "globaljobid", *_PEOPLE))
@@ -26,9 +29,20 @@ class TransferNormaliser:
 
     def __init__(self, normaliser: Normaliser) -> None:
         self._normaliser, self._privacy = normaliser, normaliser.privacy
-        self._validator = FieldValidator(annotations_of(TransferAttributes), str.lower)
+        self._validator = FieldValidator(annotations_of(FileAttributes), str.lower)
 
-    def job_fields(self, job: Ad, schedd: str | None) -> dict[str, Any]:
+    def documents(self, ad: Ad, results: FileResults, record_id: str, origin: str) -> Iterator[Document]:
+        """Yield the document of each file. `ad` is the record without its list of files."""
+        job, people = ad.values, people_in(ad.values)
+        job_id = job.get("globaljobid")
+        schedd = schedd_of(job_id) if type(job_id) is str else job.get("scheddname")
+        fields = self._job_fields(ad, schedd) | {"Direction": results.direction}
+        may_name_someone = type(job.get("owner")) is not str and self._privacy.pseudonymises
+        for number, result in enumerate(results.files, 1):
+            document = self._document(job, result, fields | {"TransferId": f"{record_id}#{number}"}, origin)
+            yield (without_free_text(document) if may_name_someone else document)._replace(people=people)
+
+    def _job_fields(self, job: Ad, schedd: str | None) -> dict[str, Any]:
         """Return what the job's attributes in a record say of its user, task and site."""
         ad = Ad(dict(job.values))
         known = self._normaliser.attributes(ad).job
@@ -37,8 +51,7 @@ class TransferNormaliser:
         fields["Site"] = self._normaliser.named_site(ad.values)
         return {name: fields[name] for name in TransferJobFields.model_fields if fields.get(name)}
 
-    def document(self, job: Values, result: Values, fields: Values, origin: str) -> tuple[Document, int]:
-        """Return a file's document with these `fields`, and the number of attributes that were withheld."""
+    def _document(self, job: Values, result: Values, fields: Values, origin: str) -> Document:
         values = {name: value for name, value in result.items() if name in _SPELLING and name not in _OF_THE_JOB}
         if type(errors := values.get("transfererrordata")) is list:
             values["transfererrordata"] = {"errors": errors}
@@ -54,9 +67,9 @@ class TransferNormaliser:
         body = {"schema_version": SCHEMA_VERSION, **derived, **attributes}
         body |= {"invalid": invalid, "flags": ["invalid"]} if invalid else {}
         body |= {"TransferId": fields["TransferId"], "@timestamp": iso_time(job["epochwritedate"])}
-        return transfer_document(body, origin), len(ad.withheld - {"transfersuccess"})
+        return transfer_document(body | {"archived": {"withheld": len(ad.withheld - {"transfersuccess"})}}, origin)
 
-    def derive_again(self, body: Values) -> tuple[Document, int]:
+    def derive_again(self, body: Values) -> Document:
         """Apply today's rules to a stored transfer. What was taken from its job is kept."""
         values = {name.lower(): value for name, value in body.get("invalid", {}).items()}
         values |= {name.lower(): body[name] for name in _SPELLING.values() if name in body}
@@ -70,10 +83,10 @@ class TransferNormaliser:
         for name in TransferJobFields.model_fields.keys() & kept.keys() - {"LinkedTo", "ScheddName"}:
             for person in people:
                 kept[name] = self._privacy.hide_user_in(kept[name], person)
-        document, withheld = self.document(job, without_url_secrets(values, values.get("transferurl")), kept, "")
+        document = self._document(job, without_url_secrets(values, values.get("transferurl")), kept, "")
         if not document.body.keys() & {"Owner", "CRAB_UserHN"}:  # which it was derived from
             document.body.pop("UserName", None)
-        return document, withheld
+        return document
 
     def _validate(self, values: Values) -> tuple[dict[str, Any], dict[str, Any]]:
         """Return the valid attributes, and the others. A plugin writes 0 for a time that it never took."""
@@ -100,3 +113,10 @@ def without_free_text(document: Document) -> Document:
     """Leave out what may name the owner, for a transfer whose owner is not known and may be a hidden person."""
     body = {name: value for name, value in document.body.items() if name not in FREE_TEXT}
     return transfer_document(body | {"flags": [OWNER_UNKNOWN]}, document.origin)._replace(people=document.people)
+
+
+def transfer_document(body: dict[str, Any], origin: str = "") -> Document:
+    """Give a transfer's body its key and rank, which follow from the body alone."""
+    key = DocumentKey("transfers", body.get("TransferId", ""), body.get("EpochWriteDate", 0))
+    known = len(body.keys() & Transfer.model_fields.keys() - {"archived", "flags"})
+    return Document(key, body, transfer_rank(body.get("LinkedTo"), known), origin)

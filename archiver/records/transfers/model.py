@@ -2,7 +2,6 @@
 
 from typing import Annotated, Any
 
-from archiver.records.document import Document, DocumentKey
 from archiver.records.fields import (
     Count,
     Date,
@@ -20,11 +19,9 @@ from archiver.records.jobs.model import ARCHIVED
 
 # These may hold a path, and so a person's name.
 FREE_TEXT = {"TransferUrl", "TransferFileName", "TransferError", "DeveloperData", "TransferErrorData", "invalid"}
-# A document that knows more of its job replaces one that knows less, so a replay never undoes a link.
-_RANK_BY_LINK = {None: 2, "job": 200, "attempt": 400}
 
 
-class TransferAttributes(Fields):
+class FileAttributes(Fields):
     """From the record, under HTCondor's names. The privacy rules apply to these."""
 
     ClusterId: Count = described("The job's cluster.")
@@ -102,12 +99,5 @@ class TransferNotes(Fields):
     archived: Annotated[dict[str, Any] | None, ARCHIVED] = described("As on a job.")
 
 
-class Transfer(TransferNotes, TransferAttributes, TransferJobFields, TransferResult, Record):
+class Transfer(TransferNotes, FileAttributes, TransferJobFields, TransferResult, Record):
     """One file that a plugin moved, or failed to move, in one attempt of a job."""
-
-
-def transfer_document(body: dict[str, Any], origin: str = "") -> Document:
-    """Give a transfer's body its place and rank, which follow from the body alone."""
-    key = DocumentKey("transfers", body.get("TransferId", ""), body.get("EpochWriteDate", 0))
-    known = len(body.keys() & Transfer.model_fields.keys() - {"archived", "flags"})
-    return Document(key, body, _RANK_BY_LINK[body.get("LinkedTo")] + known, origin)

@@ -10,14 +10,15 @@ from typing import Any, NamedTuple
 
 from archiver.core.logs import warn_throttled
 from archiver.records.custom import TYPED_BUCKETS
-from archiver.records.document import JOB_KINDS, Document, DocumentKey, StoredVersion
+from archiver.records.document import Document, DocumentKey, StoredVersion
 from archiver.records.erasures import ERASED
-from archiver.records.precedence import rank_of
+from archiver.records.kinds import JOB_KINDS
+from archiver.records.precedence import MINIMAL_RANK, rank_of
 from archiver.store.client import Client
 from archiver.store.indices import add_custom_fields, custom_fields_of
 from archiver.store.lookup import absent, delete_erased, later_in_older_schema, remove_duplicates, stored_already
 from archiver.store.transport import REMEDIES, SIZE_REMEDY, RetryableError, ServerTimeoutError, reason_of
-from archiver.store.write.bulk_item import MINIMAL_RANK, BulkItem, Fallback
+from archiver.store.write.bulk_item import BulkItem, Fallback
 from archiver.store.write.request_size import RequestSize
 
 # Given an index, each owner's use of fields, and a way to list the index's fields: those that get no room.

@@ -7,10 +7,10 @@ import orjson
 
 from archiver.records.contradictions import distrusted_times
 from archiver.records.custom import unmap
-from archiver.records.document import HISTORY_KINDS, Document
-from archiver.records.precedence import version_to_replace
+from archiver.records.document import Document
+from archiver.records.kinds import HISTORY_KINDS
+from archiver.records.precedence import MINIMAL_RANK, version_to_replace
 
-MINIMAL_RANK = 0
 _MINIMAL_FIELDS = ("@timestamp", "schema_version", "GlobalJobId", "archived")
 
 
@@ -62,7 +62,7 @@ class BulkItem:
             self._encode(Document(self.key, body, self.rank))
 
     def minimise(self) -> None:
-        """Send the minimal form. Its rank is the lowest, so the full form replaces it once the server takes that."""
+        """Send the minimal form, which has the rest of the document as text."""
         full = self.document().body
         body = {name: full[name] for name in _MINIMAL_FIELDS if name in full}
         self.form = Fallback.MINIMAL

@@ -4,7 +4,8 @@ import time
 from functools import cached_property
 
 from archiver.core.times import DAY
-from archiver.records.document import HISTORY_KINDS, DocumentKey, period_end
+from archiver.records.document import DocumentKey, period_end
+from archiver.records.kinds import HISTORY_KINDS
 from archiver.store.client import Client
 from archiver.store.indices import open_indices
 

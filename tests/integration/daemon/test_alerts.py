@@ -15,9 +15,9 @@ from archiver.demo.server import free_port
 from archiver.ingest.opening import open_pipeline
 from archiver.ingest.sources.batch import Batch
 from archiver.questions.gauges import MAX_DAEMONS_OR_SITES, read_gauges
-from archiver.records.snapshots.registry import GAUGE_KINDS
+from archiver.records.kinds import GAUGE_KINDS
 from archiver.records.snapshots.rows import Row, documents, key_of, pass_row
-from archiver.records.transfers.model import transfer_document
+from archiver.records.transfers.documents import transfer_document
 from archiver.store.templates import install_templates
 from tests.ads import ad, convert
 from tests.lab import UnavailableError, wait_until

@@ -15,8 +15,7 @@ from archiver.condor import job_queue
 from archiver.condor.collector import find_daemons
 from archiver.config import Config
 from archiver.core.workers import call_isolated
-from archiver.records.fields import field_types
-from archiver.records.kinds import INDEX_KINDS
+from archiver.records.kinds import KINDS
 from tests.integration.store.test_security import ARCHIVE, READ, SETUP, documented_role
 from tests.lab import run_cli, wait_until
 from tests.lab.kibana import KibanaStandIn
@@ -277,9 +276,9 @@ def test_a_total_over_several_passes_is_right_under_a_filter(sampled):
     )
 
 
-@pytest.mark.parametrize("kind", sorted(INDEX_KINDS.keys() - {"jobs", "attempts", "transfers", "trends"}))
+@pytest.mark.parametrize("kind", sorted(KINDS.keys() - {"jobs", "attempts", "transfers", "trends"}))
 def test_every_field_written_is_declared(sampled, kind):
-    assert set() < {name for row in sampled.all(kind) for name in row} <= field_types(INDEX_KINDS[kind]).keys()
+    assert set() < {name for row in sampled.all(kind) for name in row} <= KINDS[kind].fields.keys()
 
 
 def test_what_does_not_answer_is_missing_and_not_zero(archive, factory_url):

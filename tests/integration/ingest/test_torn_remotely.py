@@ -2,7 +2,7 @@
 
 import pytest
 
-from archiver.records.contradictions import MAYBE_TORN
+from archiver.records.precedence import MAYBE_TORN
 from archiver.state import State
 from benchmarks.torn import restart, tear, varied_records
 from tests.ads import QDATE, bodies, job_id, record

@@ -18,7 +18,7 @@ from archiver.ingest.conversion import Converter
 from archiver.ingest.pipeline import Pipeline
 from archiver.ingest.sources.batch import Batch
 from archiver.records.document import snapshot_document
-from archiver.records.kinds import INDEX_KINDS
+from archiver.records.kinds import KINDS
 from archiver.state import State
 from archiver.store.archive import Archive as StoredArchive
 from archiver.store.client import Client
@@ -120,7 +120,7 @@ def snapshots():
         ("queue", 4_000_000_000, closing),  # written under a wrong clock
     ]
     return [
-        snapshot_document(kind, str(number), at, INDEX_KINDS[kind](**row))
+        snapshot_document(kind, str(number), at, KINDS[kind].model(**row))
         for number, (kind, at, row) in enumerate(rows)
     ]
 

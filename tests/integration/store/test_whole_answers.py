@@ -16,8 +16,7 @@ from archiver.dashboards.catalogue import DASHBOARDS
 from archiver.demo.server import free_port
 from archiver.questions.gauges import read_gauges
 from archiver.records.document import DocumentKey, snapshot_document
-from archiver.records.kinds import INDEX_KINDS
-from archiver.records.snapshots.registry import GAUGE_KINDS
+from archiver.records.kinds import GAUGE_KINDS, KINDS
 from archiver.records.snapshots.trends import ROLL_UPS
 from archiver.state import State, keys
 from archiver.store.archive import Archive as StoredArchive
@@ -134,7 +133,7 @@ def test_nothing_takes_an_archive_with_an_unassigned_shard_for_all_there_is(each
     for words in QUESTIONS:  # so that a failure below is for the shard's sake
         archive.run(*words, cwd=tmp_path)
 
-    lost = {DocumentKey(kind, "", MARCH).index_name(prefix) for kind in INDEX_KINDS}
+    lost = {DocumentKey(kind, "", MARCH).index_name(prefix) for kind in KINDS}
     for index in lost:
         server.unassign(index)
     before = server.contents(f"{prefix}-*", but=lost)
@@ -260,15 +259,16 @@ def test_a_month_behind_an_alias_follows_the_same_rules(three_months, make_prefi
     archive, server, alias = three_months, three_months.server, f"{three_months.prefix}-jobs-2026.03"
     shrunk = f"{make_prefix('shrink')}-{alias}"  # as a lifecycle policy leaves it
     server.request("PUT", f"/{alias}/_settings", {"index.blocks.write": True})
-    server.request(
-        "POST", f"/{alias}/_clone/{shrunk}?wait_for_active_shards=1", {"settings": {"index.blocks.write": None}}
-    )
+    server.request("POST", f"/{alias}/_clone/{shrunk}?wait_for_active_shards=1")
     actions = [{"add": {"index": shrunk, "alias": alias}}, {"remove_index": {"index": alias}}]
     server.request("POST", "/_aliases", {"actions": actions})
     assert alias in archive.run("reprocess", env=NEW_RULE, expect=1).stderr
     answer = archive.run("usage", "--json", expect=3).json()  # that month is still under the old rule
     assert (answer["total"]["jobs"], answer["missing_indices"]) == (4, [])
     assert ["two different settings" in warning for warning in answer["warnings"]].count(True) == 1
+    server.request("PUT", f"/{shrunk}/_settings", {"index.blocks.write": None})
+    archive.run("reprocess", env=NEW_RULE)
+    assert archive.run("usage", "--json").json()["total"]["jobs"] == 4
     server.request("POST", f"/{shrunk}/_close")
     assert archive.run("usage", "--json", expect=3).json()["closed_indices"] == [alias]
     server.request("POST", f"/{shrunk}/_open")

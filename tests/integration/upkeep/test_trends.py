@@ -13,7 +13,7 @@ from archiver.config import Config
 from archiver.core.times import DAY, HOUR
 from archiver.ingest.opening import open_pipeline
 from archiver.ingest.sampling.queue import JOB_GAUGES
-from archiver.records.snapshots.registry import GAUGE_KINDS
+from archiver.records.kinds import GAUGE_KINDS
 from archiver.records.snapshots.rows import Row, documents, key_of, pass_row
 from archiver.store.templates import install_templates
 from archiver.store.write.bulk import BulkWriter

@@ -23,7 +23,7 @@ def test_a_hostile_ad_is_archived_and_its_neighbours_are_unharmed(trick):
     converted = convert(record(1) + record(2, *TRICKS[trick]) + record(3))
     before, hostile, after = converted.documents
     assert [before.body, after.body] == bodies(record(1) + record(3))
-    assert hostile.place == ("jobs", job_id(2), END)
+    assert hostile.key == ("jobs", job_id(2), END)
     assert hostile.body["Outcome"] == "Success"
     assert orjson.loads(orjson.dumps(hostile.body)) == hostile.body
     Job.model_validate(hostile.body, strict=True)

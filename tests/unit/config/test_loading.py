@@ -9,7 +9,7 @@ from archiver.config import Config, load_config, values
 from archiver.config.loading import setting_keys
 from archiver.core.errors import UsageError
 from archiver.generate.settings_reference import example_config
-from archiver.records.kinds import INDEX_KINDS
+from archiver.records.kinds import KINDS
 from archiver.store.access import login_headers
 from tests.lab import run_cli
 
@@ -162,7 +162,7 @@ def test_the_defaults_that_the_example_shows_are_the_real_ones(load):
     assert config.model_dump() == Config().model_dump()
 
 
-@pytest.mark.parametrize("kind", INDEX_KINDS)
+@pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_of_index_has_its_own_retention_key(load, kind):
     assert load(f'[retention]\n{kind} = "2d"').retention.of(kind) == 2 * 86400
 

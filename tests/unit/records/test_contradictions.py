@@ -12,7 +12,8 @@ from archiver.core.times import DAY
 from archiver.ingest.conversion import Converter
 from archiver.ingest.sources.adstash import adstash_batches
 from archiver.records.contradictions import distrusted_times
-from archiver.records.document import LOCATING_ATTRIBUTES, locate
+from archiver.records.document import locate
+from archiver.records.kinds import JOB_KINDS
 from tests.ads import END, QDATE, ad, convert, job_id, record
 
 LATER, EARLIER, FUTURE = END + 500 * DAY, QDATE - 500 * DAY, int(time.time()) + 500 * DAY
@@ -87,8 +88,8 @@ def test_a_job_that_is_all_in_the_far_future_is_undated():
 
 
 @pytest.mark.parametrize(("kind", "role"), [("jobs", AdKind.HISTORY), ("attempts", AdKind.ATTEMPT)])
-def test_a_listing_and_the_whole_ad_give_the_same_place(kind, role):
-    listed = {name.lower() for name in LOCATING_ATTRIBUTES[kind]}
+def test_a_listing_and_the_whole_ad_give_the_same_key(kind, role):
+    listed = {name.lower() for name in JOB_KINDS[kind].locating}
     names = ("submitted", "QDate", "JobCurrentStartDate", "EnteredCurrentStatus", "CompletionDate")
     for dates in itertools.product((QDATE - 2000 * DAY, EARLIER, END, FUTURE), repeat=len(names)):
         text = ad(**dict(zip(names, dates, strict=True)), JobStatus=3 + sum(dates) // DAY % 2)
@@ -106,7 +107,7 @@ def test_a_job_under_a_false_id_is_kept_beside_the_others(claimed):
         assert len(forger.key.id.encode()) < 480
 
 
-def test_an_import_from_adstash_gives_a_forged_job_the_same_place():
+def test_an_import_from_adstash_gives_a_forged_job_the_same_key():
     forged = {"GlobalJobId": job_id(1), "ClusterId": 2, "ProcId": 0, "QDate": QDATE, "JobStatus": 4}
     (batch,) = adstash_batches([{"_source": forged | {"CompletionDate": LATER, "EnteredCurrentStatus": END}}])
     (imported,) = Converter(Config()).convert(batch.ads, "").documents

@@ -5,7 +5,7 @@ import pytest
 from archiver.config import Config
 from archiver.core.times import DAY
 from archiver.records.document import DocumentKey, is_expired, period, period_end
-from archiver.records.kinds import INDEX_KINDS
+from archiver.records.kinds import KINDS
 
 START = int(datetime(2026, 1, 15, tzinfo=UTC).timestamp())
 DAYS = range(START, START + (5 * 365 + 1) * DAY, DAY)
@@ -22,8 +22,8 @@ def most_indices(kinds):
 
 
 def test_five_years_at_default_settings_need_under_150_indices():
-    undated_and_erasures = len(INDEX_KINDS) + 1
-    assert most_indices(INDEX_KINDS.keys() - {"attempts", "transfers"}) + undated_and_erasures < 150
+    undated_and_erasures = len(KINDS) + 1
+    assert most_indices(KINDS.keys() - {"attempts", "transfers"}) + undated_and_erasures < 150
 
 
 @pytest.mark.parametrize(

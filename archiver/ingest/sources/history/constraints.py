@@ -7,12 +7,10 @@ keep it busy for ever. Only `unparse` reads an attribute without that. Every oth
 from collections.abc import Collection
 
 from archiver.classad.quoting import quote
-from archiver.records.document import LOCATING_ATTRIBUTES
+from archiver.records.kinds import JOB_KINDS
 from archiver.state.history_cursor import JobKey
 
 MAX_CONSTRAINT_CHARACTERS = 90_000  # the daemon refuses 100,000
-# The date that comes closest to when a record was written. A startd's records have no EpochWriteDate.
-WRITTEN = {"jobs": "EnteredCurrentStatus", "attempts": "EpochWriteDate"}
 # Each record matches exactly one of these, whatever its attributes.
 HALVES = tuple(f"(int(unparse(ClusterId)) + int(unparse(ProcId))) % 2 {test} 0" for test in ("=?=", "=!="))
 _TEXT, _QUOTE = "[ !#-~]*", "[^ !#-~]"  # spelled so that neither ClassAd syntax needs an escape
@@ -20,7 +18,7 @@ _TEXT, _QUOTE = "[ !#-~]*", "[^ !#-~]"  # spelled so that neither ClassAd syntax
 
 def listable(kind: str) -> str:
     """Matches a record whose id is a string, and whose other listed attributes are numbers or absent."""
-    texts = ', ",", '.join(f"unparse({name})" for name in LOCATING_ATTRIBUTES[kind])
+    texts = ', ",", '.join(f"unparse({name})" for name in JOB_KINDS[kind].locating)
     return f'regexp("^({_QUOTE}{_TEXT}{_QUOTE})?(,(-?[0-9.]+|undefined)?)*$", strcat({texts}))'
 
 
@@ -40,7 +38,7 @@ def is_job(kind: str, job_id: str) -> str:
 
 
 def written_between(kind: str, first: int, last: int) -> str:
-    written = f"int(unparse({WRITTEN[kind]}))"
+    written = f"int(unparse({JOB_KINDS[kind].written}))"
     return f"{written} >= {first} && {written} <= {last} && {listable(kind)}"
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from archiver.condor.collector import evaluated_values, query_collector
 from archiver.config import Config
 from archiver.core.times import DAY
+from archiver.records.kinds import JOB_KINDS
 from archiver.state import State, keys
 from archiver.state.keys import Sighting
 from archiver.state.source_id import SourceId, SourceKind
@@ -26,11 +27,11 @@ def note_crashes(config: Config, state: State, pool: str) -> None:
     key = keys.sightings(source=SourceId(SourceKind.POOL, pool))
     before = state.get(key) or {}
     sightings = _sight_schedds(pool, before)
-    is_read = {SourceKind.SCHEDD: config.history.enabled, SourceKind.EPOCHS: config.history.epochs}
+    sources = [SourceKind(kind.source) for kind in JOB_KINDS.values() if getattr(config.history, kind.setting)]
     for name, sighting in sightings.items():
         if name in before and crashed_between(before[name], sighting) and config.wants_schedd(name):
-            for kind in filter(is_read.get, is_read):
-                crashes = keys.crashes(source=SourceId(kind, name))
+            for source in sources:
+                crashes = keys.crashes(source=SourceId(source, name))
                 state.save(crashes, sorted({*(state.get(crashes) or [])[:_MAX_PENDING], sighting.started}))
     state.save(key, sightings)
 

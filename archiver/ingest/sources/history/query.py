@@ -15,16 +15,15 @@ from typing import IO, Any, NamedTuple
 import classad2
 
 from archiver.classad.formats.framing import NoAdsError, read_raw_ads
-from archiver.classad.model import TRANSFER_TYPES, AdKind, RawAd
+from archiver.classad.model import AdKind, RawAd
 from archiver.condor.bindings import bindings, querying
 from archiver.condor.collector import Daemon
 from archiver.core import workers
 from archiver.core.errors import SourceError
+from archiver.records.kinds import HISTORY_KINDS
 from archiver.state.source_id import SourceId, SourceKind
 
 REMEDY = "Check that the daemon runs, keeps this history and grants us READ; `condor-archiver doctor` tests that."
-_SCHEDD_SOURCES = {"jobs": SourceKind.SCHEDD, "attempts": SourceKind.EPOCHS, "transfers": SourceKind.TRANSFERS}
-_ROLES = {"jobs": AdKind.HISTORY, "attempts": AdKind.ATTEMPT, "transfers": AdKind.TRANSFER}
 
 
 class History(NamedTuple):
@@ -37,11 +36,15 @@ class History(NamedTuple):
     def source(self) -> SourceId:
         if self.daemon.kind == "startd":
             return SourceId(SourceKind.STARTD, self.daemon.name)
-        return SourceId(_SCHEDD_SOURCES[self.kind], self.daemon.name)
+        return SourceId(SourceKind(HISTORY_KINDS[self.kind].source), self.daemon.name)
 
     @property
     def role(self) -> AdKind:
-        return _ROLES[self.kind]
+        return HISTORY_KINDS[self.kind].role
+
+    @property
+    def epoch_types(self) -> str:
+        return ",".join(HISTORY_KINDS[self.kind].epoch_types)
 
 
 class HistoryQuery(NamedTuple):
@@ -60,10 +63,8 @@ def query_bindings(
     with querying(f"cannot read the history of {source}", REMEDY):
         if source.kind is SourceKind.STARTD:
             ask = htcondor.Startd(history.daemon.ad()).history
-        elif source.kind is SourceKind.EPOCHS:
-            ask = partial(htcondor.Schedd(history.daemon.ad()).jobEpochHistory, ad_type="EPOCH")
-        elif source.kind is SourceKind.TRANSFERS:
-            ask = partial(htcondor.Schedd(history.daemon.ad()).jobEpochHistory, ad_type=",".join(TRANSFER_TYPES))
+        elif history.epoch_types:
+            ask = partial(htcondor.Schedd(history.daemon.ad()).jobEpochHistory, ad_type=history.epoch_types)
         else:
             ask = htcondor.Schedd(history.daemon.ad()).history
         since = classad2.ExprTree(query.since) if query.since else None
@@ -123,10 +124,9 @@ def query_tool(tool: str, history: History, query: HistoryQuery) -> Iterator[Raw
 
 def _arguments(history: History, query: HistoryQuery) -> list[str]:
     arguments = ["-pool", history.daemon.pool, "-name", history.daemon.name]
-    if history.kind == "attempts":
-        arguments.append("-epochs")
-    elif history.kind == "transfers":  # `-transfer-history` is only in later releases
-        arguments += ["-epochs", "-type", ",".join(TRANSFER_TYPES)]
+    if history.epoch_types:
+        # `-transfer-history` is only in later releases. Without `-type`, the tool gives the attempts.
+        arguments += ["-epochs"] if history.epoch_types == "EPOCH" else ["-epochs", "-type", history.epoch_types]
     arguments += ["-scanlimit", _NO_SCAN_LIMIT, "-stream-results", "-long"]
     options = {"-constraint": query.constraint, "-attributes": ",".join(query.attributes), "-since": query.since}
     for option, value in options.items():

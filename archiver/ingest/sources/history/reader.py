@@ -20,7 +20,8 @@ from archiver.core.logs import log
 from archiver.ingest.sources.history import constraints, pages
 from archiver.ingest.sources.history.pages import Request
 from archiver.ingest.sources.history.query import BrokenToolError, History, HistoryQuery, query_bindings, query_tool
-from archiver.records.document import LOCATING_ATTRIBUTES, DocumentKey, locate
+from archiver.records.document import DocumentKey, locate
+from archiver.records.kinds import HISTORY_KINDS, JOB_KINDS
 from archiver.state.history_cursor import JobKey, ListedRecord, Listing, stable_key
 
 _DEFAULT_SCAN_LIMITS = (10_000, 50_000)
@@ -58,7 +59,7 @@ class HistoryReader:
     def listing(self, stop_at: str | None = None) -> Listing:
         """List the records that follow the newest one of the job `stop_at`, or all of them."""
         since = constraints.is_job(self.kind, stop_at) if stop_at else None
-        query = HistoryQuery(constraints.listable(self.kind), LOCATING_ATTRIBUTES[self.kind], since)
+        query = HistoryQuery(constraints.listable(self.kind), JOB_KINDS[self.kind].locating, since)
         if (ads := self._try_tool(query)) is not None:
             entries = [self._entry(parse_long(raw.text)) for raw in ads][::-1]
         else:
@@ -70,7 +71,7 @@ class HistoryReader:
         since = constraints.unlistable(self.kind)
         if stop_at:
             since += f" || {constraints.is_job(self.kind, stop_at)}"
-        classads = query_bindings(self._history, HistoryQuery(None, LOCATING_ATTRIBUTES[self.kind], since), limit)
+        classads = query_bindings(self._history, HistoryQuery(None, JOB_KINDS[self.kind].locating, since), limit)
         return Listing(self._entry(to_ad(classad)) for classad in classads)
 
     def stream_all(self) -> Iterator[RawAd] | None:
@@ -105,7 +106,8 @@ class HistoryReader:
 
     def _requested(self, request: Request, ads: Iterator[RawAd]) -> Iterator[RawAd]:
         expected, left = request.expected, request.expected.total()
-        attempts = {stable_key(entry, self.kind) for entry in request.listed} if self.kind == "attempts" else None
+        is_numbered = HISTORY_KINDS[self.kind].numbered_by
+        attempts = {stable_key(entry, self.kind) for entry in request.listed} if is_numbered else None
         with contextlib.closing(ads):  # type: ignore[type-var]
             for raw in ads:
                 if (job := self.job_of(raw)) in expected and not _is_other_attempt(raw, job, attempts):
@@ -160,7 +162,7 @@ class HistoryReader:
         if key is None:
             return ListedRecord("", 0, "", None)
         entry = ListedRecord(key.id, key.time, ad.values["globaljobid"], cluster if type(cluster) is int else None)
-        if type(written := ad.values.get(constraints.WRITTEN[self.kind].lower())) is int:
+        if type(written := ad.values.get(HISTORY_KINDS[self.kind].written.lower())) is int:
             self.written[entry] = written
         return entry
 

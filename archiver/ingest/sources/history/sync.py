@@ -18,7 +18,7 @@ from archiver.ingest.sources.history.pages import (
 )
 from archiver.ingest.sources.history.reader import HistoryReader
 from archiver.ingest.sources.history.tears import Tears
-from archiver.records.document import Document, DocumentKey
+from archiver.records.document import Document, DocumentKey, stub
 from archiver.state import State, keys
 from archiver.state.history_cursor import WINDOW, Cursor, ListedRecord, Listing, anchor_of
 
@@ -269,4 +269,4 @@ class HistorySync:
             yield Batch(refused=[(self._stub(entry), reason) for entry in unsent])
 
     def _stub(self, entry: ListedRecord) -> Document:
-        return Document(DocumentKey(self.reader.kind, "", entry.time), {"GlobalJobId": entry.job_id}, 0, self.name)
+        return stub(self.reader.kind, {"GlobalJobId": entry.job_id}, self.name, entry.time)

@@ -14,6 +14,7 @@ from archiver.core.times import DAY, HOUR
 from archiver.ingest.sources.batch import Batch
 from archiver.ingest.sources.history.mixtures import AdText, sign_of_mixture
 from archiver.records.document import locate, schedd_of
+from archiver.records.kinds import JOB_KINDS
 from archiver.state import State, keys
 from archiver.state.history_cursor import ListedRecord, stable_key
 from archiver.state.source_id import SourceId, SourceKind
@@ -39,16 +40,16 @@ class Tears:
 
     def mark(self, batch: Batch, written_after: int = 0) -> Batch:
         """Return the batch with its suspects marked. Its records follow one that ended at `written_after`."""
-        if self.kind == "transfers" or not batch.ads:
+        if self.kind not in JOB_KINDS or not batch.ads:
             return batch
-        ads, times = list(batch.ads), []
+        ads, times, numbered_by = list(batch.ads), [], JOB_KINDS[self.kind].numbered_by
         repeats, remembered = Counter(self._suspects.values()), len(self._suspects)
         for position, raw in enumerate(ads):
             ad = AdText(raw.text)
             sign = sign_of_mixture(ad)
             if not (sign or repeats[_AFTER_CRASH]):
                 continue
-            key = _digest(ad.string("GlobalJobId"), ad.value("NumShadowStarts") if self.kind == "attempts" else "")
+            key = _digest(ad.string("GlobalJobId"), ad.value(numbered_by) if numbered_by else "")
             if sign and self._is_new_suspect(key, sign, raw, repeats):
                 neighbours = ads[max(position - 1, 0) : position] + ads[position + 1 : position + 2]
                 nearby = max(min(map(self._end, neighbours), default=0), written_after)

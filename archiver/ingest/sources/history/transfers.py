@@ -31,8 +31,8 @@ _OWNER_ATTRIBUTES = ("ClusterId", "ProcId", "GlobalJobId", "QDate", "Owner", "Us
 class TransferReader(HistoryReader):
     """Lists records whole, since a record's id depends on its files. An entry has the id of the last file."""
 
-    def __init__(self, daemon: Daemon, settings: HistorySettings) -> None:
-        super().__init__(daemon, "transfers", settings)
+    def __init__(self, daemon: Daemon, kind: str, settings: HistorySettings) -> None:
+        super().__init__(daemon, kind, settings)
         self._owners: defaultdict[tuple[Any, Any], list[dict[str, Any]]] = defaultdict(list)
         self._epoch_scans = self._newest_epoch = 0
 

@@ -28,7 +28,7 @@ from archiver.ingest.sources.per_job.file import (
     whole_ads,
 )
 from archiver.ingest.sources.per_job.watch import Watch
-from archiver.records.document import Document, DocumentKey
+from archiver.records.document import Document, stub
 from archiver.state import State
 from archiver.state.per_job_files import UNREAD, KnownFile, PerJobFiles
 from archiver.state.source_id import SourceId, SourceKind
@@ -243,7 +243,7 @@ class PerJobDirectory:
 
 
 def _placeholder(path: str) -> Document:
-    return Document(DocumentKey("jobs", "", 0), {"file": path}, 0, path)
+    return stub("jobs", {"file": path}, path)
 
 
 def _in_chunks(items: Iterable[Item]) -> Iterator[list[Item]]:

@@ -14,7 +14,7 @@ from archiver.dashboards.kibana.saved_objects import dashboard_files, ndjson
 from archiver.dashboards.palette import GREEN, RED
 from archiver.questions.report.panel import FILTER_GROUP_FIELDS, PanelType
 from archiver.records.fields import field_types
-from archiver.records.kinds import INDEX_KINDS
+from archiver.records.kinds import KINDS
 from tests.dashboards.upstream import objects as saved
 
 PANELS = [(dashboard, panel) for dashboard in DASHBOARDS for panel in dashboard.panels]
@@ -140,7 +140,7 @@ def test_every_panel_names_its_source_and_filters_that_its_documents_have():
     for _, panel in PANELS:
         assert "Fed by" in panel.description()
         assert {FILTER_GROUP_FIELDS[name] for name in panel.rows.filters} <= field_types(
-            INDEX_KINDS[panel.rows.kind]
+            KINDS[panel.rows.kind].model
         ).keys()
 
 

@@ -14,7 +14,7 @@ from archiver.ingest.sampling.health import health_rows
 from archiver.ingest.sampling.negotiators import submitter_row
 from archiver.ingest.sampling.schedds import schedd_statistics
 from archiver.ingest.sampling.slots import group_pilots, pilot_of, slot_rows, slot_site_attributes
-from archiver.records.kinds import INDEX_KINDS
+from archiver.records.kinds import KINDS
 from archiver.records.privacy import PrivacyRules
 from archiver.state.state import SourceStatus
 from tests.unit.ingest.sampling.factory_files import factory_files
@@ -182,7 +182,7 @@ def test_tasks_follow_the_configuration(settings, names):
 def test_the_sample_day_has_every_kind_and_is_the_same_each_time():
     documents = list(sample_snapshots(NOW, hours=11, interval=3600))
     assert documents == list(sample_snapshots(NOW, hours=11, interval=3600))
-    assert {document.key.kind for document in documents} == INDEX_KINDS.keys() - {
+    assert {document.key.kind for document in documents} == KINDS.keys() - {
         "jobs",
         "attempts",
         "transfers",

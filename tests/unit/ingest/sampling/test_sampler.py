@@ -14,8 +14,8 @@ from archiver.ingest.sampling.kind import Reader, SnapshotKind
 from archiver.ingest.sampling.sample import Sample, pass_documents
 from archiver.records.fields import Count, Keyword, described
 from archiver.records.jobs.normalise import Normaliser
+from archiver.records.kinds import GAUGE_KINDS
 from archiver.records.snapshots.model import Snapshot
-from archiver.records.snapshots.registry import GAUGE_KINDS
 from archiver.records.snapshots.rows import Row, key_of
 from archiver.state import State
 

@@ -27,7 +27,7 @@ SCAN_LIMIT = 400
 class SimulatedReader:
     name, kind = "schedd:ap1", "jobs"
     page_size = 150
-    places = HistoryReader.places
+    keys = HistoryReader.keys
 
     def __init__(self):
         self.records, self.started, self.streams, self.scanned = [], 0, False, 0
@@ -146,7 +146,7 @@ class Archiving(RuleBasedStateMachine):
     def make_pass(self, crash_after, quick):
         self.is_racing = False
         one_pass = HistorySync(
-            self.reader, self.state, "archive", lambda places: [each for each in places if each.id not in self.archive]
+            self.reader, self.state, "archive", lambda keys: [each for each in places if each.id not in self.archive]
         )
         try:
             for number, batch in enumerate(whole_pass(one_pass, quick)):
@@ -223,8 +223,8 @@ def first_run(reader, state, between_halves=(), refused=()):
     reader.before_fetch = lambda: reader.records.extend(next(arrivals, ()))
     reader.written = {entry: entry.time for entry in [*reader.records, *between_halves]}
 
-    def missing(places):
-        return [place for place in places if place.id not in sent or place.id in refused]
+    def missing(keys):
+        return [place for place in keys if place.id not in sent or place.id in refused]
 
     for batch in whole_pass(HistorySync(reader, state, "archive", missing), quick=False):
         sent += [raw.text for raw in batch.ads]
@@ -260,7 +260,7 @@ def test_a_first_run_that_is_interrupted_still_reports_its_gap_and_only_once(tmp
     archive = {raw.text for raw in next(HistorySync(reader, state, "archive", list).follow()).ads}
 
     def run(method, *args, **options):
-        one_pass = HistorySync(reader, state, "archive", lambda places: [p for p in places if p.id not in archive])
+        one_pass = HistorySync(reader, state, "archive", lambda keys: [p for p in places if p.id not in archive])
         for batch in method(one_pass, *args, **options):
             archive.update(raw.text for raw in batch.ads)
             if batch.acknowledge:
