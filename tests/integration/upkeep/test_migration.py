@@ -34,7 +34,7 @@ def test_an_upgrade_is_install_and_restart(each_archive, make_prefix, tmp_path, 
     fresh.run("backfill", "-", stdin=history)
 
     before = usage(old, expect=3)
-    assert before["older_documents"] == 152
+    assert before["older_documents"] == 152 + (commit == FORMAT_2)
     assert sum("older schema" in warning for warning in before["warnings"]) == 1
 
     (jobs := tmp_path / "jobs").mkdir()
@@ -65,7 +65,7 @@ def test_a_blocked_month_is_named_and_one_behind_an_alias_is_migrated(archive, t
 
     run_once(archive, tmp_path)
     assert (schemas(), usage(archive, expect=3)["older_documents"]) == ([1, 3, 3], 1)
-    assert f"cannot migrate all documents: {blocked}" in " ".join(archive.run("status").stdout.split())
+    assert f"cannot migrate all documents: cannot write to {blocked}" in " ".join(archive.run("status").stdout.split())
     server.request("PUT", f"/{blocked}/_settings", {"index.blocks.write": None})
     run_once(archive, tmp_path)
     assert (schemas(), usage(archive, expect=0)["total"]["jobs"]) == ([3, 3, 3], 3)
