@@ -134,7 +134,7 @@ _STEP = Column("WorkflowStep", "Step")
 WORKFLOWS = Dashboard(
     "workflows",
     "Workflows",
-    "Which steps of a workflow take the time, CPU, memory and I/O? Filter by task to see one run.",
+    "Which steps of a workflow take the time, CPU, memory and I/O?",
     (
         stack(
             "Running jobs by step",
@@ -194,12 +194,13 @@ WORKFLOWS = Dashboard(
         ),
     ),
     _WEEK,
+    filter_hint="Filter by task to see one run.",
 )
 
 JOBS_DASHBOARD = Dashboard(
     "jobs",
     "Job finder",
-    "What happened to my jobs? Filter by user or task, and set the time range.",
+    "What happened to my jobs?",
     (
         _FINISHED,
         _FAILURE_RATE,
@@ -224,4 +225,5 @@ JOBS_DASHBOARD = Dashboard(
         ),
     ),
     _WEEK,
+    filter_hint="Filter by user or task, and set the time range.",
 )

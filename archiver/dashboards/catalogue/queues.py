@@ -131,7 +131,7 @@ ANALYSIS = Dashboard(
 TASK_DASHBOARD = Dashboard(
     "task",
     "Task",
-    "How far along is a task, and what do its jobs need? Filter by task to see one.",
+    "How far along is a task, and what do its jobs need?",
     (
         *_tiles(),
         _jobs_over_time(v.QUEUE_GROUPS),
@@ -161,13 +161,14 @@ TASK_DASHBOARD = Dashboard(
         bars("Causes of failure", v.JOBS.only(v.FAILED), v.CAUSE, v.FINISHED),
         _over_request(v.QUEUE_GROUPS),
     ),
+    filter_hint="Filter by task to see one.",
 )
 
 _HOLDS = table("Why jobs are held", v.HOLDS, [v.USER, v.ERROR_CLASS, Column("HoldReason", "Example")], v.HELD)
 USER_DASHBOARD = Dashboard(
     "user",
     "User",
-    "What does a user have in the queues, and how are their jobs ending? Filter by user to see one.",
+    "What does a user have in the queues, and how are their jobs ending?",
     (
         *_tiles(),
         _jobs_over_time(v.QUEUE_GROUPS),
@@ -176,6 +177,7 @@ USER_DASHBOARD = Dashboard(
         _HOLDS,
         _over_request(v.QUEUE_GROUPS),
     ),
+    filter_hint="Filter by user to see one.",
 )
 
 _AT_A_SITE = v.QUEUE_GROUPS.only(Is("Site"))
@@ -191,7 +193,7 @@ CORES_BY_STATE = stack(
 SITE_DASHBOARD = Dashboard(
     "site",
     "Site",
-    "What runs at a site, and why is it full or empty? Filter by site to see one.",
+    "What runs at a site, and why is it full or empty?",
     (
         tile("Cores in use", v.QUEUE_GROUPS, v.RUNNING_CORES),
         tile("Idle cores", v.SLOTS, total("Idle cores", "IdleCores")),
@@ -249,12 +251,13 @@ SITE_DASHBOARD = Dashboard(
         _peak_use("month", 30),
     ),
     controls=(v.TIER, v.COUNTRY),
+    filter_hint="Filter by site to see one.",
 )
 
 IDLE_DASHBOARD = Dashboard(
     "idle",
     "Why are my jobs idle?",
-    "Are my jobs held, too large for the free slots, or waiting for busy sites? Filter by user or task.",
+    "Are my jobs held, too large for the free slots, or waiting for busy sites?",
     (
         tile("Idle jobs", v.REQUESTS, v.IDLE),
         tile("Cores asked for", v.REQUESTS, total("Cores asked for", "IdleCores")),
@@ -296,6 +299,7 @@ IDLE_DASHBOARD = Dashboard(
         ),
         _HOLDS,
     ),
+    filter_hint="Filter by user or task.",
 )
 
 _SILENT = replace(v.SCHEDDS.only(Is("Answered", (False,))), has_zero_rows=False)

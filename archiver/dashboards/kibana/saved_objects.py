@@ -169,7 +169,7 @@ class _Objects:
             f"**{other.title}**" if other.name == dashboard.name else f"[{other.title}](#/view/{self.id(other.name)})"
             for other in DASHBOARDS
         )
-        params = {"markdown": f"### {dashboard.question}\n\n{menu}", "fontSize": 12, "openLinksInNewTab": False}
+        params = {"markdown": f"### {dashboard.description}\n\n{menu}", "fontSize": 12, "openLinksInNewTab": False}
         return {"title": "", "type": "markdown", "params": params}
 
     def control_views(self, dashboard: Dashboard) -> Iterator[tuple[str, str, str]]:
@@ -186,7 +186,7 @@ class _Objects:
     def dashboard(self, dashboard: Dashboard, panels: list[Json], references: list[Json], **more: Any) -> Json:
         attributes = {
             "title": f"{self.title_prefix}: {dashboard.title}",
-            "description": dashboard.question,
+            "description": dashboard.description,
             "version": 1,
             "timeRestore": True,
             "timeFrom": f"now-{dashboard.span // DAY}d",

@@ -215,6 +215,11 @@ class Dashboard:
     panels: tuple[Panel, ...]
     span: int = DAY  # of the time range that it opens with
     controls: tuple[Column, ...] = ()  # fields that Kibana offers as filters, besides those of `FILTER_FIELDS`
+    filter_hint: str = ""  # which filter to set, for a reader who has set none
+
+    @property
+    def description(self) -> str:
+        return f"{self.question} {self.filter_hint}".strip()
 
     @property
     def totalled_jobs(self) -> PanelSource | None:
