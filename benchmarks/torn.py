@@ -22,10 +22,10 @@ from archiver.config.settings import HistorySettings
 from archiver.core.logs import configure_logging
 from archiver.core.times import ALL_TIME
 from archiver.ingest.conversion import Converter
-from archiver.ingest.sources.history.crashes import note_crashes
 from archiver.ingest.sources.history.mixtures import AdText, sign_of_mixture
 from archiver.ingest.sources.history.reader import HistoryReader
 from archiver.ingest.sources.history.sync import HistorySync
+from archiver.ingest.sources.history.tears import note_crashes
 from archiver.records.precedence import MAYBE_TORN
 from archiver.state import State
 from benchmarks.varied import history_text

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from archiver.cli.commands import COMMANDS
+from archiver.cli import COMMANDS
 from archiver.cli.counts import print_summary
 from archiver.cli.options import SERVER_FLAGS, JsonFlag, with_config
 from archiver.cli.output import print_json, print_line, print_table

@@ -2,27 +2,30 @@
 
 import socket
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from statistics import median_low
 
+from archiver.classad.secrets import redact_message
 from archiver.config.settings import Config
+from archiver.core.text import without_login
 from archiver.core.times import HOUR
 from archiver.daemon.tasks import ScheduledTask, TaskQueue, TaskResult
 from archiver.ingest.pipeline import Counts, Pipeline
-from archiver.ingest.sampling.health import health_rows
 from archiver.ingest.sampling.sample import pass_documents
 from archiver.ingest.sampling.sampler import Sampler, document_batches
 from archiver.ingest.sampling.shadow_log import ShadowLog
 from archiver.ingest.sampling.sharing import sampler_id, share_sample
+from archiver.records.dates import as_date
 from archiver.records.document import Document
 from archiver.records.snapshots.health import Health
 from archiver.records.snapshots.model import PASS
-from archiver.records.snapshots.rows import documents
+from archiver.records.snapshots.rows import Row, documents, key_of, keyword_value, pass_row
 from archiver.state import keys
 from archiver.state.source_id import SourceId, SourceKind
+from archiver.state.state import SourceStatus
 from archiver.store.latest_aliases import move_now_aliases
 from archiver.store.shared_document import RefusedError
 
@@ -135,3 +138,31 @@ def _record_health(pipeline: Pipeline, at: int) -> TaskResult:
     rows = health_rows(sources, socket.gethostname(), config.shard, time.time())
     health = documents("health", Health, at, config.snapshots.interval, rows)
     return TaskResult(_store_pass(pipeline, _HEALTH, list(health)))
+
+
+def health_rows(sources: Iterable[SourceStatus], archiver: str, shard: str, now: float) -> list[Row]:
+    """Return a row for each source, and last the `pass` row."""
+    ours = key_of(Archiver=archiver, Shard=shard)
+    rows, failing = [], []
+    for source in sources:
+        kind = source.source.kind
+        values = {
+            "SourceKind": kind.value,
+            "ScheddName": source.source.name if kind.names_schedd else None,
+            "Failing": int(bool(source.error)),
+            "Error": keyword_value(redact_message(without_login(source.error or ""))),
+            "LastSuccess": int(source.last_success) if source.last_success else None,
+            "NewestRecord": source.newest_record,
+            "LagSeconds": source.lag(now),
+            "Backlog": source.backlog,
+            "Gaps": source.gaps,
+            "GapsSince": as_date(source.gaps_since) or None,
+            "GapsUntil": as_date(source.gaps_until) or None,
+            "Parked": source.parked,
+            "DeadLetters": source.dead_letters,
+            **{outcome.title().replace("_", ""): total for outcome, total in source.counts.items()},
+        }
+        rows.append(Row("source", ours + key_of(Source=source.name), values))
+        if source.error:
+            failing.append(source.name)
+    return [*rows, pass_row(len(rows) - len(failing), failing, ours)]

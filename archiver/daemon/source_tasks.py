@@ -12,12 +12,13 @@ from archiver.core.errors import StateError, StoreError, UsageError
 from archiver.core.logs import log, warn_throttled
 from archiver.daemon.tasks import ScheduledTask, TaskQueue, TaskResult
 from archiver.ingest.pipeline import Counts, Pipeline
-from archiver.ingest.sources import per_job
-from archiver.ingest.sources.history.crashes import note_crashes
 from archiver.ingest.sources.history.query import BrokenToolError, History
 from archiver.ingest.sources.history.reader import HistoryReader
 from archiver.ingest.sources.history.sync import HistorySync, NeedsCatchUpError
+from archiver.ingest.sources.history.tears import note_crashes
 from archiver.ingest.sources.history.transfers import TransferReader
+from archiver.ingest.sources.per_job import PerJobDirectory
+from archiver.ingest.sources.per_job_watch import Watch
 from archiver.records.document import DocumentKey
 from archiver.records.kinds import JOB_KINDS
 from archiver.state.source_id import SourceId, SourceKind
@@ -111,13 +112,11 @@ def history_task(config: Config, daemon: Daemon, kind: str) -> ScheduledTask:
 
 
 def per_job_task(config: Config, directory: Path, *, once: bool) -> ScheduledTask:
-    watch = per_job.Watch(directory, use_inotify=not once)
+    watch = Watch(directory, use_inotify=not once)
 
     def run(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
         with watch.in_use():
-            source = per_job.PerJobDirectory(
-                watch, config.per_job, pipeline.state, pipeline.config.archive_id, config.encoding
-            )
+            source = PerJobDirectory(watch, config.per_job, pipeline.state, pipeline.config.archive_id, config.encoding)
             started = time.time()
             counts = pipeline.archive_all(source.name, source.batches())
             if not once:
@@ -128,7 +127,7 @@ def per_job_task(config: Config, directory: Path, *, once: bool) -> ScheduledTas
     return ScheduledTask(SourceId(SourceKind.PER_JOB, str(directory)), run, _POLL_SECONDS, config.history.timeout)
 
 
-def _keep_polling(pipeline: Pipeline, source: per_job.PerJobDirectory, as_of: float) -> Counts:
+def _keep_polling(pipeline: Pipeline, source: PerJobDirectory, as_of: float) -> Counts:
     """Poll until the turn ends. It ends early so that `status` shows at once that another program was found."""
     if not source.problems:
         pipeline.state.note_success(source.name, as_of, pipeline.state.warnings(source.name))

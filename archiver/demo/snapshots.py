@@ -8,16 +8,15 @@ from typing import Any
 from archiver.classad.model import Ad, RawAd
 from archiver.config import Config
 from archiver.core.times import DAY, HOUR
+from archiver.daemon.sampling_tasks import health_rows
 from archiver.demo import pool
 from archiver.demo.jobs import dagman_ad, queued_ad, raw_ad
 from archiver.demo.pool import POOL, Machine, Task
 from archiver.demo.simulation import CYCLE_SECONDS, RunEnd, SimulatedJob, priority_factor, simulate
 from archiver.ingest.sampling.factories import FactoryEntry, entry_of
-from archiver.ingest.sampling.health import health_rows
 from archiver.ingest.sampling.negotiators import group_row, submitter_row
-from archiver.ingest.sampling.queue import QueueSample, sample_queue
+from archiver.ingest.sampling.queue import QueueSample, sample_queue, schedd_statistics
 from archiver.ingest.sampling.sample import Sample, pass_documents
-from archiver.ingest.sampling.schedds import schedd_statistics
 from archiver.ingest.sampling.slots import group_pilots
 from archiver.records.document import Document
 from archiver.records.jobs.normalise import Normaliser

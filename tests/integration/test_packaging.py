@@ -10,7 +10,7 @@ import venv
 
 import pytest
 
-from archiver.cli.commands import COMMANDS
+from archiver.cli import COMMANDS
 from archiver.demo.server import free_port
 from tests.ads import job_id, record
 from tests.lab.command import Background

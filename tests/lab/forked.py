@@ -5,8 +5,7 @@ import os
 import subprocess
 import sys
 
-from archiver.cli import main
-from archiver.cli.commands import COMMANDS
+from archiver.cli import COMMANDS, main
 
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload([__name__, *(f"archiver.cli.{name.replace('-', '_')}" for name in COMMANDS)])

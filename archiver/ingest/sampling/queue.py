@@ -1,5 +1,10 @@
-"""The `queue` kind: the jobs in each schedd's queue, added up."""
+"""The kinds of snapshot that are made of the schedds' answers.
 
+`queue` adds up each schedd's jobs, `demand` counts the idle jobs by the sites where they may run, and `schedds` has
+the statistics that each schedd sends to its collector.
+"""
+
+import re
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -7,19 +12,21 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from archiver.classad.model import RawAd
+from archiver.classad.model import Ad, RawAd
 from archiver.classad.reading import parse
+from archiver.condor.bindings import to_ad
+from archiver.condor.collector import Daemon, find_daemons, query_collector
 from archiver.condor.job_queue import JobId, JobQueue
 from archiver.core.times import DAY, HOUR
-from archiver.ingest.sampling.events import reason_events
-from archiver.ingest.sampling.jobs import IdleJobs, JobGroup, JobGrouper, projection
+from archiver.ingest.sampling.jobs import IdleJobs, JobGroup, JobGrouper, projection, reason_events
 from archiver.ingest.sampling.kind import DaemonRequest, ListedSchedd, Reader, Readings, SamplingContext, SnapshotKind
 from archiver.records.dates import date_from_text
 from archiver.records.document import Document
 from archiver.records.jobs.normalise import Normaliser
 from archiver.records.jobs.requests import amount_from_text
 from archiver.records.snapshots.model import ANY_SITE, OTHER
-from archiver.records.snapshots.rows import GroupKey, Row, RowSums, key_of
+from archiver.records.snapshots.rows import ROW_LIMIT, GroupKey, Row, RowSums, copy_fields, key_of, keyword_value
+from archiver.records.snapshots.schedds import ScheddStatistics
 
 JOB_GAUGES = (
     *(f"{state}{unit}" for unit in ("", "Cores", "Gpus") for state in ("Running", "Idle", "Held")),
@@ -32,6 +39,15 @@ _EVENT_OVERLAP = 60  # a shadow reports a little after the time that it names
 _PRIORITY_BLOCKS = (130_000, 110_000, 90_000, 85_000, 80_000, 70_000, 63_000)
 _DETAILS = ("SubTask", "JobPrio", "PriorityBlock", "RequestMemory", "MaxWallTimeMins", "RequestGPUs")
 _TASK = ("LastRejMatchReason", "Task", "WorkflowRun", "WorkflowSystem", "RequestCpus")
+_DEMAND_GAUGES = ("Pressure", "UniquePressure", "PressureCores", "UniquePressureCores", "Running", "RunningCores")
+_MAX_TYPES = 20
+_RATES = {
+    "SubmitsPerMinute": "RecentJobsSubmitted",
+    "StartsPerMinute": "RecentJobsStarted",
+    "ExitsPerMinute": "RecentJobsExited",
+    "CompletionsPerMinute": "RecentJobsCompleted",
+}
+_DAGMAN_LIMIT = re.compile(r"(?i)TotalSchedulerJobsRunning\s*<\s*([0-9]{1,9})\b")
 
 
 @dataclass
@@ -189,7 +205,7 @@ def _priority_block(priority: int | None) -> str | None:
     return None if priority is None else f"B{sum(priority < floor for floor in _PRIORITY_BLOCKS)}"
 
 
-def _rows(readings: Readings[QueueSample]) -> Iterator[Row]:
+def _queue_rows(readings: Readings[QueueSample]) -> Iterator[Row]:
     total = RowSums("total", TOTAL_GAUGES)
     for sample in readings.answers.values():
         total.add((), sample.totals)
@@ -198,4 +214,73 @@ def _rows(readings: Readings[QueueSample]) -> Iterator[Row]:
 
 
 QUEUE_READER = Reader("queue", QueueSample, _queries)
-QUEUE = SnapshotKind("queue", QUEUE_READER, _rows)
+QUEUE = SnapshotKind("queue", QUEUE_READER, _queue_rows)
+
+
+def _demand_rows(readings: Readings[QueueSample]) -> Iterator[Row]:
+    if not readings.answers:
+        return
+    by_site = []
+    for sample in readings.answers.values():
+        yield from sample.demand_by_task
+        by_site += sample.demand_by_site
+    # Users can name any site or type, so only the busiest get rows. A site with resources always does.
+    named_sites = readings.sites | _busiest(by_site, "Site", ROW_LIMIT)
+    named_types = _busiest(by_site, "Type", _MAX_TYPES)
+    sites, types = RowSums("site", (*_DEMAND_GAUGES, "Queued")), RowSums("type", _DEMAND_GAUGES)
+    for name in sorted(readings.sites):  # with no row, an emptied site's average over time would be too high
+        sites.add(key_of(Site=name), {})
+    for row in by_site:
+        site, job_type = dict(row.key)["Site"], dict(row.key).get("Type")
+        key = key_of(Site=site if site in named_sites else OTHER)
+        sites.add(key, {**row.values, "Queued": _queued(row)})
+        types.add(key + key_of(Type=job_type if job_type in named_types else OTHER), row.values)
+    yield from sites.rows() + types.rows()
+
+
+def _queued(row: Row) -> int:
+    return int(row.values.get("Running", 0) + row.values.get("Pressure", 0))
+
+
+def _busiest(rows: list[Row], field: str, limit: int) -> set[Any]:
+    jobs: Counter[Any] = Counter()
+    for row in rows:
+        jobs[dict(row.key).get(field)] += _queued(row)
+    return {name for name, _ in jobs.most_common(limit)}
+
+
+DEMAND = SnapshotKind("demand", QUEUE_READER, _demand_rows)
+
+
+def read_schedds(collector: str) -> list[tuple[Daemon, dict[str, Any]]]:
+    """Return each schedd that the collector lists, with its statistics."""
+    ads = query_collector(collector, "Schedd", ["Name", "StartSchedulerUniverse", *ScheddStatistics.model_fields])
+    statistics = {keyword_value(ad.values.get("name")): schedd_statistics(ad) for ad in map(to_ad, ads)}
+    return [(daemon, statistics.get(daemon.name, {})) for daemon in find_daemons(collector)]
+
+
+def schedd_statistics(ad: Ad) -> dict[str, Any]:
+    statistics = copy_fields(ScheddStatistics, ad.values)
+    if statistics.get("MaxJobsRunning") and amount_from_text(statistics.get("TotalRunningJobs")) is not None:
+        statistics["PercentOfJobLimit"] = 100 * statistics["TotalRunningJobs"] / statistics["MaxJobsRunning"]
+    if window := statistics.get("RecentStatsLifetime"):
+        statistics |= {
+            rate: amount_from_text(60 * statistics[count] / window)
+            for rate, count in _RATES.items()
+            if count in statistics
+        }
+    if (start := ad.expressions.get("startscheduleruniverse")) and (limit := _DAGMAN_LIMIT.search(start.text)):
+        statistics["MaxDagmansRunning"] = int(limit[1])
+    return statistics
+
+
+def _schedd_rows(readings: Readings[QueueSample]) -> Iterator[Row]:
+    for name, pool in readings.schedd_pools.items():
+        key = key_of(Pool=pool, ScheddName=name)
+        if name in readings.answers:
+            yield Row("schedd", key, readings.answers[name].statistics | {"Answered": True})
+        else:
+            yield Row("schedd", key, {"Answered": False, "Error": keyword_value(readings.missing.get(name))})
+
+
+SCHEDDS = SnapshotKind("schedds", QUEUE_READER, _schedd_rows)

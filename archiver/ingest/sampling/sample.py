@@ -1,14 +1,27 @@
-"""One archiver's sample of its pools, and the documents of a pass that is made of one or more samples."""
+"""The registry of the pools' kinds of snapshot, one archiver's sample of those kinds, and a pass's documents."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from archiver.ingest.sampling.kind import Reader, Readings
-from archiver.ingest.sampling.registry import POOL_KINDS, readers
+from archiver.ingest.sampling import factories, negotiators, queue, slots
+from archiver.ingest.sampling.kind import Reader, Readings, SnapshotKind
 from archiver.records.document import Document
 from archiver.records.kinds import GAUGE_KINDS
 from archiver.records.snapshots.rows import documents, pass_row
+
+POOL_KINDS: list[SnapshotKind[Any]] = [
+    queue.QUEUE,
+    queue.DEMAND,
+    queue.SCHEDDS,
+    slots.SLOTS,
+    negotiators.NEGOTIATORS,
+    factories.FACTORIES,
+]
+
+
+def readers() -> dict[str, Reader[Any]]:
+    return {kind.reader.name: kind.reader for kind in POOL_KINDS}
 
 
 @dataclass

@@ -11,10 +11,8 @@ from archiver.core import workers
 from archiver.core.text import first_few
 from archiver.core.times import DAY
 from archiver.ingest.sampling.kind import Collector, DaemonRequest, ListedSchedd, SamplingContext
-from archiver.ingest.sampling.queue import QUEUE_READER, QueueSample
-from archiver.ingest.sampling.registry import readers
-from archiver.ingest.sampling.sample import Sample
-from archiver.ingest.sampling.schedds import read_schedds
+from archiver.ingest.sampling.queue import QUEUE_READER, QueueSample, read_schedds
+from archiver.ingest.sampling.sample import Sample, readers
 from archiver.ingest.sources.batch import Batch
 from archiver.records.document import Document
 from archiver.records.jobs.normalise import Normaliser

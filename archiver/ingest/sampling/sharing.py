@@ -22,8 +22,7 @@ from archiver.core.logs import warn_throttled
 from archiver.core.text import without_login
 from archiver.core.times import DAY, HOUR
 from archiver.ingest.pipeline import Pipeline
-from archiver.ingest.sampling.registry import readers
-from archiver.ingest.sampling.sample import Sample, pass_documents
+from archiver.ingest.sampling.sample import Sample, pass_documents, readers
 from archiver.records.document import Document, DocumentKey, snapshot_document
 from archiver.records.snapshots.health import Health
 from archiver.records.snapshots.model import SUPERSEDED, Snapshot

@@ -14,7 +14,8 @@ from archiver.classad.model import AdKind, RawAd
 from archiver.core.errors import InputError, UsageError
 from archiver.core.logs import log, warn_throttled
 from archiver.ingest.sources.batch import BATCH_ADS, is_full
-from archiver.ingest.sources.per_job import FILE_NAME, read_per_job_ads, warn_of_bad_bytes
+from archiver.ingest.sources.per_job import read_per_job_ads, warn_of_bad_bytes
+from archiver.ingest.sources.per_job_watch import FILE_NAME
 
 STANDARD_INPUT = "-"
 EDGE_ADS = 9

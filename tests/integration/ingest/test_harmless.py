@@ -11,8 +11,8 @@ from archiver.config import Config
 from archiver.core.workers import WorkerTimeoutError, call_isolated
 from archiver.ingest.sampling.jobs import projection
 from archiver.ingest.sampling.queue import sample_queue
-from archiver.ingest.sampling.shadow_jobs import look_up
 from archiver.ingest.sampling.shadow_lines import ShadowLogEntry
+from archiver.ingest.sampling.shadow_log import look_up
 from archiver.records.jobs.normalise import Normaliser
 from tests.integration.ingest.test_snapshots import Archive
 from tests.lab import run_cli, wait_until

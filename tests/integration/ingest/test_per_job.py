@@ -10,7 +10,8 @@ import pytest
 
 from archiver.config.settings import PerJob
 from archiver.core.times import DAY
-from archiver.ingest.sources.per_job import PerJobDirectory, Watch
+from archiver.ingest.sources.per_job import PerJobDirectory
+from archiver.ingest.sources.per_job_watch import Watch
 from archiver.state import State
 from archiver.state.per_job_files import PerJobFiles
 from tests.ads import END, ad, job_id

@@ -11,7 +11,7 @@ import pytest
 from archiver.config import Config
 from archiver.core.workers import call_isolated
 from archiver.demo.server import free_port
-from archiver.ingest.live import daemons
+from archiver.ingest.live import reader
 from archiver.questions.filters import Filter
 from archiver.questions.job.question import JobSearch
 from archiver.questions.live import look_up
@@ -213,8 +213,8 @@ def test_an_erased_users_queued_job_is_not_shown(lab, prefix):
 def test_a_large_pool_is_sampled(lab, monkeypatch):
     slot = 'MyType = "Machine"\nName = "slot1@wn{0}"\nMachine = "wn{0}"\nMyAddress = "<{1}>"\nRequirements = false'
     lab.pool.advertise("\n\n".join(slot.format(n, lab.pool.address) for n in range(600)), "UPDATE_STARTD_AD")
-    monkeypatch.setattr(daemons, "MAX_SLOTS", 100)
-    slots = call_isolated(lambda: daemons.read_slots(lab.pool.address, set()), 60)
+    monkeypatch.setattr(reader, "MAX_SLOTS", 100)
+    slots = call_isolated(lambda: reader.read_slots(lab.pool.address, set()), 60)
     assert slots.is_sample
     assert 25 < len(slots.ads) < 400
 

@@ -9,7 +9,7 @@ from html import unescape
 
 import pytest
 
-from archiver.cli.commands import COMMANDS
+from archiver.cli import COMMANDS
 from archiver.config import Config
 from archiver.core.errors import ClosedIndexError, IncompleteError
 from archiver.dashboards.catalogue import DASHBOARDS

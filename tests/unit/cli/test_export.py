@@ -7,7 +7,7 @@ import tomllib
 
 import pytest
 
-from archiver.cli.shipped_files import EXPORTS
+from archiver.cli.export import EXPORTS
 from tests.lab import Background, run_cli
 from tests.lab.support import CHECKOUT, output_of
 

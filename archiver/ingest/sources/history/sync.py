@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
+from archiver.classad.model import RawAd
 from archiver.core.times import DAY, TimeRange
 from archiver.ingest.sources.batch import Batch, in_batches
-from archiver.ingest.sources.history.first_run import FirstRun
 from archiver.ingest.sources.history.pages import (
     FetchPage,
     Request,
@@ -20,14 +20,70 @@ from archiver.ingest.sources.history.reader import HistoryReader
 from archiver.ingest.sources.history.tears import Tears
 from archiver.records.document import Document, DocumentKey, stub
 from archiver.state import State, keys
-from archiver.state.history_cursor import WINDOW, Cursor, ListedRecord, Listing, anchor_of
+from archiver.state.history_cursor import WINDOW, Cursor, JobKey, ListedRecord, Listing, anchor_of
 
+_MAX_ARRIVALS = 1000  # counted after the second half; with more, the history is listed
 QUICK_RECORDS = 1000
 _RESTARTED = (
     "the daemon has restarted in the last day. If it crashed, it may have torn a record: "
     "run `condor-archiver verify --repair` on its history file"
 )
 SelectPlaces = Callable[[Sequence[DocumentKey]], Sequence[DocumentKey]]
+
+
+class _FirstFetch:
+    """Fetches a history of which the archive has nothing yet. A listing would only treble the daemon's work.
+
+    `window` has the history's newest records from before the fetch.
+    """
+
+    def __init__(self, reader: HistoryReader, window: list[ListedRecord]) -> None:
+        self.reader, self.window = reader, window
+        self.count = 0
+        self.has_more = False  # some records may not have come
+        self._oldest: list[RawAd] = []  # of each query
+        self._sent: Counter[JobKey] = Counter()
+
+    def batches(self) -> Iterator[Batch]:
+        if (ads := self.reader.stream_all()) is not None:
+            yield from self._counted(in_batches(ads))
+            return
+        # The bindings return only the newest N matches, so query two disjoint halves to get 2N.
+        for half in self.reader.fetch_halves():
+            before = self.count
+            for batch in self._counted(in_batches(half)):
+                self._sent.update(map(self.reader.job_of, batch.ads))
+                yield batch
+            self.has_more |= self.count - before >= self.reader.page_size
+        self.has_more = self.has_more or self._may_have_slid()
+
+    def oldest_time(self) -> int:
+        """Return the oldest record's end, or a slightly later time, since a rewritten job has too early a time."""
+        return max(self.reader.entry_of(raw).time for raw in self._oldest)
+
+    def not_sent(self, listing: Listing, positions: list[int]) -> list[int]:
+        """Leave out the records that were sent. The archive lacks those that were refused or filtered."""
+        # An unlistable record would be counted as sent in place of another of its job.
+        if listing.unlistable or self.window[-1] not in listing:
+            return positions
+        last, listed = listing.index(self.window[-1]), Counter(entry.job for entry in listing)
+        return [at for at in positions if at > last or self._sent[listing[at].job] < listed[listing[at].job]]
+
+    def _counted(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        oldest = []
+        for batch in batches:
+            self.count, oldest = self.count + len(batch.ads), [batch.ads[-1]]
+            yield batch
+        self._oldest += oldest
+
+    def _may_have_slid(self) -> bool:
+        """Return whether jobs that ended between the two halves may have pushed others past the scan limit."""
+        anchor, known = anchor_of(self.window)
+        listing = self.reader.newest(len(known) + _MAX_ARRIVALS, anchor)
+        new = len(listing) - len(known)
+        if listing[: len(known)] != known or new == _MAX_ARRIVALS:
+            return True
+        return new > 0 and any(map(self.reader.hit_scan_limit, range(self.count - new, self.count + new + 1)))
 
 
 class NeedsCatchUpError(Exception):
@@ -56,7 +112,7 @@ class HistorySync:
         self.tears = Tears(state, self.name, reader.kind)
         self._other_gaps_found = 0
         self._archived_until = 0  # by a run whose cursor is lost
-        self._unfinished: FirstRun | None = None
+        self._unfinished: _FirstFetch | None = None
         self._left_records_out = False  # of the listing, so that it closes no gap
 
     @property
@@ -93,14 +149,14 @@ class HistorySync:
             self._archived_until = self.last_archived()
         document_keys = self.keys(window)
         if document_keys and not self._archived_until and len(self.missing(document_keys)) == len(document_keys):
-            yield from self._read_first(FirstRun(self.reader, window))
+            yield from self._read_first(_FirstFetch(self.reader, window))
         else:
             yield from self._compare(cursor)
             self._unfinished = None
         if not self.has_more:
             yield Batch(acknowledge=partial(self.state.note_verified, self.name))
 
-    def _read_first(self, run: FirstRun) -> Iterator[Batch]:
+    def _read_first(self, run: _FirstFetch) -> Iterator[Batch]:
         self.state.save(keys.first_run(source=self.name), time.time())
         yield from map(self.tears.mark, run.batches())
         if run.has_more:

@@ -2,7 +2,7 @@ import pytest
 
 from archiver.classad.model import RawAd
 from archiver.ingest.live import matching, reader
-from archiver.ingest.live.daemons import JobText, SlotAds
+from archiver.ingest.live.reader import JobText, SlotAds
 from archiver.records.live import Clause
 
 

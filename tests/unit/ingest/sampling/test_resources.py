@@ -6,13 +6,12 @@ import pytest
 from archiver.classad.formats.long_format import parse_long
 from archiver.config import Config
 from archiver.core.errors import SourceError
-from archiver.daemon.sampling_tasks import pass_time, seconds_covered, snapshot_tasks
+from archiver.daemon.sampling_tasks import health_rows, pass_time, seconds_covered, snapshot_tasks
 from archiver.demo import pool as demo
 from archiver.demo.snapshots import sample_snapshots
 from archiver.ingest.sampling.factories import entries_of_ads, factory_rows, read_factory_files
-from archiver.ingest.sampling.health import health_rows
 from archiver.ingest.sampling.negotiators import submitter_row
-from archiver.ingest.sampling.schedds import schedd_statistics
+from archiver.ingest.sampling.queue import schedd_statistics
 from archiver.ingest.sampling.slots import group_pilots, pilot_of, slot_rows, slot_site_attributes
 from archiver.records.kinds import KINDS
 from archiver.records.privacy import PrivacyRules

@@ -9,9 +9,9 @@ from archiver.config import Config
 from archiver.core import workers
 from archiver.core.errors import SourceError
 from archiver.core.workers import WorkerTimeoutError
-from archiver.ingest.sampling import queue, registry, sampler
+from archiver.ingest.sampling import queue, sampler
 from archiver.ingest.sampling.kind import Reader, SnapshotKind
-from archiver.ingest.sampling.sample import Sample, pass_documents
+from archiver.ingest.sampling.sample import POOL_KINDS, Sample, pass_documents
 from archiver.records.fields import Count, Keyword, described
 from archiver.records.jobs.normalise import Normaliser
 from archiver.records.kinds import GAUGE_KINDS
@@ -82,15 +82,15 @@ def map_without_workers(work, items, **_limits):
 @pytest.fixture
 def world(tmp_path, monkeypatch):
     world = World(tmp_path)
-    kinds = list(registry.POOL_KINDS)
-    registry.POOL_KINDS[:] = [queue.QUEUE, LETTERS]
+    kinds = list(POOL_KINDS)
+    POOL_KINDS[:] = [queue.QUEUE, LETTERS]
     monkeypatch.setitem(GAUGE_KINDS, "letters", Letters)
     monkeypatch.setattr(sampler, "read_listing", world.read_listing)
     monkeypatch.setattr(queue, "_read", world.read_queue)
     monkeypatch.setattr(workers, "map_isolated", map_without_workers)
     monkeypatch.setattr(time, "time", lambda: world.now)
     yield world
-    registry.POOL_KINDS[:] = kinds
+    POOL_KINDS[:] = kinds
 
 
 def test_a_new_kind_is_sampled_from_the_collector_that_knows_most(world):

@@ -8,8 +8,8 @@ from archiver.config import Config
 from archiver.core import workers
 from archiver.core.errors import SourceError
 from archiver.ingest.sampling import shadow_log
-from archiver.ingest.sampling.shadow_jobs import NOTHING_FOUND, JobLookup, error_document
 from archiver.ingest.sampling.shadow_lines import ShadowReader
+from archiver.ingest.sampling.shadow_log import NOTHING_FOUND, JobLookup, error_document
 from archiver.records.error_classes import ErrorClassifier
 from archiver.records.jobs.normalise import Normaliser
 from archiver.state import State

@@ -146,7 +146,7 @@ class Archiving(RuleBasedStateMachine):
     def make_pass(self, crash_after, quick):
         self.is_racing = False
         one_pass = HistorySync(
-            self.reader, self.state, "archive", lambda keys: [each for each in places if each.id not in self.archive]
+            self.reader, self.state, "archive", lambda keys: [key for key in keys if key.id not in self.archive]
         )
         try:
             for number, batch in enumerate(whole_pass(one_pass, quick)):
@@ -260,7 +260,7 @@ def test_a_first_run_that_is_interrupted_still_reports_its_gap_and_only_once(tmp
     archive = {raw.text for raw in next(HistorySync(reader, state, "archive", list).follow()).ads}
 
     def run(method, *args, **options):
-        one_pass = HistorySync(reader, state, "archive", lambda keys: [p for p in places if p.id not in archive])
+        one_pass = HistorySync(reader, state, "archive", lambda keys: [key for key in keys if key.id not in archive])
         for batch in method(one_pass, *args, **options):
             archive.update(raw.text for raw in batch.ads)
             if batch.acknowledge:

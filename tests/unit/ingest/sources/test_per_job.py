@@ -10,7 +10,8 @@ import pytest
 from archiver.config.settings import PerJob
 from archiver.core.errors import SourceError
 from archiver.core.times import DAY, HOUR
-from archiver.ingest.sources.per_job import PerJobDirectory, Watch
+from archiver.ingest.sources.per_job import PerJobDirectory
+from archiver.ingest.sources.per_job_watch import Watch
 from archiver.state import State
 from tests.ads import END, ad
 from tests.lab import wait_until

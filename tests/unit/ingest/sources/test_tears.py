@@ -6,9 +6,8 @@ import pytest
 
 from archiver.classad.model import RawAd
 from archiver.ingest.sources.batch import Batch
-from archiver.ingest.sources.history.crashes import crashed_between
 from archiver.ingest.sources.history.mixtures import AdText, sign_of_mixture
-from archiver.ingest.sources.history.tears import Tears
+from archiver.ingest.sources.history.tears import Tears, crashed_between
 from archiver.state import State
 from archiver.state.keys import Sighting
 from benchmarks.torn import false_alarms, varied_records

@@ -1,42 +1,40 @@
-"""Finds the new files of a per-job directory, and disposes of the archived ones as `per_job.after` says."""
+"""Archives the new files of a `PER_JOB_HISTORY_DIR`, and then disposes of them as `per_job.after` says.
+
+The directory's owner and mode are never changed, because a schedd that cannot write there crashes.
+"""
 
 import os
+import shlex
+import shutil
 import stat
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
-from typing import TypeVar
+from typing import IO, TypeVar
 
-from archiver.classad.model import RawAd
+from archiver.classad.formats.framing import read_raw_ads
+from archiver.classad.model import AdKind, RawAd
 from archiver.config.settings import PerJob
 from archiver.core import workers
 from archiver.core.errors import InputError
 from archiver.core.logs import warn_throttled
-from archiver.core.times import DAY
+from archiver.core.times import DAY, iso_time
 from archiver.ingest.sources.batch import BATCH_ADS, Batch, is_full
-from archiver.ingest.sources.per_job import notices
-from archiver.ingest.sources.per_job.file import (
-    CLAIMED,
-    RemovalError,
-    read_per_job_ads,
-    remove_if_unchanged,
-    signature_of,
-    warn_of_bad_bytes,
-    whole_ads,
-)
-from archiver.ingest.sources.per_job.watch import Watch
+from archiver.ingest.sources.per_job_watch import CLAIMED, Watch
 from archiver.records.document import Document, stub
 from archiver.state import State
-from archiver.state.per_job_files import UNREAD, KnownFile, PerJobFiles
+from archiver.state.per_job_files import UNREAD, KnownFile, PerJobFiles, Taken
 from archiver.state.source_id import SourceId, SourceKind
 
 Item = TypeVar("Item")
 
 _EMPTY_FILE_GRACE_SECONDS = 5
 _MANY_FILES = 1000  # fewer are not what fills a disk
+_LOW_SHARE_FREE = 0.1
+_MAX_ADS_PER_FILE = 100
 
 
 @dataclass
@@ -81,17 +79,17 @@ class PerJobDirectory:
     @property
     def problems(self) -> list[str]:
         if self._waits and self.files.taking_has_stopped(DAY):
-            return [*self._problems, notices.piling_up(self.directory, leaves=False)]
+            return [*self._problems, _piling_up(self.directory, leaves=False)]
         return self._problems
 
     @property
     def warnings(self) -> list[str]:
         warnings = []
         if self._waits and (taken := self.files.taken()):
-            warnings.append(notices.another_program(self.directory, taken))
+            warnings.append(_another_program(self.directory, taken))
         if self.settings.after == "leave" and self.files.taking_has_stopped(DAY):
-            warnings.append(notices.piling_up(self.directory, leaves=True))
-        if not self._removes_at_once and (low := notices.low_space(self.directory)) and self.files.has(_MANY_FILES):
+            warnings.append(_piling_up(self.directory, leaves=True))
+        if not self._removes_at_once and (low := _low_space(self.directory)) and self.files.has(_MANY_FILES):
             warnings.append(low)
         return warnings
 
@@ -147,7 +145,7 @@ class PerJobDirectory:
             else:
                 if not stat.S_ISREG(status.st_mode):
                     warn_throttled("skipped something that is not a regular file", fault=path, file=path)
-                elif known.get(name, UNREAD).signature != signature_of(status, self.archive):
+                elif known.get(name, UNREAD).signature != _signature_of(status, self.archive):
                     changed.append(name)
         if gone:
             seen_in = dict.fromkeys(arrived, self.watch.identity) | {name: known[name].seen_in for name in known}
@@ -172,7 +170,7 @@ class PerJobDirectory:
                 just_made = status.st_size == 0 and abs(time.time() - status.st_mtime) < _EMPTY_FILE_GRACE_SECONDS
                 if just_made or not stat.S_ISREG(status.st_mode):
                     return False
-                ads = whole_ads(read_per_job_ads(file, path, self.encoding), path)
+                ads = _whole_ads(read_per_job_ads(file, path, self.encoding), path)
         except FileNotFoundError:
             self._note_gone({name: self.watch.identity})
             return True
@@ -188,7 +186,7 @@ class PerJobDirectory:
                 warn_of_bad_bytes(raw, self.encoding)
             pending.ads += ads
             pending.characters += sum(len(raw.text) for raw in ads)
-        pending.signatures[name] = signature_of(status, self.archive)
+        pending.signatures[name] = _signature_of(status, self.archive)
         return True
 
     def _note_problem(self, problem: str) -> None:
@@ -232,8 +230,8 @@ class PerJobDirectory:
         staying = {}
         for name, file in _with_heartbeats(files.items()):
             try:
-                remove_if_unchanged(self.directory / name, file.signature, self.archive, self.settings.move_to)
-            except RemovalError as error:
+                _remove_if_unchanged(self.directory / name, file.signature, self.archive, self.settings.move_to)
+            except _RemovalError as error:
                 staying[error.name] = file
                 self._note_problem(
                     f"cannot {self.settings.verb} archived files in {self.directory}: {error.cause}. "
@@ -258,3 +256,106 @@ def _with_heartbeats(items: Iterable[Item]) -> Iterator[Item]:
         if number % 250 == 0:
             workers.heartbeat()
         yield item
+
+
+def _another_program(directory: Path, taken: Taken) -> str:
+    return (
+        f"another program takes files from this directory (first {taken.name}, seen at {iso_time(taken.time)}), so "
+        "none is deleted. A file that it takes first may never reach the archive: set `pool` to read the schedd's "
+        'history too. If that program is meant to run, set per_job.after = "leave". '
+        f"If it is gone for good, {_how_to_resume(directory)}"
+    )
+
+
+def _piling_up(directory: Path, *, leaves: bool) -> str:
+    return (
+        f"files pile up in {directory}: the program that took them has taken none for a day, and a full disk stops "
+        f"the schedd. Start that program again. If it is gone for good, {'unset per_job.after and ' if leaves else ''}"
+        f"{_how_to_resume(directory)}"
+    )
+
+
+def _low_space(directory: Path) -> str | None:
+    try:
+        disk = os.statvfs(directory)
+    except OSError:  # the next poll reports the cause
+        return None
+    for what, free, total in (("space", disk.f_bavail, disk.f_blocks), ("inodes", disk.f_favail, disk.f_files)):
+        if free < _LOW_SHARE_FREE * total:
+            return (
+                f"archived files stay in this directory, and its disk has less than {_LOW_SHARE_FREE:.0%} of its "
+                f"{what} free. A full disk stops the schedd. Make room, or, if no other program needs the files, set "
+                'per_job.after = "delete".'
+            )
+    return None
+
+
+def _how_to_resume(directory: Path) -> str:
+    return f"run `condor-archiver status --resume-deleting {shlex.quote(str(directory))}`."
+
+
+def _signature_of(status: os.stat_result, archive: str) -> str:
+    """Return a text that differs for another version of the file, and for another archive."""
+    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {archive}"
+
+
+def read_per_job_ads(stream: IO[bytes], origin: str, encoding: str | None) -> Iterator[RawAd]:
+    """Read a per-job file. The schedd writes it whole and then renames it, so it never follows a torn record."""
+    return (raw._replace(known_intact=not raw.banner) for raw in read_raw_ads(stream, origin, AdKind.HISTORY, encoding))
+
+
+def warn_of_bad_bytes(raw: RawAd, encoding: str | None) -> None:
+    if "\ufffd" in raw.text:
+        warn_throttled(
+            f"an ad has bytes that are not {encoding or 'valid Unicode'}, which are stored as U+FFFD",
+            at=f"{raw.origin}:{raw.line}",
+            remedy="If the whole file has another encoding, give it, as in --encoding latin-1.",
+        )
+
+
+def _whole_ads(ads: Iterator[RawAd], path: str) -> list[RawAd]:
+    whole = list(islice(ads, _MAX_ADS_PER_FILE + 1))
+    if not whole or len(whole) > _MAX_ADS_PER_FILE or whole[-1].role is AdKind.CUT_OFF:
+        raise InputError(f"{path} is not one job's ad", "If it holds history, give it to `condor-archiver backfill`.")
+    return whole
+
+
+class _RemovalError(Exception):
+    """The file could not be removed, and now has `name`."""
+
+    def __init__(self, name: str, cause: str | None) -> None:
+        self.name, self.cause = name, cause
+
+
+def _remove_if_unchanged(path: Path, signature: str, archive: str, move_to: Path | None) -> None:
+    plain_name = path.name.partition(CLAIMED)[0]
+    try:
+        if _signature_of(path.lstat(), archive) != signature:
+            return
+        if move_to:
+            move_to.mkdir(parents=True, exist_ok=True)
+            if not os.access(move_to, os.W_OK | os.X_OK):
+                raise PermissionError(0, f"cannot write to {move_to}")
+        # The schedd can replace the file at any moment, but not once it has another name.
+        path = path.rename(path.with_name(f"{plain_name}{CLAIMED}{time.time_ns()}"))
+        if _signature_of(path.lstat(), archive) != signature:
+            return
+        if move_to:
+            _move(path, move_to, plain_name)
+        else:
+            path.unlink()
+    except FileNotFoundError:
+        pass
+    except OSError as error:
+        raise _RemovalError(path.name, error.strerror) from None
+
+
+def _move(path: Path, folder: Path, name: str) -> None:
+    names = (folder / (f"{name}.{number}" if number else name) for number in count())
+    target = next(target for target in names if not target.exists())
+    try:
+        shutil.move(path, target)
+    except OSError:
+        if path.exists():
+            target.unlink(missing_ok=True)  # half a copy, on a full disk
+        raise

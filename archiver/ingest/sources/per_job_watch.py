@@ -8,6 +8,7 @@ directory's time moves without an event. While it is not trusted, a move of that
 import contextlib
 import ctypes
 import os
+import re
 import time
 import zlib
 from collections.abc import Iterator
@@ -19,8 +20,9 @@ from inotify_simple import Event, INotify, flags
 from archiver.core.errors import SourceError
 from archiver.core.logs import warn_throttled
 from archiver.core.times import HOUR
-from archiver.ingest.sources.per_job.file import CLAIMED, FILE_NAME
 
+CLAIMED = ".claimed-"  # a file is renamed before it is removed, and a crash can leave it under that name
+FILE_NAME = re.compile(r"(history\.[0-9]+\.[0-9]+)(?:\.claimed-[0-9]+)?")
 _ARRIVALS = flags.MOVED_TO | flags.CREATE
 _EVENTS = _ARRIVALS | flags.CLOSE_WRITE | flags.ATTRIB | flags.DELETE | flags.MOVED_FROM | flags.ONLYDIR
 _COARSE_TIME_SECONDS = 2  # a second change within this time may leave the directory's time as it is
