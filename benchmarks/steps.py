@@ -9,7 +9,7 @@ from collections import Counter
 from pathlib import Path
 
 from archiver.config import Config
-from archiver.ingest.opening import open_pipeline
+from archiver.ingest.pipeline import open_pipeline
 from archiver.ingest.sources.batch import BACKFILL_BATCH_ADS, Batch
 from archiver.ingest.sources.files import FileReader
 from archiver.store.templates import install_templates
@@ -33,7 +33,7 @@ STEPS = {
     "removing secrets": ("classad/secrets", "redaction/"),
     "evaluating expressions": ("classad/expressions",),
     "validating": ("records/validation",),
-    "filing custom and unsearchable attributes": ("records/custom", "records/unsearchable"),
+    "filing custom and unsearchable attributes": ("records/custom",),
     "deriving fields": ("jobs/normalise",),
     "the rest of converting": ("ingest/conversion",),
 }

@@ -12,7 +12,7 @@ from archiver.config import Config
 from archiver.core.errors import UsageError
 from archiver.core.times import iso_time
 from archiver.daemon.loop import Summary
-from archiver.ingest.opening import open_pipeline
+from archiver.ingest.pipeline import open_pipeline
 from archiver.state import State
 from archiver.state.dead_letters import DeadLetter
 from archiver.upkeep.retrying import retry_letters

@@ -9,7 +9,7 @@ from archiver.cli.output import print_json, print_line, print_table
 from archiver.config import Config
 from archiver.core.errors import ExitStatus, UsageError
 from archiver.core.logs import log
-from archiver.ingest.opening import open_pipeline
+from archiver.ingest.pipeline import open_pipeline
 from archiver.questions.filters import Filter
 from archiver.upkeep import erase as erasing
 

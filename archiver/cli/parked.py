@@ -12,7 +12,7 @@ from archiver.config import Config
 from archiver.core.errors import UsageError
 from archiver.core.logs import log
 from archiver.daemon.loop import Summary
-from archiver.ingest.opening import open_pipeline
+from archiver.ingest.pipeline import open_pipeline
 from archiver.state import State
 from archiver.store.indices import refresh
 from archiver.store.templates import install_templates

@@ -12,7 +12,7 @@ from archiver.config import Config
 from archiver.core.errors import ExitStatus
 from archiver.core.logs import log
 from archiver.core.times import TimeRange
-from archiver.ingest.opening import open_pipeline, with_usable_state
+from archiver.ingest.pipeline import open_pipeline, with_usable_state
 from archiver.upkeep.reprocess import Reprocessing
 
 

@@ -11,14 +11,13 @@ from archiver.config.recorded import EXPIRING
 from archiver.core.errors import ExitStatus
 from archiver.core.logs import log
 from archiver.core.times import human_duration
-from archiver.daemon.upkeep_tasks import apply_retention, sizes_of
-from archiver.ingest.opening import open_pipeline, with_usable_state
+from archiver.ingest.pipeline import open_pipeline, with_usable_state
 from archiver.records.kinds import KINDS
 from archiver.records.snapshots.trends import TREND_NAMES
 from archiver.store.archive import Archive
 from archiver.store.client import Client
 from archiver.store.indices import check_read_access
-from archiver.store.retention import expired_indices
+from archiver.upkeep.retention import apply_retention, expired_indices, sizes_of
 from archiver.upkeep.roll_up import RolledUp
 from archiver.upkeep.site_settings import note_settings, require_site_settings
 

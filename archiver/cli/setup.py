@@ -10,9 +10,8 @@ from archiver.dashboards.kibana.saved_objects import install_dashboards
 from archiver.records.document import UNDATED
 from archiver.store.archive import Archive
 from archiver.store.client import Client
-from archiver.store.indices import open_indices
-from archiver.store.latest_aliases import create_empty_indices
-from archiver.store.recorded_settings import UnreadableSettingsError, read_recorded
+from archiver.store.indices import create_empty_indices, open_indices
+from archiver.store.shared_documents import UnreadableSettingsError, read_recorded
 from archiver.store.templates import install_templates
 from archiver.upkeep.site_settings import note_settings
 

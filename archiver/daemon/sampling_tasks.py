@@ -20,14 +20,13 @@ from archiver.ingest.sampling.shadow_log import ShadowLog
 from archiver.ingest.sampling.sharing import sampler_id, share_sample
 from archiver.records.dates import as_date
 from archiver.records.document import Document
-from archiver.records.snapshots.health import Health
-from archiver.records.snapshots.model import PASS
+from archiver.records.snapshots.model import PASS, Health
 from archiver.records.snapshots.rows import Row, documents, key_of, keyword_value, pass_row
 from archiver.state import keys
 from archiver.state.source_id import SourceId, SourceKind
 from archiver.state.state import SourceStatus
-from archiver.store.latest_aliases import move_now_aliases
-from archiver.store.shared_document import RefusedError
+from archiver.store.indices import move_now_aliases
+from archiver.store.shared_documents import RefusedError
 
 _POOL, _HEALTH = SourceId(SourceKind.SNAPSHOTS, "pool"), SourceId(SourceKind.SNAPSHOTS, "health")
 _SHADOW_LOG_INTERVAL = 30  # at most: by default, a log is gone after two rotations

@@ -21,7 +21,7 @@ from archiver.daemon.sampling_tasks import health_task, snapshot_tasks
 from archiver.daemon.source_tasks import discovery_task, per_job_task
 from archiver.daemon.tasks import Stage
 from archiver.daemon.upkeep_tasks import closing_stages, migration_task, retention_task, templates_task
-from archiver.ingest.opening import open_pipeline
+from archiver.ingest.pipeline import open_pipeline
 from archiver.state import State
 from archiver.state.files import lock
 from archiver.store.indices import refresh

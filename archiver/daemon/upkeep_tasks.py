@@ -2,32 +2,25 @@
 
 import math
 import time
-from collections.abc import Mapping
 from functools import partial
 
 from archiver.config import Config
 from archiver.config.recorded import EXPIRING
 from archiver.core.errors import IncompleteError
 from archiver.core.logs import log
-from archiver.core.text import first_few
 from archiver.core.times import DAY, HOUR
 from archiver.daemon.tasks import ScheduledTask, Stage, TaskQueue, TaskResult
 from archiver.ingest.pipeline import Pipeline
 from archiver.state.parked import PARKED
 from archiver.state.source_id import SourceId, SourceKind
-from archiver.store.archive import Archive
-from archiver.store.client import IndexGoneError
 from archiver.store.indices import refresh
-from archiver.store.query import EVERYTHING
-from archiver.store.recorded_settings import read_recorded
-from archiver.store.retention import delete_indices, expired_indices
-from archiver.store.searches import count
+from archiver.store.shared_documents import read_recorded
 from archiver.store.templates import install_templates
 from archiver.upkeep.migration import migrate
+from archiver.upkeep.retention import apply_retention
 from archiver.upkeep.retrying import delete_archived_dead_letters, retry_parked
-from archiver.upkeep.roll_up import RolledUp, roll_up
+from archiver.upkeep.roll_up import roll_up
 from archiver.upkeep.site_settings import disagreement, record_daemon_settings
-from archiver.upkeep.stored_rows import RowRewriter
 from archiver.upkeep.transfer_links import link_transfers
 
 TEMPLATES_SOURCE = SourceId(SourceKind.ARCHIVE, "templates")
@@ -95,40 +88,6 @@ def migration_task(config: Config, *, once: bool) -> ScheduledTask:
         return TaskResult(warnings=[f"cannot migrate all documents: {cause}" for cause in migration.obstacles])
 
     return ScheduledTask(MIGRATION, run, HOUR, config.history.timeout, retry_timeout=config.give_up_after)
-
-
-def apply_retention(pipeline: Pipeline, roll_up_seconds: float = math.inf) -> tuple[dict[str, int], RolledUp]:
-    """Roll snapshots up, and delete the expired names and the expired indices that this no longer needs.
-
-    Return the size of each deleted index.
-    """
-    client = pipeline.client
-    rolled_up = roll_up(pipeline, roll_up_seconds)
-    archive = pipeline.open_archive()
-    expired = expired_indices(client, archive)
-    if kept := [index for index in expired if rolled_up.still_needs(client.prefix, index)]:
-        rolled_up.warnings.append(f"expired indices are kept until they are in the trends: {first_few(kept, 3)}")
-    sizes, problems = sizes_of(archive, {index: kind for index, kind in expired.items() if index not in kept})
-    rolled_up.problems += problems
-    delete_indices(client, list(sizes))
-    rewriter = RowRewriter(pipeline, pipeline.open_archive(skips_closed=True))
-    if rows := rewriter.remove_expired_names():
-        log.info("removed expired names from the trends", rows=rows)
-    rolled_up.problems += rewriter.problems
-    return sizes, rolled_up
-
-
-def sizes_of(archive: Archive, expired: Mapping[str, str]) -> tuple[dict[str, int], list[str]]:
-    """Count the documents of each index, which is given with its kind. Return the counts, and why any is lacking."""
-    sizes, problems = {}, []
-    for index, kind in expired.items():
-        try:
-            sizes[index] = count(archive, kind, EVERYTHING, index)
-        except IndexGoneError:  # another archiver was quicker
-            continue
-        except IncompleteError as error:
-            problems.append(f"an expired index is kept: {error}")
-    return sizes, problems
 
 
 def retention_task(config: Config, *, once: bool) -> ScheduledTask:

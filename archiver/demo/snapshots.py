@@ -20,7 +20,7 @@ from archiver.ingest.sampling.sample import Sample, pass_documents
 from archiver.ingest.sampling.slots import group_pilots
 from archiver.records.document import Document
 from archiver.records.jobs.normalise import Normaliser
-from archiver.records.snapshots.health import Health
+from archiver.records.snapshots.model import Health
 from archiver.records.snapshots.rows import Row, documents, key_of
 from archiver.state.state import SourceStatus
 

@@ -20,8 +20,7 @@ from archiver.demo.jobs import sample_ads
 from archiver.demo.pool import HELD_TASK
 from archiver.demo.server import LocalServer
 from archiver.demo.snapshots import week_of_snapshots
-from archiver.ingest.opening import open_pipeline
-from archiver.ingest.pipeline import Counts
+from archiver.ingest.pipeline import Counts, open_pipeline
 from archiver.ingest.sources.batch import Batch, in_batches
 from archiver.output.html.page import write_report
 from archiver.questions.blocks import Block, Break, Sentence, Table

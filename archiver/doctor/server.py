@@ -20,11 +20,17 @@ from archiver.store.archive import Archive
 from archiver.store.client import SCROLL_REMEDY, SCROLLS_LEAK, Client
 from archiver.store.clock import MAX_CLOCK_DIFFERENCE
 from archiver.store.coverage import MAX_NAMES, Coverage
-from archiver.store.indices import custom_fields_of, index_pattern, is_managed_index, open_indices, with_our_names
-from archiver.store.latest_aliases import managed_names
+from archiver.store.indices import (
+    custom_fields_of,
+    index_pattern,
+    is_managed_index,
+    managed_names,
+    open_indices,
+    with_our_names,
+)
 from archiver.store.older_documents import OLDER_SCHEMA
-from archiver.store.recorded_settings import read_recorded
 from archiver.store.searches import count
+from archiver.store.shared_documents import read_recorded
 from archiver.store.templates import build_template, installed_templates, template_status
 
 _ANSWER_SECONDS = 15

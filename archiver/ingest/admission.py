@@ -1,24 +1,34 @@
 """The rules that every write passes: nothing of an erased person is stored, and nothing that has expired."""
 
 import contextlib
+import time
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 
 from archiver.config import Config
 from archiver.core.errors import StateError
-from archiver.records.document import Document, DocumentKey, StoredVersion
+from archiver.core.times import DAY
+from archiver.records.document import Document, DocumentKey, StoredVersion, period_end
 from archiver.records.erasures import ERASED, Erasures, may_be_anothers
+from archiver.records.kinds import HISTORY_KINDS
 from archiver.records.snapshots.trends import TREND_NAMES, TRENDS, without_user
 from archiver.records.transfers.documents import may_name_erased_person, without_free_text
 from archiver.state import State, keys
 from archiver.store.client import Client
-from archiver.store.erasures import read_erasures
+from archiver.store.clock import Expiry
+from archiver.store.indices import open_indices
 from archiver.store.lookup import CannotReadError, delete_erased, stored_versions
-from archiver.store.retention import Expiry
+from archiver.store.shared_documents import read_erasures
 from archiver.store.write.bulk_item import BulkItem
 
 EXPIRED = "expired"
 
 TurnedAway = list[tuple[Document, str]]  # each with ERASED or EXPIRED
+_OLD_YEARS, _MAX_OLD_INDICES = 4, 24
+REFUSAL = (
+    f"it ended over {_OLD_YEARS} years ago, and there are {_MAX_OLD_INDICES} indices for such months already: "
+    "if its dates are true, store it with `condor-archiver dead-letters retry`"
+)
 
 
 class Admission:
@@ -80,3 +90,25 @@ class Admission:
         if has_changed := len(entries) != len(self.erasures.entries):
             self.erasures = Erasures(entries)
         return has_changed
+
+
+class OldMonths:
+    """Limits how many indices are created for months long past, since users can forge a job's dates."""
+
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self._before = time.time() - _OLD_YEARS * 366 * DAY
+
+    @cached_property
+    def _indices(self) -> set[str]:
+        indices = (index for kind in HISTORY_KINDS for index in open_indices(self.client, kind))
+        return {index for index in indices if 0 < (period_end(index.rpartition("-")[2]) or 0) < self._before + 31 * DAY}
+
+    def allows(self, key: DocumentKey) -> bool:
+        """Return whether the record's month is recent or has an index, or may still get one."""
+        if not 0 < key.time < self._before:
+            return True
+        index = key.index_name(self.client.prefix)
+        if len(self._indices) < _MAX_OLD_INDICES:
+            self._indices.add(index)
+        return index in self._indices

@@ -29,20 +29,19 @@ from archiver.core.logs import warn_throttled
 from archiver.core.times import ALL_TIME, TimeRange
 from archiver.ingest.hooks import HookError, HookRunner
 from archiver.records import schema1
+from archiver.records.custom import unsearchable_names
 from archiver.records.dates import as_date
 from archiver.records.document import Document, DocumentKey, StoredVersion, full_body, stub
 from archiver.records.erasures import ERASED, people_in
 from archiver.records.exported import DamagedDocumentError, read_exported
 from archiver.records.fields import SCHEMA_VERSION, field_types
 from archiver.records.jobs.attributes import JobAttributes
-from archiver.records.jobs.json_types import restore_types
-from archiver.records.jobs.normalise import Normaliser
+from archiver.records.jobs.normalise import Normaliser, restore_types
 from archiver.records.jobs.rebuild import rebuild_ad
 from archiver.records.kinds import KIND_OF_ROLE
 from archiver.records.precedence import DOUBTFUL_RANK, IMPORTED, INTACT_RANK_BONUS
 from archiver.records.stored_secrets import without_secrets
 from archiver.records.transfers.documents import TransferNormaliser
-from archiver.records.unsearchable import unsearchable_names
 
 _GROUP_SIZE = 8
 _JOB_ID = re.compile(r"(?<![\w@.-])[\w@.-]{1,255}#\d+\.\d+#\d+")

@@ -1,17 +1,23 @@
 """Converts, admits and stores a batch, keeps on disk what has to wait, and only then moves the cursor."""
 
 import contextlib
+import shutil
+import tempfile
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import chain
+from pathlib import Path
 
 from archiver.classad.model import RawAd
+from archiver.config import Config
 from archiver.core import workers
 from archiver.core.errors import StateError
-from archiver.core.logs import warn_throttled
-from archiver.ingest.admission import Admission, TurnedAway
+from archiver.core.logs import log, warn_throttled
+from archiver.core.times import ALL_TIME, TimeRange
+from archiver.core.workers import tune_memory
+from archiver.ingest.admission import REFUSAL, Admission, OldMonths, TurnedAway
 from archiver.ingest.conversion import Converted, Converter
 from archiver.ingest.sources.batch import Batch
 from archiver.records.document import Document
@@ -25,7 +31,6 @@ from archiver.store.client import Client
 from archiver.store.clock import with_checked_clock
 from archiver.store.older_documents import may_hold_older
 from archiver.store.templates import SETUP_REMEDY, prepare_index
-from archiver.store.write import old_months
 from archiver.store.write.bulk import Blocked, BulkWriter, Outcomes
 
 _SENDERS = 2  # enough to keep up with one daemon's history
@@ -180,12 +185,12 @@ class Pipeline:
         return counts, outcomes
 
     def _within_index_limit(self, documents: Iterable[Document], result: Converted) -> Iterator[Document]:
-        months = old_months.OldMonths(self.client)
+        months = OldMonths(self.client)
         for document in documents:
             if months.allows(document.key):
                 yield document
             else:
-                result.refused.append((document, old_months.REFUSAL))
+                result.refused.append((document, REFUSAL))
 
     def archive_all(self, source: str, batches: Iterable[Batch]) -> Counts:
         return Counts.of(self.archive(source, batch) for batch in batches)
@@ -206,3 +211,44 @@ class Pipeline:
 
     def archive_all_in_parallel(self, source: str, batches: Iterable[Batch]) -> Counts:
         return Counts.of(self.in_parallel(source, batches, _SENDERS))
+
+
+def open_pipeline(
+    config: Config, *, retry_timeout: float | None = None, times: TimeRange = ALL_TIME, owns_state: bool = False
+) -> Pipeline:
+    """Build the pipeline. Raise `UsageError` for whatever in the configuration cannot work."""
+    state = State(config.state_dir, owns=owns_state)
+    with contextlib.suppress(StateError):  # `verify` needs no state
+        config = config.with_archive_id(state.archive_id(config.index_prefix, config.node_urls, config.archive_id))
+    converter = Converter(config, times=times)
+    if converter.hooks:
+        converter.hooks.check()
+    pipeline = Pipeline(converter, Client(config, retry_timeout), state)
+    tune_memory()
+    return pipeline
+
+
+@contextlib.contextmanager
+def with_usable_state(config: Config) -> Iterator[Config]:
+    """Yield the configuration, with a temporary state directory if this user cannot write the real one."""
+    try:
+        State(config.state_dir).database.check()
+        State(config.state_dir).database.check_writable()
+        temporary_state = None
+    except StateError as error:
+        temporary_state = State(Path(tempfile.mkdtemp(prefix="condor-archiver-state-")))
+        log.warning("going on without the state directory, so this cannot resume or close a gap", cause=str(error))
+    try:
+        yield config.model_copy(update={"state_dir": temporary_state.directory}) if temporary_state else config
+    finally:
+        if temporary_state and (
+            temporary_state.dead_letters.count_by_source()
+            or temporary_state.gaps.open()
+            or temporary_state.parked.waiting()
+        ):
+            log.warning(
+                "dead letters, parked records and gaps are kept elsewhere",
+                remedy=f"Give --state-dir {temporary_state.directory}",
+            )
+        elif temporary_state:
+            shutil.rmtree(temporary_state.directory, ignore_errors=True)

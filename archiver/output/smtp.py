@@ -8,8 +8,7 @@ from email.utils import formatdate, make_msgid
 
 from archiver.config.settings import Access, MailSettings
 from archiver.core.errors import ArchiverError, UsageError
-from archiver.store.access import LOOPBACK_NAMES
-from archiver.store.tls import tls_context
+from archiver.store.access import LOOPBACK_NAMES, tls_context
 
 _TIMEOUT = 60
 

@@ -15,11 +15,7 @@ from archiver.questions.passes import latest_pass, rows_at, up_to_now
 from archiver.questions.suspects import Suspect, evicting_locations, failing_locations
 from archiver.questions.totals import counted_in
 from archiver.questions.why.pool_state import pools_in
-from archiver.records.snapshots.model import ANY_SITE, SnapshotPass
-from archiver.records.snapshots.negotiators import Negotiator
-from archiver.records.snapshots.queue import Queue
-from archiver.records.snapshots.schedds import Schedd
-from archiver.records.snapshots.slots import Slots
+from archiver.records.snapshots.model import ANY_SITE, Negotiator, Queue, Schedd, Slots, SnapshotPass
 from archiver.store.archive import Archive
 from archiver.store.query import Json, all_of, at_second, between, exists, term, terms
 from archiver.store.searches import newest, read_as, run_alone

@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from archiver.classad.attribute_loops import sort_by_type
+from archiver.classad.attribute_loops import oversized_names, sort_by_type
 from archiver.records.fields import BOOLEAN, DOUBLE, KEYWORD, KEYWORD_CHARACTERS
 
 BUCKET_TYPES = {"str": KEYWORD, "num": DOUBLE, "bool": BOOLEAN}
@@ -17,6 +17,8 @@ MAX_PAIRS_FROM_LISTS = 10_000  # each repeats the name, which could make a docum
 _FIELD_NAME = re.compile(r"[a-z_][a-z0-9_]{0,127}")
 _BUCKETS = {str: "str", int: "num", float: "num", bool: "bool"}
 _field_names: set[str] = set()  # those seen that match `_FIELD_NAME`
+MAX_EXACT_INTEGER = 2**53  # in a field of type double
+_SAFE_LENGTH = KEYWORD_CHARACTERS // 2  # the server counts some characters twice
 
 
 def group_by_type(values: dict[str, Any]) -> dict[str, Any]:
@@ -66,3 +68,12 @@ def all_custom(body: Mapping[str, Any]) -> dict[str, Any]:
     """Return a document's custom attributes, wherever they are filed."""
     custom = body.get("custom", {})
     return {name: value for part in (*TYPED_BUCKETS, "unmapped") for name, value in custom.get(part, {}).items()}
+
+
+def unsearchable_names(body: dict[str, Any]) -> set[str]:
+    """Return, in lower case, the names whose values are set aside, too long or too large, or custom lists and ads."""
+    custom = body.get("custom", {})
+    names = {*body.get("invalid", ()), *custom.get("unmapped", ())}
+    for part in (body, *(custom[bucket] for bucket in TYPED_BUCKETS if bucket in custom)):
+        names.update(oversized_names(part, _SAFE_LENGTH, MAX_EXACT_INTEGER - 1, with_lists=part is not body))
+    return {name.lower() for name in names}

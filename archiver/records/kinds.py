@@ -7,15 +7,7 @@ from archiver.classad.model import TRANSFER_TYPES, AdKind
 from archiver.records.dates import ATTEMPT_DATES, JOB_DATES, DateRules
 from archiver.records.fields import FieldType, Record, field_types
 from archiver.records.jobs.model import Attempt, Job
-from archiver.records.snapshots.demand import Demand
-from archiver.records.snapshots.events import Event
-from archiver.records.snapshots.factories import Factory
-from archiver.records.snapshots.health import Health
-from archiver.records.snapshots.model import Snapshot
-from archiver.records.snapshots.negotiators import Negotiator
-from archiver.records.snapshots.queue import Queue
-from archiver.records.snapshots.schedds import Schedd
-from archiver.records.snapshots.slots import Slots
+from archiver.records.snapshots.model import Demand, Event, Factory, Health, Negotiator, Queue, Schedd, Slots, Snapshot
 from archiver.records.snapshots.trends import TRENDS, Trend
 from archiver.records.transfers.model import Transfer
 

@@ -32,11 +32,16 @@ from archiver.records.erasures import Erasures
 from archiver.records.kinds import HISTORY_KINDS, KINDS
 from archiver.store.client import Client, PartialAnswerError
 from archiver.store.coverage import Coverage, Omissions, closed_error, unreachable_error
-from archiver.store.erasures import erasures_index, read_erasures
 from archiver.store.older_documents import count_older, redact_answer, redact_hit
 from archiver.store.query import NOTHING, Json, all_of, times_of
-from archiver.store.recorded_settings import RecordedSettings, UnreadableSettingsError, read_recorded
 from archiver.store.search import Plan, Search
+from archiver.store.shared_documents import (
+    RecordedSettings,
+    UnreadableSettingsError,
+    erasures_index,
+    read_erasures,
+    read_recorded,
+)
 
 T = TypeVar("T")
 

@@ -1,17 +1,20 @@
-"""Checks this machine's clock against the search server's, before anything is decided by it."""
+"""Decides what has expired. Nothing is decided by this machine's clock unless the search server's clock agrees."""
 
 import time
 from collections.abc import Iterable, Iterator
 from functools import cache
 
+from archiver.config.settings import Retention
 from archiver.core.errors import StoreError
+from archiver.core.logs import warn_throttled
 from archiver.core.times import DAY, HOUR, human_duration
-from archiver.records.contradictions import distrusted_times
-from archiver.records.document import Document
+from archiver.records.document import Document, DocumentKey, distrusted_times, is_expired, period
+from archiver.records.snapshots.trends import TREND_NAMES
 from archiver.store.client import Client
 
 MAX_CLOCK_DIFFERENCE = HOUR
 _REMEDY = "Synchronise both clocks (`timedatectl set-ntp true`)."
+_RECHECK_SECONDS = 60
 
 
 class ClockError(StoreError):
@@ -47,3 +50,25 @@ def with_checked_clock(client: Client, documents: Iterable[Document]) -> Iterato
             lag = human_duration(theirs - ours)
             raise ClockError(f"jobs cannot be dated, since this machine's clock is {lag} behind the server's", _REMEDY)
         yield document
+
+
+class Expiry:
+    """Tells which records are past their retention. The server is asked only once one seems to be."""
+
+    def __init__(self, client: Client, retention: Retention) -> None:
+        self.client, self.retention = client, retention
+        self._confirmed, self._checked_at = 0.0, float("-inf")
+
+    def is_expired(self, key: DocumentKey) -> bool:
+        keep = self.retention.of(key.kind)
+        kind = "jobs" if key.kind == TREND_NAMES else key.kind  # a name goes when its month of jobs does
+        if not keep or not is_expired(name := period(kind, key.time), keep, time.time()):
+            return False
+        if time.monotonic() - self._checked_at > _RECHECK_SECONDS:
+            try:
+                self._confirmed = confirmed_time(self.client)
+            except ClockError as error:
+                self._confirmed = 0
+                warn_throttled(str(error))
+            self._checked_at = time.monotonic()
+        return is_expired(name, keep, self._confirmed)

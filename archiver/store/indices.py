@@ -1,4 +1,4 @@
-"""Lists and refreshes our indices, and reads their mappings."""
+"""Lists and refreshes the archive's indices, reads their mappings, and moves the aliases of the latest pass."""
 
 import contextlib
 from collections.abc import Iterable
@@ -6,13 +6,16 @@ from typing import Any
 
 from archiver.core.errors import StoreError
 from archiver.core.logs import warn_throttled
+from archiver.core.times import iso_time
 from archiver.records.custom import TYPED_BUCKETS
-from archiver.records.document import UNDATED, period_end
-from archiver.records.kinds import HISTORY_KINDS
+from archiver.records.document import UNDATED, DocumentKey, period_end
+from archiver.records.kinds import GAUGE_KINDS, HISTORY_KINDS, KINDS
 from archiver.store.client import Client
+from archiver.store.query import TIME, Json, term
 
 MANAGED_BY = "condor-archiver"
 LISTING_REMEDY = "Give the user a role from docs/security.md that reads, and let any proxy pass /_resolve/index."
+ALIASED_KINDS = [kind for kind in GAUGE_KINDS if kind != "health"]
 
 
 def index_pattern(prefix: str, kind: str) -> str:
@@ -109,3 +112,43 @@ def is_managed(described: dict[str, Any]) -> bool:
 def is_managed_index(client: Client, index: str) -> bool | None:
     mappings = mappings_of(client, index, "_meta")
     return None if mappings is None else is_managed(mappings)
+
+
+def now_alias(prefix: str, kind: str) -> str:
+    return f"{prefix}-now-{kind}"
+
+
+def managed_names(prefix: str) -> list[str]:
+    """The names on which moving the aliases needs the `manage` privilege."""
+    return [now_alias(prefix, "*"), *(index_pattern(prefix, kind) for kind in ALIASED_KINDS)]
+
+
+def move_now_aliases(client: Client, at: int) -> str | None:
+    """Point every alias at the stored pass of that time, in one step. Return a warning if the server refuses."""
+    prefix = client.prefix
+    indices = {now_alias(prefix, kind): DocumentKey(kind, "", at).index_name(prefix) for kind in ALIASED_KINDS}
+    actions: list[Json] = [
+        {"remove": {"index": index, "alias": alias}}
+        for index, held in client.aliases(now_alias(prefix, "*")).items()
+        for alias in held
+        if indices.get(alias, index) != index and not index.endswith(UNDATED)  # the empty index keeps the fields known
+    ]
+    only_this_pass = term(TIME, iso_time(at))
+    actions += [{"add": {"index": index, "alias": alias, "filter": only_this_pass}} for alias, index in indices.items()]
+    # The refresh comes first, so that the aliases never show a pass of which only a part can be searched.
+    response = client.with_retries(lambda: client.refresh(",".join(indices.values())))
+    if response.status == 200 and (response := client.update_aliases(actions)).status == 200:
+        return None
+    cause = response.reason
+    if response.status == 403 and "cluster_block_exception" not in cause:
+        cause = f"grant this user `manage` on {', '.join(managed_names(prefix))}, as in docs/security.md"
+    return f"the snapshot is stored, but Kibana's panels of the present state will not show it: {cause}"
+
+
+def create_empty_indices(client: Client) -> None:
+    """Give every kind and alias an index. Kibana learns the fields from it, and without them shows an error."""
+    for kind in KINDS:
+        index = f"{client.prefix}-{kind}-{UNDATED}"
+        client.create_index(index)
+        if kind in ALIASED_KINDS:
+            client.put_alias(index, now_alias(client.prefix, kind))

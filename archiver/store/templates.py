@@ -12,8 +12,8 @@ from archiver.records.custom import BUCKET_TYPES
 from archiver.records.jobs.normalise import promoted_types
 from archiver.records.kinds import JOB_KINDS, KINDS
 from archiver.store.client import Client
-from archiver.store.erasures import erasures_index
 from archiver.store.indices import MANAGED_BY, index_pattern, is_managed, mappings_of, open_indices
+from archiver.store.shared_documents import erasures_index
 
 TemplateStatus = Literal["missing", "outdated", "current", "newer", "foreign"]
 

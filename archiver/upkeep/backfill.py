@@ -21,8 +21,7 @@ from archiver.daemon.loop import Loop, Summary
 from archiver.daemon.source_tasks import discovery_task, history_sync
 from archiver.daemon.tasks import ScheduledTask, TaskQueue, TaskResult
 from archiver.daemon.upkeep_tasks import closing_stages
-from archiver.ingest.opening import open_pipeline, with_usable_state
-from archiver.ingest.pipeline import Counts, Pipeline
+from archiver.ingest.pipeline import Counts, Pipeline, open_pipeline, with_usable_state
 from archiver.ingest.sources.adstash import adstash_batches
 from archiver.ingest.sources.batch import BACKFILL_BATCH_ADS, Batch
 from archiver.ingest.sources.files import FileBatch, FileReader, FirstAndLastAds
@@ -32,7 +31,8 @@ from archiver.records.document import locate, schedd_of
 from archiver.records.kinds import HISTORY_KINDS, JOB_KINDS
 from archiver.state.keys import request_digest
 from archiver.state.source_id import SourceId, SourceKind
-from archiver.store.foreign import scroll_foreign_index
+from archiver.store.client import Client, Scroll
+from archiver.store.coverage import closed_error, unreachable_error
 from archiver.store.templates import install_templates
 from archiver.upkeep.site_settings import check_before_archiving
 
@@ -164,3 +164,17 @@ def backfill_adstash(pipeline: Pipeline, index: str, progress: Progress) -> Coun
             total.add(pipeline.archive(str(SourceId(SourceKind.ADSTASH, index)), batch))
             progress(total.read, scroll.total)
     return total
+
+
+def scroll_foreign_index(client: Client, pattern: str) -> Scroll:
+    """Start to read every document of the indices that match."""
+    if not (indices := client.list_indices(pattern)):
+        raise UsageError(
+            f"the index {pattern} does not exist, or this user may not see it",
+            "Give the index that condor_adstash writes to, and let the user read it.",
+        )
+    if closed := [index for index, is_closed in indices.items() if is_closed]:
+        raise closed_error(closed, "Or name only the open indices.")
+    if lost := client.with_retries(lambda: client.unreachable(list(indices))):
+        raise unreachable_error(lost)
+    return client.with_retries(lambda: client.open_scroll(pattern, {}, 1000))

@@ -20,12 +20,12 @@ from archiver.store.archive import Archive
 from archiver.store.client import Client
 from archiver.store.clock import both_clocks
 from archiver.store.coverage import closed_in_words, no_index_error
-from archiver.store.erasures import add_erasures
 from archiver.store.indices import check_read_access, force_refresh, open_indices
 from archiver.store.lookup import delete_documents
 from archiver.store.query import EVERYTHING, Json, all_of, any_of, exists, starts_with, term, terms
 from archiver.store.search import Search
 from archiver.store.searches import has_any
+from archiver.store.shared_documents import add_erasures
 from archiver.upkeep.transfer_links import linked_pages, with_their_jobs
 
 _PAGE = 2000

@@ -16,7 +16,7 @@ from archiver.records.kinds import KINDS
 from archiver.state import keys
 from archiver.store.indices import force_refresh
 from archiver.store.older_documents import OLDER_SCHEMA, may_hold_older
-from archiver.upkeep.deriving import KINDS_IN_ORDER, Deriver
+from archiver.upkeep.reprocess import KINDS_IN_ORDER, Deriver
 
 
 @dataclass

@@ -13,8 +13,13 @@ from archiver.core.times import ALL_TIME, TimeRange
 from archiver.ingest.pipeline import Pipeline
 from archiver.state import keys
 from archiver.store.client import Client
-from archiver.store.recorded_settings import RecordedSettings, UnreadableSettingsError, change_recorded, read_recorded
-from archiver.store.shared_document import RefusedError
+from archiver.store.shared_documents import (
+    RecordedSettings,
+    RefusedError,
+    UnreadableSettingsError,
+    change_recorded,
+    read_recorded,
+)
 
 _ALL_TABLES = (*DERIVING, *EXPIRING)
 _REMEDY = (

@@ -15,8 +15,7 @@ from archiver.core.workers import map_in_order
 from archiver.daemon.loop import Summary
 from archiver.daemon.source_tasks import compare_with_archive, history_sync
 from archiver.daemon.tasks import TaskResult
-from archiver.ingest.opening import open_pipeline, with_usable_state
-from archiver.ingest.pipeline import Counts, Pipeline, report_refusals
+from archiver.ingest.pipeline import Counts, Pipeline, open_pipeline, report_refusals, with_usable_state
 from archiver.ingest.sources.batch import Batch
 from archiver.ingest.sources.files import FileBatch, FileReader, FirstAndLastAds
 from archiver.ingest.sources.history.tears import SavedOutput

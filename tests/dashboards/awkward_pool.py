@@ -13,10 +13,8 @@ from archiver.demo.jobs import sample_ads
 from archiver.demo.snapshots import sample_snapshots
 from archiver.ingest.sampling.jobs import JobGroup
 from archiver.ingest.sampling.queue import summarise
-from archiver.records.snapshots.demand import Demand
-from archiver.records.snapshots.queue import Queue
+from archiver.records.snapshots.model import Demand, Queue, Slots
 from archiver.records.snapshots.rows import Row, documents, key_of
-from archiver.records.snapshots.slots import Slots
 
 HOUR, DAY = 3600, 86400
 MIDNIGHT = 1_772_409_600  # 2026-03-02T00:00:00Z

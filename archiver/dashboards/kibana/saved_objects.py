@@ -24,8 +24,7 @@ from archiver.questions.report.panel import (
 )
 from archiver.records.kinds import KINDS
 from archiver.records.snapshots.model import PASS
-from archiver.store.indices import index_pattern
-from archiver.store.latest_aliases import ALIASED_KINDS, now_alias
+from archiver.store.indices import ALIASED_KINDS, index_pattern, now_alias
 from archiver.store.query import TIME, Json
 from archiver.store.templates import build_template
 

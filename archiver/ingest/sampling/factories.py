@@ -19,7 +19,7 @@ from archiver.core.times import HOUR, human_duration
 from archiver.core.workers import WorkerTimeoutError
 from archiver.ingest.sampling.kind import DaemonRequest, Reader, Readings, SamplingContext, SnapshotKind
 from archiver.ingest.sampling.slots import slot_site_attributes
-from archiver.records.jobs.requests import amount_from_text
+from archiver.records.jobs.usage import amount_from_text
 from archiver.records.site_and_account import site_of
 from archiver.records.snapshots.rows import Row, RowSums, key_of, keyword_value
 from archiver.store.access import HttpPool, login_headers

@@ -15,12 +15,10 @@ from archiver.records.document import Document, snapshot_document
 from archiver.records.jobs import workflows
 from archiver.records.jobs.attributes import JobAttributes
 from archiver.records.jobs.normalise import Normaliser
-from archiver.records.jobs.requests import CPUS, GPUS, amount_from_text, requested
-from archiver.records.jobs.usage import ALLOCATION_ATTRIBUTES, allocation
+from archiver.records.jobs.usage import ALLOCATION_ATTRIBUTES, CPUS, GPUS, allocation, amount_from_text, requested
 from archiver.records.privacy import PEOPLE, expand_groups
 from archiver.records.site_and_account import account_of
-from archiver.records.snapshots.events import Event
-from archiver.records.snapshots.model import OTHER
+from archiver.records.snapshots.model import OTHER, Event
 from archiver.records.snapshots.rows import GroupKey, digest, key_of, keyword_value
 
 WORK_FIELDS = ("ScheddName", "Type", "UserName", "AcctGroupUser", "Task", "SubTask", "WorkflowRun", "Project", "Group")

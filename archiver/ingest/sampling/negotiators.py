@@ -9,7 +9,7 @@ from archiver.condor.collector import evaluated_values, query_collector
 from archiver.core.times import DAY
 from archiver.ingest.sampling.kind import Reader, Readings, SamplingContext, SnapshotKind
 from archiver.records.privacy import PrivacyRules
-from archiver.records.snapshots.negotiators import CycleStatistics, GroupStatistics, SubmitterStatistics
+from archiver.records.snapshots.model import CycleStatistics, GroupStatistics, SubmitterStatistics
 from archiver.records.snapshots.rows import GroupKey, Row, copy_fields, key_of, keyword_value
 
 _USE = ("ResourcesUsed", "WeightedResourcesUsed")

@@ -23,10 +23,9 @@ from archiver.ingest.sampling.kind import DaemonRequest, ListedSchedd, Reader, R
 from archiver.records.dates import date_from_text
 from archiver.records.document import Document
 from archiver.records.jobs.normalise import Normaliser
-from archiver.records.jobs.requests import amount_from_text
-from archiver.records.snapshots.model import ANY_SITE, OTHER
+from archiver.records.jobs.usage import amount_from_text
+from archiver.records.snapshots.model import ANY_SITE, OTHER, ScheddStatistics
 from archiver.records.snapshots.rows import ROW_LIMIT, GroupKey, Row, RowSums, copy_fields, key_of, keyword_value
-from archiver.records.snapshots.schedds import ScheddStatistics
 
 JOB_GAUGES = (
     *(f"{state}{unit}" for unit in ("", "Cores", "Gpus") for state in ("Running", "Idle", "Held")),

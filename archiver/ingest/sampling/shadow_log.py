@@ -32,7 +32,7 @@ from archiver.ingest.sampling.slots import site_of_slot, slot_site_attributes
 from archiver.ingest.sources.batch import BATCH_ADS, Batch
 from archiver.records.document import Document
 from archiver.records.jobs.normalise import Normaliser
-from archiver.records.jobs.requests import amount_from_text
+from archiver.records.jobs.usage import amount_from_text
 from archiver.records.site_and_account import host_of
 from archiver.records.snapshots.rows import digest, tier_and_country
 from archiver.state import State, keys

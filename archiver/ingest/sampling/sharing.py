@@ -24,11 +24,10 @@ from archiver.core.times import DAY, HOUR
 from archiver.ingest.pipeline import Pipeline
 from archiver.ingest.sampling.sample import Sample, pass_documents, readers
 from archiver.records.document import Document, DocumentKey, snapshot_document
-from archiver.records.snapshots.health import Health
-from archiver.records.snapshots.model import SUPERSEDED, Snapshot
+from archiver.records.snapshots.model import SUPERSEDED, Health, Snapshot
 from archiver.records.snapshots.rows import digest
 from archiver.state import keys
-from archiver.store.shared_document import Body, change_document
+from archiver.store.shared_documents import Body, change_document
 
 SHARED_SAMPLES = DocumentKey("health", "shared-samples", 0)
 _VALID_PERIODS = 2.5  # how long a sample stands in for its archiver's next one

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from archiver.condor.collector import NOT_DYNAMIC, evaluated_values, query_collector
 from archiver.ingest.sampling.kind import Reader, Readings, SamplingContext, SnapshotKind
-from archiver.records.jobs.requests import CPUS, amount_from_text
+from archiver.records.jobs.usage import CPUS, amount_from_text
 from archiver.records.site_and_account import site_of
 from archiver.records.snapshots.rows import Row, RowSums, digest, key_of, keyword_value
 

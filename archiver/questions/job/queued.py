@@ -13,8 +13,7 @@ from archiver.questions.why.question import reasons_of_job
 from archiver.questions.why.reasons import Reason, reason
 from archiver.records.jobs.model import Job
 from archiver.records.live import Found, Match, QueuedJob, QueueId
-from archiver.records.snapshots.queue import Queue
-from archiver.records.snapshots.schedds import Schedd
+from archiver.records.snapshots.model import Queue, Schedd
 from archiver.store.archive import Archive
 from archiver.store.query import term
 from archiver.store.searches import read_as

@@ -14,7 +14,7 @@ from archiver.questions.measures import Is, count, percentile
 from archiver.questions.totals import LeftOut, counted_in, left_out_classes, left_out_of
 from archiver.records.jobs.model import Attempt, Job
 from archiver.records.jobs.run_times import number_of_starts, start_of_first_run, start_of_last_run
-from archiver.records.snapshots.events import Event
+from archiver.records.snapshots.model import Event
 from archiver.store.archive import Archive
 from archiver.store.query import OLDEST_FIRST, Json, all_of, between, order, term
 from archiver.store.searches import documents, read_as, records

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from archiver.classad.syntax import Token
 from archiver.questions.query.operands import is_bracketed, is_conditional, split
+from archiver.records.custom import MAX_EXACT_INTEGER
 from archiver.records.fields import KEYWORD_CHARACTERS, LATEST_DATE, FieldType
-from archiver.records.unsearchable import MAX_EXACT_INTEGER
 from archiver.store.query import EVERYTHING, NOTHING, Json, all_of, any_of, exists, term
 
 # The servers limit the clauses in a search, and their depth.

@@ -9,7 +9,7 @@ from archiver.core.errors import IncompleteError, StateError
 from archiver.core.times import DAY, HOUR, epoch_seconds, iso_time_or_none
 from archiver.questions.filters import Filter
 from archiver.questions.grouping import group_by
-from archiver.records.snapshots.health import Health
+from archiver.records.snapshots.model import Health
 from archiver.state.state import SourceStatus, State
 from archiver.store.archive import Archive
 from archiver.store.query import TIME, WITHOUT_DATE, all_of, between, exists, term

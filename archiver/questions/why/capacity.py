@@ -5,9 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from archiver.questions.why.pool_state import PoolSnapshot, pools_in
-from archiver.records.snapshots.model import OTHER
-from archiver.records.snapshots.queue import Queue
-from archiver.records.snapshots.slots import Slots
+from archiver.records.snapshots.model import OTHER, Queue, Slots
 
 _FULL_SHARE_FREE = 0.05  # a site with no greater share of its cores free is full
 # From best to worst. A request gets the verdict of its best site.

@@ -30,8 +30,7 @@ from archiver.questions.why.reasons import (
     reason,
 )
 from archiver.records.live import Match
-from archiver.records.snapshots.queue import Queue
-from archiver.records.snapshots.slots import Slots
+from archiver.records.snapshots.model import Queue, Slots
 
 MAX_OF_A_KIND = 5  # reasons of one name; the smaller ones are added up
 _MAX_NAMES = 5  # sites or users in one sentence

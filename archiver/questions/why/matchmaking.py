@@ -7,8 +7,7 @@ from archiver.questions.formatting import counted, joined
 from archiver.questions.why.pool_state import PoolSnapshot, submitter_of
 from archiver.questions.why.reasons import Reason, UserShare, reason
 from archiver.records.live import Match
-from archiver.records.snapshots.negotiators import Negotiator
-from archiver.records.snapshots.queue import Queue
+from archiver.records.snapshots.model import Negotiator, Queue
 
 _REJECTION_SECONDS = 1200  # for which a rejection is taken to hold, unless three cycles take longer
 _OUT_OF_SHARE = ("insufficient priority", "submitter limit exceeded")

@@ -8,12 +8,17 @@ from archiver.questions.filters import Filter
 from archiver.questions.grouping import group_by
 from archiver.questions.measures import total
 from archiver.questions.passes import latest_pass, rows_at
-from archiver.records.snapshots.factories import Factory
-from archiver.records.snapshots.model import ANY_SITE, OTHER, Snapshot, SnapshotPass
-from archiver.records.snapshots.negotiators import Negotiator
-from archiver.records.snapshots.queue import Queue
-from archiver.records.snapshots.schedds import Schedd
-from archiver.records.snapshots.slots import Slots
+from archiver.records.snapshots.model import (
+    ANY_SITE,
+    OTHER,
+    Factory,
+    Negotiator,
+    Queue,
+    Schedd,
+    Slots,
+    Snapshot,
+    SnapshotPass,
+)
 from archiver.store.archive import Archive
 from archiver.store.query import FILTER_FIELDS, all_of, any_of, at_second, term, terms
 from archiver.store.searches import read_as

@@ -22,7 +22,7 @@ from archiver.questions.why.idle_reasons import (
 from archiver.questions.why.pool_state import PoolSnapshot, read_pool_snapshot
 from archiver.questions.why.reasons import Reason, UserShare, idle_jobs
 from archiver.records.live import MAX_COMPARED, Found, Match, QueueId
-from archiver.records.snapshots.queue import Queue
+from archiver.records.snapshots.model import Queue
 from archiver.store.archive import Archive
 from archiver.store.searches import read_as
 

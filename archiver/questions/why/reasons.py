@@ -7,9 +7,7 @@ from dataclasses import dataclass
 from archiver.questions.formatting import counted, duration, joined, percent
 from archiver.questions.meanings import reason_meaning
 from archiver.questions.why.pool_state import PoolSnapshot
-from archiver.records.snapshots.model import OTHER
-from archiver.records.snapshots.queue import Queue
-from archiver.records.snapshots.schedds import Schedd
+from archiver.records.snapshots.model import OTHER, Queue, Schedd
 
 _SATURATED = 0.95  # duty cycle
 _AT_LIMIT = 0.99  # jobs come and go, so a schedd at MAX_JOBS_RUNNING is often sampled just under it

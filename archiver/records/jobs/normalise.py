@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
+from archiver.classad.attribute_loops import strings_and_large_numbers
 from archiver.classad.expressions import evaluate
 from archiver.classad.model import Ad
 from archiver.config.settings import Config
@@ -14,15 +16,23 @@ from archiver.core.logs import warn_throttled
 from archiver.core.times import iso_time
 from archiver.records import fields as types
 from archiver.records import site_and_account
-from archiver.records.contradictions import as_maybe_torn, flag_distrusted, take_distrusted_dates
 from archiver.records.custom import group_by_type
-from archiver.records.dates import EndTime
-from archiver.records.document import Document, DocumentKey, end_of, locate, schedd_of
+from archiver.records.dates import EndTime, as_date
+from archiver.records.document import (
+    Document,
+    DocumentKey,
+    as_maybe_torn,
+    end_of,
+    flag_distrusted,
+    locate,
+    schedd_of,
+    take_distrusted_dates,
+)
 from archiver.records.error_classes import ErrorClassifier
-from archiver.records.fields import FieldType, Values, field_types
+from archiver.records.fields import LATEST_DATE, FieldType, Values, field_types
 from archiver.records.jobs import cms, counters, outcome, run_times, usage
 from archiver.records.jobs.attributes import JobAttributes
-from archiver.records.jobs.cmssw import add_cmssw_fields
+from archiver.records.jobs.cms import add_cmssw_fields
 from archiver.records.jobs.model import ADDED_FIELDS, Attempt, DerivedFields
 from archiver.records.jobs.workflows import add_workflow_fields
 from archiver.records.kinds import JOB_KINDS
@@ -42,6 +52,8 @@ _OFTEN_ZERO = ("LastSuspensionTime", "CompletionDate")
 _DATE_OR_ZERO = types.Date | Annotated[int, Field(ge=0, le=0)]
 _LOCATING = frozenset(name.lower() for kind in JOB_KINDS.values() for name in kind.locating)
 _QUERY_TIMES = ("servertime", "currenttime")  # when the ad was asked for, which is no fact of the job
+_NUMBER = re.compile(r"\s*-?[0-9]{1,19}(\.[0-9]{1,20})?([eE][-+]?[0-9]{1,2})?\s*")
+_BOOLEANS = {"true": True, "false": False}
 
 
 class _Checked(NamedTuple):
@@ -246,3 +258,24 @@ def _convert(mapped: FieldType, value: Any) -> Any:
     if mapped is types.LABEL and kind in (int, float):
         return str(value)
     return value
+
+
+@cache
+def _kinds() -> dict[str, str]:
+    """Return the field's type for each attribute that should be a boolean, a number or a date."""
+    kinds = {name.lower(): mapped.kind for name, mapped in field_types(JobAttributes).items()}
+    return {name: kind for name, kind in kinds.items() if kind in ("boolean", "long", "double", "date")}
+
+
+def restore_types(values: dict[str, Any]) -> None:
+    """Turn text into the number or boolean that its attribute should be, and milliseconds into seconds."""
+    kinds = _kinds()
+    for name in strings_and_large_numbers(values, kinds, LATEST_DATE):
+        value = values[name]
+        if type(value) is str and kinds[name] == "boolean":
+            value = _BOOLEANS.get(value.lower(), value)
+        elif type(value) is str and (found := _NUMBER.fullmatch(value)):
+            value = float(value) if found[1] or found[2] else int(value)
+        if kinds[name] == "date" and type(value) is not str and value >= LATEST_DATE:
+            value = as_date(value // 1000) or value
+        values[name] = value

@@ -3,7 +3,7 @@
 A pass writes rows that all have its time as `@timestamp`. Rows of different `Level` count the same things again, so
 every search selects one level. Each model's docstring lists its levels. Once all its other rows are stored, a pass
 writes one row of `Level: pass` for each kind. It has `Passes: 1` and no gauge. The state "now", or at a past time, is
-the rows whose `@timestamp` equals that of the latest such row. `store.latest_aliases` keeps an alias on those.
+the rows whose `@timestamp` equals that of the latest such row. `store.indices` keeps an alias on those.
 
 To chart a gauge X over a bucket of time that holds several passes:
 

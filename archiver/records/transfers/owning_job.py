@@ -1,4 +1,4 @@
-"""Finds a transfer's job among those with its numbers. Schedds number their jobs alike, and may start again from 1."""
+"""Finds a transfer's job among the jobs with its numbers. Schedds number alike, and may start again from 1."""
 
 import re
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from typing import Any
 from archiver.classad.secrets import map_text
 from archiver.records.fields import Values
 from archiver.records.privacy import PrivacyRules, is_pseudonym
+from archiver.records.transfers.documents import WORD
 from archiver.records.transfers.model import FREE_TEXT
 
 CLOCK_SLACK = 600  # a shadow may write a record some time after its job was removed
@@ -15,7 +16,6 @@ _OF_THE_JOB = ("GlobalJobId", "ScheddName", *_PEOPLE, "Task", "Workflow", "Workf
 _OF_THE_RUN = ("Site", "Host")
 _TO_MATCH = ("ClusterId", "ProcId", "NumShadowStarts", "Attempt", "QDate", "JobCurrentStartDate", "RecordTime")
 JOB_FIELDS = [*_OF_THE_JOB, *_OF_THE_RUN, *_TO_MATCH]
-WORD = re.compile(r"[\w.-]+")
 
 
 def with_job(transfer: dict[str, Any], records: Sequence[Values], privacy: PrivacyRules) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from multiprocessing import RawValue
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -19,8 +20,9 @@ from archiver.store.indices import add_custom_fields, custom_fields_of
 from archiver.store.lookup import absent, delete_erased, later_in_older_schema, remove_duplicates, stored_already
 from archiver.store.transport import REMEDIES, SIZE_REMEDY, RetryableError, ServerTimeoutError, reason_of
 from archiver.store.write.bulk_item import BulkItem, Fallback
-from archiver.store.write.request_size import RequestSize
 
+MAX_BYTES = 8 * 2**20
+_DOUBLING_SECONDS = 300
 # Given an index, each owner's use of fields, and a way to list the index's fields: those that get no room.
 AllocateFields = Callable[[str, Mapping[str, Counter[str]], Callable[[], Collection[str]]], set[str]]
 # Given some items: those that may no longer be stored, each with the reason.
@@ -51,6 +53,24 @@ _ITEM_REMEDIES = {
     "index_not_found_exception": "Allow our indices in action.auto_create_index.",
     "security_exception": REMEDIES[403],
 }
+
+
+class RequestSize:
+    """The limit drops when a request is too large or too slow, and then doubles every five minutes.
+
+    It is kept in shared memory, so that a forked worker knows what an earlier one found out.
+    """
+
+    def __init__(self) -> None:
+        self._bytes, self._since = RawValue("d", MAX_BYTES), RawValue("d", time.monotonic())
+
+    @property
+    def limit(self) -> float:
+        doublings = min((time.monotonic() - self._since.value) // _DOUBLING_SECONDS, 30)
+        return float(min(self._bytes.value * 2**doublings, MAX_BYTES))
+
+    def lower(self, size: float) -> None:
+        self._bytes.value, self._since.value = min(size, self.limit), time.monotonic()
 
 
 class Blocked(NamedTuple):

@@ -5,9 +5,8 @@ from enum import Enum, auto
 
 import orjson
 
-from archiver.records.contradictions import distrusted_times
 from archiver.records.custom import unmap
-from archiver.records.document import Document
+from archiver.records.document import Document, distrusted_times
 from archiver.records.kinds import HISTORY_KINDS
 from archiver.records.precedence import MINIMAL_RANK, version_to_replace
 

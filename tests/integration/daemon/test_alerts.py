@@ -12,7 +12,7 @@ from archiver.cli import app
 from archiver.config import Config
 from archiver.core.times import iso_time
 from archiver.demo.server import free_port
-from archiver.ingest.opening import open_pipeline
+from archiver.ingest.pipeline import open_pipeline
 from archiver.ingest.sources.batch import Batch
 from archiver.questions.gauges import MAX_DAEMONS_OR_SITES, read_gauges
 from archiver.records.kinds import GAUGE_KINDS

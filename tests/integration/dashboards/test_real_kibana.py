@@ -16,8 +16,7 @@ from archiver.demo.jobs import sample_ads
 from archiver.demo.snapshots import sample_snapshots
 from archiver.ingest.conversion import Converter
 from archiver.store.client import Client
-from archiver.store.indices import refresh
-from archiver.store.latest_aliases import create_empty_indices, move_now_aliases
+from archiver.store.indices import create_empty_indices, move_now_aliases, refresh
 from archiver.store.templates import install_templates
 from archiver.store.write.bulk import BulkWriter
 from tests.dashboards.upstream.objects import panels_of, read

@@ -8,7 +8,7 @@ import pytest
 from archiver.dashboards.catalogue import DASHBOARDS
 from archiver.questions.report.question import PanelReader
 from archiver.store.client import Client
-from archiver.store.latest_aliases import move_now_aliases
+from archiver.store.indices import move_now_aliases
 from tests.dashboards import awkward_pool as pool
 from tests.dashboards.awkward_pool import DAY, HOUR, LEAVER, NOW, SITE
 from tests.dashboards.comparison import Comparison

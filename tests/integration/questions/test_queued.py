@@ -22,7 +22,7 @@ from archiver.records.erasures import Erasure
 from archiver.records.live import QueueId
 from archiver.store.archive import Archive
 from archiver.store.client import Client
-from archiver.store.erasures import add_erasures
+from archiver.store.shared_documents import add_erasures
 from tests.lab import run_cli, wait_until
 from tests.lab.site import Site
 

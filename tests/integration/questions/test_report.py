@@ -26,11 +26,11 @@ from archiver.questions.report.panel import PanelType
 from archiver.questions.report.question import PanelReader, answer_dashboards
 from archiver.records.document import snapshot_document
 from archiver.records.jobs.model import Job
-from archiver.records.snapshots.queue import Queue
+from archiver.records.snapshots.model import Queue
 from archiver.state import State
 from archiver.store.archive import Archive
 from archiver.store.client import Client
-from archiver.store.latest_aliases import create_empty_indices, move_now_aliases
+from archiver.store.indices import create_empty_indices, move_now_aliases
 from archiver.store.templates import install_templates
 from archiver.store.write.bulk import BulkWriter
 from archiver.upkeep.roll_up import roll_up

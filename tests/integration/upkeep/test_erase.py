@@ -6,7 +6,7 @@ import pytest
 from archiver.config import Config
 from archiver.core.errors import StoreError
 from archiver.store.client import Client
-from archiver.store.erasures import read_erasures
+from archiver.store.shared_documents import read_erasures
 from tests.ads import END, job_id, record
 from tests.lab import FaultProxy
 

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from archiver.cli import app
 from archiver.config import Config
 from archiver.core.times import DAY, HOUR
-from archiver.ingest.opening import open_pipeline
+from archiver.ingest.pipeline import open_pipeline
 from archiver.ingest.sampling.queue import JOB_GAUGES
 from archiver.records.kinds import GAUGE_KINDS
 from archiver.records.snapshots.rows import Row, documents, key_of, pass_row

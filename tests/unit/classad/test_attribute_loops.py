@@ -6,8 +6,8 @@ import pytest
 
 from archiver.classad import attribute_loops
 from archiver.classad.formats import json_format
-from archiver.records import custom, unsearchable, validation
-from archiver.records.jobs import json_types
+from archiver.records import custom, validation
+from archiver.records.jobs import normalise
 from benchmarks import varied
 from tests.ads import bodies, body, record
 from tests.lab.support import CHECKOUT
@@ -20,9 +20,11 @@ ODD_LINES += [f'Long = "{"x" * 1025}"', f'Short = "{"x" * 1024}"', 'Mixed = { 1,
 def use_plain_python(monkeypatch):
     def switch():
         plain = runpy.run_path(CHECKOUT / "archiver/classad/attribute_loops.py")
-        for module in (custom, json_format, json_types, unsearchable, validation):
-            [name] = [name for name, value in vars(module).items() if is_loop(value)]
-            monkeypatch.setattr(module, name, plain[name])
+        for module in (custom, json_format, normalise, validation):
+            names = [name for name, value in vars(module).items() if is_loop(value)]
+            assert names
+            for name in names:
+                monkeypatch.setattr(module, name, plain[name])
 
     return switch
 
@@ -47,4 +49,4 @@ def without_time(document):
 
 
 def test_only_values_that_a_search_cannot_see_exactly_are_named():
-    assert unsearchable.unsearchable_names(body(*ODD_LINES)) == {"big", "low", "flags", "long", "mixed", "inner"}
+    assert custom.unsearchable_names(body(*ODD_LINES)) == {"big", "low", "flags", "long", "mixed", "inner"}

@@ -11,8 +11,7 @@ from archiver.config import Config
 from archiver.core.times import DAY
 from archiver.ingest.conversion import Converter
 from archiver.ingest.sources.adstash import adstash_batches
-from archiver.records.contradictions import distrusted_times
-from archiver.records.document import locate
+from archiver.records.document import distrusted_times, locate
 from archiver.records.kinds import JOB_KINDS
 from tests.ads import END, QDATE, ad, convert, job_id, record
 

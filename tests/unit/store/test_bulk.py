@@ -9,7 +9,7 @@ from archiver.core.errors import StoreError
 from archiver.records.document import Document, DocumentKey
 from archiver.store.client import Client
 from archiver.store.transport import Response
-from archiver.store.write import request_size
+from archiver.store.write import bulk
 from archiver.store.write.bulk import BulkWriter
 
 NOVEMBER = 1_700_000_000
@@ -106,9 +106,9 @@ def test_nothing_more_is_sent_to_an_index_that_was_just_found_blocked():
 
 
 def test_the_request_size_recovers(monkeypatch):
-    monkeypatch.setattr(request_size.time, "monotonic", lambda: now)
+    monkeypatch.setattr(bulk.time, "monotonic", lambda: now)
     now, limits = 0, []
-    size = request_size.RequestSize()
+    size = bulk.RequestSize()
     size.lower(1000)
     for minutes in (4, 5, 15, 10**6):
         now = 60 * minutes

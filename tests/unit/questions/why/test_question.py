@@ -7,13 +7,8 @@ from archiver.questions.why.pool_state import PoolSnapshot
 from archiver.questions.why.question import explain
 from archiver.questions.why.reasons import Example
 from archiver.records.live import Clause, Found, Match, QueuedJob
-from archiver.records.snapshots.factories import Factory
-from archiver.records.snapshots.model import SnapshotPass
-from archiver.records.snapshots.negotiators import Negotiator
-from archiver.records.snapshots.queue import Queue
+from archiver.records.snapshots.model import Factory, Negotiator, Queue, Schedd, Slots, SnapshotPass
 from archiver.records.snapshots.rows import key_of
-from archiver.records.snapshots.schedds import Schedd
-from archiver.records.snapshots.slots import Slots
 from archiver.store.searches import read_as
 
 NOW = 1_700_000_000
