@@ -4,10 +4,8 @@ import re
 
 from archiver.classad import limits
 from archiver.classad.formats.framing import paragraphs
-from archiver.classad.formats.json_format import parse_json_ad
 from archiver.classad.formats.long_format import parse_line_by_line, parse_long
-from archiver.classad.formats.new_format import parse_new_ad
-from archiver.classad.formats.xml_format import parse_xml_ad
+from archiver.classad.formats.structured import parse_json_ad, parse_new_ad, parse_xml_ad
 from archiver.classad.model import Ad, Format, RawAd
 from archiver.classad.secrets import remove_secrets
 

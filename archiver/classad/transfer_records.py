@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from archiver.classad.expressions import OPEN_STRING
-from archiver.classad.formats.json_format import parse_json_ad
 from archiver.classad.formats.long_format import parse_long
-from archiver.classad.formats.xml_format import parse_xml_ad
+from archiver.classad.formats.structured import parse_json_ad, parse_xml_ad
 from archiver.classad.model import TRANSFER_TYPES, Ad, AdKind, Format, RawAd
 from archiver.classad.secrets import without_url_secrets
 from archiver.classad.values import UnparsableError, parse_new, parse_old

@@ -27,7 +27,7 @@ from archiver.output.rows import Columns, flat, long_lines, table_lines
 from archiver.output.spreadsheet import write_csv
 from archiver.questions.field_names import NamedField
 from archiver.questions.filters import Filter, decode_argument
-from archiver.questions.periods import PERIODS
+from archiver.questions.grouping import PERIODS
 from archiver.questions.query.constraint import Constraint
 from archiver.questions.query.groups import check_summable, group_rows, period_field
 from archiver.questions.query.selection import Selection

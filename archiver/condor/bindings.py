@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from archiver.classad.formats.long_format import parse_long
-from archiver.classad.formats.new_format import parse_new_ad
+from archiver.classad.formats.structured import parse_new_ad
 from archiver.classad.model import Ad, AdKind, Format, RawAd
 from archiver.core.errors import ArchiverError, SourceError
 from archiver.core.logs import log

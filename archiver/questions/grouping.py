@@ -9,14 +9,45 @@ from functools import lru_cache
 from hashlib import blake2b
 from typing import Any
 
+from archiver.core.times import DAY, HOUR, iso_time, start_of_month
 from archiver.questions.field_names import NamedField
 from archiver.questions.measures import Aggregate, Condition, Is, Metric, query_of
-from archiver.questions.periods import Period
 from archiver.records.fields import FieldType
 from archiver.store.archive import Archive
 from archiver.store.query import EVERYTHING, NEWEST_FIRST, TIME, Json, all_of, exists, term
 from archiver.store.search import Plan
 from archiver.store.searches import Composite, composite_buckets, plan_aggregate, run_alone
+
+
+@dataclass(frozen=True)
+class Period:
+    name: str  # as the servers' `calendar_interval` spells it
+    label_form: str
+    next_start: Callable[[int], int]  # from any time within a period
+
+    @property
+    def histogram(self) -> Json:
+        return {"date_histogram": {"field": TIME, "calendar_interval": self.name, "missing_bucket": True}}
+
+    def label(self, time: float | None) -> str | None:
+        """Name the period that holds this time. An undated document, whose time is None or 0, has no period."""
+        return iso_time(time)[: len(self.label_form)] if time else None
+
+    def split(self, start: float, end: float) -> Iterator[tuple[float, float]]:
+        """Cut a stretch of time wherever a period begins."""
+        while (edge := self.next_start(int(start))) < end:
+            yield start, edge
+            start = edge
+        yield start, end
+
+
+HOURLY = Period("hour", "YYYY-MM-DDThh", lambda time: (time // HOUR + 1) * HOUR)
+# The periods that users can ask for, shortest first.
+PERIODS = {
+    "day": Period("day", "YYYY-MM-DD", lambda time: (time // DAY + 1) * DAY),
+    "month": Period("month", "YYYY-MM", lambda time: start_of_month(time, 1)),
+}
+
 
 Key = str | NamedField | Period  # a stored field's name, a field that a user named, or a period of `@timestamp`
 

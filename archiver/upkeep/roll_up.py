@@ -13,10 +13,9 @@ from archiver.core.errors import StoreError
 from archiver.core.logs import log
 from archiver.core.times import DAY, HOUR, TimeRange, epoch_seconds
 from archiver.ingest.pipeline import Pipeline
-from archiver.questions.grouping import group_by
+from archiver.questions.grouping import HOURLY, group_by
 from archiver.questions.measures import Is, count, measure, total
 from archiver.questions.passes import plan_passes
-from archiver.questions.periods import HOURLY
 from archiver.records.document import Document, DocumentKey, period_end, snapshot_document
 from archiver.records.precedence import rewrite_rank
 from archiver.records.privacy import PrivacyRules

@@ -13,12 +13,12 @@ from archiver.output.html.sheets import Sheet
 from archiver.output.spreadsheet import write_usage_csv
 from archiver.questions.blocks import Block, Heading, Sentence, Table
 from archiver.questions.filters import Filter
+from archiver.questions.grouping import PERIODS
 from archiver.questions.job.question import JobAnswer, JobSearch
 from archiver.questions.job.wording import job_blocks
 from archiver.questions.meanings import cause_meaning
 from archiver.questions.measures import Is
 from archiver.questions.ownership import are_impersonal
-from archiver.questions.periods import PERIODS
 from archiver.questions.report.panel import PanelSource, PanelType
 from archiver.questions.report.rows import MAX_ROWS, Paging
 from archiver.questions.report.wording import own_question

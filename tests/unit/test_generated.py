@@ -1,4 +1,4 @@
-from archiver.generate.__main__ import generated_files
+from archiver.generate import generated_files
 from tests.lab.support import CHECKOUT
 
 

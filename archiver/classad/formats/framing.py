@@ -1,16 +1,17 @@
 """Detects a stream's ClassAd format, and splits it into ads without parsing them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import IO
+
+import orjson
 
 from archiver.classad.expressions import OPEN_STRING
 from archiver.classad.formats.banners import AFTER_SHORT_START, role_from, with_neighbours
 from archiver.classad.formats.decoding import bomb_error, read_text
-from archiver.classad.formats.document_lines import document_lines, holds_documents
-from archiver.classad.limits import MAX_AD_CHARACTERS, MAX_SHRINKS_IF_COMPRESSED, shrink
-from archiver.classad.model import AdKind, Format, RawAd
+from archiver.classad.limits import MAX_AD_CHARACTERS, MAX_DOCUMENT_CHARACTERS, MAX_SHRINKS_IF_COMPRESSED, shrink
+from archiver.classad.model import EXPORT_KEY, AdKind, Format, RawAd
 from archiver.core.errors import InputError
 
 _OPENINGS = {
@@ -105,8 +106,8 @@ def _split_into_ads(
     blocks, compressed = read_text(stream, origin, encoding)
     blocks = _without_byte_order_marks(_with_line_feeds(blocks))
     head = next(blocks, "").lstrip("\0")
-    if holds_documents(head):
-        yield from document_lines(chain([head], blocks), origin)
+    if _holds_documents(head):
+        yield from _document_lines(chain([head], blocks), origin)
         return
     start, form = _first_ad(head, origin)
     if form is not Format.LONG and re.search(rf"(?m)^[ \t]*+{re.escape(_CLOSERS[form])}", head[:start]):
@@ -265,3 +266,37 @@ class _BracketSplitter:
             return None
         piece = text[start:following].rstrip(", \t\n")
         return start + len(piece), self.role if piece.endswith(closer) and "\n" not in piece else AdKind.CUT_OFF
+
+
+_DOCUMENT_START = f'{{"{EXPORT_KEY}":'
+
+
+def _holds_documents(head: str) -> bool:
+    """Return whether the first or second line is a document. A user's text in an ad cannot start either line."""
+    first, _, rest = head.lstrip().partition("\n")
+    if first.startswith(_DOCUMENT_START) or (first.startswith("{") and rest.startswith(_DOCUMENT_START)):
+        return True
+    try:  # another tool may have changed the order of the keys
+        return first.startswith("{") and EXPORT_KEY in first and EXPORT_KEY in orjson.loads(first)
+    except orjson.JSONDecodeError:
+        return False
+
+
+def _document_lines(blocks: Iterable[str], origin: str) -> Iterator[RawAd]:
+    """Yield each line that is not blank. A line over the size limit is cut, and marked as shrunk."""
+    number, pending = 1, ""
+    for block in blocks:
+        *ends, start = block.split("\n")
+        for end in ends:
+            yield from _document_line(pending + end, origin, number)
+            number, pending = number + 1, ""
+        if len(pending) <= MAX_DOCUMENT_CHARACTERS:
+            pending += start
+    yield from _document_line(pending, origin, number)
+
+
+def _document_line(line: str, origin: str, number: int) -> Iterator[RawAd]:
+    if len(line) > MAX_DOCUMENT_CHARACTERS:
+        yield RawAd(line[:1000], origin, number, Format.DOCUMENT, shrunk=True)
+    elif line.strip():
+        yield RawAd(line, origin, number, Format.DOCUMENT)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from archiver.classad.syntax import Token
-from archiver.questions.query.operands import is_bracketed, is_conditional, split
+from archiver.questions.query.constraint import is_bracketed, is_conditional, split
 from archiver.records.custom import MAX_EXACT_INTEGER
 from archiver.records.fields import KEYWORD_CHARACTERS, LATEST_DATE, FieldType
 from archiver.store.query import EVERYTHING, NOTHING, Json, all_of, any_of, exists, term

@@ -11,9 +11,8 @@ from archiver.core.errors import UsageError
 from archiver.core.logs import Progress
 from archiver.core.times import epoch_seconds
 from archiver.questions.field_names import NamedField
-from archiver.questions.grouping import Key, group_by
+from archiver.questions.grouping import PERIODS, Key, Period, group_by
 from archiver.questions.measures import CORE_HOURS, FAILED_JOBS, Aggregate, Metric
-from archiver.questions.periods import PERIODS, Period
 from archiver.questions.query.selection import Selection
 from archiver.questions.totals import LeftOut, left_out_classes
 from archiver.records.fields import ISO_DATE

@@ -16,7 +16,7 @@ from archiver.core.errors import UsageError
 from archiver.core.times import TimeRange
 from archiver.demo.server import free_port
 from archiver.questions.filters import Filter
-from archiver.questions.usage import sums
+from archiver.questions.usage import amounts, ledger
 from archiver.questions.usage.question import usage_of
 from archiver.questions.usage.wording import usage_json
 from archiver.state import State
@@ -97,8 +97,8 @@ def test_periods_add_up_whatever_the_keys(months):
 
 
 def test_only_jobs_that_cross_an_edge_are_fetched(months, varied, monkeypatch):
-    fetched, parts_of = [], sums.runs.parts_of
-    monkeypatch.setattr(sums.runs, "parts_of", lambda job, *rest: fetched.append(job) or parts_of(job, *rest))
+    fetched, parts_of = [], amounts.parts_of
+    monkeypatch.setattr(amounts, "parts_of", lambda job, *rest: fetched.append(job) or parts_of(job, *rest))
     edge = varied[1][600]["EnteredCurrentStatus"] - 1
     ask(months, "user", since=edge)
     crossing = [ad for ad in varied[1] if ad.get("JobStartDate", edge) < edge <= ad["EnteredCurrentStatus"]]
@@ -125,7 +125,7 @@ def test_a_list_is_one_key_so_that_rows_add_up(months, varied):
 
 
 def test_too_many_rows_are_refused(months, monkeypatch):
-    monkeypatch.setattr(sums, "MAX_ROWS", 50)
+    monkeypatch.setattr(ledger, "MAX_ROWS", 50)
     with pytest.raises(UsageError, match="more than 50 rows"):
         ask(months, "GlobalJobId")
 

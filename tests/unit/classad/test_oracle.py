@@ -9,9 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from archiver.classad.expressions import evaluate
-from archiver.classad.formats.json_format import parse_json_ad
 from archiver.classad.formats.long_format import parse_line_by_line, parse_long
-from archiver.classad.formats.new_format import parse_new_ad
+from archiver.classad.formats.structured import parse_json_ad, parse_new_ad
 from archiver.config import Config
 from archiver.ingest.conversion import Converter
 from benchmarks import fuzz, workload

@@ -8,7 +8,7 @@ import pytest
 from archiver.config import Config, load_config, values
 from archiver.config.loading import setting_keys
 from archiver.core.errors import UsageError
-from archiver.generate.settings_reference import example_config
+from archiver.generate import example_config
 from archiver.records.kinds import KINDS
 from archiver.store.access import login_headers
 from tests.lab import run_cli

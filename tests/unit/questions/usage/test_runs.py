@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from archiver.questions.usage.amounts import amounts_of
-from archiver.questions.usage.runs import parts_of
+from archiver.questions.usage.amounts import amounts_of, parts_of
 from tests.ads import END, body
 
 HOUR = 3600

@@ -1,25 +1,96 @@
-"""Adds up the amounts for each row. The server sums the jobs that belong whole to one row, and the rest are fetched."""
+"""Adds up the amounts for each row of `usage`. Rows are split by fields, attributes, days and months.
+
+The server sums the jobs that belong whole to one row. The other jobs are fetched and divided here.
+"""
 
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
+from typing import Any
+
+import orjson
 
 from archiver.core.errors import UsageError
-from archiver.core.times import DAY
+from archiver.core.times import DAY, iso_time
 from archiver.questions import measures
+from archiver.questions.field_names import FieldNames, NamedField
 from archiver.questions.filters import Filter
-from archiver.questions.grouping import group_by
+from archiver.questions.grouping import PERIODS, Group, Period, can_group, group_by
 from archiver.questions.measures import Is, measure
 from archiver.questions.totals import counted_in, left_out_classes
-from archiver.questions.usage import amounts, runs
+from archiver.questions.usage import amounts
 from archiver.questions.usage.amounts import AMOUNT_NAMES, Amounts
-from archiver.questions.usage.keys import Keys, KeyValue, is_location
 from archiver.records.dates import submit_time
-from archiver.records.fields import KEYWORD_LIST, field_types
+from archiver.records.fields import KEYWORD_CHARACTERS, KEYWORD_LIST, field_types
 from archiver.records.jobs.model import Attempt
 from archiver.store.archive import Archive
 from archiver.store.query import EVERYTHING, NOTHING, WITHOUT_DATE, Json, all_of, any_of, between, exists, term, terms
 from archiver.store.searches import count, doc_values, documents, first_and_last_time, may_have_any
+
+KeyValue = str | int | float | bool | None
+
+# These describe where a run took place. Every other key is the job's, for all its runs.
+_LOCATIONS = ("site", "host", "tier", "country", "gpumodel")
+_LOCATION_PREFIXES = ("machineattr", "match_")
+
+
+def is_location(stored_name: str) -> bool:
+    return stored_name.lower() in _LOCATIONS or stored_name.lower().startswith(_LOCATION_PREFIXES)
+
+
+class Keys:
+    """The keys of one question, in the order in which they were given."""
+
+    def __init__(self, names: Sequence[str], known: FieldNames) -> None:
+        self.names = list(names)
+        fields = (known.resolve(name, "--by", tuple(PERIODS)) for name in names if name.lower() not in PERIODS)
+        self.fields = {field.name: field for field in fields}
+        self.period = next((period for name, period in PERIODS.items() if name in map(str.lower, names)), None)
+        self.for_server: list[NamedField | Period] = [self.fields.get(name) or PERIODS[name.lower()] for name in names]
+        self.types = {path: kind for field in self.fields.values() for path, kind in field.types.items()}
+        self._locations = {name for name, field in self.fields.items() if is_location(field.stored_name)}
+
+    @property
+    def has_location(self) -> bool:
+        return bool(self._locations)
+
+    @property
+    def server_can_group(self) -> bool:
+        return all(can_group(kind) for kind in self.types.values())
+
+    def of_group(self, group: Group) -> tuple[KeyValue, ...]:
+        return tuple(
+            self._plain(key, value) if isinstance(key, NamedField) else key.label(value)
+            for key, value in zip(self.for_server, group.key, strict=True)
+        )
+
+    def of_run(self, job: Json, attempt: Json | None, at: float) -> tuple[KeyValue, ...]:
+        def value(name: str) -> KeyValue:
+            field = self.fields[name]
+            return self._plain(field, field.value_in(attempt if attempt and name in self._locations else job))
+
+        return tuple(value(name) if name in self.fields else PERIODS[name.lower()].label(at) for name in self.names)
+
+    def _plain(self, field: NamedField, value: Any) -> KeyValue:
+        """One form for a value, whether it came from a bucket, from doc values or from a whole document."""
+        if type(value) is list:
+            items = list(dict.fromkeys(self._plain(field, item) for item in value))
+            return items[0] if len(items) == 1 else ",".join(sorted(map(str, items))) or None
+        if type(value) is dict:
+            return orjson.dumps(value).decode()
+        if type(value) is bool:
+            return "true" if value else "false"  # as a key, True would equal 1
+        if type(value) is str:
+            # The server takes a longer text for missing.
+            return None if len(value) > KEYWORD_CHARACTERS and self.server_can_group else value
+        if value is not None and field.is_date:
+            return iso_time(value)
+        return int(value) if type(value) is float and value.is_integer() and abs(value) < 2**53 else value
+
+    def periods(self, start: float, end: float) -> Iterable[tuple[float, float]]:
+        """Cut a stretch of time wherever a day or month begins, if the rows are split by those."""
+        return self.period.split(start, end) if self.period else [(start, end)]
+
 
 MAX_ROWS = 200_000
 _PERIODS_PER_SEARCH = 100  # each takes two of the 1,024 clauses that a query may have
@@ -50,7 +121,7 @@ class Ledger:
         self._has_attempts = may_have_any(archive, "attempts", wanted.only(["schedd"]).name_query(archive.config))
         self._unmapped = any_of(NOTHING, *(field.unmapped for field in keys.fields.values() if field.is_custom))
         known = field_types(Attempt)
-        self._types = {name: known[name] for name in (*amounts.FIELDS_READ, *runs.FIELDS_READ, "Site", "Host")}
+        self._types = {name: known[name] for name in (*amounts.FIELDS_READ, *amounts.RUN_FIELDS, "Site", "Host")}
         self._types |= keys.types
 
     def add_up(self) -> None:
@@ -118,7 +189,7 @@ class Ledger:
         while some := list(islice(jobs, at_once)):
             attempts = self._attempts_of([job["GlobalJobId"] for job in some if job.get("Starts", 0) > 1])
             for job in some:
-                for part in runs.parts_of(job, attempts.get(job["GlobalJobId"], ())):
+                for part in amounts.parts_of(job, attempts.get(job["GlobalJobId"], ())):
                     if is_here(part.attempt or job) and self._add_part(job, part):
                         self.assumed_jobs += part.is_assumed
 
@@ -130,7 +201,9 @@ class Ledger:
         since = max(min(map(submit_time, job_ids)) - DAY, 0)
         query, fields = all_of(terms("GlobalJobId", job_ids), between(since or None, None)), self._keys.fields.values()
         if self._keys.server_can_group and not any(each.is_custom and is_location(each.stored_name) for each in fields):
-            wanted = {name: kind for name, kind in self._types.items() if name in runs.FIELDS_READ or is_location(name)}
+            wanted = {
+                name: kind for name, kind in self._types.items() if name in amounts.RUN_FIELDS or is_location(name)
+            }
             attempts = doc_values(self._archive, "attempts", query, wanted)
         else:
             attempts = documents(self._archive, "attempts", query, 200)
@@ -138,7 +211,7 @@ class Ledger:
             found.setdefault(attempt["GlobalJobId"], []).append(attempt)
         return found
 
-    def _add_part(self, job: Json, part: runs.Part) -> bool:
+    def _add_part(self, job: Json, part: amounts.Part) -> bool:
         """Add what lies within the period, and return whether anything does."""
         times = self._wanted.times
         if part.start >= part.end or not job.get("RecordTime"):

@@ -1,8 +1,11 @@
-"""The example configuration and the table of settings, both made from the declarations."""
+"""Writes the files of a checkout that are made from declarations in the code. `make generate` runs this module."""
 
+import inspect
 import json
 import textwrap
+from collections import defaultdict
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import SecretStr
@@ -11,6 +14,59 @@ from archiver.config.loading import SettingPath, setting_keys
 from archiver.config.settings import Config
 from archiver.config.values import SettingsTable
 from archiver.core.times import DAY
+from archiver.dashboards.kibana.saved_objects import dashboard_files
+from archiver.records.fields import Fields, Record, field_types
+from archiver.records.jobs.attributes import JobAttributes
+from archiver.records.jobs.model import AttemptFields, CmsFields, GenericFields, Remainder, WorkflowFields
+from archiver.records.kinds import HISTORY_KINDS, JOB_KINDS, KINDS
+from archiver.store.templates import template_files
+
+_JOB_GROUPS: dict[str, type[Fields]] = {
+    "Derived for every job": GenericFields,
+    "Derived for CMS jobs": CmsFields,
+    "Derived for workflows": WorkflowFields,
+    "Attempts": AttemptFields,
+    "The rest of the ad": Remainder,
+}
+
+
+def _field_table(model: type[Fields], without: type[Fields] = Fields) -> list[str]:
+    types = field_types(model)
+    fields = {
+        field.alias or name: field for name, field in model.model_fields.items() if name not in without.model_fields
+    }
+    rows = (f"| `{name}` | {types[name].kind} | {field.description or ''} |" for name, field in fields.items())
+    return ["| Field | Type | Meaning |", "|---|---|---|", *rows, ""]
+
+
+def _attribute_group(model: type[Fields]) -> list[str]:
+    by_type = defaultdict(list)
+    for name, mapped in field_types(model).items():
+        by_type[mapped.kind].append(f"`{name}`")
+    rows = (f"| {kind} | {', '.join(names)} |" for kind, names in by_type.items())
+    return [model.__doc__ or "", "", "| Type | Attributes |", "|---|---|", *rows, ""]
+
+
+def _field_reference() -> str:
+    lines = ["", "## Every document", "", *_field_table(Record)]
+    for title, model in _JOB_GROUPS.items():
+        lines += [f"## {title}", "", *_field_table(model)]
+    lines += ["## Job attributes", "", "HTCondor's manual says what these mean.", ""]
+    for group in JobAttributes.__bases__:
+        lines += _attribute_group(group)
+    for kind in KINDS:
+        record = KINDS[kind].model
+        if kind not in JOB_KINDS:
+            period = "YYYY.MM" if kind in HISTORY_KINDS else "YYYY.MM.DD"
+            lines += [
+                f"## `PREFIX-{kind}-{period}`",
+                "",
+                inspect.getdoc(record) or "",
+                "",
+                *_field_table(record, Record),
+            ]
+    return "\n".join(lines)
+
 
 _HEADING = """\
 # condor-archiver reads /etc/condor-archiver/config.toml, or the file that --config names.
@@ -63,7 +119,7 @@ _EXAMPLES: dict[str, Any] = {
 _BY_MACHINE = ("state_dir", "workers")
 
 
-class Setting(NamedTuple):
+class _Setting(NamedTuple):
     key: SettingPath
     meaning: str
     default: str | None  # in TOML
@@ -81,14 +137,14 @@ def _toml(value: Any) -> str:
     return json.dumps(value.get_secret_value() if isinstance(value, SecretStr) else value)
 
 
-def _settings() -> Iterator[Setting]:
+def _settings() -> Iterator[_Setting]:
     for key in setting_keys():
         field = _table_of(key).model_fields[key[-1]]
         default = None if key[-1] in _BY_MACHINE else field.get_default(call_default_factory=True)
         if type(default) is int and default >= DAY and default % DAY == 0:
             default = f"{default // DAY}d"
         meaning = " ".join((field.description or "").split())
-        yield Setting(key, meaning, None if default in (None, [], {}) else _toml(default))
+        yield _Setting(key, meaning, None if default in (None, [], {}) else _toml(default))
 
 
 def _comment(text: str) -> list[str]:
@@ -109,7 +165,7 @@ def example_config() -> str:
     return "\n".join(lines)
 
 
-def settings_reference() -> str:
+def _settings_reference() -> str:
     lines, table = [], None
     for key, meaning, default in _settings():
         if key[:-1] != table:
@@ -118,3 +174,21 @@ def settings_reference() -> str:
             lines += ["", *title, "", "| Key | Default | Meaning |", "|---|---|---|"]
         lines.append(f"| `{key[-1]}` | {f'`{default}`' if default else ''} | {meaning} |")
     return "\n".join(lines) + "\n"
+
+
+_MARK = "<!-- `make generate` writes the rest of this page. -->\n"
+
+
+def generated_files(checkout: Path) -> dict[Path, bytes]:
+    files = {checkout / "mappings" / name: content for name, content in template_files().items()}
+    files |= {checkout / "kibana" / name: content for name, content in dashboard_files().items()}
+    files[checkout / "systemd/config.toml"] = example_config().encode()
+    for name, tables in (("configuration.md", _settings_reference()), ("fields.md", _field_reference())):
+        page = checkout / "docs" / name
+        files[page] = (page.read_text(encoding="utf-8").partition(_MARK)[0] + _MARK + tables).encode()
+    return files
+
+
+if __name__ == "__main__":
+    for path, content in generated_files(Path(__file__).parents[1]).items():
+        path.write_bytes(content)
