@@ -1,8 +1,11 @@
+import contextlib
+
 import pytest
 import structlog
 from hypothesis import settings
 
 from archiver.core import logs
+from tests.lab.memory import archive_in_memory
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -14,3 +17,23 @@ def logged():
     structlog.reset_defaults()
     with structlog.testing.capture_logs() as entries:
         yield entries
+
+
+@contextlib.contextmanager
+def archives_in_memory(tmp_path_factory):
+    with contextlib.ExitStack() as stack:
+        yield lambda **settings: stack.enter_context(archive_in_memory(tmp_path_factory.mktemp("state"), **settings))
+
+
+@pytest.fixture
+def make_archive(tmp_path_factory):
+    """Makes empty archives in memory that last until the end of the test. Takes tables of settings."""
+    with archives_in_memory(tmp_path_factory) as make:
+        yield make
+
+
+@pytest.fixture(scope="module")
+def make_module_archive(tmp_path_factory):
+    """Makes empty archives in memory that last until the end of the module."""
+    with archives_in_memory(tmp_path_factory) as make:
+        yield make
