@@ -31,7 +31,7 @@ QUESTIONS = [
     ["job", *WEEK],
     ["job", "9001.0"],
     ["job", "--task", "run.dag"],
-    ["advise", "--min-jobs", 3],
+    ["advise", "--user", "user1", "--user", "cmsprod", "--min-jobs", 2],
     ["why", "--at", known.START + 900],
 ]
 PAGES = [f"/?{RANGE}", f"/jobs?{RANGE}", f"/why?{RANGE}", "/usage?by=user", "/job/2?", "/job/3?", "/suggest?q=RE"]
