@@ -18,19 +18,19 @@ from archiver.store.archive import Archive
 from archiver.store.query import FILTER_FIELDS, Json, all_of, any_of, between, starts_with, term
 from archiver.store.searches import has_any
 
-_PROMOTED_TYPES = {each.kind: each for each in (KEYWORD, LONG, DOUBLE, BOOLEAN, DATE)}
+_PROMOTED_TYPES = {field_type.kind: field_type for field_type in (KEYWORD, LONG, DOUBLE, BOOLEAN, DATE)}
 _OBJECTS = (OPAQUE, ARCHIVED)
 
 
 @dataclass(frozen=True)
 class NamedField:
-    """A field or custom attribute. `name` is as the user typed it, and `stored_name` as documents have it."""
+    """A field or custom attribute. `name` is the user's spelling, and `stored_name` the documents'."""
 
     name: str
     stored_name: str
-    types: dict[str, FieldType]  # by path; a custom attribute has a path for each type of value that it has had
+    types: dict[str, FieldType]  # by path; a custom attribute has a path for each type of value
     is_custom: bool = False
-    is_promoted: bool = False  # it is a custom attribute in the documents from before that
+    is_promoted: bool = False  # documents from before the promotion hold a custom attribute
 
     @property
     def is_date(self) -> bool:
@@ -83,17 +83,17 @@ class FieldNames:
 
     def is_mapped_alike(self, field: NamedField) -> bool:
         """Whether no index gives the field another type than today's."""
-        return all(self._mapped().get(path, set()) <= {each.mapping.get("type")} for path, each in field.types.items())
+        return all(self._mapped().get(path, set()) <= {kind.mapping.get("type")} for path, kind in field.types.items())
 
     def custom(self, name: str) -> NamedField:
-        """Return the custom attribute of this name, whether or not any document has it."""
+        """Return the custom attribute of this name, whether or not any document has the attribute."""
         paths = {f"custom.{bucket}.{name.lower()}": field_type for bucket, field_type in BUCKET_TYPES.items()}
         return NamedField(name, name.lower(), {path: paths[path] for path in paths if path in self._mapped()}, True)
 
     def find(self, name: str) -> NamedField | None:
-        """Look up a field or a member of one, such as `ToE.How`, else a custom attribute that some document has.
+        """Look up a field or a field's member, such as `ToE.How`, else a custom attribute that some document has.
 
-        `custom.NAME` is the custom attribute even if a field has its name.
+        `custom.NAME` is the custom attribute even if a field has the same name.
         """
         lower = name.lower()
         if stored := self._spelling.get(lower):
@@ -103,29 +103,29 @@ class FieldNames:
         outer, _, member = lower.partition(".")
         if outer != "custom" and outer in self._spelling and self._types[stored := self._spelling[outer]] in _OBJECTS:
             return NamedField(name, f"{stored}.{member}", {f"{stored}.{member}": OPAQUE})
-        found = replace(self.custom(re.sub(r"^custom\.(?:(?:str|num|bool)\.)?", "", lower)), name=name)
-        if found.types:
-            return found
-        query = any_of(found.unmapped, term("archived.unsearchable", found.stored_name))
-        return found if has_any(self._archive, self._kind, all_of(query, between(*self._times))) else None
+        custom = replace(self.custom(re.sub(r"^custom\.(?:(?:str|num|bool)\.)?", "", lower)), name=name)
+        if custom.types:
+            return custom
+        query = any_of(custom.unmapped, term("archived.unsearchable", custom.stored_name))
+        return custom if has_any(self._archive, self._kind, all_of(query, between(*self._times))) else None
 
     def nearest(self, name: str, also: Iterable[str] = ()) -> str | None:
         custom = [path.split(".", 2)[2] for path in sorted(self._mapped()) if re.match(r"custom\.\w+\.", path)]
         return suggestion(name, [*custom, *self._types, *also])
 
     def resolve(self, name: str, option: str, also: tuple[str, ...] = ()) -> NamedField:
-        """Look up a key of the filter, such as `user`, or else as `find` does. `also` are the caller's own words.
+        """Look up a key of the filter, such as `user`, or else as `find` does. `also` are further names to suggest.
 
         `User` is an attribute too, so a key counts only in lower case.
         """
         if name in FILTER_FIELDS and (stored := FILTER_FIELDS[name][0]) in self._types:
             return NamedField(name, stored, {stored: self._types[stored]})
-        if found := self.find(name):
-            return found
+        if field := self.find(name):
+            return field
         raise self.unknown(name, option, also)
 
     def unknown(self, name: str, option: str, also: tuple[str, ...] = ()) -> UsageError:
-        """The error for a name that nothing has, with the nearest that something has."""
+        """Return the error for an unknown name, which suggests the nearest known name."""
         nearest = self.nearest(name, [*FILTER_FIELDS, *also])
         return UsageError(
             f"{option} names {name[:100]!r}, which is no field, and no attribute of any archived record",

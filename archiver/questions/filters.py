@@ -29,18 +29,18 @@ class Filter:
     def parse(
         cls, typed: Mapping[str, Sequence[str] | None], since: str | None = None, until: str | None = None
     ) -> Self:
-        names = {key: [decode_argument(name) for name in given] for key, given in typed.items() if given}
-        for key, given in names.items():
-            if not all(name.strip() for name in given):
+        names = {key: [decode_argument(name) for name in texts] for key, texts in typed.items() if texts}
+        for key, texts in names.items():
+            if not all(name.strip() for name in texts):
                 raise UsageError(f"--{key} is empty", "Give it a name, or leave it out.")
         return cls(names, TimeRange.parse(since, until))
 
     def only(self, keys: Iterable[str]) -> Self:
-        """The same time range, with the names of just these keys."""
+        """Return the filter with the names of only the given keys."""
         return replace(self, names={key: self.names[key] for key in keys if key in self.names})
 
     def in_month(self, month: str) -> Self:
-        """The same names, in the calendar month that `--month` gives."""
+        """Return the filter for the calendar month that `--month` gives."""
         if self.times != TimeRange():
             raise UsageError("--month and --since or --until each choose the period", "Give one or the other.")
         return replace(self, times=TimeRange.of_month(month))
@@ -53,12 +53,12 @@ class Filter:
         return all_of(*(matching(key, names, privacy) for key, names in self.names.items()))
 
     def name_test(self, config: Config) -> Callable[[Json], bool]:
-        """A function that says whether a fetched document has the names that `name_query` asks for."""
+        """Return a function that says whether a fetched document has the names that `name_query` asks for."""
         privacy = PrivacyRules(config.privacy)
-        wanted = [(FILTER_FIELDS[key], *_stored_names(key, names, privacy)) for key, names in self.names.items()]
+        tests = [(FILTER_FIELDS[key], *_stored_names(key, names, privacy)) for key, names in self.names.items()]
         return lambda document: all(
-            any(document.get(each) in stored for each in fields) or document.get("Task", "").startswith(prefixes)
-            for fields, stored, prefixes in wanted
+            any(document.get(path) in stored for path in paths) or document.get("Task", "").startswith(prefixes)
+            for paths, stored, prefixes in tests
         )
 
 
@@ -68,29 +68,28 @@ def decode_argument(typed: str) -> str:
 
 
 def matching(key: str, names: Sequence[str], privacy: PrivacyRules) -> Json:
-    """The query for one key of the filter."""
+    """Return the query for one key of the filter."""
     stored, task_prefixes = _stored_names(key, names, privacy)
     by_prefix = (starts_with("Task", prefix) for prefix in task_prefixes)
-    return any_of(*(terms(each, stored) for each in FILTER_FIELDS[key]), *by_prefix)
+    return any_of(*(terms(path, stored) for path in FILTER_FIELDS[key]), *by_prefix)
 
 
 def _stored_names(key: str, names: Sequence[str], privacy: PrivacyRules) -> tuple[list[str], tuple[str, ...]]:
-    """The values that the names may be stored as, pseudonyms included, and the prefixes of tasks that they mean."""
+    """Return the values that the names may be stored as, pseudonyms included, and any prefixes of matching tasks."""
     if key == "user":
         return [stored for name in names for stored in privacy.user_spellings(name)], ()
     if key == "host":
         return [host_of(name) for name in names], ()
-    if key == "task":
+    if key in ("task", "project", "group"):  # a person's name in such a name is stored as the pseudonym
         # DAGMan names each run `FILE+CLUSTER`.
-        runs = (f"{stored}+" for name in names if name.endswith(".dag") for stored in task_spellings(name, privacy))
+        dags = [name for name in names if key == "task" and name.endswith(".dag")]
+        runs = (f"{stored}+" for name in dags for stored in task_spellings(name, privacy))
         return [stored for name in names for stored in task_spellings(name, privacy)], tuple(runs)
-    if key in ("project", "group"):  # one that is named after a person has the pseudonym in that person's jobs
-        return [stored for name in names for stored in task_spellings(name, privacy)], ()
     return list(names), ()
 
 
 def task_spellings(name: str, privacy: PrivacyRules) -> list[str]:
-    """Return the ways that a name such as a task's may be stored: any few words in it may be a user's, in any case."""
+    """Return the ways that a name such as a task's may be stored: any few of its words may name a user, in any case."""
     words = list(re.finditer(r"[^\W_]+", name))[:_MAX_WORDS_PER_TASK]
     phrases = [
         name[first.start() : last.end()]

@@ -1,8 +1,9 @@
-"""The figures about the pool that alerts are made of. They come from the archive, and never from a daemon."""
+"""The figures about the pool that alerts are made of. All are read from the archive, and none from a daemon."""
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from heapq import nlargest
 from typing import NamedTuple
 
@@ -52,7 +53,7 @@ class Reading(NamedTuple):
     gauge: str
     labels: dict[str, str]
     value: float
-    expires: float  # it is not served after this time
+    expires: float  # the reading is not served after this time
 
 
 Figure = tuple[str, dict[str, str | None], float | None]  # a gauge, its labels, and its value if that is known
@@ -63,7 +64,8 @@ def read_gauges(archive: Archive, now: int) -> tuple[list[Reading], list[str]]:
     if not archive.can_list or archive.is_empty():
         return [], []
     settings = archive.config.snapshots
-    readings: list[Reading] = []
+    # Prometheus refuses a series that is given twice, and two names can look the same once they are printable.
+    readings: dict[tuple[str, ...], Reading] = {}
     problems: set[str] = set()
 
     def add(figures: Iterable[Figure], as_of: int, interval: float = 0) -> None:
@@ -71,9 +73,8 @@ def read_gauges(archive: Archive, now: int) -> tuple[list[Reading], list[str]]:
         for gauge, labels, value in list(figures) if now < expires else ():
             if value is not None:
                 shown = {name: printable(text or "") for name, text in labels.items()}
-                readings.append(
-                    Reading(gauge, {"index_prefix": archive.config.index_prefix, **shown}, float(value), expires)
-                )
+                shown = {"index_prefix": archive.config.index_prefix, **shown}
+                readings[gauge, *shown.values()] = Reading(gauge, shown, float(value), expires)
 
     @contextlib.contextmanager
     def unless_incomplete() -> Iterator[None]:
@@ -89,17 +90,15 @@ def read_gauges(archive: Archive, now: int) -> tuple[list[Reading], list[str]]:
                 passes[kind] = latest
                 add(read(archive, latest.time), latest.time, latest.interval)
     if queue := passes.get("queue"):
-        add(
-            [("snapshot_timestamp_seconds", {}, queue.time)], now
-        )  # it outlives the others, and tells why they are gone
+        # This gauge outlives the others, and shows why they are gone.
+        add([("snapshot_timestamp_seconds", {}, queue.time)], now)
         if slots := passes.get("slots"):
             with unless_incomplete():
                 add(_waiting(archive, queue.time, slots.time), *min(queue, slots)[:2])
     for summarise in _FROM_HISTORY:
         with unless_incomplete():
             add(summarise(archive, now), now)
-    # Prometheus refuses a series that is given twice, and two names can look the same once they are printable.
-    return list({(each.gauge, *each.labels.items()): each for each in readings}.values()), sorted(problems)
+    return list(readings.values()), sorted(problems)
 
 
 def _queues(archive: Archive, at: int) -> Iterator[Figure]:
@@ -113,9 +112,8 @@ def _schedds(archive: Archive, at: int) -> Iterator[Figure]:
     def trouble(row: Schedd) -> float:
         return max(not row.Answered, row.RecentDaemonCoreDutyCycle or 0, (row.PercentOfJobLimit or 0) / 100)
 
-    for row in nlargest(
-        MAX_DAEMONS_OR_SITES, rows_at(archive, "schedds", Schedd, at, term("Level", "schedd")), trouble
-    ):
+    rows = rows_at(archive, "schedds", Schedd, at, term("Level", "schedd"))
+    for row in nlargest(MAX_DAEMONS_OR_SITES, rows, trouble):
         labels = {"schedd": row.ScheddName}
         yield "schedd_answered", labels, row.Answered
         yield "schedd_duty_cycle_ratio", labels, row.RecentDaemonCoreDutyCycle
@@ -138,11 +136,10 @@ def _sites(archive: Archive, at: int) -> Iterator[Figure]:
 
 
 def _waiting(archive: Archive, queue_at: int, slots_at: int) -> Iterator[Figure]:
-    """Only sites with slots get series, since users can ask for sites of any name."""
+    """Yield the demand at each site that has slots. Other sites get no series, since users can name any site."""
     requests = all_of(term("Level", "request"), at_second(queue_at))
-    by_site = {
-        group.key[0]: group for group in group_by(archive, "queue", requests, ["Site"], [_IDLE_CORES, _IDLE_GPUS])
-    }
+    groups = group_by(archive, "queue", requests, ["Site"], [_IDLE_CORES, _IDLE_GPUS])
+    by_site = {group.key[0]: group for group in groups}
     for row in _largest_sites(archive, slots_at):
         waiting = [by_site[site] for site in (row.Site, ANY_SITE) if site in by_site]
         yield "site_waiting_cores", {"site": row.Site}, sum(group.total(_IDLE_CORES) for group in waiting)
@@ -168,19 +165,11 @@ def _negotiators(archive: Archive, at: int) -> Iterator[Figure]:
             yield "negotiation_age_seconds", labels, max(at - row.LastNegotiationCycleEnd0, 0)
 
 
-def _suspects(by: str, suspects: list[Suspect]) -> Iterator[Figure]:
-    for suspect in suspects[:MAX_SUSPECTS]:
+def _suspects(by: str, find: Callable[[Archive, Json], list[Suspect]], archive: Archive, now: int) -> Iterator[Figure]:
+    for suspect in find(archive, counted_in(archive, _last(HOUR, now)))[:MAX_SUSPECTS]:
         labels = {"by": by, "site": suspect.site, "host": suspect.host}
         yield "suspect_runs", labels, suspect.jobs
         yield "suspect_bad_runs", labels, suspect.failed
-
-
-def _failures(archive: Archive, now: int) -> Iterator[Figure]:
-    return _suspects("failures", failing_locations(archive, counted_in(archive, _last(HOUR, now))))
-
-
-def _evictions(archive: Archive, now: int) -> Iterator[Figure]:
-    return _suspects("evictions", evicting_locations(archive, counted_in(archive, _last(HOUR, now))))
 
 
 def _unused_gpus(archive: Archive, now: int) -> Iterator[Figure]:
@@ -190,7 +179,7 @@ def _unused_gpus(archive: Archive, now: int) -> Iterator[Figure]:
 
 
 def _endpoints(archive: Archive, now: int) -> Iterator[Figure]:
-    """The endpoints with the most failures. A cache has failed even if the next one delivered the file."""
+    """Yield the endpoints with the most failures. A cache has failed even if the next cache delivered the file."""
 
     def files_by(field: str, query: Json) -> Counter[str]:
         groups = group_by(archive, "transfers", all_of(_last(HOUR, now), exists(field), query), [field])
@@ -209,4 +198,5 @@ def _last(seconds: int, now: int) -> Json:
 
 
 _FROM_SNAPSHOTS = {"queue": _queues, "schedds": _schedds, "slots": _sites, "negotiators": _negotiators}
-_FROM_HISTORY = (_failures, _evictions, _unused_gpus, _endpoints)
+_SUSPECTS = partial(_suspects, "failures", failing_locations), partial(_suspects, "evictions", evicting_locations)
+_FROM_HISTORY = (*_SUSPECTS, _unused_gpus, _endpoints)

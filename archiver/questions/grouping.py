@@ -1,6 +1,7 @@
 """The one way to group documents: the server splits them by keys, and works out measures for each group.
 
-Groups are exact. A `terms` aggregation is not, since it adds up only each index's own top keys.
+Groups are exact, unlike a `terms` aggregation, which adds up only each index's own top keys.
+The calendar's periods are keys too, and begin in UTC.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,11 +17,13 @@ from archiver.records.fields import FieldType
 from archiver.store.archive import Archive
 from archiver.store.query import EVERYTHING, NEWEST_FIRST, TIME, Json, all_of, exists, term
 from archiver.store.search import Plan
-from archiver.store.searches import Composite, composite_buckets, plan_aggregate, run_alone
+from archiver.store.searches import plan_aggregate, run_alone
 
 
 @dataclass(frozen=True)
 class Period:
+    """A calendar unit, such as the day, that documents can be grouped by."""
+
     name: str  # as the servers' `calendar_interval` spells it
     label_form: str
     next_start: Callable[[int], int]  # from any time within a period
@@ -99,29 +102,42 @@ def group_by(
     page_size: int = 1000,
 ) -> Iterator[Group]:
     """Yield every group that has documents, in the order of its key. `newest` names the fields for `Group.newest`."""
-    if not (sources := _sources(keys)):
+    if not _sources(keys):
         wholes = run_alone(archive, plan_totals(kind, query, measures))
         yield from (Group((None,) * len(keys), whole._bucket) for whole in wholes if whole.count)
         return
     aggs = _aggregations(measures)
     if newest:
         aggs["newest"] = {"top_hits": {"size": 1, "sort": NEWEST_FIRST, "_source": list(newest)}}
-    for bucket in composite_buckets(archive, kind, query, sources, aggs, page_size):
-        yield _group(keys, bucket)
+    after: Json | None = {}
+    while after is not None:
+        groups, after = run_alone(archive, _plan_page(kind, query, keys, aggs, page_size, after))
+        yield from groups
 
 
 def plan_group_by(
     kind: str,
     query: Json,
     keys: Sequence[Key],
-    measures: Iterable[Metric],
+    measures: Sequence[Metric],
     take: Callable[[list[Group]], None],
     page_size: int,
 ) -> Plan[None]:
-    """Do as `group_by` does, in a plan. `take` is given the groups a page at a time."""
-    pages = Composite(kind, query, _sources(keys), _aggregations(measures), page_size)
-    while pages.has_more:
-        take([_group(keys, bucket) for bucket in pages.buckets_in((yield pages.next_search()))])
+    """Group as `group_by` does, but in a plan. `take` is given the groups a page at a time."""
+    after: Json | None = {}
+    while after is not None:
+        groups, after = yield from _plan_page(kind, query, keys, _aggregations(measures), page_size, after)
+        take(groups)
+
+
+def _plan_page(
+    kind: str, query: Json, keys: Sequence[Key], aggs: Json, size: int, after: Json
+) -> Plan[tuple[list[Group], Json | None]]:
+    """Get the groups that follow the key `after`, and the `after` of the next page if there may be one."""
+    composite = {"size": size, "sources": _sources(keys)} | ({"after": after} if after else {})
+    answer = yield from plan_aggregate(kind, query, {"groups": {"composite": composite, "aggs": aggs}})
+    groups = [_group(keys, bucket) for bucket in answer.get("groups", {}).get("buckets", ())]
+    return groups, answer["groups"]["after_key"] if len(groups) == size else None
 
 
 def plan_totals(
@@ -132,7 +148,7 @@ def plan_totals(
     chosen: Sequence[tuple[Any, ...]] = (),
     step: int = 0,
 ) -> Plan[list[Group]]:
-    """Return a group for each chosen key of the fields, and a last one for all other documents, even if empty.
+    """Return a group for each chosen key of the fields, and a last group for all other documents, even if empty.
 
     With a `step` in seconds, the measures are in `Group.steps`. There are no groups if the kind has no index.
     """
@@ -183,7 +199,7 @@ def _group(keys: Sequence[Key], bucket: Json) -> Group:
 
 @lru_cache(maxsize=2000)
 def _name(part: Aggregate | tuple[Condition, ...]) -> str:
-    """Name an aggregation after its content, so that measures share what they have in common."""
+    """Name an aggregation after its content, so that measures share their common aggregations."""
     return blake2b(repr(part).encode(), digest_size=6).hexdigest()
 
 

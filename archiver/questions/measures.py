@@ -127,13 +127,13 @@ class Metric:
     per: Aggregate | None = None
     factor: float = 1
     where: tuple[Condition, ...] = ()
-    trouble: float | None = None  # from this number up, it is shown in red
+    trouble: float | None = None  # from this number up, the value is shown in red
     given_key: str = ""
     given_unit: Unit | None = None
 
     @cached_property
     def key(self) -> str:
-        """The measure's name for programs. By default it is the label, as in `core_hours`."""
+        """The measure's name for programs. The default is made from the label, as in `core_hours`."""
         return self.given_key or "_".join(re.findall(r"[a-z0-9]+", self.label.lower()))
 
     @cached_property
@@ -189,7 +189,7 @@ def percentile(label: str, field: str, percent: int) -> Metric:
 
 
 def ratio(label: str, part: str, whole: str, key: str = "") -> Metric:
-    """The sum of one field as a share of the sum of another."""
+    """Return the sum of one field as a share of the sum of another."""
     return Metric(label, Aggregate("sum", part), Aggregate("sum", whole), given_key=key).checked()
 
 

@@ -1,4 +1,4 @@
-"""The names that the archive knows, and how far it reaches."""
+"""The names that the archive knows, and how far the archive reaches."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class Name(NamedTuple):
 
 @dataclass
 class Extent:
-    """When the newest job ended, and when the newest snapshot was taken. None if there is none."""
+    """When the newest job ended, and when the newest snapshot was taken. None if the archive has no such document."""
 
     newest_job: int | None
     newest_snapshot: int | None
@@ -60,20 +60,21 @@ def is_known(archive: Archive, key: str, name: str) -> bool:
 
 
 def names_like(archive: Archive, keys: Sequence[str], text: str, limit: int, now: int) -> list[Name]:
-    """Up to `limit` names for each key that hold the text in any letter case, those that start with it first."""
+    """Find up to `limit` names for each key that hold the text in any case. Names that start with it come first."""
     literal = "".join(f"\\{letter}" if letter in "\\*?" else letter for letter in text)
 
     def look(key: str, kind: str, pattern: str) -> Plan[list[Name]]:
         field = NAME_FIELDS[key]
         holds = {"wildcard": {field: {"value": pattern, "case_insensitive": True}}}
-        # Snapshots repeat the same names, so the latest ones are enough.
+        # Snapshots repeat the same names, so the latest snapshots are enough.
         query = all_of(holds, between(None if kind in JOB_KINDS else now - 24 * HOUR, None))
         aggs = {"names": {"terms": {"field": field, "size": limit}}}
-        found = yield Search(kind, query, aggs, {"size": 0, "terminate_after": _SAMPLE})
-        return [Name(key, each["key"]) for each in found.get("aggregations", {}).get("names", {}).get("buckets", ())]
+        answer = yield Search(kind, query, aggs, {"size": 0, "terminate_after": _SAMPLE})
+        buckets = answer.get("aggregations", {}).get("names", {}).get("buckets", ())
+        return [Name(key, bucket["key"]) for bucket in buckets if bucket["key"] not in (ANY_SITE, OTHER)]
 
     patterns = f"{literal}*", f"*{literal}*"
-    plans = [look(key, kind, each) for key in keys for kind in _kinds_with(key) for each in patterns]
-    found = {each for names in archive.run(plans) for each in names if each.name not in (ANY_SITE, OTHER)}
-    ranked = sorted(found, key=lambda each: (not each.name.lower().startswith(text.lower()), each.name))
-    return [each for key in keys for each in [each for each in ranked if each.key == key][:limit]]
+    plans = [look(key, kind, pattern) for key in keys for kind in _kinds_with(key) for pattern in patterns]
+    matches = {match for names in archive.run(plans) for match in names}
+    ranked = sorted(matches, key=lambda match: (not match.name.lower().startswith(text.lower()), match.name))
+    return [first for key in keys for first in [match for match in ranked if match.key == key][:limit]]

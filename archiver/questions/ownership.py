@@ -29,7 +29,7 @@ _IMPERSONAL_LEVELS = {
 
 
 def are_impersonal(keys_or_fields: Iterable[str]) -> bool:
-    """Whether a total that is filtered or split by these is still the pool's, and nobody's in particular."""
+    """Whether a total that is filtered or split by the keys or fields is still the pool's."""
     return all(FILTER_FIELDS.get(name, (name,))[0] in _IMPERSONAL_FIELDS for name in keys_or_fields)
 
 
@@ -37,21 +37,21 @@ def spellings_of(archive: Archive, user: str) -> list[str]:
     return PrivacyRules(archive.config.privacy).user_spellings(user)
 
 
-def names_users(kind: str) -> bool:
+def _names_users(kind: str) -> bool:
     return "UserName" in KINDS[kind].fields
 
 
-def is_pool_total(panel: Panel, wanted: Filter) -> bool:
+def is_pool_total(panel: Panel, job_filter: Filter) -> bool:
     rows = panel.rows
-    if not names_users(rows.kind) or rows.level in _IMPERSONAL_LEVELS.get(rows.kind, ()):
+    if not _names_users(rows.kind) or rows.level in _IMPERSONAL_LEVELS.get(rows.kind, ()):
         return True
-    return panel.type is not PanelType.LIST and are_impersonal([*wanted.names, *(key.field for key in panel.by)])
+    return panel.type is not PanelType.LIST and are_impersonal([*job_filter.names, *(key.field for key in panel.by)])
 
 
 def visible_to(user: str, config: Config) -> dict[str, Json]:
     """Return, for each kind, the query for the documents that exist for a user who sees only their own jobs."""
-    own = Filter({"user": [user]}).name_query(config)
+    of_user = Filter({"user": [user]}).name_query(config)
     return {
-        kind: any_of(own, terms("Level", _IMPERSONAL_LEVELS.get(kind, ()))) if names_users(kind) else EVERYTHING
+        kind: any_of(of_user, terms("Level", _IMPERSONAL_LEVELS.get(kind, ()))) if _names_users(kind) else EVERYTHING
         for kind in KINDS
     }

@@ -40,7 +40,7 @@ def plan_latest_pass(kind: str, times: TimeRange) -> Plan[SnapshotPass | None]:
 
 
 def plan_passes(kind: str, times: TimeRange, rolls_up: str = "") -> Plan[list[SnapshotPass]]:
-    """List the complete passes, oldest first. Those of the trends are the hours of the kind `rolls_up`."""
+    """List the complete passes, oldest first. The passes of the trends are the hours of the kind `rolls_up`."""
     of_kind = [term("Kind", rolls_up)] if rolls_up else []
     passes: dict[int, SnapshotPass] = {}
     while True:

@@ -12,7 +12,7 @@ from archiver.questions.measures import Is, Metric, count, measure
 from archiver.records.jobs.outcome import CAUSES_UNRELATED_TO_SITE
 from archiver.store.archive import Archive
 from archiver.store.query import EVERYTHING, Json, all_of, any_of, exists, term, terms
-from archiver.store.searches import aggregate
+from archiver.store.searches import plan_aggregate, run_alone
 
 FALSE_ALARM_CHANCE = 0.01  # for all the locations of one answer together
 MIN_FAILURE_RATIO = 2
@@ -52,7 +52,7 @@ class Suspect:
     failure_rate: float
     rate_elsewhere: float
     p_value: float
-    compared_with: str  # `sites`, the other ones; or `hosts`, the others of its site
+    compared_with: str  # `sites` for the other sites, or `hosts` for the other hosts of the same site
 
 
 @dataclass
@@ -62,13 +62,13 @@ class _FailureCounts:
     jobs: int = 0
     failed: int = 0
     other_jobs: int = 0
-    expected: float = 0  # its failures, had each task failed here as often as elsewhere
+    expected: float = 0  # the failures here, had each task failed here as often as elsewhere
 
     def p_value(self) -> float:
-        """The chance of so many failures at a sound location. It is 1 for too few to matter."""
+        """Return the chance of so many failures at a sound location, or 1 if the failures are too few to matter."""
         if self.failed < max(MIN_FAILURES, MIN_FAILURE_RATIO * self.expected):
             return 1
-        # The others' rate is weighted to this location's mix of tasks, or a large task would stand in for them all.
+        # The others' rate is weighted to this location's mix of tasks, or a large task would stand in for all tasks.
         other_failed = round(self.other_jobs * self.expected / self.jobs)
         return fisher_p_value(self.failed, self.jobs, self.failed + other_failed, self.jobs + self.other_jobs)
 
@@ -79,12 +79,12 @@ class _FailureCounts:
 
 
 def failing_locations(archive: Archive, query: Json) -> list[Suspect]:
-    """Find where jobs fail, by counting every task on every host. That suits only a short time range."""
+    """Find where jobs fail, by counting every task on every host. The counting suits only a short time range."""
     return find_suspects(_runs_by_task(archive, "jobs", _HAS_CAUSE, all_of(query, COUNTS_FOR_SITE_FAILURE_RATE)))
 
 
 def evicting_locations(archive: Archive, query: Json) -> list[Suspect]:
-    """Do the same for attempts that were cut short. A hold evicts a running job too."""
+    """Find where attempts are cut short. A hold evicts a running job too."""
     query = all_of(query, exists("Outcome"), but=[terms("Outcome", ("Removed", "Unknown"))])
     return find_suspects(
         _runs_by_task(archive, "attempts", count("Evicted", Is("Outcome", ("Evicted", "Held"))), query)
@@ -105,15 +105,17 @@ def search_suspects(archive: Archive, query: Json) -> list[Suspect]:
         "sites": _most_failures("Site"),
         "host_count": {"cardinality": {"field": "Host"}},
     }
-    screened = aggregate(archive, "jobs", query, {"all": {"filter": EVERYTHING, "aggs": screening | _FAILED}})
+    whole = {"all": {"filter": EVERYTHING, "aggs": screening | _FAILED}}
+    screened = run_alone(archive, plan_aggregate("jobs", query, whole))
     if not screened or (everything := screened["all"])["failed"]["value"] < MIN_FAILURES:
         return []
     on_hosts = terms("Host", _standing_out(everything, "hosts")[:MAX_HOSTS])
     # A bad location may have ruined only tasks that are small in the whole.
     locations = [on_hosts, *(term("Site", site) for site in _standing_out(everything, "sites")[:MAX_SITES])]
     by_location = {"locations": {"filters": {"filters": locations}, "aggs": {"tasks": screening["tasks"]}}}
-    at_locations = aggregate(archive, "jobs", all_of(query, any_of(*locations)), by_location)["locations"]["buckets"]
-    tasks = {bucket["key"] for part in (everything, *at_locations) for bucket in part["tasks"]["buckets"]}
+    at_locations = run_alone(archive, plan_aggregate("jobs", all_of(query, any_of(*locations)), by_location))
+    parts = everything, *at_locations["locations"]["buckets"]
+    tasks = {bucket["key"] for part in parts for bucket in part["tasks"]["buckets"]}
     query = all_of(query, any_of(terms("Task", sorted(tasks)), all_of(but=[exists("Task")])))
     by_host = any_of(on_hosts, all_of(but=[exists("Host")]))  # a job with no host did not run on the other hosts
     runs = _runs_by_task(archive, "jobs", _HAS_CAUSE, all_of(query, by_host), all_of(query, but=[by_host]))
@@ -125,7 +127,7 @@ def _most_failures(field: str) -> Json:
 
 
 def _standing_out(everything: Json, kind: str) -> list[str]:
-    """The hosts or sites, first those whose failures lie the most standard deviations above the average."""
+    """Rank the hosts or sites by how many standard deviations their failures lie above the average."""
     rate = everything["failed"]["value"] / everything["doc_count"]
 
     def excess(location: Json) -> float:
@@ -138,7 +140,7 @@ def _standing_out(everything: Json, kind: str) -> list[str]:
 def _runs_by_task(
     archive: Archive, kind: str, bad: Metric, by_host: Json, on_other_hosts: Json | None = None
 ) -> list[list[Runs]]:
-    """Count each task's runs and bad runs: those of `by_host` by host, and those of `on_other_hosts` by site."""
+    """Count each task's runs and bad runs: by host for the query `by_host`, and by site for `on_other_hosts`."""
     runs, keys = defaultdict(list), ["Task", "SubTask", "Site"]
     for query, fields in ((by_host, [*keys, "Host"]), (on_other_hosts, keys)):
         for group in group_by(archive, kind, query, fields, [bad], page_size=_PAGE) if query else ():
@@ -150,30 +152,24 @@ def _runs_by_task(
 def find_suspects(tasks: list[list[Runs]], all_hosts: int = 0) -> list[Suspect]:
     """Compare hosts within their site, and then sites, task by task: a broken task makes no site a suspect.
 
-    A site is judged without its bad hosts, and must still stand out without the worst of the others.
-    `all_hosts` is the number of hosts that those in `tasks` were picked from.
+    A site is judged without its bad hosts, and must still stand out without its worst remaining host.
+    `all_hosts` is the number of hosts that the hosts in `tasks` were picked from.
     """
-    hosts = {
-        location: counts_here for location, counts_here in _compare_hosts(tasks).items() if location[1] != OTHER_HOSTS
-    }
+    hosts = {location: counts for location, counts in _compare_hosts(tasks).items() if location[1] != OTHER_HOSTS}
     limit = FALSE_ALARM_CHANCE / max(max(len(hosts), all_hosts) + len(_compare_sites(tasks)), 1)
-    suspects = [
-        counts_here.suspect(*location, "hosts")
-        for location, counts_here in hosts.items()
-        if counts_here.p_value() <= limit
-    ]
+    suspects = [counts.suspect(*location, "hosts") for location, counts in hosts.items() if counts.p_value() <= limit]
     bad_hosts = {(suspect.site, suspect.host) for suspect in suspects}
     tasks = [[runs for runs in task if (runs.site, runs.host) not in bad_hosts] for task in tasks]
-    for location, counts_here in _compare_sites(tasks).items():
-        if counts_here.p_value() <= limit:
-            culprit = _site_or_its_worst_host(tasks, counts_here.suspect(*location, "sites"))
+    for location, counts in _compare_sites(tasks).items():
+        if counts.p_value() <= limit:
+            culprit = _site_or_its_worst_host(tasks, counts.suspect(*location, "sites"))
             if culprit and culprit.p_value <= limit:
                 suspects.append(culprit)
     return sorted(suspects, key=lambda suspect: (suspect.p_value, suspect.kind == "site"))
 
 
 def _site_or_its_worst_host(tasks: list[list[Runs]], suspect: Suspect) -> Suspect | None:
-    """A black hole takes so many of its site's jobs that too few may be left on other hosts to compare it with."""
+    """Blame the site, or else its worst host. A black hole may leave other hosts too few jobs for a comparison."""
     site = suspect.site
     failures: Counter[str] = Counter()
     for runs in (runs for task in tasks for runs in task):
@@ -202,11 +198,11 @@ def _compare_hosts(tasks: list[list[Runs]]) -> dict[Location, _FailureCounts]:
 
 
 def _compare_sites(
-    tasks: list[list[Runs]], counts: Callable[[Runs], bool] = lambda _: True
+    tasks: list[list[Runs]], keep: Callable[[Runs], bool] = lambda _: True
 ) -> dict[Location, _FailureCounts]:
     evidence: defaultdict[Location, _FailureCounts] = defaultdict(_FailureCounts)
     for task in tasks:
-        _compare([runs._replace(host=None) for runs in task if runs.site and counts(runs)], evidence)
+        _compare([runs._replace(host=None) for runs in task if runs.site and keep(runs)], evidence)
     return evidence
 
 
@@ -219,8 +215,8 @@ def _compare(task: list[Runs], evidence: defaultdict[Location, _FailureCounts]) 
     all_jobs, all_failed = jobs.total(), failed.total()
     for location, jobs_here in jobs.items():
         if other_jobs := all_jobs - jobs_here:
-            counts_here = evidence[location]
-            counts_here.jobs += jobs_here
-            counts_here.failed += failed[location]
-            counts_here.other_jobs += other_jobs
-            counts_here.expected += jobs_here * (all_failed - failed[location]) / other_jobs
+            counts = evidence[location]
+            counts.jobs += jobs_here
+            counts.failed += failed[location]
+            counts.other_jobs += other_jobs
+            counts.expected += jobs_here * (all_failed - failed[location]) / other_jobs

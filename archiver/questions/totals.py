@@ -1,4 +1,4 @@
-"""The jobs that a total counts, and what an answer must say of the others."""
+"""The jobs that a total counts, and what an answer must say of the other jobs."""
 
 from dataclasses import dataclass
 
@@ -23,7 +23,7 @@ class LeftOut:
 
 
 def left_out_classes(count_mirrors: bool) -> Is:
-    """The condition for the jobs and attempts that totals leave out, in commands and saved objects alike."""
+    """Return the condition for the jobs and attempts that totals leave out, in commands and saved objects alike."""
     return Is("UsageClass", ("no_slot",) if count_mirrors else ("no_slot", "mirror"))
 
 
@@ -32,8 +32,8 @@ def counted_in(archive: Archive, query: Json) -> Json:
     return all_of(query, but=[left_out_classes(archive.config.records.count_mirrors).query])
 
 
-def has_more_jobs_than(archive: Archive, wanted: Filter, limit: int) -> bool:
-    search = Search("jobs", wanted.query(archive.config), options={"size": 0, "track_total_hits": limit + 1})
+def has_more_jobs_than(archive: Archive, job_filter: Filter, limit: int) -> bool:
+    search = Search("jobs", job_filter.query(archive.config), options={"size": 0, "track_total_hits": limit + 1})
     return bool(archive.search(search)["hits"]["total"]["value"] > limit)
 
 

@@ -1,17 +1,16 @@
-"""Builders for the server's query language. A user's text only ever becomes a value in these, never syntax."""
+"""Builders for the server's query language. A user's text becomes only a value, never syntax."""
 
 from collections.abc import Iterable
 from functools import reduce
 from typing import Any
 
 from archiver.core.times import ALL_TIME, NO_TIME, TimeRange
-from archiver.records.fields import SCHEMA_VERSION
 
 Json = dict[str, Any]
 
 TIME = "@timestamp"
 EVERYTHING: Json = {"match_all": {}}
-# Each filter by name, with the fields that it searches. The first is the one that panels group by.
+# Each filter by name, with the fields that it searches. Panels group by the first field.
 # A line here gives the commands an option, and the dashboards a control.
 FILTER_FIELDS = {
     "site": ("Site",),
@@ -34,7 +33,7 @@ class _Bounded(Json):
 
 
 def times_of(query: Json) -> TimeRange:
-    """Return a range that holds every match. Only `between` narrows it, within any `all_of` and `any_of`."""
+    """Return a range that holds every match. Only `between` narrows the range, within any `all_of` and `any_of`."""
     return query.times if isinstance(query, _Bounded) else ALL_TIME
 
 
@@ -69,7 +68,7 @@ def any_of(*clauses: Json) -> Json:
 
 
 def between(since: int | None, until: int | None) -> Json:
-    """Documents from `since` up to, but not including, `until`. None leaves that end open."""
+    """Match documents from `since` up to, but not including, `until`. None leaves that end open."""
     bounds = {name: time for name, time in (("gte", since), ("lt", until)) if time is not None}
     query = {"range": {TIME: {**bounds, "format": "epoch_second"}}} if bounds else EVERYTHING
     return _Bounded(query, TimeRange(since, until))
@@ -84,7 +83,5 @@ def order(field: str, direction: str = "asc") -> Json:
 
 
 NOTHING: Json = _Bounded({"match_none": {}}, NO_TIME)
-WITHOUT_DATE: Json = _Bounded(all_of(but=[exists(TIME)]), TimeRange(0, 1))  # they are filed under the time 0
-# Records that need `reprocess`. This also matches those stored before the mapping was updated.
-OLDER_SCHEMA = all_of(but=[{"range": {"archived.schema_version": {"gte": SCHEMA_VERSION}}}])
+WITHOUT_DATE: Json = _Bounded(all_of(but=[exists(TIME)]), TimeRange(0, 1))  # such documents are filed under the time 0
 OLDEST_FIRST, NEWEST_FIRST = [order(TIME)], [order(TIME, "desc")]

@@ -12,16 +12,16 @@ T = TypeVar("T")
 
 
 class Wants(Enum):
-    """Which matches the answer rests on. An index that can hold none of those may be out of reach."""
+    """The matches that an answer depends on. An index that cannot hold such a match may be out of reach."""
 
     ALL = auto()
-    NEWEST = auto()  # the first hit, when they are sorted by `NEWEST_FIRST`
+    NEWEST = auto()  # the first hit, when hits are sorted by `NEWEST_FIRST`
     ANY = auto()  # only whether there is a match
 
 
 @dataclass(frozen=True)
 class Search:
-    """A search over the indices of one kind, or over one `index` of them. `options` are such as `size` and `sort`."""
+    """A search over the indices of one kind, or over one such `index`. `options` holds `size`, `sort` and the like."""
 
     kind: str
     query: Json = field(default_factory=lambda: EVERYTHING)
@@ -40,6 +40,6 @@ class Search:
         return times
 
 
-# A function that needs one search after another: it yields each, is sent its answer, and returns its result.
+# A generator that yields one search after another, is sent the answer to each search, and returns a result.
 # `Archive.run` sends the searches of several plans together.
 Plan = Generator[Search, Json, T]

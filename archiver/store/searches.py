@@ -1,6 +1,6 @@
 """The usual shapes of search, with only what every server offers and the `read` privilege allows."""
 
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Mapping
 from contextlib import closing
 from functools import cache, reduce
 from typing import Any, TypeVar, cast
@@ -26,12 +26,8 @@ def run_alone(archive: Archive, plan: Plan[T]) -> T:
         return cast(T, finished.value)
 
 
-def aggregate(archive: Archive, kind: str, query: Json, aggs: Json) -> Json:
-    """Return the results of the aggregations. They are empty when the kind has no index yet."""
-    return run_alone(archive, plan_aggregate(kind, query, aggs))
-
-
 def plan_aggregate(kind: str, query: Json, aggs: Json) -> Plan[Json]:
+    """Get the results of the aggregations. The results are empty when the kind has no index yet."""
     return dict((yield Search(kind, query, aggs)).get("aggregations", {}))
 
 
@@ -40,13 +36,9 @@ def count(archive: Archive, kind: str, query: Json, index: str | None = None) ->
     return int(archive.search(search)["hits"]["total"]["value"])
 
 
-def plan_has_any(kind: str, query: Json) -> Plan[bool]:
-    answer = yield Search(kind, query, options={"size": 0, "terminate_after": 1}, wants=Wants.ANY)
-    return bool(answer["hits"]["total"]["value"])
-
-
 def has_any(archive: Archive, kind: str, query: Json) -> bool:
-    return run_alone(archive, plan_has_any(kind, query))
+    search = Search(kind, query, options={"size": 0, "terminate_after": 1}, wants=Wants.ANY)
+    return bool(archive.search(search)["hits"]["total"]["value"])
 
 
 def may_have_any(archive: Archive, kind: str, query: Json) -> bool:
@@ -67,7 +59,7 @@ def newest(archive: Archive, kind: str, query: Json, **options: Any) -> Json | N
 
 
 def plan_first_and_last_time(kind: str, query: Json) -> Plan[tuple[int, int] | None]:
-    """Find the earliest and latest `@timestamp` of the matching documents, in epoch seconds. None if none has one."""
+    """Find the earliest and latest `@timestamp` of the matches, in epoch seconds. None if all are undated."""
     times = (yield from plan_aggregate(kind, query, {"times": {"stats": {"field": TIME}}})).get("times", {})
     return (int(times["min"]) // 1000, int(times["max"]) // 1000) if times.get("count") else None
 
@@ -77,7 +69,7 @@ def first_and_last_time(archive: Archive, kind: str, query: Json) -> tuple[int, 
 
 
 def doc_values(archive: Archive, kind: str, query: Json, types: Mapping[str, FieldType]) -> Generator[Json]:
-    """Yield these fields of every matching document. Unlike `documents`, it spares the server from decompressing them.
+    """Yield the given fields of every matching document, which the server then need not decompress.
 
     A list comes back sorted, a date in epoch seconds, and text that is too long to be searched not at all.
     """
@@ -93,7 +85,7 @@ def doc_values(archive: Archive, kind: str, query: Json, types: Mapping[str, Fie
 
 
 def documents(archive: Archive, kind: str, query: Json, page_size: int = 1000, **options: Any) -> Generator[Json]:
-    """Yield every matching document. One that was stored in its minimal form is unpacked, if `raw` is fetched."""
+    """Yield every matching document. A document in the minimal form is unpacked, if `raw` is fetched."""
     for hit in archive.scan(Search(kind, query, options=options), page_size):
         yield full_body(hit.get("_source", {}))
 
@@ -105,7 +97,7 @@ def read_as(model: type[R], document: Json) -> R:
 
 @cache
 def _blank(model: type[Record]) -> Record:
-    """Copying this is many times quicker than constructing a model. Stored documents need no validation."""
+    """Return an empty record. Copying a record is many times quicker than constructing and validating one."""
     return model.model_construct()
 
 
@@ -115,44 +107,3 @@ def records(
     """Yield every matching document in its model."""
     with closing(documents(archive, kind, query, page_size, **options)) as stored:
         yield from (read_as(model, document) for document in stored)
-
-
-class Composite:
-    """Pages through a bucket for each combination of the fields' values. A missing value is None in `key`.
-
-    In place of a field's name, a source of the composite aggregation may be given.
-    """
-
-    def __init__(self, kind: str, query: Json, fields: Iterable[str | Json], aggs: Json | None, page_size: int) -> None:
-        sources = [
-            {field: {"terms": {"field": field, "missing_bucket": True}}} if isinstance(field, str) else field
-            for field in fields
-        ]
-        self._kind, self._query, self._aggs = kind, query, aggs or {}
-        self._composite: Json = {"size": page_size, "sources": sources}
-        self.has_more = True
-
-    def next_search(self) -> Search:
-        return Search(self._kind, self._query, {"groups": {"composite": self._composite, "aggs": self._aggs}})
-
-    def buckets_in(self, answer: Json) -> list[Json]:
-        """Return the buckets in the answer to `next_search`, and move on to the next page."""
-        page = answer.get("aggregations", {}).get("groups", {})
-        buckets: list[Json] = page.get("buckets", [])
-        self.has_more = len(buckets) == self._composite["size"]
-        self._composite = self._composite | {"after": page.get("after_key")}
-        return buckets
-
-
-def composite_buckets(
-    archive: Archive,
-    kind: str,
-    query: Json,
-    fields: Iterable[str | Json],
-    aggs: Json | None = None,
-    page_size: int = 1000,
-) -> Iterator[Json]:
-    """Yield every bucket of a `Composite`, however many."""
-    pages = Composite(kind, query, fields, aggs, page_size)
-    while pages.has_more:
-        yield from pages.buckets_in(archive.search(pages.next_search()))

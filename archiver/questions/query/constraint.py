@@ -21,6 +21,8 @@ _OWN_AD = frozenset({"my", "self", "root", "toplevel"})
 _NOT_ATTRIBUTES = _OWN_AD | {"target", "other", "parent", "currenttime"}
 _SLOT_OR_CLOCK = re.compile(rf"({STRING})|(?<![\w.])(?:(?:target|other)\.\w+|(currenttime\b|time\(\)))", re.IGNORECASE)
 _CONTEXT_CHARACTERS = 30
+_OPEN, _CLOSE = Token("(", "(", 0), Token(")", ")", 0)
+_LONGEST_CHAIN = 16
 FUNCTIONS = """
     absTime allCompare anyCompare argsToList avg bool ceil ceiling countMatches debug envV1ToV2 eval
     evalInEachContext floor formatTime identicalMember ifThenElse int interval isAbstime isBoolean isClassAd isError
@@ -34,13 +36,13 @@ FUNCTIONS = """
 
 
 class Constraint:
-    """`names` are the attributes that it reads, in lower case and as typed. With `reads_any`, it may read others."""
+    """A parsed expression. `names` lists the attributes that are read, unless `reads_any` is set."""
 
     def __init__(self, text: str) -> None:
-        bindings()  # it gives `classad2` the tools' dialect: MY, CurrentTime, and functions such as stringListSize
+        bindings()  # the import gives `classad2` the tools' dialect: MY, CurrentTime, and functions such as stringListSize
         try:
             self.tokens = tokenise(text)
-            self._tree = classad2.ExprTree(f"({' '.join(_sources(with_short_chains(self.tokens)))}) ? true : false")
+            self._tree = classad2.ExprTree(f"({' '.join(_sources(_with_short_chains(self.tokens)))}) ? true : false")
         except TooLongError as error:
             remedy = "Use a range of values or member(ClusterId, {1, 2, 3}), or run one query for each part."
             raise UsageError(f"--constraint is too long: {error}", remedy) from None
@@ -54,7 +56,7 @@ class Constraint:
         self.functions: dict[str, str] = {}
         self.reads_any = False
         self._find_names()
-        self.unsafe_records = 0  # those with an attribute that it reads, and that could not be evaluated
+        self.unsafe_records = 0  # records in which a needed attribute could not be evaluated
         self._now = int(time.time())
         self.accepts({})  # most expressions that are too deep are so for any ad, and can be refused at once
 
@@ -74,7 +76,7 @@ class Constraint:
         self.reads_any |= not self.functions.keys().isdisjoint(("eval", "unparse", "unresolved"))
 
     def accepts(self, values: Mapping[str, Any]) -> bool:
-        """Whether it is true for an ad of these values."""
+        """Return whether the constraint is true for an ad of the given values."""
         try:
             ad = classad2.ClassAd(_fitted(dict(values)))
         except CLASSAD_ERRORS:
@@ -89,14 +91,14 @@ class Constraint:
             ) from None
 
     def scope_in(self, document: Json, derived: Mapping[str, Any]) -> dict[str, Any]:
-        """Return the values that it reads in a job's whole document. The ad's own come before the `derived`."""
-        own = {name.lower(): value for name, value in attributes_of(document).items()}
+        """Return the values that the constraint reads in a job's document. The ad's attributes override `derived`."""
+        attributes = {name.lower(): value for name, value in attributes_of(document).items()}
         texts = {name.lower(): text for name, text in document.get("expressions", {}).items()}
-        wanted = own.keys() | texts.keys() if self.reads_any else self.names.keys()
-        scope = {**derived, **{name: own[name] for name in wanted & own.keys()}}
-        if pending := wanted & texts.keys() - own.keys():
-            expressions = {name: self._without_slot(texts[name]) for name in texts.keys() - own.keys()}
-            results = values_without_slot(Ad(own, expressions), sorted(pending))
+        needed = attributes.keys() | texts.keys() if self.reads_any else self.names.keys()
+        scope = {**derived, **{name: attributes[name] for name in needed & attributes.keys()}}
+        if pending := needed & texts.keys() - attributes.keys():
+            expressions = {name: self._without_slot(texts[name]) for name in texts.keys() - attributes.keys()}
+            results = values_without_slot(Ad(attributes, expressions), sorted(pending))
             unsafe = pending - results.keys()
             self.unsafe_records += not unsafe.isdisjoint(self.names)
             # Reading an attribute that refers to itself fails the whole constraint, as a cycle does in HTCondor.
@@ -107,7 +109,7 @@ class Constraint:
 
     def _without_slot(self, text: str) -> Expression:
         """Parse an ad's expression, with the slot's attributes undefined and the clock stopped."""
-        fixed = _SLOT_OR_CLOCK.sub(lambda found: found[1] or (str(self._now) if found[2] else "undefined"), text)
+        fixed = _SLOT_OR_CLOCK.sub(lambda match: match[1] or (str(self._now) if match[2] else "undefined"), text)
         try:
             parsed = parse_old(f"({fixed})")  # with brackets, even a constant stays an expression
         except UnparsableError:
@@ -116,7 +118,7 @@ class Constraint:
 
 
 def _fitted(value: Any) -> Any:
-    """HTCondor's integers end at 2^63, and JSON's do not."""
+    """Turn the integers that HTCondor cannot hold, those past 2^63, into floats."""
     if type(value) is list:
         return list(map(_fitted, value))
     if type(value) is dict:
@@ -129,7 +131,7 @@ def _text_of(name: str) -> str:
 
 
 def _sources(tokens: list[Token]) -> Iterator[str]:
-    """Yield the tokens for `classad2`. It is given values only, so `unparse(NAME)` first looks for the stored text."""
+    """Yield the tokens for `classad2`, which gets only values. So `unparse(NAME)` first looks for the stored text."""
     position = 0
     while position < len(tokens):
         call = tokens[position : position + 4]
@@ -143,18 +145,14 @@ def _sources(tokens: list[Token]) -> Iterator[str]:
 
 def _syntax_error(text: str, problem: str, position: int) -> UsageError:
     before = text[max(position - _CONTEXT_CHARACTERS, 0) : position].strip()
-    place = f"at character {position + 1}" + (f", after `{before}`" if before else "")
+    where = f"at character {position + 1}" + (f", after `{before}`" if before else "")
     return UsageError(
-        f"--constraint has a syntax error {place}: {problem}",
+        f"--constraint has a syntax error {where}: {problem}",
         """Write it as for condor_history, such as 'Owner == "ann" && ExitCode != 0'.""",
     )
 
 
-_OPEN, _CLOSE = Token("(", "(", 0), Token(")", ")", 0)
-_LONGEST_CHAIN = 16
-
-
-def outermost(tokens: list[Token]) -> Iterator[int]:
+def _outermost(tokens: list[Token]) -> Iterator[int]:
     """Yield the positions of the tokens that are inside no bracket, and of the brackets that close the outermost."""
     depth = 0
     for position, token in enumerate(tokens):
@@ -164,33 +162,33 @@ def outermost(tokens: list[Token]) -> Iterator[int]:
 
 
 def split(tokens: list[Token], sign: str) -> list[list[Token]]:
-    cuts = [position for position in outermost(tokens) if tokens[position].kind == sign]
+    cuts = [position for position in _outermost(tokens) if tokens[position].kind == sign]
     return [tokens[start + 1 : end] for start, end in zip([-1, *cuts], [*cuts, len(tokens)], strict=True)]
 
 
 def is_bracketed(tokens: list[Token]) -> bool:
-    return bool(tokens) and tokens[0].kind == "(" and next(outermost(tokens)) == len(tokens) - 1
+    return bool(tokens) and tokens[0].kind == "(" and next(_outermost(tokens)) == len(tokens) - 1
 
 
 def is_conditional(tokens: list[Token]) -> bool:
     """Return whether the outermost operator is `?`, which binds less tightly than `||`."""
-    return any(tokens[position].kind in ("?", "?:") for position in outermost(tokens))
+    return any(tokens[position].kind in ("?", "?:") for position in _outermost(tokens))
 
 
-def with_short_chains(tokens: list[Token]) -> list[Token]:
+def _with_short_chains(tokens: list[Token]) -> list[Token]:
     """Return an equal expression in which long chains of `||` or `&&` are grouped by brackets.
 
     `classad2` recurses once for each operand of a chain, and gives up at about 400.
     """
     if len(arguments := split(tokens, ",")) > 1:
-        return _joined([with_short_chains(each) for each in arguments], ",")
+        return _joined([_with_short_chains(argument) for argument in arguments], ",")
     for sign in () if is_conditional(tokens) else ("||", "&&"):
         if len(operands := split(tokens, sign)) > 1:
-            return _chain([with_short_chains(each) for each in operands], sign)
+            return _chain([_with_short_chains(operand) for operand in operands], sign)
     result: list[Token] = []
-    for start, end in pairwise([0, *(position + 1 for position in outermost(tokens))]):
+    for start, end in pairwise([0, *(position + 1 for position in _outermost(tokens))]):
         part = tokens[start:end]
-        result += [_OPEN, *with_short_chains(part[1:-1]), _CLOSE] if is_bracketed(part) else part
+        result += [_OPEN, *_with_short_chains(part[1:-1]), _CLOSE] if is_bracketed(part) else part
     return result
 
 

@@ -40,7 +40,7 @@ class _Part(NamedTuple):
 
 
 class ConstraintSearch:
-    """`query` finds every match. If `is_exact`, all else that it finds is among the `unsure`."""
+    """`query` finds every match. If `is_exact`, any other document that `query` finds is among the `unsure`."""
 
     def __init__(self, tokens: list[Token], searchable: Callable[[str], Searchable | None]) -> None:
         self._searchable = searchable
@@ -51,10 +51,10 @@ class ConstraintSearch:
     def _translate(self, tokens: list[Token], depth: int) -> _Part:
         if depth < _MAX_DEPTH and not is_conditional(tokens):
             if len(operands := split(tokens, "||")) > 1:
-                parts = [self._translate(each, depth + 1) for each in operands]
+                parts = [self._translate(operand, depth + 1) for operand in operands]
                 return _both([part.negated() for part in parts]).negated()
             if len(operands := split(tokens, "&&")) > 1:
-                return _both([self._translate(each, depth + 1) for each in operands])
+                return _both([self._translate(operand, depth + 1) for operand in operands])
             if is_bracketed(tokens):
                 return self._translate(tokens[1:-1], depth)
             if tokens[0].kind == "!" and _is_one_operand(tokens[1:]):
@@ -69,7 +69,7 @@ class ConstraintSearch:
             return _Part(EVERYTHING, NOTHING) if constant else _Part(NOTHING, EVERYTHING)
         if name := _name(tokens):
             field = self._searchable(name)
-            is_number = field and any(each.kind in _KINDS[int] for each in field.types.values())
+            is_number = field and any(type_.kind in _KINDS[int] for type_ in field.types.values())
             return self._comparison(name, "!=", 0) if is_number else self._comparison(name, "==", True)
         if _is_call(tokens) and tokens[0].text.lower() == "isundefined" and (name := _name(tokens[2:-1])):
             return self._comparison(name, "=?=", None)
@@ -78,9 +78,8 @@ class ConstraintSearch:
                 left, right = tokens[:position], tokens[position + 1 :]
                 if name := _name(left):
                     return self._comparison(name, token.kind, _constant(right))
-                return (
-                    self._comparison(name, _MIRRORED[token.kind], _constant(left)) if (name := _name(right)) else None
-                )
+                name = _name(right)
+                return self._comparison(name, _MIRRORED[token.kind], _constant(left)) if name else None
         return None
 
     def _comparison(self, name: str, operator: str, value: Any) -> _Part | None:
@@ -92,11 +91,11 @@ class ConstraintSearch:
         if value is _NO_CONSTANT or not is_comparable or not (field := self._searchable(name)):
             return None
         kinds = _KINDS.get(type(value), ())
-        alike = {path: each.kind for path, each in field.types.items() if each.kind in kinds}
+        alike = {path: type_.kind for path, type_ in field.types.items() if type_.kind in kinds}
         true = _any([_matching(path, kind, operator, value) for path, kind in alike.items()])
         if value is None:
             true, unsure = all_of(but=map(exists, field.types)), []
-        elif operator != "=?=":  # with a value of another type, it is a conversion or an error
+        elif operator != "=?=":  # with a value of another type, the comparison is a conversion or an error
             unsure = [exists(path) for path in field.types if path not in alike]
         else:  # 5 is not 5.0, which the server cannot tell apart
             unsure = [true] if type(value) is float or "double" in alike.values() else []
@@ -115,7 +114,7 @@ def _both(parts: list[_Part]) -> _Part:
 
 
 def _matching(path: str, kind: str, operator: str, value: Any) -> Json:
-    """The search for `==`, `=?=`, `>` or `>=`."""
+    """Return the search for `==`, `=?=`, `>` or `>=`."""
     if kind == "keyword":  # both HTCondor and the server ignore the case of ASCII letters only
         return term(path, {"value": value, "case_insensitive": operator == "=="})
     if kind == "boolean":
@@ -141,18 +140,18 @@ def _is_one_operand(tokens: list[Token]) -> bool:
 
 
 def _name(tokens: list[Token]) -> str | None:
-    """The attribute in `NAME` or `MY.NAME`, in lower case."""
+    """Return the attribute in `NAME` or `MY.NAME`, in lower case."""
     kinds = [token.kind for token in tokens]
     is_name = kinds == ["name"] or (kinds == ["name", ".", "name"] and tokens[0].text.lower() == "my")
     return tokens[-1].text.lower() if is_name else None
 
 
 def _constant(tokens: list[Token]) -> Any:
-    """The value of a constant that the server can compare exactly. `undefined` is None."""
+    """Return the value of a constant that the server can compare exactly. `undefined` is None."""
     kinds, text = [token.kind for token in tokens], tokens[-1].text
     if kinds in (["number"], ["-", "number"]) and float(text) < MAX_EXACT_INTEGER:
         return (int(text) if text.isdecimal() else float(text)) * (-1 if kinds[1:] else 1)
-    # Matching without case takes the server a step for each byte, and it allows only so many.
+    # Matching without case takes the server a step for each byte, and the steps are limited.
     if kinds == ["string"] and len(text.encode()) < KEYWORD_CHARACTERS // 8:
         return text
     return _CONSTANTS.get(text, _NO_CONSTANT) if kinds == ["constant"] else _NO_CONSTANT

@@ -30,7 +30,7 @@ def period_field(name: str) -> NamedField:
 
 
 def check_summable(field: NamedField) -> None:
-    if field.types and not any(each.kind in _NUMBERS for each in field.types.values()):
+    if field.types and not any(type_.kind in _NUMBERS for type_ in field.types.values()):
         raise UsageError(
             f"with --group-by, the --fields are summed, and {field.name} is not numeric",
             "Move it to --group-by, or leave it out.",
@@ -64,7 +64,7 @@ def group_rows(
 def _counted_parts(
     selection: Selection, keys: Sequence[NamedField], summed: Sequence[NamedField], progress: Progress
 ) -> Generator[Part]:
-    """Yield the parts that totals count. Tallying the others here makes them follow the constraint too."""
+    """Yield the parts that totals count. The other parts are tallied here, where the constraint applies too."""
     names = "UsageClass", FAILED_JOBS.of.field, CORE_HOURS.of.field
     class_key, *tallied = (selection.names.resolve(name, "--group-by") for name in names)
     classes = left_out_classes(selection.archive.config.records.count_mirrors).values
@@ -82,7 +82,7 @@ def _counted_parts(
 def _parts(
     selection: Selection, keys: Sequence[NamedField], summed: Sequence[NamedField], progress: Progress
 ) -> Generator[Part]:
-    """Have the server sum the documents that it can, and fetch the rest one by one."""
+    """Have the server sum the plain documents, and fetch the other documents one by one."""
     fields, rest = [*keys, *summed], selection.query
     is_searchable = all(selection.is_searchable(field) and field.name.lower() != TIME for field in fields)
     if selection.is_exact and is_searchable and len(fields) <= _MAX_FIELDS:

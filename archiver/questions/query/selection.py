@@ -1,7 +1,7 @@
 """The records that a filter and a constraint select, for `query`.
 
-Most documents are plain: their fields show all that the constraint reads, so only those fields are fetched. The others
-are fetched whole, and their ads are rebuilt.
+Most documents are plain: their fields show all that the constraint reads, so only those fields are fetched. Other
+documents are fetched whole, and their ads are rebuilt.
 """
 
 import contextlib
@@ -39,25 +39,27 @@ _SINGLE_VALUES = frozenset({"keyword", "long", "double", "boolean", "date"})
 
 @dataclass(kw_only=True)
 class SelectionNotes:
-    """What the reader should know of the selection. Each name is given with the nearest that exists, if any."""
+    """What the reader should know of the selection. Each name is given with the nearest known name, if any."""
 
     unknown_names: dict[str, str | None]
     unknown_functions: dict[str, str | None]
     shadowed_fields: list[str]  # some ads have an attribute of that name
     pseudonymised_names: list[str]
     unsafe_records: int
-    empty_indices: str | None  # their pattern, if they hold no record at all
+    empty_indices: str | None  # the kind's index pattern, if the indices hold no record
     left_out: list[LeftOut]
     noun: str  # for one record
 
 
 class Selection:
-    def __init__(self, archive: Archive, kind: str, wanted: Filter, constraint: Constraint | None) -> None:
-        self.archive, self.kind, self.names = archive, kind, FieldNames(archive, kind, wanted.times)
-        self._wanted, self._constraint = wanted, constraint
+    """The records of one kind that match a filter and a constraint."""
+
+    def __init__(self, archive: Archive, kind: str, job_filter: Filter, constraint: Constraint | None) -> None:
+        self.archive, self.kind, self.names = archive, kind, FieldNames(archive, kind, job_filter.times)
+        self._constraint = constraint
         typed = constraint.names if constraint else {}
-        self._read = {name: found for name in typed if (found := self.names.find(name))}
-        self.query = wanted.query(archive.config)
+        self._read = {name: field for name in typed if (field := self.names.find(name))}
+        self.query = job_filter.query(archive.config)
         self.is_exact = True  # whether `query` finds nothing but matches, outside the `unsure`
         self.unsure: list[Json] = []
         self.left_out: dict[str, LeftOut] = {}  # by class, once the records have been grouped
@@ -78,14 +80,14 @@ class Selection:
         return Searchable(field.types if field else {}, self._unsure_of(name))
 
     def is_searchable(self, field: NamedField) -> bool:
-        """Whether the server holds the field's value in every document but those of `not_shown`."""
-        is_single = all(each.kind in _SINGLE_VALUES for each in field.types.values())
+        """Whether the server holds the field's value in every document that `not_shown` does not find."""
+        is_single = all(type_.kind in _SINGLE_VALUES for type_ in field.types.values())
         return is_single and not field.is_promoted and self.names.is_mapped_alike(field)
 
     def not_shown(self, field: NamedField) -> Json:
         """Find the documents in which the field's value may be another than a search sees."""
         absent = all_of(but=map(exists, field.types))
-        if self.kind not in JOB_KINDS:  # they have no note of what cannot be searched
+        if self.kind not in JOB_KINDS:  # other kinds have no note of what cannot be searched
             return absent
         unnoted = term("flags", "minimal")
         noted = [term(f"archived.{note}", field.stored_name.lower()) for note in ("unsearchable", "hook_fields")]
@@ -106,7 +108,7 @@ class Selection:
     def hits(
         self, fields: Sequence[NamedField] | None, progress: Progress, query: Json | None = None
     ) -> Generator[Json]:
-        """Yield the hit of each selected record, with at least these fields, or whole. A few come newest first.
+        """Yield the hit of each selected record, whole or with at least `fields`. Small selections come newest first.
 
         `query` narrows the selection.
         """
@@ -124,7 +126,7 @@ class Selection:
         if self.unsure:
             parts.append(self._scan(all_of(query, unsure), True, sort, self._accepts_whole))
         try:
-            merged = heapq.merge(*parts, key=lambda each: -each[0]["sort"][0]) if sort else chain(*parts)
+            merged = heapq.merge(*parts, key=lambda pair: -pair[0]["sort"][0]) if sort else chain(*parts)
             for done, (hit, is_selected) in enumerate(merged):
                 if not done % _NARROW_PAGE:
                     progress(done, total)
@@ -146,7 +148,7 @@ class Selection:
 
     def _has_true_doc_values(self, field: NamedField) -> bool:
         """Doc values return 5 as 5.0, so among doubles they serve only derived fields that no constraint reads here."""
-        is_double = any(each.kind == "double" for each in field.types.values())
+        is_double = any(type_.kind == "double" for type_ in field.types.values())
         return self.is_searchable(field) and (not is_double or (self.is_exact and _is_derived_real(field)))
 
     def _scan_doc_values(self, query: Json, fields: list[NamedField]) -> Generator[tuple[Json, bool]]:
@@ -189,12 +191,12 @@ class Selection:
         return constraint.accepts(constraint.scope_in(document, values) if self.kind in JOB_KINDS else values)
 
     def notes(self) -> SelectionNotes:
-        """Call it once the records have been read."""
+        """Return the notes, which are complete only after the records have been read."""
         constraint, known = self._constraint, set(map(str.lower, FUNCTIONS))
         names, functions = (constraint.names, constraint.functions) if constraint else ({}, {})
         derived = [field for field in self._read.values() if field.stored_name in DerivedFields.model_fields]
         config, kind = self.archive.config, self.kind
-        privacy = PrivacyRules(config.privacy)
+        privacy, has_records = PrivacyRules(config.privacy), may_have_any(self.archive, kind, EVERYTHING)
         return SelectionNotes(
             left_out=[self.left_out[name] for name in sorted(self.left_out, reverse=True)],
             noun=kind.removesuffix("s"),
@@ -205,9 +207,7 @@ class Selection:
             shadowed_fields=[field.stored_name for field in derived if self.names.custom(field.name).types],
             pseudonymised_names=[typed for name, typed in names.items() if privacy.is_pseudonymised(name)],
             unsafe_records=constraint.unsafe_records if constraint else 0,
-            empty_indices=None
-            if may_have_any(self.archive, kind, EVERYTHING)
-            else index_pattern(config.index_prefix, kind),
+            empty_indices=None if has_records else index_pattern(config.index_prefix, kind),
         )
 
 

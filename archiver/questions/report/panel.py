@@ -1,4 +1,4 @@
-"""The model of a panel and of a dashboard. A panel that cannot be drawn is refused when it is declared."""
+"""The model of a panel and of a dashboard. A panel that cannot be drawn is refused on declaration."""
 
 import re
 from dataclasses import dataclass, replace
@@ -35,7 +35,7 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True)
 class PanelSource:
-    """Which documents a panel reads. `source` says what feeds them."""
+    """Which documents a panel reads. `source` says what writes the documents."""
 
     kind: str
     source: str
@@ -44,7 +44,7 @@ class PanelSource:
     where: tuple[Condition, ...] = ()
     has_zero_rows: bool = False  # every key has a row in every pass, even at zero
     many_sites: bool = False  # a row counts at each of several sites, so sites do not add up
-    is_total: bool = False  # of jobs or attempts, so only those that totals count are read
+    is_total: bool = False  # of jobs or attempts, so only the documents that totals count are read
     count_mirrors: bool = False
     rolls_up: str = ""  # for trends, the kind of snapshot that these rows are of
 
@@ -63,7 +63,7 @@ class PanelSource:
         return level + self.where + counted
 
     def type_of(self, field: str) -> str:
-        """The field's type in the mapping."""
+        """Return the field's type in the mapping."""
         return str(KINDS[self.kind].fields[field].mapping["type"])
 
 
@@ -80,7 +80,7 @@ class PanelType(StrEnum):
 class Panel:
     """A tile, chart or table of `values`, split `by` columns whose keys are ranked by `rank` or the first value.
 
-    Keys are ranked by the aggregate `of`, so a ratio is ranked by its numerator. Those past `size` are added up.
+    Keys are ranked by the aggregate `of`, so a ratio is ranked by its numerator. Keys past `size` are added up.
 
     A sum over snapshots is never taken across passes. On a time axis it is the mean of each bucket's passes.
     Other panels read the latest pass, unless `whole_range` is set, which allows no sum.
@@ -94,11 +94,11 @@ class Panel:
     size: int = 10
     width: int = GRID_COLUMNS // 2
     help: str = ""
-    unit: str = ""  # of the value axis, when the values share one that their labels do not give
+    unit: str = ""  # of the value axis, when the values share a unit that their labels do not give
     whole_range: bool = False
-    is_context: bool = False  # for comparison with filtered panels, so Lens shows it whatever the filters
+    is_context: bool = False  # for comparison with filtered panels, so Lens ignores the filters
     rank: Metric | None = None
-    window: int = 0  # seconds before the end of the time range that it covers, in place of the range
+    window: int = 0  # seconds before the end of the time range that the panel covers, in place of the range
 
     def __post_init__(self) -> None:
         check_fields(f"the panel {self.title!r}, on {self.rows.kind},", self.fields, [self.rows.kind])
@@ -121,7 +121,7 @@ class Panel:
         raise ValueError(f"the panel {self.title!r} {fault}")
 
     def counting(self, count_mirrors: bool) -> "Panel":
-        """The panel under a site's setting of `records.count_mirrors`."""
+        """Return the panel under a site's setting of `records.count_mirrors`."""
         return replace(self, rows=replace(self.rows, count_mirrors=count_mirrors)) if self.rows.is_total else self
 
     @property
@@ -195,7 +195,7 @@ class Panel:
 
 
 def _with_named_outcomes(panel: Panel) -> Panel:
-    """Give a stack of outcomes one value for each. Kibana lets a value have a fixed colour, but not a key."""
+    """Give a stack of outcomes one value for each outcome. Kibana lets a value have a fixed colour, but not a key."""
     if panel.type is not PanelType.STACK or [key.field for key in panel.by] != ["Outcome"]:
         return panel
     if panel.rows.kind not in JOB_KINDS:
@@ -213,8 +213,9 @@ class Dashboard:
     title: str
     question: str
     panels: tuple[Panel, ...]
-    span: int = DAY  # of the time range that it opens with
-    controls: tuple[Column, ...] = ()  # fields that Kibana offers as filters, besides those of `FILTER_FIELDS`
+    span: int = DAY  # of the time range that the dashboard opens with
+    controls: tuple[Column, ...] = ()  # fields that Kibana offers as filters, besides the keys of `FILTER_FIELDS`
+    saved_only: tuple[Panel, ...] = ()  # panels for what only Kibana would not otherwise say
     filter_hint: str = ""  # which filter to set, for a reader who has set none
 
     @property
@@ -223,28 +224,19 @@ class Dashboard:
 
     @property
     def totalled_jobs(self) -> PanelSource | None:
-        """The jobs that its totals are about, before any are left out. None if it has no such total."""
+        """The jobs that the dashboard's totals are about, before any are left out. None without such a total."""
         totals = [panel.rows for panel in self.panels if panel.rows.is_total and panel.rows.kind == "jobs"]
         if not totals:
             return None
-        shared = tuple(each for each in totals[0].where if all(each in rows.where for rows in totals))
+        shared = tuple(test for test in totals[0].where if all(test in rows.where for rows in totals))
         return replace(totals[0], where=shared, is_total=False)
 
     def as_saved(self, count_mirrors: bool) -> "Dashboard":
-        """The dashboard for Kibana, with a panel for what `report` says in notes."""
+        """Return the dashboard for Kibana, with panels for what `report` says in notes and warnings."""
         panels = [_with_named_outcomes(panel.counting(count_mirrors)) for panel in self.panels]
         if jobs := self.totalled_jobs:
             left_out, by = jobs.only(left_out_classes(count_mirrors)), (Column("UsageClass", "Why"),)
             why = "no_slot: the schedd ran it. mirror: it repeats another job's usage."
-            panels.append(
-                Panel(
-                    PanelType.TABLE,
-                    "Left out of the totals",
-                    left_out,
-                    (JOBS, CORE_HOURS),
-                    by,
-                    width=GRID_COLUMNS,
-                    help=why,
-                )
-            )
-        return replace(self, panels=tuple(panels))
+            table = Panel(PanelType.TABLE, "Left out of the totals", left_out, (JOBS, CORE_HOURS), by, help=why)
+            panels.append(replace(table, width=GRID_COLUMNS))
+        return replace(self, panels=(*panels, *self.saved_only))

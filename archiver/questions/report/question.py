@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import pairwise
 from statistics import median
-from typing import NamedTuple
 
 from archiver.core.errors import UsageError
 from archiver.core.text import first_few
@@ -30,7 +29,7 @@ from archiver.store.archive import Archive, SearchCache
 from archiver.store.query import NEWEST_FIRST, NOTHING, TIME, Json, all_of, between, terms
 from archiver.store.search import Plan, Search
 
-REST, OTHER_ROW = "(rest)", "Other"  # the series and the row that add up the keys past the top ones
+REST, OTHER_ROW = "(rest)", "Other"  # the series and the row that add up the keys past the top keys
 MAX_POINTS = 100  # on a time axis
 _MAX_NAMES = 5
 _KEYS_PER_PAGE, _ROWS_PER_PAGE = 10_000, 1000
@@ -74,20 +73,15 @@ def step_for(span: float, points: int, at_least: float = 0, multiple_of: float =
     return next((step for step in steps if step % multiple_of == 0), steps[0])
 
 
-class _PassesKey(NamedTuple):
-    """Which passes a panel needs."""
+_PassesKey = tuple[str, str, bool]  # a kind, the kind that it rolls up, and whether only the latest pass is needed
 
-    kind: str
-    rolls_up: str
-    only_latest: bool
 
-    @classmethod
-    def of(cls, panel: Panel) -> "_PassesKey":
-        return cls(panel.rows.kind, panel.rows.rolls_up, panel.is_latest)
+def _passes_key(panel: Panel) -> _PassesKey:
+    return panel.rows.kind, panel.rows.rolls_up, panel.is_latest
 
 
 class PanelReader:
-    """Answers panels for one time range. `names` are those of a `Filter`.
+    """Answers panels for one time range. `names` is as in a `Filter`.
 
     With `paging`, a table or list has that page of all its rows, in place of its top rows.
     """
@@ -109,7 +103,7 @@ class PanelReader:
         self._rows_of = cache(_rows_of)  # a month has thousands of passes
 
     def answers(self, panels: Sequence[Panel]) -> list[PanelAnswer]:
-        """Answer the panels together, which takes a few requests however many they are."""
+        """Answer the panels together, which takes a few requests for any number of panels."""
         run, count_mirrors = self.archive.run, self.archive.config.records.count_mirrors
         new = {panel: panel.counting(count_mirrors) for panel in panels if panel not in self._answers}
         charted = {panel.rows.kind for panel in new.values() if panel.over_time}
@@ -118,18 +112,19 @@ class PanelReader:
             zip(kinds, run([plan_better_trends(kind, self._filter.times) for kind in kinds]), strict=True)
         )
         drawn = (self._stand_in(panel) or panel for panel in new.values())
-        keys = sorted({_PassesKey.of(panel) for panel in drawn if _is_about_passes(panel)} - self._passes.keys())
+        keys = sorted({_passes_key(panel) for panel in drawn if _is_about_passes(panel)} - self._passes.keys())
         self._passes.update(zip(keys, run(list(map(self._plan_passes, keys))), strict=True))
         self._answers.update(zip(new, run(list(map(self._from_best_source, new.values()))), strict=True))
         return [self._answers[panel] for panel in panels]
 
     def _plan_passes(self, key: _PassesKey) -> Plan[list[SnapshotPass]]:
-        if key.only_latest:
-            latest = yield from plan_latest_pass(key.kind, self._filter.times)
+        kind, rolls_up, only_latest = key
+        if only_latest:
+            latest = yield from plan_latest_pass(kind, self._filter.times)
             passes = [latest] if latest else []
         else:
-            passes = yield from plan_passes(key.kind, self._filter.times, key.rolls_up)
-        if key.kind == "health":  # a source that fails still has its row there
+            passes = yield from plan_passes(kind, self._filter.times, rolls_up)
+        if kind == "health":  # a source that fails still has its row there
             return [snapshot._replace(answered=True, missing=frozenset()) for snapshot in passes]
         return passes
 
@@ -137,7 +132,7 @@ class PanelReader:
         return self._trends_end.get(panel.rows.kind) if panel.over_time else None
 
     def _stand_in(self, panel: Panel) -> Panel | None:
-        """Return the same panel of the trends, if those serve the time range better and have its figures."""
+        """Return the same panel of the trends, if the trends serve the time range better and have the figures."""
         names = self._filter.only(panel.rows.filters).names
         return from_trends(panel, names, names.get("site", ())) if self._end_of_trends(panel) else None
 
@@ -195,7 +190,7 @@ class PanelReader:
         return answer
 
     def _passes_for(self, answer: PanelAnswer, schedds: Sequence[str]) -> list[SnapshotPass]:
-        panel, passes = answer.panel, self._passes[_PassesKey.of(answer.panel)]
+        panel, passes = answer.panel, self._passes[_passes_key(answer.panel)]
         if panel.is_latest and passes:
             answer.snapshot = iso_time(passes[-1].time)
             if panel.rows.level == PASS:
@@ -232,9 +227,8 @@ class PanelReader:
         if passes:
             # A bucket narrower than the time between passes would show gaps where nothing is missing.
             start = passes[0].time
-            spacing = median(
-                [later.time - snapshot.time for snapshot, later in pairwise(passes)] or [passes[0].interval]
-            )
+            gaps = [later.time - earlier.time for earlier, later in pairwise(passes)]
+            spacing = median(gaps or [passes[0].interval])
         # Counts of passes are level only in buckets that hold a whole number of them.
         whole = passes[-1].interval if passes and panel.rows.level == PASS else 0
         step = answer.step = step_for(self.until - start, self.points, spacing, whole or 1)
@@ -243,12 +237,8 @@ class PanelReader:
             return
         axis = _Axis(panel, range(start - start % step, self.until, step), passes)
         if passes and panel.rows.level != PASS:
-            lacking = [
-                snapshot
-                for snapshot in self._passes[_PassesKey.of(panel)]
-                if snapshot.missing_sources(names.get("schedd", ()))
-            ]
-            starts = {snapshot.time - snapshot.time % step for snapshot in lacking}
+            taken, schedds = self._passes[_passes_key(panel)], names.get("schedd", ())
+            starts = {snapshot.time - snapshot.time % step for snapshot in taken if snapshot.missing_sources(schedds)}
             answer.incomplete = [iso_time(at) for at in axis.starts if at in starts]
         if panel.by:
             series = axis.split_series(groups)
@@ -288,7 +278,7 @@ def _plan_first_groups(
 
 
 def _plan_shown_groups(panel: Panel, query: Json, names: FilterValues, step: int = 0) -> Plan[list[Group]]:
-    """Choose the panel's top keys, and then get the values of each, and of all other documents together."""
+    """Choose the panel's top keys, and then get the values of each key, and of all other documents together."""
     fields, chosen = [column.field for column in panel.by], []
     if fields:
         top, _ = yield from _plan_first_groups(panel, query, names, Paging(size=panel.size))
@@ -316,12 +306,12 @@ def _fill_page(answer: PanelAnswer, query: Json, names: FilterValues, paging: Pa
 
 
 def _rows_of(passes: Sequence[SnapshotPass]) -> Json:
-    """The query for these passes' rows. It leaves out a pass that is still being written, or was cut short."""
+    """Return the query for the rows of complete passes, without a pass that is being written or was cut short."""
     return terms(PASS_TIME, (iso_time(snapshot.time) for snapshot in passes))
 
 
 def _hours_of(hours: Sequence[SnapshotPass]) -> Json:
-    """The query for the trends of these hours. A list of five years of hours would be a megabyte long."""
+    """Return the query for the trends of the hours, as a range. A list of five years of hours would take a megabyte."""
     return between(hours[0].time, hours[-1].time + 1) if hours else NOTHING
 
 
@@ -342,6 +332,8 @@ def _is_about_passes(panel: Panel) -> bool:
 
 @dataclass
 class _Axis:
+    """The time buckets of a chart. Turns groups into series, with one number for each bucket."""
+
     panel: Panel
     starts: range
     passes: list[SnapshotPass] | None
@@ -367,31 +359,30 @@ class _Axis:
             [key] = group.key
             name = NO_VALUE if key in (None, "") else str(round_cell(key))
             series.append((name, self.series(group, value, [name] if column.field == "ScheddName" else [])))
-        if self.panel.type is PanelType.STACK and other.count:
-            series.append((REST, self.series(other, value)))
-        if self.panel.type is PanelType.STACK:
-            series = [(name, numbers) for name, numbers in series if any(numbers)] or series
-        return series
+        if self.panel.type is not PanelType.STACK:
+            return series
+        series += [(REST, self.series(other, value))] if other.count else []
+        return [(name, numbers) for name, numbers in series if any(numbers)] or series
 
 
-def rows_of_panel(archive: Archive, panel: Panel, wanted: Filter, paging: Paging) -> PanelAnswer:
+def rows_of_panel(archive: Archive, panel: Panel, job_filter: Filter, paging: Paging) -> PanelAnswer:
     """Read one page of all the rows of a table, a list or bars."""
-    since, until = wanted.times.since or 0, wanted.times.until or int(time.time()) + 1
-    return PanelReader(archive, since, until, wanted.names, paging=paging).answers([panel])[0]
+    since, until = job_filter.times.since or 0, job_filter.times.until or int(time.time()) + 1
+    return PanelReader(archive, since, until, job_filter.names, paging=paging).answers([panel])[0]
 
 
 def answer_dashboards(
-    archive: Archive, dashboards: Sequence[Dashboard], wanted: Filter, points: int = MAX_POINTS
+    archive: Archive, dashboards: Sequence[Dashboard], job_filter: Filter, points: int = MAX_POINTS
 ) -> ReportAnswer:
     """Answer every panel. An open time range ends now, and has the length that each dashboard opens with."""
-    since, until = wanted.times.since, wanted.times.until or int(time.time()) + 1
+    since, until = job_filter.times.since, job_filter.times.until or int(time.time()) + 1
     TimeRange(since, until).checked()
     archive = replace(archive, cache=archive.cache or SearchCache(math.inf))  # dashboards share searches
     readers: dict[int, PanelReader] = {}
     answers = []
     for dashboard in dashboards:
         start = max(until - dashboard.span, 0) if since is None else since
-        reader = readers.setdefault(start, PanelReader(archive, start, until, wanted.names, points))
+        reader = readers.setdefault(start, PanelReader(archive, start, until, job_filter.names, points))
         panels = reader.answers(dashboard.panels)
         answers.append(DashboardAnswer(dashboard, start, until, panels, reader.left_out(dashboard)))
-    return ReportAnswer(wanted.names, answers)
+    return ReportAnswer(job_filter.names, answers)

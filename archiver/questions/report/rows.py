@@ -11,11 +11,11 @@ from archiver.questions.report.panel import Panel
 from archiver.records.kinds import KINDS
 
 NO_VALUE = "(none)"
-MAX_ROWS = 10_000  # that can be reached in one order; the servers allow no more in a list
+MAX_ROWS = 10_000  # rows that can be reached in one order; the servers allow no more in a list
 
 
 class Paging(NamedTuple):
-    """Which rows of a table are wanted. Without a `column`, they keep the table's own order."""
+    """A page of the rows of a table. Without a `column`, the rows keep the table's own order."""
 
     column: int | None = None
     descending: bool = False
@@ -63,7 +63,7 @@ def cells_of(group: Group, panel: Panel) -> list[Cell]:
 
 
 class Ranking:
-    """The order of a panel's groups, which need the `measures`. The first value stands in for an unknown rank."""
+    """The order of a panel's groups, which need the `measures`. A group without a rank is ranked by its first value."""
 
     def __init__(self, panel: Panel) -> None:
         self.measures = [Metric(value.label, value.of) for value in (panel.ranking, panel.values[0])]

@@ -37,7 +37,7 @@ def trend_rows(kind: str, level: str) -> PanelSource:
 
 
 def from_trends(panel: Panel, filters: Collection[str], sites: Collection[str]) -> Panel | None:
-    """Return the same chart on the trends. None if they lack one of its fields, or of the filters that apply to it."""
+    """Return the same chart on the trends. None if the trends lack a field that the chart or its filters need."""
     kind, level = panel.rows.kind, _SAME_SUMS.get((panel.rows.kind, panel.rows.level or ""))
     if level is None or any(part.operation != "sum" for value in panel.values for part in value.parts):
         return None
@@ -45,13 +45,13 @@ def from_trends(panel: Panel, filters: Collection[str], sites: Collection[str]) 
     fields = {"Level", *keys, *ROLL_UPS[kind].gauges, *(("Tier", "Country") if "Site" in keys else ())}
     if not fields.issuperset(unranked.fields) or not set(filters).issubset(rows.filters):
         return None
-    if panel.rows.many_sites and len(sites) != 1:  # a job that may run at two of them would count twice
+    if panel.rows.many_sites and len(sites) != 1:  # a job that may run at two of the sites would count twice
         return None
     return replace(unranked, rows=rows.only(*panel.rows.where))
 
 
 def plan_better_trends(kind: str, times: TimeRange) -> Plan[int | None]:
-    """Find the end of the trends of a kind, if they serve this range better than its snapshots."""
+    """Find the end of the trends of a kind, if the trends serve the time range better than the snapshots do."""
     passes = all_of(term("Level", PASS), between(*times))
     if not (trends := (yield from plan_first_and_last_time(TRENDS, all_of(passes, term("Kind", kind))))):
         return None

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from archiver.core.times import HOUR
 from archiver.questions import measures
 from archiver.questions.grouping import Group
-from archiver.questions.measures import Aggregate, Below, Is, Metric, Unit, count, total
+from archiver.questions.measures import Aggregate, Below, Is, Metric, Unit, check_fields, count, total
 from archiver.store.query import Json
 
 Amounts = Mapping[str, float]
@@ -23,7 +23,7 @@ _WASTES = {
     "wasted_memory": (measures.MEMORY_EFFICIENCY, "MemoryEff"),
 }
 _SHORT_JOBS = count("Short jobs", Is("Outcome", _EXITED), Below("LastRunWallClockHr", SHORT_SECONDS / HOUR))
-# The figures of a row, by key. Each is made of amounts: sums of fields, or the few that `amounts_of` derives.
+# The figures of a row, by key. Each is made of amounts: sums of fields, or the few that `_amounts_of` derives.
 FIGURES = {
     figure.key: figure
     for figure in (
@@ -38,24 +38,51 @@ FIGURES = {
 }
 Figures = dict[str, float | None]  # by the keys of `FIGURES`; None where nothing was measured
 
-HELD = ("CoreHr", "GpuHr", "MemoryGiBHr")
-USED_CPU = ("CumulativeCpuTimeHr", "CpuEffUsedHr")
-COUNTS = ("jobs", "short_jobs", "Starts", "Holds")  # these belong to the job's end, and are never shared out
+# Amounts are named after the measures' fields, which were checked against the schema.
+_CORES, _GOOD_CORES = measures.CORE_HOURS.of.field, measures.GOOD_CORE_HOURS.of.field
+_CPU, _WASTED_CORES = measures.CPU_HOURS.of.field, measures.WASTED_CORE_HOURS.of.field
+_MEASURED_CPU, _MEASURED_CORES = measures.CPU_EFFICIENCY.fields
+STARTS = measures.STARTS_PER_JOB.of.field
+_HELD = (_CORES, measures.GPU_HOURS.of.field, measures.MEMORY_HOURS.of.field)
+_USED_CPU = (_CPU, _MEASURED_CPU)
+_COUNTS = ("jobs", "short_jobs", STARTS, measures.HOLDS_PER_JOB.of.field)  # belong to the job's end, and to no run
 AMOUNT_NAMES = tuple(dict.fromkeys(part.field or "jobs" for figure in FIGURES.values() for part in figure.parts))
 SUMMED_FIELDS = tuple(name for name in AMOUNT_NAMES if name not in (*_WASTES, "jobs", "short_jobs"))
-FIELDS_READ = (*SUMMED_FIELDS, "Outcome", "LastRunWallClockHr")
 
 
-def has_exited(job: Json) -> bool:
-    return job.get("Outcome") in _EXITED
+class _Timing(NamedTuple):
+    """The fields of a job or attempt that say when it ran and how it ended. A missing field has its default."""
+
+    document: Json
+    RecordTime: int = 0
+    JobStartDate: int = 0
+    JobCurrentStartDate: int = 0
+    WallClockHr: float = 0
+    LastRunWallClockHr: float | None = None
+    CommittedWallClockHr: float = 0
+    CpuTimeHr: float | None = None
+    Outcome: str = ""
+
+    @classmethod
+    def of(cls, document: Json) -> "_Timing":
+        return cls(document, **{name: document[name] for name in TIMING_FIELDS if name in document})
+
+    @property
+    def attempt_start(self) -> int:
+        return round(self.RecordTime - self.WallClockHr * HOUR)
 
 
-def amounts_of(job: Json) -> dict[str, float]:
-    amounts = {field: job.get(field, 0) for field in SUMMED_FIELDS}
+TIMING_FIELDS = _Timing._fields[1:]
+check_fields("usage", TIMING_FIELDS, ["jobs"])
+
+
+def _amounts_of(job: _Timing) -> dict[str, float]:
+    amounts = {field: job.document.get(field, 0) for field in SUMMED_FIELDS}
     for waste, (efficiency, _) in _WASTES.items():
         used, held = efficiency.parts
         amounts[waste] = max(amounts[held.field] - amounts[used.field], 0)
-    is_short = has_exited(job) and job.get("LastRunWallClockHr", 1) < SHORT_SECONDS / HOUR
+    last_run = job.LastRunWallClockHr
+    is_short = job.Outcome in _EXITED and last_run is not None and last_run < SHORT_SECONDS / HOUR
     return amounts | {"jobs": 1, "short_jobs": int(is_short)}
 
 
@@ -68,7 +95,7 @@ AMOUNT_MEASURES = (*_SUMS.values(), *chain(*_WASTE_SUMS.values()), _SHORT_JOBS)
 
 
 def amounts_in(group: Group) -> dict[str, float]:
-    """Return the sum of `amounts_of` over a group's jobs. The group needs the `AMOUNT_MEASURES`."""
+    """Return the sum of `_amounts_of` over a group's jobs. The group needs the `AMOUNT_MEASURES`."""
     amounts = {field: group.total(field_sum) for field, field_sum in _SUMS.items()}
     amounts |= {waste: group.total(held) - group.total(used) for waste, (used, held) in _WASTE_SUMS.items()}
     return amounts | {"jobs": group.count, "short_jobs": group.total(_SHORT_JOBS)}
@@ -84,30 +111,29 @@ def figures_of(amounts: Amounts) -> Figures:
     return {key: value_of(figure) for key, figure in FIGURES.items()}
 
 
-RUN_FIELDS = (
-    *("GlobalJobId", "RecordTime", "JobStartDate", "JobCurrentStartDate"),
-    *("WallClockHr", "CommittedWallClockHr", "CpuTimeHr"),
-)
-
-
 class Part(NamedTuple):
     """Amounts that are spread evenly over a stretch of time."""
 
     start: float
     end: float
     amounts: Amounts
-    attempt: Json | None = None  # says where it ran, if the job's own record does not
-    is_assumed: bool = False  # it stands for earlier runs that are not archived
+    attempt: Json | None = None  # says where the run was, if the job's own record does not
+    is_assumed: bool = False  # the part stands for earlier runs that are not archived
 
 
-def parts_of(job: Json, attempts: Sequence[Json]) -> Iterator[Part]:
-    """The job's counts, its last run and its earlier runs. They add up to the job, and lie between its dates."""
-    amounts, end = amounts_of(job), job.get("RecordTime", 0)
-    yield Part(end, end, {name: amounts.pop(name) for name in COUNTS})
-    wall = job.get("WallClockHr", 0) * HOUR
-    last = min(job.get("LastRunWallClockHr", 0) * HOUR, wall)
-    last_start = (last and job.get("JobCurrentStartDate")) or end - last
-    first = min(job.get("JobStartDate") or last_start - (wall - last), end)
+def parts_of(document: Json, attempts: Sequence[Json]) -> Iterator[Part]:
+    """Yield a job's counts, its last run and its earlier runs. The parts add up to the job, and lie within its dates.
+
+    Every part of an undated job is at the time 0.
+    """
+    job = _Timing.of(document)
+    amounts, end = _amounts_of(job), job.RecordTime
+    starts = amounts[STARTS]
+    yield Part(end, end, {name: amounts.pop(name) for name in _COUNTS})
+    wall = job.WallClockHr * HOUR
+    last = min((job.LastRunWallClockHr or 0) * HOUR, wall)
+    last_start = (last and job.JobCurrentStartDate) or end - last
+    first = min(job.JobStartDate or last_start - (wall - last), end) if end else 0
 
     def within(start: float, stop: float) -> tuple[float, float]:
         return min(max(start, first), end), min(max(stop, first), end)
@@ -119,57 +145,53 @@ def parts_of(job: Json, attempts: Sequence[Json]) -> Iterator[Part]:
     in_last = _in_last_run(job, amounts, last / wall, earlier)
     yield Part(*within(last_start, last_start + last), in_last)
     rest = {name: amounts[name] - in_last[name] for name in amounts}
-    is_complete = bool(earlier) and len(earlier) >= job.get("Starts", 0) - bool(last)
-    *of_attempts, unarchived = _divide(job, rest, 1 - last / wall, earlier, is_complete=is_complete)
+    is_complete = bool(earlier) and len(earlier) >= starts - bool(last)
+    cores = amounts[_CORES] / job.WallClockHr or 1
+    *of_attempts, unarchived = _divide(rest, cores, (wall - last) / HOUR, earlier, is_complete=is_complete)
     for attempt, share in zip(earlier, of_attempts, strict=True):
-        yield Part(*within(_start(attempt), attempt["RecordTime"]), share, attempt)
+        yield Part(*within(attempt.attempt_start, attempt.RecordTime), share, attempt.document)
     if any(unarchived.values()):
-        yield Part(*within(first, last_start), unarchived, is_assumed=job.get("Starts", 0) > 1)
+        yield Part(*within(first, last_start), unarchived, is_assumed=starts > 1)
 
 
-def _start(attempt: Json) -> int:
-    return round(float(attempt["RecordTime"] - attempt["WallClockHr"] * HOUR))
-
-
-def _earlier_attempts(attempts: Sequence[Json], last_start: float) -> list[Json]:
-    """The runs before the last. One run can have several records: after a reconnect, or from a startd too."""
-    runs: list[Json] = []
-    timed = (each for each in attempts if each.get("WallClockHr") and "RecordTime" in each)
-    for attempt in sorted(timed, key=lambda each: (_start(each), -each["WallClockHr"])):
-        middle = (_start(attempt) + attempt["RecordTime"]) / 2
-        if middle < last_start and not (runs and middle <= runs[-1]["RecordTime"]):
+def _earlier_attempts(attempts: Sequence[Json], last_start: float) -> list[_Timing]:
+    """Return one attempt for each run before the last. A reconnect or a startd can add a second record of a run."""
+    runs: list[_Timing] = []
+    timed = (attempt for attempt in map(_Timing.of, attempts) if attempt.WallClockHr and attempt.RecordTime)
+    for attempt in sorted(timed, key=lambda attempt: (attempt.attempt_start, -attempt.WallClockHr)):
+        middle = (attempt.attempt_start + attempt.RecordTime) / 2
+        if middle < last_start and not (runs and middle <= runs[-1].RecordTime):
             runs.append(attempt)
     return runs
 
 
-def _in_last_run(job: Json, amounts: Amounts, share_of_wall: float, earlier: Sequence[Json]) -> dict[str, float]:
-    last = dict(amounts) | {name: amounts[name] * share_of_wall for name in HELD}
-    for name in USED_CPU:
-        last[name] = min(job.get("CpuTimeHr", amounts[name] * share_of_wall), amounts[name]) if share_of_wall else 0
-    good = amounts["CommittedCoreHr"]
-    if good and not has_exited(job):  # a removed job kept only what it had checkpointed, in whichever run
-        good *= max(1 - sum(each.get("CommittedWallClockHr", 0) for each in earlier) / job["CommittedWallClockHr"], 0)
-    last["CommittedCoreHr"] = min(good, last["CoreHr"])
-    last["CpuEffHeldHr"] = min(amounts["CpuEffHeldHr"], last["CoreHr"])
-    last["CpuBadput"] = min(max(last["CpuEffHeldHr"] - last["CpuEffUsedHr"], 0), amounts["CpuBadput"])
+def _in_last_run(job: _Timing, amounts: Amounts, share_of_wall: float, earlier: Sequence[_Timing]) -> Amounts:
+    last = dict(amounts) | {name: amounts[name] * share_of_wall for name in _HELD}
+    for name in _USED_CPU:
+        used = amounts[name] * share_of_wall if job.CpuTimeHr is None else job.CpuTimeHr
+        last[name] = min(used, amounts[name]) if share_of_wall else 0
+    good = amounts[_GOOD_CORES]
+    if good and job.Outcome not in _EXITED:  # a removed job kept only what it had checkpointed, in whichever run
+        good *= max(1 - sum(attempt.CommittedWallClockHr for attempt in earlier) / job.CommittedWallClockHr, 0)
+    last[_GOOD_CORES] = min(good, last[_CORES])
+    last[_MEASURED_CORES] = min(amounts[_MEASURED_CORES], last[_CORES])
+    last[_WASTED_CORES] = min(max(last[_MEASURED_CORES] - last[_MEASURED_CPU], 0), amounts[_WASTED_CORES])
     return last
 
 
 def _divide(
-    job: Json, rest: Amounts, share_of_wall: float, attempts: Sequence[Json], *, is_complete: bool
+    rest: Amounts, cores: float, hours: float, attempts: Sequence[_Timing], *, is_complete: bool
 ) -> list[dict[str, float]]:
-    """Divide the earlier runs' amounts among the attempts. The last item is for the runs that are not archived."""
+    """Divide the amounts of the earlier runs, which took `hours`. The last item is for the runs without an attempt."""
 
-    def weights(field: str, total: float) -> list[float]:
-        known = [attempt.get(field, 0) for attempt in attempts]
-        return [*known, 0 if is_complete else max(total - sum(known), 0)]
+    def weights(of_attempts: list[float], whole: float) -> list[float]:
+        return [*of_attempts, 0 if is_complete else max(whole - sum(of_attempts), 0)]
 
-    cores = job.get("CoreHr", 0) / job["WallClockHr"] or 1
-    wall = weights("WallClockHr", job["WallClockHr"] * share_of_wall)
-    cpu = weights("CpuTimeHr", rest["CumulativeCpuTimeHr"])
-    by_name = dict.fromkeys(USED_CPU, cpu) | {
-        "CommittedCoreHr": weights("CommittedWallClockHr", rest["CommittedCoreHr"] / cores),
-        "CpuBadput": [max(cores * hours - used, 0) for hours, used in zip(wall, cpu, strict=True)],
+    wall = weights([attempt.WallClockHr for attempt in attempts], hours)
+    cpu = weights([attempt.CpuTimeHr or 0 for attempt in attempts], rest[_CPU])
+    by_name = dict.fromkeys(_USED_CPU, cpu) | {
+        _GOOD_CORES: weights([attempt.CommittedWallClockHr for attempt in attempts], rest[_GOOD_CORES] / cores),
+        _WASTED_CORES: [max(cores * run_hours - used, 0) for run_hours, used in zip(wall, cpu, strict=True)],
     }
     shares: list[dict[str, float]] = [{} for _ in wall]
     for name, amount in rest.items():

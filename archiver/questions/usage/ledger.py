@@ -29,34 +29,39 @@ from archiver.store.searches import count, doc_values, documents, first_and_last
 
 KeyValue = str | int | float | bool | None
 
-# These describe where a run took place. Every other key is the job's, for all its runs.
+# These keys say where a run was. Every other key is the job's, for all its runs.
 _LOCATIONS = ("site", "host", "tier", "country", "gpumodel")
 _LOCATION_PREFIXES = ("machineattr", "match_")
+MAX_ROWS = 200_000
+_PERIODS_PER_SEARCH = 100  # each takes two of the 1,024 clauses that a query may have
+_JOBS_PER_LOOKUP = 1000
+_POSITIONS = {name: position for position, name in enumerate(AMOUNT_NAMES)}
+_LOCATION_KEYS = ("site", "host")
+
+_JOB_ID = "GlobalJobId"
+_FIELDS_READ = (_JOB_ID, "Site", "Host", *amounts.TIMING_FIELDS, *amounts.SUMMED_FIELDS)
+_TYPES = {name: field_types(Attempt)[name] for name in _FIELDS_READ}
+
+_MINIMAL = term("flags", "minimal")
+_RESTARTED = {"range": {amounts.STARTS: {"gt": 1}}}
+_START_UNKNOWN = all_of(any_of({"range": {"WallClockHr": {"gt": 0}}}, _MINIMAL), but=[exists("JobStartDate")])
 
 
-def is_location(stored_name: str) -> bool:
+def _is_location(stored_name: str) -> bool:
     return stored_name.lower() in _LOCATIONS or stored_name.lower().startswith(_LOCATION_PREFIXES)
 
 
 class Keys:
-    """The keys of one question, in the order in which they were given."""
+    """The keys of one question, in the order in which the user gave them."""
 
-    def __init__(self, names: Sequence[str], known: FieldNames) -> None:
-        self.names = list(names)
-        fields = (known.resolve(name, "--by", tuple(PERIODS)) for name in names if name.lower() not in PERIODS)
+    def __init__(self, names: Sequence[str], field_names: FieldNames) -> None:
+        fields = (field_names.resolve(name, "--by", tuple(PERIODS)) for name in names if name.lower() not in PERIODS)
         self.fields = {field.name: field for field in fields}
         self.period = next((period for name, period in PERIODS.items() if name in map(str.lower, names)), None)
         self.for_server: list[NamedField | Period] = [self.fields.get(name) or PERIODS[name.lower()] for name in names]
         self.types = {path: kind for field in self.fields.values() for path, kind in field.types.items()}
-        self._locations = {name for name, field in self.fields.items() if is_location(field.stored_name)}
-
-    @property
-    def has_location(self) -> bool:
-        return bool(self._locations)
-
-    @property
-    def server_can_group(self) -> bool:
-        return all(can_group(kind) for kind in self.types.values())
+        self.locations = {name for name, field in self.fields.items() if _is_location(field.stored_name)}
+        self.server_can_group = all(map(can_group, self.types.values()))
 
     def of_group(self, group: Group) -> tuple[KeyValue, ...]:
         return tuple(
@@ -65,14 +70,15 @@ class Keys:
         )
 
     def of_run(self, job: Json, attempt: Json | None, at: float) -> tuple[KeyValue, ...]:
-        def value(name: str) -> KeyValue:
-            field = self.fields[name]
-            return self._plain(field, field.value_in(attempt if attempt and name in self._locations else job))
-
-        return tuple(value(name) if name in self.fields else PERIODS[name.lower()].label(at) for name in self.names)
+        return tuple(
+            self._plain(key, key.value_in(attempt if attempt and key.name in self.locations else job))
+            if isinstance(key, NamedField)
+            else key.label(at)
+            for key in self.for_server
+        )
 
     def _plain(self, field: NamedField, value: Any) -> KeyValue:
-        """One form for a value, whether it came from a bucket, from doc values or from a whole document."""
+        """Give a value the same form whether it came from a bucket, from doc values or from a whole document."""
         if type(value) is list:
             items = list(dict.fromkeys(self._plain(field, item) for item in value))
             return items[0] if len(items) == 1 else ",".join(sorted(map(str, items))) or None
@@ -87,21 +93,6 @@ class Keys:
             return iso_time(value)
         return int(value) if type(value) is float and value.is_integer() and abs(value) < 2**53 else value
 
-    def periods(self, start: float, end: float) -> Iterable[tuple[float, float]]:
-        """Cut a stretch of time wherever a day or month begins, if the rows are split by those."""
-        return self.period.split(start, end) if self.period else [(start, end)]
-
-
-MAX_ROWS = 200_000
-_PERIODS_PER_SEARCH = 100  # each takes two of the 1,024 clauses that a query may have
-_JOBS_PER_LOOKUP = 1000
-_POSITIONS = {name: position for position, name in enumerate(AMOUNT_NAMES)}
-_LOCATION_KEYS = ("site", "host")
-
-_MINIMAL = term("flags", "minimal")
-_RESTARTED = {"range": {"Starts": {"gt": 1}}}
-_START_UNKNOWN = all_of(any_of({"range": {"WallClockHr": {"gt": 0}}}, _MINIMAL), but=[exists("JobStartDate")])
-
 
 def _started_before(time: float | None) -> Json:
     if not time:
@@ -112,24 +103,25 @@ def _started_before(time: float | None) -> Json:
 class Ledger:
     """The amounts of each row, in the order of `AMOUNT_NAMES`."""
 
-    def __init__(self, archive: Archive, wanted: Filter, keys: Keys) -> None:
+    def __init__(self, archive: Archive, job_filter: Filter, keys: Keys) -> None:
         self.rows: dict[tuple[KeyValue, ...], array[float]] = {}
-        self.assumed_jobs = 0  # that ran more than once, and whose earlier runs were placed without attempts
-        self._archive, self._wanted, self._keys = archive, wanted, keys
-        self._of_job, self._of_location = wanted.only(wanted.names.keys() - _LOCATION_KEYS), wanted.only(_LOCATION_KEYS)
-        self._is_by_location = keys.has_location or bool(self._of_location.names)
-        self._has_attempts = may_have_any(archive, "attempts", wanted.only(["schedd"]).name_query(archive.config))
+        self.assumed_jobs = 0  # jobs with earlier runs whose times are guessed, for lack of attempts
+        self._archive, self._filter, self._keys = archive, job_filter, keys
+        self._of_job, self._of_location = (
+            job_filter.only(job_filter.names.keys() - _LOCATION_KEYS),
+            job_filter.only(_LOCATION_KEYS),
+        )
+        self._is_by_location = bool(keys.locations or self._of_location.names)
+        self._has_attempts = may_have_any(archive, "attempts", job_filter.only(["schedd"]).name_query(archive.config))
         self._unmapped = any_of(NOTHING, *(field.unmapped for field in keys.fields.values() if field.is_custom))
-        known = field_types(Attempt)
-        self._types = {name: known[name] for name in (*amounts.FIELDS_READ, *amounts.RUN_FIELDS, "Site", "Host")}
-        self._types |= keys.types
+        self._types = _TYPES | keys.types
 
     def add_up(self) -> None:
         archive, config, keys = self._archive, self._archive.config, self._keys
-        since, until = self._wanted.times
+        since, until = self._filter.times
         ended_later = all_of(between(until, None), _started_before(until)) if until else NOTHING
         in_period = counted_in(archive, any_of(between(since, until), ended_later))
-        # The server lacks some fields of these documents, so they are read whole and tested here.
+        # The server lacks some fields of these documents, so the documents are read whole and tested here.
         irregular = any_of(_MINIMAL, self._unmapped) if keys.server_can_group else EVERYTHING
         maybe_named = any_of(self._of_job.name_query(config), _MINIMAL)
         self._add_whole_documents(all_of(in_period, irregular, maybe_named))
@@ -148,23 +140,23 @@ class Ledger:
             self._fetch(all_of(regular, ended, any_of(crossing, moved)))
 
     def _stretches(self, query: Json) -> Iterator[tuple[Json, Json]]:
-        """Pairs of queries: for the jobs that ended in a stretch of time, and for those of them that cross an edge."""
-        times = self._wanted.times
+        """Yield two queries for each stretch of time: for its jobs, and for its jobs that cross an edge."""
+        times = self._filter.times
         if not self._keys.period:
             yield between(*times), _started_before(times.since)
             return
         if ends := first_and_last_time(self._archive, "jobs", all_of(query, between(*times))):
             first, last = ends
             periods = self._keys.period.split(first, last + 1)
-            while some := [(int(start), int(end)) for start, end in islice(periods, _PERIODS_PER_SEARCH)]:
-                crossing = (all_of(between(start, end), _started_before(start)) for start, end in some)
-                yield between(some[0][0], some[-1][1]), any_of(*crossing)
+            while batch := [(int(start), int(end)) for start, end in islice(periods, _PERIODS_PER_SEARCH)]:
+                crossing = (all_of(between(start, end), _started_before(start)) for start, end in batch)
+                yield between(batch[0][0], batch[-1][1]), any_of(*crossing)
         if times.is_unbounded:
             yield WITHOUT_DATE, NOTHING
 
     def _has_lists(self, query: Json) -> bool:
-        fields = self._keys.fields.values()
-        paths = [path for each in fields for path, kind in each.types.items() if each.is_custom or kind is KEYWORD_LIST]
+        custom = {path for field in self._keys.fields.values() if field.is_custom for path in field.types}
+        paths = [path for path, field_type in self._keys.types.items() if path in custom or field_type is KEYWORD_LIST]
         pairs = [(measure("Values", "count", path), measures.count("Jobs", Is(path))) for path in paths]
         wholes = group_by(self._archive, "jobs", query, [], chain(*pairs)) if pairs else ()
         return any(whole.total(values) > whole.total(jobs) for whole in wholes for values, jobs in pairs)
@@ -180,52 +172,48 @@ class Ledger:
 
     def _add_whole_documents(self, query: Json) -> None:
         config = self._archive.config
-        is_named, left_out = self._of_job.name_test(config), left_out_classes(config.records.count_mirrors).values
+        is_named, left_out = self._of_job.name_test(config), left_out_classes(config.records.count_mirrors)
         jobs = documents(self._archive, "jobs", query, 200)
-        self._add_jobs((job for job in jobs if is_named(job) and job.get("UsageClass") not in left_out), 200)
+        self._add_jobs((job for job in jobs if is_named(job) and job.get(left_out.field) not in left_out.values), 200)
 
     def _add_jobs(self, jobs: Iterable[Json], at_once: int = _JOBS_PER_LOOKUP) -> None:
         is_here, jobs = self._of_location.name_test(self._archive.config), iter(jobs)
-        while some := list(islice(jobs, at_once)):
-            attempts = self._attempts_of([job["GlobalJobId"] for job in some if job.get("Starts", 0) > 1])
-            for job in some:
-                for part in amounts.parts_of(job, attempts.get(job["GlobalJobId"], ())):
+        while batch := list(islice(jobs, at_once)):
+            attempts = self._attempts_of([job[_JOB_ID] for job in batch if job.get(amounts.STARTS, 0) > 1])
+            for job in batch:
+                for part in amounts.parts_of(job, attempts.get(job[_JOB_ID], ())):
                     if is_here(part.attempt or job) and self._add_part(job, part):
                         self.assumed_jobs += part.is_assumed
 
     def _attempts_of(self, job_ids: list[str]) -> dict[str, list[Json]]:
-        found: dict[str, list[Json]] = {}
+        by_job: dict[str, list[Json]] = {}
         if not (job_ids and self._has_attempts):
-            return found
+            return by_job
         # No run precedes its job's submission, so an earlier month need not be within reach.
         since = max(min(map(submit_time, job_ids)) - DAY, 0)
-        query, fields = all_of(terms("GlobalJobId", job_ids), between(since or None, None)), self._keys.fields.values()
-        if self._keys.server_can_group and not any(each.is_custom and is_location(each.stored_name) for each in fields):
-            wanted = {
-                name: kind for name, kind in self._types.items() if name in amounts.RUN_FIELDS or is_location(name)
-            }
-            attempts = doc_values(self._archive, "attempts", query, wanted)
+        query, keys = all_of(terms(_JOB_ID, job_ids), between(since or None, None)), self._keys
+        if keys.server_can_group and not any(keys.fields[name].is_custom for name in keys.locations):
+            paths = _JOB_ID, *amounts.TIMING_FIELDS, *filter(_is_location, self._types)
+            attempts = doc_values(self._archive, "attempts", query, {path: self._types[path] for path in paths})
         else:
             attempts = documents(self._archive, "attempts", query, 200)
         for attempt in attempts:
-            found.setdefault(attempt["GlobalJobId"], []).append(attempt)
-        return found
+            by_job.setdefault(attempt[_JOB_ID], []).append(attempt)
+        return by_job
 
     def _add_part(self, job: Json, part: amounts.Part) -> bool:
         """Add what lies within the period, and return whether anything does."""
-        times = self._wanted.times
-        if part.start >= part.end or not job.get("RecordTime"):
-            at = part.end if job.get("RecordTime") else 0
-            if is_within := times.includes(int(at)):
-                self._add(self._keys.of_run(job, part.attempt, at), part.amounts)
+        times = self._filter.times
+        if part.start >= part.end:
+            if is_within := times.includes(int(part.end)):
+                self._add(self._keys.of_run(job, part.attempt, part.end), part.amounts)
             return is_within
         first, last = max(part.start, times.since or 0), min(part.end, times.until or part.end)
         if first >= last:
             return False
-        for start, end in self._keys.periods(first, last):
-            self._add(
-                self._keys.of_run(job, part.attempt, start), part.amounts, (end - start) / (part.end - part.start)
-            )
+        for start, end in self._keys.period.split(first, last) if self._keys.period else [(first, last)]:
+            share = (end - start) / (part.end - part.start)
+            self._add(self._keys.of_run(job, part.attempt, start), part.amounts, share)
         return True
 
     def _add(self, key: tuple[KeyValue, ...], more: Amounts, share: float = 1) -> None:

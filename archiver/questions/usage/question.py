@@ -24,6 +24,8 @@ from archiver.store.indices import index_pattern
 from archiver.store.query import TIME, WITHOUT_DATE, all_of, between, exists, term
 from archiver.store.searches import count, first_and_last_time, may_have_any, newest, read_as
 
+MAX_KEYS = 8
+_LOWEST_IS_WORST = ("good_share", "cpu_efficiency", "gpu_efficiency", "memory_efficiency")
 _LONG_JOB = 7 * DAY  # a job that is lost up to this long after the period may have run in it
 _STILL_WATCHED = DAY  # a source without a health row for this long is no longer read
 
@@ -39,49 +41,54 @@ class SourceGaps:
 
 @dataclass
 class Completeness:
+    """What is known to be missing from the archive for a period, from the state directory and the health rows."""
+
     gaps: list[SourceGaps] = field(default_factory=list)
     failing_sources: list[str] = field(default_factory=list)  # not read since before the period's end
     waiting_records: int = 0  # dead letters and parked records, of any time
-    undated_jobs: int = 0  # they belong to no period
-    archive_begins: str | None = None  # when its first job ended, if that is after the period's start
-    archive_ends: str | None = None  # when its last job ended, if that is before the period's end and the present
+    undated_jobs: int = 0  # such jobs belong to no period
+    archive_begins: str | None = None  # when the first archived job ended, if that is after the period's start
+    archive_ends: str | None = None  # when the last job ended, if that is before the period's end and the present
     health_unknown: str | None = None  # why the health rows, which tell of gaps, could not be read
-    period_is_open: bool = False  # it ends in the future
+    period_is_open: bool = False  # the period ends in the future
 
 
-def completeness_of(archive: Archive, wanted: Filter) -> Completeness:
-    (since, until), schedds = wanted.times, wanted.names.get("schedd")
-    found, end = Completeness(), min(until or time.time(), time.time() - HOUR)
+def _completeness_of(archive: Archive, job_filter: Filter) -> Completeness:
+    (since, until), schedds = job_filter.times, job_filter.names.get("schedd")
+    missing, end = Completeness(), min(until or time.time(), time.time() - HOUR)
     sources: dict[str, SourceStatus] = {}
     try:
-        sources = {each.name: each for each in _sources_on_server(archive.for_hints())}
+        sources = {status.name: status for status in _sources_on_server(archive.for_hints())}
     except IncompleteError as error:  # no figure comes from the health rows
-        found.health_unknown = error.problem
-    with contextlib.suppress(StateError, OSError):  # most readers cannot open it
-        sources |= {each.name: each for each in State(archive.config.state_dir).sources()}
-    for name, each in sorted(sources.items()):
-        kind = each.source.kind
-        if kind.records != "jobs" or (schedds and kind.names_schedd and each.source.name not in schedds):
+        missing.health_unknown = error.problem
+    with contextlib.suppress(StateError, OSError):  # most readers cannot open the state directory
+        sources |= {status.name: status for status in State(archive.config.state_dir).sources()}
+    for name, status in sorted(sources.items()):
+        kind = status.source.kind
+        if kind.records != "jobs" or (schedds and kind.names_schedd and status.source.name not in schedds):
             continue
-        if each.gaps and (each.gaps_until or end) >= (since or 0) and (each.gaps_since or 0) < end + _LONG_JOB:
-            found.gaps.append(SourceGaps(name, iso_time_or_none(each.gaps_since), iso_time_or_none(each.gaps_until)))
-        if each.error and kind.yields_jobs and (each.last_success or 0) < end:
-            found.failing_sources.append(name)
-        found.waiting_records += each.dead_letters + each.parked
-    if not wanted.times.is_unbounded:
-        found.undated_jobs = count(archive, "jobs", all_of(wanted.name_query(archive.config), WITHOUT_DATE))
-    found.period_is_open = bool(until and until > time.time())
-    # An archiver that has stopped reports no error and no gap, so only the jobs' own dates show it.
+        may_overlap = (status.gaps_until or end) >= (since or 0) and (status.gaps_since or 0) < end + _LONG_JOB
+        if status.gaps and may_overlap:
+            missing.gaps.append(
+                SourceGaps(name, iso_time_or_none(status.gaps_since), iso_time_or_none(status.gaps_until))
+            )
+        if status.error and kind.yields_jobs and (status.last_success or 0) < end:
+            missing.failing_sources.append(name)
+        missing.waiting_records += status.dead_letters + status.parked
+    if not job_filter.times.is_unbounded:
+        missing.undated_jobs = count(archive, "jobs", all_of(job_filter.name_query(archive.config), WITHOUT_DATE))
+    missing.period_is_open = bool(until and until > time.time())
+    # An archiver that has stopped reports no error and no gap, so only the jobs' own dates show that it has.
     if latest := newest(archive, "jobs", exists(TIME), _source=[TIME]):
-        found.archive_ends = latest[TIME] if epoch_seconds(latest[TIME]) < end - DAY else None
+        missing.archive_ends = latest[TIME] if epoch_seconds(latest[TIME]) < end - DAY else None
     if since and not may_have_any(archive, "jobs", between(None, since + DAY + 1)):
         first, _ = first_and_last_time(archive, "jobs", between(since, None)) or (None, None)
-        found.archive_begins = iso_time_or_none(first)
-    return found
+        missing.archive_begins = iso_time_or_none(first)
+    return missing
 
 
 def _sources_on_server(archive: Archive) -> Iterator[SourceStatus]:
-    """Each source as its archiver last reported it."""
+    """Yield each source as its archiver last reported it."""
     query = all_of(term("Level", "source"), between(int(time.time()) - _STILL_WATCHED, None))
     for group in group_by(archive, "health", query, ["Source"], newest=list(Health.model_fields)):
         row = read_as(Health, group.newest)
@@ -97,10 +104,6 @@ def _sources_on_server(archive: Archive) -> Iterator[SourceStatus]:
         )
 
 
-MAX_KEYS = 8
-_LOWEST_IS_WORST = ("good_share", "cpu_efficiency", "gpu_efficiency", "memory_efficiency")
-
-
 class UsageRow(NamedTuple):
     key: tuple[KeyValue, ...]
     figures: Figures
@@ -112,7 +115,7 @@ class UsageAnswer:
     by: list[str]
     sort: str
     rows: list[UsageRow]
-    other_rows: int  # those that the limit cut, whose figures are added up in `others`
+    other_rows: int  # the rows that the limit cut, whose figures are added up in `others`
     others: Figures | None
     total: Figures
     assumed_jobs: int
@@ -121,32 +124,31 @@ class UsageAnswer:
 
 
 def usage_of(
-    archive: Archive, wanted: Filter, by: Sequence[str], sort: str | None = None, limit: int | None = None
+    archive: Archive, job_filter: Filter, by: Sequence[str], sort: str | None = None, limit: int | None = None
 ) -> UsageAnswer:
     """Add up the usage in the filter's period, with a row for each combination of the keys."""
     _check(archive, by)
     if archive.is_empty(["jobs"]):  # a report of no usage at all could be sent on
         raise no_index_error(index_pattern(archive.config.index_prefix, "jobs"))
-    keys = Keys(by, FieldNames(archive, "jobs", TimeRange(wanted.times.since)))
+    keys = Keys(by, FieldNames(archive, "jobs", TimeRange(job_filter.times.since)))
     # Days and months read best in their own order.
     sort = _sort_name(sort, by) if sort else by[0] if by and by[0] not in keys.fields else "core_hours"
-    ledger = Ledger(archive, wanted, keys)
+    ledger = Ledger(archive, job_filter, keys)
     ledger.add_up()
     rows = [UsageRow(key, _total([amounts])) for key, amounts in ledger.rows.items()]
     _sort(rows, sort, by)
     cut = rows[limit:] if limit else []
-    query = wanted.query(archive.config)
     return UsageAnswer(
-        wanted=wanted,
-        by=keys.names,
+        wanted=job_filter,
+        by=list(by),
         sort=sort,
         rows=rows[:limit],
         other_rows=len(cut),
         others=_total(ledger.rows[row.key] for row in cut) if cut else None,
         total=_total(ledger.rows.values()),
         assumed_jobs=ledger.assumed_jobs,
-        left_out=left_out_of(archive, query),
-        completeness=completeness_of(archive, wanted),
+        left_out=left_out_of(archive, job_filter.query(archive.config)),
+        completeness=_completeness_of(archive, job_filter),
     )
 
 

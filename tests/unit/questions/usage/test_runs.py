@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from archiver.questions.usage.amounts import amounts_of, parts_of
+from archiver.questions.usage.amounts import _amounts_of, _Timing, parts_of
 from tests.ads import END, body
 
 HOUR = 3600
@@ -71,4 +71,5 @@ def test_the_parts_of_any_job_add_up_to_it_and_lie_between_its_dates(times, attr
         assert document.get("JobStartDate", 0) <= part.start <= part.end <= END
         assert min(part.amounts.values(), default=0) > -1e-9
         total.update(part.amounts)
-    assert {name: total[name] for name in amounts_of(document)} == pytest.approx(amounts_of(document), abs=1e-6)
+    whole = _amounts_of(_Timing.of(document))
+    assert {name: total[name] for name in whole} == pytest.approx(whole, abs=1e-6)
