@@ -5,7 +5,7 @@ from collections.abc import Sequence
 COLOURS = ("#3b75c4", "#f0a23b", "#3fa37c", "#d9534f", "#8a6bc1", "#52b9d0", "#d67fb1", "#9c7a4d", "#a5b83f")
 _BLUE, _ORANGE, GREEN, RED, _PURPLE = COLOURS[:5]
 _GREY = "#b4bcc8"
-# These mean the same on every panel.
+# These colours mean the same on every panel.
 _MEANINGS = {
     _BLUE: ("running", "production", "claimed"),
     _ORANGE: ("idle", "analysis", "removed"),
@@ -18,7 +18,7 @@ _FIXED = {name: colour for colour, names in _MEANINGS.items() for name in names}
 
 
 class Palette:
-    """Keeps a name's colour from one chart to the next, unless another series there has it."""
+    """Keeps a name's colour from one chart to the next, unless another series there has the colour."""
 
     def __init__(self) -> None:
         self._given = dict(_FIXED)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 
 from archiver.core.redaction import named, shapes
-from archiver.core.redaction.arguments import REDACTED, Span
+from archiver.core.redaction.named import REDACTED, Span
 
 __all__ = ["REDACTED", "marked_among", "may_hold_secret", "redact"]
 

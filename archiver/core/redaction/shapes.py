@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from archiver.core.redaction.arguments import Span
+from archiver.core.redaction.named import Span
 
 _BASE62, _BASE64_URL = "[A-Za-z0-9]", "[A-Za-z0-9_-]"
 _GITLAB = rf"{_BASE64_URL}{{20,}}(?:\.\w++)*"

@@ -2,7 +2,7 @@
 
 from archiver.core.errors import UsageError
 from archiver.core.text import suggestion
-from archiver.dashboards.catalogue import accounts, history, queues, resources, transfers, trends
+from archiver.dashboards.catalogue import history, queues, resources, transfers
 from archiver.questions.report.panel import Dashboard
 
 DASHBOARDS = (
@@ -19,12 +19,12 @@ DASHBOARDS = (
     resources.NEGOTIATION,
     history.FAILURES,
     history.EFFICIENCY,
-    accounts.USAGE,
-    accounts.GPUS,
+    history.USAGE,
+    history.GPUS,
     transfers.TRANSFERS,
     history.WORKFLOWS,
     history.JOBS_DASHBOARD,
-    trends.TRENDS,
+    resources.TRENDS,
     resources.HEALTH,
 )
 

@@ -1,204 +1,242 @@
-"""Dashboards about slots, factories, negotiators and the archiver itself."""
+"""Dashboards about slots, factories, negotiators, the long-term trends and the archiver itself."""
 
+from archiver.core.times import DAY
 from archiver.dashboards.catalogue import vocabulary as v
-from archiver.dashboards.catalogue.queues import CORES_BY_STATE
-from archiver.dashboards.catalogue.vocabulary import bars, lines, share, stack, table, tile
+from archiver.dashboards.catalogue.vocabulary import bars, dashboard, highest, lines, share, stack, table, tile
 from archiver.questions.measures import Is, Unit, count, measure, total
-from archiver.questions.report.panel import Column, Dashboard
+from archiver.questions.report.panel import Column, Panel
+from archiver.questions.report.trends import trend_rows
 from archiver.store.query import TIME
 
 _STRANDED = "Stranded cores are idle in a pilot that has 1000 MiB or less left."
-PILOTS = Dashboard(
+_CLAIMED, _IDLE = v.CORE_STATES[:2]
+PILOTS = dashboard(
     "pilots",
     "Pilots and utilisation",
     "How well are the pool's cores used, and which sites are ready for multicore jobs?",
-    (
-        tile("Pilots or machines", v.SLOTS, total("Pilots", "Pilots")),
-        tile("Cores", v.SLOTS, total("Cores", "Cores")),
-        tile("Idle cores", v.SLOTS, total("Idle cores", "IdleCores")),
-        tile("Stranded cores", v.SLOTS, total("Stranded cores", "StrandedCores"), help=_STRANDED),
-        *v.freshness(v.SLOTS, "Pools"),
-        CORES_BY_STATE,
-        lines(
-            "Utilisation",
-            v.SLOTS,
-            share("Cores", "ClaimedCores", "Cores"),
-            share("Memory", "ClaimedMemoryMB", "MemoryMB"),
-            unit="Claimed (%)",
-        ),
-        bars(
-            "Multicore and single-core pilots",
-            v.SLOTS,
-            v.SITE,
-            total("Multicore", "MulticorePilots"),
-            total("Single-core", "SingleCorePilots"),
-            unit="Pilots",
-        ),
-        table(
-            "Sizes of pilots",
-            v.PILOT_SIZES,
-            [v.SITE, Column("Cpus", "Cores")],
-            total("Pilots", "Pilots"),
-            measure("Most memory (MiB)", "max", "Memory"),
-            width=v.FULL // 2,
-        ),
-        table(
-            "Cores by site",
-            v.SLOTS,
-            [v.SITE],
-            total("Cores", "Cores"),
-            total("Claimed", "ClaimedCores"),
-            total("Idle", "IdleCores"),
-            total("Stranded", "StrandedCores"),
-            total("Retiring", "RetiringCores"),
-            total("Multicore pilots", "MulticorePilots"),
-            total("Single-core pilots", "SingleCorePilots"),
-            size=200,
-        ),
-        table(
-            "Cores by pool and tier",
-            v.POOL_SLOTS,
-            [v.POOL, v.TIER],
-            total("Cores", "Cores"),
-            total("Claimed", "ClaimedCores"),
-            total("Idle", "IdleCores"),
-        ),
+    tile("Pilots or machines", v.SLOTS, total("Pilots", "Pilots")),
+    tile("Cores", v.SLOTS, v.ALL_CORES),
+    tile("Idle cores", v.SLOTS, total("Idle cores", "IdleCores")),
+    tile("Stranded cores", v.SLOTS, total("Stranded cores", "StrandedCores"), help=_STRANDED),
+    *v.freshness(v.SLOTS, "Pools"),
+    v.CORES_BY_STATE,
+    lines(
+        "Utilisation",
+        v.SLOTS,
+        share("Cores", "ClaimedCores", "Cores"),
+        share("Memory", "ClaimedMemoryMB", "MemoryMB"),
+        unit="Claimed (%)",
     ),
+    bars(
+        "Multicore and single-core pilots",
+        v.SLOTS,
+        v.SITE,
+        total("Multicore", "MulticorePilots"),
+        total("Single-core", "SingleCorePilots"),
+        unit="Pilots",
+    ),
+    table(
+        "Sizes of pilots",
+        v.PILOT_SIZES,
+        [v.SITE, Column("Cpus", "Cores")],
+        total("Pilots", "Pilots"),
+        highest("Most memory (MiB)", "Memory"),
+        width=v.HALF,
+    ),
+    table(
+        "Cores by site",
+        v.SLOTS,
+        [v.SITE],
+        v.ALL_CORES,
+        _CLAIMED,
+        _IDLE,
+        total("Stranded", "StrandedCores"),
+        total("Retiring", "RetiringCores"),
+        total("Multicore pilots", "MulticorePilots"),
+        total("Single-core pilots", "SingleCorePilots"),
+        size=200,
+    ),
+    table("Cores by pool and tier", v.POOL_SLOTS, [v.POOL, v.TIER], v.ALL_CORES, _CLAIMED, _IDLE),
     controls=(v.TIER, v.COUNTRY),
 )
 
 _FACTORY, _ENTRY = Column("FactoryName", "Factory"), Column("EntryName", "Entry")
 _PILOTS = total("Running", "RunningPilots"), total("Idle", "IdlePilots"), total("Held", "HeldPilots")
-FACTORIES = Dashboard(
+FACTORIES = dashboard(
     "factories",
     "Factories",
     "Are the factories' pilots starting, or waiting or held at some entry?",
-    (
-        *(tile(f"{value.label} pilots", v.ENTRIES, value, width=v.THIRD) for value in _PILOTS),
-        *v.freshness(v.ENTRIES, "Sources"),
-        lines("Pilots by state", v.ENTRIES, *_PILOTS, unit="Pilots"),
-        stack("Running pilots by factory", v.ENTRIES, total("Running pilots", "RunningPilots"), by=_FACTORY),
-        stack("Held pilots by site", v.ENTRIES, total("Held pilots", "HeldPilots"), by=v.SITE),
-        bars("Pilots by site", v.ENTRIES, v.SITE, *_PILOTS, unit="Pilots"),
-        table(
-            "Entries in trouble",
-            v.ENTRIES.only(Is("EntryStatus", ("ok",), negated=True)),
-            [_ENTRY, _FACTORY, Column("EntryStatus", "State")],
-            *reversed(_PILOTS),
-            measure("Limit of held", "max", "MaxHeldPilots"),
-        ),
-        table(
-            "Entries",
-            v.ENTRIES,
-            [v.SITE, _ENTRY],
-            *_PILOTS,
-            measure("Cores a pilot", "max", "GLIDEIN_CPUS"),
-            measure("Memory (MiB)", "max", "GLIDEIN_MaxMemMBs"),
-            size=100,
-        ),
+    *(tile(f"{value.label} pilots", v.ENTRIES, value, width=v.THIRD) for value in _PILOTS),
+    *v.freshness(v.ENTRIES, "Sources"),
+    lines("Pilots by state", v.ENTRIES, *_PILOTS, unit="Pilots"),
+    stack("Running pilots by factory", v.ENTRIES, total("Running pilots", "RunningPilots"), by=_FACTORY),
+    stack("Held pilots by site", v.ENTRIES, total("Held pilots", "HeldPilots"), by=v.SITE),
+    bars("Pilots by site", v.ENTRIES, v.SITE, *_PILOTS, unit="Pilots"),
+    table(
+        "Entries in trouble",
+        v.ENTRIES.only(Is("EntryStatus", ("ok",), negated=True)),
+        [_ENTRY, _FACTORY, Column("EntryStatus", "State")],
+        *reversed(_PILOTS),
+        highest("Limit of held", "MaxHeldPilots"),
+    ),
+    table(
+        "Entries",
+        v.ENTRIES,
+        [v.SITE, _ENTRY],
+        *_PILOTS,
+        highest("Cores a pilot", "GLIDEIN_CPUS"),
+        highest("Memory (MiB)", "GLIDEIN_MaxMemMBs"),
+        size=100,
     ),
     controls=(v.TIER, v.COUNTRY),
 )
 
 _NEGOTIATOR = Column("NegotiatorName", "Negotiator")
 _PHASES = ("Fetching ads", "Filtering slots", "Sorting submitters", "Matching")
-_LONGEST_CYCLE = v.red_from(300, measure("Longest cycle (s)", "max", "LastNegotiationCycleDuration0"))
-NEGOTIATION = Dashboard(
+_LONGEST_CYCLE = v.red_from(300, highest("Longest cycle (s)", "LastNegotiationCycleDuration0"))
+NEGOTIATION = dashboard(
     "negotiation",
     "Negotiation and priorities",
     "Is matchmaking keeping up, and who comes first?",
-    (
-        tile("Longest cycle (s)", v.CYCLES, _LONGEST_CYCLE, width=v.FULL // 2, help="Of each negotiator's last one."),
-        tile(
-            "Matches in the last cycle", v.CYCLES, total("Matches", "LastNegotiationCycleMatches0"), width=v.FULL // 2
-        ),
-        *v.freshness(v.CYCLES, "Pools"),
-        lines("Cycle time", v.CYCLES, measure("Seconds", "avg", "LastNegotiationCycleDuration0"), by=_NEGOTIATOR),
-        stack(
-            "Phases of a cycle",
-            v.CYCLES,
-            *(measure(name, "avg", f"LastNegotiationCyclePhase{n}Duration0") for n, name in enumerate(_PHASES, 1)),
-            unit="Seconds, mean of negotiators",
-        ),
-        lines(
-            "Matches and rejections",
-            v.CYCLES,
-            total("Matches", "LastNegotiationCycleMatches0"),
-            total("Rejections", "LastNegotiationCycleRejections0"),
-            unit="Requests a cycle",
-        ),
-        bars(
-            "Production by priority block",
-            v.QUEUE_GROUPS.only(Is("PriorityBlock"), source="Needs production jobs."),
-            Column("PriorityBlock", "Block"),
-            v.RUNNING,
-            v.IDLE,
-            unit="Jobs",
-            help="B0 is the highest priority, and B7 the lowest.",
-        ),
-        table(
-            "Users' priorities",
-            v.SUBMITTERS,
-            [v.USER, _NEGOTIATOR],
-            total("Cores in use", "WeightedResourcesUsed"),
-            measure("Effective priority", "min", "Priority"),
-            measure("Priority factor", "min", "PriorityFactor"),
-            help="A lower effective priority gets a larger share.",
-        ),
-        table(
-            "Groups' quotas and use",
-            v.GROUPS,
-            [Column("Group", "Group"), _NEGOTIATOR],
-            total("Quota", "EffectiveQuota"),
-            total("Cores in use", "WeightedResourcesUsed"),
-            total("Asked for", "Requested"),
-            rank=total("Asked for", "Requested"),
-            help="In weighted slots, which are usually cores. A group that accepts surplus can go over its quota.",
-        ),
-        table(
-            "Negotiators",
-            v.CYCLES,
-            [_NEGOTIATOR],
-            measure("Last seen", "max", TIME),
-            measure("Last cycle ended", "max", "LastNegotiationCycleEnd0"),
-            help="One that was not seen in the latest snapshot has hung or stopped, or its collector has.",
-            whole_range=True,
-        ),
+    tile("Longest cycle (s)", v.CYCLES, _LONGEST_CYCLE, width=v.HALF, help="Of each negotiator's last one."),
+    tile("Matches in the last cycle", v.CYCLES, total("Matches", "LastNegotiationCycleMatches0"), width=v.HALF),
+    *v.freshness(v.CYCLES, "Pools"),
+    lines("Cycle time", v.CYCLES, measure("Seconds", "avg", "LastNegotiationCycleDuration0"), by=_NEGOTIATOR),
+    stack(
+        "Phases of a cycle",
+        v.CYCLES,
+        *(measure(name, "avg", f"LastNegotiationCyclePhase{n}Duration0") for n, name in enumerate(_PHASES, 1)),
+        unit="Seconds, mean of negotiators",
+    ),
+    lines(
+        "Matches and rejections",
+        v.CYCLES,
+        total("Matches", "LastNegotiationCycleMatches0"),
+        total("Rejections", "LastNegotiationCycleRejections0"),
+        unit="Requests a cycle",
+    ),
+    bars(
+        "Production by priority block",
+        v.QUEUE_GROUPS.only(Is("PriorityBlock"), source="Needs production jobs."),
+        Column("PriorityBlock", "Block"),
+        v.RUNNING,
+        v.IDLE,
+        unit="Jobs",
+        help="B0 is the highest priority, and B7 the lowest.",
+    ),
+    table(
+        "Users' priorities",
+        v.SUBMITTERS,
+        [v.USER, _NEGOTIATOR],
+        total("Cores in use", "WeightedResourcesUsed"),
+        measure("Effective priority", "min", "Priority"),
+        measure("Priority factor", "min", "PriorityFactor"),
+        help="A lower effective priority gets a larger share.",
+    ),
+    table(
+        "Groups' quotas and use",
+        v.GROUPS,
+        [v.GROUP, _NEGOTIATOR],
+        total("Quota", "EffectiveQuota"),
+        total("Cores in use", "WeightedResourcesUsed"),
+        total("Asked for", "Requested"),
+        rank=total("Asked for", "Requested"),
+        help="In weighted slots, which are usually cores. A group that accepts surplus can go over its quota.",
+    ),
+    table(
+        "Negotiators",
+        v.CYCLES,
+        [_NEGOTIATOR],
+        highest("Last seen", TIME),
+        highest("Last cycle ended", "LastNegotiationCycleEnd0"),
+        help="One that was not seen in the latest snapshot has hung or stopped, or its collector has.",
+        whole_range=True,
     ),
 )
 
 _SOURCE = Column("Source", "Source")
-HEALTH = Dashboard(
+HEALTH = dashboard(
     "health",
     "Archiver health",
     "Is the archive complete and up to date?",
-    (
-        table(
-            "Sources",
-            v.SOURCES,
-            [_SOURCE],
-            measure("Worst lag (s)", "max", "LagSeconds"),
-            measure("Lag (s)", "last", "LagSeconds"),
-            measure("Gaps", "last", "Gaps"),
-            measure("Dead letters", "last", "DeadLetters"),
-            measure("Stored", "last", "Stored"),
-            measure("As of", "max", TIME),
-            whole_range=True,
-            size=200,
-        ),
-        lines(
-            "Lag by source", v.SOURCES, measure("Minutes behind", "max", "LagSeconds", 1 / 60, Unit.MINUTES), by=_SOURCE
-        ),
-        stack("Archived jobs by schedd", v.ALL_JOBS, v.FINISHED, by=v.SCHEDD, help="By the time that they finished."),
-        lines("Gaps by source", v.SOURCES, measure("Open gaps", "max", "Gaps"), by=_SOURCE),
-        lines("Dead letters by source", v.SOURCES, measure("Most dead letters", "max", "DeadLetters"), by=_SOURCE),
-        table(
-            "Failed passes",
-            v.SOURCES.only(Is("Failing", (1,))),
-            [_SOURCE, Column("Error", "Why")],
-            count("Snapshots"),
-            measure("Last seen", "max", TIME),
-            whole_range=True,
-        ),
+    table(
+        "Sources",
+        v.SOURCES,
+        [_SOURCE],
+        highest("Worst lag (s)", "LagSeconds"),
+        measure("Lag (s)", "last", "LagSeconds"),
+        measure("Gaps", "last", "Gaps"),
+        measure("Dead letters", "last", "DeadLetters"),
+        measure("Stored", "last", "Stored"),
+        highest("As of", TIME),
+        whole_range=True,
+        size=200,
     ),
+    lines("Lag by source", v.SOURCES, measure("Minutes behind", "max", "LagSeconds", 1 / 60, Unit.MINUTES), by=_SOURCE),
+    stack("Archived jobs by schedd", v.ALL_JOBS, v.FINISHED, by=v.SCHEDD, help="By the time that they finished."),
+    lines("Gaps by source", v.SOURCES, highest("Open gaps", "Gaps"), by=_SOURCE),
+    lines("Dead letters by source", v.SOURCES, highest("Most dead letters", "DeadLetters"), by=_SOURCE),
+    table(
+        "Failed passes",
+        v.SOURCES.only(Is("Failing", (1,))),
+        [_SOURCE, Column("Error", "Why")],
+        count("Snapshots"),
+        highest("Last seen", TIME),
+        whole_range=True,
+    ),
+)
+
+
+_WORK, _SLOTS = trend_rows("queue", "group"), trend_rows("slots", "site")
+_PEAK = "A peak is the highest figure in one snapshot."
+_PEAK_CORES, _PEAK_RUNNING = highest("Peak cores in use", "PeakRunningCores"), highest("Peak running", "PeakRunning")
+
+
+def _totals(title: str, level: str, key: Column, size: int = 25) -> Panel:
+    return table(
+        title,
+        trend_rows("queue", level),
+        [key],
+        total("Sampled core hours", "RunningCores", unit=Unit.HOURS),
+        _PEAK_CORES,
+        _PEAK_RUNNING,
+        highest("Peak GPUs in use", "PeakRunningGpus"),
+        help=f"{_PEAK} Core hours lack the hours that have no snapshot; for accounting, use condor-archiver usage.",
+        width=v.HALF,
+        size=size,
+    )
+
+
+TRENDS = dashboard(
+    "trends",
+    "Trends",
+    "How have work, demand and capacity changed over months and years?",
+    lines("Mean jobs in the queues", _WORK, v.RUNNING, v.IDLE, v.HELD, unit="Jobs"),
+    lines(
+        "Peaks of the whole pool",
+        trend_rows("queue", "total"),
+        _PEAK_CORES,
+        _PEAK_RUNNING,
+        highest("Peak idle", "PeakIdle"),
+        unit="Cores or jobs",
+        help=_PEAK,
+    ),
+    stack("Mean cores in use by type", _WORK, v.RUNNING_CORES, by=v.TYPE),
+    stack("Mean cores in use by site", _WORK, v.RUNNING_CORES, by=v.SITE),
+    stack("Mean cores in use by user", _WORK, v.RUNNING_CORES, by=v.USER),
+    stack("Mean running jobs by schedd", _WORK, v.RUNNING_JOBS, by=v.SCHEDD),
+    stack("Mean cores by state", _SLOTS, *v.CORE_STATES, unit="Cores"),
+    stack("Mean GPUs by state", _SLOTS, total("Claimed", "ClaimedGpus"), total("Idle", "IdleGpus"), unit="GPUs"),
+    stack("Mean pilots by site", _SLOTS, total("Pilots", "Pilots"), by=v.SITE),
+    lines(
+        "Mean demand by site",
+        trend_rows("demand", "site"),
+        total("Idle jobs that may run there", "Pressure"),
+        by=v.SITE,
+    ),
+    _totals("Use by site", "site", v.SITE, 200),
+    _totals("Use by user", "user", v.USER),
+    _totals("Use by type", "type", v.TYPE),
+    _totals("Use by schedd", "schedd", v.SCHEDD),
+    span=365 * DAY,
 )

@@ -1,10 +1,9 @@
 """The dashboard about file transfers."""
 
-from archiver.core.times import DAY
 from archiver.dashboards.catalogue import vocabulary as v
-from archiver.dashboards.catalogue.vocabulary import lines, listing, stack, table, tile
+from archiver.dashboards.catalogue.vocabulary import dashboard, half_table, lines, listing, stack, table, tile
 from archiver.questions.measures import Aggregate, Is, Metric, Unit, count, measure, total
-from archiver.questions.report.panel import Column, Dashboard, Panel, PanelSource
+from archiver.questions.report.panel import Column, Panel, PanelSource
 
 _ALL = PanelSource("transfers", "Fed by the schedds' epoch history: set history.transfers, or `backfill` epoch files.")
 _FAILED = _ALL.only(Is("TransferFailed", (1,)))
@@ -26,39 +25,35 @@ def _comparison(title: str, key: Column, rows: PanelSource = _ALL, note: str = "
     return table(title, rows, [key], *values, help=f"{_RATE_HELP} {note}".strip())
 
 
-TRANSFERS = Dashboard(
+TRANSFERS = dashboard(
     "transfers",
     "Transfers",
     "Which protocol, endpoint or site is slow or failing?",
-    (
-        tile("Files", _ALL, _FILES),
-        tile("Failed files", _FAILED, _FILES),
-        tile("Volume (GB)", _ALL, _VOLUME),
-        tile("Rate (MB/s)", _ALL, _RATE, help=_RATE_HELP),
-        stack("Failed files by class", _FAILED, _FILES, by=_ERROR_CLASS),
-        lines("Rate by endpoint", _ALL.only(Is("Endpoint"), Is("RateBytes")), _RATE, by=_ENDPOINT, help=_RATE_HELP),
-        _comparison("Protocols", _PROTOCOL),
-        _comparison("Endpoints", _ENDPOINT, _ALL.only(Is("Endpoint")), "A file counts where its last try went."),
-        _comparison("Sites", v.SITE, note="A transfer gets its site when its attempt or job is archived."),
-        table("Failures by endpoint and site", _FAILED, [_ENDPOINT, v.SITE], _FILES, width=v.FULL // 2, size=12),
-        table(
-            "Failed tries by endpoint",
-            _ALL.only(Is("FailedEndpoints")),
-            [Column("FailedEndpoints", "Endpoint")],
-            _FILES,
-            help="With the files that another cache then delivered. A file counts at each endpoint that failed it.",
-            width=v.FULL // 2,
-            size=12,
-        ),
-        listing(
-            "Latest failures",
-            _FAILED,
-            v.USER,
-            _DIRECTION,
-            _ENDPOINT,
-            Column("TransferUrl", "URL"),
-            Column("TransferError", "Error"),
-        ),
+    tile("Files", _ALL, _FILES),
+    tile("Failed files", _FAILED, _FILES),
+    tile("Volume (GB)", _ALL, _VOLUME),
+    tile("Rate (MB/s)", _ALL, _RATE, help=_RATE_HELP),
+    stack("Failed files by class", _FAILED, _FILES, by=_ERROR_CLASS),
+    lines("Rate by endpoint", _ALL.only(Is("Endpoint"), Is("RateBytes")), _RATE, by=_ENDPOINT, help=_RATE_HELP),
+    _comparison("Protocols", _PROTOCOL),
+    _comparison("Endpoints", _ENDPOINT, _ALL.only(Is("Endpoint")), "A file counts where its last try went."),
+    _comparison("Sites", v.SITE, note="A transfer gets its site when its attempt or job is archived."),
+    half_table("Failures by endpoint and site", _FAILED, [_ENDPOINT, v.SITE], _FILES),
+    half_table(
+        "Failed tries by endpoint",
+        _ALL.only(Is("FailedEndpoints")),
+        [Column("FailedEndpoints", "Endpoint")],
+        _FILES,
+        help="With the files that another cache then delivered. A file counts at each endpoint that failed it.",
     ),
-    7 * DAY,
+    listing(
+        "Latest failures",
+        _FAILED,
+        v.USER,
+        _DIRECTION,
+        _ENDPOINT,
+        Column("TransferUrl", "URL"),
+        Column("TransferError", "Error"),
+    ),
+    span=v.WEEK,
 )

@@ -3,14 +3,16 @@
 from dataclasses import replace
 from typing import Any
 
+from archiver.core.times import DAY
 from archiver.questions import measures
-from archiver.questions.measures import Is, Metric, count, measure, ratio, total
-from archiver.questions.report.panel import GRID_COLUMNS, Column, Panel, PanelSource, PanelType
+from archiver.questions.measures import Is, Metric, count, measure, percentile, ratio, total
+from archiver.questions.report.panel import GRID_COLUMNS, Column, Dashboard, Panel, PanelSource, PanelType
 from archiver.records.jobs.outcome import CAUSES_UNRELATED_TO_SITE
 from archiver.records.snapshots.model import PASS
 from archiver.store.query import TIME
 
-FULL, THIRD, QUARTER = GRID_COLUMNS, GRID_COLUMNS // 3, GRID_COLUMNS // 4
+FULL, HALF, THIRD, QUARTER = (GRID_COLUMNS // parts for parts in (1, 2, 3, 4))
+WEEK, MONTH = 7 * DAY, 30 * DAY
 
 ALL_JOBS = PanelSource("jobs", "Fed by job history: `run` with --pool or --per-job-dir, or `backfill`.")
 JOBS = replace(ALL_JOBS, is_total=True)
@@ -52,11 +54,8 @@ SITE, USER, TASK = Column("Site", "Site"), Column("UserName", "User"), Column("T
 SCHEDD, STEP, TYPE = Column("ScheddName", "Schedd"), Column("SubTask", "Step"), Column("Type", "Type")
 TIER, COUNTRY, POOL = Column("Tier", "Tier"), Column("Country", "Country"), Column("Pool", "Pool")
 PROJECT, CAMPAIGN = Column("Project", "Project"), Column("Campaign", "Campaign")
-OUTCOME, CAUSE, ERROR_CLASS = (
-    Column("Outcome", "Outcome"),
-    Column("Cause", "Cause"),
-    Column("ReasonClass", "Class of error"),
-)
+OUTCOME, CAUSE = Column("Outcome", "Outcome"), Column("Cause", "Cause")
+GROUP, ERROR_CLASS = Column("Group", "Group"), Column("ReasonClass", "Class of error")
 
 FAILED = Is("JobFailed", (1,))
 NOT_WITHDRAWN = Is("Cause", CAUSES_UNRELATED_TO_SITE, negated=True)
@@ -64,6 +63,10 @@ NOT_WITHDRAWN = Is("Cause", CAUSES_UNRELATED_TO_SITE, negated=True)
 
 def share(label: str, part: str, whole: str) -> Metric:
     return ratio(label, part, whole).in_percent()
+
+
+def highest(label: str, field: str) -> Metric:
+    return measure(label, "max", field)
 
 
 FINISHED, FAILURES, CORE_HOURS, GPU_HOURS = measures.JOBS, measures.FAILED_JOBS, measures.CORE_HOURS, measures.GPU_HOURS
@@ -75,11 +78,14 @@ FAILURE_RATE_THERE = FAILURE_RATE.labelled("Failed there (%)")
 WITHDRAWN_HELP = "“There” leaves out the jobs that a user removed, or that went with their DAG."
 RUNNING, IDLE, HELD = total("Running", "Running"), total("Idle", "Idle"), total("Held", "Held")
 RUNNING_CORES = total("Cores in use", "RunningCores")
+RUNNING_JOBS, ALL_CORES = total("Running jobs", "Running"), total("Cores", "Cores")
+CORE_STATES = tuple(total(state, f"{state}Cores") for state in ("Claimed", "Idle", "Retiring", "Unavailable"))
+RUN_TIMES = percentile("Median run (h)", "WallClockHr", 50), percentile("95% run within (h)", "WallClockHr", 95)
 QUEUED = total("Jobs in any state", "Queued")
 
 
 def red_from(number: float, value: Metric) -> Metric:
-    """The value, shown as trouble from that number up."""
+    """Return the value, to be shown in red from `number` up."""
     return replace(value, trouble=number)
 
 
@@ -103,20 +109,32 @@ def table(title: str, rows: PanelSource, by: list[Column], *values: Metric, **op
     return Panel(PanelType.TABLE, title, rows, values, tuple(by), **{"size": 25, "width": FULL, **options})
 
 
+def half_table(title: str, rows: PanelSource, by: list[Column], *values: Metric, **options: Any) -> Panel:
+    """Return a short table of half the width, to stand beside a chart."""
+    return table(title, rows, by, *values, **{"size": 12, "width": HALF, **options})
+
+
 def listing(title: str, rows: PanelSource, *columns: Column, **options: Any) -> Panel:
-    """The newest documents."""
+    """Return a list of the newest documents."""
     return Panel(PanelType.LIST, title, rows, (), columns, **{"size": 50, "width": FULL, **options})
 
 
+def dashboard(name: str, title: str, question: str, *panels: Panel, **options: Any) -> Dashboard:
+    return Dashboard(name, title, question, panels, **options)
+
+
 def freshness(rows: PanelSource, sources: str) -> tuple[Panel, Panel]:
-    """A row of panels with the age of these snapshots, the `sources` that they lack, and those that were missed."""
+    """Return two panels: the latest pass with the `sources` that it lacks, and the passes over time."""
     passes = PanelSource(rows.kind, rows.source, PASS, ())
-    missing = red_from(1, measure(f"{sources} missing", "max", "SourcesMissing"))
-    answered = measure(f"{sources} that answered", "max", "SourcesAnswered")
-    taken, lacking = measure("Taken", "max", TIME), Column("Missing", "Did not answer")
+    missing = red_from(1, highest(f"{sources} missing", "SourcesMissing"))
+    answered = highest(f"{sources} that answered", "SourcesAnswered")
+    taken, lacking = highest("Taken", TIME), Column("Missing", "Did not answer")
     counts = count("Complete", Is("Missing", negated=True)), count("Incomplete", Is("Missing"))
     text = "Where a bar is lower than the others, a snapshot was missed."
     return (
-        table("Latest snapshot", passes, [lacking], taken, answered, missing, rank=missing, width=FULL // 2),
+        table("Latest snapshot", passes, [lacking], taken, answered, missing, rank=missing, width=HALF),
         stack("Snapshots taken", passes, *counts, unit="Snapshots", help=text),
     )
+
+
+CORES_BY_STATE = stack("Cores by state", SLOTS, *CORE_STATES, unit="Cores")

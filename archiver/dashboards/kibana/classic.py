@@ -1,4 +1,4 @@
-"""A panel as the state of a visualisation for OpenSearch Dashboards: by aggregations, or by TSVB where it computes."""
+"""A panel as the state of a visualisation for OpenSearch Dashboards: by aggregations, or by TSVB for formulas."""
 
 from dataclasses import replace
 from itertools import pairwise
@@ -10,7 +10,7 @@ from archiver.questions.measures import Aggregate, Is, Metric
 from archiver.questions.report.panel import Column, Panel, PanelType
 from archiver.store.query import TIME, Json
 
-# TSVB has no "Other" row or series, so it shows more keys. It asks each index for 1.5 times as many as it shows.
+# TSVB has no "Other" row or series, so more keys are shown. TSVB asks each index for 1.5 times as many.
 _TABLE_KEYS, _STACK_KEYS = 700, 50
 _SERIES_TYPES = {PanelType.TILE: "metric", PanelType.BARS: "top_n", PanelType.TABLE: "table"}
 _NO_KEY, _RANK = "(none)", "rank"
@@ -22,7 +22,7 @@ def uses_tsvb(panel: Panel) -> bool:
 
 
 def totals_of(panel: Panel) -> Panel | None:
-    """The table to show below a TSVB table or ranking, which has no row for a missing key or for the other keys."""
+    """Return a table to go below a TSVB table or ranking, which has no row for missing or other keys."""
     if panel.over_time or not panel.by or not uses_tsvb(panel):
         return None
     values = tuple(value for value in panel.values if value.is_plain) or (Metric("Count", Aggregate("count")),)
@@ -38,7 +38,7 @@ def vis_state(panel: Panel, index_pattern: str, shortest_bucket: str) -> Json:
 
 
 def ui_state(panel: Panel) -> Json:
-    """A TSVB table takes its order from here. Without one, it shows the keys that have the most documents."""
+    """Return the order of a TSVB table, which would otherwise show the keys that have the most documents."""
     is_tsvb_table = uses_tsvb(panel) and panel.type is PanelType.TABLE
     return {"table": {"sort": {"column": _RANK, "order": "desc"}}} if is_tsvb_table else {}
 
@@ -61,11 +61,8 @@ def _metric(value: Metric) -> Json:
 
 
 def _terms(panel: Panel, key: Column, size: int, agg_id: str) -> Json:
-    rank = _metric(Metric(panel.ranking.label, panel.ranking_of(key))) | {
-        "id": f"{agg_id}-orderAgg",
-        "enabled": True,
-        "schema": "orderAgg",
-    }
+    rank = _metric(Metric(panel.ranking.label, panel.ranking_of(key)))
+    rank |= {"id": f"{agg_id}-orderAgg", "enabled": True, "schema": "orderAgg"}
     params = {
         "field": key.field,
         "customLabel": key.label,
@@ -164,7 +161,7 @@ def _tsvb(panel: Panel, index_pattern: str, shortest_bucket: str) -> Json:
 
 
 def _series_beside_the_keys(panel: Panel) -> list[Json]:
-    """For a split: the documents without its key, and over a stack a line for the whole, which may be higher."""
+    """Return the extra series of a split: the documents without the key and, for a stack, a line for the whole."""
     if not panel.by:
         return []
     [value], whole = panel.values, replace(panel, by=())
@@ -195,7 +192,7 @@ def _series(panel: Panel, value: Metric, name: str, colour: str) -> Json:
     if value.where:
         series["filter"] = query(value.where)
     if panel.by and panel.type is not PanelType.TABLE:
-        series["metrics"].insert(0, _series_metric(f"{name}r", panel.ranking.of))  # only the last one is drawn
+        series["metrics"].insert(0, _series_metric(f"{name}r", panel.ranking.of))  # only the last metric is drawn
         series |= {
             "split_mode": "terms",
             "split_color_mode": "rainbow",
@@ -217,7 +214,7 @@ def _series_metrics(panel: Panel, value: Metric, name: str) -> list[Json]:
     parts = {"a": first, "b": second} if second else {"a": first}
     script = (" * " if is_mean else " / ").join(f"params.{letter}" for letter in parts)
     if is_mean:
-        # The range may hold only a part of the first bucket. Dividing by zero leaves that one out.
+        # The range may hold only a part of the first bucket. Dividing by zero leaves that bucket out.
         script += " * 1000 / params._interval / min(params._index, 1)"
     if value.factor != 1:
         script = " ".join([script, *gauges.scaling(value)])

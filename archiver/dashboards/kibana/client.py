@@ -1,9 +1,8 @@
-"""Talking to Kibana or OpenSearch Dashboards: telling which it is, and importing saved objects."""
+"""A client that tells Kibana from OpenSearch Dashboards, and imports saved objects into either."""
 
 import re
-from collections.abc import Callable
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any
 
 import orjson
 import urllib3
@@ -28,21 +27,20 @@ class Product(StrEnum):
     OPENSEARCH = "OpenSearch Dashboards"
 
 
-class Imported(NamedTuple):
-    objects: int
-    where: str
-    url: str  # of the space, if there is one
-
-
 class Kibana:
+    """The configured space or tenant. The constructor raises if the dashboards could not be sent there."""
+
     def __init__(self, config: Config) -> None:
         if config.kibana_url is None:
             raise UsageError("no Kibana is named", "Give --kibana-url, or set kibana_url.")
-        given = config.kibana_url.get_secret_value()
-        self.url = without_login(given)
-        own_login = login_headers(config.kibana, given)
-        self.login = own_login or login_headers(config.server, config.url[0].get_secret_value())
+        url = config.kibana_url.get_secret_value()
+        self.url = without_login(url)
+        kibana_login = login_headers(config.kibana, url)
+        self.login = kibana_login or login_headers(config.server, config.url[0].get_secret_value())
         self._pool = HttpPool(config.kibana, self.url)
+        self.product, self._name = self._identify()
+        self.path, self.headers, scope = self._space_or_tenant(config)
+        self.description = self._name + scope
 
     def request(self, method: str, path: str, headers: dict[str, str] | None = None, body: bytes | None = None) -> Any:
         headers = self.login | (headers or {})
@@ -57,8 +55,8 @@ class Kibana:
                 else "Check that it is running, and the host, port and scheme in --kibana-url.",
             ) from None
 
-    def body_of(self, response: Any, doing: str) -> dict[str, Any]:
-        """Return the JSON of a successful answer, and raise for any other."""
+    def _body_of(self, response: Any, doing: str) -> dict[str, Any]:
+        """Return the JSON of a successful answer, or raise an error that explains the failure."""
         try:
             body = orjson.loads(response.data)
         except orjson.JSONDecodeError:
@@ -75,10 +73,10 @@ class Kibana:
             f"{self.url} answered {response.status} when asked {doing}: {cause}", _REMEDIES.get(response.status, remedy)
         )
 
-    def identify(self) -> tuple[Product, str]:
+    def _identify(self) -> tuple[Product, str]:
         """Return the product, and its name with the version if this login may see that."""
         response = self.request("GET", "/api/status")
-        body = self.body_of(response, "for its status")
+        body = self._body_of(response, "for its status")
         version, overall = str(_member(body, "version", "number") or ""), _member(body, "status", "overall")
         numbers = tuple(map(int, re.findall(r"\d{1,6}", version)[:2]))
         if not isinstance(overall, dict):
@@ -93,9 +91,9 @@ class Kibana:
         product = Product.OPENSEARCH if is_opensearch else Product.KIBANA
         return product, f"{product} {version}".strip()
 
-    def space_or_tenant(self, product: Product, config: Config) -> tuple[str, dict[str, str], str]:
+    def _space_or_tenant(self, config: Config) -> tuple[str, dict[str, str], str]:
         """Return the path and headers that lead to the configured space or tenant, and its name."""
-        space, tenant = config.kibana.space, config.kibana.tenant
+        product, space, tenant = self.product, config.kibana.space, config.kibana.tenant
         if product is Product.OPENSEARCH:
             if space:
                 raise UsageError(f"{product} has no spaces", "Set kibana.tenant in place of kibana.space.")
@@ -110,39 +108,33 @@ class Kibana:
             raise UsageError(f"{self.url} has no space {space!r}", "Create it in Kibana, or correct kibana.space.")
         return f"/s/{space}", {"kbn-xsrf": "true"}, f", space {space}"
 
+    def import_objects(self, ndjson: bytes) -> int:
+        """Send the saved objects, replacing any with the same ids, and return their number."""
+        file = "condor-archiver.ndjson", ndjson, "application/ndjson"
+        upload, content_type = urllib3.encode_multipart_formdata({"file": file})
+        headers = self.headers | {"content-type": content_type}
+        response = self.request("POST", f"{self.path}/api/saved_objects/_import?overwrite=true", headers, upload)
+        answer, sent = self._body_of(response, "to import the dashboards"), len(ndjson.splitlines())
+        if answer.get("success") is not True or answer.get("successCount") != sent:
+            errors = answer.get("errors") or []
+            causes = "; ".join(_failure(error) for error in errors[:_FAILURES_SHOWN]) or "it gave no reason"
+            more = f"; and {len(errors) - _FAILURES_SHOWN} more" if len(errors) > _FAILURES_SHOWN else ""
+            raise StoreError(
+                f"{self._name} imported {answer.get('successCount', 0)} of {sent} saved objects: {causes}{more}",
+                "Check that the login may write dashboards and data views there, see its log, and run setup again.",
+            )
+        return sent
+
+
+def probe(config: Config) -> str:
+    """Return the product, its version and the space or tenant. Raise if the dashboards could not be sent there."""
+    return Kibana(config).description
+
 
 def _member(body: Any, *keys: str) -> Any:
     for key in keys:
         body = body.get(key) if isinstance(body, dict) else None
     return body
-
-
-def probe(config: Config) -> str:
-    """Return the product and its version. Raise if the dashboards could not be sent there."""
-    kibana = Kibana(config)
-    product, name = kibana.identify()
-    return name + kibana.space_or_tenant(product, config)[2]
-
-
-def import_dashboards(config: Config, ndjson_for: Callable[[Product], bytes]) -> Imported:
-    """Send the objects that suit the product, replacing those of the same ids."""
-    kibana = Kibana(config)
-    product, name = kibana.identify()
-    path, headers, place = kibana.space_or_tenant(product, config)
-    content = ndjson_for(product)
-    file = "condor-archiver.ndjson", content, "application/ndjson"
-    upload, headers["content-type"] = urllib3.encode_multipart_formdata({"file": file})
-    response = kibana.request("POST", f"{path}/api/saved_objects/_import?overwrite=true", headers, upload)
-    answer, sent = kibana.body_of(response, "to import the dashboards"), len(content.splitlines())
-    if answer.get("success") is not True or answer.get("successCount") != sent:
-        errors = answer.get("errors") or []
-        causes = "; ".join(_failure(error) for error in errors[:_FAILURES_SHOWN]) or "it gave no reason"
-        more = f"; and {len(errors) - _FAILURES_SHOWN} more" if len(errors) > _FAILURES_SHOWN else ""
-        raise StoreError(
-            f"{name} imported {answer.get('successCount', 0)} of {sent} saved objects: {causes}{more}",
-            "Check that the login may write dashboards and data views there, see its log, and run setup again.",
-        )
-    return Imported(sent, name + place, kibana.url + path)
 
 
 def _failure(error: Any) -> str:

@@ -1,6 +1,6 @@
-"""What the saved objects of both products have in common: their queries, and how they get a gauge right.
+"""What the saved objects of both products have in common: queries, and the arithmetic of gauges.
 
-Neither can count passes outside the dashboard's filters or a chart's split, as `report` does. So:
+Neither product can count passes outside the dashboard's filters or a chart's split, as `report` does. So:
 
 - The present state is read through an alias that holds only the latest complete pass.
 - A mean is the sum of the gauge times the seconds that each pass stands for, over the seconds of the bucket.
@@ -19,7 +19,7 @@ _BUCKETS = {"10m": 600, "30m": 1800, "1h": 3600}
 
 
 def shortest_bucket(interval: float) -> str:
-    """The shortest bucket that holds a whole number of passes. Ten minutes also suits the usual periods of cron."""
+    """Return the shortest bucket that holds a whole number of passes. Ten minutes also suits cron."""
     return next((name for name, seconds in _BUCKETS.items() if seconds % interval == 0), "1h")
 
 
@@ -32,7 +32,7 @@ def query(conditions: tuple[Condition, ...] = ()) -> Json:
 
 
 def weighted(panel: Panel, value: Metric) -> tuple[Aggregate, Aggregate | None]:
-    """The one or two aggregates whose product is a gauge's sum over time, in gauge seconds."""
+    """Return the one or two aggregates whose product is a gauge's sum over time, in gauge seconds."""
     twin = weighted_fields(KINDS_IN_PASSES[panel.rows.kind]).get(value.of.field)
     return (Aggregate("sum", twin), None) if twin else (value.of, INTERVAL)
 

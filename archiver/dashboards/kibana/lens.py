@@ -37,7 +37,7 @@ def _metric(panel: Panel, label: str, aggregate: Aggregate, where: tuple[Conditi
 
 
 def _call(column: Json) -> str:
-    """The column as a formula spells it."""
+    """Return the column as a formula spells it."""
     arguments = [column["sourceField"]] if column["operationType"] != "count" else []
     if "filter" in column:
         arguments.append(f"kql='{column['filter']['query']}'")
@@ -49,7 +49,7 @@ def _value_columns(panel: Panel, value: Metric, name: str) -> dict[str, Json]:
     parts: list[Json] = []
 
     def operand(aggregate: Aggregate, where: tuple[Condition, ...]) -> tuple[str, Any]:
-        """Add an aggregate's column to `parts`, and return its text and its tree."""
+        """Add an aggregate's column to `parts`, and return the column's text and tree."""
         parts.append(_metric(panel, value.label, aggregate, where))
         return _call(parts[-1]), f"{name}X{len(parts) - 1}"
 
@@ -59,7 +59,7 @@ def _value_columns(panel: Panel, value: Metric, name: str) -> dict[str, Json]:
         if parts[0]["dataType"] == "number":
             parts[0]["params"] |= number_format
         return {name: parts[0]}
-    # Lens does not parse a formula when it loads one: the columns that it stands for must be there too.
+    # Lens does not parse a formula on loading, so the formula's columns must be saved too.
     if panel.is_mean(value):
         # As a function, since a column's own `timeScale` would put "/s" after every number.
         parts.append({**_NUMBER, "operationType": "normalize_by_unit", "references": [tree], "params": {"unit": "s"}})
@@ -176,7 +176,7 @@ def lens_attributes(panel: Panel, data_view: str, shortest_bucket: str) -> Json:
         buckets = {_SCOPE: _bucket("filters", "Rows", "string", scope)} | buckets
     elif panel.ignores_filters:
         values = {name: replace(value, where=conditions + value.where) for name, value in values.items()}
-        for position in range(len(panel.by)):  # these would hold the rows of other levels
+        for position in range(len(panel.by)):  # missing buckets would hold the rows of other levels
             buckets[f"key{position}"]["params"]["missingBucket"] = False
     metrics = {key: part for name, value in values.items() for key, part in _value_columns(panel, value, name).items()}
     kind, visualization = _visualization(panel, buckets, values)

@@ -11,7 +11,7 @@ from archiver.config import Config
 from archiver.core.times import DAY
 from archiver.dashboards.catalogue import DASHBOARDS
 from archiver.dashboards.kibana.classic import totals_of, ui_state, uses_tsvb, vis_state
-from archiver.dashboards.kibana.client import Product, import_dashboards
+from archiver.dashboards.kibana.client import Kibana, Product
 from archiver.dashboards.kibana.gauges import query, shortest_bucket
 from archiver.dashboards.kibana.lens import lens_attributes
 from archiver.questions.report.panel import (
@@ -28,7 +28,7 @@ from archiver.store.indices import ALIASED_KINDS, index_pattern, now_alias
 from archiver.store.query import TIME, Json
 from archiver.store.templates import build_template
 
-FILE_NAMES = {Product.KIBANA: "kibana.ndjson", Product.OPENSEARCH: "opensearch-dashboards.ndjson"}
+_FILE_NAMES = {Product.KIBANA: "kibana.ndjson", Product.OPENSEARCH: "opensearch-dashboards.ndjson"}
 # Each type's last migration in the oldest supported release. A later stamp is refused; with none, old migrations run.
 _KIBANA_MIGRATION_VERSIONS = {"dashboard": "8.9.0", "index-pattern": "7.11.0", "search": "8.0.0"}
 _OPENSEARCH_STAMPS = {"dashboard": "7.9.3", "index-pattern": "7.6.0", "search": "7.9.3", "visualization": "7.10.0"}
@@ -56,14 +56,8 @@ def _field_list(properties: Json, parent: str = "") -> Iterator[Json]:
     for name, mapping in properties.items():
         if kind := _FIELD_TYPES.get(mapping.get("type")):
             usable = dict.fromkeys(("searchable", "aggregatable", "readFromDocValues"), mapping.get("doc_values", True))
-            yield {
-                "name": parent + name,
-                "type": kind,
-                "esTypes": [mapping["type"]],
-                "count": 0,
-                "scripted": False,
-                **usable,
-            }
+            field = {"name": parent + name, "type": kind, "esTypes": [mapping["type"]], "count": 0, "scripted": False}
+            yield field | usable
         yield from _field_list(mapping.get("properties") or mapping.get("fields") or {}, f"{parent}{name}.")
 
 
@@ -78,20 +72,20 @@ def _grid(panels: Sequence[Panel], top: int) -> Iterator[Json]:
 
 
 def _with_totals(panels: Sequence[Panel]) -> Iterator[Panel]:
-    """The panels, and after each row of them the tables that OpenSearch Dashboards needs to complete it."""
-    for _, row in groupby(zip(panels, _grid(panels, 0), strict=True), lambda placed: placed[1]["y"]):
+    """Yield the panels, and after each row the tables of totals that OpenSearch Dashboards needs for that row."""
+    for _, row in groupby(zip(panels, _grid(panels, 0), strict=True), lambda pair: pair[1]["y"]):
         in_row = [panel for panel, _ in row]
         totals = list(filter(None, map(totals_of, in_row)))
         yield from in_row
         yield from (replace(panel, width=GRID_COLUMNS // len(totals)) for panel in totals)
 
 
-def _own_time_range(panel: Panel) -> Json:
+def _time_range(panel: Panel) -> Json:
     return {"timeRange": {"from": f"now-{panel.window // DAY}d", "to": "now"}} if panel.window else {}
 
 
 class _Objects:
-    """What the two products have in common."""
+    """Builds the saved objects that the two products have in common."""
 
     def __init__(self, config: Config) -> None:
         self.config = config
@@ -100,51 +94,31 @@ class _Objects:
         self.title_prefix = "HTCondor" if self.prefix == "condor" else f"HTCondor {self.prefix}"
 
     def id(self, *parts: str) -> str:
-        # Kibana's ids are unique across spaces. It would give a taken one a random value, which breaks the menu.
+        # Kibana's ids are unique across spaces. A taken id would be replaced by a random id, which breaks the menu.
         space = self.config.kibana.space
         scope = f"{self.prefix}~{space}" if space and space != "default" else self.prefix
         return f"{scope}~{'-'.join(parts)}"
 
-    def migration_version(self, kind: str) -> Json:
+    def stamp(self, kind: str) -> Json:
+        """Return the members that say which migrations an object of this type has had."""
         raise NotImplementedError
-
-    def dashboard_objects(self, dashboard: Dashboard) -> list[Json]:
-        raise NotImplementedError
-
-    def fields(self, kind: str) -> list[Json]:
-        return []
-
-    def all(self) -> list[Json]:
-        views = [self.data_view(kind) for kind in KINDS] + [self.now_view(kind) for kind in ALIASED_KINDS]
-        dashboards = (each.as_saved(self.config.records.count_mirrors) for each in DASHBOARDS)
-        return views + [item for dashboard in dashboards for item in self.dashboard_objects(dashboard)]
 
     def saved(self, kind: str, object_id: str, attributes: Json, references: list[Json]) -> Json:
-        return {
-            "type": kind,
-            "id": object_id,
-            "attributes": attributes,
-            "references": references,
-            **self.migration_version(kind),
-        }
+        return {"type": kind, "id": object_id, "attributes": attributes, "references": references, **self.stamp(kind)}
 
-    def view_id(self, kind: str) -> str:
-        return self.id("data", kind)
+    def view_attributes(self, kind: str, name: str) -> Json:
+        """Return the attributes of a data view that are particular to the product."""
+        raise NotImplementedError
 
-    def data_view(self, kind: str) -> Json:
-        pattern = index_pattern(self.prefix, kind)
-        attributes = {"title": pattern, "timeFieldName": TIME, "fields": _json_text(self.fields(kind))}
-        return self.saved("index-pattern", self.view_id(kind), attributes, [])
-
-    def now_view(self, kind: str) -> Json:
-        """The data view of a kind's latest pass. It has no time field, so no time range hides that pass."""
-        view: Json = self.data_view(kind) | {"id": self.id("now", kind)}
-        del view["attributes"]["timeFieldName"]
-        as_age = _json_text({TIME: {"id": "relative_date"}})
-        view["attributes"] |= {"title": now_alias(self.prefix, kind), "fieldFormatMap": as_age}
-        if "name" in view["attributes"]:
-            view["attributes"]["name"] += " now"
-        return view
+    def data_views(self) -> Iterator[Json]:
+        """Yield a view of each kind, and of each latest pass. That view has no time field, so no range hides it."""
+        for kind in KINDS:
+            attributes = {"title": index_pattern(self.prefix, kind), "timeFieldName": TIME}
+            yield self.saved("index-pattern", self.id("data", kind), attributes | self.view_attributes(kind, kind), [])
+        for kind in ALIASED_KINDS:
+            attributes = {"title": now_alias(self.prefix, kind), **self.view_attributes(kind, f"{kind} now")}
+            attributes["fieldFormatMap"] = _json_text({TIME: {"id": "relative_date"}})
+            yield self.saved("index-pattern", self.id("now", kind), attributes, [])
 
     def bucket_of(self, panel: Panel) -> str:
         return "1h" if panel.rows.rolls_up else self.bucket
@@ -160,7 +134,7 @@ class _Objects:
             "sort": [[TIME, "desc"]],
             **_search_source(panel),
         }
-        view = _reference("index-pattern", self.view_id(panel.rows.kind), _INDEX_REFERENCE)
+        view = _reference("index-pattern", self.id("data", panel.rows.kind), _INDEX_REFERENCE)
         return self.saved("search", self.id(dashboard.name, panel.name), attributes, [view])
 
     def header(self, dashboard: Dashboard) -> Json:
@@ -172,15 +146,15 @@ class _Objects:
         return {"title": "", "type": "markdown", "params": params}
 
     def control_views(self, dashboard: Dashboard) -> Iterator[tuple[str, str, str]]:
-        """Each filter's label and field, and the data view that offers its values."""
+        """Yield each filter's label and field, and the data view that offers its values."""
         every_kind = [panel.rows.kind for panel in dashboard.panels]
         for name, field in FILTER_GROUP_FIELDS.items():
             kinds = [panel.rows.kind for panel in dashboard.panels if name in panel.rows.filters]
             if kinds and (field in DASHBOARD_OF_FIELD or 2 * len(kinds) > len(every_kind)):
-                yield name.capitalize(), field, self.view_id(max(kinds, key=kinds.count))
+                yield name.capitalize(), field, self.id("data", max(kinds, key=kinds.count))
         for field, label in dashboard.controls:
             kinds = [kind for kind in every_kind if field in KINDS[kind].fields]
-            yield label, field, self.view_id(max(kinds, key=kinds.count))
+            yield label, field, self.id("data", max(kinds, key=kinds.count))
 
     def dashboard(self, dashboard: Dashboard, panels: list[Json], references: list[Json], **more: Any) -> Json:
         attributes = {
@@ -199,22 +173,20 @@ class _Objects:
         return self.saved("dashboard", self.id(dashboard.name), attributes, references)
 
 
-def _placed(index: str, place: Json, version: str = "8.9.0", **more: Any) -> Json:
-    return {"version": version, "panelIndex": index, "gridData": {**place, "i": index}, **more}
+def _on_grid(index: str, area: Json, version: str = "8.9.0", **more: Any) -> Json:
+    return {"version": version, "panelIndex": index, "gridData": {**area, "i": index}, **more}
 
 
 class _KibanaObjects(_Objects):
-    def migration_version(self, kind: str) -> Json:
+    def stamp(self, kind: str) -> Json:
         return {"coreMigrationVersion": "8.8.0", "typeMigrationVersion": _KIBANA_MIGRATION_VERSIONS[kind]}
 
-    def data_view(self, kind: str) -> Json:
-        view = super().data_view(kind)
-        # Without this, a kind that nothing has been written to yet shows as an error.
-        view["attributes"] |= {"name": f"{self.title_prefix} {kind}", "allowNoIndex": True}
-        return view
+    def view_attributes(self, kind: str, name: str) -> Json:
+        # Without `allowNoIndex`, a kind that nothing has been written to yet shows as an error.
+        return {"fields": "[]", "name": f"{self.title_prefix} {name}", "allowNoIndex": True}
 
     def drilldowns(self, dashboard: Dashboard, panel: Panel) -> Iterator[tuple[Json, Json]]:
-        """What a click on a site, user, task or schedd offers, and its reference to the dashboard that it opens."""
+        """Yield the action for a click on a site, user, task or schedd, with a reference to the action's dashboard."""
         for key in panel.by:
             if (target := DASHBOARD_OF_FIELD.get(key.field)) not in (None, dashboard.name):
                 config = {"useCurrentFilters": True, "useCurrentDateRange": True, "openInNewTab": False}
@@ -229,12 +201,12 @@ class _KibanaObjects(_Objects):
             "uiState": {},
             "data": {"aggs": [], "searchSource": {"query": query(), "filter": []}},
         }
-        place = {"x": 0, "y": 0, "w": GRID_COLUMNS, "h": _HEADER_HEIGHT}
+        area = {"x": 0, "y": 0, "w": GRID_COLUMNS, "h": _HEADER_HEIGHT}
         shown = {"savedVis": header, "hidePanelTitles": True, "enhancements": {}}
-        panels = [_placed("header", place, type="visualization", embeddableConfig=shown)]
+        panels = [_on_grid("header", area, type="visualization", embeddableConfig=shown)]
         searches, references = [], []
-        for panel, place in zip(dashboard.panels, _grid(dashboard.panels, _HEADER_HEIGHT), strict=True):
-            settings: Json = {"enhancements": {}, **_own_time_range(panel)}
+        for panel, area in zip(dashboard.panels, _grid(dashboard.panels, _HEADER_HEIGHT), strict=True):
+            settings: Json = {"enhancements": {}, **_time_range(panel)}
             if panel.type is PanelType.LIST:
                 searches.append(self.search(dashboard, panel))
                 more = {"type": "search", "panelRefName": f"panel_{panel.name}"}
@@ -247,18 +219,13 @@ class _KibanaObjects(_Objects):
                 if drilldowns := list(self.drilldowns(dashboard, panel)):
                     settings["enhancements"] = {"dynamicActions": {"events": [event for event, _ in drilldowns]}}
                     references += [reference for _, reference in drilldowns]
-            panels.append(_placed(panel.name, place, title=panel.title, embeddableConfig=settings, **more))
+            panels.append(_on_grid(panel.name, area, title=panel.title, embeddableConfig=settings, **more))
             references.append(inner | {"name": f"{panel.name}:{inner['name']}"})
         controls = {}
         for order, (label, field, view) in enumerate(self.control_views(dashboard)):
             given = {"id": field, "fieldName": field, "title": label, "selectedOptions": [], "enhancements": {}}
-            controls[field] = {
-                "type": "optionsListControl",
-                "order": order,
-                "width": "medium",
-                "grow": True,
-                "explicitInput": given,
-            }
+            control = {"type": "optionsListControl", "order": order, "width": "medium", "grow": True}
+            controls[field] = control | {"explicitInput": given}
             references.append(_reference("index-pattern", view, f"controlGroup_{field}:optionsListDataView"))
         # Validation would drop a choice that the control's own data view lacks, though other panels have it.
         ignored = {"ignoreFilters": False, "ignoreQuery": False, "ignoreTimerange": False, "ignoreValidations": True}
@@ -272,12 +239,13 @@ class _KibanaObjects(_Objects):
 
 
 class _OpenSearchObjects(_Objects):
-    def migration_version(self, kind: str) -> Json:
+    def stamp(self, kind: str) -> Json:
         return {"migrationVersion": {kind: _OPENSEARCH_STAMPS[kind]}}
 
-    def fields(self, kind: str) -> list[Json]:
-        """The data view's fields, which OpenSearch Dashboards does not read from the server."""
-        return list(_field_list(build_template(kind, self.config)["template"]["mappings"]["properties"]))
+    def view_attributes(self, kind: str, name: str) -> Json:
+        """List the data view's fields, which OpenSearch Dashboards does not read from the server."""
+        mappings = build_template(kind, self.config)["template"]["mappings"]
+        return {"fields": _json_text(list(_field_list(mappings["properties"])))}
 
     def visualization(self, dashboard: Dashboard, name: str, state: Json, references: list[Json], **more: Any) -> Json:
         attributes = {
@@ -316,37 +284,37 @@ class _OpenSearchObjects(_Objects):
     def dashboard_objects(self, dashboard: Dashboard) -> list[Json]:
         header = self.visualization(dashboard, "header", self.header(dashboard) | {"aggs": []}, [])
         shown = list(_with_totals(dashboard.panels))
-        objects = [header, self.controls(dashboard), *(self.panel_object(dashboard, each) for each in shown)]
-        places = [{"x": 0, "y": y, "w": GRID_COLUMNS, "h": _HEADER_HEIGHT} for y in (0, _HEADER_HEIGHT)]
-        places += _grid(shown, 2 * _HEADER_HEIGHT)
+        objects = [header, self.controls(dashboard), *(self.panel_object(dashboard, panel) for panel in shown)]
+        areas = [{"x": 0, "y": y, "w": GRID_COLUMNS, "h": _HEADER_HEIGHT} for y in (0, _HEADER_HEIGHT)]
+        areas += _grid(shown, 2 * _HEADER_HEIGHT)
         titles = ["", "", *(panel.title for panel in shown)]
-        ranges = [{}, {}, *map(_own_time_range, shown)]
+        ranges = [{}, {}, *map(_time_range, shown)]
         panels, references = [], []
-        for number, (item, place, title) in enumerate(zip(objects, places, titles, strict=True)):
+        for number, (item, area, title) in enumerate(zip(objects, areas, titles, strict=True)):
             references.append(_reference(item["type"], item["id"], f"panel_{number}"))
             settings = {"title": title, "hidePanelTitles": not title, **ranges[number]}
-            more = {
-                "title": title,
-                "embeddableConfig": settings,
-                "panelRefName": f"panel_{number}",
-            }
-            panels.append(_placed(str(number + 1), place, "7.10.2", **more))
+            more = {"title": title, "embeddableConfig": settings, "panelRefName": f"panel_{number}"}
+            panels.append(_on_grid(str(number + 1), area, "7.10.2", **more))
         return [*objects, self.dashboard(dashboard, panels, references)]
 
 
 def ndjson(product: Product, config: Config) -> bytes:
-    objects = _KibanaObjects(config) if product is Product.KIBANA else _OpenSearchObjects(config)
-    return b"".join(orjson.dumps(item, option=orjson.OPT_APPEND_NEWLINE) for item in objects.all())
+    builder = _KibanaObjects(config) if product is Product.KIBANA else _OpenSearchObjects(config)
+    objects = list(builder.data_views())
+    for dashboard in DASHBOARDS:
+        objects += builder.dashboard_objects(dashboard.as_saved(config.records.count_mirrors))
+    return b"".join(orjson.dumps(item, option=orjson.OPT_APPEND_NEWLINE) for item in objects)
 
 
 def dashboard_files() -> dict[str, bytes]:
-    """The content of `kibana/`."""
+    """Return the content of each file in `kibana/`."""
     config = Config.model_validate({})
-    return {name: ndjson(product, config) for product, name in FILE_NAMES.items()}
+    return {name: ndjson(product, config) for product, name in _FILE_NAMES.items()}
 
 
 def install_dashboards(config: Config) -> str:
-    """Import the dashboards, replacing those of an earlier run. Returns a line that says what went where."""
-    imported = import_dashboards(config, lambda product: ndjson(product, config))
-    link = f"{imported.url}/app/dashboards#/view/{_Objects(config).id(DASHBOARDS[0].name)}"
-    return f"imported {len(DASHBOARDS)} dashboards ({imported.objects} saved objects) into {imported.where}: {link}"
+    """Import the dashboards in place of any earlier import. Return a line that says what went where."""
+    kibana = Kibana(config)
+    objects = kibana.import_objects(ndjson(kibana.product, config))
+    link = f"{kibana.url}{kibana.path}/app/dashboards#/view/{_Objects(config).id(DASHBOARDS[0].name)}"
+    return f"imported {len(DASHBOARDS)} dashboards ({objects} saved objects) into {kibana.description}: {link}"

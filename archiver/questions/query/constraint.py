@@ -39,7 +39,7 @@ class Constraint:
     """A parsed expression. `names` lists the attributes that are read, unless `reads_any` is set."""
 
     def __init__(self, text: str) -> None:
-        bindings()  # the import gives `classad2` the tools' dialect: MY, CurrentTime, and functions such as stringListSize
+        bindings()  # gives `classad2` the tools' dialect: MY, CurrentTime, and functions such as stringListSize
         try:
             self.tokens = tokenise(text)
             self._tree = classad2.ExprTree(f"({' '.join(_sources(_with_short_chains(self.tokens)))}) ? true : false")

@@ -10,7 +10,7 @@ from playwright.sync_api import TimeoutError as BrowserTimeoutError
 from playwright.sync_api import sync_playwright
 
 from archiver.config import load_config
-from archiver.dashboards.kibana.client import Kibana, import_dashboards
+from archiver.dashboards.kibana.client import Kibana
 from archiver.dashboards.kibana.saved_objects import ndjson
 from archiver.demo.jobs import sample_ads
 from archiver.demo.snapshots import sample_snapshots
@@ -96,11 +96,10 @@ def sample_archive():
 @pytest.mark.timeout(3600)
 def test_every_dashboard_opens_without_an_error_panel(page, sample_archive):
     config, kibana, faults = sample_archive, Kibana(sample_archive), {}
-    product, _ = kibana.identify()
-    path, headers, _ = kibana.space_or_tenant(product, config)
-    objects = read(ndjson(product, config))
+    path, headers, content = kibana.path, kibana.headers, ndjson(kibana.product, config)
+    objects = read(content)
     try:
-        imported = import_dashboards(config, lambda product: ndjson(product, config))
+        kibana.import_objects(content)
         # The login goes to Kibana alone, and not to any other site that its pages fetch from.
         page.route(
             f"{kibana.url}/**", lambda route: route.continue_(headers=route.request.headers | kibana.login | headers)
@@ -108,7 +107,7 @@ def test_every_dashboard_opens_without_an_error_panel(page, sample_archive):
         for (kind, name), item in objects.items():
             if kind == "dashboard":
                 page.goto("about:blank")
-                page.goto(f"{imported.url}/app/dashboards#/view/{name}")
+                page.goto(f"{kibana.url}{path}/app/dashboards#/view/{name}")
                 faults[item["attributes"]["title"]] = faults_on(page, len(panels_of(item)))
     finally:
         for kind, name in objects:
