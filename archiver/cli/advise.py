@@ -10,6 +10,7 @@ from archiver.config import Config
 from archiver.core.errors import UsageError
 from archiver.questions.advise.question import MIN_JOBS, advise_jobs
 from archiver.questions.advise.sizing import Goal
+from archiver.questions.advise.submit_lines import comment
 from archiver.questions.advise.wording import advice_blocks
 from archiver.questions.filters import Filter
 
@@ -35,4 +36,4 @@ def advise(
         answer = advise_jobs(command.archive, wanted, goal, min_jobs)
         has_matches = bool(answer.jobs or answer.workers_and_managers or answer.left_out)
         blocks = advice_blocks(answer, config.index_prefix, limit or None)
-        command.print_answer(answer, blocks, as_json=as_json, as_submit_file=has_matches)
+        command.print_answer(answer, blocks, as_json=as_json, prose=comment if has_matches else str)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from itertools import chain
 from typing import Annotated
 
 import typer
@@ -15,7 +16,7 @@ from archiver.core.text import printable
 from archiver.output.history_file import history_lines
 from archiver.questions.filters import Filter
 from archiver.questions.job.question import JobSearch
-from archiver.questions.job.wording import job_blocks
+from archiver.questions.job.wording import job_sections
 from archiver.questions.wording import no_match
 from archiver.store.query import Json
 
@@ -42,7 +43,8 @@ def job(
             _print_ads(search.ads(), config)
         else:
             answer = search.answer(limit or None)
-            command.print_answer(answer, job_blocks(answer, config.index_prefix, only_failed=failed), as_json=as_json)
+            sections = job_sections(answer, config.index_prefix, only_failed=failed)
+            command.print_answer(answer, chain(*sections.values()), as_json=as_json)
 
 
 def _print_ads(jobs: Iterable[Json], config: Config) -> None:

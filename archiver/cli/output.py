@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import orjson
@@ -13,8 +13,7 @@ from rich.console import Console
 from rich.text import Text
 
 from archiver.core.text import printable
-from archiver.questions.advise.submit_lines import comment
-from archiver.questions.blocks import Block, Break, Code, Facts, Heading, Sentence, Table
+from archiver.questions.blocks import Block, Break, Code, Facts, Heading, Sentence, Table, TableColumn
 
 _PIPED_TEXT_WIDTH = 80  # of a column with long messages
 _STYLES = {"plain": "", "warning": "yellow", "note": "dim"}
@@ -44,54 +43,37 @@ def print_line(text: str = "", style: str = "") -> None:
         sys.stdout.write(printable(text) + "\n")
 
 
-def _cell(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:,.0f}" if abs(value) >= 100 or value.is_integer() else f"{value:.3g}"
-    if type(value) is int:
-        return f"{value:,}"
-    return "-" if value is None else printable(str(value))
-
-
-def _longest_word(cells: Iterable[str]) -> int:
-    return max((cell_len(word) for cell in cells for word in cell.split()), default=0)
-
-
-def print_table(
-    headings: Sequence[str],
-    rows: Iterable[Sequence[Any]],
-    title: str | None = None,
-    numbers_from: int | None = None,
-    trouble: Collection[tuple[int, int]] = (),
-) -> None:
-    """Print a table, with numbers aligned to the right, a dash for None, and the cells of `trouble` in red."""
-    rows = list(rows)
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]], title: str | None = None) -> None:
+    """Print a table of plain text and numbers."""
     if title:
         print_line(title, "bold")
-    table = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    console = _console()
-    cells = [[_cell(value) for value in row] for row in rows]
-    columns = [[heading, *(row[at] for row in cells)] for at, heading in enumerate(headings)]
-    longest_words = [_longest_word(column) for column in columns]
-    words_fit = sum(longest_words) + 3 * (len(columns) - 1) <= console.width
-    for position, heading in enumerate(headings):
-        numeric = all(row[position] is None or type(row[position]) in (int, float) for row in rows)
-        numeric |= numbers_from is not None and position >= numbers_from
-        table.add_column(
-            Text(printable(heading)),
-            justify="right" if numeric else "left",
+    _draw_table(Table("", [TableColumn(heading, heading) for heading in headings], list(rows)))
+
+
+def _draw_table(table: Table) -> None:
+    drawn, console = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False), _console()
+    texts = [
+        [printable(str(text)) for text in (column.label, *values)]
+        for column, values in zip(table.columns, table.by_column, strict=True)
+    ]
+    longest_words = [max((cell_len(word) for text in column for word in text.split()), default=0) for column in texts]
+    words_fit = sum(longest_words) + 3 * (len(texts) - 1) <= console.width
+    for column, longest_word, is_numeric in zip(texts, longest_words, table.is_numeric, strict=True):
+        drawn.add_column(
+            Text(column[0]),
+            justify="right" if is_numeric else "left",
             overflow="fold",
-            max_width=None if sys.stdout.isatty() else max(_PIPED_TEXT_WIDTH, longest_words[position]),
+            max_width=None if sys.stdout.isatty() else max(_PIPED_TEXT_WIDTH, longest_word),
             # A column of names keeps its width, so that the others wrap first.
-            no_wrap=words_fit and all(" " not in text for text in columns[position]),
+            no_wrap=words_fit and all(" " not in text for text in column),
         )
-    for number, row in enumerate(cells):
-        table.add_row(*(Text(text, "red" if (number, at) in trouble else "") for at, text in enumerate(row)))
-    console.print(table)
+    for row in table.by_row:
+        drawn.add_row(*(Text(printable(str(value)), "red" if value.is_trouble else "") for value in row))
+    console.print(drawn)
 
 
-def print_blocks(blocks: Iterable[Block], *, as_submit_file: bool = False) -> None:
-    """Print an answer. In a submit file, its headings and sentences are comments."""
-    prose = comment if as_submit_file else str
+def print_blocks(blocks: Iterable[Block], prose: Callable[[str], str] = str) -> None:
+    """Print an answer. `prose` is applied to its headings and sentences, as to make them a submit file's comments."""
     for position, block in enumerate(blocks):
         match block:
             case Heading(text):
@@ -103,9 +85,9 @@ def print_blocks(blocks: Iterable[Block], *, as_submit_file: bool = False) -> No
             case Code(text):
                 print_line(text, "green")
             case Facts(facts):
-                for label, text in facts:
-                    print_line(f"  {label:<12}{text}")
-            case Table(columns, rows, numbers_from, trouble):
-                print_table(columns, rows, numbers_from=numbers_from, trouble=trouble)
+                for label, fact in facts:
+                    print_line(f"  {label:<12}{fact}")
+            case Table():
+                _draw_table(block)
             case Break():
                 print_line()

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import inspect
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Annotated, Any
 
 import typer
@@ -59,14 +59,14 @@ class Asking:
         print_json(with_omissions(data, self.archive.omissions))
 
     def print_answer(
-        self, answer: object, blocks: Iterable[Block], *, as_json: bool = False, as_submit_file: bool = False
+        self, answer: object, blocks: Iterable[Block], *, as_json: bool = False, prose: Callable[[str], str] = str
     ) -> None:
         """Print an answer as JSON, or as its blocks followed by its warnings."""
         if as_json:
             self.print_json(answer_json(answer))
         else:
             warnings = self.warnings()
-            print_blocks([*blocks, Break(), *warnings] if warnings else blocks, as_submit_file=as_submit_file)
+            print_blocks([*blocks, Break(), *warnings] if warnings else blocks, prose)
 
 
 @contextlib.contextmanager

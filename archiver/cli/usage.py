@@ -15,11 +15,11 @@ from archiver.core.errors import ExitStatus, UsageError
 from archiver.core.text import printable
 from archiver.output.mail import usage_message, usage_page
 from archiver.output.smtp import send_mail
-from archiver.output.spreadsheet import write_usage_csv
+from archiver.output.spreadsheet import table_csv
 from archiver.questions.filters import Filter
 from archiver.questions.formatting import counted
 from archiver.questions.usage.question import usage_of
-from archiver.questions.usage.wording import usage_blocks, usage_json, usage_notes
+from archiver.questions.usage.wording import usage_blocks, usage_export, usage_json, usage_notes
 
 _BY_HELP = (
     "Split the rows by user, task, site, schedd, host, project, group, day, month, or any field or attribute. "
@@ -77,7 +77,7 @@ def usage(
         elif output_format is UsageFormat.HTML:
             sys.stdout.buffer.write(usage_page(answer, command.warnings()).encode())
         elif output_format is UsageFormat.CSV:
-            write_usage_csv(answer, sys.stdout)
+            sys.stdout.write(table_csv(usage_export(answer)))
             for note in usage_notes(answer):
                 typer.echo(printable(note.text), err=True)
         else:

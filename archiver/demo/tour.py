@@ -23,7 +23,7 @@ from archiver.demo.snapshots import week_of_snapshots
 from archiver.ingest.pipeline import Counts, open_pipeline
 from archiver.ingest.sources.batch import Batch, in_batches
 from archiver.output.html.page import write_report
-from archiver.questions.blocks import Block, Break, Sentence, Table
+from archiver.questions.blocks import Block, Break, Sentence, Table, TableColumn
 from archiver.questions.filters import Filter
 from archiver.questions.grouping import group_by
 from archiver.questions.measures import CORE_HOURS, FAILURE_RATE
@@ -92,7 +92,10 @@ class Tour:
                 failed = group.value(FAILURE_RATE)
                 rows.append((group.key[0], group.count, group.total(CORE_HOURS), failed and 100 * failed))
             if rows:
-                yield from (Break(), Table([label, "Jobs", "Core hours", "Failed %"], rows))
+                yield from (
+                    Break(),
+                    Table(label, [TableColumn(name, name) for name in (label, "Jobs", "Core hours", "Failed %")], rows),
+                )
         if left_out := left_out_of(self._archive, all_of()):
             yield Break()
             yield from left_out_notes(left_out)

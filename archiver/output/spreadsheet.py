@@ -1,13 +1,15 @@
 """Tables as CSV, in which nobody's text can become a spreadsheet formula."""
 
 import csv
+import io
 import re
 from collections.abc import Iterable, Sequence
 from typing import TextIO
 
 from archiver.core.text import printable
-from archiver.questions.usage.amounts import FIGURES
-from archiver.questions.usage.question import UsageAnswer
+from archiver.questions.blocks import Table, TableColumn
+from archiver.questions.formatting import Cell, Value
+from archiver.questions.measures import Unit
 from archiver.store.query import TIME
 
 # Spreadsheets skip blanks before a formula, and take the full-width signs too. Some start a cell at each semicolon.
@@ -26,6 +28,14 @@ def _cell(value: object) -> object:
     return _FORMULA_START.sub("'", printable(value)) if isinstance(value, str) else value
 
 
-def write_usage_csv(answer: UsageAnswer, output: TextIO) -> None:
-    """Write the rows without their total, so that a column can be summed."""
-    write_csv([*answer.by, *FIGURES], ([*row.key, *row.figures.values()] for row in answer.rows), output)
+def table_csv(table: Table) -> str:
+    """Return a table as CSV. A cell is raw, unless it needs its unit or its column has fixed decimals."""
+
+    def exported(value: Value, column: TableColumn) -> Cell:
+        is_worded = column.decimals is not None or not (value.is_bare or value.unit is Unit.NUMBER)
+        return str(value) if value and is_worded else value.raw
+
+    output = io.StringIO()
+    rows = (list(map(exported, row, table.columns)) for row in table.by_row)
+    write_csv([column.label for column in table.columns], rows, output)
+    return output.getvalue()

@@ -1,10 +1,15 @@
-"""The parts of a worded answer. `cli.output` draws them on a terminal, and `templates/blocks.html` on a page."""
+"""The parts of a worded answer. `cli.output` draws blocks on a terminal, and `templates/blocks.html` on a page.
 
-from collections.abc import Collection, Sequence
+Any text in a block may be a `Phrase`.
+"""
+
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
-Cell = str | float | None  # of a table; None is unknown
+from archiver.questions.formatting import Cell, Value
+from archiver.questions.measures import Unit
 
 
 @dataclass
@@ -27,22 +32,79 @@ class Code:
 
 @dataclass
 class Facts:
-    """Labels with their text. An empty label continues the fact before it."""
+    """Labels with their text. An empty label continues the previous fact."""
 
-    rows: Sequence[tuple[str, str]]
-
-
-@dataclass
-class Table:
-    columns: Sequence[str]
-    rows: Sequence[Sequence[Cell]]
-    numbers_from: int | None = None  # the columns from this one on hold numbers that are already formatted
-    trouble: Collection[tuple[int, int]] = ()  # the row and column of each cell that is shown in red
+    rows: Sequence[tuple[str, str | Value]]
 
 
 @dataclass
 class Break:
     """Starts a new part that has no heading."""
+
+
+@dataclass(frozen=True)
+class TableColumn:
+    """A column: `key` is for programs and `label` for people. The other fields are passed to each cell's `Value`."""
+
+    key: str
+    label: str
+    unit: Unit = Unit.NUMBER
+    entity: str | None = None
+    decimals: int | None = None  # by default, as many as suit the column's largest number
+    is_bare: bool = False
+    trouble: float | None = None  # from this number up, a cell is shown in red
+
+    def values(self, cells: Sequence[Cell | Value]) -> list[Value]:
+        """Give each cell the column's unit and entity, and the same decimals, so that the digits line up."""
+        sizes = [abs(cell) for cell in cells if isinstance(cell, int | float)]
+        is_whole = all(size == int(size) for size in sizes) or max(sizes) >= 200
+        shared = 0 if is_whole else 1 if max(sizes) >= 10 else 2
+
+        def value_of(cell: Cell) -> Value:
+            if not isinstance(cell, int | float):
+                return Value(cell, self.unit, self.entity, is_bare=self.is_bare)
+            decimals = self.decimals
+            if decimals is None and (round(cell, shared) or not cell):  # a small number must not show as 0
+                decimals = shared
+            is_trouble = self.trouble is not None and cell >= self.trouble
+            return Value(cell, self.unit, self.entity, decimals, self.is_bare, is_trouble)
+
+        return [cell if isinstance(cell, Value) else value_of(cell) for cell in cells]
+
+
+def column(key: str, unit: Unit = Unit.NUMBER, entity: str | None = None) -> TableColumn:
+    """Return a column whose label is its key in words."""
+    return TableColumn(key, key.replace("_", " ").capitalize(), unit, entity)
+
+
+def name_column(entity: str) -> TableColumn:
+    return column(entity, entity=entity)
+
+
+@dataclass
+class Table:
+    """Rows of raw values. In a column whose unit differs from row to row, each cell is a `Value`."""
+
+    key: str  # names the table in a page's address
+    columns: Sequence[TableColumn]
+    rows: Sequence[Sequence[Cell | Value]]
+    sums: int = 0  # so many last rows add others up, and so name nothing and are never sorted
+
+    @cached_property
+    def by_column(self) -> list[list[Value]]:
+        return [column.values([row[at] for row in self.rows]) for at, column in enumerate(self.columns)]
+
+    @property
+    def by_row(self) -> Iterable[Sequence[Value]]:
+        return zip(*self.by_column, strict=True)
+
+    @cached_property
+    def is_numeric(self) -> list[bool]:
+        """For each column, whether it holds only quantities."""
+        return [
+            all(not value.entity and (not value or type(value.raw) in (int, float)) for value in values)
+            for values in self.by_column
+        ]
 
 
 Block = Heading | Sentence | Code | Facts | Table | Break

@@ -1,8 +1,102 @@
-"""Formatting of counts, durations, shares and sizes. None stays None, so that it can be left out."""
+"""Values with their units, and phrases made of values. `Value.__str__` formats for the terminal, pages and mail."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
 
 from archiver.core.times import human_duration
+from archiver.questions.measures import Unit
+from archiver.store.query import FILTER_FIELDS
+
+Cell = str | float | None  # a raw value, as JSON has it; None is unknown
+
+# An entity is what a value names. A page links a name, or explains a code, by its entity.
+ENTITY_OF_FIELD = {field: key for key, fields in FILTER_FIELDS.items() for field in fields} | {
+    "GlobalJobId": "job",
+    "JobId": "job",
+    "Cause": "cause",
+    "ExitCode": "exit code",
+    "AppExitCode": "exit code",
+    "HoldReasonCode": "hold code",
+}
+
+
+@dataclass(frozen=True)
+class Value:
+    """A quantity, a time, a name or a command. An unknown value is false, so that `joined` leaves it out."""
+
+    raw: Cell
+    unit: Unit = Unit.NUMBER
+    entity: str | None = None
+    decimals: int | None = None  # by default, three significant digits
+    is_bare: bool = False  # a heading gives the unit, so a number has none, and a time has no seconds or zone
+    is_trouble: bool = False
+
+    def __bool__(self) -> bool:
+        return self.raw is not None
+
+    def __str__(self) -> str:
+        raw = self.raw
+        if raw is None:
+            return "-"
+        if self.unit is Unit.TIME and self.is_bare:
+            return str(raw)[:16].replace("T", " ")
+        if self.entity or isinstance(raw, bool) or not isinstance(raw, int | float):
+            return f"`{raw}`" if self.entity == "command" else str(raw)
+        match None if self.is_bare else self.unit:
+            case Unit.SECONDS:
+                return human_duration(raw)
+            case Unit.SHARE | Unit.PERCENT:
+                share = raw if self.unit is Unit.SHARE else raw / 100
+                return f"{share:.1%}" if 0 < abs(share) < 0.1 else f"{share:.0%}"
+            case Unit.MIB:
+                return f"{raw:,.0f} MB" if raw >= 10 else f"{raw:.2g} MB"
+        if self.decimals is None:
+            return f"{raw:,.0f}" if abs(raw) >= 100 else f"{raw:.3g}"
+        return f"{raw:,.{self.decimals}f}"
+
+
+duration = partial(Value, unit=Unit.SECONDS)
+percent = partial(Value, unit=Unit.SHARE)
+megabytes = partial(Value, unit=Unit.MIB)
+moment = partial(Value, unit=Unit.TIME)  # of a time that `iso_time` wrote
+command = partial(Value, entity="command")
+
+
+def named(entity: str, name: Cell) -> Value:
+    return Value(name, entity=entity)
+
+
+class Phrase(str):
+    """Text that keeps its parts. The terminal and JSON take a phrase as a string, and a page marks up its values.
+
+    `+` and `joined` keep the parts. An f-string gives plain text, which a page never links.
+    """
+
+    parts: list[str | Value]
+
+    def __new__(cls, *parts: str | Value) -> Self:
+        phrase = super().__new__(cls, "".join(map(str, parts)))
+        phrase.parts = [inner for part in parts for inner in (part.parts if isinstance(part, Phrase) else [part])]
+        return phrase
+
+    def __add__(self, other: str) -> "Phrase":
+        return Phrase(self, other)
+
+    def __radd__(self, other: str) -> "Phrase":
+        return Phrase(other, self)
+
+
+def joined(parts: Iterable[object], separator: str = ", ") -> Phrase:
+    """Join the parts, leaving out any that is empty, zero or unknown."""
+    kept = [part if isinstance(part, str | Value) else str(part) for part in parts if part]
+    return Phrase(*[piece for part in kept for piece in (separator, part)][1:])
+
+
+def some_of(names: Sequence[str | Value], limit: int = 5) -> Phrase:
+    """List the first names, and count the rest."""
+    return joined(names[:limit]) + (f" and {len(names) - limit:,} more" if names[limit:] else "")
 
 
 def counted(number: float, noun: str) -> str:
@@ -10,26 +104,5 @@ def counted(number: float, noun: str) -> str:
 
 
 def core_hours(hours: float) -> str:
-    number = f"{hours:,.0f}" if hours >= 100 else f"{hours:.3g}"
+    number = str(Value(hours))
     return f"{number} core hour{'' if number == '1' else 's'}"
-
-
-def duration(seconds: float | None) -> str | None:
-    return None if seconds is None else human_duration(seconds)
-
-
-def percent(share: float | None) -> str | None:
-    if share is None:
-        return None
-    return f"{share:.1%}" if 0 < abs(share) < 0.1 else f"{share:.0%}"
-
-
-def megabytes(amount: float | None) -> str | None:
-    if amount is None:
-        return None
-    return f"{amount:,.0f} MB" if amount >= 10 else f"{amount:.2g} MB"
-
-
-def joined(parts: Iterable[object], separator: str = ", ") -> str:
-    """Join the parts, leaving out those that are empty, zero or None."""
-    return separator.join(str(part) for part in parts if part)

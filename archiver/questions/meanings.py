@@ -2,8 +2,10 @@
 
 import errno
 import os
+import re
 
 from archiver.condor.codes import DagStatus, HoldCode, OutOfResources, VacateCode
+from archiver.questions.formatting import Value
 from archiver.records.jobs.cms import CmsExitCode, error_of
 from archiver.records.jobs.model import Job
 
@@ -186,12 +188,14 @@ def outcome_meaning(job: Job) -> str:
     return "the ad does not say" if code is None else exit_meaning(code, is_cms=job.AppExitCode is not None)
 
 
-def cause_meaning(cause: str) -> str | None:
-    """Explain a `Cause` that is only a number, such as `exit 127`. Only CMS's applications have codes over 255."""
-    kind, _, number = cause.partition(" ")
-    if not (number.isascii() and number.isdigit()):
+def code_meaning(code: Value) -> str | None:
+    """Explain an exit code, a hold code, or a stored `Cause` that is only a number, such as `exit 127`."""
+    kind, _, digits = str(code).partition(" ") if code.entity == "cause" else (code.entity, "", str(code))
+    if not re.fullmatch(r"-?[0-9]{1,18}", digits):
         return None
-    return {"exit": exit_meaning(int(number), is_cms=True), "signal": signal_meaning(int(number))}.get(kind)
+    if kind in ("exit", "exit code"):
+        return exit_meaning(int(digits), is_cms=True)  # only CMS's applications have codes over 255
+    return {"signal": signal_meaning(int(digits)), "hold code": reason_meaning(int(digits))}.get(kind or "")
 
 
 def _exceeded_resource(code: int | None, subcode: int | None) -> str | None:

@@ -6,10 +6,11 @@ from typing import Any
 
 from archiver.core.text import first_few
 from archiver.questions.blocks import Sentence
-from archiver.questions.formatting import core_hours, counted, joined
+from archiver.questions.formatting import Phrase, command, core_hours, counted, joined
 from archiver.questions.totals import LeftOut
 from archiver.store.coverage import MAX_NAMES, Omissions, closed_in_words
 
+STATUS, _REPROCESS = Phrase(command("condor-archiver status")), Phrase(command("condor-archiver reprocess"))
 _WHY_LEFT_OUT = {
     "no_slot": "DAGMan and other jobs that the schedd runs itself hold no slot.",
     "mirror": "Routed and Condor-C jobs mirror the usage of others; the setting records.count_mirrors counts them.",
@@ -17,10 +18,10 @@ _WHY_LEFT_OUT = {
 
 
 def omission_warnings(omissions: Omissions) -> Iterator[Sentence]:
-    """What the answer leaves out, with the remedy."""
+    """Warn of what the answer leaves out, with the remedy."""
     if omissions.closed:
-        named, remedy = closed_in_words(omissions.closed)
-        yield Sentence(f"This answer leaves out {named}. {remedy}", "warning")
+        indices, remedy = closed_in_words(omissions.closed)
+        yield Sentence(f"This answer leaves out {indices}. {remedy}", "warning")
     if missing := sorted(omissions.missing):
         months = omissions.missing_months
         what = f"month {months[0]} is" if len(months) == 1 else f"months {first_few(months, MAX_NAMES)} are"
@@ -35,13 +36,14 @@ def omission_warnings(omissions: Omissions) -> Iterator[Sentence]:
         yield Sentence(
             f"The archive has {counted(omissions.older_documents, 'document')} of an older schema. "
             "The daemon is migrating them; until it has finished, figures may be wrong or lack jobs. "
-            "If no daemon runs, have the archive's administrator run `condor-archiver reprocess`.",
+            "If no daemon runs, have the archive's administrator run " + _REPROCESS + ".",
             "warning",
         )
     if omissions.mixes_settings:
         yield Sentence(
-            "This answer may mix jobs that were derived under two different settings, because `condor-archiver "
-            "reprocess` has not finished since the settings changed. Have the archive's administrator run it.",
+            "This answer may mix jobs that were derived under two different settings, because "
+            + _REPROCESS
+            + " has not finished since the settings changed. Have the archive's administrator run it.",
             "warning",
         )
     if omissions.unknown_settings:
@@ -50,16 +52,16 @@ def omission_warnings(omissions: Omissions) -> Iterator[Sentence]:
 
 def with_omissions(data: Mapping[str, Any], omissions: Omissions) -> dict[str, object]:
     """Add what an answer leaves out to its JSON."""
-    warnings = [*(each.text for each in omission_warnings(omissions)), *data.get("warnings", ())]
+    warnings = [*(warning.text for warning in omission_warnings(omissions)), *data.get("warnings", ())]
     lacking = {"closed_indices": sorted(omissions.closed), "missing_indices": sorted(omissions.missing)}
     return {**data, **lacking, "older_documents": omissions.older_documents, "warnings": warnings}
 
 
 def left_out_notes(left_out: Iterable[LeftOut], noun: str = "job") -> Iterator[Sentence]:
-    for each in left_out:
-        failed = each.failed and f"of which {each.failed:,} failed"
-        figures = joined([f"{counted(each.jobs, noun)} with {core_hours(each.core_hours)}", failed])
-        yield Sentence(f"Left out of the totals: {figures}. {_WHY_LEFT_OUT[each.usage_class]}")
+    for group in left_out:
+        failed = group.failed and f"of which {group.failed:,} failed"
+        figures = joined([f"{counted(group.jobs, noun)} with {core_hours(group.core_hours)}", failed])
+        yield Sentence(f"Left out of the totals: {figures}. {_WHY_LEFT_OUT[group.usage_class]}")
 
 
 def answer_json(answer: Any) -> dict[str, object]:

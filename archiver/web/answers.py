@@ -4,34 +4,32 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from http import HTTPStatus
-from itertools import takewhile
+from itertools import chain
 
 from archiver.dashboards.catalogue import dashboard_named
 from archiver.dashboards.catalogue.vocabulary import ATTEMPTS
-from archiver.output.html.page import Card
-from archiver.output.html.sheets import Sheet
-from archiver.output.spreadsheet import write_usage_csv
-from archiver.questions.blocks import Block, Heading, Sentence, Table
+from archiver.output.html.sheets import Card
+from archiver.questions.blocks import Block, Sentence
 from archiver.questions.filters import Filter
+from archiver.questions.formatting import Phrase, moment, named
 from archiver.questions.grouping import PERIODS
 from archiver.questions.job.question import JobAnswer, JobSearch
-from archiver.questions.job.wording import job_blocks
-from archiver.questions.meanings import cause_meaning
+from archiver.questions.job.wording import job_sections
+from archiver.questions.meanings import code_meaning
 from archiver.questions.measures import Is
 from archiver.questions.ownership import are_impersonal
 from archiver.questions.report.panel import PanelSource, PanelType
 from archiver.questions.report.rows import MAX_ROWS, Paging
-from archiver.questions.report.wording import own_question
-from archiver.questions.usage.question import UsageAnswer, usage_of
-from archiver.questions.usage.wording import usage_blocks, usage_json
+from archiver.questions.usage.question import usage_of
+from archiver.questions.usage.wording import usage_blocks, usage_export, usage_json
 from archiver.questions.why.question import WhyAnswer, why_waiting
-from archiver.questions.why.wording import why_blocks
+from archiver.questions.why.wording import why_sections
 from archiver.questions.wording import answer_json
 from archiver.store.archive import Archive
 from archiver.store.query import FILTER_FIELDS
 from archiver.web.address import PAGE_ROWS
 from archiver.web.errors import PageError, too_many_rows
-from archiver.web.sections import Part, Section, WebPage, paged_card, worded
+from archiver.web.sections import Part, Section, WebPage, paged_card, section_from_blocks
 from archiver.web.visit import OWN_JOBS_NOTE, Visit
 
 USAGE_KEYS = (*FILTER_FIELDS, "day", "month")
@@ -106,14 +104,14 @@ def jobs_page(visit: Visit) -> WebPage:
         found = answer()
         if causes and not found.summary:
             return Section()
-        blocks = job_blocks(found, visit.config.index_prefix, only_failed=only_failed)
-        before_list = takewhile(lambda each: not (isinstance(each, Heading) and each.text.startswith("Latest")), blocks)
+        sections = job_sections(found, visit.config.index_prefix, only_failed=only_failed)
+        sections.pop("latest", None)  # the page has its own list
         title = "All these jobs, whatever their cause" if causes else "How they ended"
-        return worded(visit, title, [*_own_note(visit), *before_list], answer_json(found))
+        return section_from_blocks(visit, title, chain(_own_note(visit.owner), *sections.values()))
 
-    meanings = [f"{cause}: {meaning}." for cause in causes if (meaning := cause_meaning(cause))]
+    meanings = [f"{cause}: {meaning}." for cause in causes if (meaning := code_meaning(named("cause", cause)))]
     title = f"Jobs that ended with {' or '.join(causes)}" if causes else "Failed jobs" if only_failed else "Jobs"
-    question = " ".join(meanings) or own_question(_FINDER)
+    question = " ".join(meanings) or _FINDER.question
     parts: list[Part] = [partial(job_list, visit), summary]
     return WebPage(title, question, parts, lambda: _job_json(answer()), form="jobs.html")
 
@@ -142,12 +140,12 @@ def job_page(visit: Visit, job_id: str) -> WebPage:
             f"No job {'of yours ' * bool(visit.owner)}with that id {'and this filter ' * (wanted != Filter())}is in"
         )
         raise PageError(HTTPStatus.NOT_FOUND, f"there is no job {job_id[:200]}", f"{remedy} {where}.")
-    blocks = [*job_blocks(found, visit.config.index_prefix, only_failed=_only_failed(visit))]
+    sections = job_sections(found, visit.config.index_prefix, only_failed=_only_failed(visit))
     if found.choices:
-        blocks = [Sentence("Several match. Choose one."), *(each for each in blocks if isinstance(each, Table))]
-    data = answer_json(found)
+        sections["prompt"] = [Sentence("Several match. Choose one.")]
     title = f"Job {found.job.job}" if found.job else f"Jobs with the id {job_id}"
-    return WebPage(title, "", [partial(worded, visit, "", blocks, data)], partial(_job_json, found), has_range=False)
+    part = partial(section_from_blocks, visit, "", list(chain(*sections.values())))
+    return WebPage(title, "", [part], partial(_job_json, found), has_range=False)
 
 
 def _why(visit: Visit) -> tuple[WhyAnswer, bool]:
@@ -165,18 +163,16 @@ def _why(visit: Visit) -> tuple[WhyAnswer, bool]:
 
 def why_section(visit: Visit, title: str) -> Section:
     answer, is_now = _why(visit)
-    blocks = [*why_blocks(answer, visit.config.index_prefix, is_now=is_now)]
-    names = visit.address.names
+    sections = why_sections(answer, visit.config.index_prefix, is_now=is_now, has_pool=bool(visit.config.pool))
+    if answer.snapshot and not answer.queue and not answer.caveats:
+        taken = moment(answer.snapshot.time)
+        sections["headline"] = [Sentence(Phrase("No job that matches was in the queues at ", taken, "."))]
+    blocks, names = list(chain(*sections.values())), visit.address.names
     if unused := [key for key in names if key not in _WHY_KEYS or (key == "site" and len(names[key]) > 1)]:
         blocks.append(Sentence(f"This answer is not filtered by {' or '.join(unused)}.", "note"))
-    if answer.snapshot and not answer.queue and not answer.caveats:
-        blocks = [Sentence(f"No job that matches was in the queues at {answer.snapshot.time}."), *blocks[1:]]
     if visit.owner and "user" not in names:
         blocks.insert(0, Sentence("The jobs that are counted here are only your own.", "note"))
-    section = worded(visit, title, blocks, answer_json(answer))
-    if visit.config.pool:  # or a queued job has no page
-        section.names = {each.example.id: "job" for each in answer.reasons if each.example} | dict(section.names)
-    return section
+    return section_from_blocks(visit, title, blocks)
 
 
 def why_page(visit: Visit) -> WebPage:
@@ -186,8 +182,7 @@ def why_page(visit: Visit) -> WebPage:
     return WebPage("Why are jobs waiting?", question, parts, lambda: answer_json(_why(visit)[0]), has_range=False)
 
 
-def _usage(visit: Visit) -> tuple[UsageAnswer, bool]:
-    """The answer, and whether it is only of the visitor's own jobs."""
+def usage_page(visit: Visit) -> WebPage:
     address, wanted = visit.address, visit.wanted
     if month := address.one("month"):
         wanted = wanted.in_month(month)
@@ -199,25 +194,11 @@ def _usage(visit: Visit) -> tuple[UsageAnswer, bool]:
     owner = None if is_total else visit.owner
     visit.check_size(wanted)
     limit = None if _is_download(visit) and not address.one("limit") else address.number("limit", MAX_ROWS, MAX_ROWS)
-    return visit.ask_as(owner, usage_of, wanted, keys, address.one("sort"), limit), bool(owner)
+    answer = visit.ask_as(owner, usage_of, wanted, keys, address.one("sort"), limit)
+    parts = [lambda: section_from_blocks(visit, "", [*_own_note(owner), *usage_blocks(answer)])]
+    json, export = partial(usage_json, answer), partial(usage_export, answer)
+    return WebPage("Usage", "Who used what?", parts, json, export, form="usage.html")
 
 
-def usage_page(visit: Visit) -> WebPage:
-    answer, is_own = _usage(visit)
-
-    def section() -> Section:
-        blocks: list[Block | Sheet] = [Sentence(OWN_JOBS_NOTE, "note")] if is_own else []
-        for block in usage_blocks(answer):
-            if isinstance(block, Table):
-                sheet = replace(Sheet.of_block(block, "usage"), sums=1 + bool(answer.others))
-                blocks.append(sheet.page(visit.address.paging("usage") or Paging(size=PAGE_ROWS)))
-            else:
-                blocks.append(block)
-        return Section(blocks=blocks)
-
-    json, csv = partial(usage_json, answer), partial(write_usage_csv, answer)
-    return WebPage("Usage", "Who used what?", [section], json, csv, form="usage.html")
-
-
-def _own_note(visit: Visit) -> list[Sentence]:
-    return [Sentence(OWN_JOBS_NOTE, "note")] if visit.owner else []
+def _own_note(owner: str | None) -> list[Block]:
+    return [Sentence(OWN_JOBS_NOTE, "note")] if owner else []

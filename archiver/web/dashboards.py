@@ -9,7 +9,6 @@ from archiver.dashboards.catalogue import dashboard_named
 from archiver.questions.names import is_known, names_like
 from archiver.questions.ownership import are_impersonal
 from archiver.questions.report.panel import DASHBOARD_OF_FIELD, FILTER_GROUP_FIELDS, Dashboard
-from archiver.questions.report.wording import own_question
 from archiver.web.answers import job_list, why_section
 from archiver.web.errors import PageError
 from archiver.web.sections import Part, WebPage, dashboard_json, dashboard_parts
@@ -53,7 +52,7 @@ def subject_page(visit: Visit, key: str, name: str | None = None) -> WebPage:
 def _page_of(visit: Visit, dashboard: Dashboard) -> WebPage:
     visit.address = replace(visit.address, span=dashboard.span)
     parts = list(dashboard_parts(visit, dashboard))
-    question = dashboard.question if not visit.address.names else own_question(dashboard)
+    question = dashboard.question if visit.address.names else dashboard.description
     return WebPage(dashboard.title, question, parts, partial(dashboard_json, visit, dashboard))
 
 

@@ -1,6 +1,5 @@
 """A page as HTML, JSON or CSV, and an error in the same form."""
 
-import io
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -19,7 +18,7 @@ from archiver.dashboards.catalogue import DASHBOARDS
 from archiver.dashboards.palette import Palette
 from archiver.output.html.page import JINJA
 from archiver.output.html.sheets import Sheet
-from archiver.output.spreadsheet import write_csv
+from archiver.output.spreadsheet import table_csv
 from archiver.questions.blocks import Sentence
 from archiver.questions.names import Extent
 from archiver.questions.report.rows import MAX_ROWS
@@ -127,20 +126,18 @@ def _section_or_warning(part: Part, here: Address) -> Section:
 
 
 def _csv(visit: Visit, page: WebPage) -> Response:
-    """The table that the address names, or else the page's first."""
-    output = io.StringIO()
-    if page.write_csv:
-        name = page.title.lower()
-        page.write_csv(output)
+    """Send the page's own CSV, or the table that the address names, or else the page's first table."""
+    if page.export:
+        table = page.export()
     else:
         if not visit.address.one("table"):  # only a table that is named is read in full
-            named = {**visit.address.parameters, "table": [_sheet(page, None).name]}
-            visit.address = replace(visit.address, parameters=named)
+            parameters = {**visit.address.parameters, "table": [_sheet(page, None).table.key]}
+            visit.address = replace(visit.address, parameters=parameters)
         sheet = _sheet(page, visit.address.one("table"))
         if sheet.total and sheet.total > MAX_ROWS:
             raise too_many_rows()
-        name = sheet.name
-        write_csv(sheet.table.columns, sheet.table.rows, output)
+        table = sheet.table
+    name = table.key
     if visit.omissions.closed:  # a file of rows cannot carry the warning
         raise closed_error(visit.omissions.closed)
     if months := visit.omissions.missing_months:  # the pool may have been idle, so this is no reason to refuse
@@ -148,12 +145,12 @@ def _csv(visit: Visit, page: WebPage) -> Response:
     name += "-mixed-settings" if visit.omissions.mixes_settings else ""
     name += "-not-migrated" if visit.omissions.older_documents else ""
     headers = {"Content-Disposition": f'attachment; filename="{name}.csv"'}
-    return Response(output.getvalue(), media_type="text/csv", headers=headers)
+    return Response(table_csv(table), media_type="text/csv", headers=headers)
 
 
 def _sheet(page: WebPage, name: str | None) -> Sheet:
     for part in page.parts:
         for sheet in part().sheets:
-            if name in (sheet.name, None):
+            if name in (sheet.table.key, None):
                 return sheet
     raise PageError(HTTPStatus.NOT_FOUND, "this page has no such table", "Use the CSV link under a table.")

@@ -8,12 +8,12 @@ from itertools import groupby
 from urllib.parse import quote
 
 from archiver.core.errors import UsageError
-from archiver.questions.blocks import Block, Heading, Table
+from archiver.questions.blocks import Block, Heading, Table, name_column
 from archiver.questions.names import NAME_FIELDS, Name, is_known, names_like
 from archiver.questions.ownership import are_impersonal
 from archiver.store.query import FILTER_FIELDS
 from archiver.web.errors import PageError
-from archiver.web.sections import WebPage, worded
+from archiver.web.sections import WebPage, section_from_blocks
 from archiver.web.visit import Visit
 
 _JOB_ID = re.compile(r"(?:[^#]+#)?[0-9]+(?:\.[0-9]+)?(?:#[0-9]+)?")
@@ -55,9 +55,13 @@ def search_page(visit: Visit) -> WebPage | str:
         raise PageError(HTTPStatus.NOT_FOUND, f"nothing is named like {text[:_MAX_CHARACTERS]!r}", remedy)
     blocks: list[Block] = []
     for key, names in groupby(found, lambda each: each.key):
-        blocks += [Heading(f"{key.title()}s"), Table([key.title()], [[each.name] for each in names])]
+        blocks += [Heading(f"{key.title()}s"), Table(f"{key}s", [name_column(key)], [[match.name] for match in names])]
     return WebPage(
-        f"Names like “{text}”", "", [partial(worded, visit, "", blocks)], partial(names_json, found), has_range=False
+        f"Names like “{text}”",
+        "",
+        [partial(section_from_blocks, visit, "", blocks)],
+        partial(names_json, found),
+        has_range=False,
     )
 
 

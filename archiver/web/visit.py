@@ -10,8 +10,7 @@ from archiver.questions.filters import Filter
 from archiver.questions.names import Extent, extent_of
 from archiver.questions.ownership import are_impersonal, is_pool_total, spellings_of
 from archiver.questions.report.panel import Dashboard, Panel
-from archiver.questions.report.question import PanelAnswer, ReportAnswer, answer_dashboards, rows_of_panel
-from archiver.questions.report.rows import Paging
+from archiver.questions.report.question import ReportAnswer, answer_dashboards
 from archiver.questions.totals import has_more_jobs_than
 from archiver.store.archive import Archive
 from archiver.store.coverage import Omissions
@@ -81,9 +80,6 @@ class Visit:
     def owner_for(self, panel: Panel) -> str | None:
         """The user whose jobs alone the panel may show. None for a total, or for a visitor who sees all."""
         return None if self.owner is None or is_pool_total(panel, self.wanted) else self.owner
-
-    def panel_rows(self, panel: Panel, paging: Paging) -> PanelAnswer:
-        return self.ask_as(self.owner_for(panel), rows_of_panel, panel, self.wanted, paging)
 
     def report(self, dashboard: Dashboard) -> ReportAnswer:
         """Answer a dashboard. Its totals are asked for apart from a user's own panels, so that all users share them."""

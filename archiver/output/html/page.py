@@ -1,8 +1,8 @@
 """Answers as HTML, from the Jinja2 templates. The report is one page that needs no server and fetches nothing."""
 
+import re
 from base64 import b64encode
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 from hashlib import sha256
 from importlib.resources import files
 from pathlib import Path
@@ -10,57 +10,52 @@ from typing import get_args
 
 import jinja2
 import orjson
-from markupsafe import Markup
+from markupsafe import Markup, escape
 from plotly.offline import get_plotlyjs  # type: ignore[import-untyped]
 
 from archiver.core.text import printable
 from archiver.dashboards.palette import COLOURS, Palette
 from archiver.output.destination import destination
-from archiver.output.html.glossary import terms_in
-from archiver.output.html.markup import KIND_OF_FIELD, KIND_OF_LABEL, Marker, cell_text, decimals_for, meaning_of
-from archiver.output.html.sheets import Sheet
-from archiver.questions.blocks import Block, Sentence
+from archiver.output.html.sheets import Card, Sheet, terms_in
+from archiver.questions.blocks import Block, Sentence, TableColumn
+from archiver.questions.formatting import Phrase, Value
+from archiver.questions.meanings import code_meaning
+from archiver.questions.measures import Unit
 from archiver.questions.report.panel import GRID_COLUMNS
-from archiver.questions.report.question import PanelAnswer, ReportAnswer
-from archiver.questions.report.wording import caption, filters_in_words, own_question, range_in_words
+from archiver.questions.report.question import REST, PanelAnswer, ReportAnswer
+from archiver.questions.report.rows import NO_VALUE
+from archiver.questions.report.wording import caption, filters_in_words, range_in_words
 from archiver.questions.wording import left_out_notes
-from archiver.records.snapshots.model import PASS
+from archiver.records.snapshots.model import ANY_SITE, OTHER
+
+_NOT_NAMES = (NO_VALUE, REST, ANY_SITE, OTHER, "")
+_GLOBAL_JOB_ID = re.compile(r"[^#]+#([0-9]+\.[0-9]+)#[0-9]+")
 
 
-@dataclass
-class Card:
-    """A panel as a page shows it."""
+def markup(text: str | Value, link: Callable[[str, str], str | None] | None = None) -> Markup:
+    """Return text as HTML, with names as links and times that a script can localise.
 
-    answer: PanelAnswer
-    sheet: Sheet
-
-    @classmethod
-    def of(cls, answer: PanelAnswer) -> "Card":
-        return cls(answer, Sheet.of_panel(answer))
-
-    @property
-    def width(self) -> int:
-        panel = self.answer.panel
-        has_table = self.sheet.paging or panel.type in ("table", "list")
-        return GRID_COLUMNS if has_table and self.sheet.needs_full_width else panel.width
-
-    @property
-    def is_about_snapshots(self) -> bool:
-        """Such a panel goes last, since the others give their snapshot's time and say what it lacks."""
-        return self.answer.panel.rows.level == PASS
-
-    @property
-    def series_kind(self) -> str | None:
-        """What the names of a chart's series are."""
-        panel = self.answer.panel
-        return KIND_OF_FIELD.get(panel.by[0].field) if panel.by and panel.over_time else None
-
-    @property
-    def terms(self) -> dict[str, str]:
-        """The terms and codes in the title, the headings and the legend, with their meanings."""
-        panel, series = self.answer.panel, self.answer.columns[1:]
-        codes = {name: meaning for name in series if (meaning := meaning_of(self.series_kind, name))}
-        return terms_in([panel.title, panel.unit, *(value.label for value in panel.values)]) | codes
+    `link` gives the address for an entity and a name. Plain text is only escaped, whatever it looks like.
+    """
+    if isinstance(text, Value) and isinstance(text.raw, Phrase):
+        text = text.raw
+    if isinstance(text, Phrase):
+        return Markup().join(markup(part, link) for part in text.parts)
+    shown = printable(str(text))
+    if isinstance(text, str):
+        return escape(shown)
+    if not text:
+        return Markup("–")
+    if text.entity == "command":
+        return Markup("<code>{}</code>").format(text.raw)
+    if text.unit is Unit.TIME:
+        clock = shown.replace("T", " ").removesuffix("Z")
+        zone = "" if text.is_bare else " UTC"
+        return Markup('<time datetime="{}Z">{}{}</time>').format(clock.replace(" ", "T"), clock, zone)
+    address = link(text.entity, str(text)) if link and text.entity and text.raw not in _NOT_NAMES else None
+    if address and text.entity == "job" and (whole_id := _GLOBAL_JOB_ID.fullmatch(shown)):
+        return Markup('<a href="{}" title="{}">{}</a>').format(address, shown, whole_id[1])
+    return Markup('<a href="{}">{}</a>').format(address, shown) if address else escape(shown)
 
 
 def shipped_text(name: str) -> str:
@@ -79,11 +74,12 @@ def write_report(report: ReportAnswer, path: Path, warnings: Iterable[Sentence] 
 
 
 def _chart_json(answer: PanelAnswer, colours: list[str]) -> str:
-    """What `page.js` draws a chart over time from."""
+    """Return the data from which `page.js` draws a chart over time."""
     keys, *columns = zip(*answer.rows, strict=True)
-    decimals = decimals_for([cell for column in columns for cell in column])
+    # All series get the same decimals.
+    figures = iter(TableColumn("figure", "").values([cell for values in columns for cell in values]))
     series = [
-        {"name": printable(name), "colour": colour, "values": values, "texts": [cell_text(v, decimals) for v in values]}
+        {"name": printable(name), "colour": colour, "values": values, "texts": [str(next(figures)) for _ in values]}
         for name, colour, values in zip(answer.columns[1:], colours, columns, strict=True)
     ]
     chart = {"type": answer.panel.type, "step": answer.step, "incomplete": answer.incomplete}
@@ -105,21 +101,18 @@ JINJA = jinja2.Environment(
 JINJA.tests |= {kind.__name__: lambda block, kind=kind: isinstance(block, kind) for kind in (*get_args(Block), Sheet)}
 JINJA.filters |= {
     "card": Card.of,
-    "cell_text": cell_text,
+    "markup": markup,
     "sha256": lambda code: b64encode(sha256(code.encode()).digest()).decode(),
 }
 JINJA.globals |= {
     "COLOURS": COLOURS,
     "GRID_COLUMNS": GRID_COLUMNS,
-    "KIND_OF_LABEL": KIND_OF_LABEL,
-    "Marker": Marker,
     "Palette": Palette,
     "Sheet": Sheet,
     "caption": caption,
     "chart_json": _chart_json,
     "left_out_notes": left_out_notes,
-    "meaning_of": meaning_of,
-    "own_question": own_question,
+    "code_meaning": code_meaning,
     "range_in_words": range_in_words,
     "terms_in": terms_in,
 }

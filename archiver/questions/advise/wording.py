@@ -1,11 +1,24 @@
 """The wording of `advise`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from archiver.questions.advise.question import AdviceAnswer, MemoryRecommendation, StepAdvice, by_importance
 from archiver.questions.blocks import Block, Break, Code, Heading, Sentence
-from archiver.questions.formatting import counted, duration, joined, megabytes, percent
+from archiver.questions.formatting import Value, counted, duration, joined, megabytes, percent
 from archiver.questions.wording import left_out_notes, no_match
+
+
+def _processors(number: float) -> Value:
+    return Value(round(number, 1 if number >= 1 else 2))
+
+
+_RESOURCES: dict[str, tuple[str, Callable[[float], Value]]] = {
+    "memory_mb": ("Memory", megabytes),
+    "disk_mb": ("Disk", megabytes),
+    "cpus": ("Cores", _processors),
+    "gpus": ("GPUs", _processors),
+    "wall_seconds": ("Run time", duration),
+}
 
 
 def advice_blocks(answer: AdviceAnswer, prefix: str, limit: int | None = None) -> Iterator[Block]:
@@ -44,20 +57,15 @@ def advice_blocks(answer: AdviceAnswer, prefix: str, limit: int | None = None) -
 def _evidence(step: StepAdvice) -> Iterator[str]:
     if step.declined:
         yield f"Too few jobs: {step.declined}."
-    for label, found, bound, show in (
-        ("Memory", step.memory_mb, step.lower_bounds.get("memory_mb"), megabytes),
-        ("Disk", step.disk_mb, step.lower_bounds.get("disk_mb"), megabytes),
-        ("Cores", step.cpus, None, "{:.2g}".format),
-        ("GPUs", step.gpus, None, "{:.2g}".format),
-        ("Run time", step.wall_seconds, step.lower_bounds.get("wall_seconds"), duration),
-    ):
-        if found:
-            usual = f", {show(found.usually_requested)} usually requested" if found.usually_requested else ""
-            facts = [f"up to {show(found.largest_seen)} used{usual}", _saving(found.saving)]
-            if isinstance(found, MemoryRecommendation):
-                facts.append(f"about {percent(found.retry_rate)} of jobs will run again")
+    for key, (label, show) in _RESOURCES.items():
+        advice, bound = getattr(step, key), step.lower_bounds.get(key)
+        if advice:
+            usual = f", {show(advice.usually_requested)} usually requested" if advice.usually_requested else ""
+            facts = [f"up to {show(advice.largest_seen)} used{usual}", _saving(advice.saving)]
+            if isinstance(advice, MemoryRecommendation):
+                facts.append(f"about {percent(advice.retry_rate)} of jobs will run again")
             yield f"{label}: {joined(facts, '; ')}."
-        elif not step.declined and label != "GPUs":
+        elif not step.declined and key != "gpus":
             yield f"{label}: too few jobs recorded it."
         if bound:
             stopped, limit = counted(bound.jobs, "job"), show(bound.more_than)

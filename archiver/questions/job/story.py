@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from archiver.condor.codes import MIN_VACATE_CODE, VacateCode
 from archiver.core.times import HOUR, iso_time_or_none
 from archiver.questions import figures
-from archiver.questions.blocks import Cell
 from archiver.questions.figures import disk_mb, number, seconds_of
+from archiver.questions.formatting import Cell
 from archiver.questions.grouping import group_by
 from archiver.questions.job.transfers import FileTransfer, transfers_of
 from archiver.questions.meanings import exit_code_of, outcome_meaning, reason_meaning

@@ -1,104 +1,119 @@
 """The wording of `job`."""
 
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import astuple
 
-from archiver.questions.blocks import Block, Break, Cell, Facts, Heading, Sentence, Table
-from archiver.questions.formatting import core_hours, counted, duration, joined, megabytes, percent
+from archiver.questions.blocks import Block, Break, Facts, Heading, Sentence, Table, TableColumn, column, name_column
+from archiver.questions.formatting import (
+    Cell,
+    Phrase,
+    Value,
+    core_hours,
+    counted,
+    duration,
+    joined,
+    moment,
+    named,
+    percent,
+)
 from archiver.questions.job.failures import JobsSummary
 from archiver.questions.job.question import JobAnswer
-from archiver.questions.job.queued import QueueState
-from archiver.questions.job.queued_wording import queued_blocks, status_of, waiting_blocks
+from archiver.questions.job.queued import QueuedRow, QueueState
 from archiver.questions.job.story import ArchivedAttempt, Interruption, JobDetails, Peers
 from archiver.questions.job.transfers import FileTransfer
-from archiver.questions.totals import LeftOut
+from archiver.questions.measures import Unit
+from archiver.questions.why.wording import label_of
 from archiver.questions.wording import left_out_notes, no_match
 
 _MAX_TRANSFERS = 30
+_ID, _SITE, _HOST, _JOBS = column("id", entity="job"), name_column("site"), name_column("host"), column("jobs")
+_ENDED, _RAN, _END = column("ended", Unit.TIME), column("ran", Unit.SECONDS), column("end", entity="cause")
+_TRANSFER_COLUMNS = (
+    *(column("attempt"), column("direction"), TableColumn("url", "URL"), column("endpoint")),
+    TableColumn("mb", "MB", decimals=2),
+    TableColumn("seconds", "Seconds", Unit.SECONDS, decimals=1, is_bare=True),
+    TableColumn("mb_per_second", "MB/s", Unit.MB_PER_SECOND, decimals=2),
+    column("result"),
+)
+# The label and unit of each figure that is compared with its request, or with other jobs.
+_RESOURCES = {
+    "memory_mb": ("Memory", Unit.MIB),
+    "disk_mb": ("Disk", Unit.MIB),
+    "cpus": ("Cores", Unit.NUMBER),
+    "gpus": ("GPUs", Unit.NUMBER),
+    "run_seconds": ("Run time", Unit.SECONDS),
+}
+
+Fact = tuple[str, str | Value | None]
 
 
-def job_blocks(answer: JobAnswer, prefix: str, *, only_failed: bool) -> Iterator[Block]:
-    yield from (Sentence(problem, "warning") for problem in answer.pool_problems)
+def job_sections(answer: JobAnswer, prefix: str, *, only_failed: bool) -> dict[str, list[Block]]:
+    """Word the answer, in sections that a page can leave out or replace."""
+    sections: dict[str, list[Block]] = {"problems": [Sentence(problem, "warning") for problem in answer.pool_problems]}
     if answer.queued:
-        yield from queued_blocks(answer.queued, answer.queued_totals)
+        sections["queued"] = list(_queued(answer.queued, answer.queued_totals))
     if answer.choices:
-        yield Sentence("Several match. Give one of these ids, or --schedd.")
-        rows = [(each.id, each.schedd, each.jobs, each.user, each.task, each.ended) for each in answer.choices]
-        yield Table(["Id", "Schedd", "Jobs", "User", "Task", "Ended"], rows)
+        sections["prompt"] = [Sentence("Several match. Give one of these ids, or --schedd.")]
+        rows = [(job.id, job.schedd, job.jobs, job.user, job.task, job.ended) for job in answer.choices]
+        columns = [_ID, name_column("schedd"), _JOBS, name_column("user"), name_column("task"), _ENDED]
+        sections["choices"] = [Table("ended", columns, rows)]
     elif answer.job:
-        yield from _story(answer.job, answer.queue)
+        sections["story"] = list(_story(answer.job, answer.queue))
     elif answer.summary:
-        yield from _summary(answer.summary, only_failed=only_failed)
+        sections["summary"] = list(_summary(answer.summary, only_failed=only_failed))
+        sections["latest"] = list(_latest(answer.summary, only_failed=only_failed))
     elif not answer.queued:
-        yield no_match(prefix, "failed job" if only_failed else "job")
+        sections["no_match"] = [no_match(prefix, "failed job" if only_failed else "job")]
         if answer.pool_asked and not answer.pool_problems:
-            yield Sentence("No job in the pool's queues matches either.")
+            sections["no_match"].append(Sentence("No job in the pool's queues matches either."))
+    return sections
 
 
 def _story(story: JobDetails, queue: QueueState | None) -> Iterator[Block]:
-    end = story.end
-    verdict = (end.cause or end.outcome or "unknown").lower() if end else "no end in the archive yet"
-    yield Heading(f"Job {story.job} on {story.schedd}: {status_of(queue) if queue else verdict}")
-    yield Facts(
-        [(label, str(text)) for label, text in (*_identity(story), *_life(story, queue), *_usage(story)) if text]
-    )
-    if queue:
-        yield from waiting_blocks(queue)
+    yield Heading(Phrase(f"Job {story.job} on ", named("schedd", story.schedd), ": ", _verdict(story, queue)))
+    yield Facts([(label, text) for label, text in (*_identity(story), *_life(story, queue), *_usage(story)) if text])
+    if queue and queue.reasons:
+        yield from _waiting(queue)
     if story.attempts:
         yield Heading("Attempts")
-        yield Table(["#", "Started", "Ran", "Site", "Host", "End", "Why"], list(map(_attempt_row, story.attempts)))
+        columns = [TableColumn("attempt", "#"), column("started", Unit.TIME), _RAN, _SITE, _HOST, _END, column("why")]
+        yield Table("attempts", columns, list(map(_attempt_row, story.attempts)))
     if (story.starts or 0) > max(len(story.attempts), 1):
         yield Break()
         yield Sentence(
             f"It started {story.starts} times, and the archive holds {counted(len(story.attempts), 'attempt')}. "
             "The setting history.epochs archives each one."
         )
-    resources = list(_resource_rows(story))
-    if queue and not story.last_run:  # its ad holds estimates in place of what it used
-        yield from (Break(), Table(["", "Requested"], [row[:2] for row in resources]))
-    elif resources:
-        yield Break()
-        yield Table(["On one node" if (story.nodes or 1) > 1 else "", "Requested", "Used", "Share"], resources)
+    yield from _resources(story, has_run=bool(story.last_run or not queue))
     if story.transfers:
         yield from _transfers(story.transfers)
     if story.shadow_errors:
         yield Heading("Shadow errors")
-        yield Table(
-            ["Time", "Class", "Message"], [(each.time, each.class_, each.message) for each in story.shadow_errors]
-        )
+        columns = [column("time", Unit.TIME), column("class"), column("message")]
+        yield Table("shadow-errors", columns, list(map(astuple, story.shadow_errors)))
     if story.comparison:
         yield from _comparison(story.comparison)
 
 
-def _transfers(transfers: list[FileTransfer]) -> Iterator[Block]:
-    failed = [each for each in transfers if each.success is False]
-    first = {*map(id, [*failed, *(each for each in transfers if each.success is not False)][:_MAX_TRANSFERS])}
-    shown = [each for each in transfers if id(each) in first]
-    yield Heading("Transfers")
-    headings = ["Attempt", "Direction", "URL", "Endpoint", "MB", "Seconds", "MB/s", "Result"]
-    yield Table(headings, list(map(_transfer_row, shown)))
-    if len(shown) < len(transfers):
-        yield Sentence(f"These are {len(shown)} of {len(transfers):,} files, failures first. --json lists them all.")
-    if errors := list(dict.fromkeys(each.error for each in shown if each.error)):
-        yield Facts([("Error", error) for error in errors])
+def _verdict(story: JobDetails, queue: QueueState | None) -> str | Value:
+    if queue:
+        status = "transferring output" if queue.status == "TransferringOutput" else (queue.status or "queued").lower()
+        return joined([status, duration(queue.seconds)], " for ")
+    if not story.end:
+        return "no end in the archive yet"
+    verdict = (story.end.cause or story.end.outcome or "unknown").lower()
+    return named("cause", verdict) if verdict == story.end.cause else verdict
 
 
-def _transfer_row(transfer: FileTransfer) -> list[Cell]:
-    def millions(value: float | None) -> str | None:
-        return None if value is None else f"{value / 1e6:,.2f}"
-
-    result = {True: "ok", False: joined(["failed", transfer.error_class], ": "), None: None}[transfer.success]
-    seconds = None if transfer.seconds is None else f"{transfer.seconds:,.1f}"
-    where = [transfer.attempt, transfer.direction, transfer.url, transfer.endpoint]
-    return [*where, millions(transfer.bytes), seconds, millions(transfer.bytes_per_second), result]
-
-
-def _identity(story: JobDetails) -> Iterator[tuple[str, Cell]]:
+def _identity(story: JobDetails) -> Iterator[Fact]:
     workflow, files = story.workflow or {}, story.files
-    yield from (("Id", story.id), ("User", story.user), ("Task", story.task))
-    yield from (("Project", story.project), ("Group", story.group))
+    yield "Id", story.id
+    for entity in ("user", "task", "project", "group"):
+        yield entity.title(), named(entity, getattr(story, entity) or None)
     parts = (f"{part} {workflow[part]}" for part in ("run", "step", "node", "retry") if part in workflow)
     yield "Workflow", joined([workflow.get("system"), *parts])
-    yield from (("Manager", workflow.get("manager")), ("Debug log", workflow.get("debug_log")))
+    yield from (("Manager", Value(workflow.get("manager"))), ("Debug log", Value(workflow.get("debug_log"))))
     is_transferred = str(workflow.get("debug_log")).startswith(f"{files['directory']}/")
     if is_transferred and story.end and story.end.outcome == "Removed":
         yield "", "It may be missing, because HTCondor brings back no files from a job that is removed."
@@ -108,16 +123,15 @@ def _identity(story: JobDetails) -> Iterator[tuple[str, Cell]]:
     yield "Files", joined(f"{name} {files[name]}" for name in logs)
 
 
-def _life(story: JobDetails, queue: QueueState | None) -> Iterator[tuple[str, Cell]]:
+def _life(story: JobDetails, queue: QueueState | None) -> Iterator[Fact]:
     run, hold, eviction, end = story.last_run, story.hold, story.eviction, story.end
-    yield "Submitted", story.submitted
+    yield "Submitted", moment(story.submitted)
     yield "Waited", duration(story.wait_seconds)
-    if run and queue and queue.status == "Running":
-        parts = {"since": run.started, "on": run.host, "at": run.site}
-        yield "Running", " ".join(f"{word} {value}" for word, value in parts.items() if value)
-    elif run:
-        parts = {"for": duration(run.run_seconds), "from": run.started, "on": run.host, "at": run.site}
-        yield "Last ran", " ".join(f"{word} {value}" for word, value in parts.items() if value)
+    if run:
+        is_running, started = queue and queue.status == "Running", moment(run.started)
+        when = {"since ": started} if is_running else {"for ": duration(run.run_seconds), "from ": started}
+        parts = when | {"on ": named("host", run.host), "at ": named("site", run.site)}
+        yield "Running" if is_running else "Last ran", joined((Phrase(*part) for part in parts.items() if part[1]), " ")
     elif end and end.outcome == "Removed":
         yield "Last ran", "never"
     if eviction:
@@ -129,17 +143,17 @@ def _life(story: JobDetails, queue: QueueState | None) -> Iterator[tuple[str, Ce
         yield "", hold.text
         yield "Released", hold.released
     if end:
-        yield "Ended", joined([end.time, joined([end.cause, end.meaning], ": ")])
+        yield "Ended", joined([moment(end.time), joined([named("cause", end.cause), end.meaning], ": ")])
         yield "", end.reason
 
 
-def _usage(story: JobDetails) -> Iterator[tuple[str, Cell]]:
-    yield "Nodes", _number(story.nodes) if story.nodes != 1 else None
-    yield "Cores", _number(story.cores)
-    yield "GPUs", _number(story.gpus or None)
-    efficiency = _percentage(story.cpu_efficiency_percent)
+def _usage(story: JobDetails) -> Iterator[Fact]:
+    yield "Nodes", Value(story.nodes) if story.nodes != 1 else None
+    yield "Cores", Value(story.cores)
+    yield "GPUs", Value(story.gpus or None)
+    efficiency = Value(story.cpu_efficiency_percent, Unit.PERCENT)
     hours = story.core_hours and core_hours(story.core_hours)
-    yield "Usage", joined([hours, efficiency and f"CPU efficiency {efficiency}"])
+    yield "Usage", joined([hours, efficiency and Phrase("CPU efficiency ", efficiency)])
     totals = "totals count it" if story.is_counted else "totals leave it out"
     if story.usage_class == "mirror":
         yield "Mirror", f"it repeats the usage of the job that it was routed or sent to; {totals}"
@@ -154,50 +168,92 @@ def _explained(reason: Interruption) -> str:
     return joined([code, reason.meaning], ": ") or "with no code"
 
 
-def _attempt_row(attempt: ArchivedAttempt) -> list[Cell]:
-    ending = attempt.cause or (attempt.outcome or "unknown").lower()
+def _waiting(queue: QueueState) -> Iterator[Block]:
+    """Say why an idle job waits."""
+    for reason in queue.reasons:
+        yield from (Heading(f"Why it waits: {label_of(reason)}"), Sentence(reason.text))
+    if queue.rejection:
+        rejected = Phrase("The negotiator last turned it away at ", moment(queue.rejected))
+        yield Sentence(rejected + f', saying "{queue.rejection}".')
+    if taken := moment(queue.snapshot):
+        yield Sentence(Phrase("Free slots, quotas and priorities are those of the snapshot of ", taken, "."), "note")
+    elif queue.reasons[0].reason != "needs_no_slot":
+        yield Sentence("There is no recent snapshot, so free slots, quotas and priorities were not checked.", "note")
+    if match := queue.match:
+        yield Heading(f"Its Requirements against {'a sample of ' * match.is_sample}{counted(match.slots, 'slot')}")
+        rows = [(clause.slots, clause.text or "(withheld)") for clause in match.clauses]
+        rows += [(match.meet_requirements, "all clauses"), (match.accept_job, "and the slot's START")]
+        rows.append((match.have_room, "and have room now"))
+        yield Table("its-requirements-against-slots", [column("slots"), column("meet")], rows)
+
+
+def _attempt_row(attempt: ArchivedAttempt) -> list[Cell | Value]:
+    ending = attempt.cause or Value((attempt.outcome or "unknown").lower())
     why = (attempt.reason.text or attempt.reason.meaning) if attempt.reason else None
-    return [attempt.attempt, attempt.started, duration(attempt.run_seconds), attempt.site, attempt.host, ending, why]
+    return [attempt.attempt, attempt.started, attempt.run_seconds, attempt.site, attempt.host, ending, why]
 
 
-def _number(value: float | None) -> str | None:
-    return None if value is None else f"{round(value, 2):g}"
+def _resources(story: JobDetails, *, has_run: bool) -> Iterator[Block]:
+    """Compare use with requests. Until a queued job has run, its ad holds estimates in place of its use."""
+    rows: list[list[Cell | Value]] = []
+    for key, (label, unit) in _RESOURCES.items():
+        requested, used = astuple(story.resources[key])
+        if requested or used:
+            share = used / requested if requested and used is not None else None
+            amounts = (amount and round(amount, 2) if unit is Unit.NUMBER else amount for amount in (requested, used))
+            rows.append([label, *(Value(amount, unit) for amount in amounts), share])
+    resource = TableColumn("resource", "On one node" if has_run and (story.nodes or 1) > 1 else "")
+    columns = [resource, column("requested"), *([column("used"), column("share", Unit.SHARE)] if has_run else [])]
+    if rows:
+        yield from (Break(), Table("share", columns, [row[: len(columns)] for row in rows]))
 
 
-def _percentage(value: float | None) -> str | None:
-    return None if value is None else percent(value / 100)
+def _transfers(transfers: list[FileTransfer]) -> Iterator[Block]:
+    failures_first = sorted(range(len(transfers)), key=lambda at: transfers[at].success is not False)
+    shown = [transfers[at] for at in sorted(failures_first[:_MAX_TRANSFERS])]
+    yield Heading("Transfers")
+    yield Table("transfers", _TRANSFER_COLUMNS, list(map(_transfer_row, shown)))
+    if len(shown) < len(transfers):
+        yield Sentence(f"These are {len(shown)} of {len(transfers):,} files, failures first. --json lists them all.")
+    if errors := dict.fromkeys(file.error for file in shown if file.error):
+        yield Facts([("Error", error) for error in errors])
 
 
-def _resource_rows(story: JobDetails) -> Iterator[list[Cell]]:
-    for label, use, show in (
-        ("Memory", story.resources["memory_mb"], megabytes),
-        ("Disk", story.resources["disk_mb"], megabytes),
-        ("Cores", story.resources["cpus"], _number),
-        ("GPUs", story.resources["gpus"], _number),
-        ("Run time", story.resources["run_seconds"], duration),
-    ):
-        if use.requested or use.used:
-            share = use.used / use.requested if use.requested and use.used is not None else None
-            yield [label, show(use.requested), show(use.used), percent(share)]
+def _transfer_row(file: FileTransfer) -> list[Cell]:
+    size, speed = (amount and amount / 1e6 for amount in (file.bytes, file.bytes_per_second))
+    result = {True: "ok", False: joined(["failed", file.error_class], ": "), None: None}[file.success]
+    return [file.attempt, file.direction, file.url, file.endpoint, size, file.seconds, speed, result]
 
 
 def _comparison(peers: Peers) -> Iterator[Block]:
     yield Heading(f"Beside the {counted(peers.jobs, 'other job')} of its task and step")
-    facts = [f"{peers.failed:,} failed"]
-    if peers.same_cause is not None:
-        facts.append(f"{peers.same_cause:,} with this cause")
-    if peers.on_host:
-        facts.append(f"{peers.failed_on_host:,} of the {peers.on_host:,} on its host")
-    yield Sentence("; ".join(facts) + ".")
+    same_cause = peers.same_cause is not None and f"{peers.same_cause:,} with this cause"
+    on_host = peers.on_host and f"{peers.failed_on_host:,} of the {peers.on_host:,} on its host"
+    yield Sentence(joined([f"{peers.failed:,} failed", same_cause, on_host], "; ") + ".")
     yield from left_out_notes(peers.left_out)
-    compared = (
-        ("Run time", peers.run_seconds, duration),
-        ("Time to last start", peers.wait_seconds, duration),
-        ("Memory", peers.memory_mb, megabytes),
-        ("CPU efficiency", peers.cpu_efficiency_percent, _percentage),
-    )
-    rows = [[label, show(each.job), show(each.median), show(each.p95)] for label, each, show in compared]
-    yield Table(["", "This job", "Median", "95th percentile"], [row for row in rows if any(row[1:])])
+    rows: list[list[Cell | Value]] = [
+        [label, *(Value(figure, unit) for figure in astuple(figures))]
+        for label, figures, unit in (
+            ("Run time", peers.run_seconds, Unit.SECONDS),
+            ("Time to last start", peers.wait_seconds, Unit.SECONDS),
+            ("Memory", peers.memory_mb, Unit.MIB),
+            ("CPU efficiency", peers.cpu_efficiency_percent, Unit.PERCENT),
+        )
+    ]
+    columns = [TableColumn("figure", ""), column("this_job"), column("median"), column("95th_percentile")]
+    yield Table("beside-the-other-jobs-of-its-task-and-step", columns, [row for row in rows if any(row[1:])])
+
+
+def _queued(jobs: list[QueuedRow], totals: dict[str, int]) -> Iterator[Block]:
+    counts = totals or Counter(job.status or "" for job in jobs)
+    yield Heading("Still in the queue: " + joined(f"{count:,} {status.lower()}" for status, count in counts.items()))
+    if len(jobs) < sum(totals.values()):
+        yield Sentence(f"This lists {len(jobs):,} of the cluster's {sum(totals.values()):,} queued jobs.", "note")
+    if "Idle" in counts:
+        yield Sentence("Ask about one idle job to see why it waits.", "note")
+    columns = [_ID, column("status"), column("since", Unit.TIME), _HOST, column("hold_reason")]
+    rows = [(job.id, job.status, job.since, job.host, job.hold_reason) for job in jobs]
+    yield Table("still-in-the-queue", columns, rows)
 
 
 def _summary(summary: JobsSummary, *, only_failed: bool) -> Iterator[Block]:
@@ -207,27 +263,31 @@ def _summary(summary: JobsSummary, *, only_failed: bool) -> Iterator[Block]:
     for suspect in summary.suspects:
         others = "at other sites" if suspect.compared_with == "sites" else "on the site's other hosts"
         yield Sentence(
-            f"{suspect.kind.title()} {suspect.host or suspect.site} fails far more than the others: "
-            f"{suspect.failed:,} of {suspect.jobs:,} jobs ({percent(suspect.failure_rate)}), "
+            Phrase(f"{suspect.kind.title()} ", named(suspect.kind, suspect.host or suspect.site))
+            + f" fails far more than the others: {suspect.failed:,} of {suspect.jobs:,} jobs "
+            f"({percent(suspect.failure_rate)}), "
             f"against {percent(suspect.rate_elsewhere)} for the same tasks {others}.",
             "warning",
         )
-    for title, causes in (("By cause", summary.causes), ("By cause, of jobs with no slot", summary.no_slot_causes)):
+    for key, title, causes in (
+        ("by-cause", "By cause", summary.causes),
+        ("by-cause-of-jobs-with-no-slot", "By cause, of jobs with no slot", summary.no_slot_causes),
+    ):
         if causes:
             yield Heading(title)
-            rows = [(row.cause, row.jobs, row.core_hours, row.meaning) for row in causes]
-            yield Table(["Cause", "Jobs", "Core hours", "Meaning"], rows)
-    shown = (row for row in summary.sites if row.failed or not only_failed)
-    if sites := [
-        (row.site or "(none)", row.jobs, row.failed, percent(row.failure_rate), row.main_cause) for row in shown
-    ]:
+            columns = [name_column("cause"), _JOBS, column("core_hours"), column("meaning")]
+            yield Table(key, columns, [(row.cause, row.jobs, row.core_hours, row.meaning) for row in causes])
+    if sites := [row for row in summary.sites if row.failed or not only_failed]:
         yield Heading("By site")
-        yield Table(["Site", "Jobs", "Failed", "Rate", "Main cause"], sites)
-    latest = [
-        (job.id, job.ended, duration(job.run_seconds), job.host, job.cause or job.outcome) for job in summary.latest
-    ]
-    parts: list[JobsSummary | LeftOut] = [summary, *summary.left_out]
-    total = sum(part.failed for part in parts) if only_failed else sum(part.jobs for part in parts)
-    more = f": {len(latest):,} of {total:,}, and --limit 0 lists all" if len(latest) < total else ""
-    yield Heading(f"Latest {'failures' if only_failed else 'jobs'}{more}")
-    yield Table(["Id", "Ended", "Ran", "Host", "End"], latest)
+        columns = [_SITE, _JOBS, column("failed"), column("rate", Unit.SHARE), column("main_cause", entity="cause")]
+        rows = [(row.site or "(none)", row.jobs, row.failed, row.failure_rate, row.main_cause) for row in sites]
+        yield Table("by-site", columns, rows)
+
+
+def _latest(summary: JobsSummary, *, only_failed: bool) -> Iterator[Block]:
+    rows = [(job.id, job.ended, job.run_seconds, job.host, job.cause or Value(job.outcome)) for job in summary.latest]
+    noun, total = ("failures", summary.failed) if only_failed else ("jobs", summary.jobs)
+    total += sum(part.failed if only_failed else part.jobs for part in summary.left_out)
+    more = f": {len(rows):,} of {total:,}, and --limit 0 lists all" if len(rows) < total else ""
+    yield Heading(f"Latest {noun}{more}")
+    yield Table(f"latest-{noun}", [_ID, _ENDED, _RAN, _HOST, _END], rows)

@@ -13,8 +13,8 @@ from statistics import median
 from archiver.core.errors import UsageError
 from archiver.core.text import first_few
 from archiver.core.times import DAY, HOUR, TimeRange, human_duration, iso_time
-from archiver.questions.blocks import Cell
 from archiver.questions.filters import Filter, FilterValues
+from archiver.questions.formatting import Cell
 from archiver.questions.grouping import Group, plan_group_by, plan_totals
 from archiver.questions.measures import Metric, query_of
 from archiver.questions.passes import plan_latest_pass, plan_passes

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from archiver.core.errors import UsageError
 from archiver.core.times import iso_time
-from archiver.questions.blocks import Cell
+from archiver.questions.formatting import Cell
 from archiver.questions.grouping import Group
 from archiver.questions.measures import Metric, Unit
 from archiver.questions.report.panel import Panel

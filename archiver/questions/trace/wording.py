@@ -1,21 +1,23 @@
 """The wording of `trace`."""
 
 from collections.abc import Iterator
+from dataclasses import astuple
 
-from archiver.questions.blocks import Block, Break, Cell, Heading, Sentence, Table
+from archiver.questions.blocks import Block, Break, Heading, Sentence, Table, column
 from archiver.questions.figures import Spread
-from archiver.questions.formatting import counted, duration
+from archiver.questions.formatting import Cell, counted, duration
+from archiver.questions.measures import Unit
 from archiver.questions.trace.question import StepSummary, TraceAnswer
 from archiver.questions.wording import left_out_notes, no_match
 
-_SPREAD = ("Total", "Min", "Median", "95th", "Max")
+_SPREAD = (column("failed_jobs"), *(column(key, Unit.SECONDS) for key in ("total", "min", "median", "95th", "max")))
 
 
 def trace_blocks(answer: TraceAnswer, prefix: str) -> Iterator[Block]:
     run, summary = answer.run, answer.summary
     if answer.choices:
         yield Sentence("Several runs match. Give one of these ids.")
-        yield Table(["Id", "Name", "System"], [(each.id, each.name, each.system) for each in answer.choices])
+        yield Table("runs", [column("id"), column("name"), column("system")], list(map(astuple, answer.choices)))
         return
     if run is None or summary is None:
         yield no_match(prefix, "run")
@@ -28,10 +30,10 @@ def trace_blocks(answer: TraceAnswer, prefix: str) -> Iterator[Block]:
         )
     if running := [_row(step, step.executions, step.run_seconds) for step in summary.steps if step.run_seconds]:
         yield Heading("Running")
-        yield Table(["Step", "Executions", "Failed jobs", *_SPREAD], running)
+        yield Table("running", [column("step"), column("executions"), *_SPREAD], running)
     if waiting := [_row(step, step.jobs, step.wait_seconds) for step in summary.steps if step.wait_seconds]:
         yield Heading("Waiting")
-        yield Table(["Step", "Jobs", "Failed jobs", *_SPREAD], waiting)
+        yield Table("waiting", [column("step"), column("jobs"), *_SPREAD], waiting)
     yield Break()
     yield from left_out_notes(answer.left_out)
     if missing := summary.executions_not_archived:
@@ -42,4 +44,4 @@ def trace_blocks(answer: TraceAnswer, prefix: str) -> Iterator[Block]:
 
 
 def _row(step: StepSummary, count: int, times: Spread) -> list[Cell]:
-    return [step.step, count, step.failed, *map(duration, (times.total, times.min, times.median, times.p95, times.max))]
+    return [step.step, count, step.failed, *astuple(times)]

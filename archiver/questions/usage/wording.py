@@ -1,47 +1,38 @@
 """The answer to `usage` as a table, JSON and CSV."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from typing import Any
 
-from archiver.core.text import first_few
 from archiver.core.times import DAY, iso_time, iso_time_or_none, start_of_month
-from archiver.questions.blocks import Block, Break, Heading, Sentence, Table
-from archiver.questions.formatting import counted, percent
+from archiver.questions.blocks import Block, Break, Heading, Sentence, Table, TableColumn
+from archiver.questions.formatting import ENTITY_OF_FIELD, Cell, Phrase, counted, moment, some_of
+from archiver.questions.measures import Unit
 from archiver.questions.report.wording import filters_in_words
-from archiver.questions.usage.amounts import SHORT_SECONDS, Figures
+from archiver.questions.usage.amounts import FIGURES, SHORT_SECONDS, Figures
 from archiver.questions.usage.question import UsageAnswer
-from archiver.questions.wording import left_out_notes
+from archiver.questions.wording import STATUS, left_out_notes
+from archiver.store.query import FILTER_FIELDS
 
-_MAX_NAMES = 5
 _NO_KEY = "(none)"
-
-
-def _hours(hours: float) -> str:
-    return f"{hours:,.1f}"
-
-
-# The heading and format of each figure. Those that are not always shown appear when the rows are sorted by them.
-_ALWAYS_SHOWN: dict[str, tuple[str, Callable[[float], str | None]]] = {
-    "jobs": ("Jobs", "{:,}".format),
-    "core_hours": ("Core hours", _hours),
-    "cpu_hours": ("CPU hours", _hours),
-    "gpu_hours": ("GPU hours", _hours),
-    "memory_gib_hours": ("GiB hours", _hours),
-    "good_share": ("Good", percent),
-    "cpu_efficiency": ("CPU eff.", percent),
-    "gpu_efficiency": ("GPU eff.", percent),
-    "memory_efficiency": ("Memory eff.", percent),
-    "starts_per_job": ("Starts", "{:.2f}".format),
-    "holds_per_job": ("Holds", "{:.2f}".format),
-    "short_job_share": ("Short", percent),
+_ENTITY_OF_KEY = {field.lower(): entity for field, entity in ENTITY_OF_FIELD.items()} | {
+    key: key for key in FILTER_FIELDS
 }
-_COLUMNS = _ALWAYS_SHOWN | {
-    "good_core_hours": ("Good core hours", _hours),
-    "wasted_core_hours": ("Wasted core hours", _hours),
-    "wasted_gpu_hours": ("Wasted GPU hours", _hours),
-    "wasted_memory_gib_hours": ("Wasted GiB hours", _hours),
+_ALWAYS_SHOWN = {
+    "jobs": "Jobs",
+    "core_hours": "Core hours",
+    "cpu_hours": "CPU hours",
+    "gpu_hours": "GPU hours",
+    "memory_gib_hours": "GiB hours",
+    "good_share": "Good",
+    "cpu_efficiency": "CPU eff.",
+    "gpu_efficiency": "GPU eff.",
+    "memory_efficiency": "Memory eff.",
+    "starts_per_job": "Starts",
+    "holds_per_job": "Holds",
+    "short_job_share": "Short",
 }
+# Any other figure is shown when the rows are sorted by it, under its measure's label unless it has a shorter one here.
+_LABELS = _ALWAYS_SHOWN | {"wasted_core_hours": "Wasted core hours", "wasted_memory_gib_hours": "Wasted GiB hours"}
 _LEGEND = (
     "Hours are those that fall within the period, and a job is counted where and when it ended. GiB hours are of "
     "memory held. Good is the share of core hours whose work was kept. Starts and holds are means for one job. "
@@ -59,51 +50,53 @@ def usage_title(answer: UsageAnswer) -> str:
     return f"HTCondor usage{f' from {start}' if start else ''} up to {end or 'now'} (UTC)"
 
 
-def usage_warnings(answer: UsageAnswer) -> Iterator[Sentence]:
-    """What the figures lack or assume."""
+def _warnings(answer: UsageAnswer) -> Iterator[str]:
     known = answer.completeness
     if known.gaps:
-        gaps = [f"{gap.source} ({gap.since or 'the beginning'} to {gap.until or 'some time'})" for gap in known.gaps]
-        yield Sentence(
-            f"Jobs may be missing, because the history has gaps: {first_few(gaps, _MAX_NAMES)}. "
-            "`condor-archiver status` says how to fill them.",
-            "warning",
+        gaps = [
+            Phrase(
+                f"{gap.source} (", moment(gap.since) or "the beginning", " to ", moment(gap.until) or "some time", ")"
+            )
+            for gap in known.gaps
+        ]
+        yield Phrase(
+            "Jobs may be missing, because the history has gaps: ",
+            some_of(gaps),
+            ". ",
+            STATUS,
+            " says how to fill them.",
         )
     if known.health_unknown:
-        yield Sentence(f"The history may have gaps that could not be looked for: {known.health_unknown}.", "warning")
-    if known.failing_sources:
-        yield Sentence(
-            f"Jobs may be missing, because these sources are failing: {first_few(known.failing_sources, _MAX_NAMES)}. "
-            "`condor-archiver status` says why.",
-            "warning",
-        )
+        yield f"The history may have gaps that could not be looked for: {known.health_unknown}."
+    if failing := some_of(known.failing_sources):
+        yield f"Jobs may be missing, because these sources are failing: {failing}. " + STATUS + " says why."
     if known.waiting_records:
-        yield Sentence(
+        yield (
             f"The archive lacks {counted(known.waiting_records, 'record')} that the archiver keeps as dead letters or "
-            "parked records, which may be of this period. `condor-archiver status` lists them.",
-            "warning",
+            "parked records, which may be of this period. " + STATUS + " lists them."
         )
     if known.undated_jobs:
-        yield Sentence(f"No period includes the {counted(known.undated_jobs, 'job')} without a date.", "warning")
+        yield f"No period includes the {counted(known.undated_jobs, 'job')} without a date."
     if known.archive_begins:
-        yield Sentence(f"The archive has no job that ended before {known.archive_begins}.", "warning")
+        yield Phrase("The archive has no job that ended before ", moment(known.archive_begins), ".")
     if known.archive_ends:
-        yield Sentence(
-            f"The archive has no job that ended after {known.archive_ends}. If jobs have ended since, "
-            "`condor-archiver status` shows whether the archiver is reading.",
-            "warning",
-        )
+        ends = Phrase("The archive has no job that ended after ", moment(known.archive_ends))
+        yield ends + ". If jobs have ended since, " + STATUS + " shows whether the archiver is reading."
     if known.period_is_open:
-        yield Sentence("The period is not over, so these figures are not final.", "warning")
+        yield "The period is not over, so these figures are not final."
     if answer.wanted.names and not answer.rows:
-        yield Sentence("No job of the period matches. Names must be exact, in their letter case too.", "warning")
+        yield "No job of the period matches. Names must be exact, in their letter case too."
     if answer.assumed_jobs:
-        yield Sentence(
+        yield (
             f"For {counted(answer.assumed_jobs, 'job')} that ran more than once, the attempts are not all archived. "
             "Their earlier runs are assumed to have been at the last site and host, spread evenly between the first "
-            "start and the last. Set history.epochs to archive attempts.",
-            "warning",
+            "start and the last. Set history.epochs to archive attempts."
         )
+
+
+def usage_warnings(answer: UsageAnswer) -> Iterator[Sentence]:
+    """Say what the figures lack or assume."""
+    yield from (Sentence(text, "warning") for text in _warnings(answer))
     yield Sentence("Jobs that are still running or queued are not included. Their hours are added when they end.")
 
 
@@ -121,21 +114,32 @@ def usage_blocks(answer: UsageAnswer) -> Iterator[Block]:
     yield from usage_notes(answer)
 
 
+def _figure_column(key: str) -> TableColumn:
+    figure = FIGURES[key]
+    decimals = 1 if figure.unit is Unit.HOURS else 0 if figure.of.operation == "count" else 2
+    return TableColumn(key, _LABELS.get(key, figure.label), figure.unit, decimals=decimals)
+
+
 def _table(answer: UsageAnswer) -> Table:
-    names = list(_ALWAYS_SHOWN)
-    if answer.sort in _COLUMNS and answer.sort not in names:
-        names.insert(0, answer.sort)
-    by = answer.by or [""]
+    by, shown = answer.by or [""], list(_ALWAYS_SHOWN)
+    if answer.sort in FIGURES and answer.sort not in shown:
+        shown.insert(0, answer.sort)
 
-    def row(keys: list[Any], figures: Figures) -> list[str | None]:
-        labels = [_NO_KEY if key is None else str(key) for key in keys] + [""] * (len(by) - len(keys))
-        return labels + [None if (value := figures[name]) is None else _COLUMNS[name][1](value) for name in names]
+    def row(keys: Sequence[Cell], figures: Figures) -> list[Cell]:
+        names = [_NO_KEY if key is None else key for key in keys]
+        return [*names, *[""] * (len(by) - len(keys)), *(figures[key] for key in shown)]
 
-    rows = [row(list(each.key), each.figures) for each in answer.rows if answer.by]
-    if answer.others:
-        rows.append(row([f"({answer.other_rows:,} more)"], answer.others))
-    rows.append(row(["Total"], answer.total))
-    return Table([*by, *(_COLUMNS[name][0] for name in names)], rows, numbers_from=len(by))
+    sums = [row([f"({answer.other_rows:,} more)"], answer.others)] if answer.others else []
+    sums.append(row(["Total"], answer.total))
+    key_columns = [TableColumn(key, key, entity=_ENTITY_OF_KEY.get(key.lower(), "key")) for key in by]
+    rows = [row(key, figures) for key, figures in answer.rows if answer.by]
+    return Table("usage", [*key_columns, *map(_figure_column, shown)], [*rows, *sums], len(sums))
+
+
+def usage_export(answer: UsageAnswer) -> Table:
+    """Return every figure for CSV, in full and without the total, so that a column can be summed."""
+    columns = [TableColumn(key, key) for key in (*answer.by, *FIGURES)]
+    return Table("usage", columns, [[*key, *figures.values()] for key, figures in answer.rows])
 
 
 def usage_json(answer: UsageAnswer) -> dict[str, object]:

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from archiver.core.text import first_few
-from archiver.questions.formatting import counted, duration, joined, megabytes, percent
+from archiver.questions.formatting import Phrase, counted, duration, joined, megabytes, named, percent, some_of
 from archiver.questions.why import matchmaking
 from archiver.questions.why.capacity import (
     ALL_POOLS,
@@ -128,7 +127,7 @@ def _added_up(found: Iterable[Reason]) -> Iterator[Reason]:
         ranked = sorted(by_text.values(), key=lambda each: -(each.jobs or 0))
         if len(ranked) > MAX_OF_A_KIND and name not in _NAMES_A_CLAUSE:
             rest = ranked[MAX_OF_A_KIND - 1 :]
-            text = f"This adds up the {len(rest):,} smallest groups of this kind. The largest of them: {rest[0].text}"
+            text = f"This adds up the {len(rest):,} smallest groups of this kind. The largest of them: " + rest[0].text
             ranked[MAX_OF_A_KIND - 1 :] = [replace(rest[0], jobs=_jobs(rest), text=text)]
         yield from ranked
 
@@ -167,7 +166,7 @@ def _slot_reason(state: PoolSnapshot, capacity: Capacity, case: _Case, requests:
         )
         return reason("unexplained", jobs, text)
     if case.verdict == "no_pilots":
-        text = f"There are no pilots or slots {'at ' + _names(case.sites) if case.sites else 'in the pool'}."
+        text = "There are no pilots or slots " + ("at " + _names(case.sites) if case.sites else "in the pool") + "."
         return reason(case.verdict, jobs, text, sites=list(case.sites))
     if case.verdict in ("too_large", "no_free_slot"):
         return _too_large(capacity, case, requests)
@@ -186,7 +185,7 @@ def _too_large(capacity: Capacity, case: _Case, requests: list[Queue]) -> Reason
     asked, nearest = asked_for(request), _nearest(capacity, case, request)
     offered = offered_by(nearest) if nearest else None
     which = "slot, free or not," if case.verdict == "too_large" else "free slot"
-    text = f"A request for {_size(asked)} is larger than any {which} at {_names(case.sites)}."
+    text = f"A request for {_size(asked)} is larger than any {which} at " + _names(case.sites) + "."
     if offered:
         lacking = joined(map(_RESOURCE_WORDS.get, case.lacking), " and ")
         text += f" The closest has {_size(offered)}, and lacks {lacking}."
@@ -208,9 +207,13 @@ def _crowded(state: PoolSnapshot, capacity: Capacity, case: _Case, requests: lis
     priority = _priority(state, askers.pop()) if len(askers) == 1 else None
     free, by_own = totals.idle, "" if own is None else f", {own:,.0f} of them by the jobs asked about"
     if verdict == "pilots_retiring":
-        text = f"At {_names(sites)}, {leaving:,.0f} of {cores:,.0f} cores are retiring or withdrawn, and start no jobs."
+        text = (
+            "At "
+            + _names(sites)
+            + f", {leaving:,.0f} of {cores:,.0f} cores are retiring or withdrawn, and start no jobs."
+        )
     elif verdict == "too_few_free_cores":
-        text = f"More jobs wait than the {free:,.0f} free cores at {_names(sites)} can take. "
+        text = f"More jobs wait than the {free:,.0f} free cores at " + _names(sites) + " can take. "
         shapes = (slot for site in slots for slot in site.free if any(not shortfalls(each, slot) for each in requests))
         if (usable := sum((slot.Cpus or 0) * (slot.Pilots or 0) for slot in shapes)) and usable < free:
             text += f"Only {usable:,.0f} of them are in slots that are large enough. "
@@ -219,12 +222,12 @@ def _crowded(state: PoolSnapshot, capacity: Capacity, case: _Case, requests: lis
         filler = ""
         if own is not None:
             filler = ", mostly with the same user's or task's jobs" if 2 * own > claimed else " with other work"
-        text = f"{_names(sites)} {'is' if len(sites) == 1 else 'are'} full{filler}: "
+        text = _names(sites) + f" {'is' if len(sites) == 1 else 'are'} full{filler}: "
         text += f"{claimed:,.0f} of {cores:,.0f} cores are claimed ({percent(claimed / cores)}){by_own}."
         if stranded := totals.stranded:
             text += f" Another {stranded:,.0f} have no memory left to go with them."
     if users:
-        text += f" Most cores: {joined(map(_user, users))}."
+        text += " Most cores: " + joined(map(_user, users)) + "."
     if priority is not None:
         text += f" The waiting user's priority is {priority:,.0f}; lower is better."
     figures = {"cores": cores, "claimed_cores": claimed, "free_cores": free, "retiring_cores": leaving}
@@ -262,11 +265,11 @@ def _priority(state: PoolSnapshot, user: str | None) -> float | None:
 
 def _user(share: UserShare) -> str:
     priority = "" if share.priority is None else f" (priority {share.priority:,.0f})"
-    return f"{share.user} {share.cores:,.0f}{priority}"
+    return Phrase(named("user", share.user), f" {share.cores:,.0f}{priority}")
 
 
 def _names(sites: Iterable[str | None]) -> str:
-    return first_few([site or "(no site)" for site in sites], _MAX_NAMES)
+    return some_of([named("site", site) if site else "(no site)" for site in sites], _MAX_NAMES)
 
 
 def _size(amounts: Amounts) -> str:

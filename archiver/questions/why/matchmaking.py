@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from archiver.condor.codes import LIMITS_REACHED
-from archiver.questions.formatting import counted, joined
+from archiver.questions.formatting import Phrase, command, counted, joined, named
 from archiver.questions.why.pool_state import PoolSnapshot, submitter_of
 from archiver.questions.why.reasons import Reason, UserShare, reason
 from archiver.records.live import Match
@@ -116,7 +116,7 @@ def despite_free_slot(state: PoolSnapshot, request: Queue, match: Match | None) 
     if is_refused and not match:
         text = (
             "A free slot is large enough, but the negotiator found no match. Probably the jobs' Requirements or the "
-            "slots' START rule it out. `condor-archiver job ID --pool HOST` names the clause."
+            "slots' START rule it out. " + Phrase(command("condor-archiver job ID --pool HOST"), " names the clause.")
         )
         return reason("no_match", jobs, text)
     return None
@@ -140,15 +140,15 @@ def low_priority(state: PoolSnapshot, request: Queue, sites: Collection[str | No
     rejection = rejection_of(state, request)
     if not better and rejection not in _OUT_OF_SHARE:
         return None
-    named = better[:_MAX_NAMES] if state.names_others else []
-    names = joined(f"{each.user} ({each.priority:,.0f})" for each in named)
+    shown = better[:_MAX_NAMES] if state.names_others else []
+    names = joined(Phrase(named("user", rival.user), f" ({rival.priority:,.0f})") for rival in shown)
     sentences = [
-        own and f"The effective priority of {user} is {own.Priority:,.0f}; lower is better.",
+        own and Phrase("The effective priority of ", named("user", user), f" is {own.Priority:,.0f}; lower is better."),
         better and joined([f"The slots serve {counted(len(better), 'user')} with a better one", names], ": ") + ".",
         not better and f'The negotiator says "{rejection}": the user has had their fair share.',
         "A priority improves while its user runs less.",
     ]
     text = joined(sentences, " ")
     return reason(
-        "low_priority", request.Idle or 0, text, user=user, priority=own.Priority if own else None, users=named
+        "low_priority", request.Idle or 0, text, user=user, priority=own.Priority if own else None, users=shown
     )

@@ -21,6 +21,7 @@ from archiver.questions.why.idle_reasons import (
 )
 from archiver.questions.why.pool_state import PoolSnapshot, read_pool_snapshot
 from archiver.questions.why.reasons import Reason, UserShare, idle_jobs
+from archiver.questions.wording import STATUS
 from archiver.records.live import MAX_COMPARED, Found, Match, QueueId
 from archiver.records.snapshots.model import Queue
 from archiver.store.archive import Archive
@@ -176,7 +177,7 @@ def _collector_down(pool: str, *, in_snapshot: bool) -> str:
 def _caveats(state: PoolSnapshot, snapshot: SnapshotAge, silent_pools: list[str]) -> Iterator[str]:
     if snapshot.stale:
         age = duration(snapshot.age_seconds)
-        yield f"The snapshot is stale: it was {age} old at the time asked about. `condor-archiver status` may say why."
+        yield f"The snapshot is stale: it was {age} old at the time asked about. " + STATUS + " may say why."
     errors = {row.ScheddName: row.Error for row in state.schedds}
     for kind, things in _SOURCES.items():
         for name in state.missing(kind):

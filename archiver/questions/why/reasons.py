@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from archiver.questions.formatting import counted, duration, joined, percent
+from archiver.questions.formatting import Phrase, counted, duration, joined, named, percent
 from archiver.questions.meanings import reason_meaning
 from archiver.questions.why.pool_state import PoolSnapshot
 from archiver.records.snapshots.model import OTHER, Queue, Schedd
@@ -86,17 +86,18 @@ def schedds(state: PoolSnapshot) -> Iterator[Reason]:
         dagmans[row.ScheddName] += row.DagmansIdle or 0
     for schedd in state.schedds:
         name = schedd.ScheddName
+        subject = Phrase("Schedd ", named("schedd", name))
         if idle[name] and is_at_limit(schedd):
             running, limit = schedd.TotalRunningJobs or 0, schedd.MaxJobsRunning
-            text = f"Schedd {name} runs {counted(running, 'job')}, and its MAX_JOBS_RUNNING is {limit:,}."
+            text = subject + f" runs {counted(running, 'job')}, and its MAX_JOBS_RUNNING is {limit:,}."
             yield reason("schedd_limit", idle[name], text, schedd=name, running=running, limit=limit)
         if idle[name] and (busy := schedd.RecentDaemonCoreDutyCycle or 0) >= _SATURATED:
-            text = f"Schedd {name} is busy {percent(busy)} of the time, so it is slow to start jobs."
+            text = subject + f" is busy {percent(busy)} of the time, so it is slow to start jobs."
             yield reason("schedd_busy", idle[name], text, schedd=name, duty_cycle=busy)
         running, limit = schedd.TotalSchedulerJobsRunning or 0, schedd.MaxDagmansRunning
         if dagmans[name] and limit is not None and running >= limit:
             waiting = dagmans.pop(name)
-            text = f"Schedd {name} runs {counted(running, 'DAGMan job')}, and its limit is {limit:,}."
+            text = subject + f" runs {counted(running, 'DAGMan job')}, and its limit is {limit:,}."
             yield reason("dagman_limit", waiting, text, schedd=name, running=running, limit=limit)
     if waiting := dagmans.total():
         text = (
@@ -125,15 +126,15 @@ def factories(state: PoolSnapshot, sites: Collection[str | None]) -> Iterator[Re
             continue
         held, idle, running = entry.HeldPilots or 0, entry.IdlePilots or 0, entry.RunningPilots or 0
         status, limit = entry.EntryStatus, entry.MaxHeldPilots
-        where = f"Entry {entry.EntryName or '?'} of factory {entry.FactoryName or '?'}"
-        where += f", for {entry.Site}," if entry.Site is not None else ""
+        where: str = Phrase(f"Entry {entry.EntryName or '?'} of factory {entry.FactoryName or '?'}")
+        where += Phrase(", for ", named("site", entry.Site), ",") if entry.Site is not None else ""
         if status == "downtime":
-            name, text = "factory_downtime", f"{where} is in downtime, and sends no pilots."
+            name, text = "factory_downtime", where + " is in downtime, and sends no pilots."
         elif status == "held at limit" or held > running / 10:  # a few held pilots among many are the normal state
-            name, text = "factory_held", f"{where} has {counted(held, 'pilot')} held and {running:,} running."
+            name, text = "factory_held", where + f" has {counted(held, 'pilot')} held and {running:,} running."
             text += " That is its limit of held pilots, so it sends no more." if status == "held at limit" else ""
         elif idle and not running:
-            name, text = "factory_idle", f"{where} has {counted(idle, 'pilot')} queued, and the site has started none."
+            name, text = "factory_idle", where + f" has {counted(idle, 'pilot')} queued, and the site has started none."
         else:
             continue
         names = {"site": entry.Site, "factory": entry.FactoryName, "entry": entry.EntryName}
