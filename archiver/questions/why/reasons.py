@@ -126,8 +126,9 @@ def factories(state: PoolSnapshot, sites: Collection[str | None]) -> Iterator[Re
             continue
         held, idle, running = entry.HeldPilots or 0, entry.IdlePilots or 0, entry.RunningPilots or 0
         status, limit = entry.EntryStatus, entry.MaxHeldPilots
-        where: str = Phrase(f"Entry {entry.EntryName or '?'} of factory {entry.FactoryName or '?'}")
+        where = Phrase(f"Entry {entry.EntryName or '?'} of factory {entry.FactoryName or '?'}")
         where += Phrase(", for ", named("site", entry.Site), ",") if entry.Site is not None else ""
+        text: str
         if status == "downtime":
             name, text = "factory_downtime", where + " is in downtime, and sends no pilots."
         elif status == "held at limit" or held > running / 10:  # a few held pilots among many are the normal state
