@@ -8,9 +8,8 @@ from archiver.cli.options import SERVER_FLAGS, JsonFlag, with_config
 from archiver.cli.questions import asking, with_filter
 from archiver.config import Config
 from archiver.core.errors import UsageError
-from archiver.questions.advise.question import MIN_JOBS, advise_jobs
+from archiver.questions.advise.question import MIN_JOBS, advise_jobs, comment
 from archiver.questions.advise.sizing import Goal
-from archiver.questions.advise.submit_lines import comment
 from archiver.questions.advise.wording import advice_blocks
 from archiver.questions.filters import Filter
 

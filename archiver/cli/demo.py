@@ -19,8 +19,7 @@ from archiver.core.logs import configure_logging, log
 from archiver.demo.tour import SAMPLE_NOTE, Tour
 from archiver.ingest.sources.files import find_files
 from archiver.questions.blocks import Break, Sentence
-from archiver.web.listener import listen, site_url
-from archiver.web.server import serve_site
+from archiver.web.server import listen, serve_site, site_url
 
 
 def demo(

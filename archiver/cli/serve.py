@@ -4,8 +4,7 @@ from archiver.cli.options import SERVER_FLAGS, with_config
 from archiver.config import Config
 from archiver.core.logs import log
 from archiver.web.access import audience
-from archiver.web.listener import listen, site_url
-from archiver.web.server import serve_site
+from archiver.web.server import listen, serve_site, site_url
 
 
 @with_config(*SERVER_FLAGS, "pool", "port", "address")

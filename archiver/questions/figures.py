@@ -26,25 +26,6 @@ def spread(values: Iterable[float]) -> Spread | None:
     return Spread(sum(ranked), ranked[0], median, high, ranked[-1])
 
 
-def fisher_p_value(failed: int, jobs: int, all_failed: int, all_jobs: int) -> float:
-    """Fisher's exact test, one-sided: that `jobs` drawn at random from `all_jobs` hold so many failures or more."""
-    if failed * all_jobs <= jobs * all_failed:
-        return 1.0  # no more than its share; the exact figure is of no use
-    chance, others = 0.0, all_jobs - all_failed
-    for count in range(failed, min(jobs, all_failed) + 1):
-        part = math.exp(
-            _log_choose(all_failed, count) + _log_choose(others, jobs - count) - _log_choose(all_jobs, jobs)
-        )
-        chance += part
-        if part <= chance * 1e-12:
-            break
-    return min(chance, 1.0)
-
-
-def _log_choose(total: int, chosen: int) -> float:
-    return math.lgamma(total + 1) - math.lgamma(chosen + 1) - math.lgamma(total - chosen + 1)
-
-
 def seconds_of(hours: float | None) -> float | None:
     return None if hours is None else round(hours * HOUR, 3)
 

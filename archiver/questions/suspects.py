@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from archiver.questions.figures import fisher_p_value
 from archiver.questions.grouping import group_by
 from archiver.questions.measures import Is, Metric, count, measure
 from archiver.records.jobs.outcome import CAUSES_UNRELATED_TO_SITE
@@ -220,3 +219,22 @@ def _compare(task: list[Runs], evidence: defaultdict[Location, _FailureCounts]) 
             counts.failed += failed[location]
             counts.other_jobs += other_jobs
             counts.expected += jobs_here * (all_failed - failed[location]) / other_jobs
+
+
+def fisher_p_value(failed: int, jobs: int, all_failed: int, all_jobs: int) -> float:
+    """Fisher's exact test, one-sided: that `jobs` drawn at random from `all_jobs` hold so many failures or more."""
+    if failed * all_jobs <= jobs * all_failed:
+        return 1.0  # no more than its share; the exact figure is of no use
+    chance, others = 0.0, all_jobs - all_failed
+    for count in range(failed, min(jobs, all_failed) + 1):
+        part = math.exp(
+            _log_choose(all_failed, count) + _log_choose(others, jobs - count) - _log_choose(all_jobs, jobs)
+        )
+        chance += part
+        if part <= chance * 1e-12:
+            break
+    return min(chance, 1.0)
+
+
+def _log_choose(total: int, chosen: int) -> float:
+    return math.lgamma(total + 1) - math.lgamma(chosen + 1) - math.lgamma(total - chosen + 1)

@@ -24,12 +24,10 @@ from archiver.web.access import Doorkeeper
 from archiver.web.address import SUBJECTS, Address
 from archiver.web.dashboards import dashboard_page, subject_page
 from archiver.web.errors import PageError, busy, told_of
-from archiver.web.questions import Questions
-from archiver.web.responses import error_response, json_response, page_response
+from archiver.web.responses import error_response, json_response, page_response, static_files
 from archiver.web.search import names_json, search_page, suggestions
 from archiver.web.sections import WebPage
-from archiver.web.static_files import static_files
-from archiver.web.visit import Visit
+from archiver.web.visit import Questions, Visit
 
 MAX_REQUESTS = 200  # under way at once
 _HEADERS = {

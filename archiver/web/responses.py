@@ -1,22 +1,28 @@
-"""A page as HTML, JSON or CSV, and an error in the same form."""
+"""What the site sends: a page as HTML, JSON or CSV, an error in the same form, and the static files."""
 
+import gzip
+import re
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from hashlib import sha256
 from http import HTTPStatus
+from importlib.resources import files
 from itertools import chain
+from typing import NamedTuple
 
 import jinja2
 import orjson
 from markupsafe import escape
+from plotly.offline import get_plotlyjs  # type: ignore[import-untyped]
 from starlette.responses import HTMLResponse, Response, StreamingResponse
 
 from archiver.core.errors import UsageError
 from archiver.core.times import ALL_TIME, DAY, iso_time
 from archiver.dashboards.catalogue import DASHBOARDS
 from archiver.dashboards.palette import Palette
-from archiver.output.html.page import JINJA
+from archiver.output.html.page import JINJA, shipped_text
 from archiver.output.html.sheets import Sheet
 from archiver.output.spreadsheet import table_csv
 from archiver.questions.blocks import Sentence
@@ -29,7 +35,6 @@ from archiver.web.address import PAGE_ROWS, RANGES, Address
 from archiver.web.answers import USAGE_KEYS
 from archiver.web.errors import PageError, told_of, too_many_rows
 from archiver.web.sections import Part, Section, WebPage
-from archiver.web.static_files import static_address
 from archiver.web.visit import Visit
 
 _TEMPLATES = JINJA.overlay(
@@ -42,7 +47,7 @@ _SHARED = {
     "RANGES": RANGES,
     "USAGE_KEYS": USAGE_KEYS,
     "iso_time": iso_time,
-    "static": static_address,
+    "static": lambda name: f"/static/{name}?v={static_files()[name].digest}",
 }
 _SECTIONS = "<!--sections-->"
 
@@ -154,3 +159,34 @@ def _sheet(page: WebPage, name: str | None) -> Sheet:
             if name in (sheet.table.key, None):
                 return sheet
     raise PageError(HTTPStatus.NOT_FOUND, "this page has no such table", "Use the CSV link under a table.")
+
+
+class StaticFile(NamedTuple):
+    content: bytes
+    compressed: bytes
+    digest: str
+
+
+@cache
+def static_files() -> dict[str, StaticFile]:
+    own = files("archiver.web") / "static"
+    texts = {
+        "site.css": JINJA.get_template("page.css").render() + (own / "site.css").read_text(encoding="utf-8"),
+        "site.js": shipped_text("page.js") + (own / "site.js").read_text(encoding="utf-8"),
+        "plotly.js": _plotly(),
+    }
+    contents = {name: text.encode() for name, text in texts.items()}
+    return {
+        name: StaticFile(content, gzip.compress(content, 6), sha256(content).hexdigest()[:12])
+        for name, content in contents.items()
+    }
+
+
+def _plotly() -> str:
+    """Plotly adds inline styles, which our policy forbids, unless it finds elements with their ids. We need none."""
+    code = get_plotlyjs()
+    ids = ["plotly.js-style-global", *re.findall(r'getElementById\("([0-9a-f]{64})"\)', code)]
+    marks = (
+        f'document.head.append(make("meta", {{ id: "{each}", className: "no-inline-styles" }}));\n' for each in ids
+    )
+    return "".join([*marks, code])

@@ -1,4 +1,7 @@
-"""The question `advise`: what each step should request next time, learnt from its finished jobs."""
+"""The question `advise`: what each step should request next time, learnt from its finished jobs.
+
+In the lines for a submit file, only numbers go into commands; other people's text goes into comments.
+"""
 
 import re
 from array import array
@@ -8,9 +11,9 @@ from dataclasses import dataclass, field
 from signal import SIGKILL
 from typing import NamedTuple
 
+from archiver.condor.codes import HoldCode
 from archiver.questions import figures
 from archiver.questions.advise.sizing import Goal, Peaks
-from archiver.questions.advise.submit_lines import comment, memory_lines
 from archiver.questions.figures import disk_mb, number
 from archiver.questions.filters import Filter
 from archiver.questions.meanings import exit_code_of
@@ -41,6 +44,9 @@ _FIELDS = [
     *("Requested*", "UsedCpus", "UsedGpus", "GpuEff*Hr", "MemoryMB", "DiskUsageGB", "LastRunWallClockHr"),
     *("CoreHr", "custom.*.machineattr*", "MachineAttr*"),
 ]
+_RELEASE_WITH_RETRY = 25  # the first series in which every release knows `retry_request_memory`
+# No line break, no `$` to start a macro, and no backslash to swallow the next line.
+_UNSAFE = re.compile(r"[^\w .,:;/+@=#%()\[\]'-]")
 
 
 class _NewestJob(NamedTuple):
@@ -317,3 +323,21 @@ def advise(jobs: Iterable[Json], goal: Goal = Goal.WASTE, min_jobs: int = MIN_JO
     ranked = sorted(steps.values(), key=lambda step: (-step.successes, step.task, step.name))
     advice = [step.advise(goal, min_jobs) for step in ranked]
     return AdviceAnswer(sum(step.jobs for step in advice), left_out, advice)
+
+
+def comment(text: str) -> str:
+    return "# " + _UNSAFE.sub("?", text.replace("`", "'"))  # a shell's here-document would run a backtick
+
+
+def memory_lines(first: int, retry: int | None, release: int) -> list[str]:
+    """Ask for `first` MB, and for `retry` after that ran out. `release` is HTCondor's major version, or 0."""
+    if retry is None:
+        return [f"request_memory = {first}MB"]
+    if release >= _RELEASE_WITH_RETRY:
+        return [f"request_memory = {first}MB", f"retry_request_memory = {retry}MB"]
+    # condor_release moves the hold's code to LastHoldReasonCode, so the job is released once and then asks for more.
+    code = HoldCode.JOB_OUT_OF_RESOURCES
+    return [
+        f"request_memory = ifThenElse(LastHoldReasonCode =?= {code}, {retry}, {first})",
+        f"periodic_release = HoldReasonCode =?= {code} && LastHoldReasonCode =!= {code}",
+    ]

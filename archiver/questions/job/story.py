@@ -1,4 +1,4 @@
-"""One job's story: its wait, its attempts, its end, what it used, and how it compares with its task."""
+"""One job's story: its wait, attempts, transfers and end, what it used, and how it compares with its task."""
 
 from dataclasses import dataclass
 
@@ -8,13 +8,14 @@ from archiver.questions import figures
 from archiver.questions.figures import disk_mb, number, seconds_of
 from archiver.questions.formatting import Cell
 from archiver.questions.grouping import group_by
-from archiver.questions.job.transfers import FileTransfer, transfers_of
 from archiver.questions.meanings import exit_code_of, outcome_meaning, reason_meaning
 from archiver.questions.measures import Is, count, percentile
 from archiver.questions.totals import LeftOut, counted_in, left_out_classes, left_out_of
 from archiver.records.jobs.model import Attempt, Job
 from archiver.records.jobs.run_times import number_of_starts, start_of_first_run, start_of_last_run
 from archiver.records.snapshots.model import Event
+from archiver.records.transfers.model import Transfer
+from archiver.records.transfers.owning_job import may_be_of
 from archiver.store.archive import Archive
 from archiver.store.query import OLDEST_FIRST, Json, all_of, between, order, term
 from archiver.store.searches import documents, read_as, records
@@ -30,6 +31,47 @@ _WORKFLOW_FIELDS = {
     "scratch_dir": "WorkerScratchDir",
     "debug_log": "WorkerDebugLog",
 }
+
+
+@dataclass
+class FileTransfer:
+    time: str | None
+    attempt: int | None
+    direction: str | None
+    protocol: str | None
+    url: str | None
+    endpoint: str | None
+    site: str | None
+    bytes: int | None
+    seconds: float | None
+    bytes_per_second: float | None
+    tries: int | None
+    success: bool | None
+    error_class: str | None
+    error: str | None
+
+
+def transfers_of(archive: Archive, job: Json) -> list[FileTransfer]:
+    """List them in the order of their records. One that is not linked to a job yet counts if it fits this one."""
+    if "ClusterId" not in job or "ProcId" not in job:
+        return []
+    numbers = all_of(term("ClusterId", job["ClusterId"]), term("ProcId", job["ProcId"]))
+    transfers = (
+        read_as(Transfer, stored) for stored in documents(archive, "transfers", numbers) if may_be_of(stored, job)
+    )
+    return [
+        FileTransfer(
+            *(file.timestamp, file.Attempt, file.Direction, file.Protocol, file.TransferUrl, file.Endpoint, file.Site),
+            *(file.Bytes, file.Seconds, file.BytesPerSecond, file.Tries),
+            *(file.TransferSuccess, file.ErrorClass, file.TransferError),
+        )
+        for file in sorted(transfers, key=_order)
+    ]
+
+
+def _order(transfer: Transfer) -> tuple[int, bool, str, int]:
+    record, _, position = (transfer.TransferId or "").rpartition("#")
+    return transfer.EpochWriteDate or 0, transfer.Direction == "output", record, int(position)
 
 
 @dataclass

@@ -18,10 +18,8 @@ from archiver.questions.formatting import (
     percent,
 )
 from archiver.questions.job.failures import JobsSummary
-from archiver.questions.job.question import JobAnswer
-from archiver.questions.job.queued import QueuedRow, QueueState
-from archiver.questions.job.story import ArchivedAttempt, Interruption, JobDetails, Peers
-from archiver.questions.job.transfers import FileTransfer
+from archiver.questions.job.question import JobAnswer, QueuedRow, QueueState
+from archiver.questions.job.story import ArchivedAttempt, FileTransfer, Interruption, JobDetails, Peers
 from archiver.questions.measures import Unit
 from archiver.questions.why.wording import label_of
 from archiver.questions.wording import left_out_notes, no_match

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from archiver.questions.formatting import Phrase, counted, duration, joined, megabytes, named, percent, some_of
-from archiver.questions.why import matchmaking
 from archiver.questions.why.capacity import (
     ALL_POOLS,
     Capacity,
@@ -22,10 +21,14 @@ from archiver.questions.why.reasons import (
     Amounts,
     Reason,
     UserShare,
+    despite_free_slot,
     example_of,
     idle_jobs,
     is_at_limit,
     lacks_negotiator,
+    limit_or_quota,
+    low_priority,
+    mismatch,
     reason,
 )
 from archiver.records.live import Match
@@ -60,7 +63,7 @@ def autocluster_of(request: Queue) -> Autocluster:
 def depends_on_expressions(state: PoolSnapshot, capacity: Capacity, request: Queue) -> bool:
     """Whether comparing one of these jobs with the slots could change their reason."""
     is_one_autocluster = request.AutoClusterId is not None and request.JobId is not None
-    if not is_one_autocluster or matchmaking.limit_or_quota(state, request):
+    if not is_one_autocluster or limit_or_quota(state, request):
         return False
     return capacity.best_verdict(request)[0] not in _NEVER_FITS
 
@@ -79,14 +82,14 @@ def idle_reasons(state: PoolSnapshot, capacity: Capacity, matches: Matches) -> t
         match, jobs = matches.get(autocluster_of(request)), request.Idle or 0
         example = example_of([request])
         if verdict not in _NEVER_FITS and (
-            cause := (match and matchmaking.mismatch(match, jobs)) or matchmaking.limit_or_quota(state, request)
+            cause := (match and mismatch(match, jobs)) or limit_or_quota(state, request)
         ):
             found.append(replace(cause, example=example))
             continue
         if verdict in ("fits", "unknown") and (request.ScheddName in limited or lacks_negotiator(state, request)):
             continue
         if verdict == "fits":
-            if cause := matchmaking.despite_free_slot(state, request, match):
+            if cause := despite_free_slot(state, request, match):
                 found.append(replace(cause, example=example))
                 continue
             if admitted := capacity.reserve(request, sites):
@@ -94,11 +97,7 @@ def idle_reasons(state: PoolSnapshot, capacity: Capacity, matches: Matches) -> t
             verdict, request = "too_few_free_cores", request.model_copy(update={"Idle": jobs - admitted})
             if not request.Idle:
                 continue
-        if (
-            verdict in _LACKS_ROOM
-            and state.has_owner_filter
-            and (cause := matchmaking.low_priority(state, request, sites))
-        ):
+        if verdict in _LACKS_ROOM and state.has_owner_filter and (cause := low_priority(state, request, sites)):
             found.append(cause)
         # With no site named and no pilot anywhere, any factory entry would help.
         blocked.update(capacity.sites_of(request) or [entry.Site for entry in state.entries])

@@ -10,7 +10,7 @@ from archiver.questions.filters import Filter
 from archiver.questions.formatting import counted, duration, joined
 from archiver.questions.live import look_up
 from archiver.questions.passes import up_to_now
-from archiver.questions.why import matchmaking, reasons
+from archiver.questions.why import reasons
 from archiver.questions.why.capacity import ALL_POOLS, Capacity, Pools
 from archiver.questions.why.idle_reasons import (
     autocluster_of,
@@ -112,7 +112,7 @@ def reasons_of_job(state: PoolSnapshot, request: Queue, match: Match | None) -> 
     state.requests, state.dagmans = [request], []
     matches = {autocluster_of(request): match} if match else {}
     found, blocked = idle_reasons(state, Capacity(state), matches)
-    if "slots" not in state.passes and (cause := matchmaking.despite_free_slot(state, request, match)):
+    if "slots" not in state.passes and (cause := reasons.despite_free_slot(state, request, match)):
         found = [cause if each.reason == "unexplained" else each for each in found]
     return [*found, *reasons.schedds(state), *reasons.factories(state, blocked), *reasons.negotiators(state)]
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from archiver.questions.advise.submit_lines import memory_lines
+from archiver.questions.advise.question import memory_lines
 from tests.lab import run_cli, wait_until
 from tests.lab.command import Background
 from tests.lab.peer import fetch_adstash

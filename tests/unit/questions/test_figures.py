@@ -1,6 +1,7 @@
 import pytest
 
-from archiver.questions.figures import Spread, fisher_p_value, spread
+from archiver.questions.figures import Spread, spread
+from archiver.questions.suspects import fisher_p_value
 
 
 def test_fishers_test_gives_the_known_values():

@@ -12,10 +12,9 @@ from starlette.requests import Request
 from archiver.config.settings import WebSettings
 from archiver.core.errors import UsageError
 from archiver.demo.server import free_port
-from archiver.web.access import Doorkeeper
+from archiver.web.access import Doorkeeper, peer_uid
 from archiver.web.errors import PageError
-from archiver.web.listener import listen
-from archiver.web.peer import peer_uid
+from archiver.web.server import listen
 
 
 @pytest.fixture

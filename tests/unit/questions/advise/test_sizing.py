@@ -1,9 +1,8 @@
 import htcondor2
 import pytest
 
-from archiver.questions.advise.question import LowerBound, advise, limit_reached, node_type
+from archiver.questions.advise.question import LowerBound, advise, comment, limit_reached, node_type
 from archiver.questions.advise.sizing import Peaks
-from archiver.questions.advise.submit_lines import comment
 from archiver.questions.advise.wording import advice_blocks
 from archiver.records.jobs.model import Job
 from archiver.store.searches import read_as

@@ -1,4 +1,4 @@
-from archiver.questions.advise.submit_lines import comment
+from archiver.questions.advise.question import comment
 
 
 def test_a_quoted_command_stays_readable_and_cannot_run():

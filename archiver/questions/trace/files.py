@@ -1,45 +1,14 @@
 """A run's spans as a file for a trace viewer."""
 
-import gzip
-import os
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from enum import StrEnum
-from pathlib import Path
 
 import orjson
 
-from archiver.core.errors import UsageError
-from archiver.output.destination import destination
 from archiver.questions.trace.question import TRACKS, TraceSpan
-from archiver.questions.trace.workflow_runs import WorkflowRun
 from archiver.store.query import Json
 
 _MICROSECONDS = 1_000_000
-
-
-class TraceFormat(StrEnum):
-    CHROME = "chrome"
-    PFW = "pfw"
-
-
-def write_trace(path: Path | None, form: TraceFormat | None, run: WorkflowRun, spans: Iterable[TraceSpan]) -> str:
-    """Write the file, and return its name. The name defaults to the run's, and the format to what the name says."""
-    is_pfw = form is TraceFormat.PFW if form else bool(path and path.name.endswith((".pfw", ".pfw.gz")))
-    stem = re.sub(r"[^\w.+-]", "_", run.name, flags=re.ASCII)[-100:].lstrip("._-") or "run"
-    path = path or Path(stem + (".pfw" if is_pfw else ".trace.json"))
-    lines = _pfw_lines(spans, run.name) if is_pfw else _chrome_lines(spans, run.name)
-    try:
-        with destination(path) as file:
-            if path.suffix == ".gz":
-                with gzip.GzipFile("", "wb", 6, file) as packed:
-                    packed.writelines(lines)
-            else:
-                file.writelines(lines)
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}", "Name another file with --output.") from None
-    return os.fsencode(path).decode(errors="replace")
 
 
 def _event(span: TraceSpan) -> Json:
@@ -73,7 +42,7 @@ def _events(spans: Iterable[TraceSpan], title: str) -> Iterator[Json]:
         yield event
 
 
-def _chrome_lines(spans: Iterable[TraceSpan], title: str) -> Iterator[bytes]:
+def chrome_lines(spans: Iterable[TraceSpan], title: str) -> Iterator[bytes]:
     """Chrome's trace-event JSON."""
     yield b'{"traceEvents":['
     for number, event in enumerate(_events(spans, title)):
@@ -83,7 +52,7 @@ def _chrome_lines(spans: Iterable[TraceSpan], title: str) -> Iterator[bytes]:
     yield b"\n]}\n"
 
 
-def _pfw_lines(spans: Iterable[TraceSpan], title: str) -> Iterator[bytes]:
+def pfw_lines(spans: Iterable[TraceSpan], title: str) -> Iterator[bytes]:
     """DFTracer's form: no commas between events, each numbered within its process, and hosts named by a hash."""
     numbers: Counter[int] = Counter()
     hosts: dict[str, str] = {}
