@@ -15,14 +15,14 @@ def require(is_supported, what):
 
 
 def pick(value, paths):
-    """Keep the parts of a JSON value that the dotted paths name, as `_source` and `filter_path` do."""
+    """Keep the parts of a JSON value that the dotted paths name, as `_source` does. A `*` stays within one name."""
     if "" in paths:
         return value
     if isinstance(value, list):
         return [part for item in value if (part := pick(item, paths))]
     steps, picked = [path.partition(".") for path in paths], {}
     for name, inner in value.items() if isinstance(value, dict) else ():
-        rests = [rest for first, _, rest in steps if first in (name, "*")]
+        rests = [rest for first, _, rest in steps if name == first or ("*" in first and fnmatchcase(name, first))]
         if rests and ((part := pick(inner, rests)) or "" in rests):
             picked[name] = part
     return picked

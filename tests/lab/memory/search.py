@@ -169,7 +169,6 @@ class Searcher:
         if not stored_fields:
             hit["_id"] = document.id
             if _source is not False:
-                require(_source is True or "*" not in "".join(_source), "wildcards in _source")
                 hit["_source"] = document.source if _source is True else pick(document.source, _source or [""])
         fields = {}
         for request in docvalue_fields:
