@@ -12,7 +12,9 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from archiver.core.text import suggestion
+from archiver.records.fields import SCHEMA_VERSION
 from archiver.records.kinds import KINDS
+from archiver.store.older_documents import OLDER_SCHEMA
 from archiver.store.query import Json, all_of, exists, terms
 
 Operation = Literal["count", "sum", "avg", "min", "max", "percentile", "last"]
@@ -99,7 +101,14 @@ class Below:
         return {"range": {self.field: {"lt": self.limit}}}
 
 
-Condition = Is | Below
+class _IsOlder:
+    """The condition that a document has not been migrated to today's schema."""
+
+    field, query, kql = "archived", OLDER_SCHEMA, f"not archived.schema_version >= {SCHEMA_VERSION}"
+
+
+IS_OLDER = _IsOlder()
+Condition = Is | Below | _IsOlder
 
 
 def kql(conditions: Iterable[Condition]) -> str:

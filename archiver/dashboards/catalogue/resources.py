@@ -3,7 +3,7 @@
 from archiver.core.times import DAY
 from archiver.dashboards.catalogue import vocabulary as v
 from archiver.dashboards.catalogue.vocabulary import bars, dashboard, highest, lines, share, stack, table, tile
-from archiver.questions.measures import Is, Unit, count, measure, total
+from archiver.questions.measures import IS_OLDER, Is, Unit, count, measure, total
 from archiver.questions.report.panel import Column, Panel
 from archiver.questions.report.trends import trend_rows
 from archiver.store.query import TIME
@@ -155,6 +155,14 @@ NEGOTIATION = dashboard(
 )
 
 _SOURCE = Column("Source", "Source")
+_OLDER_JOBS = tile(
+    "Jobs not yet migrated",
+    v.ALL_JOBS.only(IS_OLDER),
+    v.red_from(1, count("Jobs")),
+    help="Of any time. Until the daemon has migrated an earlier release's jobs, other panels show too little.",
+    window=50 * 365 * DAY,
+    width=v.FULL,
+)
 HEALTH = dashboard(
     "health",
     "Archiver health",
@@ -184,6 +192,7 @@ HEALTH = dashboard(
         highest("Last seen", TIME),
         whole_range=True,
     ),
+    saved_only=(_OLDER_JOBS,),
 )
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from archiver.dashboards.catalogue import DASHBOARDS
+from archiver.dashboards.catalogue import DASHBOARDS, dashboard_named
 from archiver.questions.report.question import PanelReader
 from archiver.store.client import Client
 from archiver.store.indices import move_now_aliases
@@ -78,7 +78,7 @@ def site(each_server, make_prefix, contents):
 def test_every_saved_panel_shows_what_report_does(site, span, chosen):
     comparison, faults, unfilled, checked = site.comparison(span, chosen), {}, [], set()
     for dashboard in DASHBOARDS:
-        # The last two that are saved with a dashboard stand for notes of `report`.
+        # The panels that only the saved dashboard has stand for notes of `report`.
         for panel in dashboard.panels + dashboard.as_saved(False).panels[len(dashboard.panels) :]:
             before = comparison.numbers
             if found := site.faults(site.shipped, dashboard.name, panel, comparison):
@@ -91,6 +91,19 @@ def test_every_saved_panel_shows_what_report_does(site, span, chosen):
     assert comparison.numbers > 100
     if (span, chosen) == ("30 days", "none"):
         assert set(unfilled) == ALWAYS_ZERO  # of any other panel, a figure was compared
+
+
+def test_a_tile_counts_the_jobs_of_any_time_that_are_not_migrated(each_server, make_prefix, contents):
+    site = Site(each_server, load(each_server, make_prefix(), contents[0][:20]))
+    index = f"{site.archive.config.index_prefix}-jobs-2020.01"
+    for name, note in (("first", {}), ("second", {"archived": {"schema_version": 2}})):
+        job = {"@timestamp": "2020-01-02T00:00:00Z", **note}
+        each_server.request("PUT", f"/{index}/_doc/{name}?refresh=true", job)
+    [tile] = dashboard_named("health").saved_only
+    assert PanelReader(site.archive, NOW - DAY, NOW, {}).answers([tile])[0].rows == [[2]]
+    comparison = site.comparison()
+    assert site.faults(site.shipped, "health", tile, comparison) == []
+    assert comparison.numbers == 1
 
 
 def test_the_check_fails_on_the_objects_of_the_first_release(site):

@@ -81,7 +81,7 @@ def test_each_dashboard_opens_with_its_question_and_links_to_the_others(objects,
     for item, dashboard in zip(dashboards, DASHBOARDS, strict=True):
         first = saved.panels_of(item)[0]["embeddableConfig"].get("savedVis")
         first = first or json.loads(objects["visualization", item["references"][0]["id"]]["attributes"]["visState"])
-        assert first["params"]["markdown"].startswith(f"### {dashboard.question}\n")
+        assert first["params"]["markdown"].startswith(f"### {dashboard.description}\n")
         links = re.findall(r"\(#/view/([^)]+)\)", first["params"]["markdown"])
         assert sorted([*links, item["id"]]) == sorted(each["id"] for each in dashboards)
 
