@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from archiver.classad.quoting import to_old_syntax
+from archiver.classad.values import to_old_syntax
 from tests.ads import record
 
 HOUR = 3600

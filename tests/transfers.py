@@ -1,6 +1,6 @@
 """Records of file transfers, as HTCondor 23.9 to 25 write them to an epoch history."""
 
-from archiver.classad.quoting import to_old_syntax
+from archiver.classad.values import to_old_syntax
 from tests.ads import QDATE
 
 WRITTEN = QDATE + 3600

@@ -1,4 +1,4 @@
-"""Parses an ad's text into values that are within the limits and hold no secrets."""
+"""Parses an ad's text into values that are within the limits and hold no secrets, and tells what the ad is."""
 
 import re
 
@@ -6,8 +6,9 @@ from archiver.classad import limits
 from archiver.classad.formats.framing import paragraphs
 from archiver.classad.formats.long_format import parse_line_by_line, parse_long
 from archiver.classad.formats.structured import parse_json_ad, parse_new_ad, parse_xml_ad
-from archiver.classad.model import Ad, Format, RawAd
+from archiver.classad.model import Ad, AdKind, Format, RawAd
 from archiver.classad.secrets import remove_secrets
+from archiver.condor.codes import IN_QUEUE
 
 _PARSERS = {Format.LONG: parse_long, Format.NEW: parse_new_ad, Format.JSON: parse_json_ad, Format.XML: parse_xml_ad}
 _JOB_ID_LINE = re.compile(r"^[ \t]*globaljobid[ \t]*=(.*)", re.IGNORECASE | re.MULTILINE)
@@ -56,3 +57,20 @@ def separate(raw: RawAd) -> list[RawAd]:
         raw._replace(text=raw.text[start:end], line=raw.line + raw.text.count("\n", 0, start), torn_lines=None)
         for start, end in paragraphs(raw.text)
     ]
+
+
+def role_of(raw: RawAd, ad: Ad) -> AdKind:
+    """Tell attempts from jobs where banners do not: in a startd's history, and in saved `-epochs -long`."""
+    is_from_file = raw.line > 0
+    if not is_from_file or raw.role not in (AdKind.UNKNOWN, AdKind.HISTORY):
+        return raw.role
+    values = ad.values
+    # A user can add any attribute to a job, but no job leaves the queue without JobFinishedHookDone.
+    left_queue = "jobfinishedhookdone" in values or "jobfinishedhookdone" in ad.expressions
+    if "badputcausedbydraining" in values and not left_queue:  # a startd adds this attribute to every record
+        return AdKind.ATTEMPT
+    if raw.role is AdKind.UNKNOWN and "epochwritedate" in values:
+        status = values.get("jobstatus")
+        if not left_queue or (type(status) is int and status in IN_QUEUE):
+            return AdKind.ATTEMPT if values.get("epochadtype", "EPOCH") == "EPOCH" else AdKind.OTHER
+    return raw.role

@@ -4,8 +4,7 @@ import re
 from typing import NamedTuple
 
 from archiver.classad.limits import MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_TOKENS
-from archiver.classad.quoting import quote
-from archiver.classad.values import unescape
+from archiver.classad.values import quote, unescape
 
 # As HTCondor's tools read a string: a backslash is an ordinary character, except before a quote.
 _TOKEN = re.compile(

@@ -1,5 +1,6 @@
-"""Parses the text of one attribute's value into a plain value or an `Expression`."""
+"""Parses the text of one attribute's value into a plain value or an `Expression`, and writes values as text."""
 
+import json
 import math
 import re
 import sys
@@ -225,3 +226,26 @@ def _expression(text: str, tokens: list[str]) -> Any:
     except UnicodeError:
         return Expression(text)
     return _number(expression.text) if _NUMBER_LITERAL.fullmatch(expression.text) else expression
+
+
+def quote(text: str) -> str:
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+
+
+def quote_name(name: str) -> str:
+    return name if name.isidentifier() else "'" + name.replace("\\", "\\\\").replace("'", "\\'") + "'"
+
+
+def to_old_syntax(value: Any) -> str:
+    """Write a plain value or an expression in the long form's syntax, on one line."""
+    if isinstance(value, Expression):
+        text = value.text
+    elif isinstance(value, str):
+        text = '"' + value.replace('"', '\\"') + '"'
+    elif isinstance(value, list):
+        text = "{ " + ",".join(map(to_old_syntax, value)) + " }"
+    elif isinstance(value, dict):
+        text = "[ " + "; ".join(f"{quote_name(name)} = {to_old_syntax(item)}" for name, item in value.items()) + " ]"
+    else:
+        text = "undefined" if value is None else json.dumps(value)
+    return text.replace("\n", "\\n").replace("\r", "\\r")

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import classad2
 
 from archiver.classad.expressions import evaluate
-from archiver.classad.quoting import quote
 from archiver.classad.reading import parse
+from archiver.classad.values import quote
 from archiver.condor import guard
 from archiver.condor.bindings import bindings, querying, to_ad, to_raw_ad
 from archiver.core import workers

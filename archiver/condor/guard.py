@@ -9,7 +9,7 @@ These constraints are in the old ClassAd syntax, in which the bindings read the 
 
 from collections.abc import Iterable
 
-from archiver.classad.quoting import quote_name
+from archiver.classad.values import quote_name
 
 # Levels of references. The default RequestMemory has 2, which is quick to check. CMS's and HTCondor-CE's have 4.
 _USUAL_DEPTH, MAX_DEPTH = 2, 6

@@ -1,1 +1,1 @@
-"""One description of each panel. `queries.panels` searches by it, and `kibana` makes saved objects of it."""
+"""One description of each panel, from which `report` makes searches and `kibana` makes saved objects."""

@@ -6,7 +6,7 @@ from random import Random
 from typing import Any
 
 from archiver.classad.model import AdKind, RawAd
-from archiver.classad.quoting import to_old_syntax
+from archiver.classad.values import to_old_syntax
 from archiver.condor.codes import HoldCode, JobStatus, Universe
 from archiver.demo.pool import CAMPUS_SITE
 from archiver.demo.simulation import Dag, Run, RunEnd, SimulatedJob, simulate

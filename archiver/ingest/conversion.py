@@ -13,8 +13,7 @@ from archiver.classad.expressions import Expression
 from archiver.classad.formats.torn import may_be_torn, split_torn
 from archiver.classad.limits import ESSENTIAL_ATTRIBUTES
 from archiver.classad.model import EXPORT_KEY, Ad, AdKind, Format, RawAd
-from archiver.classad.reading import holds_several_jobs, parse, separate
-from archiver.classad.roles import role_of
+from archiver.classad.reading import holds_several_jobs, parse, role_of, separate
 from archiver.classad.transfer_records import (
     FileResults,
     add_job_attributes,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from archiver.classad.expressions import Expression
-from archiver.classad.quoting import to_old_syntax
+from archiver.classad.values import to_old_syntax
 from archiver.core.logs import warn_throttled
 from archiver.records.jobs.rebuild import attributes_of
 from archiver.store.query import Json

@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 from rich.cells import cell_len
 
-from archiver.classad.quoting import quote_name, to_old_syntax
+from archiver.classad.values import quote_name, to_old_syntax
 from archiver.core.text import printable
 from archiver.core.times import iso_time
 

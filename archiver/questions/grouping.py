@@ -1,4 +1,4 @@
-"""The one way to group documents: the server splits them by keys, and works out measures for each group.
+"""The one way to group: the server splits documents by keys, and works out measures for each group.
 
 Groups are exact, unlike a `terms` aggregation, which adds up only each index's own top keys.
 The calendar's periods are keys too, and begin in UTC.

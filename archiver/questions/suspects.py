@@ -222,13 +222,13 @@ def _compare(task: list[Runs], evidence: defaultdict[Location, _FailureCounts]) 
 
 
 def fisher_p_value(failed: int, jobs: int, all_failed: int, all_jobs: int) -> float:
-    """Fisher's exact test, one-sided: that `jobs` drawn at random from `all_jobs` hold so many failures or more."""
+    """Return the chance that `jobs` drawn from `all_jobs` hold so many failures or more: Fisher's one-sided test."""
     if failed * all_jobs <= jobs * all_failed:
         return 1.0  # no more than its share; the exact figure is of no use
     chance, others = 0.0, all_jobs - all_failed
-    for count in range(failed, min(jobs, all_failed) + 1):
+    for failures in range(failed, min(jobs, all_failed) + 1):
         part = math.exp(
-            _log_choose(all_failed, count) + _log_choose(others, jobs - count) - _log_choose(all_jobs, jobs)
+            _log_choose(all_failed, failures) + _log_choose(others, jobs - failures) - _log_choose(all_jobs, jobs)
         )
         chance += part
         if part <= chance * 1e-12:

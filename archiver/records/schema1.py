@@ -5,7 +5,7 @@ from typing import Any
 
 from archiver.classad.expressions import Expression
 from archiver.classad.model import Ad, AdKind, RawAd
-from archiver.classad.roles import role_of
+from archiver.classad.reading import role_of
 from archiver.records.jobs.model import ADDED_FIELDS
 from archiver.records.jobs.normalise import restore_types
 from archiver.records.jobs.rebuild import attributes_of

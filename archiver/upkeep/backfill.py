@@ -10,8 +10,7 @@ from pathlib import Path
 from statistics import median
 
 from archiver.classad.model import AdKind, RawAd
-from archiver.classad.reading import parse
-from archiver.classad.roles import role_of
+from archiver.classad.reading import parse, role_of
 from archiver.condor.collector import Daemon
 from archiver.config import Config
 from archiver.core.errors import UsageError

@@ -17,8 +17,16 @@ from archiver.classad.attribute_loops import rename_json_members
 from archiver.classad.expressions import OPEN_STRING, STRING
 from archiver.classad.limits import MAX_EXPRESSION_DEPTH
 from archiver.classad.model import Ad
-from archiver.classad.quoting import quote, quote_name
-from archiver.classad.values import BRACKET_DEPTH, UnparsableError, nested_ad, parse_new, regular_name, unescape
+from archiver.classad.values import (
+    BRACKET_DEPTH,
+    UnparsableError,
+    nested_ad,
+    parse_new,
+    quote,
+    quote_name,
+    regular_name,
+    unescape,
+)
 
 _ASSIGNMENT = re.compile(r"('(?:[^'\\]|\\.)+'|[A-Za-z_]\w*)\s*=\s*(.*?);?", re.DOTALL)
 _STATEMENT_PART = re.compile(rf"{OPEN_STRING}|[\[\]{{}}();]")

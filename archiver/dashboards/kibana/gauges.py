@@ -14,7 +14,7 @@ from archiver.store.query import Json
 
 INNER_KEYS = 10
 INTERVAL = Aggregate("avg", "Interval")
-# Each wider bucket that either product picks is a multiple of these.
+# Each wider bucket that either product picks is a multiple of these buckets.
 _BUCKETS = {"10m": 600, "30m": 1800, "1h": 3600}
 
 

@@ -111,7 +111,7 @@ class _Objects:
         raise NotImplementedError
 
     def data_views(self) -> Iterator[Json]:
-        """Yield a view of each kind, and of each latest pass. That view has no time field, so no range hides it."""
+        """Yield a view of each kind, and of each latest pass. Without a time field, no range can hide that pass."""
         for kind in KINDS:
             attributes = {"title": index_pattern(self.prefix, kind), "timeFieldName": TIME}
             yield self.saved("index-pattern", self.id("data", kind), attributes | self.view_attributes(kind, kind), [])
@@ -227,7 +227,7 @@ class _KibanaObjects(_Objects):
             control = {"type": "optionsListControl", "order": order, "width": "medium", "grow": True}
             controls[field] = control | {"explicitInput": given}
             references.append(_reference("index-pattern", view, f"controlGroup_{field}:optionsListDataView"))
-        # Validation would drop a choice that the control's own data view lacks, though other panels have it.
+        # Validation would drop a choice that the control's own data view lacks, though other panels have the value.
         ignored = {"ignoreFilters": False, "ignoreQuery": False, "ignoreTimerange": False, "ignoreValidations": True}
         group = {
             "controlStyle": "oneLine",

@@ -15,8 +15,8 @@ from typing import Any, BinaryIO, NamedTuple
 import classad2
 
 from archiver.classad.model import Ad, RawAd
-from archiver.classad.quoting import quote
 from archiver.classad.reading import parse
+from archiver.classad.values import quote
 from archiver.condor import guard
 from archiver.condor.bindings import bindings, querying, to_raw_ad
 from archiver.condor.collector import NOT_DYNAMIC, Daemon, evaluated_values, find_daemons, query_collector

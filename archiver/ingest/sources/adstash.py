@@ -12,7 +12,7 @@ from typing import Any
 
 from archiver.classad.expressions import Expression
 from archiver.classad.model import AdKind, Format, RawAd
-from archiver.classad.quoting import quote, to_old_syntax
+from archiver.classad.values import quote, to_old_syntax
 from archiver.ingest.sources.batch import Batch, in_batches
 from archiver.records.fields import field_types
 from archiver.records.jobs.attributes import JobAttributes

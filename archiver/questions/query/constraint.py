@@ -118,7 +118,7 @@ class Constraint:
 
 
 def _fitted(value: Any) -> Any:
-    """Turn the integers that HTCondor cannot hold, those past 2^63, into floats."""
+    """Turn the integers past 2^63, which HTCondor cannot hold, into floats."""
     if type(value) is list:
         return list(map(_fitted, value))
     if type(value) is dict:

@@ -147,7 +147,7 @@ class Selection:
                 yield hit, accepts(hit.setdefault("_source", {}))
 
     def _has_true_doc_values(self, field: NamedField) -> bool:
-        """Doc values return 5 as 5.0, so among doubles they serve only derived fields that no constraint reads here."""
+        """Doc values return 5 as 5.0, so use them for a double only if it is derived and the search is exact."""
         is_double = any(type_.kind == "double" for type_ in field.types.values())
         return self.is_searchable(field) and (not is_double or (self.is_exact and _is_derived_real(field)))
 

@@ -97,7 +97,7 @@ class PanelReader:
     ) -> None:
         self.archive, self.since, self.until, self.points, self._paging = archive, since, until, points, paging
         self._filter = Filter(names, TimeRange(since, until))
-        self._trends_end: dict[str, int | None] = {}  # by kind of snapshot, if trends stand in for it
+        self._trends_end: dict[str, int | None] = {}  # by kind of snapshot, if trends stand in for the kind
         self._passes: dict[_PassesKey, list[SnapshotPass]] = {}
         self._answers: dict[Panel, PanelAnswer] = {}  # dashboards share panels
         self._rows_of = cache(_rows_of)  # a month has thousands of passes
@@ -229,7 +229,7 @@ class PanelReader:
             start = passes[0].time
             gaps = [later.time - earlier.time for earlier, later in pairwise(passes)]
             spacing = median(gaps or [passes[0].interval])
-        # Counts of passes are level only in buckets that hold a whole number of them.
+        # Counts of passes are level only in buckets that hold a whole number of passes.
         whole = passes[-1].interval if passes and panel.rows.level == PASS else 0
         step = answer.step = step_for(self.until - start, self.points, spacing, whole or 1)
         groups = yield from _plan_shown_groups(panel, query, names, step)

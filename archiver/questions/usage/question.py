@@ -78,7 +78,7 @@ def _completeness_of(archive: Archive, job_filter: Filter) -> Completeness:
     if not job_filter.times.is_unbounded:
         missing.undated_jobs = count(archive, "jobs", all_of(job_filter.name_query(archive.config), WITHOUT_DATE))
     missing.period_is_open = bool(until and until > time.time())
-    # An archiver that has stopped reports no error and no gap, so only the jobs' own dates show that it has.
+    # An archiver that has stopped reports no error and no gap, so only the jobs' dates reveal the stop.
     if latest := newest(archive, "jobs", exists(TIME), _source=[TIME]):
         missing.archive_ends = latest[TIME] if epoch_seconds(latest[TIME]) < end - DAY else None
     if since and not may_have_any(archive, "jobs", between(None, since + DAY + 1)):

@@ -10,7 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from archiver.classad.model import AdKind, RawAd
-from archiver.classad.quoting import to_old_syntax
+from archiver.classad.values import to_old_syntax
 from archiver.cli import app
 from archiver.config import Config
 from archiver.core.errors import ClosedIndexError, UsageError

@@ -5,9 +5,8 @@ import json
 import classad2
 import pytest
 
-from archiver.classad.quoting import to_old_syntax
 from archiver.classad.secrets import map_text, redact
-from archiver.classad.values import parse_old
+from archiver.classad.values import parse_old, to_old_syntax
 from archiver.config import Config
 from archiver.core.logs import configure_logging, log
 from archiver.ingest.conversion import Converter

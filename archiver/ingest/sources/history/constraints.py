@@ -6,7 +6,7 @@ keep it busy for ever. Only `unparse` reads an attribute without that. Every oth
 
 from collections.abc import Collection
 
-from archiver.classad.quoting import quote
+from archiver.classad.values import quote
 from archiver.records.kinds import JOB_KINDS
 from archiver.state.history_cursor import JobKey
 

@@ -6,9 +6,9 @@ from itertools import islice
 from typing import Any
 
 from archiver.classad.model import RawAd
-from archiver.classad.quoting import quote, to_old_syntax
 from archiver.classad.reading import parse
 from archiver.classad.transfer_records import record_id, take_results
+from archiver.classad.values import quote, to_old_syntax
 from archiver.condor import guard
 from archiver.condor.bindings import bindings, querying, to_ad, to_raw_ad
 from archiver.condor.collector import Daemon

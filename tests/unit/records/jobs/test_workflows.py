@@ -4,7 +4,7 @@ import pytest
 
 from archiver.classad.formats.framing import read_raw_ads
 from archiver.classad.model import RawAd
-from archiver.classad.quoting import to_old_syntax
+from archiver.classad.values import to_old_syntax
 from archiver.config import Config
 from archiver.ingest.conversion import Converter
 from archiver.records.jobs.workflows import ATTRIBUTES
