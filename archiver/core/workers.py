@@ -7,6 +7,7 @@ imported code, which keeps a worker cheap. A process that forks must have no oth
 import contextlib
 import ctypes
 import gc
+import math
 import os
 import signal
 import time
@@ -30,6 +31,8 @@ MAX_SERVER_WAIT_SECONDS = 900.0
 _ITEMS_A_MESSAGE = 200
 _PR_SET_PDEATHSIG = 1
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_SOURCE_REMEDY = "Check that the daemon or file system answers; if it is only slow, raise the timeout."
+_SERVER_REMEDY = "Check that the search server and the state directory answer."
 _libc = ctypes.CDLL(None)
 _parent: PipeEnd | None = None
 
@@ -43,6 +46,12 @@ class WorkerResult(NamedTuple):
     value: Any = None
     error: ArchiverError | None = None
 
+    def unwrap(self) -> Any:
+        """Return the value, or raise the error."""
+        if self.error:
+            raise self.error
+        return self.value
+
 
 class WorkerTimeoutError(SourceError):
     """A worker was killed at its deadline."""
@@ -54,12 +63,12 @@ def tune_memory() -> None:
     if mallopt := getattr(_libc, "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
         mallopt(_M_TRIM_THRESHOLD, 32 * 2**20)
-    gc.freeze()  # the collector would make each worker copy the pages that it shares with us
+    gc.freeze()  # the collector would make each worker copy the pages that it shares with its parent
     gc.set_threshold(20_000)
 
 
 def _release_freed_memory() -> None:
-    """Give freed memory back to the system. After a fork, it would be doubled as soon as either side used it again."""
+    """Give freed memory back to the system. After a fork, reusing that memory would double its pages."""
     if trim := getattr(_libc, "malloc_trim", None):
         trim(0)
 
@@ -84,9 +93,8 @@ def _run_catching(work: Callable[[], Any]) -> WorkerResult:
         return WorkerResult(error=error)
     except Exception as error:  # noqa: BLE001 - a worker reports a bug; it must not take its parent down
         log.exception("unexpected failure in a worker")
-        return WorkerResult(
-            error=ArchiverError(f"unexpected {type(error).__name__}: {error}", "Please report this bug.")
-        )
+        bug = ArchiverError(f"unexpected {type(error).__name__}: {error}", "Please report this bug.")
+        return WorkerResult(error=bug)
 
 
 class Worker:
@@ -135,7 +143,7 @@ class Worker:
     def stalled(self) -> bool:
         return not self.waiting_for_server and self.silence > STALLED_AFTER
 
-    def poll(self, heartbeat_timeout: float | None = None) -> WorkerResult | None:
+    def poll(self, heartbeat_timeout: float = math.inf) -> WorkerResult | None:
         """Return the next result, if there is one. A worker that has been silent past the deadline is killed."""
         try:
             while self.connection.poll():
@@ -147,19 +155,14 @@ class Worker:
                 self.last_error = message.last_error or self.last_error
         except (EOFError, OSError):
             return WorkerResult(error=_explain_death(self.kill()))
-        if heartbeat_timeout is not None and self.waiting_for_server:
-            heartbeat_timeout = max(heartbeat_timeout, MAX_SERVER_WAIT_SECONDS)
-        if heartbeat_timeout is not None and self.silence > heartbeat_timeout:
-            self.kill()
-            remedy = "Check that the daemon or file system answers; if it is only slow, raise the timeout."
-            if self.waiting_for_server:
-                remedy = "Check that the search server and the state directory answer."
-            return WorkerResult(
-                error=WorkerTimeoutError(f"no answer for {heartbeat_timeout:g} s, so the worker was killed", remedy)
-            )
-        return None
+        limit = max(heartbeat_timeout, MAX_SERVER_WAIT_SECONDS) if self.waiting_for_server else heartbeat_timeout
+        if self.silence <= limit:
+            return None
+        self.kill()
+        remedy = _SERVER_REMEDY if self.waiting_for_server else _SOURCE_REMEDY
+        return WorkerResult(error=WorkerTimeoutError(f"no answer for {limit:g} s, so the worker was killed", remedy))
 
-    def result(self, heartbeat_timeout: float | None = None) -> WorkerResult:
+    def result(self, heartbeat_timeout: float = math.inf) -> WorkerResult:
         while (finished := self.poll(heartbeat_timeout)) is None:
             wait([self.connection], 0.2)
         return finished
@@ -201,15 +204,13 @@ def _explain_death(status: int) -> ArchiverError:
 def call_isolated(work: Callable[[], T], heartbeat_timeout: float) -> T:
     """Run `work` in a worker, and return its result or raise its error."""
     [(_, finished)] = map_isolated(lambda _: work(), [None], heartbeat_timeout=heartbeat_timeout, workers=1)
-    if finished.error:
-        raise finished.error
-    return finished.value  # type: ignore[no-any-return]
+    return finished.unwrap()  # type: ignore[no-any-return]
 
 
 def map_isolated(
     work: Callable[[Item], Any], items: Iterable[Item], *, heartbeat_timeout: float, workers: int
 ) -> Iterator[tuple[Item, WorkerResult]]:
-    """Run `work` on each item in a worker of its own, and yield as they finish. A stalled one holds up no other."""
+    """Run `work` on each item in a worker of its own, and yield results as they come. A stalled worker delays none."""
     waiting = deque(items)
     running: dict[Worker, Item] = {}
     try:
@@ -229,7 +230,7 @@ def map_isolated(
 
 
 def map_in_order(work: Callable[[Item], T], items: Iterable[Item], *, workers: int) -> Iterator[T]:
-    """Like `map`, on long-lived workers that each hold one item at a time."""
+    """Yield `work(item)` for each item in order, from long-lived workers that each hold one item at a time."""
 
     def serve(connection: PipeEnd) -> None:
         while True:
@@ -241,9 +242,7 @@ def map_in_order(work: Callable[[Item], T], items: Iterable[Item], *, workers: i
             if not wait([worker.connection], 1):
                 heartbeat(waiting_for_server=True, last_error=worker.last_error)
         heartbeat()
-        if finished.error:
-            raise finished.error
-        return finished.value  # type: ignore[no-any-return]
+        return finished.unwrap()  # type: ignore[no-any-return]
 
     started: list[Worker] = []
     busy: deque[Worker] = deque()
@@ -269,9 +268,9 @@ def map_in_order(work: Callable[[Item], T], items: Iterable[Item], *, workers: i
 
 
 def read_ahead(sources: Sequence[Iterator[T]]) -> Iterator[Iterator[T]]:
-    """Yield the sources in turn. While the caller takes the items of one, a worker reads the next into its memory.
+    """Yield the sources in order. While the caller takes a source's items, a worker reads the next source.
 
-    This sends no heartbeat while it waits, so a source that hangs times the caller out.
+    No heartbeat is sent during the wait, so a source that hangs times the caller out.
     """
 
     def send(source: Iterator[T], connection: PipeEnd) -> None:
@@ -287,10 +286,8 @@ def read_ahead(sources: Sequence[Iterator[T]]) -> Iterator[Iterator[T]]:
     try:
         for following in [*sources[1:], None]:
             items: deque[T] = deque()
-            while (message := worker.result()).value:
-                items.extend(message.value)
-            if message.error:
-                raise message.error
+            while part := worker.result().unwrap():
+                items.extend(part)
             worker.kill()
             if following is not None:
                 worker = Worker(partial(send, following))

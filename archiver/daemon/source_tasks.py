@@ -10,8 +10,10 @@ from archiver.condor.collector import Daemon, find_daemons
 from archiver.config import Config
 from archiver.core.errors import StateError, StoreError, UsageError
 from archiver.core.logs import log, warn_throttled
+from archiver.core.workers import map_isolated
 from archiver.daemon.tasks import ScheduledTask, TaskQueue, TaskResult
 from archiver.ingest.pipeline import Counts, Pipeline
+from archiver.ingest.pools import best_collectors, list_schedds
 from archiver.ingest.sources.history.query import BrokenToolError, History
 from archiver.ingest.sources.history.reader import HistoryReader
 from archiver.ingest.sources.history.sync import HistorySync, NeedsCatchUpError
@@ -145,7 +147,12 @@ def _log_counts(counts: Counts) -> None:
 
 def discovery_task(config: Config, pool: str) -> ScheduledTask:
     def run(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
-        daemons = find_daemons(pool) + (find_daemons(pool, "startd") if config.history.startds else [])
+        ask = partial(map_isolated, list_schedds, heartbeat_timeout=config.history.timeout, workers=config.workers)
+        collectors, errors = best_collectors([pool], ask)
+        if errors:
+            raise errors[pool]
+        daemons = [schedd._replace(pool=pool) for schedd in collectors[pool].schedds]
+        daemons += find_daemons(pool, "startd") if config.history.startds else []
         with contextlib.suppress(StateError):  # `verify` needs no state
             note_crashes(config, pipeline.state, pool)
         return TaskResult(value=daemons)

@@ -1,17 +1,16 @@
-"""Holds back a query that timed out. The daemon may still be at work on it, and such work must not pile up."""
+"""Holds back a query that timed out. The daemon may still be at work on the query, and such work must not pile up."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, NamedTuple
 
 from archiver.core import workers
 from archiver.core.errors import SourceError
 from archiver.core.times import HOUR, human_duration
 from archiver.state import keys
 from archiver.state.state import State
-
-Name = TypeVar("Name")
 
 _LONGEST_WAIT, _LONGEST_SNAPSHOT_WAIT = HOUR / 2, 6 * HOUR
 
@@ -27,17 +26,17 @@ def doubled(last: float, shortest: float, longest: float) -> float:
 
 @dataclass(frozen=True)
 class Backoff:
-    """The wait before a query is sent again. It starts at twice the query's `interval`, and doubles with each timeout.
+    """The wait before a query is sent again. The wait starts at twice `interval`, and doubles with each timeout.
 
-    The wait is saved, so it also holds between runs from cron. It ends when the queried daemon restarts.
+    The wait is saved, so that it holds between calls from cron. A restart of the queried daemon ends the wait.
     """
 
     state: State
     query: str
     interval: float
     daemon_started: int = 0  # the daemon's `DaemonStartTime`, if that is known
-    # A snapshot's query always skips the next attempt, since cron may call less often than `interval`. It may also wait
-    # longer, provided that a restart of its daemon would be noticed.
+    # A snapshot's query always skips the next attempt, since cron may call less often than `interval`. Such a query
+    # may also wait longer, provided that a restart of its daemon would be noticed.
     for_snapshot: bool = False
 
     def check(self) -> None:
@@ -76,26 +75,52 @@ class Backoff:
         return wait if wait and wait.started == self.daemon_started else None
 
 
-def run_queries(
-    queries: Mapping[Name, tuple[Backoff, Callable[[], Any]]], timeout: float, at_once: int
-) -> Iterator[tuple[Name, workers.WorkerResult]]:
-    """Run each query in a worker of its own, unless it is backing off. Yield the results as they come."""
-    due = []
-    for name, (backoff, _) in queries.items():
-        try:
-            backoff.check()
-            due.append(name)
-        except BackingOffError as error:
-            yield name, workers.WorkerResult(error=error)
-    for name, result in workers.map_isolated(
-        lambda name: queries[name][1](), due, heartbeat_timeout=timeout, workers=at_once
-    ):
-        backoff, _ = queries[name]
-        if isinstance(result.error, workers.WorkerTimeoutError):
-            backoff.timed_out()
-        elif not result.error:
-            backoff.answered()
-        yield name, result
+class DaemonRequest(NamedTuple):
+    """One query to one daemon or web server."""
+
+    subject: str  # what is asked for. A timeout holds back only the queries of the same subject and source.
+    source: str  # the schedd, pool or URL
+    run: Callable[[], Any]
+    daemon_started: int = 0
+
+
+@dataclass(frozen=True)
+class Querier:
+    """Runs each request in a worker of its own, unless the request is backing off."""
+
+    state: State
+    name: str
+    interval: float
+    timeout: float
+    at_once: int
+    for_snapshot: bool = True
+
+    def run(self, requests: Iterable[DaemonRequest]) -> Iterator[tuple[DaemonRequest, workers.WorkerResult]]:
+        """Yield the requests with their results, as the results come."""
+        due = {}
+        for request in requests:
+            query = f"{self.name} {request.subject} {request.source}".rstrip()
+            backoff = Backoff(self.state, query, self.interval, request.daemon_started, self.for_snapshot)
+            try:
+                backoff.check()
+                due[request] = backoff
+            except BackingOffError as error:
+                yield request, workers.WorkerResult(error=error)
+        for request, result in workers.map_isolated(
+            lambda request: request.run(), due, heartbeat_timeout=self.timeout, workers=self.at_once
+        ):
+            if isinstance(result.error, workers.WorkerTimeoutError):
+                due[request].timed_out()
+            elif not result.error:
+                due[request].answered()
+            yield request, result
+
+    def ask_each(
+        self, subject: str, read: Callable[[str], Any], sources: Iterable[str]
+    ) -> Iterator[tuple[str, workers.WorkerResult]]:
+        """Yield each source with the result of `read(source)`."""
+        requests = [DaemonRequest(subject, source, partial(read, source)) for source in sources]
+        return ((request.source, result) for request, result in self.run(requests))
 
 
 def clear_all(state: State) -> int:

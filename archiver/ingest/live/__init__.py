@@ -1,1 +1,1 @@
-"""The process that looks up queued jobs in the pool. `questions.live` starts it."""
+"""The process that looks up queued jobs in the pool. `questions.live` starts the process."""

@@ -29,6 +29,8 @@ _MAX_DEPTH = 8  # of the brackets and names that are opened to find clauses
 _IS_FREE = 'MY.State == "Unclaimed" && MY.Cpus > 0 && MY.Start'
 STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _TOKEN = re.compile(rf"{STRING.pattern}|'(?:[^'\\]|\\.)*+'?|=\?=|&&|\|\||[?()\[\]{{}}]", re.DOTALL)
+_OPERATORS = {" is ": " =?= ", " isnt ": " =!= "}
+_parse = lru_cache(maxsize=1000)(classad2.ExprTree)
 
 
 def limit_work() -> None:
@@ -63,7 +65,7 @@ def clauses_of(text: str, depth: int = 0) -> list[str]:
 
 def compare(job_text: str, slot_texts: Sequence[str], *, is_sample: bool) -> tuple[Match, int | None]:
     """Return the comparison, and the obstacle's position if it is among the clauses of `Requirements`."""
-    bindings()  # importing them makes a name that the job lacks mean the slot's, as it does for the daemons
+    bindings()  # after this import, a name that the job lacks is looked up in the slot, as the daemons do
     job = classad2.ClassAd(job_text)
     texts = clauses_of(_text_of(job, "Requirements"))
     slots = [(_emptied(text), text) for text in slot_texts]
@@ -95,10 +97,6 @@ def _text_of(ad: Any, name: str) -> str:
     """Return the attribute's expression, with the operators spelt as in a submit file."""
     text = repr(ad.lookup(name)) if name in ad else "undefined"
     return re.sub(rf"{STRING.pattern}| is(nt)? ", lambda token: _OPERATORS.get(token[0], token[0]), text)
-
-
-_OPERATORS = {" is ": " =?= ", " isnt ": " =!= "}
-_parse = lru_cache(maxsize=1000)(classad2.ExprTree)
 
 
 def _holds(text: str, my_ad: Any, target: Any) -> bool:

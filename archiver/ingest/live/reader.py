@@ -9,11 +9,11 @@ import re
 import stat
 import sys
 import tempfile
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import filterfalse
+from itertools import chain, filterfalse
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,16 +23,17 @@ from archiver.classad.reading import parse
 from archiver.condor import guard
 from archiver.condor.bindings import bindings, querying, to_ad, to_raw_ad
 from archiver.condor.codes import JobStatus
-from archiver.condor.collector import NOT_DYNAMIC, Daemon, find_daemons, query_collector
+from archiver.condor.collector import NOT_DYNAMIC, Daemon, query_collector
 from archiver.core.errors import ArchiverError, StateError
 from archiver.core.redaction.values import redact_expression
-from archiver.core.workers import call_isolated
+from archiver.core.workers import WorkerResult, call_isolated
 from archiver.ingest.conversion import Converter
 from archiver.ingest.live import matching
+from archiver.ingest.pools import best_collectors, chosen_schedds, list_schedds
 from archiver.ingest.sampling.queue import sample_queue
 from archiver.records.live import MAX_COMPARED, MAX_JOBS, Found, Match, Question, QueuedJob, QueueId
 from archiver.state import State
-from archiver.state.backoff import Backoff, run_queries
+from archiver.state.backoff import DaemonRequest, Querier
 
 MAX_SLOTS = 2000
 MAX_SLOT_ATTRIBUTES = 200
@@ -50,8 +51,8 @@ _WORKERS = 4
 
 class JobText(NamedTuple):
     raw: RawAd
-    exact: str  # in the new syntax, to be compared with slots. It has passed no rule on secrets or privacy.
-    cluster: Mapping[str, int] = {}  # its cluster's jobs by status, if not all were fetched
+    exact: str  # the ad in the new syntax, to compare with slots. No rule on secrets or privacy has been applied.
+    cluster: Mapping[str, int] = {}  # the cluster's jobs by status, if not all were fetched
 
 
 class SlotAds(NamedTuple):
@@ -60,7 +61,7 @@ class SlotAds(NamedTuple):
 
 
 def read_jobs(schedd: Daemon, ids: Sequence[QueueId]) -> list[JobText]:
-    """Fetch some jobs, or one cluster. They come whole, which makes the schedd follow no reference."""
+    """Fetch some jobs, or one cluster. The ads come whole, so the schedd follows no reference."""
     constraint = " || ".join(map(_constraint, ids))  # one query, since the schedd reads its whole queue for each
     ads = _query(schedd, constraint, [], limit=MAX_JOBS if ids[0].proc is None else len(ids))
     totals: dict[str, int] = {}
@@ -68,7 +69,7 @@ def read_jobs(schedd: Daemon, ids: Sequence[QueueId]) -> list[JobText]:
         [summary] = _query(schedd, constraint, ["ProcId"], opts=bindings().QueryOpt.SummaryOnly)
         counts = {status: summary.get(status, 0) + summary.get(f"Scheduler{status}", 0) for status in _STATUSES}
         totals = {status: count for status, count in counts.items() if count}
-        if "Idle" in totals and len(totals) > 1:  # the few that run or are held say most
+        if "Idle" in totals and len(totals) > 1:  # the few running or held jobs explain the most
             others = _query(schedd, f"{constraint} && {guard.number('JobStatus')} != {JobStatus.IDLE:d}", [], MAX_JOBS)
             ads = [*others, *(ad for ad in ads if to_ad(ad).values.get("jobstatus") == JobStatus.IDLE)][:MAX_JOBS]
     if len(ids) == len(ads) == 1:
@@ -82,7 +83,7 @@ def _constraint(job: QueueId) -> str:
 
 
 def _add_latest_rejection(schedd: Daemon, job: Any) -> None:
-    """Copy the latest rejection in the job's autocluster. The schedd notes it on only one of a submitter's jobs."""
+    """Copy the latest rejection in the job's autocluster. A schedd notes that on only one of a submitter's jobs."""
     job_values = to_ad(job).values
     if job_values.get("jobstatus") != JobStatus.IDLE or type(autocluster := job_values.get("autoclusterid")) is not int:
         return
@@ -106,7 +107,7 @@ def _query(schedd: Daemon, constraint: str, attributes: list[str], limit: int = 
         return list(bindings().Schedd(schedd.ad()).query(constraint, attributes, limit=limit, **options))
 
 
-def names_used(job: Ad) -> set[str]:
+def _names_used(job: Ad) -> set[str]:
     """Return the attributes that the job's expressions may read from a slot. HTCondor's own search is unbounded."""
     texts = (expression.text for expression in job.expressions.values())
     return {name.lower() for text in texts for name in _NAME.findall(text) if name} - _NO_ATTRIBUTES
@@ -127,31 +128,25 @@ def read_slots(pool: str, names: set[str]) -> SlotAds:
     return SlotAds([repr(ad) for ad in query_collector(pool, "Startd", attributes, constraint)], is_sample)
 
 
-class _Reader:
+class _LookUp:
     def __init__(self, question: Question, state: State) -> None:
-        self.question, self.config, self.state = question, question.config, state
+        self.question, self.config = question, question.config
+        self.querier = Querier(state, "live", _FIRST_WAIT / 2, TIMEOUT_SECONDS, _WORKERS, for_snapshot=False)
         self.found = Found(is_asked=True)
         self.converter = Converter(self.config, archiving=False)
-        # By schedd, a collector of each pool that lists it. One that flocks has several.
-        self.collectors_of: defaultdict[str, list[str]] = defaultdict(list)
+        self.collectors_of: dict[str, list[str]] = {}  # by schedd, the best collector of each of its pools
 
     def read(self) -> Found:
-        schedds, queries = self._find_schedds(), {}
+        schedds, requests = self._find_schedds(), []
         for name, schedd in schedds.items():
             if ids := [job for job in self.question.ids if job.schedd in (None, name)]:
-                queries[name] = partial(read_jobs, schedd, ids)
-        if len(queries) > _MAX_SCHEDDS:
+                requests.append(DaemonRequest("jobs", name, partial(read_jobs, schedd, ids), schedd.started))
+        if len(requests) > _MAX_SCHEDDS:
             problem = f"The queues were not searched, as there are over {_MAX_SCHEDDS} schedds. Name the job's schedd."
-            return replace(self.found, problems=[*self.found.problems, problem])
-        started = {name: schedd.started for name, schedd in schedds.items()}
-        answers, problems = self._ask("Schedd", queries, started)
-        self.found.problems += problems.values()
-        jobs = [
-            (job, text)
-            for name, texts in answers.items()
-            for text in texts
-            for job in self._convert(text, schedds[name])
-        ]
+            return replace(self.found, problems=[problem])
+        answers = self._answers("Schedd", ((request.source, result) for request, result in self.querier.run(requests)))
+        texts = chain.from_iterable(answers.values())
+        jobs = [(job, text) for text in texts for job in self._convert(text, schedds[text.raw.origin])]
         self.found.jobs = [job for job, _ in jobs]
         # A list of a cluster's jobs shows no comparison.
         sizes = Counter((text.raw.origin, job.document.get("ClusterId")) for job, text in jobs)
@@ -164,38 +159,27 @@ class _Reader:
         self._compare(single[:MAX_COMPARED])
         return self.found
 
-    def _ask(
-        self, kind: str, queries: Mapping[str, Callable[[], Any]], started: Mapping[str, int], subject: str = ""
-    ) -> tuple[dict[str, Any], dict[str, str]]:
-        """Run each daemon's query in a worker, unless its last one timed out lately. Return answers and problems."""
-        guarded = {
-            name: (Backoff(self.state, f"{kind} {name} {subject}", _FIRST_WAIT / 2, started.get(name, 0)), query)
-            for name, query in queries.items()
-        }
-        answers, problems = {}, {}
-        for name, (answer, error) in run_queries(guarded, TIMEOUT_SECONDS, _WORKERS):
+    def _answers(self, daemon_kind: str, results: Iterable[tuple[str, WorkerResult]]) -> dict[str, Any]:
+        """Return the answers by daemon, and note a problem for each daemon that gave none."""
+        answers = {}
+        for name, (answer, error) in results:
             if error:
-                problems[name] = f"{kind} {name} did not answer: {error.problem.rstrip('.')}."
+                self.found.problems.append(_no_answer(f"{daemon_kind} {name}", error))
             else:
                 answers[name] = answer
-        return answers, problems
+        return answers
 
     def _find_schedds(self) -> dict[str, Daemon]:
-        pools, only = self.config.pool, self.question.schedds
-        # Each of a pool's collectors has a worker of its own, so that one that hangs does not hide its spare.
-        queries = {address: partial(find_daemons, address) for pool in pools for address in pool.split(",")}
-        listings, problems = self._ask("Collector", queries, {})
-        schedds: dict[str, Daemon] = {}
-        for pool in pools:
-            if not (working := [address for address in pool.split(",") if address in listings]):
-                self.found.silent_collectors[pool] = problems[pool.split(",")[0]]
-                continue
-            address = max(working, key=lambda address: len(listings[address]))  # a new collector knows little
-            self.found.listed[pool] = [schedd.name for schedd in listings[address]]
-            for schedd in listings[address]:
-                if self.config.wants_schedd(schedd.name) and (not only or schedd.name in only):
-                    first = schedds.setdefault(schedd.name, schedd._replace(pool=pool))
-                    self.collectors_of[schedd.name] += [address] if schedd.is_same_as(first) else []
+        collectors, errors = best_collectors(self.config.pool, partial(self.querier.ask_each, "schedds", list_schedds))
+        for pool, error in errors.items():
+            self.found.silent_collectors[pool] = _no_answer(f"Collector {pool.split(',')[0]}", error)
+        for pool, collector in collectors.items():
+            self.found.listed[pool] = [schedd.name for schedd in collector.schedds]
+        schedds = {}
+        for schedd, pools in chosen_schedds(self.config, collectors):
+            if not self.question.schedds or schedd.name in self.question.schedds:
+                schedds[schedd.name] = schedd
+                self.collectors_of[schedd.name] = [collectors[pool].address for pool in pools]
         return schedds
 
     def _convert(self, text: JobText, schedd: Daemon) -> Iterator[QueuedJob]:
@@ -209,12 +193,11 @@ class _Reader:
             yield QueuedJob(document.body, request, cluster=dict(text.cluster))
 
     def _compare(self, jobs: list[tuple[QueuedJob, JobText]]) -> None:
-        names = [names_used(parse(text.raw)) for _, text in jobs]
+        names = [_names_used(parse(text.raw)) for _, text in jobs]
         attributes = set[str]().union(*(used for used in names if len(used) <= MAX_SLOT_ATTRIBUTES))
         pools_of = [self.collectors_of[text.raw.origin] for _, text in jobs]
-        queries = {pool: partial(read_slots, pool, attributes) for pools in pools_of for pool in pools}
-        slots, problems = self._ask("Collector", queries, {}, "slots")
-        self.found.problems += problems.values()
+        results = self.querier.ask_each("slots", partial(read_slots, names=attributes), set(chain(*pools_of)))
+        slots = self._answers("Collector", results)
         for (job, text), used, pools in zip(jobs, names, pools_of, strict=True):
             if slots.keys() >= set(pools):
                 compared = _compare_within_limits(text, [slots[pool] for pool in pools]) if used <= attributes else None
@@ -234,6 +217,10 @@ class _Reader:
             is_private = self.converter.normaliser.privacy.active
             match.obstacle.text = matching.STRING.sub('"..."', start) if is_private else redact_expression(start)
         return match
+
+
+def _no_answer(daemon: str, error: ArchiverError) -> str:
+    return f"{daemon} did not answer: {error.problem.rstrip('.')}."
 
 
 def _compare_within_limits(job: JobText, pools: list[SlotAds]) -> tuple[Match, int | None] | None:
@@ -262,7 +249,7 @@ def main() -> None:
     with os.fdopen(os.dup(1), "wb") as output:
         os.dup2(2, 1)  # whatever a hook or a library prints must not mix with the answer
         try:
-            found = _Reader(pickle.load(sys.stdin.buffer), State(_waits_directory(), owns=True)).read()
+            found = _LookUp(pickle.load(sys.stdin.buffer), State(_waits_directory(), owns=True)).read()
         except ArchiverError as error:
             found = Found(problems=[f"The pool was not asked: {error}"])
         pickle.dump(found, output)

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -17,7 +17,7 @@ from archiver.core.errors import SourceError
 from archiver.core.text import without_login
 from archiver.core.times import HOUR, human_duration
 from archiver.core.workers import WorkerTimeoutError
-from archiver.ingest.sampling.kind import DaemonRequest, Reader, Readings, SamplingContext, SnapshotKind
+from archiver.ingest.sampling.kind import Queries, Reader, Readings, SamplingContext, SnapshotKind
 from archiver.ingest.sampling.slots import slot_site_attributes
 from archiver.records.jobs.usage import amount_from_text
 from archiver.records.site_and_account import site_of
@@ -75,27 +75,26 @@ def entry_of(
     )
 
 
-def _queries(pools: SamplingContext) -> Iterator[DaemonRequest]:
-    yield from pools.each_pool(_read_ads, factory_pools=True)
-    for secret in pools.config.snapshots.factory_urls:
-        url = secret.get_secret_value()
-        yield DaemonRequest(without_login(url), partial(_read_directory, pools, url))
+def _queries(context: SamplingContext) -> Queries:
+    urls = (secret.get_secret_value() for secret in context.config.snapshots.factory_urls)
+    downloads = {without_login(url): (partial(_read_directory, context, url), 0) for url in urls}
+    return context.each_pool(_read_ads, factory_pools=True) | downloads
 
 
-def _read_ads(pools: SamplingContext, pool: str) -> list[FactoryEntry]:
-    site_attributes = slot_site_attributes(pools.config.records.site_attributes)
+def _read_ads(context: SamplingContext, pool: str) -> list[FactoryEntry]:
+    site_attributes = slot_site_attributes(context.config.records.site_attributes)
     constraint = " || ".join(
         f'member({guard.string(name)}, {{"glidefactory", "glidefactoryclient"}})'
         for name in ("MyType", "GlideinMyType")
     )
-    ads = query_collector(pools.collectors[pool].address, "Any", [*_ATTRIBUTES, *site_attributes], constraint)
+    ads = query_collector(context.collectors[pool].address, "Any", [*_ATTRIBUTES, *site_attributes], constraint)
     return entries_of_ads(evaluated_values(ads), site_attributes)
 
 
-def _read_directory(pools: SamplingContext, url: str) -> list[FactoryEntry]:
-    site_attributes, host = slot_site_attributes(pools.config.records.site_attributes), urlsplit(url).hostname or ""
-    access = Access(timeout=pools.config.snapshots.timeout)
-    return read_factory_files(lambda name: _download(access, f"{url}/{name}"), host, site_attributes, pools.at)
+def _read_directory(context: SamplingContext, url: str) -> list[FactoryEntry]:
+    site_attributes, host = slot_site_attributes(context.config.records.site_attributes), urlsplit(url).hostname or ""
+    access = Access(timeout=context.config.snapshots.timeout)
+    return read_factory_files(lambda name: _download(access, f"{url}/{name}"), host, site_attributes, context.at)
 
 
 def _download(access: Access, url: str) -> bytes:

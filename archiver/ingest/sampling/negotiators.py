@@ -21,15 +21,18 @@ _SUBMITTER = ("Name", "NegotiatorName", "AccountingGroup", "LastUsageTime", *Sub
 _GROUP = ("Name", "NegotiatorName", *_USE, *GroupStatistics.model_fields)
 
 
-def _read(pools: SamplingContext, pool: str) -> NegotiatorRows:
-    collector = pools.collectors[pool].address
+def _read(context: SamplingContext, pool: str) -> NegotiatorRows:
+    collector = context.collectors[pool].address
     ads = query_collector(collector, "Negotiator", ["Name", "MyAddress", *CycleStatistics.model_fields])
     by_identity, by_name = {}, {}
     for values in evaluated_values(ads):
         name = keyword_value(values.get("name"))
         rows = [Row("negotiator", key_of(Pool=pool, NegotiatorName=name), copy_fields(CycleStatistics, values))]
         by_identity[f"{name} {values.get('myaddress')}"] = by_name[name] = rows
-    in_use, used_lately = f"{guard.number('ResourcesUsed')} > 0", f"{guard.number('LastUsageTime')} > {pools.at - DAY}"
+    in_use, used_lately = (
+        f"{guard.number('ResourcesUsed')} > 0",
+        f"{guard.number('LastUsageTime')} > {context.at - DAY}",
+    )
     signs = " || ".join(f"({sign}) =?= true" for sign in (in_use, used_lately, f"{guard.number('SubmitterShare')} > 0"))
     active = f"!{guard.is_true('IsAccountingGroup')} && ({signs})"
     questions = (submitter_row, _SUBMITTER, active), (group_row, _GROUP, guard.is_true("IsAccountingGroup"))
@@ -37,7 +40,7 @@ def _read(pools: SamplingContext, pool: str) -> NegotiatorRows:
         for values in evaluated_values(query_collector(collector, "Accounting", attributes, constraint)):
             # Old negotiators leave NegotiatorName out of these ads.
             name = keyword_value(values.get("negotiatorname")) or next(iter(by_name), None)
-            if name in by_name and (row := row_of(values, pool, name, pools.normaliser.privacy)):
+            if name in by_name and (row := row_of(values, pool, name, context.normaliser.privacy)):
                 by_name[name].append(row)
     return {identity: _merge_domains(rows) for identity, rows in by_identity.items()}
 
@@ -90,5 +93,5 @@ def _rows(readings: Readings[NegotiatorRows]) -> Iterator[Row]:
         yield from rows
 
 
-_READER = Reader("negotiators", NegotiatorRows, lambda pools: pools.each_pool(_read))
+_READER = Reader("negotiators", NegotiatorRows, lambda context: context.each_pool(_read))
 NEGOTIATORS = SnapshotKind("negotiators", _READER, _rows)

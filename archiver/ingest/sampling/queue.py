@@ -15,11 +15,12 @@ from typing import Any
 from archiver.classad.model import Ad, RawAd
 from archiver.classad.reading import parse
 from archiver.condor.bindings import to_ad
-from archiver.condor.collector import Daemon, find_daemons, query_collector
+from archiver.condor.collector import evaluated_values, find_daemons, query_collector
 from archiver.condor.job_queue import JobId, JobQueue
 from archiver.core.times import DAY, HOUR
+from archiver.ingest.pools import Collector
 from archiver.ingest.sampling.jobs import IdleJobs, JobGroup, JobGrouper, projection, reason_events
-from archiver.ingest.sampling.kind import DaemonRequest, ListedSchedd, Reader, Readings, SamplingContext, SnapshotKind
+from archiver.ingest.sampling.kind import ListedSchedd, Queries, Reader, Readings, SamplingContext, SnapshotKind
 from archiver.records.dates import date_from_text
 from archiver.records.document import Document
 from archiver.records.jobs.normalise import Normaliser
@@ -58,28 +59,27 @@ class QueueSample:
     demand_by_task: list[Row]
     demand_by_site: list[Row]  # by site and type, to be added up over the schedds
     statistics: dict[str, Any] = field(default_factory=dict)
-    clock: int | None = None  # the schedd's, when it was first asked
-    # The sampler takes these two out, so they are not shared with other archivers.
+    clock: int | None = None  # the schedd's time at the first query
+    # The sampler takes the next two fields out, so they are not shared with other archivers.
     events: list[Document] = field(default_factory=list)
     unsafe_jobs: list[JobId] = field(default_factory=list)
 
 
-def _queries(pools: SamplingContext) -> Iterator[DaemonRequest]:
-    for name, schedd in pools.schedds.items():
-        yield DaemonRequest(name, partial(_read, pools, schedd), schedd.daemon.started)
+def _queries(context: SamplingContext) -> Queries:
+    return {name: (partial(_read, context, schedd), schedd.daemon.started) for name, schedd in context.schedds.items()}
 
 
-def _read(pools: SamplingContext, schedd: ListedSchedd) -> QueueSample:
+def _read(context: SamplingContext, schedd: ListedSchedd) -> QueueSample:
     started, daemon = time.monotonic(), schedd.daemon
-    jobs = JobQueue(daemon, projection(pools.config))
-    sample = sample_queue(pools.normaliser, jobs, daemon.name, daemon.pool, schedd.last_sampled)
+    jobs = JobQueue(daemon, projection(context.config))
+    sample = sample_queue(context.normaliser, jobs, daemon.name, daemon.pool, schedd.last_sampled)
     sample.statistics = schedd.statistics | {"QuerySeconds": round(time.monotonic() - started, 3)}
     sample.unsafe_jobs = sorted(jobs.unsafe)
     return sample
 
 
 def sample_queue(normaliser: Normaliser, ads: Iterable[RawAd], schedd: str, pool: str, since: int = 0) -> QueueSample:
-    """Add up the jobs, and find the errors that they met after `since`, which is the last sample's `clock`."""
+    """Add up the jobs, and find the errors that the jobs met after `since`, which is the last sample's `clock`."""
     grouper = JobGrouper(normaliser, schedd)
     jobs: Counter[JobGroup] = Counter()
     idle = IdleJobs()
@@ -116,7 +116,7 @@ def _with_overuse(job: JobGroup, job_texts: Mapping[str, str], clock: int) -> Jo
 def summarise(
     jobs: Mapping[JobGroup, int], schedd: str, pool: str, idle: Mapping[JobGroup, Mapping[str, Any]]
 ) -> QueueSample:
-    """Make a schedd's rows from the number of jobs of each group, and the `IdleJobs.fields` of the idle ones."""
+    """Make a schedd's rows from the number of jobs of each group, and the `IdleJobs.fields` of the idle groups."""
     tables = _Tables(pool)
     schedd_key = key_of(Pool=pool, ScheddName=schedd)
     totals = RowSums("schedd", TOTAL_GAUGES)
@@ -251,11 +251,13 @@ def _busiest(rows: list[Row], field: str, limit: int) -> set[Any]:
 DEMAND = SnapshotKind("demand", QUEUE_READER, _demand_rows)
 
 
-def read_schedds(collector: str) -> list[tuple[Daemon, dict[str, Any]]]:
-    """Return each schedd that the collector lists, with its statistics."""
-    ads = query_collector(collector, "Schedd", ["Name", "StartSchedulerUniverse", *ScheddStatistics.model_fields])
+def read_collector(address: str) -> Collector:
+    """Ask a collector when it started, and for its schedds and their statistics."""
+    collectors = evaluated_values(query_collector(address, "Collector", ["DaemonStartTime"]))
+    starts = [started for values in collectors if type(started := values.get("daemonstarttime")) is int]
+    ads = query_collector(address, "Schedd", ["Name", "StartSchedulerUniverse", *ScheddStatistics.model_fields])
     statistics = {keyword_value(ad.values.get("name")): schedd_statistics(ad) for ad in map(to_ad, ads)}
-    return [(daemon, statistics.get(daemon.name, {})) for daemon in find_daemons(collector)]
+    return Collector(address, find_daemons(address), max(starts, default=0), statistics)
 
 
 def schedd_statistics(ad: Ad) -> dict[str, Any]:

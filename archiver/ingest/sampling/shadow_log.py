@@ -1,4 +1,4 @@
-"""Follows a schedd's shadow log through its rotations.
+"""Follows a schedd's shadow log through its rotations, and finds each error's job and site in the pool.
 
 The cursor says how far each file has been read. A file is known by its inode and its first bytes, not by its name, so
 any number of renames lose nothing, and neither does a shadow that still writes to a file that was just renamed.
@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import classad2
 
@@ -26,17 +26,18 @@ from archiver.core import workers
 from archiver.core.errors import ArchiverError, SourceError
 from archiver.core.logs import log
 from archiver.core.times import HOUR
+from archiver.core.workers import T
 from archiver.ingest.sampling.jobs import event_document, job_fields
 from archiver.ingest.sampling.shadow_lines import ShadowLogEntry, ShadowReader, last_message_start
 from archiver.ingest.sampling.slots import site_of_slot, slot_site_attributes
-from archiver.ingest.sources.batch import BATCH_ADS, Batch
+from archiver.ingest.sources.batch import Batch, in_chunks
 from archiver.records.document import Document
 from archiver.records.jobs.normalise import Normaliser
 from archiver.records.jobs.usage import amount_from_text
 from archiver.records.site_and_account import host_of
 from archiver.records.snapshots.rows import digest, tier_and_country
 from archiver.state import State, keys
-from archiver.state.backoff import Backoff, run_queries
+from archiver.state.backoff import DaemonRequest, Querier
 from archiver.state.keys import LogPosition
 
 _HISTORY_SLACK = HOUR  # history is only roughly in order of time
@@ -64,7 +65,7 @@ def look_up(config: Config, daemon: Daemon, errors: Sequence[ShadowLogEntry]) ->
     for in_history in (False, True):
         if not (rest := job_ids - jobs.keys()):
             break
-        # There are at most a batch of them, and a schedd follows no references to send whole ads.
+        # There is at most a batch of jobs, and a schedd follows no references to send whole ads.
         with querying(f"cannot query {daemon.name}", "Check that the schedd runs."):
             schedd = bindings().Schedd(daemon.ad())
             if in_history:
@@ -146,6 +147,7 @@ class ShadowLog:
         self._key = keys.shadow_log(archive=config.archive_id, schedd=schedd, path=path)
         self._reader = ShadowReader(normaliser.errors)
         self._pools = list(config.pool)
+        self._querier = Querier(state, f"shadow-log {schedd}", config.snapshots.interval, config.snapshots.timeout, 1)
 
     def batches(self) -> Iterator[Batch]:
         saved = self.state.get(self._key)
@@ -153,10 +155,7 @@ class ShadowLog:
         with contextlib.ExitStack() as stack:
             try:
                 files = self._open_files(stack)
-                cursor = {
-                    inode: _position(file, _offset(file, before.get(inode)), live)
-                    for inode, (file, live) in files.items()
-                }
+                cursor = {inode: _resume(file, before.get(inode), live) for inode, (file, live) in files.items()}
                 self._note_loss(before, cursor)
                 if saved is None and not files:
                     log.warning("there is no shadow log yet; check the path if jobs have run", path=str(self.path))
@@ -173,7 +172,7 @@ class ShadowLog:
             yield Batch(acknowledge=partial(self.state.save, self._key, cursor))
 
     def _open_files(self, stack: contextlib.ExitStack) -> dict[str, tuple[BinaryIO, bool]]:
-        """Open the log and its rotated files. Return them by inode, oldest first, with whether each is the live one."""
+        """Open the log and its rotated files. Return the files by inode, oldest first, with whether each is live."""
         files: dict[str, tuple[BinaryIO, bool]] = {}
 
         def add(path: Path) -> None:
@@ -181,7 +180,7 @@ class ShadowLog:
                 file = stack.enter_context(path.open("rb"))
                 files.setdefault(str(os.fstat(file.fileno()).st_ino), (file, path == self.path))
 
-        # The live one first: if it is renamed meanwhile it is met twice, and not missed. It may not exist yet.
+        # The live file comes first, so that a rename meanwhile cannot hide it. The file may not exist yet.
         add(self.path)
         for path in self.path.parent.iterdir():
             if path.name.startswith(self.path.name) and _ROTATED.fullmatch(path.name, len(self.path.name)):
@@ -209,50 +208,34 @@ class ShadowLog:
             offset += len(text)
 
     def _error_batches(self, errors: Sequence[ShadowLogEntry]) -> Iterator[Batch]:
-        for start in range(0, len(errors), BATCH_ADS):
-            chunk = errors[start : start + BATCH_ADS]
+        for chunk in in_chunks(errors):
             lookup = self._look_up(chunk)
-            yield Batch(
-                documents=[error_document(self.config, self.normaliser, self.schedd, error, lookup) for error in chunk]
-            )
+            documents = [error_document(self.config, self.normaliser, self.schedd, error, lookup) for error in chunk]
+            yield Batch(documents=documents)
 
     def _look_up(self, errors: Sequence[ShadowLogEntry]) -> JobLookup:
         """Ask the first pool that lists the schedd. A pool that fails is not asked again in this turn."""
         while self._pools:
             pool = self._pools[0]
             try:
-                if daemons := self._query(f"collector {pool}", partial(find_daemons, pool, name=self.schedd)):
-                    daemon = daemons[0]
-                    jobs: JobLookup = self._query("jobs", partial(look_up, self.config, daemon, errors), daemon.started)
-                    return jobs
+                if daemons := self._ask("collector", pool, partial(find_daemons, pool, name=self.schedd)):
+                    return self._ask("jobs", "", partial(look_up, self.config, daemons[0], errors), daemons[0].started)
             except ArchiverError as error:
                 self.problems.append(f"errors of {self.schedd} may lack their user, task and site: {error}")
             del self._pools[0]
         return NOTHING_FOUND
 
-    def _query(self, name: str, query: Callable[[], Any], daemon_started: int = 0) -> Any:
-        settings, name = self.config.snapshots, f"shadow-log {self.schedd} {name}"
-        backoff = Backoff(self.state, name, settings.interval, daemon_started, for_snapshot=True)
-        [(_, (answer, error))] = run_queries({name: (backoff, query)}, settings.timeout, 1)
-        if error:
-            raise error
-        return answer
-
-
-def _head(file: BinaryIO, offset: int) -> str:
-    return digest(os.pread(file.fileno(), min(offset, _HEAD_BYTES), 0))
+    def _ask(self, subject: str, source: str, query: Callable[[], T], daemon_started: int = 0) -> T:
+        [(_, result)] = self._querier.run([DaemonRequest(subject, source, query, daemon_started)])
+        return result.unwrap()  # type: ignore[no-any-return]
 
 
 def _position(file: BinaryIO, offset: int, live: bool) -> LogPosition:
-    return LogPosition(offset, _head(file, offset), live)
+    return LogPosition(offset, digest(os.pread(file.fileno(), min(offset, _HEAD_BYTES), 0)), live)
 
 
-def _offset(file: BinaryIO, position: LogPosition | None) -> int:
-    """Return where to go on reading: 0 if the file was emptied, or is a new one that reuses an inode."""
-    if (
-        position
-        and position.offset <= os.fstat(file.fileno()).st_size
-        and position.head == _head(file, position.offset)
-    ):
-        return position.offset
-    return 0
+def _resume(file: BinaryIO, saved: LogPosition | None, live: bool) -> LogPosition:
+    """Return where to go on reading: at the start if the file was emptied, or is a new file that reuses an inode."""
+    position = _position(file, saved.offset if saved else 0, live)
+    is_same_file = saved and saved.head == position.head and saved.offset <= os.fstat(file.fileno()).st_size
+    return position if is_same_file else _position(file, 0, live)

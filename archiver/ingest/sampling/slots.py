@@ -60,10 +60,10 @@ def site_of_slot(values: Mapping[str, Any], attributes: Sequence[str]) -> str | 
     return keyword_value(site_of({**values, "remotehost": values.get("name")}, [name.lower() for name in attributes]))
 
 
-def _read(pools: SamplingContext, pool: str) -> PilotGroups:
-    attributes = slot_site_attributes(pools.config.records.site_attributes)
-    ads = query_collector(pools.collectors[pool].address, "Startd", [*_ATTRIBUTES, *attributes], NOT_DYNAMIC)
-    return group_pilots(evaluated_values(ads), attributes, pools.at)
+def _read(context: SamplingContext, pool: str) -> PilotGroups:
+    attributes = slot_site_attributes(context.config.records.site_attributes)
+    ads = query_collector(context.collectors[pool].address, "Startd", [*_ATTRIBUTES, *attributes], NOT_DYNAMIC)
+    return group_pilots(evaluated_values(ads), attributes, context.at)
 
 
 def group_pilots(slots: Iterable[Mapping[str, Any]], site_attributes: Sequence[str], now: int) -> PilotGroups:
@@ -212,6 +212,9 @@ def _size_row(level: str, site: str | None, shape: SlotSize, count: int, pools: 
 
 
 _READER = Reader(
-    "slots", PilotGroups, lambda pools: pools.each_pool(_read), sites=lambda groups: (pilot.site for pilot, _ in groups)
+    "slots",
+    PilotGroups,
+    lambda context: context.each_pool(_read),
+    sites=lambda groups: (pilot.site for pilot, _ in groups),
 )
 SLOTS = SnapshotKind("slots", _READER, _rows)

@@ -1,15 +1,19 @@
-"""What every source yields."""
+"""Defines the batch, which every source yields, and cuts a stream into batches."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
+from typing import TypeVar
 
 from archiver.classad.model import RawAd
 from archiver.records.document import Document
 
+Item = TypeVar("Item")
+
 BATCH_ADS = 500
-# A larger batch costs the server fewer mapping updates, and its worker about 36 kB an ad.
+# A larger batch costs the server fewer mapping updates, and its worker about 36 kB for each ad.
 BACKFILL_BATCH_ADS = 1500
-_CHARACTERS_AN_AD = 8400  # a batch has fewer ads if they are longer than this
+_CHARACTERS_PER_AD = 8400  # a batch has fewer ads if they are longer than this
 
 
 @dataclass
@@ -36,5 +40,11 @@ def in_batches(ads: Iterable[RawAd]) -> Iterator[Batch]:
         yield Batch(batch)
 
 
+def in_chunks(items: Iterable[Item], size: int = BATCH_ADS) -> Iterator[list[Item]]:
+    rest = iter(items)
+    while chunk := list(islice(rest, size)):
+        yield chunk
+
+
 def is_full(ads: Sequence[RawAd], characters: int, max_ads: int = BATCH_ADS) -> bool:
-    return len(ads) >= max_ads or characters >= max_ads * _CHARACTERS_AN_AD
+    return len(ads) >= max_ads or characters >= max_ads * _CHARACTERS_PER_AD

@@ -9,6 +9,7 @@ from archiver.config import Config
 from archiver.core import workers
 from archiver.core.errors import SourceError
 from archiver.core.workers import WorkerTimeoutError
+from archiver.ingest.pools import Collector
 from archiver.ingest.sampling import queue, sampler
 from archiver.ingest.sampling.kind import Reader, SnapshotKind
 from archiver.ingest.sampling.sample import POOL_KINDS, Sample, pass_documents
@@ -45,10 +46,10 @@ class World:
         self.listed = {"cm": ["ap1", "ap2"]}
         self.failures, self.started, self.now = {}, 1, NOW
 
-    def read_listing(self, address):
+    def read_collector(self, address):
         self.ask(address)
-        schedds = [(Daemon("schedd", name, address, self.started, {}), {}) for name in self.listed[address]]
-        return sampler.CollectorInfo(1, schedds)
+        schedds = [Daemon("schedd", name, address, self.started, {}) for name in self.listed[address]]
+        return Collector(address, schedds, 1)
 
     def read_queue(self, _pools, schedd):
         self.ask(schedd.daemon.name)
@@ -85,7 +86,7 @@ def world(tmp_path, monkeypatch):
     kinds = list(POOL_KINDS)
     POOL_KINDS[:] = [queue.QUEUE, LETTERS]
     monkeypatch.setitem(GAUGE_KINDS, "letters", Letters)
-    monkeypatch.setattr(sampler, "read_listing", world.read_listing)
+    monkeypatch.setattr(sampler, "read_collector", world.read_collector)
     monkeypatch.setattr(queue, "_read", world.read_queue)
     monkeypatch.setattr(workers, "map_isolated", map_without_workers)
     monkeypatch.setattr(time, "time", lambda: world.now)
