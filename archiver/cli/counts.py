@@ -1,4 +1,4 @@
-"""Progress while archiving, and the counts at the end."""
+"""Shows progress while archiving, and prints the counts at the end."""
 
 import contextlib
 import sys
@@ -27,7 +27,7 @@ def progress_bar(label: str = "Archiving") -> Iterator[Progress]:
     if not sys.stderr.isatty():
         yield _progress_log(label)
         return
-    # It is redrawn by hand, because a process that forks may have no other thread.
+    # The bar is redrawn by hand, because a process that forks may have no other thread.
     with progress.Progress(console=Console(stderr=True), auto_refresh=False, redirect_stdout=False) as bar:
         task = bar.add_task(label, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total, refresh=True)

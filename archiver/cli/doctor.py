@@ -2,10 +2,9 @@
 
 from collections import Counter
 
-import typer
-
+from archiver.cli.ending import finish
 from archiver.cli.options import SERVER_FLAGS, SOURCE_FLAGS, JsonFlag, with_config
-from archiver.cli.output import print_json, print_line
+from archiver.cli.output import print_line
 from archiver.config import Config
 from archiver.core.errors import ExitStatus
 from archiver.doctor import examine
@@ -19,7 +18,6 @@ def doctor(config: Config, as_json: JsonFlag = False) -> None:
 
     Exit status 1 means that an error was found. Warnings alone give 0.
     """
-
     findings = []
     for finding in examine(config):
         findings.append(finding)
@@ -28,11 +26,11 @@ def doctor(config: Config, as_json: JsonFlag = False) -> None:
             if finding.fix:
                 print_line(f"{'':<8}Fix: {finding.fix}")
     levels = Counter(finding.level for finding in findings)
-    if as_json:
-        listed = [finding._asdict() for finding in findings]
-        print_json({"errors": levels["error"], "warnings": levels["warning"], "findings": listed})
-    else:
+    errors, warnings = levels["error"], levels["warning"]
+
+    def print_totals() -> None:
         print_line()
-        print_line(f"Errors: {levels['error']}. Warnings: {levels['warning']}.", "bold")
-    if levels["error"]:
-        raise typer.Exit(ExitStatus.UNFINISHED)
+        print_line(f"Errors: {errors}. Warnings: {warnings}.", "bold")
+
+    result = {"errors": errors, "warnings": warnings, "findings": [finding._asdict() for finding in findings]}
+    finish(result, print_totals, as_json=as_json, status=ExitStatus.UNFINISHED if errors else ExitStatus.DONE)

@@ -43,17 +43,14 @@ def export(
         raise UsageError(f"{name} has several files: {', '.join(files)}", "Name one of them, or give --to DIR.")
 
 
-def data_directory(name: str) -> Path:
-    package = Path(__file__).parents[1]
-    return installed if (installed := package / "data" / name).is_dir() else package.parent / name
-
-
-def _shipped_files(name: str, only: str | None = None) -> dict[str, bytes]:
+def _shipped_files(name: str, only: str | None) -> dict[str, bytes]:
     if name not in EXPORTS:
         nearest = suggestion(name, EXPORTS)
         remedy = f"Did you mean {nearest}?" if nearest else f"Give one of: {', '.join(EXPORTS)}."
         raise UsageError(f"there is no {name!r} to export", remedy)
-    directory, pattern = data_directory(EXPORTS[name][0]), EXPORTS[name][1]
+    package, (folder, pattern) = Path(__file__).parents[1], EXPORTS[name]
+    # The files are inside the package once it is installed, and beside the package in a checkout.
+    directory = installed if (installed := package / "data" / folder).is_dir() else package.parent / folder
     files = {str(path.relative_to(directory)): path.read_bytes() for path in sorted(directory.glob(pattern))}
     if not files:
         raise UsageError(f"{directory} holds no {pattern}", "Install condor-archiver again.")

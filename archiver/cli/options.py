@@ -1,4 +1,4 @@
-"""The flags that several commands share. Each is also a setting of the same name."""
+"""The flags that several commands share. Each flag is also a setting of the same name."""
 
 import functools
 import inspect
@@ -71,20 +71,22 @@ def with_config(*flags: str, interactive: bool = False) -> Callable[[Command], C
     ]
 
     def decorate(command: Command) -> Command:
-        _, *own = inspect.signature(command).parameters.values()
+        _, *declared = inspect.signature(command).parameters.values()
 
         @functools.wraps(command)
-        def run(**given: Any) -> None:
-            load = functools.partial(load_config, given.pop("config"), {name: given.pop(name) for name in flags})
+        def run(**arguments: Any) -> None:
+            load = functools.partial(
+                load_config, arguments.pop("config"), {name: arguments.pop(name) for name in flags}
+            )
             config = load()
             if interactive and "give_up_after" not in config.model_fields_set:
                 config = config.model_copy(update={"give_up_after": 3.0})
             configure_logging(config.log_level, config.log_format)
-            if any(parameter.name == "reload" for parameter in own):
-                given["reload"] = load
-            command(config, **given)
+            if any(parameter.name == "reload" for parameter in declared):
+                arguments["reload"] = load
+            command(config, **arguments)
 
-        parameters = [*(parameter for parameter in own if parameter.name != "reload"), *shared]
+        parameters = [*(parameter for parameter in declared if parameter.name != "reload"), *shared]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         del run.__wrapped__  # typer would read the hints of the function inside

@@ -1,4 +1,4 @@
-"""`parked`: what to do with records that wait for an index or a hook."""
+"""`parked`: resend or drop the records that wait for an index or a hook."""
 
 from typing import Annotated
 
@@ -6,8 +6,9 @@ import typer
 
 from archiver.cli import COMMANDS
 from archiver.cli.counts import print_summary
+from archiver.cli.ending import finish
 from archiver.cli.options import SERVER_FLAGS, ForceFlag, JsonFlag, with_config
-from archiver.cli.output import print_json, print_line
+from archiver.cli.output import print_line
 from archiver.config import Config
 from archiver.core.errors import UsageError
 from archiver.core.logs import log
@@ -52,7 +53,4 @@ def drop(
         problem = f"nothing was deleted: the records that wait for {index}, {waiting:,} in all, may have no other copy"
         raise UsageError(problem, "Give --yes to delete them for good.")
     dropped = state.parked.drop(index)
-    if as_json:
-        print_json({"dropped": dropped})
-    else:
-        print_line(f"dropped {dropped}")
+    finish({"dropped": dropped}, lambda: print_line(f"dropped {dropped}"), as_json=as_json)

@@ -20,8 +20,7 @@ def run(
     as_json: JsonFlag = False,
 ) -> None:
     """Archive jobs as they finish, and sample the pool."""
-
-    if not once:
+    if once:
+        print_summary(run_once(config, force=force), as_json=as_json)
+    else:
         Service(config, reload, force=force).run()
-        return
-    print_summary(run_once(config, force=force), as_json=as_json)

@@ -7,8 +7,9 @@ from typing import Annotated
 
 import typer
 
+from archiver.cli.ending import finish
 from archiver.cli.options import SERVER_FLAGS, JsonFlag, with_config
-from archiver.cli.output import print_json, print_line, print_table
+from archiver.cli.output import print_line, print_table
 from archiver.config import Config
 from archiver.core.errors import UsageError
 from archiver.core.text import without_login
@@ -39,7 +40,6 @@ def status(
     as_json: JsonFlag = False,
 ) -> None:
     """Show each source's last success, lag, backlog, gaps and dead letters. It needs no daemon and no server."""
-
     state = State(config.state_dir)
     state.database.check()
     _dismiss(state, dismiss_gap or [])
@@ -47,10 +47,7 @@ def status(
         typer.echo(f"Queries whose backoff was reset: {backoff.clear_all(state)}.", err=True)
     if resume_deleting:
         _resume_deleting(state, resume_deleting.absolute())
-    if as_json:
-        print_json(_as_json(state, time.time()))
-    else:
-        _print_text(state, time.time())
+    finish(_as_json(state, time.time()), lambda: _print_text(state, time.time()), as_json=as_json)
 
 
 def _dismiss(state: State, ids: list[int]) -> None:
@@ -65,10 +62,8 @@ def _dismiss(state: State, ids: list[int]) -> None:
 def _resume_deleting(state: State, directory: Path) -> None:
     files = PerJobFiles(state.database, str(SourceId(SourceKind.PER_JOB, str(directory))))
     if not files.taken():
-        raise UsageError(
-            f"no other program was seen to take files from {directory}",
-            "Give the directory as `condor-archiver status` names it.",
-        )
+        remedy = "Give the directory as `condor-archiver status` names it."
+        raise UsageError(f"no other program was seen to take files from {directory}", remedy)
     files.forget_taken()
     state.note_warnings(files.source, [])
     typer.echo(f"Forgot that another program took files from {directory}.", err=True)
@@ -107,7 +102,7 @@ def _describe(source: SourceStatus, gaps: list[Gap], now: float) -> dict[str, ob
 def _parked(state: State) -> list[Waiting]:
     try:
         return state.parked.waiting()
-    except DamagedError:  # it is among the sources' errors
+    except DamagedError:  # the sources' errors include the damage
         return []
 
 

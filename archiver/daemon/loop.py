@@ -1,7 +1,7 @@
 """The one loop that runs tasks, for the daemon, `run --once`, `backfill` and `verify`.
 
-The tasks come in stages. `Loop.step` starts the turns that are due and handles those that have ended. The daemon calls
-it for ever, and the commands call it until every task has had one turn.
+The tasks come in stages. `Loop.step` starts the turns that are due and handles the ended turns. The daemon steps
+for ever, and a command steps until every task has had one turn.
 """
 
 import time
@@ -31,7 +31,7 @@ from archiver.upkeep.site_settings import OtherSettingsError
 
 
 class _Histories:
-    """The histories that are read. A schedd in several pools is read once."""
+    """Keeps a task for each history of the daemons that the collectors list. A schedd in two pools is read once."""
 
     def __init__(
         self, config: Config, scheduler: Scheduler, make_task: Callable[[Config, Daemon, str], ScheduledTask]
@@ -39,7 +39,7 @@ class _Histories:
         self.config, self.scheduler, self.make_task = config, scheduler, make_task
         self._known: dict[str, tuple[Daemon, float]] = {}
         self._schedds: set[str] = set()
-        self._startd_names: set[str] = set()  # and those of their machines
+        self._startd_names: set[str] = set()  # and the names of the startds' machines
 
     def __len__(self) -> int:
         return len(self._known)
@@ -79,7 +79,9 @@ class _Histories:
         if not self.config.in_shard(daemon.name):
             return []
         if daemon.kind == "startd":
-            return ["attempts"] if any(matches_any(name, history.startds) for name in daemon.names) else []
+            return (
+                [SourceKind.STARTD.records] if any(matches_any(name, history.startds) for name in daemon.names) else []
+            )
         if not self.config.wants_schedd(daemon.name):
             return []
         return [name for name, kind in HISTORY_KINDS.items() if getattr(history, kind.setting)]
@@ -95,7 +97,7 @@ def _no_match(kind: str, setting: str, globs: list[str], names: set[str]) -> str
 
 @dataclass
 class Summary:
-    """What a command has done."""
+    """Adds up what a command has done."""
 
     counts: Counts = field(default_factory=Counts)
     failures: int = 0
@@ -127,10 +129,10 @@ class Summary:
 
 
 class Loop:
-    """Runs stages of tasks, and the task that `task_for_history` gives for each history that they discover.
+    """Runs stages of tasks, and the task that `task_for_history` gives for each discovered history.
 
-    With `once`, a stage starts when the one before it has ended. Otherwise all stages start once the templates are
-    installed, since a document that came before them would give its index the wrong mapping.
+    With `once`, a stage starts when the previous stage has ended. Otherwise all stages start once the templates are
+    installed, since an earlier document would give its index the wrong mapping.
     """
 
     def __init__(
@@ -191,7 +193,7 @@ class Loop:
         return False
 
     def _add_histories(self, pool: str, daemons: list[Daemon]) -> None:
-        bindings()  # a worker has now shown that HTCondor's configuration is sound, so the others can inherit this
+        bindings()  # a worker has now shown that HTCondor's configuration is sound, so workers can inherit the import
         self.histories.update(daemons)
         self._unheard_pools.discard(pool)
         if not self._unheard_pools and (problem := self.histories.unmatched()):

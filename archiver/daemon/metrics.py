@@ -1,6 +1,6 @@
 """Serves the Prometheus metrics and the health check.
 
-The figures are read from the state, so they survive restarts, and a scrape asks no server.
+The figures are read from the state, so that the figures survive restarts and a scrape asks no server.
 """
 
 import contextlib
@@ -13,7 +13,7 @@ from importlib.metadata import version
 from typing import Any
 
 import orjson
-from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -32,13 +32,10 @@ _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
 _SOURCE_GAUGES: dict[str, tuple[str, Callable[[SourceStatus], float | None]]] = {
     "lag_seconds": (
         "Time since the archive last had all that the source held.",
-        lambda source: source.lag(time.time()),
+        lambda status: status.lag(time.time()),
     ),
     "last_success_timestamp_seconds": ("When this source was last fully archived.", lambda source: source.last_success),
-    "newest_record_timestamp_seconds": (
-        "Time of the newest record that was archived.",
-        lambda source: source.newest_record,
-    ),
+    "newest_record_timestamp_seconds": ("Time of the newest archived record.", lambda source: source.newest_record),
     "source_failing": ("1 if the source's last turn failed.", lambda source: source.error is not None),
     "backlog_records": ("Records known to be waiting at the source.", lambda source: source.backlog),
     "gaps": ("Open gaps in the source's history.", lambda source: source.gaps),
@@ -48,7 +45,7 @@ _SOURCE_GAUGES: dict[str, tuple[str, Callable[[SourceStatus], float | None]]] = 
 }
 
 
-class StateCollector(Collector):
+class _StateCollector(Collector):
     def __init__(self, config: Config, loop_age: Callable[[], float]) -> None:
         self.state = State(config.state_dir)
         self.loop_age = loop_age
@@ -64,14 +61,13 @@ class StateCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         sources = self._sources()
         yield InfoMetricFamily("condor_archiver", "The release, and which archiver this is.", self.about)
-        yield GaugeMetricFamily(
-            "condor_archiver_main_loop_age_seconds", "Time since the last step of the main loop.", self.loop_age()
-        )
-        yield GaugeMetricFamily("condor_archiver_state_readable", "1 if the state can be read.", sources is not None)
-        yield GaugeMetricFamily(
-            "condor_archiver_parked_bytes", "Size of the parked records on disk.", self.state.parked.size
-        )
-        yield GaugeMetricFamily("condor_archiver_parked_limit_bytes", "Size at which parking stops.", self.parked_limit)
+        for name, meaning, figure in (
+            ("main_loop_age_seconds", "Time since the last step of the main loop.", self.loop_age()),
+            ("state_readable", "1 if the state can be read.", sources is not None),
+            ("parked_bytes", "Size of the parked records on disk.", self.state.parked.size),
+            ("parked_limit_bytes", "Size at which parking stops.", self.parked_limit),
+        ):
+            yield GaugeMetricFamily(f"condor_archiver_{name}", meaning, figure)
         records = CounterMetricFamily(
             "condor_archiver_records", "Records read, by what became of them.", labels=["source", "outcome"]
         )
@@ -85,7 +81,7 @@ class StateCollector(Collector):
                 if (value := value_of(source)) is not None:
                     gauge.add_metric([source.name], value)
             yield gauge
-        with contextlib.suppress(ArchiverError):  # `state_readable` reports it
+        with contextlib.suppress(ArchiverError):  # `state_readable` reports the error
             yield from self._pool_gauges()
 
     def _pool_gauges(self) -> Iterator[Metric]:
@@ -107,9 +103,7 @@ class StateCollector(Collector):
 
 def serve_metrics(config: Config, listener: socket.socket, loop_age: Callable[[], float]) -> None:
     """Serve for ever on a bound socket. `loop_age` gives the seconds since the main loop last made a step."""
-    collector = StateCollector(config, loop_age)
-    registry = CollectorRegistry()
-    registry.register(collector)
+    collector = _StateCollector(config, loop_age)
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
@@ -121,7 +115,7 @@ def serve_metrics(config: Config, listener: socket.socket, loop_age: Callable[[]
         def do_GET(self) -> None:
             match self.path.partition("?")[0]:
                 case "/metrics":
-                    self._answer(HTTPStatus.OK, _TEXT_FORMAT, generate_latest(registry))
+                    self._answer(HTTPStatus.OK, _TEXT_FORMAT, generate_latest(collector))
                 case "/health":
                     health = collector.health()
                     status = HTTPStatus.OK if health["status"] == "ok" else HTTPStatus.SERVICE_UNAVAILABLE

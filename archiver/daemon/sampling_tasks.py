@@ -30,18 +30,14 @@ from archiver.store.shared_documents import RefusedError
 
 _POOL, _HEALTH = SourceId(SourceKind.SNAPSHOTS, "pool"), SourceId(SourceKind.SNAPSHOTS, "health")
 _SHADOW_LOG_INTERVAL = 30  # at most: by default, a log is gone after two rotations
-_RUNS_REMEMBERED = 6
+_PASSES_REMEMBERED = 6
 
 
 def snapshot_tasks(config: Config, *, once: bool) -> list[ScheduledTask]:
     """Return the tasks that follow the shadow logs and sample the pools."""
     settings, interval = config.snapshots, min(config.interval, _SHADOW_LOG_INTERVAL)
-    tasks = [
-        ScheduledTask(
-            SourceId(SourceKind.SHADOW_LOG, schedd), partial(_follow, schedd, path), interval, _timeout(config)
-        )
-        for schedd, path in settings.shadow_logs.items()
-    ]
+    logs = {SourceId(SourceKind.SHADOW_LOG, schedd): path for schedd, path in settings.shadow_logs.items()}
+    tasks = [ScheduledTask(log, partial(_follow, log, path), interval, _timeout(config)) for log, path in logs.items()]
     has_pool = config.pool or settings.factory_pools or settings.factory_urls
     if has_pool and settings.enabled and config.is_first_shard:
         tasks.append(_pass_task(config, _POOL, partial(_sample, once=once), once=once))
@@ -73,40 +69,32 @@ def _pass_task(
 
 
 def pass_time(now: float, interval: float, last: int, *, once: bool) -> int | None:
-    """Return the time of the sample to take now, or None if the `last` one was taken for the same tick."""
+    """Return the time of the sample to take now, or None if the `last` sample was taken for the same tick."""
     if once:
         return last + 1 if int(now) == last else int(now)
     scheduled = int((now + min(interval / 10, 1)) // interval * interval)  # a timer may fire a little early
     return None if scheduled == last else scheduled
 
 
-def seconds_covered(runs: Sequence[int], interval: float) -> float:
-    """Return the time that the last of these runs of `run --once` stands for: that since the run before it.
+def seconds_covered(passes: Sequence[int], interval: float) -> float:
+    """Return the seconds that the last of these passes of `run --once` stands for, counted from the pass before.
 
-    It is at most the usual time between runs, so that a run after an outage does not stand for the outage.
+    The result is at most the usual time between passes, so that a pass after an outage does not stand for the outage.
     """
-    # Cron starts a run on the minute, and its sample follows some seconds later.
-    gaps = [(later // 60 - earlier // 60) * 60 or later - earlier for earlier, later in pairwise(runs)]
+    # Cron starts a command on the minute, and the sample follows some seconds later.
+    gaps = [(later // 60 - earlier // 60) * 60 or later - earlier for earlier, later in pairwise(passes)]
     usual = median_low([gap for gap in gaps if 0 < gap <= HOUR] or [interval])
     return min(gaps[-1], usual) if gaps and gaps[-1] > 0 else usual
 
 
-def _note_run(pipeline: Pipeline, at: int) -> list[int]:
-    """Add a run to the times of the latest ones with these settings, and return them."""
-    key = keys.cron_passes(archive=pipeline.config.archive_id, sampler=sampler_id(pipeline.config))
-    runs = [*(pipeline.state.get(key) or ()), at][-_RUNS_REMEMBERED:]
-    pipeline.state.save(key, runs)
-    return runs
-
-
 def _sample(pipeline: Pipeline, at: int, *, once: bool) -> TaskResult:
     sampler = Sampler(pipeline.config, pipeline.converter.normaliser, pipeline.state, at)
-    result = TaskResult(
-        pipeline.archive_all(str(_POOL), sampler.batches()), sampler.problems, warnings=sampler.warnings
-    )
-    sample = sampler.sample
+    counts = pipeline.archive_all(str(_POOL), sampler.batches())
+    sample, result = sampler.sample, TaskResult(counts, sampler.problems, warnings=sampler.warnings)
     if once:
-        sample.covers = seconds_covered(_note_run(pipeline, at), sample.interval)
+        key = keys.cron_passes(archive=pipeline.config.archive_id, sampler=sampler_id(pipeline.config))
+        pipeline.state.save(key, passes := [*(pipeline.state.get(key) or ()), at][-_PASSES_REMEMBERED:])
+        sample.covers = seconds_covered(passes, sample.interval)
     try:
         rows = share_sample(pipeline, sample, once=once)
     except RefusedError as error:
@@ -120,15 +108,15 @@ def _sample(pipeline: Pipeline, at: int, *, once: bool) -> TaskResult:
 
 
 def _store_pass(pipeline: Pipeline, source: SourceId, rows: Sequence[Document]) -> Counts:
-    """Store the `pass` rows after all others, since readers take them to mean that the pass is complete."""
+    """Store the `pass` rows after all others, since a `pass` row tells readers that the pass is complete."""
     others = [row for row in rows if row.body["Level"] != PASS]
     closing = [row for row in rows if row.body["Level"] == PASS]
     return pipeline.archive_all(str(source), [*document_batches(others), *document_batches(closing)])
 
 
-def _follow(schedd: str, path: Path, pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
-    log = ShadowLog(pipeline.config, pipeline.converter.normaliser, pipeline.state, schedd, path)
-    return TaskResult(pipeline.archive_all(str(SourceId(SourceKind.SHADOW_LOG, schedd)), log.batches()), log.problems)
+def _follow(source: SourceId, path: Path, pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
+    log = ShadowLog(pipeline.config, pipeline.converter.normaliser, pipeline.state, source.name, path)
+    return TaskResult(pipeline.archive_all(str(source), log.batches()), log.problems)
 
 
 def _record_health(pipeline: Pipeline, at: int) -> TaskResult:
@@ -141,7 +129,7 @@ def _record_health(pipeline: Pipeline, at: int) -> TaskResult:
 
 def health_rows(sources: Iterable[SourceStatus], archiver: str, shard: str, now: float) -> list[Row]:
     """Return a row for each source, and last the `pass` row."""
-    ours = key_of(Archiver=archiver, Shard=shard)
+    archiver_key = key_of(Archiver=archiver, Shard=shard)
     rows, failing = [], []
     for source in sources:
         kind = source.source.kind
@@ -161,7 +149,7 @@ def health_rows(sources: Iterable[SourceStatus], archiver: str, shard: str, now:
             "DeadLetters": source.dead_letters,
             **{outcome.title().replace("_", ""): total for outcome, total in source.counts.items()},
         }
-        rows.append(Row("source", ours + key_of(Source=source.name), values))
+        rows.append(Row("source", archiver_key + key_of(Source=source.name), values))
         if source.error:
             failing.append(source.name)
-    return [*rows, pass_row(len(rows) - len(failing), failing, ours)]
+    return [*rows, pass_row(len(rows) - len(failing), failing, archiver_key)]

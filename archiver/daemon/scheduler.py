@@ -1,4 +1,4 @@
-"""Starts each task's turns in workers when they are due, kills them at their deadline, and records how they ended."""
+"""Starts each task's turns in workers when due, kills a worker at its deadline, and records how each turn ended."""
 
 import contextlib
 import random
@@ -48,7 +48,7 @@ class Scheduler:
         return not self._entries
 
     def add(self, *tasks: ScheduledTask) -> None:
-        """Add tasks, or replace those with their names. A task that was failing is due at once."""
+        """Add tasks, or replace the tasks of the same names. A task that was failing is due at once."""
         for task in tasks:
             entry = self._entries.setdefault(task.name, _Scheduled(task, task.queue))
             entry.task = task
@@ -123,7 +123,7 @@ class Scheduler:
         if backoff:
             backoff.answered()
         for warning in result.warnings:
-            if self.once or warning not in state.warnings(task.name):  # the daemon logs a lasting one once
+            if self.once or warning not in state.warnings(task.name):  # the daemon logs a lasting warning once
                 log.warning(warning)
         if result.problems:
             state.note_warnings(task.name, result.warnings)

@@ -41,7 +41,7 @@ def _stages(config: Config, *, once: bool, force: bool) -> list[Stage]:
         [templates_task(config, force=force)],
         [*sources, retention_task(config, once=once), migration_task(config, once=once)],
         *closing_stages(config, once=once),
-        [health_task(config, once=once), *([] if once else gauge_tasks(config))],  # these report on the others
+        [health_task(config, once=once), *([] if once else gauge_tasks(config))],  # these report on the other tasks
     ]
 
 
@@ -66,7 +66,7 @@ def run_once(config: Config, *, force: bool = False) -> Summary:
 class Service:
     def __init__(self, config: Config, reload: Callable[[], Config], *, force: bool = False) -> None:
         self.reload, self._force = reload, force
-        self.notifier = Notifier()
+        self.notifier = _Notifier()
         self._signals: set[int] = set()
         self._last_step = RawValue("d", time.monotonic())
         self._metrics: Worker | None = None
@@ -112,7 +112,7 @@ class Service:
         log.info("stopped")
 
     def _reload(self) -> None:
-        self.notifier.reloading()
+        self.notifier.send("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
         try:
             config = self.reload()
             if changed := [name for name in _NEEDS_RESTART if getattr(config, name) != getattr(self.config, name)]:
@@ -145,8 +145,8 @@ class Service:
             )
 
 
-class Notifier:
-    """Sends systemd the service's state. It does nothing when the process was not started by systemd."""
+class _Notifier:
+    """Sends systemd the service's state. Nothing is sent if systemd did not start the process."""
 
     def __init__(self) -> None:
         address = os.environ.get("NOTIFY_SOCKET", "")
@@ -160,9 +160,6 @@ class Notifier:
         if self._address:
             with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel, contextlib.suppress(OSError):
                 channel.sendto("\n".join(lines).encode(), socket.MSG_DONTWAIT, self._address)
-
-    def reloading(self) -> None:
-        self.send("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
 
     def ping(self) -> None:
         """Feed the watchdog. Only the main loop calls this, so the watchdog trips only when that loop is stuck."""

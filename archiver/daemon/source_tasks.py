@@ -33,12 +33,12 @@ _PER_JOB_TURN_SECONDS = 60
 
 
 def compare_with_archive(pipeline: Pipeline, keys: Sequence[DocumentKey]) -> lookup.Differences:
-    """Compare records with the archive, apart from those that have expired."""
+    """Compare records with the archive, apart from the expired records."""
     return lookup.compare(pipeline.client, [key for key in keys if not pipeline.admission.expiry.is_expired(key)])
 
 
 def _keys_to_write(pipeline: Pipeline, keys: Sequence[DocumentKey]) -> Sequence[DocumentKey]:
-    """Return the records that are not known to be stored once, or parked. Writing a doubled one repairs it."""
+    """Return the records that are not known to be stored once, or parked. Writing repairs a doubled record."""
     try:
         differences = compare_with_archive(pipeline, keys)
     except lookup.CannotReadError:
@@ -66,26 +66,17 @@ def _last_archived(pipeline: Pipeline, source: str, kind: str) -> int:
 
 
 def history_sync(pipeline: Pipeline, daemon: Daemon, kind: str, *, use_tool: bool = True) -> HistorySync:
-    settings = pipeline.config.history
-    if not use_tool:
-        settings = settings.model_copy(update={"use_tool": False})
+    settings = pipeline.config.history.model_copy(update={} if use_tool else {"use_tool": False})
     reader = (HistoryReader if kind in JOB_KINDS else TransferReader)(daemon, kind, settings)
-    return HistorySync(
-        reader,
-        pipeline.state,
-        pipeline.config.archive_id,
-        partial(_keys_to_write, pipeline),
-        partial(_in_closed_months, pipeline),
-        partial(_last_archived, pipeline, reader.name, kind),
-    )
+    missing, unreadable = partial(_keys_to_write, pipeline), partial(_in_closed_months, pipeline)
+    last_archived = partial(_last_archived, pipeline, reader.name, kind)
+    return HistorySync(reader, pipeline.state, pipeline.config.archive_id, missing, unreadable, last_archived)
 
 
 def history_task(config: Config, daemon: Daemon, kind: str) -> ScheduledTask:
     def follow(pipeline: Pipeline, queue: TaskQueue, sync: HistorySync) -> TaskResult:
         verify_interval = config.history.verify_interval
-        compare_all = (
-            bool(verify_interval) and time.time() - (pipeline.state.verified_at(sync.name) or 0) > verify_interval
-        )
+        compare_all = 0 < verify_interval < time.time() - (pipeline.state.verified_at(sync.name) or 0)
         try:
             archive_all = pipeline.archive_all if queue is TaskQueue.QUICK else pipeline.archive_all_in_parallel
             counts = archive_all(sync.name, sync.follow(quick=queue is TaskQueue.QUICK, compare_all=compare_all))
@@ -101,7 +92,7 @@ def history_task(config: Config, daemon: Daemon, kind: str) -> ScheduledTask:
         try:
             return follow(pipeline, queue, first)
         except BrokenToolError as error:
-            # A quick turn lists through the bindings, so it learns only when it fetches that the tool is broken.
+            # A quick turn lists through the bindings, so only its fetch can show that the tool is broken.
             result = follow(pipeline, queue, history_sync(pipeline, daemon, kind, use_tool=False))
             log.warning("condor_history failed, so the bindings are used", cause=error.problem)
             result.gaps_found += first.gaps_found
@@ -130,7 +121,7 @@ def per_job_task(config: Config, directory: Path, *, once: bool) -> ScheduledTas
 
 
 def _keep_polling(pipeline: Pipeline, source: PerJobDirectory, as_of: float) -> Counts:
-    """Poll until the turn ends. It ends early so that `status` shows at once that another program was found."""
+    """Poll until the turn ends. The turn ends early when another program is found, so that `status` says so."""
     if not source.problems:
         pipeline.state.note_success(source.name, as_of, pipeline.state.warnings(source.name))
     counts, end = Counts(), time.monotonic() + _PER_JOB_TURN_SECONDS

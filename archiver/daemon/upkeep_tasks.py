@@ -1,4 +1,4 @@
-"""The tasks that look after the archive. `status` shows one only while it fails or warns."""
+"""The tasks that look after the archive. `status` shows such a task only while it fails or warns."""
 
 import math
 import time
@@ -29,7 +29,7 @@ TRANSFER_LINKS = SourceId(SourceKind.ARCHIVE, "transfer-links")
 MIGRATION = SourceId(SourceKind.ARCHIVE, "migration")
 _FORGET_SOURCES_AFTER = 7 * DAY
 _MAX_PARKED_INTERVAL = 30
-_UPKEEP_SECONDS_FROM_CRON = 240  # the next run cannot archive until this one has ended
+_UPKEEP_SECONDS_FROM_CRON = 240  # the next `run --once` cannot archive until this one has ended
 
 
 def templates_task(config: Config, *, force: bool = False) -> ScheduledTask:
@@ -46,7 +46,7 @@ def templates_task(config: Config, *, force: bool = False) -> ScheduledTask:
 def closing_stages(config: Config, *, once: bool) -> list[Stage]:
     """Return the tasks that follow the archiving. A command also makes its work searchable before it ends.
 
-    `status` lists them only for the daemon, since a command reports their problems itself.
+    `status` lists these tasks only for the daemon, since a command reports their problems itself.
     """
     task = partial(ScheduledTask, heartbeat_timeout=config.history.timeout, tracked=not once)
     parked = task(PARKED, _retry_parked, min(config.interval, _MAX_PARKED_INTERVAL))

@@ -1,4 +1,4 @@
-"""Checks of everything that archiving depends on. They write nothing, and each fault comes with its fix."""
+"""Checks of everything that archiving depends on. No check writes, and each fault comes with a fix."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""What a check reports."""
+"""Defines the findings that a check reports."""
 
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
@@ -35,7 +35,7 @@ class Subject(NamedTuple):
         return self.error(check, error.problem, error.remedy)
 
     def catching_errors(self, check: str, findings: Iterable[Finding]) -> Iterator[Finding]:
-        """Yield a check's findings, and one more if it cannot finish."""
+        """Yield a check's findings, and an error if the check cannot finish."""
         try:
             yield from findings
         except ArchiverError as error:
@@ -48,8 +48,10 @@ class Subject(NamedTuple):
         return self.wrong_clock(f"its clock is {human_duration(abs(ahead))} {direction} {of}")
 
     def wrong_clock(self, message: str) -> Finding:
-        return self.warning(
-            "clock",
-            message,
-            "Synchronise both (`timedatectl set-ntp true`): tokens, snapshots and retention rely on it.",
-        )
+        fix = "Synchronise both (`timedatectl set-ntp true`): tokens, snapshots and retention rely on it."
+        return self.warning("clock", message, fix)
+
+
+def excused(findings: Iterable[Finding]) -> Iterator[Finding]:
+    """Turn errors into warnings, for a dead collector or server whose spare answers."""
+    return (finding._replace(level="warning") if finding.level == "error" else finding for finding in findings)

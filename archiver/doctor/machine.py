@@ -5,7 +5,7 @@ import os
 import pwd
 import shutil
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -79,12 +79,8 @@ def check_state(config: Config) -> Iterator[Finding]:
 
 def _state_rights(subject: Subject, directory: Path) -> Iterator[Finding]:
     nearest = next(path for path in (directory, *directory.parents) if os.access(path, os.F_OK))
-    files = [
-        path
-        for path in (directory / name for name in ("state.db", "parked.db", "daemon.lock"))
-        if os.access(path, os.F_OK)
-    ]
-    denied = [path for path in files if not os.access(path, os.R_OK | os.W_OK)]
+    files = (directory / name for name in ("state.db", "parked.db", "daemon.lock"))
+    denied = [path for path in files if os.access(path, os.F_OK) and not os.access(path, os.R_OK | os.W_OK)]
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
         denied.append(nearest)
     if denied:
@@ -128,7 +124,7 @@ def _check_path(
     config: Config, kind: str, path: Path, check: Callable[[Subject, Path, Config], Finding]
 ) -> list[Finding]:
     subject = Subject(f"{kind} {path}")
-    return _as_service(config, subject, lambda: iter([check(subject, path, config)]))
+    return _as_service(config, subject, lambda: [check(subject, path, config)])
 
 
 def _per_job_rights(subject: Subject, directory: Path, config: Config) -> Finding:
@@ -180,8 +176,8 @@ def _user(uid: int | None = None) -> str:
         return f"user {uid}"
 
 
-def _as_service(config: Config, subject: Subject, check: Callable[[], Iterator[Finding]]) -> list[Finding]:
-    """Run a check in a worker. Under root it runs as the state directory's owner, who is the service's user."""
+def _as_service(config: Config, subject: Subject, check: Callable[[], Iterable[Finding]]) -> list[Finding]:
+    """Run a check in a worker. Under root, the worker becomes the service's user, who owns the state directory."""
 
     def work() -> list[Finding]:
         if os.geteuid() == 0:

@@ -1,4 +1,4 @@
-"""Checks of collectors and schedds. Each runs in a worker, so that a hung daemon is a finding."""
+"""Checks of collectors and schedds. Each check runs in a worker, so that a hung daemon is a finding."""
 
 import contextlib
 import os
@@ -20,8 +20,9 @@ from archiver.config.settings import HistorySettings, matches_any, unmatched_glo
 from archiver.core import workers
 from archiver.core.errors import SourceError
 from archiver.core.times import DAY, HOUR, human_duration
-from archiver.doctor.findings import CLOCK_TOLERANCE, Finding, Subject
+from archiver.doctor.findings import CLOCK_TOLERANCE, Finding, Subject, excused
 from archiver.ingest.sources.history.transfers import TransferReader
+from archiver.records.kinds import HISTORY_KINDS, JOB_KINDS, JobKind
 
 _ANSWER_SECONDS = 20
 _WORKERS = 8
@@ -36,36 +37,20 @@ _TOKEN_FIX = (
 
 
 class _HistoryFile(NamedTuple):
+    kind: JobKind
     check: str
     name: str
-    records: str
-    date_attribute: str
     file_setting: str
-    size_setting: str
-    rotations_setting: str
+    limit_prefix: str  # of the settings that end in `_LOG` and `_ROTATIONS`
 
     @property
     def remedy(self) -> str:
         return f"Check that {self.file_setting} is set there, and that HISTORY_HELPER_MAX_CONCURRENCY is not 0."
 
 
-_JOB_HISTORY = _HistoryFile(
-    check="history_span",
-    name="history",
-    records="jobs",
-    date_attribute="EnteredCurrentStatus",
-    file_setting="HISTORY",
-    size_setting="MAX_HISTORY_LOG",
-    rotations_setting="MAX_HISTORY_ROTATIONS",
-)
+_JOB_HISTORY = _HistoryFile(JOB_KINDS["jobs"], "history_span", "history", "HISTORY", "MAX_HISTORY")
 _EPOCH_HISTORY = _HistoryFile(
-    check="epoch_span",
-    name="epoch history",
-    records="attempts",
-    date_attribute="EpochWriteDate",
-    file_setting="JOB_EPOCH_HISTORY",
-    size_setting="MAX_EPOCH_HISTORY_LOG",
-    rotations_setting="MAX_EPOCH_HISTORY_ROTATIONS",
+    JOB_KINDS["attempts"], "epoch_span", "epoch history", "JOB_EPOCH_HISTORY", "MAX_EPOCH_HISTORY"
 )
 
 
@@ -81,7 +66,7 @@ class HistoryFacts(NamedTuple):
 
     @property
     def records_kept(self) -> float | None:
-        """The fewest records that it holds, which is just after a rotation."""
+        """The number of records that the history holds just after a rotation, when it has the fewest."""
         if not (self.file_bytes and self.rotations and self.bytes_per_job):
             return None
         return self.file_bytes * self.rotations / self.bytes_per_job
@@ -95,41 +80,27 @@ class HistoryFacts(NamedTuple):
 
 
 def check_pools(config: Config) -> Iterator[Finding]:
-    heartbeat_timeout = min(_ANSWER_SECONDS, config.history.timeout)
+    isolated = partial(
+        workers.map_isolated, heartbeat_timeout=min(_ANSWER_SECONDS, config.history.timeout), workers=_WORKERS
+    )
     schedds: dict[str, Daemon] = {}
     all_answer = True
     for pool in dict.fromkeys([*config.pool, *config.snapshots.factory_pools]):
-        findings, listed = _check_pool(config, pool, heartbeat_timeout)
-        yield from findings
+        findings: list[Finding] = []
+        listings = []
+        for address, (value, error) in sorted(isolated(partial(_check_collector, config), set(pool.split(",")))):
+            checked, listed = ([Subject(f"collector {address}").failure("reach", error)], None) if error else value
+            findings += checked
+            listings += [] if listed is None else [listed]
+        yield from excused(findings) if listings else findings
         if pool in config.pool:
-            all_answer &= listed is not None
-            schedds |= {daemon.name: daemon for daemon in listed or ()}
+            all_answer &= bool(listings)
+            schedds |= {daemon.name: daemon for listed in listings for daemon in listed}
     if config.pool and all_answer:
         yield from _unmatched(config, list(schedds))
-    ours = [daemon for name, daemon in schedds.items() if config.wants_schedd(name) and config.in_shard(name)]
-    results = workers.map_isolated(
-        partial(_check_schedd, config), ours, heartbeat_timeout=heartbeat_timeout, workers=_WORKERS
-    )
-    for daemon, (value, error) in sorted(results, key=lambda result: result[0].name):
-        yield from [Subject(f"schedd {daemon.name}").failure("reach", error)] if error else value
-
-
-def _check_pool(config: Config, pool: str, heartbeat_timeout: float) -> tuple[list[Finding], list[Daemon] | None]:
-    findings: list[Finding] = []
-    schedds: list[Daemon] | None = None
-    results = workers.map_isolated(
-        partial(_check_collector, config), pool.split(","), heartbeat_timeout=heartbeat_timeout, workers=_WORKERS
-    )
-    for address, (value, error) in sorted(results, key=lambda result: result[0]):
-        collector_findings, listed = (
-            ([Subject(f"collector {address}").failure("reach", error)], None) if error else value
-        )
-        findings += collector_findings
-        if listed is not None:
-            schedds = [*(schedds or ()), *listed]
-    if schedds is not None:  # a dead collector is only a warning while its spare answers
-        findings = [finding._replace(level="warning") if finding.level == "error" else finding for finding in findings]
-    return findings, schedds
+    chosen = [name for name in schedds if config.wants_schedd(name) and config.in_shard(name)]
+    for name, (value, error) in sorted(isolated(lambda name: _check_schedd(config, schedds[name]), chosen)):
+        yield from [Subject(f"schedd {name}").failure("reach", error)] if error else value
 
 
 def _unmatched(config: Config, names: list[str]) -> Iterator[Finding]:
@@ -143,7 +114,7 @@ def _unmatched(config: Config, names: list[str]) -> Iterator[Finding]:
 
 @contextlib.contextmanager
 def _library_log() -> Iterator[Callable[[], str]]:
-    """Capture HTCondor's log from this worker's stderr. Unlike its exceptions, it tells a refusal from a dead port."""
+    """Capture HTCondor's log from this worker's stderr. Only the log tells a refusal from a dead port."""
     htcondor = bindings()
     with tempfile.TemporaryFile("a+", errors="replace") as file:
         os.dup2(file.fileno(), 2)
@@ -164,7 +135,7 @@ def _unanswered(subject: Subject, cause: str, fix: str) -> Finding:
 
 
 def _check_collector(config: Config, address: str) -> tuple[list[Finding], list[Daemon] | None]:
-    """Check one collector. Also return the schedds that it lists, or None if it did not answer."""
+    """Check one collector. Also return the listed schedds, or None if the collector did not answer."""
     subject = Subject(f"collector {address}")
     with _library_log() as logged:
         try:
@@ -206,7 +177,7 @@ def _check_schedd(config: Config, daemon: Daemon) -> list[Finding]:
     if config.history.enabled:
         findings.append(_check_job_ids(subject, daemon))
         findings += subject.catching_errors("history", _check_history(subject, config, daemon))
-    if config.history.epochs or config.history.transfers:
+    if any(kind.epoch_types and getattr(config.history, kind.setting) for kind in HISTORY_KINDS.values()):
         findings += subject.catching_errors("epochs", _check_epochs(subject, config, daemon))
     if config.history.transfers:
         findings += subject.catching_errors("transfers", _check_transfers(subject, daemon))
@@ -234,12 +205,12 @@ def _check_epochs(subject: Subject, config: Config, daemon: Daemon) -> Iterator[
     if not remote_setting(daemon, _EPOCH_HISTORY.file_setting):
         yield subject.error("epochs", "it keeps no epoch history", "Set JOB_EPOCH_HISTORY there.")
         return
-    query = partial(bindings().Schedd(daemon.ad()).jobEpochHistory, ad_type="EPOCH")
+    query = partial(bindings().Schedd(daemon.ad()).jobEpochHistory, ad_type=",".join(_EPOCH_HISTORY.kind.epoch_types))
     history = _measure(daemon, _EPOCH_HISTORY, query)
-    # Records of file transfers share the file, so they count towards the room that an attempt takes.
+    # Records of file transfers share the file, and so count towards the room that an attempt takes.
     with querying("cannot read its epoch history", _EPOCH_HISTORY.remedy):
         records = query("true", [], _SIZE_SAMPLE * 5, ad_type="ALL")
-    if attempts := sum(to_ad(ad).values.get("epochadtype") == "EPOCH" for ad in records):
+    if attempts := sum(to_ad(ad).values.get("epochadtype") in _EPOCH_HISTORY.kind.epoch_types for ad in records):
         history = history._replace(bytes_per_job=_size(records) / attempts)
     yield _check_span(subject, history, _EPOCH_HISTORY, config.interval)
 
@@ -260,19 +231,19 @@ def _check_transfers(subject: Subject, daemon: Daemon) -> Iterator[Finding]:
 
 def _measure(daemon: Daemon, file: _HistoryFile, query: Callable[..., list[Any]]) -> HistoryFacts:
     with querying(f"cannot read its {file.name}", file.remedy):
-        dated = query(guard.are_whole_numbers(file.date_attribute), [file.date_attribute], _RATE_SAMPLE)
+        dated = query(guard.are_whole_numbers(file.kind.written), [file.kind.written], _RATE_SAMPLE)
     with querying(f"cannot read its {file.name}", file.remedy):
         whole = query("true", [], _SIZE_SAMPLE)
-    ends = sorted(end for ad in dated if type(end := to_ad(ad).values.get(file.date_attribute.lower())) is int)
+    ends = sorted(end for ad in dated if type(end := to_ad(ad).values.get(file.kind.written.lower())) is int)
     ends = ends[len(ends) // 20 :]  # a few wrong dates must not stretch the sample
     scan_limit = _whole_number(daemon, "HISTORY_HELPER_MAX_HISTORY")
-    # A schedd that tells its settings still says nothing of these two while they have their built-in values.
+    # A schedd that tells its settings still says nothing of a size or count that has its built-in value.
     file_bytes, rotations = (20 * 2**20, 2) if scan_limit is not None else (None, None)
     return HistoryFacts(
         len(ends) / max(time.time() - ends[0], 60) if ends else 0,
         _size(whole) / len(whole) if whole else 0,
-        _whole_number(daemon, file.size_setting, file_bytes),
-        _whole_number(daemon, file.rotations_setting, rotations),
+        _whole_number(daemon, f"{file.limit_prefix}_LOG", file_bytes),
+        _whole_number(daemon, f"{file.limit_prefix}_ROTATIONS", rotations),
         file is _JOB_HISTORY and (remote_setting(daemon, "ROTATE_HISTORY_DAILY") or "").lower() == "true",
         scan_limit,
     )
@@ -300,19 +271,18 @@ def judge_history(
 
 
 def _check_span(subject: Subject, history: HistoryFacts, file: _HistoryFile, interval: float) -> Finding:
-    rate, kept = history.jobs_per_second, history.seconds_kept
+    rate, kept, records = history.jobs_per_second, history.seconds_kept, file.kind.name
+    size_setting, rotations_setting = f"{file.limit_prefix}_LOG", f"{file.limit_prefix}_ROTATIONS"
     if not rate:
         return subject.ok(file.check, f"its {file.name} is empty, so its job rate is not known")
     if kept is None:
-        fix = f"Check {file.size_setting} and {file.rotations_setting} there."
+        fix = f"Check {size_setting} and {rotations_setting} there."
         return subject.warning(file.check, f"it does not say how much {file.name} it keeps", fix)
     hours, hourly = _format_number(kept / HOUR), _format_number(HOUR * rate)
-    message = f"its {file.name} lasts about {hours} hours at {hourly} {file.records} an hour"
+    message = f"its {file.name} lasts about {hours} hours at {hourly} {records} an hour"
     if kept >= _SAFE_SPAN:
         return subject.ok(file.check, message)
-    fix = (
-        f"Raise {file.size_setting} or {file.rotations_setting} there: an outage longer than that loses {file.records}."
-    )
+    fix = f"Raise {size_setting} or {rotations_setting} there: an outage longer than that loses {records}."
     report = subject.error if kept < 2 * interval else subject.warning
     return report(file.check, message, fix)
 

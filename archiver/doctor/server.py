@@ -11,7 +11,7 @@ from archiver.core.errors import ArchiverError, IncompleteError, StateError
 from archiver.core.text import first_few, without_login
 from archiver.core.times import ALL_TIME, DAY
 from archiver.dashboards.kibana.client import probe
-from archiver.doctor.findings import Finding, Subject
+from archiver.doctor.findings import Finding, Subject, excused
 from archiver.records.document import UNDATED, DocumentKey
 from archiver.records.kinds import HISTORY_KINDS, KINDS
 from archiver.state import State
@@ -60,7 +60,7 @@ def check_server(config: Config) -> Iterator[Finding]:
             reached.append((subject, client))
         except ArchiverError as error:
             failures.append(subject.failure("reach", error))
-    yield from (failure._replace(level="warning") if reached else failure for failure in failures)
+    yield from excused(failures) if reached else failures
     if reached:
         subject, client = reached[0]
         checks = {
@@ -151,8 +151,8 @@ def _health(subject: Subject, client: Client, _config: Config) -> Iterator[Findi
 
 def _clock(subject: Subject, client: Client, _config: Config) -> Iterator[Finding]:
     before = time.time()
-    if (theirs := client.server_time()) is not None:
-        ahead = theirs - (before + time.time()) / 2
+    if (server_time := client.server_time()) is not None:
+        ahead = server_time - (before + time.time()) / 2
         finding = subject.clock(ahead)
         yield finding._replace(level="error") if abs(ahead) > MAX_CLOCK_DIFFERENCE else finding
 
@@ -168,7 +168,7 @@ def check_kibana(config: Config) -> Iterator[Finding]:
 
 def _indices(subject: Subject, client: Client, _config: Config) -> Iterator[Finding]:
     is_closed = client.list_indices(f"{client.prefix}-*") or {}
-    unreachable = client.with_retries(lambda: client.unreachable([each for each in is_closed if not is_closed[each]]))
+    unreachable = client.with_retries(lambda: client.unreachable([name for name in is_closed if not is_closed[name]]))
     blocks = {
         index: [name for name, value in settings.items() if value == "true"]
         for index, settings in client.index_settings("index.blocks.*").items()
@@ -219,9 +219,9 @@ def _schema(subject: Subject, client: Client, config: Config) -> Iterator[Findin
 
 def _settings(subject: Subject, client: Client, config: Config) -> Iterator[Finding]:
     recorded = read_recorded(client)
-    if found := differences(recorded.settings, settings_to_record(config), (*DERIVING, *EXPIRING)):
+    if differing := differences(recorded.settings, settings_to_record(config), (*DERIVING, *EXPIRING)):
         fix = "Give the site's configuration with --config. If you have changed it, reload the daemon."
-        yield subject.warning("settings", f"the archive is kept under other settings: {'; '.join(found)}", fix)
+        yield subject.warning("settings", f"the archive is kept under other settings: {'; '.join(differing)}", fix)
     if recorded.mixed:
         message = "the stored jobs may have been derived under two different settings"
         yield subject.warning("settings", message, "Run `condor-archiver reprocess`.")
@@ -245,7 +245,7 @@ def _shards(subject: Subject, client: Client, config: Config) -> Iterator[Findin
 
 
 def _shards_to_come(client: Client, config: Config, data_nodes: int) -> tuple[int, int]:
-    """Return the shards of the next index of each kind in use, and all that we will add.
+    """Return the shards of the next index of each kind in use, and all the shards still to be added.
 
     A kind that is kept for ever counts with one more year.
     """
@@ -259,11 +259,11 @@ def _shards_to_come(client: Client, config: Config, data_nodes: int) -> tuple[in
         indices = [name for name in with_our_names(shards, client.prefix, kind) if not name.endswith(UNDATED)]
         if not (indices or kind == "jobs" or (takes_snapshots and kind not in HISTORY_KINDS)):
             continue
-        each = shards[indices[-1]] if indices else min(data_nodes, 2)
+        per_index = shards[indices[-1]] if indices else min(data_nodes, 2)
         span, keep = _SPANS[KINDS[kind].index_span], config.retention.of(kind)
         more = math.ceil(keep / span) + 1 - len(indices) if keep else round(_YEAR / span)
-        next_indices += max(each, 2)  # the server reckons with a replica when it creates an index
-        growth += each * max(more, 0)
+        next_indices += max(per_index, 2)  # the server reckons with a replica when it creates an index
+        growth += per_index * max(more, 0)
     return next_indices, growth
 
 

@@ -1,4 +1,4 @@
-"""An SQLite file of the state. It is opened for each transaction, because a connection must not cross a fork."""
+"""Opens an SQLite file of the state anew for each transaction, because a connection must not cross a fork."""
 
 import contextlib
 import sqlite3
@@ -10,23 +10,25 @@ from typing import TypeVar
 
 from archiver.core.errors import StateError, UsageError
 from archiver.core.logs import log
-from archiver.state.files import chown_to_parent_owner, make_directory, state_dir_error
+from archiver.state.files import chown_to_parent_owner, make_directory, state_dir_error, using_state
 
 T = TypeVar("T")
 
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_SET_ASIDE = "set a damaged file aside; sources will be compared with the archive"
 _DAMAGE_REMEDY = (
     "Start or restart `condor-archiver run`. It sets the file aside, and compares each history with the archive."
 )
 
 
 class DamagedError(StateError):
-    """An SQLite file is not readable as one."""
+    """A file cannot be read as an SQLite database."""
 
 
 class Database:
-    """`migrations` has the statements of each version of the file. A release adds a version, and never edits one.
+    """Runs transactions on one file, and migrates the file.
 
+    `migrations` has the statements of each version of the file. A release adds a version, and never edits one.
     Reading never changes the file. Only the process that `owns` the directory sets a damaged file aside.
     """
 
@@ -82,11 +84,9 @@ class Database:
                 result = work(db)
                 db.execute("COMMIT")
                 return result
-        except sqlite3.Error as error:
+        except (sqlite3.Error, OSError) as error:
             if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE or "no such table" in str(error):
                 raise self._damaged(str(error)) from None
-            raise state_dir_error(self.path.parent, error) from None
-        except OSError as error:
             raise state_dir_error(self.path.parent, error) from None
 
     def _open_to_write(self) -> sqlite3.Connection:
@@ -135,14 +135,11 @@ class Database:
 
     def _set_aside(self, cause: str) -> None:
         aside = self.path.with_name(f"{self.path.name}.damaged-{time.time_ns()}")
-        try:
+        # A missing file means that another worker was first.
+        with using_state(self.path.parent), contextlib.suppress(FileNotFoundError):
             self.path.rename(aside)
             self.path.with_name(f"{self.path.name}-journal").unlink(missing_ok=True)
-        except FileNotFoundError:
-            return  # another worker was first
-        except OSError as error:
-            raise state_dir_error(self.path.parent, error.strerror) from None
-        log.error("set a damaged file aside; sources will be compared with the archive", cause=cause, kept=str(aside))
+            log.error(_SET_ASIDE, cause=cause, kept=str(aside))
 
 
 def _connect(path: Path | str) -> sqlite3.Connection:

@@ -1,9 +1,9 @@
-"""Records that could not be archived.
+"""Keeps the records that could not be archived.
 
-Each is a file of its own and not a row of the state file: it may be the last copy of a job, and so must outlive
-the loss of that file.
+A dead letter may be the last copy of a job. So each letter has a file of its own, which outlives a lost state file.
 """
 
+import contextlib
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -17,7 +17,7 @@ import orjson
 
 from archiver.core.logs import warn_throttled
 from archiver.records.document import Document, DocumentKey
-from archiver.state.files import make_directory, state_dir_error, sync, write_atomically
+from archiver.state.files import make_directory, sync, using_state, write_atomically
 
 
 @dataclass
@@ -64,28 +64,18 @@ class DeadLetters:
         return self.directory / quote(source, safe="@:")[:250]
 
     def add(self, source: str, refused: Sequence[tuple[Document, str]]) -> None:
-        """Write a letter for each refused document. They are on disk when this returns."""
-        folder = self._folder(source)
+        """Write a letter for each refused document, and return once the letters are on disk."""
         self._without_job = {document.origin for document, _ in refused if not document.key.id}
-        try:
-            make_directory(folder)
+        with using_state(self.directory.parent):
+            make_directory(folder := self._folder(source))
             for document, reason in refused:
-                letter_id = _letter_id(document)
-                letter = DeadLetter(
-                    letter_id,
-                    source,
-                    document.origin,
-                    reason,
-                    time.time(),
-                    *document.key,
-                    document.rank,
-                    document.body,
-                )
-                write_atomically(folder / f"{letter_id}.json", orjson.dumps(asdict(letter)))
+                about = (_letter_id(document), source, document.origin, reason, time.time())
+                self._write(DeadLetter(*about, *document.key, document.rank, document.body))
             for directory in (folder, self.directory, self.directory.parent):
                 sync(directory)
-        except OSError as error:
-            raise state_dir_error(self.directory.parent, error.strerror) from None
+
+    def _write(self, letter: DeadLetter) -> None:
+        write_atomically(self._folder(letter.source) / f"{letter.id}.json", orjson.dumps(asdict(letter)))
 
     def pop_last_unidentified_origins(self) -> set[str]:
         """Return the origins of the last letters added that no retry can turn into a job."""
@@ -93,14 +83,11 @@ class DeadLetters:
         return origins
 
     def _paths(self) -> list[Path]:
-        """List the letters' files. A glob would take an unreadable directory for an empty one."""
-        try:
+        """List the letters' files. A glob would take an unreadable directory for an empty directory."""
+        with using_state(self.directory.parent), contextlib.suppress(FileNotFoundError):
             folders = [folder for folder in self.directory.iterdir() if folder.is_dir()]
             return [path for folder in folders for path in folder.iterdir() if path.suffix == ".json"]
-        except FileNotFoundError:
-            return []
-        except OSError as error:
-            raise state_dir_error(self.directory.parent, error.strerror) from None
+        return []
 
     def __iter__(self) -> Iterator[DeadLetter]:
         for path in sorted(self._paths()):
@@ -114,11 +101,9 @@ class DeadLetters:
     def rewrite(self, change: Callable[[Document], dict[str, Any]], *, dry_run: bool) -> int:
         """Give each letter the body that `change` returns for its document, and return the number that differ."""
         changed = [replace(letter, body=body) for letter in self if (body := change(letter.document)) != letter.body]
-        try:
+        with using_state(self.directory.parent):
             for letter in () if dry_run else changed:
-                write_atomically(self._folder(letter.source) / f"{letter.id}.json", orjson.dumps(asdict(letter)))
-        except OSError as error:
-            raise state_dir_error(self.directory.parent, error.strerror) from None
+                self._write(letter)
         return len(changed)
 
     def remove(self, letter: DeadLetter) -> None:
@@ -129,10 +114,8 @@ class DeadLetters:
         self._unlink(source, _letter_id(document))
 
     def _unlink(self, source: str, letter_id: str) -> None:
-        try:
+        with using_state(self.directory.parent):
             (self._folder(source) / f"{letter_id}.json").unlink(missing_ok=True)
-        except OSError as error:
-            raise state_dir_error(self.directory.parent, error.strerror) from None
 
     def count_by_source(self) -> Counter[str]:
         return Counter(unquote(path.parent.name) for path in self._paths())

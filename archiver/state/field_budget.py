@@ -14,7 +14,7 @@ FieldUse = Mapping[str, Counter[str]]  # by owner, the number of jobs that have 
 
 
 class _Field(NamedTuple):
-    owner: str | None  # whose share it counts against; None once a second user has it too
+    owner: str | None  # the only user who has the field, and whose share it counts against; else None
     jobs: int = 0
 
 
@@ -23,7 +23,7 @@ class FieldBudget:
         self.database, self.settings = database, settings
 
     def allocate_fields(self, index: str, usage: FieldUse, mapped: Callable[[], Collection[str]]) -> set[str]:
-        """Record that these fields are used in `index`, and return those that get no room there.
+        """Record that these fields are used in `index`, and return the fields that get no room there.
 
         `mapped` gives the fields that the index has, some of which another archiver may have added.
         """
@@ -62,7 +62,7 @@ class FieldBudget:
         return jobs.keys() - fields.keys()
 
     def _carried_over(self, db: sqlite3.Connection, index: str) -> dict[str, _Field]:
-        """Reserve up to half of a new index's room for the fields that most jobs had in the month before it."""
+        """Reserve up to half of a new index's room for the fields that most jobs had in the month before."""
         query = """SELECT field, owner FROM custom_fields WHERE jobs >= :min_jobs AND index_name = (
                        SELECT max(index_name) FROM custom_fields
                        WHERE index_name GLOB :months AND index_name < :index AND jobs >= :min_jobs)
@@ -78,7 +78,7 @@ class FieldBudget:
             self.database.execute_many(query, [(name,) for name in names])
 
     def shares(self, index: str) -> Counter[str | None]:
-        """Return the number of fields that only each user has. Those of several users are under None."""
+        """Return the number of fields that only each user has. Fields of several users are under None."""
         fields = self.database.transact(lambda db: _read(db, index), write=False)
         return Counter(field.owner for field in fields.values())
 

@@ -1,10 +1,14 @@
-"""Creates and writes files in the state directory, and locks it against a second daemon."""
+"""Creates and writes files in the state directory, and locks the directory against a second daemon."""
 
+import contextlib
 import fcntl
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from archiver.core.errors import StateError
+
+_LOCK_FILE = "daemon.lock"
 
 
 def state_dir_error(directory: Path, cause: object) -> StateError:
@@ -12,6 +16,15 @@ def state_dir_error(directory: Path, cause: object) -> StateError:
         f"cannot use the state directory {directory}: {cause}",
         "Free space there or fix its rights, or set --state-dir.",
     )
+
+
+@contextlib.contextmanager
+def using_state(directory: Path) -> Iterator[None]:
+    """Turn an `OSError` into a `StateError` that names the state directory."""
+    try:
+        yield
+    except OSError as error:
+        raise state_dir_error(directory, error.strerror) from None
 
 
 def make_directory(path: Path) -> None:
@@ -45,17 +58,12 @@ def write_atomically(path: Path, content: bytes) -> None:
     partial.rename(path)
 
 
-_LOCK_FILE = "daemon.lock"
-
-
 def lock(directory: Path) -> None:
     """Lock the directory for the life of this process. Workers do not inherit the lock."""
-    try:
+    with using_state(directory):
         make_directory(directory)
         descriptor = os.open(directory / _LOCK_FILE, os.O_RDWR | os.O_CREAT, 0o644)
         chown_to_parent_owner(directory / _LOCK_FILE)
-    except OSError as error:
-        raise state_dir_error(directory, error.strerror) from None
     try:
         fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError:
@@ -66,7 +74,7 @@ def lock(directory: Path) -> None:
 
 
 def is_locked(directory: Path) -> bool:
-    """Return whether another process holds the lock. The holder must not ask: closing the file would release it."""
+    """Return whether another process holds the lock. The holder must not ask: closing the file would unlock it."""
     try:
         descriptor = os.open(directory / _LOCK_FILE, os.O_RDONLY)
     except OSError:

@@ -1,4 +1,4 @@
-"""Stretches of a source's history that were out of reach, or that hold torn records."""
+"""Records the stretches of a source's history that were out of reach, or that hold torn records."""
 
 import sqlite3
 import time
@@ -10,10 +10,11 @@ import orjson
 
 from archiver.core.logs import log
 from archiver.core.times import iso_time
+from archiver.records.kinds import HISTORY_KINDS
 from archiver.state import keys
 from archiver.state.database import Database, T
 from archiver.state.files import write_atomically
-from archiver.state.source_id import SourceId, SourceKind
+from archiver.state.source_id import SourceId
 
 Cause = Literal["scan_limit", "rotated", "torn"]
 
@@ -26,22 +27,21 @@ _REMEDIES = {
     "two, and such a document has the flag `maybe_torn`. Run `condor-archiver backfill` on the daemon's history files "
     "before they are rotated away.",
 }
-_MAX_TEARS = 1000  # whose times are kept for one gap
+_MAX_TEARS = 1000  # the number of times that are kept for one gap
 
 
 class Gap(NamedTuple):
     id: int
     source: str
     cause: Cause
-    since: int  # 0 when it reaches back further than we know
+    since: int  # 0 when the gap's start is not known
     until: int
     found: float
 
     @property
     def remedy(self) -> str:
-        remedy = _REMEDIES[self.cause]
-        in_epoch_file = SourceId.parse(self.source).kind in (SourceKind.EPOCHS, SourceKind.TRANSFERS)
-        if in_epoch_file:
+        remedy, source_kind = _REMEDIES[self.cause], SourceId.parse(self.source).kind
+        if source_kind.names_schedd and HISTORY_KINDS[source_kind.records].epoch_types:
             return remedy.replace("MAX_HISTORY_", "MAX_EPOCH_HISTORY_").replace("history files", "epoch history files")
         return remedy
 
@@ -81,7 +81,7 @@ class Gaps:
         return [Gap(*row) for row in self.database.rows("SELECT * FROM gaps ORDER BY source, since")]
 
     def record(self, source: str, cause: Cause, since: int, until: int) -> None:
-        """Open a gap. One that is found again, as after a crash, is merged with those that it overlaps."""
+        """Open a gap. Overlapping gaps are merged, since a gap may be found again after a crash."""
 
         def insert(db: sqlite3.Connection) -> Gap:
             overlap = "FROM gaps WHERE source = ? AND cause = ? AND since <= ? AND until >= ?"
@@ -95,7 +95,7 @@ class Gaps:
         _log_gap(self._change(insert))
 
     def record_tears(self, source: str, times: Iterable[int]) -> None:
-        """Open or widen the source's one gap for torn records, which reaches from the first of them to the last."""
+        """Open or widen the source's one gap for torn records, which reaches from the first tear to the last."""
         if gap := self._change(partial(_change_tears, source, lambda known: {*known, *times})):
             _log_gap(gap)
 
@@ -127,8 +127,7 @@ class Gaps:
                 log.info("gap narrowed" if remainders else "gap closed", source=source, stretch=gap.time_range_text)
 
     def dismiss(self, gap_id: int) -> None:
-        query = "DELETE FROM gaps WHERE id = ?"
-        self._change(lambda db: db.execute(query, (gap_id,)))
+        self._change(lambda db: db.execute("DELETE FROM gaps WHERE id = ?", (gap_id,)))
 
     def _replace(self, gap: Gap, spans: list[tuple[int, int]]) -> None:
         def replace(db: sqlite3.Connection) -> None:
@@ -145,7 +144,7 @@ def _log_gap(gap: Gap) -> None:
 
 
 def _change_tears(source: str, change: Callable[[set[int]], set[int]], db: sqlite3.Connection) -> Gap | None:
-    """Change the times of the source's unrepaired tears, and fit its gap to them. The gap keeps its id."""
+    """Change the times of the source's unrepaired tears, and fit the gap to those times. The gap keeps its id."""
     key = keys.tears(source=source)
     row = db.execute("SELECT * FROM gaps WHERE source = ? AND cause = 'torn'", (source,)).fetchone()
     # The times of a gap that was dismissed no longer count. A gap that was restored from its copy has only its ends.

@@ -26,7 +26,7 @@ class ListedRecord(NamedTuple):
 
     id: str
     time: int
-    job_id: str  # the ad's `GlobalJobId`, which differs from `id` for an attempt and for a false one
+    job_id: str  # the ad's `GlobalJobId`, which differs from `id` for an attempt and for a forged id
     cluster: int | None
 
     @property
@@ -35,7 +35,7 @@ class ListedRecord(NamedTuple):
 
 
 class Listing(list[ListedRecord]):
-    """Entries, oldest first. `unlistable` counts the records among them that have an expression in an id or date."""
+    """Entries, oldest first. `unlistable` counts the records left out for an expression in an id or date."""
 
     def __init__(self, entries: Iterable[ListedRecord] = (), unlistable: int = 0, stop_at: str | None = None) -> None:
         super().__init__(entries)
@@ -53,7 +53,7 @@ def stable_key(entry: ListedRecord, kind: str) -> tuple[JobKey, str]:
 
 
 def anchor_of(window: list[ListedRecord]) -> tuple[str | None, list[ListedRecord]]:
-    """Return the job at which a scan from the newest record can stop, and the records that must follow it."""
+    """Return the job at which a scan from the newest record can stop, and the records that must follow that job."""
     if len(window) == WINDOW:
         job_ids = [entry.job_id for entry in window]
         for position, job_id in enumerate(job_ids[: WINDOW // 2]):
@@ -69,8 +69,8 @@ class Cursor:
     archive: str
 
     def overlaps(self, entries: Sequence[ListedRecord], kind: str, unlistable: Iterable[ListedRecord] = ()) -> bool:
-        """Return whether a whole listing reaches back into the window, so that nothing lies unseen between them."""
-        left_out = {stable_key(entry, kind) for entry in unlistable}  # an earlier release listed some of those
+        """Return whether a whole listing reaches back into the window, so that no record in between is unseen."""
+        left_out = {stable_key(entry, kind) for entry in unlistable}  # an earlier release listed some
         window = [key for entry in self.window if (key := stable_key(entry, kind)) not in left_out]
         listing = [key for entry in entries if (key := stable_key(entry, kind)) not in left_out]
         # One job alone at the listing's start may be a repeat, and proves nothing.

@@ -34,7 +34,7 @@ class Key(Generic[T]):
     value_type: type[T]
 
     def read(self, db: sqlite3.Connection) -> T | None:
-        """Return the value, or None if there is none or it does not fit its type."""
+        """Return the value, or None if the value is absent or does not fit its type."""
         row = db.execute("SELECT cursor FROM cursors WHERE name = ?", (self.name,)).fetchone()
         try:
             return _adapter(self.value_type).validate_json(row[0]) if row else None
@@ -94,14 +94,14 @@ class Sighting(NamedTuple):
 @dataclass
 class SeenSchedd:
     pool: str
-    listed: int  # when its collector last listed it
-    clock: int  # its own time at the last sample
+    listed: int  # when the collector last listed the schedd
+    clock: int  # the schedd's time at the last sample
 
 
 @dataclass
 class Seen:
     schedds: dict[str, SeenSchedd] = field(default_factory=dict)
-    sites: dict[str, int] = field(default_factory=dict)  # when each last had resources
+    sites: dict[str, int] = field(default_factory=dict)  # when each site last had resources
 
 
 @dataclass
@@ -112,14 +112,14 @@ class LogPosition:
 
 
 archives = _declare("archives", dict[str, KnownArchive])  # by archive id
-daemon_settings = _declare("{archive} settings", DaemonSettings)  # those that this daemon last recorded
+daemon_settings = _declare("{archive} settings", DaemonSettings)  # as this daemon last recorded
 erasures = _declare("{archive} erasures", list[Erasure])  # a copy of the server's list
 # The indices that hold only documents of that schema version.
 migrated_indices = _declare("{archive} indices of schema {schema}", list[str])
 migration_cleaned = _declare("{archive} cleaned for schema {schema}", bool)
-# By index, the time up to which it is done, or None when all of it is.
+# By index, the time up to which the work is done, or None for a finished index.
 reprocess_progress = _declare("reprocess:{request}", dict[str, int | None])
-transfers_linked = _declare("{archive} transfers linked", tuple[int, int])  # the last search, and the last full one
+transfers_linked = _declare("{archive} transfers linked", tuple[int, int])  # the last search, and the last full search
 pool_gauges = _declare("pool gauges", Sequence[tuple[str, dict[str, str], float, float]])  # type: ignore[type-abstract]
 backoff = _declare("backoff {query}", Wait)
 
@@ -129,7 +129,7 @@ restarted = _declare("{source} restarted", float)  # when a restart of the daemo
 sightings = _declare("{source} schedds", dict[str, Sighting])  # of a pool's schedds, by name
 crashes = _declare("{source} crashes", list[int])  # the restarts after a crash whose records are not found yet
 suspects = _declare("{source} suspects", list[tuple[str, str]])  # the records that may be torn, oldest first
-tears = _declare("{source} tears", list[int])  # the times of the unrepaired ones
+tears = _declare("{source} tears", list[int])  # the times of the unrepaired tears
 
 last_pass = _declare("{archive} {source}", int)
 seen_in_pools = _declare("{archive} snapshots seen", Seen)

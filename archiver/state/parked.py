@@ -1,4 +1,4 @@
-"""Keeps the records that wait for an index to become writable or for a hook to work, so that the others can go on."""
+"""Keeps the records that wait for an index to become writable or for a hook to work, while other records go on."""
 
 import sqlite3
 import zlib
@@ -29,7 +29,7 @@ _MIGRATIONS = (
     ),
 )
 _DAMAGE_REMEDY = (
-    "Move the file away and keep it, since it may hold the only copy of some jobs. "
+    "Move the file away and keep it, since the file may hold the only copy of some jobs. "
     "Then run `condor-archiver verify --repair` on the schedds or their history files."
 )
 
@@ -45,9 +45,8 @@ class Waiting(NamedTuple):
     url: str
 
     def describe(self) -> str:
-        return (
-            f"parked records that wait for {self.index_name} at {self.url}: {self.records:,}, because of {self.cause}"
-        )
+        where = f"{self.index_name} at {self.url}"
+        return f"parked records that wait for {where}: {self.records:,}, because of {self.cause}"
 
 
 class ParkedRecord(NamedTuple):
@@ -57,7 +56,7 @@ class ParkedRecord(NamedTuple):
 
 
 class ParkedRecords:
-    """Stores parked records in parked.db. That file is never set aside, since it may hold a job's last copy."""
+    """Stores parked records in parked.db. That file is never set aside, since the file may hold a job's last copy."""
 
     def __init__(self, directory: Path) -> None:
         self.database = Database(directory / "parked.db", _MIGRATIONS, damage_remedy=_DAMAGE_REMEDY)
@@ -71,7 +70,7 @@ class ParkedRecords:
             return 0
 
     def add(self, config: Config, source: str, blocked: Sequence[tuple[Document, str, str]], limit: float) -> None:
-        """Park documents, each given with the index that it waits for and the cause. Raise if that passes `limit`."""
+        """Park documents, each given with the index that it waits for and the cause. Never exceed `limit`."""
         archive = config.archive_id
         rows = [
             (archive, index, source, *document.key, document.version, _pack(document)) for document, index, _ in blocked
@@ -133,7 +132,7 @@ class ParkedRecords:
         return changed
 
     def remove(self, records: Sequence[ParkedRecord]) -> None:
-        """Delete these records. One that has been parked again since it was read has a new row, and stays."""
+        """Delete these records. A record that was parked again meanwhile has a new row, and stays."""
         self.database.execute_many("DELETE FROM records WHERE row = ?", [(record.row,) for record in records])
 
     def drop(self, index: str) -> int:
@@ -148,7 +147,7 @@ class ParkedRecords:
 
         try:
             return self.database.transact(select, write=False)
-        except DamagedError:  # `status` reports it
+        except DamagedError:  # `status` reports the damage
             return list(keys)
 
 

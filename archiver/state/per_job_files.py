@@ -1,4 +1,4 @@
-"""The files of a per-job directory that were read and are still there, and whether another program takes any.
+"""Remembers a per-job directory's files that were read and still exist, and whether another program takes files.
 
 Ages are measured on the directory's own clock, which `tick` moves. A directory can hold a million files, so every query
 here goes by an index and returns at most a page.
@@ -41,8 +41,8 @@ class PerJobFiles:
     def tick(self) -> float:
         """Move the directory's clock, and return its time.
 
-        It moves by the lesser of what the wall clock and the machine's uptime have gained. So setting the date does
-        not age a file, and the time between two runs of `run --once` counts.
+        The clock gains the lesser of what the wall clock and the machine's uptime have gained. So setting the date
+        does not age a file, and the time between two calls of `run --once` counts.
         """
 
         def move(db: sqlite3.Connection) -> float:
@@ -67,16 +67,17 @@ class PerJobFiles:
         return bool(self._files("1 LIMIT 1 OFFSET ?", count - 1))
 
     def names(self) -> Iterator[list[str]]:
-        last = ""
-        while page := list(self._files(f"name > ? ORDER BY name LIMIT {_PAGE}", last)):
-            yield page
-            last = page[-1]
+        return self._name_pages("1")
 
     def unread(self) -> Iterator[list[str]]:
-        last, condition = "", f"archived IS NULL AND signature = '' AND name > ? ORDER BY name LIMIT {_PAGE}"
-        while page := list(self._files(condition, last, by_age=True)):
+        return self._name_pages("archived IS NULL AND signature = ''", by_age=True)
+
+    def _name_pages(self, condition: str, *, by_age: bool = False) -> Iterator[list[str]]:
+        page = [""]
+        while page := list(
+            self._files(f"{condition} AND name > ? ORDER BY name LIMIT {_PAGE}", page[-1], by_age=by_age)
+        ):
             yield page
-            last = page[-1]
 
     def archived_before(self, moment: float) -> Iterator[dict[str, KnownFile]]:
         """Yield pages of files, the oldest first."""
@@ -101,13 +102,12 @@ class PerJobFiles:
             self.database.transact(update)
 
     def taken(self) -> Taken | None:
-        rows = self.database.rows(
-            "SELECT first_taken, first_taken_at FROM per_job_directories WHERE source = ?", self.source
-        )
+        query = "SELECT first_taken, first_taken_at FROM per_job_directories WHERE source = ?"
+        rows = self.database.rows(query, self.source)
         return Taken(*rows[0]) if rows and rows[0][0] else None
 
     def note_taken(self, name: str) -> bool:
-        """Record that another program has taken this file. Return whether it is the first."""
+        """Record that another program has taken this file. Return whether this is the first such file."""
         is_first, now = self.taken() is None, self.tick()
         update = """UPDATE per_job_directories SET first_taken = coalesce(first_taken, ?),
                     first_taken_at = coalesce(first_taken_at, ?), last_taken = ? WHERE source = ?"""

@@ -23,7 +23,7 @@ class SourceKind(StrEnum):
 
     @property
     def yields_jobs(self) -> bool:
-        """Whether `run --once` counts its records."""
+        """Whether `run --once` counts this source's records."""
         return self not in (SourceKind.POOL, SourceKind.SNAPSHOTS, SourceKind.SHADOW_LOG, SourceKind.ARCHIVE)
 
     @property
@@ -50,6 +50,6 @@ class SourceId:
 
     @classmethod
     def parse(cls, text: str) -> "SourceId":
-        """Read a name back from the state directory. One of an unknown kind is taken for a file's."""
+        """Read a name back from the state directory. A name of an unknown kind is taken for a file's."""
         kind, _, name = text.partition(":")
         return cls(SourceKind(kind), name) if kind in list(SourceKind) else cls(SourceKind.FILES, text)

@@ -65,8 +65,8 @@ class SourceStatus:
     verified: float | None = None
     counts: dict[str, int] = field(default_factory=lambda: dict.fromkeys(OUTCOMES, 0))
     gaps: int = 0
-    gaps_since: int | None = None  # the start of the first gap; 0 if it is not known
-    gaps_until: int | None = None  # the end of the last
+    gaps_since: int | None = None  # the start of the first gap; 0 if that is not known
+    gaps_until: int | None = None  # the end of the last gap
     dead_letters: int = 0
     parked: int = 0
     warnings: list[str] = field(default_factory=list)
@@ -81,7 +81,7 @@ class SourceStatus:
 
 
 class State:
-    """The state directory. Only the process that has locked it `owns` it."""
+    """Gives access to the state directory. Only the process that holds the lock `owns` the directory."""
 
     def __init__(self, directory: Path, *, owns: bool = False) -> None:
         self.directory = directory
@@ -134,15 +134,12 @@ class State:
         self._note(source, verified=time.time())
 
     def _note(self, source: str, **columns: Any) -> None:
-        def update(db: sqlite3.Connection) -> None:
-            db.execute("INSERT OR IGNORE INTO sources (name) VALUES (?)", (source,))
-            assignments = ", ".join(f"{column} = ?" for column in columns)
-            db.execute(f"UPDATE sources SET {assignments} WHERE name = ?", (*columns.values(), source))
-
-        self.database.transact(update)
+        names, marks = ", ".join(columns), ", ".join("?" * len(columns))
+        upsert = f"INSERT INTO sources (name, {names}) VALUES (?, {marks}) ON CONFLICT (name) DO UPDATE"
+        self.database.execute(f"{upsert} SET ({names}) = ({marks})", source, *columns.values(), *columns.values())
 
     def forget_source(self, source: str) -> None:
-        """Stop reporting on a source that is gone. Its cursor stays, in case it comes back."""
+        """Stop reporting on a source that is gone. The cursor stays, in case the source comes back."""
         self.database.execute("DELETE FROM sources WHERE name = ?", source)
 
     def verified_at(self, source: str) -> float | None:
@@ -185,9 +182,8 @@ class State:
         return dict(map(tuple, self.database.rows("SELECT name, signature FROM files WHERE source = ?", backfill)))
 
     def save_backfill_progress(self, backfill: str, progress: Mapping[str, str]) -> None:
-        self.database.execute_many(
-            "REPLACE INTO files VALUES (?, ?, ?)", [(backfill, *row) for row in progress.items()]
-        )
+        rows = [(backfill, *row) for row in progress.items()]
+        self.database.execute_many("REPLACE INTO files VALUES (?, ?, ?)", rows)
 
     def forget_backfill(self, backfill: str) -> None:
         self.database.execute("DELETE FROM files WHERE source = ?", backfill)

@@ -50,7 +50,7 @@ _ATTRIBUTES = (
 )
 _PER_NODE_ATTRIBUTES = ("DAGManNodeRetry", "CRAB_Retry", "WMAgent_JobID", "bps_job_name", "pegasus_wf_dag_job_id")
 
-# Jobs that differ only in these are alike, and are normalised once.
+# Jobs that differ only in these attributes are alike, and are normalised once.
 _PER_JOB_ATTRIBUTES = (
     "lastrejmatchtime",
     *("globaljobid", "clusterid", "procid", "qdate", "enteredcurrentstatus", "servertime", "lastvacatetime"),
@@ -59,7 +59,7 @@ _PER_JOB_ATTRIBUTES = (
 _COMMAND = ("args", "arguments", "iwd", "transferinput")
 _FIRST_LABEL = re.compile(r'^"[\w@-]+\.(?=[\w.-]+"$)')
 _LAST_NUMBER = re.compile(r'(?<!\d)\d{1,20}"$')
-# These differ between jobs only in a part that `JobGroup` does not use, which is replaced.
+# These attributes differ between jobs only in a part that `JobGroup` does not use, which is replaced.
 _SHORTENED = {
     "remotehost": (_FIRST_LABEL, '"host.'),
     "lastremotehost": (_FIRST_LABEL, '"host.'),
@@ -70,7 +70,7 @@ _GROUP_CACHE_SIZE = 5000
 
 
 class JobGroup(NamedTuple):
-    """The facts that jobs are counted by. Jobs for which they are equal are counted together."""
+    """The facts that jobs are counted by. Jobs with equal facts are counted together."""
 
     state: str  # `Running`, `Idle` or `Held`; empty for a job that is leaving the queue
     work: GroupKey
@@ -88,7 +88,7 @@ class JobGroup(NamedTuple):
     hold_reason: str | None = None
     nodes: GroupKey | None = None  # set for a DAGMan
     unreadable: bool = False
-    over_memory: bool = False  # it is running, and has used more than it asked for
+    over_memory: bool = False  # a running job has used more than it asked for
     over_time: bool = False
 
 
@@ -144,7 +144,7 @@ def job_group_of(normaliser: Normaliser, ad: Ad, schedd: str) -> JobGroup:
     if state == "Idle":
         group = keyword_value(account_of(ad.values, ("acctgroup", "accountinggroup")))
         matching = key_of(AutoClusterId=job.get("AutoClusterId"), AccountingGroup=group)
-        rejection = keyword_value(_own_rejection(job))
+        rejection = keyword_value(_rejection_of(job))
     return JobGroup(
         state=state,
         work=key_of(**{name: fields.get(name) for name in WORK_FIELDS}),
@@ -165,8 +165,8 @@ def job_group_of(normaliser: Normaliser, ad: Ad, schedd: str) -> JobGroup:
     )
 
 
-def _own_rejection(job: Mapping[str, Any]) -> str:
-    """Return the rejection with only this job's limits. The negotiator names those of all the submitter's jobs."""
+def _rejection_of(job: Mapping[str, Any]) -> str:
+    """Return the rejection with only this job's limits. The negotiator names the limits of all the submitter's jobs."""
     rejection: str = job.get("LastRejMatchReason", "").strip()
     if reached := LIMITS_REACHED.match(rejection):
         held = re.split(r"(?::[^,\s]*)?(?:[,\s]+|$)", job.get("ConcurrencyLimits", "").lower())
@@ -206,7 +206,7 @@ class JobGrouper:
         return self._known[key] or job_group_of(self.normaliser, parse(raw), self.schedd), job_texts
 
     def _shared_group(self, lines: Mapping[str, str]) -> JobGroup | None:
-        """Return the group of all jobs with these attributes, or None if it depends on one that was left out."""
+        """Return the group of all jobs with these attributes, or None if it depends on an omitted attribute."""
         ad = parse(RawAd("\n".join(f"{name} = {text}" for name, text in lines.items()), self.schedd))
         references = {name for expression in ad.expressions.values() for name in expression.references}
         if not references.isdisjoint((*_PER_JOB_ATTRIBUTES, *_COMMAND, *_SHORTENED)):
@@ -248,13 +248,9 @@ def job_fields(normaliser: Normaliser, job: Mapping[str, Any], ad: Ad, schedd: s
     """Return the fields that name an event's job and site. `job` is what `Normaliser.attributes` gave for the ad."""
     identity = identify(normaliser, job, ad, schedd)
     fields = {name: identity.get(name) for name in (*WORK_FIELDS, "Site", "Tier", "Country", "Host")}
-    fields |= {"GlobalJobId": keyword_value(job.get("GlobalJobId"))}
+    fields["GlobalJobId"] = keyword_value(job.get("GlobalJobId"))
     if "ClusterId" in job and "ProcId" in job:
-        fields |= {
-            "ClusterId": job["ClusterId"],
-            "ProcId": job["ProcId"],
-            "JobId": f"{job['ClusterId']}.{job['ProcId']}",
-        }
+        fields.update(ClusterId=job["ClusterId"], ProcId=job["ProcId"], JobId=f"{job['ClusterId']}.{job['ProcId']}")
     return fields
 
 
@@ -267,7 +263,7 @@ def reason_events(normaliser: Normaliser, ad: Ad, schedd: str, pool: str, window
     """Yield the errors in a queued job's hold and vacate reasons whose time is in the window."""
     job = normaliser.attributes(ad).job
     if job.get("JobStatus") in IN_A_SLOT:
-        # It has started again since, and only LastRemoteHost still tells where it was evicted.
+        # The job has started again since, and only LastRemoteHost still tells where the eviction was.
         for name in {"remotehost", *normaliser.site_attributes} - {"lastremotehost"}:
             ad.put(name, None)
         job = normaliser.attributes(ad).job

@@ -14,9 +14,7 @@ from archiver.records.snapshots.rows import GroupKey, Row, copy_fields, key_of, 
 
 _USE = ("ResourcesUsed", "WeightedResourcesUsed")
 
-NegotiatorRows = dict[str, list[Row]]  # by name and address, so that one that two pools list is counted once
-
-
+NegotiatorRows = dict[str, list[Row]]  # by name and address, so that a negotiator in two pools counts once
 _SUBMITTER = ("Name", "NegotiatorName", "AccountingGroup", "LastUsageTime", *SubmitterStatistics.model_fields)
 _GROUP = ("Name", "NegotiatorName", *_USE, *GroupStatistics.model_fields)
 
@@ -56,17 +54,15 @@ def _merge_domains(rows: list[Row]) -> list[Row]:
 
 
 def submitter_row(values: dict[str, Any], pool: str, negotiator: str | None, privacy: PrivacyRules) -> Row | None:
-    """Return the row of an accounting ad, or None if the privacy rules leave it no name."""
+    """Return the row of an accounting ad, or None if the privacy rules leave no name."""
     group = keyword_value(values.get("accountinggroup")) or "<none>"
     user = (keyword_value(values.get("name")) or "").partition("@")[0]
     if user.lower().startswith(f"{group.lower()}."):
         user = user[len(group) + 1 :]
     # The name is treated as each of the job attributes that it may have come from.
     names = dict.fromkeys(("owner", "acctgroupuser", "crab_userhn"), user)
-    ad = Ad(names | ({} if group == "<none>" else {"acctgroup": group}))
-    privacy.apply(ad)
-    fields = {"UserName": ad.values.get("owner"), "AccountingGroup": ad.values.get("acctgroup")}
-    privacy.apply_to_derived(fields)
+    attributes = names | ({} if group == "<none>" else {"acctgroup": group})
+    fields = _under_privacy(privacy, attributes, UserName="owner", AccountingGroup="acctgroup")
     if not fields.get("UserName"):
         return None
     key = key_of(Pool=pool, NegotiatorName=negotiator, **fields)
@@ -74,15 +70,20 @@ def submitter_row(values: dict[str, Any], pool: str, negotiator: str | None, pri
 
 
 def group_row(values: dict[str, Any], pool: str, negotiator: str | None, privacy: PrivacyRules) -> Row | None:
-    """Return the row of a group's accounting ad, or None if the privacy rules leave it no name."""
-    ad = Ad({"acctgroup": keyword_value(values.get("name"))})
-    privacy.apply(ad)
-    fields = {"Group": ad.values.get("acctgroup")}
-    privacy.apply_to_derived(fields)
+    """Return the row of a group's accounting ad, or None if the privacy rules leave no name."""
+    fields = _under_privacy(privacy, {"acctgroup": keyword_value(values.get("name"))}, Group="acctgroup")
     if not fields.get("Group"):
         return None
     statistics = copy_fields(GroupStatistics, values) | copy_fields(SubmitterStatistics, values)
     return Row("group", key_of(Pool=pool, NegotiatorName=negotiator, **fields), statistics)
+
+
+def _under_privacy(privacy: PrivacyRules, attributes: dict[str, Any], **attribute_of: str) -> dict[str, Any]:
+    """Return each field that is named in `attribute_of`, as a job with these attributes would show the field."""
+    privacy.apply(ad := Ad(attributes))
+    fields = {field: ad.values.get(attribute) for field, attribute in attribute_of.items()}
+    privacy.apply_to_derived(fields)
+    return fields
 
 
 def _rows(readings: Readings[NegotiatorRows]) -> Iterator[Row]:

@@ -30,9 +30,9 @@ class Sample:
     interval: float
     answers: dict[str, dict[str, Any]] = field(default_factory=dict)  # by reader and source
     missing: dict[str, dict[str, str]] = field(default_factory=dict)  # the errors, likewise
-    schedd_pools: dict[str, str] = field(default_factory=dict)  # of all schedds, whether they answered or not
-    sites: list[str] = field(default_factory=list)  # those that have had resources in the last day
-    covers: float | None = None  # the seconds that it stands for, where cron decides that and not `interval`
+    schedd_pools: dict[str, str] = field(default_factory=dict)  # each schedd's pool, even if the schedd did not answer
+    sites: list[str] = field(default_factory=list)  # the sites that have had resources in the last day
+    covers: float | None = None  # the seconds that the sample stands for, if cron and not `interval` decides that
 
     def add(self, reader: str, source: str, answer: Any) -> None:
         """Add a source's answer. A reader that is not in the registry is a `KeyError`."""

@@ -18,7 +18,7 @@ _TIME = (
     r"|\(?\d{10}(?:\.\d{1,6})?\)?"
 )
 _JOB = r"\((?:(?P<cluster>\d{1,10})\.(?P<proc>\d{1,10})|\?\.\?)\) \((?P<pid>[\d>]{1,24})\): ?"
-# A message starts with a time that we know, or with any other before a job's tag.
+# A message starts with a time in a known form, or with any other time before a job's tag.
 _HEADER = re.compile(
     rf"^(?:(?P<time>{_TIME}) |(?=[^\n(]{{0,64}}(?:\([\w:|]{{1,60}}\) ){{0,5}}\([\d?]+\.[\d?]+\) \()[^\n(]*)"
     rf"(?:\((?:[a-z]+:\w+|D_[\w:|]+)\) ){{0,5}}(?:{_JOB})?".encode(),
@@ -33,7 +33,7 @@ _SHADOW_CACHE_SIZE = 50_000
 
 
 class ShadowLogEntry(NamedTuple):
-    identity: tuple[int, bytes]  # where in its file it starts, and its header: the same on a replay, and after rotation
+    identity: tuple[int, bytes]  # the offset and header, which a replay or a rotation leaves the same
     at: int
     job: tuple[int, int] | None
     slot: str | None
@@ -99,7 +99,7 @@ def _time_of(text: str, modified: int) -> int:
 
 
 def _parse_time(text: str, modified: int) -> int:
-    """Parse a log line's time. One with no zone is read in this machine's."""
+    """Parse a log line's time. A time with no zone is read in this machine's zone."""
     if "-" in text:
         return int(datetime.fromisoformat(text).timestamp())
     if "/" not in text:

@@ -1,8 +1,8 @@
 """Makes one series of passes from the samples of all archivers that write to one index prefix.
 
-The archivers share one document, which holds each one's latest sample and describes the current pass. An archiver adds
-its sample to that document, and then writes the whole pass from all the samples. Each change has a higher revision,
-which goes into the rows' versions, so the server keeps the latest rows in whatever order they arrive.
+The archivers share one document, which holds each archiver's latest sample and describes the current pass. An archiver
+adds its sample to that document, and then writes the whole pass from all the samples. Each change has a higher
+revision, which goes into the rows' versions, so the server keeps the latest rows in any order of arrival.
 
 An archiver that is still alone at its second pass leaves only the names of its sources in the document, which is enough
 for a newcomer to notice it. Nobody can then write that pass again, and the samples are shared from the next pass on.
@@ -18,7 +18,7 @@ from dataclasses import dataclass, field, replace
 from pydantic import TypeAdapter
 
 from archiver.config.settings import Config
-from archiver.core.logs import warn_throttled
+from archiver.core.logs import log, warn_throttled
 from archiver.core.text import without_login
 from archiver.core.times import DAY, HOUR
 from archiver.ingest.pipeline import Pipeline
@@ -52,7 +52,7 @@ class SharedPass:
     revision: int = 0
     samples: dict[str, Sample] = field(default_factory=dict)  # by sampler id, as are the next two
     periods: dict[str, float] = field(default_factory=dict)  # seconds between samples, which cron may stretch
-    contributed: dict[str, int] = field(default_factory=dict)  # the time of the sample that it took for this pass
+    contributed: dict[str, int] = field(default_factory=dict)  # the time of each archiver's sample for this pass
     # The kind and id of every row of any revision. None if the pass was made of a sample that was not shared.
     row_ids: list[tuple[str, str]] | None = field(default_factory=list)
 
@@ -76,6 +76,8 @@ class SharedPass:
         self.revision += 1
         self.contributed[sampler] = sample.at
         if self.row_ids is None:
+            if is_newcomer:
+                log.info("another archiver has made this pass alone, so the totals include both from its next pass")
             return []
         newest_first = sorted(self.samples.values(), key=lambda sample: -sample.at)
         rows = list(pass_documents(newest_first, self.at, self.interval))
@@ -83,7 +85,7 @@ class SharedPass:
             self.samples[sampler], self.row_ids = _as_missing(sample, _NOT_SHARED), None
             return rows
         current = {(row.key.kind, row.key.id) for row in rows}
-        # These are emptied and not deleted: that needs no privilege, and a slower archiver cannot bring them back.
+        # Old rows are emptied and not deleted: that needs no privilege, and a slower archiver cannot undo it.
         empty = Snapshot.model_validate({"Level": SUPERSEDED})
         gone = [snapshot_document(*row, self.at, empty) for row in self.row_ids if row not in current]
         self.row_ids = sorted(current.union(self.row_ids))
@@ -91,7 +93,7 @@ class SharedPass:
 
     def _needs_new_pass(self, sampler: str, sample: Sample, interval: float, now: float) -> bool:
         if sample.at <= self.at:
-            return self.at > now + _CLOCK_TOLERANCE  # a wrong clock started it
+            return self.at > now + _CLOCK_TOLERANCE  # a wrong clock started the pass
         if sampler in self.contributed:
             return sample.at != self.contributed[sampler]
         return sample.at - self.at >= interval
@@ -119,9 +121,9 @@ class SharedPass:
 
 
 def share_sample(pipeline: Pipeline, sample: Sample, *, once: bool) -> list[Document]:
-    """Add the sample to those of the other archivers, and return the documents of the pass that they make."""
+    """Add the sample to the other archivers' samples, and return the documents of the resulting pass."""
     config, key = pipeline.config, keys.last_sampler(archive=pipeline.config.archive_id)
-    # A daemon's sample replaces the one from before its settings changed. Jobs from cron may share a state directory.
+    # A daemon's sample replaces its sample under older settings. Jobs from cron may share a state directory.
     sampler, replaces = sampler_id(config), None if once else pipeline.state.get(key)
     rows: list[Document] = []
     sent = None

@@ -1,5 +1,6 @@
 """The `slots` kind: pilots and their slots, by site."""
 
+import operator
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -43,7 +44,7 @@ class Pilot(NamedTuple):
 
 
 Pools = tuple[str, ...]
-# Alike pilots, with a digest of each one's name and address, so that one that two pools list is counted once.
+# Alike pilots, with a digest of each pilot's name and address, so that a pilot in two pools counts once.
 PilotGroups = list[tuple[Pilot, list[str]]]
 
 
@@ -87,11 +88,8 @@ def group_pilots(slots: Iterable[Mapping[str, Any]], site_attributes: Sequence[s
 def pilot_of(values: Mapping[str, Any], site_attributes: Sequence[str], now: int) -> Pilot:
     get = values.get
     site, state = site_of_slot(values, site_attributes), get("state")
-    cores, memory, gpus = (
-        amount_from_text(get("cpus"), CPUS.limit),
-        amount_from_text(get("memory")),
-        amount_from_text(get("gpus")) or 0,
-    )
+    cores, memory = amount_from_text(get("cpus"), CPUS.limit), amount_from_text(get("memory"))
+    gpus = amount_from_text(get("gpus")) or 0
     if cores is None or memory is None:
         return Pilot(site, None)
     lifetime, retires, dies = (
@@ -128,7 +126,7 @@ def _rows(readings: Readings[PilotGroups]) -> list[Row]:
 
 
 def slot_rows(pilots: Mapping[tuple[Pools, Pilot], int], known_sites: Iterable[str] = ()) -> list[Row]:
-    """Make rows from the number of alike pilots in the same pools. A known site that has none gets a row of zeros."""
+    """Make rows from the number of alike pilots in the same pools. A known site without pilots gets a row of zeros."""
     total, sites, types = RowSums("total", _GAUGES), RowSums("site", _GAUGES), RowSums("type", _GAUGES)
     total.add((), {})
     for name in known_sites:
@@ -182,16 +180,16 @@ def _gauges(pilot: Pilot) -> dict[str, float]:
 
 
 def _largest(shapes: Mapping[SlotSize, int]) -> list[SlotSize]:
-    """Return the sizes that fit inside no other."""
+    """Return the sizes that fit inside no other size."""
     kept: list[SlotSize] = []
     for shape in sorted(shapes, reverse=True):
-        if not any(all(theirs >= ours for theirs, ours in zip(other, shape, strict=True)) for other in kept):
+        if not any(all(map(operator.ge, other, shape)) for other in kept):
             kept.append(shape)
     return kept
 
 
 def _fewer(shapes: Counter[SlotSize]) -> Counter[SlotSize]:
-    """Of many shapes, keep the largest, and round the others' memory and minutes down to a power of two."""
+    """Reduce many shapes: keep the largest, and round the others' memory and minutes down to a power of two."""
     if len(shapes) <= _MAX_SIZES_PER_SITE:
         return shapes
     largest, rounded = set(_largest(shapes)), Counter[SlotSize]()

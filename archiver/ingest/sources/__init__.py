@@ -1,1 +1,1 @@
-"""Where records come from. A source yields batches, and never meets the store."""
+"""The sources of records. A source yields batches, and never calls the search server."""

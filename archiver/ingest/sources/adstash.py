@@ -1,7 +1,7 @@
-"""Documents of HTCondor's `condor_adstash`, rebuilt as ads so that they are converted like any other.
+"""Rebuilds the documents of HTCondor's `condor_adstash` as ads, which are then converted like any other ad.
 
-It writes an attribute that it does not know as text, under a lower-case name. The type of such a value is restored
-where a field of ours says what it was. Otherwise `"4"` may have been text all along, and stays so.
+Adstash writes an unknown attribute as text, under a lower-case name. The type of such a value is restored
+where a field of this archive gives the type. Otherwise `"4"` may have been text all along, and stays so.
 """
 
 import ast
@@ -19,7 +19,7 @@ from archiver.records.jobs.attributes import JobAttributes
 
 _ADSTASH_FIELDS = frozenset({"RecordTime", "ScheddName", "StartdSlot", "StartdName", "Status", "Universe", "metadata"})
 _CUT_LENGTH, _CUT_MARK = 256, "..."
-# How `undefined` and `error` come out, by the version of Python that it ran on.
+# How `undefined` and `error` come out, depending on the version of Python that adstash ran on.
 _NO_VALUE = re.compile(r"[12]|(?:\w+\.)*(?:undefined|error)", re.IGNORECASE)
 _INTEGER = re.compile(r"-?[0-9]{1,19}")
 
@@ -49,7 +49,7 @@ def _role(document: Mapping[str, Any]) -> AdKind:
 def _ad_text(document: Mapping[str, Any], kinds: Mapping[str, str]) -> str:
     lines = []
     for name, value in document.items():
-        if name in _ADSTASH_FIELDS or name.startswith("***"):  # it takes a history file's banner for an attribute
+        if name in _ADSTASH_FIELDS or name.startswith("***"):  # adstash takes a history file's banner for an attribute
             continue
         if type(value) is str:
             # A user's own `foo_expr` is in lower case, so these two endings are always adstash's.
@@ -74,7 +74,7 @@ def _is_truncated(text: str) -> bool:
 def _expression(text: str) -> Expression | None:
     if _NO_VALUE.fullmatch(text):
         return None
-    # What is left of a long one does not parse. Inside a call that has no value, it is kept as text.
+    # A truncated expression does not parse, so it is kept as text inside a call that has no value.
     text = f"truncated({quote(text)})" if _is_truncated(text) else re.sub(r"\s*\n\s*", " ", text).strip()
     return Expression(text.replace("\\\\", "\\"))
 
@@ -101,7 +101,7 @@ def _number(text: str) -> Any:
 
 
 def _names(text: str) -> Any:
-    if _is_truncated(text):  # its last name is only part of one
+    if _is_truncated(text):  # the last name is cut short
         return re.findall(r"[^\s,'\[\]]+", text)[:-1]
     try:
         names = ast.literal_eval(text) if text.startswith("[") and len(text) <= _CUT_LENGTH else None

@@ -1,4 +1,4 @@
-"""Files, directories and standard input, for `backfill`, `convert` and `verify`."""
+"""Reads files, directories and standard input, for `backfill`, `convert` and `verify`."""
 
 import contextlib
 import os
@@ -39,7 +39,7 @@ class FirstAndLastAds(NamedTuple):
 @dataclass
 class FileBatch:
     ads: list[RawAd] = field(default_factory=list)
-    progress: dict[str, str] = field(default_factory=dict)  # by path, how far it is read
+    progress: dict[str, str] = field(default_factory=dict)  # how far each file is read, by path
     finished: list[FirstAndLastAds] = field(default_factory=list)
     bytes_read: int = 0
     characters: int = 0
@@ -83,7 +83,7 @@ def find_files(paths: Sequence[str]) -> list[InputFile]:
 
 
 class FileReader:
-    """Reads files in batches. Given the `progress` of an interrupted run's batches, it skips what they held."""
+    """Reads files in batches. The ads that `progress`, from an interrupted command, shows as read are skipped."""
 
     def __init__(self, paths: Sequence[str], encoding: str | None, progress: Mapping[str, str] | None = None) -> None:
         self.encoding = encoding
@@ -98,9 +98,11 @@ class FileReader:
 
     def batches(self, max_ads: int = BATCH_ADS) -> Iterator[FileBatch]:
         for file in self.files:
-            origin = "standard input" if file.path == STANDARD_INPUT else _as_text(file.path)
+            is_stdin = file.path == STANDARD_INPUT
+            # Unlike U+FFFD, backslashes keep two undecodable names apart.
+            origin = "standard input" if is_stdin else os.fsencode(file.path).decode(errors="backslashreplace")
             try:
-                with _open(file) as stream:
+                with contextlib.nullcontext(sys.stdin.buffer) if is_stdin else Path(file.path).open("rb") as stream:
                     yield from self._read(file, stream, origin, max_ads)
             except OSError as error:
                 self._fail(InputError(f"cannot read {origin}: {error.strerror}", "Check its rights, and the disk."))
@@ -163,11 +165,3 @@ class FileReader:
     def _note_progress(self, file: InputFile, origin: str, progress: str) -> None:
         if file.signature:
             self._batch.progress[origin] = f"{file.signature} {progress}"
-
-
-def _as_text(path: str) -> str:
-    return os.fsencode(path).decode(errors="backslashreplace")  # unlike U+FFFD, this keeps two names apart
-
-
-def _open(file: InputFile) -> contextlib.AbstractContextManager[IO[bytes]]:
-    return contextlib.nullcontext(sys.stdin.buffer) if file.path == STANDARD_INPUT else Path(file.path).open("rb")

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import count, islice
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO
 
 from archiver.classad.formats.framing import read_raw_ads
 from archiver.classad.model import AdKind, RawAd
@@ -22,17 +22,15 @@ from archiver.core import workers
 from archiver.core.errors import InputError
 from archiver.core.logs import warn_throttled
 from archiver.core.times import DAY, iso_time
-from archiver.ingest.sources.batch import BATCH_ADS, Batch, is_full
+from archiver.ingest.sources.batch import Batch, Item, in_chunks, is_full
 from archiver.ingest.sources.per_job_watch import CLAIMED, Watch
 from archiver.records.document import Document, stub
 from archiver.state import State
-from archiver.state.per_job_files import UNREAD, KnownFile, PerJobFiles, Taken
+from archiver.state.per_job_files import UNREAD, KnownFile, PerJobFiles
 from archiver.state.source_id import SourceId, SourceKind
 
-Item = TypeVar("Item")
-
 _EMPTY_FILE_GRACE_SECONDS = 5
-_MANY_FILES = 1000  # fewer are not what fills a disk
+_MANY_FILES = 1000  # fewer files do not fill a disk
 _LOW_SHARE_FREE = 0.1
 _MAX_ADS_PER_FILE = 100
 
@@ -47,7 +45,7 @@ class _PendingBatch:
 
 
 class PerJobDirectory:
-    """One turn over a directory, which may poll many times. It holds only a few hundred known files in memory."""
+    """Reads a directory for one turn, which may poll many times. Only a few hundred known files are in memory."""
 
     def __init__(self, watch: Watch, settings: PerJob, state: State, archive: str, encoding: str | None) -> None:
         self.watch, self.settings, self.state, self.archive, self.encoding = watch, settings, state, archive, encoding
@@ -78,36 +76,50 @@ class PerJobDirectory:
 
     @property
     def problems(self) -> list[str]:
-        if self._waits and self.files.taking_has_stopped(DAY):
-            return [*self._problems, _piling_up(self.directory, leaves=False)]
-        return self._problems
+        return [*self._problems, *self._piling_up("delete-later")]
 
     @property
     def warnings(self) -> list[str]:
-        warnings = []
+        warnings = self._piling_up("leave")
         if self._waits and (taken := self.files.taken()):
-            warnings.append(_another_program(self.directory, taken))
-        if self.settings.after == "leave" and self.files.taking_has_stopped(DAY):
-            warnings.append(_piling_up(self.directory, leaves=True))
+            warnings.append(
+                f"another program takes files from this directory (first {taken.name}, seen at "
+                f"{iso_time(taken.time)}), so none is deleted. A file that it takes first may never reach the archive: "
+                "set `pool` to read the schedd's history too. If that program is meant to run, "
+                f'set per_job.after = "leave". If it is gone for good, {self._how_to_resume()}'
+            )
         if not self._removes_at_once and (low := _low_space(self.directory)) and self.files.has(_MANY_FILES):
             warnings.append(low)
         return warnings
 
+    def _piling_up(self, after: str) -> list[str]:
+        """Return a message if `per_job.after` has this value, and the program that took the files has stopped."""
+        if self.settings.after != after or not self.files.taking_has_stopped(DAY):
+            return []
+        remedy = ("" if self._waits else "unset per_job.after and ") + self._how_to_resume()
+        cause = f"files pile up in {self.directory}: the program that took them has taken none for a day"
+        return [
+            f"{cause}, and a full disk stops the schedd. Start that program again. If it is gone for good, {remedy}"
+        ]
+
+    def _how_to_resume(self) -> str:
+        return f"run `condor-archiver status --resume-deleting {shlex.quote(str(self.directory))}`."
+
     def _search(self) -> Iterator[list[str]]:
-        """Yield names to look at, in short steps: the new ones of a listing, and for a full check all known ones."""
+        """Yield names to look at, in short steps: a listing's new names, and in a full check all known names."""
         if is_full_check := self.watch.needs_full_check:
             self.watch.begin_full_check()
         elif not self.watch.needs_listing:
             return
         new, total = [], 0
-        for entries in _in_chunks(self.watch.listing()):
+        for entries in in_chunks(self.watch.listing()):
             known = self.files.get([entry.name for entry in entries])
             new += [entry.name for entry in entries if not known.get(entry.name, UNREAD).has_inode(entry.inode())]
             total += len(entries)
             yield []
         if len(new) > 100:
             self.state.note_backlog(self.name, len(new))
-        yield from _in_chunks(sorted(new))  # neighbours share the state file's pages
+        yield from in_chunks(sorted(new))  # neighbours share the state file's pages
         if is_full_check:
             yield from self.files.names()
             self.watch.end_full_check(0 if self._removes_at_once else total)
@@ -115,11 +127,11 @@ class PerJobDirectory:
     def _archive_reported(self) -> Iterator[Batch]:
         workers.heartbeat()
         changes, removed, self._just_removed = self.watch.changes(), self._just_removed, ()
-        for names in _in_chunks(changes):
+        for names in in_chunks(changes):
             yield from self._archive(names, arrived=[name for name in names if changes[name] and name not in removed])
 
     def _archive(self, names: list[str], arrived: Collection[str] = ()) -> Iterator[Batch]:
-        """Yield those of the files that are not archived as they are now."""
+        """Yield the named files whose present version is not archived."""
         pending, changed = _PendingBatch(), self._compare(names, arrived)
         unread = []
         for name in _with_heartbeats(changed):
@@ -131,7 +143,7 @@ class PerJobDirectory:
         self.files.update(dict.fromkeys(unread, UNREAD))
 
     def _compare(self, names: list[str], arrived: Collection[str] = ()) -> list[str]:
-        """Return the files that are new or changed, and forget those that are gone. `arrived` were seen lately."""
+        """Return the files that are new or changed, and forget the missing files. `arrived` were seen lately."""
         known = self.files.get(names)
         changed, gone = [], []
         for name in _with_heartbeats(names):
@@ -153,7 +165,7 @@ class PerJobDirectory:
         return changed
 
     def _note_gone(self, seen_in: Mapping[str, int | None]) -> None:
-        """Forget files. Another program has taken one if the directory in which it was seen is still there."""
+        """Forget files. A file counts as taken by another program if its directory has not been replaced."""
         identity = self.watch.identity_now()
         taken = [name for name in seen_in if seen_in[name] == identity and CLAIMED not in name]
         if taken and not self._removes_at_once:
@@ -161,10 +173,10 @@ class PerJobDirectory:
         self.files.update({}, seen_in)
 
     def _read(self, name: str, pending: _PendingBatch) -> bool:
-        """Add a file to the batch. Return False if it must be tried again."""
+        """Add a file to the batch. Return False if the file must be tried again."""
         path = str(self.directory / name)
         try:
-            # It may have become a link or a pipe since it was listed.
+            # The file may have become a link or a pipe since the listing.
             with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:  # noqa: PTH123
                 status = os.fstat(file.fileno())
                 just_made = status.st_size == 0 and abs(time.time() - status.st_mtime) < _EMPTY_FILE_GRACE_SECONDS
@@ -194,7 +206,7 @@ class PerJobDirectory:
             self._problems.append(problem)
 
     def _acknowledge(self, batch: _PendingBatch) -> None:
-        """Record or remove the files that were read. One whose dead letter holds no job stays: it is the only copy."""
+        """Record or remove the files that were read. A file whose dead letter holds no job stays, as the only copy."""
         letters = self.state.dead_letters
         refused = {Path(origin).name.partition(":")[0] for origin in letters.pop_last_unidentified_origins()}
         known, now = self.files.get(batch.signatures), self.files.tick()
@@ -209,14 +221,14 @@ class PerJobDirectory:
         self.files.update(unusable | (self._remove(archived) if self._removes_at_once else archived), known)
 
     def _remove_due(self) -> Iterator[None]:
-        """Remove files in short steps. Under `delete` and `move` these are left from a failure or another setting."""
+        """Remove files in short steps. Under `delete` and `move`, only a failure or an old setting leaves any."""
         if self.settings.after == "leave":
             return
         for due in self.files.archived_before(self._began - (DAY if self._waits else 0)):
             self._compare(list(due))
             if self._waits and self.files.taken():
                 return
-            # If we are killed while removing these files, their absence must not be blamed on another program.
+            # If the worker is killed while removing these files, their absence must not be blamed on another program.
             self.files.update({name: file._replace(seen_in=None) for name, file in due.items()})
             staying = self._remove(due)
             self.files.update(staying, due)
@@ -226,15 +238,27 @@ class PerJobDirectory:
                 return
 
     def _remove(self, files: Mapping[str, KnownFile]) -> dict[str, KnownFile]:
-        """Remove the files that are unchanged. Return those for which that failed, by the names that they now have."""
+        """Remove the unchanged files. Return the files that could not be removed, by their present names."""
         staying = {}
         for name, file in _with_heartbeats(files.items()):
+            path, plain_name, move_to = self.directory / name, name.partition(CLAIMED)[0], self.settings.move_to
             try:
-                _remove_if_unchanged(self.directory / name, file.signature, self.archive, self.settings.move_to)
-            except _RemovalError as error:
-                staying[error.name] = file
+                if _signature_of(path.lstat(), self.archive) != file.signature:
+                    continue
+                if move_to:
+                    move_to.mkdir(parents=True, exist_ok=True)
+                    if not os.access(move_to, os.W_OK | os.X_OK):
+                        raise PermissionError(0, f"cannot write to {move_to}")
+                # The schedd can replace the file at any moment, but not once the file has another name.
+                path = path.rename(path.with_name(f"{plain_name}{CLAIMED}{time.time_ns()}"))
+                if _signature_of(path.lstat(), self.archive) == file.signature:
+                    _dispose_of(path, move_to, plain_name)
+            except FileNotFoundError:
+                pass
+            except OSError as error:
+                staying[path.name] = file
                 self._note_problem(
-                    f"cannot {self.settings.verb} archived files in {self.directory}: {error.cause}. "
+                    f"cannot {self.settings.verb} archived files in {self.directory}: {error.strerror}. "
                     'Give this user write access, or set per_job.after = "leave".'
                 )
         return staying
@@ -244,35 +268,12 @@ def _placeholder(path: str) -> Document:
     return stub("jobs", {"file": path}, path)
 
 
-def _in_chunks(items: Iterable[Item]) -> Iterator[list[Item]]:
-    rest = iter(items)
-    while chunk := list(islice(rest, BATCH_ADS)):
-        yield chunk
-
-
 def _with_heartbeats(items: Iterable[Item]) -> Iterator[Item]:
-    """Yield the items with heartbeats, so that a large directory on a slow mount is not taken for a hung one."""
+    """Yield the items with heartbeats, so that a large directory on a slow mount is not taken for a hung mount."""
     for number, item in enumerate(items, 1):
         if number % 250 == 0:
             workers.heartbeat()
         yield item
-
-
-def _another_program(directory: Path, taken: Taken) -> str:
-    return (
-        f"another program takes files from this directory (first {taken.name}, seen at {iso_time(taken.time)}), so "
-        "none is deleted. A file that it takes first may never reach the archive: set `pool` to read the schedd's "
-        'history too. If that program is meant to run, set per_job.after = "leave". '
-        f"If it is gone for good, {_how_to_resume(directory)}"
-    )
-
-
-def _piling_up(directory: Path, *, leaves: bool) -> str:
-    return (
-        f"files pile up in {directory}: the program that took them has taken none for a day, and a full disk stops "
-        f"the schedd. Start that program again. If it is gone for good, {'unset per_job.after and ' if leaves else ''}"
-        f"{_how_to_resume(directory)}"
-    )
 
 
 def _low_space(directory: Path) -> str | None:
@@ -290,17 +291,13 @@ def _low_space(directory: Path) -> str | None:
     return None
 
 
-def _how_to_resume(directory: Path) -> str:
-    return f"run `condor-archiver status --resume-deleting {shlex.quote(str(directory))}`."
-
-
 def _signature_of(status: os.stat_result, archive: str) -> str:
     """Return a text that differs for another version of the file, and for another archive."""
     return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {archive}"
 
 
 def read_per_job_ads(stream: IO[bytes], origin: str, encoding: str | None) -> Iterator[RawAd]:
-    """Read a per-job file. The schedd writes it whole and then renames it, so it never follows a torn record."""
+    """Read a per-job file. The schedd renames the file only when it is whole, so no torn record precedes the ad."""
     return (raw._replace(known_intact=not raw.banner) for raw in read_raw_ads(stream, origin, AdKind.HISTORY, encoding))
 
 
@@ -320,37 +317,11 @@ def _whole_ads(ads: Iterator[RawAd], path: str) -> list[RawAd]:
     return whole
 
 
-class _RemovalError(Exception):
-    """The file could not be removed, and now has `name`."""
-
-    def __init__(self, name: str, cause: str | None) -> None:
-        self.name, self.cause = name, cause
-
-
-def _remove_if_unchanged(path: Path, signature: str, archive: str, move_to: Path | None) -> None:
-    plain_name = path.name.partition(CLAIMED)[0]
-    try:
-        if _signature_of(path.lstat(), archive) != signature:
-            return
-        if move_to:
-            move_to.mkdir(parents=True, exist_ok=True)
-            if not os.access(move_to, os.W_OK | os.X_OK):
-                raise PermissionError(0, f"cannot write to {move_to}")
-        # The schedd can replace the file at any moment, but not once it has another name.
-        path = path.rename(path.with_name(f"{plain_name}{CLAIMED}{time.time_ns()}"))
-        if _signature_of(path.lstat(), archive) != signature:
-            return
-        if move_to:
-            _move(path, move_to, plain_name)
-        else:
-            path.unlink()
-    except FileNotFoundError:
-        pass
-    except OSError as error:
-        raise _RemovalError(path.name, error.strerror) from None
-
-
-def _move(path: Path, folder: Path, name: str) -> None:
+def _dispose_of(path: Path, folder: Path | None, name: str) -> None:
+    """Move the file into the folder, under a name that no other file has there. Without a folder, delete the file."""
+    if folder is None:
+        path.unlink()
+        return
     names = (folder / (f"{name}.{number}" if number else name) for number in count())
     target = next(target for target in names if not target.exists())
     try:

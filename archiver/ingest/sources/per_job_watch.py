@@ -1,8 +1,8 @@
 """Says which files of a directory have changed, and when the directory must be listed all the same.
 
-inotify names the files, at a cost that does not grow with the directory. It is silent about what another machine writes
-to a network file system. So it is trusted only once it has reported a file from the schedd, and only until the
-directory's time moves without an event. While it is not trusted, a move of that time calls for a listing.
+inotify names the files, at a cost that does not grow with the directory. But inotify misses what another
+machine writes to a network file system. So inotify is trusted only after reporting a file from the schedd, and only
+until the directory's time moves without an event. Without that trust, a move of the time calls for a listing.
 """
 
 import contextlib
@@ -30,7 +30,7 @@ _REST_AFTER_LISTING = 4  # times the CPU time that the listing took
 
 
 class _Memory(ctypes.Structure):
-    """What one worker leaves to the next. Times are monotonic."""
+    """Holds what one worker leaves to the next. Times are monotonic."""
 
     _fields_ = (
         ("in_use", ctypes.c_bool),
@@ -47,7 +47,7 @@ class _Memory(ctypes.Structure):
 
 
 class Watch:
-    """Watches a directory. The main process makes it, so that the kernel queues events between two workers.
+    """Watches a directory. The main process makes the watch, so that the kernel queues events between two workers.
 
     Only workers touch the directory, since its mount may hang.
     """
@@ -76,12 +76,12 @@ class Watch:
         return int(self._memory.identity)
 
     def identity_now(self) -> int:
-        return self._look()[0]
+        return self._stat()[0]
 
     def changes(self) -> dict[str, bool]:
         """Return the per-job files that inotify has named since the last call, each with whether it has arrived."""
         memory = self._memory
-        identity, modified_ns = self._look()
+        identity, modified_ns = self._stat()
         descriptor, events = self._read_events()
         overflowed = any(event.mask & flags.Q_OVERFLOW for event in events)
         if overflowed or (identity, descriptor) != (memory.identity, memory.descriptor):
@@ -89,7 +89,7 @@ class Watch:
         events = [event for event in events if event.wd == descriptor]
         if modified_ns != memory.modified_ns:
             memory.modified_ns, memory.settles_at = modified_ns, time.monotonic() + _COARSE_TIME_SECONDS
-            # The last call may have read the event just after it had read the directory's time.
+            # The last call may have read the event just after reading the directory's time.
             memory.is_trusted &= bool(events) or memory.had_events
         memory.had_events = bool(events)
         names = {event.name: False for event in events if FILE_NAME.fullmatch(event.name)}
@@ -111,7 +111,7 @@ class Watch:
         self._memory.full_check_at = float("inf")
 
     def end_full_check(self, files: int) -> None:
-        """Plan the next: in a minute for each 1,000 files, within the hour, and at once if events were lost."""
+        """Plan the next check: after a minute for each 1,000 files, at most an hour, or at once if events were lost."""
         pause = min(max(files / 1000, 1) * 60, HOUR)
         self._memory.full_check_at = min(self._memory.full_check_at, time.monotonic() + pause)
 
@@ -123,7 +123,7 @@ class Watch:
         self._memory.listed_at = began
         self._memory.rests_until = time.monotonic() + _REST_AFTER_LISTING * (time.process_time() - began_cpu)
 
-    def _look(self) -> tuple[int, int]:
+    def _stat(self) -> tuple[int, int]:
         """Return the directory's identity and time. A mount point has another identity while nothing is mounted."""
         with self._naming_errors():
             descriptor = os.open(self.directory, os.O_RDONLY | os.O_DIRECTORY)  # makes NFS ask its server

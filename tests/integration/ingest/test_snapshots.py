@@ -351,6 +351,24 @@ def test_archivers_of_different_schedds_add_up_and_count_what_both_sample_once(
             archive.run("", "--schedd", "ap2*", "--schedd", "ap3*", state="b")
 
 
+def test_a_newcomer_joins_a_lone_archiver_and_each_total_is_whole_or_names_what_it_lacks(archive):
+    first, second, third = (schedd.name for schedd in archive.pool.schedds)
+    lone, newcomer = ("--schedd", first, "--schedd", third), ("--schedd", second)
+
+    def latest():
+        return archive.now("queue", "total", "Idle") + archive.now("queue", "pass", "SourcesAnswered", "Missing")
+
+    for _ in range(2):
+        archive.run("", *lone, state="a")
+    assert "has made this pass alone" in archive.run("", *newcomer, state="b").stderr
+    assert latest() == [(3,), (2, None)]
+    archive.run("", *newcomer, state="b")
+    assert latest() == [(6,), (1, [first, third])]
+    archive.run("", *lone, state="a")
+    assert latest() == [(9,), (3, None)]
+    assert sorted(row["Idle"] for row in archive.all("queue") if row["Level"] == "total") == [3, 3, 9]
+
+
 def test_archivers_that_race_and_may_only_write_add_up(known_pool, secure_elasticsearch, prefix, tmp_path, start_cli):
     server = secure_elasticsearch
     role = {"indices": [{"names": [f"{prefix}-*"], "privileges": ["index", "auto_configure"]}]}

@@ -1,1 +1,1 @@
-"""History read from a remote schedd or startd."""
+"""Reads the history of a remote schedd or startd."""

@@ -1,7 +1,7 @@
 """The constraints that are sent with history queries.
 
 A daemon follows the references of each attribute that a query evaluates or projects, so a user's expression could
-keep it busy for ever. Only `unparse` reads an attribute without that. Every other use of one comes after `listable`.
+keep the daemon busy for ever. Only `unparse` reads an attribute without that. Every other use comes after `listable`.
 """
 
 from collections.abc import Collection
@@ -11,25 +11,25 @@ from archiver.records.kinds import JOB_KINDS
 from archiver.state.history_cursor import JobKey
 
 MAX_CONSTRAINT_CHARACTERS = 90_000  # the daemon refuses 100,000
-# Each record matches exactly one of these, whatever its attributes.
+# Each record matches exactly one half, whatever its attributes.
 HALVES = tuple(f"(int(unparse(ClusterId)) + int(unparse(ProcId))) % 2 {test} 0" for test in ("=?=", "=!="))
 _TEXT, _QUOTE = "[ !#-~]*", "[^ !#-~]"  # spelled so that neither ClassAd syntax needs an escape
 
 
 def listable(kind: str) -> str:
-    """Matches a record whose id is a string, and whose other listed attributes are numbers or absent."""
+    """Match a record whose id is a string, and whose other listed attributes are numbers or absent."""
     texts = ', ",", '.join(f"unparse({name})" for name in JOB_KINDS[kind].locating)
     return f'regexp("^({_QUOTE}{_TEXT}{_QUOTE})?(,(-?[0-9.]+|undefined)?)*$", strcat({texts}))'
 
 
 def are_plain(attributes: Collection[str]) -> str:
-    """Matches an ad in which each of these attributes is a string, a whole number or absent, and so safe to project."""
+    """Match an ad in which each of these attributes is a string, a whole number or absent, and so safe to project."""
     texts = ", ".join(f'unparse({name}), ","' for name in attributes)
     return f'regexp("^(({_QUOTE}{_TEXT}{_QUOTE}|-?[0-9]+|undefined)?,)*$", strcat({texts}))'
 
 
 def unlistable(kind: str) -> str:
-    """Matches the other records. They may only be asked for whole."""
+    """Match the records that are not listable, which may only be asked for whole."""
     return f"!{listable(kind)}"
 
 
@@ -43,7 +43,7 @@ def written_between(kind: str, first: int, last: int) -> str:
 
 
 def is_any_job(kind: str, jobs: Collection[JobKey]) -> str:
-    """Matches the listable records of these jobs. An empty id stands for all records without a usable one."""
+    """Match the listable records of these jobs. An empty id stands for all records without a usable id."""
     job_ids = dict.fromkeys(job.job_id for job in jobs)
     named = f"member(GlobalJobId, {{{','.join(quote(job_id) for job_id in job_ids if job_id)}}})"
     if "" in job_ids:

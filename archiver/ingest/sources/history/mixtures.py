@@ -12,7 +12,7 @@ such as `AcctGroup = "x"`, is joined to the torn line:
     Rank = (1 +     neither job
 
 The intact job's own `Cmd` or `Rank` then replaces that value, which leaves only contradictions to go by.
-The text is searched without parsing it, because every ad passes through here.
+The text is searched and not parsed, because every ad is checked.
 """
 
 import re

@@ -11,12 +11,12 @@ from archiver.classad.model import RawAd
 from archiver.ingest.sources.history.constraints import MAX_CONSTRAINT_CHARACTERS
 from archiver.state.history_cursor import JobKey, ListedRecord
 
-MAX_IDS = 2500  # in one constraint; the daemon compares each record with all of them
-SAMPLE = 20  # ads whose size stands for that of all
+MAX_IDS = 2500  # in one constraint; the daemon compares each record with every id
+SAMPLE = 20  # the number of ads from which the size of an ad is estimated
 _OTHER_MB = 190  # the worker itself, and the batches that are being converted and sent
-_BYTES_AN_ATTRIBUTE = 330  # in the bindings, besides its text
+_BYTES_PER_ATTRIBUTE = 330  # in the bindings, besides its text
 _USUAL_AD_BYTES = 65_000  # assumed at least, since older ads may be far larger than the sample
-_LISTED_BYTES = 1600  # that a record of a listing holds while the pages are fetched
+_LISTED_BYTES = 1600  # for each record of the listing, which stays in memory while the pages are fetched
 _MIN_PAGE = 100
 _OVERSIZE = 1.05  # a span also holds the neighbours that were written in its first and last second
 
@@ -26,35 +26,34 @@ class WrittenSpan(NamedTuple):
 
     first: int
     last: int
-    records: Sequence[ListedRecord]  # the span's records that a scan meets before it has the whole page
-
-
-class FetchPage(NamedTuple):
-    positions: Sequence[int]  # in the listing
-    span: WrittenSpan | None = None  # without one, the records are asked for by their ids
+    records: Sequence[ListedRecord]  # the span's records that a scan meets before the page is whole
 
 
 class Request(NamedTuple):
-    """A request for the `listed` records. `expected` is counted down as they come, and ends with the absent ones."""
+    """A request for the `listed` records. `expected` counts down as records come, leaving the absent jobs."""
 
     expected: Counter[JobKey]
     listed: Sequence[ListedRecord]
     span: WrittenSpan | None = None
-    stop_early: bool = True  # the scan ends once as many have come as are expected
+    stop_early: bool = True  # the scan ends once the expected number of records has come
 
 
-def request_for(listing: Sequence[ListedRecord], page: FetchPage) -> Request:
-    jobs = {listing[position].job for position in page.positions}
-    # A job's later records come back too.
-    met = page.span.records if page.span else listing[page.positions[0] :]
-    listed = [entry for entry in met if entry.job in jobs]
-    return Request(Counter(entry.job for entry in listed), listed, page.span)
+class FetchPage(NamedTuple):
+    positions: Sequence[int]  # in the listing
+    span: WrittenSpan | None = None  # without a span, the records are asked for by their ids
+
+    def request(self, listing: Sequence[ListedRecord]) -> Request:
+        jobs = {listing[position].job for position in self.positions}
+        # A job's later records come back too.
+        scanned = self.span.records if self.span else listing[self.positions[0] :]
+        listed = [entry for entry in scanned if entry.job in jobs]
+        return Request(Counter(entry.job for entry in listed), listed, self.span)
 
 
 def page_size(sample: Sequence[RawAd], memory_mb: int) -> int:
     """Return how many ads like those of the sample fit into the memory."""
-    # The text counts twice: that of the page before is still being archived.
-    sampled = sum(_BYTES_AN_ATTRIBUTE * (raw.text.count("\n") + 1) + 2 * len(raw.text) for raw in sample)
+    # The text counts twice: the previous page's text is still being archived.
+    sampled = sum(_BYTES_PER_ATTRIBUTE * (raw.text.count("\n") + 1) + 2 * len(raw.text) for raw in sample)
     bytes_per_ad = max(sampled // max(len(sample), 1), _USUAL_AD_BYTES)
     return max((memory_mb - _OTHER_MB) * 2**20 // bytes_per_ad, _MIN_PAGE)
 
@@ -67,10 +66,13 @@ def size_beside_listing(size: int, listed: int) -> int:
 def pages(
     listing: Sequence[ListedRecord], to_fetch: Sequence[int], written: Mapping[ListedRecord, int], size: int
 ) -> Iterator[FetchPage]:
-    """Yield the pages, oldest first. A page with too many ids is asked for by time, if that adds few records."""
+    """Yield the pages, oldest first.
+
+    A page with too many ids is asked for by time, if `written` has its records' times and the span adds few records.
+    """
     for start in range(0, len(to_fetch), size):
         positions = to_fetch[start : start + size]
-        by_ids = list(pages_of_ids(listing, positions, size))
+        by_ids = list(_pages_of_ids(listing, positions, size))
         span = _span(listing, positions, written) if len(by_ids) > 1 else None
         if span and len(span.records) <= _OVERSIZE * size:
             yield FetchPage(positions, span)
@@ -78,7 +80,7 @@ def pages(
             yield from by_ids
 
 
-def pages_of_ids(listing: Sequence[ListedRecord], to_fetch: Sequence[int], size: int) -> Iterator[FetchPage]:
+def _pages_of_ids(listing: Sequence[ListedRecord], to_fetch: Sequence[int], size: int) -> Iterator[FetchPage]:
     start = characters = 0
     for end, position in enumerate(to_fetch):
         length = len(listing[position].job_id) + 3
@@ -97,6 +99,5 @@ def _span(
     if not all(times):
         return None
     first, last = min(times), max(times)
-    return WrittenSpan(
-        first, last, [entry for entry in listing[positions[0] :] if first <= written.get(entry, 0) <= last]
-    )
+    records = [entry for entry in listing[positions[0] :] if first <= written.get(entry, 0) <= last]
+    return WrittenSpan(first, last, records)

@@ -15,7 +15,7 @@ from typing import IO, Any, NamedTuple
 import classad2
 
 from archiver.classad.formats.framing import NoAdsError, read_raw_ads
-from archiver.classad.model import AdKind, RawAd
+from archiver.classad.model import RawAd
 from archiver.condor.bindings import bindings, querying
 from archiver.condor.collector import Daemon
 from archiver.core import workers
@@ -24,27 +24,22 @@ from archiver.records.kinds import HISTORY_KINDS
 from archiver.state.source_id import SourceId, SourceKind
 
 REMEDY = "Check that the daemon runs, keeps this history and grants us READ; `condor-archiver doctor` tests that."
+_NO_SCAN_LIMIT = "2000000000"
+# The tool does not say that it timed out. A working tool waits 20 s by default, and a broken tool fails at once.
+_MIN_TIMEOUT_SECONDS = 10
 
 
 class History(NamedTuple):
     """One history of one daemon."""
 
     daemon: Daemon
-    kind: str  # `jobs`, `transfers`, or `attempts` for a schedd's epochs and a startd's history
+    kind: str  # a name in `HISTORY_KINDS`
 
     @property
     def source(self) -> SourceId:
         if self.daemon.kind == "startd":
             return SourceId(SourceKind.STARTD, self.daemon.name)
         return SourceId(SourceKind(HISTORY_KINDS[self.kind].source), self.daemon.name)
-
-    @property
-    def role(self) -> AdKind:
-        return HISTORY_KINDS[self.kind].role
-
-    @property
-    def epoch_types(self) -> str:
-        return ",".join(HISTORY_KINDS[self.kind].epoch_types)
 
 
 class HistoryQuery(NamedTuple):
@@ -58,13 +53,13 @@ class HistoryQuery(NamedTuple):
 def query_bindings(
     history: History, query: HistoryQuery, limit: int | None = None, *, newest_first: bool = False
 ) -> Iterator[Any]:
-    """Yield the matching ClassAds, or the `limit` newest of them. Each is freed once it is taken."""
-    htcondor, source = bindings(), history.source
+    """Yield the matching ClassAds, or only the newest `limit`. Each ad is freed once the caller has taken it."""
+    htcondor, source, epoch_types = bindings(), history.source, HISTORY_KINDS[history.kind].epoch_types
     with querying(f"cannot read the history of {source}", REMEDY):
         if source.kind is SourceKind.STARTD:
             ask = htcondor.Startd(history.daemon.ad()).history
-        elif history.epoch_types:
-            ask = partial(htcondor.Schedd(history.daemon.ad()).jobEpochHistory, ad_type=history.epoch_types)
+        elif epoch_types:
+            ask = partial(htcondor.Schedd(history.daemon.ad()).jobEpochHistory, ad_type=",".join(epoch_types))
         else:
             ask = htcondor.Schedd(history.daemon.ad()).history
         since = classad2.ExprTree(query.since) if query.since else None
@@ -76,13 +71,8 @@ def query_bindings(
         yield classads.pop()
 
 
-_NO_SCAN_LIMIT = "2000000000"
-# The tool does not say that it timed out. By default it waits 20 s, and a broken one fails at once.
-MIN_TIMEOUT_SECONDS = 10
-
-
 class BrokenToolError(SourceError):
-    """`condor_history` failed without having waited for the schedd, so the bindings may be tried in its place."""
+    """`condor_history` failed without having waited for the schedd, so the bindings may be tried instead."""
 
 
 def query_tool(tool: str, history: History, query: HistoryQuery) -> Iterator[RawAd]:
@@ -106,7 +96,7 @@ def query_tool(tool: str, history: History, query: HistoryQuery) -> Iterator[Raw
             cleanup.callback(process.kill)
             assert process.stdout is not None
             started = time.monotonic()
-            last = None  # held back, since a tool that fails may have printed half of it
+            last = None  # held back, since a tool that fails may have printed half an ad
             for raw in _ads_in(process.stdout, history):
                 if last:
                     yield last
@@ -114,19 +104,17 @@ def query_tool(tool: str, history: History, query: HistoryQuery) -> Iterator[Raw
             if process.wait():
                 stderr.seek(0)
                 cause = " ".join(stderr.read(300).decode(errors="replace").split()) or "condor_history failed"
-                failure = (
-                    BrokenToolError if time.monotonic() - started < MIN_TIMEOUT_SECONDS else workers.WorkerTimeoutError
-                )
-                raise failure(f"{problem}: {cause}", REMEDY)
+                has_waited = time.monotonic() - started >= _MIN_TIMEOUT_SECONDS
+                raise (workers.WorkerTimeoutError if has_waited else BrokenToolError)(f"{problem}: {cause}", REMEDY)
             if last:
                 yield last
 
 
 def _arguments(history: History, query: HistoryQuery) -> list[str]:
     arguments = ["-pool", history.daemon.pool, "-name", history.daemon.name]
-    if history.epoch_types:
+    if epoch_types := ",".join(HISTORY_KINDS[history.kind].epoch_types):
         # `-transfer-history` is only in later releases. Without `-type`, the tool gives the attempts.
-        arguments += ["-epochs"] if history.epoch_types == "EPOCH" else ["-epochs", "-type", history.epoch_types]
+        arguments += ["-epochs"] if epoch_types == "EPOCH" else ["-epochs", "-type", epoch_types]
     arguments += ["-scanlimit", _NO_SCAN_LIMIT, "-stream-results", "-long"]
     options = {"-constraint": query.constraint, "-attributes": ",".join(query.attributes), "-since": query.since}
     for option, value in options.items():
@@ -136,9 +124,10 @@ def _arguments(history: History, query: HistoryQuery) -> list[str]:
 
 
 def _ads_in(stream: IO[bytes], history: History) -> Iterator[RawAd]:
+    role = HISTORY_KINDS[history.kind].role
     with contextlib.suppress(NoAdsError):
-        # The tool prints no banners, but a torn one can leave an attribute whose name starts with `***`.
-        for number, raw in enumerate(read_raw_ads(stream, str(history.source), history.role, banners=False)):
+        # The tool prints no banners, but a torn banner can leave an attribute whose name starts with `***`.
+        for number, raw in enumerate(read_raw_ads(stream, str(history.source), role, banners=False)):
             if number % 500 == 0:
                 workers.heartbeat()
             yield raw._replace(line=0)

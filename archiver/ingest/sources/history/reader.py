@@ -31,15 +31,15 @@ _ATTEMPT = re.compile(r"NumShadowStarts = ([0-9]{1,10})(?:\n|$)")
 
 
 class HistoryReader:
-    """Reads one history. `kind` is `jobs`, or `attempts` for a schedd's epochs and a startd's history."""
+    """Reads one history whose records are whole job ads. `kind` is a name in `JOB_KINDS`."""
 
     def __init__(self, daemon: Daemon, kind: str, settings: HistorySettings) -> None:
         self.daemon, self.kind, self._memory_mb = daemon, kind, settings.catch_up_mb
-        self.written: dict[ListedRecord, int] = {}  # when each listed record says that it was written
+        self.written: dict[ListedRecord, int] = {}  # each listed record's own time of writing
         self.started = daemon.started
         self._history = History(daemon, kind)
         self.name = str(self._history.source)
-        # The tool often fails to find a startd by name. Given an address, it does not pass on its options.
+        # The tool often fails to find a startd by name. Given an address, the tool does not pass on its options.
         self._tool = shutil.which("condor_history") if settings.use_tool and daemon.kind == "schedd" else None
 
     @property
@@ -57,7 +57,7 @@ class HistoryReader:
         return [DocumentKey(self.kind, entry.id, entry.time)] if entry.id else []
 
     def listing(self, stop_at: str | None = None) -> Listing:
-        """List the records that follow the newest one of the job `stop_at`, or all of them."""
+        """List the records that follow the newest record of the job `stop_at`, or else all records."""
         since = constraints.is_job(self.kind, stop_at) if stop_at else None
         query = HistoryQuery(constraints.listable(self.kind), JOB_KINDS[self.kind].locating, since)
         if (ads := self._try_tool(query)) is not None:
@@ -67,7 +67,7 @@ class HistoryReader:
         return Listing(entries, sum(1 for _ in self.fetch_unlistable(stop_at)), stop_at)
 
     def newest(self, limit: int, stop_at: str | None = None) -> Listing:
-        """List at most `limit` records, in one short scan. An unlistable record ends it, as the job `stop_at` does."""
+        """List at most `limit` records, in one short scan. The job `stop_at` or an unlistable record ends the scan."""
         since = constraints.unlistable(self.kind)
         if stop_at:
             since += f" || {constraints.is_job(self.kind, stop_at)}"
@@ -76,12 +76,14 @@ class HistoryReader:
 
     def stream_all(self) -> Iterator[RawAd] | None:
         """Fetch the history in one scan, newest first. Return None unless the reader `streams`."""
-        return self._try_tool(HistoryQuery())
+        ads = self._try_tool(HistoryQuery())
+        return ads and self._completed(ads)
 
     def fetch_halves(self) -> Iterator[Iterator[RawAd]]:
         """Fetch the newest page of each of two halves of the records, newest first."""
         queries = [HistoryQuery(constraint) for constraint in constraints.HALVES]
-        return workers.read_ahead([self._from_bindings(query, self.page_size, newest_first=True) for query in queries])
+        halves = [self._from_bindings(query, self.page_size, newest_first=True) for query in queries]
+        return map(self._completed, workers.read_ahead(halves))
 
     def fetch_unlistable(self, stop_at: str | None) -> Iterator[RawAd]:
         """Fetch the whole records that `listing(stop_at)` leaves out."""
@@ -92,7 +94,12 @@ class HistoryReader:
     def fetch(self, requests: Sequence[Request]) -> Iterator[Iterator[RawAd]]:
         """Fetch the records of each request. With the bindings, the next request is sent while the caller archives."""
         answers = [self._ask_for(request) for request in requests]
-        return map(self._requested, requests, answers if self._tool else workers.read_ahead(answers))
+        fetched = map(self._requested, requests, answers if self._tool else workers.read_ahead(answers))
+        return map(self._completed, fetched)
+
+    def _completed(self, ads: Iterator[RawAd]) -> Iterator[RawAd]:
+        """Add what the fetched records lack. A job's ad lacks nothing."""
+        return ads
 
     def _ask_for(self, request: Request) -> Iterator[RawAd]:
         expected, _, span, stop_early = request
@@ -144,7 +151,7 @@ class HistoryReader:
 
     def _from_bindings(self, query: HistoryQuery, limit: int | None, *, newest_first: bool = False) -> Iterator[RawAd]:
         classads = query_bindings(self._history, query, limit, newest_first=newest_first)
-        return (to_raw_ad(classad, self.name, self._history.role) for classad in classads)
+        return (to_raw_ad(classad, self.name, HISTORY_KINDS[self.kind].role) for classad in classads)
 
     def _try_tool(self, query: HistoryQuery) -> Iterator[RawAd] | None:
         if not self._tool:
@@ -174,7 +181,7 @@ class HistoryReader:
 
 
 def _is_other_attempt(raw: RawAd, job: JobKey, attempts: set[tuple[JobKey, str]] | None) -> bool:
-    """Return whether the attempt ended after the listing, and so must not be counted as its job's earlier one."""
+    """Return whether the attempt ended after the listing, and so must not count as a listed attempt."""
     if attempts is None or not job.job_id:
         return False
     number = _ATTEMPT.match(raw.text, raw.text.find("\nNumShadowStarts = ") + 1)

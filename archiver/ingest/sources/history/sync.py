@@ -8,18 +8,12 @@ from functools import partial
 from archiver.classad.model import RawAd
 from archiver.core.times import DAY, TimeRange
 from archiver.ingest.sources.batch import Batch, in_batches
-from archiver.ingest.sources.history.pages import (
-    FetchPage,
-    Request,
-    pages,
-    pages_of_ids,
-    request_for,
-    size_beside_listing,
-)
+from archiver.ingest.sources.history.pages import FetchPage, Request, pages, size_beside_listing
 from archiver.ingest.sources.history.reader import HistoryReader
 from archiver.ingest.sources.history.tears import Tears
-from archiver.records.document import Document, DocumentKey, stub
+from archiver.records.document import DocumentKey, stub
 from archiver.state import State, keys
+from archiver.state.gaps import Cause
 from archiver.state.history_cursor import WINDOW, Cursor, JobKey, ListedRecord, Listing, anchor_of
 
 _MAX_ARRIVALS = 1000  # counted after the second half; with more, the history is listed
@@ -28,7 +22,7 @@ _RESTARTED = (
     "the daemon has restarted in the last day. If it crashed, it may have torn a record: "
     "run `condor-archiver verify --repair` on its history file"
 )
-SelectPlaces = Callable[[Sequence[DocumentKey]], Sequence[DocumentKey]]
+SelectKeys = Callable[[Sequence[DocumentKey]], Sequence[DocumentKey]]
 
 
 class _FirstFetch:
@@ -41,17 +35,17 @@ class _FirstFetch:
         self.reader, self.window = reader, window
         self.count = 0
         self.has_more = False  # some records may not have come
-        self._oldest: list[RawAd] = []  # of each query
+        self._oldest: list[RawAd] = []  # each query's oldest ad
         self._sent: Counter[JobKey] = Counter()
 
     def batches(self) -> Iterator[Batch]:
         if (ads := self.reader.stream_all()) is not None:
-            yield from self._counted(in_batches(ads))
+            yield from self._counted(ads)
             return
         # The bindings return only the newest N matches, so query two disjoint halves to get 2N.
         for half in self.reader.fetch_halves():
             before = self.count
-            for batch in self._counted(in_batches(half)):
+            for batch in self._counted(half):
                 self._sent.update(map(self.reader.job_of, batch.ads))
                 yield batch
             self.has_more |= self.count - before >= self.reader.page_size
@@ -62,16 +56,16 @@ class _FirstFetch:
         return max(self.reader.entry_of(raw).time for raw in self._oldest)
 
     def not_sent(self, listing: Listing, positions: list[int]) -> list[int]:
-        """Leave out the records that were sent. The archive lacks those that were refused or filtered."""
+        """Leave out the records that were sent. The archive lacks the refused and filtered records for good."""
         # An unlistable record would be counted as sent in place of another of its job.
         if listing.unlistable or self.window[-1] not in listing:
             return positions
         last, listed = listing.index(self.window[-1]), Counter(entry.job for entry in listing)
         return [at for at in positions if at > last or self._sent[listing[at].job] < listed[listing[at].job]]
 
-    def _counted(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+    def _counted(self, ads: Iterable[RawAd]) -> Iterator[Batch]:
         oldest = []
-        for batch in batches:
+        for batch in in_batches(ads):
             self.count, oldest = self.count + len(batch.ads), [batch.ads[-1]]
             yield batch
         self._oldest += oldest
@@ -87,13 +81,13 @@ class _FirstFetch:
 
 
 class NeedsCatchUpError(Exception):
-    """There is more to do than a quick turn may."""
+    """The history needs more work than a quick turn may do."""
 
 
 class HistorySync:
     """Reads a history once, and moves its cursor.
 
-    `missing(keys)` returns the keys that may not be archived yet, and `unreadable(keys)` those whose index is closed.
+    `missing(keys)` returns the keys that may not be archived yet, and `unreadable(keys)` the keys in closed indices.
     `last_archived()` returns the end of the source's newest archived record, or 0.
     """
 
@@ -102,8 +96,8 @@ class HistorySync:
         reader: HistoryReader,
         state: State,
         archive: str,
-        missing: SelectPlaces,
-        unreadable: SelectPlaces = lambda _: (),
+        missing: SelectKeys,
+        unreadable: SelectKeys = lambda _: (),
         last_archived: Callable[[], int] = lambda: 0,
     ) -> None:
         self.reader, self.state, self.archive = reader, state, archive
@@ -111,9 +105,9 @@ class HistorySync:
         self.name = reader.name
         self.tears = Tears(state, self.name, reader.kind)
         self._other_gaps_found = 0
-        self._archived_until = 0  # by a run whose cursor is lost
+        self._archived_until = 0  # the newest archived record's end, if the cursor is lost
         self._unfinished: _FirstFetch | None = None
-        self._left_records_out = False  # of the listing, so that it closes no gap
+        self._left_records_out = False  # some listed records were not archived, so the listing closes no gap
 
     @property
     def gaps_found(self) -> int:
@@ -156,16 +150,16 @@ class HistorySync:
         if not self.has_more:
             yield Batch(acknowledge=partial(self.state.note_verified, self.name))
 
-    def _read_first(self, run: _FirstFetch) -> Iterator[Batch]:
+    def _read_first(self, fetch: _FirstFetch) -> Iterator[Batch]:
         self.state.save(keys.first_run(source=self.name), time.time())
-        yield from map(self.tears.mark, run.batches())
-        if run.has_more:
-            self._unfinished = run
+        yield from map(self.tears.mark, fetch.batches())
+        if fetch.has_more:
+            self._unfinished = fetch
             return
-        if self.reader.hit_scan_limit(run.count):
-            self._record_gap(run.count, 0, run.oldest_time())
-        if run.count >= len(run.window):  # else it was not all there, and the next turn compares
-            yield Batch(acknowledge=partial(self._move_cursor, [], run.window, len(run.window)))
+        if self.reader.hit_scan_limit(fetch.count):
+            self._record_gap(fetch.count, 0, fetch.oldest_time())
+        if fetch.count >= len(fetch.window):  # otherwise records are missing, and the next turn compares
+            yield Batch(acknowledge=partial(self._move_cursor, [], fetch.window, len(fetch.window)))
 
     def _compare(self, cursor: Cursor | None) -> Iterator[Batch]:
         listing = self.reader.listing()
@@ -180,7 +174,7 @@ class HistorySync:
         yield Batch(acknowledge=partial(self.close_gaps, listing))
 
     def _without_closed_months(self, listing: Listing, positions: list[int], cursor: Cursor | None) -> list[int]:
-        """Leave out the records that the cursor has passed and whose index is closed, rather than park them all."""
+        """Leave out the records that the cursor has passed and whose index is closed, so that none is parked."""
         if not (cursor and cursor.archive == self.archive and cursor.window and cursor.window[-1] in listing):
             return positions
         last = listing.index(cursor.window[-1])
@@ -227,14 +221,10 @@ class HistorySync:
         return [position for position, entry in enumerate(listing) if not entry.id or self.has_any(entry, absent)]
 
     def close_gaps(self, listing: Listing) -> None:
-        """Close the gaps that a whole listing covers, once all of it is archived."""
+        """Close the gaps that a whole listing covers, once the listed records are archived."""
         times = [entry.time for entry in listing if entry.time]
-        if (
-            times
-            and not self._left_records_out
-            and self.state.gaps.open()
-            and not self.reader.hit_scan_limit(listing.scanned)
-        ):
+        may_close = times and not self._left_records_out and self.state.gaps.open()
+        if may_close and not self.reader.hit_scan_limit(listing.scanned):
             self.state.gaps.mark_archived(self.name, min(times) - 1, max(times), cause="scan_limit")
 
     def look_after_crashes(self, records: Sequence[ListedRecord]) -> None:
@@ -247,14 +237,14 @@ class HistorySync:
             return
         if cursor and cursor.window:
             if not cursor.overlaps(listing, self.reader.kind, self.unlistable_entries(listing)):
-                # A job that was written again bears its old time, which says nothing of where it lies.
+                # A job that was written again bears its old time, which says nothing of its position.
                 since = max(entry.time for entry in cursor.window)
                 until = next((entry.time for entry in listing if entry.time > since), since)
                 self._record_gap(listing.scanned, since, until)
         elif 0 < self._archived_until < oldest.time and self._lacks_oldest(listing):
             self._record_gap(listing.scanned, self._archived_until, oldest.time)
-        # If the oldest record in reach is archived, an earlier run has dealt with what lies before it.
-        # An unfinished first run may have archived that record without recording the gap.
+        # If the oldest record in reach is archived, an earlier turn has dealt with the older records.
+        # An unfinished first fetch may have archived that record without recording the gap.
         elif self.reader.hit_scan_limit(listing.scanned) and (after_first_run or self._lacks_oldest(listing)):
             self._record_gap(listing.scanned, 0, oldest.time)
 
@@ -263,9 +253,8 @@ class HistorySync:
         return bool(self.missing(next(filter(None, dated), [])))
 
     def _record_gap(self, scanned: int, since: int, until: int) -> None:
-        self.state.gaps.record(
-            self.name, "scan_limit" if self.reader.hit_scan_limit(scanned) else "rotated", since, until
-        )
+        cause: Cause = "scan_limit" if self.reader.hit_scan_limit(scanned) else "rotated"
+        self.state.gaps.record(self.name, cause, since, until)
         self._other_gaps_found += 1
 
     def fetch_batches(
@@ -279,7 +268,7 @@ class HistorySync:
         if positions:
             self.state.note_backlog(self.name, len(positions))
         planned = list(self._pages(listing, positions))
-        requests = [request_for(listing, page) for page in planned]
+        requests = [page.request(listing) for page in planned]
         for page, request, ads in zip(planned, requests, self.reader.fetch(requests), strict=True):
             yield from map(mark, in_batches(ads))
             entries = dict.fromkeys(listing[position] for position in page.positions)
@@ -299,17 +288,15 @@ class HistorySync:
     def _pages(
         self, listing: Sequence[ListedRecord], positions: Sequence[int], *, by_ids: bool = False
     ) -> Iterable[FetchPage]:
-        if self.reader.streams or not positions:
+        if self.reader.streams:
             return [FetchPage(positions)] if positions else []
         size = QUICK_RECORDS
         if len(positions) > QUICK_RECORDS:
             size = size_beside_listing(self.reader.page_size, len(listing))
-        return (
-            pages_of_ids(listing, positions, size) if by_ids else pages(listing, positions, self.reader.written, size)
-        )
+        return pages(listing, positions, {} if by_ids else self.reader.written, size)
 
     def _fetch_again(self, entries: list[ListedRecord]) -> Iterator[Batch]:
-        """Ask once more for records that did not come. Those that have slid out of reach since are a gap."""
+        """Ask once more for records that did not come. A record that has slid out of reach is a gap."""
         expected = Counter(entry.job for entry in entries)
         [ads] = self.reader.fetch([Request(expected, entries, stop_early=False)])
         yield from in_batches(ads)
@@ -322,7 +309,5 @@ class HistorySync:
                 expected.subtract(entry.job for entry in gone)
             unsent = [entry for entry in absent if entry in listed and expected[entry.job] > 0]
             reason = "the daemon lists this record, but does not send it: backfill its history file"
-            yield Batch(refused=[(self._stub(entry), reason) for entry in unsent])
-
-    def _stub(self, entry: ListedRecord) -> Document:
-        return stub(self.reader.kind, {"GlobalJobId": entry.job_id}, self.name, entry.time)
+            stubs = (stub(self.reader.kind, {"GlobalJobId": entry.job_id}, self.name, entry.time) for entry in unsent)
+            yield Batch(refused=[(document, reason) for document in stubs])

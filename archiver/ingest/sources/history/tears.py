@@ -35,7 +35,7 @@ _MAX_PENDING = 20  # so that a crash loop does not make the list grow without en
 
 
 class Tears:
-    """The suspect records of one history. A suspect is remembered, so it is always marked but opens one gap only."""
+    """Finds the suspect records of one history. A remembered suspect is always marked, but opens only one gap."""
 
     def __init__(self, state: State, source: str, kind: str) -> None:
         self.state, self.source, self.kind = state, source, kind
@@ -43,11 +43,11 @@ class Tears:
 
     @cached_property
     def _suspects(self) -> dict[str, str]:
-        """Each suspect's sign and week by its id, and the habits. All are digests, so that the state holds no name."""
+        """Each suspect's sign and week by id, and the habits. The state holds only digests, and so no name."""
         return dict(self.state.get(keys.suspects(source=self.source)) or {})
 
     def mark(self, batch: Batch, written_after: int = 0) -> Batch:
-        """Return the batch with its suspects marked. Its records follow one that ended at `written_after`."""
+        """Return the batch with its suspects marked. The record before the batch ended at `written_after`."""
         if self.kind not in JOB_KINDS or not batch.ads:
             return batch
         ads, times, numbered_by = list(batch.ads), [], JOB_KINDS[self.kind].numbered_by
@@ -83,10 +83,10 @@ class Tears:
     def look_after_crashes(
         self, records: Sequence[ListedRecord], written: Mapping[ListedRecord, int], daemon_started: int
     ) -> bool:
-        """Suspect the records on both sides of each crash, once there is one after it. Return whether there was.
+        """Suspect the records on both sides of each crash. Return whether the latest restart was one.
 
-        The last record that is dated before the restart may have been written after it, since a schedd that starts
-        first writes the jobs that had finished. A job that the schedd skips altogether lies next to these two.
+        A crash is located once a record follows it. The record before may have been written after the restart too,
+        since a starting schedd first writes its finished jobs. A job that the schedd skips lies next to this pair.
         """
         crashes, located = keys.crashes(source=self.source), set()
         pending, latest = self.state.get(crashes) or [], time.time() + HOUR
@@ -118,7 +118,7 @@ class Tears:
 
 
 class SavedOutput:
-    """Marks the suspects in files. Only the output of `condor_history -long` has any, as HTCondor has read that too."""
+    """Marks the suspects in files. Only `condor_history -long` leaves mixtures, since HTCondor parsed its output."""
 
     def __init__(self, state: State) -> None:
         self.state = state
@@ -150,7 +150,7 @@ def _digest(*parts: str) -> str:
 
 
 def note_crashes(config: Config, state: State, pool: str) -> None:
-    """Compare the schedds' ads with those of the last poll, and note each crash for the histories that it can tear."""
+    """Compare the schedds' ads with the last poll, and note each crash for the histories that a crash can tear."""
     key = keys.sightings(source=SourceId(SourceKind.POOL, pool))
     before = state.get(key) or {}
     sightings = _sight_schedds(pool, before)
@@ -178,7 +178,7 @@ def crashed_between(before: Sighting, after: Sighting) -> bool:
 
 
 def _sight_schedds(pool: str, before: dict[str, Sighting]) -> dict[str, Sighting]:
-    """Return each schedd's latest sighting, by name. A schedd that is not listed now keeps the one from `before`."""
+    """Return each schedd's latest sighting, by name. A schedd that is not listed now keeps its sighting from `before`."""
     now = time.time()
     sightings = {name: sighting for name, sighting in before.items() if now - sighting.seen < _KEEP_SECONDS}
     for values in evaluated_values(query_collector(pool, "Schedd", ["Name", *_COUNTERS])):

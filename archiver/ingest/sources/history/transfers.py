@@ -1,8 +1,7 @@
 """Lists and fetches a schedd's records of file transfers, which its epoch history holds."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from archiver.classad.model import RawAd
@@ -13,9 +12,8 @@ from archiver.condor import guard
 from archiver.condor.bindings import bindings, querying, to_ad, to_raw_ad
 from archiver.condor.collector import Daemon
 from archiver.config.settings import HistorySettings
-from archiver.ingest.sources.batch import BATCH_ADS
+from archiver.ingest.sources.batch import in_chunks
 from archiver.ingest.sources.history import constraints
-from archiver.ingest.sources.history.pages import Request
 from archiver.ingest.sources.history.query import REMEDY, History, HistoryQuery, query_bindings, query_tool
 from archiver.ingest.sources.history.reader import HistoryReader
 from archiver.records.dates import as_date
@@ -23,7 +21,7 @@ from archiver.records.document import DocumentKey
 from archiver.state.history_cursor import JobKey, ListedRecord, Listing
 
 _KEY_ATTRIBUTES = ("ClusterId", "ProcId", "EpochWriteDate")
-# The schedd evaluates no attribute for this, and none for sending a whole ad.
+# The schedd evaluates no attribute for this key, and none to send a whole ad.
 _KEY = "strcat(" + ', "/", '.join(f"unparse({name})" for name in _KEY_ATTRIBUTES) + ")"
 _OWNER_ATTRIBUTES = ("ClusterId", "ProcId", "GlobalJobId", "QDate", "Owner", "User", "CRAB_UserHN", "AcctGroupUser")
 
@@ -42,23 +40,12 @@ class TransferReader(HistoryReader):
 
     def listing(self, stop_at: str | None = None) -> Listing:
         query = HistoryQuery(since=_is_record(stop_at))
-        if (ads := self._try_tool(query)) is not None:
-            return Listing([self.entry_of(raw) for raw in ads][::-1], stop_at=stop_at)
-        return Listing(map(self.entry_of, self._whole_ads(query)), stop_at=stop_at)
+        entries = [self.entry_of(raw) for raw in self._try_tool(query) or self._whole_ads(query)]
+        return Listing(entries[::-1] if self.streams else entries, stop_at=stop_at)
 
     def newest(self, limit: int, stop_at: str | None = None) -> Listing:
         classads = query_bindings(self._history, HistoryQuery(since=_is_record(stop_at)), limit)
         return Listing(self.entry_of(to_raw_ad(classad, self.name)) for classad in classads)
-
-    def stream_all(self) -> Iterator[RawAd] | None:
-        ads = super().stream_all()
-        return ads and self._with_owners(ads)
-
-    def fetch_halves(self) -> Iterator[Iterator[RawAd]]:
-        return map(self._with_owners, super().fetch_halves())
-
-    def fetch(self, requests: Sequence[Request]) -> Iterator[Iterator[RawAd]]:
-        return map(self._with_owners, super().fetch(requests))
 
     def entry_of(self, raw: RawAd) -> ListedRecord:
         rest, results = take_results(raw)
@@ -76,9 +63,9 @@ class TransferReader(HistoryReader):
     def job_of(self, raw: RawAd) -> JobKey:
         return self.entry_of(raw).job
 
-    def _with_owners(self, ads: Iterator[RawAd]) -> Iterator[RawAd]:
-        """Add its job's owner to each record. The privacy rules and `erase` cannot wait until the job is archived."""
-        while page := list(islice(ads, BATCH_ADS)):
+    def _completed(self, ads: Iterator[RawAd]) -> Iterator[RawAd]:
+        """Add the job's owner to each record. The privacy rules and `erase` cannot wait until the job is archived."""
+        for page in in_chunks(ads):
             records = [parse(take_results(raw)[0]).values for raw in page]
             self._ask_queue(self._without_owner(records))
             if unknown := self._without_owner(records):
@@ -108,7 +95,7 @@ class TransferReader(HistoryReader):
         self._note_owners(to_ad(job).values for job in jobs)
 
     def _ask_epochs(self, oldest: int) -> None:
-        """Read the attempts since `oldest`. A turn that needs more reads all, and from then on only the new ones."""
+        """Read the attempts since `oldest`. A turn's second scan reads all attempts, and later scans the new ones."""
         back_to = (oldest, 0, self._newest_epoch)[min(self._epoch_scans, 2)]
         self._epoch_scans += 1
         attributes = [*_OWNER_ATTRIBUTES, "EpochWriteDate"]

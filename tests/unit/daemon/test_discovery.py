@@ -1,0 +1,36 @@
+"""Discovery, with made-up collectors."""
+
+import pytest
+
+from archiver.condor.collector import Daemon
+from archiver.config import Config
+from archiver.core.errors import SourceError
+from archiver.daemon import source_tasks
+from archiver.daemon.tasks import TaskQueue
+from archiver.ingest import pools
+from archiver.ingest.opening import open_pipeline
+
+LISTED = {"restarted": ["ap2"], "spare": ["ap1", "ap2"]}
+
+
+@pytest.fixture
+def discover(tmp_path, monkeypatch):
+    def find_daemons(address):
+        if address not in LISTED:
+            raise SourceError(f"{address} is away", "Start it.")
+        return [Daemon("schedd", name, address, 1, {}) for name in LISTED[address]]
+
+    monkeypatch.setattr(pools, "find_daemons", find_daemons)
+    monkeypatch.setattr(source_tasks, "note_crashes", lambda *_: None)
+    config = Config(state_dir=tmp_path)
+    return lambda pool: source_tasks.discovery_task(config, pool).run(open_pipeline(config), TaskQueue.UNLIMITED).value
+
+
+def test_the_schedds_come_from_the_collector_that_lists_most(discover):
+    pool = "dead,restarted,spare"
+    assert [(daemon.name, daemon.pool) for daemon in discover(pool)] == [("ap1", pool), ("ap2", pool)]
+
+
+def test_a_pool_fails_only_if_no_collector_answers(discover):
+    with pytest.raises(SourceError, match="dead is away"):
+        discover("dead,gone")
