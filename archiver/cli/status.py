@@ -164,5 +164,5 @@ def _health_row(source: SourceStatus, now: float) -> list[str | int | None]:
     waiting = [source.backlog, source.gaps, source.dead_letters, source.parked]
     success = iso_time_or_none(source.last_success)
     if success and sys.stdout.isatty():
-        success = success.replace("T", " ")  # so that it can wrap between the date and the time
+        success = success.replace("T", " ")  # so that the cell can wrap between the date and the time
     return [source.name, success, None if lag is None else human_duration(lag), *waiting]

@@ -18,9 +18,8 @@ from archiver.core.errors import ArchiverError, ExitStatus, StoreError
 from archiver.core.logs import log, warn_throttled
 from archiver.core.times import DAY
 from archiver.core.workers import WorkerTimeoutError
-from archiver.daemon.scheduler import Scheduler
+from archiver.daemon.scheduler import ScheduledTask, Scheduler, Stage, TaskQueue, TaskResult
 from archiver.daemon.source_tasks import history_task
-from archiver.daemon.tasks import ScheduledTask, Stage, TaskQueue, TaskResult
 from archiver.daemon.upkeep_tasks import TEMPLATES_SOURCE
 from archiver.ingest.pipeline import Counts, Pipeline
 from archiver.ingest.sources.history.query import History

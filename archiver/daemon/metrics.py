@@ -19,7 +19,7 @@ from prometheus_client.registry import Collector
 
 from archiver.config import Config
 from archiver.core.errors import ArchiverError
-from archiver.daemon.tasks import ScheduledTask, TaskQueue, TaskResult
+from archiver.daemon.scheduler import ScheduledTask, TaskQueue, TaskResult
 from archiver.ingest.pipeline import Pipeline
 from archiver.questions.gauges import GAUGES, read_gauges
 from archiver.state import State, keys

@@ -12,7 +12,7 @@ from archiver.classad.secrets import redact_message
 from archiver.config.settings import Config
 from archiver.core.text import without_login
 from archiver.core.times import HOUR
-from archiver.daemon.tasks import ScheduledTask, TaskQueue, TaskResult
+from archiver.daemon.scheduler import ScheduledTask, TaskQueue, TaskResult
 from archiver.ingest.pipeline import Counts, Pipeline
 from archiver.ingest.sampling.sample import pass_documents
 from archiver.ingest.sampling.sampler import Sampler, document_batches

@@ -1,10 +1,14 @@
-"""Starts each task's turns in workers when due, kills a worker at its deadline, and records how each turn ended."""
+"""Defines the daemon's tasks, and runs each turn of a task in a freshly forked worker.
+
+The scheduler starts a turn when it is due, kills a worker at its deadline, and records how each turn ended.
+"""
 
 import contextlib
 import random
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import partial
 from multiprocessing.connection import wait
 from typing import Any
@@ -15,14 +19,50 @@ from archiver.core.errors import ArchiverError, StateError
 from archiver.core.logs import log
 from archiver.core.times import human_duration
 from archiver.core.workers import Worker, WorkerTimeoutError
-from archiver.daemon.tasks import ScheduledTask, TaskQueue, TaskResult
-from archiver.ingest.pipeline import Pipeline
+from archiver.ingest.pipeline import Counts, Pipeline
 from archiver.state.backoff import BackingOffError, Backoff, doubled
-from archiver.state.source_id import SourceKind
+from archiver.state.source_id import SourceId, SourceKind
 
 _LONGEST_RETRY_WAIT = 300
 _MAX_TIMEOUT_FACTOR = 8
 
+
+class TaskQueue(Enum):
+    """Tasks wait only for other tasks in the same queue."""
+
+    QUICK = auto()  # the newest records of a history
+    CATCH_UP = auto()  # a long history, which thus delays no quick turn
+    UNLIMITED = auto()  # a task that starts as soon as it is due
+
+
+@dataclass
+class TaskResult:
+    counts: Counts = field(default_factory=Counts)
+    problems: list[str] = field(default_factory=list)  # what failed, while the rest was done
+    gaps_found: int = 0
+    warnings: list[str] = field(default_factory=list)  # `status` shows these warnings until the next turn
+    needs_catch_up: bool = False
+    value: Any = None
+
+
+@dataclass(frozen=True)
+class ScheduledTask:
+    source: SourceId
+    run: Callable[[Pipeline, TaskQueue], TaskResult]
+    interval: float
+    heartbeat_timeout: float  # seconds without a heartbeat after which the worker is killed
+    queue: TaskQueue = TaskQueue.UNLIMITED
+    retry_timeout: float | None = None  # with the search server, in the daemon; None keeps the client's own
+    tracked: bool = True  # `status` shows the task
+    aligned: bool = False  # starts when the clock is a multiple of the interval, and never backs off
+    daemon_started: int = 0  # the `DaemonStartTime` of the HTCondor daemon that the task queries
+
+    @property
+    def name(self) -> str:
+        return str(self.source)
+
+
+Stage = list[ScheduledTask]  # tasks that start together
 EndedTurn = tuple[ScheduledTask, TaskResult, ArchiverError | None]  # an error is also among the result's problems
 
 

@@ -18,8 +18,8 @@ from archiver.core.workers import Worker
 from archiver.daemon.loop import Loop, Summary
 from archiver.daemon.metrics import gauge_tasks, serve_metrics
 from archiver.daemon.sampling_tasks import health_task, snapshot_tasks
+from archiver.daemon.scheduler import Stage
 from archiver.daemon.source_tasks import discovery_task, per_job_task
-from archiver.daemon.tasks import Stage
 from archiver.daemon.upkeep_tasks import closing_stages, migration_task, retention_task, templates_task
 from archiver.ingest.pipeline import open_pipeline
 from archiver.state import State
@@ -32,7 +32,7 @@ _NEEDS_RESTART = ("state_dir", "metrics_port", "metrics_address")
 
 def _stages(config: Config, *, once: bool, force: bool) -> list[Stage]:
     """List the tasks of the daemon and of `run --once`."""
-    sources = [discovery_task(config, pool) for pool in config.pool]
+    sources = [discovery_task(config, pool, tracked=True) for pool in config.pool]
     sources += [per_job_task(config, directory, once=once) for directory in config.per_job_dir]
     sources += snapshot_tasks(config, once=once)
     if not sources:

@@ -11,9 +11,9 @@ from archiver.config import Config
 from archiver.core.errors import StateError, StoreError, UsageError
 from archiver.core.logs import log, warn_throttled
 from archiver.core.workers import map_isolated
-from archiver.daemon.tasks import ScheduledTask, TaskQueue, TaskResult
+from archiver.daemon.scheduler import ScheduledTask, TaskQueue, TaskResult
 from archiver.ingest.pipeline import Counts, Pipeline
-from archiver.ingest.pools import best_collectors, list_schedds
+from archiver.ingest.pools import Ask, best_collectors, list_schedds
 from archiver.ingest.sources.history.query import BrokenToolError, History
 from archiver.ingest.sources.history.reader import HistoryReader
 from archiver.ingest.sources.history.sync import HistorySync, NeedsCatchUpError
@@ -23,6 +23,7 @@ from archiver.ingest.sources.per_job import PerJobDirectory
 from archiver.ingest.sources.per_job_watch import Watch
 from archiver.records.document import DocumentKey
 from archiver.records.kinds import JOB_KINDS
+from archiver.state.backoff import Querier
 from archiver.state.source_id import SourceId, SourceKind
 from archiver.store import lookup
 from archiver.store.query import term
@@ -136,16 +137,22 @@ def _log_counts(counts: Counts) -> None:
         log.info("archived", **counts.summary())
 
 
-def discovery_task(config: Config, pool: str) -> ScheduledTask:
+def discovery_task(config: Config, pool: str, *, tracked: bool = False) -> ScheduledTask:
+    """Return a task whose value is the daemons that the pool's best collector lists."""
+    interval, timeout = min(config.interval, 60), config.history.timeout
+
     def run(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
-        ask = partial(map_isolated, list_schedds, heartbeat_timeout=config.history.timeout, workers=config.workers)
+        ask: Ask = partial(map_isolated, list_schedds, heartbeat_timeout=timeout, workers=config.workers)
+        if tracked and "," in pool:  # the task's own back-off does not start while a spare answers
+            querier = Querier(pipeline.state, "pool", interval, timeout, config.workers, for_snapshot=False)
+            ask = partial(querier.ask_each, "collector", list_schedds)
         collectors, errors = best_collectors([pool], ask)
         if errors:
             raise errors[pool]
-        daemons = [schedd._replace(pool=pool) for schedd in collectors[pool].schedds]
-        daemons += find_daemons(pool, "startd") if config.history.startds else []
+        best = collectors[pool]
+        startds = find_daemons(best.address, "startd") if config.history.startds else []
         with contextlib.suppress(StateError):  # `verify` needs no state
-            note_crashes(config, pipeline.state, pool)
-        return TaskResult(value=daemons)
+            note_crashes(config, pipeline.state, pool, best.address)
+        return TaskResult(value=[daemon._replace(pool=pool) for daemon in best.schedds + startds])
 
-    return ScheduledTask(SourceId(SourceKind.POOL, pool), run, min(config.interval, 60), config.history.timeout)
+    return ScheduledTask(SourceId(SourceKind.POOL, pool), run, interval, timeout, tracked=tracked)

@@ -9,7 +9,7 @@ from archiver.config.recorded import EXPIRING
 from archiver.core.errors import IncompleteError
 from archiver.core.logs import log
 from archiver.core.times import DAY, HOUR
-from archiver.daemon.tasks import ScheduledTask, Stage, TaskQueue, TaskResult
+from archiver.daemon.scheduler import ScheduledTask, Stage, TaskQueue, TaskResult
 from archiver.ingest.pipeline import Pipeline
 from archiver.state.parked import PARKED
 from archiver.state.source_id import SourceId, SourceKind

@@ -124,7 +124,7 @@ def _rights(subject: Subject, client: Client, config: Config) -> Iterator[Findin
 def _templates(subject: Subject, client: Client, config: Config) -> Iterator[Finding]:
     installed = installed_templates(client)
     if installed is None:
-        if not open_indices(client, "jobs"):  # otherwise the indices show whether they are there
+        if not open_indices(client, "jobs"):  # otherwise the indices show whether the templates are there
             fix = "If that has not been done, run `condor-archiver setup` with the setup role before archiving."
             yield subject.warning("templates", "this user may not see whether the templates are installed", fix)
         return

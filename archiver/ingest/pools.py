@@ -8,6 +8,8 @@ from archiver.config import Config
 from archiver.core.errors import ArchiverError
 from archiver.core.workers import WorkerResult
 
+Ask = Callable[[set[str]], Iterable[tuple[str, WorkerResult]]]
+
 
 class Collector(NamedTuple):
     """One collector's answer. Only the sampler asks for the last two fields."""
@@ -22,9 +24,7 @@ def list_schedds(address: str) -> Collector:
     return Collector(address, find_daemons(address))
 
 
-def best_collectors(
-    pools: Collection[str], ask: Callable[[set[str]], Iterable[tuple[str, WorkerResult]]]
-) -> tuple[dict[str, Collector], dict[str, ArchiverError]]:
+def best_collectors(pools: Collection[str], ask: Ask) -> tuple[dict[str, Collector], dict[str, ArchiverError]]:
     """Return each pool's best collector, and the first collector's error for each pool in which none answered.
 
     `ask(addresses)` yields each address with its `Collector`, from a worker of its own, so that a hung collector does
@@ -42,7 +42,7 @@ def best_collectors(
 
 
 def chosen_schedds(config: Config, collectors: Mapping[str, Collector]) -> Iterable[tuple[Daemon, list[str]]]:
-    """Return each configured schedd once, with the pools that list the schedd. One that flocks has several."""
+    """Return each configured schedd once, with the pools that list the schedd. A flocking schedd has several."""
     schedds: dict[str, tuple[Daemon, list[str]]] = {}
     for pool, collector in collectors.items():
         for daemon in collector.schedds:

@@ -22,7 +22,7 @@ class JobKey(NamedTuple):
 
 
 class ListedRecord(NamedTuple):
-    """A record, as a listing shows it. The ids are empty if it has none."""
+    """A record, as a listing shows it. Missing ids are empty strings."""
 
     id: str
     time: int

@@ -17,8 +17,8 @@ from archiver.core.errors import UsageError
 from archiver.core.logs import Progress, log
 from archiver.core.times import TimeRange
 from archiver.daemon.loop import Loop, Summary
+from archiver.daemon.scheduler import ScheduledTask, TaskQueue, TaskResult
 from archiver.daemon.source_tasks import discovery_task, history_sync
-from archiver.daemon.tasks import ScheduledTask, TaskQueue, TaskResult
 from archiver.daemon.upkeep_tasks import closing_stages
 from archiver.ingest.pipeline import Counts, Pipeline, open_pipeline, with_usable_state
 from archiver.ingest.sources.adstash import adstash_batches

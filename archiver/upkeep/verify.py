@@ -13,8 +13,8 @@ from archiver.core.logs import log
 from archiver.core.times import TimeRange
 from archiver.core.workers import map_in_order
 from archiver.daemon.loop import Summary
+from archiver.daemon.scheduler import TaskResult
 from archiver.daemon.source_tasks import compare_with_archive, history_sync
-from archiver.daemon.tasks import TaskResult
 from archiver.ingest.pipeline import Counts, Pipeline, open_pipeline, report_refusals, with_usable_state
 from archiver.ingest.sources.batch import Batch
 from archiver.ingest.sources.files import FileBatch, FileReader, FirstAndLastAds

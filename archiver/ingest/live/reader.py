@@ -114,7 +114,7 @@ def _names_used(job: Ad) -> set[str]:
 
 
 def read_slots(pool: str, names: set[str]) -> SlotAds:
-    """Fetch these attributes of the pool's slots, or of a random `MAX_SLOTS` or so of them."""
+    """Fetch these attributes of the pool's slots, or of a random sample of about `MAX_SLOTS` slots."""
     constraint = NOT_DYNAMIC
     if "availablegpus" in names:  # only its dynamic slot describes a GPU that is in use
         constraint = f"({NOT_DYNAMIC} || {guard.number('GPUs')} > 0)"
@@ -132,7 +132,7 @@ class _LookUp:
     def __init__(self, question: Question, state: State) -> None:
         self.question, self.config = question, question.config
         self.querier = Querier(state, "live", _FIRST_WAIT / 2, TIMEOUT_SECONDS, _WORKERS, for_snapshot=False)
-        self.found = Found(is_asked=True)
+        self.outcome = Found(is_asked=True)
         self.converter = Converter(self.config, archiving=False)
         self.collectors_of: dict[str, list[str]] = {}  # by schedd, the best collector of each of its pools
 
@@ -143,11 +143,11 @@ class _LookUp:
                 requests.append(DaemonRequest("jobs", name, partial(read_jobs, schedd, ids), schedd.started))
         if len(requests) > _MAX_SCHEDDS:
             problem = f"The queues were not searched, as there are over {_MAX_SCHEDDS} schedds. Name the job's schedd."
-            return replace(self.found, problems=[problem])
+            return replace(self.outcome, problems=[problem])
         answers = self._answers("Schedd", ((request.source, result) for request, result in self.querier.run(requests)))
         texts = chain.from_iterable(answers.values())
         jobs = [(job, text) for text in texts for job in self._convert(text, schedds[text.raw.origin])]
-        self.found.jobs = [job for job, _ in jobs]
+        self.outcome.jobs = [job for job, _ in jobs]
         # A list of a cluster's jobs shows no comparison.
         sizes = Counter((text.raw.origin, job.document.get("ClusterId")) for job, text in jobs)
         is_list = any(job.proc is None for job in self.question.ids)
@@ -157,14 +157,14 @@ class _LookUp:
             if job.request and not (is_list and sizes[text.raw.origin, job.document.get("ClusterId")] > 1)
         ]
         self._compare(single[:MAX_COMPARED])
-        return self.found
+        return self.outcome
 
     def _answers(self, daemon_kind: str, results: Iterable[tuple[str, WorkerResult]]) -> dict[str, Any]:
         """Return the answers by daemon, and note a problem for each daemon that gave none."""
         answers = {}
         for name, (answer, error) in results:
             if error:
-                self.found.problems.append(_no_answer(f"{daemon_kind} {name}", error))
+                self.outcome.problems.append(_no_answer(f"{daemon_kind} {name}", error))
             else:
                 answers[name] = answer
         return answers
@@ -172,9 +172,9 @@ class _LookUp:
     def _find_schedds(self) -> dict[str, Daemon]:
         collectors, errors = best_collectors(self.config.pool, partial(self.querier.ask_each, "schedds", list_schedds))
         for pool, error in errors.items():
-            self.found.silent_collectors[pool] = _no_answer(f"Collector {pool.split(',')[0]}", error)
+            self.outcome.silent_collectors[pool] = _no_answer(f"Collector {pool.split(',')[0]}", error)
         for pool, collector in collectors.items():
-            self.found.listed[pool] = [schedd.name for schedd in collector.schedds]
+            self.outcome.listed[pool] = [schedd.name for schedd in collector.schedds]
         schedds = {}
         for schedd, pools in chosen_schedds(self.config, collectors):
             if not self.question.schedds or schedd.name in self.question.schedds:
@@ -186,7 +186,7 @@ class _LookUp:
         """Yield the job as the archive would hold it, unless a hook drops it or its user was erased."""
         converted = self.converter.convert([text.raw], schedd.name)
         if converted.held:  # the hook might have dropped the job
-            self.found.problems.append("A queued job is not shown, because a site hook failed on it.")
+            self.outcome.problems.append("A queued job is not shown, because a site hook failed on it.")
         for document in filterfalse(self.question.erasures.covers, converted.documents):
             rows = sample_queue(self.converter.normaliser, [text.raw], schedd.name, schedd.pool).queue
             request = next((row.fields() for row in rows if row.level == "request"), None)
@@ -249,10 +249,10 @@ def main() -> None:
     with os.fdopen(os.dup(1), "wb") as output:
         os.dup2(2, 1)  # whatever a hook or a library prints must not mix with the answer
         try:
-            found = _LookUp(pickle.load(sys.stdin.buffer), State(_waits_directory(), owns=True)).read()
+            outcome = _LookUp(pickle.load(sys.stdin.buffer), State(_waits_directory(), owns=True)).read()
         except ArchiverError as error:
-            found = Found(problems=[f"The pool was not asked: {error}"])
-        pickle.dump(found, output)
+            outcome = Found(problems=[f"The pool was not asked: {error}"])
+        pickle.dump(outcome, output)
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ from archiver.state import keys
 from archiver.store.shared_documents import Body, change_document
 
 SHARED_SAMPLES = DocumentKey("health", "shared-samples", 0)
-_VALID_PERIODS = 2.5  # how long a sample stands in for its archiver's next one
+_VALID_PERIODS = 2.5  # how long a sample stands in for its archiver's next sample
 _MAX_PERIOD = HOUR
 _CLOCK_TOLERANCE = 60
 _STOPPED = "the archiver that sampled it has stopped"
@@ -104,7 +104,7 @@ class SharedPass:
 
     @classmethod
     def decode(cls, text: str | None) -> "SharedPass":
-        """Read what `encode` wrote. Start afresh if there is nothing, or it cannot be read."""
+        """Read what `encode` wrote. Start afresh if the text is absent or cannot be read."""
         if text is None:
             return cls()
         try:

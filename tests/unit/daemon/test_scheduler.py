@@ -9,8 +9,7 @@ from archiver.config import Config
 from archiver.core import workers
 from archiver.core.errors import ExitStatus, SourceError, StoreError
 from archiver.daemon.loop import Loop
-from archiver.daemon.scheduler import Scheduler
-from archiver.daemon.tasks import ScheduledTask, TaskQueue, TaskResult
+from archiver.daemon.scheduler import ScheduledTask, Scheduler, TaskQueue, TaskResult
 from archiver.ingest.pipeline import Counts, open_pipeline
 from archiver.state.backoff import clear_all
 from archiver.state.source_id import SourceId, SourceKind

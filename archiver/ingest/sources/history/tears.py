@@ -83,7 +83,7 @@ class Tears:
     def look_after_crashes(
         self, records: Sequence[ListedRecord], written: Mapping[ListedRecord, int], daemon_started: int
     ) -> bool:
-        """Suspect the records on both sides of each crash. Return whether the latest restart was one.
+        """Suspect the records on both sides of each crash. Return whether a crash explains the latest restart.
 
         A crash is located once a record follows it. The record before may have been written after the restart too,
         since a starting schedd first writes its finished jobs. A job that the schedd skips lies next to this pair.
@@ -149,11 +149,11 @@ def _digest(*parts: str) -> str:
     return sha256(ascii(parts).encode()).hexdigest()[:16]
 
 
-def note_crashes(config: Config, state: State, pool: str) -> None:
+def note_crashes(config: Config, state: State, pool: str, collector: str | None = None) -> None:
     """Compare the schedds' ads with the last poll, and note each crash for the histories that a crash can tear."""
     key = keys.sightings(source=SourceId(SourceKind.POOL, pool))
     before = state.get(key) or {}
-    sightings = _sight_schedds(pool, before)
+    sightings = _sight_schedds(collector or pool, before)
     sources = [SourceKind(kind.source) for kind in JOB_KINDS.values() if getattr(config.history, kind.setting)]
     for name, sighting in sightings.items():
         if name in before and crashed_between(before[name], sighting) and config.wants_schedd(name):
@@ -178,7 +178,7 @@ def crashed_between(before: Sighting, after: Sighting) -> bool:
 
 
 def _sight_schedds(pool: str, before: dict[str, Sighting]) -> dict[str, Sighting]:
-    """Return each schedd's latest sighting, by name. A schedd that is not listed now keeps its sighting from `before`."""
+    """Return each schedd's latest sighting, by name. An unlisted schedd keeps its sighting from `before`."""
     now = time.time()
     sightings = {name: sighting for name, sighting in before.items() if now - sighting.seen < _KEEP_SECONDS}
     for values in evaluated_values(query_collector(pool, "Schedd", ["Name", *_COUNTERS])):

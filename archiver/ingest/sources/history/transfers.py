@@ -95,7 +95,7 @@ class TransferReader(HistoryReader):
         self._note_owners(to_ad(job).values for job in jobs)
 
     def _ask_epochs(self, oldest: int) -> None:
-        """Read the attempts since `oldest`. A turn's second scan reads all attempts, and later scans the new ones."""
+        """Read the attempts since `oldest`. A turn's second scan reads all, and later scans only new attempts."""
         back_to = (oldest, 0, self._newest_epoch)[min(self._epoch_scans, 2)]
         self._epoch_scans += 1
         attributes = [*_OWNER_ATTRIBUTES, "EpochWriteDate"]
