@@ -8,6 +8,9 @@ import pytest
 from archiver.core.times import DAY
 from archiver.dashboards.catalogue import DASHBOARDS
 from archiver.demo.jobs import sample_ads
+from archiver.questions.grouping import group_by
+from archiver.store.archive import Archive
+from archiver.store.query import EVERYTHING, order
 from tests.ads import END, record
 from tests.dashboards import known_pool as known
 from tests.lab.memory import InProcessArchive, archive_in_memory
@@ -31,8 +34,8 @@ QUESTIONS = [
     ["job", *WEEK],
     ["job", "9001.0"],
     ["job", "--task", "run.dag"],
-    ["advise", "--user", "user1", "--user", "cmsprod", "--min-jobs", 2],
-    ["why", "--at", known.START + 900],
+    ["advise", "--user", "cmsprod", "--min-jobs", 2],
+    ["why", "--user", "ann", "--at", known.START + 900],
 ]
 PAGES = [f"/?{RANGE}", f"/jobs?{RANGE}", f"/why?{RANGE}", "/usage?by=user", "/job/2?", "/job/3?", "/suggest?q=RE"]
 
@@ -64,11 +67,19 @@ def writes(archive):
     yield archive.store(record(9200, end=END + 40 * DAY), record(9203, end=END + 40 * DAY))
 
 
+def small_pages(archive):
+    """Read a scroll and some groups in several pages, which no command does for so few records."""
+    scroll = archive.client.open_scroll(f"{archive.config.index_prefix}-jobs-*", {"sort": [order("GlobalJobId")]}, 50)
+    groups = group_by(Archive.open(archive.config), "jobs", EVERYTHING, ["Cause", "RequestCpus"], page_size=3)
+    return [[hit["_id"] for hit in page] for page in scroll.pages()], [(group.key, group.count) for group in groups]
+
+
 def answers(archive):
     """Yield each question with its answer."""
     yield "counts", [counts.summary() for counts in writes(archive)]
     for kind in ("jobs", "attempts", "transfers", "queue"):
         yield kind, [(hit["_index"], hit["_id"], hit["_version"]) for hit in archive.hits(kind)]
+    yield "small pages", small_pages(archive)
     for words in QUESTIONS:
         yield words, archive.json(*words, statuses=(0, 3))  # the known pool's attempts look as if of an older schema
     for constraint in CONSTRAINTS:
