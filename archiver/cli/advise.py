@@ -1,4 +1,4 @@
-"""`advise`: what to request next time. All that it prints can be pasted into a submit file."""
+"""`advise`: what to request next time. The whole output can be pasted into a submit file."""
 
 from typing import Annotated
 
@@ -18,7 +18,7 @@ from archiver.questions.filters import Filter
 @with_filter
 def advise(
     config: Config,
-    wanted: Filter,
+    job_filter: Filter,
     goal: Annotated[Goal, Option(help="Choose request_memory for least waste or most throughput.")] = Goal.WASTE,
     min_jobs: Annotated[
         int, Option(metavar="N", min=1, help="Give no advice for a step with fewer than N measured jobs.")
@@ -29,10 +29,10 @@ def advise(
     as_json: JsonFlag = False,
 ) -> None:
     """Recommend memory, disk, cores and wall time for each step, as lines for a submit file."""
-    if not wanted.only(["user", "task"]).names:
+    if not job_filter.only(["user", "task"]).names:
         raise UsageError("no jobs are selected", "Give --user or --task.")
     with asking(config) as command:
-        answer = advise_jobs(command.archive, wanted, goal, min_jobs)
+        answer = advise_jobs(command.archive, job_filter, goal, min_jobs)
         has_matches = bool(answer.jobs or answer.workers_and_managers or answer.left_out)
         blocks = advice_blocks(answer, config.index_prefix, limit or None)
         command.print_answer(answer, blocks, as_json=as_json, prose=comment if has_matches else str)

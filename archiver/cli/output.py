@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, BinaryIO
 
 import orjson
 import rich.table
@@ -17,18 +17,23 @@ from archiver.questions.blocks import Block, Break, Code, Facts, Heading, Senten
 
 _PIPED_TEXT_WIDTH = 80  # of a column with long messages
 _STYLES = {"plain": "", "warning": "yellow", "note": "dim"}
-# JSON leaves these as they are, and some terminals obey them.
+# JSON does not escape the C1 control characters, and some terminals obey them.
 _C1_CONTROL = re.compile(rb"\xc2([\x80-\x9f])")
 
 
 def encode_json(value: Any, *, one_line: bool = False) -> bytes:
     data = orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE | (0 if one_line else orjson.OPT_INDENT_2), default=str)
-    return _C1_CONTROL.sub(lambda found: b"\\u%04x" % found[1][0], data) if b"\xc2" in data else data
+    return _C1_CONTROL.sub(lambda match: b"\\u%04x" % match[1][0], data) if b"\xc2" in data else data
 
 
 def print_json(value: Any, *, one_line: bool = False) -> None:
     sys.stdout.flush()
     sys.stdout.buffer.write(encode_json(value, one_line=one_line))
+
+
+def write_lines(lines: Iterable[str], stream: BinaryIO) -> None:
+    """Write the lines as they are, except that a terminal gets no control characters."""
+    stream.writelines(f"{line}\n".encode() for line in (map(printable, lines) if stream.isatty() else lines))
 
 
 def _console() -> Console:
@@ -43,10 +48,8 @@ def print_line(text: str = "", style: str = "") -> None:
         sys.stdout.write(printable(text) + "\n")
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]], title: str | None = None) -> None:
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Print a table of plain text and numbers."""
-    if title:
-        print_line(title, "bold")
     _draw_table(Table("", [TableColumn(heading, heading) for heading in headings], list(rows)))
 
 
@@ -64,7 +67,7 @@ def _draw_table(table: Table) -> None:
             justify="right" if is_numeric else "left",
             overflow="fold",
             max_width=None if sys.stdout.isatty() else max(_PIPED_TEXT_WIDTH, longest_word),
-            # A column of names keeps its width, so that the others wrap first.
+            # A column of names keeps its width, so that other columns wrap first.
             no_wrap=words_fit and all(" " not in text for text in column),
         )
     for row in table.by_row:
@@ -73,7 +76,7 @@ def _draw_table(table: Table) -> None:
 
 
 def print_blocks(blocks: Iterable[Block], prose: Callable[[str], str] = str) -> None:
-    """Print an answer. `prose` is applied to its headings and sentences, as to make them a submit file's comments."""
+    """Print an answer. `prose` rewrites each heading and sentence, for example as a submit file's comment."""
     for position, block in enumerate(blocks):
         match block:
             case Heading(text):

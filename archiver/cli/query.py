@@ -15,7 +15,7 @@ from typer import Option
 
 from archiver.cli.counts import progress_bar
 from archiver.cli.options import SERVER_FLAGS, with_config
-from archiver.cli.output import encode_json
+from archiver.cli.output import encode_json, write_lines
 from archiver.cli.questions import asking, with_filter
 from archiver.config import Config
 from archiver.core.errors import UsageError
@@ -53,7 +53,7 @@ _COUNT = "count"
 @with_filter
 def query(
     config: Config,
-    wanted: Filter,
+    job_filter: Filter,
     constraints: Annotated[
         list[str] | None,
         Option("--constraint", metavar="EXPR", help="A ClassAd expression, as for condor_history. Can be repeated."),
@@ -80,40 +80,29 @@ def query(
     is_whole = fields is None and group_by is None and form in (Form.JSONL, Form.LONG)
     _check_options(kind, form, output, is_whole=is_whole)
     constraint = _constraint(constraints)
-    with asking(config) as command:
-        archive = command.archive.with_closed_as_error() if output else command.archive
-        _write(Selection(archive, kind, wanted, constraint), fields, group_by, form, output, is_whole=is_whole)
-
-
-def _write(
-    selection: Selection,
-    fields: list[str] | None,
-    group_by: list[str] | None,
-    form: Form,
-    output: Path | None,
-    *,
-    is_whole: bool,
-) -> None:
     # A progress bar would be mixed with the rows if both went to the terminal.
     is_watched = output is None and sys.stdout.isatty() and group_by is None
     progress: Progress
-    try:
-        with (
-            destination(output) as stream,
-            contextlib.nullcontext(lambda *_: None) if is_watched else progress_bar("Reading") as progress,
-        ):
-            if is_whole:
-                _write_whole(selection, form, stream, progress)
-            else:
-                columns, rows = _rows(selection, fields, group_by, progress)
-                with contextlib.closing(rows):
-                    _write_rows(columns, rows, form, stream)
+    with asking(config) as command:
+        archive = command.archive.with_closed_as_error() if output else command.archive
+        selection = Selection(archive, kind, job_filter, constraint)
+        try:
+            with (
+                destination(output) as stream,
+                contextlib.nullcontext(lambda *_: None) if is_watched else progress_bar("Reading") as progress,
+            ):
+                if is_whole:
+                    _write_whole(selection, form, stream, progress)
+                else:
+                    columns, rows = _rows(selection, fields, group_by, progress)
+                    with contextlib.closing(rows):
+                        _write_rows(columns, rows, form, stream)
+                notes = selection.notes()
+        except BrokenPipeError:  # as with `| head`; the flush at exit must not fail too
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             notes = selection.notes()
-    except BrokenPipeError:  # as with `| head`; the flush at exit must not fail too
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        notes = selection.notes()
-    for warning in query_warnings(notes):
-        typer.echo(printable(warning), err=True)
+        for warning in query_warnings(notes):
+            typer.echo(printable(warning), err=True)
 
 
 def _form_of(output: Path | None) -> Form:
@@ -138,11 +127,11 @@ def _check_options(kind: str, form: Form, output: Path | None, *, is_whole: bool
 
 
 def _constraint(typed: list[str] | None) -> Constraint | None:
-    """Join the constraints, after checking each alone, so that an error gives the position in that one."""
+    """Join the constraints. Each is first checked alone, so that an error gives a position in the typed text."""
     os.environ["CONDOR_CONFIG"] = "ONLY_ENV"  # no pool is asked, so a fault in its configuration need not matter
     texts = [decode_argument(text) for text in typed or ()]
-    each = [Constraint(text) for text in texts]
-    return Constraint(" && ".join(f"({text}\n)" for text in texts)) if each[1:] else next(iter(each), None)
+    checked = [Constraint(text) for text in texts]
+    return Constraint(" && ".join(f"({text}\n)" for text in texts)) if checked[1:] else next(iter(checked), None)
 
 
 def _names(typed: list[str], option: str) -> list[str]:
@@ -195,17 +184,13 @@ def _write_rows(columns: Columns, rows: Iterable[list[Any]], form: Form, stream:
     elif form is Form.JSONL:
         stream.writelines(encode_json(dict(zip(columns, row, strict=True)), one_line=True) for row in rows)
     else:
-        _write_lines((table_lines if form is Form.TABLE else long_lines)(columns, rows), stream)
+        write_lines((table_lines if form is Form.TABLE else long_lines)(columns, rows), stream)
 
 
 def _write_whole(selection: Selection, form: Form, stream: BinaryIO, progress: Progress) -> None:
     with contextlib.closing(selection.hits(None, progress)) as hits:
         if form is Form.LONG:
-            _write_lines(history_lines(full_body(hit["_source"]) for hit in hits), stream)
+            write_lines(history_lines(full_body(hit["_source"]) for hit in hits), stream)
         else:
             documents = (exported(selection.kind, hit["_id"], hit["_version"], hit["_source"]) for hit in hits)
             stream.writelines(encode_json(document, one_line=True) for document in documents)
-
-
-def _write_lines(lines: Iterable[str], stream: BinaryIO) -> None:
-    stream.writelines(f"{line}\n".encode() for line in (map(printable, lines) if stream.isatty() else lines))

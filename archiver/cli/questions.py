@@ -34,11 +34,11 @@ def with_filter(command: Command) -> Command:
 
     @functools.wraps(command)
     def run(config: Config, since: str | None, until: str | None, **given: Any) -> None:
-        wanted = Filter.parse({key: given.pop(key) for key in FILTER_FIELDS}, since, until)
-        command(config, wanted, **given)
+        job_filter = Filter.parse({key: given.pop(key) for key in FILTER_FIELDS}, since, until)
+        command(config, job_filter, **given)
 
-    config, _, *own = inspect.signature(command).parameters.values()
-    run.__signature__ = inspect.Signature([config, *own, *added])  # type: ignore[attr-defined]
+    config, _, *declared = inspect.signature(command).parameters.values()
+    run.__signature__ = inspect.Signature([config, *declared, *added])  # type: ignore[attr-defined]
     return run
 
 
@@ -71,7 +71,7 @@ class Asking:
 
 @contextlib.contextmanager
 def asking(config: Config) -> Iterator[Asking]:
-    """Let a command skip closed indices. It then exits with status 3, and warns here if its output has not."""
+    """Let a command skip closed indices. The command then exits with status 3, and always prints the warning."""
     command = Asking(config)
     yield command
     if not command.has_warned:

@@ -24,7 +24,7 @@ _NAMES = [dashboard.name for dashboard in DASHBOARDS]
 @with_filter
 def report(
     config: Config,
-    wanted: Filter,
+    job_filter: Filter,
     dashboard: Annotated[
         str | None,
         Argument(metavar="[DASHBOARD]", help=f"{', '.join(_NAMES)}. Default: overview; with --json or --html, all."),
@@ -42,7 +42,7 @@ def report(
     default, points = (DASHBOARDS, MAX_POINTS) if as_json or html else (DASHBOARDS[:1], _POINTS_ON_A_TERMINAL)
     chosen = default if dashboard is None else [dashboard_named(dashboard)]
     with asking(config) as command:
-        answer = answer_dashboards(command.archive, chosen, wanted, points)
+        answer = answer_dashboards(command.archive, chosen, job_filter, points)
         if html:
             write_report(answer, html, command.warnings())
             command.print_answer(answer, [Sentence(f"wrote {html}")])

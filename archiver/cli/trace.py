@@ -31,7 +31,7 @@ class TraceFormat(StrEnum):
 @with_filter
 def trace(
     config: Config,
-    wanted: Filter,
+    job_filter: Filter,
     run: Annotated[str, Argument(metavar="RUN", help="A run's id or name, or the id of its DAGMan job.")],
     output: Annotated[
         Path | None,
@@ -44,7 +44,7 @@ def trace(
     if str(output) == "-":
         raise UsageError("the trace cannot go to standard output, where the summary is printed", "Give --output FILE.")
     with asking(config) as command:
-        answer = trace_run(command.archive.with_closed_as_error(), run, wanted, partial(_write_trace, output, form))
+        answer = trace_run(command.archive.with_closed_as_error(), run, job_filter, partial(_write_trace, output, form))
         command.print_answer(answer, trace_blocks(answer, config.index_prefix), as_json=as_json)
 
 

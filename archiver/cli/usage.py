@@ -41,7 +41,7 @@ class UsageFormat(StrEnum):
 @with_filter
 def usage(
     config: Config,
-    wanted: Filter,
+    job_filter: Filter,
     month: Annotated[str | None, Option(metavar="YYYY-MM", help="A calendar month in UTC, or last or this.")] = None,
     by: Annotated[list[str] | None, Option(metavar="KEY,KEY", help=_BY_HELP)] = None,
     sort: Annotated[str | None, Option(metavar="COLUMN", help=_SORT_HELP)] = None,
@@ -62,11 +62,11 @@ def usage(
     if mail and not config.mail.to:
         raise UsageError("--mail has no recipient", "List the addresses in the setting mail.to.")
     if month is not None:
-        wanted = wanted.in_month(month)
+        job_filter = job_filter.in_month(month)
     keys = [key for given in by or ["user"] for key in printable(given).replace(",", " ").split()]
     with asking(config) as command:
         archive = command.archive.with_closed_as_error() if mail else command.archive
-        answer = usage_of(archive, wanted, keys, sort, limit)
+        answer = usage_of(archive, job_filter, keys, sort, limit)
         if as_json:
             command.print_json(usage_json(answer))
         elif mail and archive.omissions.older_documents:

@@ -27,9 +27,9 @@ def why(
 ) -> None:
     """Explain why jobs wait, or why a site is saturated, from snapshots. With --pool, it queries the pool too."""
     given = {"user": user, "task": task, "site": site}
-    wanted = Filter.parse({key: [name] for key, name in given.items() if name is not None})
-    if not wanted.names:
+    job_filter = Filter.parse({key: [name] for key, name in given.items() if name is not None})
+    if not job_filter.names:
         raise UsageError("no jobs or site are selected", "Give --user, --task or --site.")
     with asking(config) as command:
-        answer = why_waiting(command.archive, wanted, None if at is None else parse_time(at, "--at"))
+        answer = why_waiting(command.archive, job_filter, None if at is None else parse_time(at, "--at"))
         command.print_answer(answer, why_blocks(answer, config.index_prefix, is_now=at is None), as_json=as_json)

@@ -89,7 +89,7 @@ def human_duration(seconds: float) -> str:
 
 
 class TimeRange(NamedTuple):
-    """From `since` up to, but not including, `until`, in epoch seconds. None leaves that end open."""
+    """The time from `since` up to, but not including, `until`, in epoch seconds. None leaves that end open."""
 
     since: int | None = None
     until: int | None = None

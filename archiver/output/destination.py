@@ -40,7 +40,7 @@ def _plain_file(path: Path) -> Path | None:
 
 
 def _can_replace(target: Path) -> bool:
-    """Return whether a new file can take the target's place, and have the same owner."""
+    """Return whether a new file can replace the target, and have the same owner."""
     if not target.exists():
         return True
     status = target.stat()

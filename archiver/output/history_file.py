@@ -13,10 +13,10 @@ _NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
 
 def restore(document: Json) -> Json:
-    """Return the ad's own attributes. Those with no field of their own are in lower case, which ClassAds ignore."""
-    own = attributes_of(document)
+    """Return the ad's attributes. A name with no field is in lower case, since ClassAds ignore case."""
+    plain = attributes_of(document)
     expressions = {name: Expression(text) for name, text in document.get("expressions", {}).items()}
-    attributes = own | expressions
+    attributes = plain | expressions
     for name in [name for name in attributes if not _NAME.fullmatch(name)]:
         warn_throttled("left out an attribute whose name a history file cannot hold", name=name[:100])
         del attributes[name]
@@ -24,7 +24,7 @@ def restore(document: Json) -> Json:
 
 
 def history_lines(documents: Iterable[Json]) -> Iterator[str]:
-    """Each ad, and after it the banner by which `condor_history -file` finds its end."""
+    """Yield each ad's lines, and then the banner by which `condor_history -file` finds the ad's end."""
     offset = 0
     for document in documents:
         lines = [f"{name} = {to_old_syntax(value)}" for name, value in restore(document).items()]

@@ -1,4 +1,4 @@
-"""The answer to `usage` as a page that mail programs show, and as a message that holds it."""
+"""The answer to `usage` as a page that mail programs can show, and as a message with that page."""
 
 from collections.abc import Sequence
 from dataclasses import replace

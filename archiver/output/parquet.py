@@ -1,4 +1,4 @@
-"""Rows as a Parquet file. It needs the extra `parquet`."""
+"""Rows as a Parquet file. This module needs the extra `parquet`."""
 
 import tempfile
 from collections.abc import Iterator
@@ -31,7 +31,7 @@ _DECLARED: dict[str | None, set[Any]] = {
 
 
 def write_parquet(columns: Columns, rows: Rows, output: IO[bytes]) -> None:
-    """Write the rows. They wait in a temporary file, since a user's attribute has no type until all are seen."""
+    """Write the rows, through a temporary file, since a user's attribute has no type until all rows are seen."""
     seen = [set(_DECLARED.get(kind, ())) for kind in columns.values()]
     with tempfile.TemporaryFile() as spool:
         for row in rows:
@@ -52,14 +52,14 @@ def _types_in(value: Any) -> Iterator[Any]:
     if value is not None:
         yield float if type(value) is int and value >= 2**63 else type(value)
     if type(value) is list:
-        yield from ((each,) for item in value for each in _types_in(item))
+        yield from ((item_type,) for item in value for item_type in _types_in(item))
 
 
 def _arrow_type(kind: str | None, types: set[Any]) -> Any:
     if kind == "date":
         return _TIME
-    items = {each[0] for each in types if type(each) is tuple}
-    if types - {(each,) for each in items} == {list} and (item_type := _ARROW_TYPES.get(frozenset(items or {str}))):
+    items = {seen[0] for seen in types if type(seen) is tuple}
+    if types - {(seen,) for seen in items} == {list} and (item_type := _ARROW_TYPES.get(frozenset(items or {str}))):
         return pyarrow.list_(item_type)
     return _ARROW_TYPES.get(frozenset(types), _TEXT)
 

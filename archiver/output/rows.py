@@ -1,4 +1,4 @@
-"""Rows of `query` as text, a line at a time. `columns` are the names, each with its field's kind if it has only one."""
+"""Rows of `query` as lines of text. `columns` maps each name to its field's kind, or to None if the kind varies."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
@@ -24,7 +24,7 @@ def flat(value: Any) -> Any:
 
 
 def table_lines(columns: Columns, rows: Rows) -> Iterator[str]:
-    """Yield a table whose widths suit the first rows, so that the others need not be held."""
+    """Yield a table whose widths suit the first rows, so that later rows need not be held in memory."""
     rest = iter(rows)
     first = list(islice(rest, _MEASURED_ROWS))
     layout = []

@@ -1,4 +1,4 @@
-"""Asks the pool from any thread. It starts a fresh interpreter, since a process with threads must not fork."""
+"""Asks the pool from any thread, through a fresh interpreter, since a process with threads must not fork."""
 
 import os
 import pickle
@@ -16,7 +16,7 @@ _turns = threading.BoundedSemaphore(2)
 
 
 def look_up(archive: Archive, ids: Sequence[QueueId], schedds: Sequence[str] = ()) -> Found:
-    """Find these jobs in the configured pools. What cannot be asked is among the problems, and is never raised."""
+    """Find jobs in the configured pools. A daemon that cannot be asked is listed in `problems`, and raises nothing."""
     if not archive.knows_settings:
         return Found(problems=["The pool was not asked, because the site's privacy rules cannot be read."])
     question = Question(archive.config, list(ids), list(schedds), archive.erasures())
@@ -38,5 +38,5 @@ def look_up(archive: Archive, ids: Sequence[QueueId], schedds: Sequence[str] = (
     if finished.returncode:
         problem = f"The look-up in the pool ended with status {finished.returncode}. Run `condor-archiver doctor`."
         return Found(problems=[problem])
-    found: Found = pickle.loads(finished.stdout)
-    return found
+    result: Found = pickle.loads(finished.stdout)
+    return result

@@ -168,7 +168,7 @@ def exit_meaning(code: int, *, is_cms: bool = False) -> str:
 
 
 def exit_code_of(job: Job) -> int | None:
-    """The code that a job's outcome was judged by. A code is left over from an earlier run if it did not exit."""
+    """Return the code that a job's outcome was judged by. A job that did not exit has only an earlier run's code."""
     return (job.AppExitCode or job.ExitCode) if job.Outcome in ("Success", "Failure") else None
 
 

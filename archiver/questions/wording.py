@@ -51,7 +51,7 @@ def omission_warnings(omissions: Omissions) -> Iterator[Sentence]:
 
 
 def with_omissions(data: Mapping[str, Any], omissions: Omissions) -> dict[str, object]:
-    """Add what an answer leaves out to its JSON."""
+    """Return an answer's JSON with the indices and documents that the answer leaves out."""
     warnings = [*(warning.text for warning in omission_warnings(omissions)), *data.get("warnings", ())]
     lacking = {"closed_indices": sorted(omissions.closed), "missing_indices": sorted(omissions.missing)}
     return {**data, **lacking, "older_documents": omissions.older_documents, "warnings": warnings}
@@ -65,7 +65,7 @@ def left_out_notes(left_out: Iterable[LeftOut], noun: str = "job") -> Iterator[S
 
 
 def answer_json(answer: Any) -> dict[str, object]:
-    """Turn an answer, which is a dataclass, into its JSON. A name such as `class_` loses its underscore."""
+    """Turn an answer's dataclass into JSON. A field such as `class_` loses its underscore."""
     return asdict(answer, dict_factory=lambda fields: {name.removesuffix("_"): value for name, value in fields})
 
 

@@ -1,1 +1,1 @@
-"""The web site. It turns addresses into the commands' questions and their answers into pages, and works nothing out."""
+"""The web site. Addresses become the commands' questions, and answers become pages. No figure is worked out here."""

@@ -67,7 +67,7 @@ class Doorkeeper:
         return None
 
     def _check_host(self, request: Request) -> None:
-        """Refuse a name that is not ours: another site could point its own name at us, and so read our pages."""
+        """Refuse an unlisted host name: another site could point its name at this server, and so read the pages."""
         host = request.headers.get("host", "").lower()
         name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
         own_address, _ = request.scope["server"] or (None, None)
@@ -79,7 +79,7 @@ class Doorkeeper:
             )
 
     def _check_proxy(self, request: Request) -> None:
-        """Refuse anyone but the proxy, since whoever passes can claim any name."""
+        """Refuse anyone but the proxy, since any client that gets through can claim any name."""
         if request.client:
             peer = ip_address(request.client.host)
             if not any(peer in network for network in self._settings.proxy_addresses):
@@ -106,7 +106,7 @@ def _not_from_proxy(remedy: str) -> PageError:
 
 def _user_in(request: Request, header: str) -> str:
     names = request.headers.getlist(header)
-    # With two, the proxy has passed on one that the visitor made up.
+    # With two headers, the proxy has forwarded a header that the visitor made up.
     if len(names) != 1 or not names[0].strip():
         remedy = f"Log in. If you have, the proxy must set the header {header}, once."
         raise PageError(HTTPStatus.FORBIDDEN, "the proxy did not say who you are", remedy)
@@ -139,8 +139,8 @@ def peer_uid(connection: socket.socket) -> int | None:
 
 def _tcp_peer_uid(connection: socket.socket) -> int | None:
     """Look up the peer's socket by its addresses. Reading /proc/net/tcp would take a line for every socket."""
-    family, peer, own = connection.family, connection.getpeername(), connection.getsockname()
-    ends = struct.pack("!HH16s16s", peer[1], own[1], *(socket.inet_pton(family, end[0]) for end in (peer, own)))
+    family, peer, local = connection.family, connection.getpeername(), connection.getsockname()
+    ends = struct.pack("!HH16s16s", peer[1], local[1], *(socket.inet_pton(family, end[0]) for end in (peer, local)))
     request = _REQUEST.pack(family, socket.IPPROTO_TCP, _ALL_STATES, ends, _NO_COOKIE)
     with socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, _NETLINK_SOCK_DIAG) as kernel:
         kernel.connect((0, 0))

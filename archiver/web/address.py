@@ -1,4 +1,4 @@
-"""A page's address. It holds all of the page's state, so links, reload and Back work."""
+"""A page's address, which holds all of the page's state, so that links, reload and Back work."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -38,7 +38,7 @@ class Address:
 
     @classmethod
     def parse(cls, path: str, pairs: Iterable[tuple[str, str]]) -> Self:
-        """Blank parameters, as a form sends them, and unknown ones are left out."""
+        """Read an address, leaving out unknown parameters and the blank parameters that a form sends."""
         parameters: dict[str, list[str]] = {}
         for name, value in pairs:
             if name in _KNOWN and value.strip() and value not in parameters.setdefault(name, []):
@@ -47,7 +47,7 @@ class Address:
                     limit = f"Give at most {_MAX_VALUES} values, of at most {_MAX_CHARACTERS:,} characters."
                     raise UsageError(f"--{name} is too long", limit)
         # A name may hold `/../`, which a browser would resolve.
-        return cls("/".join(quote(each, safe="") for each in path.split("/", 2)), parameters)
+        return cls("/".join(quote(segment, safe="") for segment in path.split("/", 2)), parameters)
 
     def one(self, name: str) -> str | None:
         return values[-1] if (values := self.parameters.get(name)) else None
@@ -60,7 +60,7 @@ class Address:
         return int(text)
 
     def time(self, name: str, now: int) -> int | None:
-        """An age counts back from `now`, which visitors share for a while, so that they ask the same questions."""
+        """Parse a time. An age counts back from `now`, which moves in steps so that visitors share answers."""
         if (text := self.one(name)) is None:
             return None
         moment = parse_time(text, f"--{name}", now)
@@ -73,7 +73,7 @@ class Address:
         return {key: self.parameters[key] for key in FILTER_FIELDS if key in self.parameters}
 
     def filter(self, now: int) -> Filter:
-        """The filter. On a page with a `span`, its range has both ends."""
+        """Return the filter. On a page with a `span`, the time range has both ends."""
         since, until = self.time("since", now), self.time("until", now)
         if self.span:
             until = now if until is None else until
@@ -81,7 +81,7 @@ class Address:
         return Filter(self.names, TimeRange(since, until).checked())
 
     def paging(self, table: str) -> Paging | None:
-        """The rows that are asked for, if the address is about this table. `order=-2` is the second column, falling."""
+        """Return the rows to show, if the address names this table. `order=-2` is the second column, falling."""
         if self.one("table") != table:
             return None
         order = self.one("order")
@@ -101,7 +101,7 @@ class Address:
         return next((name for name, age in RANGES.items() if parse_duration(age) == span), None)
 
     def kept(self, *without: str | None) -> list[tuple[str, str]]:
-        """The parameters that a form must send along with its own."""
+        """Return the parameters that a form must send in hidden fields."""
         dropped = (*without, "page", "format")
         return [(name, value) for name, values in self.parameters.items() if name not in dropped for value in values]
 
@@ -110,7 +110,7 @@ class Address:
         return f"/{self.subject}" if self.subject else self.path
 
     def changed(self, **changes: str | int | None) -> str:
-        """This page with other parameters, from its table's first page. None removes a parameter."""
+        """Return this address with other parameters, at the table's first page. None removes a parameter."""
         merged = {**self.parameters, "page": (), "format": ()}
         merged |= {name: () if value is None else [str(value)] for name, value in changes.items()}
         return _address(self.path, {name: values for name, values in merged.items() if name != self.subject})
@@ -120,7 +120,7 @@ class Address:
         return self.changed(**{"table": table, "order": order, **changes})
 
     def to(self, path: str, **changes: str | None) -> str:
-        """Another page, with this one's filter."""
+        """Return another page's address, with this page's filter."""
         carried = {name: values for name, values in self.parameters.items() if name in _CARRIED}
         if self.period:
             carried |= {end: [iso_time(moment)] for end, moment in self.period._asdict().items()}
@@ -132,7 +132,7 @@ class Address:
         return replace(self, parameters=others)
 
     def link(self, kind: str, name: str) -> str | None:
-        """The page about a name, for the same filter and time range."""
+        """Return the address of the page about a name, for the same filter and time range."""
         same_range = (
             {"since": f"{self.span // DAY}d"} if self.span and self.range_name and not self.one("since") else {}
         )

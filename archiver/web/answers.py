@@ -1,10 +1,10 @@
 """The pages of the commands `job`, `why` and `usage`."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from http import HTTPStatus
 from itertools import chain
+from typing import Any
 
 from archiver.dashboards.catalogue import dashboard_named
 from archiver.dashboards.catalogue.vocabulary import ATTEMPTS
@@ -39,18 +39,8 @@ _ALL_ATTEMPTS = replace(ATTEMPTS, is_total=False)
 _WHY_KEYS = ("user", "task", "site")
 
 
-def _job_answer(
-    archive: Archive,
-    wanted: Filter,
-    job_id: str | None,
-    limit: int,
-    *,
-    only_failed: bool = False,
-    causes: Sequence[str] = (),
-    names_others: bool = True,
-) -> JobAnswer:
-    search = JobSearch(archive, wanted, job_id, only_failed=only_failed, causes=causes, names_others=names_others)
-    return search.answer(limit)
+def _job_answer(archive: Archive, job_filter: Filter, job_id: str | None, limit: int, **options: Any) -> JobAnswer:
+    return JobSearch(archive, job_filter, job_id, **options).answer(limit)
 
 
 def _is_download(visit: Visit) -> bool:
@@ -58,7 +48,7 @@ def _is_download(visit: Visit) -> bool:
 
 
 def _most_jobs(visit: Visit) -> int:
-    """How many jobs to list for "all". A download asks for one more, which shows that it would not have them all."""
+    """Return how many jobs "all" means. A download asks for one job more, to detect that rows would be cut."""
     return MAX_ROWS + _is_download(visit)
 
 
@@ -73,7 +63,7 @@ def _only_failed(visit: Visit) -> bool:
 
 
 def job_list(visit: Visit) -> Section:
-    """The jobs that match, newest first."""
+    """List the jobs that match, newest first."""
     conditions = [Is("JobFailed", (1,))] if _only_failed(visit) else []
     if causes := visit.address.parameters.get("cause"):
         conditions.append(Is("Cause", tuple(causes)))
@@ -90,21 +80,21 @@ def job_list(visit: Visit) -> Section:
 
 
 def jobs_page(visit: Visit) -> WebPage:
-    """As the command does, it covers all time for a filter that narrows the jobs down to someone's."""
+    """List and summarise jobs. A filter on a user or task covers all time by default, as in the command."""
     if are_impersonal(visit.address.names):
         visit.address = replace(visit.address, span=_FINDER.span)
-    wanted, only_failed, causes = visit.wanted, _only_failed(visit), visit.address.parameters.get("cause", ())
-    visit.check_size(wanted)
+    job_filter, only_failed, causes = visit.job_filter, _only_failed(visit), visit.address.parameters.get("cause", ())
+    visit.check_size(job_filter)
     limit = visit.address.number("limit", 10, MAX_ROWS, least=0) or _most_jobs(visit)
 
     def answer() -> JobAnswer:
-        return visit.ask(_job_answer, wanted, None, limit, only_failed=only_failed, causes=causes)
+        return visit.ask(visit.owner, _job_answer, job_filter, None, limit, only_failed=only_failed, causes=causes)
 
     def summary() -> Section:
-        found = answer()
-        if causes and not found.summary:
+        jobs = answer()
+        if causes and not jobs.summary:
             return Section()
-        sections = job_sections(found, visit.config.index_prefix, only_failed=only_failed)
+        sections = job_sections(jobs, visit.config.index_prefix, only_failed=only_failed)
         sections.pop("latest", None)  # the page has its own list
         title = "All these jobs, whatever their cause" if causes else "How they ended"
         return section_from_blocks(visit, title, chain(_own_note(visit.owner), *sections.values()))
@@ -118,47 +108,40 @@ def jobs_page(visit: Visit) -> WebPage:
 
 def job_page(visit: Visit, job_id: str) -> WebPage:
     # The filter only chooses among the jobs that a short id may mean. A queued job is tested against it too.
-    wanted = Filter(visit.wanted.names) if job_id.count("#") < 2 else Filter()
+    job_filter = Filter(visit.job_filter.names) if job_id.count("#") < 2 else Filter()
     if visit.owner:
-        wanted = replace(wanted, names={**wanted.names, "user": [visit.owner]})
+        job_filter = replace(job_filter, names={**job_filter.names, "user": [visit.owner]})
     limit = visit.address.number("limit", 10, MAX_ROWS, least=0) if visit.address.one("format") == "json" else 0
-    found = visit.ask_live(
-        visit.owner,
-        _job_answer,
-        wanted,
-        job_id,
-        limit or _most_jobs(visit),
-        only_failed=_only_failed(visit),
-        names_others=not visit.owner,
-    )
-    if not (found.job or found.summary or found.choices or found.queued):
-        if found.pool_problems:
+    options = {"only_failed": _only_failed(visit), "names_others": not visit.owner}
+    answer = visit.ask_live(visit.owner, _job_answer, job_filter, job_id, limit or _most_jobs(visit), **options)
+    if not (answer.job or answer.summary or answer.choices or answer.queued):
+        if answer.pool_problems:
             problem = f"job {job_id[:200]} is not in the archive, and the pool could not be asked"
-            raise PageError(HTTPStatus.SERVICE_UNAVAILABLE, problem, " ".join(found.pool_problems))
-        where = "the archive or the pool's queues" if found.pool_asked else "the archive, which holds finished jobs"
+            raise PageError(HTTPStatus.SERVICE_UNAVAILABLE, problem, " ".join(answer.pool_problems))
+        where = "the archive or the pool's queues" if answer.pool_asked else "the archive, which holds finished jobs"
         remedy = (
-            f"No job {'of yours ' * bool(visit.owner)}with that id {'and this filter ' * (wanted != Filter())}is in"
+            f"No job {'of yours ' * bool(visit.owner)}with that id {'and this filter ' * (job_filter != Filter())}is in"
         )
         raise PageError(HTTPStatus.NOT_FOUND, f"there is no job {job_id[:200]}", f"{remedy} {where}.")
-    sections = job_sections(found, visit.config.index_prefix, only_failed=_only_failed(visit))
-    if found.choices:
+    sections = job_sections(answer, visit.config.index_prefix, only_failed=_only_failed(visit))
+    if answer.choices:
         sections["prompt"] = [Sentence("Several match. Choose one.")]
-    title = f"Job {found.job.job}" if found.job else f"Jobs with the id {job_id}"
+    title = f"Job {answer.job.job}" if answer.job else f"Jobs with the id {job_id}"
     part = partial(section_from_blocks, visit, "", list(chain(*sections.values())))
-    return WebPage(title, "", [part], partial(_job_json, found), has_range=False)
+    return WebPage(title, "", [part], partial(_job_json, answer), has_range=False)
 
 
 def _why(visit: Visit) -> tuple[WhyAnswer, bool]:
-    """The answer, and whether it is about now and not about the end of an earlier time range."""
-    wanted, address = Filter(visit.wanted.only(_WHY_KEYS).names), visit.address
+    """Return the answer, and whether the answer is about now and not about the end of an earlier time range."""
+    job_filter, address = Filter(visit.job_filter.only(_WHY_KEYS).names), visit.address
     at = address.time("at" if address.one("at") else "until", visit.now)
     at = at if at is not None and at < visit.now else None
-    if len(wanted.names.get("site", ())) > 1:
-        wanted = wanted.only(["user", "task"])
-    if visit.owner and "user" in wanted.names:
-        # It takes everyone's figures to see that a priority is low, and the answer itself leaves their names out.
-        return visit.ask_live(None, why_waiting, wanted, at, names_others=False), at is None
-    return visit.ask_live(visit.owner, why_waiting, wanted, at, names_others=not visit.owner), at is None
+    if len(job_filter.names.get("site", ())) > 1:
+        job_filter = job_filter.only(["user", "task"])
+    if visit.owner and "user" in job_filter.names:
+        # Only everyone's figures show that a priority is low. The answer leaves out the other users' names.
+        return visit.ask_live(None, why_waiting, job_filter, at, names_others=False), at is None
+    return visit.ask_live(visit.owner, why_waiting, job_filter, at, names_others=not visit.owner), at is None
 
 
 def why_section(visit: Visit, title: str) -> Section:
@@ -183,18 +166,18 @@ def why_page(visit: Visit) -> WebPage:
 
 
 def usage_page(visit: Visit) -> WebPage:
-    address, wanted = visit.address, visit.wanted
+    address, job_filter = visit.address, visit.job_filter
     if month := address.one("month"):
-        wanted = wanted.in_month(month)
-        visit.address = replace(address, period=wanted.times)
+        job_filter = job_filter.in_month(month)
+        visit.address = replace(address, period=job_filter.times)
     keys = [key for given in address.parameters.get("by", ["user"]) for key in given.replace(",", " ").split()]
     if visit.owner and not set(keys).issubset(USAGE_KEYS):  # the names of attributes are other users' too
         raise PageError(HTTPStatus.FORBIDDEN, "only operators can use that key", f"Use {', '.join(USAGE_KEYS)}.")
-    is_total = are_impersonal([*wanted.names, *(key for key in keys if key not in PERIODS)])
+    is_total = are_impersonal([*job_filter.names, *(key for key in keys if key not in PERIODS)])
     owner = None if is_total else visit.owner
-    visit.check_size(wanted)
+    visit.check_size(job_filter)
     limit = None if _is_download(visit) and not address.one("limit") else address.number("limit", MAX_ROWS, MAX_ROWS)
-    answer = visit.ask_as(owner, usage_of, wanted, keys, address.one("sort"), limit)
+    answer = visit.ask(owner, usage_of, job_filter, keys, address.one("sort"), limit)
     parts = [lambda: section_from_blocks(visit, "", [*_own_note(owner), *usage_blocks(answer)])]
     json, export = partial(usage_json, answer), partial(usage_export, answer)
     return WebPage("Usage", "Who used what?", parts, json, export, form="usage.html")

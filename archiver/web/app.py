@@ -23,7 +23,7 @@ from archiver.web import answers
 from archiver.web.access import Doorkeeper
 from archiver.web.address import SUBJECTS, Address
 from archiver.web.dashboards import dashboard_page, subject_page
-from archiver.web.errors import PageError, busy, told_of
+from archiver.web.errors import PageError, busy, to_page_error
 from archiver.web.responses import error_response, json_response, page_response, static_files
 from archiver.web.search import names_json, search_page, suggestions
 from archiver.web.sections import WebPage
@@ -62,7 +62,7 @@ class _Gate:
                 raise busy()
         except PageError as error:
             app = error_response(error, None)
-        # With fewer threads than requests, those who wait for a turn or a schedd would hold up all others.
+        # With fewer threads than requests, the requests that wait for a client or a schedd would block the rest.
         current_default_thread_limiter().total_tokens = MAX_REQUESTS
         self._under_way += 1
         try:
@@ -93,7 +93,7 @@ def make_routes(config: Config, note: str) -> list[Route]:
     questions, live_questions = Questions(config), Questions(config)
 
     def route(path: str, show: Callable[..., WebPage | Response | str]) -> Route:
-        """`show` gives a page, a finished response, or an address to go on to."""
+        """Return a route. `show` returns a page, a finished response, or an address to redirect to."""
 
         def respond(request: Request) -> Response:
             visit = Visit(config, questions, live_questions, Address("/"), request.state.user, questions.now())
@@ -104,10 +104,14 @@ def make_routes(config: Config, note: str) -> list[Route]:
                     return page_response(visit, shown, note)
                 return RedirectResponse(shown, HTTPStatus.SEE_OTHER) if isinstance(shown, str) else shown
             except Exception as error:  # noqa: BLE001 - a visitor gets a page, and the log gets the traceback
-                told = told_of(error, request.scope["path"])
-                if told.http_status == HTTPStatus.NOT_FOUND:  # the job or name may be in an index that was left out
-                    told.remedy = " ".join([told.remedy, *(each.text for each in omission_warnings(visit.omissions))])
-                return error_response(told, visit.address, visit.user)
+                page_error = to_page_error(error, request.scope["path"])
+                if (
+                    page_error.http_status == HTTPStatus.NOT_FOUND
+                ):  # the job or name may be in an index that was left out
+                    page_error.remedy = " ".join(
+                        [page_error.remedy, *(warning.text for warning in omission_warnings(visit.omissions))]
+                    )
+                return error_response(page_error, visit.address, visit.user)
 
         return Route(path, respond)
 
@@ -130,8 +134,8 @@ def make_routes(config: Config, note: str) -> list[Route]:
 
 
 def make_app(config: Config, note: str = "") -> ASGIApp:
-    """The site. `note` is shown on every page."""
+    """Build the site. `note` is shown on every page."""
     routes, compression = make_routes(config, note), Middleware(GZipMiddleware, compresslevel=3)
     app = Starlette(routes=routes, middleware=[compression], exception_handlers={HTTPException: _no_such_page})
-    app.router.redirect_slashes = False  # behind a proxy, it would name the wrong scheme
+    app.router.redirect_slashes = False  # behind a proxy, the redirect would name the wrong scheme
     return _Gate(app, config.web)

@@ -3,15 +3,21 @@
 from dataclasses import replace
 from functools import partial
 from http import HTTPStatus
+from itertools import takewhile
 
 from archiver.core.errors import UsageError
 from archiver.dashboards.catalogue import dashboard_named
+from archiver.output.html.sheets import Card, Sheet
 from archiver.questions.names import is_known, names_like
 from archiver.questions.ownership import are_impersonal
-from archiver.questions.report.panel import DASHBOARD_OF_FIELD, FILTER_GROUP_FIELDS, Dashboard
+from archiver.questions.report.panel import DASHBOARD_OF_FIELD, FILTER_GROUP_FIELDS, Dashboard, Panel, PanelType
+from archiver.questions.report.question import PanelAnswer
+from archiver.questions.report.wording import panel_table, report_json
+from archiver.questions.wording import left_out_notes
+from archiver.records.kinds import HISTORY_KINDS
 from archiver.web.answers import job_list, why_section
 from archiver.web.errors import PageError
-from archiver.web.sections import Part, WebPage, dashboard_json, dashboard_parts
+from archiver.web.sections import Part, Section, WebPage, paged_card
 from archiver.web.visit import Visit
 
 _FIRST_QUESTIONS = {
@@ -33,12 +39,12 @@ def dashboard_page(visit: Visit, name: str = "overview") -> WebPage:
 
 
 def subject_page(visit: Visit, key: str, name: str | None = None) -> WebPage:
-    """All about one name. The filter's form gives it as a parameter, and may give none or several."""
+    """Show all about one name. The filter's form sends names as parameters, and may send none or several."""
     address = visit.address
     if name is not None:
         visit.address = replace(address, parameters={**address.parameters, key: [name]}, subject=key)
     dashboard = dashboard_named(DASHBOARD_OF_FIELD[FILTER_GROUP_FIELDS[key]])
-    names = visit.wanted.names.get(key, ())
+    names = visit.job_filter.names.get(key, ())
     if len(names) != 1:
         return _page_of(visit, dashboard)
     if (key, names[0]) != ("user", visit.user):  # visitors have their own page even without jobs
@@ -50,17 +56,39 @@ def subject_page(visit: Visit, key: str, name: str | None = None) -> WebPage:
 
 
 def _page_of(visit: Visit, dashboard: Dashboard) -> WebPage:
+    """Return a dashboard in two parts: the first row of figures, which is quick, and then the rest."""
     visit.address = replace(visit.address, span=dashboard.span)
-    parts = list(dashboard_parts(visit, dashboard))
+    if any(panel.rows.kind in HISTORY_KINDS for panel in dashboard.panels):
+        visit.check_size(visit.job_filter)
+    first = tuple(takewhile(lambda panel: panel.type is PanelType.TILE, dashboard.panels)) or dashboard.panels[:1]
+
+    def part(panels: tuple[Panel, ...], start: int) -> Section:
+        [answer] = visit.report(replace(dashboard, panels=panels)).dashboards
+        cards = [_card_of(visit, *pair) for pair in zip(answer.panels[start:], panels[start:], strict=True)]
+        return Section(blocks=list(left_out_notes(answer.left_out)) if start else [], cards=cards)
+
     question = dashboard.question if visit.address.names else dashboard.description
-    return WebPage(dashboard.title, question, parts, partial(dashboard_json, visit, dashboard))
+    parts = [partial(part, first, 0), partial(part, dashboard.panels, len(first))]
+    return WebPage(dashboard.title, question, parts, lambda: report_json(visit.report(dashboard)))
+
+
+def _card_of(visit: Visit, answer: PanelAnswer, panel: Panel) -> Card:
+    """Return the panel's top rows, or the page of all its rows that the address asks for."""
+    paging = visit.address.paging(panel.name)
+    if paging is None or panel.type is PanelType.TILE:
+        return Card.of(answer)
+    return (
+        Card(answer, Sheet.page_of(panel_table(answer), paging))
+        if panel.over_time
+        else paged_card(visit, panel, paging)
+    )
 
 
 def _check_known(visit: Visit, key: str, name: str) -> None:
-    """Another user's task is as unknown as one that does not exist."""
+    """Raise for an unknown name. Another user's task gets the same error as a task that does not exist."""
     owner = None if are_impersonal([key]) else visit.owner
-    if not visit.ask_as(owner, is_known, key, name):
-        near = visit.ask_as(owner, names_like, [key], name, 1, visit.now)
+    if not visit.ask(owner, is_known, key, name):
+        near = visit.ask(owner, names_like, [key], name, 1, visit.now)
         remedy = (
             f"Did you mean {near[0].name}?" if near else "Names must be exact. The search box finds any part of one."
         )

@@ -8,6 +8,8 @@ from archiver.core.logs import log, warn_throttled
 from archiver.questions.report.rows import MAX_ROWS
 from archiver.store.archive import DeadlineError
 
+_OPTION = re.compile(r"(?<!\S)--([a-z]+)")  # a command's option is a page's parameter of the same name
+
 
 class PageError(ArchiverError):
     """An error whose message is safe to show to any visitor."""
@@ -16,39 +18,33 @@ class PageError(ArchiverError):
         super().__init__(problem, remedy)
         self.http_status = http_status
 
-    @classmethod
-    def of(cls, error: ArchiverError) -> "PageError":
-        """What to tell a visitor. The servers' addresses and error messages go to the log instead."""
-        if isinstance(error, PageError):
-            return error
-        if isinstance(error, UsageError):
-            return cls(HTTPStatus.BAD_REQUEST, without_dashes(error.problem), without_dashes(error.remedy))
-        if isinstance(error, IncompleteError):
-            warn_throttled("cannot answer a visitor", fault="incomplete", cause=str(error))
-        if isinstance(error, IncompleteError | DeadlineError):
-            return cls(HTTPStatus.SERVICE_UNAVAILABLE, error.problem, error.remedy)
-        who = "a schedd or collector" if isinstance(error, SourceError) else "the search server"
-        warn_throttled("cannot answer a visitor", fault=who, cause=str(error))
-        remedy = "Try again in a minute. If it lasts, tell the site's operators; its log has the cause."
-        return cls(HTTPStatus.SERVICE_UNAVAILABLE, f"{who} is not answering", remedy)
-
     @property
     def headline(self) -> str:
         return self.problem[:1].upper() + self.problem[1:]
 
 
-def told_of(error: Exception, path: str) -> PageError:
-    """What to tell a visitor of any failure. Call it while handling that, so that a fault of ours is logged."""
+def to_page_error(error: Exception, path: str = "") -> PageError:
+    """Return what a visitor may know of an error. Servers' addresses, their messages and tracebacks go to the log.
+
+    Call this while handling the error, so that the traceback is at hand.
+    """
+    if isinstance(error, PageError):
+        return error
+    if isinstance(error, UsageError):
+        problem, remedy = (_OPTION.sub(r"“\1”", text) for text in (error.problem, error.remedy))
+        return PageError(HTTPStatus.BAD_REQUEST, problem, remedy)
+    if isinstance(error, IncompleteError):
+        warn_throttled("cannot answer a visitor", fault="incomplete", cause=str(error))
+    if isinstance(error, IncompleteError | DeadlineError):
+        return PageError(HTTPStatus.SERVICE_UNAVAILABLE, error.problem, error.remedy)
     if isinstance(error, ArchiverError):
-        return PageError.of(error)
+        who = "a schedd or collector" if isinstance(error, SourceError) else "the search server"
+        warn_throttled("cannot answer a visitor", fault=who, cause=str(error))
+        remedy = "Try again in a minute. If it lasts, tell the site's operators; its log has the cause."
+        return PageError(HTTPStatus.SERVICE_UNAVAILABLE, f"{who} is not answering", remedy)
     log.exception("unexpected failure in a page", path=path)
     remedy = "Please tell the site's operators; its log has the cause."
     return PageError(HTTPStatus.INTERNAL_SERVER_ERROR, "this page failed", remedy)
-
-
-def without_dashes(text: str) -> str:
-    """Turn a command's options into the parameters of the same names."""
-    return re.sub(r"(?<!\S)--([a-z]+)", r"“\1”", text)
 
 
 def busy() -> PageError:

@@ -26,14 +26,14 @@ from archiver.output.html.page import JINJA, shipped_text
 from archiver.output.html.sheets import Sheet
 from archiver.output.spreadsheet import table_csv
 from archiver.questions.blocks import Sentence
-from archiver.questions.names import Extent
+from archiver.questions.names import Extent, extent_of
 from archiver.questions.report.rows import MAX_ROWS
 from archiver.questions.wording import omission_warnings, with_omissions
 from archiver.store.coverage import Omissions, closed_error
 from archiver.store.query import FILTER_FIELDS
 from archiver.web.address import PAGE_ROWS, RANGES, Address
 from archiver.web.answers import USAGE_KEYS
-from archiver.web.errors import PageError, told_of, too_many_rows
+from archiver.web.errors import PageError, to_page_error, too_many_rows
 from archiver.web.sections import Part, Section, WebPage
 from archiver.web.visit import Visit
 
@@ -47,7 +47,6 @@ _SHARED = {
     "RANGES": RANGES,
     "USAGE_KEYS": USAGE_KEYS,
     "iso_time": iso_time,
-    "static": lambda name: f"/static/{name}?v={static_files()[name].digest}",
 }
 _SECTIONS = "<!--sections-->"
 
@@ -68,7 +67,7 @@ def page_response(visit: Visit, page: WebPage, note: str) -> Response:
 
 
 def error_response(error: PageError, address: Address | None, user: str | None = None) -> Response:
-    """Without an `address`, the visitor has not been let in, and is shown nothing else of the site."""
+    """Send an error. A visitor who was not let in has no `address`, and sees nothing else of the site."""
     response: Response
     if address and address.one("format") == "json":
         response = json_response({"error": error.problem, "remedy": error.remedy}, error.http_status)
@@ -83,8 +82,8 @@ def error_response(error: PageError, address: Address | None, user: str | None =
 
 
 def _html(visit: Visit, page: WebPage, note: str) -> Response:
-    """The first section decides the status. The others follow as they are read."""
-    here, extent, times = visit.address, visit.extent(), visit.wanted.times
+    """Stream a page. The first section decides the status, and each later section is sent once it is read."""
+    here, extent, times = visit.address, visit.ask(None, extent_of, visit.now), visit.job_filter.times
     first = page.parts[0]()
     frame = _TEMPLATES.get_template("page.html").render(
         _SHARED,
@@ -102,11 +101,11 @@ def _html(visit: Visit, page: WebPage, note: str) -> Response:
     template, palette = _TEMPLATES.get_template("section.html"), Palette()
 
     def pieces() -> Iterator[str]:
-        opening, told = start, Omissions()
+        opening, warned = start, Omissions()
         draw = partial(template.render, {"PAGE_ROWS": PAGE_ROWS, "MAX_ROWS": MAX_ROWS}, here=here, palette=palette)
         for section in chain([first], (_section_or_warning(part, here) for part in page.parts[1:])):
-            warnings = Section(blocks=list(omission_warnings(visit.omissions.without(told))))
-            told.add(visit.omissions)
+            warnings = Section(blocks=list(omission_warnings(visit.omissions.without(warned))))
+            warned.add(visit.omissions)
             yield opening + draw(section=warnings) + draw(section=section)
             opening = ""
         yield end
@@ -116,7 +115,7 @@ def _html(visit: Visit, page: WebPage, note: str) -> Response:
 
 
 def _last_range(here: Address, extent: Extent | None, since: int | None) -> str | None:
-    """The address of the archive's last days, if the page's time range lies after them."""
+    """Return the address of the archive's last days, if the page's time range is later."""
     if since is None or extent is None or extent.newest is None or extent.newest >= since:
         return None
     return here.changed(since=iso_time(extent.newest - (here.span or DAY)), until=iso_time(extent.newest + 60))
@@ -126,8 +125,8 @@ def _section_or_warning(part: Part, here: Address) -> Section:
     try:
         return part()
     except Exception as error:  # noqa: BLE001 - the page has begun, and would otherwise just break off
-        told = told_of(error, here.path)
-        return Section(blocks=[Sentence(f"A part of this page is missing: {told}", "warning")])
+        page_error = to_page_error(error, here.path)
+        return Section(blocks=[Sentence(f"A part of this page is missing: {page_error}", "warning")])
 
 
 def _csv(visit: Visit, page: WebPage) -> Response:
@@ -169,10 +168,10 @@ class StaticFile(NamedTuple):
 
 @cache
 def static_files() -> dict[str, StaticFile]:
-    own = files("archiver.web") / "static"
+    directory = files("archiver.web") / "static"
     texts = {
-        "site.css": JINJA.get_template("page.css").render() + (own / "site.css").read_text(encoding="utf-8"),
-        "site.js": shipped_text("page.js") + (own / "site.js").read_text(encoding="utf-8"),
+        "site.css": JINJA.get_template("page.css").render() + (directory / "site.css").read_text(encoding="utf-8"),
+        "site.js": shipped_text("page.js") + (directory / "site.js").read_text(encoding="utf-8"),
         "plotly.js": _plotly(),
     }
     contents = {name: text.encode() for name, text in texts.items()}
@@ -183,10 +182,19 @@ def static_files() -> dict[str, StaticFile]:
 
 
 def _plotly() -> str:
-    """Plotly adds inline styles, which our policy forbids, unless it finds elements with their ids. We need none."""
+    """Return Plotly's script, after empty elements that stop Plotly from adding inline styles, which are forbidden."""
     code = get_plotlyjs()
     ids = ["plotly.js-style-global", *re.findall(r'getElementById\("([0-9a-f]{64})"\)', code)]
     marks = (
-        f'document.head.append(make("meta", {{ id: "{each}", className: "no-inline-styles" }}));\n' for each in ids
+        f'document.head.append(make("meta", {{ id: "{element_id}", className: "no-inline-styles" }}));\n'
+        for element_id in ids
     )
     return "".join([*marks, code])
+
+
+def _static_address(name: str) -> str:
+    """Return an address with a digest of the file, so that a browser may keep the file for ever."""
+    return f"/static/{name}?v={static_files()[name].digest}"
+
+
+_TEMPLATES.globals["static"] = _static_address

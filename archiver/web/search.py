@@ -25,45 +25,45 @@ def suggestions(visit: Visit, limit: int = _SUGGESTIONS) -> list[Name]:
     key, text = visit.address.one("key"), (visit.address.one("q") or "").strip()
     if key is not None and key not in FILTER_FIELDS:
         raise UsageError(f"--key cannot be {key[:100]!r}", f"Give one of: {', '.join(FILTER_FIELDS)}.")
-    keys, found = [key] if key else list(NAME_FIELDS), []
+    keys, names = [key] if key else list(NAME_FIELDS), []
     for owner, is_open in ((None, True), (visit.owner, False)):
-        if some := [each for each in keys if are_impersonal([each]) == is_open]:
-            found += visit.ask_as(owner, names_like, some, text[:_MAX_CHARACTERS], limit, visit.now)
-    return found
+        if some := [searched for searched in keys if are_impersonal([searched]) == is_open]:
+            names += visit.ask(owner, names_like, some, text[:_MAX_CHARACTERS], limit, visit.now)
+    return names
 
 
 def search_page(visit: Visit) -> WebPage | str:
-    """The names that match; or the address to go on to, where only one thing is meant."""
+    """Return the page of matching names, or the address to redirect to if only one name matches."""
     address, text = visit.address, (visit.address.one("q") or "").strip()
     if not text:
         raise UsageError("there is nothing to search for", "Type a job's id, or any part of a name.")
-    found = suggestions(visit, _RESULTS)
-    exact = [each for each in found if each.name == text]
-    if not found:  # names that are stored in another form, such as a pseudonym
-        exact = [Name(key, text) for key in ("user", "task") if visit.ask(is_known, key, text)]
-    if _JOB_ID.fullmatch(text) and not found and address.one("format") in ("json", "csv"):
+    matches = suggestions(visit, _RESULTS)
+    exact = [match for match in matches if match.name == text]
+    if not matches:  # names that are stored in another form, such as a pseudonym
+        exact = [Name(key, text) for key in ("user", "task") if visit.ask(visit.owner, is_known, key, text)]
+    if _JOB_ID.fullmatch(text) and not matches and address.one("format") in ("json", "csv"):
         return f"/job/{quote(text, safe='')}?format={address.one('format')}"
     if address.one("format") in (None, "html"):
-        # The link drops the filter, since it could hide what was looked for.
+        # The link drops the filter, which could hide what was searched for.
         link = replace(address, parameters={"tz": address.parameters.get("tz", ())}).link
         if _JOB_ID.fullmatch(text) and not exact:
             return link("job", text) or "/"
-        if len(only := exact or found) == 1:
+        if len(only := exact or matches) == 1:
             return link(*only[0]) or "/"
-    if not (found := found or exact):
+    if not (matches := matches or exact):
         remedy = "Type a job's id such as 1234.5, or any part of the name of a site, user, task, schedd, host or cause."
         raise PageError(HTTPStatus.NOT_FOUND, f"nothing is named like {text[:_MAX_CHARACTERS]!r}", remedy)
     blocks: list[Block] = []
-    for key, names in groupby(found, lambda each: each.key):
+    for key, names in groupby(matches, lambda match: match.key):
         blocks += [Heading(f"{key.title()}s"), Table(f"{key}s", [name_column(key)], [[match.name] for match in names])]
     return WebPage(
         f"Names like “{text}”",
         "",
         [partial(section_from_blocks, visit, "", blocks)],
-        partial(names_json, found),
+        partial(names_json, matches),
         has_range=False,
     )
 
 
 def names_json(names: list[Name]) -> dict[str, object]:
-    return {"names": [each._asdict() for each in names]}
+    return {"names": [name._asdict() for name in names]}

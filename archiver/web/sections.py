@@ -1,17 +1,13 @@
-"""The parts of a page. Each is read when its turn comes, so that the first can be sent before the last is known."""
+"""The parts of a page. Parts are read lazily, so that the first part is sent before the last is known."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import takewhile
 
 from archiver.output.html.sheets import Card, Sheet
 from archiver.questions.blocks import Block, Table
-from archiver.questions.report.panel import Dashboard, Panel, PanelType
-from archiver.questions.report.question import PanelAnswer, rows_of_panel
+from archiver.questions.report.panel import Panel, PanelType
+from archiver.questions.report.question import rows_of_panel
 from archiver.questions.report.rows import Paging
-from archiver.questions.report.wording import panel_table, report_json
-from archiver.questions.wording import left_out_notes
-from archiver.records.kinds import HISTORY_KINDS
 from archiver.web.address import PAGE_ROWS
 from archiver.web.visit import OWN_JOBS_NOTE, Visit
 
@@ -53,41 +49,9 @@ def section_from_blocks(visit: Visit, title: str, blocks: Iterable[Block]) -> Se
     return Section(title, [page_of(block) if isinstance(block, Table) else block for block in blocks])
 
 
-def _card_of(visit: Visit, answer: PanelAnswer, panel: Panel) -> Card:
-    """Return the panel's top rows, or the page of all its rows that the address asks for."""
-    paging = visit.address.paging(panel.name)
-    if paging is None or panel.type is PanelType.TILE:
-        return Card.of(answer)
-    return (
-        Card(answer, Sheet.page_of(panel_table(answer), paging))
-        if panel.over_time
-        else paged_card(visit, panel, paging)
-    )
-
-
 def paged_card(visit: Visit, panel: Panel, paging: Paging) -> Card:
     owner = visit.owner_for(panel)
-    answer = visit.ask_as(owner, rows_of_panel, panel, visit.wanted, paging)
+    answer = visit.ask(owner, rows_of_panel, panel, visit.job_filter, paging)
     card = Card.of(replace(answer, notes=[OWN_JOBS_NOTE, *answer.notes]) if owner else answer)
     card.sheet.table.sums, card.sheet.total, card.sheet.paging = 0, answer.total_rows, paging
     return card
-
-
-def dashboard_parts(visit: Visit, dashboard: Dashboard) -> Iterator[Part]:
-    """The first row of figures, which is quick, and then the rest."""
-    if any(panel.rows.kind in HISTORY_KINDS for panel in dashboard.panels):
-        visit.check_size(visit.wanted)
-    first = tuple(takewhile(lambda panel: panel.type is PanelType.TILE, dashboard.panels)) or dashboard.panels[:1]
-
-    def part(panels: tuple[Panel, ...], start: int) -> Section:
-        [answer] = visit.report(replace(dashboard, panels=panels)).dashboards
-        cards = [_card_of(visit, *pair) for pair in zip(answer.panels[start:], panels[start:], strict=True)]
-        notes = list(left_out_notes(answer.left_out)) if start else []
-        return Section(blocks=notes, cards=cards)
-
-    yield lambda: part(first, 0)
-    yield lambda: part(dashboard.panels, len(first))
-
-
-def dashboard_json(visit: Visit, dashboard: Dashboard) -> dict[str, object]:
-    return report_json(visit.report(dashboard))

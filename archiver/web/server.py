@@ -25,7 +25,7 @@ _FIRST_PASSED_DESCRIPTOR = 3
 
 
 class _ProtocolWithPeer(H11Protocol):
-    """Puts `peer_uid` in the state of each request on a connection, since ASGI does not pass the socket on."""
+    """Puts `peer_uid` in the state of each request on a connection, since ASGI hides the socket."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -47,7 +47,7 @@ def serve_site(config: Config, listener: socket.socket, note: str = "") -> None:
         limit_concurrency=_MAX_CONNECTIONS,
         timeout_graceful_shutdown=3,
     )
-    # uvicorn raises the signal again once it has stopped, and being told to stop is no failure.
+    # After stopping, uvicorn raises the signal again. A request to stop is no failure.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt):
         uvicorn.Server(options).run([listener])
@@ -118,7 +118,7 @@ def _on_path(path: Path, group: str | None) -> socket.socket:
 
 
 def _remove_if_stale(path: Path) -> None:
-    """Remove a socket that an earlier run left. A socket in use and any other file stay, and fail the bind."""
+    """Remove a socket that an earlier process left. A socket in use and any other file stay, and fail the bind."""
     if path.is_socket():
         with socket.socket(socket.AF_UNIX) as probe, contextlib.suppress(BlockingIOError):
             probe.setblocking(False)

@@ -14,7 +14,6 @@ from cachetools import TLRUCache, cached
 from archiver.config import Config
 from archiver.core.errors import ArchiverError
 from archiver.questions.filters import Filter
-from archiver.questions.names import Extent, extent_of
 from archiver.questions.ownership import are_impersonal, is_pool_total, spellings_of, visible_to
 from archiver.questions.report.panel import Dashboard, Panel
 from archiver.questions.report.question import ReportAnswer, answer_dashboards
@@ -23,20 +22,19 @@ from archiver.store.archive import Archive, SearchCache
 from archiver.store.client import Client
 from archiver.store.coverage import Omissions
 from archiver.web.address import Address
-from archiver.web.errors import PageError, busy
+from archiver.web.errors import PageError, busy, to_page_error
 
 T = TypeVar("T")
 P = ParamSpec("P")
 
 _ANSWERS_KEPT = 300
-_FAILURE_SECONDS = 2  # for which a failure is kept, so that those who waited for the answer do not each try again
-T = TypeVar("T")
-P = ParamSpec("P")
-
+_FAILURE_SECONDS = 2  # a failure is cached too, so that the visitors who waited do not each try again
 OWN_JOBS_NOTE = "Only your own jobs."
 
 
 class Questions:
+    """Puts questions to the archive through a fixed number of clients, and keeps the answers for a while."""
+
     def __init__(self, config: Config) -> None:
         self._config, settings = config, config.web
         server = config.server.model_copy(update={"timeout": min(config.server.timeout, settings.timeout)})
@@ -48,19 +46,19 @@ class Questions:
         def expiry(_key: object, answer: object, now: float) -> float:
             return now + (min(_FAILURE_SECONDS, settings.cache) if isinstance(answer, PageError) else settings.cache)
 
-        # With the condition, those who ask the same question at the same time wait for one answer.
+        # With the condition, visitors who ask the same question at the same time wait for one answer.
         keep = cached(TLRUCache(_ANSWERS_KEPT, expiry), key=lambda *args: repr(args), condition=Condition())
         self._kept_answer = keep(self._answer)
 
     def now(self) -> int:
-        """The time that open ranges end at. It moves in steps, so that questions repeat."""
+        """Return the end of open time ranges. The time moves in steps, so that questions repeat."""
         step = max(int(self._config.web.cache), 1)
         return math.ceil(time.time() / step) * step
 
     def ask(
         self, user: str | None, question: Callable[Concatenate[Archive, P], T], *args: P.args, **options: P.kwargs
     ) -> tuple[T, Omissions]:
-        """Ask about one user's jobs, or with None about everyone's. The result is shared, so do not change it."""
+        """Ask about one user's jobs, or with None about everyone's. Never change the shared result."""
         answer = self._kept_answer(user, question, args, options)
         if isinstance(answer, PageError):
             raise PageError(answer.http_status, answer.problem, answer.remedy)
@@ -83,16 +81,18 @@ class Questions:
             )
             return question(archive, *args, **options), archive.omissions
         except ArchiverError as error:
-            return PageError.of(error)
+            return to_page_error(error)
         finally:
             self._clients.put(client)
 
 
 @dataclass
 class Visit:
+    """One request: who asks, and for which page. Every question of the page goes through the visit."""
+
     config: Config
     questions: Questions
-    live_questions: Questions  # for questions that may wait for a schedd, so that they hold up no others
+    live_questions: Questions  # for questions that may wait for a schedd, and must not hold up other questions
     address: Address
     user: str | None  # None on a site without logins
     now: int
@@ -100,23 +100,19 @@ class Visit:
 
     @property
     def owner(self) -> str | None:
-        """The user whose jobs alone this visitor sees. None for one who sees all."""
+        """The user whose jobs alone this visitor sees. None for a visitor who sees all jobs."""
         return None if self.user in self.config.web.operators else self.user
 
     @property
-    def wanted(self) -> Filter:
-        wanted = self.address.filter(self.now)
-        others = set(wanted.names.get("user", ())) - {self.owner}
-        if self.owner and others and not others.issubset(self.ask_as(None, spellings_of, self.owner)):
+    def job_filter(self) -> Filter:
+        job_filter = self.address.filter(self.now)
+        others = set(job_filter.names.get("user", ())) - {self.owner}
+        if self.owner and others and not others.issubset(self.ask(None, spellings_of, self.owner)):
             remedy = f"You are logged in as {self.owner}, and can see the pool's totals and your own jobs."
             raise PageError(HTTPStatus.FORBIDDEN, "only operators can see other users' jobs", remedy)
-        return wanted
+        return job_filter
 
-    def ask(self, question: Callable[Concatenate[Archive, P], T], *args: P.args, **options: P.kwargs) -> T:
-        """Ask about the jobs that this visitor may see."""
-        return self.ask_as(self.owner, question, *args, **options)
-
-    def ask_as(
+    def ask(
         self, owner: str | None, question: Callable[Concatenate[Archive, P], T], *args: P.args, **options: P.kwargs
     ) -> T:
         """Ask about one user's jobs, or with None about everyone's."""
@@ -125,33 +121,30 @@ class Visit:
     def ask_live(
         self, owner: str | None, question: Callable[Concatenate[Archive, P], T], *args: P.args, **options: P.kwargs
     ) -> T:
-        """Ask as `ask_as` does, a question that may wait for a schedd."""
+        """Like `ask`, for a question that may wait for a schedd."""
         return self._noted(*self.live_questions.ask(owner, question, *args, **options))
 
     def _noted(self, answer: T, omissions: Omissions) -> T:
         self.omissions.add(omissions)
         return answer
 
-    def extent(self) -> Extent | None:
-        return self.ask_as(None, extent_of, self.now)
-
-    def check_size(self, wanted: Filter) -> None:
+    def check_size(self, job_filter: Filter) -> None:
         limit = self.config.web.max_jobs
-        if self.ask_as(None if are_impersonal(wanted.names) else self.owner, has_more_jobs_than, wanted, limit):
+        if self.ask(None if are_impersonal(job_filter.names) else self.owner, has_more_jobs_than, job_filter, limit):
             remedy = "Choose a shorter time range or a narrower filter. Operators can raise the setting web.max_jobs."
             raise PageError(HTTPStatus.BAD_REQUEST, f"this page would cover more than {limit:,} jobs", remedy)
 
     def owner_for(self, panel: Panel) -> str | None:
-        """The user whose jobs alone the panel may show. None for a total, or for a visitor who sees all."""
-        return None if self.owner is None or is_pool_total(panel, self.wanted) else self.owner
+        """Return the user whose jobs alone the panel may show. None for a total, or for a visitor who sees all."""
+        return None if self.owner is None or is_pool_total(panel, self.job_filter) else self.owner
 
     def report(self, dashboard: Dashboard) -> ReportAnswer:
-        """Answer a dashboard. Its totals are asked for apart from a user's own panels, so that all users share them."""
-        owners = [self.owner_for(panel) for panel in dashboard.panels]
+        """Answer a dashboard. The pool's totals are a separate question, so that all users share the cached answer."""
+        owners = {panel: self.owner_for(panel) for panel in dashboard.panels}
         reports, answers = [], {}
-        for owner in sorted(set(owners), key=bool):
-            panels = tuple(panel for panel, its in zip(dashboard.panels, owners, strict=True) if its == owner)
-            reports.append(self.ask_as(owner, answer_dashboards, [replace(dashboard, panels=panels)], self.wanted))
+        for owner in sorted(set(owners.values()), key=bool):
+            panels = tuple(panel for panel in dashboard.panels if owners[panel] == owner)
+            reports.append(self.ask(owner, answer_dashboards, [replace(dashboard, panels=panels)], self.job_filter))
             for panel, answer in zip(panels, reports[-1].dashboards[0].panels, strict=True):
                 answers[panel] = replace(answer, notes=[OWN_JOBS_NOTE, *answer.notes]) if owner else answer
         panel_answers = [answers[panel] for panel in dashboard.panels]

@@ -119,7 +119,7 @@ class AdviceAnswer:
 
 
 def by_importance(steps: Iterable[StepAdvice]) -> list[StepAdvice]:
-    """Rank the steps that there is something to say about first, and among them those that hold the most."""
+    """Rank the steps: by idle GPU hours, then steps with advice first, then by core hours."""
 
     def rank(step: StepAdvice) -> tuple[float, bool, float]:
         idle_gpu_hours = step.idle_gpus.gpu_hours if step.idle_gpus else 0
@@ -128,21 +128,21 @@ def by_importance(steps: Iterable[StepAdvice]) -> list[StepAdvice]:
     return sorted(steps, key=rank)
 
 
-def step_of(job: Job) -> tuple[str, str]:
-    """The task, without what tells one of its runs from the next, and the step."""
+def _step_of(job: Job) -> tuple[str, str]:
+    """Return the task, without the number that DAGMan adds for each submission, and the step."""
     task = job.Workflow or (job.Task or "")
     if job.WorkflowSystem == "DAGMan":
         task = re.sub(r"\+[0-9]{1,18}$", "", task)
     return task, job.SubTask or ""
 
 
-def is_payload(job: Job) -> bool:
+def _is_payload(job: Job) -> bool:
     """Whether a job is worth sizing. A worker's use describes a pilot, and the schedd's own jobs need no slot."""
     return job.WorkflowRole not in ("worker", "manager") and job.UsageClass != "no_slot"
 
 
 def limit_reached(job: Job) -> str | None:
-    """`memory`, `disk` or `time_limit`, for a job that was stopped there and never finished."""
+    """Return `memory`, `disk` or `time_limit` for a job that was stopped at that limit and never finished."""
     outcome = job.Outcome
     if outcome == "Success":
         return None
@@ -156,9 +156,10 @@ def limit_reached(job: Job) -> str | None:
 
 
 def node_type(document: Json) -> str | None:
-    found = {name.lower(): value for name, value in (all_custom(document) | document).items()}
+    attributes = {name.lower(): value for name, value in (all_custom(document) | document).items()}
     name, family, model, level, mips = (
-        found.get(f"machineattr{part}0") for part in ("cpumodel", "cpufamily", "cpumodelnumber", "microarch", "mips")
+        attributes.get(f"machineattr{part}0")
+        for part in ("cpumodel", "cpufamily", "cpumodelnumber", "microarch", "mips")
     )
     if name:
         return str(name)
@@ -190,19 +191,19 @@ class _Resource(Peaks):
             self._asked_seconds += seconds
 
     def recommend(self, request: float, mean_held: float | None = None) -> Recommendation:
-        """Compare `request` with what was asked. `mean_held` is what it holds on average, with retries."""
+        """Compare `request` with what was asked. `mean_held` is a job's mean allocation, with retries."""
         asked = self._asked_cost / self._asked_seconds if self._asked_seconds else None
-        usual = self.asked.most_common(1)[0][0] if self.asked else None
+        usual = max(self.asked, key=lambda amount: (self.asked[amount], amount), default=None)
         saving = 1 - (mean_held or request) / asked if asked else None
         return Recommendation(round(request), usual, saving, self.largest, self.measured, self.bounded)
 
 
 def _processors(busy: _Resource) -> Recommendation:
-    """How many cores or GPUs to request."""
-    found = busy.recommend(busy.quantile(0.95))
-    if found.largest_seen:
-        found.largest_seen += _SPARE
-    return found
+    """Recommend how many cores or GPUs to request."""
+    advice = busy.recommend(busy.quantile(0.95))
+    if advice.largest_seen:
+        advice.largest_seen += _SPARE
+    return advice
 
 
 class StepStatistics:
@@ -288,7 +289,7 @@ class StepStatistics:
             if peaks.bounded:
                 advice.lower_bounds[name] = LowerBound(peaks.bounded, peaks.largest_bound)
         node_types = (NodeType(name, len(times), figures.spread(times)) for name, times in self._by_node.items())
-        advice.node_types = sorted(node_types, key=lambda each: -each.jobs)
+        advice.node_types = sorted(node_types, key=lambda node: -node.jobs)
         return advice
 
     def _memory(self, goal: Goal) -> MemoryRecommendation:
@@ -298,13 +299,13 @@ class StepStatistics:
         return MemoryRecommendation(
             **vars(self.memory.recommend(choice.first, choice.cost * jobs / self._memory_seconds)),
             retry=round(retry) if retry > choice.first else None,
-            # The next job has one chance in n + 1 of being larger than all n before it.
+            # The next job has one chance in n + 1 of being larger than all n earlier jobs.
             retry_rate=(choice.retried * jobs + 1) / (jobs + 1),
         )
 
 
-def advise_jobs(archive: Archive, wanted: Filter, goal: Goal, min_jobs: int) -> AdviceAnswer:
-    query = wanted.query(archive.config)
+def advise_jobs(archive: Archive, job_filter: Filter, goal: Goal, min_jobs: int) -> AdviceAnswer:
+    query = job_filter.query(archive.config)
     answer = advise(documents(archive, "jobs", counted_in(archive, query), _source=_FIELDS), goal, min_jobs)
     answer.left_out = left_out_of(archive, query)
     return answer
@@ -314,10 +315,10 @@ def advise(jobs: Iterable[Json], goal: Goal = Goal.WASTE, min_jobs: int = MIN_JO
     steps: dict[tuple[str, str], StepStatistics] = {}
     left_out = 0
     for document in jobs:
-        if not is_payload(job := read_as(Job, document)):
+        if not _is_payload(job := read_as(Job, document)):
             left_out += 1
             continue
-        if (key := step_of(job)) not in steps:
+        if (key := _step_of(job)) not in steps:
             steps[key] = StepStatistics(*key)
         steps[key].add_job(job, document)
     ranked = sorted(steps.values(), key=lambda step: (-step.successes, step.task, step.name))

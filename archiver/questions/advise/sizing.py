@@ -21,7 +21,7 @@ class _Bucket:
 
 
 class FirstAllocation(NamedTuple):
-    """What follows when each job first gets `first`, and runs again with more if that is too little."""
+    """The outcome of giving each job `first`, and running a job again with more if `first` is too little."""
 
     first: float
     retried: float  # share of the jobs
@@ -30,7 +30,7 @@ class FirstAllocation(NamedTuple):
 
 
 class Peaks:
-    """The peaks of one resource, rounded up to multiples of `step`. Its size does not grow with the jobs."""
+    """The peaks of one resource, rounded up to multiples of `step`. Memory does not grow with the jobs."""
 
     def __init__(self, step: float) -> None:
         self.step = step
@@ -54,39 +54,43 @@ class Peaks:
         return max(math.ceil(amount / self.step), 1) * self.step
 
     def ceiling(self, headroom: float) -> float:
-        """Enough for every job seen, with room for one that is larger."""
+        """Return enough for every job seen, with room for a larger job."""
         beyond = STOPPED_JOB_FACTOR * self.largest_bound if self.largest_bound >= self.largest else 0
         return self.round_up(max(headroom * self.largest, beyond))
 
     def quantile(self, share: float) -> float:
-        wanted, seen = share * (self.measured + self.bounded), 0.0
+        rank, seen = share * (self.measured + self.bounded), 0.0
         for amount, bucket in self._distribution():
             seen += bucket.jobs
-            if seen >= wanted - 1e-9:
+            if seen >= rank - 1e-9:
                 return amount
         raise ValueError("no peaks")
 
     def allocations(self, retry: float) -> list[FirstAllocation]:
-        """An allocation for each peak that occurred, smallest first. `retry` is what a second try gets."""
+        """Return an allocation for each peak that occurred, smallest first. `retry` is what a second try gets."""
         distribution = self._distribution()
         jobs = self.measured + self.bounded
         jobs_above, seconds_above = float(jobs), sum(bucket.seconds for _, bucket in distribution)
-        mean_seconds, found = seconds_above / jobs, []
+        mean_seconds, allocations = seconds_above / jobs, []
         for amount, bucket in distribution:
             first = min(amount, retry)
             jobs_above, seconds_above = max(jobs_above - bucket.jobs, 0), max(seconds_above - bucket.seconds, 0)
             retried, lost = jobs_above / jobs, seconds_above / jobs
             throughput = (retry / first * (1 - retried) + retried) / (mean_seconds + lost)
-            found.append(FirstAllocation(first, retried, first * mean_seconds + retry * lost, throughput))
-        return found
+            allocations.append(FirstAllocation(first, retried, first * mean_seconds + retry * lost, throughput))
+        return allocations
 
     def first_allocation(self, retry: float, goal: Goal = Goal.WASTE) -> FirstAllocation:
-        """The allocation that best meets the goal; of two equal ones, the smaller."""
-        return min(self.allocations(retry), key=lambda each: each.cost if goal == Goal.WASTE else -each.throughput)
+        """Return the allocation that best meets the goal. Ties go to the smaller allocation."""
+        return min(
+            self.allocations(retry), key=lambda option: option.cost if goal == Goal.WASTE else -option.throughput
+        )
 
     def _distribution(self) -> list[tuple[float, _Bucket]]:
-        """The histogram. As in Kaplan and Meier's estimate, a stopped job is shared among the peaks above its limit."""
-        buckets = defaultdict(_Bucket, {index: _Bucket(own.jobs, own.seconds) for index, own in self._measured.items()})
+        """Return the histogram. As in Kaplan and Meier's estimate, a stopped job is shared among the higher peaks."""
+        buckets = defaultdict(
+            _Bucket, {index: _Bucket(peak.jobs, peak.seconds) for index, peak in self._measured.items()}
+        )
         if self.bounded and self.largest_bound >= self.largest:
             unknown = round(self.round_up(STOPPED_JOB_FACTOR * self.largest_bound) / self.step)
         else:

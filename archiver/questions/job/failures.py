@@ -56,7 +56,7 @@ class JobRow:
 
 @dataclass
 class JobsSummary:
-    """Counts of many jobs, by cause and site. Those that totals leave out are listed, but counted separately."""
+    """Counts of many jobs, by cause and site. Jobs that totals leave out are listed, but counted separately."""
 
     jobs: int
     failed: int
@@ -73,9 +73,9 @@ def summarise(archive: Archive, query: Json, listed: Json, limit: int | None) ->
 
     `query` must include the jobs that succeeded, or no rate can be known.
     """
-    found = records(archive, "jobs", Job, listed, min(limit or 1000, 1000), sort=NEWEST_FIRST, _source=_LISTED)
-    with closing(found):
-        latest = [_job_row(job) for job in islice(found, limit)]
+    newest_first = records(archive, "jobs", Job, listed, min(limit or 1000, 1000), sort=NEWEST_FIRST, _source=_LISTED)
+    with closing(newest_first):
+        latest = [_job_row(job) for job in islice(newest_first, limit)]
     if not latest:
         return None
     counted = counted_in(archive, query)

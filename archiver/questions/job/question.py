@@ -50,41 +50,41 @@ class QueuedRow:
 class QueueState:
     status: str | None
     since: str | None
-    seconds: int | None  # in that status
-    rejection: str | None = None  # the negotiator's last, as long as the job is idle
+    seconds: int | None  # since the job entered the status
+    rejection: str | None = None  # the negotiator's last rejection, while the job is idle
     rejected: str | None = None
     match: Match | None = None
     reasons: list[Reason] = field(default_factory=list)
-    snapshot: str | None = None  # the time of the one that the reasons also rest on
+    snapshot: str | None = None  # the time of the snapshot that the reasons also rest on
 
 
-def find_queued(archive: Archive, wanted: Filter, job_id: QueueId) -> Found:
-    """The queued jobs that have this id and pass the filter. A queued job counts as leaving the queue after now."""
-    until = wanted.times.until
+def _look_in_queues(archive: Archive, job_filter: Filter, job_id: QueueId) -> Found:
+    """Find the queued jobs that have the id and match the filter. A time range that has ended matches no queued job."""
+    until = job_filter.times.until
     if not archive.config.pool or (until is not None and until < time.time()):
         return Found()
-    config, schedds = archive.config, wanted.names.get("schedd", ())
-    found = look_up(archive, [job_id], schedds).only(wanted.name_test(config))
-    found.problems[:0] = found.silent_collectors.values()
+    config, schedds = archive.config, job_filter.names.get("schedd", ())
+    live = look_up(archive, [job_id], schedds).only(job_filter.name_test(config))
+    live.problems[:0] = live.silent_collectors.values()
     # A schedd that was shut down gives no error, since nobody lists it.
-    if not found.jobs and (latest := latest_pass(archive, "schedds", up_to_now())):
-        found.problems += found.unlisted(
+    if not live.jobs and (latest := latest_pass(archive, "schedds", up_to_now())):
+        live.problems += live.unlisted(
             {"ScheddName": row.ScheddName, "Pool": row.Pool}
             for row in rows_at(archive, "schedds", Schedd, latest.time, term("Level", "schedd"))
             if (name := row.ScheddName) and config.wants_schedd(name) and job_id.schedd in (None, name)
             if not schedds or name in schedds
         )
-    found.jobs.sort(key=lambda job: (job.document.get("ScheddName", ""), job.document.get("ProcId", 0)))
-    return found
+    live.jobs.sort(key=lambda job: (job.document.get("ScheddName", ""), job.document.get("ProcId", 0)))
+    return live
 
 
-def queued_row(queued: QueuedJob) -> QueuedRow:
+def _queued_row(queued: QueuedJob) -> QueuedRow:
     job = read_as(Job, queued.document)
     since, host = iso_time_or_none(job.EnteredCurrentStatus), job.Host if job.RemoteHost else None
     return QueuedRow(job.GlobalJobId, job.Status, since, job.UserName, job.Task, host, job.HoldReason)
 
 
-def queue_state(archive: Archive, job: QueuedJob, *, names_others: bool) -> QueueState:
+def _queue_state(archive: Archive, job: QueuedJob, *, names_others: bool) -> QueueState:
     ad, now = read_as(Job, job.document), int(time.time())
     entered = ad.EnteredCurrentStatus
     state = QueueState(ad.Status, iso_time_or_none(entered), max(now - entered, 0) if entered else None)
@@ -108,7 +108,7 @@ def queue_state(archive: Archive, job: QueuedJob, *, names_others: bool) -> Queu
 
 @dataclass
 class Choice:
-    """A job or cluster that an id may mean. Schedds number theirs alike, and may start again from 1."""
+    """A job or cluster that an id may mean. Schedds use the same numbers, and may start again from 1."""
 
     schedd: str | None
     jobs: int
@@ -125,40 +125,36 @@ class JobAnswer:
     job: JobDetails | None
     summary: JobsSummary | None
     choices: list[Choice]
-    queue: QueueState | None = None  # of `job`, if it is still queued
-    queued: list[QueuedRow] = field(default_factory=list)  # the jobs of a cluster that still are
-    queued_totals: dict[str, int] = field(default_factory=dict)  # by status, if `queued` has only some of them
+    queue: QueueState | None = None  # set while `job` is still queued
+    queued: list[QueuedRow] = field(default_factory=list)  # a cluster's jobs that are still queued
+    queued_totals: dict[str, int] = field(default_factory=dict)  # by status, if `queued` lists only some jobs
     pool_asked: bool = False
     pool_problems: list[str] = field(default_factory=list)  # why a queued job may have been missed
 
 
+@dataclass
 class JobSearch:
-    """The jobs that match a filter and, if one is given, a job's or cluster's id.
+    """The jobs that match a filter and, optionally, a job's or cluster's id.
 
     With a pool configured, an id is looked up in the queues too. Without `names_others`, the reasons for a queued
     job's wait name no other user. `only_failed` and `causes` narrow the jobs that are listed, and not the totals.
     """
 
-    def __init__(
-        self,
-        archive: Archive,
-        wanted: Filter,
-        job_id: str | None,
-        *,
-        only_failed: bool,
-        causes: Sequence[str] = (),
-        names_others: bool = True,
-    ) -> None:
-        self._wanted, self._names_others = wanted, names_others
-        self._live_id = decode_argument(job_id).strip() if job_id and not only_failed else ""
-        self._archive, self._has_id = archive, job_id is not None
-        self._matching, self._is_cluster = wanted.query(archive.config), False
-        if job_id is not None:
-            by_id, self._is_cluster = _parse_id(job_id)
+    archive: Archive
+    job_filter: Filter
+    job_id: str | None
+    only_failed: bool = False
+    causes: Sequence[str] = ()
+    names_others: bool = True
+
+    def __post_init__(self) -> None:
+        self._matching, self._is_cluster = self.job_filter.query(self.archive.config), False
+        if self.job_id is not None:
+            by_id, self._is_cluster = _parse_id(self.job_id)
             self._matching = all_of(self._matching, by_id)
-        self._listed = all_of(self._matching, term("JobFailed", 1)) if only_failed else self._matching
-        if causes:
-            self._listed = all_of(self._listed, terms("Cause", causes))
+        self._listed = all_of(self._matching, term("JobFailed", 1)) if self.only_failed else self._matching
+        if self.causes:
+            self._listed = all_of(self._listed, terms("Cause", self.causes))
 
     def answer(self, limit: int | None) -> JobAnswer:
         """Describe the one matching job, or summarise the matches and list the latest `limit`."""
@@ -169,18 +165,20 @@ class JobSearch:
         return answer
 
     def _find_queued(self, finished: set[str | None]) -> Found:
-        text = self._live_id
+        text = decode_argument(self.job_id).strip() if self.job_id and not self.only_failed else ""
         numbered = text.rpartition("#")[0] if text.count("#") == 2 else text  # a GlobalJobId ends in a time
         if (text in finished and numbered != text) or not (parts := _ID.fullmatch(numbered)):
             return Found()
         proc = None if parts["ProcId"] is None else int(parts["ProcId"])
-        found = find_queued(self._archive, self._wanted, QueueId(parts["ScheddName"], int(parts["ClusterId"]), proc))
-        ids = ((job, job.document.get("GlobalJobId")) for job in found.jobs)
-        found.jobs = [job for job, its_id in ids if its_id not in finished and (numbered == text or its_id == text)]
-        return found
+        live = _look_in_queues(
+            self.archive, self.job_filter, QueueId(parts["ScheddName"], int(parts["ClusterId"]), proc)
+        )
+        ids = ((job, job.document.get("GlobalJobId")) for job in live.jobs)
+        live.jobs = [job for job, job_id in ids if job_id not in finished and (numbered == text or job_id == text)]
+        return live
 
     def _with_queued(self, finished: list[Choice], jobs: list[QueuedJob], limit: int | None) -> JobAnswer:
-        archive, choices = self._archive, {choice.id: replace(choice) for choice in finished}
+        archive, choices = self.archive, {choice.id: replace(choice) for choice in finished}
         for job in jobs:
             get = job.document.get
             job_id = f"{get('ScheddName')}#{get('ClusterId')}" if self._is_cluster else get("GlobalJobId")
@@ -191,14 +189,14 @@ class JobSearch:
             return JobAnswer(None, None, list(choices.values()))
         if finished or len(jobs) > 1 or jobs[0].cluster:
             summary = summarise(archive, self._matching, self._listed, limit)
-            return JobAnswer(None, summary, [], queued=list(map(queued_row, jobs)), queued_totals=jobs[0].cluster)
+            return JobAnswer(None, summary, [], queued=list(map(_queued_row, jobs)), queued_totals=jobs[0].cluster)
         story = describe_job(archive, jobs[0].document, is_finished=False)
-        state = queue_state(archive, jobs[0], names_others=self._names_others)
+        state = _queue_state(archive, jobs[0], names_others=self.names_others)
         return JobAnswer(story, None, [], queue=state)
 
     def _from_archive(self, choices: list[Choice], limit: int | None) -> JobAnswer:
-        archive, kind = self._archive, "jobs"
-        if self._has_id and not choices:  # it may still be in the queue, with attempts behind it
+        archive, kind = self.archive, "jobs"
+        if self.job_id is not None and not choices:  # the job may still be queued, and have archived attempts
             kind = "attempts"
             choices = self._choices(kind, self._matching)
         if len(choices) == 1 and choices[0].jobs == 1 and (job := newest(archive, kind, self._listed)):
@@ -208,19 +206,19 @@ class JobSearch:
         return JobAnswer(None, summarise(archive, self._matching, self._listed, limit), [])
 
     def ads(self) -> Iterator[Json]:
-        """Every matching document, oldest first."""
+        """Yield every matching document, oldest first."""
         if len(choices := self._choices("jobs", self._listed)) > 1:
             ids = ", ".join(str(choice.id) for choice in choices)
             raise UsageError(f"several match: {ids}", "Give one of these ids, or --schedd.")
-        return documents(self._archive, "jobs", self._listed, 500, sort=OLDEST_FIRST)
+        return documents(self.archive, "jobs", self._listed, 500, sort=OLDEST_FIRST)
 
     def _choices(self, kind: str, query: Json) -> list[Choice]:
-        if not self._has_id:
+        if self.job_id is None:
             return []
         by_cluster = self._is_cluster and kind == "jobs"
         keys = ["ScheddName", "ClusterId" if by_cluster else "GlobalJobId"]
         choices = []
-        for group in group_by(self._archive, kind, query, keys, newest=["UserName", "Task", TIME]):
+        for group in group_by(self.archive, kind, query, keys, newest=["UserName", "Task", TIME]):
             (schedd, number_or_id), job = group.key, read_as(Job, group.newest)
             jobs, job_id = (group.count, f"{schedd}#{number_or_id}") if by_cluster else (1, number_or_id)
             choices.append(Choice(schedd, jobs, job_id, job.UserName, job.Task, job.timestamp))
@@ -228,10 +226,10 @@ class JobSearch:
 
 
 def _parse_id(typed: str) -> tuple[Json, bool]:
-    """The query for an id, and whether it names a whole cluster."""
+    """Return the query for an id, and whether the id names a whole cluster."""
     text = decode_argument(typed).strip()
-    if found := _ID.fullmatch(text):
-        given = {name: value for name, value in found.groupdict().items() if value}
+    if numbers := _ID.fullmatch(text):
+        given = {name: value for name, value in numbers.groupdict().items() if value}
         parts = [term(name, value if name == "ScheddName" else int(value)) for name, value in given.items()]
         return any_of(all_of(*parts), term("GlobalJobId", text)), "ProcId" not in given
     if "#" not in text:

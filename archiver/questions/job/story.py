@@ -20,7 +20,7 @@ from archiver.store.archive import Archive
 from archiver.store.query import OLDEST_FIRST, Json, all_of, between, order, term
 from archiver.store.searches import documents, read_as, records
 
-SHADOW_LOG_DELAY = 300  # seconds for which a shadow may log after its job's end
+_SHADOW_LOG_DELAY = 300  # seconds for which a shadow may log after its job's end
 _PEER_PERCENTILES = {
     field: (percentile("Median", field, 50), percentile("95th percentile", field, 95))
     for field in ("LastRunWallClockHr", "QueueHrs", "MemoryMB", "CpuEff")
@@ -51,8 +51,8 @@ class FileTransfer:
     error: str | None
 
 
-def transfers_of(archive: Archive, job: Json) -> list[FileTransfer]:
-    """List them in the order of their records. One that is not linked to a job yet counts if it fits this one."""
+def _transfers_of(archive: Archive, job: Json) -> list[FileTransfer]:
+    """List a job's transfers in the order of their records, including unlinked transfers that fit the job."""
     if "ClusterId" not in job or "ProcId" not in job:
         return []
     numbers = all_of(term("ClusterId", job["ClusterId"]), term("ProcId", job["ProcId"]))
@@ -65,11 +65,11 @@ def transfers_of(archive: Archive, job: Json) -> list[FileTransfer]:
             *(file.Bytes, file.Seconds, file.BytesPerSecond, file.Tries),
             *(file.TransferSuccess, file.ErrorClass, file.TransferError),
         )
-        for file in sorted(transfers, key=_order)
+        for file in sorted(transfers, key=_transfer_order)
     ]
 
 
-def _order(transfer: Transfer) -> tuple[int, bool, str, int]:
+def _transfer_order(transfer: Transfer) -> tuple[int, bool, str, int]:
     record, _, position = (transfer.TransferId or "").rpartition("#")
     return transfer.EpochWriteDate or 0, transfer.Direction == "output", record, int(position)
 
@@ -192,7 +192,7 @@ class JobDetails:
 
 
 def describe_job(archive: Archive, document: Json, *, is_finished: bool) -> JobDetails:
-    """Gather a job's story from its document or, while it is unfinished, from that of its latest attempt."""
+    """Gather a job's story from the job's document or, for an unfinished job, from the latest attempt's."""
     job = read_as(Job, document)
     same_job = term("GlobalJobId", job.GlobalJobId or "")
     attempts = documents(archive, "attempts", same_job, sort=[*OLDEST_FIRST, order("Attempt")])
@@ -218,7 +218,7 @@ def describe_job(archive: Archive, document: Json, *, is_finished: bool) -> JobD
         starts=number_of_starts(document),
         last_run=_execution(document) if first_start or job.Host is not None else None,
         attempts=[_attempt(attempt, job) for attempt in attempts],
-        transfers=transfers_of(archive, document),
+        transfers=_transfers_of(archive, document),
         hold=Hold(**vars(hold), times=job.NumHolds, released=job.ReleaseReason) if hold else None,
         eviction=_eviction(job),
         end=_end(job) if is_finished else None,
@@ -256,7 +256,7 @@ def _attempt(document: Json, job: Job) -> ArchivedAttempt:
     elif outcome == "Removed" and attempt.EndReason is not None:
         reason = Interruption(attempt.EndReason, None, None, None)
     is_last = attempt.Attempt == job.NumShadowStarts
-    ended_with_job = is_last and (job.RecordTime or 0) - (attempt.RecordTime or 0) < SHADOW_LOG_DELAY
+    ended_with_job = is_last and (job.RecordTime or 0) - (attempt.RecordTime or 0) < _SHADOW_LOG_DELAY
     ending: Job = attempt
     if outcome == "Evicted" and not reason and ended_with_job and job.Outcome == "Removed":
         ending = job  # the attempt's record says only that it did not finish; the job's says why
@@ -283,7 +283,7 @@ def _interruption(text: str | None, code: int | None, subcode: int | None) -> In
 
 
 def _eviction(job: Job) -> Interruption | None:
-    """The last eviction. HTCondor gives a hold or a removal a vacate reason too."""
+    """Return the last eviction. HTCondor gives a hold or a removal a vacate reason too."""
     code = job.VacateReasonCode or MIN_VACATE_CODE
     return None if code < MIN_VACATE_CODE or code == VacateCode.JOB_REMOVED else _vacating(job)
 
@@ -299,7 +299,7 @@ def _shadow_errors(archive: Archive, job: Job, *, is_finished: bool) -> list[Sha
     errors, ids = [], {"ScheddName": job.ScheddName, "ClusterId": job.ClusterId, "ProcId": job.ProcId}
     if None not in ids.values():
         # The log names a job by its number alone, which the schedd may have used before.
-        until = job.RecordTime + SHADOW_LOG_DELAY if is_finished and job.RecordTime else None
+        until = job.RecordTime + _SHADOW_LOG_DELAY if is_finished and job.RecordTime else None
         query = all_of(*map(term, ids, ids.values()), between(job.QDate, until))
         events = records(archive, "events", Event, query, sort=OLDEST_FIRST)
         errors = [ShadowMessage(event.timestamp, event.ReasonClass, event.Message) for event in events]

@@ -25,7 +25,7 @@ def _event(span: TraceSpan) -> Json:
 
 
 def _thread(span: TraceSpan) -> int:
-    """A lane's thread id. Viewers need it to be unique among processes, and unlike any process id."""
+    """Return a lane's thread id. Viewers need thread ids that differ across processes, and from every process id."""
     return 10 * span.lane + TRACKS.index(span.track) + 1
 
 
@@ -43,7 +43,7 @@ def _events(spans: Iterable[TraceSpan], title: str) -> Iterator[Json]:
 
 
 def chrome_lines(spans: Iterable[TraceSpan], title: str) -> Iterator[bytes]:
-    """Chrome's trace-event JSON."""
+    """Yield the lines of Chrome's trace-event JSON."""
     yield b'{"traceEvents":['
     for number, event in enumerate(_events(spans, title)):
         if event["ph"] == "M":
@@ -53,7 +53,7 @@ def chrome_lines(spans: Iterable[TraceSpan], title: str) -> Iterator[bytes]:
 
 
 def pfw_lines(spans: Iterable[TraceSpan], title: str) -> Iterator[bytes]:
-    """DFTracer's form: no commas between events, each numbered within its process, and hosts named by a hash."""
+    """Yield DFTracer's lines: no commas between events, events numbered per process, and hosts named by a hash."""
     numbers: Counter[int] = Counter()
     hosts: dict[str, str] = {}
     host = "unknown"
@@ -65,7 +65,7 @@ def pfw_lines(spans: Iterable[TraceSpan], title: str) -> Iterator[bytes]:
     yield b"[\n"
     for event in _events(spans, title):
         if event["ph"] == "X":
-            if event["cat"] != "transfer":  # which follows its run, on the same host
+            if event["cat"] != "transfer":  # a transfer follows its run, and has the run's host
                 host = event["args"].get("host", "unknown")
             if host not in hosts:
                 hosts[host] = f"{len(hosts) + 1:016x}"

@@ -48,36 +48,36 @@ class WorkflowRun:
     system: str | None  # None for a task whose jobs belong to no workflow
 
 
-def find_runs(archive: Archive, typed: str, scope: Json) -> list[WorkflowRun]:
-    """The runs that a run's id, a DAGMan job's id or a name may mean, tried in that order."""
+def _find_runs(archive: Archive, typed: str, scope: Json) -> list[WorkflowRun]:
+    """Find the runs that the text may mean: as a run's id, else as a DAGMan job's id, else as a name."""
     text, privacy = decode_argument(typed), PrivacyRules(archive.config.privacy)
     if keys := _job_groups(archive, all_of(scope, terms("WorkflowRun", task_spellings(text, privacy)))):
         return _distinct(_run(group) for group in keys)
-    found = _CLUSTER.fullmatch(text)
-    if found and (keys := _job_groups(archive, all_of(scope, _under_dagman(found)))):
-        # A nested DAG's own job belongs to the parent's run, but what was asked for is the nested one.
-        return _distinct(_run(group, f"{group['ScheddName']}#{int(found['cluster'])}") for group in keys)
+    dagman_id = _CLUSTER.fullmatch(text)
+    if dagman_id and (keys := _job_groups(archive, all_of(scope, _under_dagman(dagman_id)))):
+        # A nested DAG's own job belongs to the parent's run, but the nested DAG was asked for.
+        return _distinct(_run(group, f"{group['ScheddName']}#{int(dagman_id['cluster'])}") for group in keys)
     keys = _job_groups(archive, all_of(scope, matching("task", [text], privacy)))
     parents = _parents(keys)
     return _distinct(_run(group, _top(group["WorkflowRun"], parents)) for group in keys)
 
 
-def _under_dagman(found: re.Match[str]) -> Json:
-    cluster = int(found["cluster"])
+def _under_dagman(dagman_id: re.Match[str]) -> Json:
+    cluster = int(dagman_id["cluster"])
     own_job = all_of(term("ClusterId", cluster), term("WorkflowRole", "manager"))
-    schedd = [term("ScheddName", found["schedd"])] if found["schedd"] else []
+    schedd = [term("ScheddName", dagman_id["schedd"])] if dagman_id["schedd"] else []
     return all_of(any_of(own_job, term("DAGManJobId", cluster)), *schedd)
 
 
 def _job_groups(archive: Archive, query: Json) -> list[Json]:
-    """The distinct combinations of the fields that tell runs apart."""
+    """Return the distinct combinations of the fields that tell runs apart."""
     fields = ["WorkflowRun", "Task", "WorkflowSystem", "WorkflowSubRun", "ScheddName", "JobBatchId"]
     keys = (dict(zip(fields, group.key, strict=True)) for group in group_by(archive, "jobs", query, fields))
     return [key for key in keys if key["WorkflowRun"] or key["Task"]]
 
 
 def _run(group: Json, dag: str | None = None) -> WorkflowRun:
-    """The run of a group of jobs. For plain DAGMan its id is `dag`; other systems give nested DAGs one id."""
+    """Return the run of a group of jobs. Plain DAGMan's id is `dag`; other systems give nested DAGs one id."""
     if not group["WorkflowRun"]:
         return WorkflowRun(group["Task"], group["Task"], None)
     identity = dag if dag and group["WorkflowSystem"] == "DAGMan" else group["WorkflowRun"]
@@ -89,7 +89,7 @@ def _distinct(runs: Iterable[WorkflowRun]) -> list[WorkflowRun]:
 
 
 def _parents(keys: list[Json]) -> dict[str, str]:
-    """The DAG that each DAG is nested in: as its DAGMan job says or, while that still runs, its nodes' batch id."""
+    """Map each nested DAG to its parent, by the finished DAGMan job or else by the nodes' batch id."""
     batches = ((group, _BATCH_OF_A_DAG.fullmatch(group["JobBatchId"] or "")) for group in keys)
     guessed = {group["WorkflowRun"]: f"{group['ScheddName']}#{top[1]}" for group, top in batches if top}
     return guessed | {group["WorkflowSubRun"]: group["WorkflowRun"] for group in keys if group["WorkflowSubRun"]}
@@ -103,8 +103,8 @@ def _top(run: str, parents: dict[str, str]) -> str:
     return run
 
 
-def jobs_of(archive: Archive, run: WorkflowRun, scope: Json) -> Json:
-    """The query for a run's jobs, at any depth."""
+def _jobs_of(archive: Archive, run: WorkflowRun, scope: Json) -> Json:
+    """Return the query for a run's jobs, at any depth of nesting."""
     if run.system is None:
         return all_of(scope, term("Task", run.id))
     if run.system != "DAGMan":
@@ -113,10 +113,10 @@ def jobs_of(archive: Archive, run: WorkflowRun, scope: Json) -> Json:
     known, added = {run.id}, [run.id]
     while added:
         managers = all_of(terms("WorkflowRun", added), term("WorkflowRole", "manager"), since_start)
-        found = documents(archive, "jobs", managers, _source=["WorkflowSubRun"])
-        added = list({manager.get("WorkflowSubRun", run.id) for manager in found} - known)
+        manager_jobs = documents(archive, "jobs", managers, _source=["WorkflowSubRun"])
+        added = list({manager.get("WorkflowSubRun", run.id) for manager in manager_jobs} - known)
         known.update(added)
-    # A nested DAG that is still running has no document yet, but its nodes inherit the top one's batch id.
+    # A nested DAG that is still running has no document yet, but its nodes inherit the top DAG's batch id.
     schedd, _, cluster = run.id.rpartition("#")
     inherited = all_of(term("ScheddName", schedd), term("JobBatchId", f"{cluster}.0"))
     return all_of(scope, any_of(terms("WorkflowRun", sorted(known)), inherited))
@@ -164,14 +164,14 @@ class TraceAnswer:
 
 
 def trace_run(
-    archive: Archive, name: str, wanted: Filter, write: Callable[[WorkflowRun, Iterator[TraceSpan]], str]
+    archive: Archive, name: str, job_filter: Filter, write: Callable[[WorkflowRun, Iterator[TraceSpan]], str]
 ) -> TraceAnswer:
     """Find the run, and stream its spans to `write`, which returns the name of the file that it made."""
-    scope = wanted.query(archive.config)
-    runs = find_runs(archive, name, scope)
+    scope = job_filter.query(archive.config)
+    runs = _find_runs(archive, name, scope)
     if len(runs) != 1:
         return TraceAnswer(None, None, None, runs)
-    timeline, query = Timeline(), jobs_of(archive, runs[0], scope)
+    timeline, query = Timeline(), _jobs_of(archive, runs[0], scope)
     file = write(runs[0], timeline.read(archive, query))
     return TraceAnswer(runs[0], file, timeline.summary(), [], left_out_of(archive, query))
 
@@ -204,7 +204,7 @@ class _StepTimes:
 
 
 class Timeline:
-    """Turns jobs into spans, and counts them as it goes. The summary is complete once all spans are read."""
+    """Turns jobs into spans, and counts the spans. The summary is complete once all spans are read."""
 
     def __init__(self) -> None:
         self._lanes = {track: Lanes() for track in TRACKS}
@@ -223,14 +223,14 @@ class Timeline:
         yield from self.uncounted(by("jobs", start, all_of(query, but=[jobs])))
 
     def uncounted(self, jobs: Iterable[Json]) -> Iterator[TraceSpan]:
-        """The last run of each job that totals leave out. The jobs must be in order of start."""
+        """Yield the last run of each job that totals leave out. The jobs must be in order of start."""
         for job in jobs:
             if start := start_of_last_run(job):
                 track = "managing" if job.get("WorkflowRole") == "manager" else "not counted"
                 yield self._span(track, job, start, _end_of_run(job, start))
 
     def waits(self, jobs: Iterable[Json]) -> Iterator[TraceSpan]:
-        """Each job's wait for its first start. The jobs must be in order of submission."""
+        """Yield each job's wait for its first start. The jobs must be in order of submission."""
         for job in jobs:
             if job.get("WorkflowRole") == "manager":
                 continue
@@ -243,7 +243,7 @@ class Timeline:
                 self._untimed += 1
 
     def executions(self, jobs: Iterable[Json], attempts: Iterable[Json]) -> Iterator[TraceSpan]:
-        """Each execution once, and the waits between them. Jobs and attempts must be in order of start.
+        """Yield each run once, and the waits between runs. Jobs and attempts must be in order of start.
 
         A job's last execution is in its own document, and may be among the attempts too.
         """
@@ -277,7 +277,7 @@ class Timeline:
 
     def _span(self, track: str, job: Json, start: int, end: int) -> TraceSpan:
         end, step = max(start, end), _step_of(job)
-        category = "wait" if track.startswith("waiting") else "run"
+        category = "wait" if track in ("waiting", "waiting again") else "run"
         if track not in ("managing", "not counted"):
             self._steps[step].seconds[category].append(end - start)
         self._first, self._last = min(start, self._first or start), max(end, self._last)
@@ -313,7 +313,7 @@ def _end_of_run(job: Json, start: int) -> int:
 
 
 def _transfers(run: TraceSpan, job: Json) -> Iterator[TraceSpan]:
-    """The file transfers within an execution. Dates outside it are left over from an earlier one."""
+    """Yield the file transfers within a run. Dates outside the run are left over from an earlier run."""
     executing, sending = job.get("JobCurrentStartExecutingDate", 0), job.get("JobCurrentStartTransferOutputDate", 0)
     inner = run._replace(category="transfer", details={})
     if run.start < executing <= run.end:

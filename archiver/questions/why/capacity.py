@@ -16,7 +16,7 @@ ALL_POOLS: Pools = frozenset()
 
 
 def asked_for(request: Queue) -> dict[str, float | None]:
-    """What each job asks for. Of a merged row, it is the least that any of its jobs does."""
+    """Return what each job requests. For a merged row, that is the smallest request among the row's jobs."""
     memory = request.LeastRequestMemory if request.RequestMemory is None else request.RequestMemory
     return {
         "cpus": request.RequestCpus,
@@ -27,18 +27,18 @@ def asked_for(request: Queue) -> dict[str, float | None]:
 
 
 def offered_by(slot: Slots) -> dict[str, float | None]:
-    """What one slot has, under the keys of `asked_for`. A resource that the slot does not state is not limited."""
+    """Return one slot's resources, under the keys of `asked_for`. A resource that is not stated has no limit."""
     return {"cpus": slot.Cpus, "memory_mb": slot.Memory, "gpus": slot.GPUs, "wall_minutes": slot.WallTimeMins}
 
 
 def shortfalls(request: Queue, slot: Slots) -> list[str]:
-    """The resources that the slot has too little of."""
+    """Return the resources that the slot has too little of."""
     asked = asked_for(request)
     return [name for name, has in offered_by(slot).items() if has is not None and (asked[name] or 0) > has]
 
 
 def closest(request: Queue, slots: Iterable[Slots]) -> Slots | None:
-    """The slot that lacks the fewest resources, and the smallest share of them."""
+    """Return the slot that lacks the fewest resources. Ties go to the slot that lacks the smallest share."""
 
     def distance(slot: Slots) -> tuple[int, float]:
         lacking, asked, offered = shortfalls(request, slot), asked_for(request), offered_by(slot)
@@ -61,7 +61,7 @@ class SiteSlots:
         self.leaving = self.retiring + sum(row.UnavailableCores or 0 for row in totals)
 
     def full_reason(self) -> str | None:
-        """`sites_full` or `pilots_retiring`, where next to nothing is free."""
+        """Return `sites_full` or `pilots_retiring` if almost no core is free."""
         if not self.cores or self.idle - self.stranded > _FULL_SHARE_FREE * self.cores:
             return None
         return "pilots_retiring" if self.leaving > self.claimed else "sites_full"
@@ -70,7 +70,7 @@ class SiteSlots:
         if not self.pilots:
             return "no_pilots"
         if not self.sizes:
-            return "unknown"  # its pilots state no size
+            return "unknown"  # the site's pilots state no size
         if all(shortfalls(request, size) for size in self.sizes):
             return "too_large"
         full_reason = self.full_reason()
@@ -81,7 +81,7 @@ class SiteSlots:
 
 
 class Capacity:
-    """The slots of a pass. A request is judged only by those of its own schedd's pools."""
+    """The slots of a pass. A request is judged only by the slots in its schedd's pools."""
 
     def __init__(self, state: PoolSnapshot) -> None:
         self._state = state
@@ -121,7 +121,7 @@ class Capacity:
         return self._state.has_read("slots", pools)
 
     def best_verdict(self, request: Queue) -> tuple[str, list[str | None]]:
-        """The verdict, and the sites that it is about."""
+        """Return the best verdict among the request's sites, and the sites that have that verdict."""
         pools = self._state.pools_of(request)
         if not self.is_known(pools) or OTHER in (request.Site or ()):
             return "unknown", []
@@ -132,7 +132,7 @@ class Capacity:
         return best, [name for name, verdict in verdicts.items() if verdict == best]
 
     def reserve(self, request: Queue, sites: Iterable[str | None]) -> int:
-        """How many of its jobs the free slots could take at most. Later requests get only what is left."""
+        """Return how many of the request's jobs the free slots could take. Later requests get only what is left."""
         asked = asked_for(request) | {"cpus": request.RequestCpus or 1, "wall_minutes": None}  # time is not used up
         needs = {name: amount for name, amount in asked.items() if amount}
         left, pools = request.Idle or 0, self._state.pools_of(request)

@@ -34,11 +34,11 @@ from archiver.questions.why.reasons import (
 from archiver.records.live import Match
 from archiver.records.snapshots.model import Queue, Slots
 
-MAX_OF_A_KIND = 5  # reasons of one name; the smaller ones are added up
+_MAX_OF_A_KIND = 5  # reasons with the same name; the smallest reasons are added up
 _MAX_NAMES = 5  # sites or users in one sentence
 _RESOURCE_WORDS = {"cpus": "cores", "memory_mb": "memory", "gpus": "GPUs", "wall_minutes": "wall time"}
 _NEVER_FITS = ("too_large", "no_pilots")
-_NAMES_A_CLAUSE = ("requirements", "start", "matching_slots_busy")  # these are few, as few jobs are compared
+_NAMES_A_CLAUSE = ("requirements", "start", "matching_slots_busy")  # few, since few jobs are compared
 _LACKS_ROOM = ("sites_full", "too_few_free_cores", "no_free_slot")
 
 Sites = Sequence[str | None]
@@ -56,12 +56,12 @@ class _Case(NamedTuple):
 
 
 def autocluster_of(request: Queue) -> Autocluster:
-    """Jobs that have this in common match the same slots, whatever their user or task."""
+    """Return a key that is equal for jobs that match the same slots, whatever their user or task."""
     return request.ScheddName, request.AutoClusterId
 
 
 def depends_on_expressions(state: PoolSnapshot, capacity: Capacity, request: Queue) -> bool:
-    """Whether comparing one of these jobs with the slots could change their reason."""
+    """Return whether comparing one of the request's jobs with the slots could change the reason."""
     is_one_autocluster = request.AutoClusterId is not None and request.JobId is not None
     if not is_one_autocluster or limit_or_quota(state, request):
         return False
@@ -69,13 +69,13 @@ def depends_on_expressions(state: PoolSnapshot, capacity: Capacity, request: Que
 
 
 def idle_reasons(state: PoolSnapshot, capacity: Capacity, matches: Matches) -> tuple[list[Reason], set[str | None]]:
-    """Why idle jobs get no slot, and the sites that lack room.
+    """Return the reasons why idle jobs get no slot, and the sites that lack room.
 
     Jobs that only a schedd's limit or the lack of a negotiator stops are left out.
     """
     limited = {row.ScheddName for row in state.schedds if is_at_limit(row)}
     cases: defaultdict[_Case, list[Queue]] = defaultdict(list)
-    found: list[Reason] = []
+    causes: list[Reason] = []
     blocked: set[str | None] = {state.site} if state.site else set()
     for request in state.requests:
         verdict, sites = capacity.best_verdict(request)
@@ -84,13 +84,13 @@ def idle_reasons(state: PoolSnapshot, capacity: Capacity, matches: Matches) -> t
         if verdict not in _NEVER_FITS and (
             cause := (match and mismatch(match, jobs)) or limit_or_quota(state, request)
         ):
-            found.append(replace(cause, example=example))
+            causes.append(replace(cause, example=example))
             continue
         if verdict in ("fits", "unknown") and (request.ScheddName in limited or lacks_negotiator(state, request)):
             continue
         if verdict == "fits":
             if cause := despite_free_slot(state, request, match):
-                found.append(replace(cause, example=example))
+                causes.append(replace(cause, example=example))
                 continue
             if admitted := capacity.reserve(request, sites):
                 cases[_Case("fits")].append(request.model_copy(update={"Idle": admitted}))
@@ -98,15 +98,19 @@ def idle_reasons(state: PoolSnapshot, capacity: Capacity, matches: Matches) -> t
             if not request.Idle:
                 continue
         if verdict in _LACKS_ROOM and state.has_owner_filter and (cause := low_priority(state, request, sites)):
-            found.append(cause)
+            causes.append(cause)
         # With no site named and no pilot anywhere, any factory entry would help.
         blocked.update(capacity.sites_of(request) or [entry.Site for entry in state.entries])
         cases[_case_of(state, capacity, verdict, sites, request)].append(request)
-    worded = [
+    slot_reasons = [
         replace(_slot_reason(state, capacity, case, requests), example=example_of(requests))
         for case, requests in cases.items()
     ]
-    return [*_added_up([*worded, *found]), *_of_site_alone(state, capacity, worded), *_slotless(state)], blocked
+    return [
+        *_added_up([*slot_reasons, *causes]),
+        *_of_site_alone(state, capacity, slot_reasons),
+        *_slotless(state),
+    ], blocked
 
 
 def _case_of(state: PoolSnapshot, capacity: Capacity, verdict: str, sites: Sites, request: Queue) -> _Case:
@@ -116,31 +120,31 @@ def _case_of(state: PoolSnapshot, capacity: Capacity, verdict: str, sites: Sites
     return case
 
 
-def _added_up(found: Iterable[Reason]) -> Iterator[Reason]:
+def _added_up(causes: Iterable[Reason]) -> Iterator[Reason]:
     """Merge the reasons that say the same, and the smallest of a kind that has many."""
     kinds: defaultdict[str, dict[str, Reason]] = defaultdict(dict)
-    for each in found:
-        before = kinds[each.reason].get(each.text)
-        kinds[each.reason][each.text] = replace(before, jobs=_jobs([before, each])) if before else each
+    for cause in causes:
+        before = kinds[cause.reason].get(cause.text)
+        kinds[cause.reason][cause.text] = replace(before, jobs=_jobs([before, cause])) if before else cause
     for name, by_text in kinds.items():
-        ranked = sorted(by_text.values(), key=lambda each: -(each.jobs or 0))
-        if len(ranked) > MAX_OF_A_KIND and name not in _NAMES_A_CLAUSE:
-            rest = ranked[MAX_OF_A_KIND - 1 :]
+        ranked = sorted(by_text.values(), key=lambda cause: -(cause.jobs or 0))
+        if len(ranked) > _MAX_OF_A_KIND and name not in _NAMES_A_CLAUSE:
+            rest = ranked[_MAX_OF_A_KIND - 1 :]
             text = f"This adds up the {len(rest):,} smallest groups of this kind. The largest of them: " + rest[0].text
-            ranked[MAX_OF_A_KIND - 1 :] = [replace(rest[0], jobs=_jobs(rest), text=text)]
+            ranked[_MAX_OF_A_KIND - 1 :] = [replace(rest[0], jobs=_jobs(rest), text=text)]
         yield from ranked
 
 
-def _jobs(found: Iterable[Reason]) -> int:
-    return sum(each.jobs or 0 for each in found)
+def _jobs(causes: Iterable[Reason]) -> int:
+    return sum(cause.jobs or 0 for cause in causes)
 
 
-def _of_site_alone(state: PoolSnapshot, capacity: Capacity, found: list[Reason]) -> Iterator[Reason]:
-    """A site that is asked about may be full or empty although nothing waits for it."""
+def _of_site_alone(state: PoolSnapshot, capacity: Capacity, causes: list[Reason]) -> Iterator[Reason]:
+    """Say that the site in the question is full or empty, even if no job waits for the site."""
     if state.site and capacity.is_known() and not state.has_owner_filter:
         site = capacity.site(state.site)
         verdict = site.full_reason() if site.pilots else "no_pilots"
-        if verdict and all(each.reason != verdict for each in found):
+        if verdict and all(cause.reason != verdict for cause in causes):
             yield _slot_reason(state, capacity, _Case(verdict, (state.site,)), [])
 
 
@@ -180,7 +184,7 @@ def _nearest(capacity: Capacity, case: _Case, request: Queue) -> Slots | None:
 
 
 def _too_large(capacity: Capacity, case: _Case, requests: list[Queue]) -> Reason:
-    request = min(requests, key=lambda each: [asked_for(each)[name] or 0 for name in case.lacking])
+    request = min(requests, key=lambda row: [asked_for(row)[name] or 0 for name in case.lacking])
     asked, nearest = asked_for(request), _nearest(capacity, case, request)
     offered = offered_by(nearest) if nearest else None
     which = "slot, free or not," if case.verdict == "too_large" else "free slot"
@@ -188,7 +192,7 @@ def _too_large(capacity: Capacity, case: _Case, requests: list[Queue]) -> Reason
     if offered:
         lacking = joined(map(_RESOURCE_WORDS.get, case.lacking), " and ")
         text += f" The closest has {_size(offered)}, and lacks {lacking}."
-    if any(asked_for(each) != asked or each.RequestMemory is None for each in requests):
+    if any(asked_for(row) != asked or row.RequestMemory is None for row in requests):
         text += " The jobs' requests differ, and this is the smallest."
     jobs, sites = idle_jobs(requests), list(case.sites)
     return reason(
@@ -201,10 +205,10 @@ def _crowded(state: PoolSnapshot, capacity: Capacity, case: _Case, requests: lis
     slots = [capacity.site(name, case.pools) for name in sites]
     totals = SiteSlots([row for site in slots for row in site.totals])
     cores, claimed, leaving = totals.cores, totals.claimed, totals.leaving
-    own = own_cores(state, sites, case.pools) if state.has_owner_filter else None
+    asker_cores = own_cores(state, sites, case.pools) if state.has_owner_filter else None
     users, askers = largest_users(state, sites, case.pools), set(map(submitter_of, requests))
     priority = _priority(state, askers.pop()) if len(askers) == 1 else None
-    free, by_own = totals.idle, "" if own is None else f", {own:,.0f} of them by the jobs asked about"
+    free, by_asker = totals.idle, "" if asker_cores is None else f", {asker_cores:,.0f} of them by the jobs asked about"
     if verdict == "pilots_retiring":
         text = (
             "At "
@@ -213,16 +217,16 @@ def _crowded(state: PoolSnapshot, capacity: Capacity, case: _Case, requests: lis
         )
     elif verdict == "too_few_free_cores":
         text = f"More jobs wait than the {free:,.0f} free cores at " + _names(sites) + " can take. "
-        shapes = (slot for site in slots for slot in site.free if any(not shortfalls(each, slot) for each in requests))
+        shapes = (slot for site in slots for slot in site.free if any(not shortfalls(row, slot) for row in requests))
         if (usable := sum((slot.Cpus or 0) * (slot.Pilots or 0) for slot in shapes)) and usable < free:
             text += f"Only {usable:,.0f} of them are in slots that are large enough. "
-        text += f"Of {cores:,.0f} cores, {claimed:,.0f} are claimed{by_own}."
+        text += f"Of {cores:,.0f} cores, {claimed:,.0f} are claimed{by_asker}."
     else:
         filler = ""
-        if own is not None:
-            filler = ", mostly with the same user's or task's jobs" if 2 * own > claimed else " with other work"
+        if asker_cores is not None:
+            filler = ", mostly with the same user's or task's jobs" if 2 * asker_cores > claimed else " with other work"
         text = _names(sites) + f" {'is' if len(sites) == 1 else 'are'} full{filler}: "
-        text += f"{claimed:,.0f} of {cores:,.0f} cores are claimed ({percent(claimed / cores)}){by_own}."
+        text += f"{claimed:,.0f} of {cores:,.0f} cores are claimed ({percent(claimed / cores)}){by_asker}."
         if stranded := totals.stranded:
             text += f" Another {stranded:,.0f} have no memory left to go with them."
     if users:
@@ -231,7 +235,14 @@ def _crowded(state: PoolSnapshot, capacity: Capacity, case: _Case, requests: lis
         text += f" The waiting user's priority is {priority:,.0f}; lower is better."
     figures = {"cores": cores, "claimed_cores": claimed, "free_cores": free, "retiring_cores": leaving}
     return reason(
-        verdict, idle_jobs(requests), text, sites=sites, **figures, own_cores=own, users=users, priority=priority
+        verdict,
+        idle_jobs(requests),
+        text,
+        sites=sites,
+        **figures,
+        own_cores=asker_cores,
+        users=users,
+        priority=priority,
     )
 
 
@@ -256,7 +267,7 @@ def _shares(some: Pools, others: Pools) -> bool:
 
 
 def _priority(state: PoolSnapshot, user: str | None) -> float | None:
-    """The user's effective priority: the best one, if negotiators or groups differ."""
+    """Return the user's effective priority. Where negotiators or groups differ, the best priority counts."""
     return min(
         (row.Priority for row in state.submitters if row.UserName == user and row.Priority is not None), default=None
     )

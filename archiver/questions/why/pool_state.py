@@ -36,7 +36,7 @@ _POOL_LEVELS: dict[str, tuple[type[Snapshot], tuple[str, ...]]] = {
 @dataclass
 class PoolSnapshot:
     at: int
-    site: str | None = None  # the one that was asked about
+    site: str | None = None  # the site that was asked about
     passes: dict[str, SnapshotPass] = field(default_factory=dict)  # by each kind that was sampled
     # The queue's rows by level, only of the jobs that were asked about.
     groups: list[Queue] = field(default_factory=list)
@@ -52,15 +52,14 @@ class PoolSnapshot:
     entries: list[Factory] = field(default_factory=list)
     names_others: bool = True  # false when the asker may not see who else uses the pool
     has_owner_filter: bool = True  # false when the question is about a site alone
-    folded_jobs: int = 0  # waiting, in rows that no longer say whose they are
+    folded_jobs: int = 0  # waiting, in merged rows that name no user or task
 
     def add(self, row: Snapshot) -> None:
         level = row.Level or ""
         match row:
             case Queue():
-                {"group": self.groups, "request": self.requests, "hold": self.holds, "dagman": self.dagmans}[
-                    level
-                ].append(row)
+                levels = {"group": self.groups, "request": self.requests, "hold": self.holds, "dagman": self.dagmans}
+                levels[level].append(row)
             case Negotiator():
                 {"negotiator": self.negotiators, "submitter": self.submitters, "group": self.quotas}[level].append(row)
             case Slots():
@@ -74,7 +73,7 @@ class PoolSnapshot:
         return asked_at - self.at > _STALE_INTERVALS * self.passes["queue"].interval
 
     def missing(self, kind: str) -> list[str]:
-        """The sources that did not answer in this kind of snapshot."""
+        """Return the sources that did not answer in this kind of snapshot."""
         return self.passes[kind].missing_sources() if kind in self.passes else []
 
     def has_read(self, kind: str, pools: frozenset[str]) -> bool:
@@ -82,7 +81,7 @@ class PoolSnapshot:
         return kind in self.passes and self.passes[kind].answered and pools.isdisjoint(self.missing(kind))
 
     def pools_of(self, request: Queue) -> frozenset[str]:
-        """The pools whose slots these jobs may have. Empty if that is not known."""
+        """Return the pools whose slots the request's jobs may have, or an empty set if the pools are unknown."""
         return self._schedd_pools.get(request.ScheddName) or frozenset(filter(None, [request.Pool]))
 
     @cached_property
@@ -95,15 +94,15 @@ def pools_in(row: Slots | Schedd) -> frozenset[str]:
 
 
 def submitter_of(row: Queue) -> str | None:
-    """The user whose priority applies."""
+    """Return the user whose priority applies."""
     return row.AcctGroupUser or row.UserName
 
 
 def _last_complete_pass(archive: Archive, times: TimeRange) -> dict[str, SnapshotPass]:
     """Return, by kind, the last pass of the time range that is not still being written.
 
-    Each kind has its own index, and those show a pass's rows at different moments. So a pass that lacks a kind which
-    the pass before it had is not complete yet. If two in a row lack a kind, it is gone, and the later is used.
+    Each kind has its own index, and indices show a pass's rows at different moments. So a pass that lacks a kind which
+    the pass before it had is not complete yet. If two passes lack a kind, the kind is gone.
     """
 
     def by_kind(times: TimeRange) -> dict[str, SnapshotPass]:
@@ -119,12 +118,12 @@ def _last_complete_pass(archive: Archive, times: TimeRange) -> dict[str, Snapsho
     return latest if latest.keys() >= before.keys() else before
 
 
-def read_pool_snapshot(archive: Archive, wanted: Filter, times: TimeRange) -> PoolSnapshot | None:
+def read_pool_snapshot(archive: Archive, job_filter: Filter, times: TimeRange) -> PoolSnapshot | None:
     """Read the last complete pass of the time range. None when there is none."""
     if not (passes := _last_complete_pass(archive, times)):
         return None
-    at, owner = passes["queue"].time, wanted.only(["user", "task"])
-    [site] = wanted.names.get("site") or [""]
+    at, owner = passes["queue"].time, job_filter.only(["user", "task"])
+    [site] = job_filter.names.get("site") or [""]
     state = PoolSnapshot(at, site or None, passes, has_owner_filter=bool(owner.names))
     for kind, (model, levels) in _POOL_LEVELS.items():
         for row in rows_at(archive, kind, model, at, terms("Level", levels)):

@@ -63,17 +63,17 @@ class WhyAnswer:
     queue: QueueCounts | None = None  # None when nothing in the snapshot matches
     reasons: list[Reason] = field(default_factory=list)
     sites: list[SiteCores] = field(default_factory=list)
-    caveats: list[str] = field(default_factory=list)  # the first are one for each of `collectors_down`
+    caveats: list[str] = field(default_factory=list)  # begins with one caveat for each of `collectors_down`
     collectors_down: list[str] = field(default_factory=list)
 
 
-def why_waiting(archive: Archive, wanted: Filter, at: int | None, *, names_others: bool = True) -> WhyAnswer:
+def why_waiting(archive: Archive, job_filter: Filter, at: int | None, *, names_others: bool = True) -> WhyAnswer:
     """Explain the wait at the time `at`, or now. The filter may name users, tasks and one site.
 
     Without `names_others`, the answer names no other user.
     """
-    state = read_pool_snapshot(archive, wanted, up_to_now() if at is None else TimeRange(None, at + 1))
-    live = _ask_pool(archive, wanted, state) if at is None and archive.config.pool else Found()
+    state = read_pool_snapshot(archive, job_filter, up_to_now() if at is None else TimeRange(None, at + 1))
+    live = _ask_pool(archive, job_filter, state) if at is None and archive.config.pool else Found()
     if state is None:
         down = list(live.silent_collectors)
         caveats = [_collector_down(pool, in_snapshot=False) for pool in down]
@@ -82,7 +82,7 @@ def why_waiting(archive: Archive, wanted: Filter, at: int | None, *, names_other
     return explain(state, int(time.time()) if at is None else at, live)
 
 
-def _ask_pool(archive: Archive, wanted: Filter, state: PoolSnapshot | None) -> Found:
+def _ask_pool(archive: Archive, job_filter: Filter, state: PoolSnapshot | None) -> Found:
     """See whether the daemons are up, and compare one job of each of the largest autoclusters with the slots."""
     if state is None or not (state.has_owner_filter and state.requests):
         is_sampled = state is not None and not state.is_stale(int(time.time()))  # then the snapshot tells who is down
@@ -93,28 +93,28 @@ def _ask_pool(archive: Archive, wanted: Filter, state: PoolSnapshot | None) -> F
             alike[autocluster_of(row)].append(row)
     largest, ids = sorted(alike.values(), key=lambda rows: -idle_jobs(rows)), []
     for rows in largest[:MAX_COMPARED]:
-        newest = max(rows, key=lambda row: row.OldestQDate or 0)  # it is the least likely to have started since
+        newest = max(rows, key=lambda row: row.OldestQDate or 0)  # the least likely job to have started
         cluster, _, proc = (newest.JobId or "").partition(".")
         ids.append(QueueId(newest.ScheddName, int(cluster), int(proc)))
-    found = look_up(archive, ids).only(wanted.only(["user", "task"]).name_test(archive.config))
-    found.problems += found.unlisted({"ScheddName": row.ScheddName, "Pool": row.Pool} for row in state.requests)
-    if found.jobs and (rest := sum(idle_jobs(rows) for rows in largest[MAX_COMPARED:])):
-        found.problems.append(
+    live = look_up(archive, ids).only(job_filter.only(["user", "task"]).name_test(archive.config))
+    live.problems += live.unlisted({"ScheddName": row.ScheddName, "Pool": row.Pool} for row in state.requests)
+    if live.jobs and (rest := sum(idle_jobs(rows) for rows in largest[MAX_COMPARED:])):
+        live.problems.append(
             f"Only the {MAX_COMPARED} largest groups of alike jobs were compared with the slots, which leaves out "
             f"{counted(rest, 'job')}. Ask about one task, or one job."
         )
-    return found
+    return live
 
 
 def reasons_of_job(state: PoolSnapshot, request: Queue, match: Match | None) -> list[Reason]:
-    """Why one idle job waits. Its request is of this moment, and so may be newer than the snapshot."""
+    """Explain why one idle job waits. The request comes from the schedd, and may be newer than the snapshot."""
     state.groups = [row.model_copy(update={"Idle": 0}) for row in state.groups]
     state.requests, state.dagmans = [request], []
     matches = {autocluster_of(request): match} if match else {}
-    found, blocked = idle_reasons(state, Capacity(state), matches)
+    causes, blocked = idle_reasons(state, Capacity(state), matches)
     if "slots" not in state.passes and (cause := reasons.despite_free_slot(state, request, match)):
-        found = [cause if each.reason == "unexplained" else each for each in found]
-    return [*found, *reasons.schedds(state), *reasons.factories(state, blocked), *reasons.negotiators(state)]
+        causes = [cause if known.reason == "unexplained" else known for known in causes]
+    return [*causes, *reasons.schedds(state), *reasons.factories(state, blocked), *reasons.negotiators(state)]
 
 
 def explain(state: PoolSnapshot, asked_at: int, live: Found | None = None) -> WhyAnswer:
@@ -133,16 +133,16 @@ def explain(state: PoolSnapshot, asked_at: int, live: Found | None = None) -> Wh
     by_job = {_job_of(read_as(Queue, job.request)): job.match for job in live.jobs if job.request}
     matches = {autocluster_of(row): match for row in state.requests if (match := by_job.get(_job_of(row)))}
     is_known_site = capacity.site(state.site).totals or any(row.Site == state.site for row in state.entries)
-    own = [*state.groups, *state.requests, *state.holds, *state.dagmans]
-    if state.site and not is_known_site and not any(state.site in _as_list(row.Site) for row in own):
+    asked_about = [*state.groups, *state.requests, *state.holds, *state.dagmans]
+    if state.site and not is_known_site and not any(state.site in _as_list(row.Site) for row in asked_about):
         return answer  # jobs that may run anywhere are no sign that there is such a site
-    if state.has_owner_filter and not own:
+    if state.has_owner_filter and not asked_about:
         return answer
     answer.queue = _queue(state)
-    found, blocked = idle_reasons(state, capacity, matches)
-    found += [*reasons.holds(state), *reasons.schedds(state), *reasons.dags(state), *reasons.negotiators(state)]
-    found.sort(key=lambda each: -(each.jobs or 0))
-    answer.reasons = [*found, *reasons.factories(state, blocked)]
+    causes, blocked = idle_reasons(state, capacity, matches)
+    causes += [*reasons.holds(state), *reasons.schedds(state), *reasons.dags(state), *reasons.negotiators(state)]
+    causes.sort(key=lambda cause: -(cause.jobs or 0))
+    answer.reasons = [*causes, *reasons.factories(state, blocked)]
     desired = {site for request in state.requests for site in capacity.sites_of(request)}
     if capacity.is_known():
         pools = ALL_POOLS.union(*map(state.pools_of, state.requests)) if state.has_owner_filter else ALL_POOLS

@@ -41,7 +41,7 @@ class Example:
 @dataclass
 class Reason:
     reason: str
-    jobs: int | None  # how many it concerns, where that is known
+    jobs: int | None  # how many jobs the reason concerns, if known
     text: str
     figures: Mapping[str, Figure]
     example: Example | None = None  # one of the idle jobs
@@ -52,7 +52,7 @@ def reason(name: str, jobs: int | None, text: str, **figures: Figure) -> Reason:
 
 
 def example_of(requests: Iterable[Queue]) -> Example | None:
-    """A job of the largest request that names one."""
+    """Return a job of the largest request that names a job."""
     named = (row for row in requests if row.JobId is not None and row.ScheddName is not None)
     if (row := max(named, key=lambda row: row.Idle or 0, default=None)) is None:
         return None
@@ -107,10 +107,10 @@ def schedds(state: PoolSnapshot) -> Iterator[Reason]:
             text = subject + f" runs {counted(running, 'DAGMan job')}, and its limit is {limit:,}."
             yield reason("dagman_limit", waiting, text, schedd=name, running=running, limit=limit)
     if waiting := dagmans.total():
-        text = (
-            f"The snapshots do not tell what keeps {counted(waiting, 'DAGMan job')} idle: no limit is seen to be met."
+        jobs = counted(waiting, "DAGMan job")
+        yield reason(
+            "unexplained", waiting, f"The snapshots do not tell what keeps {jobs} idle: no limit is seen to be met."
         )
-        yield reason("unexplained", waiting, text)
 
 
 def dags(state: PoolSnapshot) -> Iterator[Reason]:
@@ -127,7 +127,7 @@ def dags(state: PoolSnapshot) -> Iterator[Reason]:
 
 
 def factories(state: PoolSnapshot, sites: Collection[str | None]) -> Iterator[Reason]:
-    """Trouble at the factory entries of `sites`, which are those where more pilots would help."""
+    """Yield the troubles of the factory entries at `sites`, the sites where more pilots would help."""
     for entry in state.entries:
         if entry.Site not in sites:
             continue
@@ -135,7 +135,6 @@ def factories(state: PoolSnapshot, sites: Collection[str | None]) -> Iterator[Re
         status, limit = entry.EntryStatus, entry.MaxHeldPilots
         where = Phrase(f"Entry {entry.EntryName or '?'} of factory {entry.FactoryName or '?'}")
         where += Phrase(", for ", named("site", entry.Site), ",") if entry.Site is not None else ""
-        text: str
         if status == "downtime":
             name, text = "factory_downtime", where + " is in downtime, and sends no pilots."
         elif status == "held at limit" or held > running / 10:  # a few held pilots among many are the normal state
@@ -150,7 +149,7 @@ def factories(state: PoolSnapshot, sites: Collection[str | None]) -> Iterator[Re
 
 
 def lacks_negotiator(state: PoolSnapshot, request: Queue) -> bool:
-    """Whether the collectors of all these jobs' pools answered, and none lists a negotiator."""
+    """Return whether the collectors of all the request's pools answered, and no collector lists a negotiator."""
     pools, listed = state.pools_of(request), (row.Pool for row in state.negotiators)
     return bool(pools) and state.has_read("negotiators", pools) and pools.isdisjoint(listed)
 
@@ -168,22 +167,22 @@ def negotiators(state: PoolSnapshot) -> Iterator[Reason]:
 
 
 def rejection_of(state: PoolSnapshot, request: Queue) -> str:
-    """Why the negotiator turned these jobs away, or nothing if it has not lately. A job keeps the text for ever."""
+    """Return the negotiator's reason for a recent rejection, or "". A job keeps an old rejection's text for ever."""
     period = max((row.LastNegotiationCyclePeriod0 or 0 for row in state.negotiators), default=0)
     is_recent = state.at - (request.LastRejMatchTime or 0) <= max(_REJECTION_SECONDS, 3 * period)
     return (request.LastRejMatchReason or "") if is_recent else ""
 
 
 def limit_or_quota(state: PoolSnapshot, request: Queue) -> Reason | None:
-    """What keeps these jobs from starting however many slots are free."""
+    """Return the concurrency limit or group quota that stops the jobs, however many slots are free."""
     jobs = request.Idle or 0
-    if found := LIMITS_REACHED.match(rejection_of(state, request)):
-        names = found[1].split(", ")
-        which, them = (f"limit {found[1]} is", "it") if len(names) == 1 else (f"limits {found[1]} are", "them")
+    if reached := LIMITS_REACHED.match(rejection_of(state, request)):
+        names = reached[1].split(", ")
+        which, them = (f"limit {reached[1]} is", "it") if len(names) == 1 else (f"limits {reached[1]} are", "them")
         settings = joined((f"{name.upper()}_LIMIT" for name in names if name), " and ")
         text = f"The concurrency {which} reached, so a job starts only when another that holds {them} ends."
         text += f" The pool's administrator can raise {them} with {settings}." if settings else ""
-        return reason("concurrency_limit", jobs, text, limit=found[1])
+        return reason("concurrency_limit", jobs, text, limit=reached[1])
     if group := _group_at_quota(state, request):
         name, quota, used = group.Group, group.SubtreeQuota or 0, _used_by(state, group)
         text = (
@@ -199,12 +198,12 @@ def limit_or_quota(state: PoolSnapshot, request: Queue) -> Reason | None:
 
 
 def _group_at_quota(state: PoolSnapshot, request: Queue) -> Negotiator | None:
-    """The jobs' group, or one above it, if that has no room in its quota in any of the jobs' pools."""
-    own, cores, pools = request.AccountingGroup or "", request.RequestCpus or 1, state.pools_of(request)
+    """Return the jobs' group, or a parent group, whose quota is used up in all the jobs' pools."""
+    group_name, cores, pools = request.AccountingGroup or "", request.RequestCpus or 1, state.pools_of(request)
     full = [
         row
         for row in state.quotas
-        if _is_within(own, row)
+        if _is_within(group_name, row)
         and row.Pool in pools
         and row.SurplusPolicy == "no"
         and row.SubtreeQuota is not None
@@ -218,13 +217,13 @@ def _is_within(name: str, group: Negotiator) -> bool:
 
 
 def _used_by(state: PoolSnapshot, group: Negotiator) -> float:
-    """What the group and its subgroups use. The collector has only each one's own use."""
+    """Add up the use of the group and its subgroups. The collector's figure for a group excludes subgroups."""
     rows = (row for row in state.quotas if (row.Pool, row.NegotiatorName) == (group.Pool, group.NegotiatorName))
     return float(sum(row.WeightedResourcesUsed or 0 for row in rows if _is_within(row.Group or "", group)))
 
 
 def mismatch(match: Match, jobs: int) -> Reason | None:
-    """The clause that keeps jobs from every slot, if there is one."""
+    """Return a reason if one clause keeps the jobs from every slot."""
     if not match.slots and not match.is_sample:
         return reason("no_pilots", jobs, "There are no pilots or slots in the pool.", sites=[])
     if not match.obstacle or match.accept_job:
@@ -250,7 +249,7 @@ def _compared(match: Match) -> str:
 
 
 def despite_free_slot(state: PoolSnapshot, request: Queue, match: Match | None) -> Reason | None:
-    """Why jobs wait although a free slot is large enough."""
+    """Explain why jobs wait although a free slot is large enough."""
     jobs, rejection = request.Idle or 0, rejection_of(state, request)
     is_refused = rejection == "no match found"
     # A sample may miss the one slot with room, so the negotiator must agree.
@@ -274,18 +273,21 @@ def despite_free_slot(state: PoolSnapshot, request: Queue, match: Match | None) 
 
 
 def low_priority(state: PoolSnapshot, request: Queue, sites: Collection[str | None]) -> Reason | None:
-    """Whether users of the same group with a better priority run at the sites, or the negotiator says so."""
+    """Return a reason if the group's users with a better priority run at the sites, or the negotiator says so."""
     user, pools, group = submitter_of(request), state.pools_of(request), (request.AccountingGroup or "").lower()
     rows = [row for row in state.submitters if row.Priority is not None and (not pools or row.Pool in pools)]
-    mine = [row for row in rows if row.UserName == user]
-    own = next((row for row in mine if (row.AccountingGroup or "").lower() == group), next(iter(mine), None))
+    user_rows = [row for row in rows if row.UserName == user]
+    submitter = next(
+        (row for row in user_rows if (row.AccountingGroup or "").lower() == group), next(iter(user_rows), None)
+    )
     rivals = {submitter_of(row) for row in state.others if row.RunningCores and row.Site in sites}
     better = [
         UserShare(row.UserName or "", row.WeightedResourcesUsed or 0, row.Priority or 0)
         for row in sorted(rows, key=lambda row: row.Priority or 0)
-        if own
-        and (row.Pool, row.NegotiatorName, row.AccountingGroup) == (own.Pool, own.NegotiatorName, own.AccountingGroup)
-        and (row.Priority or 0) < _CLEARLY_BETTER * (own.Priority or 0)
+        if submitter
+        and (row.Pool, row.NegotiatorName, row.AccountingGroup)
+        == (submitter.Pool, submitter.NegotiatorName, submitter.AccountingGroup)
+        and (row.Priority or 0) < _CLEARLY_BETTER * (submitter.Priority or 0)
         and row.UserName in rivals
     ]
     rejection = rejection_of(state, request)
@@ -294,12 +296,20 @@ def low_priority(state: PoolSnapshot, request: Queue, sites: Collection[str | No
     shown = better[:_MAX_NAMES] if state.names_others else []
     names = joined(Phrase(named("user", rival.user), f" ({rival.priority:,.0f})") for rival in shown)
     sentences = [
-        own and Phrase("The effective priority of ", named("user", user), f" is {own.Priority:,.0f}; lower is better."),
+        submitter
+        and Phrase(
+            "The effective priority of ", named("user", user), f" is {submitter.Priority:,.0f}; lower is better."
+        ),
         better and joined([f"The slots serve {counted(len(better), 'user')} with a better one", names], ": ") + ".",
         not better and f'The negotiator says "{rejection}": the user has had their fair share.',
         "A priority improves while its user runs less.",
     ]
     text = joined(sentences, " ")
     return reason(
-        "low_priority", request.Idle or 0, text, user=user, priority=own.Priority if own else None, users=shown
+        "low_priority",
+        request.Idle or 0,
+        text,
+        user=user,
+        priority=submitter.Priority if submitter else None,
+        users=shown,
     )
