@@ -39,7 +39,7 @@ _ALL_ATTEMPTS = replace(ATTEMPTS, is_total=False)
 _WHY_KEYS = ("user", "task", "site")
 
 
-def _job_answer(archive: Archive, job_filter: Filter, job_id: str | None, limit: int, **options: Any) -> JobAnswer:
+def _job_answer(archive: Archive, /, job_filter: Filter, job_id: str | None, limit: int, **options: Any) -> JobAnswer:
     return JobSearch(archive, job_filter, job_id, **options).answer(limit)
 
 

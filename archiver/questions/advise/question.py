@@ -128,7 +128,7 @@ def by_importance(steps: Iterable[StepAdvice]) -> list[StepAdvice]:
     return sorted(steps, key=rank)
 
 
-def _step_of(job: Job) -> tuple[str, str]:
+def step_of(job: Job) -> tuple[str, str]:
     """Return the task, without the number that DAGMan adds for each submission, and the step."""
     task = job.Workflow or (job.Task or "")
     if job.WorkflowSystem == "DAGMan":
@@ -136,7 +136,7 @@ def _step_of(job: Job) -> tuple[str, str]:
     return task, job.SubTask or ""
 
 
-def _is_payload(job: Job) -> bool:
+def is_payload(job: Job) -> bool:
     """Whether a job is worth sizing. A worker's use describes a pilot, and the schedd's own jobs need no slot."""
     return job.WorkflowRole not in ("worker", "manager") and job.UsageClass != "no_slot"
 
@@ -315,10 +315,10 @@ def advise(jobs: Iterable[Json], goal: Goal = Goal.WASTE, min_jobs: int = MIN_JO
     steps: dict[tuple[str, str], StepStatistics] = {}
     left_out = 0
     for document in jobs:
-        if not _is_payload(job := read_as(Job, document)):
+        if not is_payload(job := read_as(Job, document)):
             left_out += 1
             continue
-        if (key := _step_of(job)) not in steps:
+        if (key := step_of(job)) not in steps:
             steps[key] = StepStatistics(*key)
         steps[key].add_job(job, document)
     ranked = sorted(steps.values(), key=lambda step: (-step.successes, step.task, step.name))
