@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
+from archiver.cli.ending import finish
 from archiver.cli.options import SERVER_FLAGS, JsonFlag, with_config
-from archiver.cli.output import print_json, print_line, print_table
+from archiver.cli.output import print_line, print_table
 from archiver.config import Config
 from archiver.core.errors import ExitStatus, UsageError
-from archiver.core.logs import log
 from archiver.ingest.pipeline import open_pipeline
 from archiver.questions.filters import Filter
 from archiver.upkeep import erase as erasing
@@ -32,22 +32,18 @@ def erase(
         raise UsageError("--user is given more than once", "Erase one person at a time.")
     (name,) = Filter.parse({"user": user}).names["user"]
     result = erasing.erase(open_pipeline(config), name, dry_run=not yes, also_torn=also_torn)
-    for problem in result.problems:
-        log.error(problem)
-    for warning in result.warnings:
-        log.warning(warning)
-    if as_json:
-        told = {"problems": result.problems, "warnings": result.warnings}
-        print_json({"dry_run": not yes, "counts": result.counts, "torn": sorted(result.torn), **told})
-    elif found := [(kind.replace("_", " "), count) for kind, count in result.counts.items() if count]:
-        print_table(["Kind", "Deleted" if yes else "Would delete"], found)
-        print_line(
-            "Their jobs will not be archived again." if yes else "Nothing was deleted. Give --yes to delete these."
-        )
-    elif not result.torn:
-        print_line(f"Nothing of {name} was found. The name must be exact.")
-        if yes:
-            print_line("Any jobs that they have submitted until now will not be archived.")
-    if result.problems:
-        raise typer.Exit(ExitStatus.UNFINISHED)
-    raise typer.Exit(ExitStatus.ATTENTION if result.warnings else ExitStatus.DONE)
+
+    def print_text() -> None:
+        if rows := [(kind.replace("_", " "), count) for kind, count in result.counts.items() if count]:
+            print_table(["Kind", "Deleted" if yes else "Would delete"], rows)
+            preview = "Nothing was deleted. Give --yes to delete these."
+            print_line("Their jobs will not be archived again." if yes else preview)
+        elif not result.torn:
+            print_line(f"Nothing of {name} was found. The name must be exact.")
+            if yes:
+                print_line("Any jobs that they have submitted until now will not be archived.")
+
+    summary = {"dry_run": not yes, "counts": result.counts, "torn": sorted(result.torn)}
+    summary |= {"problems": result.problems, "warnings": result.warnings}
+    status = ExitStatus.ATTENTION if result.warnings else ExitStatus.DONE
+    finish(summary, print_text, as_json=as_json, problems=result.problems, warnings=result.warnings, status=status)

@@ -1,15 +1,16 @@
 """`retention`: delete expired indices."""
 
+from functools import partial
 from typing import Annotated
 
 import typer
 
+from archiver.cli.ending import finish
 from archiver.cli.options import SERVER_FLAGS, ForceFlag, JsonFlag, with_config
-from archiver.cli.output import print_json, print_line, print_table
+from archiver.cli.output import print_line, print_table
 from archiver.config import Config
 from archiver.config.recorded import EXPIRING
 from archiver.core.errors import ExitStatus
-from archiver.core.logs import log
 from archiver.core.times import human_duration
 from archiver.ingest.pipeline import open_pipeline, with_usable_state
 from archiver.records.kinds import KINDS
@@ -48,25 +49,18 @@ def retention(
         note_settings(client, config, recorded, derives=False)
         with with_usable_state(config) as usable:
             expired, rolled_up = apply_retention(open_pipeline(usable))
-    for problem in rolled_up.problems:
-        log.error(problem)
-    for warning in rolled_up.warnings:
-        log.warning(warning)
-    kept_back = bool(rolled_up.waiting_since or rolled_up.problems)
-    if as_json:
-        indices = [{"index": index, "documents": documents} for index, documents in expired.items()]
-        kept = {kind: age or None for kind, age in ages.items()}
-        print_json({"dry_run": dry_run, "keep_seconds": kept, "expired": indices, "rolled_up": rolled_up.hours})
-    else:
-        _print_expired(ages, expired, dry_run=dry_run, kept_back=kept_back)
-    if kept_back:
-        raise typer.Exit(ExitStatus.UNFINISHED)
+    problems, kept_back = rolled_up.problems, bool(rolled_up.waiting_since or rolled_up.problems)
+    indices = [{"index": index, "documents": documents} for index, documents in expired.items()]
+    kept = {kind: age or None for kind, age in ages.items()}
+    summary = {"dry_run": dry_run, "keep_seconds": kept, "expired": indices, "rolled_up": rolled_up.hours}
+    print_text = partial(_print_expired, ages, expired, dry_run=dry_run, kept_back=kept_back)
+    status = ExitStatus.UNFINISHED if kept_back else ExitStatus.DONE
+    finish(summary, print_text, as_json=as_json, problems=problems, warnings=rolled_up.warnings, status=status)
 
 
 def _print_expired(ages: dict[str, float], expired: dict[str, int], *, dry_run: bool, kept_back: bool) -> None:
-    print_line(
-        "Kept: " + ", ".join(f"{kind} {human_duration(age) if age else 'for ever'}" for kind, age in ages.items())
-    )
+    periods = (f"{kind} {human_duration(age) if age else 'for ever'}" for kind, age in ages.items())
+    print_line(f"Kept: {', '.join(periods)}")
     if expired:
         print_table(["Would delete" if dry_run else "Deleted", "Documents"], expired.items())
     elif not kept_back:

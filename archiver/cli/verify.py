@@ -1,6 +1,6 @@
 """`verify`: compare histories with the archive."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from typing import Annotated
 
 import typer
@@ -44,21 +44,14 @@ def verify(
     raise typer.Exit(summary.status)
 
 
+def _size(value: int | Sized) -> int:
+    return len(value) if isinstance(value, Sized) else value
+
+
 def _print_comparisons(comparisons: Mapping[str, verifying.Comparison], *, as_json: bool, finished: bool) -> None:
     by_source = sorted(comparisons.items())
     sources = [
-        {
-            "source": source,
-            "checked": comparison.checked,
-            "missing": len(comparison.missing),
-            "repaired": comparison.repaired,
-            "doubled": len(comparison.doubled),
-            "doubles_repaired": len(comparison.doubles_repaired),
-            "unidentified": comparison.unidentified,
-            "unreadable": comparison.unreadable,
-            "cut_short": comparison.cut_short,
-            "maybe_torn": comparison.maybe_torn,
-        }
+        {"source": source} | {name: _size(value) for name, value in vars(comparison).items()}
         for source, comparison in by_source
     ]
     missing = [
@@ -75,9 +68,8 @@ def _print_comparisons(comparisons: Mapping[str, verifying.Comparison], *, as_js
     for double in doubled:
         print_line(f"doubled  {double['id']}")
     columns = ("source", "checked", "missing", "repaired", "doubled", "doubles_repaired")
-    print_table(
-        [name.replace("_", " ").capitalize() for name in columns], ([row[name] for name in columns] for row in sources)
-    )
+    rows = ([row[name] for name in columns] for row in sources)
+    print_table([name.replace("_", " ").capitalize() for name in columns], rows)
     if any(comparison.is_repairable for comparison in comparisons.values()):
         print_line("--repair archives what is missing, and deletes duplicates.")
         print_line("If it has been tried, `condor-archiver status` shows what was refused or parked.")

@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cache
 
 from archiver.config import Config
 from archiver.core.errors import StateError
@@ -23,12 +23,31 @@ from archiver.store.write.bulk_item import BulkItem
 
 EXPIRED = "expired"
 
-TurnedAway = list[tuple[Document, str]]  # each with ERASED or EXPIRED
+TurnedAway = list[tuple[Document, str]]  # each document with the reason, such as ERASED or EXPIRED
 _OLD_YEARS, _MAX_OLD_INDICES = 4, 24
-REFUSAL = (
+_TOO_MANY_OLD_INDICES = (
     f"it ended over {_OLD_YEARS} years ago, and there are {_MAX_OLD_INDICES} indices for such months already: "
     "if its dates are true, store it with `condor-archiver dead-letters retry`"
 )
+
+
+def within_index_limit(client: Client, documents: Iterable[Document], refused: TurnedAway) -> Iterator[Document]:
+    """Yield the documents, but refuse those that need too many indices for old months. Users can forge dates."""
+    old_before = time.time() - _OLD_YEARS * 366 * DAY
+
+    @cache
+    def old_indices() -> set[str]:
+        indices = (index for kind in HISTORY_KINDS for index in open_indices(client, kind))
+        return {index for index in indices if 0 < (period_end(index.rpartition("-")[2]) or 0) < old_before + 31 * DAY}
+
+    for document in documents:
+        if 0 < document.key.time < old_before:
+            index = document.key.index_name(client.prefix)
+            if index not in old_indices() and len(old_indices()) >= _MAX_OLD_INDICES:
+                refused.append((document, _TOO_MANY_OLD_INDICES))
+                continue
+            old_indices().add(index)
+        yield document
 
 
 class Admission:
@@ -39,14 +58,14 @@ class Admission:
         self.erasures = Erasures()
 
     def admit(self, documents: Iterable[Document], turned_away: TurnedAway) -> Iterator[Document]:
-        """Yield the documents that may be stored, in the form in which they may. Call `reload` first."""
+        """Yield the documents that may be stored, without any names that may not. Call `reload` first."""
         for document in documents:
-            kind, _, time = document.key
+            kind, _, at = document.key
             if reason := self.reason_against(document):
                 turned_away.append((document, reason))
-            elif kind == TRENDS and self.expiry.is_expired(DocumentKey(TREND_NAMES, "", time)):
+            elif kind == TRENDS and self.expiry.is_expired(DocumentKey(TREND_NAMES, "", at)):
                 yield document._replace(body=without_user(document.body))
-            elif kind == "transfers" and may_name_erased_person(document, self.erasures):
+            elif may_name_erased_person(document, self.erasures):
                 yield without_free_text(document)
             else:
                 yield document
@@ -63,14 +82,14 @@ class Admission:
         return {item: reason for item in doubtful if (reason := self.reason_against(item.document()))}
 
     def take_back(self, turned_away: TurnedAway) -> None:
-        """Delete the stored copies of erased records. A writer may have died while they were on their way."""
-        erased = [each for each, reason in turned_away if reason == ERASED and not may_be_anothers(each.body)]
+        """Delete the stored copies of erased records. A writer may have died while the records were on their way."""
+        erased = [record for record, reason in turned_away if reason == ERASED and not may_be_anothers(record.body)]
         with contextlib.suppress(CannotReadError):
-            versions = stored_versions(self._client, [each.key for each in erased])
+            versions = stored_versions(self._client, [record.key for record in erased])
             copies = [
-                StoredVersion(each.key.index_name(self._client.prefix), each.key.id, version)
-                for each, version in zip(erased, versions, strict=True)
-                if version == each.version
+                StoredVersion(record.key.index_name(self._client.prefix), record.key.id, version)
+                for record, version in zip(erased, versions, strict=True)
+                if version == record.version
             ]
             delete_erased(self._client, copies)
 
@@ -90,25 +109,3 @@ class Admission:
         if has_changed := len(entries) != len(self.erasures.entries):
             self.erasures = Erasures(entries)
         return has_changed
-
-
-class OldMonths:
-    """Limits how many indices are created for months long past, since users can forge a job's dates."""
-
-    def __init__(self, client: Client) -> None:
-        self.client = client
-        self._before = time.time() - _OLD_YEARS * 366 * DAY
-
-    @cached_property
-    def _indices(self) -> set[str]:
-        indices = (index for kind in HISTORY_KINDS for index in open_indices(self.client, kind))
-        return {index for index in indices if 0 < (period_end(index.rpartition("-")[2]) or 0) < self._before + 31 * DAY}
-
-    def allows(self, key: DocumentKey) -> bool:
-        """Return whether the record's month is recent or has an index, or may still get one."""
-        if not 0 < key.time < self._before:
-            return True
-        index = key.index_name(self.client.prefix)
-        if len(self._indices) < _MAX_OLD_INDICES:
-            self._indices.add(index)
-        return index in self._indices

@@ -1,4 +1,4 @@
-"""Converts ads to documents, and decides for each whether it is kept, filtered or refused."""
+"""Converts ads to documents, and decides whether each ad is kept, filtered or refused."""
 
 import re
 import time
@@ -37,10 +37,11 @@ from archiver.records.fields import SCHEMA_VERSION, field_types
 from archiver.records.jobs.attributes import JobAttributes
 from archiver.records.jobs.normalise import Normaliser, restore_types
 from archiver.records.jobs.rebuild import rebuild_ad
-from archiver.records.kinds import KIND_OF_ROLE
+from archiver.records.kinds import JOB_KINDS, KIND_OF_ROLE
 from archiver.records.precedence import DOUBTFUL_RANK, IMPORTED, INTACT_RANK_BONUS
 from archiver.records.stored_secrets import without_secrets
 from archiver.records.transfers.documents import TransferNormaliser
+from archiver.records.transfers.model import TRANSFERS
 
 _GROUP_SIZE = 8
 _JOB_ID = re.compile(r"(?<![\w@.-])[\w@.-]{1,255}#\d+\.\d+#\d+")
@@ -90,14 +91,14 @@ class _Record(NamedTuple):
 
 
 class _Jobs:
-    """Makes the documents of jobs and attempts. Each has in `archived` what was noted on reading its ad."""
+    """Makes the documents of jobs and attempts. The field `archived` has the notes from reading the ad."""
 
     def __init__(self, normaliser: Normaliser) -> None:
         self._normaliser = normaliser
 
     def documents(self, records: list[_Record], left_out: Converted) -> Iterator[tuple[RawAd, Document]]:
         _load_functions_for(expression for record in records for expression in record.ad.expressions.values())
-        people = [people_in(record.ad.values) for record in records]  # the privacy rules are about to change these
+        people = [people_in(record.ad.values) for record in records]  # before the privacy rules change the names
         documents = self._normaliser.documents([(record.ad, record.kind, _origin(record.raw)) for record in records])
         for (raw, ad, _), document, names in zip(records, documents, people, strict=True):
             document = document._replace(rank=document.rank + INTACT_RANK_BONUS * raw.known_intact, people=names)
@@ -120,9 +121,8 @@ class _Jobs:
         without_value = ad.expressions.keys() - ad.values.keys()
         unsearchable = unsearchable_names(document.body).union(without_value, map(str.lower, ad.as_written))
         notes = {"as_written": ad.as_written, "unsearchable": sorted(unsearchable)}
-        document.body["archived"] = {"withheld": len(ad.withheld)} | {
-            name: note for name, note in notes.items() if note
-        }
+        notes = {name: note for name, note in notes.items() if note}
+        document.body["archived"] = {"withheld": len(ad.withheld)} | notes
         if not imported:
             return document
         document.body["flags"] = [*document.body.get("flags", ()), IMPORTED]
@@ -144,7 +144,7 @@ class _Transfers:
             if not results.is_whole or ad.unparsed or (results.files and not record):
                 numbers = {name: ad.values.get(name.lower()) for name in ("ClusterId", "ProcId", "EpochWriteDate")}
                 body = {name: number for name, number in numbers.items() if type(number) is int}
-                refused = stub("transfers", body | {"Direction": results.direction}, _origin(raw))
+                refused = stub(TRANSFERS, body | {"Direction": results.direction}, _origin(raw))
                 left_out.refused.append((refused, _NOT_WHOLE if record else _NO_IDENTITY))
             elif not (results.files or results.repeated):
                 left_out.filtered["no_files"] += 1
@@ -164,11 +164,9 @@ class Converter:
         self.times = times
         self.normaliser = Normaliser(config)
         self.hooks = HookRunner(config.hooks, config.records) if config.hooks.functions else None
-        jobs = _Jobs(self.normaliser)
         self._makers: dict[str, _Jobs | _Transfers] = {
-            "jobs": jobs,
-            "attempts": jobs,
-            "transfers": _Transfers(self.normaliser),
+            **dict.fromkeys(JOB_KINDS, _Jobs(self.normaliser)),
+            TRANSFERS: _Transfers(self.normaliser),
         }
         self._spelling = {name.lower(): name for name in field_types(JobAttributes)}
         self._known_names = frozenset(self._spelling)
@@ -243,10 +241,9 @@ class Converter:
         left_out = Converted()
         try:
             records = [record for raw in group for record in self._records_in(raw, left_out)]
-            by_kind = groupby(records, attrgetter("kind"))
-            converted = [
-                pair for kind, alike in by_kind for pair in self._makers[kind].documents(list(alike), left_out)
-            ]
+            converted: list[tuple[RawAd, Document]] = []
+            for kind, alike in groupby(records, attrgetter("kind")):
+                converted += self._makers[kind].documents(list(alike), left_out)
         except Exception as error:  # noqa: BLE001 - one ad that trips a bug must not hold up the others
             if len(group) > 1:
                 return [pair for raw in group for pair in self._read([raw], result)]
@@ -257,7 +254,7 @@ class Converter:
         return converted
 
     def _records_in(self, raw: RawAd, left_out: Converted) -> list[_Record]:
-        """Parse the records in the text. There is one, unless records ran together."""
+        """Parse the records in the text. A text has one record, unless records ran together."""
         if raw.role is AdKind.CUT_OFF:
             warn_throttled("skipped an ad that is cut off", at=_origin(raw))
             left_out.filtered["cut_off"] += 1
@@ -278,12 +275,10 @@ class Converter:
         return [_Record(raw if role is raw.role else raw._replace(role=role), ad, files)]
 
     def _torn_document(self, torn_part: str, raw: RawAd) -> Document:
-        """Keep only ids and dates: the privacy rules cannot find a user's name in a torn part that has lost `Owner`."""
+        """Describe a torn part by its ids and dates alone. Without `Owner`, the privacy rules cannot find the user."""
         values = parse(RawAd(torn_part, raw.origin)).values
-        body: dict[str, Any] = {
-            self._spelling.get(name, name): values[name] for name in ESSENTIAL_ATTRIBUTES & values.keys()
-        }
-        # This tells torn parts apart, and stays the same when the file is rotated.
+        body = {self._spelling.get(name, name): values[name] for name in ESSENTIAL_ATTRIBUTES & values.keys()}
+        # The next job's id tells torn parts apart, and stays the same when the file is rotated.
         next_ids = _JOB_ID.findall(raw.text)
         body["torn"] = {"lines": len(torn_part.splitlines()), "before": next_ids[-1] if next_ids else ""}
         return stub("jobs", body, _origin(raw))
@@ -301,7 +296,7 @@ def _load_functions_for(expressions: Iterable[Expression]) -> None:
 
 
 def _failed_conversion(raw: RawAd, error: Exception) -> tuple[Document, str]:
-    """Only the id is kept, since nothing else has passed the rules on secrets and privacy."""
+    """Describe an ad that tripped a bug by its id alone. Nothing else has passed the rules on secrets and privacy."""
     named, origin = _JOB_ID.search(raw.text), _origin(raw)
     document = stub("jobs", {"GlobalJobId": named[0] if named else origin}, origin)
     return document, f"conversion failed with {type(error).__name__}: please report this"
@@ -323,9 +318,8 @@ def _reason_to_refuse(raw: RawAd, ad: Ad, document: Document) -> str | None:
     ad_type = ad.values.get("mytype")
     # A slot's ad has the GlobalJobId of the job that it runs.
     if raw.role is AdKind.UNKNOWN and type(ad_type) is str and ad_type.lower() not in ("job", ""):
-        return (
-            f"a daemon's ad of type {ad_type[:40]}, not a job's: give condor_history output, not condor_status output"
-        )
+        remedy = "give condor_history output, not condor_status output"
+        return f"a daemon's ad of type {ad_type[:40]}, not a job's: {remedy}"
     if raw.form is Format.JSON and EXPORT_KEY in ad.values:
         return "an exported document among other text: backfill a file that has only the lines of `query`"
     if not document.key.id:

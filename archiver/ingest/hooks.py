@@ -1,4 +1,4 @@
-"""Runs site hooks in a process of their own, so that one that hangs or crashes costs no job."""
+"""Runs site hooks in a process of their own, so that a hook that hangs or crashes costs no job."""
 
 import contextlib
 import copy
@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Mapping
 from importlib.metadata import entry_points
 from multiprocessing.connection import Connection as PipeEnd
-from typing import Any
+from typing import Any, NoReturn
 
 from archiver.classad.limits import MAX_VALUE_CHARACTERS
 from archiver.classad.secrets import redact_message
@@ -27,7 +27,8 @@ from archiver.records.kinds import HISTORY_KINDS
 
 ENTRY_POINT_GROUP = "condor_archiver.hooks"
 _LOADING_SECONDS = 20
-# Hooks that keep hanging would cost their timeout for each job, so they are paused.
+_REMEDY = "Mend the hook."
+# Hooks that keep hanging would cost their timeout for each job, so the hooks are paused.
 _FAILURES_BEFORE_PAUSE, _PAUSE_SECONDS = 3, 300
 _FITS: dict[str, Callable[[Any], bool]] = {
     "keyword": lambda value: type(value) in (str, list),
@@ -80,8 +81,8 @@ def _checked(fields: object, promoted: Mapping[str, str]) -> dict[str, Any]:
             raise TypeError(f"the field {name!r} is not text, a finite number, a boolean or a list of text")
         if len(f"{name}{''.join(value) if kind is list else value}".encode()) > MAX_VALUE_CHARACTERS:
             raise ValueError(f"the field {name[:100]!r} is too long")
-        if (wanted := promoted.get(name.lower())) and not _FITS[wanted](value):
-            raise TypeError(f"the field {name!r} is promoted as {wanted}, which its value is not")
+        if (field_type := promoted.get(name.lower())) and not _FITS[field_type](value):
+            raise TypeError(f"the field {name!r} is promoted as {field_type}, which its value is not")
     return dict(fields)
 
 
@@ -95,11 +96,8 @@ def _run(hooks: dict[str, Hook], body: dict[str, Any], promoted: Mapping[str, st
                 return WorkerResult(None)
             added |= _checked({} if result is None else result, promoted)
         except (Exception, SystemExit) as error:  # noqa: BLE001
-            return WorkerResult(
-                error=ArchiverError(
-                    printable(redact_message(f"{name} failed: {type(error).__name__}: {error}"))[:300], ""
-                )
-            )
+            problem = printable(redact_message(f"{name} failed: {type(error).__name__}: {error}"))[:300]
+            return WorkerResult(error=HookError(problem, _REMEDY))
     return WorkerResult(added)
 
 
@@ -119,25 +117,21 @@ class HookRunner:
         except UsageError:
             raise
         except ArchiverError:
-            raise UsageError(
-                "loading the hooks hung, or ended the process", "Import them by hand to see why."
-            ) from None
+            problem = "loading the hooks hung, or ended the process"
+            raise UsageError(problem, "Import them by hand to see why.") from None
 
     def apply(self, document: Document) -> Document | None:
         """Return the document with the hooks' fields, or None if a hook drops it. Raise `HookError` if one fails."""
         if not HISTORY_KINDS[document.key.kind].has_hooks:
             return document
-        added, error = self._call(document.body)
-        if error:
-            raise HookError(error.problem, "Mend the hook.")
-        if added is None:
+        if (added := self._call(document.body)) is None:
             return None
         self._add(document.body, added)
         return document
 
     def _add(self, body: dict[str, Any], added: dict[str, Any]) -> None:
         added = {name.lower(): value for name, value in added.items()}
-        if added and "archived" in body:  # so that `reprocess` can tell them from the ad's own attributes
+        if added and "archived" in body:  # so that `reprocess` can tell the hooks' fields from the ad's own attributes
             present = all_custom(body) | {name: body[field] for name, field in self.promoted.items() if field in body}
             body["archived"]["hook_fields"] = sorted(added)
             if replaced := {name: present[name] for name in sorted(added.keys() & present.keys())}:
@@ -153,32 +147,31 @@ class HookRunner:
             while True:
                 connection.send(_run(hooks, connection.recv(), self._promoted_types))
 
-    def _call(self, body: dict[str, Any]) -> WorkerResult:
+    def _call(self, body: dict[str, Any]) -> Any:
+        """Return the fields that the hooks add to a job, or None if a hook drops the job."""
         if time.monotonic() < self._paused_until:
-            return WorkerResult(error=ArchiverError("the hooks were skipped, after hanging or crashing repeatedly", ""))
+            raise HookError("the hooks were skipped, after hanging or crashing repeatedly", _REMEDY)
         if self._worker is None or self._parent_pid != os.getpid():
             self._worker, self._parent_pid = Worker(self._serve), os.getpid()
             if error := self._worker.result(_LOADING_SECONDS).error:
-                return self._discard_worker(error.problem)
-        worker = self._worker
+                self._give_up(self._worker, error.problem)
         try:
-            worker.send(body)
+            self._worker.send(body)
         except OSError:
-            return self._discard_worker("the hooks' process died")
-        finished = worker.result(self.settings.timeout)
-        if worker.is_alive:
-            self._failures = 0
-            return finished
-        hung = isinstance(finished.error, WorkerTimeoutError)
-        return self._discard_worker(
-            f"a hook took over {self.settings.timeout:g} s" if hung else "a hook crashed its process"
-        )
+            self._give_up(self._worker, "the hooks' process died")
+        added, error = self._worker.result(self.settings.timeout)
+        if not self._worker.is_alive:
+            too_slow = f"a hook took over {self.settings.timeout:g} s" if isinstance(error, WorkerTimeoutError) else ""
+            self._give_up(self._worker, too_slow or "a hook crashed its process")
+        self._failures = 0
+        if error:
+            raise HookError(error.problem, _REMEDY)
+        return added
 
-    def _discard_worker(self, problem: str) -> WorkerResult:
-        if self._worker:
-            self._worker.kill()
+    def _give_up(self, worker: Worker, problem: str) -> NoReturn:
+        worker.kill()
         self._worker = None
         self._failures += 1
         if self._failures >= _FAILURES_BEFORE_PAUSE:
             self._paused_until = time.monotonic() + _PAUSE_SECONDS
-        return WorkerResult(error=ArchiverError(problem, ""))
+        raise HookError(problem, _REMEDY)

@@ -1,6 +1,7 @@
 """Converts, admits and stores a batch, keeps on disk what has to wait, and only then moves the cursor."""
 
 import contextlib
+import operator
 import shutil
 import tempfile
 from collections import Counter, deque
@@ -9,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import chain
 from pathlib import Path
+from typing import Self
 
 from archiver.classad.model import RawAd
 from archiver.config import Config
@@ -17,7 +19,7 @@ from archiver.core.errors import StateError
 from archiver.core.logs import log, warn_throttled
 from archiver.core.times import ALL_TIME, TimeRange
 from archiver.core.workers import tune_memory
-from archiver.ingest.admission import REFUSAL, Admission, OldMonths, TurnedAway
+from archiver.ingest.admission import Admission, TurnedAway, within_index_limit
 from archiver.ingest.conversion import Converted, Converter
 from archiver.ingest.sources.batch import Batch
 from archiver.records.document import Document
@@ -37,9 +39,25 @@ _SENDERS = 2  # enough to keep up with one daemon's history
 _HOOK_REMEDY = "Mend the hook. `condor-archiver convert` tries it on a file."
 
 
+class Tally:
+    """A base for dataclasses of results that add up, field by field. Sets and flags are united."""
+
+    def add(self, other: Self) -> None:
+        for name, value in vars(other).items():
+            so_far = getattr(self, name)
+            setattr(self, name, so_far | value if isinstance(value, set | bool) else operator.iadd(so_far, value))
+
+    @classmethod
+    def of(cls, parts: Iterable[Self]) -> Self:
+        total = cls()
+        for part in parts:
+            total.add(part)
+        return total
+
+
 @dataclass
-class Counts:
-    """What became of the records. A parked one is counted as read only once it has another outcome."""
+class Counts(Tally):
+    """What became of the records. A parked record is counted as read only once it has another outcome."""
 
     stored: int = 0
     already_there: int = 0
@@ -47,23 +65,9 @@ class Counts:
     filtered: Counter[str] = field(default_factory=Counter)
     parked: int = 0
 
-    @classmethod
-    def of(cls, parts: Iterable["Counts"]) -> "Counts":
-        total = cls()
-        for part in parts:
-            total.add(part)
-        return total
-
     @property
     def read(self) -> int:
         return self.stored + self.already_there + self.refused + self.filtered.total()
-
-    def add(self, other: "Counts") -> None:
-        self.stored += other.stored
-        self.already_there += other.already_there
-        self.refused += other.refused
-        self.filtered += other.filtered
-        self.parked += other.parked
 
     def summary(self) -> dict[str, int]:
         outcome_counts = {"stored": self.stored, "already_there": self.already_there, "refused": self.refused}
@@ -100,7 +104,7 @@ class Pipeline:
         return Archive.for_upkeep(self.config, self.client, skips_closed=skips_closed)
 
     def write(self, documents: Iterable[Document]) -> Outcomes:
-        """Store the documents that are admitted. This is the one way to the writer."""
+        """Store the documents that are admitted. Every write goes through this method."""
         turned_away: TurnedAway = []
         self.admission.reload()
         blocked: list[Blocked] = []
@@ -111,7 +115,7 @@ class Pipeline:
         return outcomes
 
     def _with_mapped_index(self, documents: Iterable[Document], blocked: list[Blocked]) -> Iterator[Document]:
-        """Yield the documents whose index has our mapping. Every release has installed the templates of jobs."""
+        """Yield the documents whose index has its mapping. Every release has installed the templates of jobs."""
         is_mapped = cache(partial(prepare_index, self.client, self.config))
         for document in documents:
             kind, index = document.key.kind, document.key.index_name(self.client.prefix)
@@ -136,9 +140,9 @@ class Pipeline:
         self, refused: Iterable[tuple[Document, str]], result: Converted
     ) -> list[tuple[Document, str]]:
         """Keep the refused or held records that may be written to disk, and count the others as filtered."""
-        verdicts = [(each, self.admission.reason_against(each[0])) for each in refused]
+        verdicts = [(refusal, self.admission.reason_against(refusal[0])) for refusal in refused]
         result.filtered.update(reason for _, reason in verdicts if reason)
-        return [each for each, reason in verdicts if not reason]
+        return [refusal for refusal, reason in verdicts if not reason]
 
     def archive(self, source: str, batch: Batch) -> Counts:
         counts, _ = self._store(source, batch, self.config.server.parked_limit_mb * 2**20)
@@ -148,7 +152,7 @@ class Pipeline:
         return counts
 
     def resend(self, source: str, batch: Batch) -> tuple[Counts, Outcomes]:
-        """Send documents that are kept on disk already. They may be parked whatever the limit."""
+        """Send documents that are kept on disk already, and so may be parked whatever the limit."""
         return self._store(source, batch, float("inf"))
 
     def _store(self, source: str, batch: Batch, parked_limit: float) -> tuple[Counts, Outcomes]:
@@ -162,7 +166,7 @@ class Pipeline:
         documents: Iterable[Document] = chain(self.converter.through_hooks(new, converted), batch.documents)
         has_new = bool(batch.ads or batch.before_hooks)
         if self.state.database.owns and has_new:  # what an operator backfills is taken as it is
-            documents = self._within_index_limit(documents, converted)
+            documents = within_index_limit(self.client, documents, converted.refused)
         outcomes = self.write(documents) if has_new or batch.documents else Outcomes()
         self.admission.take_back(turned_away)
         converted.filtered.update(reason for _, reason in (*turned_away, *outcomes.turned_away))
@@ -184,18 +188,10 @@ class Pipeline:
             self.state.parked.add(self.config, source, blocked, parked_limit)
         return counts, outcomes
 
-    def _within_index_limit(self, documents: Iterable[Document], result: Converted) -> Iterator[Document]:
-        months = OldMonths(self.client)
-        for document in documents:
-            if months.allows(document.key):
-                yield document
-            else:
-                result.refused.append((document, REFUSAL))
-
     def archive_all(self, source: str, batches: Iterable[Batch]) -> Counts:
         return Counts.of(self.archive(source, batch) for batch in batches)
 
-    def in_parallel(self, source: str, batches: Iterable[Batch], workers_wanted: int) -> Iterator[Counts]:
+    def in_parallel(self, source: str, batches: Iterable[Batch], worker_count: int) -> Iterator[Counts]:
         """Archive batches in workers while the source is read. Cursors still move in order."""
         acknowledgements: deque[Callable[[], None] | None] = deque()
 
@@ -204,7 +200,7 @@ class Pipeline:
                 acknowledgements.append(batch.acknowledge)
                 yield replace(batch, acknowledge=None)
 
-        for counts in workers.map_in_order(partial(self.archive, source), hand_out(), workers=workers_wanted):
+        for counts in workers.map_in_order(partial(self.archive, source), hand_out(), workers=worker_count):
             if acknowledge := acknowledgements.popleft():
                 acknowledge()
             yield counts
@@ -234,21 +230,17 @@ def with_usable_state(config: Config) -> Iterator[Config]:
     try:
         State(config.state_dir).database.check()
         State(config.state_dir).database.check_writable()
-        temporary_state = None
     except StateError as error:
-        temporary_state = State(Path(tempfile.mkdtemp(prefix="condor-archiver-state-")))
         log.warning("going on without the state directory, so this cannot resume or close a gap", cause=str(error))
+    else:
+        yield config
+        return
+    state = State(Path(tempfile.mkdtemp(prefix="condor-archiver-state-")))
     try:
-        yield config.model_copy(update={"state_dir": temporary_state.directory}) if temporary_state else config
+        yield config.model_copy(update={"state_dir": state.directory})
     finally:
-        if temporary_state and (
-            temporary_state.dead_letters.count_by_source()
-            or temporary_state.gaps.open()
-            or temporary_state.parked.waiting()
-        ):
-            log.warning(
-                "dead letters, parked records and gaps are kept elsewhere",
-                remedy=f"Give --state-dir {temporary_state.directory}",
-            )
-        elif temporary_state:
-            shutil.rmtree(temporary_state.directory, ignore_errors=True)
+        if state.dead_letters.count_by_source() or state.gaps.open() or state.parked.waiting():
+            remedy = f"Give --state-dir {state.directory}"
+            log.warning("dead letters, parked records and gaps are kept elsewhere", remedy=remedy)
+        else:
+            shutil.rmtree(state.directory, ignore_errors=True)

@@ -1,4 +1,4 @@
-"""Attributes that have no field of their own. They are filed by type, so no two users' ads can conflict."""
+"""Files the attributes that have no field by type, so that no two ads conflict, and names those a search misses."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -16,7 +16,7 @@ MAX_MAPPED_PER_AD = 600  # an ad with more would use up a month's fields alone
 MAX_PAIRS_FROM_LISTS = 10_000  # each repeats the name, which could make a document a hundred times its ad's size
 _FIELD_NAME = re.compile(r"[a-z_][a-z0-9_]{0,127}")
 _BUCKETS = {str: "str", int: "num", float: "num", bool: "bool"}
-_field_names: set[str] = set()  # those seen that match `_FIELD_NAME`
+_field_names: set[str] = set()  # the names seen so far that match `_FIELD_NAME`
 MAX_EXACT_INTEGER = 2**53  # in a field of type double
 _SAFE_LENGTH = KEYWORD_CHARACTERS // 2  # the server counts some characters twice
 
@@ -65,13 +65,16 @@ def _pair(name: str, value: Any) -> str:
 
 
 def all_custom(body: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a document's custom attributes, wherever they are filed."""
+    """Return a document's custom attributes, from every bucket."""
     custom = body.get("custom", {})
     return {name: value for part in (*TYPED_BUCKETS, "unmapped") for name, value in custom.get(part, {}).items()}
 
 
 def unsearchable_names(body: dict[str, Any]) -> set[str]:
-    """Return, in lower case, the names whose values are set aside, too long or too large, or custom lists and ads."""
+    """Return the lower-case names whose own value a search does not see, so that `query` can check them itself.
+
+    Such a value is set aside, too long or too large, or is a custom list or nested ad.
+    """
     custom = body.get("custom", {})
     names = {*body.get("invalid", ()), *custom.get("unmapped", ())}
     for part in (body, *(custom[bucket] for bucket in TYPED_BUCKETS if bucket in custom)):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from archiver.condor.codes import JobStatus
 from archiver.core.times import DAY, HOUR
-from archiver.records.fields import EARLIEST_DATE, LATEST_DATE
+from archiver.records.fields import EARLIEST_DATE, LATEST_DATE, Values
 
 _STARTS = ("submitted", "qdate", "jobcurrentstartdate")
 _YEAR = 366 * DAY
@@ -22,12 +22,8 @@ class DateRules(NamedTuple):
     """How to find the end of one kind of record. The names in `candidates` and `bounds` are in lower case."""
 
     attributes: tuple[str, ...]
-    candidates: Callable[
-        [Mapping[str, Any]], tuple[str, ...]
-    ]  # given the ad: the dates that can be its end, best first
-    bounds: Callable[
-        [Mapping[str, int]], tuple[int, int]
-    ]  # given its dates: the times between which it must have ended
+    candidates: Callable[[Values], tuple[str, ...]]  # from the ad, the dates that can be its end, best first
+    bounds: Callable[[Mapping[str, int]], tuple[int, int]]  # from the dates, the earliest and latest possible end
 
 
 class EndTime(NamedTuple):
@@ -36,12 +32,12 @@ class EndTime(NamedTuple):
 
 
 def as_date(value: Any) -> int:
-    """The value in whole epoch seconds, or 0 if it is not a date."""
+    """Return the value in whole epoch seconds, or 0 if it is not a date."""
     return int(value) if type(value) in (int, float) and EARLIEST_DATE <= value < LATEST_DATE else 0
 
 
 def date_from_text(text: str) -> int:
-    """The same for a date that is written in digits."""
+    """Return the epoch seconds that are written in the text, or 0 if they are not a date."""
     return as_date(int(text)) if len(text) <= 10 and text.isdecimal() else 0
 
 
@@ -64,7 +60,7 @@ def find_end(rules: DateRules, values: Mapping[str, Any], submitted: int) -> End
 def _without_future(dates: dict[str, int]) -> dict[str, int]:
     now = time.time()
     past = {name: date for name, date in dates.items() if date <= now + DAY}
-    # If every date is ahead, it may be our own clock that is behind.
+    # If every date is ahead, this machine's clock may be behind.
     return past or {name: date for name, date in dates.items() if date <= now + _YEAR}
 
 
@@ -92,7 +88,7 @@ def _bounds_of_attempt(dates: Mapping[str, int]) -> tuple[int, int]:
 
 def _contradicted_by_end(dates: Mapping[str, int], end: int) -> list[str]:
     names = [name for name in ("qdate", "completiondate") if dates.get(name, 0) > end + DAY]
-    # A job that is materialised late has its cluster's QDate, so only a very early one is false.
+    # A job that is materialised late has its cluster's QDate, so only a very early QDate is false.
     submitted = dates.get("submitted", 0)
     if submitted <= end and dates.get("qdate", submitted) < submitted - _MAX_DISAGREEMENT:
         names.append("qdate")
@@ -109,6 +105,6 @@ ATTEMPT_DATES = DateRules(
 
 
 def submit_time(job_id: str) -> int:
-    """The time in `SCHEDD#CLUSTER.PROC#TIME`, or 0."""
+    """Return the time in `SCHEDD#CLUSTER.PROC#TIME`, or 0."""
     parts = job_id.split("#")
     return date_from_text(parts[2]) if len(parts) > 2 else 0

@@ -1,4 +1,7 @@
-"""A document, and the index that it belongs in. Both follow from the record alone, so a replay changes nothing."""
+"""A document, with its id, its time and its index. These follow from the record alone, so a replay changes nothing.
+
+A date or an id that the rest of the ad contradicts is moved to the field `invalid`, and the document is flagged.
+"""
 
 import re
 from calendar import monthrange, timegm
@@ -15,15 +18,15 @@ from archiver.core.times import DAY, iso_time
 from archiver.records.dates import EndTime, as_date, find_end, submit_time
 from archiver.records.fields import SCHEMA_VERSION, Record
 from archiver.records.kinds import HISTORY_KINDS, JOB_KINDS, KINDS
-from archiver.records.precedence import DOUBTFUL_RANK, FIRST_REVISION, MAYBE_TORN, STUB_RANK, version_of
+from archiver.records.precedence import FIRST_REVISION, STUB_RANK, version_of
 
 UNDATED = "undated"
-MAX_ID_BYTES = 480
+_MAX_ID_BYTES = 480
 _MAX_CLAIMED_CHARACTERS = 100  # of a false id, so that there is room for the suffix
 # SCHEDD#CLUSTER.PROC#TIME, where a setting can leave out the time. Very old releases put the time first.
 _NUMBERS_IN_ID = re.compile(r"[^#]*#(?:[0-9]+#)?([0-9]+\.[0-9]+)(?:#[0-9]+)?")
-DISTRUSTED_DATE = "distrusted_date"
-DISTRUSTED_ID = "distrusted_id"
+_DISTRUSTED_DATE = "distrusted_date"
+_DISTRUSTED_ID = "distrusted_id"
 # Only dates that no privacy rule hides, since the rules do not look in `invalid`.
 _SPELLING = {
     name.lower(): name
@@ -61,7 +64,7 @@ class Document(NamedTuple):
     rank: int = FIRST_REVISION  # see `precedence`
     origin: str = ""
     replaces: StoredVersion | None = None  # the document that this one was derived again from
-    people: frozenset[str] = frozenset()  # their names before the privacy rules, for erasure. They are never stored
+    people: frozenset[str] = frozenset()  # the names before the privacy rules, for erasure; never stored
 
     @property
     def version(self) -> int:
@@ -80,7 +83,7 @@ def snapshot_document(kind: str, key: str, at: int, record: Record) -> Document:
 
 
 def period(kind: str, at: int) -> str:
-    """The end of an index's name: for jobs, attempts and transfers its month, and for the others its last day."""
+    """Return the end of an index's name: the month for a history kind, and otherwise the index's last day."""
     return _period(kind, at // DAY) if at else UNDATED
 
 
@@ -99,18 +102,18 @@ def _period(kind: str, days: int) -> str:
 
 
 def period_end(name: str) -> int | None:
-    """When the month or day of that name is over. None for any other name."""
-    found = re.fullmatch(r"([12][0-9]{3})\.(0[1-9]|1[0-2])(?:\.(0[1-9]|[12][0-9]|3[01]))?", name)
-    if not found:
+    """Return when the month or day of that name is over, or None for any other name."""
+    match = re.fullmatch(r"([12][0-9]{3})\.(0[1-9]|1[0-2])(?:\.(0[1-9]|[12][0-9]|3[01]))?", name)
+    if not match:
         return None
-    year, month = int(found[1]), int(found[2])
-    if found[3]:
-        return timegm((year, month, int(found[3]), 0, 0, 0)) + DAY
+    year, month = int(match[1]), int(match[2])
+    if match[3]:
+        return timegm((year, month, int(match[3]), 0, 0, 0)) + DAY
     return timegm((year + month // 12, month % 12 + 1, 1, 0, 0, 0))
 
 
 def is_expired(period_name: str, keep_seconds: float, now: float) -> bool:
-    """Whether all that an index can hold is older than its retention."""
+    """Return whether every document that an index can hold is older than its retention."""
     return bool(keep_seconds) and (end := period_end(period_name)) is not None and end <= now - keep_seconds
 
 
@@ -121,7 +124,7 @@ def schedd_of(job_id: str) -> str:
 def locate(kind: str, values: Mapping[str, Any], known_end: int = 0) -> DocumentKey | None:
     """Return the key of the ad with these lower-case attributes, or None if the ad has no job identity."""
     claimed = values.get("globaljobid")
-    if type(claimed) is not str or not claimed.strip() or len(claimed.encode()) > MAX_ID_BYTES:
+    if type(claimed) is not str or not claimed.strip() or len(claimed.encode()) > _MAX_ID_BYTES:
         return None
     job_id, end = job_id_of(values), known_end or end_of(kind, values).time
     if numbered_by := JOB_KINDS[kind].numbered_by:
@@ -136,7 +139,7 @@ def end_of(kind: str, values: Mapping[str, Any]) -> EndTime:
 
 
 def job_id_of(values: Mapping[str, Any]) -> str:
-    """The ad's `GlobalJobId`, with the job's own numbers added if it names another job.
+    """Return the ad's `GlobalJobId`, with the job's own numbers added if the id names another job.
 
     `condor_qedit` can change the id, but not `ClusterId` or `ProcId`.
     """
@@ -146,14 +149,14 @@ def job_id_of(values: Mapping[str, Any]) -> str:
         return claimed
     numbers = f"{cluster}.{proc}"
     suffix = f"#job-{numbers}"
-    found = _NUMBERS_IN_ID.fullmatch(claimed)
-    if (found and found[1] == numbers) or claimed.endswith(suffix):
+    match = _NUMBERS_IN_ID.fullmatch(claimed)
+    if (match and match[1] == numbers) or claimed.endswith(suffix):
         return claimed
     return claimed[:_MAX_CLAIMED_CHARACTERS] + suffix
 
 
 def full_body(body: dict[str, Any]) -> dict[str, Any]:
-    """Return the whole document, of one that may have been stored in its minimal form."""
+    """Return the whole document, unpacking a body that was stored in its minimal form."""
     return orjson.loads(body["raw"]) if "raw" in body else body
 
 
@@ -165,29 +168,23 @@ def take_distrusted_dates(ad: Ad, end: EndTime) -> dict[str, Any]:
 def flag_distrusted(document: Document, ad: Ad, dates: dict[str, Any]) -> None:
     """Note in the document the `dates` that were taken from its ad, and an id that is another job's."""
     body, invalid, flags = document.body, dict(dates), []
-    if not ad.expressions.keys().isdisjoint(_SPELLING):  # these have values only now
+    if not ad.expressions.keys().isdisjoint(_SPELLING):  # an expression has a value only after evaluation
         invalid |= take_distrusted_dates(ad, end_of(document.key.kind, ad.values))
     if invalid:
-        flags.append(DISTRUSTED_DATE)
+        flags.append(_DISTRUSTED_DATE)
         for name in invalid:
             body.pop(name, None)
     if document.key.id and (job_id := job_id_of(ad.values)) != ad.values["globaljobid"]:
-        flags.append(DISTRUSTED_ID)
+        flags.append(_DISTRUSTED_ID)
         invalid["GlobalJobId"], body["GlobalJobId"] = ad.values["globaljobid"], job_id
     if flags:
         body["invalid"] = body.get("invalid", {}) | invalid
         body["flags"] = list(dict.fromkeys([*body.get("flags", ()), "invalid", *flags]))
 
 
-def as_maybe_torn(document: Document) -> Document:
-    """Flag a document that may hold another job's attributes, and let the job's record from a file replace it."""
-    document.body["flags"] = [*document.body.get("flags", ()), MAYBE_TORN]
-    return document._replace(rank=DOUBTFUL_RANK)
-
-
 def distrusted_times(document: Document) -> set[int]:
-    """The false dates under which an earlier release may have stored this record."""
-    if DISTRUSTED_DATE not in document.body.get("flags", ()):
+    """Return the false dates under which an earlier release may have stored this record."""
+    if _DISTRUSTED_DATE not in document.body.get("flags", ()):
         return set()
     invalid = document.body.get("invalid", {})
     return {as_date(invalid.get(name)) for name in _SPELLING.values()} - {0, document.key.time}

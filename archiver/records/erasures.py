@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 from archiver.core.times import DAY
 from archiver.records.dates import as_date, submit_time
 from archiver.records.document import Document, full_body
+from archiver.records.kinds import KINDS
 from archiver.records.precedence import MAYBE_TORN
 
 ERASED = "erased"  # as the reason for which a record is filtered
@@ -31,7 +32,7 @@ def _digest(salt: str, name: str) -> str:
 
 
 def people_in(values: Mapping[str, Any]) -> frozenset[str]:
-    """Return the names of those whose record this is, from a document or from an ad's lower-case attributes."""
+    """Return the names of the people that a document, or an ad's lower-case attributes, belong to."""
     # A name without its quotes is an expression that has no value.
     expressions = values.get("expressions")
     texts = expressions if type(expressions) is dict else {}
@@ -59,23 +60,24 @@ class Erasures:
         self._until: dict[str, int] = {}  # by name
 
     def covers(self, document: Document) -> bool:
+        """Return whether the document is an erased person's, and its job was submitted before the erasure."""
         if not self.entries:
             return False
         body, key = full_body(document.body), document.key
-        # A transfer's own time does not show when its job was submitted.
-        job_id, end = (str(body.get("GlobalJobId")), 0) if key.kind == "transfers" else (key.id, key.time)
+        kind = KINDS[key.kind]
+        job_id, end = (key.id, key.time) if kind.dates_its_job else (str(body.get("GlobalJobId")), 0)
         earliest = min(filter(None, (submit_time(job_id), as_date(body.get("QDate")), end)), default=0)
         names = people_in(body) | document.people
-        if key.kind == "negotiators":
+        if kind.names_submitters:
             names, earliest = names | set(map(as_submitter, names)), earliest - _NEGOTIATOR_MEMORY
         return any(max(earliest, 0) <= self._erased_until(name) for name in names)
 
     def any_since(self, time: int) -> bool:
-        """Whether a record of that time may be an erased person's."""
+        """Return whether a record of that time may be an erased person's."""
         return any(time <= entry.until for entry in self.entries)
 
     def names_any(self, words: Iterable[str]) -> bool:
-        """Whether one of the words is the name of an erased person."""
+        """Return whether one of the words is the name of an erased person."""
         return any(_digest(entry.salt, word) == entry.digest for word in words for entry in self.entries)
 
     def _erased_until(self, name: str) -> int:

@@ -52,7 +52,7 @@ POLICY_EXPRESSION = re.compile(r"The (?:job attribute|system macro) \w{1,100} ex
 
 
 class ErrorClassifier:
-    """Finds the class of an error: by the site's own patterns, then by ours, then by its hold code."""
+    """Finds the class of an error: by the site's own patterns, then by the built-in patterns, then by its hold code."""
 
     def __init__(self, site_patterns: Mapping[str, str]) -> None:
         self._site_patterns = [(name, re.compile(pattern)) for name, pattern in site_patterns.items()]
@@ -62,7 +62,7 @@ class ErrorClassifier:
         text = text[:_MAX_CHARACTERS]
         by_code = _SUBCODES.get((hold_code, subcode)) or _HOLD_CODES.get(hold_code)
         patterns = self._site_patterns
-        if not POLICY_EXPRESSION.search(text):  # a policy mentions all that it looks for, not what happened
+        if not POLICY_EXPRESSION.search(text):  # a policy mentions every fault that it checks for
             patterns = patterns + self._patterns
         for name, pattern in patterns:
             if pattern.search(text):

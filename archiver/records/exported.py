@@ -1,38 +1,40 @@
 """A stored document as `query --format jsonl` writes it, and as `backfill` takes it back.
 
-Its index and version follow from its body, but for the kind and the rank, which go with its id under one added key.
+One added key holds the kind, the id and the rank. The index and the rest of the version follow from the body.
 So no line can claim a version that the true record could never replace.
 """
 
 import time
-from typing import Any
+from typing import Annotated, Any
 
 import orjson
+from pydantic import Field
 
 from archiver.classad.limits import MAX_DOCUMENT_CHARACTERS, MAX_NESTING
 from archiver.classad.model import EXPORT_KEY, RawAd
 from archiver.core.times import DAY, epoch_seconds, iso_time
-from archiver.records.custom import TYPED_BUCKETS
 from archiver.records.document import Document, DocumentKey, full_body
 from archiver.records.fields import EARLIEST_DATE, SCHEMA_VERSION, FieldType
 from archiver.records.kinds import HISTORY_KINDS
 from archiver.records.precedence import INTACT_RANK_BONUS, rank_of
 from archiver.records.schema1 import promoted_in
+from archiver.records.validation import fits
 
 _MAX_ID_BYTES = 512  # the servers' limit
 _MAX_AHEAD = 366 * DAY
-_NUMBER = (int, float)
-_JSON_TYPES = {"keyword": (str,), "long": (int,), "double": _NUMBER, "boolean": (bool,)}
-_CUSTOM_TYPES = dict(zip(TYPED_BUCKETS, [(str,), _NUMBER, (bool,)], strict=True))
-_NOTE_TYPES = {
-    "at": int,
-    "source": str,
-    "withheld": int,
-    "schema_version": int,
-    "hook_replaced": dict,
-    "as_written": dict,
+# Only types are checked, since readers rely on them. The ranges of values are those of the release that wrote them.
+_Name = Annotated[str, Field(pattern=r"^[^\W\d]\w*$")]
+_BY_FIELD = {"@timestamp": str, "expressions": dict[str, str], "unparsed": list[str], "trimmed": list[str]}
+_BY_FIELD_TYPE = {"keyword": str, "keywords": list[str], "long": int, "date": int, "double": float, "boolean": bool}
+_BY_FIELD_TYPE["counters"] = dict[str, int]
+_NOTES = {"at": int, "source": str, "withheld": int, "schema_version": int, "hook_replaced": dict, "as_written": dict}
+_CUSTOM_PARTS = {
+    "str": dict[_Name, str | list[str]],
+    "num": dict[_Name, float | list[float]],
+    "bool": dict[_Name, bool | list[bool]],
+    "unmapped": dict,
+    "pairs": list[str],
 }
-_LISTS_OF_TEXT = ("unparsed", "trimmed")
 
 
 class DamagedDocumentError(ValueError):
@@ -84,62 +86,30 @@ def _time_of(body: dict[str, Any]) -> int:
 
 
 def _check_fields(kind: str, body: Any) -> None:
-    """Check the types, on which readers rely. The ranges of values are those of the release that wrote them."""
     schema = body.get("schema_version") if type(body) is dict else None
     if type(schema) is not int or not 1 <= schema <= SCHEMA_VERSION:
         raise DamagedDocumentError("its schema_version is missing, or that of a newer release")
     if not _is_shallow(body, MAX_NESTING + 4):
         raise DamagedDocumentError("it is nested too deeply")
-    if not _is_note(body.get("archived", {})):
+    notes = body.get("archived", {})
+    if type(notes) is not dict or not all(fits(_NOTES.get(name, list[str]), note) for name, note in notes.items()):
         raise DamagedDocumentError("its field archived has the wrong type")
     promoted = promoted_in(body)
     types = HISTORY_KINDS[kind].fields
     for name, value in body.items():
         if name in types and name not in promoted:
-            fits = _fits(name, value, types[name])
+            is_sound = _fits_field(name, value, types[name])
         else:
-            fits = name[:1].isalpha() and name.isidentifier() and type(value) in (str, int, float, bool)
-        if not fits:
+            is_sound = name[:1].isalpha() and name.isidentifier() and type(value) in (str, int, float, bool)
+        if not is_sound:
             raise DamagedDocumentError(f"its field {name[:100]} has the wrong type or name")
 
 
-def _fits(name: str, value: Any, field_type: FieldType) -> bool:
-    if name == "custom":
-        return type(value) is dict and all(_is_custom_part(*part) for part in value.items())
-    if name == "expressions":
-        return type(value) is dict and _is_list_of(list(value.values()), str)
-    if name in _LISTS_OF_TEXT or field_type.kind == "keywords":
-        return _is_list_of(value, str)
-    if field_type.kind == "counters":
-        return type(value) is dict and _is_list_of(list(value.values()), int)
-    if field_type.kind == "date":
-        return type(value) is (str if name == "@timestamp" else int)
-    if field_type.mapping.get("type", "object") == "object":
-        return type(value) is dict
-    return type(value) in _JSON_TYPES.get(field_type.kind, (str, bool))
-
-
-def _is_note(note: Any) -> bool:
-    return type(note) is dict and all(
-        type(value) is _NOTE_TYPES[name] if name in _NOTE_TYPES else _is_list_of(value, str)
-        for name, value in note.items()
-    )
-
-
-def _is_custom_part(part: str, content: Any) -> bool:
-    if part == "pairs":
-        return _is_list_of(content, str)
-    if type(content) is not dict or part not in _CUSTOM_TYPES:
-        return type(content) is dict and part == "unmapped"
-    allowed = _CUSTOM_TYPES[part]
-    return all(
-        name.isidentifier() and (type(value) in allowed or _is_list_of(value, *allowed))
-        for name, value in content.items()
-    )
-
-
-def _is_list_of(value: Any, *types: type) -> bool:
-    return type(value) is list and all(type(item) in types for item in value)
+def _fits_field(name: str, value: Any, field_type: FieldType) -> bool:
+    if name == "custom" and type(value) is dict:
+        return all(part in _CUSTOM_PARTS and fits(_CUSTOM_PARTS[part], content) for part, content in value.items())
+    is_object = field_type.mapping.get("type", "object") == "object"
+    return fits(_BY_FIELD.get(name) or _BY_FIELD_TYPE.get(field_type.kind, dict if is_object else str | bool), value)
 
 
 def _is_shallow(value: Any, levels: int) -> bool:

@@ -1,4 +1,4 @@
-"""The types of document fields. Each says how a value is validated and how it is mapped."""
+"""The types of document fields. A type says how a value is validated and mapped."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -86,7 +86,7 @@ class Record(Fields):
 
 @cache
 def field_types(model: type[Fields]) -> dict[str, FieldType]:
-    """Each field's name in the document, with its type."""
+    """Return each field's name in the document, with its type."""
     return {
         field.alias or name: next(item for item in field.metadata if isinstance(item, FieldType))
         for name, field in model.model_fields.items()

@@ -1,6 +1,6 @@
 """The registry of the kinds of record. Each kind has its own indices, `PREFIX-NAME-PERIOD`."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
 from archiver.classad.model import TRANSFER_TYPES, AdKind
@@ -9,7 +9,7 @@ from archiver.records.fields import FieldType, Record, field_types
 from archiver.records.jobs.model import Attempt, Job
 from archiver.records.snapshots.model import Demand, Event, Factory, Health, Negotiator, Queue, Schedd, Slots, Snapshot
 from archiver.records.snapshots.trends import TRENDS, Trend
-from archiver.records.transfers.model import Transfer
+from archiver.records.transfers.model import TRANSFERS, Transfer
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,11 @@ class Kind:
     name: str
     model: type[Record]
     index_span: Literal["day", "week", "month", "year"]
+    _: KW_ONLY
+    has_now_alias: bool = True  # for a kind of gauge: Kibana reads its latest pass through an alias
+    names_submitters: bool = False  # `UserName` is a negotiator's name for a person, and outlasts the person's jobs
+    dates_its_job: bool = True  # the document's id and time show by when its job had been submitted
+    other_indices: tuple[str, ...] = ()  # the indices `PREFIX-NAME` that take their settings from this kind's template
 
     @property
     def fields(self) -> dict[str, FieldType]:
@@ -41,9 +46,10 @@ class HistoryKind(Kind):
 
 @dataclass(frozen=True, kw_only=True)
 class JobKind(HistoryKind):
-    """A kind of record that is a job's whole ad. It has custom fields, and its end has to be worked out."""
+    """A kind of record that is a job's whole ad, with custom fields and an end that has to be worked out."""
 
     dates: DateRules
+    is_one_run: bool = False  # its times and outcome are those of a single run, and not of the whole job
     outcomes: tuple[str, ...]
     locating: tuple[str, ...]  # the attributes that decide the document's key
 
@@ -81,13 +87,15 @@ _KINDS = (
         columns="GlobalJobId,Attempt,@timestamp,UserName,Site,Host,Outcome,CoreHr",
         sums=_HOURS,
         dates=ATTEMPT_DATES,
+        is_one_run=True,
         outcomes=(*_OUTCOMES, "Evicted", "Held"),
         locating=("GlobalJobId", "ClusterId", "ProcId", "NumShadowStarts", *ATTEMPT_DATES.attributes),
     ),
     HistoryKind(
-        "transfers",
+        TRANSFERS,
         Transfer,
         "month",
+        dates_its_job=False,
         role=AdKind.TRANSFER,
         source="transfers",
         setting="transfers",
@@ -101,9 +109,9 @@ _KINDS = (
     Kind("demand", Demand, "week"),
     Kind("schedds", Schedd, "month"),
     Kind("slots", Slots, "week"),
-    Kind("negotiators", Negotiator, "week"),
+    Kind("negotiators", Negotiator, "week", names_submitters=True),
     Kind("factories", Factory, "month"),
-    Kind("health", Health, "month"),
+    Kind("health", Health, "month", has_now_alias=False, other_indices=("erasures",)),
     Kind("events", Event, "day"),
     Kind(TRENDS, Trend, "year"),
 )

@@ -1,4 +1,4 @@
-"""What is asked of the pool, and what comes back. It is plain data, since it passes between processes."""
+"""A question to the pool, and its answer. Both are plain data, since they are sent between processes."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
@@ -28,22 +28,22 @@ class Question:
 @dataclass
 class Clause:
     text: str | None  # None if the privacy rules withhold it
-    slots: int  # those that meet it
+    slots: int  # the slots that meet the clause
 
 
 @dataclass
 class Match:
-    """An idle job compared with its pool's slots. Each partitionable slot is taken whole, as if it ran nothing."""
+    """An idle job compared with its pool's slots. Each partitionable slot counts whole, as if it ran nothing."""
 
     slots: int
     is_sample: bool  # the pool has more slots than were compared
     meet_requirements: int
-    accept_job: int  # of those that meet its `Requirements`, the ones whose `START` is true for it
-    have_room: int  # of those, the ones that could start it now
+    accept_job: int  # the slots that meet the job's `Requirements`, and whose `START` is true for the job
+    have_room: int  # the accepting slots that could start the job now
     clauses: list[Clause]  # of the job's `Requirements`
     # The clause of `Requirements` that leaves no slot, or else the clause of `START` that turns the job away most.
     obstacle: Clause | None
-    lacking: Clause | None = None  # if no slot has room, the clause that the free ones most often fail as they are now
+    lacking: Clause | None = None  # if no slot has room, the clause that the free slots most often fail now
 
 
 @dataclass
@@ -64,13 +64,13 @@ class Found:
     is_asked: bool = False
 
     def unlisted(self, schedds: Iterable[dict[str, Any]]) -> list[str]:
-        """A problem for each of a snapshot's schedds that has since left its collector."""
+        """Return a problem for each of a snapshot's schedds that has since left its collector."""
         listed = {name for names in self.listed.values() for name in names}
         gone = sorted({row["ScheddName"] for row in schedds if row.get("Pool") in self.listed} - listed)
         return [f"Schedd {name} may be down: its collector does not list it now." for name in gone]
 
     def only(self, is_wanted: Callable[[dict[str, Any]], bool]) -> "Found":
-        """The jobs whose documents pass the test, and the problems that concern those."""
+        """Keep the jobs whose documents pass the test, and the problems that concern these jobs."""
         jobs = [job for job in self.jobs if is_wanted(job.document)]
         costly = ["A job's expressions take too much work to compare with the slots."]
         return replace(self, jobs=jobs, problems=self.problems + costly * any(job.is_too_costly for job in jobs))

@@ -1,10 +1,10 @@
 """Decides which of two documents with one id survives.
 
-The server keeps the document with the highest version, so the same one wins in any order of arrival. A version holds,
-from the highest bits down: the schema, the record's end, the time of CRAB's last update, and the rank.
+The server keeps the document with the highest version, so the same document wins in any order of arrival. A version
+holds, from the highest bits down: the schema, the record's end, the time of CRAB's last update, and the rank.
 
-The short layout has only the end and the rank, and `schema_of` gives 1 for it. Snapshots use it. So do imports from
-adstash and documents of schema 1, which any other record therefore replaces.
+The short layout has only the end and the rank, and `schema_of` gives 1 for it. Snapshots use that layout. So do
+imports from adstash and documents of schema 1, which any other record therefore replaces.
 """
 
 from collections.abc import Iterable, Mapping
@@ -37,7 +37,7 @@ def transfer_rank(linked_to: str | None, fields: int) -> int:
 
 
 def rewrite_rank(stored_versions: Iterable[int]) -> int:
-    """Rank the rows that replace these, as those of an hour that is rolled up again."""
+    """Rank rows above the stored rows that they replace, as when an hour is rolled up again."""
     return max(map(rank_of, stored_versions), default=0) + 2  # deleting a document raises its version by one
 
 
@@ -97,7 +97,7 @@ def precedence(version: int) -> tuple[int, int, int]:
 
 
 def version_to_replace(stored: int, version: int) -> int:
-    """Return the version of a document that was derived again from the `stored` one, whose standing it keeps."""
+    """Return the version of a document that was derived again from a stored document. The result is never lower."""
     if schema_of(stored) > 1:
         stored += max(schema_of(version) - schema_of(stored), 0) << _SCHEMA_SHIFT
     return max(version, stored)

@@ -1,4 +1,4 @@
-"""Dropping and pseudonymising attributes. It happens before anything is derived, so nothing derived can leak them."""
+"""Drops and pseudonymises attributes before any field is derived, so that no derived field can leak them."""
 
 import hmac
 import os
@@ -18,7 +18,7 @@ PEOPLE = (
     *("Owner", "User", "OsUser", "AcctGroupUser", "NotifyUser", "RemoteOwner", "RemoteUser", "AuthTokenSubject"),
     *("X509UserProxySubject", "X509UserProxyEmail", "X509UserProxyFQAN", "CRAB_UserHN", "CRAB_UserDN", "bps_operator"),
 )
-# For a reader that has the rules from the archive, and no key. The names of queued jobs are still hidden from it.
+# For a reader that has the rules from the archive, and no key. The names in queued jobs must still be hidden.
 _THROWAWAY_KEY = os.urandom(32)
 _MAX_NAMES = 50
 _MIN_CASELESS_LENGTH = 4  # in another case, a shorter name is more likely another word
@@ -44,7 +44,7 @@ def _matcher(globs: Iterable[str]) -> re.Pattern[str] | None:
 
 
 def _private_texts(ad: Ad, hidden: set[str]) -> list[str]:
-    """What must not be mentioned anywhere in the ad, shortest first."""
+    """Return the texts that must not be mentioned anywhere in the ad, shortest first."""
     values = [ad.values.get(name) for name in hidden]
     texts = {item for value in values for item in (value if type(value) is list else [value]) if type(item) is str}
     if "user" in hidden and type(user := ad.values.get("user")) is str:
@@ -69,7 +69,7 @@ class PrivacyRules:
         return PSEUDONYM_PREFIX + hmac.digest(self._key or _THROWAWAY_KEY, text.encode(), "sha256")[:8].hex()
 
     def user_spellings(self, name: str) -> list[str]:
-        """What to search for to find this user, who may be given by name or by pseudonym."""
+        """Return the names to search for to find this user, who may be given by name or by pseudonym."""
         if not self._key and self.is_pseudonymised("owner") and not is_pseudonym(name):
             raise UsageError(
                 "the archive holds users' pseudonyms, and privacy.key is not set here, or is not the daemon's",
@@ -101,14 +101,14 @@ class PrivacyRules:
             ad.values |= whole | essential
 
     def _replacer(self, texts: list[str]) -> Callable[[str], str]:
-        """A function that replaces each text, where it stands as a word, by its pseudonym. Give the longest first."""
+        """Return a function that replaces each text, as a whole word, by its pseudonym. Give the longest first."""
         choices = "|".join(
             f"((?i:{re.escape(text)}))" if len(text) >= _MIN_CASELESS_LENGTH else f"({re.escape(text)})"
             for text in texts
         )
         mention = re.compile(rf"{_PSEUDONYM.pattern}|(?<![^\W_])(?:{choices})(?![^\W_])")
         return partial(
-            mention.sub, lambda found: self.pseudonym(texts[found.lastindex - 1]) if found.lastindex else found[0]
+            mention.sub, lambda match: self.pseudonym(texts[match.lastindex - 1]) if match.lastindex else match[0]
         )
 
     def apply_to_derived(self, fields: dict[str, Any]) -> None:
@@ -130,5 +130,5 @@ class PrivacyRules:
         return bool(unwanted) and name not in ESSENTIAL_ATTRIBUTES
 
     def _drops_line(self, line: str) -> bool:
-        name = found[1].lower() if (found := FIRST_WORD.match(line)) else ""
+        name = match[1].lower() if (match := FIRST_WORD.match(line)) else ""
         return self._is_dropped(name) or self.is_pseudonymised(name)

@@ -1,4 +1,4 @@
-"""Where a job ran, and whom it ran for. `values` is a whole ad, and its names and `attributes` are in lower case."""
+"""Finds a job's site, project and group. The names in `values`, a whole ad, and in `attributes` are in lower case."""
 
 import re
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ def host_of(slot: str) -> str:
 
 
 def site_of(values: Values, attributes: Sequence[str], *, is_cms: bool = False) -> str | None:
-    """The site, from the first of the attributes that names one."""
+    """Return the site, from the first of the attributes that names one."""
     for name in attributes:
         site = values.get(name)
         if type(site) is not str or site.lower() in _NO_SITE or site.startswith("$$("):
@@ -29,18 +29,18 @@ def site_of(values: Values, attributes: Sequence[str], *, is_cms: bool = False) 
         if name not in _HOST_ATTRIBUTES:
             return site.removesuffix("_Disk")
         if not is_cms:  # among CMS's site names, a domain would mislead
-            return domain_of(host_of(site))
+            return _domain_of(host_of(site))
     return None
 
 
-def domain_of(host: str) -> str:
-    """The host's DNS domain, or `local`. It stands for the site on a pool that names none."""
+def _domain_of(host: str) -> str:
+    """Return the host's DNS domain, or `local`. The domain stands for the site on a pool that names none."""
     domain = host.partition(".")[2]
     return domain if domain and not re.fullmatch(r"[\d.]+", domain) else "local"
 
 
 def account_of(values: Values, attributes: Sequence[str]) -> str | None:
-    """The project or group, from the first of the attributes that names one."""
+    """Return the project or group, from the first of the attributes that names one."""
     for name in attributes:
         value = values.get(name)
         if type(value) not in (str, int):
@@ -52,7 +52,7 @@ def account_of(values: Values, attributes: Sequence[str]) -> str | None:
 
 
 def _without_user(accounting_group: str, values: Values) -> str:
-    """The group in `GROUP.USER`. Both parts may hold dots, and either may be missing."""
+    """Return the group in `GROUP.USER`. Both parts may hold dots, and either may be missing."""
     for user in (values.get("acctgroupuser"), values.get("owner")):
         if accounting_group == user:
             return ""

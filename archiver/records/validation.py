@@ -16,19 +16,19 @@ _PLAIN_TYPES = {"str": str, "bool": bool, "int": int, "float": float}
 class Validated(NamedTuple):
     valid: dict[str, Any]  # by the field's name
     invalid: list[str]
-    unknown: dict[str, Any]  # those that have no field
+    unknown: dict[str, Any]  # the values that have no field
 
 
 class FieldValidator:
     """Checks as a strict model would. `key_of` gives the key under which a field's value is looked for.
 
-    A model looks for each of its fields, and an ad has only a quarter of them. So this goes through the values
-    instead, and asks pydantic only about those that are not plainly of their field's type and within its range.
+    A model looks for each of its fields, and an ad has only a quarter of them. So this class goes through the
+    values instead, and asks pydantic only about values that are not plainly of their field's type and range.
     """
 
     def __init__(self, annotations: Mapping[str, Any], key_of: Callable[[str], str] = str) -> None:
-        self._fields = {key_of(name): (name, _usual_ranges(each)) for name, each in annotations.items()}
-        self._validators = {key_of(name): (name, _validator(each)) for name, each in annotations.items()}
+        self._fields = {key_of(name): (name, _usual_ranges(annotation)) for name, annotation in annotations.items()}
+        self._validators = {key_of(name): (name, _validator(annotation)) for name, annotation in annotations.items()}
 
     def validate(self, values: dict[str, Any]) -> Validated:
         valid, unusual, unknown = sort_by_field(values, self._fields)
@@ -40,6 +40,11 @@ class FieldValidator:
             except ValidationError:
                 invalid.append(key)
         return Validated(valid, invalid, unknown)
+
+
+def fits(annotation: Any, value: Any) -> bool:
+    """Return whether the value has this type, without any conversion."""
+    return _validator(annotation).isinstance_python(value)
 
 
 def annotations_of(model: type[Fields]) -> dict[str, Any]:

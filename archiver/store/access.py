@@ -90,12 +90,12 @@ def _pool_manager(access: Access, url: str, tls: ssl.SSLContext | None) -> urlli
 
 
 def short_cause(error: BaseException) -> str:
-    """Return urllib3's message, without the `<connection object>: ` that it starts with."""
+    """Return urllib3's message, without its leading `<connection object>: `."""
     return without_login(str(error)).rpartition(">: ")[2][:200]
 
 
 def tls_context(access: Access) -> ssl.SSLContext:
-    """Build a context that trusts the CAs in `ca_file`, or else the system's. With `ca_fingerprint` it trusts none."""
+    """Build a context that trusts the CAs in `ca_file`, or else the system's. With `ca_fingerprint`, no CA."""
     try:
         if access.ca_fingerprint:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -104,7 +104,7 @@ def tls_context(access: Access) -> ssl.SSLContext:
             context = ssl.create_default_context(cafile=access.ca_file)
     except OSError as error:
         raise UsageError(f"cannot load ca_file {access.ca_file}: {error}", "Give a readable PEM file.") from None
-    # Python 3.13 turns this on. It rejects a CA without `keyUsage`, and Elasticsearch generated such CAs for years.
+    # Python 3.13 sets this flag, which rejects a CA without `keyUsage`, and Elasticsearch generated such CAs for years.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     if access.client_cert:
         try:
@@ -123,7 +123,7 @@ def pinned_certificate(access: Access, connect: Callable[[ssl.SSLContext], objec
     """Return the certificate with `ca_fingerprint` from the chain that the server presents to `connect`, as PEM.
 
     The caller verifies the server against that certificate. The `elasticsearch` package's own fingerprint check only
-    looks for it in the chain, where anyone can put a copy of a CA's public certificate.
+    looks for the certificate in the chain, where anyone can put a copy of a CA's public certificate.
     """
     chain: list[str] = []
 
@@ -132,7 +132,7 @@ def pinned_certificate(access: Access, connect: Callable[[ssl.SSLContext], objec
 
         def do_handshake(self, block: bool = False) -> None:
             super().do_handshake(block)
-            chain.extend(each.public_bytes() for each in self._sslobj.get_unverified_chain() or ())
+            chain.extend(link.public_bytes() for link in self._sslobj.get_unverified_chain() or ())
             raise ConnectionAbortedError  # nothing is sent to a server that is not verified yet
 
     context = tls_context(access)

@@ -1,18 +1,19 @@
 """The one door for reading. Every search passes these rules, whichever command or page asks.
 
 1. The answer is whole. If an index that it needs is unreachable or closed, or there is no archive, that is an error.
-   A caller that tells its reader of the `omissions` may choose to skip closed indices.
+   A caller that reports the `omissions` may choose to skip closed indices.
 2. A search finds only what its asker may see.
 3. No search starts after the deadline.
 4. The searches of plans are answered from the cache, if there is one.
-5. Documents are read under the settings that the daemon has recorded, and the reader is told if some may follow others.
-6. Until the documents of an older schema are migrated, the reader is told of them, and no hit shows their secrets.
+5. Documents are read under the settings that the daemon has recorded, with a warning if some were derived otherwise.
+6. Until the documents of an older schema are migrated, `omissions` counts them, and their secrets are redacted.
 """
 
 import contextlib
 import functools
 import math
 import time
+from collections import ChainMap
 from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -25,14 +26,15 @@ from cachetools import TTLCache
 
 from archiver.config import Config
 from archiver.config.recorded import with_recorded
-from archiver.core.errors import StoreError
+from archiver.core.errors import IncompleteError, StoreError
 from archiver.core.times import ALL_TIME, NO_TIME, TimeRange
 from archiver.records.document import UNDATED, period_end
 from archiver.records.erasures import Erasures
 from archiver.records.kinds import HISTORY_KINDS, KINDS
 from archiver.store.client import Client, PartialAnswerError
-from archiver.store.coverage import Coverage, Omissions, closed_error, unreachable_error
-from archiver.store.older_documents import count_older, redact_answer, redact_hit
+from archiver.store.coverage import Coverage, Omissions, closed_error, no_index_error, unreachable_error
+from archiver.store.indices import LISTING_REMEDY, with_our_names
+from archiver.store.older_documents import OLDER_SCHEMA, redact_answer, redact_hit
 from archiver.store.query import NOTHING, Json, all_of, times_of
 from archiver.store.search import Plan, Search
 from archiver.store.shared_documents import (
@@ -75,8 +77,9 @@ class _Settings(NamedTuple):
 
 
 def _read_settings(config: Config, client: Client, coverage: Coverage) -> _Settings:
+    has_record = erasures_index(client.prefix) in (coverage.listing() or {})
     try:
-        recorded = read_recorded(client) if coverage.has_index(erasures_index(client.prefix)) else RecordedSettings()
+        recorded = read_recorded(client) if has_record else RecordedSettings()
     except UnreadableSettingsError as error:
         return _Settings(config, problem=str(error))
     return _Settings(with_recorded(config, recorded.settings), recorded)
@@ -84,7 +87,7 @@ def _read_settings(config: Config, client: Client, coverage: Coverage) -> _Setti
 
 @dataclass(frozen=True)
 class Archive:
-    """The archive, for the length of one question or one pass of a task. It does not notice a later change of index."""
+    """The archive, for the length of one question or one turn of a task. Its indices are listed only once."""
 
     _settings: Callable[[], _Settings]
     _client: Client
@@ -98,14 +101,14 @@ class Archive:
 
     @classmethod
     def open(cls, config: Config, client: Client | None = None, *, skips_closed: bool = False) -> "Archive":
-        """Open the archive for someone who may see all of it. Nothing is sent yet."""
+        """Open the archive for a reader who may see every document. Nothing is sent yet."""
         client = client or Client(config)
         coverage = Coverage(client)
         return cls(functools.cache(partial(_read_settings, config, client, coverage)), client, coverage, skips_closed)
 
     @classmethod
     def for_upkeep(cls, config: Config, client: Client, *, skips_closed: bool = False) -> "Archive":
-        """Open the archive for a caller that changes it. That has its own settings, and sees exactly what is stored."""
+        """Open the archive for a task that changes it. The task keeps its own settings, and nothing is redacted."""
         return cls(partial(_Settings, config), client, Coverage(client), skips_closed, is_for_reader=False)
 
     @property
@@ -127,34 +130,38 @@ class Archive:
 
     def for_hints(self) -> "Archive":
         """Return a view for a search that no figure rests on. The caller catches `IncompleteError`, and goes on."""
-        return replace(self, skips_closed=False, omissions=Omissions())
+        return replace(self, skips_closed=False, omissions=Omissions(has_counted_older=True))
 
     @property
     def can_list(self) -> bool:
         """Whether this user may list the indices, as every search needs. A user who may only write may not."""
-        return self._coverage.can_list
+        return self._coverage.listing() is not None
 
     def is_empty(self, kinds: Iterable[str] = KINDS) -> bool:
-        """Return whether none of these kinds has an index, in any state."""
-        return self._coverage.is_empty(kinds)
+        """Return whether none of these kinds has an index, in any state. Raise if that cannot be known."""
+        if not self.can_list:
+            raise IncompleteError(f"this user may not list the indices {self._client.prefix}-*", LISTING_REMEDY)
+        return not any(map(self._coverage.state, kinds))
 
     def closed_until(self, kinds: Iterable[str]) -> float:
-        """Return the time from which no closed index of these kinds can hold a document. It is 0 if none is closed."""
+        """Return the time from which no closed index of these kinds can hold a document, or 0 if none is closed."""
         closed = (index for kind in kinds for index, is_closed in self._coverage.state(kind).items() if is_closed)
         dated = (index for index in closed if not index.endswith(UNDATED))
         return max((period_end(index.rpartition("-")[2]) or math.inf for index in dated), default=0)
 
     def indices(self, kind: str, times: TimeRange = ALL_TIME) -> list[str]:
         """List a kind's open indices for a time range, oldest first. A user who may only write sees none."""
-        return self._coverage.open_indices(kind, times)
+        in_range = self._coverage.within(kind, self._coverage.open_indices(kind), times)
+        return with_our_names(in_range, self._client.prefix, kind)
 
     def require_archive(self) -> None:
-        """Raise if this user sees no index of the archive, as any search would."""
-        self._coverage.require_archive()
+        """Raise if this user sees no index of the archive. The server would answer as for an archive without jobs."""
+        if self.is_empty():
+            raise no_index_error(f"{self._client.prefix}-*")
 
     def require(self, kinds: Iterable[str], times: TimeRange = ALL_TIME) -> None:
         """Fail now as searches of these kinds would later, so that a change to the archive is not left half done."""
-        self._coverage.require_archive()
+        self.require_archive()
         for kind in kinds:
             self._coverage.probe(kind, times)
             self._check(kind, times)
@@ -177,7 +184,7 @@ class Archive:
                 self._check_deadline()
 
     def run(self, plans: Sequence[Plan[T]]) -> list[T]:
-        """Return each plan's result. The next searches of all the plans go out together, and equal ones only once."""
+        """Return each plan's result. The next searches of all the plans go out together, without repeats."""
         results: dict[int, T] = {}
         answers: dict[int, Json | None] = dict.fromkeys(range(len(plans)))
         while True:
@@ -189,10 +196,10 @@ class Archive:
                     results[number] = finished.value
             if not searches:
                 return [results[number] for number in range(len(plans))]
-            found = self._reach(searches.values(), partial(self._search_all, searches.values()))
-            for search, answer in zip(searches.values(), found, strict=True):
+            replies = self._reach(searches.values(), partial(self._search_all, searches.values()))
+            answers = dict(zip(searches, replies, strict=True))
+            for search, answer in zip(searches.values(), replies, strict=True):
                 self._check(search.kind, search.times_behind(answer), search.index)
-            answers = dict(zip(searches, found, strict=True))
 
     def field_types(self, kind: str) -> dict[str, set[str]]:
         """Return the types that each field has in the indices that can be read."""
@@ -213,10 +220,10 @@ class Archive:
         requests = list(map(self._request, searches))
         # An answer from while an index was closed must not be given once it is open.
         states = (self._coverage.state(search.kind) if self.cache else None for search in searches)
-        keys = [blake2b(orjson.dumps(each)).digest() for each in zip(requests, states, strict=True)]
+        keys = [blake2b(orjson.dumps(pair)).digest() for pair in zip(requests, states, strict=True)]
         answers = self.cache.get(keys) if self.cache else {}
-        if wanted := {key: request for key, request in zip(keys, requests, strict=True) if key not in answers}:
-            new = dict(zip(wanted, self._client.search_all(list(wanted.values())), strict=True))
+        if uncached := {key: request for key, request in zip(keys, requests, strict=True) if key not in answers}:
+            new = dict(zip(uncached, self._client.search_all(list(uncached.values())), strict=True))
             for key, search in dict(zip(keys, searches, strict=True)).items():
                 if self.is_for_reader and key in new:
                     redact_answer(search, new[key])
@@ -228,17 +235,19 @@ class Archive:
     def _reach(self, searches: Collection[Search], send: Callable[[], T]) -> T:
         """Call `send`, which sends `searches`, after the checks that come before every request."""
         self._check_deadline()
-        self._coverage.require_archive()
-        if self.is_for_reader:
-            self._note_older({search.kind for search in searches}.intersection(HISTORY_KINDS))
+        self.require_archive()
+        if self.is_for_reader and any(search.kind in HISTORY_KINDS for search in searches):
+            self._count_older()  # before the search, since the migration may finish between the two
         return self._send_whole(searches, send)
 
-    def _note_older(self, kinds: set[str]) -> None:
-        """Count the older documents. This precedes the search, since the migration may finish between the two."""
-        if counts := [count_older(kind) for kind in sorted(kinds - self.omissions.older_by_kind.keys())]:
+    def _count_older(self) -> None:
+        """Count the older documents of all history kinds, once, so that every answer gives the same number."""
+        options = {"size": 0, "track_total_hits": True}
+        counts = [Search(kind, OLDER_SCHEMA, options=options) for kind in HISTORY_KINDS if self._coverage.state(kind)]
+        if counts and not self.omissions.has_counted_older:
             answers = self._send_whole(counts, partial(self._search_all, counts))
-            for search, answer in zip(counts, answers, strict=True):
-                self.omissions.older_by_kind[search.kind] = answer["hits"]["total"]["value"]
+            self.omissions.older_documents = sum(answer["hits"]["total"]["value"] for answer in answers)
+            self.omissions.has_counted_older = True
 
     def _send_whole(self, searches: Collection[Search], send: Callable[[], T]) -> T:
         """Call `send`. If a shard is lacking, find the indices at fault, and call `send` again to go round them."""
@@ -250,11 +259,9 @@ class Archive:
             try:
                 return send()
             except PartialAnswerError:
-                lost = {
-                    index: cause for kind in times for index, cause in self._coverage.probe(kind, times[kind]).items()
-                }
-                if named := {each.index: lost[each.index] for each in searches if each.index and each.index in lost}:
-                    raise unreachable_error(named) from None
+                causes = ChainMap(*(self._coverage.probe(kind, times[kind]) for kind in times))
+                if named := [search.index for search in searches if search.index and search.index in causes]:
+                    raise unreachable_error({index: causes[index] for index in named}) from None
             try:
                 return send()
             except PartialAnswerError:  # a search cannot go round an index that is behind an alias

@@ -1,4 +1,4 @@
-"""The operations that we ask of Elasticsearch and OpenSearch. Every REST path of theirs is in this module.
+"""The operations on Elasticsearch and OpenSearch. Every REST path of the servers is in this module.
 
 An operation whose refusal means something to its caller returns the `Response`. Any other refusal is raised.
 """
@@ -26,7 +26,7 @@ _INDEX_FAULTS = (403, 404, 500, 503)  # the statuses of a search that may have f
 
 
 class PartialAnswerError(RetryableError):
-    """A search did not reach all its shards. The server may well have called it a success."""
+    """A search did not reach all its shards. The server may still have reported success."""
 
     gives_up_as = IncompleteError
 
@@ -36,10 +36,10 @@ class IndexGoneError(IncompleteError):
 
 
 class Client:
-    """One cluster, on which our indices start with `prefix`. It can be used on both sides of a fork.
+    """One cluster, whose archive has indices that start with `prefix`. A client can be used on both sides of a fork.
 
     An operation is retried for `retry_timeout` seconds, unless its docstring says "Not retried". The caller then
-    retries it through `with_retries`. `only` is the URL of the one node to use.
+    retries through `with_retries`. `only` is the URL of the one node to use.
     """
 
     def __init__(self, config: Config, retry_timeout: float | None = None, *, only: str | None = None) -> None:
@@ -70,9 +70,8 @@ class Client:
         # A user who may only read still learns what a search takes `now` to be.
         now = {"date_range": {"field": TIME, "ranges": [{"from": "now"}]}}
         body = {"size": 0, "query": {"ids": {"values": ["none"]}}, "aggs": {"now": now}}
-        buckets = (
-            self._optional(f"/{self.prefix}-*/_search", body).get("aggregations", {}).get("now", {}).get("buckets")
-        )
+        aggregations = self._optional(f"/{self.prefix}-*/_search", body).get("aggregations", {})
+        buckets = aggregations.get("now", {}).get("buckets")
         return float(buckets[0]["from"]) / 1000 if buckets else None
 
     def cluster_health(self) -> Json:
@@ -80,8 +79,8 @@ class Client:
 
     def cluster_settings(self) -> Json:
         """Return the settings that are in force, by their flat names."""
-        found = self._optional("/_cluster/settings?include_defaults=true&flat_settings=true")
-        return {**found.get("defaults", {}), **found.get("persistent", {}), **found.get("transient", {})}
+        layers = self._optional("/_cluster/settings?include_defaults=true&flat_settings=true")
+        return {**layers.get("defaults", {}), **layers.get("persistent", {}), **layers.get("transient", {})}
 
     def has_privileges(self, indices: Sequence[str], privileges: Sequence[str]) -> Json:
         """Ask Elasticsearch what this user may do. OpenSearch has no such API."""
@@ -89,7 +88,7 @@ class Client:
         return self._optional("/_security/user/_has_privileges", question)
 
     def _optional(self, path: str, body: Json | None = None) -> Json:
-        """Return the server's answer, or nothing if it has no such API or this user may not use it."""
+        """Return the server's answer, or {} if the server lacks the API or this user may not use the API."""
         status, answer = self._request("POST" if body else "GET", path, body, accept=(*_REFUSALS, 410, 500))
         return answer if status == 200 and isinstance(answer, dict) else {}
 
@@ -107,7 +106,7 @@ class Client:
 
     def put_component_template(self, name: str, template: Json, *, replace: bool) -> None:
         """Install a component template, if this user may."""
-        # With `create`, one that exists is answered with 400 and left as it is.
+        # With `create`, an existing template gives 400 and stays unchanged.
         query, accept = ("", (403,)) if replace else ("?create=true", (400, 403))
         self._request("PUT", f"/_component_template/{name}{query}", template, accept=accept)
 
@@ -119,29 +118,29 @@ class Client:
         status, answer = response = self._request("GET", path, accept=(403, 404, 405))
         if status != 200:
             return {} if "index_not_found_exception" in response.reason else None
-        closed = {each["name"]: "closed" in each["attributes"] for each in answer["indices"]}
-        aliases = {each["name"]: set(each["indices"]) for each in answer["aliases"]}
-        found = closed | {name: any(map(closed.get, indices)) for name, indices in aliases.items()}
-        # A lifecycle policy may put an alias in an index's place. Only a search shows the state of what lies behind it.
+        closed = {index["name"]: "closed" in index["attributes"] for index in answer["indices"]}
+        aliases = {alias["name"]: set(alias["indices"]) for alias in answer["aliases"]}
+        listing = closed | {name: any(map(closed.get, indices)) for name, indices in aliases.items()}
+        # A lifecycle policy may replace an index by an alias. Only a search shows the state of the index behind it.
         if outside := [name for name, indices in aliases.items() if not indices <= closed.keys()]:
-            responses = self.with_retries(lambda: self._probe(outside))
-            found |= {name: "index_closed_exception" in each.reason for name, each in responses.items()}
-        return found | {each["name"]: False for each in answer["data_streams"]}
+            probes = self.with_retries(lambda: self._probe(outside))
+            listing |= {name: "index_closed_exception" in probe.reason for name, probe in probes.items()}
+        return listing | {stream["name"]: False for stream in answer["data_streams"]}
 
     def searchable_indices(self, pattern: str) -> list[str]:
         """List the matching indices that answer a search, which a user may be allowed without `list_indices`."""
         return list(self._optional(f"/{pattern}/_field_caps?fields={TIME}&filter_path=indices").get("indices", ()))
 
     def create_index(self, index: str) -> None:
-        self._request("PUT", f"/{index}", accept=(400,))  # one that exists is answered with 400
+        self._request("PUT", f"/{index}", accept=(400,))  # an existing index gives 400
 
     def delete_index(self, index: str) -> Response:
         return self._request("DELETE", f"/{index}", accept=(400, 403, 404))
 
     def mappings(self, index: str, *parts: str) -> Response:
         """Get an index's mappings, or some parts of them such as `properties.custom`."""
-        wanted = ",".join(f"*.mappings.{part}" for part in parts or "*")
-        status, answer = self._request("GET", f"/{index}/_mapping?filter_path={wanted}", accept=(400, 403, 404))
+        paths = ",".join(f"*.mappings.{part}" for part in parts or "*")
+        status, answer = self._request("GET", f"/{index}/_mapping?filter_path={paths}", accept=(400, 403, 404))
         if status != 200:
             return Response(status, answer)
         # The answer for an alias is under the name of the index behind it.
@@ -152,16 +151,16 @@ class Client:
 
     def index_settings(self, names: str) -> dict[str, dict[str, str]]:
         """Return the settings that match `names`, for each of our open indices whose settings this user may see."""
-        found = self._optional(f"/{self.prefix}-*/_settings/{names}?flat_settings=true&expand_wildcards=open")
-        return {index: described["settings"] for index, described in found.items()}
+        by_index = self._optional(f"/{self.prefix}-*/_settings/{names}?flat_settings=true&expand_wildcards=open")
+        return {index: described["settings"] for index, described in by_index.items()}
 
     def put_index_settings(self, index: str, settings: Json) -> Response:
         return self._request("PUT", f"/{index}/_settings", settings, accept=_REFUSALS)
 
     def aliases(self, pattern: str) -> dict[str, list[str]]:
         """Return the matching aliases of each of our indices, as far as this user may see them."""
-        found = self._optional(f"/{self.prefix}-*/_alias/{pattern}")
-        return {index: list(held["aliases"]) for index, held in found.items()}
+        by_index = self._optional(f"/{self.prefix}-*/_alias/{pattern}")
+        return {index: list(held["aliases"]) for index, held in by_index.items()}
 
     def put_alias(self, index: str, alias: str) -> None:
         self._request("PUT", f"/{index}/_alias/{alias}")
@@ -231,7 +230,7 @@ class Client:
         return list(map(self._whole, self._multi_search(searches)))
 
     def unreachable(self, indices: Sequence[str]) -> dict[str, str]:
-        """Return those of the open indices that cannot be searched whole, each with the cause. Not retried."""
+        """Return the open indices that cannot be searched whole, each with the cause. Not retried."""
         causes = {}
         for index, response in self._probe(indices).items():
             if cause := _shard_fault(response):
@@ -266,7 +265,7 @@ class Client:
         return self.with_retries(lambda: self._whole(send()), on=NotCarriedOutError)
 
     def clear_scroll(self, scroll_id: str | None) -> None:
-        """Free a scroll. A node has room for 500, and one that is not freed takes a place until it expires."""
+        """Free a scroll. A node has room for 500, and a scroll that is not freed counts until it expires."""
         with contextlib.suppress(StoreError):  # the server is away, and the next request says so
             if scroll_id and not self._clears(scroll_id):
                 warn_throttled(SCROLLS_LEAK, remedy=SCROLL_REMEDY)
@@ -306,7 +305,7 @@ class Client:
 
 
 class Scroll:
-    """The hits of one search. `pages` frees the scroll when it ends or is closed; if it is never read, call `close`."""
+    """The hits of one search. `pages` frees the scroll at its end; without a call of `pages`, call `close`."""
 
     def __init__(self, client: Client, first_page: Json) -> None:
         self._client, self._page = client, first_page
@@ -333,7 +332,7 @@ def _escaped(indices: str) -> str:
 
 
 def _shard_fault(response: Response) -> str | None:
-    """Return why a search lacks some of its shards, or None if it has them all or failed for another reason."""
+    """Return why a search lacks some of its shards, or None if no shard is lacking."""
     status, answer = response
     if not isinstance(answer, dict):
         return None
@@ -343,7 +342,7 @@ def _shard_fault(response: Response) -> str | None:
         return "it is blocked for reading"
     shards = answer.get("_shards", {})
     failures = shards.get("failures") or (error_type and status >= 500 and error.get("failed_shards"))
-    # Visitors of the site read this, so it has only the type of the server's error.
+    # Visitors of the site read this message, so it has only the type of the server's error.
     if failures and "no_shard_available" not in (cause := str((failures[0].get("reason") or {}).get("type"))):
         return f"a shard of {failures[0].get('index')} failed with {cause}"
     # OpenSearch does not count an unassigned shard as failed.

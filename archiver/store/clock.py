@@ -26,34 +26,41 @@ def confirmed_time(client: Client) -> float:
     return min(both_clocks(client, "nothing is deleted or skipped for its age"))
 
 
-def both_clocks(client: Client, otherwise: str) -> tuple[float, float]:
-    """Return this machine's time and the server's. If they disagree, raise with `otherwise` as the effect."""
-    theirs, ours = client.server_time(), time.time()
-    if theirs is None:
+def both_clocks(client: Client, effect: str) -> tuple[float, float]:
+    """Return this machine's time and the server's. If the clocks disagree, raise an error that names `effect`."""
+    server_time, local_time = client.server_time(), time.time()
+    if server_time is None:
         raise ClockError(
-            f"{otherwise}, since this machine's clock cannot be checked",
+            f"{effect}, since this machine's clock cannot be checked",
             "Give the user the archiving role of docs/security.md.",
         )
-    if abs(ours - theirs) > MAX_CLOCK_DIFFERENCE:
-        difference = f"{human_duration(abs(ours - theirs))} {'ahead of' if ours > theirs else 'behind'}"
-        raise ClockError(f"{otherwise}, since this machine's clock is {difference} the server's", _REMEDY)
-    return ours, theirs
+    if abs(local_time - server_time) > MAX_CLOCK_DIFFERENCE:
+        difference = (
+            f"{human_duration(abs(local_time - server_time))} {'ahead of' if local_time > server_time else 'behind'}"
+        )
+        raise ClockError(f"{effect}, since this machine's clock is {difference} the server's", _REMEDY)
+    return local_time, server_time
 
 
 def with_checked_clock(client: Client, documents: Iterable[Document]) -> Iterator[Document]:
-    """Yield the documents. Raise `ClockError` at one whose date was set aside only because our clock is behind."""
+    """Yield the documents. Raise `ClockError` if a date was set aside only because this clock is behind."""
     ask_server = cache(client.server_time)
     for document in documents:
-        ours = time.time()
-        ahead = [date for date in distrusted_times(document) if date > ours + DAY]
-        if ahead and (theirs := ask_server()) and theirs - ours > MAX_CLOCK_DIFFERENCE and min(ahead) <= theirs + DAY:
-            lag = human_duration(theirs - ours)
+        local_time = time.time()
+        ahead = [date for date in distrusted_times(document) if date > local_time + DAY]
+        if (
+            ahead
+            and (server_time := ask_server())
+            and server_time - local_time > MAX_CLOCK_DIFFERENCE
+            and min(ahead) <= server_time + DAY
+        ):
+            lag = human_duration(server_time - local_time)
             raise ClockError(f"jobs cannot be dated, since this machine's clock is {lag} behind the server's", _REMEDY)
         yield document
 
 
 class Expiry:
-    """Tells which records are past their retention. The server is asked only once one seems to be."""
+    """Tells which records are past their retention. Asks the server only when a record seems to have expired."""
 
     def __init__(self, client: Client, retention: Retention) -> None:
         self.client, self.retention = client, retention

@@ -1,7 +1,6 @@
 """Finds the parts of the archive that a search skips without failing: closed, unreachable and deleted indices."""
 
 import time
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -13,9 +12,9 @@ from archiver.core.errors import ClosedIndexError, IncompleteError
 from archiver.core.text import first_few
 from archiver.core.times import DAY, TimeRange, start_of_month
 from archiver.records.document import UNDATED, period, period_end
-from archiver.records.kinds import HISTORY_KINDS, KINDS
+from archiver.records.kinds import HISTORY_KINDS
 from archiver.store.client import Client
-from archiver.store.indices import LISTING_REMEDY, index_pattern, with_our_names
+from archiver.store.indices import index_pattern, with_our_names
 
 MAX_NAMES = 5  # of indices in a message
 _STRAY_SECONDS = 400 * DAY
@@ -24,17 +23,14 @@ _SECONDS_FOR_A_NEW_INDEX = 3  # its shard is unassigned for a moment
 
 @dataclass
 class Omissions:
-    """The indices that an answer needed and did without, and what else its reader must be told of."""
+    """The indices that an answer needed and did without, and the other warnings for its reader."""
 
     closed: set[str] = field(default_factory=set)
     missing: set[str] = field(default_factory=set)  # months that have no index, though earlier and later ones do
-    mixes_settings: bool = False  # some of its jobs may have been derived under other settings than the rest
+    mixes_settings: bool = False  # some jobs may have been derived under other settings than the rest
     unknown_settings: str | None = None  # why the recorded settings could not be read
-    older_by_kind: Counter[str] = field(default_factory=Counter)  # the documents that are still to be migrated
-
-    @property
-    def older_documents(self) -> int:
-        return self.older_by_kind.total()
+    older_documents: int = 0  # the jobs, attempts and transfers that are still to be migrated
+    has_counted_older: bool = False
 
     @property
     def missing_months(self) -> list[str]:
@@ -45,7 +41,7 @@ class Omissions:
         self.missing |= other.missing
         self.mixes_settings |= other.mixes_settings
         self.unknown_settings = self.unknown_settings or other.unknown_settings
-        self.older_by_kind |= other.older_by_kind
+        self.older_documents = max(self.older_documents, other.older_documents)
 
     def without(self, other: "Omissions") -> "Omissions":
         return Omissions(
@@ -53,61 +49,39 @@ class Omissions:
             self.missing - other.missing,
             self.mixes_settings and not other.mixes_settings,
             None if other.unknown_settings else self.unknown_settings,
-            Counter() if other.older_documents else self.older_by_kind,
+            0 if other.older_documents else self.older_documents,
         )
 
 
 class Coverage:
-    """The state of the archive's indices. They are listed once, and probed only after a search has lacked a shard."""
+    """The state of the archive's indices. Lists them once, and probes them only after a search has lacked a shard."""
 
     def __init__(self, client: Client) -> None:
         self._client, self._prefix = client, client.prefix
         self._unreachable: dict[str, dict[str, str]] = {}  # by kind and index, the cause
         # Before Python 3.12, `cached_property` would make all threads wait for one request.
-        self._listed = cache(partial(client.list_indices, f"{client.prefix}-*"))
+        self.listing = cache(partial(client.list_indices, f"{client.prefix}-*"))
 
-    def _open(self, kind: str) -> list[str]:
+    def open_indices(self, kind: str) -> list[str]:
         return [index for index, is_closed in self.state(kind).items() if not is_closed]
-
-    def open_indices(self, kind: str, times: TimeRange) -> list[str]:
-        """List a kind's open indices for a time range that have our names, oldest first."""
-        return with_our_names(self._within(kind, self._open(kind), times), self._prefix, kind)
 
     def state(self, kind: str) -> Mapping[str, bool]:
         """Return each index that a search of this kind covers, with whether it is closed."""
         stem = f"{self._prefix}-{kind}-"
-        return {index: is_closed for index, is_closed in (self._listed() or {}).items() if index.startswith(stem)}
-
-    @property
-    def can_list(self) -> bool:
-        return self._listed() is not None
-
-    def has_index(self, index: str) -> bool:
-        return index in (self._listed() or {})
-
-    def is_empty(self, kinds: Iterable[str] = KINDS) -> bool:
-        """Return whether none of these kinds has an index in any state. Raise if that cannot be known."""
-        if not self.can_list:
-            raise IncompleteError(f"this user may not list the indices {self._prefix}-*", LISTING_REMEDY)
-        return not any(map(self.state, kinds))
-
-    def require_archive(self) -> None:
-        """Raise if there is no archive in sight. A search would call that an archive without jobs."""
-        if self.is_empty():
-            raise no_index_error(f"{self._prefix}-*")
+        return {index: is_closed for index, is_closed in (self.listing() or {}).items() if index.startswith(stem)}
 
     def target(self, kind: str) -> str:
-        """Name the indices of a kind for a search, without those that are known to be unreachable."""
+        """Name the indices of a kind for a search, leaving out the indices that are known to be unreachable."""
         return ",-".join([index_pattern(self._prefix, kind), *self._unreachable.get(kind, ())])
 
     def probe(self, kind: str, times: TimeRange) -> dict[str, str]:
-        """Find the unreachable indices of a kind. Return those for this time range, each with the cause."""
+        """Find the unreachable indices of a kind. Return the cause for each index in the time range."""
 
         def attempt() -> dict[str, str]:
-            self._listed.cache_clear()  # the index may be newer than the list
-            indices = self._open(kind)
-            found = self._unreachable[kind] = self._client.with_retries(lambda: self._client.unreachable(indices))
-            return {index: found[index] for index in self._within(kind, found, times)}
+            self.listing.cache_clear()  # the index may be newer than the list
+            indices = self.open_indices(kind)
+            causes = self._unreachable[kind] = self._client.with_retries(lambda: self._client.unreachable(indices))
+            return {index: causes[index] for index in self.within(kind, causes, times)}
 
         return tenacity.Retrying(
             retry=tenacity.retry_if_result(bool),
@@ -117,16 +91,16 @@ class Coverage:
         )(attempt)
 
     def check(self, kind: str, times: TimeRange, only: str | None = None) -> Omissions:
-        """Return what a search of this time range, or of `only` one index, skips. Raise if any is unreachable."""
+        """Return what a search of this time range, or of `only` one index, skips. Raise if an index is unreachable."""
         unreachable = self._unreachable.get(kind, {})
-        if lost := [index for index in self._within(kind, unreachable, times) if only in (None, index)]:
+        if lost := [index for index in self.within(kind, unreachable, times) if only in (None, index)]:
             raise unreachable_error({index: unreachable[index] for index in lost})
         closed = (index for index, is_closed in self.state(kind).items() if is_closed and only in (None, index))
         missing = () if only else self._missing_months(kind)
-        return Omissions(set(self._within(kind, closed, times)), set(self._within(kind, missing, times)))
+        return Omissions(set(self.within(kind, closed, times)), set(self.within(kind, missing, times)))
 
     def _missing_months(self, kind: str) -> Iterator[str]:
-        """Yield the monthly indices that are not there, between the first and the last that are."""
+        """Yield the monthly indices that are absent between the oldest index and the newest."""
         names = with_our_names(self.state(kind), self._prefix, kind) if kind in HISTORY_KINDS else []
         ends = [end for index in names if (end := period_end(index.rpartition("-")[2]))]
         for month_start, next_end in pairwise(ends):
@@ -137,7 +111,7 @@ class Coverage:
                 yield f"{self._prefix}-{kind}-{period(kind, month_start)}"
                 month_start = month_end
 
-    def _within(self, kind: str, indices: Iterable[str], times: TimeRange) -> Iterator[str]:
+    def within(self, kind: str, indices: Iterable[str], times: TimeRange) -> Iterator[str]:
         stem = f"{self._prefix}-{kind}-"
         return (index for index in indices if _overlaps(kind, index.removeprefix(stem), times))
 
@@ -173,10 +147,10 @@ def unreachable_error(causes: Mapping[str, str]) -> IncompleteError:
 def closed_in_words(indices: Iterable[str]) -> tuple[str, str]:
     """Return "the closed index NAME" or its plural, and the sentence that says how to open it."""
     closed = sorted(indices)
-    what, each = ("indices", "each") if closed[1:] else ("index", "it")
+    noun, which = ("indices", "each") if closed[1:] else ("index", "it")
     return (
-        f"the closed {what} {first_few(closed, MAX_NAMES)}",
-        f"Have the search server's administrator open {each}, as with POST /{closed[0]}/_open.",
+        f"the closed {noun} {first_few(closed, MAX_NAMES)}",
+        f"Have the search server's administrator open {which}, as with POST /{closed[0]}/_open.",
     )
 
 

@@ -15,7 +15,7 @@ from archiver.store.query import TIME, Json, term
 
 MANAGED_BY = "condor-archiver"
 LISTING_REMEDY = "Give the user a role from docs/security.md that reads, and let any proxy pass /_resolve/index."
-ALIASED_KINDS = [kind for kind in GAUGE_KINDS if kind != "health"]
+ALIASED_KINDS = [kind for kind in GAUGE_KINDS if KINDS[kind].has_now_alias]
 
 
 def index_pattern(prefix: str, kind: str) -> str:
@@ -25,7 +25,7 @@ def index_pattern(prefix: str, kind: str) -> str:
 def open_indices(client: Client, kind: str) -> list[str]:
     """List the open indices of a kind, oldest first, for writing. A user who may only write sees none.
 
-    Unlike a question, writing goes on where the indices may not be listed. It then knows those that answer a search.
+    Unlike a question, writing goes on where the indices may not be listed. The indices that answer a search count then.
     """
     pattern = index_pattern(client.prefix, kind)
     names = _open_names(client, pattern)
@@ -53,17 +53,15 @@ def force_refresh(client: Client, indices: Iterable[str]) -> None:
 
 
 def with_our_names(names: Iterable[str], prefix: str, kind: str) -> list[str]:
-    """Keep the names that we give to indices of a kind, oldest first."""
-    names = [name for name in names if name.startswith(f"{prefix}-{kind}-")]
-    start, length = len(f"{prefix}-{kind}-"), len("YYYY.MM" if kind in HISTORY_KINDS else "YYYY.MM.DD")
-    ours = [
-        name for name in names if name[start:] == UNDATED or (len(name) == start + length and period_end(name[start:]))
-    ]
-    return sorted(ours, key=lambda name: period_end(name[start:]) or 0)
+    """Keep the names that the archiver gives to indices of a kind, oldest first."""
+    stem, length = f"{prefix}-{kind}-", len("YYYY.MM" if kind in HISTORY_KINDS else "YYYY.MM.DD")
+    suffixes = [name.removeprefix(stem) for name in names if name.startswith(stem)]
+    periods = [suffix for suffix in suffixes if suffix == UNDATED or (len(suffix) == length and period_end(suffix))]
+    return [stem + suffix for suffix in sorted(periods, key=lambda suffix: period_end(suffix) or 0)]
 
 
 def check_read_access(client: Client) -> None:
-    """Raise if this user may not see our indices' mappings, as the commands that change the archive must."""
+    """Raise if this user may not see the indices' mappings, which the commands that change the archive need."""
     if client.mappings(f"{client.prefix}-jobs-{UNDATED}").status == 403:
         raise StoreError("this user may not see our indices", "Use the archiving role of docs/security.md.")
 
@@ -105,7 +103,7 @@ def add_custom_fields(client: Client, index: str, names: set[str]) -> bool:
 
 
 def is_managed(described: dict[str, Any]) -> bool:
-    """Return whether a template, or an index's mappings, are marked as ours."""
+    """Return whether a template, or an index's mappings, carry the archiver's mark."""
     return bool(described.get("_meta", {}).get("managed_by") == MANAGED_BY)
 
 
@@ -119,7 +117,7 @@ def now_alias(prefix: str, kind: str) -> str:
 
 
 def managed_names(prefix: str) -> list[str]:
-    """The names on which moving the aliases needs the `manage` privilege."""
+    """Return the names on which moving the aliases needs the `manage` privilege."""
     return [now_alias(prefix, "*"), *(index_pattern(prefix, kind) for kind in ALIASED_KINDS)]
 
 
@@ -146,7 +144,7 @@ def move_now_aliases(client: Client, at: int) -> str | None:
 
 
 def create_empty_indices(client: Client) -> None:
-    """Give every kind and alias an index. Kibana learns the fields from it, and without them shows an error."""
+    """Give every kind and alias an index. Kibana learns the fields from an index, and fails without one."""
     for kind in KINDS:
         index = f"{client.prefix}-{kind}-{UNDATED}"
         client.create_index(index)

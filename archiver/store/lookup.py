@@ -1,12 +1,12 @@
-"""Finds records by id, in whichever month they are. Unlike a search, this sees what was stored a moment ago."""
+"""Finds and deletes records by id, in any month. Unlike a search, a look-up sees what was stored a moment ago."""
 
 import contextlib
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from itertools import product
 
 import orjson
 
@@ -17,15 +17,17 @@ from archiver.records.dates import submit_time
 from archiver.records.document import DocumentKey, StoredVersion, period, period_end
 from archiver.records.fields import LATEST_DATE
 from archiver.records.kinds import HISTORY_KINDS, JOB_KINDS
-from archiver.records.precedence import highest_with_same_end, precedence, schema_of, time_of_version
+from archiver.records.precedence import highest_with_same_end, precedence, time_of_version
 from archiver.store.client import Client
 from archiver.store.indices import open_indices
 from archiver.store.query import Json
 from archiver.store.transport import RetryableError, reason_of
 from archiver.store.write.bulk_item import BulkItem
 
-PAGE = 2000
+_PAGE = 2000
 _UNREADABLE = ("index_closed_exception", "cluster_block_exception", "no_shard_available_action_exception")
+
+Undeletable = dict[str, tuple[str, Json]]  # by id, the index that refused a deletion, and its error
 
 
 class CannotReadError(StoreError):
@@ -35,53 +37,52 @@ class CannotReadError(StoreError):
 @dataclass
 class Differences:
     missing: list[DocumentKey] = field(default_factory=list)  # the archive has no record that ends as late
-    doubled: list[DocumentKey] = field(default_factory=list)  # it has the record in several months
-    unreadable: list[DocumentKey] = field(default_factory=list)  # their index is closed, or cannot be read otherwise
+    doubled: list[DocumentKey] = field(default_factory=list)  # the archive has the record in several months
+    unreadable: list[DocumentKey] = field(default_factory=list)  # the index is closed, or cannot be read otherwise
 
 
 @dataclass
 class Duplicates:
     outdated: set[DocumentKey] = field(default_factory=set)  # another month has a later record
-    stuck: dict[str, tuple[str, dict[str, Any]]] = field(default_factory=dict)  # by id, the index and its error
+    undeletable: Undeletable = field(default_factory=dict)
 
 
 class _Copies:
+    """Collects the stored versions of some records."""
+
     def __init__(self, client: Client) -> None:
         self.client = client
         self.versions: defaultdict[str, dict[str, int]] = defaultdict(dict)  # by id and index
         self.unreadable: set[str] = set()
 
     def fetch_own(self, keys: Sequence[DocumentKey]) -> None:
-        wanted = defaultdict(list)
-        for key in keys:
-            wanted[key.index_name(self.client.prefix)].append(key.id)
-        self._fetch(wanted)
+        self._fetch((key.index_name(self.client.prefix), key.id) for key in keys)
 
-    def fetch_others(
-        self, keys: Sequence[DocumentKey], indices: Sequence[str], *, from_submission: bool = True
-    ) -> None:
-        """Look in the other months. Two records of one job can end in any from that of its submission."""
+    def fetch_others(self, keys: Iterable[DocumentKey], indices: Sequence[str], *, any_month: bool = False) -> None:
+        """Look in the other months. A job's records can end in any month from that of its submission."""
         ends = {index: period_end(index.rpartition("-")[2]) or LATEST_DATE for index in indices}
-        months = defaultdict(list)
+        ids_by_months = defaultdict(list)
         for key in keys:
-            first = period(key.kind, min(submit_time(key.id), key.time) if from_submission else 0)
-            months[first, key.index_name(self.client.prefix)].append(key.id)
-        wanted: defaultdict[str, list[str]] = defaultdict(list)
-        for (first, own), ids in months.items():
-            for index, end in ends.items():
-                if index != own and end >= (period_end(first) or 0):
-                    wanted[index] += ids
-        self._fetch(wanted)
+            first_month = period(key.kind, 0 if any_month else min(submit_time(key.id), key.time))
+            ids_by_months[first_month, key.index_name(self.client.prefix)].append(key.id)
+        pairs: list[tuple[str, str]] = []
+        for (first_month, own_index), ids in ids_by_months.items():
+            earliest_end = period_end(first_month) or 0
+            pairs += product([index for index in ends if index != own_index and ends[index] >= earliest_end], ids)
+        self._fetch(pairs)
 
-    def _fetch(self, wanted: Mapping[str, list[str]]) -> None:
-        for index, ids in wanted.items():
+    def _fetch(self, indices_and_ids: Iterable[tuple[str, str]]) -> None:
+        ids_by_index = defaultdict(list)
+        for index, document_id in indices_and_ids:
+            ids_by_index[index].append(document_id)
+        for index, ids in ids_by_index.items():
             self.client.with_retries(partial(self._get, index, ids))
 
     def _get(self, index: str, ids: list[str]) -> None:
-        for found in self.client.versions(index, ids):
-            error = found.get("error") or {}
-            if "_version" in found:
-                self.versions[found["_id"]][index] = found["_version"]
+        for answer in self.client.versions(index, ids):
+            error = answer.get("error") or {}
+            if "_version" in answer:
+                self.versions[answer["_id"]][index] = answer["_version"]
             elif error.get("type") == "security_exception":
                 raise CannotReadError("this user may not read the archive", "Use a role from docs/security.md.")
             elif error.get("type") in _UNREADABLE:
@@ -91,13 +92,13 @@ class _Copies:
 
 
 def compare(client: Client, keys: Sequence[DocumentKey]) -> Differences:
-    """Return those of the records that the archive does not have exactly once."""
-    found = Differences()
+    """Return the records that the archive does not have exactly once."""
+    differences = Differences()
     for kind in HISTORY_KINDS:
         of_kind = [key for key in keys if key.kind == kind]
         indices = open_indices(client, kind) if of_kind and kind in JOB_KINDS else []  # a transfer has one time
-        for start in range(0, len(of_kind), PAGE):
-            page, copies = of_kind[start : start + PAGE], _Copies(client)
+        for start in range(0, len(of_kind), _PAGE):
+            page, copies = of_kind[start : start + _PAGE], _Copies(client)
             copies.fetch_own(page)
             copies.fetch_others(page, indices)
             for key in page:
@@ -106,10 +107,10 @@ def compare(client: Client, keys: Sequence[DocumentKey]) -> Differences:
                 ends = [end for end in map(time_of_version, versions) if end <= max(key.time, time.time() + DAY)]
                 if max(ends, default=-1) < key.time:
                     is_unreadable = key.index_name(client.prefix) in copies.unreadable
-                    (found.unreadable if is_unreadable else found.missing).append(key)
+                    (differences.unreadable if is_unreadable else differences.missing).append(key)
                 elif len(versions) > 1:
-                    found.doubled.append(key)
-    return found
+                    differences.doubled.append(key)
+    return differences
 
 
 def stored_versions(client: Client, keys: Sequence[DocumentKey]) -> list[int]:
@@ -119,121 +120,84 @@ def stored_versions(client: Client, keys: Sequence[DocumentKey]) -> list[int]:
     return [copies.versions[key.id].get(key.index_name(client.prefix), -1) for key in keys]
 
 
-def absent(client: Client, items: Sequence[BulkItem]) -> set[BulkItem]:
-    """Return the items that their own index is known to lack."""
+def versions_of_items(client: Client, items: Sequence[BulkItem]) -> dict[BulkItem, int]:
+    """Return the version that each item has in its own index, or -1. An item is left out if that cannot be known."""
     copies = _Copies(client)
-    with contextlib.suppress(CannotReadError):
+    try:
         copies.fetch_own([item.key for item in items])
-        return {item for item in items if item.index not in {*copies.versions[item.key.id], *copies.unreadable}}
-    return set()
-
-
-def stored_already(client: Client, items: Sequence[BulkItem]) -> set[BulkItem]:
-    """Return the items of which their own index has as good a record, if only in an older schema."""
-    with contextlib.suppress(CannotReadError):
-        return {
-            item
-            for item, version in zip(items, stored_versions(client, [item.key for item in items]), strict=True)
-            if version >= 0 and (_outranks(version, item) or _is_same_record(version, item))
-        }
-    return set()
-
-
-def _is_same_record(version: int, item: BulkItem) -> bool:
-    is_older_schema = schema_of(version) < schema_of(item.version)
-    return version == item.version or (is_older_schema and time_of_version(version) == item.key.time)
-
-
-def _outranks(version: int, item: BulkItem) -> bool:
-    """Return whether a stored copy is a later record than the item, and not just one dated by a forged attribute."""
-    return precedence(version) > precedence(item.version) and time_of_version(version) not in item.false_times
-
-
-def later_in_older_schema(
-    client: Client, items: Sequence[BulkItem], is_migrated: Callable[[str], bool]
-) -> set[BulkItem]:
-    """Return the items that would replace a later record of their job, only because that has an older schema."""
-    newer = [item for item in items if schema_of(item.version) > 1 and not (item.replaces or is_migrated(item.index))]
-    with contextlib.suppress(CannotReadError):
-        versions = stored_versions(client, [item.key for item in newer])
-        return {
-            item
-            for item, version in zip(newer, versions, strict=True)
-            if 0 <= version < item.version and _outranks(version, item)
-        }
-    return set()
+    except CannotReadError:
+        return {}
+    versions = {item: copies.versions[item.key.id].get(item.index, -1) for item in items}
+    return {item: version for item, version in versions.items() if version >= 0 or item.index not in copies.unreadable}
 
 
 def remove_duplicates(client: Client, items: Sequence[BulkItem], unstored: Collection[BulkItem]) -> Duplicates:
-    """Where one of these records is also in another month, delete the earlier one. The `unstored` replace nothing."""
-    doubles, deletions = Duplicates(), []
+    """Delete the earlier copy of each record that is in two months.
+
+    Items in `unstored` were not written, so they delete no copy.
+    """
+    duplicates, deletions = Duplicates(), []
     for kind in JOB_KINDS:
-        ours = [item for item in items if item.key.kind == kind]
-        indices = open_indices(client, kind) if ours else []
+        of_kind = [item for item in items if item.key.kind == kind]
+        indices = open_indices(client, kind) if of_kind else []
         copies = _Copies(client)
         with contextlib.suppress(CannotReadError):
-            copies.fetch_others([item.key for item in ours], indices)
+            copies.fetch_others([item.key for item in of_kind], indices)
             # A forged date may have led before the job's submission.
-            copies.fetch_others([item.key for item in ours if item.false_times], indices, from_submission=False)
-        for item in ours:
-            others = {
-                StoredVersion(index, item.key.id, version) for index, version in copies.versions[item.key.id].items()
-            }
+            copies.fetch_others([item.key for item in of_kind if item.false_times], indices, any_month=True)
+        for item in of_kind:
+            others = {StoredVersion(index, item.key.id, at) for index, at in copies.versions[item.key.id].items()}
             if item in unstored:
-                if any(_outranks(other.version, item) for other in others):
-                    doubles.outdated.add(item.key)
+                if any(item.is_outranked_by(other.version) for other in others):
+                    duplicates.outdated.add(item.key)
                 continue
             if item.replaces and not item.replaces.is_at(item.index, item.key.id):
                 others.discard(item.replaces)
                 deletions.append(item.replaces)
-            later = [other for other in others if other.index_name != item.index and _outranks(other.version, item)]
-            if later:
+            others = {other for other in others if other.index_name != item.index}
+            if later := [other for other in others if item.is_outranked_by(other.version)]:
                 others.remove(max(later, key=lambda other: precedence(other.version)))
                 deletions.append(StoredVersion(item.index, item.key.id, item.version))
-                doubles.outdated.add(item.key)
-            deletions += [other for other in others if other.index_name != item.index]
-    if deletions:
-        doubles.stuck = client.with_retries(lambda: delete_unless_replaced(client, deletions))
-    return doubles
+                duplicates.outdated.add(item.key)
+            deletions += others
+    duplicates.undeletable = delete_unless_replaced(client, deletions)
+    return duplicates
 
 
-def delete_unless_replaced(client: Client, deletions: Sequence[StoredVersion]) -> dict[str, tuple[str, dict[str, Any]]]:
-    """Delete each record unless a later one has replaced it. Return those that could not be deleted."""
+def delete_unless_replaced(client: Client, copies: Sequence[StoredVersion]) -> Undeletable:
+    """Delete each copy unless a later record has replaced it. Return the copies that could not be deleted."""
     targets = [
-        {
-            "delete": {
-                "_index": index,
-                "_id": key,
-                "version": highest_with_same_end(version),
-                "version_type": "external_gte",
-            }
-        }
-        for index, key, version in deletions
+        {"_index": index, "_id": key, "version": highest_with_same_end(version), "version_type": "external_gte"}
+        for index, key, version in copies
     ]
-    answer = client.bulk(b"\n".join(map(orjson.dumps, targets)) + b"\n").body
-    stuck = {}
-    for (index, key, _), item in zip(deletions, answer["items"], strict=True):
-        error = item["delete"].get("error")
-        if error and item["delete"]["status"] not in (404, 409):
-            stuck[key] = index, error
-    return stuck
+    return {
+        copy.id: (copy.index_name, result["error"])
+        for copy, result in zip(copies, _delete(client, targets), strict=True)
+        if result.get("error") and result["status"] not in (404, 409)
+    }
 
 
 def delete_erased(client: Client, copies: Sequence[StoredVersion]) -> None:
     """Delete records that were written after `erase` had looked for them."""
-    if copies and (stuck := client.with_retries(lambda: delete_unless_replaced(client, copies))):
+    if undeletable := delete_unless_replaced(client, copies):
         remedy = "Run `condor-archiver erase` again."
-        warn_throttled("cannot delete records whose user was erased meanwhile", count=len(stuck), remedy=remedy)
+        warn_throttled("cannot delete records whose user was erased meanwhile", count=len(undeletable), remedy=remedy)
 
 
 def delete_documents(client: Client, hits: Sequence[Json], failures: dict[str, str]) -> int:
     """Delete the documents of these hits, and return how many went. Add each index that refuses to `failures`."""
-    lines = b"".join(orjson.dumps({"delete": {"_index": hit["_index"], "_id": hit["_id"]}}) + b"\n" for hit in hits)
-    status, answer = client.with_retries(lambda: client.bulk(lines, accept=(403,)))
+    results = _delete(client, [{"_index": hit["_index"], "_id": hit["_id"]} for hit in hits], accept=(403,))
+    for hit, result in zip(hits, results, strict=True):
+        if "error" in result:
+            failures[hit["_index"]] = reason_of(result["error"])
+    return sum(result["status"] == 200 for result in results)
+
+
+def _delete(client: Client, targets: Sequence[Json], accept: Collection[int] = ()) -> list[Json]:
+    if not targets:
+        return []
+    lines = b"".join(orjson.dumps({"delete": target}) + b"\n" for target in targets)
+    status, answer = client.with_retries(lambda: client.bulk(lines, accept=accept))
     if status == 403:
         raise StoreError("this user may not delete documents", "Use the archiving role of docs/security.md.")
-    results = [item["delete"] for item in answer["items"]]
-    failures |= {
-        hit["_index"]: reason_of(each["error"]) for hit, each in zip(hits, results, strict=True) if "error" in each
-    }
-    return sum(each["status"] == 200 for each in results)
+    return [item["delete"] for item in answer["items"]]

@@ -32,7 +32,7 @@ class IndexFault(Enum):
     CLOSED = "it is closed or blocked"
 
 
-def read_document(client: Client, index: str, document_id: str) -> tuple[Body, IndexFault | None]:
+def _read_document(client: Client, index: str, document_id: str) -> tuple[Body, IndexFault | None]:
     """Return the document, or {} if there is none, and any fault that keeps its index from being read. Not retried."""
     status, answer = client.get_document(index, document_id)
     if status == 403:  # as for a user who may only write
@@ -47,16 +47,16 @@ def read_document(client: Client, index: str, document_id: str) -> tuple[Body, I
 
 
 def change_document(client: Client, index: str, document_id: str, change: Callable[[Body], Body]) -> None:
-    """Replace the document by `change` of it, which is given {} if there is none, and is called again on a conflict."""
+    """Replace the document by `change(document)`, and try again after a conflict. A missing document is {}."""
     exists = False
     for _ in range(_MAX_CONFLICTS):
-        found = client.get_by_update(index, document_id)
-        if found.status == 200:
-            stored = client.put_document(index, document_id, change(found.body["get"]["_source"]), found.body)
-        elif found.status in (404, 409) or not exists:  # Elasticsearch answers 403 while there is no index
+        current = client.get_by_update(index, document_id)
+        if current.status == 200:
+            stored = client.put_document(index, document_id, change(current.body["get"]["_source"]), current.body)
+        elif current.status in (404, 409) or not exists:  # Elasticsearch answers 403 while there is no index
             stored = client.put_document(index, document_id, change({}), None)
         else:
-            raise _refused(index, found)
+            raise _refused(index, current)
         if stored.status in (200, 201):
             return
         if stored.status != 409:
@@ -75,11 +75,11 @@ def erasures_index(prefix: str) -> str:
 
 
 def read_erasures(client: Client, *, has_copy: bool = True) -> list[Erasure]:
-    """Return the list, which is empty if there is none. If its index cannot be read, the caller must have a copy."""
+    """Return the list of erased people. An index that cannot be read is an error, unless the caller `has_copy`."""
     index = erasures_index(client.prefix)
 
     def read() -> Any:
-        body, fault = read_document(client, index, _ERASURES_ID)
+        body, fault = _read_document(client, index, _ERASURES_ID)
         if fault and not has_copy:
             raise (RetryableError if fault is IndexFault.NO_SHARD else StoreError)(
                 f"cannot read the list of erased people in {index}, and the state directory has no copy: {fault.value}",
@@ -92,12 +92,9 @@ def read_erasures(client: Client, *, has_copy: bool = True) -> list[Erasure]:
 
 def add_erasures(client: Client, erasures: Sequence[Erasure]) -> None:
     # All is text, so that the list can be stored even where no template applies.
-    def add(body: dict[str, Any]) -> dict[str, Any]:
-        return {
-            "entries": [*body.get("entries", ()), *([salt, digest, str(until)] for salt, digest, until in erasures)]
-        }
-
-    change_document(client, erasures_index(client.prefix), _ERASURES_ID, add)
+    entries = [[salt, digest, str(until)] for salt, digest, until in erasures]
+    index = erasures_index(client.prefix)
+    change_document(client, index, _ERASURES_ID, lambda body: {"entries": [*body.get("entries", ()), *entries]})
 
 
 class UnreadableSettingsError(IncompleteError):
@@ -106,6 +103,8 @@ class UnreadableSettingsError(IncompleteError):
 
 @dataclass(frozen=True)
 class RecordedSettings:
+    """The daemon's settings, with the times whose documents may have been derived under other settings."""
+
     settings: Settings = field(default_factory=dict)
     from_file: bool = False
     by_daemon: bool = False  # otherwise no daemon has run, and these are the settings of `backfill` or `reprocess`
@@ -113,31 +112,30 @@ class RecordedSettings:
 
     def is_mixed(self, times: TimeRange) -> bool:
         dated = times.intersection(TimeRange(1))  # a count of the jobs without a date is the same under any settings
-        return any(not each.intersection(dated).is_empty for each in self.mixed)
+        return any(not span.intersection(dated).is_empty for span in self.mixed)
 
     def with_mixed(self, times: TimeRange) -> Self:
-        if any(not times.without(each) for each in self.mixed):
+        if any(not times.without(span) for span in self.mixed):
             return self
         return replace(self, mixed=(*self.without_mixed(times).mixed, times))
 
     def without_mixed(self, times: TimeRange, but: Iterable[TimeRange] = ()) -> Self:
-        staying = (each.intersection(times).intersection(kept) for kept in but for each in self.mixed)
-        outside = (part for each in self.mixed for part in each.without(times))
-        return replace(self, mixed=tuple(dict.fromkeys(each for each in (*outside, *staying) if not each.is_empty)))
+        staying = (span.intersection(times).intersection(kept) for kept in but for span in self.mixed)
+        outside = (part for span in self.mixed for part in span.without(times))
+        return replace(self, mixed=tuple(dict.fromkeys(part for part in (*outside, *staying) if not part.is_empty)))
 
 
 def _decode(body: Body) -> RecordedSettings:
     stored: dict[str, Any] = orjson.loads(body.get("settings", "{}"))
-    mixed = tuple(TimeRange(*each) for each in stored.get("mixed", ()))
-    return RecordedSettings(
-        stored.get("settings", {}), bool(stored.get("from_file")), bool(stored.get("by_daemon")), mixed
-    )
+    mixed = tuple(TimeRange(*span) for span in stored.get("mixed", ()))
+    from_file, by_daemon = bool(stored.get("from_file")), bool(stored.get("by_daemon"))
+    return RecordedSettings(stored.get("settings", {}), from_file, by_daemon, mixed)
 
 
 def read_recorded(client: Client) -> RecordedSettings:
-    """Return the record, which is empty if there is none."""
+    """Return the recorded settings, which are empty in a new archive."""
     index = erasures_index(client.prefix)
-    body, fault = client.with_retries(lambda: read_document(client, index, _SETTINGS_ID))
+    body, fault = client.with_retries(lambda: _read_document(client, index, _SETTINGS_ID))
     if fault:
         raise UnreadableSettingsError(
             f"cannot read the daemon's settings in {index}, since {fault.value}",
@@ -149,7 +147,7 @@ def read_recorded(client: Client) -> RecordedSettings:
 def change_recorded(
     client: Client, last_read: RecordedSettings, change: Callable[[RecordedSettings], RecordedSettings]
 ) -> None:
-    """Apply `change` to the stored record, unless it would leave the record that was `last_read` as it is."""
+    """Apply `change` to the stored record, unless `change` makes no difference to `last_read`."""
 
     # The record is one string, so that it can be stored even where no template applies.
     def encoded(body: Body) -> Body:

@@ -13,7 +13,6 @@ from archiver.records.jobs.normalise import promoted_types
 from archiver.records.kinds import JOB_KINDS, KINDS
 from archiver.store.client import Client
 from archiver.store.indices import MANAGED_BY, index_pattern, is_managed, mappings_of, open_indices
-from archiver.store.shared_documents import erasures_index
 
 TemplateStatus = Literal["missing", "outdated", "current", "newer", "foreign"]
 
@@ -22,11 +21,11 @@ SETUP_REMEDY = "Run `condor-archiver setup` with the setup role of docs/security
 _DEFAULT_SETTINGS = {"number_of_shards": 1, "auto_expand_replicas": "0-1", "codec": "best_compression"}
 
 
-def count_fields(properties: dict[str, Any]) -> int:
-    return sum(1 + count_fields(mapping.get("properties", {})) for mapping in properties.values())
+def _count_fields(properties: dict[str, Any]) -> int:
+    return sum(1 + _count_fields(mapping.get("properties", {})) for mapping in properties.values())
 
 
-def component_names(prefix: str, *, is_job: bool = True) -> list[str]:
+def _component_names(prefix: str, *, is_job: bool = True) -> list[str]:
     """Name the component templates: our defaults, the site's settings, and the site's for jobs and attempts."""
     names = [f"{prefix}@defaults", f"{prefix}@custom"]
     return [*names, f"{prefix}-jobs@custom"] if is_job else names
@@ -34,10 +33,10 @@ def component_names(prefix: str, *, is_job: bool = True) -> list[str]:
 
 def _install_components(client: Client) -> None:
     """Write our defaults, and create the site's templates empty. If this user may not, the next step says so."""
-    ours, *theirs = component_names(client.prefix)
+    defaults_name, *site_names = _component_names(client.prefix)
     defaults = {"template": {"settings": {"index": _DEFAULT_SETTINGS}}, "_meta": {"managed_by": MANAGED_BY}}
-    client.put_component_template(ours, defaults, replace=True)
-    for name in theirs:
+    client.put_component_template(defaults_name, defaults, replace=True)
+    for name in site_names:
         client.put_component_template(name, {"template": {}}, replace=False)
 
 
@@ -53,23 +52,21 @@ def build_template(kind: str, config: Config) -> dict[str, Any]:
     }
     settings: dict[str, Any] = {}
     if is_job:
-        # Refreshing hundreds of fields each second is costly, so it stops soon after the last search.
+        # Refreshing hundreds of fields each second is costly, so refreshing stops soon after the last search.
         settings["search.idle.after"] = "2s"
-        settings["mapping.total_fields.limit"] = count_fields(properties) + config.server.custom_fields
+        settings["mapping.total_fields.limit"] = _count_fields(properties) + config.server.custom_fields
         mappings["dynamic_templates"] = [
             {f"custom_{bucket}": {"path_match": f"custom.{bucket}.*", "mapping": field_type.mapping}}
             for bucket, field_type in BUCKET_TYPES.items()
         ]
-    patterns = [index_pattern(config.index_prefix, kind)]
-    if kind == "health":  # that index needs only the settings
-        patterns.append(erasures_index(config.index_prefix))
+    prefix = config.index_prefix
     return {
-        "index_patterns": patterns,
+        "index_patterns": [index_pattern(prefix, kind), *(f"{prefix}-{name}" for name in KINDS[kind].other_indices)],
         # A longer prefix wins where two archives' patterns overlap.
-        "priority": 200 + len(config.index_prefix),
+        "priority": 200 + len(prefix),
         "version": TEMPLATE_VERSION,
         # An index template's own settings would beat the site's, so our defaults are a component too.
-        "composed_of": component_names(config.index_prefix, is_job=is_job),
+        "composed_of": _component_names(prefix, is_job=is_job),
         "_meta": {"managed_by": MANAGED_BY},
         "template": {"settings": {"index": settings}, "mappings": mappings},
     }
@@ -83,7 +80,7 @@ def installed_templates(client: Client) -> dict[str, dict[str, Any]] | None:
 
 
 def install_templates(client: Client, config: Config, *, replace: bool = False) -> dict[str, str]:
-    """Install the templates that are missing or outdated, or with `replace` all. Return what became of each."""
+    """Install the templates that are missing or outdated, or with `replace` all. Return each kind's outcome."""
     installed = installed_templates(client)
     if installed is None:
         if replace:
@@ -122,7 +119,7 @@ def install_templates(client: Client, config: Config, *, replace: bool = False) 
 
 
 def prepare_index(client: Client, config: Config, kind: str, index: str) -> bool:
-    """Create an index with our mapping, even if `setup` has yet to install its template. Return whether that worked.
+    """Create an index with its mapping, even if `setup` has yet to install the template. Return whether that worked.
 
     The server would otherwise guess each field's type. A user who may only write has to rely on the template.
     """
@@ -135,43 +132,39 @@ def prepare_index(client: Client, config: Config, kind: str, index: str) -> bool
     return client.put_mappings(index, build_template(kind, config)["template"]["mappings"]).status == 200
 
 
-def template_applies(client: Client, kind: str) -> bool:
-    return True
-
-
-def template_status(present: dict[str, Any] | None, wanted: dict[str, Any]) -> TemplateStatus:
+def template_status(present: dict[str, Any] | None, expected: dict[str, Any]) -> TemplateStatus:
     if present is None:
         return "missing"
     if present.get("version", 0) > TEMPLATE_VERSION:
         return "newer"
     if not is_managed(present):
         return "foreign"
-    have = present.get("template", {}).get("mappings", {}).get("properties", {})
-    lacks_fields = _new_fields(have, wanted["template"]["mappings"]["properties"])
+    present_fields = present.get("template", {}).get("mappings", {}).get("properties", {})
+    lacks_fields = _new_fields(present_fields, expected["template"]["mappings"]["properties"])
     return "outdated" if present.get("version", 0) < TEMPLATE_VERSION or lacks_fields else "current"
 
 
-def _new_fields(have: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:
+def _new_fields(present_fields: dict[str, Any], expected: dict[str, Any]) -> dict[str, Any]:
     new = {}
-    for name, mapping in wanted.items():
-        if name not in have:
+    for name, mapping in expected.items():
+        if name not in present_fields:
             new[name] = mapping
-        elif "properties" in have[name] and (
-            inner := _new_fields(have[name]["properties"], mapping.get("properties", {}))
+        elif "properties" in present_fields[name] and (
+            inner := _new_fields(present_fields[name]["properties"], mapping.get("properties", {}))
         ):
             new[name] = mapping | {"properties": inner}
     return new
 
 
 def ensure_current_mapping(client: Client, config: Config, kind: str, index: str) -> bool:
-    """Return whether an index has all the fields of its template, after adding any that it lacks if this user may."""
+    """Return whether an index has all the fields of its template, after adding the missing fields if this user may."""
     template = build_template(kind, config)["template"]
 
     def is_current() -> bool:
         present = (mappings_of(client, index) or {}).get("properties", {})
         return not _new_fields(present, template["mappings"]["properties"])
 
-    if not is_current():  # it may have been closed or blocked when the template was updated
+    if not is_current():  # the index may have been closed or blocked when the template was updated
         _update_index(client, index, template)
     return is_current()
 
@@ -182,13 +175,17 @@ def _update_index(client: Client, index: str, template: dict[str, Any]) -> None:
     # Another program's index must not get our mark, which would expose it to retention.
     if not present or not is_managed(present) or present["_meta"].get("version", 0) > TEMPLATE_VERSION:
         return
-    have, wanted = present.get("properties", {}), template["mappings"]["properties"]
-    if retyped := [name for name in wanted if name in have and _type_of(have[name]) != _type_of(wanted[name])]:
+    present_fields, expected = present.get("properties", {}), template["mappings"]["properties"]
+    if retyped := [
+        name
+        for name in expected
+        if name in present_fields and _type_of(present_fields[name]) != _type_of(expected[name])
+    ]:
         log.warning("an index keeps the older type of some fields", index=index, fields=", ".join(retyped))
-    new = _new_fields(have, wanted)
+    new = _new_fields(present_fields, expected)
     if limit := template["settings"]["index"].get("mapping.total_fields.limit"):
         # The archiving role may not raise the limit, and the new fields then take the room of custom ones.
-        needed = count_fields(have) + count_fields(new)
+        needed = _count_fields(present_fields) + _count_fields(new)
         client.put_index_settings(index, {"index.mapping.total_fields.limit": max(limit, needed)})
     if (response := client.put_mappings(index, template["mappings"] | {"properties": new})).status != 200:
         warn_throttled("an index keeps its older mapping", index=index, cause=response.reason)
@@ -199,7 +196,7 @@ def _type_of(mapping: dict[str, Any]) -> Any:
 
 
 def template_files() -> dict[str, bytes]:
-    """Return the content of `mappings/`. Each template there stands alone, with our default settings in it."""
+    """Return the content of `mappings/`. Each template there stands alone, and includes the default settings."""
     templates = {kind: build_template(kind, Config.model_validate({})) for kind in KINDS}
     for template in templates.values():
         del template["composed_of"]

@@ -1,7 +1,7 @@
 """Sends requests through the `elasticsearch` package, and retries them while the whole cluster is away or busy.
 
-The package's own methods refuse OpenSearch, so requests go to its transport. That rests a node which has failed, and
-sends the request to the next.
+The package's own methods refuse OpenSearch, so requests go to its transport. The transport rests a node that has
+failed, and sends the request to the next node.
 """
 
 import gzip
@@ -69,12 +69,12 @@ def reason_of(error: Any) -> str:
     if not isinstance(error, dict):
         return str(error)[:300]
     cause = error.get("caused_by") or next(iter(error.get("root_cause") or ()), None)
-    own = f"{error.get('type')}: {str(error.get('reason'))[:300]}"
-    return f"{own} ({reason_of(cause)})" if cause and cause.get("reason") != error.get("reason") else own
+    line = f"{error.get('type')}: {str(error.get('reason'))[:300]}"
+    return f"{line} ({reason_of(cause)})" if cause and cause.get("reason") != error.get("reason") else line
 
 
 class Transport:
-    """The way to one cluster, which can be used on both sides of a fork.
+    """Sends requests to one cluster. A transport can be used on both sides of a fork.
 
     One operation is retried for `retry_timeout` seconds. `only` is the URL of the one node to use.
     """
@@ -173,7 +173,7 @@ class Transport:
         if meta.status in accept or (200 <= meta.status < 300 and isinstance(response.body, dict | list)):
             return response
         pool = self._nodes.node_pool
-        node = next(each for each in pool.all() if each.config == meta.node)
+        node = next(candidate for candidate in pool.all() if candidate.config == meta.node)
         refusal = self.error_of(response, f"{method} {path.partition('?')[0][:100]}", node.base_url)
         if is_no_server := meta.status < 300:  # the package takes any page for an answer
             pool.mark_dead(node)
@@ -197,7 +197,7 @@ class Transport:
         return StoreError(problem, "Check the URL and its path, and the server's log.")
 
     def _explain(self, error: BaseException) -> RetryableError:
-        stalled = any(isinstance(each, TimeoutError) for each in error.args)  # while the body was sent
+        stalled = any(isinstance(argument, TimeoutError) for argument in error.args)  # while the body was sent
         if stalled or isinstance(error, urllib3.exceptions.ReadTimeoutError):
             return ServerTimeoutError(
                 f"the search server at {self.url} did not answer within server.timeout, {self.timeout:g} s",
@@ -214,7 +214,7 @@ class Transport:
 
 
 class _AsBytes(elastic_transport.SerializerCollection):
-    """Leaves bodies as they are. The package's serializers would take a proxy's error page for a fault of their own."""
+    """Leaves bodies unchanged. The package's serializers would report a proxy's error page as their own fault."""
 
     def dumps(self, data: bytes, mimetype: str | None = None) -> bytes:
         return data
@@ -224,7 +224,7 @@ class _AsBytes(elastic_transport.SerializerCollection):
 
 
 class _FirstLiveNode(elastic_transport.NodeSelector):
-    """Keeps to a node until it fails. Taking turns would wait for a node that hangs each time that its rest ends.
+    """Uses one node until that node fails. With turns, a node that hangs would delay a request after each rest.
 
     The package shuffles the nodes, so the processes still spread their load.
     """

@@ -57,9 +57,9 @@ def backfill(
         if files:
             summary = files.run(progress)
         elif adstash_index:
-            summary = Summary(backfill_adstash(pipeline, adstash_index, progress))
+            summary = Summary(_backfill_adstash(pipeline, adstash_index, progress))
         else:
-            summary = for_each_history(pipeline, backfill_history, progress)
+            summary = for_each_history(pipeline, _backfill_history, progress)
         return finish(pipeline, summary)
 
 
@@ -112,7 +112,7 @@ def close_gaps(pipeline: Pipeline, files: Sequence[FirstAndLastAds]) -> None:
 
 
 def _times_by_source(ads: list[RawAd]) -> dict[str, list[int]]:
-    """Return the ads' end times by source, sorted, leaving out those far older than the median."""
+    """Return the ads' end times by source, sorted, leaving out times far older than the median."""
     times = defaultdict(list)
     for raw in ads:
         ad = parse(raw)
@@ -148,15 +148,15 @@ def for_each_history(
     return loop.run_to_end(lambda: progress(len(loop.summary.results_by_source), len(loop.histories) or None))
 
 
-def backfill_history(pipeline: Pipeline, daemon: Daemon, kind: str) -> TaskResult:
+def _backfill_history(pipeline: Pipeline, daemon: Daemon, kind: str) -> TaskResult:
     sync = history_sync(pipeline, daemon, kind)
     counts = pipeline.archive_all_in_parallel(sync.name, sync.all_records(pipeline.converter.times))
     return TaskResult(counts, gaps_found=sync.gaps_found)
 
 
-def backfill_adstash(pipeline: Pipeline, index: str, progress: Progress) -> Counts:
+def _backfill_adstash(pipeline: Pipeline, index: str, progress: Progress) -> Counts:
     total = Counts()
-    with contextlib.closing(scroll_foreign_index(pipeline.client, index)) as scroll:
+    with contextlib.closing(_scroll_foreign_index(pipeline.client, index)) as scroll:
         if not scroll.total:
             raise UsageError(f"the index {index} is empty", "Give the index that condor_adstash writes to.")
         for batch in adstash_batches(chain.from_iterable(scroll.pages()), pipeline.config.records.promote):
@@ -165,8 +165,8 @@ def backfill_adstash(pipeline: Pipeline, index: str, progress: Progress) -> Coun
     return total
 
 
-def scroll_foreign_index(client: Client, pattern: str) -> Scroll:
-    """Start to read every document of the indices that match."""
+def _scroll_foreign_index(client: Client, pattern: str) -> Scroll:
+    """Start to read every document of another program's indices. Raise unless the indices can be read whole."""
     if not (indices := client.list_indices(pattern)):
         raise UsageError(
             f"the index {pattern} does not exist, or this user may not see it",

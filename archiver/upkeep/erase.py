@@ -1,4 +1,4 @@
-"""Removes a person from every index and from the state directory, and keeps their jobs from coming back."""
+"""Removes a person from every index and from the state directory, and keeps the person's jobs from coming back."""
 
 import re
 from collections import Counter
@@ -15,9 +15,9 @@ from archiver.records.document import UNDATED, Document, full_body
 from archiver.records.erasures import PERSON_FIELDS, Erasure, as_submitter, may_be_anothers, people_in
 from archiver.records.kinds import JOB_KINDS, KINDS
 from archiver.records.privacy import PSEUDONYM_PREFIX, PrivacyRules, is_pseudonym
+from archiver.records.transfers.model import TRANSFERS
 from archiver.state.field_budget import FieldBudget
 from archiver.store.archive import Archive
-from archiver.store.client import Client
 from archiver.store.clock import both_clocks
 from archiver.store.coverage import closed_in_words, no_index_error
 from archiver.store.indices import check_read_access, force_refresh, open_indices
@@ -39,14 +39,16 @@ class Erased:
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     people: set[str] = field(default_factory=set)  # the names in the documents that were found
-    torn: set[str] = field(default_factory=set)  # the ids of the jobs that were spared, since they may be another's
+    torn: set[str] = field(default_factory=set)  # the ids of the jobs that were spared, since the jobs may be another's
 
 
 def erase(pipeline: Pipeline, user: str, *, dry_run: bool, also_torn: bool = False) -> Erased:
+    """Delete a person's records, or with `dry_run` only count them."""
     client, archive = pipeline.client, pipeline.open_archive(skips_closed=True)
     pseudonym = _pseudonym(pipeline.config.privacy, user)
     names = {user, pseudonym or user}
-    result = Erased(Counter(dict.fromkeys(KINDS, 0)))
+    eraser = _Eraser(pipeline, archive, names, dry_run, also_torn)
+    result = eraser.result
     check_read_access(client)
     if is_empty := archive.is_empty():  # the person is still kept out of an archive that is about to be filled
         result.warnings.append(str(no_index_error(f"{client.prefix}-*")))
@@ -55,18 +57,18 @@ def erase(pipeline: Pipeline, user: str, *, dry_run: bool, also_torn: bool = Fal
     until = int(max(both_clocks(client, "nothing was erased")))
     force_refresh(client, [index for kind in KINDS for index in archive.indices(kind)])
     submitters = set() if is_empty else _submitter_names(archive, pipeline.config.privacy, user, names)
-    if not dry_run:  # first, so that a daemon stops storing their jobs before those are deleted
+    if not dry_run:  # first, so that a daemon stops storing the jobs before the jobs are deleted
         add_erasures(client, [Erasure.of(name, until) for name in (*names, *map(as_submitter, submitters))])
         pipeline.admission.reload()
-    _erase_from_state(pipeline, archive, names, result, dry_run=dry_run)
+    eraser.erase_from_state()
     if is_empty:
         return result
-    _erase_unlinked_transfers(pipeline, archive, names, result, dry_run=dry_run)
-    for kind in KINDS:
-        theirs = names | submitters if kind == "negotiators" else names
-        _erase_kind(client, archive, kind, theirs, result, dry_run=dry_run, also_torn=also_torn)
+    eraser.erase_unlinked_transfers()
+    for kind in KINDS.values():
+        eraser.erase_kind(kind.name, names | submitters if kind.names_submitters else names)
+    result.problems = [f"cannot delete from {index}: {cause}" for index, cause in eraser.failures.items()]
     if not dry_run:  # a writer may have parked a record just after the first time
-        _erase_from_state(pipeline, archive, names, result, dry_run=False)
+        eraser.erase_from_state()
     if result.torn:
         result.warnings.append(
             f"jobs that may be another person's, since they may be mixed with a torn record, are not deleted: "
@@ -93,7 +95,8 @@ def _submitter_names(archive: Archive, privacy: Privacy, user: str, names: Set[s
 
     with_jobs = ("jobs", "queue")
     dotted = {f"{group}.{user}" for group in values(with_jobs, _naming(names), "Group")}
-    dotted |= {name for name in values(["negotiators"], EVERYTHING, "UserName") if name.endswith(f".{user}")}
+    with_submitters = [kind.name for kind in KINDS.values() if kind.names_submitters]
+    dotted |= {name for name in values(with_submitters, EVERYTHING, "UserName") if name.endswith(f".{user}")}
 
     def spellings(*given: str) -> set[str]:
         return {*given, *(_pseudonym(privacy, name) or name for name in given)}
@@ -106,26 +109,63 @@ def _submitter_names(archive: Archive, privacy: Privacy, user: str, names: Set[s
     return spellings(*filterfalse(is_anothers, dotted))
 
 
-def _erase_from_state(pipeline: Pipeline, archive: Archive, names: Set[str], result: Erased, *, dry_run: bool) -> None:
-    client, state, privacy = pipeline.client, pipeline.state, pipeline.converter.normaliser.privacy
+@dataclass
+class _Eraser:
+    """Deletes the records that have one of a person's `names`, and counts the records in `result`."""
 
-    def is_theirs(document: Document) -> bool:
-        people = people_in(document.body)
-        if document.key.kind == "transfers" and "LinkedTo" not in document.body and not archive.is_empty():
-            people |= people_in(with_their_jobs(archive, privacy, [document.body])[0])
-        return not names.isdisjoint(people)
+    pipeline: Pipeline
+    archive: Archive
+    names: Set[str]
+    dry_run: bool
+    also_torn: bool
+    result: Erased = field(default_factory=lambda: Erased(Counter(dict.fromkeys(KINDS, 0))))
+    failures: dict[str, str] = field(default_factory=dict)  # by index, why the index refused a deletion
 
-    letters = [letter for letter in state.dead_letters if is_theirs(letter.document)]
-    parked = state.parked.matching(is_theirs)
-    result.counts.update(dead_letters=len(letters), parked=len(parked))
-    if not dry_run:
-        for letter in letters:
-            state.dead_letters.remove(letter)
-        if parked:
-            state.parked.remove(parked)
-        FieldBudget(state.database, pipeline.config.server).forget_owners(names)
-        # It holds the latest sample's rows, and the next sample writes it again.
-        client.delete_document(SHARED_SAMPLES.index_name(client.prefix), SHARED_SAMPLES.id)
+    def erase_from_state(self) -> None:
+        client, state = self.pipeline.client, self.pipeline.state
+        letters = [letter for letter in state.dead_letters if self._is_named(letter.document)]
+        parked = state.parked.matching(self._is_named)
+        self.result.counts.update(dead_letters=len(letters), parked=len(parked))
+        if not self.dry_run:
+            for letter in letters:
+                state.dead_letters.remove(letter)
+            if parked:
+                state.parked.remove(parked)
+            FieldBudget(state.database, self.pipeline.config.server).forget_owners(self.names)
+            # This document holds the latest sample's rows, and the next sample writes it again.
+            client.delete_document(SHARED_SAMPLES.index_name(client.prefix), SHARED_SAMPLES.id)
+
+    def _is_named(self, document: Document) -> bool:
+        people, privacy = people_in(document.body), self.pipeline.converter.normaliser.privacy
+        if document.key.kind == TRANSFERS and "LinkedTo" not in document.body and not self.archive.is_empty():
+            people |= people_in(with_their_jobs(self.archive, privacy, [document.body])[0])
+        return not self.names.isdisjoint(people)
+
+    def erase_unlinked_transfers(self) -> None:
+        """Delete the transfers that only their job shows to be this person's, while that job is still there."""
+        privacy, names = self.pipeline.converter.normaliser.privacy, self.names
+        for page in linked_pages(self.archive, privacy, all_of(but=[exists("LinkedTo")])):
+            hits = [hit for hit, linked in page if not names.isdisjoint(people_in(linked.body))]
+            self._delete(TRANSFERS, [hit for hit in hits if names.isdisjoint(people_in(hit["_source"]))])
+
+    def erase_kind(self, kind: str, names: Set[str]) -> None:
+        """Delete until nothing is left, since a batch may have been on its way to the server."""
+        client, result = self.pipeline.client, self.result
+        for _ in range(1 if self.dry_run else _MAX_SWEEPS):
+            force_refresh(client, open_indices(client, kind))  # listed anew, since a batch may have made an index
+            hits = (hit for hit in _hits(self.archive, kind, names) if hit["_index"] not in self.failures)
+            count_before = result.counts[kind]
+            while page := list(islice(hits, _PAGE)):
+                result.people.update(*(people_in(full_body(hit["_source"])) for hit in page))
+                torn = {hit["_id"] for hit in page if not self.also_torn and may_be_anothers(full_body(hit["_source"]))}
+                result.torn |= torn
+                self._delete(kind, [hit for hit in page if hit["_id"] not in torn])
+            if result.counts[kind] == count_before:
+                break
+
+    def _delete(self, kind: str, hits: list[Json]) -> None:
+        deleted = len(hits) if self.dry_run else delete_documents(self.pipeline.client, hits, self.failures)
+        self.result.counts[kind] += deleted
 
 
 def _require_all(archive: Archive) -> None:
@@ -148,50 +188,13 @@ def _has_pseudonyms(archive: Archive) -> bool:
     return any(has_any(archive, kind, query) for kind in KINDS)
 
 
-def _erase_kind(
-    client: Client, archive: Archive, kind: str, names: Set[str], result: Erased, *, dry_run: bool, also_torn: bool
-) -> None:
-    """Delete until nothing is left, since a batch may have been on its way to the server."""
-    failures: dict[str, str] = {}
-    for _ in range(1 if dry_run else _MAX_SWEEPS):
-        force_refresh(client, open_indices(client, kind))  # listed anew, since a batch may have made an index
-        hits, deleted = (hit for hit in _hits(archive, kind, names) if hit["_index"] not in failures), 0
-        while page := list(islice(hits, _PAGE)):
-            result.people.update(*(people_in(full_body(hit["_source"])) for hit in page))
-            torn = {hit["_id"] for hit in page if not also_torn and may_be_anothers(full_body(hit["_source"]))}
-            result.torn |= torn
-            theirs = [hit for hit in page if hit["_id"] not in torn]
-            deleted += delete_documents(client, theirs, failures) if theirs and not dry_run else len(theirs)
-        result.counts[kind] += deleted
-        if not deleted:
-            break
-    result.problems += [f"cannot delete from {index}: {cause}" for index, cause in failures.items()]
-
-
-def _erase_unlinked_transfers(
-    pipeline: Pipeline, archive: Archive, names: Set[str], result: Erased, *, dry_run: bool
-) -> None:
-    """Delete the transfers that only their job shows to be this person's, while that job is still there."""
-    failures: dict[str, str] = {}
-    for page in linked_pages(archive, pipeline.converter.normaliser.privacy, all_of(but=[exists("LinkedTo")])):
-        hits = [
-            hit
-            for hit, linked in page
-            if names.isdisjoint(people_in(hit["_source"])) and not names.isdisjoint(people_in(linked.body))
-        ]
-        result.counts["transfers"] += (
-            delete_documents(pipeline.client, hits, failures) if hits and not dry_run else len(hits)
-        )
-    result.problems += [f"cannot delete from {index}: {cause}" for index, cause in failures.items()]
-
-
 def _naming(names: Set[str]) -> Json:
     return any_of(*(terms(name, names) for name in PERSON_FIELDS), *(starts_with("User", f"{name}@") for name in names))
 
 
 def _hits(archive: Archive, kind: str, names: Set[str]) -> Iterator[Json]:
     named = [_naming(names), term("flags", "minimal")]
-    if kind in JOB_KINDS:  # their owner may be in `expressions`, which cannot be searched
+    if kind in JOB_KINDS:  # the owner may be in `expressions`, which cannot be searched
         named.append(all_of(but=[exists("Owner")]))
     fields = [*PERSON_FIELDS, "User"]
     source = [*fields, *(f"expressions.{name}" for name in fields), "raw", "flags"]
@@ -199,6 +202,6 @@ def _hits(archive: Archive, kind: str, names: Set[str]) -> Iterator[Json]:
         # A restored copy of an index counts, and so does an index behind an alias that has our name.
         # An index of another archive whose prefix extends ours does not.
         _, stem, suffix = hit["_index"].partition(f"{archive.config.index_prefix}-{kind}-")
-        is_ours = not stem or _OUR_SUFFIX.match(suffix)
-        if is_ours and not names.isdisjoint(people_in(full_body(hit.get("_source", {})))):
+        is_in_archive = not stem or _OUR_SUFFIX.match(suffix)
+        if is_in_archive and not names.isdisjoint(people_in(full_body(hit.get("_source", {})))):
             yield hit

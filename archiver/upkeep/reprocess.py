@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import partial
 from itertools import islice
@@ -16,7 +16,7 @@ from archiver.core.times import NO_TIME, TimeRange, start_of_month
 from archiver.core.workers import map_in_order
 from archiver.ingest.admission import EXPIRED
 from archiver.ingest.hooks import HookError
-from archiver.ingest.pipeline import Pipeline
+from archiver.ingest.pipeline import Pipeline, Tally
 from archiver.ingest.sources.batch import BATCH_ADS
 from archiver.records.custom import all_custom
 from archiver.records.document import UNDATED, Document, StoredVersion, full_body, period_end
@@ -24,6 +24,7 @@ from archiver.records.erasures import ERASED, may_be_anothers
 from archiver.records.fields import SCHEMA_VERSION
 from archiver.records.kinds import HISTORY_KINDS, JOB_KINDS, KINDS
 from archiver.records.stored_secrets import without_secrets
+from archiver.records.transfers.model import TRANSFERS
 from archiver.records.transfers.owning_job import CLOCK_SLACK
 from archiver.state import keys
 from archiver.store.archive import Archive
@@ -42,27 +43,23 @@ from archiver.upkeep.transfer_links import with_their_jobs
 
 
 @dataclass
-class Reprocessed:
-    """Counts of what `reprocess` did. `moved` is a part of `changed`."""
+class Reprocessed(Tally):
+    """Counts of what `reprocess` did."""
 
     changed: int = 0
     unchanged: int = 0
-    deleted: int = 0  # a hook now drops it, or its user has been erased
-    dropped: int = 0  # a hook now drops it, but it stays, since nobody has agreed to its deletion
-    skipped: int = 0  # a newer release wrote it, or it has expired
-    failed: int = 0  # it stays as it was
-    moved: int = 0  # those of `changed` that have another index or id now
-    trends: int = 0  # rows of the trends that had a name to hide; they are not in `read`
-    cleaned: int = 0  # other rows that held a secret, and waiting records that changed; nor are they
+    deleted: int = 0  # jobs that a hook now drops, or whose user has been erased
+    dropped: int = 0  # jobs that a hook now drops, but that stay, since nobody has agreed to their deletion
+    skipped: int = 0  # documents that a newer release wrote, or that have expired
+    failed: int = 0  # documents that stay as they were
+    moved: int = 0  # changed documents that have another index or id now
+    trends: int = 0  # rows of the trends that had a name to hide; not in `read`
+    cleaned: int = 0  # other rows that held a secret, and waiting records that changed; not in `read`
     problems: list[str] = field(default_factory=list)
 
     @property
     def read(self) -> int:
         return self.changed + self.unchanged + self.deleted + self.dropped + self.skipped + self.failed
-
-    def add(self, other: "Reprocessed") -> None:
-        for name, value in asdict(other).items():
-            setattr(self, name, getattr(self, name) + value)
 
 
 class _Instead(Enum):
@@ -83,13 +80,13 @@ KINDS_IN_ORDER = (*reversed(JOB_KINDS), *(kind for kind in HISTORY_KINDS if kind
 
 @dataclass
 class Deriver:
-    """The work that `reprocess` and the migration share. The counts add up in `total`."""
+    """Derives an index's documents again, for `reprocess` and for the migration. The counts add up in `total`."""
 
     pipeline: Pipeline
     archive: Archive
     dry_run: bool = False
     deletes: bool = False  # the operator has agreed to delete the jobs that a hook now drops
-    force: bool = False  # go on under other settings than the recorded ones
+    force: bool = False  # go on under other settings than the recorded settings
     mixes: TimeRange = NO_TIME  # readers of this range are warned from the first change of a figure
     total: Reprocessed = field(default_factory=Reprocessed)
     unfinished: set[str] = field(default_factory=set)  # the indices in which some document has stayed as it was
@@ -133,7 +130,7 @@ class Deriver:
         self.total.cleaned += state.parked.rewrite(self._derive_waiting, dry_run=self.dry_run)
 
     def _derive_waiting(self, document: Document, *, is_held: bool = False) -> Json:
-        """Return a waiting record's document under today's settings. If there is none, only its secrets are removed."""
+        """Return a waiting record's body under today's settings, or without its secrets if deriving fails."""
         converter, key = self.pipeline.converter, document.key
         with contextlib.suppress(Exception):  # of a hook, or of a document that was refused for good reason
             if key.id and key.kind in HISTORY_KINDS:
@@ -149,7 +146,7 @@ class Deriver:
         recorded = require_site_settings(self.pipeline.client, self.pipeline.config, force=self.force or self.dry_run)
         self.pipeline.admission.reload()
         bodies = [full_body(hit["_source"]) for hit in hits]
-        if kind == "transfers":
+        if kind == TRANSFERS:
             bodies = with_their_jobs(self.archive, self.pipeline.converter.normaliser.privacy, bodies)
         for hit, body in zip(hits, bodies, strict=True):
             stored = StoredVersion(index, hit["_id"], hit["_version"])  # `index` may be an alias of the hit's index
@@ -185,7 +182,7 @@ class Deriver:
             return _Instead.SKIP
         try:
             document = converter.convert_again(kind, body, stored)
-        except Exception as error:  # noqa: BLE001 - one document, perhaps not ours, must not hold up the others
+        except Exception as error:  # noqa: BLE001 - one document, perhaps a foreign one, must not hold up the others
             raise _CannotDeriveError(f"deriving it failed with {type(error).__name__}") from None
         if not document.key.id:
             raise _CannotDeriveError("it has no GlobalJobId")
@@ -203,7 +200,7 @@ class Deriver:
         for document, reason in outcomes.refused:
             warn_throttled("left a document as it was", job=document.key.id, cause=reason)
         causes = {blocked.index_name: blocked.cause for blocked in outcomes.blocked}
-        undeletable = client.with_retries(lambda: delete_unless_replaced(client, unwanted)) if unwanted else {}
+        undeletable = delete_unless_replaced(client, unwanted)
         causes |= {index: reason_of(error) for index, error in undeletable.values()}
         written = {*outcomes.stored, *outcomes.already_there}
         result.changed += sum(document.key in written for document in changed)
@@ -225,79 +222,62 @@ def _differs_beyond_secrets(derived: Json, stored: Json) -> bool:
 
 
 def _content(body: Mapping[str, Any]) -> dict[str, Any]:
-    """Return what to compare: not when it was archived, nor which custom attributes had room for a field."""
+    """Return the part of a body to compare: not the time of archiving, nor which custom attributes have a field."""
     of_hooks = [body.get("archived", {}).get(name) for name in ("hook_fields", "hook_replaced")]
     return {**body, "archived": of_hooks, "custom": all_custom(body)}
 
 
-class Reprocessing:
-    """Derives every stored job again. It resumes an interrupted run with the same range and settings.
+def reprocess(
+    pipeline: Pipeline, times: TimeRange, progress: Progress, *, dry_run: bool, deletes: bool, force: bool
+) -> Reprocessed:
+    """Derive the stored records of a time range again, resuming after an interruption with the same range and settings.
 
-    With hooks it starts afresh, since nothing shows whether their code, or any data that they read, has changed.
+    With hooks the work starts afresh, since nothing shows whether the hooks' code or data has changed.
     """
+    client, config, archive = pipeline.client, pipeline.config, pipeline.open_archive(skips_closed=True)
+    request = keys.request_digest((config.archive_id, times, SCHEMA_VERSION, settings_to_record(config)))
+    progress_key, resumes = keys.reprocess_progress(request=request), not (dry_run or config.hooks.functions)
+    # By index, the time up to which the index is done, or None when the whole index is.
+    done: dict[str, int | None] = (resumes and pipeline.state.get(progress_key)) or {}
+    so_far = times.intersection(TimeRange(None, int(time.time()) + 1))
+    deriver = Deriver(pipeline, archive, dry_run, deletes, force, mixes=so_far)
+    total = deriver.total
 
-    def __init__(
-        self, pipeline: Pipeline, times: TimeRange, *, dry_run: bool = False, deletes: bool = False, force: bool = False
-    ) -> None:
-        self.pipeline, self.client, self.times = pipeline, pipeline.client, times
-        self.archive = pipeline.open_archive(skips_closed=True)
-        self.dry_run, self.force = dry_run, force
-        config = pipeline.config
-        request = keys.request_digest((config.archive_id, times, SCHEMA_VERSION, settings_to_record(config)))
-        self._key = keys.reprocess_progress(request=request)
-        self._resumes = not (dry_run or config.hooks.functions)
-        # By index, the time up to which it is done, or None when all of it is.
-        self._done: dict[str, int | None] = (self._resumes and pipeline.state.get(self._key)) or {}
-        so_far = times.intersection(TimeRange(None, int(time.time()) + 1))
-        self._deriver = Deriver(pipeline, self.archive, dry_run, deletes, force, mixes=so_far)
-        self.total = self._deriver.total
+    check_read_access(client)
+    archive.require(KINDS, times)
+    if archive.indices(TRANSFERS, times):  # a transfer's job may have ended in any later month
+        archive.require(JOB_KINDS, TimeRange(times.since and times.since - CLOCK_SLACK))
+    recorded = require_site_settings(client, config, force=force, dry_run=dry_run)
+    if not dry_run:
+        install_templates(client, config)
+        note_settings(client, config, recorded, derives=True)
+    if done:
+        log.info("resuming an interrupted run")
 
-    def run(self, progress: Progress) -> Reprocessed:
-        client, archive, config = self.client, self.archive, self.pipeline.config
-        check_read_access(client)
-        archive.require(KINDS, self.times)
-        if archive.indices("transfers", self.times):  # a transfer's job may have ended in any later month
-            archive.require(JOB_KINDS, TimeRange(self.times.since and self.times.since - CLOCK_SLACK))
-        recorded = require_site_settings(client, config, force=self.force, dry_run=self.dry_run)
-        if not self.dry_run:
-            install_templates(client, config)
-            note_settings(client, config, recorded, derives=True)
-        if self._done:
-            log.info("resuming an interrupted run")
-        indices = [(kind, index) for kind in KINDS_IN_ORDER for index in archive.indices(kind, self.times)]
-        indices = [(kind, index) for kind, index in indices if self._done.get(index, 0) is not None]
-        force_refresh(client, [index for _, index in indices])
-        sizes = {index: count(archive, kind, self._query(index), index) for kind, index in indices}
-        for kind, index in indices:
-            if sizes[index]:
-                if kind == "transfers":
-                    force_refresh(client, [each for each in sizes if each != index])
-                for reached in self._deriver.derive_index(kind, index, self._query(index), config.workers):
-                    progress(self.total.read, sum(sizes.values()))
-                    self._save(index, reached)
-        self._deriver.clean_rows_and_waiting_records(self.times)
-        self.total.problems += [f"{index} is closed. Open it." for index in sorted(archive.omissions.closed)]
-        if not self.dry_run:
-            self.pipeline.state.save(self._key, None)
-            refresh(client)
-            self._note_finished()
-        return self.total
+    def remaining(index: str) -> Json:
+        return all_of(between(*times), between(None if index.endswith(UNDATED) else done.get(index), None))
 
-    def _note_finished(self) -> None:
-        """Tell readers which times no longer mix two settings."""
-        recorded = read_recorded(self.client)
-        if not derives_otherwise(recorded, self.pipeline.config):
-            months = list(map(_month_of, self._deriver.unfinished | self.archive.omissions.closed))
-            change_recorded(self.client, recorded, lambda now: now.without_mixed(self.times, but=months))
-
-    def _query(self, index: str) -> Json:
-        resume_at = None if index.endswith(UNDATED) else self._done.get(index)
-        return all_of(between(*self.times), between(resume_at, None))
-
-    def _save(self, index: str, done_until: int | None) -> None:
-        self._done[index] = done_until
-        if self._resumes and not self.total.failed:  # a resumed run must meet the failures again
-            self.pipeline.state.save(self._key, self._done)
+    kinds = {index: kind for kind in KINDS_IN_ORDER for index in archive.indices(kind, times)}
+    indices = [index for index in kinds if done.get(index, 0) is not None]
+    force_refresh(client, indices)
+    sizes = {index: count(archive, kinds[index], remaining(index), index) for index in indices}
+    for index in filter(sizes.get, indices):
+        if kinds[index] not in JOB_KINDS:  # such a record copies fields from the jobs that were just derived
+            force_refresh(client, sizes.keys() - {index})
+        for reached in deriver.derive_index(kinds[index], index, remaining(index), config.workers):
+            progress(total.read, sum(sizes.values()))
+            done[index] = reached
+            if resumes and not total.failed:  # after a resumption, the failures must be met again
+                pipeline.state.save(progress_key, done)
+    deriver.clean_rows_and_waiting_records(times)
+    total.problems += [f"{index} is closed. Open it." for index in sorted(archive.omissions.closed)]
+    if not dry_run:
+        pipeline.state.save(progress_key, None)
+        refresh(client)
+        if not derives_otherwise(recorded := read_recorded(client), config):  # these times no longer mix two settings
+            months = list(map(_month_of, deriver.unfinished | archive.omissions.closed))
+            change_recorded(client, recorded, lambda now: now.without_mixed(times, but=months))
+    return total
 
 
 def _month_of(index: str) -> TimeRange:

@@ -21,7 +21,7 @@ from archiver.upkeep.stored_rows import RowRewriter
 
 
 def expired_indices(client: Client, archive: Archive) -> dict[str, str]:
-    """Return the indices that our templates made and that are past their retention, each with its kind."""
+    """Return the indices that the archiver's templates made and that are past their retention, each with its kind."""
     ages = {kind: keep for kind in KINDS if (keep := archive.config.retention.of(kind))}
     kinds = {index: kind for kind in ages for index in archive.indices(kind)}
 
@@ -30,10 +30,10 @@ def expired_indices(client: Client, archive: Archive) -> dict[str, str]:
 
     if not expired_at(time.time()):  # spares asking for the server's clock
         return {}
-    return {index: kinds[index] for index in expired_at(confirmed_time(client)) if _is_ours_to_delete(client, index)}
+    return {index: kinds[index] for index in expired_at(confirmed_time(client)) if _may_delete(client, index)}
 
 
-def _is_ours_to_delete(client: Client, index: str) -> bool:
+def _may_delete(client: Client, index: str) -> bool:
     managed = is_managed_index(client, index)
     if not managed:
         cause = "our template did not make it" if managed is False else "this user lacks view_index_metadata"
@@ -41,7 +41,7 @@ def _is_ours_to_delete(client: Client, index: str) -> bool:
     return bool(managed)
 
 
-def delete_indices(client: Client, indices: list[str]) -> None:
+def _delete_indices(client: Client, indices: list[str]) -> None:
     """Delete expired indices. A failure does not stop the other deletions, and is raised at the end."""
     failures = []
     for index in indices:
@@ -55,7 +55,7 @@ def delete_indices(client: Client, indices: list[str]) -> None:
 
 
 def apply_retention(pipeline: Pipeline, roll_up_seconds: float = math.inf) -> tuple[dict[str, int], RolledUp]:
-    """Roll snapshots up, and delete the expired names and the expired indices that this no longer needs.
+    """Roll snapshots up, and delete the expired names and the expired indices that the trends no longer need.
 
     Return the size of each deleted index.
     """
@@ -67,7 +67,7 @@ def apply_retention(pipeline: Pipeline, roll_up_seconds: float = math.inf) -> tu
         rolled_up.warnings.append(f"expired indices are kept until they are in the trends: {first_few(kept, 3)}")
     sizes, problems = sizes_of(archive, {index: kind for index, kind in expired.items() if index not in kept})
     rolled_up.problems += problems
-    delete_indices(client, list(sizes))
+    _delete_indices(client, list(sizes))
     rewriter = RowRewriter(pipeline, pipeline.open_archive(skips_closed=True))
     if rows := rewriter.remove_expired_names():
         log.info("removed expired names from the trends", rows=rows)
@@ -76,7 +76,7 @@ def apply_retention(pipeline: Pipeline, roll_up_seconds: float = math.inf) -> tu
 
 
 def sizes_of(archive: Archive, expired: Mapping[str, str]) -> tuple[dict[str, int], list[str]]:
-    """Count the documents of each index, which is given with its kind. Return the counts, and why any is lacking."""
+    """Count the documents of each index, which is given with its kind. Return the counts, and why an index has none."""
     sizes, problems = {}, []
     for index, kind in expired.items():
         try:

@@ -22,7 +22,7 @@ _PROBE_RECORDS = 20
 
 
 def retry_letters(pipeline: Pipeline, letters: Sequence[DeadLetter]) -> Counts:
-    """Send dead letters again, and delete them. One that is refused again stays, with the new reason."""
+    """Send dead letters again, and delete them. A letter that is refused again stays, with the new reason."""
     total = Counts()
     by_source = defaultdict(list)
     for letter in letters:
@@ -49,7 +49,7 @@ def retry_letters(pipeline: Pipeline, letters: Sequence[DeadLetter]) -> Counts:
 def retry_parked(pipeline: Pipeline, *, from_any_server: bool = False, force: bool = False) -> tuple[Counts, list[str]]:
     """Send the parked records again. Return the counts of jobs and attempts, and why any records still wait.
 
-    Records that were parked for another archive stay, unless they have this prefix and `from_any_server` is set.
+    Records that were parked for another archive stay, unless the records have this prefix and `from_any_server` is set.
     A command without hooks may only lack the site's file, so it releases the jobs that wait for them only by `force`.
     """
     config, parked, total = pipeline.config, pipeline.state.parked, Counts()
@@ -68,16 +68,14 @@ def retry_parked(pipeline: Pipeline, *, from_any_server: bool = False, force: bo
             by_source = defaultdict(list)
             for record in page:
                 by_source[record.source].append(record.document)
-            results = {
-                source: pipeline.resend(
-                    source, Batch(before_hooks=documents) if is_held else Batch(documents=documents)
-                )[0]
-                for source, documents in by_source.items()
-            }
+            results = {}
+            for source, documents in by_source.items():
+                batch = Batch(before_hooks=documents) if is_held else Batch(documents=documents)
+                results[source], _ = pipeline.resend(source, batch)
             parked.remove(page)
             total.add(Counts.of(results[source] for source in results if SourceId.parse(source).kind.yields_jobs))
             if not any(counts.read for counts in results.values()):
-                break  # those that stay have gone to the back, so the next try starts with others
+                break  # the records that stay have gone to the back, so the next try starts with others
             records_left, page_size = records_left - len(page), BATCH_ADS
     waiting = waiting_for_archive()
     total.parked = sum(group.records for group in waiting)
@@ -85,7 +83,7 @@ def retry_parked(pipeline: Pipeline, *, from_any_server: bool = False, force: bo
 
 
 def delete_archived_dead_letters(pipeline: Pipeline) -> None:
-    """Delete each dead letter whose job is now archived or has expired. If the server does not answer, they stay."""
+    """Delete each dead letter whose job is now archived or has expired. Without the server, the letters stay."""
     letters, forgotten = pipeline.state.dead_letters, 0
     client = Client(pipeline.config, retry_timeout=0)
     named = ((letter, document) for letter in letters if (document := letter.expected_document))

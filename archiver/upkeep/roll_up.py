@@ -13,8 +13,8 @@ from archiver.core.errors import StoreError
 from archiver.core.logs import log
 from archiver.core.times import DAY, HOUR, TimeRange, epoch_seconds
 from archiver.ingest.pipeline import Pipeline
-from archiver.questions.grouping import HOURLY, group_by
-from archiver.questions.measures import Is, count, measure, total
+from archiver.questions.grouping import HOURLY, Group, group_by
+from archiver.questions.measures import Is, Metric, count, measure, total
 from archiver.questions.passes import plan_passes
 from archiver.records.document import Document, DocumentKey, period_end, snapshot_document
 from archiver.records.precedence import rewrite_rank
@@ -25,7 +25,7 @@ from archiver.records.snapshots.rows import GroupKey, Row, RowSums, key_of
 from archiver.records.snapshots.trends import LEVEL_OF_KEY, PEAK, ROLL_UPS, TRENDS, Trend
 from archiver.store.archive import Archive
 from archiver.store.indices import force_refresh, open_indices
-from archiver.store.query import TIME, all_of, between, term
+from archiver.store.query import TIME, all_of, any_of, between, term
 from archiver.store.search import Search
 from archiver.store.searches import run_alone
 
@@ -39,13 +39,13 @@ _PASS_ROWS = count("Pass rows", Is("Level", (PASS,)))
 @dataclass
 class RolledUp:
     hours: int = 0  # an hour counts once for each kind
-    due_until: int = 0  # later hours may still get snapshots, so they are not rolled up yet
+    due_until: int = 0  # later hours may still get snapshots, and are not rolled up yet
     waiting_since: dict[str, int] = field(default_factory=dict)  # by kind, the first hour that is still to do
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     def still_needs(self, prefix: str, index: str) -> bool:
-        """Whether the index may hold snapshots that are not in the trends yet."""
+        """Return whether the index may hold snapshots that are not in the trends yet."""
         kind, _, last_day = index.removeprefix(f"{prefix}-").rpartition("-")
         return kind in ROLL_UPS and self.waiting_since.get(kind, self.due_until) < (period_end(last_day) or 0)
 
@@ -53,22 +53,19 @@ class RolledUp:
 class Hour:
     """Adds up the rows of one kind of snapshot in one hour.
 
-    `gauges_read` has the gauges that each pass has figures for. Its other gauges are unknown, and not 0.
+    `copies` has each pass's totals in each index that holds the pass. The last copy counts.
     """
 
-    def __init__(
-        self, kind: str, passes: Collection[SnapshotPass], gauges_read: Mapping[int, Collection[str]], samples: int
-    ) -> None:
+    def __init__(self, kind: str, passes: Collection[SnapshotPass], copies: Mapping[int, Sequence[Group]]) -> None:
         self.kind, self.roll_up, self._passes = kind, ROLL_UPS[kind], passes
-        self._gauges_read, self._samples = gauges_read, samples
+        self._samples = int(sum(copy.total(_PASS_ROWS) for snapshot in passes for copy in copies[snapshot.time]))
+        self._gauges_read = {snapshot.time: _gauges_in(kind, copies[snapshot.time][-1]) for snapshot in passes}
         self._answered = {snapshot.time: snapshot for snapshot in passes if snapshot.answered}
         self._fewest_missing = min((len(snapshot.missing) for snapshot in self._answered.values()), default=0)
         self._shares: dict[tuple[str | None, str], dict[int, float]] = {}
         self._means: defaultdict[GroupKey, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
         # The sums of each pass, by level and key.
-        self._sums: defaultdict[tuple[str, GroupKey], defaultdict[int, Counter[str]]] = defaultdict(
-            lambda: defaultdict(Counter)
-        )
+        self._sums: dict[tuple[str, GroupKey], dict[int, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
 
     def add(self, time: int, names: Mapping[str, str | None], values: Mapping[str, float]) -> None:
         """Add the gauges that one pass has under these names. A pass that no source answered is left out."""
@@ -88,7 +85,7 @@ class Hour:
                 time: snapshot.interval or 1
                 for time, snapshot in self._answered.items()
                 if gauge in self._gauges_read[time]
-                # Other rows do not say which source they are from, so only the fullest passes can be trusted.
+                # Other rows do not say which source they came from, so only the fullest passes can be trusted.
                 and (schedd not in snapshot.missing if schedd else len(snapshot.missing) == self._fewest_missing)
             }
             whole = sum(seconds.values())
@@ -104,9 +101,8 @@ class Hour:
 
     def rows(self) -> list[Row]:
         """Return the hour's rows, with the `pass` row last."""
-        gauges = [
-            gauge for gauge in self.roll_up.gauges if any(gauge in self._gauges_read[time] for time in self._answered)
-        ]
+        read = {gauge for time in self._answered for gauge in self._gauges_read[time]}
+        gauges = [gauge for gauge in self.roll_up.gauges if gauge in read]
         levels = {level: RowSums(level, gauges) for level in ("total", "group", *LEVEL_OF_KEY.values())}
         if self._answered and self.kind in ("queue", "slots"):  # an empty pool has no rows to read
             levels["total"].add((), {})
@@ -131,11 +127,20 @@ class Hour:
         return row._replace(values=means | peaks)
 
     def _pass_row(self) -> Row:
-        missing = sorted(
-            frozenset.intersection(*(snapshot.missing for snapshot in self._answered.values() or self._passes))
-        )
+        passes = self._answered.values() or self._passes
+        missing = sorted(frozenset.intersection(*(snapshot.missing for snapshot in passes)))
         values = {"Passes": 1, "Samples": self._samples, "SourcesMissing": len(missing), "Missing": missing or None}
         return Row(PASS, (), values | ({} if self._answered else {"SourcesAnswered": 0}))
+
+
+@cache
+def _gauges(kind: str) -> dict[str, Metric]:
+    return {gauge: total(gauge, gauge) for gauge in ROLL_UPS[kind].gauges}
+
+
+def _gauges_in(kind: str, totals: Group) -> list[str]:
+    """Return the gauges that a pass has figures for. The others are unknown, but a pass without any has read 0."""
+    return [name for name, gauge in _gauges(kind).items() if totals.value(gauge) is not None] or list(_gauges(kind))
 
 
 def roll_up(pipeline: Pipeline, seconds: float = float("inf")) -> RolledUp:
@@ -192,7 +197,7 @@ def _roll_up_hours(pipeline: Pipeline, archive: Archive, kind: str, starts: Sequ
     """Roll up some hours of one day."""
     span = between(starts[0], starts[-1] + HOUR)
     pipeline.admission.reload()
-    hours = {start: _read_hour(pipeline, archive, kind, start) for start in starts}
+    hours = _read_hours(pipeline, archive, kind, starts)
     options = {"version": True, "_source": [TIME]}
     hits = archive.scan(Search(TRENDS, all_of(term("Kind", kind), span), options=options), _PAGE)
     earlier = {
@@ -224,43 +229,38 @@ def _roll_up_hours(pipeline: Pipeline, archive: Archive, kind: str, starts: Sequ
     write_rows(pipeline, marks)
 
 
-def _read_hour(pipeline: Pipeline, archive: Archive, kind: str, start: int) -> Hour:
-    settings, span = ROLL_UPS[kind], between(start, start + HOUR)
-    gauges = {gauge: total(gauge, gauge) for gauge in settings.gauges}
-    copies = group_by(archive, kind, span, [TIME, "_index"], [_PASS_ROWS, *gauges.values()])
-    complete = [copy for copy in copies if copy.total(_PASS_ROWS)]
-    last_copies = {copy.key[0]: copy for copy in complete}  # a pass that is in two indices counts once
-    passes = [
-        snapshot
-        for snapshot in run_alone(archive, plan_passes(kind, TimeRange(start, start + HOUR)))
-        if snapshot.time in last_copies
-    ]
-    if not passes:
+def _read_hours(pipeline: Pipeline, archive: Archive, kind: str, starts: Sequence[int]) -> dict[int, Hour]:
+    """Add up the snapshots of the hours that begin at `starts`, with three searches for all these hours."""
+    settings, gauges, times = ROLL_UPS[kind], _gauges(kind), TimeRange(starts[0], starts[-1] + HOUR)
+    copies = defaultdict(list)
+    for copy in group_by(archive, kind, between(*times), [TIME, "_index"], [_PASS_ROWS, *gauges.values()]):
+        if copy.total(_PASS_ROWS):
+            copies[copy.key[0]].append(copy)
+    complete = [snapshot for snapshot in run_alone(archive, plan_passes(kind, times)) if snapshot.time in copies]
+    passes = {start: list(part) for start, part in groupby(complete, lambda snapshot: snapshot.time // HOUR * HOUR)}
+    if not passes.keys() >= set(starts):
         raise StoreError(f"snapshots of {kind} were deleted while they were rolled up", "Run this again.")
-    # A pass without any gauge found nothing to count, which is a reading of 0.
-    gauges_read = {
-        at: [name for name, gauge in gauges.items() if copy.value(gauge) is not None] or list(gauges)
-        for at, copy in last_copies.items()
-    }
-    hour = Hour(kind, passes, gauges_read, int(sum(copy.total(_PASS_ROWS) for copy in complete)))
+    hours = {start: Hour(kind, passes[start], copies) for start in starts}
     erasures, privacy = pipeline.admission.erasures, pipeline.converter.normaliser.privacy
     hidden = cache(lambda key: hide_names(dict(key), privacy))
-    query, keys = all_of(term("Level", settings.level), span), [TIME, "_index", *settings.keys]
+    in_hours = any_of(*(between(start, start + HOUR) for start in starts))
+    query, keys = all_of(term("Level", settings.level), in_hours), [TIME, "_index", *settings.keys]
     for group in group_by(archive, kind, query, keys, gauges.values(), page_size=_PAGE):
         at, index, *values = group.key
-        if at not in last_copies or last_copies[at].key[1] != index:  # the pass was cut short, or is a second copy
+        if at not in copies or copies[at][-1].key[1] != index:  # the pass was cut short, or is a second copy
             continue
-        key = snapshot_rows.key_of(**dict(zip(settings.keys, values, strict=True)))
+        key = key_of(**dict(zip(settings.keys, values, strict=True)))
         names = hidden(key)
         # An erased person's jobs still count in the sums. A pseudonym under a newer key would be on no list.
         if erasures.entries and erasures.covers(Document(DocumentKey(kind, "", at), dict(key))):
             names = names | {"UserName": None}
-        hour.add(at, names, {name: value for name, gauge in gauges.items() if (value := group.value(gauge))})
-    return hour
+        readings = {name: value for name, gauge in gauges.items() if (value := group.value(gauge))}
+        hours[at // HOUR * HOUR].add(at, names, readings)
+    return hours
 
 
 def hide_names(names: Mapping[str, Any], privacy: PrivacyRules) -> dict[str, Any]:
-    """Apply today's privacy rules to names that may have been stored under older ones."""
+    """Apply today's privacy rules to names that may have been stored under older rules."""
     fields = dict(names)
     if user := fields.pop("UserName", None):
         # The name is treated as each of the job attributes that it may have come from.
@@ -271,11 +271,11 @@ def hide_names(names: Mapping[str, Any], privacy: PrivacyRules) -> dict[str, Any
 
 
 def write_rows(pipeline: Pipeline, rows: Sequence[Document]) -> list[DocumentKey]:
-    """Store the rows, or raise. None is parked, since they can be made again from what is stored."""
+    """Store the rows, or raise. No row is parked, since rows can be made again from the snapshots."""
     if not rows:
         return []
     outcomes = pipeline.write(rows)
-    if failures := [*((each.document, each.cause) for each in outcomes.blocked), *outcomes.refused]:
+    if failures := [*((blocked.document, blocked.cause) for blocked in outcomes.blocked), *outcomes.refused]:
         row, cause = failures[0]
         raise StoreError(f"cannot write to {row.key.index_name(pipeline.client.prefix)}: {cause}", "")
     return [*outcomes.stored, *outcomes.already_there]

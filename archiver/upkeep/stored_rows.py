@@ -1,4 +1,4 @@
-"""Takes out of stored snapshots, events and trends what today's rules would not have stored: secrets and names."""
+"""Removes from stored snapshots, events and trends the secrets and names that today's rules would not store."""
 
 from collections.abc import Callable
 from itertools import islice
@@ -18,7 +18,6 @@ from archiver.store.search import Search
 from archiver.store.searches import first_and_last_time
 from archiver.upkeep.roll_up import hide_names, write_rows
 
-ROW_KINDS = tuple(kind for kind in KINDS if kind not in HISTORY_KINDS)
 _PAGE = 5000
 _NAMES = ("Site", "Tier", "Country", "Type", "UserName", "ScheddName")
 _OF_OLDER_RELEASE = {"range": {"schema_version": {"lt": SCHEMA_VERSION}}}
@@ -26,7 +25,7 @@ _WITH_USER = all_of(exists("UserName"), but=[term("UserName", OTHER)])
 
 
 class RowRewriter:
-    """Rewrites rows of snapshots, events and trends where they are. An index that fails is among the `problems`."""
+    """Rewrites rows of snapshots, events and trends in their own indices. `problems` notes each failed index."""
 
     def __init__(self, pipeline: Pipeline, archive: Archive, *, dry_run: bool = False) -> None:
         self._pipeline, self._archive, self._dry_run = pipeline, archive, dry_run
@@ -35,7 +34,7 @@ class RowRewriter:
     def remove_secrets(self, times: TimeRange) -> int:
         """Clean the rows that an older release stored. Return the number that change."""
         query = all_of(between(*times), _OF_OLDER_RELEASE)
-        return sum(self._rewrite(kind, query, without_secrets) for kind in ROW_KINDS)
+        return sum(self._rewrite(kind, query, without_secrets) for kind in KINDS if kind not in HISTORY_KINDS)
 
     def apply_privacy_to_trends(self, times: TimeRange) -> int:
         """Hide the names that today's privacy rules hide. Return the number of rows that change."""
@@ -66,9 +65,8 @@ class RowRewriter:
 
         changed = 0
         for index in self._archive.indices(kind, times_of(query)):
-            rows = filter(
-                None, map(rewritten, self._archive.scan(Search(kind, query, options={"version": True}, index=index)))
-            )
+            hits = self._archive.scan(Search(kind, query, options={"version": True}, index=index))
+            rows = filter(None, map(rewritten, hits))
             try:
                 while page := list(islice(rows, _PAGE)):
                     changed += len(page if self._dry_run else write_rows(self._pipeline, page))

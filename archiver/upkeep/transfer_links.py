@@ -14,6 +14,7 @@ from archiver.records.document import Document, StoredVersion
 from archiver.records.kinds import HISTORY_KINDS, JOB_KINDS
 from archiver.records.privacy import PrivacyRules
 from archiver.records.transfers.documents import transfer_document
+from archiver.records.transfers.model import TRANSFERS
 from archiver.records.transfers.owning_job import CLOCK_SLACK, JOB_FIELDS, with_job
 from archiver.state import keys
 from archiver.store.archive import Archive
@@ -30,11 +31,11 @@ _UNLINKED = all_of(but=[term("LinkedTo", "attempt")])
 def link_transfers(pipeline: Pipeline, *, refresh_first: bool = False) -> int:
     """Link the transfers whose job or attempt is archived, and return their number.
 
-    The owner of the state looks only at the clusters that have new documents, and at all once a day.
+    The owner of the state looks only at the clusters that have new documents, and at all clusters once a day.
     """
     # What a closed index holds back is linked by the daily search of all transfers, once the index is opened.
     archive, state = pipeline.open_archive(skips_closed=True), pipeline.state
-    if not archive.indices("transfers"):
+    if not archive.indices(TRANSFERS):
         return 0
     if refresh_first:
         force_refresh(pipeline.client, [index for kind in HISTORY_KINDS for index in archive.indices(kind)])
@@ -54,7 +55,7 @@ def link_transfers(pipeline: Pipeline, *, refresh_first: bool = False) -> int:
     if state.database.owns:
         state.save(key, (now, last_of_all))
     if linked and refresh_first:
-        force_refresh(pipeline.client, archive.indices("transfers"))
+        force_refresh(pipeline.client, archive.indices(TRANSFERS))
     return linked
 
 
@@ -65,7 +66,7 @@ def _clusters_archived_since(archive: Archive, since: int) -> set[int]:
 
 def linked_pages(archive: Archive, privacy: PrivacyRules, query: Json) -> Iterator[list[tuple[Json, Document]]]:
     """Yield the matching transfers that gain fields from their jobs, as pairs of hit and new document."""
-    scan = archive.scan(Search("transfers", query, options={"version": True}), _PAGE)
+    scan = archive.scan(Search(TRANSFERS, query, options={"version": True}), _PAGE)
     hits = (hit for hit in scan if _is_in_its_own_index(archive, hit))
     while page := list(islice(hits, _PAGE)):
         workers.heartbeat()
@@ -78,7 +79,7 @@ def linked_pages(archive: Archive, privacy: PrivacyRules, query: Json) -> Iterat
 
 
 def _is_in_its_own_index(archive: Archive, hit: Json) -> bool:
-    """Return False for a hit from a restored copy of an index, or from an archive whose prefix extends ours."""
+    """Return False for a hit from a restored copy of an index, or from an archive with a longer prefix."""
     return bool(transfer_document(hit["_source"]).key.index_name(archive.config.index_prefix) == hit["_index"])
 
 

@@ -15,7 +15,7 @@ from archiver.core.workers import map_in_order
 from archiver.daemon.loop import Summary
 from archiver.daemon.scheduler import TaskResult
 from archiver.daemon.source_tasks import compare_with_archive, history_sync
-from archiver.ingest.pipeline import Counts, Pipeline, open_pipeline, report_refusals, with_usable_state
+from archiver.ingest.pipeline import Counts, Pipeline, Tally, open_pipeline, report_refusals, with_usable_state
 from archiver.ingest.sources.batch import Batch
 from archiver.ingest.sources.files import FileBatch, FileReader, FirstAndLastAds
 from archiver.ingest.sources.history.tears import SavedOutput
@@ -29,12 +29,14 @@ from archiver.upkeep.site_settings import check_before_archiving
 
 
 @dataclass
-class Comparison:
+class Comparison(Tally):
+    """What `verify` found for one source."""
+
     checked: int = 0
     missing: list[DocumentKey] = field(default_factory=list)
     doubled: set[str] = field(default_factory=set)  # ids
     unreadable: int = 0  # records of an index that is closed, or cannot be read otherwise
-    unidentified: int = 0  # records that name no job, such as torn ones
+    unidentified: int = 0  # records that name no job, such as torn records
     repaired: int = 0
     doubles_repaired: set[str] = field(default_factory=set)
     cut_short: bool = False  # the scan limit hid older records
@@ -47,15 +49,6 @@ class Comparison:
     @property
     def is_settled(self) -> bool:
         return not (self.is_repairable or self.unreadable or self.unidentified or self.maybe_torn)
-
-    def add(self, other: "Comparison") -> None:
-        self.checked += other.checked
-        self.missing += other.missing
-        self.doubled |= other.doubled
-        self.unreadable += other.unreadable
-        self.unidentified += other.unidentified
-        self.repaired += other.repaired
-        self.doubles_repaired |= other.doubles_repaired
 
 
 def verify(config: Config, paths: Sequence[str], times: TimeRange, *, repair: bool, force: bool = False) -> Summary:
@@ -81,9 +74,8 @@ def verify(config: Config, paths: Sequence[str], times: TimeRange, *, repair: bo
 
 def _comparison(checked: int, differences: Differences, unidentified: int) -> Comparison:
     doubled = {key.id for key in differences.doubled}
-    return Comparison(
-        checked, list(dict.fromkeys(differences.missing)), doubled, len(differences.unreadable), unidentified
-    )
+    missing = list(dict.fromkeys(differences.missing))
+    return Comparison(checked, missing, doubled, len(differences.unreadable), unidentified)
 
 
 def _count_repairs(pipeline: Pipeline, result: Comparison, differences: Differences) -> None:
@@ -102,7 +94,7 @@ def _verify_files(pipeline: Pipeline, reader: FileReader, *, repair: bool) -> Co
         to_write = {*differences.missing, *differences.doubled, *differences.unreadable}
         if repair:
             to_write.update(_stored_as_maybe_torn(pipeline, [document.key for document in converted.documents]))
-        # The archive may have a record that follows a torn one, but mixed with that one.
+        # The archive may have a record that follows a torn record, but mixed with the torn part.
         documents = [
             document for document in converted.documents if document.key in to_write or is_intact(document.rank)
         ]
@@ -116,10 +108,9 @@ def _verify_files(pipeline: Pipeline, reader: FileReader, *, repair: bool) -> Co
         finished.extend(batch.finished)
         return saved_output.mark(batch.ads) if repair else batch.ads
 
-    total, saved_output = Comparison(), SavedOutput(pipeline.state)
+    saved_output = SavedOutput(pipeline.state)
     finished: list[FirstAndLastAds] = []
-    for part in map_in_order(compare, map(ads_of, reader.batches()), workers=pipeline.config.workers):
-        total.add(part)
+    total = Comparison.of(map_in_order(compare, map(ads_of, reader.batches()), workers=pipeline.config.workers))
     if repair:
         close_gaps(pipeline, finished)
     total.maybe_torn = bool(saved_output.gaps_found)
@@ -140,7 +131,7 @@ def _verify_history(pipeline: Pipeline, daemon: Daemon, kind: str, *, repair: bo
     differences = compare_with_archive(pipeline, chosen)
     different = {*differences.missing, *differences.doubled, *differences.unreadable}
     positions = [position for position, entry in enumerate(listing) if sync.has_any(entry, different)]
-    if positions and (converter.hooks or pipeline.admission.erasures.entries):  # what they leave out is not missing
+    if positions and (converter.hooks or pipeline.admission.erasures.entries):  # a job left out is not missing
         kept = _kept(pipeline, sync.fetch_batches(listing, positions))
         differences.missing = [key for key in differences.missing if key.id in kept]
     result = _comparison(len(chosen), differences, sum(not entry.id for entry in entries))

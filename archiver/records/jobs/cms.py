@@ -1,4 +1,4 @@
-"""The fields that CMS operators know, for jobs of CRAB3 and WMAgent."""
+"""Derives the fields that CMS operators know, for jobs of CRAB3 and WMAgent: task, data, errors, events and HS06."""
 
 import re
 from calendar import timegm
@@ -40,7 +40,7 @@ _POST_JOB_STATES = {
 _REQUEST = re.compile(r"_(([A-Z0-9]{3,})-([A-Za-z0-9_]{1,100})-\d+)")
 _DATASET_PARTS = ("CMSPrimaryPrimaryDataset", "CMSPrimaryProcessedDataset", "CMSPrimaryDataTier")
 _TIER0 = ("PromptReco", "Repack", "Express")
-# Each field, with CMSSW's counter and how many of that make one.
+# Each field, with CMSSW's counter and the counter's units in one unit of the field.
 _COUNTERS = {
     "CMSSWWallHrs": ("elapsed", HOUR),
     "InputGB": ("readbytes", 1e9),
@@ -101,7 +101,7 @@ def add_cms_fields(job: Values, fields: dict[str, Any]) -> None:
 
 
 def add_exit_code(job: Values, ending: Ending, success: int, fields: dict[str, Any]) -> None:
-    """Set `AppExitCode` to the first code that is a failure, from the application's out to the wrapper's."""
+    """Set `AppExitCode` to the first code that is a failure, trying the application's before the wrapper's."""
     if ending in (Ending.EVICTED, Ending.HELD):  # any code is left from an earlier run
         return
     if is_analysis(job):
@@ -114,9 +114,9 @@ def add_exit_code(job: Values, ending: Ending, success: int, fields: dict[str, A
         fields["AppExitCode"] = next((code for code in codes if code), 0)
 
 
-def add_tier(fields: dict[str, Any]) -> None:
-    if found := _SITE.fullmatch(fields.get("Site", "")):
-        fields["Tier"], fields["Country"] = found.groups()
+def tier_fields(site: str) -> dict[str, str]:
+    """Return `Tier` and `Country` for a CMS site, and nothing for another site."""
+    return {"Tier": match[1], "Country": match[2]} if (match := _SITE.fullmatch(site)) else {}
 
 
 def add_error_class(fields: dict[str, Any]) -> None:
@@ -126,7 +126,7 @@ def add_error_class(fields: dict[str, Any]) -> None:
 
 @lru_cache(maxsize=512)
 def error_of(code: int) -> tuple[str, str]:
-    """The type and class of an exit code other than 0."""
+    """Return the type and class of an exit code other than 0."""
     for groups, error_type, error_class in _ERRORS:
         if any(code in group for group in groups):
             return error_type, error_class
@@ -182,12 +182,12 @@ def _request_fields(name: str, subtask: str, job_type: str | None) -> dict[str, 
     elif "RVCMSSW" in name:
         release = re.search(r"RVCMSSW_\d+_\d+_\d+", name)
         fields |= {"Campaign": "RelVal", "Workflow": release[0] if release else name}
-    elif found := _REQUEST.search(name[:512]):
-        fields |= {"Campaign": found[3], "Workflow": found[1]}
-    elif "DataProcessing" in subtask and (found := re.search(r"_Run20[^-]*-(?:.*-)?([A-Za-z0-9]+)", name[:512])):
-        fields["Campaign"] = f"{found[1]}Reprocessing"
-    elif found := re.search(r"Run(3|II|2)", name):
-        fields["Campaign"] = "Run3 requests" if found[1] == "3" else "Run2 requests"
+    elif match := _REQUEST.search(name[:512]):
+        fields |= {"Campaign": match[3], "Workflow": match[1]}
+    elif "DataProcessing" in subtask and (match := re.search(r"_Run20[^-]*-(?:.*-)?([A-Za-z0-9]+)", name[:512])):
+        fields["Campaign"] = f"{match[1]}Reprocessing"
+    elif match := re.search(r"Run(3|II|2)", name):
+        fields["Campaign"] = "Run3 requests" if match[1] == "3" else "Run2 requests"
     return {field: value for field, value in fields.items() if value}
 
 
@@ -213,7 +213,7 @@ def _task_type(request: str, step: str, job_type: str | None) -> str | None:
 
 
 def add_cmssw_fields(values: Values, fields: dict[str, Any]) -> None:
-    """Set the fields that the ad has counters for. Reads the usage fields."""
+    """Set the events, I/O and HS06 hours that CMSSW and the pilot reported. Reads the usage fields."""
     for field, (counter, unit) in _COUNTERS.items():
         if reports := _reports(values, counter):
             fields[field] = sum(reports) / unit
@@ -225,7 +225,7 @@ def add_cmssw_fields(values: Values, fields: dict[str, Any]) -> None:
 
 
 def _reports(values: Values, counter: str) -> list[float]:
-    """The counter's value for the whole job, or else for each of its `cmsRun` steps."""
+    """Return the counter's value for the whole job, or else for each of its `cmsRun` steps."""
     if (whole := amount(values.get(f"chirpcmssw{counter}"), MAX_LONG)) is not None:
         return [whole]
     reports = []

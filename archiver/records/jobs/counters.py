@@ -51,7 +51,7 @@ def add_job_counters(job: Values, fields: dict[str, Any]) -> None:
 
 
 def add_attempt_counters(job: Values, fields: dict[str, Any], *, exited: bool) -> None:
-    """Set the counters of one run. If it did not exit, those of the output may be left from an earlier one."""
+    """Set the counters of one run. Unless the run exited, the output's counters may be an earlier run's."""
     _add_transfers(job, "Input", "lastrun", fields)
     if exited:
         _add_transfers(job, "Output", "lastrun", fields)
@@ -59,18 +59,18 @@ def add_attempt_counters(job: Values, fields: dict[str, Any], *, exited: bool) -
 
 def _add_transfers(job: Values, direction: str, runs: str, fields: dict[str, Any]) -> None:
     for name, count in job.get(f"Transfer{direction}Stats", {}).items():
-        if found := _transfer_counter(name[:100], direction, runs):
-            _count(fields, *found, count)
+        if field_and_protocol := _transfer_counter(name[:100], direction, runs):
+            _count(fields, *field_and_protocol, count)
 
 
 @lru_cache(maxsize=256)
 def _transfer_counter(name: str, direction: str, runs: str) -> tuple[str, str] | None:
-    """The field and protocol for a name such as `HttpsSizeBytesTotal`, if it counts these runs."""
-    found = _TRANSFER_COUNTER.fullmatch(name.lower())
-    if not found or found[3] != runs:
+    """Return the field and protocol of a counter such as `HttpsSizeBytesTotal`, or None if it counts other runs."""
+    match = _TRANSFER_COUNTER.fullmatch(name.lower())
+    if not match or match[3] != runs:
         return None
-    unit = "Bytes" if found[2] == "sizebytes" else "Files"
-    return f"{direction}{unit}ByProtocol", _PROTOCOL_NAMES.get(found[1], "Other")
+    unit = "Bytes" if match[2] == "sizebytes" else "Files"
+    return f"{direction}{unit}ByProtocol", _PROTOCOL_NAMES.get(match[1], "Other")
 
 
 def _count(fields: dict[str, Any], field: str, name: str, count: Any) -> None:

@@ -1,8 +1,7 @@
-"""From an ad to its document."""
+"""Turns the ad of a job or an attempt into its document."""
 
 import re
 from collections.abc import Mapping, Sequence
-from functools import cache
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
@@ -21,7 +20,6 @@ from archiver.records.dates import EndTime, as_date
 from archiver.records.document import (
     Document,
     DocumentKey,
-    as_maybe_torn,
     end_of,
     flag_distrusted,
     locate,
@@ -36,7 +34,7 @@ from archiver.records.jobs.cms import add_cmssw_fields
 from archiver.records.jobs.model import ADDED_FIELDS, Attempt, DerivedFields
 from archiver.records.jobs.workflows import add_workflow_fields
 from archiver.records.kinds import JOB_KINDS
-from archiver.records.precedence import ad_rank
+from archiver.records.precedence import DOUBTFUL_RANK, MAYBE_TORN, ad_rank
 from archiver.records.privacy import PrivacyRules
 from archiver.records.validation import FieldValidator, annotations_of
 
@@ -47,17 +45,22 @@ _PROMOTED_TYPES: dict[str, Any] = {
     "boolean": types.Flag,
     "date": types.Date,
 }
-# Nearly every ad has 0 for one of these dates. Letting that through the validator saves a repair.
+# Nearly every ad has 0 for one of these dates. Letting a 0 through the validator saves a repair.
 _OFTEN_ZERO = ("LastSuspensionTime", "CompletionDate")
 _DATE_OR_ZERO = types.Date | Annotated[int, Field(ge=0, le=0)]
 _LOCATING = frozenset(name.lower() for kind in JOB_KINDS.values() for name in kind.locating)
 _QUERY_TIMES = ("servertime", "currenttime")  # when the ad was asked for, which is no fact of the job
 _NUMBER = re.compile(r"\s*-?[0-9]{1,19}(\.[0-9]{1,20})?([eE][-+]?[0-9]{1,2})?\s*")
+_NOT_TEXT = {
+    name.lower(): mapped.kind
+    for name, mapped in field_types(JobAttributes).items()
+    if mapped.kind in ("boolean", "long", "double", "date")
+}
 _BOOLEANS = {"true": True, "false": False}
 
 
-class _Checked(NamedTuple):
-    """An ad's attributes: those that have a field and are valid, those that are not valid, and those that have none."""
+class _SortedAttributes(NamedTuple):
+    """An ad's attributes, sorted into valid known attributes, invalid known attributes and custom attributes."""
 
     job: dict[str, Any]
     invalid: dict[str, Any]
@@ -65,7 +68,7 @@ class _Checked(NamedTuple):
 
 
 def promoted_types(promote: Mapping[str, str]) -> dict[str, FieldType]:
-    """The type of each promoted attribute. Raises `UsageError` for a name that cannot be promoted."""
+    """Return the type of each promoted attribute. Raise `UsageError` for a name that cannot be promoted."""
     taken = {name.lower() for name in field_types(Attempt) if name not in ADDED_FIELDS}
     for name in promote:
         if name.lower() in taken or not re.fullmatch(r"[A-Za-z]\w{0,127}", name, re.ASCII):
@@ -101,7 +104,7 @@ class Normaliser:
         self.privacy = PrivacyRules(config.privacy)
 
     def documents(self, ads: Sequence[tuple[Ad, str, str]]) -> list[Document]:
-        """The document of each ad, given with its kind and origin. Its id is empty if the ad has no job identity.
+        """Return the document of each ad, given with its kind and origin. An ad without a job identity gets no id.
 
         Taking a few ads through one step before the next keeps that step in the processor's cache, and saves a fifth.
         """
@@ -112,14 +115,16 @@ class Normaliser:
         bodies = [self._body(ad, known, key) for (ad, _, _), known, key in zip(ads, checked, keys, strict=True)]
         documents = []
         for body, known, (ad, _, origin), key, dates in zip(bodies, checked, ads, keys, distrusted, strict=True):
-            rank = ad_rank(len(ad.values) + len(dates))
+            rank = DOUBTFUL_RANK if ad.maybe_torn else ad_rank(len(ad.values) + len(dates))
             document = Document(key, self._with_remainder(body, ad, known), rank, origin)
             flag_distrusted(document, ad, dates)
-            documents.append(as_maybe_torn(document) if ad.maybe_torn else document)
+            if ad.maybe_torn:  # the job's record from a file may then replace this one
+                body["flags"] = [*body.get("flags", ()), MAYBE_TORN]
+            documents.append(document)
         return documents
 
     def identify(self, job: Values, values: Values, schedd: str) -> dict[str, Any]:
-        """Whose job this is and where it ran: the fields that jobs and snapshots are both filtered by."""
+        """Return the fields that jobs and snapshots are both filtered by, such as user, task and site."""
         is_cms = cms.is_cms(job)
         fields = {"ScheddName": schedd, "Type": cms.type_of(job) if is_cms else "other"}
         if user := job.get("CRAB_UserHN") or job.get("Owner"):
@@ -128,8 +133,7 @@ class Normaliser:
             if account := site_and_account.account_of(values, attributes):
                 fields[name] = account
         if site := site_and_account.site_of(values, self.site_attributes, is_cms=is_cms):
-            fields["Site"] = site
-            cms.add_tier(fields)
+            fields |= {"Site": site, **cms.tier_fields(site)}
         if slot := job.get("RemoteHost") or job.get("LastRemoteHost"):
             fields["Host"] = site_and_account.host_of(slot)
         if status := site_and_account.STATUS_NAMES.get(job.get("JobStatus", 0)):
@@ -138,15 +142,15 @@ class Normaliser:
         return fields
 
     def named_site(self, values: Values) -> str | None:
-        """The site that an attribute names, as against the domain of a host."""
+        """Return the site that an attribute names, as against the domain of a host."""
         return site_and_account.site_of(values, self.site_attributes, is_cms=True)
 
     def _key(self, kind: str, ad: Ad, end: EndTime) -> DocumentKey:
-        """Locate an evaluated ad. `end` is from before, and holds unless a date has been removed or evaluated since."""
+        """Locate an evaluated ad. The earlier `end` holds unless a date has since been removed or evaluated."""
         is_same = not (end.distrusted or self.privacy.active) and _LOCATING.isdisjoint(ad.expressions)
         return locate(kind, ad.values, end.time if is_same else 0) or DocumentKey(kind, "", 0)
 
-    def _body(self, ad: Ad, known: _Checked, key: DocumentKey) -> dict[str, Any]:
+    def _body(self, ad: Ad, known: _SortedAttributes, key: DocumentKey) -> dict[str, Any]:
         fields = self.identify(known.job, ad.values, schedd_of(key.id))
         self._add_results(ad, known, key, fields)
         self._drop_invalid_fields(fields, key)
@@ -156,9 +160,9 @@ class Normaliser:
         stamp = {"@timestamp": iso_time(key.time)} if key.time else {}
         return {**stamp, "schema_version": types.SCHEMA_VERSION, **fields, **known.job}
 
-    def _add_results(self, ad: Ad, known: _Checked, key: DocumentKey, fields: dict[str, Any]) -> None:
+    def _add_results(self, ad: Ad, known: _SortedAttributes, key: DocumentKey, fields: dict[str, Any]) -> None:
         """Derive usage and outcome, and move the attributes that cannot be true to `invalid`."""
-        job, values, end, is_attempt = known.job, ad.values, key.time, key.kind == "attempts"
+        job, values, end, is_attempt = known.job, ad.values, key.time, JOB_KINDS[key.kind].is_one_run
         if end:
             fields["RecordTime"] = end
         if is_attempt:
@@ -196,19 +200,19 @@ class Normaliser:
                 warn_throttled("left out a derived field that is not valid", job=key.id, field=name)
             fields["flags"] = ["not_derived"]
 
-    def _with_remainder(self, body: dict[str, Any], ad: Ad, known: _Checked) -> dict[str, Any]:
+    def _with_remainder(self, body: dict[str, Any], ad: Ad, known: _SortedAttributes) -> dict[str, Any]:
         if custom := group_by_type(known.custom):
             body["custom"] = custom
         if ad.expressions:
             spelling = self._spelling.get
-            body["expressions"] = {spelling(name, name): found.text for name, found in ad.expressions.items()}
+            body["expressions"] = {spelling(name, name): expression.text for name, expression in ad.expressions.items()}
         if known.invalid or ad.unparsed or ad.trimmed:
             notes = {"invalid": known.invalid, "unparsed": [line for _, line in ad.unparsed], "trimmed": ad.trimmed}
             body |= {name: note for name, note in notes.items() if note}
             body["flags"] = [*body.get("flags", ()), *(name for name, note in notes.items() if note)]
         return body
 
-    def attributes(self, ad: Ad) -> _Checked:
+    def attributes(self, ad: Ad) -> _SortedAttributes:
         """Apply the privacy rules and evaluate the ad. Return its attributes, sorted out."""
         if not ad.evaluated:
             self.privacy.apply(ad)
@@ -223,7 +227,7 @@ class Normaliser:
         if type(names := values.get("desired_sites")) is list and sites != ",".join(map(str, names)):
             ad.as_written["DESIRED_Sites"] = sites
         job, not_valid, custom = self._validator.validate(values)
-        known = _Checked(job, {}, custom)
+        known = _SortedAttributes(job, {}, custom)
         if not_valid:
             self._repair(ad, known, not_valid)
         for name in _OFTEN_ZERO:
@@ -231,8 +235,8 @@ class Normaliser:
                 ad.as_written[name] = known.job.pop(name)
         return known
 
-    def _repair(self, ad: Ad, known: _Checked, not_valid: list[str]) -> None:
-        """Of the values that were not valid, convert those only written in another way, and set the others aside."""
+    def _repair(self, ad: Ad, known: _SortedAttributes, not_valid: list[str]) -> None:
+        """Convert each invalid value that is only written in another way, and set the other values aside."""
         spelling, job = self._spelling, known.job
         for name in sorted(not_valid):
             value = ad.values[name]
@@ -247,7 +251,7 @@ class Normaliser:
 
 
 def _convert(mapped: FieldType, value: Any) -> Any:
-    """The value as its field's type, if it means the same. None for a date that says "never"."""
+    """Return the value as its field's type, if the meaning is the same. Return None for a date that says "never"."""
     kind = type(value)
     if mapped is types.DATE and kind in (int, float) and value in (0, -1):
         return None
@@ -260,22 +264,14 @@ def _convert(mapped: FieldType, value: Any) -> Any:
     return value
 
 
-@cache
-def _kinds() -> dict[str, str]:
-    """Return the field's type for each attribute that should be a boolean, a number or a date."""
-    kinds = {name.lower(): mapped.kind for name, mapped in field_types(JobAttributes).items()}
-    return {name: kind for name, kind in kinds.items() if kind in ("boolean", "long", "double", "date")}
-
-
 def restore_types(values: dict[str, Any]) -> None:
-    """Turn text into the number or boolean that its attribute should be, and milliseconds into seconds."""
-    kinds = _kinds()
-    for name in strings_and_large_numbers(values, kinds, LATEST_DATE):
+    """Restore the numbers, booleans and seconds in JSON that has been through a spreadsheet or another archive."""
+    for name in strings_and_large_numbers(values, _NOT_TEXT, LATEST_DATE):
         value = values[name]
-        if type(value) is str and kinds[name] == "boolean":
+        if type(value) is str and _NOT_TEXT[name] == "boolean":
             value = _BOOLEANS.get(value.lower(), value)
-        elif type(value) is str and (found := _NUMBER.fullmatch(value)):
-            value = float(value) if found[1] or found[2] else int(value)
-        if kinds[name] == "date" and type(value) is not str and value >= LATEST_DATE:
+        elif type(value) is str and (match := _NUMBER.fullmatch(value)):
+            value = float(value) if match[1] or match[2] else int(value)
+        if _NOT_TEXT[name] == "date" and type(value) is not str and value >= LATEST_DATE:
             value = as_date(value // 1000) or value
         values[name] = value

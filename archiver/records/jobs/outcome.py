@@ -33,7 +33,7 @@ def job_ending(job: Values) -> Ending:
 
 
 def attempt_ending(job: Values, end: int) -> Ending:
-    """How the run of an epoch or startd record ended. Its `JobStatus` says little, since the schedd did not set it."""
+    """Return how an epoch's or startd's run ended. `JobStatus` says little there, since the schedd did not set it."""
     start = job.get("JobCurrentStartDate") or job.get("ShadowBday") or 1
     vacated = _was_vacated(job, start, end)
     code = job.get("VacateReasonCode", 0) if vacated else 0
@@ -68,7 +68,7 @@ def _exited_to_checkpoint(job: Values) -> bool:
 
 
 def success_code(values: Values) -> int:
-    """The exit code that means success: the submit file's `success_exit_code`, or 0."""
+    """Return the exit code that means success: the submit file's `success_exit_code`, or 0."""
     code = values.get("jobsuccessexitcode")
     return code if type(code) is int else 0
 
@@ -118,7 +118,7 @@ def _interruption(outcome: str, reason: str, error_class: str | None, actor: str
 
 
 def was_held_to_the_end(job: Values) -> bool:
-    """Whether `LastHoldReason` is of the hold that the job was removed from, and not of one that was released."""
+    """Return whether `LastHoldReason` is of the hold that the job was removed from, and not of a released hold."""
     if "LastJobStatus" in job:
         return bool(job["LastJobStatus"] == JobStatus.HELD)
     return "ReleaseReason" not in job
@@ -127,8 +127,8 @@ def was_held_to_the_end(job: Values) -> bool:
 def _error_class(job: Values, reasons: list[str], errors: ErrorClassifier) -> str | None:
     for reason in reasons:
         text, code = job.get(reason, ""), job.get(f"{reason}Code")
-        if (text or code) and (found := errors.classify(text, code, job.get(f"{reason}SubCode"))):
-            return found
+        if (text or code) and (error_class := errors.classify(text, code, job.get(f"{reason}SubCode"))):
+            return error_class
     return None
 
 

@@ -10,11 +10,9 @@ from archiver.classad.secrets import remove_secrets
 from archiver.classad.values import UnparsableError, parse_old
 from archiver.core.redaction.values import redact_value
 from archiver.records.custom import all_custom
-from archiver.records.document import full_body
 from archiver.records.fields import field_types
 from archiver.records.jobs.attributes import JobAttributes
 from archiver.records.jobs.model import Attempt
-from archiver.records.jobs.normalise import Normaliser
 from archiver.records.precedence import MAYBE_TORN
 from archiver.records.privacy import PrivacyRules
 
@@ -25,24 +23,24 @@ _KNOWN = frozenset(name.lower() for name in JobAttributes.model_fields)
 
 
 def attributes_of(body: Body) -> dict[str, Any]:
-    """Return the values of the ad's own attributes, with those that were set aside and without those of hooks."""
+    """Return the values of the ad's own attributes, including set-aside values and excluding hooks' fields."""
     archived = body.get("archived", {})
     derived = _NOT_ATTRIBUTES.difference(archived["promoted"]) if "promoted" in archived else _NOT_ATTRIBUTES
     # A hook sets only custom and promoted fields, and only a hook gives a custom field the name of a known attribute.
     from_hooks = set(archived.get("hook_fields", ())) - _KNOWN
     custom = {name: value for name, value in all_custom(body).items() if name not in _KNOWN and name not in from_hooks}
-    own = {name: value for name, value in body.items() if name not in derived and name.lower() not in from_hooks}
-    if type(sites := own.get("DESIRED_Sites")) is list:
-        own["DESIRED_Sites"] = ",".join(sites)
+    known = {name: value for name, value in body.items() if name not in derived and name.lower() not in from_hooks}
+    if type(sites := known.get("DESIRED_Sites")) is list:
+        known["DESIRED_Sites"] = ",".join(sites)
     set_aside = {**archived.get("hook_replaced", {}), **archived.get("as_written", {}), **body.get("invalid", {})}
-    return {**custom, **own, **set_aside}
+    return {**custom, **known, **set_aside}
 
 
 def rebuild_ad(body: Body, privacy: PrivacyRules) -> Ad:
     """Return the ad under today's rules on secrets and privacy, with its expressions evaluated.
 
     An expression keeps its stored value unless those rules change what it reads. Evaluating it again could give
-    another, because secrets are never stored.
+    another value, because secrets are never stored.
     """
     values = {name.lower(): value for name, value in attributes_of(body).items()}
     expressions = {name.lower(): _expression(text) for name, text in body.get("expressions", {}).items()}
@@ -63,12 +61,6 @@ def rebuild_ad(body: Body, privacy: PrivacyRules) -> Ad:
     return ad
 
 
-def derive_again(normaliser: Normaliser, kind: str, body: dict[str, Any]) -> dict[str, Any]:
-    """Return the document that today's code and settings make of a stored one, without hooks."""
-    (document,) = normaliser.documents([(rebuild_ad(full_body(body), normaliser.privacy), kind, "")])
-    return document.body
-
-
 def _expression(text: str) -> Expression:
     with contextlib.suppress(UnparsableError):
         if isinstance(parsed := parse_old(text), Expression) and parsed.text == text:
@@ -78,7 +70,7 @@ def _expression(text: str) -> Expression:
 
 def _dependents(expressions: Mapping[str, Expression], names: set[str]) -> set[str]:
     """Return the expressions that are among these names, or read one of them at any depth."""
-    found = set(names)
-    while more := {name for name in expressions.keys() - found if not found.isdisjoint(expressions[name].references)}:
-        found |= more
-    return found & expressions.keys()
+    stale = set(names)
+    while more := {name for name in expressions.keys() - stale if not stale.isdisjoint(expressions[name].references)}:
+        stale |= more
+    return stale & expressions.keys()

@@ -1,4 +1,4 @@
-"""How long a job or an attempt ran, from HTCondor's counters and, where those fall short, from its dates."""
+"""Works out how long a job or an attempt ran, from HTCondor's counters or, where they fall short, from its dates."""
 
 import math
 from typing import NamedTuple
@@ -13,7 +13,7 @@ CLOCK_SLACK = 60  # seconds by which the schedd's and the shadow's timing of one
 
 
 class RunTimes(NamedTuple):
-    """In seconds. None is unknown."""
+    """The times of a job's runs, in seconds. None is unknown."""
 
     wall: float | None = None
     last_run: float | None = None
@@ -29,7 +29,7 @@ def start_of_last_run(job: Values) -> int | None:
 
 
 def number_of_starts(job: Values) -> int | None:
-    """How often the job was started in a slot. HTCondor also counts the shadow that reconnects to a running job."""
+    """Return how often the job was started in a slot. HTCondor also counts a shadow that reconnects to the job."""
     shadows: int | None = job.get("NumShadowStarts")
     if not shadows:
         return job.get("NumJobStarts")
@@ -43,7 +43,7 @@ def number_of_starts(job: Values) -> int | None:
 
 
 def attempt_times(job: Values, values: Values, ending: Ending, end: int) -> RunTimes:
-    """The times of one run. The counters in its record cover earlier runs, so only dates are used."""
+    """Return the times of one run. The counters in its record cover earlier runs, so only dates are used."""
     start = job.get("JobCurrentStartDate") or job.get("ShadowBday")
     if not start or end < start:
         return RunTimes()
@@ -56,7 +56,7 @@ def attempt_times(job: Values, values: Values, ending: Ending, end: int) -> RunT
 
 
 def job_times(job: Values, ending: Ending, end: int) -> RunTimes:
-    """The times of all of a job's runs. Neither the last run nor the committed time exceeds the wall time."""
+    """Return the times of all of a job's runs. Neither the last run nor the committed time exceeds the wall time."""
     counters = _counters(job, end)
     wall, last_run, committed = counters
     by_dates = _last_run_by_dates(job, ending, end)
@@ -89,7 +89,7 @@ def of_removed_worker(job: Values, times: RunTimes, *, is_attempt: bool) -> RunT
 
 
 def _counters(job: Values, end: int) -> RunTimes:
-    """HTCondor's own figures, without any that is far longer than the job was in the queue."""
+    """Return HTCondor's own counters, leaving out a counter that is far longer than the job was in the queue."""
     counters = (job.get("RemoteWallClockTime"), job.get("LastRemoteWallClockTime"), job.get("CommittedTime"))
     submitted = job.get("QDate") or submit_time(job.get("GlobalJobId", ""))
     first = min(submitted, job.get("JobStartDate", end))  # a submit file can set QDate
@@ -101,7 +101,7 @@ def _counters(job: Values, end: int) -> RunTimes:
 
 
 def _earlier_runs(job: Values, counters: RunTimes) -> float:
-    """The time of the runs before the last, which must fit between the first start and the last."""
+    """Return the time of the runs before the last, which must fit between the first start and the last."""
     first_start, last_start = job.get("JobStartDate"), job.get("JobCurrentStartDate")
     if not (first_start and last_start and counters.wall) or counters.last_run is None:
         return 0
@@ -109,7 +109,7 @@ def _earlier_runs(job: Values, counters: RunTimes) -> float:
 
 
 def _last_run_by_dates(job: Values, ending: Ending, end: int) -> int | None:
-    """From the last start to the end, for a job that ran until its end."""
+    """Return the seconds from the last start to the end, for a job that ran until its end."""
     if ending is Ending.EXITED:
         if job.get("JobStatus") == JobStatus.REMOVED:  # it left the queue some time after it completed
             end = min(job.get("CompletionDate", 0), end)
@@ -120,7 +120,7 @@ def _last_run_by_dates(job: Values, ending: Ending, end: int) -> int | None:
 
 
 def _wall_without_counter(job: Values, counters: RunTimes, by_dates: int | None, end: int) -> float:
-    """The least that the job must have run: the longest of its other times that fits between its dates."""
+    """Return the least that the job must have run: the longest of its other times that fits between its dates."""
     first_start = start_of_first_run(job)
     longest = end - first_start + CLOCK_SLACK if first_start and first_start <= end else math.inf
     others = (by_dates, counters.last_run, counters.committed)
@@ -130,8 +130,8 @@ def _wall_without_counter(job: Values, counters: RunTimes, by_dates: int | None,
 def _was_reconnected(job: Values, by_dates: int, counted: float, committed: float | None) -> bool:
     if job.get("NumJobReconnects"):
         return True
-    # HTCondor does not count every reconnect. Two shadows for one start show one, and so does committed time
-    # that agrees with the dates and not with the shadow's clock.
+    # HTCondor does not count every reconnect. Two shadows for one start show a reconnect, and so does committed
+    # time that agrees with the dates and not with the shadow's clock.
     if job.get("NumShadowStarts", 0) > 1 and job.get("JobStartDate", 0) == job.get("JobCurrentStartDate"):
         return True
     return by_dates > counted + CLOCK_SLACK and abs((committed or 0) - by_dates) <= CLOCK_SLACK

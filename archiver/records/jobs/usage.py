@@ -1,4 +1,4 @@
-"""What a job asked for, what the job held and for how long, and how much of that was used."""
+"""Derives what a job asked for, what it held and for how long, and how much of that was used."""
 
 import re
 from functools import lru_cache
@@ -52,34 +52,32 @@ _MAX_REFERENCES = 32
 
 
 def amount(value: Any, limit: float) -> float | None:
-    """The value, if it is a number from 0 to `limit`."""
+    """Return the value if it is a number from 0 to `limit`, and otherwise None."""
     return value if type(value) in (int, float) and 0 <= value <= limit else None
 
 
 def amount_from_text(value: Any, limit: float = 1e9) -> float | None:
-    """Like `amount`, for factories and pilots, which may write a number as text."""
+    """Return the `amount` of a value from a factory or pilot, which may write a number as text."""
     try:
         return amount(float(value) if type(value) is str else value, limit)
     except ValueError:
         return None
 
 
-def provisioned(ad: Ad, resource: Resource) -> float | None:
-    """What the slot of the last run gave."""
-    for name in resource.slot:
-        if (given := amount(ad.values.get(name), resource.limit)) is not None:
-            return given
-    return None
+def _provisioned(ad: Ad, resource: Resource) -> float | None:
+    """Return what the slot of the last run gave."""
+    amounts = (amount(ad.values.get(name), resource.limit) for name in resource.slot)
+    return next((given for given in amounts if given is not None), None)
 
 
 def requested(ad: Ad, resource: Resource) -> float | None:
-    """The request where the ad alone determines it, else what the slot gave. The ad must have been evaluated."""
+    """Return the request if the ad alone determines it, else what the slot gave. The ad must have been evaluated."""
     request = amount(ad.values.get(resource.request), resource.limit)
     if request is not None and resource.request not in ad.expressions:
         return request
     if resource is GPUS and request is None and resource.request not in ad.expressions:
         return 0  # a static slot gives its GPUs to a job that asked for none
-    given = provisioned(ad, resource)
+    given = _provisioned(ad, resource)
     if request is None or request == given:
         return given
     if _is_fixed(ad, resource.request):
@@ -91,7 +89,7 @@ def requested(ad: Ad, resource: Resource) -> float | None:
 
 
 def _is_fixed(ad: Ad, request: str) -> bool:
-    """Whether an expression has the same value whatever the slot, and whatever the job has done since."""
+    """Return whether an expression has the same value whatever the slot, and whatever the job has done since."""
     expressions: dict[str, Expression] = {}
     constants, variables = {}, []
     names = [request]
@@ -120,7 +118,7 @@ def _trial_results(
     constants: tuple[tuple[str, Any], ...],
     variables: tuple[str, ...],
 ) -> list[Any]:
-    """The request's value with each trial value given to all the variables."""
+    """Return the request's value with each trial value given to all the variables."""
     results = []
     for value in _TRIAL_VALUES:
         trial = Ad(values=dict(constants), expressions=dict(expressions))
@@ -140,7 +138,7 @@ class Allocation(NamedTuple):
 
 
 def allocation(ad: Ad, charge: Charge = "request") -> Allocation:
-    """The cores and GPUs of a job, queued or finished. The ad must have been through `Normaliser.attributes`."""
+    """Return the cores and GPUs of a queued or finished job, whose ad has been through `Normaliser.attributes`."""
     nodes = 1
     if ad.values.get("jobuniverse") == Universe.PARALLEL:
         hosts = ad.values.get("maxhosts") or ad.values.get("minhosts")
@@ -152,13 +150,13 @@ def allocation(ad: Ad, charge: Charge = "request") -> Allocation:
 
 
 def _charged(ad: Ad, resource: Resource, charge: Charge) -> float | None:
-    if charge == "slot" and (given := provisioned(ad, resource)) is not None:
+    if charge == "slot" and (given := _provisioned(ad, resource)) is not None:
         return given
     return requested(ad, resource)
 
 
 def usage_class(job: Values, values: Values) -> str:
-    """`slot`; `mirror` for a job that repeats another's usage; or `no_slot` for one that the schedd ran itself."""
+    """Return `slot`; `mirror` for a job that repeats another's usage; or `no_slot` for a job that the schedd ran."""
     universe = job.get("JobUniverse")
     if universe in SCHEDD_UNIVERSES:
         return "no_slot"
@@ -171,7 +169,7 @@ def usage_class(job: Values, values: Values) -> str:
 
 
 def impossible_attributes(job: Values, times: RunTimes, allocated: Allocation, *, is_attempt: bool) -> list[str]:
-    """The usage attributes that cannot be true of a job that ran for these times."""
+    """Return the usage attributes that cannot be true of a job that ran for these times."""
     cpu_limit: float = _WRAPPED_CPU_SECONDS
     if times.wall is not None:
         seconds = times.wall + CLOCK_SLACK
@@ -204,7 +202,7 @@ def add_usage(usage: UsageInputs, charge: Charge, fields: dict[str, Any]) -> Non
     _add_gpus(usage, fields)
     _add_memory(usage, charge, fields)
     _add_disk(usage, fields)
-    if fields["UsageClass"] == "no_slot":  # it held no slot, so it wasted none
+    if fields["UsageClass"] == "no_slot":  # a job that held no slot wasted none
         fields.pop("Badput", None)
         fields.pop("CpuBadput", None)
 
@@ -233,7 +231,7 @@ def _add_hours(usage: UsageInputs, fields: dict[str, Any]) -> None:
 
 
 def _cpu_seconds(usage: UsageInputs, names: tuple[str, str]) -> float | None:
-    """User and system time together. Unknown if either was set aside."""
+    """Return user and system time together, or None if either was set aside."""
     user, system = names
     if user in usage.invalid or system in usage.invalid or not (user in usage.job or system in usage.job):
         return None
@@ -302,7 +300,7 @@ def _gpu_model(values: Values) -> str | None:
 
 
 def _peak_kib(usage: UsageInputs, name: str) -> float | None:
-    """The schedd rounds a size up, and keeps the true one as `_RAW`. An attempt has that of an earlier run."""
+    """Return a peak size. The schedd rounds it up and keeps the true size as `_RAW`, which is stale in an attempt."""
     rounded, raw = usage.job.get(name), usage.job.get(f"{name}_RAW")
     first, second = (rounded, raw) if usage.is_attempt else (raw, rounded)
     return first or second or (0 if first == 0 else None)

@@ -1,4 +1,4 @@
-"""Common fields for the jobs of workflow systems."""
+"""Derives the same fields, such as run, step and node, for the jobs of every workflow system."""
 
 import posixpath
 import re
@@ -32,22 +32,20 @@ def add_workflow_fields(job: Values, values: Values, fields: dict[str, Any]) -> 
     command = _file_name(job.get("Cmd", ""))
     schedd = fields["ScheddName"]
     # The systems that are built on DAGMan come before it.
-    found = (
-        _cms(job) or _pegasus(values) or _bps(values) or _by_command(job, values, command) or _dag(job, schedd, command)
-    )
-    if found:
-        found.setdefault("WorkflowRole", "node")
-        found.setdefault("WorkflowName", found["WorkflowRun"])
-        if found.get("WorkflowRetry") is None:
-            found["WorkflowRetry"] = job.get("DAGManNodeRetry")
-        if not found["WorkflowNode"]:
-            found["WorkflowNode"] = job.get("DAGNodeName")
+    workflow = _cms(job) or _pegasus(values) or _bps(values) or _by_command(job, values, command)
+    if workflow := workflow or _dag(job, schedd, command):
+        workflow.setdefault("WorkflowRole", "node")
+        workflow.setdefault("WorkflowName", workflow["WorkflowRun"])
+        if workflow.get("WorkflowRetry") is None:
+            workflow["WorkflowRetry"] = job.get("DAGManNodeRetry")
+        if not workflow["WorkflowNode"]:
+            workflow["WorkflowNode"] = job.get("DAGNodeName")
         if _is_dagman(job, command):
-            own_run = _dag_run(schedd, job.get("ClusterId"))
-            found |= {"WorkflowRole": "manager", "WorkflowStep": "DAGMan", "WorkflowSubRun": own_run}
-        elif not found["WorkflowStep"]:
-            found["WorkflowStep"] = _step_of_node(job.get("DAGNodeName", "")) or command
-        fields |= {name: value for name, value in found.items() if value is not None and value != ""}
+            sub_run = _dag_run(schedd, job.get("ClusterId"))
+            workflow |= {"WorkflowRole": "manager", "WorkflowStep": "DAGMan", "WorkflowSubRun": sub_run}
+        elif not workflow["WorkflowStep"]:
+            workflow["WorkflowStep"] = _step_of_node(job.get("DAGNodeName", "")) or command
+        fields |= {name: value for name, value in workflow.items() if value is not None and value != ""}
     if task := fields.get("WorkflowName") or job.get("JobBatchName") or command:
         fields["Task"] = task
     if "WorkflowStep" in fields:
@@ -55,7 +53,7 @@ def add_workflow_fields(job: Values, values: Values, fields: dict[str, Any]) -> 
 
 
 def _file_name(path: str) -> str:
-    """The last part of a Unix or Windows path."""
+    """Return the last part of a Unix or Windows path."""
     return path.replace("\\", "/").rpartition("/")[2]
 
 
@@ -70,7 +68,7 @@ def _dag_run(schedd: str, cluster: int | None) -> str | None:
 
 
 def _step_of_node(node: str) -> str:
-    """The name without its splices and its numbering: `left+fit2_07` gives `fit2`, and `Job53` gives `Job`."""
+    """Return the name without its splices and its numbering: `left+fit2_07` gives `fit2`, and `Job53` gives `Job`."""
     name = node.rpartition("+")[2]
     numbers = _NODE_NUMBERS_REVERSED.match(name[::-1])
     step = name[: -numbers.end()] if numbers else name
@@ -146,16 +144,9 @@ def _worker(job: Values, command: str, arguments: str) -> dict[str, Any] | None:
     words, directory = _words(arguments), job.get("Iwd", "")
     manager = _option(words, "-M", "-N", "--manager-name", "--master-name") or _host_and_port(words)
     debug_log = _option(words, "-o", "--debug-file")
-    return _workflow(
-        system,
-        manager or directory,
-        "worker",
-        None,
-        WorkflowRole="worker",
-        WorkerManager=manager,
-        WorkerScratchDir=directory,
-        WorkerDebugLog=debug_log and posixpath.join(directory, debug_log),
-    )
+    debug_log = debug_log and posixpath.join(directory, debug_log)
+    details = {"WorkerManager": manager, "WorkerScratchDir": directory, "WorkerDebugLog": debug_log}
+    return _workflow(system, manager or directory, "worker", None, WorkflowRole="worker", **details)
 
 
 def _words(arguments: str) -> list[str]:

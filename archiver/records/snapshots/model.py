@@ -83,7 +83,7 @@ class SnapshotPass(NamedTuple):
     missing: frozenset[str]
 
     def covers(self, schedds: Collection[str]) -> bool:
-        """Whether the pass has a reading of any of these schedds; with none given, of anything."""
+        """Return whether the pass has a reading of any of these schedds, or with no schedd given, of any source."""
         return self.answered and not (schedds and self.missing.issuperset(schedds))
 
     def missing_sources(self, schedds: Collection[str] = ()) -> list[str]:

@@ -15,7 +15,7 @@ from archiver.records.validation import FieldValidator, annotations_of
 
 GroupKey = tuple[tuple[str, str | int | float | tuple[str, ...]], ...]  # field names with their values
 
-ROW_LIMIT = 1000  # named rows of one level and schedd; up to as many again hold the folded ones
+ROW_LIMIT = 1000  # named rows of one level and schedd; up to as many again hold the folded rows
 # Folding sets these fields to `(other)`, and removes any others.
 _NAMES = frozenset({"Type", "UserName", "Task", "SubTask", "Site", "ReasonClass"})
 _NOT_ADDED = {"OldestQDate": min, "HoldReason": min, "JobId": min, "LastRejMatchTime": max, "LeastRequestMemory": min}
@@ -23,7 +23,7 @@ _NOT_ADDED = {"OldestQDate": min, "HoldReason": min, "JobId": min, "LastRejMatch
 
 class Row(NamedTuple):
     level: str
-    key: GroupKey  # the fields that tell it from the others of its level
+    key: GroupKey  # the fields that tell the row from the other rows of its level
     values: Mapping[str, Any]
 
     def fields(self) -> dict[str, Any]:
@@ -56,7 +56,7 @@ class RowSums:
     def fold(self, size: Sequence[str], *stages: Iterable[str], limit: int = ROW_LIMIT) -> None:
         """Limit the number of rows without changing any sum.
 
-        The rows that are largest by the fields in `size` stay. The others are merged by dropping each stage's fields
+        The rows that are largest by the fields in `size` stay. Other rows are merged by dropping each stage's fields
         from their keys until few enough are left, and at last by dropping all fields.
         """
         if len(self.sums) <= limit:
@@ -89,18 +89,13 @@ def _without(key: GroupKey, names: set[str]) -> GroupKey:
 
 def tier_and_country(site: str | tuple[str, ...] | None) -> Mapping[str, Any]:
     """Return the fields `Tier` and `Country` of a CMS site, or of several as lists."""
-    if isinstance(site, tuple):
-        return _tiers_and_countries(site)
-    fields = {"Site": site or ""}
-    cms.add_tier(fields)
-    del fields["Site"]
-    return fields
+    return _tiers_and_countries(site) if isinstance(site, tuple) else cms.tier_fields(site or "")
 
 
 @lru_cache(maxsize=1024)
 def _tiers_and_countries(sites: tuple[str, ...]) -> Mapping[str, list[str]]:
-    found = [fields for site in sites if (fields := tier_and_country(site))]
-    return {name: sorted({fields[name] for fields in found}) for name in ("Tier", "Country") if found}
+    per_site = [fields for site in sites if (fields := tier_and_country(site))]
+    return {name: sorted({fields[name] for fields in per_site}) for name in ("Tier", "Country") if per_site}
 
 
 def digest(*parts: Any) -> str:
@@ -128,7 +123,7 @@ def pass_row(answered: int, missing: Iterable[str], key: GroupKey = ()) -> Row:
 
 
 def copy_fields(model: type[Fields], values: dict[str, Any]) -> dict[str, Any]:
-    """Copy the model's fields from a daemon's lower-case attributes, leaving out those of the wrong type."""
+    """Copy the model's fields from a daemon's lower-case attributes, leaving out values of the wrong type."""
     return {name: values[name.lower()] for name in _validator(model).validate(values).valid}
 
 

@@ -9,7 +9,7 @@ from archiver.records.fields import Count, Keyword, Measure, described
 from archiver.records.snapshots.model import OTHER, WEIGHT_SUFFIX, AtSite, Snapshot, weight
 
 TRENDS = "trends"
-TREND_NAMES = "trend_names"  # the users' names in them, which have a retention of their own
+TREND_NAMES = "trend_names"  # the users' names in the trends, which have a retention of their own
 PEAK = "Peak"
 _WEIGHTED = (
     *("Running", "Idle", "Held", "RunningCores", "RunningGpus", "Pressure", "Pilots"),
@@ -20,7 +20,7 @@ _WEIGHTED = (
 class RollUp(NamedTuple):
     """What is kept of one kind of snapshot."""
 
-    level: str  # the one that is read
+    level: str  # the level that is read
     gauges: tuple[str, ...]
     keys: tuple[str, ...] = ("Site",)
 
@@ -80,7 +80,7 @@ Trend = create_model("Trend", __base__=_TrendKeys, __doc__=_TrendKeys.__doc__, *
 
 
 def without_user(row: dict[str, Any]) -> dict[str, Any]:
-    """Return the row as one of `OTHER`'s. Those have no peaks, since the peaks of several users do not add up."""
+    """Return the row with `OTHER` for its user, and without peaks, since the peaks of several users do not add up."""
     if "UserName" not in row:
         return row
     return {name: value for name, value in row.items() if not name.startswith(PEAK)} | {"UserName": OTHER}

@@ -1,4 +1,4 @@
-"""From a record of file transfers to a document for each file."""
+"""Makes a document for each file in a record of transfers, from what curl_plugin, Pelican or another plugin reports."""
 
 import re
 from collections.abc import Iterator
@@ -13,13 +13,13 @@ from archiver.records.erasures import Erasures, people_in
 from archiver.records.fields import KEYWORD_CHARACTERS, SCHEMA_VERSION, Values
 from archiver.records.jobs.normalise import Normaliser
 from archiver.records.precedence import transfer_rank
-from archiver.records.transfers.model import FREE_TEXT, FileAttributes, Transfer, TransferJobFields
+from archiver.records.transfers.model import FREE_TEXT, TRANSFERS, FileAttributes, Transfer, TransferJobFields
 from archiver.records.validation import FieldValidator, annotations_of
 
 OWNER_UNKNOWN = "owner_unknown"
 _SPELLING = {name.lower(): name for name in FileAttributes.model_fields}
 _PEOPLE = ("owner", "user", "crab_userhn", "acctgroupuser")
-# A plugin may be the user's own, so its results cannot set these.
+# A plugin may be the user's own, so its results cannot set these attributes.
 _OF_THE_JOB = frozenset(("clusterid", "procid", "numshadowstarts", "epochwritedate", "globaljobid", *_PEOPLE))
 _URL = re.compile(r"(?:[\w.-]+\+)?([\w.-]+)://([^/]*)")  # a token's name may stand before the scheme
 _MAX_TRIES = 100
@@ -35,7 +35,7 @@ _BY_CURL_CODE = {
     28: "timeout",
     42: "too_slow",  # curl_plugin aborts a transfer for no other reason
 }
-# These match the `ErrorType` and `FailureType` of HTCondor and Pelican as well as messages. The first match counts.
+# The phrases match messages, and the `ErrorType` and `FailureType` of HTCondor and Pelican. The first match counts.
 _PHRASES = {
     name: re.compile(pattern, re.IGNORECASE)
     for name, pattern in {
@@ -55,7 +55,7 @@ _PHRASES = {
 
 
 class TransferNormaliser:
-    """Makes the documents of transfers, under the same settings as those of jobs."""
+    """Makes the documents of transfers, under the same settings as jobs."""
 
     def __init__(self, normaliser: Normaliser) -> None:
         self._normaliser, self._privacy = normaliser, normaliser.privacy
@@ -92,7 +92,9 @@ class TransferNormaliser:
         if "transfersuccess" in values:  # as essential as a job's exit code
             ad.values["transfersuccess"] = values["transfersuccess"]
         attributes, invalid = self._validate(ad.values)
-        derived = {name: value for name, value in result_fields(attributes).items() if value is not None} | dict(fields)
+        derived = {name: value for name, value in _result_fields(attributes).items() if value is not None} | dict(
+            fields
+        )
         self._privacy.apply_to_derived(derived)
         body = {"schema_version": SCHEMA_VERSION, **derived, **attributes}
         body |= {"invalid": invalid, "flags": ["invalid"]} if invalid else {}
@@ -104,7 +106,7 @@ class TransferNormaliser:
         values = {name.lower(): value for name, value in body.get("invalid", {}).items()}
         values |= {name.lower(): body[name] for name in _SPELLING.values() if name in body}
         job = {name: value for name, value in values.items() if name in _OF_THE_JOB}
-        if OWNER_UNKNOWN in body.get("flags", ()):  # what its fields were derived from is gone
+        if OWNER_UNKNOWN in body.get("flags", ()):  # the paths that its fields were derived from are gone
             kept = {name: value for name, value in body.items() if name not in ("archived", *_SPELLING.values())}
         else:
             names = ("TransferId", "Direction", *TransferJobFields.model_fields)
@@ -114,12 +116,12 @@ class TransferNormaliser:
             for person in people:
                 kept[name] = self._privacy.hide_user_in(kept[name], person)
         document = self._document(job, without_url_secrets(values, values.get("transferurl")), kept, "")
-        if not document.body.keys() & {"Owner", "CRAB_UserHN"}:  # which it was derived from
+        if not document.body.keys() & {"Owner", "CRAB_UserHN"}:  # the sources of `UserName`
             document.body.pop("UserName", None)
         return document
 
     def _validate(self, values: Values) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Return the valid attributes, and the others. A plugin writes 0 for a time that it never took."""
+        """Return the valid and the invalid attributes. A plugin writes 0 for a time that it never took."""
         given = {name: value for name, value in values.items() if not (name.endswith("time") and value == 0)}
         if type(error := given.get("transfererror")) is str:
             given["transfererror"] = error[:KEYWORD_CHARACTERS]
@@ -127,14 +129,14 @@ class TransferNormaliser:
         return valid, {_SPELLING[name]: given[name] for name in invalid}
 
 
-def may_name_erased_person(transfer: Document, erasures: Erasures) -> bool:
-    """Return whether the paths of a new transfer, whose job is not known, may hold the name of an erased person."""
-    body = transfer.body
-    if transfer.replaces or "LinkedTo" in body or not erasures.any_since(transfer.key.time):
+def may_name_erased_person(document: Document, erasures: Erasures) -> bool:
+    """Return whether the document is a new transfer without a known job, whose paths may name an erased person."""
+    body, key = document.body, document.key
+    if key.kind != TRANSFERS or document.replaces or "LinkedTo" in body or not erasures.any_since(key.time):
         return False
-    if not (transfer.people or people_in(body)):
+    if not (document.people or people_in(body)):
         return True
-    # A banner names the account, while a path may name a person who shares it, as CRAB's users do.
+    # A banner names the account, while a path may name a person who shares the account, as CRAB's users do.
     paths = " ".join(str(body[name]) for name in FREE_TEXT & body.keys())
     return "GlobalJobId" not in body and erasures.names_any(WORD.findall(paths))
 
@@ -147,7 +149,7 @@ def without_free_text(document: Document) -> Document:
 
 def transfer_document(body: dict[str, Any], origin: str = "") -> Document:
     """Give a transfer's body its key and rank, which follow from the body alone."""
-    key = DocumentKey("transfers", body.get("TransferId", ""), body.get("EpochWriteDate", 0))
+    key = DocumentKey(TRANSFERS, body.get("TransferId", ""), body.get("EpochWriteDate", 0))
     known = len(body.keys() & Transfer.model_fields.keys() - {"archived", "flags"})
     return Document(key, body, transfer_rank(body.get("LinkedTo"), known), origin)
 
@@ -155,7 +157,7 @@ def transfer_document(body: dict[str, Any], origin: str = "") -> Document:
 WORD = re.compile(r"[\w.-]+")
 
 
-def result_fields(transfer: Values) -> dict[str, Any]:
+def _result_fields(transfer: Values) -> dict[str, Any]:
     """Return what follows from the valid attributes of a transfer. What is not known is None."""
     details = _lowered(transfer.get("DeveloperData"))
     url = _URL.match(transfer.get("TransferUrl", ""))
@@ -171,12 +173,12 @@ def result_fields(transfer: Values) -> dict[str, Any]:
         for number in range(min(last, _MAX_TRIES))
         if type(server := details.get(f"endpoint{number}")) is str and server
     ]
+    failed += [endpoint] if endpoint and success is False else []
     fields = {
         "Attempt": transfer.get("NumShadowStarts"),
         "Protocol": protocol or None,
         "Endpoint": endpoint,
-        "FailedEndpoints": list(dict.fromkeys([*failed, endpoint] if endpoint and success is False else failed))
-        or None,
+        "FailedEndpoints": list(dict.fromkeys(failed)) or None,
         "CacheHit": "HIT" in cache.upper() if type(cache) is str else None,
         "Tries": tries,
         "HttpStatus": _whole(details, "transferhttpstatuscode"),
@@ -204,7 +206,7 @@ def _host(server: str) -> str:
 
 
 def _seconds(transfer: Values, last_try: int) -> float | None:
-    """Start and end are whole seconds, so a plugin's finer measure is taken where it has one."""
+    """Return the transfer's duration. Start and end are whole seconds, so a plugin's finer measure comes first."""
     start, end = transfer.get("TransferStartTime"), transfer.get("TransferEndTime")
     span = end - start if start and end and end >= start else None
     of_try = _lowered(transfer.get("DeveloperData")).get(f"transfertime{last_try}")
@@ -219,10 +221,8 @@ def _error_class(transfer: Values, details: Values) -> str:
     by_code = _BY_HTTP_STATUS.get(status) or _BY_CURL_CODE.get(_whole(details, "libcurlreturncode") or 0)
     if by_code or status >= 500:
         return by_code or "server"
-    for text in _descriptions(transfer):
-        if found := next((name for name, phrase in _PHRASES.items() if phrase.search(text)), None):
-            return found
-    return "other"
+    classes = (name for text in _descriptions(transfer) for name, phrase in _PHRASES.items() if phrase.search(text))
+    return next(classes, "other")
 
 
 def _descriptions(transfer: Values) -> Iterator[str]:

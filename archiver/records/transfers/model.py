@@ -17,7 +17,8 @@ from archiver.records.fields import (
 )
 from archiver.records.jobs.model import ARCHIVED
 
-# These may hold a path, and so a person's name.
+TRANSFERS = "transfers"
+# The fields that may hold a path, and so a person's name.
 FREE_TEXT = {"TransferUrl", "TransferFileName", "TransferError", "DeveloperData", "TransferErrorData", "invalid"}
 
 

@@ -19,13 +19,13 @@ JOB_FIELDS = [*_OF_THE_JOB, *_OF_THE_RUN, *_TO_MATCH]
 
 
 def with_job(transfer: dict[str, Any], records: Sequence[Values], privacy: PrivacyRules) -> dict[str, Any]:
-    """Return the transfer with its job's fields, or as it is if no job or several of `records` may be its own."""
+    """Return the transfer with its job's fields, or unchanged unless exactly one job in `records` fits."""
     possible = [record for record in records if may_be_of(transfer, record)]
     same_run = [record for record in possible if _is_same_run(transfer, record)]
     best = same_run or possible
     if len({record.get("GlobalJobId") for record in best}) != 1:
         return transfer
-    record = max(best, key=lambda each: ("Attempt" in each, each.get("RecordTime", 0)))
+    record = max(best, key=lambda candidate: ("Attempt" in candidate, candidate.get("RecordTime", 0)))
     names = (*_OF_THE_JOB, *_OF_THE_RUN) if same_run else _OF_THE_JOB
     linked = {name: value for name, value in transfer.items() if name not in names}
     linked |= {name: record[name] for name in names if name in record}
@@ -46,7 +46,7 @@ def _is_same_run(transfer: Values, record: Values) -> bool:
 
 
 def may_be_of(transfer: Values, record: Values) -> bool:
-    """Whether a transfer fits a job or an attempt that has its numbers."""
+    """Return whether a transfer fits a job or an attempt that has its numbers."""
     if "GlobalJobId" in transfer:
         return bool(record.get("GlobalJobId") == transfer["GlobalJobId"])
     if any(transfer.get(name, value) != value for name in ("ScheddName", "Owner") if (value := record.get(name))):

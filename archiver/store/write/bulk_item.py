@@ -8,22 +8,22 @@ import orjson
 from archiver.records.custom import unmap
 from archiver.records.document import Document, distrusted_times
 from archiver.records.kinds import HISTORY_KINDS
-from archiver.records.precedence import MINIMAL_RANK, version_to_replace
+from archiver.records.precedence import MINIMAL_RANK, precedence, schema_of, time_of_version, version_to_replace
 
 _MINIMAL_FIELDS = ("@timestamp", "schema_version", "GlobalJobId", "archived")
 
 
 class Fallback(Enum):
-    """The forms in which a document can be sent. Each is tried when the server refuses the one before."""
+    """The forms in which a document can be sent. When the server refuses a form, the next is tried."""
 
     FULL = auto()
-    MAPPED = auto()  # only those custom attributes have fields that the index has already
+    MAPPED = auto()  # custom attributes use only the fields that the index has already
     UNMAPPED = auto()  # no custom attribute has a field
     MINIMAL = auto()  # the id and time, and the rest as text
 
 
 class BulkItem:
-    """One document, encoded for a bulk request. Its dict is not kept, since it is six times as large."""
+    """One document, encoded for a bulk request. The body's dict is not kept, since that is six times as large."""
 
     def __init__(self, document: Document, prefix: str) -> None:
         self.key, self.rank, self.origin = document.key, document.rank, document.origin
@@ -49,12 +49,21 @@ class BulkItem:
             target |= {"version": self.version, "version_type": "external_gte"}
         self.lines = b'{"index":%b}\n%b\n' % (orjson.dumps(target), orjson.dumps(document.body))
 
+    def is_outranked_by(self, version: int) -> bool:
+        """Return whether a stored copy is a later record than this item, and not just dated by a forged attribute."""
+        return precedence(version) > precedence(self.version) and time_of_version(version) not in self.false_times
+
+    def is_covered_by(self, version: int) -> bool:
+        """Return whether a stored copy is as good a record as this item, if only in an older schema."""
+        is_older_copy = schema_of(version) < schema_of(self.version) and time_of_version(version) == self.key.time
+        return version >= 0 and (version == self.version or is_older_copy or self.is_outranked_by(version))
+
     def document(self) -> Document:
         body = orjson.loads(self._full_lines.partition(b"\n")[2])
         return Document(self.key, body, self.rank, self.origin, self.replaces, self.people)
 
     def unmap(self, lacks_room: Callable[[str], bool]) -> None:
-        """Send those custom attributes without a field whose names, such as `str.project`, lack room in the index."""
+        """Move a custom attribute out of its field if `lacks_room` holds for that name, such as `str.project`."""
         body = orjson.loads(self.lines.partition(b"\n")[2])
         if "custom" in body:
             body["custom"] = unmap(body["custom"], lambda bucket, name: lacks_room(f"{bucket}.{name}"))
@@ -65,6 +74,5 @@ class BulkItem:
         full = self.document().body
         body = {name: full[name] for name in _MINIMAL_FIELDS if name in full}
         self.form = Fallback.MINIMAL
-        self._encode(
-            Document(self.key, body | {"flags": ["minimal"], "raw": orjson.dumps(full).decode()}, MINIMAL_RANK)
-        )
+        body |= {"flags": ["minimal"], "raw": orjson.dumps(full).decode()}
+        self._encode(Document(self.key, body, MINIMAL_RANK))

@@ -37,7 +37,7 @@ class Scripted(Client):
     def search_all(self, searches):
         if "archived.schema_version" in str(searches):
             self.older_counts += 1
-            return [{"hits": {"total": {"value": self.older}, "hits": []}}]
+            return [{"hits": {"total": {"value": self.older}, "hits": []}} for _ in searches]
         self.requests.append(searches)
         for indices, _ in searches:
             if any(state == "lost" and f",-{index}" not in indices for index, state in self.states.items()):
@@ -142,11 +142,13 @@ def test_no_search_starts_after_the_deadline():
         count(replace(archive_of({"2026.03": "open"}), deadline=time.monotonic() - 1), "jobs", EVERYTHING)
 
 
-def test_older_documents_are_counted_once_for_a_reader_of_jobs_and_never_for_upkeep():
+def test_older_documents_of_all_kinds_are_counted_once_for_a_reader_of_jobs_and_never_for_upkeep():
     client = Scripted({"2026.02": "open"}, older=7)
+    client.states["condor-attempts-2026.02"] = "open"
     archive = Archive.open(Config(), client)
     count(archive, "queue", EVERYTHING)
+    count(archive.for_hints(), "jobs", EVERYTHING)
     count(Archive.for_upkeep(Config(), client), "jobs", EVERYTHING)
     assert (archive.omissions.older_documents, client.older_counts) == (0, 0)
-    count(archive, "jobs", EVERYTHING), archive.run([owners("bo")])
-    assert (archive.omissions.older_documents, client.older_counts) == (7, 1)
+    count(archive, "jobs", EVERYTHING), count(archive, "attempts", EVERYTHING), archive.run([owners("bo")])
+    assert (archive.omissions.older_documents, client.older_counts) == (14, 1)
