@@ -34,7 +34,7 @@ QUESTIONS = [
     ["job", *WEEK],
     ["job", "9001.0"],
     ["job", "--task", "run.dag"],
-    ["advise", "--user", "cmsprod", "--min-jobs", 2],
+    ["advise", "--user", "user1", "--user", "cmsprod", "--min-jobs", 2],
     ["why", "--user", "ann", "--at", known.START + 900],
 ]
 PAGES = [f"/?{RANGE}", f"/jobs?{RANGE}", f"/why?{RANGE}", "/usage?by=user", "/job/2?", "/job/3?", "/suggest?q=RE"]
