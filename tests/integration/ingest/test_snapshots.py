@@ -354,19 +354,24 @@ def test_archivers_of_different_schedds_add_up_and_count_what_both_sample_once(
 def test_a_newcomer_joins_a_lone_archiver_and_each_total_is_whole_or_names_what_it_lacks(archive):
     first, second, third = (schedd.name for schedd in archive.pool.schedds)
     lone, newcomer = ("--schedd", first, "--schedd", third), ("--schedd", second)
+    alone, partial, whole = (3, 2, None), (6, 1, [first, third]), (9, 3, None)
 
-    def latest():
-        return archive.now("queue", "total", "Idle") + archive.now("queue", "pass", "SourcesAnswered", "Missing")
+    def passes():
+        rows = sorted(archive.all("queue"), key=lambda row: row["@timestamp"])
+        totals, closing = ([row for row in rows if row["Level"] == level] for level in ("total", "pass"))
+        return [
+            (total["Idle"], end["SourcesAnswered"], end.get("Missing"))
+            for total, end in zip(totals, closing, strict=True)
+        ]
 
-    for _ in range(2):
-        archive.run("", *lone, state="a")
-    assert "has made this pass alone" in archive.run("", *newcomer, state="b").stderr
-    assert latest() == [(3,), (2, None)]
-    archive.run("", *newcomer, state="b")
-    assert latest() == [(6,), (1, [first, third])]
+    for schedds, state in ((lone, "a"), (lone, "a"), (newcomer, "b"), (newcomer, "b")):
+        archive.run("", *schedds, state=state)
+    assert passes()[-1] == partial
     archive.run("", *lone, state="a")
-    assert latest() == [(9,), (3, None)]
-    assert sorted(row["Idle"] for row in archive.all("queue") if row["Level"] == "total") == [3, 3, 9]
+    # The time between the commands decides whether a sample joins the current pass or begins the next.
+    one, two, *between, last = passes()
+    assert (one, two, last) == (alone, alone, whole)
+    assert all(row == partial for row in between)
 
 
 def test_archivers_that_race_and_may_only_write_add_up(known_pool, secure_elasticsearch, prefix, tmp_path, start_cli):

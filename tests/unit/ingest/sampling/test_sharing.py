@@ -122,13 +122,14 @@ def test_neither_a_wrong_clock_nor_a_damaged_document_stops_the_passes():
     assert archive.rows("queue", "total", "Idle") == [(0, 3), (180, 3)]
 
 
-def test_an_archiver_that_is_alone_shares_no_sample_until_another_comes():
+def test_an_archiver_that_is_alone_shares_no_sample_until_another_comes(logged):
     archive = Archive()
     for at in (0, 180, 360):
         archive.add("a", sample(at, ap1=3))
     shared = SharedPass.decode(archive.shared)
     assert (shared.samples["a"].answers, shared.row_ids) == ({}, None)
     assert archive.share("b", sample(365, ap2=4)) == []
+    assert "has made this pass alone" in str(logged)
     archive.add("a", sample(540, ap1=3))
     archive.add("b", sample(720, ap2=5))
     assert archive.rows("queue", "total", "Idle") == [(0, 3), (180, 3), (360, 3), (540, 7), (720, 8)]
