@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
-from archiver.core.times import human_duration
+from archiver.core.times import human_duration, iso_time
 from archiver.questions.measures import Unit
 from archiver.store.query import FILTER_FIELDS
 
@@ -40,8 +40,9 @@ class Value:
         raw = self.raw
         if raw is None:
             return "-"
-        if self.unit is Unit.TIME and self.is_bare:
-            return str(raw)[:16].replace("T", " ")
+        if self.unit is Unit.TIME:
+            stamp = raw if isinstance(raw, str) else iso_time(raw)
+            return stamp[:16].replace("T", " ") if self.is_bare else stamp
         if self.entity or isinstance(raw, bool) or not isinstance(raw, int | float):
             return f"`{raw}`" if self.entity == "command" else str(raw)
         match None if self.is_bare else self.unit:
@@ -60,7 +61,7 @@ class Value:
 duration = partial(Value, unit=Unit.SECONDS)
 percent = partial(Value, unit=Unit.SHARE)
 megabytes = partial(Value, unit=Unit.MIB)
-moment = partial(Value, unit=Unit.TIME)  # of a time that `iso_time` wrote
+moment = partial(Value, unit=Unit.TIME)  # of epoch seconds, or of a time that `iso_time` wrote
 command = partial(Value, entity="command")
 
 

@@ -111,7 +111,7 @@ class UsageRow(NamedTuple):
 
 @dataclass
 class UsageAnswer:
-    wanted: Filter
+    job_filter: Filter
     by: list[str]
     sort: str
     rows: list[UsageRow]
@@ -139,7 +139,7 @@ def usage_of(
     _sort(rows, sort, by)
     cut = rows[limit:] if limit else []
     return UsageAnswer(
-        wanted=job_filter,
+        job_filter=job_filter,
         by=list(by),
         sort=sort,
         rows=rows[:limit],

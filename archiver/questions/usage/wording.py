@@ -6,6 +6,7 @@ from dataclasses import asdict
 from archiver.core.times import DAY, iso_time, iso_time_or_none, start_of_month
 from archiver.questions.blocks import Block, Break, Heading, Sentence, Table, TableColumn
 from archiver.questions.formatting import ENTITY_OF_FIELD, Cell, Phrase, counted, moment, some_of
+from archiver.questions.grouping import PERIODS
 from archiver.questions.measures import Unit
 from archiver.questions.report.wording import filters_in_words
 from archiver.questions.usage.amounts import FIGURES, SHORT_SECONDS, Figures
@@ -41,9 +42,9 @@ _LEGEND = (
 
 
 def usage_title(answer: UsageAnswer) -> str:
-    since, until = answer.wanted.times
+    since, until = answer.job_filter.times
     if since and since == start_of_month(since) and until == start_of_month(since, 1):
-        return f"HTCondor usage in {iso_time(since)[:7]} (UTC)"
+        return f"HTCondor usage in {PERIODS['month'].label(since)} (UTC)"
     if not (since or until):
         return "HTCondor usage of all archived jobs"
     start, end = (iso_time(at)[: 16 if at % DAY else 10].replace("T", " ") if at else None for at in (since, until))
@@ -84,7 +85,7 @@ def _warnings(answer: UsageAnswer) -> Iterator[str]:
         yield ends + ". If jobs have ended since, " + STATUS + " shows whether the archiver is reading."
     if known.period_is_open:
         yield "The period is not over, so these figures are not final."
-    if answer.wanted.names and not answer.rows:
+    if answer.job_filter.names and not answer.rows:
         yield "No job of the period matches. Names must be exact, in their letter case too."
     if answer.assumed_jobs:
         yield (
@@ -106,7 +107,7 @@ def usage_notes(answer: UsageAnswer) -> list[Sentence]:
 
 def usage_blocks(answer: UsageAnswer) -> Iterator[Block]:
     yield Heading(usage_title(answer))
-    if only := filters_in_words(answer.wanted.names):
+    if only := filters_in_words(answer.job_filter.names):
         yield Sentence(only)
     yield _table(answer)
     yield Break()
@@ -143,11 +144,11 @@ def usage_export(answer: UsageAnswer) -> Table:
 
 
 def usage_json(answer: UsageAnswer) -> dict[str, object]:
-    since, until = answer.wanted.times
+    since, until = answer.job_filter.times
     return {
         "since": iso_time_or_none(since),
         "until": iso_time_or_none(until),
-        "filters": answer.wanted.names,
+        "filters": answer.job_filter.names,
         "by": answer.by,
         "total": answer.total,
         "rows": [dict(zip(answer.by, row.key, strict=True)) | row.figures for row in answer.rows],

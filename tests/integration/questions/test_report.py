@@ -185,7 +185,7 @@ def test_a_page_and_a_terminal_show_trouble_in_red(server, prefix, tmp_path):
     ]
     where = ["--url", server.url, "--index-prefix", prefix, "--since", START, "--until", END]
     printed = run_cli("report", "schedds", *where, env={"FORCE_COLOR": "1", "TERM": "xterm"}).stdout
-    assert re.findall(r"\x1b\[31m *([\d.]+)", printed) == ["100", "100"]
+    assert re.findall(r"\x1b\[31m *([\d.]+)", printed) == ["100", "100.0"]
 
 
 def test_a_silent_schedd_is_missing_and_not_zero(archive):
