@@ -1,7 +1,6 @@
 """Converts, admits and stores a batch, keeps on disk what has to wait, and only then moves the cursor."""
 
 import contextlib
-import operator
 import shutil
 import tempfile
 from collections import Counter, deque
@@ -45,7 +44,11 @@ class Tally:
     def add(self, other: Self) -> None:
         for name, value in vars(other).items():
             so_far = getattr(self, name)
-            setattr(self, name, so_far | value if isinstance(value, set | bool) else operator.iadd(so_far, value))
+            if isinstance(value, set | bool):
+                so_far |= value
+            else:
+                so_far += value
+            setattr(self, name, so_far)
 
     @classmethod
     def of(cls, parts: Iterable[Self]) -> Self:

@@ -3,6 +3,7 @@
 import json
 import time
 from datetime import datetime
+from unittest import mock
 from unittest.mock import Mock
 
 import pytest
@@ -245,3 +246,16 @@ def test_report_reads_the_trends_by_itself_where_the_snapshots_are_gone(stored):
     assert chart("5y", "--task", "t") == ([40], "Only as far back a")
     assert chart(RECENT, "--until", RECENT + HOUR) == ([30, 50], "")
     assert chart("5y", dashboard="trends", name="peaks-of-the-whole-pool", series="Peak running")[0] == [12, 50]
+
+
+def test_a_whole_day_takes_no_more_searches_than_one_hour(stored):
+    nodes = stored.pipeline.client.transport._nodes
+
+    def searches_for(day, hours):
+        stored.store(*(one_pass(day + hour * HOUR, jobs("ann", hour + 1)) for hour in range(hours)))
+        with mock.patch.object(nodes, "perform_request", wraps=nodes.perform_request) as request:
+            assert roll_up(stored.pipeline).hours == hours
+        return sum("-queue-" in call.args[1] for call in request.call_args_list)
+
+    assert 0 < searches_for(RECENT - DAY, 1) == searches_for(RECENT, 24)
+    assert stored.rows("total", "Level", "Running", hour=RECENT + 23 * HOUR) == {"total": (24,)}
