@@ -32,7 +32,7 @@ _TOO_MANY_OLD_INDICES = (
 
 
 def within_index_limit(client: Client, documents: Iterable[Document], refused: TurnedAway) -> Iterator[Document]:
-    """Yield the documents, but refuse those that need too many indices for old months. Users can forge dates."""
+    """Yield the documents, but limit the number of indices for months long past, since users can forge dates."""
     old_before = time.time() - _OLD_YEARS * 366 * DAY
 
     @cache

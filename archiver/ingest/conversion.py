@@ -234,7 +234,7 @@ class Converter:
 
     def _archived_field(self, source: str) -> dict[str, Any]:
         archived = {"at": int(time.time()), "source": source, "schema_version": SCHEMA_VERSION}
-        promoted = sorted(self.normaliser.replaced_by_promotion)  # `reprocess` must not take these for derived fields
+        promoted = sorted(self.normaliser.replaced_by_promotion)  # `reprocess` must not take them for derived fields
         return archived | {"promoted": promoted} if promoted else archived
 
     def _read(self, group: list[RawAd], result: Converted) -> list[tuple[RawAd, Document]]:

@@ -1,4 +1,4 @@
-"""Files the attributes that have no field by type, so that no two ads conflict, and names those a search misses."""
+"""Files custom attributes by type, so that no two users' ads conflict. Lists the values that a search misses."""
 
 import re
 from collections.abc import Callable, Mapping

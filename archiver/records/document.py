@@ -1,4 +1,4 @@
-"""A document, with its id, its time and its index. These follow from the record alone, so a replay changes nothing.
+"""Gives a document its id, time and index. All three follow from the record alone, so a replay changes nothing.
 
 A date or an id that the rest of the ad contradicts is moved to the field `invalid`, and the document is flagged.
 """

@@ -22,7 +22,7 @@ from archiver.records.validation import fits
 
 _MAX_ID_BYTES = 512  # the servers' limit
 _MAX_AHEAD = 366 * DAY
-# Only types are checked, since readers rely on them. The ranges of values are those of the release that wrote them.
+# Readers rely on the types of values. Ranges are not checked, since another release may have allowed other ranges.
 _Name = Annotated[str, Field(pattern=r"^[^\W\d]\w*$")]
 _BY_FIELD = {"@timestamp": str, "expressions": dict[str, str], "unparsed": list[str], "trimmed": list[str]}
 _BY_FIELD_TYPE = {"keyword": str, "keywords": list[str], "long": int, "date": int, "double": float, "boolean": bool}

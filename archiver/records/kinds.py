@@ -49,7 +49,7 @@ class JobKind(HistoryKind):
     """A kind of record that is a job's whole ad, with custom fields and an end that has to be worked out."""
 
     dates: DateRules
-    is_one_run: bool = False  # its times and outcome are those of a single run, and not of the whole job
+    is_one_run: bool = False  # the times and outcome describe a single run, and not the whole job
     outcomes: tuple[str, ...]
     locating: tuple[str, ...]  # the attributes that decide the document's key
 

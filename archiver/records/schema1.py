@@ -32,7 +32,7 @@ def upgrade(kind: str, body: Mapping[str, Any]) -> tuple[str, Mapping[str, Any]]
         restore_types(values)
         body["invalid"] = invalid | {name: value for name, value in values.items() if value is not stored[name]}
 
-    # It took some attempts in files for jobs.
+    # Schema 1 took some attempts in files for jobs.
     expressions = {name.lower(): Expression(text) for name, text in body.get("expressions", {}).items()}
     is_from_file = not archived.get("source", "").startswith("schedd:")
     is_attempt = is_from_file and role_of(RawAd("", ""), Ad(values, expressions)) is AdKind.ATTEMPT

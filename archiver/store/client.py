@@ -95,7 +95,7 @@ class Client:
     # Templates
 
     def templates(self) -> dict[str, Json] | None:
-        """Return the index templates with our prefix, by name, or None if this user may not read them."""
+        """Return the index templates with the archive's prefix, by name, or None if this user may not read them."""
         status, answer = self._request("GET", f"/_index_template/{self.prefix}-*", accept=(403, 404))
         listed = answer.get("index_templates", []) if isinstance(answer, dict) else []
         return None if status == 403 else {entry["name"]: entry["index_template"] for entry in listed}
@@ -150,7 +150,7 @@ class Client:
         return self._request("PUT", f"/{index}/_mapping", mappings, accept=(*_REFUSALS, 413, 429))
 
     def index_settings(self, names: str) -> dict[str, dict[str, str]]:
-        """Return the settings that match `names`, for each of our open indices whose settings this user may see."""
+        """Return the settings that match `names`, for each open index whose settings this user may see."""
         by_index = self._optional(f"/{self.prefix}-*/_settings/{names}?flat_settings=true&expand_wildcards=open")
         return {index: described["settings"] for index, described in by_index.items()}
 
@@ -158,7 +158,7 @@ class Client:
         return self._request("PUT", f"/{index}/_settings", settings, accept=_REFUSALS)
 
     def aliases(self, pattern: str) -> dict[str, list[str]]:
-        """Return the matching aliases of each of our indices, as far as this user may see them."""
+        """Return the matching aliases of each index of the archive, as far as this user may see them."""
         by_index = self._optional(f"/{self.prefix}-*/_alias/{pattern}")
         return {index: list(held["aliases"]) for index, held in by_index.items()}
 

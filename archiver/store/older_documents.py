@@ -17,7 +17,6 @@ from archiver.store.write.bulk_item import BulkItem
 
 # This also matches a document of today's schema that was stored before its index had today's fields.
 OLDER_SCHEMA = all_of(but=[{"range": {"archived.schema_version": {"gte": SCHEMA_VERSION}}}])
-OLDER_SCHEMA_KQL = f"not archived.schema_version >= {SCHEMA_VERSION}"  # the same query, for Kibana
 
 
 def later_in_older_schema(

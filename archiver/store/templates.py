@@ -26,13 +26,13 @@ def _count_fields(properties: dict[str, Any]) -> int:
 
 
 def _component_names(prefix: str, *, is_job: bool = True) -> list[str]:
-    """Name the component templates: our defaults, the site's settings, and the site's for jobs and attempts."""
+    """Name the component templates: the defaults, the site's settings, and the site's for jobs and attempts."""
     names = [f"{prefix}@defaults", f"{prefix}@custom"]
     return [*names, f"{prefix}-jobs@custom"] if is_job else names
 
 
 def _install_components(client: Client) -> None:
-    """Write our defaults, and create the site's templates empty. If this user may not, the next step says so."""
+    """Write the defaults, and create the site's templates empty. If this user may not, the next step says so."""
     defaults_name, *site_names = _component_names(client.prefix)
     defaults = {"template": {"settings": {"index": _DEFAULT_SETTINGS}}, "_meta": {"managed_by": MANAGED_BY}}
     client.put_component_template(defaults_name, defaults, replace=True)
@@ -65,7 +65,7 @@ def build_template(kind: str, config: Config) -> dict[str, Any]:
         # A longer prefix wins where two archives' patterns overlap.
         "priority": 200 + len(prefix),
         "version": TEMPLATE_VERSION,
-        # An index template's own settings would beat the site's, so our defaults are a component too.
+        # An index template's own settings would beat the site's, so the defaults are a component too.
         "composed_of": _component_names(prefix, is_job=is_job),
         "_meta": {"managed_by": MANAGED_BY},
         "template": {"settings": {"index": settings}, "mappings": mappings},
@@ -172,7 +172,7 @@ def ensure_current_mapping(client: Client, config: Config, kind: str, index: str
 def _update_index(client: Client, index: str, template: dict[str, Any]) -> None:
     """Add the template's new fields to an index. A field whose type differs has to wait for the next index."""
     present = mappings_of(client, index)
-    # Another program's index must not get our mark, which would expose it to retention.
+    # Another program's index must not get the archiver's mark, which would expose the index to retention.
     if not present or not is_managed(present) or present["_meta"].get("version", 0) > TEMPLATE_VERSION:
         return
     present_fields, expected = present.get("properties", {}), template["mappings"]["properties"]
@@ -184,7 +184,7 @@ def _update_index(client: Client, index: str, template: dict[str, Any]) -> None:
         log.warning("an index keeps the older type of some fields", index=index, fields=", ".join(retyped))
     new = _new_fields(present_fields, expected)
     if limit := template["settings"]["index"].get("mapping.total_fields.limit"):
-        # The archiving role may not raise the limit, and the new fields then take the room of custom ones.
+        # The archiving role may not raise the limit, and the new fields then take the room of custom fields.
         needed = _count_fields(present_fields) + _count_fields(new)
         client.put_index_settings(index, {"index.mapping.total_fields.limit": max(limit, needed)})
     if (response := client.put_mappings(index, template["mappings"] | {"properties": new})).status != 200:

@@ -161,7 +161,7 @@ class Transport:
             )
         except elastic_transport.TransportError as error:
             failure = self._explain(error.__cause__ or error)
-            # After a timeout, the package leaves the next node to us. The bulk writer first makes its request smaller.
+            # After a timeout, the package leaves the next node to the caller. The bulk writer first shrinks its request.
             failure.only_one_node_was_asked = isinstance(error, elastic_transport.ConnectionTimeout) or not fails_over
             raise failure from None
         # Elasticsearch leaves this header off its 401 and 403.
@@ -235,7 +235,7 @@ class _FirstLiveNode(elastic_transport.NodeSelector):
 
 def _node_class(access: Access) -> type[BaseNode]:
     class Node(elastic_transport.Urllib3HttpNode):
-        """The package's node with our sockets, which can use a proxy and do not add certifi's CAs to `ca_file`."""
+        """The package's node with an `HttpPool`, which can use a proxy and does not add certifi's CAs to `ca_file`."""
 
         def __init__(self, config: NodeConfig) -> None:
             BaseNode.__init__(self, config)

@@ -199,8 +199,8 @@ def _hits(archive: Archive, kind: str, names: Set[str]) -> Iterator[Json]:
     fields = [*PERSON_FIELDS, "User"]
     source = [*fields, *(f"expressions.{name}" for name in fields), "raw", "flags"]
     for hit in archive.scan(Search(kind, any_of(*named), options={"_source": source}), _PAGE):
-        # A restored copy of an index counts, and so does an index behind an alias that has our name.
-        # An index of another archive whose prefix extends ours does not.
+        # A restored copy of an index counts, and so does an index behind an alias that has such a name.
+        # An index of another archive with a longer prefix does not.
         _, stem, suffix = hit["_index"].partition(f"{archive.config.index_prefix}-{kind}-")
         is_in_archive = not stem or _OUR_SUFFIX.match(suffix)
         if is_in_archive and not names.isdisjoint(people_in(full_body(hit.get("_source", {})))):

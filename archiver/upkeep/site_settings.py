@@ -37,7 +37,7 @@ _REMEDY_FOR_AN_ARCHIVER = (
 
 
 class OtherSettingsError(UsageError):
-    """The settings differ from those that are recorded in the archive."""
+    """The settings differ from the settings that are recorded in the archive."""
 
 
 def require_site_settings(
@@ -77,7 +77,7 @@ def note_settings(client: Client, config: Config, recorded: RecordedSettings, *,
 
 
 def record_daemon_settings(pipeline: Pipeline, *, force: bool) -> None:
-    """Record the daemon's settings, unless they differ from those of another archiver.
+    """Record the daemon's settings, unless another archiver has recorded different settings.
 
     An archiver may replace the settings that it has itself run under, because that is a change of its configuration.
     The archiver stops if it seems to have the wrong file, or would store what the recorded privacy rules hide.

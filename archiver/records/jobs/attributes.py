@@ -1,4 +1,4 @@
-"""The job attributes that have a field of their own, in HTCondor's spelling. Its manual says what they mean."""
+"""The job attributes that have a field of their own, in HTCondor's spelling. HTCondor's manual explains them."""
 
 from archiver.records.fields import (
     Clause,

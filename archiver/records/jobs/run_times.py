@@ -111,7 +111,7 @@ def _earlier_runs(job: Values, counters: RunTimes) -> float:
 def _last_run_by_dates(job: Values, ending: Ending, end: int) -> int | None:
     """Return the seconds from the last start to the end, for a job that ran until its end."""
     if ending is Ending.EXITED:
-        if job.get("JobStatus") == JobStatus.REMOVED:  # it left the queue some time after it completed
+        if job.get("JobStatus") == JobStatus.REMOVED:  # the job left the queue some time after completing
             end = min(job.get("CompletionDate", 0), end)
     elif ending is not Ending.REMOVED or job.get("LastJobStatus") not in IN_A_SLOT:
         return None

@@ -268,7 +268,7 @@ def _add_cpu(usage: UsageInputs, fields: dict[str, Any]) -> None:
     if last_cpu is not None and last_run and (committed or 0) <= last_run:
         cpu, seconds = last_cpu, last_run
     if committed and committed >= 1:
-        # No counter says how much CPU was used after a run's last checkpoint. It is taken to be none, unless the
+        # No counter says how much CPU was used after a run's last checkpoint. Assume none, unless the
         # cores would then have been more than fully used.
         overall = 100 * cpu / (cores * seconds)
         fields["CommittedCpuEff"] = max(overall, min(100 * cpu / (cores * committed), 100.0))

@@ -15,7 +15,7 @@ _NODE_NUMBERS_REVERSED = re.compile(r"(?:\d++(?:DI)?[_.:-])++|\d++")
 _WORD = re.compile(r"""(?:'[^']*+'|"[^"]*+"|\S)++""")
 _ADDRESS = re.compile(r"[\w.\[][\w.:\]-]*:\d+(?:;.*)?")
 _MAX_ARGUMENT_CHARACTERS = 16384
-# Only a job with one of these in its text is named from its command line and directory.
+# Only a job with one of these marks in its text is named from its command line and directory.
 COMMAND_MARKS = ("--snakefile", "_worker", ".command.run")
 # Every attribute that is read here, for queries that ask for only some.
 ATTRIBUTES = (

@@ -23,7 +23,7 @@ FREE_TEXT = {"TransferUrl", "TransferFileName", "TransferError", "DeveloperData"
 
 
 class FileAttributes(Fields):
-    """From the record, under HTCondor's names. The privacy rules apply to these."""
+    """The record's attributes, under HTCondor's names. The privacy rules apply to these fields."""
 
     ClusterId: Count = described("The job's cluster.")
     ProcId: Count = described("The job's number in its cluster.")
