@@ -161,7 +161,7 @@ class Transport:
             )
         except elastic_transport.TransportError as error:
             failure = self._explain(error.__cause__ or error)
-            # After a timeout, the package leaves the next node to the caller. The bulk writer first shrinks its request.
+            # After a timeout, the package leaves the next node to the caller. The bulk writer shrinks its request.
             failure.only_one_node_was_asked = isinstance(error, elastic_transport.ConnectionTimeout) or not fails_over
             raise failure from None
         # Elasticsearch leaves this header off its 401 and 403.

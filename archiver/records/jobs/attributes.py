@@ -1,4 +1,4 @@
-"""The job attributes that have a field of their own, in HTCondor's spelling. HTCondor's manual explains them."""
+"""The job attributes that have a field of their own, spelt and explained as in HTCondor's manual."""
 
 from archiver.records.fields import (
     Clause,
