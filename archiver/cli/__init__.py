@@ -24,7 +24,7 @@ COMMANDS = {
     "backfill": "Archive files, or all the history of the chosen schedds.",
     "convert": "Convert history files to JSON documents, without a server.",
     "verify": "Compare files or schedds with the archive.",
-    "reprocess": "Recompute stored jobs, after an upgrade or a change of settings.",
+    "reprocess": "Recompute stored jobs, after a change of settings or hooks.",
     "erase": "Remove a person from the archive.",
     "status": "Show how archiving is going for each source.",
     "doctor": "Check the setup, and say how to fix what is wrong.",

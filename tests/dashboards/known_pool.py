@@ -10,6 +10,7 @@ from pytest import approx  # noqa: PT013
 
 from archiver.classad.model import AdKind, RawAd
 from archiver.records.document import snapshot_document
+from archiver.records.fields import SCHEMA_VERSION
 from archiver.records.kinds import GAUGE_KINDS, KINDS
 from archiver.records.snapshots.model import weighted_fields
 from tests.transfers import result, transfers
@@ -135,7 +136,8 @@ def documents():
     yield _document("events", 0, START + 3, _columns(event, PROD, "9.0", A, "memory", "hold", REASON))
     for key, row in enumerate([(A, "Evicted", 4, 4), (A, "Success", 0, 12), (B, "Success", 0, 1)]):
         cause = {"Cause": "evicted"} if row[1] == "Evicted" else {}
-        yield _document("attempts", key, START, _columns("Site Outcome Badput CoreHr", *row) | cause)
+        note = {"archived": {"schema_version": SCHEMA_VERSION}}
+        yield _document("attempts", key, START, _columns("Site Outcome Badput CoreHr", *row) | cause | note)
 
 
 def _ad(number, schedd, owner, host, cores, wait, wall, committed, cpu, used, asked, **more):
