@@ -296,7 +296,7 @@ class Retention(SettingsTable):
         if seconds is not None:
             return seconds
         # By default, nothing that names a user outlasts the jobs.
-        if kind in ("attempts", "transfers", "trend_names"):
+        if kind not in ("queue", "demand", "schedds", "slots", "negotiators", "factories", "events", "health"):
             return self.jobs
         return min(self.jobs or _SNAPSHOT_SECONDS, _SNAPSHOT_SECONDS) if self.snapshots is None else self.snapshots
 

@@ -208,9 +208,17 @@ def call_isolated(work: Callable[[], T], heartbeat_timeout: float) -> T:
 
 
 def map_isolated(
-    work: Callable[[Item], Any], items: Iterable[Item], *, heartbeat_timeout: float, workers: int
+    work: Callable[[Item], Any],
+    items: Iterable[Item],
+    *,
+    heartbeat_timeout: float,
+    workers: int,
+    grace: float = math.inf,
 ) -> Iterator[tuple[Item, WorkerResult]]:
-    """Run `work` on each item in a worker of its own, and yield results as they come. A stalled worker delays none."""
+    """Run `work` on each item in a worker of its own, and yield results as they come. A stalled worker delays none.
+
+    `grace` replaces a longer `heartbeat_timeout` once one item has succeeded.
+    """
     waiting = deque(items)
     running: dict[Worker, Item] = {}
     try:
@@ -223,6 +231,7 @@ def map_isolated(
             for worker in list(running):
                 if finished := worker.poll(heartbeat_timeout):
                     worker.kill()
+                    heartbeat_timeout = heartbeat_timeout if finished.error else min(heartbeat_timeout, grace)
                     yield running.pop(worker), finished
     finally:
         for worker in running:

@@ -22,7 +22,7 @@ from archiver.ingest.sources.history.transfers import TransferReader
 from archiver.ingest.sources.per_job import PerJobDirectory
 from archiver.ingest.sources.per_job_watch import Watch
 from archiver.records.document import DocumentKey
-from archiver.records.kinds import JOB_KINDS
+from archiver.records.transfers.model import TRANSFERS
 from archiver.state.backoff import Querier
 from archiver.state.source_id import SourceId, SourceKind
 from archiver.store import lookup
@@ -30,7 +30,9 @@ from archiver.store.query import term
 from archiver.store.searches import first_and_last_time
 
 _POLL_SECONDS = 0.5
+_SPARE_SECONDS = 10  # for a pool's other collectors, once one has answered
 _PER_JOB_TURN_SECONDS = 60
+_READERS = {TRANSFERS: TransferReader}  # for the kinds that are not a job's whole ad
 
 
 def compare_with_archive(pipeline: Pipeline, keys: Sequence[DocumentKey]) -> lookup.Differences:
@@ -68,7 +70,7 @@ def _last_archived(pipeline: Pipeline, source: str, kind: str) -> int:
 
 def history_sync(pipeline: Pipeline, daemon: Daemon, kind: str, *, use_tool: bool = True) -> HistorySync:
     settings = pipeline.config.history.model_copy(update={} if use_tool else {"use_tool": False})
-    reader = (HistoryReader if kind in JOB_KINDS else TransferReader)(daemon, kind, settings)
+    reader = _READERS.get(kind, HistoryReader)(daemon, kind, settings)
     missing, unreadable = partial(_keys_to_write, pipeline), partial(_in_closed_months, pipeline)
     last_archived = partial(_last_archived, pipeline, reader.name, kind)
     return HistorySync(reader, pipeline.state, pipeline.config.archive_id, missing, unreadable, last_archived)
@@ -142,9 +144,13 @@ def discovery_task(config: Config, pool: str, *, tracked: bool = False) -> Sched
     interval, timeout = min(config.interval, 60), config.history.timeout
 
     def run(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
-        ask: Ask = partial(map_isolated, list_schedds, heartbeat_timeout=timeout, workers=config.workers)
+        ask: Ask = partial(
+            map_isolated, list_schedds, heartbeat_timeout=timeout, workers=config.workers, grace=_SPARE_SECONDS
+        )
         if tracked and "," in pool:  # the task's own back-off does not start while a spare answers
-            querier = Querier(pipeline.state, "pool", interval, timeout, config.workers, for_snapshot=False)
+            querier = Querier(
+                pipeline.state, "pool", interval, timeout, config.workers, for_snapshot=False, grace=_SPARE_SECONDS
+            )
             ask = partial(querier.ask_each, "collector", list_schedds)
         collectors, errors = best_collectors([pool], ask)
         if errors:
@@ -152,7 +158,7 @@ def discovery_task(config: Config, pool: str, *, tracked: bool = False) -> Sched
         best = collectors[pool]
         startds = find_daemons(best.address, "startd") if config.history.startds else []
         with contextlib.suppress(StateError):  # `verify` needs no state
-            note_crashes(config, pipeline.state, pool, best.address)
+            note_crashes(config, pipeline.state, best.address)
         return TaskResult(value=[daemon._replace(pool=pool) for daemon in best.schedds + startds])
 
     return ScheduledTask(SourceId(SourceKind.POOL, pool), run, interval, timeout, tracked=tracked)

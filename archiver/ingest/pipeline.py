@@ -30,7 +30,7 @@ from archiver.state.parked import HOOKS
 from archiver.store.archive import Archive
 from archiver.store.client import Client
 from archiver.store.clock import with_checked_clock
-from archiver.store.older_documents import may_hold_older
+from archiver.store.older_documents import OLDER_VERSION, may_hold
 from archiver.store.templates import SETUP_REMEDY, prepare_index
 from archiver.store.write.bulk import Blocked, BulkWriter, Outcomes
 
@@ -100,7 +100,7 @@ class Pipeline:
         with contextlib.suppress(StateError):  # `verify` needs no state
             if index in (self.state.get(self._migrated) or ()):
                 return True
-        return not may_hold_older(self.client, index)
+        return not may_hold(self.client, index, OLDER_VERSION)
 
     def open_archive(self, *, skips_closed: bool = False) -> Archive:
         """Open the archive for reading, for one piece of work."""

@@ -7,6 +7,7 @@ from archiver.condor.collector import Daemon, find_daemons
 from archiver.config import Config
 from archiver.core.errors import ArchiverError
 from archiver.core.workers import WorkerResult
+from archiver.state.backoff import BackingOffError
 
 Ask = Callable[[set[str]], Iterable[tuple[str, WorkerResult]]]
 
@@ -25,7 +26,7 @@ def list_schedds(address: str) -> Collector:
 
 
 def best_collectors(pools: Collection[str], ask: Ask) -> tuple[dict[str, Collector], dict[str, ArchiverError]]:
-    """Return each pool's best collector, and the first collector's error for each pool in which none answered.
+    """Return each pool's best collector, and an error for each pool in which none answered.
 
     `ask(addresses)` yields each address with its `Collector`, from a worker of its own, so that a hung collector does
     not hide its spare. The best collector lists the most schedds, since a newly started collector knows only a few.
@@ -36,8 +37,9 @@ def best_collectors(pools: Collection[str], ask: Ask) -> tuple[dict[str, Collect
         answers = [results[address] for address in pool.split(",")]
         if working := [answer.value for answer in answers if not answer.error]:
             collectors[pool] = max(working, key=lambda collector: len(collector.schedds))
-        elif error := answers[0].error:
-            errors[pool] = error
+        else:  # a collector that is only left alone must not hide another's failure
+            failures = (answer.error for answer in answers if answer.error)
+            errors[pool] = min(failures, key=lambda error: isinstance(error, BackingOffError))
     return collectors, errors
 
 

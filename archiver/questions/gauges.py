@@ -90,7 +90,7 @@ def read_gauges(archive: Archive, now: int) -> tuple[list[Reading], list[str]]:
                 passes[kind] = latest
                 add(read(archive, latest.time), latest.time, latest.interval)
     if queue := passes.get("queue"):
-        # This gauge outlives the others, and shows why they are gone.
+        # Unlike the other gauges, this one stays when the snapshots are stale, so that an alert can say so.
         add([("snapshot_timestamp_seconds", {}, queue.time)], now)
         if slots := passes.get("slots"):
             with unless_incomplete():

@@ -36,7 +36,7 @@ def omission_warnings(omissions: Omissions) -> Iterator[Sentence]:
         yield Sentence(
             f"The archive has {counted(omissions.older_documents, 'document')} of an older schema. "
             "The daemon is migrating them; until it has finished, figures may be wrong or lack jobs. "
-            "If no daemon runs, have the archive's administrator run " + _REPROCESS + ".",
+            "If that number does not fall, have the archive's administrator run " + _REPROCESS + ".",
             "warning",
         )
     if omissions.mixes_settings:

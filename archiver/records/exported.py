@@ -15,9 +15,9 @@ from archiver.classad.model import EXPORT_KEY, RawAd
 from archiver.core.times import DAY, epoch_seconds, iso_time
 from archiver.records.document import Document, DocumentKey, full_body
 from archiver.records.fields import EARLIEST_DATE, SCHEMA_VERSION, FieldType
+from archiver.records.jobs.rebuild import promoted_in
 from archiver.records.kinds import HISTORY_KINDS
 from archiver.records.precedence import INTACT_RANK_BONUS, rank_of
-from archiver.records.schema1 import promoted_in
 from archiver.records.validation import fits
 
 _MAX_ID_BYTES = 512  # the servers' limit

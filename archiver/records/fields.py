@@ -66,9 +66,9 @@ def described(description: str, **options: Any) -> Any:
     return Field(None, description=description, **options)
 
 
-def added(description: str) -> Any:
-    """Declare a job field that schema 1 lacked. A site may have promoted an attribute of that name, and keeps it."""
-    return described(description, json_schema_extra={"added": True})
+def added(schema: int, description: str) -> Any:
+    """Declare a job field that is new in `schema`. A site that has promoted an attribute of that name keeps it."""
+    return described(description, json_schema_extra={"since": schema})
 
 
 class Fields(BaseModel):

@@ -1,4 +1,4 @@
-"""Reads a job or an attempt that 0.1.0 stored. No other module knows how schema 1 differs from later schemas."""
+"""Corrects what 0.1.0 misread in a job or an attempt, before the document is derived again."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,16 +6,8 @@ from typing import Any
 from archiver.classad.expressions import Expression
 from archiver.classad.model import Ad, AdKind, RawAd
 from archiver.classad.reading import role_of
-from archiver.records.jobs.model import ADDED_FIELDS
 from archiver.records.jobs.normalise import restore_types
 from archiver.records.jobs.rebuild import attributes_of
-
-
-def promoted_in(body: Mapping[str, Any]) -> frozenset[str]:
-    """Return the names of derived fields that hold a site's promoted attribute in this document."""
-    # Schema 1 has no note of them, but none of the added fields either.
-    names = body if body.get("schema_version") == 1 else body.get("archived", {}).get("promoted", ())
-    return ADDED_FIELDS.intersection(names)
 
 
 def upgrade(kind: str, body: Mapping[str, Any]) -> tuple[str, Mapping[str, Any]]:
@@ -23,14 +15,14 @@ def upgrade(kind: str, body: Mapping[str, Any]) -> tuple[str, Mapping[str, Any]]
     if body.get("schema_version") != 1:
         return kind, body
     archived, invalid = body.get("archived", {}), body.get("invalid", {})
-    body = {**body, "archived": archived | {"promoted": sorted(promoted_in(body))}}
     stored = {name.lower(): value for name, value in attributes_of(body).items()}
 
     # Schema 1 set aside the numbers that a JSON file had as text, and its dates in milliseconds.
     values = dict(stored)
     if not invalid.keys().isdisjoint(("ClusterId", "JobStatus", "EnteredCurrentStatus")):
         restore_types(values)
-        body["invalid"] = invalid | {name: value for name, value in values.items() if value is not stored[name]}
+        restored = {name: value for name, value in values.items() if value is not stored[name]}
+        body = {**body, "invalid": invalid | restored}
 
     # Schema 1 took some attempts in files for jobs.
     expressions = {name.lower(): Expression(text) for name, text in body.get("expressions", {}).items()}

@@ -1,5 +1,6 @@
 """Holds back a query that timed out. The daemon may still be at work on the query, and such work must not pile up."""
 
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -94,6 +95,7 @@ class Querier:
     timeout: float
     at_once: int
     for_snapshot: bool = True
+    grace: float = math.inf  # as for `map_isolated`
 
     def run(self, requests: Iterable[DaemonRequest]) -> Iterator[tuple[DaemonRequest, workers.WorkerResult]]:
         """Yield the requests with their results, as the results come."""
@@ -107,7 +109,7 @@ class Querier:
             except BackingOffError as error:
                 yield request, workers.WorkerResult(error=error)
         for request, result in workers.map_isolated(
-            lambda request: request.run(), due, heartbeat_timeout=self.timeout, workers=self.at_once
+            lambda request: request.run(), due, heartbeat_timeout=self.timeout, workers=self.at_once, grace=self.grace
         ):
             if isinstance(result.error, workers.WorkerTimeoutError):
                 due[request].timed_out()

@@ -34,7 +34,7 @@ from archiver.records.kinds import HISTORY_KINDS, KINDS
 from archiver.store.client import Client, PartialAnswerError
 from archiver.store.coverage import Coverage, Omissions, closed_error, no_index_error, unreachable_error
 from archiver.store.indices import LISTING_REMEDY, with_our_names
-from archiver.store.older_documents import OLDER_SCHEMA, redact_answer, redact_hit
+from archiver.store.older_documents import count_older, older_in, redact_answer, redact_hit
 from archiver.store.query import NOTHING, Json, all_of, times_of
 from archiver.store.search import Plan, Search
 from archiver.store.shared_documents import (
@@ -130,7 +130,7 @@ class Archive:
 
     def for_hints(self) -> "Archive":
         """Return a view for a search that no figure rests on. The caller catches `IncompleteError`, and goes on."""
-        return replace(self, skips_closed=False, omissions=Omissions(has_counted_older=True))
+        return replace(self, skips_closed=False, omissions=Omissions())
 
     @property
     def can_list(self) -> bool:
@@ -242,12 +242,9 @@ class Archive:
 
     def _count_older(self) -> None:
         """Count the older documents of all history kinds, once, so that every answer gives the same number."""
-        options = {"size": 0, "track_total_hits": True}
-        counts = [Search(kind, OLDER_SCHEMA, options=options) for kind in HISTORY_KINDS if self._coverage.state(kind)]
-        if counts and not self.omissions.has_counted_older:
-            answers = self._send_whole(counts, partial(self._search_all, counts))
-            self.omissions.older_documents = sum(answer["hits"]["total"]["value"] for answer in answers)
-            self.omissions.has_counted_older = True
+        counts = [count_older(kind) for kind in HISTORY_KINDS if self._coverage.state(kind)]
+        if counts and not self._coverage.older:
+            self._coverage.older = older_in(self._send_whole(counts, partial(self.for_everyone()._search_all, counts)))
 
     def _send_whole(self, searches: Collection[Search], send: Callable[[], T]) -> T:
         """Call `send`. If a shard is lacking, find the indices at fault, and call `send` again to go round them."""
@@ -277,6 +274,8 @@ class Archive:
             raise closed_error(skipped.closed)
         _, recorded, skipped.unknown_settings = self._settings()
         skipped.mixes_settings = kind in HISTORY_KINDS and recorded.is_mixed(times)
+        older, their_times = self._coverage.older or (0, NO_TIME)
+        skipped.older_documents = older if kind in HISTORY_KINDS and not times.intersection(their_times).is_empty else 0
         self.omissions.add(skipped)
 
     def _check_deadline(self) -> None:

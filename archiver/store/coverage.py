@@ -30,7 +30,6 @@ class Omissions:
     mixes_settings: bool = False  # some jobs may have been derived under other settings than the rest
     unknown_settings: str | None = None  # why the recorded settings could not be read
     older_documents: int = 0  # the jobs, attempts and transfers that are still to be migrated
-    has_counted_older: bool = False
 
     @property
     def missing_months(self) -> list[str]:
@@ -58,6 +57,7 @@ class Coverage:
 
     def __init__(self, client: Client) -> None:
         self._client, self._prefix = client, client.prefix
+        self.older: tuple[int, TimeRange] | None = None  # the documents of an older schema: how many, and their times
         self._unreachable: dict[str, dict[str, str]] = {}  # by kind and index, the cause
         # Before Python 3.12, `cached_property` would make all threads wait for one request.
         self.listing = cache(partial(client.list_indices, f"{client.prefix}-*"))

@@ -224,7 +224,7 @@ class _AsBytes(elastic_transport.SerializerCollection):
 
 
 class _FirstLiveNode(elastic_transport.NodeSelector):
-    """Uses one node until that node fails. With turns, a node that hangs would delay a request after each rest.
+    """Uses one node until that node fails. In rotation, a hung node would delay a request each time it is retried.
 
     The package shuffles the nodes, so the processes still spread their load.
     """

@@ -15,7 +15,7 @@ from archiver.records.fields import SCHEMA_VERSION
 from archiver.records.kinds import KINDS
 from archiver.state import keys
 from archiver.store.indices import force_refresh
-from archiver.store.older_documents import OLDER_SCHEMA, may_hold_older
+from archiver.store.older_documents import OLDER_SCHEMA, OLDER_VERSION, may_hold
 from archiver.upkeep.reprocess import KINDS_IN_ORDER, Deriver
 
 
@@ -31,11 +31,13 @@ def migrate(pipeline: Pipeline, seconds: float) -> Migration:
     if not archive.can_list or archive.is_empty(KINDS):
         return Migration()
     kinds = {index: kind for kind in KINDS_IN_ORDER for index in reversed(archive.indices(kind))}
-    older = [index for index in kinds if may_hold_older(pipeline.client, index)]
-    pipeline.note_migrated(kinds.keys() - older)
+    suspect = [index for index in kinds if may_hold(pipeline.client, index, OLDER_VERSION)]
+    pipeline.note_migrated(kinds.keys() - suspect)
     deriver = Deriver(pipeline, archive)
     total = deriver.total
-    for index in older:
+    for index in suspect if pipeline.config.is_first_shard else ():
+        if not may_hold(pipeline.client, index, OLDER_SCHEMA):
+            continue
         log.info("migrating the documents of an older schema", index=index)
         try:
             for _ in deriver.derive_index(kinds[index], index, OLDER_SCHEMA, workers=1):
@@ -46,12 +48,16 @@ def migrate(pipeline: Pipeline, seconds: float) -> Migration:
             total.problems.append(str(error))
         else:
             force_refresh(pipeline.client, [index])  # transfers read their jobs
-    pipeline.note_migrated(index for index in kinds if index not in older or not may_hold_older(pipeline.client, index))
+    pipeline.note_migrated(
+        index for index in kinds if index not in suspect or not may_hold(pipeline.client, index, OLDER_VERSION)
+    )
     key = keys.migration_cleaned(archive=pipeline.config.archive_id, schema=SCHEMA_VERSION)
     if not pipeline.state.get(key):
         problems_before = len(total.problems)
         deriver.clean_rows_and_waiting_records(ALL_TIME)
         pipeline.state.save(key, len(total.problems) == problems_before)
-    if staying := total.failed + total.dropped + total.skipped:
-        total.problems.append(f"{staying:,} stay as they are. `condor-archiver reprocess` says why, and what to do.")
+    if staying := total.failed + total.dropped:
+        total.problems.append(
+            f"{staying:,} of them did not change. `condor-archiver reprocess` says why, and what to do."
+        )
     return Migration(total.changed, total.problems)

@@ -189,6 +189,10 @@ class Deriver:
         if admission.reason_against(document):
             # Retention deletes an expired index, and even a deletion in it would create it again.
             is_left_to_retention = admission.expiry.is_expired(document.key) and not self._has_moved(document)
+            if may_be_anothers(body) and not is_left_to_retention and body["schema_version"] < SCHEMA_VERSION:
+                raise _CannotDeriveError(
+                    "it may be an erased person's. Run `condor-archiver erase` again for the remedy"
+                )
             return _Instead.SKIP if is_left_to_retention or may_be_anothers(body) else _Instead.DELETE
         try:
             return (converter.hooks.apply(document) if converter.hooks else document) or _Instead.DROP

@@ -47,7 +47,7 @@ def markup(text: str | Value, link: Callable[[str, str], str | None] | None = No
     if not text:
         return Markup("–")
     if text.entity == "command":
-        return Markup("<code>{}</code>").format(text.raw)
+        return Markup("<code>{}</code>").format(printable(str(text.raw)))
     if text.unit is Unit.TIME:
         clock = shown.replace("T", " ").removesuffix("Z")
         zone = "" if text.is_bare else " UTC"

@@ -12,7 +12,7 @@ from archiver.records.kinds import GAUGE_KINDS, JOB_KINDS, KINDS, KINDS_IN_PASSE
 from archiver.store.query import FILTER_FIELDS
 
 PASS_TIME = "@timestamp.keyword"
-# The dashboard that is about one value of a field, which a click on that value opens.
+# By field, the dashboard that opens when one of the field's values is clicked.
 DASHBOARD_OF_FIELD = {"Site": "site", "UserName": "user", "Task": "task", "ScheddName": "schedds"}
 FILTER_GROUP_FIELDS = {key: fields[0] for key, fields in FILTER_FIELDS.items()}
 GRID_COLUMNS = 48

@@ -12,6 +12,7 @@ from archiver.core.times import iso_time
 from archiver.questions.figures import Spread, seconds_of, spread
 from archiver.questions.filters import Filter, decode_argument, matching, task_spellings
 from archiver.questions.grouping import group_by
+from archiver.questions.measures import check_fields
 from archiver.questions.totals import LeftOut, counted_in, left_out_of
 from archiver.records.jobs.run_times import start_of_first_run, start_of_last_run
 from archiver.records.privacy import PrivacyRules
@@ -39,6 +40,7 @@ _FIELDS = [
     *("SubTask", "Task", "WorkflowRole", "JobFailed", "QDate", "JobStartDate", "JobCurrentStartDate", "RecordTime"),
     *("JobCurrentStartExecutingDate", "JobCurrentStartTransferOutputDate", "LastRunWallClockHr", "NumShadowStarts"),
 ]
+check_fields("trace", _FIELDS, ["attempts"])
 
 
 @dataclass(frozen=True)

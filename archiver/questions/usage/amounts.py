@@ -10,7 +10,7 @@ from typing import NamedTuple
 from archiver.core.times import HOUR
 from archiver.questions import measures
 from archiver.questions.grouping import Group
-from archiver.questions.measures import Aggregate, Below, Is, Metric, Unit, check_fields, count, total
+from archiver.questions.measures import Aggregate, Below, Is, Metric, Unit, check_fields, count, total, unit_of
 from archiver.store.query import Json
 
 Amounts = Mapping[str, float]
@@ -23,9 +23,19 @@ _WASTES = {
     "wasted_memory": (measures.MEMORY_EFFICIENCY, "MemoryEff"),
 }
 _SHORT_JOBS = count("Short jobs", Is("Outcome", _EXITED), Below("LastRunWallClockHr", SHORT_SECONDS / HOUR))
+
+
+def _from_sums(figure: Metric) -> Metric:
+    """Return the figure, or raise if sums over whole jobs cannot give it, as for a maximum or under a condition."""
+    is_summed = figure.of == Aggregate("count") or figure.of.operation in ("sum", "avg")
+    if figure.where or figure.factor != 1 or not is_summed:
+        raise ValueError(f"usage cannot add up {figure.label!r}. Derive an amount for it in `_amounts_of`.")
+    return figure
+
+
 # The figures of a row, by key. Each is made of amounts: sums of fields, or the few that `_amounts_of` derives.
 FIGURES = {
-    figure.key: figure
+    figure.key: _from_sums(figure)
     for figure in (
         *(measures.JOBS, measures.CORE_HOURS, measures.CPU_HOURS, measures.GPU_HOURS, measures.MEMORY_HOURS),
         *(measures.GOOD_CORE_HOURS, measures.GOOD_SHARE),
@@ -45,9 +55,10 @@ _MEASURED_CPU, _MEASURED_CORES = measures.CPU_EFFICIENCY.fields
 STARTS = measures.STARTS_PER_JOB.of.field
 _HELD = (_CORES, measures.GPU_HOURS.of.field, measures.MEMORY_HOURS.of.field)
 _USED_CPU = (_CPU, _MEASURED_CPU)
-_COUNTS = ("jobs", "short_jobs", STARTS, measures.HOLDS_PER_JOB.of.field)  # belong to the job's end, and to no run
 AMOUNT_NAMES = tuple(dict.fromkeys(part.field or "jobs" for figure in FIGURES.values() for part in figure.parts))
 SUMMED_FIELDS = tuple(name for name in AMOUNT_NAMES if name not in (*_WASTES, "jobs", "short_jobs"))
+# An amount that is not hours belongs to the job's end, and to no run.
+_COUNTS = tuple(name for name in AMOUNT_NAMES if name not in _WASTES and unit_of(name) is not Unit.HOURS)
 
 
 class _Timing(NamedTuple):

@@ -1,6 +1,6 @@
 """The documents of finished jobs and of attempts."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from archiver.records.fields import (
     DATE,
@@ -52,8 +52,8 @@ class GenericFields(Fields):
     Site: Keyword = described("Where it last ran, from `records.site_attributes`.")
     Host: Keyword = described("The machine that it last ran on.")
     Status: Keyword = described("`JobStatus` in words.")
-    Project: Keyword = added("From `records.project_attributes`: by default, `ProjectName`.")
-    Group: Keyword = added("From `records.group_attributes`: by default, the accounting group without its user.")
+    Project: Keyword = added(2, "From `records.project_attributes`: by default, `ProjectName`.")
+    Group: Keyword = added(2, "From `records.group_attributes`: by default, the accounting group without its user.")
     RecordTime: Date = described("`@timestamp` in epoch seconds.")
 
     Outcome: Keyword = described(
@@ -61,21 +61,27 @@ class GenericFields(Fields):
     )
     JobFailed: Count = described("0 for success and for a worker's removal, 1 for the other known outcomes.")
     Cause: Keyword = described("Why it did not succeed, in a few words: `exit 3`, `signal 9`, `removed: memory`.")
-    EndReason: Keyword = added("Why it ended: its exit code or signal in words, or its remove, hold or vacate reason.")
+    EndReason: Keyword = added(
+        2, "Why it ended: its exit code or signal in words, or its remove, hold or vacate reason."
+    )
     ReasonClass: Keyword = described("Class of the error for which it was removed, held or evicted.")
 
-    UsageClass: Keyword = added("`slot`; `mirror` if it repeats another job's usage; `no_slot` if the schedd ran it.")
-    Nodes: Count = added("The nodes of a parallel job, else 1.")
-    RequestedCpus: Measure = added("`RequestCpus` where the ad alone determines it, else `CpusProvisioned`, else 1.")
-    RequestedGpus: Measure = added("The same for GPUs, on a job that is charged for any.")
-    RequestedMemoryMB: Measure = added("The same for memory, in MiB.")
-    RequestedDiskGB: Measure = added("The same for disk, in millions of KiB.")
-    Cores: Measure = added("`Nodes` * `RequestedCpus`; or `Nodes` * what the slot gave, if `records.charge` says so.")
-    Gpus: Measure = added("The same for GPUs.")
-    GpuModel: Keyword = added("`MachineAttrGPUs_DeviceName0`, or the device name of the first assigned GPU.")
+    UsageClass: Keyword = added(
+        2, "`slot`; `mirror` if it repeats another job's usage; `no_slot` if the schedd ran it."
+    )
+    Nodes: Count = added(2, "The nodes of a parallel job, else 1.")
+    RequestedCpus: Measure = added(2, "`RequestCpus` where the ad alone determines it, else `CpusProvisioned`, else 1.")
+    RequestedGpus: Measure = added(2, "The same for GPUs, on a job that is charged for any.")
+    RequestedMemoryMB: Measure = added(2, "The same for memory, in MiB.")
+    RequestedDiskGB: Measure = added(2, "The same for disk, in millions of KiB.")
+    Cores: Measure = added(
+        2, "`Nodes` * `RequestedCpus`; or `Nodes` * what the slot gave, if `records.charge` says so."
+    )
+    Gpus: Measure = added(2, "The same for GPUs.")
+    GpuModel: Keyword = added(2, "`MachineAttrGPUs_DeviceName0`, or the device name of the first assigned GPU.")
 
-    Starts: Count = added("How often it was started in a slot: `NumShadowStarts`, without reconnects. Jobs only.")
-    Holds: Count = added("`NumHolds`; where that is missing, 1 if the ad has a hold reason, else 0. Jobs only.")
+    Starts: Count = added(2, "How often it was started in a slot: `NumShadowStarts`, without reconnects. Jobs only.")
+    Holds: Count = added(2, "`NumHolds`; where that is missing, 1 if the ad has a hold reason, else 0. Jobs only.")
     QueueHrs: Measure = described("Hours from submission to the last start, or to the end if it never started.")
     WallClockHr: Measure = described(
         "Hours of all runs: `RemoteWallClockTime`, or from the dates where that lost time."
@@ -88,14 +94,14 @@ class GenericFields(Fields):
     CoreHr: Measure = described("`Cores` * `WallClockHr`.")
     CommittedCoreHr: Measure = described("`Cores` * `CommittedWallClockHr`.")
     Badput: Measure = described("Core hours whose work was lost: `CoreHr` - `CommittedCoreHr`.")
-    GpuHr: Measure = added("`Gpus` * `WallClockHr`.")
-    MemoryGiBHr: Measure = added("The memory that is charged, like `Cores`, in GiB * `WallClockHr`.")
+    GpuHr: Measure = added(2, "`Gpus` * `WallClockHr`.")
+    MemoryGiBHr: Measure = added(2, "The memory that is charged, like `Cores`, in GiB * `WallClockHr`.")
 
     CpuTimeHr: Measure = described("CPU hours, user and system, of the last run.")
     CumulativeCpuTimeHr: Measure = described("CPU hours of all runs, where the ad says; else `CpuTimeHr`.")
-    UsedCpus: Measure = added("Mean busy cores on one node: `CpuTimeHr` / `LastRunWallClockHr` / `Nodes`.")
-    CpuEffUsedHr: Measure = added("`CumulativeCpuTimeHr`, where the length of its runs is known.")
-    CpuEffHeldHr: Measure = added("The core hours of those runs: `CoreHr`, or those of the last run alone.")
+    UsedCpus: Measure = added(2, "Mean busy cores on one node: `CpuTimeHr` / `LastRunWallClockHr` / `Nodes`.")
+    CpuEffUsedHr: Measure = added(2, "`CumulativeCpuTimeHr`, where the length of its runs is known.")
+    CpuEffHeldHr: Measure = added(2, "The core hours of those runs: `CoreHr`, or those of the last run alone.")
     CpuEff: Measure = described(
         "Percent: `CpuEffUsedHr` / `CpuEffHeldHr`. Over 100 if it used more cores than it held."
     )
@@ -105,23 +111,27 @@ class GenericFields(Fields):
         "Percent: CPU hours of the runs that committed time / `CommittedCoreHr`. Lost time cannot lift it above 100."
     )
 
-    UsedGpus: Measure = added("Mean busy GPUs on one node in the last run: `GPUsAverageUsage`.")
-    GpuEffUsedHr: Measure = added("`UsedGpus` * `Nodes` * `LastRunWallClockHr`.")
-    GpuEffHeldHr: Measure = added("`Gpus` * `LastRunWallClockHr`, where `UsedGpus` is known.")
-    GpuEff: Measure = added("Percent: `UsedGpus` * `Nodes` / `Gpus`.")
+    UsedGpus: Measure = added(2, "Mean busy GPUs on one node in the last run: `GPUsAverageUsage`.")
+    GpuEffUsedHr: Measure = added(2, "`UsedGpus` * `Nodes` * `LastRunWallClockHr`.")
+    GpuEffHeldHr: Measure = added(2, "`Gpus` * `LastRunWallClockHr`, where `UsedGpus` is known.")
+    GpuEff: Measure = added(2, "Percent: `UsedGpus` * `Nodes` / `Gpus`.")
 
     MemoryMB: Measure = described("Peak memory in MiB: `ResidentSetSize`, unrounded where known; else `MemoryUsage`.")
-    MemoryEffUsedGiBHr: Measure = added("`MemoryMB` in GiB * `Nodes` * `LastRunWallClockHr`, where `MemoryEff` is set.")
-    MemoryEffHeldGiBHr: Measure = added("The same for `RequestedMemoryMB`.")
+    MemoryEffUsedGiBHr: Measure = added(
+        2, "`MemoryMB` in GiB * `Nodes` * `LastRunWallClockHr`, where `MemoryEff` is set."
+    )
+    MemoryEffHeldGiBHr: Measure = added(2, "The same for `RequestedMemoryMB`.")
     MemoryEff: Measure = described("Percent: `MemoryMB` / `RequestedMemoryMB`.")
     DiskUsageGB: Measure = described("`DiskUsage`, unrounded where known, in millions of KiB.")
 
-    InputBytesByProtocol: ByProtocol = added("From `TransferInputStats`: `.Cedar`, `.Osdf` and so on, and `.Total`.")
-    InputFilesByProtocol: ByProtocol = added("The same for the number of files.")
-    OutputBytesByProtocol: ByProtocol = added("The same from `TransferOutputStats`.")
-    OutputFilesByProtocol: ByProtocol = added("The same for the number of files.")
-    HoldsByReason: ByHoldReason = added("From `NumHoldsByReason`: `.UserRequest` and so on, and `.Total`. Jobs only.")
-    VacatesByReason: ByVacateReason = added("The same from `NumVacatesByReason`.")
+    InputBytesByProtocol: ByProtocol = added(2, "From `TransferInputStats`: `.Cedar`, `.Osdf` and so on, and `.Total`.")
+    InputFilesByProtocol: ByProtocol = added(2, "The same for the number of files.")
+    OutputBytesByProtocol: ByProtocol = added(2, "The same from `TransferOutputStats`.")
+    OutputFilesByProtocol: ByProtocol = added(2, "The same for the number of files.")
+    HoldsByReason: ByHoldReason = added(
+        2, "From `NumHoldsByReason`: `.UserRequest` and so on, and `.Total`. Jobs only."
+    )
+    VacatesByReason: ByVacateReason = added(2, "The same from `NumVacatesByReason`.")
 
 
 class CmsFields(Fields):
@@ -144,21 +154,21 @@ class CmsFields(Fields):
     DataLocations: Keywords = described("`DESIRED_CMSDataLocations` as a list.")
     InputData: Keyword = described("`Onsite`, or `Offsite` when the site does not hold the data.")
     OverflowType: Keyword = described("Why it ran offsite: `FrontendOverflow`, `IgnoreLocality` or `Unified`.")
-    KEvents: Measure = added("Thousands of events: `ChirpCMSSWEvents`, or the most of any `cmsRun` step.")
-    EventCoreHr: Measure = added("`Cores` * `LastRunWallClockHr`, where `KEvents` is known.")
-    EventRate: Measure = added("Events a core second: 1000 * `KEvents` / (3600 * `EventCoreHr`).")
-    TimePerEvent: Measure = added("Core seconds an event: 1 / `EventRate`.")
-    CpuEventRate: Measure = added("Events a CPU second: 1000 * `KEvents` / (3600 * `CpuTimeHr`).")
-    CpuTimePerEvent: Measure = added("CPU seconds an event: 1 / `CpuEventRate`.")
-    CMSSWWallHrs: Measure = added("`ChirpCMSSWElapsed`, or the sum over its steps, in hours.")
-    InputGB: Measure = added("The same for `ChirpCMSSWReadBytes`, in GB.")
-    OutputGB: Measure = added("The same for `ChirpCMSSWWriteBytes`, in GB.")
-    ReadTimeHrs: Measure = added("The same for `ChirpCMSSWReadTimeMsecs`, in hours.")
-    WriteTimeHrs: Measure = added("The same for `ChirpCMSSWWriteTimeMsecs`, in hours.")
-    BenchmarkJobHS06: Measure = added("HS06 of a core: `MachineAttrMJF_JOB_HS06_JOB0` / the pilot's `GLIDEIN_Cpus`.")
-    HS06CoreHr: Measure = added("`BenchmarkJobHS06` * `CoreHr`.")
-    HS06CommittedCoreHr: Measure = added("`BenchmarkJobHS06` * `CommittedCoreHr`.")
-    HS06CpuTimeHr: Measure = added("`BenchmarkJobHS06` * `CumulativeCpuTimeHr`.")
+    KEvents: Measure = added(2, "Thousands of events: `ChirpCMSSWEvents`, or the most of any `cmsRun` step.")
+    EventCoreHr: Measure = added(2, "`Cores` * `LastRunWallClockHr`, where `KEvents` is known.")
+    EventRate: Measure = added(2, "Events a core second: 1000 * `KEvents` / (3600 * `EventCoreHr`).")
+    TimePerEvent: Measure = added(2, "Core seconds an event: 1 / `EventRate`.")
+    CpuEventRate: Measure = added(2, "Events a CPU second: 1000 * `KEvents` / (3600 * `CpuTimeHr`).")
+    CpuTimePerEvent: Measure = added(2, "CPU seconds an event: 1 / `CpuEventRate`.")
+    CMSSWWallHrs: Measure = added(2, "`ChirpCMSSWElapsed`, or the sum over its steps, in hours.")
+    InputGB: Measure = added(2, "The same for `ChirpCMSSWReadBytes`, in GB.")
+    OutputGB: Measure = added(2, "The same for `ChirpCMSSWWriteBytes`, in GB.")
+    ReadTimeHrs: Measure = added(2, "The same for `ChirpCMSSWReadTimeMsecs`, in hours.")
+    WriteTimeHrs: Measure = added(2, "The same for `ChirpCMSSWWriteTimeMsecs`, in hours.")
+    BenchmarkJobHS06: Measure = added(2, "HS06 of a core: `MachineAttrMJF_JOB_HS06_JOB0` / the pilot's `GLIDEIN_Cpus`.")
+    HS06CoreHr: Measure = added(2, "`BenchmarkJobHS06` * `CoreHr`.")
+    HS06CommittedCoreHr: Measure = added(2, "`BenchmarkJobHS06` * `CommittedCoreHr`.")
+    HS06CpuTimeHr: Measure = added(2, "`BenchmarkJobHS06` * `CumulativeCpuTimeHr`.")
 
 
 class WorkflowFields(Fields):
@@ -228,5 +238,9 @@ class Attempt(AttemptFields, Job):
     """One execution of a job, with hours and outcome for that run alone. Its id is `GlobalJobId#Attempt`."""
 
 
-# The fields that schema 1 lacked.
-ADDED_FIELDS = frozenset(name for name, field in Attempt.model_fields.items() if field.json_schema_extra)
+# The schema that brought each field, for those that the first lacked.
+ADDED_FIELDS = {
+    name: cast(dict[str, int], field.json_schema_extra)["since"]
+    for name, field in Attempt.model_fields.items()
+    if field.json_schema_extra
+}

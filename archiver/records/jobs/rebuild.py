@@ -10,9 +10,9 @@ from archiver.classad.secrets import remove_secrets
 from archiver.classad.values import UnparsableError, parse_old
 from archiver.core.redaction.values import redact_value
 from archiver.records.custom import all_custom
-from archiver.records.fields import field_types
+from archiver.records.fields import SCHEMA_VERSION, field_types
 from archiver.records.jobs.attributes import JobAttributes
-from archiver.records.jobs.model import Attempt
+from archiver.records.jobs.model import ADDED_FIELDS, Attempt
 from archiver.records.precedence import MAYBE_TORN
 from archiver.records.privacy import PrivacyRules
 
@@ -22,10 +22,19 @@ _NOT_ATTRIBUTES = field_types(Attempt).keys() - JobAttributes.model_fields.keys(
 _KNOWN = frozenset(name.lower() for name in JobAttributes.model_fields)
 
 
+def promoted_in(body: Body) -> set[str]:
+    """Return the derived fields' names under which this document has a site's promoted attribute.
+
+    Such a name is noted in the document, or belongs to a field that is newer than the document.
+    """
+    noted, schema = body.get("archived", {}).get("promoted", ()), body.get("schema_version", SCHEMA_VERSION)
+    return {name for name, since in ADDED_FIELDS.items() if name in noted or (since > schema and name in body)}
+
+
 def attributes_of(body: Body) -> dict[str, Any]:
     """Return the values of the ad's own attributes, including set-aside values and excluding hooks' fields."""
     archived = body.get("archived", {})
-    derived = _NOT_ATTRIBUTES.difference(archived["promoted"]) if "promoted" in archived else _NOT_ATTRIBUTES
+    derived = _NOT_ATTRIBUTES - promoted if (promoted := promoted_in(body)) else _NOT_ATTRIBUTES
     # A hook sets only custom and promoted fields, and only a hook gives a custom field the name of a known attribute.
     from_hooks = set(archived.get("hook_fields", ())) - _KNOWN
     custom = {name: value for name, value in all_custom(body).items() if name not in _KNOWN and name not in from_hooks}

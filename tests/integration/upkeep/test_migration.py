@@ -1,6 +1,7 @@
 """The daemon migrates what an earlier release stored, and readers are warned until it has finished."""
 
 import sys
+from urllib.parse import quote
 
 import pytest
 
@@ -65,6 +66,7 @@ def test_a_blocked_month_is_named_and_one_behind_an_alias_is_migrated(archive, t
 
     run_once(archive, tmp_path)
     assert (schemas(), usage(archive, expect=3)["older_documents"]) == ([1, 3, 3], 1)
+    assert archive.run("usage", "--month", "2024-01", "--json").json()["older_documents"] == 0
     assert f"cannot migrate all documents: cannot write to {blocked}" in " ".join(archive.run("status").stdout.split())
     server.request("PUT", f"/{blocked}/_settings", {"index.blocks.write": None})
     run_once(archive, tmp_path)
@@ -90,3 +92,13 @@ def test_a_write_to_a_migrated_index_is_preceded_by_no_look_up(proxied, proxy, t
     paths = [request.path for request in proxy.requests[sent_before:]]
     assert not [path for path in paths if "-jobs-2023.11/" in path and ("_mget" in path or "_search" in path)]
     assert any("_bulk" in path for path in paths)
+
+
+def test_an_earlier_record_does_not_replace_a_later_import_from_adstash(archive, tmp_path):
+    archive.run("backfill", "-", stdin=record(2))
+    imported = archive.server.documents(archive.jobs)[job_id(2)] | {"GlobalJobId": job_id(1), "flags": ["adstash"]}
+    version = f"version={(END + 60) * 2**16 + 1}&version_type=external&refresh=true"
+    archive.server.request("PUT", f"/{archive.prefix}-jobs-2023.11/_doc/{quote(job_id(1))}?{version}", imported)
+    run_once(archive, tmp_path)
+    assert archive.counts("backfill", "-", stdin=record(1)) == (1, 0, 1, 0)
+    assert archive.counts("backfill", "-", stdin=record(1, end=END + 60)) == (1, 1, 0, 0)

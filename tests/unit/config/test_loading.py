@@ -9,7 +9,7 @@ from archiver.config import Config, load_config, values
 from archiver.config.loading import setting_keys
 from archiver.core.errors import UsageError
 from archiver.generate import example_config
-from archiver.records.kinds import KINDS
+from archiver.records.kinds import HISTORY_KINDS, KINDS
 from archiver.store.access import login_headers
 from tests.lab import run_cli
 
@@ -176,3 +176,8 @@ def test_the_url_flag_overrides_a_cloud_id(load):
 def test_a_fingerprint_is_taken_as_tools_print_it(load, form):
     typed = form.format(":".join(["AB"] * 32))
     assert load(f'[kibana]\nca_fingerprint = "{typed}"').kibana.ca_fingerprint == "ab" * 32
+
+
+def test_by_default_history_is_kept_for_ever_and_snapshots_for_30_days(load):
+    kept = {kind: load("").retention.of(kind) / 86400 for kind in KINDS}
+    assert kept == {kind: 0 if kind in (*HISTORY_KINDS, "trends") else 30 for kind in KINDS}

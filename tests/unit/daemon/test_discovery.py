@@ -1,5 +1,7 @@
 """Discovery, with made-up collectors."""
 
+import signal
+
 import pytest
 
 from archiver.condor.collector import Daemon
@@ -19,6 +21,8 @@ def discover(tmp_path, monkeypatch):
     def find_daemons(address):
         with (tmp_path / "asked").open("a") as asked:
             print(address, file=asked)
+        if address == "silent":
+            signal.pause()
         if address == "hung":
             raise WorkerTimeoutError("no answer", "Wait.")
         if address not in LISTED:
@@ -27,7 +31,8 @@ def discover(tmp_path, monkeypatch):
 
     monkeypatch.setattr(pools, "find_daemons", find_daemons)
     monkeypatch.setattr(source_tasks, "note_crashes", lambda *_: None)
-    config = Config(state_dir=tmp_path)
+    monkeypatch.setattr(source_tasks, "_SPARE_SECONDS", 0.2)
+    config = Config(state_dir=tmp_path, history={"timeout": "1h"})
     pipeline = open_pipeline(config)
     return lambda pool: source_tasks.discovery_task(config, pool, tracked=True).run(pipeline, TaskQueue.UNLIMITED).value
 
@@ -45,3 +50,14 @@ def test_a_collector_that_timed_out_is_left_alone_while_its_spare_answers(discov
 def test_a_pool_fails_only_if_no_collector_answers(discover):
     with pytest.raises(SourceError, match="dead is away"):
         discover("dead,gone")
+
+
+def test_a_silent_spare_is_not_waited_for_once_another_collector_has_answered(discover):
+    assert len(discover("restarted,silent")) == 1  # its own timeout would outlast the test's
+
+
+def test_a_collector_that_is_left_alone_hides_no_failure_of_its_spare(discover):
+    with pytest.raises(WorkerTimeoutError):
+        discover("hung,dead")
+    with pytest.raises(SourceError, match="dead is away"):
+        discover("hung,dead")

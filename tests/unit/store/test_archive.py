@@ -37,7 +37,8 @@ class Scripted(Client):
     def search_all(self, searches):
         if "archived.schema_version" in str(searches):
             self.older_counts += 1
-            return [{"hits": {"total": {"value": self.older}, "hits": []}} for _ in searches]
+            times = {"count": self.older, "min": FEBRUARY * 1000, "max": FEBRUARY * 1000}
+            return [{"hits": {"total": {"value": self.older}}, "aggregations": {"times": times}} for _ in searches]
         self.requests.append(searches)
         for indices, _ in searches:
             if any(state == "lost" and f",-{index}" not in indices for index, state in self.states.items()):
@@ -147,8 +148,9 @@ def test_older_documents_of_all_kinds_are_counted_once_for_a_reader_of_jobs_and_
     client.states["condor-attempts-2026.02"] = "open"
     archive = Archive.open(Config(), client)
     count(archive, "queue", EVERYTHING)
-    count(archive.for_hints(), "jobs", EVERYTHING)
     count(Archive.for_upkeep(Config(), client), "jobs", EVERYTHING)
     assert (archive.omissions.older_documents, client.older_counts) == (0, 0)
+    count(archive, "jobs", between(MARCH, None)), count(archive, "jobs", between(JANUARY, FEBRUARY))
+    assert archive.omissions.older_documents == 0  # they are all of February
     count(archive, "jobs", EVERYTHING), count(archive, "attempts", EVERYTHING), archive.run([owners("bo")])
     assert (archive.omissions.older_documents, client.older_counts) == (14, 1)

@@ -149,11 +149,11 @@ def _digest(*parts: str) -> str:
     return sha256(ascii(parts).encode()).hexdigest()[:16]
 
 
-def note_crashes(config: Config, state: State, pool: str, collector: str | None = None) -> None:
+def note_crashes(config: Config, state: State, collector: str) -> None:
     """Compare the schedds' ads with the last poll, and note each crash for the histories that a crash can tear."""
-    key = keys.sightings(source=SourceId(SourceKind.POOL, pool))
+    key = keys.sightings(source=SourceId(SourceKind.POOL, collector))  # each collector has its own counters
     before = state.get(key) or {}
-    sightings = _sight_schedds(collector or pool, before)
+    sightings = _sight_schedds(collector, before)
     sources = [SourceKind(kind.source) for kind in JOB_KINDS.values() if getattr(config.history, kind.setting)]
     for name, sighting in sightings.items():
         if name in before and crashed_between(before[name], sighting) and config.wants_schedd(name):

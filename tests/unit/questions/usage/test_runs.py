@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from archiver.questions.usage.amounts import _amounts_of, _Timing, parts_of
+from archiver.questions import measures
+from archiver.questions.usage.amounts import _amounts_of, _from_sums, _Timing, parts_of
 from tests.ads import END, body
 
 HOUR = 3600
@@ -73,3 +74,16 @@ def test_the_parts_of_any_job_add_up_to_it_and_lie_between_its_dates(times, attr
         total.update(part.amounts)
     whole = _amounts_of(_Timing.of(document))
     assert {name: total[name] for name in whole} == pytest.approx(whole, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "figure",
+    [
+        measures.count("Failures", measures.Is("JobFailed", (1,))),
+        measures.measure("Longest", "max", "WallClockHr"),
+        measures.CPU_EFFICIENCY.in_percent(),
+    ],
+)
+def test_a_figure_that_sums_cannot_give_is_refused(figure):
+    with pytest.raises(ValueError, match="usage cannot add up"):
+        _from_sums(figure)

@@ -7,6 +7,7 @@ import pytest
 from archiver.config import Config
 from archiver.ingest.conversion import Converter
 from archiver.records.document import StoredVersion
+from archiver.records.jobs import rebuild
 from tests.ads import END, convert, record
 from tests.hostile import TRICKS
 
@@ -108,3 +109,12 @@ def test_a_custom_field_of_schema_1_never_stands_in_for_a_known_attribute():
     (stored,) = convert(record(1), archiving=True).documents
     stored.body.update(schema_version=1, custom={"num": {"requestcpus": 64}})
     assert again(stored).body["Cores"] == 1
+
+
+def test_a_promoted_attribute_survives_a_later_field_of_its_name(monkeypatch):
+    stored = {"schema_version": 3, "CoreHr": 1.0, "Cores": 4, "IdleHr": 77.5}
+    monkeypatch.setitem(rebuild.ADDED_FIELDS, "IdleHr", 4)
+    monkeypatch.setattr(rebuild, "_NOT_ATTRIBUTES", {*rebuild._NOT_ATTRIBUTES, "IdleHr"})
+    assert rebuild.attributes_of(stored) == {"IdleHr": 77.5}
+    assert rebuild.attributes_of(stored | {"schema_version": 4}) == {}
+    assert rebuild.attributes_of(stored | {"schema_version": 1}) == {"Cores": 4, "IdleHr": 77.5}
