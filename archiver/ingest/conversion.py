@@ -38,7 +38,7 @@ from archiver.records.jobs.attributes import JobAttributes
 from archiver.records.jobs.normalise import Normaliser, restore_types
 from archiver.records.jobs.rebuild import rebuild_ad
 from archiver.records.kinds import JOB_KINDS, KIND_OF_ROLE
-from archiver.records.precedence import DOUBTFUL_RANK, IMPORTED, INTACT_RANK_BONUS
+from archiver.records.precedence import DOUBTFUL_RANK, IMPORTED, rank_as_read
 from archiver.records.stored_secrets import without_secrets
 from archiver.records.transfers.documents import TransferNormaliser
 from archiver.records.transfers.model import TRANSFERS
@@ -101,7 +101,7 @@ class _Jobs:
         people = [people_in(record.ad.values) for record in records]  # before the privacy rules change the names
         documents = self._normaliser.documents([(record.ad, record.kind, _origin(record.raw)) for record in records])
         for (raw, ad, _), document, names in zip(records, documents, people, strict=True):
-            document = document._replace(rank=document.rank + INTACT_RANK_BONUS * raw.known_intact, people=names)
+            document = document._replace(rank=rank_as_read(document.rank, raw), people=names)
             if ad.unparsed or ad.trimmed:
                 _warn_of_damage(raw, ad)
             if reason := _reason_to_refuse(raw, ad, document):

@@ -10,6 +10,8 @@ imports from adstash and documents of schema 1, which any other record therefore
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from archiver.classad.model import RawAd
+
 MAYBE_TORN, IMPORTED = "maybe_torn", "adstash"  # flags of a document
 
 STUB_RANK = 0  # a dead letter's description of a record, which is never stored
@@ -29,6 +31,12 @@ _EXACT_SECONDS, _COARSE_STEP = 2**13, 128  # updates are told apart for 12 days 
 def ad_rank(attributes: int) -> int:
     """Rank a job or an attempt by its number of attributes, so that a whole ad beats a projection of it."""
     return DOUBTFUL_RANK + 1 + attributes
+
+
+def rank_as_read(rank: int, raw: RawAd) -> int:
+    """Adjust a rank for the record's text. Text in the right encoding replaces the same text in a wrong one."""
+    is_misread = rank > DOUBTFUL_RANK and "\N{REPLACEMENT CHARACTER}" in raw.text
+    return rank - is_misread + INTACT_RANK_BONUS * raw.known_intact
 
 
 def transfer_rank(linked_to: str | None, fields: int) -> int:

@@ -69,7 +69,7 @@ def reason_of(error: Any) -> str:
     if not isinstance(error, dict):
         return str(error)[:300]
     cause = error.get("caused_by") or next(iter(error.get("root_cause") or ()), None)
-    line = f"{error.get('type')}: {str(error.get('reason'))[:300]}"
+    line = f"{error.get('type')}: {str(error.get('reason'))[:300].rstrip(';')}"
     return f"{line} ({reason_of(cause)})" if cause and cause.get("reason") != error.get("reason") else line
 
 

@@ -56,7 +56,7 @@ def migrate(pipeline: Pipeline, seconds: float) -> Migration:
         problems_before = len(total.problems)
         deriver.clean_rows_and_waiting_records(ALL_TIME)
         pipeline.state.save(key, len(total.problems) == problems_before)
-    if staying := total.failed + total.dropped:
+    if not total.problems and (staying := total.failed + total.dropped):
         total.problems.append(
             f"{staying:,} of them did not change. `condor-archiver reprocess` says why, and what to do."
         )

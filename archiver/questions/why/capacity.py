@@ -53,12 +53,12 @@ class SiteSlots:
     def __init__(self, totals: Sequence[Slots], sizes: Sequence[Slots] = (), free: Sequence[Slots] = ()) -> None:
         self.totals, self.sizes, self.free = totals, sizes, free
         self.pilots = sum(row.Pilots or 0 for row in totals)
-        self.cores = sum(row.Cores or 0 for row in totals)
-        self.claimed = sum(row.ClaimedCores or 0 for row in totals)
-        self.idle = sum(row.IdleCores or 0 for row in totals)
-        self.stranded = sum(row.StrandedCores or 0 for row in totals)
-        self.retiring = sum(row.RetiringCores or 0 for row in totals)
-        self.leaving = self.retiring + sum(row.UnavailableCores or 0 for row in totals)
+        self.cores = sum(row.Cores or 0.0 for row in totals)
+        self.claimed = sum(row.ClaimedCores or 0.0 for row in totals)
+        self.idle = sum(row.IdleCores or 0.0 for row in totals)
+        self.stranded = sum(row.StrandedCores or 0.0 for row in totals)
+        self.retiring = sum(row.RetiringCores or 0.0 for row in totals)
+        self.leaving = self.retiring + sum(row.UnavailableCores or 0.0 for row in totals)
 
     def full_reason(self) -> str | None:
         """Return `sites_full` or `pilots_retiring` if almost no core is free."""

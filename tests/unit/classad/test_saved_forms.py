@@ -64,6 +64,11 @@ def test_a_latin1_file_gives_its_jobs_and_the_flag_gives_its_letters(encoding, c
     assert ("--encoding" in str(logged)) == (encoding == "utf-8")
 
 
+def test_a_file_read_again_in_the_right_encoding_replaces_its_first_reading():
+    right, wrong = (convert(record(Cmd=f'"{command}"')).documents[0] for command in ("zoë", "zo\ufffd"))
+    assert (right.key, right.version > wrong.version) == (wrong.key, True)
+
+
 def test_a_file_that_starts_with_zeros_gives_its_jobs():
     assert len(bodies(bytes(4099) + b"\n" + (record(1) + record(2)).encode())) == 2
 
