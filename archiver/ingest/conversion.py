@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import groupby, islice
+from itertools import groupby
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -27,6 +27,7 @@ from archiver.config import Config
 from archiver.core.logs import warn_throttled
 from archiver.core.times import ALL_TIME, TimeRange
 from archiver.ingest.hooks import HookError, HookRunner
+from archiver.ingest.sources.batch import in_chunks
 from archiver.records import schema1
 from archiver.records.custom import unsearchable_names
 from archiver.records.dates import as_date
@@ -180,7 +181,7 @@ class Converter:
         """Yield the documents for the hooks, a few at a time to save memory. The rest goes to `result`."""
         archived = self._archived_field(source)
         remaining = map(with_transfer_role, ads)
-        while records := list(islice(remaining, _GROUP_SIZE)):
+        for records in in_chunks(remaining, _GROUP_SIZE):
             yield from filter(None, (self._take_back(raw, result) for raw in records if raw.form is Format.DOCUMENT))
             for raw, document in self._read([raw for raw in records if raw.form is not Format.DOCUMENT], result):
                 notes = document.body.pop("archived")

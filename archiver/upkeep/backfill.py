@@ -143,7 +143,7 @@ def for_each_history(
             source, lambda *_: work(pipeline, daemon, kind), 0, timeout, TaskQueue.CATCH_UP, tracked=False
         )
 
-    discovery = [replace(discovery_task(pipeline.config, pool), tracked=False) for pool in pipeline.config.pool]
+    discovery = [discovery_task(pipeline.config, pool) for pool in pipeline.config.pool]
     loop = Loop(pipeline, [discovery], once=True, task_for_history=make_task)
     return loop.run_to_end(lambda: progress(len(loop.summary.results_by_source), len(loop.histories) or None))
 

@@ -4,12 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass, field
-from itertools import filterfalse, islice
+from itertools import filterfalse
 
 from archiver.config.settings import Privacy
 from archiver.core.errors import IncompleteError
 from archiver.ingest.pipeline import Pipeline
 from archiver.ingest.sampling.sharing import SHARED_SAMPLES
+from archiver.ingest.sources.batch import in_chunks
 from archiver.questions.grouping import group_by
 from archiver.records.document import UNDATED, Document, full_body
 from archiver.records.erasures import PERSON_FIELDS, Erasure, as_submitter, may_be_anothers, people_in
@@ -155,7 +156,7 @@ class _Eraser:
             force_refresh(client, open_indices(client, kind))  # listed anew, since a batch may have made an index
             hits = (hit for hit in _hits(self.archive, kind, names) if hit["_index"] not in self.failures)
             count_before = result.counts[kind]
-            while page := list(islice(hits, _PAGE)):
+            for page in in_chunks(hits, _PAGE):
                 result.people.update(*(people_in(full_body(hit["_source"])) for hit in page))
                 torn = {hit["_id"] for hit in page if not self.also_torn and may_be_anothers(full_body(hit["_source"]))}
                 result.torn |= torn

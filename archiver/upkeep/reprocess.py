@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import partial
-from itertools import islice
 from typing import Any
 
 from archiver.config.recorded import settings_to_record
@@ -17,7 +16,7 @@ from archiver.core.workers import map_in_order
 from archiver.ingest.admission import EXPIRED
 from archiver.ingest.hooks import HookError
 from archiver.ingest.pipeline import Pipeline, Tally
-from archiver.ingest.sources.batch import BATCH_ADS
+from archiver.ingest.sources.batch import BATCH_ADS, in_chunks
 from archiver.records.custom import all_custom
 from archiver.records.document import UNDATED, Document, StoredVersion, full_body, period_end
 from archiver.records.erasures import ERASED, may_be_anothers
@@ -107,7 +106,7 @@ class Deriver:
             options = {"version": True, "sort": [order(TIME)]}
             search = Search(kind, {"bool": {"must": marking, "filter": query}}, options=options, index=index)
             hits = self.archive.scan(search, BATCH_ADS)
-            while batch := list(islice(hits, BATCH_ADS)):
+            for batch in in_chunks(hits):
                 times.append(batch[-1]["sort"][0] // 1000)
                 yield batch
 

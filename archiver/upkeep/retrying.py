@@ -3,12 +3,11 @@
 import contextlib
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import islice
 
 from archiver.core.errors import StoreError
 from archiver.core.logs import log, warn_throttled
 from archiver.ingest.pipeline import Counts, Pipeline
-from archiver.ingest.sources.batch import BATCH_ADS, Batch
+from archiver.ingest.sources.batch import BATCH_ADS, Batch, in_chunks
 from archiver.records.precedence import precedence
 from archiver.state.dead_letters import DeadLetter
 from archiver.state.parked import HOOKS, Waiting
@@ -88,7 +87,7 @@ def delete_archived_dead_letters(pipeline: Pipeline) -> None:
     client = Client(pipeline.config, retry_timeout=0)
     named = ((letter, document) for letter in letters if (document := letter.expected_document))
     with contextlib.suppress(StoreError):
-        while page := list(islice(named, 100)):
+        for page in in_chunks(named, 100):
             versions = stored_versions(client, [document.key for _, document in page])
             for (letter, document), version in zip(page, versions, strict=True):
                 is_archived = version >= 0 and precedence(version) >= precedence(document.version)

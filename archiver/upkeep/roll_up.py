@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import groupby, islice
+from itertools import groupby
 from typing import Any
 
 from archiver.classad.model import Ad
@@ -13,6 +13,7 @@ from archiver.core.errors import StoreError
 from archiver.core.logs import log
 from archiver.core.times import DAY, HOUR, TimeRange, epoch_seconds
 from archiver.ingest.pipeline import Pipeline
+from archiver.ingest.sources.batch import in_chunks
 from archiver.questions.grouping import HOURLY, Group, group_by
 from archiver.questions.measures import Is, Metric, count, measure, total
 from archiver.questions.passes import plan_passes
@@ -221,7 +222,7 @@ def _roll_up_hours(pipeline: Pipeline, archive: Archive, kind: str, starts: Sequ
             yield from others
 
     pending = rows()
-    while batch := list(islice(pending, _PAGE)):
+    for batch in in_chunks(pending, _PAGE):
         written.update(write_rows(pipeline, batch))
     empty = Trend.model_validate({"Kind": kind, "Level": SUPERSEDED})
     left_over = earlier.keys() - written - {mark.key for mark in marks}

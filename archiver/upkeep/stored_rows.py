@@ -1,11 +1,11 @@
 """Removes from stored snapshots, events and trends the secrets and names that today's rules would not store."""
 
 from collections.abc import Callable
-from itertools import islice
 
 from archiver.core.errors import StoreError
 from archiver.core.times import TimeRange, epoch_seconds, start_of_month
 from archiver.ingest.pipeline import Pipeline
+from archiver.ingest.sources.batch import in_chunks
 from archiver.records.document import Document, DocumentKey, StoredVersion
 from archiver.records.fields import SCHEMA_VERSION
 from archiver.records.kinds import HISTORY_KINDS, KINDS
@@ -68,7 +68,7 @@ class RowRewriter:
             hits = self._archive.scan(Search(kind, query, options={"version": True}, index=index))
             rows = filter(None, map(rewritten, hits))
             try:
-                while page := list(islice(rows, _PAGE)):
+                for page in in_chunks(rows, _PAGE):
                     changed += len(page if self._dry_run else write_rows(self._pipeline, page))
             except StoreError as error:
                 self.problems.append(str(error))

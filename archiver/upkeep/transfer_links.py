@@ -3,12 +3,12 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import islice
 
 from archiver.core import workers
 from archiver.core.logs import warn_throttled
 from archiver.core.times import DAY
 from archiver.ingest.pipeline import Pipeline
+from archiver.ingest.sources.batch import in_chunks
 from archiver.questions.grouping import group_by
 from archiver.records.document import Document, StoredVersion
 from archiver.records.kinds import HISTORY_KINDS, JOB_KINDS
@@ -68,7 +68,7 @@ def linked_pages(archive: Archive, privacy: PrivacyRules, query: Json) -> Iterat
     """Yield the matching transfers that gain fields from their jobs, as pairs of hit and new document."""
     scan = archive.scan(Search(TRANSFERS, query, options={"version": True}), _PAGE)
     hits = (hit for hit in scan if _is_in_its_own_index(archive, hit))
-    while page := list(islice(hits, _PAGE)):
+    for page in in_chunks(hits, _PAGE):
         workers.heartbeat()
         bodies = with_their_jobs(archive, privacy, [hit["_source"] for hit in page])
         yield [

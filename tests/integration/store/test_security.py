@@ -183,8 +183,13 @@ def test_the_archiving_role_reprocesses_and_erases_and_a_writer_heeds_the_erasur
     assert run_as(ARCHIVE, "erase", "--user", "zoe", "--yes", "--json").json()["counts"]["jobs"] == 1
     by_lab = '[records]\nsite_attributes = ["Lab"]'
     assert run_as(ARCHIVE, "reprocess", "--json", settings=by_lab).json()["changed"] == 1
-    unmapped = run_as(ARCHIVE, "reprocess", settings='[records.promote]\nLab = "keyword"')
+    promoting, block = '[records.promote]\nLab = "keyword"', f"/{prefix}-jobs-*/_settings"
+    secure.request("PUT", block, {"index.blocks.read_only": True})
+    unmapped = run_as(ARCHIVE, "reprocess", settings=promoting)
+    secure.request("PUT", block, {"index.blocks.read_only": None})
     assert (unmapped.status, "lacks the new fields" in unmapped.stderr) == (1, True)
+    assert run_as(ARCHIVE, "reprocess", settings=promoting).status == 0  # this role may add a field
+    assert secure.count(f"{prefix}-jobs-*", {"term": {"Lab": "north"}}) == 1
     (tmp_path / "state/state.db").unlink()
     assert run_as(WRITE, "backfill", history, "--json").json()["filtered_by_reason"] == {"erased": 1}
     assert secure.ids(f"{prefix}-jobs-*") == [small_job_id(1)]
