@@ -39,6 +39,7 @@ Charge = Literal["request", "slot"]
 
 SERVICE_STATE_DIR = Path("/var/lib/condor-archiver")
 _SNAPSHOT_SECONDS = 30.0 * DAY
+_SNAPSHOT_KINDS = ("queue", "demand", "schedds", "slots", "negotiators", "factories", "events", "health")
 
 
 def _default_state_dir() -> Path:
@@ -296,7 +297,7 @@ class Retention(SettingsTable):
         if seconds is not None:
             return seconds
         # By default, nothing that names a user outlasts the jobs.
-        if kind not in ("queue", "demand", "schedds", "slots", "negotiators", "factories", "events", "health"):
+        if kind not in ("snapshots", *_SNAPSHOT_KINDS):
             return self.jobs
         return min(self.jobs or _SNAPSHOT_SECONDS, _SNAPSHOT_SECONDS) if self.snapshots is None else self.snapshots
 

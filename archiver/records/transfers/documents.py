@@ -107,7 +107,8 @@ class TransferNormaliser:
         values |= {name.lower(): body[name] for name in _SPELLING.values() if name in body}
         job = {name: value for name, value in values.items() if name in _OF_THE_JOB}
         if OWNER_UNKNOWN in body.get("flags", ()):  # the paths that its fields were derived from are gone
-            kept = {name: value for name, value in body.items() if name not in ("archived", *_SPELLING.values())}
+            made_again = ("archived", "schema_version", *_SPELLING.values())
+            kept = {name: value for name, value in body.items() if name not in made_again}
         else:
             names = ("TransferId", "Direction", *TransferJobFields.model_fields)
             kept = {name: body[name] for name in names if name in body}

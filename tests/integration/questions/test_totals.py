@@ -122,7 +122,7 @@ def test_until_documents_are_migrated_every_answer_warns_and_usage_mails_nothing
     finally:
         mail_server.stop()
     mailbox.handle_DATA.assert_not_called()
-    archive.text("report", "--html", tmp_path / "page.html")
+    archive.text("report", *ALWAYS, "--html", tmp_path / "page.html")
     texts = [(tmp_path / "page.html").read_text(), archive.run("usage", expect=3).stdout]
     texts += [archive.run("query", "--group-by", "user").stderr, *(archive.text(*words) for words in QUESTIONS)]
     for text in texts:

@@ -2,6 +2,9 @@ import json
 
 import pytest
 
+from archiver.config import Config
+from archiver.ingest.conversion import Converter
+from archiver.records.document import StoredVersion
 from tests.ads import ad, bodies, body, convert, record
 from tests.records import has
 from tests.transfers import WRITTEN, result, transfers
@@ -150,3 +153,10 @@ def test_damage_costs_only_what_it_touches_and_leaves_a_dead_letter_without_urls
 def test_a_job_with_a_list_of_its_own_stays_a_job():
     (document,) = convert(ad(InputPluginResultList='{ [ TransferUrl = "a" ] }', EpochWriteDate=None)).documents
     assert document.key.kind == "jobs"
+
+
+def test_a_transfer_of_an_unknown_owner_gets_todays_schema_when_it_is_derived_again():
+    (stored,) = bodies(transfers(1, result(), owner=None), privacy=HIDING)
+    converter = Converter(Config(privacy=HIDING))
+    again = converter.convert_again("transfers", stored | {"schema_version": 2}, StoredVersion("", "", 0)).body
+    assert (again["flags"], again["schema_version"]) == (["owner_unknown"], stored["schema_version"])
