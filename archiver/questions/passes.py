@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from archiver.core.times import TimeRange
 from archiver.records.fields import Record
-from archiver.records.snapshots.model import PASS, SnapshotPass
+from archiver.records.snapshots.model import CLOCK_TOLERANCE, PASS, SnapshotPass
 from archiver.store.archive import Archive
 from archiver.store.query import NEWEST_FIRST, OLDEST_FIRST, TIME, Json, all_of, at_second, between, term
 from archiver.store.search import Plan, Search, Wants
@@ -14,8 +14,6 @@ from archiver.store.searches import records, run_alone
 
 R = TypeVar("R", bound=Record)
 
-# A document from further ahead was written while a clock was wrong, and would stay the latest for a long time.
-CLOCK_TOLERANCE = 60
 _PAGE = 10_000
 _MAX_ARCHIVERS = 100
 _PASS_FIELDS: dict[str, Any] = {

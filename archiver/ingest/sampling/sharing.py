@@ -24,7 +24,7 @@ from archiver.core.times import DAY, HOUR
 from archiver.ingest.pipeline import Pipeline
 from archiver.ingest.sampling.sample import Sample, pass_documents, readers
 from archiver.records.document import Document, DocumentKey, snapshot_document
-from archiver.records.snapshots.model import SUPERSEDED, Health, Snapshot
+from archiver.records.snapshots.model import CLOCK_TOLERANCE, SUPERSEDED, Health, Snapshot
 from archiver.records.snapshots.rows import digest
 from archiver.state import keys
 from archiver.store.shared_documents import Body, change_document
@@ -32,7 +32,6 @@ from archiver.store.shared_documents import Body, change_document
 SHARED_SAMPLES = DocumentKey("health", "shared-samples", 0)
 _VALID_PERIODS = 2.5  # how long a sample stands in for its archiver's next sample
 _MAX_PERIOD = HOUR
-_CLOCK_TOLERANCE = 60
 _STOPPED = "the archiver that sampled it has stopped"
 _NOT_SHARED = "the archiver that samples it has not shared a sample yet"
 
@@ -93,7 +92,7 @@ class SharedPass:
 
     def _needs_new_pass(self, sampler: str, sample: Sample, interval: float, now: float) -> bool:
         if sample.at <= self.at:
-            return self.at > now + _CLOCK_TOLERANCE  # a wrong clock started the pass
+            return self.at > now + CLOCK_TOLERANCE  # a wrong clock started the pass
         if sampler in self.contributed:
             return sample.at != self.contributed[sampler]
         return sample.at - self.at >= interval

@@ -23,6 +23,8 @@ from archiver.records.fields import (
 
 PASS = "pass"
 SUPERSEDED = "superseded"  # the level of an emptied row, which a newer sample of the same pass no longer has
+# A pass from further ahead was written while a clock was wrong, and would stay the latest for a long time.
+CLOCK_TOLERANCE = 60
 ANY_SITE = "(any)"  # the site of idle jobs that name none, and so may run anywhere
 OTHER = "(other)"  # stands for the names of small groups that were added together, to bound the number of rows
 WEIGHT_SUFFIX = "Seconds"
