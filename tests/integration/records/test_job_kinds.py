@@ -30,6 +30,7 @@ POOL = [
 # Arguments: its name, CPU seconds to use, a file to wait for, and its exit code. It logs when it starts and ends.
 # The script's own process uses the CPU, since HTCondor counts a child only as of its last look before the child ended.
 # The script stops 10 ticks, of 100 a second, past the mark, since HTCondor rounds down.
+# Node 0 of the parallel job ends last. The shadow would otherwise keep a sum of reports, some of which may be stale.
 WORK = """#!/bin/sh
 echo $(date +%s) >> {directory}/$1.log
 ticks=0
@@ -40,6 +41,10 @@ done
 sleep 2
 echo > {directory}/$1.waiting
 until [ -e {directory}/$3 ]; do sleep 1; done
+if [ "$1 $_CONDOR_PROCNO" = "parallel 0" ]; then
+  until [ $(wc -l < {directory}/$1.log) = 5 ]; do sleep 1; done
+  sleep 3
+fi
 echo $(date +%s) >> {directory}/$1.log
 exit $4
 """
@@ -173,8 +178,8 @@ def test_a_parallel_job_holds_all_its_nodes(ran):
     for found in (ran.job("parallel"), *ran.attempts["parallel"]):
         assert (found["Nodes"], found["Cores"]) == (3, 6)
         ran.assert_held("parallel", found["CoreHr"], 6)
-        # Each node uses 2 seconds. The shadow of 23.9 stores the nodes' sum, but a later report of node 0 replaces it.
-        assert found["RemoteUserCpu"] in (2, 6)
+        # Each node uses 2 seconds. The shadow of 23.9 stores the nodes' sum, but the last report of node 0 replaces it.
+        assert found["RemoteUserCpu"] == 2
         assert found["CpuEffUsedHr"] * 3600 == pytest.approx(found["RemoteUserCpu"])
         assert found["CpuEffHeldHr"] == found["CoreHr"]
     assert [node["CpuEffUsedHr"] * 3600 for node in ran.startd_attempts["parallel"]] == pytest.approx([2, 2, 2])
