@@ -4,34 +4,26 @@ The server sums the jobs that belong whole to one row. The other jobs are fetche
 """
 
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
-from typing import Any
-
-import orjson
 
 from archiver.core.errors import UsageError
-from archiver.core.times import DAY, iso_time
+from archiver.core.times import DAY
 from archiver.questions import measures
-from archiver.questions.field_names import FieldNames, NamedField
 from archiver.questions.filters import Filter
-from archiver.questions.grouping import PERIODS, Group, Period, can_group, group_by
+from archiver.questions.grouping import group_by
 from archiver.questions.measures import Is, measure
 from archiver.questions.totals import counted_in, left_out_classes
 from archiver.questions.usage import amounts
 from archiver.questions.usage.amounts import AMOUNT_NAMES, Amounts
+from archiver.questions.usage.keys import Keys, KeyValue, is_location
 from archiver.records.dates import submit_time
-from archiver.records.fields import KEYWORD_CHARACTERS, KEYWORD_LIST, field_types
+from archiver.records.fields import KEYWORD_LIST, field_types
 from archiver.records.jobs.model import Attempt
 from archiver.store.archive import Archive
 from archiver.store.query import EVERYTHING, NOTHING, WITHOUT_DATE, Json, all_of, any_of, between, exists, term, terms
 from archiver.store.searches import count, doc_values, documents, first_and_last_time, may_have_any
 
-KeyValue = str | int | float | bool | None
-
-# These keys say where a run was. Every other key is the job's, for all its runs.
-_LOCATIONS = ("site", "host", "tier", "country", "gpumodel")
-_LOCATION_PREFIXES = ("machineattr", "match_")
 MAX_ROWS = 200_000
 _PERIODS_PER_SEARCH = 100  # each takes two of the 1,024 clauses that a query may have
 _JOBS_PER_LOOKUP = 1000
@@ -45,53 +37,6 @@ _TYPES = {name: field_types(Attempt)[name] for name in _FIELDS_READ}
 _MINIMAL = term("flags", "minimal")
 _RESTARTED = {"range": {amounts.STARTS: {"gt": 1}}}
 _START_UNKNOWN = all_of(any_of({"range": {"WallClockHr": {"gt": 0}}}, _MINIMAL), but=[exists("JobStartDate")])
-
-
-def _is_location(stored_name: str) -> bool:
-    return stored_name.lower() in _LOCATIONS or stored_name.lower().startswith(_LOCATION_PREFIXES)
-
-
-class Keys:
-    """The keys of one question, in the order in which the user gave them."""
-
-    def __init__(self, names: Sequence[str], field_names: FieldNames) -> None:
-        fields = (field_names.resolve(name, "--by", tuple(PERIODS)) for name in names if name.lower() not in PERIODS)
-        self.fields = {field.name: field for field in fields}
-        self.period = next((period for name, period in PERIODS.items() if name in map(str.lower, names)), None)
-        self.for_server: list[NamedField | Period] = [self.fields.get(name) or PERIODS[name.lower()] for name in names]
-        self.types = {path: kind for field in self.fields.values() for path, kind in field.types.items()}
-        self.locations = {name for name, field in self.fields.items() if _is_location(field.stored_name)}
-        self.server_can_group = all(map(can_group, self.types.values()))
-
-    def of_group(self, group: Group) -> tuple[KeyValue, ...]:
-        return tuple(
-            self._plain(key, value) if isinstance(key, NamedField) else key.label(value)
-            for key, value in zip(self.for_server, group.key, strict=True)
-        )
-
-    def of_run(self, job: Json, attempt: Json | None, at: float) -> tuple[KeyValue, ...]:
-        return tuple(
-            self._plain(key, key.value_in(attempt if attempt and key.name in self.locations else job))
-            if isinstance(key, NamedField)
-            else key.label(at)
-            for key in self.for_server
-        )
-
-    def _plain(self, field: NamedField, value: Any) -> KeyValue:
-        """Give a value the same form whether it came from a bucket, from doc values or from a whole document."""
-        if type(value) is list:
-            items = list(dict.fromkeys(self._plain(field, item) for item in value))
-            return items[0] if len(items) == 1 else ",".join(sorted(map(str, items))) or None
-        if type(value) is dict:
-            return orjson.dumps(value).decode()
-        if type(value) is bool:
-            return "true" if value else "false"  # as a key, True would equal 1
-        if type(value) is str:
-            # The server takes a longer text for missing.
-            return None if len(value) > KEYWORD_CHARACTERS and self.server_can_group else value
-        if value is not None and field.is_date:
-            return iso_time(value)
-        return int(value) if type(value) is float and value.is_integer() and abs(value) < 2**53 else value
 
 
 def _started_before(time: float | None) -> Json:
@@ -193,7 +138,7 @@ class Ledger:
         since = max(min(map(submit_time, job_ids)) - DAY, 0)
         query, keys = all_of(terms(_JOB_ID, job_ids), between(since or None, None)), self._keys
         if keys.server_can_group and not any(keys.fields[name].is_custom for name in keys.locations):
-            paths = _JOB_ID, *amounts.TIMING_FIELDS, *filter(_is_location, self._types)
+            paths = _JOB_ID, *amounts.TIMING_FIELDS, *filter(is_location, self._types)
             attempts = doc_values(self._archive, "attempts", query, {path: self._types[path] for path in paths})
         else:
             attempts = documents(self._archive, "attempts", query, 200)

@@ -15,7 +15,8 @@ from archiver.questions.filters import Filter
 from archiver.questions.grouping import group_by
 from archiver.questions.totals import LeftOut, left_out_of
 from archiver.questions.usage.amounts import AMOUNT_NAMES, FIGURES, SUMMED_FIELDS, Figures, figures_of
-from archiver.questions.usage.ledger import Keys, KeyValue, Ledger
+from archiver.questions.usage.keys import Keys, KeyValue
+from archiver.questions.usage.ledger import Ledger
 from archiver.records.snapshots.model import Health
 from archiver.state.state import SourceStatus, State
 from archiver.store.archive import Archive

@@ -1,0 +1,65 @@
+"""The keys that split the rows of `usage`: fields, attributes, days and months."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import orjson
+
+from archiver.core.times import iso_time
+from archiver.questions.field_names import FieldNames, NamedField
+from archiver.questions.grouping import PERIODS, Group, Period, can_group
+from archiver.records.fields import KEYWORD_CHARACTERS
+from archiver.store.query import Json
+
+KeyValue = str | int | float | bool | None
+
+# These keys say where a run was. Every other key is the job's, for all its runs.
+_LOCATIONS = ("site", "host", "tier", "country", "gpumodel")
+_LOCATION_PREFIXES = ("machineattr", "match_")
+
+
+def is_location(stored_name: str) -> bool:
+    return stored_name.lower() in _LOCATIONS or stored_name.lower().startswith(_LOCATION_PREFIXES)
+
+
+class Keys:
+    """The keys of one question, in the order in which the user gave them."""
+
+    def __init__(self, names: Sequence[str], field_names: FieldNames) -> None:
+        fields = (field_names.resolve(name, "--by", tuple(PERIODS)) for name in names if name.lower() not in PERIODS)
+        self.fields = {field.name: field for field in fields}
+        self.period = next((period for name, period in PERIODS.items() if name in map(str.lower, names)), None)
+        self.for_server: list[NamedField | Period] = [self.fields.get(name) or PERIODS[name.lower()] for name in names]
+        self.types = {path: kind for field in self.fields.values() for path, kind in field.types.items()}
+        self.locations = {name for name, field in self.fields.items() if is_location(field.stored_name)}
+        self.server_can_group = all(map(can_group, self.types.values()))
+
+    def of_group(self, group: Group) -> tuple[KeyValue, ...]:
+        return tuple(
+            self._plain(key, value) if isinstance(key, NamedField) else key.label(value)
+            for key, value in zip(self.for_server, group.key, strict=True)
+        )
+
+    def of_run(self, job: Json, attempt: Json | None, at: float) -> tuple[KeyValue, ...]:
+        return tuple(
+            self._plain(key, key.value_in(attempt if attempt and key.name in self.locations else job))
+            if isinstance(key, NamedField)
+            else key.label(at)
+            for key in self.for_server
+        )
+
+    def _plain(self, field: NamedField, value: Any) -> KeyValue:
+        """Give a value the same form whether it came from a bucket, from doc values or from a whole document."""
+        if type(value) is list:
+            items = list(dict.fromkeys(self._plain(field, item) for item in value))
+            return items[0] if len(items) == 1 else ",".join(sorted(map(str, items))) or None
+        if type(value) is dict:
+            return orjson.dumps(value).decode()
+        if type(value) is bool:
+            return "true" if value else "false"  # as a key, True would equal 1
+        if type(value) is str:
+            # The server takes a longer text for missing.
+            return None if len(value) > KEYWORD_CHARACTERS and self.server_can_group else value
+        if value is not None and field.is_date:
+            return iso_time(value)
+        return int(value) if type(value) is float and value.is_integer() and abs(value) < 2**53 else value
