@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 # Two test files run at once. Each of the two processes starts the servers and pools that it needs.
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
-POOL_PACKAGES := bubblewrap debian-archive-keyring mmdebstrap openssl
+POOL_PACKAGES := bubblewrap debian-archive-keyring openssl
 
 .PHONY: test unit newest-python coverage lint demo generate lock setup system-packages
 

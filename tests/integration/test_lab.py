@@ -3,6 +3,7 @@
 import gzip
 import http.client
 import json
+import os
 import sys
 
 import classad2
@@ -12,6 +13,7 @@ import pytest
 from benchmarks import workload
 from benchmarks.sink import Sink
 from tests.lab import Background, FaultProxy, LabError, Pool, RefusedError, Server, run_adstash, wait_until
+from tests.lab.condor import DEFAULT_VERSION, condor_version
 from tests.lab.servers import basic_authorization, connect
 from tests.lab.site import wait_for_listener
 from tests.lab.support import output_of
@@ -62,6 +64,14 @@ def test_jobs_and_a_dag_run_and_are_recorded_everywhere(pool):
 
     assert pool.wait_for(second, dag)[0]["ExitCode"] == 0
     assert [ad["DAGNodeName"] for ad in second.history(f"DAGManJobId == {dag}")] == ["B", "A"]
+
+
+def test_pool_runs_the_version_that_was_asked_for(pool):
+    reported = pool.run("condor_status", "-schedd", "-af", "CondorVersion").split()[1]
+    assert reported == ".".join(map(str, condor_version()))
+    asked_for = os.environ.get("TEST_CONDOR") or DEFAULT_VERSION
+    if not reported.startswith(f"{asked_for}."):
+        pytest.skip(f"The pools run HTCondor {reported}, not {asked_for}")
 
 
 def test_pool_listens_on_loopback_only(pool):

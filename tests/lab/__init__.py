@@ -1,6 +1,7 @@
 """Real servers, a real HTCondor pool and ways to break them, for tests and benchmarks. Nothing here needs pytest."""
 
 from tests.lab.command import Background, Result, run_cli, start_cli
+from tests.lab.condor import condor_version
 from tests.lab.peer import run_adstash, start_adstash
 from tests.lab.pool import Pool, Schedd
 from tests.lab.proxy import FaultProxy
@@ -23,6 +24,7 @@ __all__ = [
     "SecureOpenSearch",
     "Server",
     "UnavailableError",
+    "condor_version",
     "run_adstash",
     "run_cli",
     "start_adstash",

@@ -1,15 +1,21 @@
-"""Where HTCondor's programs come from: this machine's own, or Debian 13's, unpacked and run under bubblewrap."""
+"""Where HTCondor's programs come from: this machine's own, or Debian's, unpacked and run under bubblewrap."""
 
 import os
 import shutil
+from functools import cache, partial
 from pathlib import Path
 
 from archiver.core.errors import ArchiverError
 from archiver.demo.downloads import cached
 from archiver.demo.server import unprivileged
-from tests.lab.support import LabError, RefusedError, UnavailableError, download, output_of
+from tests.lab import debian
+from tests.lab.support import LabError, RefusedError, UnavailableError, output_of
 
 SYSTEM_PATH = f"{os.environ.get('PATH', '')}:/usr/sbin:/usr/bin"
+
+# The Debian release that has each version. Until forky is stable, forky may move on to a later version.
+DEBIAN_RELEASES = {"25.14": "forky", "23.9": "trixie"}
+DEFAULT_VERSION = "25.14"
 
 
 class Installed:
@@ -51,29 +57,40 @@ class Unpacked:
         return [loader, "--library-path", libraries, self.root / "usr/bin" / tool]
 
 
+@cache
 def find_condor():
     """Raises UnavailableError, with the reason, where no pool can be had."""
-    if master := shutil.which("condor_master", path=SYSTEM_PATH):
+    version, root = os.environ.get("TEST_CONDOR"), os.environ.get("TEST_CONDOR_ROOTFS")
+    if version and version not in DEBIAN_RELEASES:
+        raise ValueError(f"TEST_CONDOR is {version}. Set it to {' or '.join(DEBIAN_RELEASES)}.")
+    if not (version or root) and (master := shutil.which("condor_master", path=SYSTEM_PATH)):
         return Installed(master)
     _require("bwrap")
+    version = version or DEFAULT_VERSION
     try:
-        condor = Unpacked(Path(os.environ.get("TEST_CONDOR_ROOTFS") or cached("condor-trixie", _unpack)))
+        condor = Unpacked(Path(root or cached(f"condor-{version}", partial(_unpack, DEBIAN_RELEASES[version]))))
         output_of([*condor.launcher("/tmp"), "/bin/true"], cwd="/", **unprivileged())
     except (LabError, RefusedError, ArchiverError) as error:
-        raise UnavailableError(f"No condor_master is installed, and Debian's cannot run here: {error}") from error
+        raise UnavailableError(
+            f"Debian's HTCondor {version} cannot be run here. Install HTCondor, or set TEST_CONDOR_ROOTFS. {error}"
+        ) from error
     return condor
+
+
+@cache
+def condor_version():
+    """The version that the pools run, such as (25, 14, 1)."""
+    banner = output_of(find_condor().client_command("condor_version"), env={"CONDOR_CONFIG": "ONLY_ENV"})
+    return tuple(map(int, banner.split()[1].split(".")))
 
 
 def _require(program):
     if not shutil.which(program):
         raise UnavailableError(
-            f"Neither condor_master nor {program} is installed. "
-            "Install HTCondor, or Debian's mmdebstrap, bubblewrap and debian-archive-keyring."
+            f"Neither condor_master nor {program} is installed. Install HTCondor, or bubblewrap on Debian."
         )
 
 
-def _unpack(target):
-    _require("mmdebstrap")
-    mode = "root" if os.geteuid() == 0 else "chrootless"
-    packages = "condor,base-files,coreutils,dash"
-    download(["mmdebstrap", f"--mode={mode}", "--variant=extract", f"--include={packages}", "trixie", target])
+def _unpack(release, target):
+    _require("apt-get")
+    debian.unpack(release, ["condor", "base-files", "coreutils", "dash"], target)
