@@ -11,6 +11,7 @@ from archiver.records.fields import (
     Date,
     Fields,
     FieldType,
+    Flag,
     Integer,
     Keyword,
     Keywords,
@@ -60,6 +61,11 @@ class GenericFields(Fields):
         "`Success`, `Failure`, `Signal`, `Removed` or `Unknown`. An attempt may also be `Evicted` or `Held`."
     )
     JobFailed: Count = described("0 for success and for a worker's removal, 1 for the other known outcomes.")
+    RunFailed: Count = added(
+        3,
+        "Set on the one document that counts a run: the job's for its last run, and an attempt for any other. "
+        "1 if the run failed or was held, and 0 if it succeeded or was evicted. A run that a user stopped has none.",
+    )
     Cause: Keyword = described("Why it did not succeed, in a few words: `exit 3`, `signal 9`, `removed: memory`.")
     EndReason: Keyword = added(
         2, "Why it ended: its exit code or signal in words, or its remove, hold or vacate reason."
@@ -70,7 +76,11 @@ class GenericFields(Fields):
         2, "`slot`; `mirror` if it repeats another job's usage; `no_slot` if the schedd ran it."
     )
     Nodes: Count = added(2, "The nodes of a parallel job, else 1.")
-    RequestedCpus: Measure = added(2, "`RequestCpus` where the ad alone determines it, else `CpusProvisioned`, else 1.")
+    RequestedCpus: Measure = added(
+        2,
+        "`RequestCpus` where the ad alone determines it, else `CpusProvisioned`, else 1. "
+        "Never more than the last run's slot gave.",
+    )
     RequestedGpus: Measure = added(2, "The same for GPUs, on a job that is charged for any.")
     RequestedMemoryMB: Measure = added(2, "The same for memory, in MiB.")
     RequestedDiskGB: Measure = added(2, "The same for disk, in millions of KiB.")
@@ -89,7 +99,8 @@ class GenericFields(Fields):
     LastRunWallClockHr: Measure = described("Hours of the last run, reconnects included.")
     CommittedWallClockHr: Measure = described(
         "Hours whose work was kept: `CommittedTime`, or where that is unset, the last run of a job that exited. "
-        "The last run of a worker that was removed while it ran is kept too."
+        "The last run of a worker that was removed while it ran is kept too. "
+        "An attempt that exited and was retried keeps only what it had checkpointed."
     )
     CoreHr: Measure = described("`Cores` * `WallClockHr`.")
     CommittedCoreHr: Measure = described("`Cores` * `CommittedWallClockHr`.")
@@ -99,9 +110,13 @@ class GenericFields(Fields):
 
     CpuTimeHr: Measure = described("CPU hours, user and system, of the last run.")
     CumulativeCpuTimeHr: Measure = described("CPU hours of all runs, where the ad says; else `CpuTimeHr`.")
-    UsedCpus: Measure = added(2, "Mean busy cores on one node: `CpuTimeHr` / `LastRunWallClockHr` / `Nodes`.")
+    UsedCpus: Measure = added(
+        2, "Mean busy cores on one node: `CpuTimeHr` / `LastRunWallClockHr` / `Nodes`, without suspended time."
+    )
     CpuEffUsedHr: Measure = added(2, "`CumulativeCpuTimeHr`, where the length of its runs is known.")
-    CpuEffHeldHr: Measure = added(2, "The core hours of those runs: `CoreHr`, or those of the last run alone.")
+    CpuEffHeldHr: Measure = added(
+        2, "The core hours of those runs: `CoreHr`, or those of the last run alone, without suspended time."
+    )
     CpuEff: Measure = described(
         "Percent: `CpuEffUsedHr` / `CpuEffHeldHr`. Over 100 if it used more cores than it held."
     )
@@ -112,13 +127,13 @@ class GenericFields(Fields):
     )
 
     UsedGpus: Measure = added(2, "Mean busy GPUs on one node in the last run: `GPUsAverageUsage`.")
-    GpuEffUsedHr: Measure = added(2, "`UsedGpus` * `Nodes` * `LastRunWallClockHr`.")
+    GpuEffUsedHr: Measure = added(2, "`UsedGpus` * `Nodes` * `LastRunWallClockHr`, at most `GpuEffHeldHr`.")
     GpuEffHeldHr: Measure = added(2, "`Gpus` * `LastRunWallClockHr`, where `UsedGpus` is known.")
     GpuEff: Measure = added(2, "Percent: `UsedGpus` * `Nodes` / `Gpus`.")
 
     MemoryMB: Measure = described("Peak memory in MiB: `ResidentSetSize`, unrounded where known; else `MemoryUsage`.")
     MemoryEffUsedGiBHr: Measure = added(
-        2, "`MemoryMB` in GiB * `Nodes` * `LastRunWallClockHr`, where `MemoryEff` is set."
+        2, "`MemoryMB`, up to the request, in GiB * `Nodes` * `LastRunWallClockHr`, where `MemoryEff` is set."
     )
     MemoryEffHeldGiBHr: Measure = added(2, "The same for `RequestedMemoryMB`.")
     MemoryEff: Measure = described("Percent: `MemoryMB` / `RequestedMemoryMB`.")
@@ -224,6 +239,7 @@ class AttemptFields(Fields):
     """Only on attempts."""
 
     Attempt: Count = described("Which execution of the job this is, from 1.")
+    IsLastRun: Flag = added(3, "Whether the job's document counts this run. Set only where the attempt alone misleads.")
 
 
 class DerivedFields(AttemptFields, WorkflowFields, CmsFields, GenericFields):

@@ -42,13 +42,16 @@ def number_of_starts(job: Values) -> int | None:
     return min(shadows, max(shadows - reconnects, 2 if are_dated else 1))
 
 
-def attempt_times(job: Values, values: Values, ending: Ending, end: int) -> RunTimes:
-    """Return the times of one run. The counters in its record cover earlier runs, so only dates are used."""
+def attempt_times(job: Values, values: Values, ending: Ending, end: int, *, is_last_run: bool = True) -> RunTimes:
+    """Return the times of one run. A run that was cut short or retried commits only what it had checkpointed.
+
+    The counters in an attempt cover earlier runs, so only dates are used.
+    """
     start = job.get("JobCurrentStartDate") or job.get("ShadowBday")
     if not start or end < start:
         return RunTimes()
     wall, checkpoint = end - start, values.get("joblastcheckpointtime")
-    if ending is Ending.EXITED:
+    if ending is Ending.EXITED and is_last_run:
         return RunTimes(wall, wall, wall)
     if type(checkpoint) is int and checkpoint > start:
         return RunTimes(wall, wall, min(checkpoint - start, wall))
@@ -86,6 +89,34 @@ def of_removed_worker(job: Values, times: RunTimes, *, is_attempt: bool) -> RunT
     if times.last_run and (is_attempt or job.get("LastJobStatus") in IN_A_SLOT):
         return times._replace(committed=max(times.committed or 0, times.last_run))
     return times
+
+
+def unsuspended(job: Values, values: Values, times: RunTimes, *, is_attempt: bool) -> RunTimes:
+    """Return the times without the seconds for which the job was suspended, and so could use no CPU."""
+    wall, last_run, committed = times
+    in_all, since = job.get("CumulativeSuspensionTime", 0), job.get("LastSuspensionTime")
+    if not (wall and (in_all or since)):
+        return times
+    in_committed = job.get("CommittedSuspensionTime", 0)
+    if (number_of_starts(job) or 1) == 1:
+        in_last = in_all
+    elif is_attempt:  # each shadow counts this from 0
+        counter = values.get("uncommittedsuspensiontime", 0)
+        in_last = counter if type(counter) in (int, float) else 0
+    else:
+        in_last = in_committed
+    start = start_of_last_run(job) or 0
+    # No counter has a suspension that lasted until the run's end.
+    unfinished = max(start + (last_run or 0) - since, 0) if since and since >= start else 0
+    if is_attempt:
+        in_all = in_committed = in_last
+
+    def less(seconds: float | None, suspended: float) -> float | None:
+        return seconds and max(seconds - max(suspended, 0), 0)
+
+    return RunTimes(
+        less(wall, in_all + unfinished), less(last_run, in_last + unfinished), less(committed, in_committed)
+    )
 
 
 def _counters(job: Values, end: int) -> RunTimes:

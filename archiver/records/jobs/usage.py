@@ -11,7 +11,7 @@ from archiver.config.settings import Charge
 from archiver.core.times import DAY, HOUR
 from archiver.records.fields import Values
 from archiver.records.jobs.outcome import Ending
-from archiver.records.jobs.run_times import CLOCK_SLACK, RunTimes, start_of_last_run
+from archiver.records.jobs.run_times import CLOCK_SLACK, RunTimes, start_of_last_run, unsuspended
 
 # What `allocation` reads, besides whatever the two requests refer to.
 ALLOCATION_ATTRIBUTES = (
@@ -26,6 +26,8 @@ _LAST_CPU = ("RemoteUserCpu", "RemoteSysCpu")
 _CUMULATIVE_CPU = ("CumulativeRemoteUserCpu", "CumulativeRemoteSysCpu")
 _GPU_USAGE = ("GPUsAverageUsage", "GPUsUsage")  # the second is the older name
 _GPU_MODELS = ("machineattrgpus_devicename0", "machineattrcudadevicename0")
+_SIGNS_OF_GPUS = ("assignedgpus", *map(str.lower, _GPU_USAGE), *_GPU_MODELS)
+_WAITING = (JobStatus.IDLE, JobStatus.HELD)
 
 
 class Resource(NamedTuple):
@@ -71,7 +73,26 @@ def _provisioned(ad: Ad, resource: Resource) -> float | None:
 
 
 def requested(ad: Ad, resource: Resource) -> float | None:
-    """Return the request if the ad alone determines it, else what the slot gave. The ad must have been evaluated."""
+    """Return what a waiting job asks for, or what the last run of any other job asked for. The ad must be evaluated.
+
+    No slot gives less than was asked for, so a larger request has been edited since the last match.
+    """
+    request, given = _request_now(ad, resource), _provisioned(ad, resource)
+    if not request or (ad.values.get("jobstatus", JobStatus.IDLE) in _WAITING and "epochwritedate" not in ad.values):
+        return request
+    if resource is GPUS and given is None and _was_last_on_machine_without_gpus(ad.values):
+        return 0
+    return request if given is None else min(request, given)
+
+
+def _was_last_on_machine_without_gpus(values: Values) -> bool:
+    """Return whether a job that was removed between runs has no sign of a GPU. Such a machine does not even say 0."""
+    was_waiting = values.get("jobstatus") == JobStatus.REMOVED and values.get("lastjobstatus") in _WAITING
+    return was_waiting and "cpusprovisioned" in values and values.keys().isdisjoint(_SIGNS_OF_GPUS)
+
+
+def _request_now(ad: Ad, resource: Resource) -> float | None:
+    """Return the request if the ad alone determines it, else what the slot gave."""
     request = amount(ad.values.get(resource.request), resource.limit)
     if request is not None and resource.request not in ad.expressions:
         return request
@@ -239,7 +260,7 @@ def _cpu_seconds(usage: UsageInputs, names: tuple[str, str]) -> float | None:
 
 
 def _add_cpu(usage: UsageInputs, fields: dict[str, Any]) -> None:
-    wall, last_run, committed = usage.times
+    wall, last_run, committed = unsuspended(usage.job, usage.ad.values, usage.times, is_attempt=usage.is_attempt)
     cores, _, nodes = usage.allocated
     if usage.is_attempt and "CompletionDate" in usage.job and "EpochWriteDate" not in usage.job:
         cores, nodes = cores / nodes, 1  # a startd measures only its own node
@@ -286,7 +307,7 @@ def _add_gpus(usage: UsageInputs, fields: dict[str, Any]) -> None:
         fields["UsedGpus"] = busy
         fields["GpuEff"] = 100 * busy * nodes / gpus
         if last_run := usage.times.last_run:
-            fields["GpuEffUsedHr"] = busy * nodes * last_run / HOUR
+            fields["GpuEffUsedHr"] = min(busy * nodes, gpus) * last_run / HOUR
             fields["GpuEffHeldHr"] = gpus * last_run / HOUR
 
 
@@ -321,7 +342,7 @@ def _add_memory(usage: UsageInputs, charge: Charge, fields: dict[str, Any]) -> N
         fields["MemoryEff"] = 100 * used / request
         if last_run:
             node_hours = usage.allocated.nodes * last_run / HOUR
-            fields["MemoryEffUsedGiBHr"] = used / 1024 * node_hours
+            fields["MemoryEffUsedGiBHr"] = min(used, request) / 1024 * node_hours
             fields["MemoryEffHeldGiBHr"] = request / 1024 * node_hours
 
 

@@ -222,9 +222,15 @@ class MemoryServer:
         return {"found": True, "_source": document.source, **versions}
 
     def _multi_get(self, name, *, body, _source, realtime=None, refresh=None):
-        require(_source == "false", "sources from _mget")
-        answers = (_answer_of(self._get, name, document_id) | {"_id": document_id} for document_id in body["ids"])
-        return {"docs": [pick(answer, ["_id", "_version", "found", "error"]) for answer in answers]}
+        docs = []
+        for document_id in body["ids"]:
+            answer = _answer_of(self._get, name, document_id) | {"_id": document_id}
+            docs.append(pick(answer, ["_id", "_version", "found", "error"]))
+            if _source != "false" and "_source" in answer:
+                docs[-1]["_source"] = (
+                    answer["_source"] if _source == "*" else pick(answer["_source"], _source.split(","))
+                )
+        return {"docs": docs}
 
     def _get_by_update(self, name, document_id, *, body, _source):
         require(body == {"doc": {}}, "an update that changes a document")

@@ -1,0 +1,63 @@
+"""Decides which document counts a run, and whether the run failed.
+
+A job's document counts the job's last run, and an attempt counts any other run. Only that document has `RunFailed`, so
+jobs and attempts together count each run once, whether or not the schedd keeps attempts.
+"""
+
+from typing import Any
+
+from archiver.condor.codes import HoldCode, JobStatus
+from archiver.records.fields import Values
+from archiver.records.jobs.outcome import CAUSES_UNRELATED_TO_SITE, Ending, was_held_to_the_end
+from archiver.records.jobs.run_times import start_of_last_run
+
+# What `correction_of` reads of a job and of an attempt.
+RUN_FIELDS = ("GlobalJobId", "NumShadowStarts", "NumJobReconnects", "JobCurrentStartDate", "Outcome", "RunFailed")
+EXITED_OUTCOMES = ("Success", "Failure", "Signal")
+
+
+def seems_last_run(attempt: Values, ending: Ending) -> bool:
+    """Judge from an attempt alone whether its run was the job's last.
+
+    HTCondor writes the record before it decides on a retry, but the record holds the expression that will decide.
+    """
+    return ending is Ending.REMOVED or (ending is Ending.EXITED and attempt.get("OnExitRemove") is not False)
+
+
+def ended_in_a_run(job: Values, ending: Ending) -> bool:
+    """Return whether a job's outcome is also its last run's, which is not so for a job that was removed while idle."""
+    if ending is not Ending.REMOVED:
+        return ending is Ending.EXITED
+    return job.get("LastJobStatus") != JobStatus.IDLE and bool(start_of_last_run(job) or "LastRemoteHost" in job)
+
+
+def add_run_outcome(job: Values, fields: dict[str, Any]) -> None:
+    """Set `RunFailed` from the outcome in `fields`, unless a user stopped the run or the outcome is unknown."""
+    if "JobFailed" in fields and fields.get("Cause") not in CAUSES_UNRELATED_TO_SITE and not _held_by_user(job, fields):
+        fields["RunFailed"] = 0 if fields["Outcome"] == "Evicted" else fields["JobFailed"]
+
+
+def _held_by_user(job: Values, fields: dict[str, Any]) -> bool:
+    if fields["Outcome"] == "Held":
+        return (job.get("HoldReasonCode") or job.get("VacateReasonCode")) == HoldCode.USER_REQUEST
+    was_held = fields["Outcome"] == "Removed" and was_held_to_the_end(job)
+    return was_held and (job.get("HoldReasonCode") or job.get("LastHoldReasonCode")) == HoldCode.USER_REQUEST
+
+
+def may_need_correction(document: Values) -> bool:
+    """Return False for a job or attempt that tells only of one successful run, as most do."""
+    is_retried_attempt = "RunFailed" in document and "Starts" not in document
+    return document.get("Outcome") != "Success" or document.get("NumShadowStarts", 1) > 1 or is_retried_attempt
+
+
+def correction_of(attempt: Values, job: Values) -> bool | None:
+    """Return an attempt's `IsLastRun` if the job's document shows that `seems_last_run` was wrong, and else None."""
+    number, last = attempt.get("NumShadowStarts"), job.get("NumShadowStarts")
+    if number and last and not job.get("NumJobReconnects"):
+        is_last = number >= last
+    else:
+        is_last = attempt.get("JobCurrentStartDate", 0) >= job.get("JobCurrentStartDate", 0)
+    if is_last and "RunFailed" in job:  # such as a job that was removed from its hold
+        return True if "RunFailed" in attempt else None
+    was_requeued = attempt.get("Outcome") in EXITED_OUTCOMES and (not is_last or job.get("Outcome") == "Removed")
+    return False if was_requeued and "RunFailed" not in attempt else None
