@@ -93,7 +93,7 @@ def of_removed_worker(job: Values, times: RunTimes, *, is_attempt: bool) -> RunT
 
 def unsuspended(job: Values, values: Values, times: RunTimes, *, is_attempt: bool) -> RunTimes:
     """Return the times without the seconds for which the job was suspended, and so could use no CPU."""
-    wall, last_run, committed = times
+    wall, last_run, _ = times
     in_all, since = job.get("CumulativeSuspensionTime", 0), job.get("LastSuspensionTime")
     if not (wall and (in_all or since)):
         return times
