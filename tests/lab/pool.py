@@ -165,7 +165,7 @@ class Pool:
                 **self._process_options(),
             )
         try:
-            wait_until(self._is_complete, 120, "every daemon to report to the collector", interval=0.25)
+            wait_until(self._is_complete, 120, "every daemon to report to the collector")
         except (TimeoutError, ChildProcessError) as error:
             logs = [self.directory / "log/master.out", self.directory / "log/MasterLog"]
             logs += [schedd.log_file for schedd in self.schedds]

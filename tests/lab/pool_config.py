@@ -15,9 +15,9 @@ LOOPBACK_ONLY = {
     "MAIL": "/bin/true",
 }
 
+# The procd stays on. Without it, the startd of 25 sleeps for 3 s after each job, and that of 23 can crash.
 UNPRIVILEGED = {
     "LOCAL_CONFIG_DIR": "",
-    "USE_PROCD": False,
     "BASE_CGROUP": "",
     "PREEN": "",
     "CREATE_CORE_FILES": False,
@@ -39,7 +39,7 @@ READ_NEEDS_TOKEN = {
 IMPATIENT = {
     "MASTER_BACKOFF_CONSTANT": 1,
     "MASTER_BACKOFF_CEILING": 1,
-    "NEGOTIATOR_INTERVAL": 2,
+    "NEGOTIATOR_INTERVAL": 1,
     "NEGOTIATOR_MIN_INTERVAL": 1,
     "NEGOTIATOR_CYCLE_DELAY": 1,
     "NEGOTIATOR_UPDATE_INTERVAL": 5,
