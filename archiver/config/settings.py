@@ -122,6 +122,21 @@ class KibanaSettings(Access):
     """OpenSearch Dashboards tenant. Without it, the global tenant."""
 
 
+class OldClusterSettings(Access):
+    """The cluster that `backfill --from-adstash` reads, if that is not the archive's. It has a login of its own."""
+
+    url: Urls = Field(default_factory=list)
+    """The cluster's URL, or several of its nodes. Without it, the archive's cluster is read."""
+
+    @model_validator(mode="after")
+    def _check_url(self) -> Self:
+        if not self.url and self.model_dump(exclude_defaults=True):
+            raise ValueError("url is missing; give the cluster that these settings are for")
+        if self.ca_fingerprint and not all(url.get_secret_value().startswith("https:") for url in self.url):
+            raise ValueError("ca_fingerprint needs a url that starts with https://")
+        return self
+
+
 class HistorySettings(SettingsTable):
     """History read from remote daemons."""
 
@@ -421,6 +436,7 @@ class Config(SettingsTable):
 
     server: ServerSettings = Field(default_factory=ServerSettings)
     kibana: KibanaSettings = Field(default_factory=KibanaSettings)
+    old_cluster: OldClusterSettings = Field(default_factory=OldClusterSettings)
     history: HistorySettings = Field(default_factory=HistorySettings)
     per_job: PerJob = Field(default_factory=PerJob)
     records: RecordSettings = Field(default_factory=RecordSettings)

@@ -30,7 +30,7 @@ _ERRORS = (  # the first entry that contains the exit code applies
     ((range(8030, 8033), (9000,), range(50660, 50670)), "OutOfBounds", "Application"),
     ((range(7000, 9000), (139,)), "Executable", "Application"),
 )
-_POST_JOB_STATES = {
+POST_JOB_STATES = {
     "NOT RUN": "postProc",
     "TRANSFERRING": "transferring",
     "COOLOFF": "toRetry",
@@ -136,8 +136,8 @@ def error_of(code: int) -> tuple[str, str]:
 def _add_crab_state(job: Values, fields: dict[str, Any]) -> None:
     status, post_job = job.get("JobStatus"), job.get("CRAB_PostJobStatus")
     has_post_job = status == JobStatus.COMPLETED or (status == JobStatus.REMOVED and post_job != "NOT RUN")
-    if has_post_job and post_job in _POST_JOB_STATES:
-        fields["CRAB_JobState"] = _POST_JOB_STATES[post_job]
+    if has_post_job and post_job in POST_JOB_STATES:
+        fields["CRAB_JobState"] = POST_JOB_STATES[post_job]
     elif "Status" in fields:
         fields["CRAB_JobState"] = fields["Status"]
 
