@@ -29,7 +29,11 @@ def backfill(
     since: Since = None,
     until: Until = None,
     from_adstash: Annotated[
-        str | None, typer.Option(metavar="INDEX", help="Read this index of condor_adstash.")
+        str | None,
+        typer.Option(
+            metavar="INDEX",
+            help="Read these indices of condor_adstash or the CMS spider, from old_cluster.url if that is set.",
+        ),
     ] = None,
     force: ForceFlag = False,
     as_json: JsonFlag = False,

@@ -25,7 +25,7 @@ def convert(
     """Print the documents as JSON lines. Needs no server."""
 
     converter = Converter(config, archiving=False, times=TimeRange.parse(since, until))
-    reader, counts = FileReader(paths, config.encoding), Counts()
+    reader, counts = FileReader(paths, config.encoding, promote=config.records.promote), Counts()
     if converter.hooks:
         converter.hooks.check()
     for batch in reader.batches():

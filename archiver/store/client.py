@@ -15,7 +15,7 @@ from archiver.config import Config
 from archiver.core.errors import IncompleteError, StoreError
 from archiver.core.logs import warn_throttled
 from archiver.store.query import TIME, Json
-from archiver.store.transport import NotCarriedOutError, Response, RetryableError, Transport
+from archiver.store.transport import Cluster, NotCarriedOutError, Response, RetryableError, Transport, archive_cluster
 
 SCROLLS_LEAK = "this user may not clear scrolls, so searches fail once a node holds 500 of them"
 SCROLL_REMEDY = "Give the user the cluster permission indices:data/read/scroll/clear, as in docs/security.md."
@@ -39,12 +39,20 @@ class Client:
     """One cluster, whose archive has indices that start with `prefix`. A client can be used on both sides of a fork.
 
     An operation is retried for `retry_timeout` seconds, unless its docstring says "Not retried". The caller then
-    retries through `with_retries`. `only` is the URL of the one node to use.
+    retries through `with_retries`. `only` is the URL of the one node to use. `cluster` replaces the archive's cluster.
     """
 
-    def __init__(self, config: Config, retry_timeout: float | None = None, *, only: str | None = None) -> None:
+    def __init__(
+        self,
+        config: Config,
+        retry_timeout: float | None = None,
+        *,
+        only: str | None = None,
+        cluster: Cluster | None = None,
+    ) -> None:
         self.prefix = config.index_prefix
-        self.transport = Transport(config, config.give_up_after if retry_timeout is None else retry_timeout, only)
+        retry_timeout = config.give_up_after if retry_timeout is None else retry_timeout
+        self.transport = Transport(cluster or archive_cluster(config), retry_timeout, only)
         self.with_retries = self.transport.with_retries
         self._request, self._send = self.transport.request, self.transport.send
 
@@ -115,7 +123,7 @@ class Client:
     def list_indices(self, pattern: str) -> dict[str, bool] | None:
         """Return each matching index or alias with whether it is closed, or None if this user may not list them."""
         path = f"/_resolve/index/{_escaped(pattern)}?expand_wildcards=open,closed"
-        status, answer = response = self._request("GET", path, accept=(403, 404, 405))
+        status, answer = response = self._request("GET", path, accept=_REFUSALS)  # 400 before Elasticsearch 7.9
         if status != 200:
             return {} if "index_not_found_exception" in response.reason else None
         closed = {index["name"]: "closed" in index["attributes"] for index in answer["indices"]}
@@ -268,7 +276,7 @@ class Client:
         """Free a scroll. A node has room for 500, and a scroll that is not freed counts until it expires."""
         with contextlib.suppress(StoreError):  # the server is away, and the next request says so
             if scroll_id and not self._clears(scroll_id):
-                warn_throttled(SCROLLS_LEAK, remedy=SCROLL_REMEDY)
+                warn_throttled(SCROLLS_LEAK, server=self.transport.url, remedy=SCROLL_REMEDY)
 
     def may_clear_scrolls(self) -> bool:
         return self._clears("none")

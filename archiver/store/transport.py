@@ -7,7 +7,7 @@ failed, and sends the request to the next node.
 import gzip
 import os
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import elastic_transport
@@ -17,16 +17,19 @@ import urllib3
 from elastic_transport import BaseNode, NodeConfig
 from elastic_transport.client_utils import url_to_node_config
 from elasticsearch import Elasticsearch
+from pydantic import SecretStr
 
 from archiver.config.settings import Access, Config
 from archiver.core import workers
 from archiver.core.errors import StoreError
 from archiver.core.logs import log
+from archiver.core.text import without_login
 from archiver.store.access import HttpPool, login_headers, short_cause
 
 T = TypeVar("T")
 
 FOREVER = float("inf")
+OLD_CLUSTER = "the old cluster"
 _MAX_PAUSE = 30
 _FAILOVER_STATUSES = (429, 500, 502, 503, 504)
 _NOT_CARRIED_OUT = (401, 403, 407, 429, 503)
@@ -73,21 +76,51 @@ def reason_of(error: Any) -> str:
     return f"{line} ({reason_of(cause)})" if cause and cause.get("reason") != error.get("reason") else line
 
 
+class Cluster(NamedTuple):
+    """Where a cluster is and how to log in, with the words by which errors name the cluster and its settings."""
+
+    node_urls: list[str]
+    access: Access
+    login: dict[str, str]
+    compresses: bool
+    title: str
+    table: str
+    url_setting: str
+    remedies: Mapping[int, str]
+
+
+def archive_cluster(config: Config) -> Cluster:
+    access, login = config.server, _login(config.server, config.url)
+    return Cluster(config.node_urls, access, login, access.compress, "the search server", "server", "--url", REMEDIES)
+
+
+def old_cluster(config: Config) -> Cluster:
+    """Return the cluster of another archiver's documents, which shares no setting with the archive's cluster."""
+    access = config.old_cluster
+    urls = [without_login(url.get_secret_value()) for url in access.url]
+    remedies = {status: remedy.replace("server.", "old_cluster.") for status, remedy in REMEDIES.items()}
+    remedies[403] = "Give the user in [old_cluster] the right to read these indices."
+    login = _login(access, access.url)
+    return Cluster(urls, access, login, False, OLD_CLUSTER, "old_cluster", "old_cluster.url", remedies)
+
+
+def _login(access: Access, urls: Sequence[SecretStr]) -> dict[str, str]:
+    # The nodes are one cluster, so credentials in any URL are for all of them.
+    return next(filter(None, (login_headers(access, url.get_secret_value()) for url in urls)), {})
+
+
 class Transport:
     """Sends requests to one cluster. A transport can be used on both sides of a fork.
 
     One operation is retried for `retry_timeout` seconds. `only` is the URL of the one node to use.
     """
 
-    def __init__(self, config: Config, retry_timeout: float, only: str | None = None) -> None:
-        self.retry_timeout, self.timeout = retry_timeout, config.server.timeout
-        self._settings = config.server
-        self._urls = [only] if only else config.node_urls
+    def __init__(self, cluster: Cluster, retry_timeout: float, only: str | None = None) -> None:
+        self.cluster = cluster
+        self.retry_timeout, self.timeout = retry_timeout, cluster.access.timeout
+        self._urls = [only] if only else cluster.node_urls
         self.url = ", ".join(self._urls)
-        # The nodes are one cluster, so credentials in any URL are for all of them.
-        logins = [login_headers(config.server, url.get_secret_value()) for url in config.url]
-        self._login = next(filter(None, logins), {})
-        self.has_login = bool(self._login or config.server.client_cert)
+        self.has_login = bool(cluster.login or cluster.access.client_cert)
         self.is_elasticsearch = False
         self._open()
 
@@ -95,8 +128,8 @@ class Transport:
         self._pid = os.getpid()
         nodes = dict.fromkeys(url_to_node_config(url, use_default_ports_for_scheme=True) for url in self._urls)
         self._nodes = Elasticsearch(
-            [node.replace(headers=self._login) for node in nodes],
-            node_class=_node_class(self._settings),
+            [node.replace(headers=self.cluster.login) for node in nodes],
+            node_class=_node_class(self.cluster.access),
             node_selector_class=_FirstLiveNode,
         ).transport
         self._nodes.serializers = _AsBytes()
@@ -135,7 +168,7 @@ class Transport:
         workers.heartbeat(waiting_for_server=True, last_error=str(error))
         if state.attempt_number == 1 or state.attempt_number % 40 == 0:
             limit = {} if self.retry_timeout == FOREVER else {"gives_up_after": f"{self.retry_timeout:g} s"}
-            log.warning("waiting for the search server", cause=str(error), **limit)
+            log.warning(f"waiting for {self.cluster.title}", cause=str(error), **limit)
 
     def send(
         self, method: str, path: str, body: Any = None, *, accept: Collection[int] = (), fails_over: bool = True
@@ -145,7 +178,7 @@ class Transport:
         if body is not None:
             headers["content-type"] = "application/x-ndjson" if isinstance(body, bytes) else "application/json"
             body = body if isinstance(body, bytes) else orjson.dumps(body)
-            if self._settings.compress:  # the package's own compression is at level 9, which is many times slower
+            if self.cluster.compresses:  # the package's own compression is at level 9, which is many times slower
                 headers["content-encoding"], body = "gzip", gzip.compress(body, compresslevel=1)
         if self._pid != os.getpid():  # a worker must not share its parent's sockets
             self._open()
@@ -187,7 +220,7 @@ class Transport:
         problem = f"{node or self.url} answered {status} to {request}: {response.reason}"
         if status in (*_NOT_CARRIED_OUT, 408) or status >= 500:
             error_class = NotCarriedOutError if status in _NOT_CARRIED_OUT else RetryableError
-            return error_class(problem, REMEDIES.get(status, "Check the server's health and its log."))
+            return error_class(problem, self.cluster.remedies.get(status, "Check the server's health and its log."))
         if status < 300:
             return RetryableError(problem, "Check that the URL leads to Elasticsearch or OpenSearch.")
         if status == 413:
@@ -197,19 +230,20 @@ class Transport:
         return StoreError(problem, "Check the URL and its path, and the server's log.")
 
     def _explain(self, error: BaseException) -> RetryableError:
+        server, table = f"{self.cluster.title} at {self.url}", self.cluster.table
         stalled = any(isinstance(argument, TimeoutError) for argument in error.args)  # while the body was sent
         if stalled or isinstance(error, urllib3.exceptions.ReadTimeoutError):
             return ServerTimeoutError(
-                f"the search server at {self.url} did not answer within server.timeout, {self.timeout:g} s",
-                "Check the server's load. If it is only slow, raise server.timeout.",
+                f"{server} did not answer within {table}.timeout, {self.timeout:g} s",
+                f"Check the server's load. If it is only slow, raise {table}.timeout.",
             )
-        problem = f"cannot reach the search server at {self.url}: {short_cause(error)}"
+        problem = f"cannot reach {server}: {short_cause(error)}"
         if isinstance(error, urllib3.exceptions.SSLError):
-            trust = "ca_fingerprint is that of" if self._settings.ca_fingerprint else "ca_file holds"
-            remedy = f"Check that the URL's scheme is right, and that server.{trust} the server's CA certificate."
+            trust = "ca_fingerprint is that of" if self.cluster.access.ca_fingerprint else "ca_file holds"
+            remedy = f"Check that the URL's scheme is right, and that {table}.{trust} the server's CA certificate."
             return RetryableError(problem, remedy)
         never_sent = isinstance(error, urllib3.exceptions.ConnectTimeoutError)  # which includes a refusal
-        remedy = "Check that it is running, and the host, port and scheme in --url."
+        remedy = f"Check that it is running, and the host, port and scheme in {self.cluster.url_setting}."
         return (NotCarriedOutError if never_sent else RetryableError)(problem, remedy)
 
 

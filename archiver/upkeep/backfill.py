@@ -1,11 +1,10 @@
 """Archives files, whole histories and another archiver's index, without the daemon or its cursors."""
 
-import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain, pairwise
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
@@ -13,7 +12,6 @@ from archiver.classad.model import AdKind, RawAd
 from archiver.classad.reading import parse, role_of
 from archiver.condor.collector import Daemon
 from archiver.config import Config
-from archiver.core.errors import UsageError
 from archiver.core.logs import Progress, log
 from archiver.core.times import TimeRange
 from archiver.daemon.loop import Loop, Summary
@@ -21,7 +19,6 @@ from archiver.daemon.scheduler import ScheduledTask, TaskQueue, TaskResult
 from archiver.daemon.source_tasks import discovery_task, history_sync
 from archiver.daemon.upkeep_tasks import closing_stages
 from archiver.ingest.pipeline import Counts, Pipeline, open_pipeline, with_usable_state
-from archiver.ingest.sources.adstash import adstash_batches
 from archiver.ingest.sources.batch import BACKFILL_BATCH_ADS, Batch
 from archiver.ingest.sources.files import FileBatch, FileReader, FirstAndLastAds
 from archiver.ingest.sources.history.query import History
@@ -30,9 +27,8 @@ from archiver.records.document import locate, schedd_of
 from archiver.records.kinds import HISTORY_KINDS, JOB_KINDS
 from archiver.state.keys import request_digest
 from archiver.state.source_id import SourceId, SourceKind
-from archiver.store.client import Client, Scroll
-from archiver.store.coverage import closed_error, unreachable_error
 from archiver.store.templates import install_templates
+from archiver.upkeep.old_indices import IndexImport
 from archiver.upkeep.site_settings import check_before_archiving
 
 FILES = str(SourceId(SourceKind.FILES))
@@ -48,7 +44,7 @@ def backfill(
     *,
     force: bool = False,
 ) -> Summary:
-    """Archive the files, or else adstash's index, or else all the history of the chosen schedds."""
+    """Archive the files, or else another archiver's indices, or else all the history of the chosen schedds."""
     with with_usable_state(config) as usable:
         pipeline = open_pipeline(usable, times=times)
         files = FileBackfill(pipeline, paths) if paths else None  # a wrong path fails before the server is asked
@@ -57,7 +53,7 @@ def backfill(
         if files:
             summary = files.run(progress)
         elif adstash_index:
-            summary = Summary(_backfill_adstash(pipeline, adstash_index, progress))
+            summary = Summary(IndexImport(pipeline, adstash_index).run(progress))
         else:
             summary = for_each_history(pipeline, _backfill_history, progress)
         return finish(pipeline, summary)
@@ -76,7 +72,8 @@ class FileBackfill:
         since, until = pipeline.converter.times
         request = [pipeline.config.archive_id, since or 0, until, [Path(path).absolute() for path in paths]]
         self._key = f"backfill:{request_digest(request)}"
-        self.reader = FileReader(paths, pipeline.config.encoding, pipeline.state.backfill_progress(self._key))
+        progress = pipeline.state.backfill_progress(self._key)
+        self.reader = FileReader(paths, pipeline.config.encoding, progress, pipeline.config.records.promote)
 
     def run(self, progress: Progress) -> Summary:
         state = self.pipeline.state
@@ -152,28 +149,3 @@ def _backfill_history(pipeline: Pipeline, daemon: Daemon, kind: str) -> TaskResu
     sync = history_sync(pipeline, daemon, kind)
     counts = pipeline.archive_all_in_parallel(sync.name, sync.all_records(pipeline.converter.times))
     return TaskResult(counts, gaps_found=sync.gaps_found)
-
-
-def _backfill_adstash(pipeline: Pipeline, index: str, progress: Progress) -> Counts:
-    total = Counts()
-    with contextlib.closing(_scroll_foreign_index(pipeline.client, index)) as scroll:
-        if not scroll.total:
-            raise UsageError(f"the index {index} is empty", "Give the index that condor_adstash writes to.")
-        for batch in adstash_batches(chain.from_iterable(scroll.pages()), pipeline.config.records.promote):
-            total.add(pipeline.archive(str(SourceId(SourceKind.ADSTASH, index)), batch))
-            progress(total.read, scroll.total)
-    return total
-
-
-def _scroll_foreign_index(client: Client, pattern: str) -> Scroll:
-    """Start to read every document of another program's indices. Raise unless the indices can be read whole."""
-    if not (indices := client.list_indices(pattern)):
-        raise UsageError(
-            f"the index {pattern} does not exist, or this user may not see it",
-            "Give the index that condor_adstash writes to, and let the user read it.",
-        )
-    if closed := [index for index, is_closed in indices.items() if is_closed]:
-        raise closed_error(closed, "Or name only the open indices.")
-    if lost := client.with_retries(lambda: client.unreachable(list(indices))):
-        raise unreachable_error(lost)
-    return client.with_retries(lambda: client.open_scroll(pattern, {}, 1000))

@@ -1,110 +1,97 @@
-"""Rebuilds the documents of HTCondor's `condor_adstash` as ads, which are then converted like any other ad.
+"""Rebuilds the documents of `condor_adstash` and of the CMS spider as ads, which are converted like any other ad."""
 
-Adstash writes an unknown attribute as text, under a lower-case name. The type of such a value is restored
-where a field of this archive gives the type. Otherwise `"4"` may have been text all along, and stays so.
-"""
-
-import ast
-import math
-import re
+import contextlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import orjson
+
 from archiver.classad.expressions import Expression
-from archiver.classad.model import AdKind, Format, RawAd
-from archiver.classad.values import quote, to_old_syntax
+from archiver.classad.model import Ad, AdKind, Format, RawAd
+from archiver.classad.reading import role_of
+from archiver.classad.values import quote
+from archiver.ingest.sources.adstash_attributes import adstash_attributes, is_from_adstash
 from archiver.ingest.sources.batch import Batch, in_batches
+from archiver.ingest.sources.spider_attributes import is_from_spider, spider_attributes
 from archiver.records.fields import field_types
 from archiver.records.jobs.attributes import JobAttributes
 
-_ADSTASH_FIELDS = frozenset({"RecordTime", "ScheddName", "StartdSlot", "StartdName", "Status", "Universe", "metadata"})
-_CUT_LENGTH, _CUT_MARK = 256, "..."
-# How `undefined` and `error` come out, depending on the version of Python that adstash ran on.
-_NO_VALUE = re.compile(r"[12]|(?:\w+\.)*(?:undefined|error)", re.IGNORECASE)
-_INTEGER = re.compile(r"-?[0-9]{1,19}")
+_ROLE_OF_SOURCE = {
+    "schedd_history": AdKind.HISTORY,
+    "startd_history": AdKind.ATTEMPT,
+    "schedd_job_epoch_history": AdKind.ATTEMPT,
+    "schedd_transfer_epoch_history": AdKind.OTHER,
+}
+# Each request, with the attribute that HTCondor's default for the request gives once the job has run.
+_DEFAULT_REQUESTS = {"requestmemory": "memoryusage", "requestdisk": "diskusage"}
+
+
+class AdRebuilder:
+    """Rebuilds ads. `promote` is the setting of that name, which tells the types of more attributes."""
+
+    def __init__(self, promote: Mapping[str, str] | None = None) -> None:
+        self._kinds = {name.lower(): mapped.kind for name, mapped in field_types(JobAttributes).items()}
+        self._kinds |= {name.lower(): kind for name, kind in (promote or {}).items()}
+
+    def from_hit(self, hit: Mapping[str, Any]) -> RawAd:
+        return self._rebuild(_unwrapped(hit.get("_source") or {}), f"{hit.get('_index')}/{hit.get('_id')}", 0)
+
+    def from_file(self, raw: RawAd) -> RawAd:
+        """Rebuild a record if it is another archiver's document. Return any other record unchanged."""
+        # A user can give a job any attribute, but only HTCondor's own JSON marks expressions in this way.
+        if raw.form is Format.JSON and '"RecordTime"' in raw.text and '"\\/Expr(' not in raw.text:
+            with contextlib.suppress(orjson.JSONDecodeError):  # the usual reader says what is wrong
+                document = _unwrapped(orjson.loads(raw.text))
+                if is_from_spider(document) or is_from_adstash(document):
+                    return self._rebuild(document, raw.origin, raw.line)
+        return raw
+
+    def _rebuild(self, document: Mapping[str, Any], origin: str, line: int) -> RawAd:
+        attributes = spider_attributes(document) if is_from_spider(document) else adstash_attributes(document, self._kinds)
+        _restore_default_requests(attributes)
+        text = orjson.dumps(_in_htcondor_json(attributes)).decode()
+        return RawAd(text, origin, line, Format.JSON, _role(document, attributes), imported=True)
 
 
 def adstash_batches(hits: Iterable[dict[str, Any]], promote: Mapping[str, str] | None = None) -> Iterator[Batch]:
-    """Rebuild search hits as ads. `promote` is the setting of that name, which tells the types of more attributes."""
-    kinds = {name.lower(): mapped.kind for name, mapped in field_types(JobAttributes).items()}
-    kinds |= {name.lower(): kind for name, kind in (promote or {}).items()}
-    documents = ((f"{hit.get('_index')}/{hit.get('_id')}", hit.get("_source") or {}) for hit in hits)
-    return in_batches(
-        RawAd(_ad_text(document, kinds), origin, 0, Format.LONG, _role(document), imported=True)
-        for origin, document in documents
-    )
+    """Rebuild search hits as ads."""
+    return in_batches(map(AdRebuilder(promote).from_hit, hits))
 
 
-def _role(document: Mapping[str, Any]) -> AdKind:
+def _unwrapped(document: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Take a document out of a saved search hit, and out of the envelope of CERN's MONIT."""
+    for envelope in ("_source", "data"):
+        if "RecordTime" not in document and type(document.get(envelope)) is dict:
+            document = document[envelope]
+    return document
+
+
+def _role(document: Mapping[str, Any], attributes: dict[str, Any]) -> AdKind:
+    """Tell the kind of record by adstash's note of its source, or else as for a tool's saved output."""
     metadata = document.get("metadata")
-    notes = metadata if isinstance(metadata, dict) else {}
-    source = f"{notes.get('condor_adstash_source')} {notes.get('condor_history_source')}"
-    if "transfer" in source:
-        return AdKind.OTHER
-    if "epoch" in source or "startd" in source or "EpochwriteDate" in document or "EpochWriteDate" in document:
-        return AdKind.ATTEMPT if "GlobalJobId" in document else AdKind.OTHER
-    return AdKind.HISTORY
+    source = metadata.get("condor_adstash_source") if type(metadata) is dict else None
+    role = _ROLE_OF_SOURCE.get(str(source), AdKind.UNKNOWN)
+    if role is AdKind.UNKNOWN:
+        role = role_of(RawAd("", ""), Ad(attributes))
+    # A record of transfers or of a job's start shares the epoch history, and usually lacks the job's id.
+    is_run = "globaljobid" in attributes and attributes.get("epochadtype", "EPOCH") == "EPOCH"
+    is_transfer = "transferprotocol" in attributes or "nopluginresults" in attributes
+    return AdKind.OTHER if role is AdKind.ATTEMPT and (is_transfer or not is_run) else role
 
 
-def _ad_text(document: Mapping[str, Any], kinds: Mapping[str, str]) -> str:
-    lines = []
-    for name, value in document.items():
-        if name in _ADSTASH_FIELDS or name.startswith("***"):  # adstash takes a history file's banner for an attribute
-            continue
-        if type(value) is str:
-            # A user's own `foo_expr` is in lower case, so these two endings are always adstash's.
-            if name.endswith("_EXPR"):
-                name, value = name.removesuffix("_EXPR"), _expression(value)
-            elif name.endswith("_STRING"):
-                name = name.removesuffix("_STRING")
-            elif kind := kinds.get(name.lower()):
-                value = _typed(value, kind)
-            elif name.lower().startswith("chirpcmssw"):  # counters, from which fields are derived
-                value = _number(value)
-        if value is not None:
-            spelled = name if name.isidentifier() else "'" + re.sub(r"['\r\n]", "_", name) + "'"
-            lines.append(f"{spelled} = {to_old_syntax(value)}")
-    return "\n".join(lines)
+def _restore_default_requests(attributes: dict[str, Any]) -> None:
+    """Write a request that equals the final usage as an expression, so that it does not pass for what the job held."""
+    for request, usage in _DEFAULT_REQUESTS.items():
+        if usage in attributes and attributes.get(request) == attributes[usage]:
+            attributes[request] = Expression(usage)
 
 
-def _is_truncated(text: str) -> bool:
-    return len(text) == _CUT_LENGTH and text.endswith(_CUT_MARK)
-
-
-def _expression(text: str) -> Expression | None:
-    if _NO_VALUE.fullmatch(text):
-        return None
-    # A truncated expression does not parse, so it is kept as text inside a call that has no value.
-    text = f"truncated({quote(text)})" if _is_truncated(text) else re.sub(r"\s*\n\s*", " ", text).strip()
-    return Expression(text.replace("\\\\", "\\"))
-
-
-def _typed(text: str, kind: str) -> Any:
-    """Undo Python's `str`. Text that does not fit the kind is left for the conversion to set aside."""
-    if kind in ("long", "double", "date"):
-        return _number(text)
-    if kind == "boolean":
-        return {"True": True, "False": False, "1": True, "0": False}.get(text, text)
-    if kind == "keywords":
-        return _names(text)
-    if kind == "stored" and text.lstrip().startswith("[") and text.endswith("]") and "\n" in text:
-        return _expression(text)  # a nested ad
-    return text
-
-
-def _number(text: str) -> Any:
-    try:
-        number = int(text) if _INTEGER.fullmatch(text) else float(text)
-    except ValueError:
-        return text
-    return number if math.isfinite(number) else text
-
-
-def _names(text: str) -> Any:
-    if _is_truncated(text):  # the last name is cut short
-        return re.findall(r"[^\s,'\[\]]+", text)[:-1]
-    try:
-        names = ast.literal_eval(text) if text.startswith("[") and len(text) <= _CUT_LENGTH else None
-    except (ValueError, SyntaxError, TypeError, MemoryError):
-        return text
-    return names if type(names) is list and all(type(name) is str for name in names) else text
+def _in_htcondor_json(value: Any) -> Any:
+    kind = type(value)
+    if kind is dict:
+        return {name: _in_htcondor_json(member) for name, member in value.items()}
+    if kind is list:
+        return [_in_htcondor_json(item) for item in value]
+    if kind is str and value.startswith("/Expr("):  # text that only looks like an expression
+        return f"/Expr({quote(value)})/"
+    return f"/Expr({value.text})/" if kind is Expression else value

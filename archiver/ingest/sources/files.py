@@ -13,6 +13,7 @@ from archiver.classad.formats.framing import INPUT_FORMATS_REMEDY, NoAdsError, r
 from archiver.classad.model import AdKind, RawAd
 from archiver.core.errors import InputError, UsageError
 from archiver.core.logs import log, warn_throttled
+from archiver.ingest.sources.adstash import AdRebuilder
 from archiver.ingest.sources.batch import BATCH_ADS, is_full
 from archiver.ingest.sources.per_job import read_per_job_ads, warn_of_bad_bytes
 from archiver.ingest.sources.per_job_watch import FILE_NAME
@@ -83,9 +84,18 @@ def find_files(paths: Sequence[str]) -> list[InputFile]:
 
 
 class FileReader:
-    """Reads files in batches. The ads that `progress`, from an interrupted command, shows as read are skipped."""
+    """Reads files in batches. The ads that `progress`, from an interrupted command, shows as read are skipped.
 
-    def __init__(self, paths: Sequence[str], encoding: str | None, progress: Mapping[str, str] | None = None) -> None:
+    Another archiver's documents are rebuilt as ads, with the types in the setting `promote`.
+    """
+
+    def __init__(
+        self,
+        paths: Sequence[str],
+        encoding: str | None,
+        progress: Mapping[str, str] | None = None,
+        promote: Mapping[str, str] | None = None,
+    ) -> None:
         self.encoding = encoding
         self.files = find_files(paths)
         self.total_bytes = sum(file.size for file in self.files)
@@ -93,6 +103,7 @@ class FileReader:
         self.ads_found = 0
         self.ads_resumed = 0
         self._progress = progress or {}
+        self._rebuilder = AdRebuilder(promote)
         self._batch = FileBatch()
         self._bytes_before = 0
 
@@ -153,7 +164,7 @@ class FileReader:
                 if len(head) < EDGE_ADS:
                     head.append(raw)
             if number > skip:
-                self._batch.ads.append(raw)
+                self._batch.ads.append(self._rebuilder.from_file(raw))
                 self._batch.characters += len(raw.text)
                 if is_full(self._batch.ads, self._batch.characters, max_ads):
                     self._note_progress(file, origin, str(number))
