@@ -193,12 +193,14 @@ class Client:
         path = f"/_bulk?timeout={int(shard_timeout * 1000)}ms&filter_path=error,items.*.status,items.*.error"
         return self._send("POST", path, lines, accept=accept)
 
-    def versions(self, index: str, ids: Sequence[str]) -> list[Json]:
-        """Return each id's `_version` if the index has it, or the `error` if that is not known. Not retried."""
-        path = f"/{index}/_mget?_source=false&filter_path=docs._id,docs._version,docs.error,error"
+    def versions(self, index: str, ids: Sequence[str], fields: Sequence[str] = ()) -> list[Json]:
+        """Return the `_version` and `fields` of each id that the index has, or the `error`. Not retried."""
+        source = ",".join(fields) or "false"
+        path = f"/{index}/_mget?_source={source}&filter_path=docs._id,docs._version,docs._source,docs.error,error"
         status, answer = self._send("POST", path, {"ids": ids}, accept=(403, 413) if ids[1:] else (403,))
         if status == 413:
-            return self.versions(index, ids[: len(ids) // 2]) + self.versions(index, ids[len(ids) // 2 :])
+            half = len(ids) // 2
+            return self.versions(index, ids[:half], fields) + self.versions(index, ids[half:], fields)
         return list(answer.get("docs", [answer]))
 
     def get_document(self, index: str, document_id: str) -> Response:
