@@ -88,7 +88,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} jobs failed on {{ $labels.host }} in the last hour"
+          summary: "{{ $value }} runs failed on {{ $labels.host }} in the last hour"
           description: The same tasks succeed elsewhere. Check the machine, or take it out of the pool.
           command: >-
             condor-archiver job --failed --since 2h
@@ -101,7 +101,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} jobs failed at {{ $labels.site }} in the last hour"
+          summary: "{{ $value }} runs failed at {{ $labels.site }} in the last hour"
           description: The same tasks succeed at other sites, and no single host is the cause.
           command: >-
             condor-archiver job --failed --since 2h
@@ -114,12 +114,12 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} jobs were evicted from {{ $labels.host }} in the last hour"
+          summary: "{{ $value }} runs were evicted from {{ $labels.host }} in the last hour"
           description: The same tasks run to their end elsewhere. Check the machine, or take it out of the pool.
           command: >-
             condor-archiver query --kind attempts --since 2h
             --host='{{ reReplaceAll "'" "'\\''" $labels.host }}'
-            --constraint 'Outcome == "Evicted" || Outcome == "Held"' --group-by Cause,EndReason
+            --constraint 'Outcome == "Evicted"' --group-by Cause,EndReason
             --index-prefix {{ $labels.index_prefix }}
       - alert: CondorPoolSiteEvictsJobs
         expr: >-
@@ -128,12 +128,12 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} jobs were evicted at {{ $labels.site }} in the last hour"
+          summary: "{{ $value }} runs were evicted at {{ $labels.site }} in the last hour"
           description: The same tasks run to their end at other sites, and no single host is the cause.
           command: >-
             condor-archiver query --kind attempts --since 2h
             --site='{{ reReplaceAll "'" "'\\''" $labels.site }}'
-            --constraint 'Outcome == "Evicted" || Outcome == "Held"' --group-by Cause,EndReason
+            --constraint 'Outcome == "Evicted"' --group-by Cause,EndReason
             --index-prefix {{ $labels.index_prefix }}
       - alert: CondorPoolHeldJobsSpike
         expr: >-

@@ -42,7 +42,7 @@ GAUGES = {
     "negotiation_cycle_seconds": "Length of the negotiator's last complete cycle.",
     "negotiation_age_seconds": "Time from the end of that cycle to the snapshot.",
     "suspect_runs": "Runs in the last hour at a site or host where far more of them end badly than elsewhere.",
-    "suspect_bad_runs": "Those of them that failed, or were evicted.",
+    "suspect_bad_runs": "Those of them that failed or were held; or those that were evicted.",
     "unused_gpu_seconds": "GPU time of the jobs that ended in the last day and used under 1% of their GPUs.",
     "endpoint_failures": "Files that a cache or server failed to move in the last hour, without users' own mistakes.",
     "endpoint_successes": "Files that it moved in that hour.",

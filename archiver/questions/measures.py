@@ -107,7 +107,7 @@ class _IsOlder:
     field, query, kql = "archived", OLDER_SCHEMA, f"not archived.schema_version >= {SCHEMA_VERSION}"
 
 
-IS_OLDER = _IsOlder()
+IS_OLDER, IS_RUN = _IsOlder(), Is("RunFailed")
 Condition = Is | Below | _IsOlder
 
 
@@ -204,7 +204,10 @@ def ratio(label: str, part: str, whole: str, key: str = "") -> Metric:
 
 JOBS = count("Jobs")
 FAILED_JOBS = total("Failed jobs", "JobFailed")
-FAILURE_RATE = measure("Failed", "avg", "JobFailed", unit=Unit.SHARE)
+# These three are for a search of `RUNS` under the condition `IS_RUN`.
+RUN_COUNT = count("Runs")
+FAILED_RUNS = total("Failed runs", "RunFailed")
+FAILURE_RATE = measure("Failed", "avg", "RunFailed", unit=Unit.SHARE)
 STARTS_PER_JOB = measure("Starts per job", "avg", "Starts")
 HOLDS_PER_JOB = measure("Holds per job", "avg", "Holds")
 WALL_HOURS = total("Wall hours", "WallClockHr")

@@ -1,4 +1,4 @@
-"""Finds the sites and hosts where jobs fail far more often than the same tasks' jobs do elsewhere."""
+"""Finds the sites and hosts where runs fail far more often than the same tasks' runs do elsewhere."""
 
 import math
 from collections import Counter, defaultdict
@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from archiver.questions.grouping import group_by
-from archiver.questions.measures import Is, Metric, count, measure
-from archiver.records.jobs.outcome import CAUSES_UNRELATED_TO_SITE
+from archiver.questions.measures import FAILED_RUNS, IS_RUN, Is, Metric, count
 from archiver.store.archive import Archive
 from archiver.store.query import EVERYTHING, Json, all_of, any_of, exists, term, terms
+from archiver.store.search import RUNS
 from archiver.store.searches import plan_aggregate, run_alone
 
 FALSE_ALARM_CHANCE = 0.01  # for all the locations of one answer together
@@ -22,22 +22,17 @@ MAX_SITES = 5
 _LOCATIONS_SCREENED = 2000
 _PAGE = 20_000
 OTHER_HOSTS = "\0"  # stands for the rest of a site's hosts, which are a baseline and never a suspect
-_FAILED = {"failed": {"value_count": {"field": "Cause"}}}
-_HAS_CAUSE = measure("Failed", "count", "Cause")
-# A job that its user removed says nothing of where it ran.
-COUNTS_FOR_SITE_FAILURE_RATE = all_of(
-    any_of(exists("Cause"), term("Outcome", "Success")), but=[terms("Cause", CAUSES_UNRELATED_TO_SITE)]
-)
+_FAILED = {"failed": {"sum": {"field": "RunFailed"}}}
 
 Location = tuple[str | None, str | None]  # a site, and a host or None for the whole site
 
 
 class Runs(NamedTuple):
-    """Some jobs of one task on one host."""
+    """Some runs of one task on one host."""
 
     site: str | None
     host: str | None
-    jobs: int
+    total: int
     failed: int
 
 
@@ -46,7 +41,7 @@ class Suspect:
     kind: str  # site or host
     site: str | None
     host: str | None
-    jobs: int
+    jobs: int  # the runs, since a job counts each time that it ran here
     failed: int
     failure_rate: float
     rate_elsewhere: float
@@ -56,11 +51,11 @@ class Suspect:
 
 @dataclass
 class _FailureCounts:
-    """A location's jobs, and the other locations' jobs of the same tasks."""
+    """A location's runs, and the other locations' runs of the same tasks."""
 
-    jobs: int = 0
+    runs: int = 0
     failed: int = 0
-    other_jobs: int = 0
+    other_runs: int = 0
     expected: float = 0  # the failures here, had each task failed here as often as elsewhere
 
     def p_value(self) -> float:
@@ -68,35 +63,33 @@ class _FailureCounts:
         if self.failed < max(MIN_FAILURES, MIN_FAILURE_RATIO * self.expected):
             return 1
         # The others' rate is weighted to this location's mix of tasks, or a large task would stand in for all tasks.
-        other_failed = round(self.other_jobs * self.expected / self.jobs)
-        return fisher_p_value(self.failed, self.jobs, self.failed + other_failed, self.jobs + self.other_jobs)
+        other_failed = round(self.other_runs * self.expected / self.runs)
+        return fisher_p_value(self.failed, self.runs, self.failed + other_failed, self.runs + self.other_runs)
 
     def suspect(self, site: str | None, host: str | None, compared_with: str) -> Suspect:
-        rates = self.failed / self.jobs, self.expected / self.jobs
+        rates = self.failed / self.runs, self.expected / self.runs
         kind = "host" if host else "site"
-        return Suspect(kind, site, host, self.jobs, self.failed, *rates, self.p_value(), compared_with)
+        return Suspect(kind, site, host, self.runs, self.failed, *rates, self.p_value(), compared_with)
 
 
 def failing_locations(archive: Archive, query: Json) -> list[Suspect]:
-    """Find where jobs fail, by counting every task on every host. The counting suits only a short time range."""
-    return find_suspects(_runs_by_task(archive, "jobs", _HAS_CAUSE, all_of(query, COUNTS_FOR_SITE_FAILURE_RATE)))
+    """Find where runs fail, by counting every task on every host. The counting suits only a short time range."""
+    return find_suspects(_runs_by_task(archive, FAILED_RUNS, all_of(query, IS_RUN.query)))
 
 
 def evicting_locations(archive: Archive, query: Json) -> list[Suspect]:
-    """Find where attempts are cut short. A hold evicts a running job too."""
-    query = all_of(query, exists("Outcome"), but=[terms("Outcome", ("Removed", "Unknown"))])
-    return find_suspects(
-        _runs_by_task(archive, "attempts", count("Evicted", Is("Outcome", ("Evicted", "Held"))), query)
-    )
+    """Find where runs are evicted, which only attempts show."""
+    evicted = count("Evicted", Is("Outcome", ("Evicted",)))
+    return find_suspects(_runs_by_task(archive, evicted, all_of(query, IS_RUN.query)))
 
 
 def search_suspects(archive: Archive, query: Json) -> list[Suspect]:
-    """Return the sites and hosts where the jobs of `query` fail far more often than elsewhere.
+    """Return the sites and hosts where the runs of `query` fail far more often than elsewhere.
 
-    Counting each task on each host would take about one bucket a job. So only the largest tasks are looked at, and
+    Counting each task on each host would take about one bucket a run. So only the largest tasks are looked at, and
     only the hosts that stand out are counted one by one.
     """
-    query = all_of(query, COUNTS_FOR_SITE_FAILURE_RATE)
+    query = all_of(query, IS_RUN.query)
     screening = {
         # Tasks that were chosen by their failures would make sound hosts look bad.
         "tasks": {"terms": {"field": "Task", "size": MAX_TASKS}},
@@ -105,19 +98,19 @@ def search_suspects(archive: Archive, query: Json) -> list[Suspect]:
         "host_count": {"cardinality": {"field": "Host"}},
     }
     whole = {"all": {"filter": EVERYTHING, "aggs": screening | _FAILED}}
-    screened = run_alone(archive, plan_aggregate("jobs", query, whole))
+    screened = run_alone(archive, plan_aggregate(RUNS, query, whole))
     if not screened or (everything := screened["all"])["failed"]["value"] < MIN_FAILURES:
         return []
     on_hosts = terms("Host", _standing_out(everything, "hosts")[:MAX_HOSTS])
     # A bad location may have ruined only tasks that are small in the whole.
     locations = [on_hosts, *(term("Site", site) for site in _standing_out(everything, "sites")[:MAX_SITES])]
     by_location = {"locations": {"filters": {"filters": locations}, "aggs": {"tasks": screening["tasks"]}}}
-    at_locations = run_alone(archive, plan_aggregate("jobs", all_of(query, any_of(*locations)), by_location))
+    at_locations = run_alone(archive, plan_aggregate(RUNS, all_of(query, any_of(*locations)), by_location))
     parts = everything, *at_locations["locations"]["buckets"]
     tasks = {bucket["key"] for part in parts for bucket in part["tasks"]["buckets"]}
     query = all_of(query, any_of(terms("Task", sorted(tasks)), all_of(but=[exists("Task")])))
-    by_host = any_of(on_hosts, all_of(but=[exists("Host")]))  # a job with no host did not run on the other hosts
-    runs = _runs_by_task(archive, "jobs", _HAS_CAUSE, all_of(query, by_host), all_of(query, but=[by_host]))
+    by_host = any_of(on_hosts, all_of(but=[exists("Host")]))  # a run with no host was not on the other hosts
+    runs = _runs_by_task(archive, FAILED_RUNS, all_of(query, by_host), all_of(query, but=[by_host]))
     return find_suspects(runs, everything["host_count"]["value"])
 
 
@@ -136,13 +129,11 @@ def _standing_out(everything: Json, kind: str) -> list[str]:
     return [location["key"] for location in sorted(locations, key=excess, reverse=True)]
 
 
-def _runs_by_task(
-    archive: Archive, kind: str, bad: Metric, by_host: Json, on_other_hosts: Json | None = None
-) -> list[list[Runs]]:
+def _runs_by_task(archive: Archive, bad: Metric, by_host: Json, on_other_hosts: Json | None = None) -> list[list[Runs]]:
     """Count each task's runs and bad runs: by host for the query `by_host`, and by site for `on_other_hosts`."""
     runs, keys = defaultdict(list), ["Task", "SubTask", "Site"]
     for query, fields in ((by_host, [*keys, "Host"]), (on_other_hosts, keys)):
-        for group in group_by(archive, kind, query, fields, [bad], page_size=_PAGE) if query else ():
+        for group in group_by(archive, RUNS, query, fields, [bad], page_size=_PAGE) if query else ():
             task, step, site, host, *_ = *group.key, OTHER_HOSTS
             runs[task, step].append(Runs(site, host, group.count, int(group.total(bad))))
     return list(runs.values())
@@ -168,7 +159,7 @@ def find_suspects(tasks: list[list[Runs]], all_hosts: int = 0) -> list[Suspect]:
 
 
 def _site_or_its_worst_host(tasks: list[list[Runs]], suspect: Suspect) -> Suspect | None:
-    """Blame the site, or else its worst host. A black hole may leave other hosts too few jobs for a comparison."""
+    """Blame the site, or else its worst host. A black hole may leave other hosts too few runs for a comparison."""
     site = suspect.site
     failures: Counter[str] = Counter()
     for runs in (runs for task in tasks for runs in task):
@@ -206,29 +197,29 @@ def _compare_sites(
 
 
 def _compare(task: list[Runs], evidence: defaultdict[Location, _FailureCounts]) -> None:
-    jobs: Counter[Location] = Counter()
+    totals: Counter[Location] = Counter()
     failed: Counter[Location] = Counter()
     for runs in task:
-        jobs[runs.site, runs.host] += runs.jobs
+        totals[runs.site, runs.host] += runs.total
         failed[runs.site, runs.host] += runs.failed
-    all_jobs, all_failed = jobs.total(), failed.total()
-    for location, jobs_here in jobs.items():
-        if other_jobs := all_jobs - jobs_here:
+    all_runs, all_failed = totals.total(), failed.total()
+    for location, runs_here in totals.items():
+        if other_runs := all_runs - runs_here:
             counts = evidence[location]
-            counts.jobs += jobs_here
+            counts.runs += runs_here
             counts.failed += failed[location]
-            counts.other_jobs += other_jobs
-            counts.expected += jobs_here * (all_failed - failed[location]) / other_jobs
+            counts.other_runs += other_runs
+            counts.expected += runs_here * (all_failed - failed[location]) / other_runs
 
 
-def fisher_p_value(failed: int, jobs: int, all_failed: int, all_jobs: int) -> float:
-    """Return the chance that `jobs` drawn from `all_jobs` hold so many failures or more: Fisher's one-sided test."""
-    if failed * all_jobs <= jobs * all_failed:
+def fisher_p_value(failed: int, runs: int, all_failed: int, all_runs: int) -> float:
+    """Return the chance that `runs` drawn from `all_runs` hold so many failures or more: Fisher's one-sided test."""
+    if failed * all_runs <= runs * all_failed:
         return 1.0  # no more than its share; the exact figure is of no use
-    chance, others = 0.0, all_jobs - all_failed
-    for failures in range(failed, min(jobs, all_failed) + 1):
+    chance, others = 0.0, all_runs - all_failed
+    for failures in range(failed, min(runs, all_failed) + 1):
         part = math.exp(
-            _log_choose(all_failed, failures) + _log_choose(others, jobs - failures) - _log_choose(all_jobs, jobs)
+            _log_choose(all_failed, failures) + _log_choose(others, runs - failures) - _log_choose(all_runs, runs)
         )
         chance += part
         if part <= chance * 1e-12:

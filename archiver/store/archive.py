@@ -36,7 +36,7 @@ from archiver.store.coverage import Coverage, Omissions, closed_error, no_index_
 from archiver.store.indices import LISTING_REMEDY, with_our_names
 from archiver.store.older_documents import count_older, older_in, redact_answer, redact_hit
 from archiver.store.query import NOTHING, Json, all_of, times_of
-from archiver.store.search import Plan, Search
+from archiver.store.search import Plan, Search, kinds_in
 from archiver.store.shared_documents import (
     RecordedSettings,
     UnreadableSettingsError,
@@ -212,14 +212,16 @@ class Archive:
         return Erasures(read_erasures(self._client))
 
     def _request(self, search: Search) -> tuple[str, Json]:
-        query = search.query if self.visible is None else all_of(search.query, self.visible.get(search.kind, NOTHING))
+        kinds, query = kinds_in(search.kind), search.query
+        if self.visible is not None:
+            query = all_of(query, *(self.visible.get(kind, NOTHING) for kind in kinds))
         body = {**search.options, "query": query} | ({"aggs": search.aggs} if search.aggs else {})
-        return search.index or self._coverage.target(search.kind), body
+        return search.index or ",".join(map(self._coverage.target, kinds)), body
 
     def _search_all(self, searches: Collection[Search]) -> list[Json]:
         requests = list(map(self._request, searches))
         # An answer from while an index was closed must not be given once it is open.
-        states = (self._coverage.state(search.kind) if self.cache else None for search in searches)
+        states = (list(map(self._coverage.state, kinds_in(search.kind))) if self.cache else None for search in searches)
         keys = [blake2b(orjson.dumps(pair)).digest() for pair in zip(requests, states, strict=True)]
         answers = self.cache.get(keys) if self.cache else {}
         if uncached := {key: request for key, request in zip(keys, requests, strict=True) if key not in answers}:
@@ -236,7 +238,7 @@ class Archive:
         """Call `send`, which sends `searches`, after the checks that come before every request."""
         self._check_deadline()
         self.require_archive()
-        if self.is_for_reader and any(search.kind in HISTORY_KINDS for search in searches):
+        if self.is_for_reader and any(kind in HISTORY_KINDS for search in searches for kind in kinds_in(search.kind)):
             self._count_older()  # before the search, since the migration may finish between the two
         return self._send_whole(searches, send)
 
@@ -250,7 +252,8 @@ class Archive:
         """Call `send`. If a shard is lacking, find the indices at fault, and call `send` again to go round them."""
         times: dict[str, TimeRange] = {}
         for search in searches:
-            times[search.kind] = times_of(search.query).span(times.get(search.kind, NO_TIME))
+            for kind in kinds_in(search.kind):
+                times[kind] = times_of(search.query).span(times.get(kind, NO_TIME))
 
         def attempt() -> T:
             try:
@@ -268,7 +271,11 @@ class Archive:
 
         return self._client.with_retries(attempt)
 
-    def _check(self, kind: str, times: TimeRange, index: str | None = None) -> None:
+    def _check(self, searched: str, times: TimeRange, index: str | None = None) -> None:
+        for kind in kinds_in(searched):
+            self._check_kind(kind, times, index)
+
+    def _check_kind(self, kind: str, times: TimeRange, index: str | None) -> None:
         skipped = self._coverage.check(kind, times, index)
         if skipped.closed and not self.skips_closed:
             raise closed_error(skipped.closed)

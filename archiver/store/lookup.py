@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
@@ -12,7 +12,7 @@ import orjson
 
 from archiver.core.errors import StoreError
 from archiver.core.logs import warn_throttled
-from archiver.core.times import DAY
+from archiver.core.times import DAY, NO_TIME, TimeRange, start_of_month
 from archiver.records.dates import submit_time
 from archiver.records.document import DocumentKey, StoredVersion, period, period_end
 from archiver.records.fields import LATEST_DATE
@@ -48,15 +48,16 @@ class Duplicates:
 
 
 class _Copies:
-    """Collects the stored versions of some records."""
+    """Collects the stored versions of some records, and those `fields` of each that match one of the patterns."""
 
-    def __init__(self, client: Client) -> None:
-        self.client = client
+    def __init__(self, client: Client, fields: Sequence[str] = ()) -> None:
+        self.client, self.fields = client, fields
+        self.sources: dict[StoredVersion, Json] = {}
         self.versions: defaultdict[str, dict[str, int]] = defaultdict(dict)  # by id and index
         self.unreadable: set[str] = set()
 
     def fetch_own(self, keys: Sequence[DocumentKey]) -> None:
-        self._fetch((key.index_name(self.client.prefix), key.id) for key in keys)
+        self.fetch((key.index_name(self.client.prefix), key.id) for key in keys)
 
     def fetch_others(self, keys: Iterable[DocumentKey], indices: Sequence[str], *, any_month: bool = False) -> None:
         """Look in the other months. A job's records can end in any month from that of its submission."""
@@ -69,9 +70,9 @@ class _Copies:
         for (first_month, own_index), ids in ids_by_months.items():
             earliest_end = period_end(first_month) or 0
             pairs += product([index for index in ends if index != own_index and ends[index] >= earliest_end], ids)
-        self._fetch(pairs)
+        self.fetch(pairs)
 
-    def _fetch(self, indices_and_ids: Iterable[tuple[str, str]]) -> None:
+    def fetch(self, indices_and_ids: Iterable[tuple[str, str]]) -> None:
         ids_by_index = defaultdict(list)
         for index, document_id in indices_and_ids:
             ids_by_index[index].append(document_id)
@@ -79,10 +80,12 @@ class _Copies:
             self.client.with_retries(partial(self._get, index, ids))
 
     def _get(self, index: str, ids: list[str]) -> None:
-        for answer in self.client.versions(index, ids):
+        for answer in self.client.versions(index, ids, self.fields):
             error = answer.get("error") or {}
             if "_version" in answer:
                 self.versions[answer["_id"]][index] = answer["_version"]
+                if self.fields:
+                    self.sources[StoredVersion(index, answer["_id"], answer["_version"])] = answer.get("_source", {})
             elif error.get("type") == "security_exception":
                 raise CannotReadError("this user may not read the archive", "Use a role from docs/security.md.")
             elif error.get("type") in _UNREADABLE:
@@ -118,6 +121,21 @@ def stored_versions(client: Client, keys: Sequence[DocumentKey]) -> list[int]:
     copies = _Copies(client)
     copies.fetch_own(keys)
     return [copies.versions[key.id].get(key.index_name(client.prefix), -1) for key in keys]
+
+
+def stored_documents(
+    client: Client, kind: str, times_by_id: Mapping[str, TimeRange], fields: Sequence[str] = ("*",)
+) -> dict[StoredVersion, Json]:
+    """Return the documents of a history kind that can be read. Each id is looked for in the months of its times."""
+    copies = _Copies(client, fields)
+    with contextlib.suppress(CannotReadError):
+        for index in open_indices(client, kind) if times_by_id else ():
+            end = period_end(index.rpartition("-")[2]) or 0
+            month = TimeRange(start_of_month(end, -1), end) if end else NO_TIME
+            ids = [key for key, times in times_by_id.items() if not times.intersection(month).is_empty]
+            for start in range(0, len(ids), _PAGE):
+                copies.fetch((index, key) for key in ids[start : start + _PAGE])
+    return copies.sources
 
 
 def versions_of_items(client: Client, items: Sequence[BulkItem]) -> dict[BulkItem, int]:

@@ -10,6 +10,13 @@ from archiver.store.query import EVERYTHING, Json, times_of
 
 T = TypeVar("T")
 
+RUNS = "runs"  # a search of this kind covers jobs and attempts together
+
+
+def kinds_in(kind: str) -> tuple[str, ...]:
+    """Return the kinds of record whose indices a search of this kind covers."""
+    return ("jobs", "attempts") if kind == RUNS else (kind,)
+
 
 class Wants(Enum):
     """The matches that an answer depends on. An index that cannot hold such a match may be out of reach."""

@@ -1,5 +1,7 @@
 """Dashboards about finished jobs."""
 
+from dataclasses import replace
+
 from archiver.dashboards.catalogue import vocabulary as v
 from archiver.dashboards.catalogue.vocabulary import bars, dashboard, highest, lines, listing, stack, table, tile
 from archiver.questions import measures
@@ -10,30 +12,33 @@ _KINDS_OF_WORK = (v.TYPE, v.CAMPAIGN, v.TIER)
 _FAILED_JOBS = v.JOBS.only(v.FAILED)
 _JOB, _HOST = Column("GlobalJobId", "Job"), Column("Host", "Machine")
 _FINISHED = tile("Finished jobs", v.JOBS, v.FINISHED)
-_FAILURE_RATE = tile("Failure rate (%)", v.JOBS, v.FAILURE_RATE)
+_FAILURE_RATE = tile("Failure rate (%)", v.RUNS, v.FAILURE_RATE, help=v.RUNS_HELP)
 _CORE_HOURS = tile("Core hours", v.JOBS, v.CORE_HOURS)
 _CPU_EFFICIENCY = tile("CPU efficiency (%)", v.JOBS, v.CPU_EFFICIENCY)
 
 
 def _blame(title: str, scope: Is, by: list[Column], *values: Metric) -> Panel:
-    """Return a table of the failures that a site or machine may have caused."""
-    rows = v.JOBS.only(v.NOT_WITHDRAWN, scope)
-    return v.half_table(title, rows, by, *values, rank=v.FAILURES_THERE, help=v.WITHDRAWN_HELP)
+    """Return a table of the failed runs that a site or machine may have caused."""
+    return v.half_table(title, v.RUNS.only(scope), by, *values, rank=v.FAILED_RUNS, help=v.RUNS_HELP)
 
 
 FAILURES = dashboard(
     "failures",
     "Failures",
     "Which jobs fail, why, and is a site or a machine to blame?",
-    _FINISHED,
-    tile("Failed jobs", _FAILED_JOBS, v.FINISHED, help="With removed jobs, and those ended by a signal."),
-    _FAILURE_RATE,
-    tile("Core hours of failed jobs", _FAILED_JOBS, v.CORE_HOURS),
+    tile("Finished jobs", v.JOBS, v.FINISHED, width=v.THIRD),
+    tile(
+        "Failed jobs", _FAILED_JOBS, v.FINISHED, help="With removed jobs, and those ended by a signal.", width=v.THIRD
+    ),
+    tile("Core hours of failed jobs", _FAILED_JOBS, v.CORE_HOURS, width=v.THIRD),
+    tile("Runs", v.RUNS, v.RUN_COUNT, help=v.RUNS_HELP, width=v.THIRD),
+    tile("Failed runs", v.RUNS, v.FAILED_RUNS, help=v.RUNS_HELP, width=v.THIRD),
+    replace(_FAILURE_RATE, width=v.THIRD),
+    _blame("Failures by machine", Is("Host"), [_HOST], v.FAILED_RUNS, v.RUN_COUNT, v.FAILURE_RATE),
+    _blame("Failure rate by site", Is("Site"), [v.SITE], v.FAILURE_RATE, v.FAILED_RUNS, v.RUN_COUNT),
     stack("Failed jobs by cause", _FAILED_JOBS, v.FINISHED, by=v.CAUSE),
-    _blame("Failure rate by site", Is("Site"), [v.SITE], v.FAILURE_RATE_THERE, v.FAILURES_THERE, v.ENDED_THERE),
-    _blame("Causes by site", v.FAILED, [v.CAUSE, v.SITE], v.FAILURES_THERE, v.CORE_HOURS),
-    _blame("Failures by machine", Is("Host"), [_HOST], v.FAILURES_THERE, v.ENDED_THERE, v.FAILURE_RATE_THERE),
-    table("Failures by task", v.JOBS, [v.TASK], v.FAILURES, v.FINISHED, v.FAILURE_RATE),
+    _blame("Causes by site", Is("RunFailed", (1,)), [v.CAUSE, v.SITE], v.FAILED_RUNS),
+    table("Failures by task", v.RUNS, [v.TASK], v.FAILED_RUNS, v.RUN_COUNT, v.FAILURE_RATE, help=v.RUNS_HELP),
     table(
         "CMS exit codes",
         _FAILED_JOBS.only(Is("AppExitCode"), source="Needs jobs of CRAB3 or WMAgent."),
@@ -90,7 +95,7 @@ EFFICIENCY = dashboard(
         count("Attempts"),
         count("Evicted", _EVICTED),
         v.share("Lost in attempts", "Badput", "CoreHr"),
-        help="Only the attempts that are archived count here, so this can be less than the badput of the jobs.",
+        help="Attempts of jobs that are still queued count here too, and runs that no schedd recorded do not.",
         width=v.HALF,
     ),
     span=v.WEEK,

@@ -7,7 +7,6 @@ from archiver.core.times import DAY
 from archiver.questions import measures
 from archiver.questions.measures import Is, Metric, count, measure, percentile, ratio, total
 from archiver.questions.report.panel import GRID_COLUMNS, Column, Dashboard, Panel, PanelSource, PanelType
-from archiver.records.jobs.outcome import CAUSES_UNRELATED_TO_SITE
 from archiver.records.snapshots.model import PASS
 from archiver.store.query import TIME
 
@@ -16,9 +15,10 @@ WEEK, MONTH = 7 * DAY, 30 * DAY
 
 ALL_JOBS = PanelSource("jobs", "Fed by job history: `run` with --pool or --per-job-dir, or `backfill`.")
 JOBS = replace(ALL_JOBS, is_total=True)
-ATTEMPTS = PanelSource(
-    "attempts", "Fed by job epochs or startd history: set history.epochs or history.startds.", is_total=True
+RUNS = replace(JOBS, of_runs=True).only(
+    measures.IS_RUN, source="Runs before a job's last need the schedd's job epochs."
 )
+ATTEMPTS = PanelSource("attempts", "Fed by the schedds' job epochs, and by history.startds.", is_total=True)
 EVENTS = PanelSource("events", "Fed by hold and vacate reasons (`run` with --pool), and by snapshots.shadow_logs.")
 
 _QUEUE = "Fed by snapshots of the queues: `run` with --pool."
@@ -58,7 +58,6 @@ OUTCOME, CAUSE = Column("Outcome", "Outcome"), Column("Cause", "Cause")
 GROUP, ERROR_CLASS = Column("Group", "Group"), Column("ReasonClass", "Class of error")
 
 FAILED = Is("JobFailed", (1,))
-NOT_WITHDRAWN = Is("Cause", CAUSES_UNRELATED_TO_SITE, negated=True)
 
 
 def share(label: str, part: str, whole: str) -> Metric:
@@ -72,10 +71,8 @@ def highest(label: str, field: str) -> Metric:
 FINISHED, FAILURES, CORE_HOURS, GPU_HOURS = measures.JOBS, measures.FAILED_JOBS, measures.CORE_HOURS, measures.GPU_HOURS
 CPU_EFFICIENCY, GPU_EFFICIENCY = measures.CPU_EFFICIENCY.in_percent(), measures.GPU_EFFICIENCY.in_percent()
 WORK_KEPT, FAILURE_RATE = measures.GOOD_SHARE.in_percent(), measures.FAILURE_RATE.in_percent()
-# For sites and machines, which are not to blame for a job that its user removed.
-FAILURES_THERE, ENDED_THERE = FAILURES.labelled("Failed there"), FINISHED.labelled("Ended there")
-FAILURE_RATE_THERE = FAILURE_RATE.labelled("Failed there (%)")
-WITHDRAWN_HELP = "“There” leaves out the jobs that a user removed, or that went with their DAG."
+RUN_COUNT, FAILED_RUNS = measures.RUN_COUNT, measures.FAILED_RUNS
+RUNS_HELP = "A run has failed if it ended in an error or a hold. Runs that a user stopped are left out."
 RUNNING, IDLE, HELD = total("Running", "Running"), total("Idle", "Idle"), total("Held", "Held")
 RUNNING_CORES = total("Cores in use", "RunningCores")
 RUNNING_JOBS, ALL_CORES = total("Running jobs", "Running"), total("Cores", "Cores")
@@ -138,3 +135,5 @@ def freshness(rows: PanelSource, sources: str) -> tuple[Panel, Panel]:
 
 
 CORES_BY_STATE = stack("Cores by state", SLOTS, *CORE_STATES, unit="Cores")
+NOT_WITHDRAWN, WITHDRAWN_HELP = measures.IS_RUN, RUNS_HELP
+ENDED_THERE, FAILURE_RATE_THERE = FINISHED.labelled("Ended there"), FAILURE_RATE.labelled("Failed there (%)")

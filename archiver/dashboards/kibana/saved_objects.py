@@ -26,6 +26,7 @@ from archiver.records.kinds import KINDS
 from archiver.records.snapshots.model import PASS
 from archiver.store.indices import ALIASED_KINDS, index_pattern, now_alias
 from archiver.store.query import TIME, Json
+from archiver.store.search import RUNS, kinds_in
 from archiver.store.templates import build_template
 
 _FILE_NAMES = {Product.KIBANA: "kibana.ndjson", Product.OPENSEARCH: "opensearch-dashboards.ndjson"}
@@ -112,19 +113,23 @@ class _Objects:
 
     def data_views(self) -> Iterator[Json]:
         """Yield a view of each kind, and of each latest pass. Without a time field, no range can hide that pass."""
-        for kind in KINDS:
-            attributes = {"title": index_pattern(self.prefix, kind), "timeFieldName": TIME}
-            yield self.saved("index-pattern", self.id("data", kind), attributes | self.view_attributes(kind, kind), [])
+        for name in (*KINDS, RUNS):
+            attributes = {"title": self.indices_of(name), "timeFieldName": TIME}
+            attributes |= self.view_attributes(kinds_in(name)[0], name)
+            yield self.saved("index-pattern", self.id("data", name), attributes, [])
         for kind in ALIASED_KINDS:
             attributes = {"title": now_alias(self.prefix, kind), **self.view_attributes(kind, f"{kind} now")}
             attributes["fieldFormatMap"] = _json_text({TIME: {"id": "relative_date"}})
             yield self.saved("index-pattern", self.id("now", kind), attributes, [])
 
+    def indices_of(self, searched_kind: str) -> str:
+        return ",".join(index_pattern(self.prefix, kind) for kind in kinds_in(searched_kind))
+
     def bucket_of(self, panel: Panel) -> str:
         return "1h" if panel.rows.rolls_up else self.bucket
 
     def view_of(self, panel: Panel) -> str:
-        return self.id("now" if panel.is_latest else "data", panel.rows.kind)
+        return self.id("now" if panel.is_latest else "data", panel.rows.searched_kind)
 
     def search(self, dashboard: Dashboard, panel: Panel) -> Json:
         attributes = {
@@ -134,7 +139,7 @@ class _Objects:
             "sort": [[TIME, "desc"]],
             **_search_source(panel),
         }
-        view = _reference("index-pattern", self.id("data", panel.rows.kind), _INDEX_REFERENCE)
+        view = _reference("index-pattern", self.view_of(panel), _INDEX_REFERENCE)
         return self.saved("search", self.id(dashboard.name, panel.name), attributes, [view])
 
     def header(self, dashboard: Dashboard) -> Json:
@@ -273,7 +278,7 @@ class _OpenSearchObjects(_Objects):
     def panel_object(self, dashboard: Dashboard, panel: Panel) -> Json:
         if panel.type is PanelType.LIST:
             return self.search(dashboard, panel)
-        state = vis_state(panel, index_pattern(self.prefix, panel.rows.kind), self.bucket_of(panel))
+        state = vis_state(panel, self.indices_of(panel.rows.searched_kind), self.bucket_of(panel))
         if uses_tsvb(panel):
             text, order = panel.description(ignores_filters=panel.ignores_filters), _json_text(ui_state(panel))
             return self.visualization(dashboard, panel.name, state, [], description=text, uiStateJSON=order)

@@ -47,7 +47,9 @@ class AdRebuilder:
         return raw
 
     def _rebuild(self, document: Mapping[str, Any], origin: str, line: int) -> RawAd:
-        attributes = spider_attributes(document) if is_from_spider(document) else adstash_attributes(document, self._kinds)
+        attributes = (
+            spider_attributes(document) if is_from_spider(document) else adstash_attributes(document, self._kinds)
+        )
         _restore_default_requests(attributes)
         text = orjson.dumps(_in_htcondor_json(attributes)).decode()
         return RawAd(text, origin, line, Format.JSON, _role(document, attributes), imported=True)

@@ -1,4 +1,4 @@
-"""Many jobs at once: by cause, by site, and the sites and hosts that fail far more than the others."""
+"""Many jobs and their runs at once: by cause, by site, and the sites and hosts that fail far more than the others."""
 
 from collections import Counter, defaultdict
 from contextlib import closing
@@ -6,27 +6,33 @@ from dataclasses import dataclass
 from itertools import islice
 
 from archiver.questions.figures import seconds_of, short_id
-from archiver.questions.grouping import group_by
+from archiver.questions.grouping import Group, group_by
 from archiver.questions.meanings import outcome_meaning, reason_meaning
-from archiver.questions.measures import CORE_HOURS
+from archiver.questions.measures import CORE_HOURS, FAILED_JOBS, FAILED_RUNS, IS_RUN, Is, count, total
 from archiver.questions.suspects import Suspect, search_suspects
 from archiver.questions.totals import LeftOut, counted_in, left_out_of
 from archiver.records.jobs.model import Job
 from archiver.records.jobs.outcome import was_held_to_the_end
 from archiver.store.archive import Archive
 from archiver.store.query import NEWEST_FIRST, TIME, Json, all_of, term
+from archiver.store.search import RUNS
 from archiver.store.searches import read_as, records
 
 _EXAMPLE = ("GlobalJobId", "Outcome", "ExitCode", "AppExitCode", "ExitSignal", "RemoveReason", "LastJobStatus")
-_EXAMPLE_HOLD = tuple(f"{last}HoldReason{part}" for last in ("", "Last") for part in ("Code", "SubCode"))
+_EXAMPLE_HOLD = tuple(f"{of}Reason{part}" for of in ("Hold", "LastHold", "Vacate") for part in ("Code", "SubCode"))
 _LISTED = ("GlobalJobId", TIME, "UserName", "Task", "Site", "Host", "Outcome", "Cause", "LastRunWallClockHr")
+_ATTEMPTS_LISTED = 5
+_FAILED_RUN = term("RunFailed", 1)
+_STARTS, _STARTED_JOBS = total("Starts", "Starts"), count("Jobs", Is("Starts"), Is("Starts", (0,), negated=True))
+_ATTEMPTS = count("Attempts", Is("Starts", negated=True))
 
 
 @dataclass
 class CauseRow:
     cause: str | None
     jobs: int
-    core_hours: float
+    failed_runs: int
+    core_hours: float  # of the jobs
     meaning: str | None
     example: str | None
 
@@ -36,8 +42,10 @@ class SiteRow:
     site: str | None
     jobs: int
     failed: int
-    failure_rate: float
-    main_cause: str | None
+    runs: int
+    failed_runs: int
+    failure_rate: float | None  # of the runs
+    main_cause: str | None  # of the failed runs
 
 
 @dataclass
@@ -56,40 +64,53 @@ class JobRow:
 
 @dataclass
 class JobsSummary:
-    """Counts of many jobs, by cause and site. Jobs that totals leave out are listed, but counted separately."""
+    """Counts of jobs and runs, by cause and site. Jobs that totals leave out are listed, but counted separately."""
 
     jobs: int
     failed: int
+    runs: int
+    failed_runs: int
+    unarchived_runs: int  # the earlier runs of jobs whose schedd gave no attempts
     left_out: list[LeftOut]
     causes: list[CauseRow]
     no_slot_causes: list[CauseRow]
     sites: list[SiteRow]
     suspects: list[Suspect]
     latest: list[JobRow]
+    latest_failed_attempts: list[JobRow]  # failed runs that no job in `latest` stands for
 
 
 def summarise(archive: Archive, query: Json, listed: Json, limit: int | None) -> JobsSummary | None:
-    """Count the jobs of `query`, and list the latest `limit` of `listed`. None when there is nothing to list.
+    """Count the jobs and runs of `query`, and list the latest `limit` of `listed`. None when there is nothing to list.
 
     `query` must include the jobs that succeeded, or no rate can be known.
     """
-    newest_first = records(archive, "jobs", Job, listed, min(limit or 1000, 1000), sort=NEWEST_FIRST, _source=_LISTED)
-    with closing(newest_first):
-        latest = [_job_row(job) for job in islice(newest_first, limit)]
-    if not latest:
+    latest = _latest(archive, "jobs", listed, limit)
+    failed_attempts = _latest(archive, "attempts", all_of(listed, _FAILED_RUN), _ATTEMPTS_LISTED)
+    if not (latest or failed_attempts):
         return None
     counted = counted_in(archive, query)
     sites = _sites(archive, counted)
     return JobsSummary(
         jobs=sum(site.jobs for site in sites),
         failed=sum(site.failed for site in sites),
+        runs=sum(site.runs for site in sites),
+        failed_runs=sum(site.failed_runs for site in sites),
+        unarchived_runs=_unarchived_runs(archive, counted),
         left_out=left_out_of(archive, query),
         causes=_causes(archive, counted),
         no_slot_causes=_causes(archive, all_of(query, term("UsageClass", "no_slot"))),
-        sites=sorted(sites, key=lambda site: (-site.failed, -site.jobs)),
+        sites=sorted(sites, key=lambda site: (-site.failed_runs, -site.failed, -site.jobs)),
         suspects=search_suspects(archive, counted),
         latest=latest,
+        latest_failed_attempts=failed_attempts,
     )
+
+
+def _latest(archive: Archive, kind: str, query: Json, limit: int | None) -> list[JobRow]:
+    newest_first = records(archive, kind, Job, query, min(limit or 1000, 1000), sort=NEWEST_FIRST, _source=_LISTED)
+    with closing(newest_first):
+        return [_job_row(job) for job in islice(newest_first, limit)]
 
 
 def _job_row(job: Job) -> JobRow:
@@ -108,38 +129,59 @@ def _job_row(job: Job) -> JobRow:
 
 
 def _sites(archive: Archive, query: Json) -> list[SiteRow]:
-    jobs_at: Counter[str | None] = Counter()
+    jobs_at = {group.key[0]: group for group in group_by(archive, "jobs", query, ["Site"], [FAILED_JOBS])}
+    runs_at: Counter[str | None] = Counter()
     causes_at: defaultdict[str | None, Counter[str]] = defaultdict(Counter)
-    for group in group_by(archive, "jobs", query, ["Site", "Cause"], page_size=20_000):
+    for group in group_by(archive, RUNS, all_of(query, IS_RUN.query), ["Site", "Cause"], [FAILED_RUNS], page_size=5000):
         site, cause = group.key
-        jobs_at[site] += group.count
-        if cause:
-            causes_at[site][cause] += group.count
+        runs_at[site] += group.count
+        if failed_runs := int(group.total(FAILED_RUNS)):
+            causes_at[site][cause] += failed_runs
     sites = []
-    for site, jobs in jobs_at.items():
-        causes = causes_at[site]
+    for site in dict.fromkeys([*jobs_at, *runs_at]):
+        jobs, runs, causes = jobs_at.get(site), runs_at[site], causes_at[site]
+        job_counts = (jobs.count, int(jobs.total(FAILED_JOBS))) if jobs else (0, 0)
         main_cause = causes.most_common(1)[0][0] if causes else None
-        sites.append(SiteRow(site, jobs, causes.total(), causes.total() / jobs, main_cause))
+        sites.append(
+            SiteRow(site, *job_counts, runs, causes.total(), causes.total() / runs if runs else None, main_cause)
+        )
     return sites
 
 
+def _unarchived_runs(archive: Archive, query: Json) -> int:
+    schedds = group_by(archive, RUNS, query, ["ScheddName"], [_STARTS, _STARTED_JOBS, _ATTEMPTS])
+    without_attempts = (schedd for schedd in schedds if not schedd.total(_ATTEMPTS))
+    return int(sum(schedd.total(_STARTS) - schedd.total(_STARTED_JOBS) for schedd in without_attempts))
+
+
 def _causes(archive: Archive, query: Json) -> list[CauseRow]:
-    failed, example = all_of(query, term("JobFailed", 1)), [*_EXAMPLE, *_EXAMPLE_HOLD, "ReleaseReason"]
+    def by_cause(kind: str, failed: Json) -> dict[str | None, Group]:
+        example = [*_EXAMPLE, *_EXAMPLE_HOLD, "ReleaseReason"]
+        groups = group_by(archive, kind, all_of(query, failed), ["Cause"], [CORE_HOURS], newest=example)
+        return {group.key[0]: group for group in groups}
+
+    jobs, runs = by_cause("jobs", term("JobFailed", 1)), by_cause(RUNS, _FAILED_RUN)
     causes = [
         CauseRow(
-            group.key[0], group.count, group.total(CORE_HOURS), _meaning(group.newest), group.newest.get("GlobalJobId")
+            cause=cause,
+            jobs=group.count if cause in jobs else 0,
+            failed_runs=runs[cause].count if cause in runs else 0,
+            core_hours=group.total(CORE_HOURS) if cause in jobs else 0,
+            meaning=_meaning(group.newest),
+            example=group.newest.get("GlobalJobId"),
         )
-        for group in group_by(archive, "jobs", failed, ["Cause"], [CORE_HOURS], newest=example)
+        for cause, group in (runs | jobs).items()
     ]
-    return sorted(causes, key=lambda row: -row.jobs)
+    return sorted(causes, key=lambda row: -max(row.jobs, row.failed_runs))
 
 
 def _meaning(document: Json) -> str | None:
     job = read_as(Job, document)
+    held = reason_meaning(job.HoldReasonCode, job.HoldReasonSubCode)
+    if job.Outcome == "Held":
+        return held or reason_meaning(job.VacateReasonCode, job.VacateReasonSubCode)
     if job.Outcome != "Removed":
         return outcome_meaning(job)
     if was_held_to_the_end(document) and job.HoldReasonCode is None:
         held = reason_meaning(job.LastHoldReasonCode, job.LastHoldReasonSubCode)
-    else:
-        held = reason_meaning(job.HoldReasonCode, job.HoldReasonSubCode)
     return f"the latest was held: {held}" if held else job.RemoveReason

@@ -9,8 +9,9 @@ from archiver.questions.figures import disk_mb, number, seconds_of
 from archiver.questions.formatting import Cell
 from archiver.questions.grouping import group_by
 from archiver.questions.meanings import exit_code_of, outcome_meaning, reason_meaning
-from archiver.questions.measures import Is, count, percentile
+from archiver.questions.measures import FAILED_RUNS, IS_RUN, RUN_COUNT, Is, count, percentile
 from archiver.questions.totals import LeftOut, counted_in, left_out_classes, left_out_of
+from archiver.questions.usage.amounts import core_hours_of
 from archiver.records.jobs.model import Attempt, Job
 from archiver.records.jobs.run_times import number_of_starts, start_of_first_run, start_of_last_run
 from archiver.records.snapshots.model import Event
@@ -18,6 +19,7 @@ from archiver.records.transfers.model import Transfer
 from archiver.records.transfers.owning_job import may_be_of
 from archiver.store.archive import Archive
 from archiver.store.query import OLDEST_FIRST, Json, all_of, between, order, term
+from archiver.store.search import RUNS
 from archiver.store.searches import documents, read_as, records
 
 _SHADOW_LOG_DELAY = 300  # seconds for which a shadow may log after its job's end
@@ -145,7 +147,7 @@ class Peers:
     jobs: int
     failed: int
     same_cause: int | None
-    on_host: int | None
+    on_host: int | None  # their runs there
     failed_on_host: int | None
     run_seconds: PeerComparison
     wait_seconds: PeerComparison
@@ -195,7 +197,7 @@ def describe_job(archive: Archive, document: Json, *, is_finished: bool) -> JobD
     """Gather a job's story from the job's document or, for an unfinished job, from the latest attempt's."""
     job = read_as(Job, document)
     same_job = term("GlobalJobId", job.GlobalJobId or "")
-    attempts = documents(archive, "attempts", same_job, sort=[*OLDEST_FIRST, order("Attempt")])
+    attempts = list(documents(archive, "attempts", same_job, sort=[*OLDEST_FIRST, order("Attempt")]))
     is_counted = job.UsageClass not in left_out_classes(archive.config.records.count_mirrors).values
     first_start = start_of_first_run(document)
     waited = max(first_start - job.QDate, 0) if first_start and job.QDate is not None else seconds_of(job.QueueHrs)
@@ -227,7 +229,7 @@ def describe_job(archive: Archive, document: Json, *, is_finished: bool) -> JobD
         nodes=number(job.Nodes),
         cores=number(job.Cores),
         gpus=number(job.Gpus),
-        core_hours=job.CoreHr,
+        core_hours=job.CoreHr and core_hours_of(document, attempts if is_finished else ()),
         cpu_efficiency_percent=job.CpuEff,
         resources={
             "memory_mb": ResourceUse(number(job.RequestedMemoryMB), job.MemoryMB),
@@ -314,14 +316,14 @@ def _peers(archive: Archive, job: Job, *, is_counted: bool) -> Peers | None:
     others = all_of(*alike, but=[term("GlobalJobId", job.GlobalJobId or "")])
     # A job that totals leave out is compared with its own class.
     peers = counted_in(archive, others) if is_counted else all_of(others, term("UsageClass", job.UsageClass))
-    failed, on_host = Is("JobFailed", (1,)), Is("Host", (job.Host or "",))
-    counts = [
-        count("Jobs", *where) for where in ([failed], [Is("Cause", (job.Cause or "",))], [on_host], [on_host, failed])
-    ]
+    counts = [count("Jobs", where) for where in (Is("JobFailed", (1,)), Is("Cause", (job.Cause or "",)))]
     measures = [*counts, *(rank for ranks in _PEER_PERCENTILES.values() for rank in ranks)]
     if not (group := next(group_by(archive, "jobs", peers, [], measures), None)):
         return None
-    all_failed, same_cause, there, failed_there = (int(group.total(subset)) for subset in counts)
+    all_failed, same_cause = (int(group.total(subset)) for subset in counts)
+    runs_there = all_of(peers, IS_RUN.query, term("Host", job.Host or ""))
+    on_host = list(group_by(archive, RUNS, runs_there, [], [FAILED_RUNS]))
+    there, failed_there = (int(sum(runs.total(part) for runs in on_host)) for part in (RUN_COUNT, FAILED_RUNS))
 
     def compare(value: float | None, field: str, factor: int = 1) -> PeerComparison:
         values = number(value), *map(group.value, _PEER_PERCENTILES[field])

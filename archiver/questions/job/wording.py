@@ -17,7 +17,7 @@ from archiver.questions.formatting import (
     named,
     percent,
 )
-from archiver.questions.job.failures import JobsSummary
+from archiver.questions.job.failures import JobRow, JobsSummary
 from archiver.questions.job.question import JobAnswer, QueuedRow, QueueState
 from archiver.questions.job.story import ArchivedAttempt, FileTransfer, Interruption, JobDetails, Peers
 from archiver.questions.measures import Unit
@@ -27,6 +27,8 @@ from archiver.questions.wording import left_out_notes, no_match
 _MAX_TRANSFERS = 30
 _ID, _SITE, _HOST, _JOBS = column("id", entity="job"), name_column("site"), name_column("host"), column("jobs")
 _ENDED, _RAN, _END = column("ended", Unit.TIME), column("ran", Unit.SECONDS), column("end", entity="cause")
+_FAILED_RUNS = column("failed_runs")
+_HOW_TO_GET_ATTEMPTS = "`condor-archiver doctor` says whether the schedd keeps attempts, and how to turn them on."
 _TRANSFER_COLUMNS = (
     *(column("attempt"), column("direction"), TableColumn("url", "URL"), column("endpoint")),
     TableColumn("mb", "MB", decimals=2),
@@ -81,7 +83,7 @@ def _story(story: JobDetails, queue: QueueState | None) -> Iterator[Block]:
         yield Break()
         yield Sentence(
             f"It started {story.starts} times, and the archive holds {counted(len(story.attempts), 'attempt')}. "
-            "The setting history.epochs archives each one."
+            + _HOW_TO_GET_ATTEMPTS
         )
     yield from _resources(story, has_run=bool(story.last_run or not queue))
     if story.transfers:
@@ -226,7 +228,7 @@ def _transfer_row(file: FileTransfer) -> list[Cell]:
 def _comparison(peers: Peers) -> Iterator[Block]:
     yield Heading(f"Beside the {counted(peers.jobs, 'other job')} of its task and step")
     same_cause = peers.same_cause is not None and f"{peers.same_cause:,} with this cause"
-    on_host = peers.on_host and f"{peers.failed_on_host:,} of the {peers.on_host:,} on its host"
+    on_host = peers.on_host and f"{peers.failed_on_host:,} of {counted(peers.on_host, 'run')} on its host failed"
     yield Sentence(joined([f"{peers.failed:,} failed", same_cause, on_host], "; ") + ".")
     yield from left_out_notes(peers.left_out)
     rows: list[list[Cell | Value]] = [
@@ -254,15 +256,22 @@ def _queued(jobs: list[QueuedRow], totals: dict[str, int]) -> Iterator[Block]:
     yield Table("still-in-the-queue", columns, rows)
 
 
+def _failed_of(noun: str, total: int, failed: int) -> str:
+    return f"{counted(total, noun)}, of which {failed:,} failed ({percent(failed / max(total, 1))})."
+
+
 def _summary(summary: JobsSummary, *, only_failed: bool) -> Iterator[Block]:
-    jobs, failed = summary.jobs, summary.failed
-    yield Heading(f"{counted(jobs, 'job')}, of which {failed:,} failed ({percent(failed / max(jobs, 1))}).")
+    counts = (("job", summary.jobs, summary.failed), ("run", summary.runs, summary.failed_runs))
+    yield Heading(" ".join(_failed_of(*part) for part in counts))
+    if summary.unarchived_runs:
+        earlier = counted(summary.unarchived_runs, "earlier run")
+        yield Sentence(f"This lacks {earlier} of these jobs. {_HOW_TO_GET_ATTEMPTS}", "warning")
     yield from left_out_notes(summary.left_out)
     for suspect in summary.suspects:
         others = "at other sites" if suspect.compared_with == "sites" else "on the site's other hosts"
         yield Sentence(
             Phrase(f"{suspect.kind.title()} ", named(suspect.kind, suspect.host or suspect.site))
-            + f" fails far more than the others: {suspect.failed:,} of {suspect.jobs:,} jobs "
+            + f" fails far more than the others: {suspect.failed:,} of {suspect.jobs:,} runs "
             f"({percent(suspect.failure_rate)}), "
             f"against {percent(suspect.rate_elsewhere)} for the same tasks {others}.",
             "warning",
@@ -273,19 +282,29 @@ def _summary(summary: JobsSummary, *, only_failed: bool) -> Iterator[Block]:
     ):
         if causes:
             yield Heading(title)
-            columns = [name_column("cause"), _JOBS, column("core_hours"), column("meaning")]
-            yield Table(key, columns, [(row.cause, row.jobs, row.core_hours, row.meaning) for row in causes])
-    if sites := [row for row in summary.sites if row.failed or not only_failed]:
+            columns = [name_column("cause"), _JOBS, column("core_hours"), _FAILED_RUNS, column("meaning")]
+            cells = [(row.cause, row.jobs, row.core_hours, row.failed_runs, row.meaning) for row in causes]
+            yield Table(key, columns, cells)
+    if sites := [row for row in summary.sites if row.failed or row.failed_runs or not only_failed]:
         yield Heading("By site")
-        columns = [_SITE, _JOBS, column("failed"), column("rate", Unit.SHARE), column("main_cause", entity="cause")]
-        rows = [(row.site or "(none)", row.jobs, row.failed, row.failure_rate, row.main_cause) for row in sites]
-        yield Table("by-site", columns, rows)
+        columns = [_SITE, _JOBS, column("failed"), column("runs"), _FAILED_RUNS]
+        columns += [column("rate", Unit.SHARE), column("main_cause", entity="cause")]
+        yield Table("by-site", columns, [(row.site or "(none)", *astuple(row)[1:]) for row in sites])
+    if summary.latest_failed_attempts:
+        yield Heading("Latest runs that failed without ending their job")
+        yield _job_table("latest-failed-runs", summary.latest_failed_attempts)
+
+
+def _job_table(key: str, jobs: list[JobRow]) -> Table:
+    rows = [(job.id, job.ended, job.run_seconds, job.host, job.cause or Value(job.outcome)) for job in jobs]
+    return Table(key, [_ID, _ENDED, _RAN, _HOST, _END], rows)
 
 
 def _latest(summary: JobsSummary, *, only_failed: bool) -> Iterator[Block]:
-    rows = [(job.id, job.ended, job.run_seconds, job.host, job.cause or Value(job.outcome)) for job in summary.latest]
+    if not (rows := summary.latest):
+        return
     noun, total = ("failures", summary.failed) if only_failed else ("jobs", summary.jobs)
     total += sum(part.failed if only_failed else part.jobs for part in summary.left_out)
     more = f": {len(rows):,} of {total:,}, and --limit 0 lists all" if len(rows) < total else ""
     yield Heading(f"Latest {noun}{more}")
-    yield Table(f"latest-{noun}", [_ID, _ENDED, _RAN, _HOST, _END], rows)
+    yield _job_table(f"latest-{noun}", rows)

@@ -10,6 +10,7 @@ from archiver.questions.measures import CORE_HOURS, JOBS, Aggregate, Condition, 
 from archiver.questions.totals import left_out_classes
 from archiver.records.kinds import GAUGE_KINDS, JOB_KINDS, KINDS, KINDS_IN_PASSES
 from archiver.store.query import FILTER_FIELDS
+from archiver.store.search import RUNS
 
 PASS_TIME = "@timestamp.keyword"
 # By field, the dashboard that opens when one of the field's values is clicked.
@@ -45,11 +46,16 @@ class PanelSource:
     has_zero_rows: bool = False  # every key has a row in every pass, even at zero
     many_sites: bool = False  # a row counts at each of several sites, so sites do not add up
     is_total: bool = False  # of jobs or attempts, so only the documents that totals count are read
+    of_runs: bool = False  # the attempts are read with the jobs
     count_mirrors: bool = False
     rolls_up: str = ""  # for trends, the kind of snapshot that these rows are of
 
     def only(self, *conditions: Condition, source: str = "") -> "PanelSource":
         return replace(self, where=self.where + conditions, source=f"{self.source} {source}".strip())
+
+    @property
+    def searched_kind(self) -> str:
+        return RUNS if self.of_runs else self.kind
 
     @property
     def filters(self) -> list[str]:
@@ -225,7 +231,7 @@ class Dashboard:
     @property
     def totalled_jobs(self) -> PanelSource | None:
         """The jobs that the dashboard's totals are about, before any are left out. None without such a total."""
-        totals = [panel.rows for panel in self.panels if panel.rows.is_total and panel.rows.kind == "jobs"]
+        totals = [panel.rows for panel in self.panels if panel.rows.is_total and panel.rows.searched_kind == "jobs"]
         if not totals:
             return None
         shared = tuple(test for test in totals[0].where if all(test in rows.where for rows in totals))

@@ -214,7 +214,7 @@ class PanelReader:
             name, direction = fields[paging.column], "desc" if paging.descending else "asc"
             order = [{name: {"order": direction, "unmapped_type": panel.rows.type_of(name)}}, *order * (name != TIME)]
         options = {"from": paging.offset, "size": paging.end - paging.offset, "_source": fields, "sort": order}
-        hits = (yield Search(panel.rows.kind, query, options=options | {"track_total_hits": True}))["hits"]
+        hits = (yield Search(panel.rows.searched_kind, query, options=options | {"track_total_hits": True}))["hits"]
         answer.rows = [[round_cell(hit["_source"].get(name)) for name in fields] for hit in hits["hits"]]
         answer.total_rows = hits["total"]["value"]
         if answer.total_rows > panel.size and not self._paging:
@@ -273,7 +273,7 @@ def _plan_first_groups(
         first, total = pick(paging.end, first + groups, sort_by), total + len(groups)
 
     page_size = _ROWS_PER_PAGE if values else _KEYS_PER_PAGE
-    yield from plan_group_by(panel.rows.kind, query, fields, [*values, *ranking.measures], take, page_size)
+    yield from plan_group_by(panel.rows.searched_kind, query, fields, [*values, *ranking.measures], take, page_size)
     return first, total
 
 
@@ -284,7 +284,7 @@ def _plan_shown_groups(panel: Panel, query: Json, names: FilterValues, step: int
         top, _ = yield from _plan_first_groups(panel, query, names, Paging(size=panel.size))
         if not (chosen := [group.key for group in top]):
             return []
-    return (yield from plan_totals(panel.rows.kind, query, panel.values, fields, chosen, step))
+    return (yield from plan_totals(panel.rows.searched_kind, query, panel.values, fields, chosen, step))
 
 
 def _fill_table(answer: PanelAnswer, query: Json, names: FilterValues) -> Plan[None]:

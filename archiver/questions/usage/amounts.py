@@ -1,28 +1,25 @@
 """The amounts that accounting adds up, the figures made of them, and their division among a job's runs.
 
-The job's record says how much was used. Its attempts say when and where.
+The job's record says for how long the job ran. Its attempts say when, where, and what each run held.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain
 from typing import NamedTuple
 
 from archiver.core.times import HOUR
 from archiver.questions import measures
 from archiver.questions.grouping import Group
 from archiver.questions.measures import Aggregate, Below, Is, Metric, Unit, check_fields, count, total, unit_of
+from archiver.records.jobs.runs import EXITED_OUTCOMES
 from archiver.store.query import Json
 
 Amounts = Mapping[str, float]
 
 SHORT_SECONDS = 60
-_EXITED = ("Success", "Failure", "Signal")
-# For each waste, the ratio of used to held and its field on one job. A job over its request wastes nothing.
-_WASTES = {
-    "wasted_gpus": (measures.GPU_EFFICIENCY, "GpuEff"),
-    "wasted_memory": (measures.MEMORY_EFFICIENCY, "MemoryEff"),
-}
-_SHORT_JOBS = count("Short jobs", Is("Outcome", _EXITED), Below("LastRunWallClockHr", SHORT_SECONDS / HOUR))
+# For each waste, the ratio of used to held.
+_WASTES = {"wasted_gpus": measures.GPU_EFFICIENCY, "wasted_memory": measures.MEMORY_EFFICIENCY}
+_SHORT_JOBS = count("Short jobs", Is("Outcome", EXITED_OUTCOMES), Below("LastRunWallClockHr", SHORT_SECONDS / HOUR))
 
 
 def _from_sums(figure: Metric) -> Metric:
@@ -53,7 +50,7 @@ _CORES, _GOOD_CORES = measures.CORE_HOURS.of.field, measures.GOOD_CORE_HOURS.of.
 _CPU, _WASTED_CORES = measures.CPU_HOURS.of.field, measures.WASTED_CORE_HOURS.of.field
 _MEASURED_CPU, _MEASURED_CORES = measures.CPU_EFFICIENCY.fields
 STARTS = measures.STARTS_PER_JOB.of.field
-_HELD = (_CORES, measures.GPU_HOURS.of.field, measures.MEMORY_HOURS.of.field)
+HELD_FIELDS = (_CORES, measures.GPU_HOURS.of.field, measures.MEMORY_HOURS.of.field)
 _USED_CPU = (_CPU, _MEASURED_CPU)
 AMOUNT_NAMES = tuple(dict.fromkeys(part.field or "jobs" for figure in FIGURES.values() for part in figure.parts))
 SUMMED_FIELDS = tuple(name for name in AMOUNT_NAMES if name not in (*_WASTES, "jobs", "short_jobs"))
@@ -87,28 +84,24 @@ TIMING_FIELDS = _Timing._fields[1:]
 check_fields("usage", TIMING_FIELDS, ["jobs"])
 
 
+def _with_wastes(sums: dict[str, float]) -> dict[str, float]:
+    return sums | {waste: sums[ratio.fields[1]] - sums[ratio.fields[0]] for waste, ratio in _WASTES.items()}
+
+
 def _amounts_of(job: _Timing) -> dict[str, float]:
-    amounts = {field: job.document.get(field, 0) for field in SUMMED_FIELDS}
-    for waste, (efficiency, _) in _WASTES.items():
-        used, held = efficiency.parts
-        amounts[waste] = max(amounts[held.field] - amounts[used.field], 0)
+    amounts = _with_wastes({field: job.document.get(field, 0) for field in SUMMED_FIELDS})
     last_run = job.LastRunWallClockHr
-    is_short = job.Outcome in _EXITED and last_run is not None and last_run < SHORT_SECONDS / HOUR
+    is_short = job.Outcome in EXITED_OUTCOMES and last_run is not None and last_run < SHORT_SECONDS / HOUR
     return amounts | {"jobs": 1, "short_jobs": int(is_short)}
 
 
 _SUMS = {field: total(field, field) for field in SUMMED_FIELDS}
-_WASTE_SUMS = {
-    waste: [total(part.field, part.field, Below(field, 100)) for part in efficiency.parts]
-    for waste, (efficiency, field) in _WASTES.items()
-}
-AMOUNT_MEASURES = (*_SUMS.values(), *chain(*_WASTE_SUMS.values()), _SHORT_JOBS)
+AMOUNT_MEASURES = (*_SUMS.values(), _SHORT_JOBS)
 
 
 def amounts_in(group: Group) -> dict[str, float]:
     """Return the sum of `_amounts_of` over a group's jobs. The group needs the `AMOUNT_MEASURES`."""
-    amounts = {field: group.total(field_sum) for field, field_sum in _SUMS.items()}
-    amounts |= {waste: group.total(held) - group.total(used) for waste, (used, held) in _WASTE_SUMS.items()}
+    amounts = _with_wastes({field: group.total(field_sum) for field, field_sum in _SUMS.items()})
     return amounts | {"jobs": group.count, "short_jobs": group.total(_SHORT_JOBS)}
 
 
@@ -133,8 +126,9 @@ class Part(NamedTuple):
 
 
 def parts_of(document: Json, attempts: Sequence[Json]) -> Iterator[Part]:
-    """Yield a job's counts, its last run and its earlier runs. The parts add up to the job, and lie within its dates.
+    """Yield a job's counts, its last run and its earlier runs. The parts lie within the job's dates.
 
+    They add up to the job's own amounts, unless an attempt shows that its run held more or less.
     Every part of an undated job is at the time 0.
     """
     job = _Timing.of(document)
@@ -149,40 +143,68 @@ def parts_of(document: Json, attempts: Sequence[Json]) -> Iterator[Part]:
     def within(start: float, stop: float) -> tuple[float, float]:
         return min(max(start, first), end), min(max(stop, first), end)
 
+    earlier, latest = _runs_in(attempts, last_start)
     if wall - last < 1e-3:
-        yield Part(*within(last_start, last_start + last), amounts)
+        yield Part(*within(last_start, last_start + last), _as_held_by(latest, job, amounts))
         return
-    earlier = _earlier_attempts(attempts, last_start)
     in_last = _in_last_run(job, amounts, last / wall, earlier)
-    yield Part(*within(last_start, last_start + last), in_last)
+    yield Part(*within(last_start, last_start + last), _as_held_by(latest, job, in_last))
     rest = {name: amounts[name] - in_last[name] for name in amounts}
     is_complete = bool(earlier) and len(earlier) >= starts - bool(last)
     cores = amounts[_CORES] / job.WallClockHr or 1
     *of_attempts, unarchived = _divide(rest, cores, (wall - last) / HOUR, earlier, is_complete=is_complete)
     for attempt, share in zip(earlier, of_attempts, strict=True):
-        yield Part(*within(attempt.attempt_start, attempt.RecordTime), share, attempt.document)
+        yield Part(
+            *within(attempt.attempt_start, attempt.RecordTime), _as_held_by(attempt, job, share), attempt.document
+        )
     if any(unarchived.values()):
         yield Part(*within(first, last_start), unarchived, is_assumed=starts > 1)
 
 
-def _earlier_attempts(attempts: Sequence[Json], last_start: float) -> list[_Timing]:
-    """Return one attempt for each run before the last. A reconnect or a startd can add a second record of a run."""
-    runs: list[_Timing] = []
+def core_hours_of(document: Json, attempts: Sequence[Json]) -> float:
+    """Return the core hours that `usage` charges a job."""
+    return round(sum(part.amounts.get(_CORES, 0) for part in parts_of(document, attempts)), 9)
+
+
+def _runs_in(attempts: Sequence[Json], last_start: float) -> tuple[list[_Timing], _Timing | None]:
+    """Return one attempt for each run before the last, and the last run's attempt if it is archived.
+
+    A reconnect or a startd can add a second record of a run.
+    """
+    earlier: list[_Timing] = []
     timed = (attempt for attempt in map(_Timing.of, attempts) if attempt.WallClockHr and attempt.RecordTime)
     for attempt in sorted(timed, key=lambda attempt: (attempt.attempt_start, -attempt.WallClockHr)):
         middle = (attempt.attempt_start + attempt.RecordTime) / 2
-        if middle < last_start and not (runs and middle <= runs[-1].RecordTime):
-            runs.append(attempt)
-    return runs
+        if middle >= last_start:
+            return earlier, attempt
+        if not (earlier and middle <= earlier[-1].RecordTime):
+            earlier.append(attempt)
+    return earlier, None
+
+
+def _as_held_by(attempt: _Timing | None, job: _Timing, amounts: Amounts) -> Amounts:
+    """Return a run's amounts for what its attempt held. The job's record has only the job's last requests."""
+    if not (attempt and (job_cores := job.document.get(_CORES))):
+        return amounts
+    hours, held = amounts.get(_CORES, 0) / job_cores * job.WallClockHr, dict(amounts)
+    for name in HELD_FIELDS:
+        if name in attempt.document:
+            held[name] = attempt.document[name] / attempt.WallClockHr * hours
+    if hours and not math.isclose(growth := held[_CORES] / amounts[_CORES], 1):
+        held |= {name: amounts.get(name, 0) * growth for name in (_GOOD_CORES, _MEASURED_CORES)}
+        held[_WASTED_CORES] = max(held[_MEASURED_CORES] - held.get(_MEASURED_CPU, 0), 0)
+    return held
 
 
 def _in_last_run(job: _Timing, amounts: Amounts, share_of_wall: float, earlier: Sequence[_Timing]) -> Amounts:
-    last = dict(amounts) | {name: amounts[name] * share_of_wall for name in _HELD}
+    last = dict(amounts) | {name: amounts[name] * share_of_wall for name in HELD_FIELDS}
     for name in _USED_CPU:
         used = amounts[name] * share_of_wall if job.CpuTimeHr is None else job.CpuTimeHr
         last[name] = min(used, amounts[name]) if share_of_wall else 0
     good = amounts[_GOOD_CORES]
-    if good and job.Outcome not in _EXITED:  # a removed job kept only what it had checkpointed, in whichever run
+    if (
+        good and job.Outcome not in EXITED_OUTCOMES
+    ):  # a removed job kept only what it had checkpointed, in whichever run
         good *= max(1 - sum(attempt.CommittedWallClockHr for attempt in earlier) / job.CommittedWallClockHr, 0)
     last[_GOOD_CORES] = min(good, last[_CORES])
     last[_MEASURED_CORES] = min(amounts[_MEASURED_CORES], last[_CORES])

@@ -7,6 +7,7 @@ from array import array
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
+from archiver.condor.codes import JobStatus
 from archiver.core.errors import UsageError
 from archiver.core.times import DAY
 from archiver.questions import measures
@@ -31,12 +32,19 @@ _POSITIONS = {name: position for position, name in enumerate(AMOUNT_NAMES)}
 _LOCATION_KEYS = ("site", "host")
 
 _JOB_ID = "GlobalJobId"
-_FIELDS_READ = (_JOB_ID, "Site", "Host", *amounts.TIMING_FIELDS, *amounts.SUMMED_FIELDS)
+_FIELDS_READ = (_JOB_ID, "Site", "Host", "LastJobStatus", *amounts.TIMING_FIELDS, *amounts.SUMMED_FIELDS)
 _TYPES = {name: field_types(Attempt)[name] for name in _FIELDS_READ}
 
 _MINIMAL = term("flags", "minimal")
 _RESTARTED = {"range": {amounts.STARTS: {"gt": 1}}}
+_WAITING = (JobStatus.IDLE, JobStatus.HELD)
+# A job that left the queue between runs may have had its requests edited since the last.
+_REMOVED_WHILE_WAITING = all_of(terms("LastJobStatus", _WAITING), exists("LastRunWallClockHr"))
 _START_UNKNOWN = all_of(any_of({"range": {"WallClockHr": {"gt": 0}}}, _MINIMAL), but=[exists("JobStartDate")])
+
+
+def _needs_attempts(job: Json) -> bool:
+    return bool(job.get(amounts.STARTS, 0) > 1 or job.get("LastJobStatus") in _WAITING)
 
 
 def _started_before(time: float | None) -> Json:
@@ -71,8 +79,8 @@ class Ledger:
         maybe_named = any_of(self._of_job.name_query(config), _MINIMAL)
         self._add_whole_documents(all_of(in_period, irregular, maybe_named))
 
-        moved = _RESTARTED if self._is_by_location and self._has_attempts else NOTHING
-        named = all_of(self._of_job.name_query(config), any_of(self._of_location.name_query(config), moved))
+        needs_attempts = any_of(_RESTARTED, _REMOVED_WHILE_WAITING) if self._has_attempts else NOTHING
+        named = all_of(self._of_job.name_query(config), any_of(self._of_location.name_query(config), needs_attempts))
         regular = all_of(in_period, named, but=[irregular])
         if not keys.server_can_group:
             return
@@ -81,8 +89,8 @@ class Ledger:
             return
         self._fetch(all_of(regular, ended_later))
         for ended, crossing in self._stretches(regular):
-            self._add_sums(all_of(regular, ended, but=[crossing, moved]))
-            self._fetch(all_of(regular, ended, any_of(crossing, moved)))
+            self._add_sums(all_of(regular, ended, but=[crossing, needs_attempts]))
+            self._fetch(all_of(regular, ended, any_of(crossing, needs_attempts)))
 
     def _stretches(self, query: Json) -> Iterator[tuple[Json, Json]]:
         """Yield two queries for each stretch of time: for its jobs, and for its jobs that cross an edge."""
@@ -124,7 +132,7 @@ class Ledger:
     def _add_jobs(self, jobs: Iterable[Json], at_once: int = _JOBS_PER_LOOKUP) -> None:
         is_here, jobs = self._of_location.name_test(self._archive.config), iter(jobs)
         while batch := list(islice(jobs, at_once)):
-            attempts = self._attempts_of([job[_JOB_ID] for job in batch if job.get(amounts.STARTS, 0) > 1])
+            attempts = self._attempts_of([job[_JOB_ID] for job in batch if _needs_attempts(job)])
             for job in batch:
                 for part in amounts.parts_of(job, attempts.get(job[_JOB_ID], ())):
                     if is_here(part.attempt or job) and self._add_part(job, part):
@@ -138,7 +146,7 @@ class Ledger:
         since = max(min(map(submit_time, job_ids)) - DAY, 0)
         query, keys = all_of(terms(_JOB_ID, job_ids), between(since or None, None)), self._keys
         if keys.server_can_group and not any(keys.fields[name].is_custom for name in keys.locations):
-            paths = _JOB_ID, *amounts.TIMING_FIELDS, *filter(is_location, self._types)
+            paths = _JOB_ID, *amounts.TIMING_FIELDS, *amounts.HELD_FIELDS, *filter(is_location, self._types)
             attempts = doc_values(self._archive, "attempts", query, {path: self._types[path] for path in paths})
         else:
             attempts = documents(self._archive, "attempts", query, 200)

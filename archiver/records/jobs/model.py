@@ -42,7 +42,8 @@ class GenericFields(Fields):
     """Derived for every job."""
 
     ScheddName: Keyword = described("The schedd, from `GlobalJobId`.")
-    UserName: Keyword = described("The person: `CRAB_UserHN`, else `Owner`.")
+    UserName: Keyword = described("The person, from `records.user_attributes`: by default `CRAB_UserHN`, else `Owner`.")
+    UserId: Keyword = added(3, "`UserName` with the domain of `User`, which tells namesakes apart: `ann@example.org`.")
     Type: Keyword = described(
         "`CMS_Type` in lower case; else `analysis` for CRAB, `production` for WMAgent, or `other`."
     )
@@ -54,7 +55,9 @@ class GenericFields(Fields):
     Host: Keyword = described("The machine that it last ran on.")
     Status: Keyword = described("`JobStatus` in words.")
     Project: Keyword = added(2, "From `records.project_attributes`: by default, `ProjectName`.")
-    Group: Keyword = added(2, "From `records.group_attributes`: by default, the accounting group without its user.")
+    Group: Keyword = added(
+        2, "From `records.group_attributes`: by default, the accounting group without its user. In lower case."
+    )
     RecordTime: Date = described("`@timestamp` in epoch seconds.")
 
     Outcome: Keyword = described(

@@ -114,9 +114,7 @@ def unsuspended(job: Values, values: Values, times: RunTimes, *, is_attempt: boo
     def less(seconds: float | None, suspended: float) -> float | None:
         return seconds and max(seconds - max(suspended, 0), 0)
 
-    return RunTimes(
-        less(wall, in_all + unfinished), less(last_run, in_last + unfinished), less(committed, in_committed)
-    )
+    return RunTimes(*map(less, times, (in_all + unfinished, in_last + unfinished, in_committed)))
 
 
 def _counters(job: Values, end: int) -> RunTimes:

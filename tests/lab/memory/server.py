@@ -150,7 +150,9 @@ class MemoryServer:
         return self._indices[name]
 
     def _matching(self, pattern):
-        require("," not in pattern, "lists of indices")
+        require(",-" not in pattern, "indices that are left out")
+        if "," in pattern:
+            return [index for part in pattern.split(",") for index in self._matching(part)]
         if "*" not in pattern:
             return [self._index(pattern)]
         return [self._indices[name] for name in sorted(self._indices) if fnmatchcase(name, pattern)]
