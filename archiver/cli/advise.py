@@ -9,7 +9,6 @@ from archiver.cli.questions import asking, with_filter
 from archiver.config import Config
 from archiver.core.errors import UsageError
 from archiver.questions.advise.question import MIN_JOBS, advise_jobs, comment
-from archiver.questions.advise.sizing import Goal
 from archiver.questions.advise.wording import advice_blocks
 from archiver.questions.filters import Filter
 
@@ -19,7 +18,6 @@ from archiver.questions.filters import Filter
 def advise(
     config: Config,
     job_filter: Filter,
-    goal: Annotated[Goal, Option(help="Choose request_memory for least waste or most throughput.")] = Goal.WASTE,
     min_jobs: Annotated[
         int, Option(metavar="N", min=1, help="Give no advice for a step with fewer than N measured jobs.")
     ] = MIN_JOBS,
@@ -32,7 +30,7 @@ def advise(
     if not job_filter.only(["user", "task"]).names:
         raise UsageError("no jobs are selected", "Give --user or --task.")
     with asking(config) as command:
-        answer = advise_jobs(command.archive, job_filter, goal, min_jobs)
-        has_matches = bool(answer.jobs or answer.workers_and_managers or answer.left_out)
+        answer = advise_jobs(command.archive, job_filter, min_jobs)
+        has_matches = bool(answer.steps or answer.workers_and_managers or answer.left_out)
         blocks = advice_blocks(answer, config.index_prefix, limit or None)
         command.print_answer(answer, blocks, as_json=as_json, prose=comment if has_matches else str)

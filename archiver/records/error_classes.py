@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 
 from archiver.condor.codes import HoldCode, OutOfResources
+from archiver.records.limit_reasons import limit_in_expression, limit_in_words
 
 # The first match counts, so the more telling phrases come first.
 _PHRASES = {
@@ -11,10 +12,9 @@ _PHRASES = {
     "glexec_cleanup": r"error changing sandbox ownership to condor|condor_glexec_cleanup|failed to chown sandbox",
     "glexec_launch": r"glexec call exited|glexec_job_wrapper error|The job proxy is invalid",
     "glexec_configuration": r"specifies use of glexec|GLEXEC_JOB specified",
-    "memory": r"gone over (?:cgroup )?memory limit|out-of-memory event|[Mm]emory (?:usage|use|limit) exceeded"
-    r"|exceeded (?:its |the )?(?:request_)?memory|due to memory use",
-    "disk": r"exceeded (?:its |the )?(?:allocated |request_)?disk|due to disk usage|Disk quota exceeded",
-    "time_limit": r"exceeded allowed (?:job|execute) duration|due to wall clock limit",
+    "memory": r"gone over (?:cgroup )?memory limit|out-of-memory event|exceeded request_memory",
+    "disk": r"exceeded (?:allocated |request_)disk|Disk quota exceeded",
+    "time_limit": r"exceeded allowed (?:job|execute) duration",
     "transfer_input": r"Transfer input files failure",
     "transfer_output": r"Transfer output files failure",
     "transfer": r"failed to (?:send|receive) file|File transfer failed",
@@ -52,7 +52,7 @@ POLICY_EXPRESSION = re.compile(r"The (?:job attribute|system macro) \w{1,100} ex
 
 
 class ErrorClassifier:
-    """Finds the class of an error: by the site's own patterns, then by the built-in patterns, then by its hold code."""
+    """Classes an error by the site's patterns, HTCondor's phrases, the hold code, or any words for a limit."""
 
     def __init__(self, site_patterns: Mapping[str, str]) -> None:
         self._site_patterns = [(name, re.compile(pattern)) for name, pattern in site_patterns.items()]
@@ -62,10 +62,11 @@ class ErrorClassifier:
         text = text[:_MAX_CHARACTERS]
         by_code = _SUBCODES.get((hold_code, subcode)) or _HOLD_CODES.get(hold_code)
         patterns = self._site_patterns
-        if not POLICY_EXPRESSION.search(text):  # a policy mentions every fault that it checks for
+        policy = POLICY_EXPRESSION.search(text)
+        if not policy:  # a policy mentions every fault that it checks for
             patterns = patterns + self._patterns
         for name, pattern in patterns:
             if pattern.search(text):
                 # Older messages do not say which way the transfer went; the code does.
                 return by_code if name == "transfer" and by_code else name
-        return by_code
+        return by_code or (limit_in_expression(text[policy.end() :]) if policy else limit_in_words(text))

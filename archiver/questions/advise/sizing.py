@@ -1,109 +1,102 @@
-"""The first-allocation method of Tovar et al. (IEEE TPDS 29(2), 2018), on histograms. docs/sizing.md explains it."""
+"""The rule of `advise` for one resource: the largest peak plus a margin, unless the present request is fine."""
 
 import math
-from collections import defaultdict
+from collections import Counter
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
-STOPPED_JOB_FACTOR = 2  # a job that was stopped above every measured peak is assumed to need this many times its limit
+_STOPPED_FACTOR = 2  # a job that was stopped above every peak is taken to need this many times its limit
+_LEAST_SAVED_SHARE = 0.25
 
 
-class Goal(StrEnum):
-    WASTE = "waste"
-    THROUGHPUT = "throughput"
+class Rule(NamedTuple):
+    """How one resource is sized, in the resource's unit."""
+
+    margin: float  # the factor on the largest peak
+    multiple: int  # a new request is rounded up to a multiple of this
+    least_saving: int  # a request is not lowered by less
+    spare: float = 0  # a peak may exceed a multiple by this much
+
+
+MEMORY = Rule(margin=1.25, multiple=100, least_saving=250)
+DISK = Rule(margin=1.5, multiple=100, least_saving=1000)
+TIME = Rule(margin=1.5, multiple=300, least_saving=3600)
+PROCESSORS = Rule(margin=1, multiple=1, least_saving=1, spare=0.1)
+
+
+class Verdict(StrEnum):
+    KEEP = "keep"
+    LOWER = "lower"
+    RAISE = "raise"
+    SET = "set"  # most jobs made no request
+    VARIES = "varies"  # each job's own request sufficed, and the usual request would not fit all jobs
 
 
 @dataclass
-class _Bucket:
-    jobs: float = 0
-    seconds: float = 0
+class Recommendation:
+    request: int
+    verdict: Verdict
+    usually_requested: float | None
+    saving: float | None
+    largest_seen: float
+    measured_jobs: int
+    stopped_at_limit: int
 
 
-class FirstAllocation(NamedTuple):
-    """The outcome of giving each job `first`, and running a job again with more if `first` is too little."""
+class Demand:
+    """What one step's jobs requested and used of one resource, and the limits at which jobs were stopped."""
 
-    first: float
-    retried: float  # share of the jobs
-    cost: float  # mean of allocation times seconds
-    throughput: float  # jobs a second, in the space of one retry
+    def __init__(self, rule: Rule) -> None:
+        self._rule = rule
+        self.measured_jobs = 0
+        self.limits_by_job: dict[str, float] = {}
+        self._largest_peak = self._largest_need = self._largest_overrun = 0.0
+        self._requests: Counter[int] = Counter()  # 0 stands for no request
+        self._requested_by_seconds = self._seconds = 0.0
 
+    @property
+    def largest_limit(self) -> float:
+        return max(self.limits_by_job.values(), default=0)
 
-class Peaks:
-    """The peaks of one resource, rounded up to multiples of `step`. Memory does not grow with the jobs."""
+    def add_peak(self, peak: float, request: float | None, tolerance: float) -> None:
+        """Note a run's peak. The run's request sufficed if the peak was no more than `tolerance` above the request."""
+        self._largest_peak = max(self._largest_peak, peak)
+        if request and peak > request + tolerance:
+            self._largest_overrun = max(self._largest_overrun, peak)
+        elif request:
+            peak = min(peak, request)
+        self._largest_need = max(self._largest_need, peak)
 
-    def __init__(self, step: float) -> None:
-        self.step = step
-        self.measured = self.bounded = 0
-        self.largest = self.largest_bound = 0.0
-        self._measured: defaultdict[int, _Bucket] = defaultdict(_Bucket)
-        self._bounded: defaultdict[int, _Bucket] = defaultdict(_Bucket)
+    def add_request(self, request: float | None, seconds: float) -> None:
+        self._requests[math.ceil(request or 0)] += 1
+        if request:
+            self._requested_by_seconds += request * seconds
+            self._seconds += seconds
 
-    def add(self, peak: float, seconds: float) -> None:
-        self.measured += 1
-        self.largest = max(self.largest, peak)
-        _count(self._measured[max(math.ceil(peak / self.step), 1)], 1, seconds)
+    def add_limit(self, job_id: str, limit: float) -> None:
+        """Note that a run of the job was stopped at `limit`, and so needed more by an unknown amount."""
+        self.limits_by_job[job_id] = max(self.limits_by_job.get(job_id, 0), limit)
 
-    def add_stopped(self, limit: float, seconds: float) -> None:
-        """Count a job that needed more than `limit`, by an unknown amount."""
-        self.bounded += 1
-        self.largest_bound = max(self.largest_bound, limit)
-        _count(self._bounded[math.floor(limit / self.step)], 1, seconds)
-
-    def round_up(self, amount: float) -> float:
-        return max(math.ceil(amount / self.step), 1) * self.step
-
-    def ceiling(self, headroom: float) -> float:
-        """Return enough for every job seen, with room for a larger job."""
-        beyond = STOPPED_JOB_FACTOR * self.largest_bound if self.largest_bound >= self.largest else 0
-        return self.round_up(max(headroom * self.largest, beyond))
-
-    def quantile(self, share: float) -> float:
-        rank, seen = share * (self.measured + self.bounded), 0.0
-        for amount, bucket in self._distribution():
-            seen += bucket.jobs
-            if seen >= rank - 1e-9:
-                return amount
-        raise ValueError("no peaks")
-
-    def allocations(self, retry: float) -> list[FirstAllocation]:
-        """Return an allocation for each peak that occurred, smallest first. `retry` is what a second try gets."""
-        distribution = self._distribution()
-        jobs = self.measured + self.bounded
-        jobs_above, seconds_above = float(jobs), sum(bucket.seconds for _, bucket in distribution)
-        mean_seconds, allocations = seconds_above / jobs, []
-        for amount, bucket in distribution:
-            first = min(amount, retry)
-            jobs_above, seconds_above = max(jobs_above - bucket.jobs, 0), max(seconds_above - bucket.seconds, 0)
-            retried, lost = jobs_above / jobs, seconds_above / jobs
-            throughput = (retry / first * (1 - retried) + retried) / (mean_seconds + lost)
-            allocations.append(FirstAllocation(first, retried, first * mean_seconds + retry * lost, throughput))
-        return allocations
-
-    def first_allocation(self, retry: float, goal: Goal = Goal.WASTE) -> FirstAllocation:
-        """Return the allocation that best meets the goal. Ties go to the smaller allocation."""
-        return min(
-            self.allocations(retry), key=lambda option: option.cost if goal == Goal.WASTE else -option.throughput
+    def recommend(self, *, may_lower: bool = True) -> Recommendation:
+        usual = max(self._requests, key=lambda request: (self._requests[request], request), default=0)
+        verdict, request = self._judge(usual, may_lower)
+        saving = 1 - request * self._seconds / self._requested_by_seconds if self._seconds else None
+        return Recommendation(
+            request, verdict, usual or None, saving, self._largest_peak, self.measured_jobs, len(self.limits_by_job)
         )
 
-    def _distribution(self) -> list[tuple[float, _Bucket]]:
-        """Return the histogram. As in Kaplan and Meier's estimate, a stopped job is shared among the higher peaks."""
-        buckets = defaultdict(
-            _Bucket, {index: _Bucket(peak.jobs, peak.seconds) for index, peak in self._measured.items()}
-        )
-        if self.bounded and self.largest_bound >= self.largest:
-            unknown = round(self.round_up(STOPPED_JOB_FACTOR * self.largest_bound) / self.step)
-        else:
-            unknown = max(buckets, default=1)
-        for bound, stopped in sorted(self._bounded.items(), reverse=True):
-            above = [bucket for index, bucket in buckets.items() if index > bound]
-            total = sum(bucket.jobs for bucket in above)
-            shares = [(bucket, bucket.jobs / total) for bucket in above] or [(buckets[unknown], 1.0)]
-            for bucket, share in shares:
-                _count(bucket, share * stopped.jobs, share * stopped.seconds)
-        return [(index * self.step, bucket) for index, bucket in sorted(buckets.items())]
-
-
-def _count(bucket: _Bucket, jobs: float, seconds: float) -> None:
-    bucket.jobs += jobs
-    bucket.seconds += seconds
+    def _judge(self, usual: int, may_lower: bool) -> tuple[Verdict, int]:
+        rule, need, limit = self._rule, self._largest_need, math.ceil(self.largest_limit)
+        with_margin = max(rule.margin * need - rule.spare, _STOPPED_FACTOR * limit if limit >= need else 0)
+        ample = max(math.ceil(round(with_margin / rule.multiple, 6)), 1) * rule.multiple
+        if not usual:
+            return Verdict.SET, ample
+        if usual <= limit or usual < self._largest_overrun:
+            proven = (request for request in self._requests if request >= need and request > limit)
+            return Verdict.RAISE, min([ample, *proven])
+        if usual < need:
+            return Verdict.VARIES, ample
+        if may_lower and usual - ample >= max(rule.least_saving, _LEAST_SAVED_SHARE * usual):
+            return Verdict.LOWER, ample
+        return Verdict.KEEP, usual

@@ -322,7 +322,7 @@ def test_a_pfw_file_has_an_event_a_line_and_names_its_hosts(archive):
 
 def test_advice_by_step_with_run_time_by_node_type(archive):
     (step,) = archive.json("advise", "--task", "scan")["steps"]
-    assert (step["memory_mb"]["request"], step["memory_mb"]["saving"], step["successes"]) == (1000, 0.75, 883)
+    assert (step["memory_mb"]["request"], step["memory_mb"]["saving"], step["successes"]) == (1200, 0.7, 883)
     assert {node["node_type"]: node["run_seconds"]["median"] for node in step["node_types"]} == {"v0": 600, "v1": 1200}
     text = archive.text("advise", "--task", "top.dag")
     assert "# top.dag, step split: 2 jobs\n# Too few jobs" in text

@@ -1,15 +1,13 @@
 """The answering commands on what a real pool did, and their output in HTCondor's own tools."""
 
 import json
+import re
 from collections import defaultdict
 from types import SimpleNamespace
 
 import pytest
 
-from archiver.questions.advise.question import memory_lines
 from tests.lab import run_cli, wait_until
-from tests.lab.command import Background
-from tests.lab.peer import fetch_adstash
 
 ODD_JOB = r"""
 executable = /bin/sh
@@ -119,35 +117,6 @@ def test_condor_submit_takes_the_advice_as_printed(lab):
     owner = lab.schedd.history("true", "Owner")[0]["Owner"]
     advice = lab.ask("advise", "--user", owner, "--min-jobs", 2).stdout
     job = lab.schedd.run("condor_submit", "-dry-run", "-", "-", stdin=f"{sleeper(1)}{advice}queue\n")
-    for line in ("RequestDisk=256000", "RequestCpus=1", "AllowedExecuteDuration=300"):
+    disk_mb = int(re.search(r"^request_disk = (\d+)MB", advice, re.MULTILINE)[1])
+    for line in (f"RequestDisk={1024 * disk_mb}", "RequestCpus=1", "AllowedExecuteDuration=300"):
         assert line in job.splitlines()
-
-
-def advice_with_retry(release):
-    return "\n".join(memory_lines(250, 750, release))
-
-
-def test_the_retry_for_older_releases_runs_once_and_asks_for_more(lab):
-    def state():
-        return lab.schedd.run("condor_q", cluster, "-af", "JobStatus", "RequestMemory", "PeriodicRelease").split()
-
-    def hold_for_memory():
-        """The pool has no cgroups, so none of its jobs can truly run out."""
-        lab.schedd.run("condor_hold", cluster)
-        lab.schedd.run("condor_qedit", cluster, "HoldReasonCode", "34")
-
-    cluster = lab.pool.submit(lab.schedd, f"{sleeper(1)}requirements = false\n{advice_with_retry(23)}")
-    assert state() == ["1", "250", "false"]
-    lab.pool.reconfigure(["PERIODIC_EXPR_INTERVAL = 1"])
-    hold_for_memory()
-    wait_until(lambda: state() == ["1", "750", "false"], interval=0.5)
-    hold_for_memory()
-    assert state() == ["5", "750", "false"]
-
-
-def test_the_retry_for_newer_releases_is_one_that_their_condor_submit_knows(tmp_path):
-    (tmp_path / "job.sub").write_text(f"{sleeper(1)}{advice_with_retry(25)}\nqueue\n")
-    with Background([fetch_adstash() / "bin/condor_submit", "-dry-run", "-", "job.sub"], cwd=tmp_path) as submit:
-        result = submit.wait()
-    assert "RequestMemory=250\n" in result.stdout, result.stderr
-    assert "SET RequestMemory 750" in result.stdout
