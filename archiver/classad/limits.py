@@ -7,6 +7,8 @@ from archiver.classad.model import Ad
 MAX_AD_CHARACTERS = 2 * 2**20
 MAX_SHRINKS_IF_COMPRESSED = 8  # allows about 16 million characters in one ad of a compressed file
 MAX_DOCUMENT_CHARACTERS = 16 * 2**20  # of a line that `query --format jsonl` wrote
+MAX_LIST_CHARACTERS = 500_000_000  # of the files in a record of transfers, which MAX_AD_CHARACTERS does not count
+MIN_RESULT_CHARACTERS = 500  # a file counts as at least this long, so a record gives at most a million
 MAX_ATTRIBUTES = 10_000
 MAX_VALUE_CHARACTERS = 2**16
 MAX_NAME_CHARACTERS = 256

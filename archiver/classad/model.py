@@ -31,6 +31,26 @@ class AdKind(StrEnum):
     CUT_OFF = "cut off"  # the end of a file that is still being written
 
 
+@dataclass
+class PackedList:
+    """The results of a long record of transfers, as compressed blocks of whole results."""
+
+    placeholder: str = ""  # stands for the results in the record's text
+    blocks: list[bytes] = field(default_factory=list)
+    characters: int = 0
+    left_out: int = 0  # results past the limit
+
+
+class RecordPart(NamedTuple):
+    """What a part of a long record of transfers cannot tell from its own files."""
+
+    digest: str
+    number: int  # from 0
+    files_before: int
+    files_in_record: int
+    lost: int | None  # how many results of the record cannot be read. Only the first part of a damaged record says
+
+
 class RawAd(NamedTuple):
     """One ad's text, not yet parsed, so that it is cheap to hand to a worker."""
 
@@ -48,6 +68,12 @@ class RawAd(NamedTuple):
     known_intact: bool = False
     maybe_torn: bool = False  # HTCondor parsed the history, and may have mixed in a torn record
     job: str = ""  # for a record of transfers: the job's owner and id from the schedd, in the long form
+    packed: PackedList | None = None
+    part: RecordPart | None = None
+
+    @property
+    def starts_record(self) -> bool:
+        return not (self.part and self.part.number)
 
 
 @dataclass(slots=True)

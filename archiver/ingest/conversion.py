@@ -15,8 +15,10 @@ from archiver.classad.limits import ESSENTIAL_ATTRIBUTES
 from archiver.classad.model import EXPORT_KEY, Ad, AdKind, Format, RawAd
 from archiver.classad.reading import holds_several_jobs, parse, role_of, separate
 from archiver.classad.transfer_records import (
+    NO_FILES,
     FileResults,
     add_job_attributes,
+    in_parts,
     record_id,
     take_results,
     with_transfer_role,
@@ -52,14 +54,13 @@ _NO_IDENTITY = (
     "Keep the first two in TRANSFER_JOB_ATTRS, and backfill the epoch file, whose banners have them"
 )
 _NOT_WHOLE = (
-    "a record of file transfers is damaged, or past the size limit of an ad: "
+    "a record of file transfers is damaged, or its list is past the size limit: "
     "the files that could be read were archived, and the others are only in the epoch file"
 )
 _TORN = (
     "a torn record: a crash or a full disk cut it short. The job after it was read. If `condor-archiver job` does not "
     "find this one, backfill its per-job file, or copy its lines from the history file and backfill those"
 )
-_NO_FILES = FileResults("", [], 0, is_whole=True)
 SKIP_REASONS = {
     "unfinished": "still in the queue: condor_q output is not history",
     "cut_off": "incomplete, as the last ad of a file that is still being written is",
@@ -142,9 +143,11 @@ class _Transfers:
             add_job_attributes(ad, raw)
             left_out.filtered["repeated_transfer"] += results.repeated
             record = record_id(ad, results) if as_date(ad.values.get("epochwritedate")) else ""
-            if not results.is_whole or ad.unparsed or (results.files and not record):
+            lost, files = results.part.lost, results.part.files_in_record
+            if raw.starts_record and (lost is not None or ad.unparsed or (files and not record)):
                 numbers = {name: ad.values.get(name.lower()) for name in ("ClusterId", "ProcId", "EpochWriteDate")}
                 body = {name: number for name, number in numbers.items() if type(number) is int}
+                body |= {"files_left_out": left} if (left := (lost or 0) + (0 if record else files)) else {}
                 refused = stub(TRANSFERS, body | {"Direction": results.direction}, _origin(raw))
                 left_out.refused.append((refused, _NOT_WHOLE if record else _NO_IDENTITY))
             elif not (results.files or results.repeated):
@@ -180,7 +183,7 @@ class Converter:
     def stream(self, ads: Iterable[RawAd], source: str, result: Converted) -> Iterator[Document]:
         """Yield the documents for the hooks, a few at a time to save memory. The rest goes to `result`."""
         archived = self._archived_field(source)
-        remaining = map(with_transfer_role, ads)
+        remaining = map(with_transfer_role, in_parts(ads))
         for records in in_chunks(remaining, _GROUP_SIZE):
             yield from filter(None, (self._take_back(raw, result) for raw in records if raw.form is Format.DOCUMENT))
             for raw, document in self._read([raw for raw in records if raw.form is not Format.DOCUMENT], result):
@@ -260,9 +263,9 @@ class Converter:
             warn_throttled("skipped an ad that is cut off", at=_origin(raw))
             left_out.filtered["cut_off"] += 1
             return []
-        raw, files = take_results(raw) if raw.role is AdKind.TRANSFER else (raw, _NO_FILES)
+        raw, files = take_results(raw) if raw.role is AdKind.TRANSFER else (raw, NO_FILES)
         ad = parse(raw)
-        if files is _NO_FILES and holds_several_jobs(raw, ad) and len(parts := separate(raw)) > 1:
+        if raw.role is not AdKind.TRANSFER and holds_several_jobs(raw, ad) and len(parts := separate(raw)) > 1:
             return [record for part in parts for record in self._records_in(part, left_out)]
         if may_be_torn(raw, ad) and (torn := split_torn(raw, self._known_names)):
             if torn.torn_part is not None:

@@ -10,6 +10,7 @@ import orjson
 from archiver.classad.expressions import OPEN_STRING
 from archiver.classad.formats.banners import AFTER_SHORT_START, role_from, with_neighbours
 from archiver.classad.formats.decoding import bomb_error, read_text
+from archiver.classad.formats.result_lists import ListPacker
 from archiver.classad.limits import MAX_AD_CHARACTERS, MAX_DOCUMENT_CHARACTERS, MAX_SHRINKS_IF_COMPRESSED, shrink
 from archiver.classad.model import EXPORT_KEY, AdKind, Format, RawAd
 from archiver.core.errors import InputError
@@ -113,7 +114,7 @@ def _split_into_ads(
     if form is not Format.LONG and re.search(rf"(?m)^[ \t]*+{re.escape(_CLOSERS[form])}", head[:start]):
         yield RawAd(head[:start], origin, 1, form, AdKind.CUT_OFF)  # the file starts inside an ad, as `tail` leaves it
     splitter = _LongSplitter(role, banners=banners) if form is Format.LONG else _BracketSplitter(form, role)
-    text, line, shrinks = "", 1 + head.count("\n", 0, start), 0
+    text, line, shrinks, packer = "", 1 + head.count("\n", 0, start), 0, ListPacker(form)
 
     def take(spans: Iterator[AdRange]) -> Iterator[RawAd]:
         nonlocal text, line, shrinks
@@ -123,7 +124,8 @@ def _split_into_ads(
             position = start
             has_banner = banners and form is Format.LONG and text.startswith("\n***", end)
             banner = text[end + 1 : text.find("\n", end + 1)] if has_banner else ""
-            yield RawAd(text[start:end], origin, line, form, ad_role, shrinks > 0, banner=banner)
+            record = text[start:end]
+            yield RawAd(record, origin, line, form, ad_role, shrinks > 0, banner=banner, packed=packer.take(record))
             shrinks = 0
         line += text.count("\n", position, splitter.consumed)
         text = text[splitter.consumed :]
@@ -135,11 +137,13 @@ def _split_into_ads(
             if len(text) > MAX_AD_CHARACTERS:
                 yield from take(splitter.flush(text))  # so that only the large ad is cut down
             if len(text) > MAX_AD_CHARACTERS:
-                if compressed and shrinks == MAX_SHRINKS_IF_COMPRESSED:
-                    raise bomb_error(origin, f"the ad at line {line} does not end")
-                line += text.count("\n")
-                text, shrinks = shrink(text), shrinks + 1
-                line -= text.count("\n")
+                lines = text.count("\n")
+                text = packer.pack(text)
+                if len(text) > MAX_AD_CHARACTERS:
+                    if compressed and shrinks == MAX_SHRINKS_IF_COMPRESSED:
+                        raise bomb_error(origin, f"the ad at line {line} does not end")
+                    text, shrinks = shrink(text), shrinks + 1
+                line += lines - text.count("\n")
     except InputError:
         yield from take(splitter.flush(text))
         raise

@@ -27,7 +27,7 @@ _REASON_NAMES = {
     "HoldsByReason": {name.lower(): name for name in HOLD_REASONS},
     "VacatesByReason": {name.lower(): name for name in VACATE_REASONS},
 }
-_TRANSFER_COUNTER = re.compile(r"(.+)(sizebytes|filescount)(total|lastrun)")
+_TRANSFER_COUNTER = re.compile(r"(.*)(sizebytes|filescount)(total|lastrun)")  # Pelican may name no protocol
 
 
 def _mapped(names: Iterable[str]) -> FieldType:

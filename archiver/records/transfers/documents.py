@@ -14,6 +14,7 @@ from archiver.records.fields import KEYWORD_CHARACTERS, SCHEMA_VERSION, Values
 from archiver.records.jobs.normalise import Normaliser
 from archiver.records.precedence import transfer_rank
 from archiver.records.transfers.model import FREE_TEXT, TRANSFERS, FileAttributes, Transfer, TransferJobFields
+from archiver.records.transfers.results import result_fields
 from archiver.records.validation import FieldValidator, annotations_of
 
 OWNER_UNKNOWN = "owner_unknown"
@@ -21,37 +22,9 @@ _SPELLING = {name.lower(): name for name in FileAttributes.model_fields}
 _PEOPLE = ("owner", "user", "crab_userhn", "acctgroupuser")
 # A plugin may be the user's own, so its results cannot set these attributes.
 _OF_THE_JOB = frozenset(("clusterid", "procid", "numshadowstarts", "epochwritedate", "globaljobid", *_PEOPLE))
-_URL = re.compile(r"(?:[\w.-]+\+)?([\w.-]+)://([^/]*)")  # a token's name may stand before the scheme
-_MAX_TRIES = 100
-_SHORTEST_SECONDS, _LONGEST_SECONDS = 1e-6, 1e7
-_BY_HTTP_STATUS = {401: "authorization", 403: "authorization", 404: "not_found", 410: "not_found", 507: "no_space"}
-_BY_CURL_CODE = {
-    **dict.fromkeys((1, 3), "parameter"),
-    **dict.fromkeys((5, 6), "resolution"),
-    **dict.fromkeys((7, 52, 55, 56), "contact"),
-    **dict.fromkeys((35, 58, 60, 77), "tls"),
-    **dict.fromkeys((37, 78), "not_found"),
-    **dict.fromkeys((9, 67), "authorization"),
-    28: "timeout",
-    42: "too_slow",  # curl_plugin aborts a transfer for no other reason
-}
-# The phrases match messages, and the `ErrorType` and `FailureType` of HTCondor and Pelican. The first match counts.
-_PHRASES = {
-    name: re.compile(pattern, re.IGNORECASE)
-    for name, pattern in {
-        "checksum": r"checksum ?mismatch|checksum.{0,40}(?:not match|failed)",
-        "no_space": r"no space left|quota exceeded",
-        "too_slow": r"too ?slow|slow ?transfer|stopped ?transfer|stalled|no progress",
-        "resolution": r"^Resolution|could not resolve|no such host",
-        "not_found": r"not ?found|no such file|does not exist|(?:error|status|code):? 404\b",
-        "authorization": r"authori[sz]|authenticat|permission denied|forbidden|(?:error|status|code):? 40[13]\b",
-        "timeout": r"timed? ?out|deadline exceeded",
-        "tls": r"certificate|\b(?:tls|ssl|x509)\b",
-        "contact": r"^Contact|connection (?:refused|reset)|failed to connect|unreachable|unexpected EOF",
-        "server": r"(?:error|status|code):? 5[0-9][0-9]\b",
-        "parameter": r"^Parameter|^Specification",
-    }.items()
-}
+# Schema 2 cut the middle out of a longer record, and stored its last files under the ids of others. So the files of
+# such a record outrank any document that lacks `FilesInRecord`, even a linked one.
+_LONG_RECORD_FILES, _LONG_RECORD_RANK = 200, 600
 
 
 class TransferNormaliser:
@@ -67,8 +40,9 @@ class TransferNormaliser:
         job_id = job.get("globaljobid")
         schedd = schedd_of(job_id) if type(job_id) is str else job.get("scheddname")
         fields = self._job_fields(ad, schedd) | {"Direction": results.direction}
+        fields["FilesInRecord"] = results.part.files_in_record
         may_name_someone = type(job.get("owner")) is not str and self._privacy.pseudonymises
-        for number, result in enumerate(results.files, 1):
+        for number, result in enumerate(results.files, results.part.files_before + 1):
             document = self._document(job, result, fields | {"TransferId": f"{record_id}#{number}"}, origin)
             yield (without_free_text(document) if may_name_someone else document)._replace(people=people)
 
@@ -92,9 +66,8 @@ class TransferNormaliser:
         if "transfersuccess" in values:  # as essential as a job's exit code
             ad.values["transfersuccess"] = values["transfersuccess"]
         attributes, invalid = self._validate(ad.values)
-        derived = {name: value for name, value in _result_fields(attributes).items() if value is not None} | dict(
-            fields
-        )
+        derived = {name: value for name, value in result_fields(attributes).items() if value is not None}
+        derived |= fields
         self._privacy.apply_to_derived(derived)
         body = {"schema_version": SCHEMA_VERSION, **derived, **attributes}
         body |= {"invalid": invalid, "flags": ["invalid"]} if invalid else {}
@@ -110,7 +83,7 @@ class TransferNormaliser:
             made_again = ("archived", "schema_version", *_SPELLING.values())
             kept = {name: value for name, value in body.items() if name not in made_again}
         else:
-            names = ("TransferId", "Direction", *TransferJobFields.model_fields)
+            names = ("TransferId", "FilesInRecord", "Direction", *TransferJobFields.model_fields)
             kept = {name: body[name] for name in names if name in body}
         people = [job[name] for name in _PEOPLE if type(job.get(name)) is str]
         for name in TransferJobFields.model_fields.keys() & kept.keys() - {"LinkedTo", "ScheddName"}:
@@ -152,85 +125,8 @@ def transfer_document(body: dict[str, Any], origin: str = "") -> Document:
     """Give a transfer's body its key and rank, which follow from the body alone."""
     key = DocumentKey(TRANSFERS, body.get("TransferId", ""), body.get("EpochWriteDate", 0))
     known = len(body.keys() & Transfer.model_fields.keys() - {"archived", "flags"})
-    return Document(key, body, transfer_rank(body.get("LinkedTo"), known), origin)
+    is_long = body.get("FilesInRecord", 0) > _LONG_RECORD_FILES
+    return Document(key, body, transfer_rank(body.get("LinkedTo"), known) + is_long * _LONG_RECORD_RANK, origin)
 
 
 WORD = re.compile(r"[\w.-]+")
-
-
-def _result_fields(transfer: Values) -> dict[str, Any]:
-    """Return what follows from the valid attributes of a transfer. What is not known is None."""
-    details = _lowered(transfer.get("DeveloperData"))
-    url = _URL.match(transfer.get("TransferUrl", ""))
-    protocol = (transfer.get("TransferProtocol") or (url[1] if url else "")).lower()
-    tries = _whole(details, "attempts") or _whole(details, "transfertries")
-    last = (tries or 1) - 1
-    servers = (details.get(f"endpoint{last}"), details.get("httpcachehost"), url and protocol != "file" and url[2])
-    endpoint = next((_host(server) for server in servers if server and type(server) is str), None)
-    size, seconds = transfer.get("TransferFileBytes", transfer.get("TransferTotalBytes")), _seconds(transfer, last)
-    success, cache = transfer.get("TransferSuccess"), details.get("httpcachehitormiss")
-    failed = [
-        _host(server)
-        for number in range(min(last, _MAX_TRIES))
-        if type(server := details.get(f"endpoint{number}")) is str and server
-    ]
-    failed += [endpoint] if endpoint and success is False else []
-    fields = {
-        "Attempt": transfer.get("NumShadowStarts"),
-        "Protocol": protocol or None,
-        "Endpoint": endpoint,
-        "FailedEndpoints": list(dict.fromkeys(failed)) or None,
-        "CacheHit": "HIT" in cache.upper() if type(cache) is str else None,
-        "Tries": tries,
-        "HttpStatus": _whole(details, "transferhttpstatuscode"),
-        "Bytes": size,
-        "Seconds": seconds,
-        "TransferFailed": None if success is None else int(not success),
-        "ErrorClass": _error_class(transfer, details) if success is False else None,
-    }
-    if success and size is not None and seconds:
-        fields |= {"RateBytes": size, "RateSeconds": seconds, "BytesPerSecond": size / seconds}
-    return fields
-
-
-def _lowered(ad: Any) -> dict[str, Any]:
-    return {name.lower(): value for name, value in ad.items()} if type(ad) is dict else {}
-
-
-def _whole(details: Values, name: str) -> int | None:
-    value = details.get(name)
-    return value if type(value) is int and 0 < value < 2**31 else None
-
-
-def _host(server: str) -> str:
-    return server.rpartition("://")[2].partition("/")[0].lower()
-
-
-def _seconds(transfer: Values, last_try: int) -> float | None:
-    """Return the transfer's duration. Start and end are whole seconds, so a plugin's finer measure comes first."""
-    start, end = transfer.get("TransferStartTime"), transfer.get("TransferEndTime")
-    span = end - start if start and end and end >= start else None
-    of_try = _lowered(transfer.get("DeveloperData")).get(f"transfertime{last_try}")
-    for seconds in (of_try, transfer.get("ConnectionTimeSeconds")):
-        if isinstance(seconds, int | float) and _SHORTEST_SECONDS <= seconds < _LONGEST_SECONDS:
-            return float(seconds)
-    return None if span is None or span >= _LONGEST_SECONDS else float(span)
-
-
-def _error_class(transfer: Values, details: Values) -> str:
-    status = _whole(details, "transferhttpstatuscode") or 0
-    by_code = _BY_HTTP_STATUS.get(status) or _BY_CURL_CODE.get(_whole(details, "libcurlreturncode") or 0)
-    if by_code or status >= 500:
-        return by_code or "server"
-    classes = (name for text in _descriptions(transfer) for name, phrase in _PHRASES.items() if phrase.search(text))
-    return next(classes, "other")
-
-
-def _descriptions(transfer: Values) -> Iterator[str]:
-    """Yield what describes the last error, the most exact first. A file's path describes nothing."""
-    errors = transfer.get("TransferErrorData", {}).get("errors")
-    last = _lowered(errors[-1]) if errors and type(errors) is list else {}
-    exact = _lowered(last.get("developerdata")).get("errortype")
-    for text in (exact, last.get("failuretype"), transfer.get("TransferError"), last.get("errortype")):
-        if type(text) is str:
-            yield " ".join(word for word in text[:4096].split() if "/" not in word or word == "i/o")

@@ -13,6 +13,7 @@ from archiver.records.fields import (
     Opaque,
     Quantity,
     Record,
+    added,
     described,
 )
 from archiver.records.jobs.model import ARCHIVED
@@ -26,8 +27,8 @@ class FileAttributes(Fields):
     """The record's attributes, under HTCondor's names. The privacy rules apply to these fields."""
 
     ClusterId: Count = described("The job's cluster.")
-    ProcId: Count = described("The job's number in its cluster.")
-    NumShadowStarts: Count = described("Which execution of the job made the transfer, from 1.")
+    ProcId: Count = described("The job's number in its cluster. For common files, the job that prompted the transfer.")
+    NumShadowStarts: Count = described("Which run made the transfer, from 1. Common files may have the run before.")
     EpochWriteDate: Date = described("When the shadow wrote the record. It is `@timestamp`.")
     GlobalJobId: Keyword = described("The job's id, once the job is known.")
     Owner: Keyword = described("The job's owner.")
@@ -72,9 +73,15 @@ class TransferResult(Fields):
     Attempt: Count = described("`NumShadowStarts`, as on attempts.")
     Direction: Keyword = described("`input`, `output`, `checkpoint`, or `common` for input that jobs share.")
     Protocol: Keyword = described("`TransferProtocol` in lower case, else the URL's scheme.")
-    Endpoint: Keyword = described("The cache or server of the last try, else the URL's host. `file://` has none.")
-    FailedEndpoints: Keywords = described("The endpoints of all tries that failed, even if a later one succeeded.")
-    CacheHit: Flag = described("Whether an HTTP cache had the file, where the cache says.")
+    Endpoint: Keyword = described(
+        "The cache or server of the last try, else the URL's host. `file://` has none, "
+        "and nor has a transfer that failed before Pelican had a server to try."
+    )
+    FailedEndpoints: Keywords = described(
+        "The endpoints of all tries that failed, even if a later one succeeded, "
+        "unless the director or the origin was at fault."
+    )
+    CacheHit: Flag = described("Whether the cache of the last try had the file, where Pelican or an HTTP cache says.")
     Tries: Count = described("How often the plugin tried.")
     HttpStatus: Count = described("The status of the last HTTP answer.")
     Bytes: Count = described("`TransferFileBytes`, else `TransferTotalBytes`.")
@@ -84,8 +91,9 @@ class TransferResult(Fields):
     BytesPerSecond: Measure = described("`RateBytes` / `RateSeconds`.")
     TransferFailed: Count = described("0 for a success, 1 for a failure.")
     ErrorClass: Keyword = described(
-        "Why it failed: `not_found`, `authorization`, `resolution`, `contact`, `tls`, `timeout`, `too_slow`, "
-        "`checksum`, `no_space`, `server`, `parameter` or `other`."
+        "Why the last try failed: `not_found`, `authorization`, `resolution`, `contact`, `tls`, `timeout`, `too_slow`, "
+        "`checksum`, `no_space`, `server`, `parameter` or `other`; "
+        "or `director` or `origin`, if that part of a Pelican federation failed and no cache is at fault."
     )
 
 
@@ -93,6 +101,7 @@ class TransferNotes(Fields):
     """On reading the record."""
 
     TransferId: Keyword = described("The document's id. It ends in the file's position in its record.")
+    FilesInRecord: Count = added(3, "How many files were read from its record.")
     invalid: Opaque = described("Attributes whose value has the wrong type or cannot be true.")
     flags: Keywords = described(
         "`invalid`; and `owner_unknown` if paths and messages were left out because they may name a hidden person."

@@ -111,11 +111,11 @@ def test_the_id_is_the_same_with_or_without_banner_and_privacy_rules_and_differs
 
 
 def test_pseudonyms_cover_paths_and_without_an_owner_the_paths_are_left_out():
-    failed = result("osdf://origin.example/alice/x", TransferSuccess=False, TransferError="no such file /alice/x")
+    failed = result("https://origin.example/alice/x", TransferSuccess=False, TransferError="no such file /alice/x")
     (named,) = bodies(transfers(1, failed), privacy=HIDING)
     (unnamed,) = bodies(transfers(1, failed, owner=None), privacy=HIDING)
     assert "alice" not in json.dumps([named, unnamed])
-    assert named["TransferUrl"] == f"osdf://origin.example/{bodies(record(), privacy=HIDING)[0]['UserName']}/x"
+    assert named["TransferUrl"] == f"https://origin.example/{bodies(record(), privacy=HIDING)[0]['UserName']}/x"
     has(unnamed, Endpoint="origin.example", ErrorClass="not_found", TransferUrl=None)
     assert unnamed["flags"] == ["owner_unknown"]
     (dropped,) = bodies(transfers(1, failed), privacy={"drop": ["TransferUrl", "Owner"]})

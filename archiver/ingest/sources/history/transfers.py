@@ -4,15 +4,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from archiver.classad.model import RawAd
+from archiver.classad.model import Ad, AdKind, RawAd
 from archiver.classad.reading import parse
-from archiver.classad.transfer_records import record_id, take_results
+from archiver.classad.transfer_records import in_parts, record_id, take_results, use_prompting_job, without_results
 from archiver.classad.values import quote, to_old_syntax
 from archiver.condor import guard
 from archiver.condor.bindings import bindings, querying, to_ad, to_raw_ad
 from archiver.condor.collector import Daemon
 from archiver.config.settings import HistorySettings
-from archiver.ingest.sources.batch import in_chunks
+from archiver.ingest.sources.batch import in_batches
 from archiver.ingest.sources.history import constraints
 from archiver.ingest.sources.history.query import REMEDY, History, HistoryQuery, query_bindings, query_tool
 from archiver.ingest.sources.history.reader import HistoryReader
@@ -48,29 +48,29 @@ class TransferReader(HistoryReader):
         return Listing(self.entry_of(to_raw_ad(classad, self.name)) for classad in classads)
 
     def entry_of(self, raw: RawAd) -> ListedRecord:
-        rest, results = take_results(raw)
-        ad = parse(rest)
-        key = "/".join(str(ad.values.get(name.lower(), "")) for name in _KEY_ATTRIBUTES)
-        written = as_date(ad.values.get("epochwritedate"))
-        if not results.files:
+        rest, results = take_results(next(in_parts([raw._replace(role=AdKind.TRANSFER)])))
+        ad, files = parse(rest), results.part.files_in_record
+        key, written = _key_of(ad), as_date(ad.values.get("epochwritedate"))
+        if not files:
             return ListedRecord(f"{key}#0", written, key, None)
+        use_prompting_job(ad)
         record = written and record_id(ad, results)
-        return ListedRecord(f"{record}#{len(results.files)}" if record else "", written, key, None)
+        return ListedRecord(f"{record}#{files}" if record else "", written, key, None)
 
     def _constraint_for(self, records: Counter[JobKey]) -> str:
         return f"member({_KEY}, {{{','.join(quote(record.job_id) for record in records)}}})"
 
     def job_of(self, raw: RawAd) -> JobKey:
-        return self.entry_of(raw).job
+        return JobKey(_key_of(parse(without_results(raw))), None)
 
     def _completed(self, ads: Iterator[RawAd]) -> Iterator[RawAd]:
         """Add the job's owner to each record. The privacy rules and `erase` cannot wait until the job is archived."""
-        for page in in_chunks(ads):
-            records = [parse(take_results(raw)[0]).values for raw in page]
+        for batch in in_batches(in_parts(ads)):
+            records = [_job_attributes(raw) for raw in batch.ads]
             self._ask_queue(self._without_owner(records))
             if unknown := self._without_owner(records):
                 self._ask_epochs(min(as_date(record.get("epochwritedate")) for record in unknown))
-            for raw, record in zip(page, records, strict=True):
+            for raw, record in zip(batch.ads, records, strict=True):
                 job = {"scheddname": self.daemon.name, **(self._owner_of(record) or {})}
                 yield raw._replace(job="\n".join(f"{name} = {to_old_syntax(value)}" for name, value in job.items()))
 
@@ -113,6 +113,16 @@ class TransferReader(HistoryReader):
             known = self._owners[str(values.get("clusterid")), str(values.get("procid"))]
             if job not in known:
                 known.append(job)
+
+
+def _key_of(ad: Ad) -> str:
+    return "/".join(str(ad.values.get(name.lower(), "")) for name in _KEY_ATTRIBUTES)
+
+
+def _job_attributes(raw: RawAd) -> dict[str, Any]:
+    ad = parse(without_results(raw))
+    use_prompting_job(ad)
+    return ad.values
 
 
 def _is_record(key: str | None) -> str | None:
