@@ -65,6 +65,7 @@ SKIP_REASONS = {
     "unfinished": "still in the queue: condor_q output is not history",
     "cut_off": "incomplete, as the last ad of a file that is still being written is",
     "not_an_attempt": "epoch records other than attempts and transfers",
+    "not_importable": "another archiver's documents of transfers and job starts: backfill the epoch files instead",
     "no_files": "records of transfers that list no file",
     "repeated_transfer": "downloads that a record of output lists again",
     "outside_range": "outside --since and --until",
@@ -274,7 +275,7 @@ class Converter:
         if raw.form is Format.JSON:
             restore_types(ad.values)
         if (role := role_of(raw, ad)) is AdKind.OTHER:
-            left_out.filtered["not_an_attempt"] += 1
+            left_out.filtered["not_importable" if raw.imported else "not_an_attempt"] += 1
             return []
         return [_Record(raw if role is raw.role else raw._replace(role=role), ad, files)]
 

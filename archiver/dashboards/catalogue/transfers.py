@@ -5,7 +5,7 @@ from archiver.dashboards.catalogue.vocabulary import dashboard, half_table, line
 from archiver.questions.measures import Aggregate, Is, Metric, Unit, count, measure, total
 from archiver.questions.report.panel import Column, Panel, PanelSource
 
-_ALL = PanelSource("transfers", "Fed by the schedds' epoch history: set history.transfers, or `backfill` epoch files.")
+_ALL = PanelSource("transfers", "Fed by the schedds' JOB_EPOCH_HISTORY, or by `backfill` of epoch files.")
 _FAILED = _ALL.only(Is("TransferFailed", (1,)))
 _PROTOCOL, _ENDPOINT = Column("Protocol", "Protocol"), Column("Endpoint", "Endpoint")
 _DIRECTION, _ERROR_CLASS = Column("Direction", "Direction"), Column("ErrorClass", "Class of error")

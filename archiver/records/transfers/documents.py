@@ -22,7 +22,7 @@ _SPELLING = {name.lower(): name for name in FileAttributes.model_fields}
 _PEOPLE = ("owner", "user", "crab_userhn", "acctgroupuser")
 # A plugin may be the user's own, so its results cannot set these attributes.
 _OF_THE_JOB = frozenset(("clusterid", "procid", "numshadowstarts", "epochwritedate", "globaljobid", *_PEOPLE))
-# Schema 2 cut the middle out of a longer record, and stored its last files under the ids of others. So the files of
+# Schema 2 cut the middle out of a long record, and stored its last files under the ids of others. So the files of
 # such a record outrank any document that lacks `FilesInRecord`, even a linked one.
 _LONG_RECORD_FILES, _LONG_RECORD_RANK = 200, 600
 
@@ -40,7 +40,8 @@ class TransferNormaliser:
         job_id = job.get("globaljobid")
         schedd = schedd_of(job_id) if type(job_id) is str else job.get("scheddname")
         fields = self._job_fields(ad, schedd) | {"Direction": results.direction}
-        fields["FilesInRecord"] = results.part.files_in_record
+        if results.part.files_in_record > _LONG_RECORD_FILES:
+            fields["FilesInRecord"] = results.part.files_in_record
         may_name_someone = type(job.get("owner")) is not str and self._privacy.pseudonymises
         for number, result in enumerate(results.files, results.part.files_before + 1):
             document = self._document(job, result, fields | {"TransferId": f"{record_id}#{number}"}, origin)
@@ -125,7 +126,7 @@ def transfer_document(body: dict[str, Any], origin: str = "") -> Document:
     """Give a transfer's body its key and rank, which follow from the body alone."""
     key = DocumentKey(TRANSFERS, body.get("TransferId", ""), body.get("EpochWriteDate", 0))
     known = len(body.keys() & Transfer.model_fields.keys() - {"archived", "flags"})
-    is_long = body.get("FilesInRecord", 0) > _LONG_RECORD_FILES
+    is_long = "FilesInRecord" in body
     return Document(key, body, transfer_rank(body.get("LinkedTo"), known) + is_long * _LONG_RECORD_RANK, origin)
 
 

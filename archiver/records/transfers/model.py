@@ -55,6 +55,7 @@ class TransferJobFields(Fields):
 
     ScheddName: Keyword = described("The job's schedd.")
     UserName: Keyword = described("As on the job.")
+    UserId: Keyword = described("As on the job.")
     Task: Keyword = described("As on the job.")
     Workflow: Keyword = described("As on the job.")
     WorkflowRun: Keyword = described("As on the job.")
@@ -101,7 +102,7 @@ class TransferNotes(Fields):
     """On reading the record."""
 
     TransferId: Keyword = described("The document's id. It ends in the file's position in its record.")
-    FilesInRecord: Count = added(3, "How many files were read from its record.")
+    FilesInRecord: Count = added(3, "How many files were read from its record, if more than 200.")
     invalid: Opaque = described("Attributes whose value has the wrong type or cannot be true.")
     flags: Keywords = described(
         "`invalid`; and `owner_unknown` if paths and messages were left out because they may name a hidden person."
