@@ -28,7 +28,7 @@ from archiver.records.document import (
 )
 from archiver.records.error_classes import ErrorClassifier
 from archiver.records.fields import LATEST_DATE, FieldType, Values, field_types
-from archiver.records.jobs import cms, counters, outcome, run_times, usage
+from archiver.records.jobs import cms, counters, outcome, run_times, runs, usage
 from archiver.records.jobs.attributes import JobAttributes
 from archiver.records.jobs.cms import add_cmssw_fields
 from archiver.records.jobs.model import ADDED_FIELDS, Attempt, DerivedFields
@@ -167,12 +167,18 @@ class Normaliser:
             fields["RecordTime"] = end
         if is_attempt:
             ending = outcome.attempt_ending(job, end)
-            times = run_times.attempt_times(job, values, ending, end)
+            if (is_last_run := ad.is_last_run) is None:
+                is_last_run = runs.seems_last_run(job, ending)
+            else:
+                fields["IsLastRun"] = is_last_run
+            counts_run = not is_last_run
+            times = run_times.attempt_times(job, values, ending, end, is_last_run=is_last_run)
             counters.add_attempt_counters(job, fields, exited=ending is outcome.Ending.EXITED)
             if "NumShadowStarts" in job:
                 fields["Attempt"] = job["NumShadowStarts"]
         else:
             ending = outcome.job_ending(job)
+            counts_run = runs.ended_in_a_run(job, ending)
             times = run_times.job_times(job, ending, end)
             counters.add_job_counters(job, fields)
         if ending is outcome.Ending.REMOVED and fields.get("WorkflowRole") == "worker":
@@ -188,6 +194,8 @@ class Normaliser:
             cms.add_exit_code(job, ending, outcome.success_code(values), fields)
             add_cmssw_fields(values, fields)
         outcome.add_outcome(job, values, ending, self.errors, fields)
+        if counts_run:
+            runs.add_run_outcome(job, fields)
         if is_cms:
             cms.add_error_class(fields)
 

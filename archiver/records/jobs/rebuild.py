@@ -57,6 +57,7 @@ def rebuild_ad(body: Body, privacy: PrivacyRules) -> Ad:
     unparsed = [(0, line) for line in body.get("unparsed", ())]
     ad = Ad(dict(values), dict(expressions), unparsed, list(body.get("trimmed", ())), evaluated=True)
     ad.maybe_torn = MAYBE_TORN in body.get("flags", ())
+    ad.is_last_run = body.get("IsLastRun")
     remove_secrets(ad)
     privacy.apply(ad)
     changed = {name for name, value in values.items() if ad.values.get(name) != value}
