@@ -228,9 +228,7 @@ class Pool:
         """Return the cluster id. A description with no `queue` statement queues one job."""
         if not any(line.lower().split()[:1] == ["queue"] for line in submit_text.splitlines()):
             submit_text += "\nqueue"
-        # From its standard input, the condor_submit of 25 takes only one `queue` statement.
-        description = self.write(f"{secrets.token_hex(4)}.sub", submit_text + "\n")
-        answer = self.schedd(schedd).run("condor_submit", "-terse", description.name)
+        answer = self.schedd(schedd).run("condor_submit", "-terse", "-", stdin=submit_text + "\n")
         return int(answer.partition(".")[0])
 
     def submit_dag(self, schedd, dag_text):

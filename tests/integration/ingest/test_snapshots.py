@@ -71,7 +71,7 @@ def known_pool(make_module_pool):
     first, second, _ = pool.schedds
     pool.submit(first, f"{SLEEP}{CRAB}{OVERDUE}request_cpus = 2\nrequest_gpus = 1\nqueue 2")
     pool.submit(first, f'{WAIT}{CRAB}+DESIRED_Sites = "T2_XX_Lab"\n+MaxWallTimeMins = 60\nqueue 3')
-    pool.submit(first, f"{BROKEN}{CRAB}queue\nhold = true\nqueue")
+    pool.submit(first, f"{BROKEN}{CRAB}hold = $(held)\nqueue held in (false, true)")
     pool.submit(second, f'{WAIT}{WMAGENT}+DESIRED_Sites = "T2_XX_Lab,T1_XX_Far"\nrequest_cpus = 8\nqueue 4')
     pool.submit(second, f"{SLEEP}hold = true\nqueue 2")
     pool.submit(second, f'{WAIT}batch_name = odd\n{DOUBLING}+A12 = "{"x" * 2000}"\nrequest_gpus = size(A0)')

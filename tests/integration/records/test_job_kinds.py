@@ -11,7 +11,6 @@ from tests.lab import run_cli, wait_until
 
 POOL = [
     "NUM_CPUS = 32",
-    "USE_PROCD = true",  # without it, removing a running job can crash the startd
     "MACHINE_RESOURCE_GPUs = GPU-a, GPU-b, GPU-c",
     'GPUs_DeviceName = "Made-up 9000"',
     'DedicatedScheduler = "DedicatedScheduler@ap1@localhost"',
@@ -143,7 +142,7 @@ def ran(make_module_pool):
     crashing.wait_up()
     wait_until(lambda: crashing.queue(f"ShadowBday >= {int(crashed)}", "ClusterId"), 180, interval=1)
     pool.write("restarted", "")
-    submit("two-parts", f"{PARALLEL}machine_count = 1\nqueue\nmachine_count = 2\nqueue")
+    submit("two-parts", f"{PARALLEL}machine_count = $(nodes)\nqueue nodes in (1, 2)")
     for each in pool.schedds:
         wait_until(lambda each=each: not each.queue("true", "ClusterId"), 180, f"{each.name} to empty", interval=1)
     results = Results(pool)
