@@ -146,16 +146,21 @@ class HistorySettings(SettingsTable):
     """How long a collector, daemon or directory may stay silent before its worker is killed."""
     verify_interval: LongDurationOrOff = DAY
     """How often each whole history is compared with the archive, and missing records are fetched. 0 is never."""
-    epochs: bool = False
-    """Also archive each schedd's job epochs, as attempts."""
-    transfers: bool = False
-    """Also archive the file transfers in each schedd's epoch history."""
+    epochs: bool | None = None
+    """Archive the attempts of each schedd that keeps an epoch history. Default: yes, unless `enabled` is off."""
+    transfers: bool | None = None
+    """Archive the file transfers in that history. Default: yes, unless `enabled` is off."""
     startds: NameList = Field(default_factory=list)
     """Machines, by name or glob, whose startd history is archived as attempts."""
     use_tool: bool = True
     """Use `condor_history` from the path to stream long histories and to get past the scan limit."""
     catch_up_mb: Integer = Field(600, ge=250, le=2**20)
     """MiB of memory for catching up with one history without `condor_history`. More means fewer queries."""
+
+    def is_on(self, setting: str) -> bool:
+        """Return whether the history that `setting` turns on and off is read."""
+        value: bool | None = getattr(self, setting)
+        return self.enabled if value is None else value
 
 
 class PerJob(SettingsTable):

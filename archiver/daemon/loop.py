@@ -83,7 +83,7 @@ class _Histories:
             )
         if not self.config.wants_schedd(daemon.name):
             return []
-        return [name for name, kind in HISTORY_KINDS.items() if getattr(history, kind.setting)]
+        return [name for name, kind in HISTORY_KINDS.items() if history.is_on(kind.setting)]
 
 
 def _no_match(kind: str, setting: str, globs: list[str], names: set[str]) -> str | None:
@@ -122,7 +122,7 @@ class Summary:
         elif task.source == PARKED:
             self.counts.parked = 0  # the result counts all that are still parked
             self.counts.add(result.counts)
-        elif task.source.kind.yields_jobs:
+        elif task.source.kind.yields_jobs and result.is_offered:
             self.counts.add(result.counts)
             self.results_by_source[task.name] = result.value
 

@@ -20,15 +20,17 @@ from archiver.core.logs import log
 from archiver.core.times import human_duration
 from archiver.core.workers import Worker, WorkerTimeoutError
 from archiver.ingest.pipeline import Counts, Pipeline
+from archiver.ingest.sources.history.query import NotOfferedError
 from archiver.state.backoff import BackingOffError, Backoff, doubled
 from archiver.state.source_id import SourceId, SourceKind
 
 _LONGEST_RETRY_WAIT = 300
 _MAX_TIMEOUT_FACTOR = 8
+_NOT_OFFERED_INTERVALS = 10  # between two questions for a history that the schedd does not keep
 
 
 class TaskQueue(Enum):
-    """Tasks wait only for other tasks in the same queue."""
+    """Tasks wait only for other tasks in the same queue. Epoch histories queue apart, and so delay no jobs."""
 
     QUICK = auto()  # the newest records of a history
     CATCH_UP = auto()  # a long history, which thus delays no quick turn
@@ -42,6 +44,7 @@ class TaskResult:
     gaps_found: int = 0
     warnings: list[str] = field(default_factory=list)  # `status` shows these warnings until the next turn
     needs_catch_up: bool = False
+    is_offered: bool = True  # False if the schedd keeps no such history
     value: Any = None
 
 
@@ -72,7 +75,7 @@ class _Scheduled:
     queue: TaskQueue
     due: float = 0
     worker: Worker | None = None
-    retry_wait: float = 0  # after the last turn, if that failed
+    retry_wait: float = 0  # after the last turn, if that failed or found no history
     timeout_factor: float = 1  # grows with each timeout, so that a long history is read in the end
 
 
@@ -88,7 +91,7 @@ class Scheduler:
         return not self._entries
 
     def add(self, *tasks: ScheduledTask) -> None:
-        """Add tasks, or replace the tasks of the same names. A task that was failing is due at once."""
+        """Add tasks, or replace the tasks of the same names. A task that was waiting to retry is due at once."""
         for task in tasks:
             entry = self._entries.setdefault(task.name, _Scheduled(task, task.queue))
             entry.task = task
@@ -130,24 +133,27 @@ class Scheduler:
             else:
                 if result.problems:
                     self._note_failure(task, "; ".join(result.problems))
-                self._reschedule(entry, error, worker.started)
+                self._reschedule(entry, result, error, worker.started)
                 yield task, result, error
 
     def _start_due(self) -> None:
         now = time.monotonic()
         for entry in sorted(self._entries.values(), key=lambda entry: entry.due):
-            if entry.worker is None and entry.due <= now and self._has_room(entry.queue):
+            if entry.worker is None and entry.due <= now and self._has_room(entry):
                 try:
                     entry.worker = Worker(partial(self._take_turn, entry.task, entry.queue))
                 except OSError as error:
                     log.error("cannot start a worker", cause=error.strerror, remedy="Check the machine's free memory.")
                     entry.due = now + 5
 
-    def _has_room(self, queue: TaskQueue) -> bool:
+    def _has_room(self, waiting: _Scheduled) -> bool:
+        workers, reads_epochs = self.pipeline.config.workers, waiting.task.source.kind.reads_epochs
         busy = sum(
-            entry.queue is queue and bool(entry.worker and not entry.worker.stalled) for entry in self._entries.values()
+            entry.queue is waiting.queue and entry.task.source.kind.reads_epochs == reads_epochs
+            for entry in self._entries.values()
+            if entry.worker and not entry.worker.stalled
         )
-        return queue is TaskQueue.UNLIMITED or busy < self.pipeline.config.workers
+        return waiting.queue is TaskQueue.UNLIMITED or busy < (workers / 2 if reads_epochs else workers)
 
     def _take_turn(self, task: ScheduledTask, queue: TaskQueue, _connection: object) -> TaskResult:
         """Run the task, and record its success and warnings. Only a worker calls this."""
@@ -157,7 +163,11 @@ class Scheduler:
         state, started = self.pipeline.state, time.time()
         if backoff := self._backoff(task):
             backoff.check()
-        result = task.run(self.pipeline, queue)
+        try:
+            result = task.run(self.pipeline, queue)
+        except NotOfferedError as error:
+            log.debug("the schedd does not offer this history", cause=error.problem)
+            result = TaskResult(is_offered=False)
         if result.needs_catch_up or not task.tracked:
             return result
         if backoff:
@@ -167,7 +177,7 @@ class Scheduler:
                 log.warning(warning)
         if result.problems:
             state.note_warnings(task.name, result.warnings)
-        elif task.source.kind is SourceKind.ARCHIVE:  # `status` lists upkeep only while it fails or warns
+        elif task.source.kind is SourceKind.ARCHIVE or not result.is_offered:  # listed only while it fails or warns
             state.forget_source(task.name)
             if result.warnings:
                 state.note_warnings(task.name, result.warnings)
@@ -189,7 +199,7 @@ class Scheduler:
                 problem += f" It is asked again in {human_duration(backoff.timed_out())}."
         return TaskResult(problems=[problem])
 
-    def _reschedule(self, entry: _Scheduled, error: ArchiverError | None, started: float) -> None:
+    def _reschedule(self, entry: _Scheduled, result: TaskResult, error: ArchiverError | None, started: float) -> None:
         task, now = entry.task, time.monotonic()
         entry.retry_wait = doubled(entry.retry_wait, 2 * min(task.interval, 5), _LONGEST_RETRY_WAIT) if error else 0
         if isinstance(error, WorkerTimeoutError):
@@ -201,6 +211,9 @@ class Scheduler:
             del self._entries[task.name]
         elif task.aligned:
             entry.due = now + task.interval - time.time() % task.interval + 0.01
+        elif not result.is_offered:
+            entry.retry_wait = _NOT_OFFERED_INTERVALS * task.interval
+            entry.due = now + entry.retry_wait
         elif error:
             entry.due = now + entry.retry_wait * random.uniform(0.5, 1)
         else:

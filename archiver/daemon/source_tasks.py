@@ -14,7 +14,8 @@ from archiver.core.workers import map_isolated
 from archiver.daemon.scheduler import ScheduledTask, TaskQueue, TaskResult
 from archiver.ingest.pipeline import Counts, Pipeline
 from archiver.ingest.pools import Ask, best_collectors, list_schedds
-from archiver.ingest.sources.history.query import BrokenToolError, History
+from archiver.ingest.sources.history.bookmarks import BookmarkedSync
+from archiver.ingest.sources.history.query import BrokenToolError, History, NotOfferedError
 from archiver.ingest.sources.history.reader import HistoryReader
 from archiver.ingest.sources.history.sync import HistorySync, NeedsCatchUpError
 from archiver.ingest.sources.history.tears import note_crashes
@@ -24,6 +25,7 @@ from archiver.ingest.sources.per_job_watch import Watch
 from archiver.records.document import DocumentKey
 from archiver.records.transfers.model import TRANSFERS
 from archiver.state.backoff import Querier
+from archiver.state.keys import crashes
 from archiver.state.source_id import SourceId, SourceKind
 from archiver.store import lookup
 from archiver.store.query import term
@@ -33,6 +35,7 @@ _POLL_SECONDS = 0.5
 _SPARE_SECONDS = 10  # for a pool's other collectors, once one has answered
 _PER_JOB_TURN_SECONDS = 60
 _READERS = {TRANSFERS: TransferReader}  # for the kinds that are not a job's whole ad
+_SYNCS = {TRANSFERS: BookmarkedSync}  # for the kinds whose records can be rare in a file that they share
 
 
 def compare_with_archive(pipeline: Pipeline, keys: Sequence[DocumentKey]) -> lookup.Differences:
@@ -73,7 +76,8 @@ def history_sync(pipeline: Pipeline, daemon: Daemon, kind: str, *, use_tool: boo
     reader = _READERS.get(kind, HistoryReader)(daemon, kind, settings)
     missing, unreadable = partial(_keys_to_write, pipeline), partial(_in_closed_months, pipeline)
     last_archived = partial(_last_archived, pipeline, reader.name, kind)
-    return HistorySync(reader, pipeline.state, pipeline.config.archive_id, missing, unreadable, last_archived)
+    make_sync = _SYNCS.get(kind, HistorySync)
+    return make_sync(reader, pipeline.state, pipeline.config.archive_id, missing, unreadable, last_archived)
 
 
 def history_task(config: Config, daemon: Daemon, kind: str) -> ScheduledTask:
@@ -88,16 +92,20 @@ def history_task(config: Config, daemon: Daemon, kind: str) -> ScheduledTask:
         except NeedsCatchUpError:
             return TaskResult(needs_catch_up=True)
         _log_counts(counts)
-        return TaskResult(counts, gaps_found=sync.gaps_found, warnings=sync.warnings())
+        is_warned_of = source.kind.reads_epochs and config.history.enabled  # by the source of the schedd's jobs
+        return TaskResult(counts, gaps_found=sync.gaps_found, warnings=[] if is_warned_of else sync.warnings())
 
     def run(pipeline: Pipeline, queue: TaskQueue) -> TaskResult:
         first = history_sync(pipeline, daemon, kind)
         try:
             return follow(pipeline, queue, first)
+        except NotOfferedError:
+            pipeline.state.save(crashes(source=source), None)  # no record was being written, so none is torn
+            raise
         except BrokenToolError as error:
             # A quick turn lists through the bindings, so only its fetch can show that the tool is broken.
             result = follow(pipeline, queue, history_sync(pipeline, daemon, kind, use_tool=False))
-            log.warning("condor_history failed, so the bindings are used", cause=error.problem)
+            error.log_fallback()
             result.gaps_found += first.gaps_found
             return result
 

@@ -50,7 +50,7 @@ def closing_stages(config: Config, *, once: bool) -> list[Stage]:
     """
     task = partial(ScheduledTask, heartbeat_timeout=config.history.timeout, tracked=not once)
     parked = task(PARKED, _retry_parked, min(config.interval, _MAX_PARKED_INTERVAL))
-    interval = config.interval if config.history.transfers else HOUR  # a backfill may have brought some
+    interval = config.interval if config.history.is_on("transfers") else HOUR  # a backfill may have brought some
     links = task(TRANSFER_LINKS, _link_and_refresh if once else _link, interval, retry_timeout=config.give_up_after)
     return [[parked], [links]]
 

@@ -3,80 +3,28 @@
 import contextlib
 import os
 import re
-import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
 
-import classad2
-
-from archiver.condor import guard
-from archiver.condor.bindings import bindings, error_text, querying, to_ad, to_raw_ad
+from archiver.condor.bindings import bindings, error_text, to_ad
 from archiver.condor.collector import Daemon, find_daemons, query_collector, remote_setting
 from archiver.config import Config
-from archiver.config.settings import HistorySettings, matches_any, unmatched_globs
+from archiver.config.settings import matches_any, unmatched_globs
 from archiver.core import workers
 from archiver.core.errors import SourceError
-from archiver.core.times import DAY, HOUR, human_duration
 from archiver.doctor.findings import CLOCK_TOLERANCE, Finding, Subject, excused
-from archiver.ingest.sources.history.transfers import TransferReader
-from archiver.records.kinds import HISTORY_KINDS, JOB_KINDS, JobKind
+from archiver.doctor.histories import check_histories
 
 _ANSWER_SECONDS = 20
 _WORKERS = 8
-_RATE_SAMPLE, _SIZE_SAMPLE = 2000, 20
-_SAFE_SPAN = DAY  # history that lasts this long covers a night's outage
 _REFUSAL = re.compile(r"authenticat|authoriz|denied|security|token", re.IGNORECASE)
 _LOG_STAMP = re.compile(r"^[\d/]+ [\d:]+ ")
 _TOKEN_FIX = (
     "Make a token (`condor_token_create -identity archiver@DOMAIN -authz READ`), put it in the directory that "
     "_condor_SEC_TOKEN_DIRECTORY names, with mode 0600, and check ALLOW_READ there. See docs/security.md."
 )
-
-
-class _HistoryFile(NamedTuple):
-    kind: JobKind
-    check: str
-    name: str
-    file_setting: str
-    limit_prefix: str  # of the settings that end in `_LOG` and `_ROTATIONS`
-
-    @property
-    def remedy(self) -> str:
-        return f"Check that {self.file_setting} is set there, and that HISTORY_HELPER_MAX_CONCURRENCY is not 0."
-
-
-_JOB_HISTORY = _HistoryFile(JOB_KINDS["jobs"], "history_span", "history", "HISTORY", "MAX_HISTORY")
-_EPOCH_HISTORY = _HistoryFile(
-    JOB_KINDS["attempts"], "epoch_span", "epoch history", "JOB_EPOCH_HISTORY", "MAX_EPOCH_HISTORY"
-)
-
-
-class HistoryFacts(NamedTuple):
-    """The size, growth and limits of a schedd's job history or epoch history."""
-
-    jobs_per_second: float
-    bytes_per_job: float
-    file_bytes: int | None
-    rotations: int | None
-    rotates_daily: bool
-    scan_limit: int | None
-
-    @property
-    def records_kept(self) -> float | None:
-        """The number of records that the history holds just after a rotation, when it has the fewest."""
-        if not (self.file_bytes and self.rotations and self.bytes_per_job):
-            return None
-        return self.file_bytes * self.rotations / self.bytes_per_job
-
-    @property
-    def seconds_kept(self) -> float | None:
-        if self.records_kept is None or not self.jobs_per_second:
-            return None
-        by_size = self.records_kept / self.jobs_per_second
-        return min(by_size, DAY * (self.rotations or 1)) if self.rotates_daily else by_size
 
 
 def check_pools(config: Config) -> Iterator[Finding]:
@@ -176,12 +124,7 @@ def _check_schedd(config: Config, daemon: Daemon) -> list[Finding]:
     findings = [subject.ok("reach", "it answers, and grants READ access")]
     if config.history.enabled:
         findings.append(_check_job_ids(subject, daemon))
-        findings += subject.catching_errors("history", _check_history(subject, config, daemon))
-    if any(kind.epoch_types and getattr(config.history, kind.setting) for kind in HISTORY_KINDS.values()):
-        findings += subject.catching_errors("epochs", _check_epochs(subject, config, daemon))
-    if config.history.transfers:
-        findings += subject.catching_errors("transfers", _check_transfers(subject, daemon))
-    return findings
+    return [*findings, *check_histories(subject, config, daemon)]
 
 
 def _check_job_ids(subject: Subject, daemon: Daemon) -> Finding:
@@ -193,124 +136,3 @@ def _check_job_ids(subject: Subject, daemon: Daemon) -> Finding:
         "users can edit GlobalJobId, and so give a job the id of another schedd's job with the same number",
         "Set IMMUTABLE_JOB_ATTRS = $(IMMUTABLE_JOB_ATTRS) GlobalJobId there.",
     )
-
-
-def _check_history(subject: Subject, config: Config, daemon: Daemon) -> Iterator[Finding]:
-    has_tool = config.history.use_tool and shutil.which("condor_history") is not None
-    history = _measure(daemon, _JOB_HISTORY, bindings().Schedd(daemon.ad()).history)
-    yield from judge_history(subject, history, config.interval, has_tool=has_tool, version=daemon.version)
-
-
-def _check_epochs(subject: Subject, config: Config, daemon: Daemon) -> Iterator[Finding]:
-    if not remote_setting(daemon, _EPOCH_HISTORY.file_setting):
-        yield subject.error("epochs", "it keeps no epoch history", "Set JOB_EPOCH_HISTORY there.")
-        return
-    query = partial(bindings().Schedd(daemon.ad()).jobEpochHistory, ad_type=",".join(_EPOCH_HISTORY.kind.epoch_types))
-    history = _measure(daemon, _EPOCH_HISTORY, query)
-    # Records of file transfers share the file, and so count towards the room that an attempt takes.
-    with querying("cannot read its epoch history", _EPOCH_HISTORY.remedy):
-        records = query("true", [], _SIZE_SAMPLE * 5, ad_type="ALL")
-    if attempts := sum(to_ad(ad).values.get("epochadtype") in _EPOCH_HISTORY.kind.epoch_types for ad in records):
-        history = history._replace(bytes_per_job=_size(records) / attempts)
-    yield _check_span(subject, history, _EPOCH_HISTORY, config.interval)
-
-
-def _check_transfers(subject: Subject, daemon: Daemon) -> Iterator[Finding]:
-    if not remote_setting(daemon, _EPOCH_HISTORY.file_setting):  # the check of the epochs says so
-        return
-    newest = TransferReader(daemon, "transfers", HistorySettings(use_tool=False)).newest(_SIZE_SAMPLE)
-    if not newest:
-        message = "its epoch history has no record of transfers"
-        yield subject.warning("transfers", message, "That is right if no job has transferred a URL lately.")
-    elif all(entry.id for entry in newest):
-        yield subject.ok("transfers", "its records of transfers name their jobs")
-    else:
-        fix = "Add ClusterId, ProcId and NumShadowStarts to TRANSFER_JOB_ATTRS there."
-        yield subject.error("transfers", "some of its records of transfers name no job", fix)
-
-
-def _measure(daemon: Daemon, file: _HistoryFile, query: Callable[..., list[Any]]) -> HistoryFacts:
-    with querying(f"cannot read its {file.name}", file.remedy):
-        dated = query(guard.are_whole_numbers(file.kind.written), [file.kind.written], _RATE_SAMPLE)
-    with querying(f"cannot read its {file.name}", file.remedy):
-        whole = query("true", [], _SIZE_SAMPLE)
-    ends = sorted(end for ad in dated if type(end := to_ad(ad).values.get(file.kind.written.lower())) is int)
-    ends = ends[len(ends) // 20 :]  # a few wrong dates must not stretch the sample
-    scan_limit = _whole_number(daemon, "HISTORY_HELPER_MAX_HISTORY")
-    # A schedd that tells its settings still says nothing of a size or count that has its built-in value.
-    file_bytes, rotations = (20 * 2**20, 2) if scan_limit is not None else (None, None)
-    return HistoryFacts(
-        len(ends) / max(time.time() - ends[0], 60) if ends else 0,
-        _size(whole) / len(whole) if whole else 0,
-        _whole_number(daemon, f"{file.limit_prefix}_LOG", file_bytes),
-        _whole_number(daemon, f"{file.limit_prefix}_ROTATIONS", rotations),
-        file is _JOB_HISTORY and (remote_setting(daemon, "ROTATE_HISTORY_DAILY") or "").lower() == "true",
-        scan_limit,
-    )
-
-
-def _size(classads: list[Any]) -> int:
-    return sum(len(to_raw_ad(ad, "").text) for ad in classads)
-
-
-def _whole_number(daemon: Daemon, name: str, default: int | None = None) -> int | None:
-    """Read a numeric setting, which may be arithmetic such as `20 * 1024 * 1024`."""
-    workers.heartbeat()
-    try:
-        value = classad2.ExprTree(remote_setting(daemon, name) or "undefined").eval()
-    except (classad2.ClassAdException, ValueError):
-        return None
-    return int(value) if type(value) in (int, float) else default
-
-
-def judge_history(
-    subject: Subject, history: HistoryFacts, interval: float, *, has_tool: bool, version: tuple[int, ...] = ()
-) -> Iterator[Finding]:
-    yield _check_span(subject, history, _JOB_HISTORY, interval)
-    yield _check_scan_limit(subject, history, has_tool, version)
-
-
-def _check_span(subject: Subject, history: HistoryFacts, file: _HistoryFile, interval: float) -> Finding:
-    rate, kept, records = history.jobs_per_second, history.seconds_kept, file.kind.name
-    size_setting, rotations_setting = f"{file.limit_prefix}_LOG", f"{file.limit_prefix}_ROTATIONS"
-    if not rate:
-        return subject.ok(file.check, f"its {file.name} is empty, so its job rate is not known")
-    if kept is None:
-        fix = f"Check {size_setting} and {rotations_setting} there."
-        return subject.warning(file.check, f"it does not say how much {file.name} it keeps", fix)
-    hours, hourly = _format_number(kept / HOUR), _format_number(HOUR * rate)
-    message = f"its {file.name} lasts about {hours} hours at {hourly} {records} an hour"
-    if kept >= _SAFE_SPAN:
-        return subject.ok(file.check, message)
-    fix = f"Raise {size_setting} or {rotations_setting} there: an outage longer than that loses {records}."
-    report = subject.error if kept < 2 * interval else subject.warning
-    return report(file.check, message, fix)
-
-
-def _check_scan_limit(subject: Subject, history: HistoryFacts, has_tool: bool, version: tuple[int, ...]) -> Finding:
-    rate, limit = history.jobs_per_second, history.scan_limit
-    if limit is None:
-        return subject.warning(
-            "scan_limit", "it does not say its scan limit", "Check HISTORY_HELPER_MAX_HISTORY there."
-        )
-    message, fix = f"a query scans at most {limit:,} records", "Raise HISTORY_HELPER_MAX_HISTORY there"
-    honoured = (23, 0, 12) <= version < (23, 1) or version >= (23, 8, 1)
-    if has_tool and honoured:
-        return subject.ok(
-            "scan_limit", f"{message}; it honours -scanlimit, and condor_history is on the path to use it"
-        )
-    if rate and limit < (history.records_kept or float("inf")):
-        message += f", which is the last {human_duration(limit / rate)} at its job rate"
-    if honoured:
-        message, fix = f"{message}; it honours -scanlimit", f"{fix}, or put condor_history on the path here."
-    else:
-        shown = f"HTCondor {'.'.join(map(str, version))} ignores" if version else "its unknown version may ignore"
-        message, fix = f"{message}; {shown} -scanlimit", f"{fix}, or upgrade it to 23.0.12, 23.8.1 or later."
-    needed_span = min(history.seconds_kept or _SAFE_SPAN, _SAFE_SPAN)
-    if limit >= (history.records_kept or 0) and (not rate or limit / rate >= needed_span):
-        return subject.ok("scan_limit", message)
-    return subject.warning("scan_limit", message, fix)
-
-
-def _format_number(number: float) -> str:
-    return f"{number:,.0f}" if number >= 10 else f"{number:.2g}"

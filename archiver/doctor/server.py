@@ -1,7 +1,6 @@
 """Checks of the search server, of the archive's indices there, and of Kibana."""
 
 import contextlib
-import math
 import time
 from collections.abc import Iterator
 
@@ -9,7 +8,7 @@ from archiver.config import Config
 from archiver.config.recorded import DERIVING, EXPIRING, differences, settings_to_record
 from archiver.core.errors import ArchiverError, IncompleteError, StateError
 from archiver.core.text import first_few, without_login
-from archiver.core.times import ALL_TIME, DAY
+from archiver.core.times import ALL_TIME
 from archiver.dashboards.kibana.client import probe
 from archiver.doctor.findings import Finding, Subject, excused
 from archiver.records.document import UNDATED, DocumentKey
@@ -25,6 +24,7 @@ from archiver.store.indices import (
     index_pattern,
     is_managed_index,
     managed_names,
+    most_indices,
     open_indices,
     with_our_names,
 )
@@ -43,8 +43,6 @@ _OPTIONAL_PRIVILEGES = {
     "delete_index": "retention deletes nothing",
 }
 _ROLE_FIX = "Give the user the archiving role of docs/security.md."
-_YEAR = 365 * DAY
-_SPANS = {"day": DAY, "week": 7 * DAY, "month": 30.44 * DAY, "year": _YEAR}
 _NEARLY_FULL = 0.9
 
 
@@ -234,7 +232,7 @@ def _shards(subject: Subject, client: Client, config: Config) -> Iterator[Findin
     limit = int(in_force["cluster.max_shards_per_node"]) * health["number_of_data_nodes"]
     used = sum(health[f"{state}_shards"] for state in ("active", "initializing", "unassigned"))
     next_indices, growth = _shards_to_come(client, config, health["number_of_data_nodes"])
-    message = f"the cluster has {used:,} of at most {limit:,} shards, and {used + growth:,} at the configured retention"
+    message = f"the cluster has {used:,} of at most {limit:,} shards, and up to {used + growth:,} within ten years"
     fix = "Raise cluster.max_shards_per_node, or shorten the ages in [retention]."
     if used + next_indices > limit:
         yield subject.error("shards", f"{message}; there is no room for the next indices", fix)
@@ -245,26 +243,27 @@ def _shards(subject: Subject, client: Client, config: Config) -> Iterator[Findin
 
 
 def _shards_to_come(client: Client, config: Config, data_nodes: int) -> tuple[int, int]:
-    """Return the shards of the next index of each kind in use, and all the shards still to be added.
-
-    A kind that is kept for ever counts with one more year.
-    """
+    """Return the shards of the next index of each kind in use, and the most that ten years will add."""
     shards = {
         index: int(settings["index.number_of_shards"]) * (1 + int(settings["index.number_of_replicas"]))
         for index, settings in client.index_settings("index.number_of_*").items()
     }
-    takes_snapshots = bool(config.pool) and config.snapshots.enabled
     next_indices = growth = 0
     for kind in KINDS:
         indices = [name for name in with_our_names(shards, client.prefix, kind) if not name.endswith(UNDATED)]
-        if not (indices or kind == "jobs" or (takes_snapshots and kind not in HISTORY_KINDS)):
+        if not (indices or _is_archived(config, kind)):
             continue
         per_index = shards[indices[-1]] if indices else min(data_nodes, 2)
-        span, keep = _SPANS[KINDS[kind].index_span], config.retention.of(kind)
-        more = math.ceil(keep / span) + 1 - len(indices) if keep else round(_YEAR / span)
+        more = most_indices(kind, config.retention.of(kind), time.time(), indices) - len(indices)
         next_indices += max(per_index, 2)  # the server reckons with a replica when it creates an index
-        growth += per_index * max(more, 0)
+        growth += per_index * more
     return next_indices, growth
+
+
+def _is_archived(config: Config, kind: str) -> bool:
+    if kind == "jobs" or not config.pool:
+        return kind == "jobs"
+    return config.history.is_on(HISTORY_KINDS[kind].setting) if kind in HISTORY_KINDS else config.snapshots.enabled
 
 
 def _custom_fields(subject: Subject, client: Client, config: Config) -> Iterator[Finding]:

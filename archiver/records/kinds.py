@@ -36,6 +36,7 @@ class HistoryKind(Kind):
     source: str  # the `SourceKind` that reads this history from a schedd
     setting: str  # the setting in `[history]` that turns that source on
     epoch_types: tuple[str, ...] = ()  # the types of its records, if they are in the epoch history
+    first_version: tuple[int, ...] = ()  # of HTCondor. An older schedd may answer with another kind of record.
     written: str  # the attribute that comes closest to when a record was written
     id_field: str  # the field that the document's id starts with
     numbered_by: str | None = None  # the attribute that ends the id, where a job has several such records
@@ -54,6 +55,7 @@ class JobKind(HistoryKind):
     locating: tuple[str, ...]  # the attributes that decide the document's key
 
 
+EPOCH_TYPES_VERSION = (23, 8)  # from this version on, a schedd sends only the types of epoch record that are asked for
 _OUTCOMES = ("Success", "Failure", "Signal", "Removed", "Unknown")
 _HOURS = "WallClockHr,CoreHr,CumulativeCpuTimeHr,GpuHr"
 _KINDS = (
@@ -81,6 +83,7 @@ _KINDS = (
         source="epochs",
         setting="epochs",
         epoch_types=("EPOCH",),
+        first_version=(10, 5),
         written="EpochWriteDate",  # a startd's records lack it
         id_field="GlobalJobId",
         numbered_by="NumShadowStarts",
@@ -100,6 +103,7 @@ _KINDS = (
         source="transfers",
         setting="transfers",
         epoch_types=TRANSFER_TYPES,
+        first_version=EPOCH_TYPES_VERSION,
         written="EpochWriteDate",
         id_field="TransferId",
         columns="GlobalJobId,@timestamp,UserName,Direction,Protocol,Endpoint,Bytes,Seconds,ErrorClass",

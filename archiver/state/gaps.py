@@ -10,7 +10,6 @@ import orjson
 
 from archiver.core.logs import log
 from archiver.core.times import iso_time
-from archiver.records.kinds import HISTORY_KINDS
 from archiver.state import keys
 from archiver.state.database import Database, T
 from archiver.state.files import write_atomically
@@ -40,8 +39,8 @@ class Gap(NamedTuple):
 
     @property
     def remedy(self) -> str:
-        remedy, source_kind = _REMEDIES[self.cause], SourceId.parse(self.source).kind
-        if source_kind.names_schedd and HISTORY_KINDS[source_kind.records].epoch_types:
+        remedy = _REMEDIES[self.cause]
+        if SourceId.parse(self.source).kind.reads_epochs:
             return remedy.replace("MAX_HISTORY_", "MAX_EPOCH_HISTORY_").replace("history files", "epoch history files")
         return remedy
 

@@ -124,6 +124,7 @@ pool_gauges = _declare("pool gauges", Sequence[tuple[str, dict[str, str], float,
 backoff = _declare("backoff {query}", Wait)
 
 history_cursor = _declare("{source}", Cursor)
+bookmark = _declare("{source} bookmark", dict[str, int])  # the attributes that name an attempt in the epoch history
 first_run = _declare("{source} first run", float)  # when a first fetch of the whole history began
 restarted = _declare("{source} restarted", float)  # when a restart of the daemon was noticed
 sightings = _declare("{source} schedds", dict[str, Sighting])  # of a pool's schedds, by name

@@ -36,6 +36,11 @@ class SourceKind(StrEnum):
         return self in _KIND_OF_SOURCE or self is SourceKind.SHADOW_LOG
 
     @property
+    def reads_epochs(self) -> bool:
+        """Whether this source reads a schedd's epoch history."""
+        return self in _KIND_OF_SOURCE and bool(HISTORY_KINDS[self.records].epoch_types)
+
+    @property
     def queries_one_daemon(self) -> bool:
         return self in (*_KIND_OF_SOURCE, SourceKind.STARTD, SourceKind.POOL)
 

@@ -12,7 +12,7 @@ from archiver.core.errors import ClosedIndexError, IncompleteError
 from archiver.core.text import first_few
 from archiver.core.times import DAY, TimeRange, start_of_month
 from archiver.records.document import UNDATED, period, period_end
-from archiver.records.kinds import HISTORY_KINDS
+from archiver.records.kinds import JOB_KINDS
 from archiver.store.client import Client
 from archiver.store.indices import index_pattern, with_our_names
 
@@ -101,7 +101,8 @@ class Coverage:
 
     def _missing_months(self, kind: str) -> Iterator[str]:
         """Yield the monthly indices that are absent between the oldest index and the newest."""
-        names = with_our_names(self.state(kind), self._prefix, kind) if kind in HISTORY_KINDS else []
+        # A busy pool may well transfer no URL for a month.
+        names = with_our_names(self.state(kind), self._prefix, kind) if kind in JOB_KINDS else []
         ends = [end for index in names if (end := period_end(index.rpartition("-")[2]))]
         for month_start, next_end in pairwise(ends):
             # A month on its own, years before the next, comes from a job with a false date.

@@ -1,14 +1,15 @@
 """Lists and refreshes the archive's indices, reads their mappings, and moves the aliases of the latest pass."""
 
 import contextlib
+from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
 from archiver.core.errors import StoreError
 from archiver.core.logs import warn_throttled
-from archiver.core.times import iso_time
+from archiver.core.times import DAY, iso_time, start_of_month
 from archiver.records.custom import TYPED_BUCKETS
-from archiver.records.document import UNDATED, DocumentKey, period_end
+from archiver.records.document import UNDATED, DocumentKey, period, period_end
 from archiver.records.kinds import GAUGE_KINDS, HISTORY_KINDS, KINDS
 from archiver.store.client import Client
 from archiver.store.query import TIME, Json, term
@@ -58,6 +59,19 @@ def with_our_names(names: Iterable[str], prefix: str, kind: str) -> list[str]:
     suffixes = [name.removeprefix(stem) for name in names if name.startswith(stem)]
     periods = [suffix for suffix in suffixes if suffix == UNDATED or (len(suffix) == length and period_end(suffix))]
     return [stem + suffix for suffix in sorted(periods, key=lambda suffix: period_end(suffix) or 0)]
+
+
+def most_indices(kind: str, keep_seconds: float, now: float, present: Iterable[str] = ()) -> int:
+    """Return the most dated indices that a kind will have at once in the next ten years, `present` included."""
+    ends = deque(sorted(end for index in present if (end := period_end(index.rpartition("-")[2]))))
+    most = 0
+    for midnight in range(int(now) // DAY * DAY, start_of_month(int(now), 10 * 12) + 1, DAY):
+        if (end := period_end(period(kind, midnight))) and end not in ends:
+            ends.append(end)
+        most = max(most, len(ends))  # the new index comes before retention deletes the oldest
+        while keep_seconds and ends[0] <= midnight - keep_seconds:
+            ends.popleft()
+    return most
 
 
 def check_read_access(client: Client) -> None:

@@ -8,7 +8,9 @@ import pytest
 from archiver.config import Config
 from archiver.demo.server import chown_to_unprivileged, free_port, make_work_directory
 from archiver.doctor.findings import Subject
-from archiver.doctor.pools import HistoryFacts, check_pools, judge_history
+from archiver.doctor.histories import HistoryFacts, judge_history
+from archiver.doctor.pools import check_pools
+from archiver.records.document import DocumentKey
 from tests.lab import run_cli
 from tests.lab.kibana import KibanaStandIn
 from tests.lab.small_inputs import small_job, write_config, write_text
@@ -98,13 +100,13 @@ def test_a_server_that_is_too_old_is_an_error(proxy, prefix, tmp_path, version, 
 def test_shard_headroom_is_reckoned_at_the_configured_retention(each_server, prefix, tmp_path):
     settings = {"url": each_server.url, "index_prefix": prefix}
     assert run_cli("setup", "--config", write_config(tmp_path, **settings)).status == 0
-    for name in ("queue-2026.01.04", "events-2026.01.01", "trends-2026.12.31"):
-        each_server.request("PUT", f"/{prefix}-{name}")
+    for kind in ("queue", "events", "trends"):
+        each_server.request("PUT", f"/{DocumentKey(kind, '', int(time.time())).index_name(prefix)}")
     used = len(each_server.request("GET", "/_cat/shards?format=json"))
     for days, weeks, level in ((30, 5, "ok"), (1825, 261, "warning")):
         found = Report(write_config(tmp_path, f'[retention]\nsnapshots = "{days}d"', **settings)).one("shards")
-        later = used + 12 + 1 + days + weeks  # a year of jobs and of trends, and what the events and the queue lack
-        message = f"the cluster has {used} of at most 1,000 shards, and {later:,} at the configured retention"
+        later = used + 121 + 10 + days + 1 + weeks  # ten years of jobs and trends, and what events and queue lack
+        message = f"the cluster has {used} of at most 1,000 shards, and up to {later:,} within ten years"
         assert (found["level"], found["message"]) == (level, message)
 
 

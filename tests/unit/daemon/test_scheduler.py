@@ -1,6 +1,7 @@
 """The scheduler, with real workers that run small functions."""
 
 import time
+from functools import partial
 from multiprocessing import RawValue
 
 import pytest
@@ -11,8 +12,10 @@ from archiver.core.errors import ExitStatus, SourceError, StoreError
 from archiver.daemon.loop import Loop
 from archiver.daemon.scheduler import ScheduledTask, Scheduler, TaskQueue, TaskResult
 from archiver.ingest.pipeline import Counts, open_pipeline
+from archiver.ingest.sources.history.query import NotOfferedError
 from archiver.state.backoff import clear_all
 from archiver.state.source_id import SourceId, SourceKind
+from tests.lab import wait_until
 
 
 @pytest.fixture
@@ -105,6 +108,41 @@ def test_a_silent_worker_lets_the_next_start(scheduler, monkeypatch):
     scheduler.add(task("sound", lambda *_: TaskResult(), queue=TaskQueue.QUICK))
     finished = next(ended for _ in range(30) for ended, _, _ in scheduler.tick())
     assert finished.name == "schedd:sound"
+
+
+def test_a_backlog_of_epochs_holds_up_no_jobs_and_takes_half_as_many_workers(tmp_path, monkeypatch):
+    monkeypatch.setattr(workers, "STALLED_AFTER", 60)
+    scheduler, started = (
+        Scheduler(open_pipeline(Config(state_dir=tmp_path, workers=2)), once=True),
+        tmp_path / "started",
+    )
+    started.mkdir()
+
+    def catch_up(name, *arguments):
+        (started / name).touch()
+        hang(*arguments)
+
+    for name, kind in zip("abc", (SourceKind.EPOCHS, SourceKind.TRANSFERS, SourceKind.EPOCHS), strict=True):
+        scheduler.add(task(name, partial(catch_up, name), kind, queue=TaskQueue.CATCH_UP))
+    scheduler.add(*(task(name, lambda *_: TaskResult(), queue=TaskQueue.CATCH_UP) for name in "def"))
+    finished = []
+    try:
+        wait_until(lambda: finished.extend(scheduler.tick()) or (len(finished) == 3 and any(started.iterdir())))
+    finally:
+        scheduler.stop()
+    assert [path.name for path in started.iterdir()] == ["a"]
+
+
+def test_a_history_that_is_not_offered_is_asked_for_after_ten_intervals_or_a_restart(scheduler, pipeline):
+    def refuse(_pipeline, _queue):
+        raise NotOfferedError("it keeps none", "Turn it on.")
+
+    pipeline.state.note_failure("epochs:a", "it was down")
+    for started in (1, 2):
+        scheduler.add(task("a", refuse, SourceKind.EPOCHS, interval=600, daemon_started=started))
+        [(_, result, error)] = wait_until(lambda: list(scheduler.tick()))
+        assert (result.problems, error, errors(pipeline)) == ([], None, {})
+        assert scheduler._entries["epochs:a"].due - time.monotonic() == pytest.approx(6000, abs=300)
 
 
 def test_upkeep_is_listed_only_while_it_fails(pipeline):

@@ -16,7 +16,6 @@ from archiver.condor.bindings import to_ad, to_raw_ad
 from archiver.condor.collector import Daemon, remote_setting
 from archiver.config.settings import HistorySettings
 from archiver.core import workers
-from archiver.core.logs import log
 from archiver.ingest.sources.history import constraints, pages
 from archiver.ingest.sources.history.pages import Request
 from archiver.ingest.sources.history.query import BrokenToolError, History, HistoryQuery, query_bindings, query_tool
@@ -160,7 +159,7 @@ class HistoryReader:
         try:
             return chain(list(islice(ads, 1)), ads)  # read the first ad now, so that a broken tool fails here
         except BrokenToolError as error:
-            log.warning("condor_history failed, so the bindings are used", cause=error.problem)
+            error.log_fallback()
             self._tool = None
             return None
 

@@ -20,7 +20,7 @@ _MAX_ARRIVALS = 1000  # counted after the second half; with more, the history is
 QUICK_RECORDS = 1000
 _RESTARTED = (
     "the daemon has restarted in the last day. If it crashed, it may have torn a record: "
-    "run `condor-archiver verify --repair` on its history file"
+    "run `condor-archiver verify --repair` on its history files"
 )
 SelectKeys = Callable[[Sequence[DocumentKey]], Sequence[DocumentKey]]
 
@@ -121,8 +121,7 @@ class HistorySync:
     def follow(self, *, quick: bool = False, compare_all: bool = False) -> Iterator[Batch]:
         """Yield the records after the cursor. If the cursor is not valid, yield all that the archive lacks."""
         cursor = self.state.get(keys.history_cursor(source=self.name))
-        trusted = cursor and (cursor.daemon_started, cursor.archive) == (self.reader.started, self.archive)
-        if cursor and trusted and not compare_all:
+        if cursor and self._trusts(cursor) and not compare_all:
             anchor, known = anchor_of(cursor.window)
             limit = WINDOW + QUICK_RECORDS if quick else None
             listing = self.reader.newest(limit, anchor) if limit else self.reader.listing(anchor)
@@ -150,6 +149,13 @@ class HistorySync:
         if not self.has_more:
             yield Batch(acknowledge=partial(self.state.note_verified, self.name))
 
+    def _trusts(self, cursor: Cursor) -> bool:
+        return (cursor.daemon_started, cursor.archive) == (self.reader.started, self.archive)
+
+    def _is_emptied(self, listing: Listing) -> bool:
+        """Return whether the history's files hold no record at all."""
+        return not listing
+
     def _read_first(self, fetch: _FirstFetch) -> Iterator[Batch]:
         self.state.save(keys.first_run(source=self.name), time.time())
         yield from map(self.tears.mark, fetch.batches())
@@ -166,7 +172,7 @@ class HistorySync:
         after_first_run = cursor is None and bool(self.state.get(keys.first_run(source=self.name)))
         self._look_for_gap(listing, cursor, after_first_run=after_first_run)
         # An emptied history keeps its cursor, and shows its gap with its next record.
-        emptied = not listing and cursor and cursor.window
+        emptied = self._is_emptied(listing) and cursor and cursor.window
         positions = self._without_closed_months(listing, self.missing_positions(listing), cursor)
         if self._unfinished:
             positions = self._unfinished.not_sent(listing, positions)

@@ -154,7 +154,7 @@ def note_crashes(config: Config, state: State, collector: str) -> None:
     key = keys.sightings(source=SourceId(SourceKind.POOL, collector))  # each collector has its own counters
     before = state.get(key) or {}
     sightings = _sight_schedds(collector, before)
-    sources = [SourceKind(kind.source) for kind in JOB_KINDS.values() if getattr(config.history, kind.setting)]
+    sources = [SourceKind(kind.source) for kind in JOB_KINDS.values() if config.history.is_on(kind.setting)]
     for name, sighting in sightings.items():
         if name in before and crashed_between(before[name], sighting) and config.wants_schedd(name):
             for source in sources:

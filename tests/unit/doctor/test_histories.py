@@ -1,7 +1,7 @@
 import pytest
 
 from archiver.doctor.findings import Subject
-from archiver.doctor.pools import HistoryFacts, judge_history
+from archiver.doctor.histories import HistoryFacts, judge_history
 
 
 @pytest.mark.parametrize(
