@@ -20,3 +20,12 @@ def transfers(number, *results, kind="Input", attempt=1, written=WRITTEN, owner=
     text = "".join(f"{name} = {to_old_syntax(value)}\n" for name, value in values.items() if value is not None)
     banner = f'ClusterId={number} ProcId=0 RunInstanceId={attempt - 1} Owner="{owner}" CurrentTime={written}'
     return text + (f"*** {kind.upper()} {banner}\n" if owner else "\n")
+
+
+def many_files(count):
+    """What Pelican says of each of `count` files. A file's size is its position in the list, from 1."""
+    for size in range(1, count + 1):
+        tries = {"Attempts": 1, "PelicanClientVersion": "7.24.0", "Endpoint0": f"cache{size % 7}.example.org:8443"}
+        tries |= {"TransferTime0": size % 997 / 100 + 0.01, "CacheHit0": size % 3 > 0}
+        name = f"{size * 2654435761 % 2**32:08x}.dat"
+        yield result(f"osdf:///lab/{name}?authz=hunter2", size, None, TransferFileName=name, DeveloperData=tries)

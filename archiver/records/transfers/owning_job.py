@@ -12,7 +12,7 @@ from archiver.records.transfers.model import FREE_TEXT
 
 CLOCK_SLACK = 600  # a shadow may write a record some time after its job was removed
 _PEOPLE = ("UserName", "Owner", "User", "CRAB_UserHN", "AcctGroupUser")
-_OF_THE_JOB = ("GlobalJobId", "ScheddName", *_PEOPLE, "Task", "Workflow", "WorkflowRun", "Project", "Group")
+_OF_THE_JOB = ("GlobalJobId", "ScheddName", "UserId", *_PEOPLE, "Task", "Workflow", "WorkflowRun", "Project", "Group")
 _OF_THE_RUN = ("Site", "Host")
 _TO_MATCH = ("ClusterId", "ProcId", "NumShadowStarts", "Attempt", "QDate", "JobCurrentStartDate", "RecordTime")
 JOB_FIELDS = [*_OF_THE_JOB, *_OF_THE_RUN, *_TO_MATCH]
@@ -41,7 +41,14 @@ def with_job(transfer: dict[str, Any], records: Sequence[Values], privacy: Priva
     return linked
 
 
+def _precedes_its_run(transfer: Values) -> bool:
+    """Return whether the files may have had a shadow of their own, which has the number of the job's previous run."""
+    return transfer.get("Direction") == "common" and "Host" in transfer
+
+
 def _is_same_run(transfer: Values, record: Values) -> bool:
+    if _precedes_its_run(transfer):
+        return bool(record.get("Host") == transfer["Host"])
     return "NumShadowStarts" in transfer and record.get("NumShadowStarts") == transfer["NumShadowStarts"]
 
 
@@ -49,9 +56,11 @@ def may_be_of(transfer: Values, record: Values) -> bool:
     """Return whether a transfer fits a job or an attempt that has its numbers."""
     if "GlobalJobId" in transfer:
         return bool(record.get("GlobalJobId") == transfer["GlobalJobId"])
-    if any(transfer.get(name, value) != value for name in ("ScheddName", "Owner") if (value := record.get(name))):
+    names = ("ScheddName", "Owner", "User")
+    if any(transfer.get(name, value) != value for name in names if (value := record.get(name))):
         return False
-    if record.get("NumShadowStarts", 0) < transfer.get("NumShadowStarts", 0):
+    is_of_a_run = not _precedes_its_run(transfer)
+    if is_of_a_run and record.get("NumShadowStarts", 0) < transfer.get("NumShadowStarts", 0):
         return False
-    start = record.get("JobCurrentStartDate" if _is_same_run(transfer, record) else "QDate", 0)
+    start = record.get("JobCurrentStartDate" if is_of_a_run and _is_same_run(transfer, record) else "QDate", 0)
     return bool(start - CLOCK_SLACK <= transfer["EpochWriteDate"] <= record.get("RecordTime", 0) + CLOCK_SLACK)
