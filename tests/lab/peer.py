@@ -1,11 +1,16 @@
 """HTCondor's own archiver, condor_adstash, from conda-forge: for migration tests and comparisons."""
 
+import json
+import re
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from archiver.demo.downloads import cached, install_from_conda_forge
 from tests.lab.command import Background
+from tests.lab.condor import find_condor
 
 ADSTASH_VERSION = "25.7.2"
 
@@ -39,3 +44,33 @@ def run_adstash(url, index, *, state_dir=None, timeout=600, **source):
     """Run one pass to its end. Its status is 0 even when it loses jobs, so count the documents."""
     with tempfile.TemporaryDirectory() as scratch, start_adstash(url, index, state_dir or scratch, **source) as program:
         return program.wait(timeout)
+
+
+_CONVERT = """
+import json, sys
+import classad2, htcondor2
+sys.path.insert(0, sys.argv[1])
+from adstash.main import AD_TYPE_CONVERTERS
+from adstash.mapping import functions, job, job_epoch, transfer_epoch
+mappings = {"history": job, "job_epoch_history": job_epoch, "transfer_epoch_history": transfer_epoch}
+for history, text in json.load(sys.stdin):
+    converter = AD_TYPE_CONVERTERS[history](mapping=functions.get_default_mappings(mappings[history]))
+    for ad in map(classad2.parseOne, text):
+        is_transfer = history == "transfer_epoch_history"
+        for document in converter.convert_transfer_ad_to_docs(ad) if is_transfer else [converter.convert_ad_to_doc(ad)]:
+            print(json.dumps(document))
+"""
+
+
+def rewritten_adstash_documents(**texts_by_history):
+    """Put history files' texts through the converters of the pools' own condor_adstash, of HTCondor 25.14 or later."""
+    condor = find_condor()
+    libexec = Path(getattr(condor, "root", "/"), condor.libexec.relative_to("/"))
+    ads = [
+        (history, [ad for ad in re.split(r"(?m)^\*\*\*.*\n", text) if ad.strip()])
+        for history, text in texts_by_history.items()
+    ]
+    command = [sys.executable, "-B", "-W", "ignore", "-c", _CONVERT, libexec]
+    done = subprocess.run(command, input=json.dumps(ads), capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return [json.loads(line) for line in done.stdout.splitlines()]

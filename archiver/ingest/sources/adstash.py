@@ -10,6 +10,7 @@ from archiver.classad.expressions import Expression
 from archiver.classad.model import Ad, AdKind, Format, RawAd
 from archiver.classad.reading import role_of
 from archiver.classad.values import quote
+from archiver.condor.codes import JobStatus
 from archiver.ingest.sources.adstash_attributes import adstash_attributes, is_from_adstash
 from archiver.ingest.sources.batch import Batch, in_batches
 from archiver.ingest.sources.spider_attributes import is_from_spider, spider_attributes
@@ -22,6 +23,7 @@ _ROLE_OF_SOURCE = {
     "schedd_job_epoch_history": AdKind.ATTEMPT,
     "schedd_transfer_epoch_history": AdKind.OTHER,
 }
+_OF_TRANSFERS = frozenset({"transferprotocol", "nopluginresults", "inputpluginresultlist", "outputpluginresultlist"})
 # Each request, with the attribute that HTCondor's default for the request gives once the job has run.
 _DEFAULT_REQUESTS = {"requestmemory": "memoryusage", "requestdisk": "diskusage"}
 
@@ -42,7 +44,7 @@ class AdRebuilder:
         if raw.form is Format.JSON and '"RecordTime"' in raw.text and '"\\/Expr(' not in raw.text:
             with contextlib.suppress(orjson.JSONDecodeError):  # the usual reader says what is wrong
                 document = _unwrapped(orjson.loads(raw.text))
-                if is_from_spider(document) or is_from_adstash(document):
+                if is_from_spider(document) or is_from_adstash(document) or _note(document, "condor_adstash_source"):
                     return self._rebuild(document, raw.origin, raw.line)
         return raw
 
@@ -50,6 +52,9 @@ class AdRebuilder:
         attributes = (
             spider_attributes(document) if is_from_spider(document) else adstash_attributes(document, self._kinds)
         )
+        is_queued = _note(document, "spider_source") == "condor_queue" and "jobfinishedhookdone" not in attributes
+        if is_queued and attributes.get("jobstatus") in (JobStatus.REMOVED, JobStatus.COMPLETED):
+            attributes["jobstatus"] = JobStatus.RUNNING.value  # the schedd has yet to add the last run's times
         _restore_default_requests(attributes)
         text = orjson.dumps(_in_htcondor_json(attributes)).decode()
         return RawAd(text, origin, line, Format.JSON, _role(document, attributes), imported=True)
@@ -64,20 +69,22 @@ def _unwrapped(document: Mapping[str, Any]) -> Mapping[str, Any]:
     """Take a document out of a saved search hit, and out of the envelope of CERN's MONIT."""
     for envelope in ("_source", "data"):
         if "RecordTime" not in document and type(document.get(envelope)) is dict:
-            document = document[envelope]
+            document = {"metadata": document.get("metadata"), **document[envelope]}
     return document
+
+
+def _note(document: Mapping[str, Any], name: str) -> str:
+    return str(metadata.get(name, "")) if type(metadata := document.get("metadata")) is dict else ""
 
 
 def _role(document: Mapping[str, Any], attributes: dict[str, Any]) -> AdKind:
     """Tell the kind of record by adstash's note of its source, or else as for a tool's saved output."""
-    metadata = document.get("metadata")
-    source = metadata.get("condor_adstash_source") if type(metadata) is dict else None
-    role = _ROLE_OF_SOURCE.get(str(source), AdKind.UNKNOWN)
+    role = _ROLE_OF_SOURCE.get(_note(document, "condor_adstash_source"), AdKind.UNKNOWN)
     if role is AdKind.UNKNOWN:
         role = role_of(RawAd("", ""), Ad(attributes))
     # A record of transfers or of a job's start shares the epoch history, and usually lacks the job's id.
     is_run = "globaljobid" in attributes and attributes.get("epochadtype", "EPOCH") == "EPOCH"
-    is_transfer = "transferprotocol" in attributes or "nopluginresults" in attributes
+    is_transfer = not _OF_TRANSFERS.isdisjoint(attributes) and "jobcurrentstartdate" not in attributes
     return AdKind.OTHER if role is AdKind.ATTEMPT and (is_transfer or not is_run) else role
 
 

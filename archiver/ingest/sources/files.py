@@ -11,6 +11,7 @@ from typing import IO, NamedTuple
 
 from archiver.classad.formats.framing import INPUT_FORMATS_REMEDY, NoAdsError, read_raw_ads
 from archiver.classad.model import AdKind, RawAd
+from archiver.classad.transfer_records import in_parts
 from archiver.core.errors import InputError, UsageError
 from archiver.core.logs import log, warn_throttled
 from archiver.ingest.sources.adstash import AdRebuilder
@@ -156,7 +157,7 @@ class FileReader:
         head: list[RawAd] = []
         tail: deque[RawAd] = deque(maxlen=EDGE_ADS)
         number = 0
-        for number, raw in enumerate(read(stream, origin, encoding=self.encoding), 1):
+        for number, raw in enumerate(in_parts(read(stream, origin, encoding=self.encoding)), 1):
             self.ads_found += 1
             warn_of_bad_bytes(raw, self.encoding)
             if raw.role is AdKind.HISTORY or raw.role is AdKind.ATTEMPT:

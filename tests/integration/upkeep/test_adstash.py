@@ -1,12 +1,17 @@
-"""Importing an index that the real condor_adstash wrote."""
+"""Importing what the real condor_adstash wrote, from the archive's cluster and from another."""
+
+import json
+import re
+import sys
 
 import pytest
 
-from archiver.classad.model import AdKind
-from archiver.ingest.sources.adstash import adstash_batches
 from benchmarks import workload
-from tests.lab import run_adstash, run_cli
+from tests.imports import assert_same_figures, convert_file
+from tests.lab import FaultProxy, condor_version, run_adstash, run_cli
+from tests.lab.peer import rewritten_adstash_documents
 from tests.lab.small_inputs import NOW, small_job, small_job_id, write_config, write_text
+from tests.lab.support import CHECKOUT, output_of
 
 ODD_LINES = rf"""CRAB_Retry = 2
 CRAB_Id = "7"
@@ -90,17 +95,98 @@ def test_privacy_rules_apply_to_an_import(migration, backfill, opensearch, prefi
     assert not {"Owner", "UserName", "expressions"} & odd.keys()
 
 
+def test_the_rewritten_adstash_changes_no_figure(tmp_path):
+    if condor_version() < (25, 14):
+        pytest.skip("needs the condor_adstash of HTCondor 25.14")
+    cases, generator = CHECKOUT / "tests/cases", [sys.executable, CHECKOUT / "benchmarks/make-varied-history"]
+    jobs = "".join(output_of([*generator, "40", "--first", f"{n}3000", "--start", "1760000000"]) for n in range(1, 6))
+    jobs += small_job(1, lines=ODD_LINES.replace('DiskUsage = "plenty"', 'JobBatchId = "12.0"'))
+    jobs += (cases / "request-memory-grows-with-usage.hist").read_text()
+    attempts = (cases / "epoch-evicted-after-checkpoint-exit-85.hist").read_text()
+    files = '[ TransferUrl = "osdf:///a"; TransferSuccess = true ], [ TransferUrl = "osdf:///b" ]'
+    transfer = f"ClusterId = 1\nProcId = 0\nEpochWriteDate = {NOW}\nInputPluginResultList = {{ {files} }}\n"
+    documents = rewritten_adstash_documents(history=jobs, job_epoch_history=attempts, transfer_epoch_history=transfer)
+    imported, skipped = convert_file(write_text(tmp_path / "documents", *(json.dumps(one) + "\n" for one in documents)))
+    direct, _ = convert_file(write_text(tmp_path / "history", jobs, attempts))
+    assert (len(direct) > 200, skipped) == (True, {"not_importable": 2})
+    assert_same_figures(imported, direct)
+    for name in ("ToE", "NumVacatesByReason", "JobBatchId", "DESIRED_Sites", "Iwd"):
+        assert imported[ODD][name] == direct[ODD][name]
+
+
+def fill(server, index, case):
+    server.request("PUT", f"/{index}", {"mappings": {"dynamic": False}})
+    for line in (CHECKOUT / "tests/cases" / case).read_text().splitlines():
+        server.request("POST", f"/{index}/_doc", json.loads(line))
+    server.refresh(index)
+
+
+@pytest.fixture
+def old(make_prefix):
+    return make_prefix()
+
+
+@pytest.fixture
+def run_import(prefix, old, tmp_path):
+    def run(archive, old_cluster, pattern=f"{old}-*", env=None):
+        tables = f'[server]\nbearer_token = "of-the-archive"\n[old_cluster]\n{old_cluster}'
+        config = write_config(tmp_path, tables, url=archive.url, index_prefix=prefix, workers=1, give_up_after=0.1)
+        return run_cli("backfill", "--from-adstash", pattern, "--json", "--config", config, env=env)
+
+    return run
+
+
+@pytest.mark.parametrize("names", [("elasticsearch", "opensearch"), ("opensearch", "elasticsearch")])
+def test_another_cluster_is_only_read_with_its_own_login_and_an_import_resumes(names, request, run_import, old, prefix):
+    source, archive = map(request.getfixturevalue, names)
+    fill(source, f"{old}-1", "adstash-25.14-documents.jsonl")
+    fill(source, f"{old}-2", "spider-documents-in-monit.jsonl")
+    with FaultProxy(source.url) as to_source, FaultProxy(archive.url) as to_archive:
+        settings = f'url = "{to_source.url}"\nbearer_token = "of-the-old"'
+        to_archive.answer(400, match=lambda sent: b"crab3@" in sent.body and sent.is_bulk)
+        assert run_import(to_archive, settings).status == 1
+        to_archive.clear()
+        result = run_import(to_archive, settings)
+    assert (result.status, result.json()["read"], result.json()["filtered_by_reason"]) == (0, 9, {"unfinished": 4})
+    assert archive.count(f"{prefix}-jobs-*") == 3 + 5
+    assert {sent.headers["authorization"] for sent in to_source.requests} == {"Bearer of-the-old"}
+    assert {sent.headers["authorization"] for sent in to_archive.requests} == {"Bearer of-the-archive"}
+    reading = r"GET /_resolve/.*|POST (/[^/]+)?/_m?search\b.*|DELETE /_search/scroll"
+    assert [sent.path for sent in to_source.requests if not re.fullmatch(reading, f"{sent.method} {sent.path}")] == []
+
+
+def test_a_filtered_alias_is_read_without_a_login_or_a_list_of_indices(server, proxy, run_import, old):
+    fill(server, f"{old}-1", "spider-documents.jsonl")
+    server.request("PUT", f"/{old}-1/_alias/{old}-few", {"filter": {"ids": {"values": server.ids(f"{old}-1")[:2]}}})
+    proxy.answer(400, match="_resolve")
+    result = run_import(server, f'url = "{proxy.url}"', f"{old}-few")
+    assert (result.status, result.json()["read"]) == (0, 2)
+    assert not any("authorization" in sent.headers for sent in proxy.requests)
+
+
 @pytest.mark.parametrize(
-    ("source", "role"),
+    ("fault", "words"),
     [
-        ("schedd_history", AdKind.HISTORY),
-        ("schedd_job_epoch_history", AdKind.ATTEMPT),
-        ("startd_history", AdKind.ATTEMPT),
-        ("schedd_transfer_epoch_history", AdKind.OTHER),
+        (lambda proxy: proxy.answer(401, match="/"), "old_cluster.username"),
+        (lambda proxy: proxy.answer(403, match="/"), "[old_cluster]"),
+        (lambda proxy: proxy.reset(match="/"), "old_cluster.url"),
+        (lambda _: None, "is empty or does not exist"),
     ],
 )
-def test_its_metadata_tells_jobs_from_attempts_and_promotions_tell_types(source, role):
-    document = {"GlobalJobId": "a", "cost": "2.5", "odd name\n": "x", "metadata": {"condor_adstash_source": source}}
-    (batch,) = adstash_batches([{"_index": "old", "_id": "a#1", "_source": document}], {"Cost": "double"})
-    (ad,) = batch.ads
-    assert (ad.role, ad.origin, ad.text) == (role, "old/a#1", 'GlobalJobId = "a"\ncost = 2.5\n\'odd name_\' = "x"')
+def test_an_error_names_the_old_cluster_and_no_password(server, proxy, run_import, fault, words):
+    fault(proxy)
+    result = run_import(server, "", env={"CONDOR_ARCHIVER_OLD_CLUSTER_URL": proxy.url.replace("//", "//ann:hunter2@")})
+    error = result.stderr.splitlines()[-1]
+    assert (result.status > 0, "the old cluster" in error, proxy.url in error, words in error) == (True,) * 4, error
+    assert "hunter2" not in result.stdout + result.stderr
+
+
+def test_another_cluster_has_its_own_authority_and_needs_only_the_right_to_read(
+    secure_elasticsearch, server, run_import, old, tmp_path
+):
+    secure = secure_elasticsearch
+    fill(secure, f"{old}-1", "spider-documents.jsonl")
+    user, password = secure.add_user(old, {"indices": [{"names": [f"{old}-*"], "privileges": ["read"]}]})
+    login = f'url = "{secure.url}"\nusername = "{user}"\npassword_file = "{write_text(tmp_path / "secret", password)}"'
+    assert "old_cluster.ca_file" in run_import(server, login).stderr
+    assert run_import(server, f'{login}\nca_file = "{secure.ca_file}"').json()["stored"] == 5
