@@ -5,6 +5,9 @@ holds, from the highest bits down: the schema, the record's end, the time of CRA
 
 The short layout has only the end and the rank, and `schema_of` gives 1 for it. Snapshots use that layout. So do
 imports from adstash and documents of schema 1, which any other record therefore replaces.
+
+Above either layout, one bit marks an attempt from an epoch history, which so beats a startd's record of the same run.
+Only the shadow knows how the run ended, and a startd may write its record much later, by another clock.
 """
 
 from collections.abc import Iterable, Mapping
@@ -23,6 +26,7 @@ INTACT_RANK_BONUS = 2**14
 _RANK_BY_LINK = {None: 2, "job": 200, "attempt": 400}
 
 _SCHEMA_SHIFT, _END_SHIFT, _UPDATE_SHIFT, _SHORT_END_SHIFT = 59, 27, 12, 16
+_EPOCH_BIT = 1 << 62  # leaves room for 8 schemas
 _ATTRIBUTE_BITS = 11
 _MAX_ATTRIBUTES = 2**_ATTRIBUTE_BITS - 1
 _EXACT_SECONDS, _COARSE_STEP = 2**13, 128  # updates are told apart for 12 days on either side of the end
@@ -58,12 +62,17 @@ def is_doubtful(version: int) -> bool:
     return schema_of(version) > 1 and rank_of(version) <= DOUBTFUL_RANK
 
 
-def version_of(end: int, rank: int, body: Mapping[str, Any]) -> int:
+def is_from_epoch(version: int) -> bool:
+    return version >= _EPOCH_BIT
+
+
+def version_of(end: int, rank: int, body: Mapping[str, Any], *, from_epoch: bool = False) -> int:
     """Return a document's version. An empty `body` gives the short layout."""
     flags = body.get("flags", ())
     # A mixture may have the torn record's time of update, which must not let it outrank the job's true record.
     updated = 0 if MAYBE_TORN in flags else body.get("CRAB_PostJobLastUpdate")
-    return make_version(1 if IMPORTED in flags else body.get("schema_version", 1), end, updated, rank)
+    schema = 1 if IMPORTED in flags else body.get("schema_version", 1)
+    return _EPOCH_BIT * from_epoch | make_version(schema, end, updated, rank)
 
 
 def make_version(schema: int, end: int, updated: Any, rank: int) -> int:
@@ -91,17 +100,17 @@ def rank_of(version: int) -> int:
 
 
 def schema_of(version: int) -> int:
-    return (version >> _SCHEMA_SHIFT) + 1
+    return (version % _EPOCH_BIT >> _SCHEMA_SHIFT) + 1
 
 
 def time_of_version(version: int) -> int:
-    return version >> _SHORT_END_SHIFT if schema_of(version) == 1 else (version >> _END_SHIFT) % 2**32
+    return (version >> (_SHORT_END_SHIFT if schema_of(version) == 1 else _END_SHIFT)) % 2**32
 
 
-def precedence(version: int) -> tuple[int, int, int]:
-    """Return a sort key under which a later end, a later update and an intact record all count before the schema."""
+def precedence(version: int) -> tuple[bool, int, int, int]:
+    """Return a sort key that orders versions as the server does, except that the schema counts only with the rank."""
     update_and_intact = -1 if schema_of(version) == 1 else version % (1 << _END_SHIFT) >> _ATTRIBUTE_BITS
-    return time_of_version(version), update_and_intact, version
+    return is_from_epoch(version), time_of_version(version), update_and_intact, version
 
 
 def version_to_replace(stored: int, version: int) -> int:

@@ -2,12 +2,16 @@ from itertools import pairwise
 
 import pytest
 
+from archiver.records.fields import SCHEMA_VERSION
 from archiver.records.precedence import (
     INTACT_RANK_BONUS,
     highest_with_same_end,
     make_version,
     precedence,
+    rank_of,
+    schema_of,
     time_of_version,
+    version_of,
     version_to_replace,
 )
 
@@ -24,7 +28,16 @@ def test_versions_rise_with_schema_end_update_and_rank():
         (3, 0, None, 0),
     ]
     assert all(make_version(*lower) < make_version(*higher) for lower, higher in pairwise(rising))
-    assert make_version(16, LAST_DATE, 10**18, INTACT_RANK_BONUS + 10_002) < 2**63
+
+
+@pytest.mark.parametrize("schema", [1, 2, SCHEMA_VERSION])
+def test_an_epoch_record_beats_any_other_and_its_version_can_be_read_back(schema):
+    epoch = version_of(END, 300, {"schema_version": schema}, from_epoch=True)
+    best_other = make_version(SCHEMA_VERSION, LAST_DATE, 10**18, INTACT_RANK_BONUS + 10_002)
+    assert best_other < epoch < 2**63
+    assert precedence(best_other) < precedence(epoch)
+    assert (schema_of(epoch), time_of_version(epoch), rank_of(epoch)) == (schema, END, 300)
+    assert version_to_replace(make_version(2, END, None, 300), epoch) == epoch  # as in the migration
 
 
 @pytest.mark.parametrize("schema", [1, 2, 3])
