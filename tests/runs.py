@@ -32,11 +32,20 @@ def ran(number, start, hours, cores=1, busy=1, host="node1", site="North", user=
     return record(number, submitted=SUBMITTED, end=start + seconds, **texts)
 
 
+def exited(number, start, hours, **options):
+    """The epoch record of a run that exited. HTCondor writes it while the job still counts as running."""
+    running = {"JobStatus": 2, "CompletionDate": None, "CommittedTime": 0, "EpochWriteDate": start + int(hours * HOUR)}
+    return ran(number, start, hours, **running | options).replace("Offset = 0", "EPOCH")
+
+
 def evicted(number, start, hours, **options):
     """The epoch record of a job's first run, which used no CPU and was lost."""
-    unfinished = {"JobStatus": 2, "ExitCode": None, "CompletionDate": None, "CommittedTime": 0}
-    text = ran(number, start, hours, busy=0, EpochWriteDate=start + int(hours * HOUR), **unfinished, **options)
-    return text.replace("Offset = 0", "EPOCH")
+    return exited(number, start, hours, busy=0, ExitCode=None, **options)
+
+
+def held(number, start, hours, **options):
+    """The same for a run that went over its memory."""
+    return evicted(number, start, hours, **{"HoldReasonCode": 34} | options)
 
 
 def mirror(number, start, hours, **options):

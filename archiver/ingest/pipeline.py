@@ -20,6 +20,7 @@ from archiver.core.times import ALL_TIME, TimeRange
 from archiver.core.workers import tune_memory
 from archiver.ingest.admission import Admission, TurnedAway, within_index_limit
 from archiver.ingest.conversion import Converted, Converter
+from archiver.ingest.run_corrections import RunCorrections
 from archiver.ingest.sources.batch import Batch
 from archiver.records.document import Document
 from archiver.records.fields import SCHEMA_VERSION
@@ -108,6 +109,14 @@ class Pipeline:
 
     def write(self, documents: Iterable[Document]) -> Outcomes:
         """Store the documents that are admitted. Every write goes through this method."""
+        corrections = RunCorrections(self.client, self.converter)
+        outcomes = self._write(corrections.watching(documents))
+        if corrected := corrections.documents():
+            for _, index, cause in self._write(corrected).blocked[:1]:
+                warn_throttled("some runs are miscounted until `reprocess` is run", index=index, cause=cause)
+        return outcomes
+
+    def _write(self, documents: Iterable[Document]) -> Outcomes:
         turned_away: TurnedAway = []
         self.admission.reload()
         blocked: list[Blocked] = []

@@ -135,7 +135,7 @@ def documents():
     yield _document("events", 0, START + 2, _columns(event, CRAB, "8.0", B, "glexec_setup", "shadow_log", "denied"))
     yield _document("events", 0, START + 3, _columns(event, PROD, "9.0", A, "memory", "hold", REASON))
     for key, row in enumerate([(A, "Evicted", 4, 4), (A, "Success", 0, 12), (B, "Success", 0, 1)]):
-        cause = {"Cause": "evicted"} if row[1] == "Evicted" else {}
+        cause = {"Cause": "evicted", "RunFailed": 0, "Task": "ReqA"} if row[1] == "Evicted" else {}
         note = {"archived": {"schema_version": SCHEMA_VERSION}}
         yield _document("attempts", key, START, _columns("Site Outcome Badput CoreHr", *row) | cause | note)
 
@@ -358,13 +358,15 @@ ANSWERS = {
     "failures": {
         "finished-jobs": 4,
         "failed-jobs": 2,
-        "failure-rate": 50,
+        "runs": 5,
+        "failed-runs": 2,
+        "failure-rate": 40,
         "core-hours-of-failed-jobs": 14,
         "failed-jobs-by-cause": {"exit 8021": 1, "signal 9": 1},
-        "failure-rate-by-site": [[A, 50, 1, 2], [LOCAL, 100, 1, 1], [B, 0, 0, 1]],
-        "causes-by-site": [["exit 8021", A, 1, 12], ["signal 9", LOCAL, 1, 2]],
+        "failure-rate-by-site": [[A, round(100 / 3, 10), 1, 3], [LOCAL, 100, 1, 1], [B, 0, 0, 1]],
+        "causes-by-site": [["exit 8021", A, 1], ["signal 9", LOCAL, 1]],
         "failures-by-machine": [["a1", 1, 2, 50], [f"n1.{LOCAL}", 1, 1, 100], ["b1", 0, 1, 0]],
-        "failures-by-task": [["ReqA", 1, 2, 50], ["sim", 1, 1, 100], ["TaskB", 0, 1, 0]],
+        "failures-by-task": [["ReqA", 1, 3, round(100 / 3, 10)], ["sim", 1, 1, 100], ["TaskB", 0, 1, 0]],
         "cms-exit-codes": [[8021, "FileRead", 1, 12]],
     },
     "efficiency": {
@@ -449,7 +451,7 @@ ANSWERS = {
     },
     "jobs": {
         "finished-jobs": 4,
-        "failure-rate": 50,
+        "failure-rate": 40,
         "core-hours": 23,
         "median-wait-h": 2,
         **_OUTCOMES,

@@ -1,0 +1,54 @@
+"""Corrects the attempts that their job's record contradicts, so that each run is counted once.
+
+A job and its attempts arrive in any order, also at the same time. Each is looked up after it has been stored, so the
+last to arrive finds the others.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from archiver.core.times import DAY, TimeRange
+from archiver.ingest.conversion import Converter
+from archiver.records.dates import submit_time
+from archiver.records.document import Document
+from archiver.records.jobs.runs import RUN_FIELDS, correction_of, may_need_correction
+from archiver.store.client import Client
+from archiver.store.lookup import stored_documents
+
+_MAX_RUNS = 200  # of one job; the attempts before these keep what their own records say
+
+
+class RunCorrections:
+    """The corrections that one write may call for."""
+
+    def __init__(self, client: Client, converter: Converter) -> None:
+        self._client, self._converter = client, converter
+        self._attempts: dict[str, TimeRange] = {}  # by id, when the attempt may have ended
+
+    def watching(self, documents: Iterable[Document]) -> Iterator[Document]:
+        """Yield the documents, and note which attempts to look at once the documents are stored."""
+        for document in documents:
+            (kind, document_id, end), body = document.key, document.body
+            if kind == "attempts" and may_need_correction(body):
+                self._attempts[document_id] = TimeRange(end, end + 1)
+            elif kind == "jobs" and may_need_correction(body):
+                last, times = body.get("NumShadowStarts", 0), TimeRange(submit_time(document_id) - DAY, end + DAY)
+                self._attempts |= {f"{document_id}#{run}": times for run in range(last, max(last - _MAX_RUNS, 0), -1)}
+            yield document
+
+    def documents(self) -> list[Document]:
+        """Return the corrected attempts, each to replace its stored version."""
+        attempts = stored_documents(self._client, "attempts", self._attempts, RUN_FIELDS)
+        job_times = {
+            attempt["GlobalJobId"]: TimeRange(self._attempts[stored.id].since) for stored, attempt in attempts.items()
+        }
+        jobs = {stored.id: job for stored, job in stored_documents(self._client, "jobs", job_times, RUN_FIELDS).items()}
+        corrections = {
+            stored.id: is_last
+            for stored, attempt in attempts.items()
+            if (job := jobs.get(attempt["GlobalJobId"])) and (is_last := correction_of(attempt, job)) is not None
+        }
+        whole = stored_documents(self._client, "attempts", {key: self._attempts[key] for key in corrections})
+        return [
+            self._converter.convert_again("attempts", attempt | {"IsLastRun": corrections[stored.id]}, stored)
+            for stored, attempt in whole.items()
+        ]
