@@ -12,7 +12,7 @@ from archiver.records.jobs.outcome import CAUSES_UNRELATED_TO_SITE, Ending, was_
 from archiver.records.jobs.run_times import start_of_last_run
 
 # What `correction_of` reads of a job and of an attempt.
-RUN_FIELDS = ("GlobalJobId", "NumShadowStarts", "NumJobReconnects", "JobCurrentStartDate", "Outcome", "RunFailed")
+RUN_FIELDS = ("GlobalJobId", "NumShadowStarts", "EpochWriteDate", "JobCurrentStartDate", "Outcome", "RunFailed")
 EXITED_OUTCOMES = ("Success", "Failure", "Signal")
 
 
@@ -53,9 +53,9 @@ def may_need_correction(document: Values) -> bool:
 def correction_of(attempt: Values, job: Values) -> bool | None:
     """Return an attempt's `IsLastRun` if the job's document shows that `seems_last_run` was wrong, and else None."""
     number, last = attempt.get("NumShadowStarts"), job.get("NumShadowStarts")
-    if number and last and not job.get("NumJobReconnects"):
+    if number and last and "EpochWriteDate" in attempt:
         is_last = number >= last
-    else:
+    else:  # a reconnect raises the job's number, and not the number in a startd's record
         is_last = attempt.get("JobCurrentStartDate", 0) >= job.get("JobCurrentStartDate", 0)
     if is_last and "RunFailed" in job:  # such as a job that was removed from its hold
         return True if "RunFailed" in attempt else None

@@ -151,7 +151,7 @@ def test_a_ranking_counts_a_keys_jobs_in_indices_where_it_is_not_near_the_top(ea
     january = [(f"host{number}", START - 45 * DAY, 1) for number in range(2100)] + [("worst", START - 45 * DAY, 0)] * 2
     jobs = enumerate(january + [("worst", START, 1)] * 3)
     documents = [
-        snapshot_document("jobs", str(key), at, Job(Host=host, JobFailed=failed)) for key, (host, at, failed) in jobs
+        snapshot_document("jobs", str(key), at, Job(Host=host, RunFailed=failed)) for key, (host, at, failed) in jobs
     ]
     rows = ask(load(each_server, prefix, documents=documents), "failures/failures-by-machine", since=0).rows
     assert (rows[0], rows[-1]) == (["worst", 3, 5, 60], ["Other", 2089, 2089, 100])

@@ -213,6 +213,9 @@ class Searcher:
         extremes = {"min": min(numbers, default=None), "max": max(numbers, default=None)}
         return {"count": count, "sum": total, "avg": total / count if count else None, **extremes}
 
+    def _agg_sum(self, documents, field):
+        return {"value": self._agg_stats(documents, field)["sum"]}
+
     def _agg_percentiles(self, documents, field, percents, keyed):
         numbers = sorted(self._all_values(documents, field, "long", "double"))
         require(not keyed and len(numbers) <= _EXACT_VALUES, "keyed or estimated percentiles")

@@ -16,11 +16,12 @@ BY_USER = "via condor_rm (by user alice)"
 
 def second_run(number, **options):
     """The options for a job's second run, of 2 hours on `good`, after a first of 3 hours."""
-    return {"number": number, "start": START + 4 * HOUR, "hours": 2, "host": "good", "NumShadowStarts": 2} | options
+    usual = {"start": START + 4 * HOUR, "hours": 2, "host": "good", "NumShadowStarts": 2, "JobStartDate": START}
+    return {"number": number} | usual | options
 
 
 def after_two_runs(number, **options):
-    return ran(**second_run(number, JobStartDate=START, RemoteWallClockTime=5 * HOUR, **options))
+    return ran(**second_run(number, RemoteWallClockTime=5 * HOUR, **options))
 
 
 def removed_after_one_run(number, reason, last_status, **options):
