@@ -16,6 +16,8 @@ _WHY_LEFT_OUT = {
     "mirror": "Routed and Condor-C jobs mirror the usage of others; the setting records.count_mirrors counts them.",
 }
 
+HOW_TO_GET_ATTEMPTS = "`condor-archiver doctor` says whether each schedd keeps attempts, and how to turn them on."
+
 
 def omission_warnings(omissions: Omissions) -> Iterator[Sentence]:
     """Warn of what the answer leaves out, with the remedy."""

@@ -8,7 +8,7 @@ from archiver.questions.figures import Spread
 from archiver.questions.formatting import Cell, counted, duration
 from archiver.questions.measures import Unit
 from archiver.questions.trace.question import StepSummary, TraceAnswer
-from archiver.questions.wording import left_out_notes, no_match
+from archiver.questions.wording import HOW_TO_GET_ATTEMPTS, left_out_notes, no_match
 
 _SPREAD = (column("failed_jobs"), *(column(key, Unit.SECONDS) for key in ("total", "min", "median", "95th", "max")))
 
@@ -37,7 +37,7 @@ def trace_blocks(answer: TraceAnswer, prefix: str) -> Iterator[Block]:
     yield Break()
     yield from left_out_notes(answer.left_out)
     if missing := summary.executions_not_archived:
-        yield Sentence(f"Left out: {counted(missing, 'earlier execution')}. The setting history.epochs archives those.")
+        yield Sentence(f"Left out: {counted(missing, 'earlier run')}. {HOW_TO_GET_ATTEMPTS}")
     if untimed := summary.jobs_without_times:
         yield Sentence(f"Left out: {counted(untimed, 'job')} with no times in the ad.")
     yield Sentence(f"Wrote {answer.file}.")

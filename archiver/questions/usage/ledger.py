@@ -136,7 +136,13 @@ class Ledger:
             for job in batch:
                 for part in amounts.parts_of(job, attempts.get(job[_JOB_ID], ())):
                     if is_here(part.attempt or job) and self._add_part(job, part):
-                        self.assumed_jobs += part.is_assumed
+                        self.assumed_jobs += part.is_assumed and self._is_divided(part.start, job.get("RecordTime", 0))
+
+    def _is_divided(self, start: float, end: int) -> bool:
+        """Return whether a job that ran between these times may count in several rows, or partly in none."""
+        times, period = self._filter.times, self._keys.period
+        is_within = times.includes(int(start)) and times.includes(end)
+        return self._is_by_location or not is_within or bool(period and period.label(start) != period.label(end))
 
     def _attempts_of(self, job_ids: list[str]) -> dict[str, list[Json]]:
         by_job: dict[str, list[Json]] = {}

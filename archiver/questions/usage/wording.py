@@ -11,7 +11,7 @@ from archiver.questions.measures import Unit
 from archiver.questions.report.wording import filters_in_words
 from archiver.questions.usage.amounts import FIGURES, SHORT_SECONDS, Figures
 from archiver.questions.usage.question import UsageAnswer
-from archiver.questions.wording import STATUS, left_out_notes
+from archiver.questions.wording import HOW_TO_GET_ATTEMPTS, STATUS, left_out_notes
 from archiver.store.query import FILTER_FIELDS
 
 _NO_KEY = "(none)"
@@ -91,7 +91,7 @@ def _warnings(answer: UsageAnswer) -> Iterator[str]:
         yield (
             f"For {counted(answer.assumed_jobs, 'job')} that ran more than once, the attempts are not all archived. "
             "Their earlier runs are assumed to have been at the last site and host, spread evenly between the first "
-            "start and the last. Set history.epochs to archive attempts."
+            f"start and the last. {HOW_TO_GET_ATTEMPTS}"
         )
 
 
