@@ -17,7 +17,7 @@ from archiver.upkeep import erase as erasing
 @with_config(*SERVER_FLAGS)
 def erase(
     config: Config,
-    user: Annotated[list[str], typer.Option(metavar="NAME", help="The exact user name, or its pseudonym.")],
+    user: Annotated[list[str], typer.Option(metavar="NAME", help="The exact user name, NAME@DOMAIN, or a pseudonym.")],
     yes: Annotated[bool, typer.Option("--yes", help="Really delete. Without it, only count.")] = False,
     also_torn: Annotated[
         bool, typer.Option("--also-torn", help="Also delete jobs that may be mixed with a torn record.")

@@ -28,6 +28,7 @@ from archiver.output.spreadsheet import write_csv
 from archiver.questions.field_names import NamedField
 from archiver.questions.filters import Filter, decode_argument
 from archiver.questions.grouping import PERIODS
+from archiver.questions.people import people_of
 from archiver.questions.query.constraint import Constraint
 from archiver.questions.query.groups import check_summable, group_rows, period_field
 from archiver.questions.query.selection import Selection
@@ -152,6 +153,7 @@ def _rows(
     if fields is None:
         taken = {key.name.lower() for key in keys}
         names = [name for name in (defaults.sums if keys else defaults.columns).split(",") if name.lower() not in taken]
+        names = [people_of(selection.archive).field if name == "UserName" else name for name in names]
     else:
         names = _names(fields, "--fields")
     chosen = [resolve(name, "--fields") for name in names]

@@ -16,6 +16,7 @@ from archiver.core.errors import ExitStatus
 from archiver.core.text import printable
 from archiver.questions.blocks import Block, Break, Sentence
 from archiver.questions.filters import Filter
+from archiver.questions.people import require_single_people
 from archiver.questions.wording import answer_json, omission_warnings, with_omissions
 from archiver.store.archive import Archive
 from archiver.store.query import FILTER_FIELDS
@@ -35,6 +36,7 @@ def with_filter(command: Command) -> Command:
     @functools.wraps(command)
     def run(config: Config, since: str | None, until: str | None, **given: Any) -> None:
         job_filter = Filter.parse({key: given.pop(key) for key in FILTER_FIELDS}, since, until)
+        require_single_people(Archive.open(config), job_filter.names.get("user", ()))
         command(config, job_filter, **given)
 
     config, _, *declared = inspect.signature(command).parameters.values()

@@ -10,6 +10,7 @@ from archiver.config import Config
 from archiver.core.errors import UsageError
 from archiver.core.times import parse_time
 from archiver.questions.filters import Filter
+from archiver.questions.people import require_single_people
 from archiver.questions.why.question import why_waiting
 from archiver.questions.why.wording import why_blocks
 
@@ -31,5 +32,6 @@ def why(
     if not job_filter.names:
         raise UsageError("no jobs or site are selected", "Give --user, --task or --site.")
     with asking(config) as command:
+        require_single_people(command.archive, job_filter.names.get("user", ()))
         answer = why_waiting(command.archive, job_filter, None if at is None else parse_time(at, "--at"))
         command.print_answer(answer, why_blocks(answer, config.index_prefix, is_now=at is None), as_json=as_json)

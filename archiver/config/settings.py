@@ -203,6 +203,10 @@ class RecordSettings(SettingsTable):
         ]
     )
     """Job attributes that name the site; the first that is set counts. A host gives its DNS domain."""
+    user_attributes: NameList = Field(default=["CRAB_UserHN", "Owner"], min_length=1)
+    """Job attributes that name the user; the first that is set counts. The domain is that of `User`."""
+    merge_domains: NameList = Field(default_factory=list)
+    """Domains, by name or glob, in which one login name is one person. They go by the first. `*` merges all."""
     project_attributes: NameList = Field(default=["ProjectName"])
     """Job attributes that name the project; the first that is set counts."""
     group_attributes: NameList = Field(default=["AcctGroup", "AccountingGroup"])

@@ -26,7 +26,8 @@ from archiver.output.html.page import write_report
 from archiver.questions.blocks import Block, Break, Sentence, Table, TableColumn
 from archiver.questions.filters import Filter
 from archiver.questions.grouping import group_by
-from archiver.questions.measures import CORE_HOURS, FAILURE_RATE
+from archiver.questions.measures import CORE_HOURS, FAILURE_RATE, IS_RUN
+from archiver.questions.people import people_of
 from archiver.questions.report.question import answer_dashboards
 from archiver.questions.totals import counted_in, left_out_of
 from archiver.questions.wording import left_out_notes, omission_warnings
@@ -34,7 +35,7 @@ from archiver.records.document import DocumentKey
 from archiver.store.archive import Archive
 from archiver.store.indices import refresh
 from archiver.store.query import all_of, term
-from archiver.store.search import Search
+from archiver.store.search import RUNS, Search
 from archiver.store.searches import first_and_last_time
 from archiver.store.templates import install_templates
 from archiver.upkeep.backfill import FileBackfill
@@ -42,7 +43,6 @@ from archiver.upkeep.roll_up import roll_up
 from archiver.upkeep.transfer_links import link_transfers
 
 SAMPLE_NOTE = "This is a generated sample, not a real pool."
-_BREAKDOWNS = {"Outcome": "Outcome", "Site": "Site", "UserName": "User"}
 
 
 class Tour:
@@ -85,11 +85,13 @@ class Tour:
 
     def breakdowns(self) -> Iterator[Block]:
         counted = counted_in(self._archive, all_of())
-        for field, label in _BREAKDOWNS.items():
-            groups = group_by(self._archive, "jobs", counted, [field], [CORE_HOURS, FAILURE_RATE])
+        for field, label in {"Outcome": "Outcome", "Site": "Site", people_of(self._archive).field: "User"}.items():
+            groups = group_by(self._archive, "jobs", counted, [field], [CORE_HOURS])
+            runs = group_by(self._archive, RUNS, all_of(counted, IS_RUN.query), [field], [FAILURE_RATE])
+            rates = {group.key: group.value(FAILURE_RATE) for group in runs}
             rows = []
             for group in nlargest(5, (group for group in groups if group.key[0]), lambda group: group.count):
-                failed = group.value(FAILURE_RATE)
+                failed = rates.get(group.key)
                 rows.append((group.key[0], group.count, group.total(CORE_HOURS), failed and 100 * failed))
             if rows:
                 yield from (
@@ -130,10 +132,10 @@ class Tour:
         since = " --since 1990-01-01" if self._paths else ""
         yield f"report jobs{since}" if self._paths else "report"  # files bring no snapshots
         among = all_of() if self._paths else term("Task", HELD_TASK)  # the task's user has jobs in the queue too
-        worst = {"size": 1, "_source": ["UserName"], "sort": [{"JobFailed": "desc"}]}
+        worst = {"size": 1, "_source": ["UserName", "UserId"], "sort": [{"JobFailed": "desc"}]}
         for hit in self._archive.search(Search("jobs", among, options=worst))["hits"]["hits"]:
             yield f"job {shlex.quote(hit['_id'])}"
-            if user := hit.get("_source", {}).get("UserName"):
+            if user := people_of(self._archive).name_in(hit.get("_source", {})):
                 yield f"advise --user {shlex.quote(user)}{since}"
                 if not self._paths:
                     yield f"why --user {shlex.quote(user)}"

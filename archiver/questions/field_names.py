@@ -9,6 +9,7 @@ from typing import Any
 from archiver.core.errors import UsageError
 from archiver.core.text import suggestion
 from archiver.core.times import TimeRange
+from archiver.questions.people import people_of
 from archiver.records.custom import BUCKET_TYPES, TYPED_BUCKETS, all_custom
 from archiver.records.fields import BOOLEAN, DATE, DOUBLE, KEYWORD, LONG, OPAQUE, FieldType
 from archiver.records.jobs.model import ARCHIVED
@@ -119,6 +120,7 @@ class FieldNames:
         `User` is an attribute too, so a key counts only in lower case.
         """
         if name in FILTER_FIELDS and (stored := FILTER_FIELDS[name][0]) in self._types:
+            stored = people_of(self._archive).field if name == "user" else stored
             return NamedField(name, stored, {stored: self._types[stored]})
         if field := self.find(name):
             return field

@@ -10,7 +10,8 @@ from archiver.core.errors import UsageError
 from archiver.core.times import TimeRange
 from archiver.records.privacy import PrivacyRules
 from archiver.records.site_and_account import host_of
-from archiver.store.query import FILTER_FIELDS, Json, all_of, any_of, between, starts_with, terms
+from archiver.records.users import split_id
+from archiver.store.query import FILTER_FIELDS, Json, all_of, any_of, between, exists, starts_with, terms
 
 FilterValues = Mapping[str, Sequence[str]]
 
@@ -24,6 +25,7 @@ class Filter:
 
     names: FilterValues = field(default_factory=dict)
     times: TimeRange = field(default_factory=TimeRange)
+    person: Sequence[str] = ()  # the ids of one person. Documents of the same name in any other domain are left out
 
     @classmethod
     def parse(
@@ -49,16 +51,28 @@ class Filter:
         return all_of(between(*self.times), self.name_query(config))
 
     def name_query(self, config: Config) -> Json:
-        privacy = PrivacyRules(config.privacy)
-        return all_of(*(matching(key, names, privacy) for key, names in self.names.items()))
+        privacy = PrivacyRules(config.privacy, config.records)
+        clauses = (matching(key, names, privacy) for key, names in self.names.items())
+        names = [split_id(full_name)[0] for full_name in self.person]
+        namesakes = all_of(terms("UserName", names), exists("UserId"), but=[terms("UserId", [*self.person, *names])])
+        return all_of(*clauses, but=[namesakes] if names else [])
 
     def name_test(self, config: Config) -> Callable[[Json], bool]:
         """Return a function that says whether a fetched document has the names that `name_query` asks for."""
-        privacy = PrivacyRules(config.privacy)
-        tests = [(FILTER_FIELDS[key], *_stored_names(key, names, privacy)) for key, names in self.names.items()]
-        return lambda document: all(
-            any(document.get(path) in stored for path in paths) or document.get("Task", "").startswith(prefixes)
-            for paths, stored, prefixes in tests
+        privacy = PrivacyRules(config.privacy, config.records)
+        tests = [_stored_names(key, names, privacy) for key, names in self.names.items()]
+        names = [split_id(full_name)[0] for full_name in self.person]
+
+        def is_namesake(document: Json) -> bool:
+            return document.get("UserName") in names and document.get("UserId") not in (None, *self.person, *names)
+
+        return lambda document: (
+            not is_namesake(document)
+            and all(
+                any(document.get(path) in stored[path] for path in stored)
+                or document.get("Task", "").startswith(prefixes)
+                for stored, prefixes in tests
+            )
         )
 
 
@@ -71,21 +85,30 @@ def matching(key: str, names: Sequence[str], privacy: PrivacyRules) -> Json:
     """Return the query for one key of the filter."""
     stored, task_prefixes = _stored_names(key, names, privacy)
     by_prefix = (starts_with("Task", prefix) for prefix in task_prefixes)
-    return any_of(*(terms(path, stored) for path in FILTER_FIELDS[key]), *by_prefix)
+    return any_of(*(terms(path, values) for path, values in stored.items() if values), *by_prefix)
 
 
-def _stored_names(key: str, names: Sequence[str], privacy: PrivacyRules) -> tuple[list[str], tuple[str, ...]]:
-    """Return the values that the names may be stored as, pseudonyms included, and any prefixes of matching tasks."""
+def _stored_names(key: str, names: Sequence[str], privacy: PrivacyRules) -> tuple[FilterValues, tuple[str, ...]]:
+    """Return by field the values that the names may be stored as, and any prefixes of matching tasks."""
+    spellings = [value for name in names for value in _spellings(key, name, privacy)]
+    stored = dict.fromkeys(FILTER_FIELDS[key], spellings)
     if key == "user":
-        return [stored for name in names for stored in privacy.user_spellings(name)], ()
-    if key == "host":
-        return [host_of(name) for name in names], ()
-    if key in ("task", "project", "group"):  # a person's name in such a name is stored as the pseudonym
-        # DAGMan names each run `FILE+CLUSTER`.
-        dags = [name for name in names if key == "task" and name.endswith(".dag")]
-        runs = (f"{stored}+" for name in dags for stored in task_spellings(name, privacy))
-        return [stored for name in names for stored in task_spellings(name, privacy)], tuple(runs)
-    return list(names), ()
+        stored["UserId"] = [value for name in names for value in privacy.id_spellings(name)]
+    dags = [name for name in names if key == "task" and name.endswith(".dag")]  # DAGMan names each run `FILE+CLUSTER`
+    return stored, tuple(f"{value}+" for name in dags for value in task_spellings(name, privacy))
+
+
+def _spellings(key: str, name: str, privacy: PrivacyRules) -> list[str]:
+    match key:
+        case "user":
+            return privacy.user_spellings(name)
+        case "host":
+            return [host_of(name)]
+        case "task" | "project":  # a person's name in such a name is stored as the pseudonym
+            return task_spellings(name, privacy)
+        case "group":  # what is not migrated yet has the job's own spelling
+            return list(dict.fromkeys([name, *map(str.lower, task_spellings(name, privacy))]))
+    return [name]
 
 
 def task_spellings(name: str, privacy: PrivacyRules) -> list[str]:

@@ -8,6 +8,7 @@ from archiver.core.errors import IncompleteError
 from archiver.core.times import HOUR, epoch_seconds
 from archiver.questions.filters import Filter
 from archiver.questions.passes import plan_latest_pass, up_to_now
+from archiver.questions.people import people_of
 from archiver.questions.report.panel import FILTER_GROUP_FIELDS
 from archiver.records.kinds import JOB_KINDS, KINDS
 from archiver.records.snapshots.model import ANY_SITE, OTHER
@@ -63,8 +64,10 @@ def names_like(archive: Archive, keys: Sequence[str], text: str, limit: int, now
     """Find up to `limit` names for each key that hold the text in any case. Names that start with it come first."""
     literal = "".join(f"\\{letter}" if letter in "\\*?" else letter for letter in text)
 
+    fields = NAME_FIELDS | ({"user": people_of(archive).field} if "user" in keys else {})
+
     def look(key: str, kind: str, pattern: str) -> Plan[list[Name]]:
-        field = NAME_FIELDS[key]
+        field = fields[key]
         holds = {"wildcard": {field: {"value": pattern, "case_insensitive": True}}}
         # Snapshots repeat the same names, so the latest snapshots are enough.
         query = all_of(holds, between(None if kind in JOB_KINDS else now - 24 * HOUR, None))

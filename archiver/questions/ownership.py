@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable
 
-from archiver.config import Config
 from archiver.questions.filters import Filter
+from archiver.questions.people import people_of
 from archiver.questions.report.panel import Panel, PanelType
 from archiver.records.kinds import KINDS
 from archiver.records.privacy import PrivacyRules
 from archiver.records.snapshots.model import PASS
+from archiver.records.users import split_id
 from archiver.store.archive import Archive
-from archiver.store.query import EVERYTHING, FILTER_FIELDS, Json, any_of, terms
+from archiver.store.query import EVERYTHING, FILTER_FIELDS, NOTHING, Json, any_of, terms
 
 # A total that is split or filtered by any other field could name a person or their work.
 _IMPERSONAL_FIELDS = frozenset(
@@ -33,8 +34,18 @@ def are_impersonal(keys_or_fields: Iterable[str]) -> bool:
     return all(FILTER_FIELDS.get(name, (name,))[0] in _IMPERSONAL_FIELDS for name in keys_or_fields)
 
 
-def spellings_of(archive: Archive, user: str) -> list[str]:
-    return PrivacyRules(archive.config.privacy).user_spellings(user)
+def spellings_of(archive: Archive, login: str) -> set[str]:
+    """Return the names under which pages may link to the visitor with this login."""
+    privacy = PrivacyRules(archive.config.privacy, archive.config.records)
+    names = {*privacy.user_spellings(login), *privacy.user_spellings(split_id(login)[0])}
+    return {*names, *privacy.id_spellings(login), *people_of(archive).ids_named(privacy.user_spellings(login))}
+
+
+def own_jobs(archive: Archive, login: str) -> Filter | None:
+    """Return the filter for a visitor's own jobs. None if the login is the name of several people."""
+    people, spellings = people_of(archive), PrivacyRules(archive.config.privacy).user_spellings(login)
+    # The ids keep out a namesake whom the archive does not know yet, such as one whose first job is still queued.
+    return None if people.are_several(spellings) else Filter({"user": [login]}, person=people.ids_named(spellings))
 
 
 def _names_users(kind: str) -> bool:
@@ -48,9 +59,10 @@ def is_pool_total(panel: Panel, job_filter: Filter) -> bool:
     return panel.type is not PanelType.LIST and are_impersonal([*job_filter.names, *(key.field for key in panel.by)])
 
 
-def visible_to(user: str, config: Config) -> dict[str, Json]:
+def visible_to(archive: Archive, login: str) -> dict[str, Json]:
     """Return, for each kind, the query for the documents that exist for a user who sees only their own jobs."""
-    of_user = Filter({"user": [user]}).name_query(config)
+    jobs = own_jobs(archive, login)
+    of_user = jobs.name_query(archive.config) if jobs else NOTHING
     return {
         kind: any_of(of_user, terms("Level", _IMPERSONAL_LEVELS.get(kind, ()))) if _names_users(kind) else EVERYTHING
         for kind in KINDS

@@ -10,6 +10,8 @@ from archiver.records.dates import as_date, submit_time
 from archiver.records.document import Document, full_body
 from archiver.records.kinds import KINDS
 from archiver.records.precedence import MAYBE_TORN
+from archiver.records.privacy import is_pseudonym
+from archiver.records.users import domain_in, split_id
 
 ERASED = "erased"  # as the reason for which a record is filtered
 _NEGOTIATOR_MEMORY = 7 * DAY  # a negotiator goes on listing a submitter whose jobs have ended
@@ -32,14 +34,24 @@ def _digest(salt: str, name: str) -> str:
 
 
 def people_in(values: Mapping[str, Any]) -> frozenset[str]:
-    """Return the names of the people that a document, or an ad's lower-case attributes, belong to."""
+    """Return the names of the people that a document, or an ad's lower-case attributes, belong to.
+
+    Each name is also given as `NAME@DOMAIN`, or as `NAME@` if its domain is not known.
+    """
     # A name without its quotes is an expression that has no value.
     expressions = values.get("expressions")
     texts = expressions if type(expressions) is dict else {}
     names = [values.get(name, texts.get(name)) for field in PERSON_FIELDS for name in (field, field.lower())]
-    if type(user := values.get("User") or values.get("user") or texts.get("User")) is str:
-        names.append(user.partition("@")[0])
-    return frozenset(name for name in names if type(name) is str)
+    user = values.get("User") or values.get("user") or texts.get("User")
+    login, domain = split_id(user) if type(user) is str else (None, "")
+    domains = {domain_in(values)} if "UserId" in values else set()
+    domains.update([domain] if domain else [])
+    people = set()
+    for name in {name for name in (*names, login) if type(name) is str}:
+        # A pseudonym in place of a domain says nothing of the document's other names.
+        known = {domain for domain in domains if name == values.get("UserName") or not is_pseudonym(domain)}
+        people |= {name, *(f"{name}@{domain}" for domain in known or [""])}
+    return frozenset(people)
 
 
 def as_submitter(name: str) -> str:
@@ -78,7 +90,8 @@ class Erasures:
 
     def names_any(self, words: Iterable[str]) -> bool:
         """Return whether one of the words is the name of an erased person."""
-        return any(_digest(entry.salt, word) == entry.digest for word in words for entry in self.entries)
+        names = (name for word in words for name in (word, f"{word}@"))
+        return any(_digest(entry.salt, name) == entry.digest for name in names for entry in self.entries)
 
     def _erased_until(self, name: str) -> int:
         if name not in self._until:

@@ -11,8 +11,9 @@ from typing import Any
 from archiver.classad.limits import ESSENTIAL_ATTRIBUTES
 from archiver.classad.model import Ad
 from archiver.classad.secrets import FIRST_WORD, rewrite_text
-from archiver.config.settings import Privacy
+from archiver.config.settings import Privacy, RecordSettings
 from archiver.core.errors import UsageError
+from archiver.records.users import HIDDEN_DOMAIN, UserRules, domain_in, split_id, user_id
 
 PEOPLE = (
     *("Owner", "User", "OsUser", "AcctGroupUser", "NotifyUser", "RemoteOwner", "RemoteUser", "AuthTokenSubject"),
@@ -33,13 +34,14 @@ def is_pseudonym(text: str) -> bool:
     return bool(_PSEUDONYM.fullmatch(text))
 
 
-def expand_groups(globs: Iterable[str]) -> list[str]:
-    """Return the globs in lower case, with `@people` spelt out."""
-    return [name.lower() for glob in globs for name in (PEOPLE if glob == "@people" else [glob])]
+def expand_groups(globs: Iterable[str], user_attributes: Iterable[str] = ()) -> list[str]:
+    """Return the globs in lower case, with `@people` spelt out. That group includes the site's `user_attributes`."""
+    people = (*PEOPLE, *user_attributes)
+    return [name.lower() for glob in globs for name in (people if glob == "@people" else [glob])]
 
 
-def _matcher(globs: Iterable[str]) -> re.Pattern[str] | None:
-    patterns = [translate(glob) for glob in expand_groups(globs)]
+def _matcher(globs: Iterable[str], user_attributes: Iterable[str]) -> re.Pattern[str] | None:
+    patterns = [translate(glob) for glob in expand_groups(globs, user_attributes)]
     return re.compile("|".join(patterns)) if patterns else None
 
 
@@ -56,8 +58,11 @@ def _private_texts(ad: Ad, hidden: set[str]) -> list[str]:
 
 
 class PrivacyRules:
-    def __init__(self, settings: Privacy) -> None:
-        self._drop, self._allow, self._hide = map(_matcher, (settings.drop, settings.allow, settings.pseudonymise))
+    def __init__(self, settings: Privacy, records: RecordSettings | None = None) -> None:
+        self.users = UserRules(records or RecordSettings())
+        self._drop, self._allow, self._hide = (
+            _matcher(globs, self.users.attributes) for globs in (settings.drop, settings.allow, settings.pseudonymise)
+        )
         self._key = (settings.secret("key") or "").encode() if self._hide else b""
         self.pseudonymises = bool(self._hide)
         self.active = bool(self._drop or self._allow or self._hide)
@@ -70,12 +75,36 @@ class PrivacyRules:
 
     def user_spellings(self, name: str) -> list[str]:
         """Return the names to search for to find this user, who may be given by name or by pseudonym."""
-        if not self._key and self.is_pseudonymised("owner") and not is_pseudonym(name):
+        if not self._key and self.is_pseudonymised("owner") and not is_pseudonym(split_id(name)[0]):
             raise UsageError(
                 "the archive holds users' pseudonyms, and privacy.key is not set here, or is not the daemon's",
                 "Set privacy.key_file to that key, or give the pseudonym in place of the name.",
             )
         return [name, self.pseudonym(name)] if self._hide else [name]
+
+    def id_spellings(self, full_name: str) -> list[str]:
+        """Return the values of `UserId` that `NAME@DOMAIN` may be stored as. `NAME@` stands for no known domain."""
+        if "@" not in full_name:
+            return []
+        name, typed_domain = split_id(full_name)
+        domains = {typed_domain, self.users.merged(typed_domain)}
+        if self._hide:
+            domains |= {self.pseudonym(user_id(name, domain)) for domain in domains if domain}
+        return sorted({user_id(spelt, domain) for spelt in self.user_spellings(name) for domain in domains})
+
+    def user_fields(self, name: str, domain: str, also: Iterable[str] = ()) -> dict[str, Any]:
+        """Return `UserName` and `UserId` for a name that comes without an ad, or no field if the rules drop it.
+
+        The name is treated as each attribute that it may have come from: those that name users, and `also` these.
+        """
+        ad = Ad(dict.fromkeys(("owner", *self.users.attributes, *also), name))
+        ad.values |= {"user": domain, HIDDEN_DOMAIN: domain} if is_pseudonym(domain) else {"user": f"{name}@{domain}"}
+        self.apply(ad)
+        if "owner" not in ad.values:
+            return {}
+        fields = self.users.fields(ad.values | dict.fromkeys({*self.users.attributes} - {"user"}, ad.values["owner"]))
+        self.apply_to_derived(fields)
+        return fields
 
     def hide_user_in(self, text: str, user: str) -> str:
         """Return the text as it is stored in a job of this user."""
@@ -86,6 +115,7 @@ class PrivacyRules:
         if not self.active:
             return
         # Names are gathered first: a dropped `Owner` is still in `Iwd`.
+        hidden_domain = ad.values.pop(HIDDEN_DOMAIN, "")
         hidden = {name for name in (*ad.values, *ad.expressions) if self.is_pseudonymised(name)}
         texts = _private_texts(ad, hidden)
         for name in [*ad.values, *ad.expressions]:
@@ -94,11 +124,15 @@ class PrivacyRules:
         kept = [(number, line) for number, line in ad.unparsed if not self._drops_line(line)]
         ad.withheld.update(f"line {number}" for number, _ in set(ad.unparsed) - set(kept))
         ad.unparsed = kept
+        if "user" in hidden and domain_in(user := self.users.fields(ad.values)):
+            hidden_domain = self.pseudonym(user["UserId"])
         if texts:
             whole = {name: self.pseudonym(ad.values[name]) for name in hidden if ad.values.get(name)}
             essential = {name: ad.values[name] for name in ESSENTIAL_ATTRIBUTES & ad.values.keys()}
             rewrite_text(ad, self._replacer(texts[::-1]))
             ad.values |= whole | essential
+        if hidden_domain:
+            ad.values[HIDDEN_DOMAIN] = hidden_domain
 
     def _replacer(self, texts: list[str]) -> Callable[[str], str]:
         """Return a function that replaces each text, as a whole word, by its pseudonym. Give the longest first."""
@@ -115,12 +149,16 @@ class PrivacyRules:
         """Drop and pseudonymise the derived fields that the settings name."""
         if not (self._drop or self._hide):
             return
+        domain, has_id = domain_in(fields), fields.pop("UserId", None)
         for name, value in list(fields.items()):
             hides = self.is_pseudonymised(name.lower())
             if (self._drop and self._drop.match(name.lower())) or (hides and type(value) is not str):
                 del fields[name]
             elif hides:
                 fields[name] = self.pseudonym(value)
+        if has_id and "UserName" in fields and not (self._drop and self._drop.match("userid")):  # it follows the name
+            name = self.pseudonym(fields["UserName"]) if self.is_pseudonymised("userid") else fields["UserName"]
+            fields["UserId"] = user_id(name, domain)
 
     def is_pseudonymised(self, name: str) -> bool:
         return bool(self._hide and name not in ESSENTIAL_ATTRIBUTES and self._hide.match(name))

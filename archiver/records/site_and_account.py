@@ -51,6 +51,12 @@ def account_of(values: Values, attributes: Sequence[str]) -> str | None:
     return None
 
 
+def group_of(values: Values, attributes: Sequence[str]) -> str | None:
+    """Return the group in lower case, since the negotiator takes a name in any letter case for one group."""
+    group = account_of(values, attributes)
+    return group and group.lower()
+
+
 def _without_user(accounting_group: str, values: Values) -> str:
     """Return the group in `GROUP.USER`. Both parts may hold dots, and either may be missing."""
     for user in (values.get("acctgroupuser"), values.get("owner")):

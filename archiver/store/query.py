@@ -14,7 +14,7 @@ EVERYTHING: Json = {"match_all": {}}
 # A line here gives the commands an option, and the dashboards a control.
 FILTER_FIELDS = {
     "site": ("Site",),
-    "user": ("UserName", "Owner", "AcctGroupUser"),
+    "user": ("UserId", "UserName", "Owner", "AcctGroupUser", "User"),
     "task": ("Task", "Workflow", "WorkflowRun"),
     "schedd": ("ScheddName",),
     "host": ("Host",),

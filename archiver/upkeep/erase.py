@@ -5,18 +5,21 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass, field
 from itertools import filterfalse
+from typing import Self
 
-from archiver.config.settings import Privacy
+from archiver.config import Config
 from archiver.core.errors import IncompleteError
 from archiver.ingest.pipeline import Pipeline
 from archiver.ingest.sampling.sharing import SHARED_SAMPLES
 from archiver.ingest.sources.batch import in_chunks
 from archiver.questions.grouping import group_by
+from archiver.questions.people import People, people_of
 from archiver.records.document import UNDATED, Document, full_body
 from archiver.records.erasures import PERSON_FIELDS, Erasure, as_submitter, may_be_anothers, people_in
 from archiver.records.kinds import JOB_KINDS, KINDS
 from archiver.records.privacy import PSEUDONYM_PREFIX, PrivacyRules, is_pseudonym
 from archiver.records.transfers.model import TRANSFERS
+from archiver.records.users import split_id
 from archiver.state.field_budget import FieldBudget
 from archiver.store.archive import Archive
 from archiver.store.clock import both_clocks
@@ -43,13 +46,59 @@ class Erased:
     torn: set[str] = field(default_factory=set)  # the ids of the jobs that were spared, since the jobs may be another's
 
 
+@dataclass
+class _Person:
+    """The person to erase. Without a `domain`, that is everyone with the login name."""
+
+    typed: str
+    login: str
+    domain: str | None
+    is_alone: bool  # the archive knows the name in this domain and in no other
+    privacy: PrivacyRules
+
+    @classmethod
+    def named(cls, typed: str, people: People, config: Config) -> Self:
+        """Find who is meant. Raise if the name is several people's."""
+        # Pseudonyms under the configured key count even if nothing is pseudonymised any longer.
+        hidden = ["@people"] if config.privacy.secret("key") else []
+        privacy = PrivacyRules(config.privacy.model_copy(update={"pseudonymise": hidden}), config.records)
+        people.require_one(spellings := privacy.user_spellings(typed))
+        ids = people.ids_named(spellings)
+        if len(ids) == 1 and not is_pseudonym(domain := split_id(ids[0])[1]):
+            return cls(typed, typed, domain, True, privacy)
+        if ids or "@" not in typed:
+            return cls(typed, typed, None, True, privacy)
+        login, domain = split_id(typed)
+        ids = people.ids_named(privacy.user_spellings(login))
+        return cls(typed, login, domain, bool(ids) and set(ids) <= set(privacy.id_spellings(typed)), privacy)
+
+    def spellings(self, name: str) -> set[str]:
+        return set(self.privacy.user_spellings(name))
+
+    def names(self, login: str | None = None) -> set[str]:
+        """Return what `people_in` gives for the person's records, or for those of another login in their domain."""
+        login = login or self.login
+        if self.domain is None:
+            return self.spellings(login)
+        full_name, bare = f"{login}@{self.domain}", self.spellings(login)
+        ids = {*self.privacy.id_spellings(full_name), *(bare if self.is_alone else ())}
+        return {f"{name}@" if name in bare else name for name in ids} | self.spellings(full_name)
+
+    def unplaced(self, archive: Archive) -> int:
+        """Count the records that have the person's name without a domain, and that `names` does not cover."""
+        names, bare = self.names(), {f"{name}@" for name in self.spellings(self.login)}
+        if self.domain is None or bare <= names:
+            return 0
+        pages = linked_pages(archive, self.privacy, all_of(_naming(bare), but=[exists("LinkedTo")]))
+        placed = {hit["_id"] for page in pages for hit, _ in page}  # transfers whose job shows whose they are
+        hits = (hit for kind in KINDS for hit in _hits(archive, kind, bare) if hit["_id"] not in placed)
+        return sum(names.isdisjoint(people_in(full_body(hit["_source"]))) for hit in hits)
+
+
 def erase(pipeline: Pipeline, user: str, *, dry_run: bool, also_torn: bool = False) -> Erased:
     """Delete a person's records, or with `dry_run` only count them."""
     client, archive = pipeline.client, pipeline.open_archive(skips_closed=True)
-    pseudonym = _pseudonym(pipeline.config.privacy, user)
-    names = {user, pseudonym or user}
-    eraser = _Eraser(pipeline, archive, names, dry_run, also_torn)
-    result = eraser.result
+    result = Erased(Counter(dict.fromkeys(KINDS, 0)))
     check_read_access(client)
     if is_empty := archive.is_empty():  # the person is still kept out of an archive that is about to be filled
         result.warnings.append(str(no_index_error(f"{client.prefix}-*")))
@@ -57,7 +106,10 @@ def erase(pipeline: Pipeline, user: str, *, dry_run: bool, also_torn: bool = Fal
         _require_all(archive)
     until = int(max(both_clocks(client, "nothing was erased")))
     force_refresh(client, [index for kind in KINDS for index in archive.indices(kind)])
-    submitters = set() if is_empty else _submitter_names(archive, pipeline.config.privacy, user, names)
+    person = _Person.named(user, People() if is_empty else people_of(archive), pipeline.config)
+    names = person.names()
+    eraser = _Eraser(pipeline, archive, names, dry_run, also_torn, result)
+    submitters = set() if is_empty else _submitter_names(archive, person)
     if not dry_run:  # first, so that a daemon stops storing the jobs before the jobs are deleted
         add_erasures(client, [Erasure.of(name, until) for name in (*names, *map(as_submitter, submitters))])
         pipeline.admission.reload()
@@ -76,8 +128,18 @@ def erase(pipeline: Pipeline, user: str, *, dry_run: bool, also_torn: bool = Fal
             f"{', '.join(sorted(result.torn))}. Run `condor-archiver verify --repair` on the schedd's history files, "
             "and then `erase` again. If a job is still listed, or the files are gone, --also-torn deletes it."
         )
-    if not is_pseudonym(user) and pseudonym not in result.people and _has_pseudonyms(archive):
-        cause = f"none is that of {user} under privacy.key" if pseudonym else "privacy.key is not set"
+    if unplaced := person.unplaced(archive):
+        result.warnings.append(
+            f"{unplaced:,} records of {person.login} have no domain, and are not deleted, since they may be a "
+            f"namesake's. To delete them, give --user {person.login}@."
+        )
+    is_met = not result.people.isdisjoint(
+        {*person.spellings(user), *person.spellings(person.login)} - {user, person.login}
+    )
+    if not (is_pseudonym(person.login) or is_met) and _has_pseudonyms(archive):
+        cause = (
+            f"none is that of {user} under privacy.key" if person.privacy.pseudonymises else "privacy.key is not set"
+        )
         result.warnings.append(
             f"the archive holds pseudonyms, and {cause}, so records of theirs may remain. "
             "Run `erase` once with each key that the archive has had, or give the pseudonym as --user."
@@ -85,29 +147,29 @@ def erase(pipeline: Pipeline, user: str, *, dry_run: bool, also_torn: bool = Fal
     return result
 
 
-def _submitter_names(archive: Archive, privacy: Privacy, user: str, names: Set[str]) -> set[str]:
+def _submitter_names(archive: Archive, person: _Person) -> set[str]:
     """Return the person's names of the form `GROUP.USER`, which a negotiator uses if it does not know the group.
 
     For the user `lee`, the names `ann.lee` and `physics.ann.lee` are left out if someone else's jobs have `ann.lee`.
     """
+    user, names = person.login, person.spellings(person.login)
 
     def values(kinds: Iterable[str], query: Json, name: str) -> set[str]:
         return {group.key[0] for kind in kinds for group in group_by(archive, kind, query, [name])} - {None}
 
     with_jobs = ("jobs", "queue")
-    dotted = {f"{group}.{user}" for group in values(with_jobs, _naming(names), "Group")}
+    groups = values(with_jobs, _naming(names), "Group") | values(["jobs"], _naming(names), "AcctGroup")
+    dotted = {f"{group}.{user}" for group in groups}
     with_submitters = [kind.name for kind in KINDS.values() if kind.names_submitters]
     dotted |= {name for name in values(with_submitters, EVERYTHING, "UserName") if name.endswith(f".{user}")}
 
-    def spellings(*given: str) -> set[str]:
-        return {*given, *(_pseudonym(privacy, name) or name for name in given)}
-
     def is_anothers(name: str) -> bool:
         parts = name.split(".")
-        endings = spellings(*(".".join(parts[start:]) for start in range(len(parts) - user.count(".") - 1)))
+        starts = range(len(parts) - user.count(".") - 1)
+        endings = {spelt for start in starts for spelt in person.spellings(".".join(parts[start:]))}
         return any(has_any(archive, kind, all_of(_naming(endings), but=[_naming(names)])) for kind in with_jobs)
 
-    return spellings(*filterfalse(is_anothers, dotted))
+    return {name for login in filterfalse(is_anothers, dotted) for name in person.names(login)}
 
 
 @dataclass
@@ -119,7 +181,7 @@ class _Eraser:
     names: Set[str]
     dry_run: bool
     also_torn: bool
-    result: Erased = field(default_factory=lambda: Erased(Counter(dict.fromkeys(KINDS, 0))))
+    result: Erased
     failures: dict[str, str] = field(default_factory=dict)  # by index, why the index refused a deletion
 
     def erase_from_state(self) -> None:
@@ -132,7 +194,7 @@ class _Eraser:
                 state.dead_letters.remove(letter)
             if parked:
                 state.parked.remove(parked)
-            FieldBudget(state.database, self.pipeline.config.server).forget_owners(self.names)
+            FieldBudget(state.database, self.pipeline.config.server).forget_owners(_logins(self.names))
             # This document holds the latest sample's rows, and the next sample writes it again.
             client.delete_document(SHARED_SAMPLES.index_name(client.prefix), SHARED_SAMPLES.id)
 
@@ -177,11 +239,9 @@ def _require_all(archive: Archive) -> None:
         raise IncompleteError(f"nothing was erased, since {named} cannot be searched", remedy)
 
 
-def _pseudonym(settings: Privacy, user: str) -> str | None:
-    """Return the user's pseudonym under the configured key, even if nothing is pseudonymised any longer."""
-    if not settings.secret("key"):
-        return None
-    return PrivacyRules(settings.model_copy(update={"pseudonymise": ["@people"]})).pseudonym(user)
+def _logins(names: Set[str]) -> set[str]:
+    """Return the names, each with and without its domain."""
+    return {*names, *(split_id(name)[0] for name in names)}
 
 
 def _has_pseudonyms(archive: Archive) -> bool:
@@ -190,14 +250,17 @@ def _has_pseudonyms(archive: Archive) -> bool:
 
 
 def _naming(names: Set[str]) -> Json:
-    return any_of(*(terms(name, names) for name in PERSON_FIELDS), *(starts_with("User", f"{name}@") for name in names))
+    """Return the query for the documents that have one of the names, in any domain."""
+    logins = _logins(names)
+    by_field = (terms(name, logins) for name in (*PERSON_FIELDS, "User"))
+    return any_of(*by_field, *(starts_with("User", f"{name}@") for name in logins))
 
 
 def _hits(archive: Archive, kind: str, names: Set[str]) -> Iterator[Json]:
     named = [_naming(names), term("flags", "minimal")]
     if kind in JOB_KINDS:  # the owner may be in `expressions`, which cannot be searched
         named.append(all_of(but=[exists("Owner")]))
-    fields = [*PERSON_FIELDS, "User"]
+    fields = [*PERSON_FIELDS, "User", "UserId"]
     source = [*fields, *(f"expressions.{name}" for name in fields), "raw", "flags"]
     for hit in archive.scan(Search(kind, any_of(*named), options={"_source": source}), _PAGE):
         # A restored copy of an index counts, and so does an index behind an alias that has such a name.

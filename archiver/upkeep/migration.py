@@ -17,6 +17,7 @@ from archiver.state import keys
 from archiver.store.indices import force_refresh
 from archiver.store.older_documents import OLDER_SCHEMA, OLDER_VERSION, may_hold
 from archiver.upkeep.reprocess import KINDS_IN_ORDER, Deriver
+from archiver.upkeep.stored_rows import RowRewriter
 
 
 @dataclass
@@ -56,6 +57,11 @@ def migrate(pipeline: Pipeline, seconds: float) -> Migration:
         problems_before = len(total.problems)
         deriver.clean_rows_and_waiting_records(ALL_TIME)
         pipeline.state.save(key, len(total.problems) == problems_before)
+    # This is tried in every turn, since older snapshots may have been rolled up meanwhile.
+    if pipeline.config.is_first_shard and not total.problems:
+        rows = RowRewriter(pipeline, archive)
+        rows.add_user_ids(ALL_TIME, deadline)
+        total.problems += rows.problems
     if not total.problems and (staying := total.failed + total.dropped):
         total.problems.append(
             f"{staying:,} of them did not change. `condor-archiver reprocess` says why, and what to do."

@@ -53,7 +53,7 @@ class Reprocessed(Tally):
     failed: int = 0  # documents that stay as they were
     moved: int = 0  # changed documents that have another index or id now
     trends: int = 0  # rows of the trends that had a name to hide; not in `read`
-    cleaned: int = 0  # other rows that held a secret, and waiting records that changed; not in `read`
+    cleaned: int = 0  # other rows and waiting records that changed; not in `read`
     problems: list[str] = field(default_factory=list)
 
     @property
@@ -122,7 +122,7 @@ class Deriver:
     def clean_rows_and_waiting_records(self, times: TimeRange) -> None:
         """Apply today's rules to snapshots, trends, dead letters and parked records."""
         rows, state = RowRewriter(self.pipeline, self.archive, dry_run=self.dry_run), self.pipeline.state
-        self.total.cleaned = rows.remove_secrets(times)
+        self.total.cleaned = rows.clean_older_rows(times)
         self.total.trends = rows.apply_privacy_to_trends(times)
         self.total.problems += rows.problems
         self.total.cleaned += state.dead_letters.rewrite(self._derive_waiting, dry_run=self.dry_run)
@@ -273,6 +273,10 @@ def reprocess(
             if resumes and not total.failed:  # after a resumption, the failures must be met again
                 pipeline.state.save(progress_key, done)
     deriver.clean_rows_and_waiting_records(times)
+    rows = RowRewriter(pipeline, archive, dry_run=dry_run)
+    force_refresh(client, indices)  # the rows' users are looked up in the jobs
+    total.cleaned += rows.add_user_ids(times) + rows.merge_domains(times)
+    total.problems += rows.problems
     total.problems += [f"{index} is closed. Open it." for index in sorted(archive.omissions.closed)]
     if not dry_run:
         pipeline.state.save(progress_key, None)

@@ -8,7 +8,6 @@ from functools import cache
 from itertools import groupby
 from typing import Any
 
-from archiver.classad.model import Ad
 from archiver.core.errors import StoreError
 from archiver.core.logs import log
 from archiver.core.times import DAY, HOUR, TimeRange, epoch_seconds
@@ -24,6 +23,7 @@ from archiver.records.snapshots import rows as snapshot_rows
 from archiver.records.snapshots.model import OTHER, PASS, SUPERSEDED, SnapshotPass
 from archiver.records.snapshots.rows import GroupKey, Row, RowSums, key_of
 from archiver.records.snapshots.trends import LEVEL_OF_KEY, PEAK, ROLL_UPS, TRENDS, Trend
+from archiver.records.users import domain_in
 from archiver.store.archive import Archive
 from archiver.store.indices import force_refresh, open_indices
 from archiver.store.query import TIME, all_of, any_of, between, term
@@ -97,8 +97,8 @@ class Hour:
         """Yield the level and key of each row that a group counts in."""
         if self.kind != "demand":
             yield "total", ()
-        for name in self.roll_up.keys:
-            yield LEVEL_OF_KEY[name], tuple(item for item in key if item[0] == name)
+        for level in dict.fromkeys(LEVEL_OF_KEY[name] for name in self.roll_up.keys):
+            yield level, tuple(item for item in key if LEVEL_OF_KEY[item[0]] == level)
 
     def rows(self) -> list[Row]:
         """Return the hour's rows, with the `pass` row last."""
@@ -254,7 +254,7 @@ def _read_hours(pipeline: Pipeline, archive: Archive, kind: str, starts: Sequenc
         names = hidden(key)
         # An erased person's jobs still count in the sums. A pseudonym under a newer key would be on no list.
         if erasures.entries and erasures.covers(Document(DocumentKey(kind, "", at), dict(key))):
-            names = names | {"UserName": None}
+            names = names | {"UserName": None, "UserId": None}
         readings = {name: value for name, gauge in gauges.items() if (value := group.value(gauge))}
         hours[at // HOUR * HOUR].add(at, names, readings)
     return hours
@@ -262,13 +262,11 @@ def _read_hours(pipeline: Pipeline, archive: Archive, kind: str, starts: Sequenc
 
 def hide_names(names: Mapping[str, Any], privacy: PrivacyRules) -> dict[str, Any]:
     """Apply today's privacy rules to names that may have been stored under older rules."""
-    fields = dict(names)
-    if user := fields.pop("UserName", None):
-        # The name is treated as each of the job attributes that it may have come from.
-        privacy.apply(ad := Ad(dict.fromkeys(("owner", "crab_userhn"), user)))
-        fields |= {"UserName": ad.values["owner"]} if "owner" in ad.values else {}
+    fields = {name: value for name, value in names.items() if name not in ("UserName", "UserId")}
     privacy.apply_to_derived(fields)
-    return fields
+    user = privacy.user_fields(names["UserName"], domain_in(names)) if names.get("UserName") else {}
+    # A row that is not migrated yet stays without an id, so that the migration finds the row's trends too.
+    return fields | {name: value for name, value in user.items() if name in names}
 
 
 def write_rows(pipeline: Pipeline, rows: Sequence[Document]) -> list[DocumentKey]:

@@ -6,6 +6,7 @@ from http import HTTPStatus
 from itertools import chain
 from typing import Any
 
+from archiver.core.times import ALL_TIME
 from archiver.dashboards.catalogue import dashboard_named
 from archiver.dashboards.catalogue.vocabulary import ATTEMPTS
 from archiver.output.html.sheets import Card
@@ -108,9 +109,7 @@ def jobs_page(visit: Visit) -> WebPage:
 
 def job_page(visit: Visit, job_id: str) -> WebPage:
     # The filter only chooses among the jobs that a short id may mean. A queued job is tested against it too.
-    job_filter = Filter(visit.job_filter.names) if job_id.count("#") < 2 else Filter()
-    if visit.owner:
-        job_filter = replace(job_filter, names={**job_filter.names, "user": [visit.owner]})
+    job_filter = visit.of_own_jobs(Filter(visit.job_filter.names) if job_id.count("#") < 2 else Filter())
     limit = visit.address.number("limit", 10, MAX_ROWS, least=0) if visit.address.one("format") == "json" else 0
     options = {"only_failed": _only_failed(visit), "names_others": not visit.owner}
     answer = visit.ask_live(visit.owner, _job_answer, job_filter, job_id, limit or _most_jobs(visit), **options)
@@ -133,7 +132,7 @@ def job_page(visit: Visit, job_id: str) -> WebPage:
 
 def _why(visit: Visit) -> tuple[WhyAnswer, bool]:
     """Return the answer, and whether the answer is about now and not about the end of an earlier time range."""
-    job_filter, address = Filter(visit.job_filter.only(_WHY_KEYS).names), visit.address
+    job_filter, address = replace(visit.job_filter.only(_WHY_KEYS), times=ALL_TIME), visit.address
     at = address.time("at" if address.one("at") else "until", visit.now)
     at = at if at is not None and at < visit.now else None
     if len(job_filter.names.get("site", ())) > 1:

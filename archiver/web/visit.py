@@ -14,7 +14,8 @@ from cachetools import TLRUCache, cached
 from archiver.config import Config
 from archiver.core.errors import ArchiverError
 from archiver.questions.filters import Filter
-from archiver.questions.ownership import are_impersonal, is_pool_total, spellings_of, visible_to
+from archiver.questions.ownership import are_impersonal, is_pool_total, own_jobs, spellings_of, visible_to
+from archiver.questions.people import require_single_people
 from archiver.questions.report.panel import Dashboard, Panel
 from archiver.questions.report.question import ReportAnswer, answer_dashboards
 from archiver.questions.totals import has_more_jobs_than
@@ -73,12 +74,9 @@ class Questions:
             return busy()
         try:
             archive = Archive.open(self._config, client, skips_closed=True)
-            archive = replace(
-                archive,
-                visible=None if user is None else visible_to(user, archive.config),
-                deadline=time.monotonic() + self._config.web.timeout,
-                cache=self._searches,
-            )
+            archive = replace(archive, deadline=time.monotonic() + self._config.web.timeout, cache=self._searches)
+            if user is not None:
+                archive = replace(archive, visible=visible_to(archive, user))
             return question(archive, *args, **options), archive.omissions
         except ArchiverError as error:
             return to_page_error(error)
@@ -106,11 +104,23 @@ class Visit:
     @property
     def job_filter(self) -> Filter:
         job_filter = self.address.filter(self.now)
-        others = set(job_filter.names.get("user", ())) - {self.owner}
-        if self.owner and others and not others.issubset(self.ask(None, spellings_of, self.owner)):
+        if not (users := job_filter.names.get("user")):
+            return job_filter
+        if not self.owner:
+            self.ask(None, require_single_people, users)
+        elif not self.ask(None, spellings_of, self.owner).issuperset(users):
             remedy = f"You are logged in as {self.owner}, and can see the pool's totals and your own jobs."
             raise PageError(HTTPStatus.FORBIDDEN, "only operators can see other users' jobs", remedy)
-        return job_filter
+        return self.of_own_jobs(job_filter)
+
+    def of_own_jobs(self, job_filter: Filter) -> Filter:
+        """Return the filter with the visitor as its user, unless the visitor sees all jobs."""
+        if not self.owner:
+            return job_filter
+        if not (jobs := self.ask(None, own_jobs, self.owner)):
+            problem = f"several people have the login name {self.owner}, and the site cannot tell which you are"
+            raise PageError(HTTPStatus.FORBIDDEN, problem, "Its proxy must send your name as NAME@DOMAIN.")
+        return replace(job_filter, names={**job_filter.names, **jobs.names}, person=jobs.person)
 
     def ask(
         self, owner: str | None, question: Callable[Concatenate[Archive, P], T], *args: P.args, **options: P.kwargs

@@ -50,7 +50,7 @@ SOURCES = PanelSource(
     "health", "Fed by the archiver itself, while `run` is at work.", "source", ("schedd",), has_zero_rows=True
 )
 
-SITE, USER, TASK = Column("Site", "Site"), Column("UserName", "User"), Column("Task", "Task")
+SITE, USER, TASK = Column("Site", "Site"), Column("UserId", "User"), Column("Task", "Task")
 SCHEDD, STEP, TYPE = Column("ScheddName", "Schedd"), Column("SubTask", "Step"), Column("Type", "Type")
 TIER, COUNTRY, POOL = Column("Tier", "Tier"), Column("Country", "Country"), Column("Pool", "Pool")
 PROJECT, CAMPAIGN = Column("Project", "Project"), Column("Campaign", "Campaign")

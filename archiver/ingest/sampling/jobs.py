@@ -17,11 +17,14 @@ from archiver.records.jobs.attributes import JobAttributes
 from archiver.records.jobs.normalise import Normaliser
 from archiver.records.jobs.usage import ALLOCATION_ATTRIBUTES, CPUS, GPUS, allocation, amount_from_text, requested
 from archiver.records.privacy import PEOPLE, expand_groups
-from archiver.records.site_and_account import account_of
+from archiver.records.site_and_account import group_of
 from archiver.records.snapshots.model import OTHER, Event
 from archiver.records.snapshots.rows import GroupKey, digest, key_of, keyword_value
 
-WORK_FIELDS = ("ScheddName", "Type", "UserName", "AcctGroupUser", "Task", "SubTask", "WorkflowRun", "Project", "Group")
+WORK_FIELDS = (
+    *("ScheddName", "Type", "UserName", "UserId", "AcctGroupUser"),
+    *("Task", "SubTask", "WorkflowRun", "Project", "Group"),
+)
 NODE_COUNTS = tuple(f"DAG_Nodes{state}" for state in ("Total", "Done", "Failed", "Queued", "Ready", "Unready"))
 MAX_SITES = 500
 
@@ -42,7 +45,7 @@ _HOLD_CLASSES: dict[int, str] = {
 _ATTRIBUTES = (
     *("GlobalJobId", "ProcId", "JobStatus", "JobPrio", "QDate", "EnteredCurrentStatus", "Owner", "DESIRED_Sites"),
     *("AcctGroupUser", "AcctGroup", "AccountingGroup", "AutoClusterId", "LastRejMatchReason", "LastRejMatchTime"),
-    "ConcurrencyLimits",
+    *("ConcurrencyLimits", "User"),
     *("CRAB_UserHN", "CMS_Type", "CMS_JobType", "RemoteHost", "LastRemoteHost"),
     *("HoldReason", "HoldReasonCode", "HoldReasonSubCode", "LastVacateTime"),
     *("VacateReason", "VacateReasonCode", "VacateReasonSubCode", *_REQUESTS, *NODE_COUNTS, *ALLOCATION_ATTRIBUTES),
@@ -101,7 +104,7 @@ def projection(config: Config) -> list[str]:
     naming = [name for name in workflows.ATTRIBUTES if name not in _PER_NODE_ATTRIBUTES]
     records = config.records
     configured = (*records.site_attributes, *records.project_attributes, *records.group_attributes)
-    return list(dict.fromkeys([*_ATTRIBUTES, *naming, *configured, *hidden]))
+    return list(dict.fromkeys([*_ATTRIBUTES, *naming, *records.user_attributes, *configured, *hidden]))
 
 
 def identify(normaliser: Normaliser, job: Mapping[str, Any], ad: Ad, schedd: str) -> dict[str, Any]:
@@ -142,7 +145,7 @@ def job_group_of(normaliser: Normaliser, ad: Ad, schedd: str) -> JobGroup:
         hold = key_of(HoldReasonCode=code, ReasonClass=error_class or _HOLD_CLASSES.get(code or 0, "other"))
     matching, rejection = key_of(), None
     if state == "Idle":
-        group = keyword_value(account_of(ad.values, ("acctgroup", "accountinggroup")))
+        group = keyword_value(group_of(ad.values, ("acctgroup", "accountinggroup")))
         matching = key_of(AutoClusterId=job.get("AutoClusterId"), AccountingGroup=group)
         rejection = keyword_value(_rejection_of(job))
     return JobGroup(
@@ -241,7 +244,7 @@ def _negotiated_with(job: JobGroup) -> Hashable:
     work = dict(job.work)
     if "AutoClusterId" not in dict(job.matching):
         return job._replace(rejection=None)
-    return job.matching, work.get("UserName"), work.get("AcctGroupUser")
+    return job.matching, work.get("UserId"), work.get("AcctGroupUser")
 
 
 def job_fields(normaliser: Normaliser, job: Mapping[str, Any], ad: Ad, schedd: str) -> dict[str, Any]:

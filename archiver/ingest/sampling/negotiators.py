@@ -9,8 +9,10 @@ from archiver.condor.collector import evaluated_values, query_collector
 from archiver.core.times import DAY
 from archiver.ingest.sampling.kind import Reader, Readings, SamplingContext, SnapshotKind
 from archiver.records.privacy import PrivacyRules
+from archiver.records.site_and_account import group_of
 from archiver.records.snapshots.model import CycleStatistics, GroupStatistics, SubmitterStatistics
 from archiver.records.snapshots.rows import GroupKey, Row, copy_fields, key_of, keyword_value
+from archiver.records.users import split_id
 
 _USE = ("ResourcesUsed", "WeightedResourcesUsed")
 
@@ -44,7 +46,7 @@ def _read(context: SamplingContext, pool: str) -> NegotiatorRows:
 
 
 def _merge_domains(rows: list[Row]) -> list[Row]:
-    """Merge the rows of a user who submits from several domains: add their use, and keep the busiest's priority."""
+    """Merge one person's rows, as from merged domains: add their use, and keep the busiest's priority."""
     merged: dict[GroupKey, Row] = {}
     for row in sorted(rows, key=lambda row: row.values.get("WeightedResourcesUsed", 0)):
         before = merged[row.key].values if row.key in merged else {}
@@ -56,34 +58,31 @@ def _merge_domains(rows: list[Row]) -> list[Row]:
 def submitter_row(values: dict[str, Any], pool: str, negotiator: str | None, privacy: PrivacyRules) -> Row | None:
     """Return the row of an accounting ad, or None if the privacy rules leave no name."""
     group = keyword_value(values.get("accountinggroup")) or "<none>"
-    user = (keyword_value(values.get("name")) or "").partition("@")[0]
+    user, domain = split_id(keyword_value(values.get("name")) or "")
     if user.lower().startswith(f"{group.lower()}."):
         user = user[len(group) + 1 :]
-    # The name is treated as each of the job attributes that it may have come from.
-    names = dict.fromkeys(("owner", "acctgroupuser", "crab_userhn"), user)
-    attributes = names | ({} if group == "<none>" else {"acctgroup": group})
-    fields = _under_privacy(privacy, attributes, UserName="owner", AccountingGroup="acctgroup")
-    if not fields.get("UserName"):
+    if not (user and (fields := privacy.user_fields(user, domain, also=["acctgroupuser"]))):
         return None
+    if group != "<none>":
+        fields["AccountingGroup"] = _group_name(privacy, "AccountingGroup", group, user)
     key = key_of(Pool=pool, NegotiatorName=negotiator, **fields)
     return Row("submitter", key, copy_fields(SubmitterStatistics, values))
 
 
 def group_row(values: dict[str, Any], pool: str, negotiator: str | None, privacy: PrivacyRules) -> Row | None:
     """Return the row of a group's accounting ad, or None if the privacy rules leave no name."""
-    fields = _under_privacy(privacy, {"acctgroup": keyword_value(values.get("name"))}, Group="acctgroup")
-    if not fields.get("Group"):
+    if not (group := _group_name(privacy, "Group", keyword_value(values.get("name")))):
         return None
     statistics = copy_fields(GroupStatistics, values) | copy_fields(SubmitterStatistics, values)
-    return Row("group", key_of(Pool=pool, NegotiatorName=negotiator, **fields), statistics)
+    return Row("group", key_of(Pool=pool, NegotiatorName=negotiator, Group=group), statistics)
 
 
-def _under_privacy(privacy: PrivacyRules, attributes: dict[str, Any], **attribute_of: str) -> dict[str, Any]:
-    """Return each field that is named in `attribute_of`, as a job with these attributes would show the field."""
-    privacy.apply(ad := Ad(attributes))
-    fields = {field: ad.values.get(attribute) for field, attribute in attribute_of.items()}
-    privacy.apply_to_derived(fields)
-    return fields
+def _group_name(privacy: PrivacyRules, field: str, group: str | None, user: str | None = None) -> str | None:
+    """Return the group's name as a job of this user would have it in that field."""
+    names = dict.fromkeys(("owner", "acctgroupuser", *privacy.users.attributes), user) if user else {}
+    privacy.apply(ad := Ad(names | {"acctgroup": group}))
+    privacy.apply_to_derived(fields := {field: group_of(ad.values, ["acctgroup"])})
+    return fields.get(field)
 
 
 def _rows(readings: Readings[NegotiatorRows]) -> Iterator[Row]:

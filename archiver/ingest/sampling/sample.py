@@ -9,6 +9,7 @@ from archiver.ingest.sampling.kind import Reader, Readings, SnapshotKind
 from archiver.records.document import Document
 from archiver.records.kinds import GAUGE_KINDS
 from archiver.records.snapshots.rows import documents, pass_row
+from archiver.records.snapshots.submitters import named_as_their_jobs
 
 POOL_KINDS: list[SnapshotKind[Any]] = [
     queue.QUEUE,
@@ -47,8 +48,10 @@ class Sample:
 def pass_documents(samples: Sequence[Sample], at: int, interval: float) -> Iterator[Document]:
     """Yield every row of a pass, with the `pass` rows last. Of two answers from one source, the first is used."""
     readings = {name: _readings(reader, samples) for name, reader in readers().items()}
+    rows = {kind.name: list(kind.rows(readings[kind.reader.name])) for kind in POOL_KINDS}
+    rows["negotiators"] = named_as_their_jobs(rows.get("negotiators", ()), rows.get("queue", ()))
     for kind in POOL_KINDS:
-        yield from documents(kind.name, GAUGE_KINDS[kind.name], at, interval, kind.rows(readings[kind.reader.name]))
+        yield from documents(kind.name, GAUGE_KINDS[kind.name], at, interval, rows[kind.name])
     for kind in POOL_KINDS:
         row = pass_row(len(readings[kind.reader.name].answers), readings[kind.reader.name].missing)
         yield from documents(kind.name, GAUGE_KINDS[kind.name], at, interval, [row])

@@ -9,6 +9,7 @@ from archiver.questions.figures import seconds_of, short_id
 from archiver.questions.grouping import Group, group_by
 from archiver.questions.meanings import outcome_meaning, reason_meaning
 from archiver.questions.measures import CORE_HOURS, FAILED_JOBS, FAILED_RUNS, IS_RUN, Is, count, total
+from archiver.questions.people import People, people_of
 from archiver.questions.suspects import Suspect, search_suspects
 from archiver.questions.totals import LeftOut, counted_in, left_out_of
 from archiver.records.jobs.model import Job
@@ -20,7 +21,7 @@ from archiver.store.searches import read_as, records
 
 _EXAMPLE = ("GlobalJobId", "Outcome", "ExitCode", "AppExitCode", "ExitSignal", "RemoveReason", "LastJobStatus")
 _EXAMPLE_HOLD = tuple(f"{of}Reason{part}" for of in ("Hold", "LastHold", "Vacate") for part in ("Code", "SubCode"))
-_LISTED = ("GlobalJobId", TIME, "UserName", "Task", "Site", "Host", "Outcome", "Cause", "LastRunWallClockHr")
+_LISTED = ("GlobalJobId", TIME, "UserName", "UserId", "Task", "Site", "Host", "Outcome", "Cause", "LastRunWallClockHr")
 _ATTEMPTS_LISTED = 5
 _FAILED_RUN = term("RunFailed", 1)
 _STARTS, _STARTED_JOBS = total("Starts", "Starts"), count("Jobs", Is("Starts"), Is("Starts", (0,), negated=True))
@@ -85,8 +86,9 @@ def summarise(archive: Archive, query: Json, listed: Json, limit: int | None) ->
 
     `query` must include the jobs that succeeded, or no rate can be known.
     """
-    latest = _latest(archive, "jobs", listed, limit)
-    failed_attempts = _latest(archive, "attempts", all_of(listed, _FAILED_RUN), _ATTEMPTS_LISTED)
+    people = people_of(archive)
+    latest = _latest(archive, people, "jobs", listed, limit)
+    failed_attempts = _latest(archive, people, "attempts", all_of(listed, _FAILED_RUN), _ATTEMPTS_LISTED)
     if not (latest or failed_attempts):
         return None
     counted = counted_in(archive, query)
@@ -107,18 +109,18 @@ def summarise(archive: Archive, query: Json, listed: Json, limit: int | None) ->
     )
 
 
-def _latest(archive: Archive, kind: str, query: Json, limit: int | None) -> list[JobRow]:
+def _latest(archive: Archive, people: People, kind: str, query: Json, limit: int | None) -> list[JobRow]:
     newest_first = records(archive, kind, Job, query, min(limit or 1000, 1000), sort=NEWEST_FIRST, _source=_LISTED)
     with closing(newest_first):
-        return [_job_row(job) for job in islice(newest_first, limit)]
+        return [_job_row(job, people) for job in islice(newest_first, limit)]
 
 
-def _job_row(job: Job) -> JobRow:
+def _job_row(job: Job, people: People) -> JobRow:
     return JobRow(
         id=job.GlobalJobId,
         job=short_id(job),
         ended=job.timestamp,
-        user=job.UserName,
+        user=people.name_in(vars(job)),
         task=job.Task,
         site=job.Site,
         host=job.Host,

@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from archiver.condor.codes import JobStatus, Universe
 from archiver.core.errors import UsageError
@@ -14,7 +15,8 @@ from archiver.questions.job.failures import JobsSummary, summarise
 from archiver.questions.job.story import JobDetails, describe_job
 from archiver.questions.live import look_up
 from archiver.questions.passes import latest_pass, rows_at, up_to_now
-from archiver.questions.why.pool_state import PoolSnapshot, read_pool_snapshot, submitter_of
+from archiver.questions.people import People, people_of
+from archiver.questions.why.pool_state import PoolSnapshot, read_pool_snapshot
 from archiver.questions.why.question import reasons_of_job
 from archiver.questions.why.reasons import Reason, reason
 from archiver.records.jobs.model import Job
@@ -78,10 +80,12 @@ def _look_in_queues(archive: Archive, job_filter: Filter, job_id: QueueId) -> Fo
     return live
 
 
-def _queued_row(queued: QueuedJob) -> QueuedRow:
+def _queued_row(queued: QueuedJob, people: People) -> QueuedRow:
     job = read_as(Job, queued.document)
     since, host = iso_time_or_none(job.EnteredCurrentStatus), job.Host if job.RemoteHost else None
-    return QueuedRow(job.GlobalJobId, job.Status, since, job.UserName, job.Task, host, job.HoldReason)
+    return QueuedRow(
+        job.GlobalJobId, job.Status, since, people.name_in(queued.document), job.Task, host, job.HoldReason
+    )
 
 
 def _queue_state(archive: Archive, job: QueuedJob, *, names_others: bool) -> QueueState:
@@ -95,7 +99,7 @@ def _queue_state(archive: Archive, job: QueuedJob, *, names_others: bool) -> Que
     request = read_as(Queue, job.request)
     state.rejection, state.rejected = request.LastRejMatchReason, iso_time_or_none(request.LastRejMatchTime)
     state.match = job.match
-    of_user = Filter({"user": [submitter_of(request) or ""]})
+    of_user = Filter({"user": [people_of(archive).name_in(job.request) or ""]})
     snapshot = read_pool_snapshot(archive if names_others else archive.for_everyone(), of_user, up_to_now())
     if snapshot is None or snapshot.is_stale(now):
         snapshot = PoolSnapshot(now)
@@ -156,6 +160,10 @@ class JobSearch:
         if self.causes:
             self._listed = all_of(self._listed, terms("Cause", self.causes))
 
+    @cached_property
+    def _people(self) -> People:
+        return people_of(self.archive)
+
     def answer(self, limit: int | None) -> JobAnswer:
         """Describe the one matching job, or summarise the matches and list the latest `limit`."""
         choices = self._choices("jobs", self._matching)
@@ -183,13 +191,14 @@ class JobSearch:
             get = job.document.get
             job_id = f"{get('ScheddName')}#{get('ClusterId')}" if self._is_cluster else get("GlobalJobId")
             choices.setdefault(
-                job_id, Choice(get("ScheddName"), 0, job_id, get("UserName"), get("Task"), None)
+                job_id, Choice(get("ScheddName"), 0, job_id, self._people.name_in(job.document), get("Task"), None)
             ).jobs += 1
         if len(choices) > 1:
             return JobAnswer(None, None, list(choices.values()))
         if finished or len(jobs) > 1 or jobs[0].cluster:
             summary = summarise(archive, self._matching, self._listed, limit)
-            return JobAnswer(None, summary, [], queued=list(map(_queued_row, jobs)), queued_totals=jobs[0].cluster)
+            queued = [_queued_row(job, self._people) for job in jobs]
+            return JobAnswer(None, summary, [], queued=queued, queued_totals=jobs[0].cluster)
         story = describe_job(archive, jobs[0].document, is_finished=False)
         state = _queue_state(archive, jobs[0], names_others=self.names_others)
         return JobAnswer(story, None, [], queue=state)
@@ -218,10 +227,10 @@ class JobSearch:
         by_cluster = self._is_cluster and kind == "jobs"
         keys = ["ScheddName", "ClusterId" if by_cluster else "GlobalJobId"]
         choices = []
-        for group in group_by(self.archive, kind, query, keys, newest=["UserName", "Task", TIME]):
+        for group in group_by(self.archive, kind, query, keys, newest=["UserName", "UserId", "Task", TIME]):
             (schedd, number_or_id), job = group.key, read_as(Job, group.newest)
             jobs, job_id = (group.count, f"{schedd}#{number_or_id}") if by_cluster else (1, number_or_id)
-            choices.append(Choice(schedd, jobs, job_id, job.UserName, job.Task, job.timestamp))
+            choices.append(Choice(schedd, jobs, job_id, self._people.name_in(group.newest), job.Task, job.timestamp))
         return choices
 
 

@@ -10,6 +10,7 @@ from archiver.questions.formatting import Cell
 from archiver.questions.grouping import group_by
 from archiver.questions.meanings import exit_code_of, outcome_meaning, reason_meaning
 from archiver.questions.measures import FAILED_RUNS, IS_RUN, RUN_COUNT, Is, count, percentile
+from archiver.questions.people import people_of
 from archiver.questions.totals import LeftOut, counted_in, left_out_classes, left_out_of
 from archiver.questions.usage.amounts import core_hours_of
 from archiver.records.jobs.model import Attempt, Job
@@ -195,7 +196,7 @@ class JobDetails:
 
 def describe_job(archive: Archive, document: Json, *, is_finished: bool) -> JobDetails:
     """Gather a job's story from the job's document or, for an unfinished job, from the latest attempt's."""
-    job = read_as(Job, document)
+    job, people = read_as(Job, document), people_of(archive)
     same_job = term("GlobalJobId", job.GlobalJobId or "")
     attempts = list(documents(archive, "attempts", same_job, sort=[*OLDEST_FIRST, order("Attempt")]))
     is_counted = job.UsageClass not in left_out_classes(archive.config.records.count_mirrors).values
@@ -206,7 +207,7 @@ def describe_job(archive: Archive, document: Json, *, is_finished: bool) -> JobD
         id=job.GlobalJobId,
         job=figures.short_id(job),
         schedd=job.ScheddName,
-        user=job.UserName,
+        user=people.name_in(document),
         task=job.Task,
         project=job.Project,
         group=job.Group,
@@ -241,7 +242,9 @@ def describe_job(archive: Archive, document: Json, *, is_finished: bool) -> JobD
         invalid=job.invalid or {},
         flags=job.flags or [],
         shadow_errors=_shadow_errors(archive, job, is_finished=is_finished),
-        comparison=_peers(archive, job, is_counted=is_counted) if is_finished and job.Task is not None else None,
+        comparison=_peers(archive, job, people.field, is_counted=is_counted)
+        if is_finished and job.Task is not None
+        else None,
     )
 
 
@@ -310,8 +313,8 @@ def _shadow_errors(archive: Archive, job: Job, *, is_finished: bool) -> list[Sha
     return errors
 
 
-def _peers(archive: Archive, job: Job, *, is_counted: bool) -> Peers | None:
-    names = {"Task": job.Task, "SubTask": job.SubTask, "UserName": job.UserName}
+def _peers(archive: Archive, job: Job, user_field: str, *, is_counted: bool) -> Peers | None:
+    names = {"Task": job.Task, "SubTask": job.SubTask, user_field: getattr(job, user_field)}
     alike = (term(field, name) for field, name in names.items() if name is not None)
     others = all_of(*alike, but=[term("GlobalJobId", job.GlobalJobId or "")])
     # A job that totals leave out is compared with its own class.

@@ -196,7 +196,10 @@ class Selection:
         names, functions = (constraint.names, constraint.functions) if constraint else ({}, {})
         derived = [field for field in self._read.values() if field.stored_name in DerivedFields.model_fields]
         config, kind = self.archive.config, self.kind
-        privacy, has_records = PrivacyRules(config.privacy), may_have_any(self.archive, kind, EVERYTHING)
+        privacy, has_records = (
+            PrivacyRules(config.privacy, config.records),
+            may_have_any(self.archive, kind, EVERYTHING),
+        )
         return SelectionNotes(
             left_out=[self.left_out[name] for name in sorted(self.left_out, reverse=True)],
             noun=kind.removesuffix("s"),

@@ -14,7 +14,7 @@ from archiver.store.search import RUNS
 
 PASS_TIME = "@timestamp.keyword"
 # By field, the dashboard that opens when one of the field's values is clicked.
-DASHBOARD_OF_FIELD = {"Site": "site", "UserName": "user", "Task": "task", "ScheddName": "schedds"}
+DASHBOARD_OF_FIELD = {"Site": "site", "UserId": "user", "Task": "task", "ScheddName": "schedds"}
 FILTER_GROUP_FIELDS = {key: fields[0] for key, fields in FILTER_FIELDS.items()}
 GRID_COLUMNS = 48
 
@@ -129,6 +129,10 @@ class Panel:
     def counting(self, count_mirrors: bool) -> "Panel":
         """Return the panel under a site's setting of `records.count_mirrors`."""
         return replace(self, rows=replace(self.rows, count_mirrors=count_mirrors)) if self.rows.is_total else self
+
+    def naming_users_by(self, field: str) -> "Panel":
+        """Return the panel with this field in place of `UserId`, which the catalogue and Kibana use."""
+        return replace(self, by=tuple(key._replace(field=field) if key.field == "UserId" else key for key in self.by))
 
     @property
     def fields(self) -> list[str]:

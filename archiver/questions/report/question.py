@@ -18,6 +18,7 @@ from archiver.questions.formatting import Cell
 from archiver.questions.grouping import Group, plan_group_by, plan_totals
 from archiver.questions.measures import Metric, query_of
 from archiver.questions.passes import plan_latest_pass, plan_passes
+from archiver.questions.people import people_of
 from archiver.questions.report.panel import PASS_TIME, Dashboard, Panel, PanelType
 from archiver.questions.report.rows import NO_VALUE, Paging, Ranking, can_sort, cells_of, round_cell, sort_key
 from archiver.questions.report.trends import from_trends, plan_better_trends
@@ -106,6 +107,9 @@ class PanelReader:
         """Answer the panels together, which takes a few requests for any number of panels."""
         run, count_mirrors = self.archive.run, self.archive.config.records.count_mirrors
         new = {panel: panel.counting(count_mirrors) for panel in panels if panel not in self._answers}
+        if any("UserId" in panel.fields for panel in new.values()):
+            user_field = people_of(self.archive).field
+            new = {declared: panel.naming_users_by(user_field) for declared, panel in new.items()}
         charted = {panel.rows.kind for panel in new.values() if panel.over_time}
         kinds = sorted(charted.intersection(ROLL_UPS) - self._trends_end.keys())
         self._trends_end.update(

@@ -16,7 +16,7 @@ from archiver.questions.why.capacity import (
     offered_by,
     shortfalls,
 )
-from archiver.questions.why.pool_state import PoolSnapshot, submitter_of
+from archiver.questions.why.pool_state import PoolSnapshot
 from archiver.questions.why.reasons import (
     Amounts,
     Reason,
@@ -206,8 +206,8 @@ def _crowded(state: PoolSnapshot, capacity: Capacity, case: _Case, requests: lis
     totals = SiteSlots([row for site in slots for row in site.totals])
     cores, claimed, leaving = totals.cores, totals.claimed, totals.leaving
     asker_cores = own_cores(state, sites, case.pools) if state.has_owner_filter else None
-    users, askers = largest_users(state, sites, case.pools), set(map(submitter_of, requests))
-    priority = _priority(state, askers.pop()) if len(askers) == 1 else None
+    users, askers = largest_users(state, sites, case.pools), set(map(state.user_of, requests))
+    priority = _priority(state, requests) if len(askers) == 1 else None
     free, by_asker = totals.idle, "" if asker_cores is None else f", {asker_cores:,.0f} of them by the jobs asked about"
     if verdict == "pilots_retiring":
         text = (
@@ -252,12 +252,13 @@ def own_cores(state: PoolSnapshot, sites: Sites, pools: Pools) -> float:
 
 
 def largest_users(state: PoolSnapshot, sites: Sites, pools: Pools) -> list[UserShare]:
-    cores = defaultdict[str, float](float)
+    cores, jobs = defaultdict[str, float](float), defaultdict[str, list[Queue]](list)
     for row in state.others if state.names_others else ():
         if row.Site in sites and row.RunningCores and _shares(state.pools_of(row), pools):
-            cores[submitter_of(row) or "(unnamed)"] += row.RunningCores
+            cores[user := state.user_of(row) or "(unnamed)"] += row.RunningCores
+            jobs[user].append(row)
     return [
-        UserShare(user, used, _priority(state, user))
+        UserShare(user, used, _priority(state, jobs[user]))
         for user, used in sorted(cores.items(), key=lambda pair: -pair[1])[:_MAX_NAMES]
     ]
 
@@ -266,11 +267,9 @@ def _shares(some: Pools, others: Pools) -> bool:
     return not (some and others and some.isdisjoint(others))
 
 
-def _priority(state: PoolSnapshot, user: str | None) -> float | None:
-    """Return the user's effective priority. Where negotiators or groups differ, the best priority counts."""
-    return min(
-        (row.Priority for row in state.submitters if row.UserName == user and row.Priority is not None), default=None
-    )
+def _priority(state: PoolSnapshot, rows: Iterable[Queue]) -> float | None:
+    """Return the effective priority of one user's jobs. Where negotiators or groups differ, the best counts."""
+    return min((submitter.Priority or 0 for row in rows for submitter in state.submitters_of(row)), default=None)
 
 
 def _user(share: UserShare) -> str:

@@ -8,6 +8,7 @@ from archiver.questions.filters import Filter
 from archiver.questions.grouping import group_by
 from archiver.questions.measures import total
 from archiver.questions.passes import latest_pass, rows_at
+from archiver.questions.people import People, people_of
 from archiver.records.snapshots.model import (
     ANY_SITE,
     OTHER,
@@ -19,6 +20,7 @@ from archiver.records.snapshots.model import (
     Snapshot,
     SnapshotPass,
 )
+from archiver.records.snapshots.submitters import Submitters
 from archiver.store.archive import Archive
 from archiver.store.query import FILTER_FIELDS, all_of, any_of, at_second, term, terms
 from archiver.store.searches import read_as
@@ -50,6 +52,7 @@ class PoolSnapshot:
     submitters: list[Negotiator] = field(default_factory=list)
     quotas: list[Negotiator] = field(default_factory=list)
     entries: list[Factory] = field(default_factory=list)
+    people: People = field(default_factory=People)
     names_others: bool = True  # false when the asker may not see who else uses the pool
     has_owner_filter: bool = True  # false when the question is about a site alone
     folded_jobs: int = 0  # waiting, in merged rows that name no user or task
@@ -84,6 +87,18 @@ class PoolSnapshot:
         """Return the pools whose slots the request's jobs may have, or an empty set if the pools are unknown."""
         return self._schedd_pools.get(request.ScheddName) or frozenset(filter(None, [request.Pool]))
 
+    def user_of(self, row: Queue | Negotiator) -> str | None:
+        return self.people.name_in(vars(row))
+
+    def submitters_of(self, jobs: Queue) -> list[Negotiator]:
+        """Return the rows that have the priority of these jobs' submitter, in any group and pool."""
+        rows = (self.submitters[position] for position in self._submitters.positions_for(vars(jobs)))
+        return [row for row in rows if row.Priority is not None]
+
+    @cached_property
+    def _submitters(self) -> Submitters:
+        return Submitters(list(map(vars, self.submitters)), has_domains=self.people.has_namesakes)
+
     @cached_property
     def _schedd_pools(self) -> dict[str | None, frozenset[str]]:
         return {schedd.ScheddName: pools_in(schedd) for schedd in self.schedds}
@@ -91,11 +106,6 @@ class PoolSnapshot:
 
 def pools_in(row: Slots | Schedd) -> frozenset[str]:
     return frozenset(row.Pools or filter(None, [row.Pool]))
-
-
-def submitter_of(row: Queue) -> str | None:
-    """Return the user whose priority applies."""
-    return row.AcctGroupUser or row.UserName
 
 
 def _last_complete_pass(archive: Archive, times: TimeRange) -> dict[str, SnapshotPass]:
@@ -124,7 +134,7 @@ def read_pool_snapshot(archive: Archive, job_filter: Filter, times: TimeRange) -
         return None
     at, owner = passes["queue"].time, job_filter.only(["user", "task"])
     [site] = job_filter.names.get("site") or [""]
-    state = PoolSnapshot(at, site or None, passes, has_owner_filter=bool(owner.names))
+    state = PoolSnapshot(at, site or None, passes, people=people_of(archive), has_owner_filter=bool(owner.names))
     for kind, (model, levels) in _POOL_LEVELS.items():
         for row in rows_at(archive, kind, model, at, terms("Level", levels)):
             state.add(row)
@@ -133,13 +143,13 @@ def read_pool_snapshot(archive: Archive, job_filter: Filter, times: TimeRange) -
     for row in rows_at(archive, "queue", Queue, at, asked_about):
         state.add(row)
     others = all_of(at_second(at), term("Level", "group"), but=[whose] if state.has_owner_filter else [])
-    keys = ["ScheddName", "Site", "UserName", "AcctGroupUser"]
+    keys = ["ScheddName", "Site", "UserName", "UserId", "AcctGroupUser", "Group"]
     for group in group_by(archive, "queue", others, keys, [_RUNNING_CORES]):
         state.others.append(
             read_as(Queue, dict(zip(keys, group.key, strict=True), RunningCores=group.total(_RUNNING_CORES)))
         )
     if state.has_owner_filter:
-        unnamed = any_of(*(term(FILTER_FIELDS[key][0], OTHER) for key in owner.names))
+        unnamed = any_of(*(term(name, OTHER) for key in owner.names for name in FILTER_FIELDS[key]))
         for folded in group_by(archive, "queue", all_of(others, unnamed), [], [_IDLE, _HELD]):
             state.folded_jobs = int(folded.total(_IDLE) + folded.total(_HELD))
     return state

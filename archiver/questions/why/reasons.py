@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from archiver.condor.codes import LIMITS_REACHED
 from archiver.questions.formatting import Phrase, command, counted, duration, joined, named, percent
 from archiver.questions.meanings import reason_meaning
-from archiver.questions.why.pool_state import PoolSnapshot, submitter_of
+from archiver.questions.why.pool_state import PoolSnapshot
 from archiver.records.live import Match
 from archiver.records.snapshots.model import OTHER, Negotiator, Queue, Schedd
 
@@ -274,22 +274,22 @@ def despite_free_slot(state: PoolSnapshot, request: Queue, match: Match | None) 
 
 def low_priority(state: PoolSnapshot, request: Queue, sites: Collection[str | None]) -> Reason | None:
     """Return a reason if the group's users with a better priority run at the sites, or the negotiator says so."""
-    user, pools, group = submitter_of(request), state.pools_of(request), (request.AccountingGroup or "").lower()
-    rows = [row for row in state.submitters if row.Priority is not None and (not pools or row.Pool in pools)]
-    user_rows = [row for row in rows if row.UserName == user]
+    user, pools, group = state.user_of(request), state.pools_of(request), (request.AccountingGroup or "").lower()
+    user_rows = [row for row in state.submitters_of(request) if not pools or row.Pool in pools]
     submitter = next(
         (row for row in user_rows if (row.AccountingGroup or "").lower() == group), next(iter(user_rows), None)
     )
-    rivals = {submitter_of(row) for row in state.others if row.RunningCores and row.Site in sites}
-    better = [
-        UserShare(row.UserName or "", row.WeightedResourcesUsed or 0, row.Priority or 0)
-        for row in sorted(rows, key=lambda row: row.Priority or 0)
-        if submitter
-        and (row.Pool, row.NegotiatorName, row.AccountingGroup)
+    rivals = {
+        state.user_of(jobs) or "": row
+        for jobs in state.others
+        if submitter and jobs.RunningCores and jobs.Site in sites
+        for row in state.submitters_of(jobs)
+        if (row.Pool, row.NegotiatorName, row.AccountingGroup)
         == (submitter.Pool, submitter.NegotiatorName, submitter.AccountingGroup)
         and (row.Priority or 0) < _CLEARLY_BETTER * (submitter.Priority or 0)
-        and row.UserName in rivals
-    ]
+    }
+    shares = (UserShare(name, row.WeightedResourcesUsed or 0, row.Priority or 0) for name, row in rivals.items())
+    better = sorted(shares, key=lambda share: share.priority or 0)
     rejection = rejection_of(state, request)
     if not better and rejection not in _OUT_OF_SHARE:
         return None

@@ -36,6 +36,7 @@ from archiver.records.jobs.workflows import add_workflow_fields
 from archiver.records.kinds import JOB_KINDS
 from archiver.records.precedence import DOUBTFUL_RANK, MAYBE_TORN, ad_rank
 from archiver.records.privacy import PrivacyRules
+from archiver.records.users import HIDDEN_DOMAIN
 from archiver.records.validation import FieldValidator, annotations_of
 
 _PROMOTED_TYPES: dict[str, Any] = {
@@ -95,13 +96,11 @@ class Normaliser:
         self._spelling = {name.lower(): name for name in mapped}
         self._types = {name.lower(): kind for name, kind in mapped.items()}
         self.site_attributes = [name.lower() for name in settings.site_attributes]
-        self._account_attributes = {
-            "Project": [name.lower() for name in settings.project_attributes],
-            "Group": [name.lower() for name in settings.group_attributes],
-        }
+        self._project_attributes = [name.lower() for name in settings.project_attributes]
+        self._group_attributes = [name.lower() for name in settings.group_attributes]
         self.charge = settings.charge
         self.errors = ErrorClassifier(settings.error_patterns)
-        self.privacy = PrivacyRules(config.privacy)
+        self.privacy = PrivacyRules(config.privacy, settings)
 
     def documents(self, ads: Sequence[tuple[Ad, str, str]]) -> list[Document]:
         """Return the document of each ad, given with its kind and origin. An ad without a job identity gets no id.
@@ -127,11 +126,11 @@ class Normaliser:
         """Return the fields that jobs and snapshots are both filtered by, such as user, task and site."""
         is_cms = cms.is_cms(job)
         fields = {"ScheddName": schedd, "Type": cms.type_of(job) if is_cms else "other"}
-        if user := job.get("CRAB_UserHN") or job.get("Owner"):
-            fields["UserName"] = user
-        for name, attributes in self._account_attributes.items():
-            if account := site_and_account.account_of(values, attributes):
-                fields[name] = account
+        fields |= self.privacy.users.fields(values)
+        if project := site_and_account.account_of(values, self._project_attributes):
+            fields["Project"] = project
+        if group := site_and_account.group_of(values, self._group_attributes):
+            fields["Group"] = group
         if site := site_and_account.site_of(values, self.site_attributes, is_cms=is_cms):
             fields |= {"Site": site, **cms.tier_fields(site)}
         if slot := job.get("RemoteHost") or job.get("LastRemoteHost"):
@@ -235,6 +234,7 @@ class Normaliser:
         if type(names := values.get("desired_sites")) is list and sites != ",".join(map(str, names)):
             ad.as_written["DESIRED_Sites"] = sites
         job, not_valid, custom = self._validator.validate(values)
+        custom.pop(HIDDEN_DOMAIN, None)
         known = _SortedAttributes(job, {}, custom)
         if not_valid:
             self._repair(ad, known, not_valid)

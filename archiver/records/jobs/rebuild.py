@@ -14,7 +14,8 @@ from archiver.records.fields import SCHEMA_VERSION, field_types
 from archiver.records.jobs.attributes import JobAttributes
 from archiver.records.jobs.model import ADDED_FIELDS, Attempt
 from archiver.records.precedence import MAYBE_TORN
-from archiver.records.privacy import PrivacyRules
+from archiver.records.privacy import PrivacyRules, is_pseudonym
+from archiver.records.users import HIDDEN_DOMAIN, domain_in
 
 Body = Mapping[str, Any]
 
@@ -59,6 +60,8 @@ def rebuild_ad(body: Body, privacy: PrivacyRules) -> Ad:
     ad.maybe_torn = MAYBE_TORN in body.get("flags", ())
     ad.is_last_run = body.get("IsLastRun")
     remove_secrets(ad)
+    if hidden_domain := _hidden_domain(body, privacy.users.name_in(values | results)):
+        ad.values[HIDDEN_DOMAIN] = hidden_domain
     privacy.apply(ad)
     changed = {name for name, value in values.items() if ad.values.get(name) != value}
     changed |= {name for name, expression in expressions.items() if ad.expressions.get(name) is not expression}
@@ -69,6 +72,15 @@ def rebuild_ad(body: Body, privacy: PrivacyRules) -> Ad:
         ad.values.pop(name, None)
     ad.values |= {name: value for name, value in results.items() if name not in stale}
     return ad
+
+
+def _hidden_domain(body: Body, name: str | None) -> str | None:
+    """Return the pseudonym of this user's id, if the document has that in place of a domain."""
+    if not is_pseudonym(user := str(body.get("User"))):
+        return None
+    if name == body.get("UserName") and "UserId" in body:
+        return domain_in(body)
+    return user if name == body.get("Owner") else None
 
 
 def _expression(text: str) -> Expression:

@@ -57,7 +57,8 @@ class OwnerAndTask(Fields):
 
     ScheddName: Keyword = described("The schedd.")
     Type: Keyword = described("`production`, `analysis` or `other`, or `CMS_Type` in lower case.")
-    UserName: Keyword = described("The person: `CRAB_UserHN`, else `Owner`.")
+    UserName: Keyword = described("The person, as on jobs.")
+    UserId: Keyword = described("`UserName` with its domain, as on jobs.")
     AcctGroupUser: Keyword = described("The accounting user, if the job names one.")
     Task: Keyword = described(
         "The CRAB task, WMAgent request or workflow run; else the batch name or the executable's."
@@ -372,9 +373,11 @@ class Negotiator(GroupStatistics, SubmitterStatistics, CycleStatistics, Snapshot
     """
 
     NegotiatorName: Keyword = described("The negotiator.")
-    UserName: Keyword = described("For `submitter`: its name, without group and domain.")
+    UserName: Keyword = described("For `submitter`: the one person whose jobs it has in the queue, else its own name.")
+    UserId: Keyword = described("`UserName` with its domain, as on jobs.")
+    AcctGroupUser: Keyword = described("For `submitter`: its own name, if that is not `UserName`.")
     AccountingGroup: Keyword = described("For `submitter`: its group, if it has one.")
-    Group: Keyword = described("For `group`: its name. Jobs in no group are under `<none>`.")
+    Group: Keyword = described("For `group`: its name, in lower case. Jobs in no group are under `<none>`.")
 
 
 class Factory(AtSite, Snapshot):

@@ -17,7 +17,7 @@ GroupKey = tuple[tuple[str, str | int | float | tuple[str, ...]], ...]  # field 
 
 ROW_LIMIT = 1000  # named rows of one level and schedd; up to as many again hold the folded rows
 # Folding sets these fields to `(other)`, and removes any others.
-_NAMES = frozenset({"Type", "UserName", "Task", "SubTask", "Site", "ReasonClass"})
+_NAMES = frozenset({"Type", "UserName", "UserId", "Task", "SubTask", "Site", "ReasonClass"})
 _NOT_ADDED = {"OldestQDate": min, "HoldReason": min, "JobId": min, "LastRejMatchTime": max, "LeastRequestMemory": min}
 
 
@@ -65,7 +65,7 @@ class RowSums:
         turns: Counter[Any] = Counter()
         ranked = []
         for key in sorted(self.sums, key=lambda key: -sum(self.sums[key].get(name, 0) for name in size)):
-            turns[user := dict(key).get("UserName")] += 1
+            turns[user := dict(key).get("UserId")] += 1
             ranked.append((turns[user], key))
         ranked.sort(key=lambda entry: entry[0])
         rest = {key: self.sums.pop(key) for _, key in ranked[limit:]}

@@ -29,7 +29,7 @@ ROLL_UPS = {
     "queue": RollUp(
         "group",
         ("Running", "Idle", "Held", "RunningCores", "IdleCores", "RunningGpus", "IdleGpus"),
-        ("Site", "Type", "UserName", "ScheddName"),
+        ("Site", "Type", "UserName", "UserId", "ScheddName"),
     ),
     "demand": RollUp("site", ("Pressure", "UniquePressure", "PressureCores")),
     "slots": RollUp(
@@ -41,7 +41,7 @@ ROLL_UPS = {
     ),
     "factories": RollUp("site", ("RunningPilots", "IdlePilots", "HeldPilots")),
 }
-LEVEL_OF_KEY = {"Site": "site", "Type": "type", "UserName": "user", "ScheddName": "schedd"}
+LEVEL_OF_KEY = {"Site": "site", "Type": "type", "UserName": "user", "UserId": "user", "ScheddName": "schedd"}
 
 
 class _TrendKeys(AtSite, Snapshot):
@@ -61,6 +61,7 @@ class _TrendKeys(AtSite, Snapshot):
     Samples: Count = described("On the `pass` row: the passes that the hour had.")
     Type: Keyword = described("The type of the jobs.")
     UserName: Keyword = described("Their user.")
+    UserId: Keyword = described("`UserName` with its domain, as on jobs.")
     ScheddName: Keyword = described("Their schedd.")
 
 
@@ -83,4 +84,5 @@ def without_user(row: dict[str, Any]) -> dict[str, Any]:
     """Return the row with `OTHER` for its user, and without peaks, since the peaks of several users do not add up."""
     if "UserName" not in row:
         return row
-    return {name: value for name, value in row.items() if not name.startswith(PEAK)} | {"UserName": OTHER}
+    kept = {name: value for name, value in row.items() if not name.startswith(PEAK)}
+    return kept | {"UserName": OTHER, "UserId": OTHER}

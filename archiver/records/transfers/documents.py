@@ -15,6 +15,7 @@ from archiver.records.jobs.normalise import Normaliser
 from archiver.records.precedence import transfer_rank
 from archiver.records.transfers.model import FREE_TEXT, TRANSFERS, FileAttributes, Transfer, TransferJobFields
 from archiver.records.transfers.results import result_fields
+from archiver.records.users import domain_in, split_id
 from archiver.records.validation import FieldValidator, annotations_of
 
 OWNER_UNKNOWN = "owner_unknown"
@@ -86,14 +87,20 @@ class TransferNormaliser:
         else:
             names = ("TransferId", "FilesInRecord", "Direction", *TransferJobFields.model_fields)
             kept = {name: body[name] for name in names if name in body}
+        user = self._user_again(kept, job)
         people = [job[name] for name in _PEOPLE if type(job.get(name)) is str]
         for name in TransferJobFields.model_fields.keys() & kept.keys() - {"LinkedTo", "ScheddName"}:
             for person in people:
                 kept[name] = self._privacy.hide_user_in(kept[name], person)
-        document = self._document(job, without_url_secrets(values, values.get("transferurl")), kept, "")
-        if not document.body.keys() & {"Owner", "CRAB_UserHN"}:  # the sources of `UserName`
-            document.body.pop("UserName", None)
-        return document
+        if "Group" in kept:
+            kept["Group"] = kept["Group"].lower()
+        return self._document(job, without_url_secrets(values, values.get("transferurl")), kept | user, "")
+
+    def _user_again(self, fields: dict[str, Any], job: Values) -> dict[str, Any]:
+        """Take `UserName` and `UserId` out of the stored fields, and return both under today's rules."""
+        domain = domain_in(fields) or split_id(str(job.get("user", "")))[1]
+        name, _ = fields.pop("UserName", None), fields.pop("UserId", None)
+        return self._privacy.user_fields(name, domain) if name else {}
 
     def _validate(self, values: Values) -> tuple[dict[str, Any], dict[str, Any]]:
         """Return the valid and the invalid attributes. A plugin writes 0 for a time that it never took."""
