@@ -12,11 +12,12 @@ from archiver.demo.server import chown_to_unprivileged
 from archiver.state import State
 from tests.ads import END, QDATE, ad, bodies, job_id, record
 from tests.integration.archive import NO_SNAPSHOTS, Archive
-from tests.lab import run_cli, start_cli, wait_until
+from tests.lab import condor_version, run_cli, start_cli, wait_until
+from tests.lab.release import FORMAT_2, run_release
 from tests.lab.small_inputs import write_config, write_text
-from tests.transfers import WRITTEN, result, transfers
+from tests.transfers import WRITTEN, many_files, result, transfers
 
-ON = NO_SNAPSHOTS | {"CONDOR_ARCHIVER_HISTORY_TRANSFERS": "true"}
+ON = NO_SNAPSHOTS | {"CONDOR_ARCHIVER_HISTORY_EPOCHS": "false"}
 HIDING = {"CONDOR_ARCHIVER_PRIVACY_PSEUDONYMISE": "@people", "CONDOR_ARCHIVER_PRIVACY_KEY": "k" * 32}
 
 
@@ -167,6 +168,51 @@ def test_the_cursor_follows_and_a_rotation_is_a_gap_that_the_file_closes(ran, fi
     assert [gap.source for gap in State(archive.state_dir).gaps.open()] == ["transfers:ap2@localhost"]
     archive.run("backfill", write_text(tmp_path / "rotated", some(range(1, 70))))
     assert (State(archive.state_dir).gaps.open(), len(stored(archive))) == ([], 144)
+
+
+@pytest.mark.parametrize("with_tool", [False, True])
+def test_a_long_record_and_one_of_common_files_come_whole_from_the_schedd(ran, filled, archive, with_tool):
+    def read(*command):
+        return once(archive, ran, "ap2", *command, env=ran.tools_env if with_tool else {})
+
+    filled(transfers(1, *many_files(900)))
+    assert read()["stored"] == 900
+    # HTCondor 23.9 does not know the type COMMON.
+    common = transfers(3, result(size=0), kind="Common" if condor_version() >= (25,) else "Input")
+    filled(transfers(2, *many_files(800)), common.replace("ProcID = 0", "ProcID = -1004"))
+    assert [read()["stored"], read()["read"], read("verify")["missing"]] == [801, 0, []]
+    expected = {(1, 0, size) for size in range(1, 901)} | {(2, 0, size) for size in range(1, 801)} | {(3, 4, 0)}
+    assert set(stored(archive, "ClusterId", "ProcId", "Bytes")) == expected
+
+
+def test_a_record_that_an_earlier_release_cut_down_is_mended_by_reading_it_again(archive, tmp_path):
+    files = (file | {"Padding": "x" * 2500} for file in many_files(1000))
+    history = write_text(tmp_path / "epochs", transfers(1, *files), record(1, NumShadowStarts=1))
+    run_release("backfill", history, *archive.flags, commit=FORMAT_2)
+    archive.run("reprocess")
+    cut_down = stored(archive, "Bytes", "LinkedTo", "CacheHit")
+    assert (len(cut_down) < 1000, (1000, "attempt", True) in cut_down) == (True, True)
+    archive.run("backfill", history)
+    assert stored(archive, "Bytes", "LinkedTo") == sorted(((size, "attempt") for size in range(1, 1001)), key=str)
+
+
+def test_common_files_belong_to_the_job_that_prompted_them(ran, archive, make_prefix, tmp_path):
+    if condor_version() < (25, 14):
+        pytest.skip("this HTCondor has no shadow for common files")
+    schedd, shared = ran.schedd("ap2"), ran.write("shared.txt", "x" * 77)
+    chown_to_unprivileged(write_text(schedd.epoch_file))
+    job = "executable = /bin/true\nshould_transfer_files = yes\nbatch_name = sharing\n"
+    cluster = ran.submit("ap2", f'{job}MY.CommonInputFiles = "file://{shared}"')
+    ran.wait_for("ap2", cluster)
+    wait_until(lambda: "*** EPOCH" in schedd.epoch_file.read_text())
+    once(archive, ran, "ap2")
+    fields = ("Direction", "Bytes", "GlobalJobId", "Task", "LinkedTo")
+    assert stored(archive, *fields) == [("common", 77, schedd.history()[0]["GlobalJobId"], "sharing", "attempt")]
+    assert [file["bytes"] for file in archive.run("job", f"{cluster}.0", "--json").json()["job"]["transfers"]] == [77]
+    from_file = Archive(archive.server, make_prefix(), tmp_path / "other")
+    from_file.run("backfill", schedd.epoch_file)
+    assert from_file.documents("transfers") == archive.documents("transfers")
+    schedd.history_file.write_text("")
 
 
 def test_the_daemon_links_a_transfer_when_its_job_ends(ran, filled, archive):
