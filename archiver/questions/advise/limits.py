@@ -40,7 +40,7 @@ class Stop(NamedTuple):
 
     reason_class: str
     limit: float
-    is_sites_own: bool = False  # a time limit that the job did not ask for
+    is_policy: bool = False  # a time limit that none of the job's commands for a duration set
 
 
 def uses_of(run: Job) -> dict[str, Use]:
@@ -91,7 +91,7 @@ def _time_stop(seconds: float | None, request: float | None) -> Stop | None:
         return None
     if request and seconds >= _AT_THE_LIMIT * request:
         return Stop("time_limit", max(seconds, request))
-    return Stop("time_limit", seconds, is_sites_own=True)
+    return Stop("time_limit", seconds, is_policy=True)
 
 
 def _class_of_limit(run: Job) -> str | None:

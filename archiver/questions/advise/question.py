@@ -45,7 +45,7 @@ _UNSAFE = re.compile(r"[^\w .,:;/+@=#%()\[\]'-]")
 class LowerBound:
     jobs: int
     more_than: float
-    set_by_site: bool = False
+    set_by_policy: bool = False
 
 
 @dataclass
@@ -141,7 +141,7 @@ class StepHistory:
         self._cpus, self._gpus = Demand(sizing.PROCESSORS), Demand(sizing.PROCESSORS)
         self._earlier_stops: dict[str, Stop] = {}
         self._time_commands: set[str] = set()
-        self._is_cms = self._was_stopped_by_site = False
+        self._is_cms = self._was_stopped_by_policy = False
         self._core_hours = 0.0
         self._gpu_jobs, self._gpu_hours, self._busy_gpu_hours = 0, 0.0, 0.0
         self._by_node: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
@@ -168,7 +168,7 @@ class StepHistory:
         if job_id not in demand.limits_by_job:
             demand.add_request(uses[stop.reason_class].request, max(uses["time_limit"].peak or 0, 1))
         demand.add_limit(job_id, stop.limit)
-        self._was_stopped_by_site |= stop.is_sites_own
+        self._was_stopped_by_policy |= stop.is_policy
         self._note_time_commands(run)
         # Once this limit is lifted, the job will need at least as much of everything else as it had used.
         for reason_class, (peak, request) in uses.items():
@@ -208,7 +208,10 @@ class StepHistory:
 
         for job_id, stop in self._earlier_stops.items():
             demand = self._limited[stop.reason_class]
-            if stop.reason_class == "memory" or job_id not in demand.limits_by_job:  # a run's own time is more exact
+            has_record = job_id in demand.limits_by_job
+            if stop.reason_class == "memory" and not has_record:
+                demand.add_request(stop.limit, 1)
+            if stop.reason_class == "memory" or not has_record:  # a run's own time is more exact
                 demand.add_limit(job_id, stop.limit)
         memory, disk, time = self._limited.values()
         advice = StepAdvice(
@@ -220,7 +223,7 @@ class StepHistory:
             disk_mb=recommend(disk),
             cpus=recommend(self._cpus),
             gpus=recommend(self._gpus),
-            wall_seconds=recommend(time, may_lower=not self._was_stopped_by_site),
+            wall_seconds=recommend(time, may_lower=not self._was_stopped_by_policy),
             core_hours=self._core_hours,
         )
         if advice.wall_seconds:
@@ -234,8 +237,8 @@ class StepHistory:
             advice.idle_gpus = IdleGpus(self._gpu_jobs, self._gpu_hours, busy)
         for name, demand in (("memory_mb", memory), ("disk_mb", disk), ("wall_seconds", time)):
             if jobs := len(demand.limits_by_job):
-                set_by_site = demand is time and self._was_stopped_by_site
-                advice.lower_bounds[name] = LowerBound(jobs, demand.largest_limit, set_by_site)
+                set_by_policy = demand is time and self._was_stopped_by_policy
+                advice.lower_bounds[name] = LowerBound(jobs, demand.largest_limit, set_by_policy)
         node_types = (NodeType(name, len(times), figures.spread(times)) for name, times in self._by_node.items())
         advice.node_types = sorted(node_types, key=lambda node: -node.jobs)
         return advice

@@ -79,15 +79,18 @@ class Demand:
         self.limits_by_job[job_id] = max(self.limits_by_job.get(job_id, 0), limit)
 
     def recommend(self, *, may_lower: bool = True) -> Recommendation:
-        usual = max(self._requests, key=lambda request: (self._requests[request], request), default=0)
-        verdict, request = self._judge(usual, may_lower)
+        # A job that was retried with more counts under both requests, and its submit file has the one that failed.
+        limit = math.ceil(self.largest_limit)
+        ranked = ((jobs, 0 < request <= limit, request) for request, jobs in self._requests.items())
+        *_, usual = max(ranked, default=(0,))
+        verdict, request = self._judge(usual, limit, may_lower)
         saving = 1 - request * self._seconds / self._requested_by_seconds if self._seconds else None
         return Recommendation(
             request, verdict, usual or None, saving, self._largest_peak, self.measured_jobs, len(self.limits_by_job)
         )
 
-    def _judge(self, usual: int, may_lower: bool) -> tuple[Verdict, int]:
-        rule, need, limit = self._rule, self._largest_need, math.ceil(self.largest_limit)
+    def _judge(self, usual: int, limit: int, may_lower: bool) -> tuple[Verdict, int]:
+        rule, need = self._rule, self._largest_need
         with_margin = max(rule.margin * need - rule.spare, _STOPPED_FACTOR * limit if limit >= need else 0)
         ample = max(math.ceil(round(with_margin / rule.multiple, 6)), 1) * rule.multiple
         if not usual:

@@ -66,9 +66,9 @@ def verdict_on(step: StepAdvice) -> str:
         for key, (_, _, less, noun) in _RESOURCES.items()
         if (advice := getattr(step, key)) and advice.verdict in (Verdict.RAISE, Verdict.LOWER)
     ]
-    if any(bound.set_by_site for bound in step.lower_bounds.values()):
+    if any(bound.set_by_policy for bound in step.lower_bounds.values()):
         also = f" Request {_listed(changes)}." if changes else ""
-        return f"A site's limit on time stopped jobs: ask the site for longer runs, or split the work.{also}"
+        return f"A policy's limit on time stopped jobs: have that limit raised, or split the work.{also}"
     if changes:
         return f"Request {_listed(changes)}."
     return "The requests are fine, but for the GPUs." if step.idle_gpus else "The requests are fine."

@@ -117,10 +117,10 @@ def test_case(archive, case, lines):
 def test_a_limit_of_the_site_is_named_and_the_jobs_own_longer_limit_stays(archive):
     own_limit = {"AllowedExecuteDuration": 72 * HOUR}
     step = only_step(archive, job(1, **own_limit), removed(2, OVER_TIME, hours=8, used=6000, **own_limit))
-    assert step["lower_bounds"] == {"wall_seconds": {"jobs": 1, "more_than": 8 * HOUR, "set_by_site": True}}
+    assert step["lower_bounds"] == {"wall_seconds": {"jobs": 1, "more_than": 8 * HOUR, "set_by_policy": True}}
     # The job that was cut off also shows how much memory a longer run takes.
     assert step["submit"] == ["request_memory = 8000MB", "request_cpus = 1", f"allowed_execute_duration = {72 * HOUR}"]
-    assert "# A site's limit on time stopped jobs" in text_of(archive)
+    assert "# A policy's limit on time stopped jobs" in text_of(archive)
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def test_a_limit_of_the_site_is_named_and_the_jobs_own_longer_limit_stays(archiv
 )
 def test_the_limit_that_stopped_jobs_is_the_one_that_is_raised(archive, limit, line):
     step = only_step(archive, job(1, **limit), removed(2, OVER_TIME, hours=2, **limit))
-    assert (step["submit"][-1], step["lower_bounds"]["wall_seconds"]["set_by_site"]) == (line, False)
+    assert (step["submit"][-1], step["lower_bounds"]["wall_seconds"]["set_by_policy"]) == (line, False)
 
 
 @pytest.mark.parametrize("words", [(), ("--since", LATER), ("--site", "North")])
@@ -158,6 +158,13 @@ def test_without_attempts_the_last_hold_bounds_the_advice(archive):
         job(2, asked=16000, LastHoldReason=OVER_TIME, RemoteWallClockTime=7 * HOUR, **RESTARTED),
     )
     assert (step["memory_mb"]["request"], step["wall_seconds"]["request"]) == (4100, 12 * HOUR)
+
+
+@pytest.mark.parametrize("attempts", [[], [held_run(1, OVER_MEMORY, 34, RequestMemory=2048)]])
+def test_a_request_that_only_a_retry_rescued_is_not_called_fine(archive, attempts):
+    retried = job(1, 2500, 3000, LastHoldReason=OVER_MEMORY, LastHoldReasonCode=34, **RESTARTED)
+    memory = only_step(archive, retried, *attempts)["memory_mb"]
+    assert (memory["usually_requested"], memory["verdict"], memory["request"]) == (2048, "raise", 3000)
 
 
 def test_a_job_counts_once_and_a_job_that_is_still_held_counts_too(archive):
