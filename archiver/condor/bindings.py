@@ -3,9 +3,11 @@
 import contextlib
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
+
+import classad2
 
 from archiver.classad.formats.long_format import parse_long
 from archiver.classad.formats.structured import parse_new_ad
@@ -15,7 +17,7 @@ from archiver.core.logs import log
 from archiver.core.workers import WorkerTimeoutError, call_isolated, heartbeat
 
 _IMPORT_SECONDS = 30
-_TIMEOUT_SECONDS = 5  # the bindings do not say that they gave up waiting, but no other failure takes this long
+TIMEOUT_SECONDS = 5  # the bindings do not say that they gave up waiting, but no other failure takes this long
 
 
 def bindings() -> Any:
@@ -43,16 +45,28 @@ def error_text(error: Exception) -> str:
     return " ".join(str(error).split())[:300] or type(error).__name__
 
 
+def query_errors() -> tuple[type[Exception], ...]:
+    return bindings().HTCondorException, OSError, RuntimeError, ValueError
+
+
 @contextlib.contextmanager
 def querying(problem: str, remedy: str) -> Iterator[None]:
     """Turn the failure of one query into a `SourceError`, which is a `WorkerTimeoutError` if the query timed out."""
-    htcondor, started = bindings(), time.monotonic()
+    failures, started = query_errors(), time.monotonic()
     heartbeat()
     try:
         yield
-    except (htcondor.HTCondorException, OSError, RuntimeError, ValueError) as error:
-        timed_out = time.monotonic() - started >= _TIMEOUT_SECONDS
+    except failures as error:
+        timed_out = time.monotonic() - started >= TIMEOUT_SECONDS
         raise (WorkerTimeoutError if timed_out else SourceError)(f"{problem}: {error_text(error)}", remedy) from None
+
+
+def read_setting(location: Mapping[str, str], name: str) -> str | None:
+    """Return a live setting of the daemon at this location, or None if it is not set or the daemon will not say."""
+    try:
+        return str(bindings().RemoteParam(classad2.ClassAd(location))[name])
+    except (KeyError, *query_errors()):
+        return None
 
 
 def to_raw_ad(classad: Any, origin: str, role: AdKind = AdKind.UNKNOWN) -> RawAd:

@@ -10,8 +10,8 @@ import classad2
 from archiver.classad.expressions import evaluate
 from archiver.classad.reading import parse
 from archiver.classad.values import quote
-from archiver.condor import guard
-from archiver.condor.bindings import bindings, querying, to_ad, to_raw_ad
+from archiver.condor import guard, low_data
+from archiver.condor.bindings import bindings, querying, read_setting, to_ad, to_raw_ad
 from archiver.core import workers
 from archiver.core.errors import SourceError
 
@@ -53,6 +53,14 @@ class Daemon(NamedTuple):
         """Return the location ad that `htcondor2.Schedd`, `Startd` and `RemoteParam` take."""
         return classad2.ClassAd(self.location)
 
+    def ask(self, method: str, constraint: str, attributes: list[str], **options: Any) -> list[Any]:
+        """Call a method of `htcondor2.Schedd`, such as `query`, with a constraint that may be long."""
+
+        def query(ad: Any) -> list[Any]:
+            return list(getattr(bindings().Schedd(ad), method)(constraint, attributes, **options))
+
+        return low_data.send(query, self.location, f"the schedd {self.name}", [constraint, *attributes])
+
 
 def query_collector(pool: str, ad_type: str, projection: Sequence[str], constraint: str = "true") -> list[Any]:
     """Return the ads of the pool's first collector that has any. `ad_type` names a member of `AdType`.
@@ -60,17 +68,11 @@ def query_collector(pool: str, ad_type: str, projection: Sequence[str], constrai
     Slots carry attributes of their jobs, so `constraint` must read attributes through `guard`. An ad that is not
     safe to project comes whole.
     """
-    htcondor = bindings()
-    safe = guard.safe_to_project(projection)
     failures = []
     addresses = pool.split(",")
     for address in addresses:
-        ads: list[Any] = []
         try:
-            for condition, attributes in ((safe, list(projection)), (f"!{safe}", [])):
-                with querying(f"cannot query the collector {pool}", _REMEDY):
-                    collector = htcondor.Collector(address)
-                    ads += collector.query(htcondor.AdType[ad_type], f"({constraint}) && {condition}", attributes)
+            ads = _query_one(pool, address, ad_type, projection, constraint)
         except SourceError as error:
             failures.append(error)
             continue
@@ -79,6 +81,25 @@ def query_collector(pool: str, ad_type: str, projection: Sequence[str], constrai
     if len(failures) == len(addresses):
         raise failures[-1]
     return []
+
+
+def _query_one(pool: str, address: str, ad_type: str, projection: Sequence[str], constraint: str) -> list[Any]:
+    htcondor, safe = bindings(), guard.safe_to_project(projection)
+    location = {"MyType": "Collector", "MyAddress": address}
+
+    def ask(condition: str, attributes: list[str]) -> list[Any]:
+        def query(collector: Any) -> list[Any]:
+            return list(htcondor.Collector(collector).query(htcondor.AdType[ad_type], condition, attributes))
+
+        with querying(f"cannot query the collector {pool}", _REMEDY):
+            return low_data.send(query, location, f"the collector {address}", [condition, *attributes])
+
+    try:
+        return ask(f"({constraint}) && {safe}", list(projection)) + ask(f"({constraint}) && !{safe}", [])
+    except low_data.LowDataError:
+        if ad_type == "Startd":  # too many to fetch whole
+            raise
+        return ask(constraint, [])
 
 
 def evaluated_values(classads: list[Any]) -> Iterator[dict[str, Any]]:
@@ -121,9 +142,4 @@ def startds_of(slots: Iterable[Daemon]) -> list[Daemon]:
 
 
 def remote_setting(daemon: Daemon, name: str) -> str | None:
-    """Return one of the daemon's live settings, or None if it is not set or the daemon will not say."""
-    htcondor = bindings()
-    try:
-        return str(htcondor.RemoteParam(daemon.ad())[name])
-    except (KeyError, htcondor.HTCondorException, OSError, RuntimeError):
-        return None
+    return read_setting(daemon.location, name)
