@@ -165,7 +165,7 @@ class Normaliser:
         if end:
             fields["RecordTime"] = end
         if is_attempt:
-            ending = outcome.attempt_ending(job, end)
+            ending = outcome.attempt_ending(job, values, end)
             if (is_last_run := ad.is_last_run) is None:
                 is_last_run = runs.seems_last_run(job, ending)
             else:

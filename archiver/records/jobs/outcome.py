@@ -32,7 +32,7 @@ def job_ending(job: Values) -> Ending:
     return Ending.UNFINISHED if status in IN_QUEUE else Ending.EXITED
 
 
-def attempt_ending(job: Values, end: int) -> Ending:
+def attempt_ending(job: Values, values: Values, end: int) -> Ending:
     """Return how an epoch's or startd's run ended. `JobStatus` says little there, since the schedd did not set it."""
     start = job.get("JobCurrentStartDate") or job.get("ShadowBday") or 1
     vacated = _was_vacated(job, start, end)
@@ -40,6 +40,10 @@ def attempt_ending(job: Values, end: int) -> Ending:
     if "RemoveReason" in job or code == VacateCode.JOB_REMOVED:
         return Ending.REMOVED
     if "HoldReason" in job or "HoldReasonCode" in job or 0 < code < MIN_VACATE_CODE:
+        return Ending.HELD
+    if not vacated and values.get("starterexitstatus") == 0 and "jobpid" not in values:
+        # A startd says only that the job's process never started, as after a failed input transfer. The shadow then
+        # holds the job. Any exit code is that of an earlier run.
         return Ending.HELD
     is_removed = job.get("JobStatus") == JobStatus.REMOVED
     ticket = job.get("ToE", {})  # the "ticket of execution", until HTCondor 24.8
