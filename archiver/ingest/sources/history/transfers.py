@@ -29,8 +29,11 @@ _OWNER_ATTRIBUTES = ("ClusterId", "ProcId", "GlobalJobId", "QDate", "Owner", "Us
 class TransferReader(HistoryReader):
     """Lists records whole, since a record's id depends on its files. An entry has the id of the last file."""
 
-    def __init__(self, daemon: Daemon, kind: str, settings: HistorySettings) -> None:
+    def __init__(
+        self, daemon: Daemon, kind: str, settings: HistorySettings, user_attributes: Iterable[str] = ()
+    ) -> None:
         super().__init__(daemon, kind, settings)
+        self._attributes = list({name.lower(): name for name in (*_OWNER_ATTRIBUTES, *user_attributes)}.values())
         self._owners: defaultdict[tuple[Any, Any], list[dict[str, Any]]] = defaultdict(list)
         self._epoch_scans = self._newest_epoch = 0
 
@@ -89,16 +92,16 @@ class TransferReader(HistoryReader):
             return
         numbers = {name: {record[name.lower()] for record in records} for name in ("ClusterId", "ProcId")}
         tests = [f"member({guard.number(name)}, {{{','.join(map(str, ids))}}})" for name, ids in numbers.items()]
-        constraint = " && ".join([*tests, constraints.are_plain(_OWNER_ATTRIBUTES)])
+        constraint = " && ".join([*tests, constraints.are_plain(self._attributes)])
         with querying(f"cannot ask the queue whose transfers {self.name} holds", REMEDY):
-            jobs = bindings().Schedd(self.daemon.ad()).query(constraint, list(_OWNER_ATTRIBUTES))
+            jobs = bindings().Schedd(self.daemon.ad()).query(constraint, self._attributes)
         self._note_owners(to_ad(job).values for job in jobs)
 
     def _ask_epochs(self, oldest: int) -> None:
         """Read the attempts since `oldest`. A turn's second scan reads all, and later scans only new attempts."""
         back_to = (oldest, 0, self._newest_epoch)[min(self._epoch_scans, 2)]
         self._epoch_scans += 1
-        attributes = [*_OWNER_ATTRIBUTES, "EpochWriteDate"]
+        attributes = [*self._attributes, "EpochWriteDate"]
         query = HistoryQuery(constraints.are_plain(attributes), attributes, f"int(unparse(EpochWriteDate)) < {back_to}")
         epochs = History(self.daemon, "attempts")
         if self._tool:
@@ -109,7 +112,7 @@ class TransferReader(HistoryReader):
     def _note_owners(self, jobs: Iterable[dict[str, Any]]) -> None:
         for values in jobs:
             self._newest_epoch = max(self._newest_epoch, as_date(values.get("epochwritedate")))
-            job = {name.lower(): values[name.lower()] for name in _OWNER_ATTRIBUTES[2:] if name.lower() in values}
+            job = {name.lower(): values[name.lower()] for name in self._attributes[2:] if name.lower() in values}
             known = self._owners[str(values.get("clusterid")), str(values.get("procid"))]
             if job not in known:
                 known.append(job)
