@@ -63,9 +63,10 @@ def querying(problem: str, remedy: str) -> Iterator[None]:
 
 def read_setting(location: Mapping[str, str], name: str) -> str | None:
     """Return a live setting of the daemon at this location, or None if it is not set or the daemon will not say."""
+    failures: tuple[type[Exception], ...] = (KeyError, *query_errors())
     try:
         return str(bindings().RemoteParam(classad2.ClassAd(location))[name])
-    except (KeyError, *query_errors()):
+    except failures:
         return None
 
 
