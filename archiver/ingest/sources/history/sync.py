@@ -46,7 +46,7 @@ class _FirstFetch:
         for half in self.reader.fetch_halves():
             before = self.count
             for batch in self._counted(half):
-                self._sent.update(map(self.reader.job_of, batch.ads))
+                self._sent.update(self.reader.job_of(raw) for raw in batch.ads if raw.starts_record)
                 yield batch
             self.has_more |= self.count - before >= self.reader.page_size
         self.has_more = self.has_more or self._may_have_slid()
@@ -66,7 +66,7 @@ class _FirstFetch:
     def _counted(self, ads: Iterable[RawAd]) -> Iterator[Batch]:
         oldest = []
         for batch in in_batches(ads):
-            self.count, oldest = self.count + len(batch.ads), [batch.ads[-1]]
+            self.count, oldest = self.count + sum(raw.starts_record for raw in batch.ads), [batch.ads[-1]]
             yield batch
         self._oldest += oldest
 
