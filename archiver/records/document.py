@@ -47,6 +47,12 @@ class DocumentKey(NamedTuple):
         return f"{prefix}-{self.kind}-{period(self.kind, self.time)}"
 
 
+class EpochKey(DocumentKey):
+    """The key of an attempt from an epoch history, for which a startd's record of the same run cannot stand in."""
+
+    __slots__ = ()
+
+
 class StoredVersion(NamedTuple):
     """Where a document is on the server."""
 
@@ -68,7 +74,13 @@ class Document(NamedTuple):
 
     @property
     def version(self) -> int:
-        return version_of(self.key.time, self.rank, self.body if self.key.kind in HISTORY_KINDS else {})
+        body = self.body if self.key.kind in HISTORY_KINDS else {}
+        return version_of(self.key.time, self.rank, body, from_epoch=self.key.kind == "attempts" and _is_epoch(body))
+
+
+def _is_epoch(attempt: dict[str, Any]) -> bool:
+    body = full_body(attempt)
+    return "EpochWriteDate" in body or "EpochWriteDate" in body.get("invalid", ())
 
 
 def stub(kind: str, body: dict[str, Any], origin: str, time: int = 0) -> Document:
@@ -129,7 +141,8 @@ def locate(kind: str, values: Mapping[str, Any], known_end: int = 0) -> Document
     job_id, end = job_id_of(values), known_end or end_of(kind, values).time
     if numbered_by := JOB_KINDS[kind].numbered_by:
         number = values.get(numbered_by.lower())
-        return DocumentKey(kind, f"{job_id}#{number if type(number) is int else end}", end)
+        key_type = EpochKey if as_date(values.get("epochwritedate")) else DocumentKey
+        return key_type(kind, f"{job_id}#{number if type(number) is int else end}", end)
     return DocumentKey(kind, job_id, end)
 
 

@@ -19,7 +19,8 @@ from archiver.core import workers
 from archiver.ingest.sources.history import constraints, pages
 from archiver.ingest.sources.history.pages import Request
 from archiver.ingest.sources.history.query import BrokenToolError, History, HistoryQuery, query_bindings, query_tool
-from archiver.records.document import DocumentKey, locate
+from archiver.records.dates import as_date
+from archiver.records.document import DocumentKey, EpochKey, locate
 from archiver.records.kinds import HISTORY_KINDS, JOB_KINDS
 from archiver.state.history_cursor import JobKey, ListedRecord, Listing, stable_key
 
@@ -53,7 +54,8 @@ class HistoryReader:
 
     def keys(self, entry: ListedRecord) -> list[DocumentKey]:
         """Return the keys of a record's documents."""
-        return [DocumentKey(self.kind, entry.id, entry.time)] if entry.id else []
+        key_type = EpochKey if self.kind == "attempts" and as_date(self.written.get(entry)) else DocumentKey
+        return [key_type(self.kind, entry.id, entry.time)] if entry.id else []
 
     def listing(self, stop_at: str | None = None) -> Listing:
         """List the records that follow the newest record of the job `stop_at`, or else all records."""
