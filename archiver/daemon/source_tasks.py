@@ -34,8 +34,6 @@ from archiver.store.searches import first_and_last_time
 _POLL_SECONDS = 0.5
 _SPARE_SECONDS = 10  # for a pool's other collectors, once one has answered
 _PER_JOB_TURN_SECONDS = 60
-_READERS = {TRANSFERS: TransferReader}  # for the kinds that are not a job's whole ad
-_SYNCS = {TRANSFERS: BookmarkedSync}  # for the kinds whose records can be rare in a file that they share
 
 
 def compare_with_archive(pipeline: Pipeline, keys: Sequence[DocumentKey]) -> lookup.Differences:
@@ -73,10 +71,12 @@ def _last_archived(pipeline: Pipeline, source: str, kind: str) -> int:
 
 def history_sync(pipeline: Pipeline, daemon: Daemon, kind: str, *, use_tool: bool = True) -> HistorySync:
     settings = pipeline.config.history.model_copy(update={} if use_tool else {"use_tool": False})
-    reader = _READERS.get(kind, HistoryReader)(daemon, kind, settings)
+    reader, make_sync = HistoryReader(daemon, kind, settings), HistorySync
+    if kind == TRANSFERS:
+        reader = TransferReader(daemon, kind, settings, user_attributes=pipeline.config.records.user_attributes)
+        make_sync = BookmarkedSync
     missing, unreadable = partial(_keys_to_write, pipeline), partial(_in_closed_months, pipeline)
     last_archived = partial(_last_archived, pipeline, reader.name, kind)
-    make_sync = _SYNCS.get(kind, HistorySync)
     return make_sync(reader, pipeline.state, pipeline.config.archive_id, missing, unreadable, last_archived)
 
 
