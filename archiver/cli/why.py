@@ -1,8 +1,9 @@
 """`why`: what keeps jobs waiting, or a site saturated."""
 
+from itertools import chain
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from archiver.cli.options import SERVER_FLAGS, JsonFlag, with_config
 from archiver.cli.questions import asking
@@ -10,6 +11,8 @@ from archiver.config import Config
 from archiver.core.errors import UsageError
 from archiver.core.times import parse_time
 from archiver.questions.filters import Filter
+from archiver.questions.job.question import JobSearch
+from archiver.questions.job.wording import job_sections
 from archiver.questions.people import require_single_people
 from archiver.questions.why.question import why_waiting
 from archiver.questions.why.wording import why_blocks
@@ -18,6 +21,7 @@ from archiver.questions.why.wording import why_blocks
 @with_config(*SERVER_FLAGS, "pool", interactive=True)
 def why(
     config: Config,
+    job_id: Annotated[str | None, Argument(metavar="ID", help="This job or cluster, as `job ID` shows it.")] = None,
     user: Annotated[str | None, Option(metavar="NAME", help="This user's jobs.")] = None,
     task: Annotated[str | None, Option(metavar="NAME", help="The jobs of this task, batch name or run.")] = None,
     site: Annotated[str | None, Option(metavar="NAME", help="The jobs at this site.")] = None,
@@ -29,9 +33,16 @@ def why(
     """Explain why jobs wait, or why a site is saturated, from snapshots. With --pool, it queries the pool too."""
     given = {"user": user, "task": task, "site": site}
     job_filter = Filter.parse({key: [name] for key, name in given.items() if name is not None})
-    if not job_filter.names:
-        raise UsageError("no jobs or site are selected", "Give --user, --task or --site.")
+    if job_id is None and not job_filter.names:
+        raise UsageError("no jobs or site are selected", "Give --user, --task, --site, or an id such as 1234.5.")
+    if job_id is not None and (at is not None or not config.pool):
+        raise UsageError("an id is looked up in the queues as they are now", "Give --pool, and leave out --at.")
     with asking(config) as command:
         require_single_people(command.archive, job_filter.names.get("user", ()))
+        if job_id is not None:
+            jobs = JobSearch(command.archive, job_filter, job_id).answer(limit=10)
+            sections = job_sections(jobs, config.index_prefix, only_failed=False)
+            command.print_answer(jobs, chain(*sections.values()), as_json=as_json)
+            return
         answer = why_waiting(command.archive, job_filter, None if at is None else parse_time(at, "--at"))
         command.print_answer(answer, why_blocks(answer, config.index_prefix, is_now=at is None), as_json=as_json)

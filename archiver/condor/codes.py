@@ -123,6 +123,16 @@ class VacateCode(IntEnum):
     STARTD_REHOMING = 1037
 
 
+class MaterializeMode(IntEnum):
+    """The values of `JobMaterializePaused`."""
+
+    INVALID = -1
+    RUNNING = 0
+    HOLD = 1
+    NO_MORE_ITEMS = 2
+    CLUSTER_REMOVED = 3
+
+
 class DagStatus(IntEnum):
     ERROR = 1
     NODE_FAILED = 2

@@ -21,7 +21,7 @@ from archiver.core.times import human_duration
 from archiver.core.workers import Worker, WorkerTimeoutError
 from archiver.ingest.pipeline import Counts, Pipeline
 from archiver.ingest.sources.history.query import NotOfferedError
-from archiver.state.backoff import BackingOffError, Backoff, doubled
+from archiver.state.backoff import PROBE_INTERVAL, BackingOffError, Backoff, SilentError, doubled
 from archiver.state.source_id import SourceId, SourceKind
 
 _LONGEST_RETRY_WAIT = 300
@@ -59,6 +59,7 @@ class ScheduledTask:
     tracked: bool = True  # `status` shows the task
     aligned: bool = False  # starts when the clock is a multiple of the interval, and never backs off
     daemon_started: int = 0  # the `DaemonStartTime` of the HTCondor daemon that the task queries
+    probe: Callable[[], object] | None = None  # a cheap request to that daemon
 
     @property
     def name(self) -> str:
@@ -129,7 +130,7 @@ class Scheduler:
             if result.needs_catch_up:
                 entry.queue = TaskQueue.CATCH_UP
             elif isinstance(error, BackingOffError) and not self.once:
-                entry.due = time.monotonic() + min(task.interval, 30)  # `status` keeps showing the timeout
+                entry.due = time.monotonic() + min(task.interval, PROBE_INTERVAL)  # `status` keeps showing the timeout
             else:
                 if result.problems:
                     self._note_failure(task, "; ".join(result.problems))
@@ -162,7 +163,7 @@ class Scheduler:
             self.pipeline.client.transport.retry_timeout = task.retry_timeout
         state, started = self.pipeline.state, time.time()
         if backoff := self._backoff(task):
-            backoff.check()
+            backoff.check(task.heartbeat_timeout)
         try:
             result = task.run(self.pipeline, queue)
         except NotOfferedError as error:
@@ -189,7 +190,7 @@ class Scheduler:
         if not (task.tracked and task.source.kind.queries_one_daemon):
             return None
         interval = max(task.interval, task.heartbeat_timeout / 2)
-        return Backoff(self.pipeline.state, task.name, interval, task.daemon_started)
+        return Backoff(self.pipeline.state, task.name, interval, task.daemon_started, probe=task.probe)
 
     def _result_of_failure(self, task: ScheduledTask, error: ArchiverError, worker: Worker) -> TaskResult:
         """Return the error as a result, and start the back-off if the task's daemon has timed out."""
@@ -201,7 +202,9 @@ class Scheduler:
 
     def _reschedule(self, entry: _Scheduled, result: TaskResult, error: ArchiverError | None, started: float) -> None:
         task, now = entry.task, time.monotonic()
-        entry.retry_wait = doubled(entry.retry_wait, 2 * min(task.interval, 5), _LONGEST_RETRY_WAIT) if error else 0
+        is_cheap = isinstance(error, SilentError) or task.source.kind is SourceKind.POOL
+        longest = PROBE_INTERVAL if is_cheap else _LONGEST_RETRY_WAIT
+        entry.retry_wait = doubled(entry.retry_wait, 2 * min(task.interval, 5), longest) if error else 0
         if isinstance(error, WorkerTimeoutError):
             entry.timeout_factor = doubled(entry.timeout_factor, 1, _MAX_TIMEOUT_FACTOR)
         elif entry.queue is not TaskQueue.QUICK:  # a quick turn does not show that the whole history can be read

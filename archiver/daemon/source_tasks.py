@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from archiver.condor.collector import Daemon, find_daemons
+from archiver.condor.ping import ping_collector, ping_daemon
 from archiver.config import Config
 from archiver.core.errors import StateError, StoreError, UsageError
 from archiver.core.logs import log, warn_throttled
@@ -111,7 +112,13 @@ def history_task(config: Config, daemon: Daemon, kind: str) -> ScheduledTask:
 
     source = History(daemon, kind).source
     return ScheduledTask(
-        source, run, config.interval, config.history.timeout, TaskQueue.QUICK, daemon_started=daemon.started
+        source,
+        run,
+        config.interval,
+        config.history.timeout,
+        TaskQueue.QUICK,
+        daemon_started=daemon.started,
+        probe=partial(ping_daemon, daemon),
     )
 
 
@@ -169,4 +176,5 @@ def discovery_task(config: Config, pool: str, *, tracked: bool = False) -> Sched
             note_crashes(config, pipeline.state, best.address)
         return TaskResult(value=[daemon._replace(pool=pool) for daemon in best.schedds + startds])
 
-    return ScheduledTask(SourceId(SourceKind.POOL, pool), run, interval, timeout, tracked=tracked)
+    source, probe = SourceId(SourceKind.POOL, pool), partial(ping_collector, pool)
+    return ScheduledTask(source, run, interval, timeout, tracked=tracked, probe=probe)

@@ -29,6 +29,7 @@ _NEGOTIATOR = "negotiator.example.org"
 _SITE_ATTRIBUTES = ["GLIDEIN_Site"]
 _RECENT_SECONDS = 1200
 _MAX_HELD_PILOTS = 5
+_SWEEP_JOBS = 600
 _AUTOCLUSTERS = {task: number for number, task in enumerate([*pool.TASKS, *(step[2] for step in pool.DAG_STEPS)], 1)}
 
 
@@ -85,8 +86,9 @@ class _PoolAtTime:
         for schedd in pool.SCHEDDS:
             if schedd == self.silent:
                 sample.add_missing("queue", schedd, "no answer for 60 s, so the worker was killed")
+                sample.silent_schedds.append(schedd)
                 continue
-            queue = sample_queue(self.sampler.normaliser, self._queue(schedd), schedd, POOL)
+            queue = sample_queue(self.sampler.normaliser, self._queue(schedd), schedd, POOL, 0, self._sweep(schedd))
             queue.statistics = self._statistics(schedd, queue)
             sample.add("queue", schedd, queue)
             yield from (event for event in queue.events if event.key.time > self.time - self.interval)
@@ -109,6 +111,16 @@ class _PoolAtTime:
         for dag in self.week.dags:
             if dag.task.schedd == schedd and dag.submitted <= self.at < dag.left:
                 yield raw_ad(dagman_ad(dag, self.at, self.sampler.now) | {"ServerTime": self.time})
+
+    def _sweep(self, schedd: str) -> Iterator[RawAd]:
+        """Yield the ad of a large cluster with late materialisation, which feeds the greedy user's task."""
+        task = next(task for task in pool.TASKS if task.user == pool.GREEDY_USER)
+        if task.schedd == schedd:
+            made = int((self.at - pool.START) / HOUR * task.per_hour)
+            ad = {"ClusterId": 1, "JobStatus": 1, "Owner": task.user, "AcctGroup": task.group, **task.attributes}
+            ad |= {"TotalSubmitProcs": _SWEEP_JOBS, "JobMaterializeNextProcId": max(made, 0)}
+            idle = sum(job.task == task for job in self.idle)
+            yield raw_ad(ad | {"JobMaterializeMaxIdle": task.max_idle, "JobsIdle": idle})
 
     def _statistics(self, schedd: str, queue: QueueSample) -> dict[str, Any]:
         totals, jobs = queue.totals, [job for job in self.recent if job.task.schedd == schedd]

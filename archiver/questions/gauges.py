@@ -31,10 +31,10 @@ _USERS_MISTAKES = ("not_found", "authorization", "parameter")
 # Each gauge's name after `condor_pool_`, and its meaning.
 GAUGES = {
     "snapshot_timestamp_seconds": "Time of the latest snapshot of the queues.",
-    "schedd_answered": "1 if the schedd's queue could be read in the latest snapshot.",
+    "schedd_answered": "1 if the schedd's queue could be read in the latest snapshot. Absent if it was not asked.",
     "schedd_duty_cycle_ratio": "Share of time that the schedd is busy.",
     "schedd_job_limit_ratio": "Running jobs over MAX_JOBS_RUNNING.",
-    "schedd_jobs": "Jobs in the schedd's queue.",
+    "schedd_jobs": "Jobs in the schedd's queue, and those that it has yet to make.",
     "site_cores": "The site's cores: all, and the idle ones that have memory to go with them.",
     "site_gpus": "The site's GPUs: all, and the unclaimed ones.",
     "site_waiting_cores": "Cores that idle jobs ask for which may run at the site.",
@@ -104,8 +104,8 @@ def read_gauges(archive: Archive, now: int) -> tuple[list[Reading], list[str]]:
 def _queues(archive: Archive, at: int) -> Iterator[Figure]:
     rows = rows_at(archive, "queue", Queue, at, term("Level", "schedd"))
     for row in nlargest(MAX_DAEMONS_OR_SITES, rows, lambda row: (row.Running or 0) + (row.Held or 0)):
-        for state, jobs in (("running", row.Running), ("idle", row.Idle), ("held", row.Held)):
-            yield "schedd_jobs", {"schedd": row.ScheddName, "state": state}, jobs
+        for state in ("Running", "Idle", "Held", "Unmaterialized"):
+            yield "schedd_jobs", {"schedd": row.ScheddName, "state": state.lower()}, getattr(row, state)
 
 
 def _schedds(archive: Archive, at: int) -> Iterator[Figure]:

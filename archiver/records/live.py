@@ -53,6 +53,8 @@ class QueuedJob:
     match: Match | None = None
     is_too_costly: bool = False  # to compare with the slots
     cluster: dict[str, int] = field(default_factory=dict)  # its cluster's jobs by status, if not all were fetched
+    # If the job is not made yet, its cluster's row of the level `unmaterialized`. The document is then the cluster's.
+    unmaterialized: dict[str, Any] | None = None
 
 
 @dataclass

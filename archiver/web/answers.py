@@ -113,7 +113,7 @@ def job_page(visit: Visit, job_id: str) -> WebPage:
     limit = visit.address.number("limit", 10, MAX_ROWS, least=0) if visit.address.one("format") == "json" else 0
     options = {"only_failed": _only_failed(visit), "names_others": not visit.owner}
     answer = visit.ask_live(visit.owner, _job_answer, job_filter, job_id, limit or _most_jobs(visit), **options)
-    if not (answer.job or answer.summary or answer.choices or answer.queued):
+    if not (answer.job or answer.summary or answer.choices or answer.queued or answer.unmaterialized):
         if answer.pool_problems:
             problem = f"job {job_id[:200]} is not in the archive, and the pool could not be asked"
             raise PageError(HTTPStatus.SERVICE_UNAVAILABLE, problem, " ".join(answer.pool_problems))

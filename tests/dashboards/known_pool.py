@@ -32,10 +32,10 @@ def _columns(names, *values):
     return {name: value for name, value in zip(names.split(), values, strict=True) if value is not None}
 
 
-def _jobs(work, site, running, cores, idle, held, desired, unique, memory, minutes, oldest, **marks):
-    counts = "Running RunningCores Idle Held"
-    yield "queue", "group", work | marks | _columns(f"Site {counts}", site, running, running * cores, 0, 0)
-    yield "queue", "group", work | marks | _columns(counts, 0, 0, idle, held)
+def _jobs(work, site, running, cores, idle, held, desired, unique, memory, minutes, oldest, to_come=0, **marks):
+    counts = "Running RunningCores Idle Held Unmaterialized"
+    yield "queue", "group", work | marks | _columns(f"Site {counts}", site, running, running * cores, 0, 0, 0)
+    yield "queue", "group", work | marks | _columns(counts, 0, 0, idle, held, to_come)
     request = "Site Idle IdleCores RequestCpus RequestMemory MaxWallTimeMins OldestQDate"
     yield "queue", "request", work | _columns(request, desired, idle, idle * cores, cores, memory, minutes, oldest)
     yield "demand", "task", work | _columns("Site Pressure UniquePressure", desired, idle, unique)
@@ -52,7 +52,10 @@ def _schedd(name, *values):
 def _queues(n):
     running, campus_running = 10 * (n + 1), 4 * (n == 3)
     marks = {"JobPrio": 90000, "PriorityBlock": "B2", "WorkflowSystem": "WMAgent"}
-    yield from _jobs(_PRODUCTION, A, running, 4, 100, 0, [A, B], 0, 8000, 600, START - HOUR, **marks)
+    yield from _jobs(_PRODUCTION, A, running, 4, 100, 0, [A, B], 0, 8000, 600, START - HOUR, 498, **marks)
+    for row in (("max_idle", 100, 498, 0), ("hold", None, 0, 1)):
+        limit = _columns("LimitedBy LimitValue Unmaterialized ClustersOfUnknownSize", *row)
+        yield "queue", "unmaterialized", _PRODUCTION | limit
     over = _columns("RunningOverRequest RunningOverMemory RunningOverTime", 3, 2, 1)
     yield "queue", "group", _PRODUCTION | marks | over | {"Site": A}
     yield "queue", "total", {"Running": 1000, "Idle": 1000}  # no panel may count this level too
@@ -203,9 +206,13 @@ _TWO_TO_THREE = approx(2.5, abs=0.5)  # the servers interpolate percentiles diff
 _ALL_ANSWERED = {"latest-snapshot": [[None, _at(540), 2, 0]], "snapshots-taken": {"Complete": 4, "Incomplete": 0}}
 _ONE_SILENT = _ALL_ANSWERED | {"snapshots-taken": {"Complete": 3, "Incomplete": 1}}
 _POOL_TILES = {"running-jobs": 52, "cores-in-use": 176, "idle-jobs": 118, "held-jobs": 4, **_ONE_SILENT}
+_POOL_TILES |= {"jobs-not-made-yet": 498}
+_TO_COME = {
+    "why-jobs-are-not-made-yet": [["cmsprod", "ReqA", "max_idle", 498, 100, 0], ["cmsprod", "ReqA", "hold", 0, None, 1]]
+}
 _OVER = {"running-jobs-over-their-request": [["cmsprod", "ReqA", 3, 2, 1]]}
 _PEAKS = [[A, 160], [B, 16], ["(any)", 0]]
-_POOL_JOBS = {"jobs-in-the-queues": {"Running": 32, "Idle": 110.5, "Held": 3}}
+_POOL_JOBS = {"jobs-in-the-queues": {"Running": 32, "Idle": 110.5, "Held": 3, "Not made yet": 498}}
 _OUTCOMES = {"finished-jobs-by-outcome": {"Success": 2, "Failure": 1, "Signal": 1}}
 _CORES = {"cores-by-state": {"Claimed": 116, "Idle": 120, "Retiring": 10, "Unavailable": 4}}
 
@@ -217,7 +224,7 @@ ANSWERS = {
         **_OUTCOMES,
         "cores-in-use-by-type": {"production": 100, "analysis": 6, "other": 2},
         "cores-in-use-by-site": {A: 100, B: 8},
-        "users": [["cmsprod", 40, 160, 100, 0], ["ann", 8, 8, 12, 4], [ODD, 4, 8, 6, 0]],
+        "users": [["cmsprod", 40, 160, 100, 0, 498], ["ann", 8, 8, 12, 4, 0], [ODD, 4, 8, 6, 0, 0]],
         "cores-in-use-by-pool": {"global": 100, "(none)": 8},
         "cores-in-use-by-project": {"cms": 100, "(none)": 8},
     },
@@ -229,11 +236,12 @@ ANSWERS = {
         "cores-in-use": 160,
         "idle-jobs": 100,
         "held-jobs": 0,
-        "jobs-in-the-queues": {"Running": 25, "Idle": 100, "Held": 0},
+        "jobs-in-the-queues": {"Running": 25, "Idle": 100, "Held": 0, "Not made yet": 498},
+        "jobs-not-made-yet": 498,
         "cores-in-use-by-request": {"ReqA": 100},
         "cores-in-use-by-site": [[A, 160]],
         "idle-jobs-by-desired-site": [[A, 100, 0], [B, 100, 0]],
-        "requests": [["ReqA", "Reco", 90000, 40, 160, 100, 0]],
+        "requests": [["ReqA", "Reco", 90000, 40, 160, 100, 0, 498]],
     },
     "analysis": {
         **_ONE_SILENT,
@@ -242,14 +250,16 @@ ANSWERS = {
         "cores-in-use": 8,
         "idle-jobs": 12,
         "held-jobs": 4,
-        "jobs-in-the-queues": {"Running": 6, "Idle": 9, "Held": 3},
+        "jobs-in-the-queues": {"Running": 6, "Idle": 9, "Held": 3, "Not made yet": 0},
+        "jobs-not-made-yet": 0,
         "cores-in-use-by-user": {"ann": 6},
         "idle-jobs-by-desired-site": [[B, 12, 12]],
         "finished-jobs-by-outcome": {"Success": 1},
-        "tasks": [["ann", "TaskB", 8, 8, 12, 4]],
+        "tasks": [["ann", "TaskB", 8, 8, 12, 4, 0]],
         "dagmans-by-user": [["ann", CRAB, 2, 1, 0]],
     },
     "task": {
+        **_TO_COME,
         **_OVER,
         **_POOL_TILES,
         **_POOL_JOBS,
@@ -264,11 +274,16 @@ ANSWERS = {
         "causes-of-failure": [["exit 8021", 1], ["signal 9", 1]],
     },
     "user": {
+        **_TO_COME,
         **_POOL_TILES,
         **_POOL_JOBS,
         **_OUTCOMES,
         **_OVER,
-        "tasks": [["cmsprod", "ReqA", 40, 160, 100, 0], ["ann", "TaskB", 8, 8, 12, 4], [ODD, "sim", 4, 8, 6, 0]],
+        "tasks": [
+            ["cmsprod", "ReqA", 40, 160, 100, 0, 498],
+            ["ann", "TaskB", 8, 8, 12, 4, 0],
+            [ODD, "sim", 4, 8, 6, 0, 0],
+        ],
         "why-jobs-are-held": [["ann", "memory", REASON, 4]],
     },
     "site": {
@@ -284,9 +299,12 @@ ANSWERS = {
         "pressure": {"May run there": 110.5, "May run only there": 9},
         "cores-in-use-by-user": [["cmsprod", 160], [ODD, 8], ["ann", 8]],
         "work-and-demand-by-site": [[A, 160, 40, 100, 0], [B, 16, 12, 112, 12], ["(any)", 0, 0, 6, 0]],
-        "finished-jobs-by-site": [[A, 2, 20, 50, 40, 2], [B, 1, 1, 0, 50, 1], [LOCAL, 1, 2, 100, 35, 1]],
+        "finished-jobs-by-site": [[A, 2, 20, 40], [B, 1, 1, 50], [LOCAL, 1, 2, 35]],
+        "failed-runs-by-site": [[A, 1, 2, 50], [LOCAL, 1, 1, 100], [B, 0, 1, 0]],
     },
     "idle": {
+        **_TO_COME,
+        "jobs-not-made-yet": 498,
         **_ONE_SILENT,
         "idle-jobs": 118,
         "cores-asked-for": 424,
@@ -469,7 +487,7 @@ ANSWERS = {
         ],
     },
     "trends": {  # the silent schedd's means are those of the three passes in which it answered
-        "mean-jobs-in-the-queues": {"Running": 34, "Idle": 113.5, "Held": 4},
+        "mean-jobs-in-the-queues": {"Running": 34, "Idle": 113.5, "Held": 4, "Not made yet": 498},
         "peaks-of-the-whole-pool": {"Peak cores in use": 176, "Peak running": 52, "Peak idle": 118},
         "mean-cores-in-use-by-type": {"production": 100, "analysis": 8, "other": 2},
         "mean-cores-in-use-by-site": {A: 100, B: 10},

@@ -12,21 +12,40 @@ from archiver.questions.report.panel import Column, Panel, PanelSource
 _PRODUCTION, _ANALYSIS = Is("Type", ("production",)), Is("Type", ("analysis",))
 _PRESSURE = total("May run there", "Pressure"), total("May run only there", "UniquePressure")
 _AT_A_SITE = v.QUEUE_GROUPS.only(Is("Site"))
+_FIFTH = 10  # of a row, rounded up
+NOT_MADE = total("Not made yet", "Unmaterialized")
+_LATE = "Jobs of clusters with max_materialize or max_idle, which a schedd makes only a few at a time."
+_TO_COME = table(
+    "Why jobs are not made yet",
+    PanelSource("queue", v.QUEUE_GROUPS.source, "unmaterialized"),
+    [v.USER, v.TASK, Column("LimitedBy", "Limit")],
+    NOT_MADE,
+    highest("Limit's value", "LimitValue"),
+    total("Clusters of unknown size", "ClustersOfUnknownSize"),
+    help=_LATE,
+)
 _FRESHNESS = v.freshness(v.QUEUE_GROUPS, "Schedds")
 _OF_JOB_LIMIT = v.red_from(95, highest("Of job limit (%)", "PercentOfJobLimit"))
 _DUTY_CYCLE = v.red_from(0.95, highest("Duty cycle (0 to 1)", "RecentDaemonCoreDutyCycle"))
+
+
+def _waiting(*scope: Is, source: str = "") -> tuple[Panel, ...]:
+    return (
+        tile("Idle jobs", v.REQUESTS.only(*scope, source=source), v.IDLE, width=_FIFTH - 1),
+        tile("Jobs not made yet", v.QUEUE_GROUPS.only(*scope, source=source), NOT_MADE, width=_FIFTH, help=_LATE),
+        tile("Held jobs", v.HOLDS.only(*scope, source=source), v.HELD, width=_FIFTH - 1),
+    )
 
 
 def _summary(*scope: Is, source: str = "") -> tuple[Panel, ...]:
     """Return the panels that open a dashboard about some of the jobs in the queues."""
     groups = v.QUEUE_GROUPS.only(*scope, source=source)
     return (
-        tile("Running jobs", groups, v.RUNNING),
-        tile("Cores in use", groups, v.RUNNING_CORES),
-        tile("Idle jobs", v.REQUESTS.only(*scope, source=source), v.IDLE),
-        tile("Held jobs", v.HOLDS.only(*scope, source=source), v.HELD),
+        tile("Running jobs", groups, v.RUNNING, width=_FIFTH),
+        tile("Cores in use", groups, v.RUNNING_CORES, width=_FIFTH),
+        *_waiting(*scope, source=source),
         *_FRESHNESS,
-        lines("Jobs in the queues", groups, v.RUNNING, v.IDLE, v.HELD, unit="Jobs"),
+        lines("Jobs in the queues", groups, v.RUNNING, v.IDLE, v.HELD, NOT_MADE, unit="Jobs"),
     )
 
 
@@ -36,7 +55,7 @@ def _pressure(rows: PanelSource) -> Panel:
 
 
 def _queue_table(title: str, rows: PanelSource, *by: Column, first: Sequence[Metric] = ()) -> Panel:
-    return table(title, rows, list(by), *first, v.RUNNING, v.RUNNING_CORES, v.IDLE, v.HELD, rank=v.QUEUED)
+    return table(title, rows, list(by), *first, v.RUNNING, v.RUNNING_CORES, v.IDLE, v.HELD, NOT_MADE, rank=v.QUEUED)
 
 
 def _over_request(rows: PanelSource) -> Panel:
@@ -142,6 +161,7 @@ TASK_DASHBOARD = dashboard(
     ),
     bars("Running jobs by site", _AT_A_SITE, v.SITE, v.RUNNING, unit="Jobs"),
     bars("Causes of failure", v.JOBS.only(v.FAILED), v.CAUSE, v.FINISHED),
+    _TO_COME,
     _over_request(v.QUEUE_GROUPS),
     filter_hint="Filter by task to see one.",
 )
@@ -155,6 +175,7 @@ USER_DASHBOARD = dashboard(
     _outcomes(v.JOBS),
     _queue_table("Tasks", v.QUEUE_GROUPS, v.USER, v.TASK),
     _HOLDS,
+    _TO_COME,
     _over_request(v.QUEUE_GROUPS),
     filter_hint="Filter by user to see one.",
 )
@@ -191,16 +212,16 @@ SITE_DASHBOARD = dashboard(
         size=200,
         rank=v.QUEUED,
     ),
+    table("Finished jobs by site", v.JOBS, [v.SITE], v.FINISHED, v.CORE_HOURS, v.CPU_EFFICIENCY, width=v.HALF),
     table(
-        "Finished jobs by site",
-        v.JOBS,
+        "Failed runs by site",
+        v.RUNS,
         [v.SITE],
-        v.FINISHED,
-        v.CORE_HOURS,
-        replace(v.FAILURE_RATE_THERE, where=(v.NOT_WITHDRAWN,)),
-        v.CPU_EFFICIENCY,
-        replace(v.ENDED_THERE, where=(v.NOT_WITHDRAWN,)),
-        help=v.WITHDRAWN_HELP,
+        v.FAILED_RUNS,
+        v.RUN_COUNT,
+        v.FAILURE_RATE,
+        help=v.RUNS_HELP,
+        width=v.HALF,
     ),
     table(
         "Sites by country and tier",
@@ -222,10 +243,9 @@ IDLE_DASHBOARD = dashboard(
     "idle",
     "Why are my jobs idle?",
     "Are my jobs held, too large for the free slots, or waiting for busy sites?",
-    tile("Idle jobs", v.REQUESTS, v.IDLE),
-    tile("Cores asked for", v.REQUESTS, total("Cores asked for", "IdleCores")),
-    tile("Held jobs", v.HOLDS, v.HELD),
-    tile("Running jobs", v.QUEUE_GROUPS, v.RUNNING),
+    *_waiting(),
+    tile("Cores asked for", v.REQUESTS, total("Cores asked for", "IdleCores"), width=_FIFTH),
+    tile("Running jobs", v.QUEUE_GROUPS, v.RUNNING, width=_FIFTH),
     *_FRESHNESS,
     stack("Idle jobs by user", v.REQUESTS, total("Idle jobs", "Idle"), by=v.USER),
     _pressure(v.DEMAND),
@@ -261,6 +281,7 @@ IDLE_DASHBOARD = dashboard(
         width=v.HALF,
     ),
     _HOLDS,
+    _TO_COME,
     filter_hint="Filter by user or task.",
 )
 

@@ -2,6 +2,7 @@
 
 from archiver.core.times import DAY
 from archiver.dashboards.catalogue import vocabulary as v
+from archiver.dashboards.catalogue.queues import NOT_MADE
 from archiver.dashboards.catalogue.vocabulary import bars, dashboard, highest, lines, share, stack, table, tile
 from archiver.questions.measures import IS_OLDER, Is, Unit, count, measure, total
 from archiver.questions.report.panel import Column, Panel
@@ -220,7 +221,7 @@ TRENDS = dashboard(
     "trends",
     "Trends",
     "How have work, demand and capacity changed over months and years?",
-    lines("Mean jobs in the queues", _WORK, v.RUNNING, v.IDLE, v.HELD, unit="Jobs"),
+    lines("Mean jobs in the queues", _WORK, v.RUNNING, v.IDLE, v.HELD, NOT_MADE, unit="Jobs"),
     lines(
         "Peaks of the whole pool",
         trend_rows("queue", "total"),

@@ -125,7 +125,7 @@ def freshness(rows: PanelSource, sources: str) -> tuple[Panel, Panel]:
     passes = PanelSource(rows.kind, rows.source, PASS, ())
     missing = red_from(1, highest(f"{sources} missing", "SourcesMissing"))
     answered = highest(f"{sources} that answered", "SourcesAnswered")
-    taken, lacking = highest("Taken", TIME), Column("Missing", "Did not answer")
+    taken, lacking = highest("Taken", TIME), Column("Missing", "Not read")
     counts = count("Complete", Is("Missing", negated=True)), count("Incomplete", Is("Missing"))
     text = "Where a bar is lower than the others, a snapshot was missed."
     return (

@@ -19,14 +19,14 @@ from archiver.records.live import Clause, Match
 
 _RESOURCES = ("Cpus", "Memory", "Disk", "GPUs")
 SLOT_ATTRIBUTES = (
-    *("Start", "State", "PartitionableSlot"),
+    *("Start", "State", "PartitionableSlot", "Offline"),
     *(f"{whole}{name}" for name in _RESOURCES for whole in ("", "TotalSlot")),
 )
 CPU_SECONDS = 3
 _MEMORY_BYTES = 512 * 2**20
 _MAX_CLAUSES = 50
 _MAX_DEPTH = 8  # of the brackets and names that are opened to find clauses
-_IS_FREE = 'MY.State == "Unclaimed" && MY.Cpus > 0 && MY.Start'
+_IS_FREE = 'MY.State == "Unclaimed" && MY.Offline =!= true && MY.Cpus > 0 && MY.Start'
 STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _TOKEN = re.compile(rf"{STRING.pattern}|'(?:[^'\\]|\\.)*+'?|=\?=|&&|\|\||[?()\[\]{{}}]", re.DOTALL)
 _OPERATORS = {" is ": " =?= ", " isnt ": " =!= "}

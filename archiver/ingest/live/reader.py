@@ -23,17 +23,20 @@ from archiver.classad.reading import parse
 from archiver.condor import guard
 from archiver.condor.bindings import bindings, querying, to_ad, to_raw_ad
 from archiver.condor.codes import JobStatus
-from archiver.condor.collector import NOT_DYNAMIC, Daemon, query_collector
+from archiver.condor.collector import NOT_DYNAMIC, Daemon, query_collector, remote_setting
+from archiver.condor.job_queue import IS_LATE_CLUSTER
+from archiver.condor.ping import ping_daemon
 from archiver.core.errors import ArchiverError, StateError
 from archiver.core.redaction.values import redact_expression
 from archiver.core.workers import WorkerResult, call_isolated
 from archiver.ingest.conversion import Converter
 from archiver.ingest.live import matching
 from archiver.ingest.pools import best_collectors, chosen_schedds, list_schedds
+from archiver.ingest.sampling.materialization import SCHEDD_LIMITS, procs_to_come
 from archiver.ingest.sampling.queue import sample_queue
 from archiver.records.live import MAX_COMPARED, MAX_JOBS, Found, Match, Question, QueuedJob, QueueId
 from archiver.state import State
-from archiver.state.backoff import DaemonRequest, Querier
+from archiver.state.backoff import BackingOffError, DaemonRequest, Querier
 
 MAX_SLOTS = 2000
 MAX_SLOT_ATTRIBUTES = 200
@@ -53,6 +56,7 @@ class JobText(NamedTuple):
     raw: RawAd
     exact: str  # the ad in the new syntax, to compare with slots. No rule on secrets or privacy has been applied.
     cluster: Mapping[str, int] = {}  # the cluster's jobs by status, if not all were fetched
+    schedd_limits: Mapping[str, str | None] | None = None  # set for a job that is not made yet
 
 
 class SlotAds(NamedTuple):
@@ -74,7 +78,25 @@ def read_jobs(schedd: Daemon, ids: Sequence[QueueId]) -> list[JobText]:
             ads = [*others, *(ad for ad in ads if to_ad(ad).values.get("jobstatus") == JobStatus.IDLE)][:MAX_JOBS]
     if len(ids) == len(ads) == 1:
         _add_latest_rejection(schedd, ads[0])
-    return [JobText(to_raw_ad(ad, schedd.name), repr(ad), totals) for ad in ads]
+    jobs = [JobText(to_raw_ad(ad, schedd.name), repr(ad), totals) for ad in ads]
+    # A job has the attributes of its cluster.
+    if len(ids) == 1 and (not ads or (ids[0].proc is None and "JobMaterializeDigestFile" in ads[0])):
+        jobs += _job_to_come(schedd, ids[0])
+    return jobs
+
+
+def _job_to_come(schedd: Daemon, job: QueueId) -> Iterator[JobText]:
+    """Yield the cluster's ad under the id of the job, or of the cluster's next job, if that job is not made yet."""
+    constraint = f"{_constraint(job._replace(proc=None))} && {IS_LATE_CLUSTER}"
+    for ad in _query(schedd, constraint, [], opts=bindings().QueryOpt.IncludeClusterAd):
+        values = to_ad(ad).values
+        if to_come := procs_to_come(values):
+            next_proc, total = to_come
+            proc = next_proc if job.proc is None else job.proc
+            if proc >= next_proc and (total is None or proc < total):
+                ad.update({"ProcId": proc, "GlobalJobId": f"{schedd.name}#{job.cluster}.{proc}#{values.get('qdate')}"})
+                limits = {name.value: remote_setting(schedd, name) for name in SCHEDD_LIMITS}
+                yield JobText(to_raw_ad(ad, schedd.name), "", schedd_limits=limits)
 
 
 def _constraint(job: QueueId) -> str:
@@ -140,7 +162,8 @@ class _LookUp:
         schedds, requests = self._find_schedds(), []
         for name, schedd in schedds.items():
             if ids := [job for job in self.question.ids if job.schedd in (None, name)]:
-                requests.append(DaemonRequest("jobs", name, partial(read_jobs, schedd, ids), schedd.started))
+                read, probe = partial(read_jobs, schedd, ids), partial(ping_daemon, schedd)
+                requests.append(DaemonRequest("jobs", name, read, schedd.started, probe))
         if len(requests) > _MAX_SCHEDDS:
             problem = f"The queues were not searched, as there are over {_MAX_SCHEDDS} schedds. Name the job's schedd."
             return replace(self.outcome, problems=[problem])
@@ -172,7 +195,11 @@ class _LookUp:
     def _find_schedds(self) -> dict[str, Daemon]:
         collectors, errors = best_collectors(self.config.pool, partial(self.querier.ask_each, "schedds", list_schedds))
         for pool, error in errors.items():
-            self.outcome.silent_collectors[pool] = _no_answer(f"Collector {pool.split(',')[0]}", error)
+            problem = _no_answer(f"Collector {pool.split(',')[0]}", error)
+            if isinstance(error, BackingOffError):
+                self.outcome.problems.append(problem)
+            else:
+                self.outcome.silent_collectors[pool] = problem
         for pool, collector in collectors.items():
             self.outcome.listed[pool] = [schedd.name for schedd in collector.schedds]
         schedds = {}
@@ -188,9 +215,16 @@ class _LookUp:
         if converted.held:  # the hook might have dropped the job
             self.outcome.problems.append("A queued job is not shown, because a site hook failed on it.")
         for document in filterfalse(self.question.erasures.covers, converted.documents):
-            rows = sample_queue(self.converter.normaliser, [text.raw], schedd.name, schedd.pool).queue
-            request = next((row.fields() for row in rows if row.level == "request"), None)
-            yield QueuedJob(document.body, request, cluster=dict(text.cluster))
+            jobs, clusters = ([text.raw], []) if text.schedd_limits is None else ([], [text.raw])
+            setting = (text.schedd_limits or {}).get
+            sample = sample_queue(self.converter.normaliser, jobs, schedd.name, schedd.pool, 0, clusters, setting)
+            rows = {row.level: row.fields() for row in sample.queue}
+            yield QueuedJob(
+                document.body,
+                rows.get("request"),
+                cluster=dict(text.cluster),
+                unmaterialized=rows.get("unmaterialized"),
+            )
 
     def _compare(self, jobs: list[tuple[QueuedJob, JobText]]) -> None:
         names = [_names_used(parse(text.raw)) for _, text in jobs]
@@ -220,7 +254,8 @@ class _LookUp:
 
 
 def _no_answer(daemon: str, error: ArchiverError) -> str:
-    return f"{daemon} did not answer: {error.problem.rstrip('.')}."
+    outcome = "was not asked" if isinstance(error, BackingOffError) else "did not answer"
+    return f"{daemon} {outcome}: {error.problem.rstrip('.')}."
 
 
 def _compare_within_limits(job: JobText, pools: list[SlotAds]) -> tuple[Match, int | None] | None:

@@ -77,7 +77,15 @@ def entry_of(
 
 def _queries(context: SamplingContext) -> Queries:
     urls = (secret.get_secret_value() for secret in context.config.snapshots.factory_urls)
-    downloads = {without_login(url): (partial(_read_directory, context, url), 0) for url in urls}
+    access = Access(timeout=context.config.snapshots.timeout)
+    downloads: Queries = {
+        without_login(url): (
+            partial(_read_directory, context, access, url),
+            0,
+            partial(_download, access, f"{url}/schedd_status.xml", "HEAD"),
+        )
+        for url in urls
+    }
     return context.each_pool(_read_ads, factory_pools=True) | downloads
 
 
@@ -91,17 +99,16 @@ def _read_ads(context: SamplingContext, pool: str) -> list[FactoryEntry]:
     return entries_of_ads(evaluated_values(ads), site_attributes)
 
 
-def _read_directory(context: SamplingContext, url: str) -> list[FactoryEntry]:
+def _read_directory(context: SamplingContext, access: Access, url: str) -> list[FactoryEntry]:
     site_attributes, host = slot_site_attributes(context.config.records.site_attributes), urlsplit(url).hostname or ""
-    access = Access(timeout=context.config.snapshots.timeout)
     return read_factory_files(lambda name: _download(access, f"{url}/{name}"), host, site_attributes, context.at)
 
 
-def _download(access: Access, url: str) -> bytes:
+def _download(access: Access, url: str, method: str = "GET") -> bytes:
     shown, remedy = without_login(url), "Check snapshots.factory_urls, and that this machine trusts and can reach it."
     try:
         with contextlib.closing(HttpPool(access, shown)) as connections:
-            answer = connections.urlopen("GET", "", headers=login_headers(access, url), preload_content=False)
+            answer = connections.urlopen(method, "", headers=login_headers(access, url), preload_content=False)
             if answer.status != 200:
                 raise SourceError(f"{shown} answered {answer.status}", remedy)
             body = answer.read(_MAX_DOWNLOAD_BYTES + 1)

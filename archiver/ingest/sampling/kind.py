@@ -6,14 +6,15 @@ from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from archiver.condor.collector import Daemon
+from archiver.condor.ping import ping_collector
 from archiver.config.settings import Config
 from archiver.ingest.pools import Collector
 from archiver.records.jobs.normalise import Normaliser
 from archiver.records.snapshots.rows import Row
 
 Reading = TypeVar("Reading")
-# By schedd, pool or URL: the function that a worker runs, and the queried daemon's `DaemonStartTime` or 0.
-Queries = dict[str, tuple[Callable[[], Any], int]]
+# By schedd, pool or URL: the function that a worker runs, the daemon's `DaemonStartTime` or 0, and a probe.
+Queries = dict[str, tuple[Callable[[], Any], int, Callable[[], object]]]
 
 
 class ListedSchedd(NamedTuple):
@@ -35,7 +36,7 @@ class SamplingContext:
     def each_pool(self, read: Callable[["SamplingContext", str], Any], *, factory_pools: bool = False) -> Queries:
         """Return a query for each pool, which calls `read` with this context and the pool's name."""
         return {
-            pool: (partial(read, self, pool), collector.started)
+            pool: (partial(read, self, pool), collector.started, partial(ping_collector, collector.address))
             for pool, collector in self.collectors.items()
             if factory_pools or pool in self.config.pool
         }
@@ -60,6 +61,7 @@ class Readings(Generic[Reading]):
     missing: Mapping[str, str]  # the error, by source
     sites: frozenset[str]  # the sites that have had resources in the last day
     schedd_pools: Mapping[str, str]
+    silent_schedds: frozenset[str] = frozenset()  # the missing schedds that were seen to fail or to be gone
 
 
 @dataclass(frozen=True)

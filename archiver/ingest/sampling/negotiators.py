@@ -1,6 +1,8 @@
 """The `negotiators` kind: negotiation cycles and users' priorities."""
 
+import time
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import Any
 
 from archiver.classad.model import Ad
@@ -15,10 +17,15 @@ from archiver.records.snapshots.rows import GroupKey, Row, copy_fields, key_of, 
 from archiver.records.users import split_id
 
 _USE = ("ResourcesUsed", "WeightedResourcesUsed")
+# A negotiator sends no more ads for a submitter that has no idle or running jobs.
+_WITHOUT_JOBS = dict.fromkeys(("resourcesused", "weightedresourcesused", "submittershare", "submitterlimit"), 0)
+_SECONDS_TO_SEND_GROUPS = 1
+_LONGEST_CYCLE = 600  # unless the negotiator usually takes over a third of that
 
 NegotiatorRows = dict[str, list[Row]]  # by name and address, so that a negotiator in two pools counts once
-_SUBMITTER = ("Name", "NegotiatorName", "AccountingGroup", "LastUsageTime", *SubmitterStatistics.model_fields)
-_GROUP = ("Name", "NegotiatorName", *_USE, *GroupStatistics.model_fields)
+_ACCOUNT = ("Name", "NegotiatorName", "LastUpdate")
+_SUBMITTER = (*_ACCOUNT, "AccountingGroup", "LastUsageTime", *SubmitterStatistics.model_fields)
+_GROUP = (*_ACCOUNT, *_USE, *GroupStatistics.model_fields)
 
 
 def _read(context: SamplingContext, pool: str) -> NegotiatorRows:
@@ -35,14 +42,53 @@ def _read(context: SamplingContext, pool: str) -> NegotiatorRows:
     )
     signs = " || ".join(f"({sign}) =?= true" for sign in (in_use, used_lately, f"{guard.number('SubmitterShare')} > 0"))
     active = f"!{guard.is_true('IsAccountingGroup')} && ({signs})"
-    questions = (submitter_row, _SUBMITTER, active), (group_row, _GROUP, guard.is_true("IsAccountingGroup"))
-    for row_of, attributes, constraint in questions:
-        for values in evaluated_values(query_collector(collector, "Accounting", attributes, constraint)):
-            # Old negotiators leave NegotiatorName out of these ads.
-            name = keyword_value(values.get("negotiatorname")) or next(iter(by_name), None)
-            if name in by_name and (row := row_of(values, pool, name, context.normaliser.privacy)):
+    groups, submitters = _accounts(collector, active)
+    last_cycles = _last_cycles(groups)
+    for row_of, accounts in ((submitter_row, submitters), (group_row, groups)):
+        for values in accounts:
+            negotiator, updated = _cycle_of(values)
+            name = negotiator or next(iter(by_name), None)  # old negotiators leave NegotiatorName out of these ads
+            if name not in by_name or _has_stopped(by_name[name][0], context.at - last_cycles.get(negotiator, updated)):
+                continue
+            is_old = updated < last_cycles.get(negotiator, 0)
+            if is_old and row_of is group_row:
+                continue
+            if row := row_of(values | _WITHOUT_JOBS if is_old else values, pool, name, context.normaliser.privacy):
                 by_name[name].append(row)
     return {identity: _merge_domains(rows) for identity, rows in by_identity.items()}
+
+
+def _accounts(collector: str, submitter_constraint: str) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+    """Return the values of the groups' ads, and of the submitters' ads.
+
+    After a cycle, a negotiator sends an ad for each submitter that has jobs, and then for each group, all with the same
+    `LastUpdate`. The collector also keeps the ads of earlier cycles, for 15 minutes or more. The groups are read first,
+    so that a submitter's ad is older than the groups' ads only if the last cycle has left the submitter out.
+    """
+
+    def read(attributes: tuple[str, ...], constraint: str) -> list[dict[str, Any]]:
+        return list(evaluated_values(query_collector(collector, "Accounting", attributes, constraint)))
+
+    groups = read(_GROUP, guard.is_true("IsAccountingGroup"))
+    if set(map(_cycle_of, groups)) != _last_cycles(groups).items():  # a group was deleted, or its ad is on its way
+        time.sleep(_SECONDS_TO_SEND_GROUPS)
+        groups = read(_GROUP, guard.is_true("IsAccountingGroup"))
+    return groups, read(_SUBMITTER, submitter_constraint)
+
+
+def _cycle_of(account: dict[str, Any]) -> tuple[str | None, int]:
+    updated = account.get("lastupdate")
+    return keyword_value(account.get("negotiatorname")), updated if type(updated) is int else 0
+
+
+def _last_cycles(groups: list[dict[str, Any]]) -> dict[str | None, int]:
+    """Return each negotiator's latest `LastUpdate`. Even a pool without groups has the group `<none>`."""
+    return dict(sorted(map(_cycle_of, groups), key=itemgetter(1)))
+
+
+def _has_stopped(negotiator: Row, age: int) -> bool:
+    """Return whether the negotiator's last cycle is too old to stand for now, as after a crash or a failover."""
+    return bool(age > max(_LONGEST_CYCLE, 3 * negotiator.values.get("LastNegotiationCyclePeriod0", 0)))
 
 
 def _merge_domains(rows: list[Row]) -> list[Row]:

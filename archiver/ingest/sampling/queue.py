@@ -9,18 +9,25 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from archiver.classad.model import Ad, RawAd
 from archiver.classad.reading import parse
 from archiver.condor.bindings import to_ad
-from archiver.condor.collector import evaluated_values, find_daemons, query_collector
+from archiver.condor.collector import evaluated_values, find_daemons, query_collector, remote_setting
 from archiver.condor.job_queue import JobId, JobQueue
+from archiver.condor.ping import ping_daemon
 from archiver.core.times import DAY, HOUR
 from archiver.ingest.pools import Collector
 from archiver.ingest.sampling.jobs import IdleJobs, JobGroup, JobGrouper, projection, reason_events
 from archiver.ingest.sampling.kind import ListedSchedd, Queries, Reader, Readings, SamplingContext, SnapshotKind
+from archiver.ingest.sampling.materialization import (
+    CLUSTER_ATTRIBUTES,
+    ScheddSetting,
+    UnmaterializedJobs,
+    unmaterialized_jobs,
+)
 from archiver.records.dates import date_from_text
 from archiver.records.document import Document
 from archiver.records.jobs.normalise import Normaliser
@@ -30,7 +37,7 @@ from archiver.records.snapshots.rows import ROW_LIMIT, GroupKey, Row, RowSums, c
 
 JOB_GAUGES = (
     *(f"{state}{unit}" for unit in ("", "Cores", "Gpus") for state in ("Running", "Idle", "Held")),
-    "RunningMemoryMB",
+    *("RunningMemoryMB", "Unmaterialized"),
 )
 DAGMAN_GAUGES = ("DagmansRunning", "DagmansIdle", "DagmansHeld")
 TOTAL_GAUGES = (*JOB_GAUGES, *DAGMAN_GAUGES, "Unreadable")
@@ -66,20 +73,35 @@ class QueueSample:
 
 
 def _queries(context: SamplingContext) -> Queries:
-    return {name: (partial(_read, context, schedd), schedd.daemon.started) for name, schedd in context.schedds.items()}
+    return {
+        name: (partial(_read, context, schedd), schedd.daemon.started, partial(ping_daemon, schedd.daemon))
+        for name, schedd in context.schedds.items()
+    }
 
 
 def _read(context: SamplingContext, schedd: ListedSchedd) -> QueueSample:
     started, daemon = time.monotonic(), schedd.daemon
     jobs = JobQueue(daemon, projection(context.config))
-    sample = sample_queue(context.normaliser, jobs, daemon.name, daemon.pool, schedd.last_sampled)
+    clusters, setting = jobs.late_clusters(CLUSTER_ATTRIBUTES), cache(partial(remote_setting, daemon))
+    sample = sample_queue(context.normaliser, jobs, daemon.name, daemon.pool, schedd.last_sampled, clusters, setting)
     sample.statistics = schedd.statistics | {"QuerySeconds": round(time.monotonic() - started, 3)}
     sample.unsafe_jobs = sorted(jobs.unsafe)
     return sample
 
 
-def sample_queue(normaliser: Normaliser, ads: Iterable[RawAd], schedd: str, pool: str, since: int = 0) -> QueueSample:
-    """Add up the jobs, and find the errors that the jobs met after `since`, which is the last sample's `clock`."""
+def sample_queue(
+    normaliser: Normaliser,
+    ads: Iterable[RawAd],
+    schedd: str,
+    pool: str,
+    since: int = 0,
+    late_clusters: Iterable[RawAd] = (),
+    setting: ScheddSetting = lambda _: None,
+) -> QueueSample:
+    """Add up the jobs, and find the errors that the jobs met after `since`, which is the last sample's `clock`.
+
+    `late_clusters`, the ads of the clusters with late materialisation, is read after `ads`.
+    """
     grouper = JobGrouper(normaliser, schedd)
     jobs: Counter[JobGroup] = Counter()
     idle = IdleJobs()
@@ -98,7 +120,8 @@ def sample_queue(normaliser: Normaliser, ads: Iterable[RawAd], schedd: str, pool
                 group.hold and date_from_text(job_texts["enteredcurrentstatus"]) in window
             ):
                 events += reason_events(normaliser, parse(raw), schedd, pool, window)
-    sample = summarise(jobs, schedd, pool, {job: idle.fields(job) for job in jobs if job.state == "Idle"})
+    to_come = filter(None, (unmaterialized_jobs(normaliser, raw, schedd, setting) for raw in late_clusters))
+    sample = summarise(jobs, schedd, pool, {job: idle.fields(job) for job in jobs if job.state == "Idle"}, to_come)
     sample.events, sample.clock = events, clock
     return sample
 
@@ -114,7 +137,11 @@ def _with_overuse(job: JobGroup, job_texts: Mapping[str, str], clock: int) -> Jo
 
 
 def summarise(
-    jobs: Mapping[JobGroup, int], schedd: str, pool: str, idle: Mapping[JobGroup, Mapping[str, Any]]
+    jobs: Mapping[JobGroup, int],
+    schedd: str,
+    pool: str,
+    idle: Mapping[JobGroup, Mapping[str, Any]],
+    to_come: Iterable[UnmaterializedJobs] = (),
 ) -> QueueSample:
     """Make a schedd's rows from the number of jobs of each group, and the `IdleJobs.fields` of the idle groups."""
     tables = _Tables(pool)
@@ -124,14 +151,16 @@ def summarise(
     for group, count in jobs.items():
         if group.state and count:
             totals.add(schedd_key, tables.add(group, count, idle.get(group, {})))
-    tables.groups.fold(("Running", "Idle", "Held"), _DETAILS, _TASK)
+    for cluster in to_come:
+        totals.add(schedd_key, tables.add_unmaterialized(cluster))
+    tables.groups.fold(("Queued",), _DETAILS, _TASK)
+    tables.unmaterialized.fold(("Unmaterialized",), _DETAILS, _TASK)
     tables.requests.fold(("Idle",), ["AutoClusterId"], _DETAILS, _TASK)
     tables.holds.fold(("Held",), _DETAILS, _TASK)
     tables.dagmans.fold(DAGMAN_GAUGES, _TASK)
     tables.demand.fold(("Pressure",), _DETAILS, _TASK)
-    queue = [
-        row for table in (totals, tables.groups, tables.requests, tables.holds, tables.dagmans) for row in table.rows()
-    ]
+    levels = totals, tables.groups, tables.requests, tables.holds, tables.dagmans, tables.unmaterialized
+    queue = [row for level in levels for row in level.rows()]
     return QueueSample(totals.sums[schedd_key], queue, tables.demand.rows(), tables.by_site())
 
 
@@ -140,6 +169,7 @@ class _Tables:
         self.pool = key_of(Pool=pool)
         self.groups, self.requests, self.holds = RowSums("group", JOB_GAUGES), RowSums("request"), RowSums("hold")
         self.dagmans, self.demand = RowSums("dagman", DAGMAN_GAUGES), RowSums("task")
+        self.unmaterialized = RowSums("unmaterialized")
         self._by_sites = RowSums("type")  # keyed by a tuple of sites, so that a long list is spread out only once
 
     def add(self, job: JobGroup, count: int, idle: Mapping[str, Any]) -> dict[str, Any]:
@@ -162,9 +192,7 @@ class _Tables:
             if state == "Running":
                 values["RunningMemoryMB"] = (amount_from_text(dict(job.request).get("RequestMemory")) or 0) * count
             site = job.site if state == "Running" else None
-            block = _priority_block(job.priority) if job_type == "production" else None
-            key = work + job.workflow + key_of(Site=site, JobPrio=job.priority, PriorityBlock=block)
-            self.groups.add(key, values | {"Queued": count} | _overuse(job, count))
+            self.groups.add(self._group_key(job, site), values | {"Queued": count} | _overuse(job, count))
             if site:
                 self._by_sites.add(key_of(Site=(site,), Type=job_type), {"Running": count, "RunningCores": cores})
             if state == "Idle" and job.needs_slot:
@@ -172,6 +200,20 @@ class _Tables:
         if state == "Held":
             self.holds.add(work + job.hold + key_of(Site=job.site), values | {"HoldReason": job.hold_reason})
         return values
+
+    def add_unmaterialized(self, cluster: UnmaterializedJobs) -> dict[str, Any]:
+        """Add a cluster's jobs that are not made yet, and return what they add to their schedd's totals."""
+        values = {"Unmaterialized": cluster.jobs or 0}
+        self.groups.add(self._group_key(cluster.group), values | {"Queued": cluster.jobs or 0})
+        limit = key_of(LimitedBy=cluster.limited_by.value, LimitValue=cluster.limit)
+        counts = {"Clusters": 1, "ClustersOfUnknownSize": int(cluster.jobs is None)}
+        examples = {"JobId": cluster.next_id, "HoldReason": cluster.pause_reason}
+        self.unmaterialized.add(self.pool + cluster.group.work + limit, values | counts | examples)
+        return values
+
+    def _group_key(self, job: JobGroup, site: str | None = None) -> GroupKey:
+        block = _priority_block(job.priority) if dict(job.work).get("Type") == "production" else None
+        return self.pool + job.work + job.workflow + key_of(Site=site, JobPrio=job.priority, PriorityBlock=block)
 
     def _add_waiting(self, job: JobGroup, work: GroupKey, values: dict[str, Any]) -> None:
         sites, count, cores = job.desired or (ANY_SITE,), values["Idle"], values["IdleCores"]
@@ -281,7 +323,8 @@ def _schedd_rows(readings: Readings[QueueSample]) -> Iterator[Row]:
         if name in readings.answers:
             yield Row("schedd", key, readings.answers[name].statistics | {"Answered": True})
         else:
-            yield Row("schedd", key, {"Answered": False, "Error": keyword_value(readings.missing.get(name))})
+            answered = False if name in readings.silent_schedds else None
+            yield Row("schedd", key, {"Answered": answered, "Error": keyword_value(readings.missing.get(name))})
 
 
 SCHEDDS = SnapshotKind("schedds", QUEUE_READER, _schedd_rows)

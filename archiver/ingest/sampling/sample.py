@@ -34,6 +34,7 @@ class Sample:
     schedd_pools: dict[str, str] = field(default_factory=dict)  # each schedd's pool, even if the schedd did not answer
     sites: list[str] = field(default_factory=list)  # the sites that have had resources in the last day
     covers: float | None = None  # the seconds that the sample stands for, if cron and not `interval` decides that
+    silent_schedds: list[str] = field(default_factory=list)  # the missing schedds that were seen to fail or to be gone
 
     def add(self, reader: str, source: str, answer: Any) -> None:
         """Add a source's answer. A reader that is not in the registry is a `KeyError`."""
@@ -67,4 +68,6 @@ def _readings(reader: Reader[Any], samples: Sequence[Sample]) -> Readings[Any]:
         errors = sample.missing.get(reader.name, {}) | errors  # the first sample wins
         schedd_pools = sample.schedd_pools | schedd_pools
     missing = {source: error for source, error in errors.items() if source not in answers}
-    return Readings(answers, missing, frozenset(site for sample in samples for site in sample.sites), schedd_pools)
+    sites = frozenset(site for sample in samples for site in sample.sites)
+    silent = frozenset(name for sample in samples for name in sample.silent_schedds)
+    return Readings(answers, missing, sites, schedd_pools, silent)

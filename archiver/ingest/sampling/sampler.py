@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+from archiver.condor.job_queue import NO_PROC
 from archiver.config.settings import Config
 from archiver.core.text import first_few
 from archiver.core.times import DAY
@@ -14,7 +15,7 @@ from archiver.ingest.sources.batch import Batch, in_chunks
 from archiver.records.document import Document
 from archiver.records.jobs.normalise import Normaliser
 from archiver.state import State, keys
-from archiver.state.backoff import DaemonRequest, Querier
+from archiver.state.backoff import BackingOffError, DaemonRequest, Querier
 
 _BATCH_ROWS = 2000
 _MAX_JOBS_NAMED = 10
@@ -52,6 +53,8 @@ class Sampler:
             if error:
                 self.problems.append(f"{request.subject} of {request.source}: {error}")
                 self.sample.add_missing(request.subject, request.source, error.problem)
+                if request.subject == QUEUE_READER.name and not isinstance(error, BackingOffError):
+                    self.sample.silent_schedds.append(request.source)
                 continue
             answers[request] = answer
             if isinstance(answer, QueueSample):
@@ -85,12 +88,15 @@ class Sampler:
             if name not in schedds:
                 cause = "its collector does not list it" if pool in collectors else "its collector did not answer"
                 self.sample.add_missing(QUEUE_READER.name, name, cause)
+                if pool in collectors:
+                    self.sample.silent_schedds.append(name)
         return SamplingContext(config, self.normaliser, at, collectors, schedds)
 
     def _note_queue(self, schedd: str, queue: QueueSample) -> Iterator[Batch]:
         self._schedds[schedd].clock = queue.clock or self._schedds[schedd].clock
         if queue.unsafe_jobs:
-            names = first_few([f"{cluster}.{proc}" for cluster, proc in queue.unsafe_jobs], _MAX_JOBS_NAMED)
+            ids = [f"{cluster}.{proc}".removesuffix(f".{NO_PROC}") for cluster, proc in queue.unsafe_jobs]
+            names = first_few(ids, _MAX_JOBS_NAMED)
             self.warnings.append(
                 f"{schedd} has jobs whose attributes refer to each other in a way that can stall a schedd: {names}. "
                 "They are counted without asking it to follow those references. See them with `condor_q -long`."

@@ -21,6 +21,7 @@ from archiver.condor import guard
 from archiver.condor.bindings import bindings, querying, to_raw_ad
 from archiver.condor.collector import NOT_DYNAMIC, Daemon, evaluated_values, find_daemons, query_collector
 from archiver.condor.job_queue import JobId, job_id
+from archiver.condor.ping import ping_collector, ping_daemon
 from archiver.config.settings import Config
 from archiver.core import workers
 from archiver.core.errors import ArchiverError, SourceError
@@ -218,15 +219,17 @@ class ShadowLog:
         while self._pools:
             pool = self._pools[0]
             try:
-                if daemons := self._ask("collector", pool, partial(find_daemons, pool, name=self.schedd)):
-                    return self._ask("jobs", "", partial(look_up, self.config, daemons[0], errors), daemons[0].started)
+                find = partial(find_daemons, pool, name=self.schedd)
+                for schedd in self._ask("collector", pool, find, partial(ping_collector, pool)):
+                    query = partial(look_up, self.config, schedd, errors)
+                    return self._ask("jobs", "", query, partial(ping_daemon, schedd), schedd.started)
             except ArchiverError as error:
                 self.problems.append(f"errors of {self.schedd} may lack their user, task and site: {error}")
             del self._pools[0]
         return NOTHING_FOUND
 
-    def _ask(self, subject: str, source: str, query: Callable[[], T], daemon_started: int = 0) -> T:
-        [(_, result)] = self._querier.run([DaemonRequest(subject, source, query, daemon_started)])
+    def _ask(self, subject: str, source: str, query: Callable[[], T], probe: Callable[[], None], started: int = 0) -> T:
+        [(_, result)] = self._querier.run([DaemonRequest(subject, source, query, started, probe)])
         return result.unwrap()  # type: ignore[no-any-return]
 
 

@@ -149,4 +149,4 @@ def _as_missing(sample: Sample, cause: str) -> Sample:
         reader: dict.fromkeys([*sample.answers.get(reader, ()), *sample.missing.get(reader, ())], cause)
         for reader in {*sample.answers, *sample.missing}
     }
-    return replace(sample, answers={}, missing=missing)
+    return replace(sample, answers={}, missing=missing, silent_schedds=[])

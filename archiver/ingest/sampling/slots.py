@@ -15,7 +15,7 @@ from archiver.records.snapshots.rows import Row, RowSums, digest, key_of, keywor
 _ATTRIBUTES = (
     *("Name", "MyAddress", "State", "Activity", "PartitionableSlot", "BackfillSlot", "Draining", "Cpus", "Memory"),
     *("GPUs", "TotalSlotCpus", "TotalSlotMemory", "TotalSlotGPUs", "GLIDEIN_ToRetire", "GLIDEIN_ToDie"),
-    "GLIDEIN_Max_Walltime",
+    *("GLIDEIN_Max_Walltime", "Offline"),
 )
 _USES = ("Claimed", "Idle", "Retiring", "Unavailable")
 _GAUGES = (
@@ -106,6 +106,8 @@ def pilot_of(values: Mapping[str, Any], site_attributes: Sequence[str], now: int
         )
     elif state in ("Claimed", "Preempting", "Matched"):
         unclaimed = SlotSize(0, 0)
+    if get("offline") is True:  # the collector keeps the last ad of a machine that has gone to sleep
+        return Pilot(site, size, size, "Unavailable")
     if (retires and retires < now) or get("draining") is True or state == "Drained" or get("activity") == "Retiring":
         return Pilot(site, size, unclaimed, "Retiring")
     return Pilot(site, size, unclaimed, "Unavailable" if state == "Owner" else "Idle")

@@ -10,6 +10,7 @@ from archiver.condor.codes import JobStatus, Universe
 from archiver.core.errors import UsageError
 from archiver.core.times import iso_time, iso_time_or_none
 from archiver.questions.filters import Filter, decode_argument
+from archiver.questions.formatting import counted
 from archiver.questions.grouping import group_by
 from archiver.questions.job.failures import JobsSummary, summarise
 from archiver.questions.job.story import JobDetails, describe_job
@@ -19,6 +20,7 @@ from archiver.questions.people import People, people_of
 from archiver.questions.why.pool_state import PoolSnapshot, read_pool_snapshot
 from archiver.questions.why.question import reasons_of_job
 from archiver.questions.why.reasons import Reason, reason
+from archiver.questions.why.unmaterialized import unmaterialized_reasons
 from archiver.records.jobs.model import Job
 from archiver.records.live import Found, Match, QueuedJob, QueueId
 from archiver.records.snapshots.model import Queue, Schedd
@@ -88,6 +90,30 @@ def _queued_row(queued: QueuedJob, people: People) -> QueuedRow:
     )
 
 
+def _unmaterialized(job: QueuedJob, *, is_cluster: bool) -> Iterator[Reason]:
+    """Yield why the job, or the rest of its cluster, is not made yet. Yield nothing for a job that is in the queue."""
+    if not job.unmaterialized:
+        return
+    row, ad = read_as(Queue, job.unmaterialized), read_as(Job, job.document)
+    [cause] = unmaterialized_reasons([row])
+    if not is_cluster:
+        before = (ad.ProcId or 0) - int((row.JobId or "").partition(".")[2])
+        place = f"it comes after {counted(before, 'other')}" if before else "it is the next"
+        place += ", if the cluster has that many" if before and row.ClustersOfUnknownSize else ""
+        cause.text = f"Job {ad.ClusterId}.{ad.ProcId} is not in the queue yet, and {place}. " + cause.text
+    yield cause
+
+
+def _unmaterialized_in_snapshot(archive: Archive, job_filter: Filter) -> list[Reason]:
+    """Return why the filter's jobs are not made yet, from the latest snapshot if that is recent."""
+    now, until = int(time.time()), job_filter.times.until
+    if (until is not None and until < now) or not (latest := latest_pass(archive, "queue", up_to_now())):
+        return []
+    query = all_of(term("Level", "unmaterialized"), job_filter.name_query(archive.config))
+    is_stale = PoolSnapshot(latest.time, passes={"queue": latest}).is_stale(now)
+    return [] if is_stale else list(unmaterialized_reasons(rows_at(archive, "queue", Queue, latest.time, query)))
+
+
 def _queue_state(archive: Archive, job: QueuedJob, *, names_others: bool) -> QueueState:
     ad, now = read_as(Job, job.document), int(time.time())
     entered = ad.EnteredCurrentStatus
@@ -132,6 +158,7 @@ class JobAnswer:
     queue: QueueState | None = None  # set while `job` is still queued
     queued: list[QueuedRow] = field(default_factory=list)  # a cluster's jobs that are still queued
     queued_totals: dict[str, int] = field(default_factory=dict)  # by status, if `queued` lists only some jobs
+    unmaterialized: list[Reason] = field(default_factory=list)  # the matching jobs that are not made yet, by limit
     pool_asked: bool = False
     pool_problems: list[str] = field(default_factory=list)  # why a queued job may have been missed
 
@@ -170,6 +197,8 @@ class JobSearch:
         live = self._find_queued({choice.id for choice in choices})
         answer = self._with_queued(choices, live.jobs, limit) if live.jobs else self._from_archive(choices, limit)
         answer.pool_asked, answer.pool_problems = live.is_asked, live.problems
+        if self.job_id is None and self.job_filter.names and not (self.only_failed or self.causes):
+            answer.unmaterialized = _unmaterialized_in_snapshot(self.archive, self.job_filter)
         return answer
 
     def _find_queued(self, finished: set[str | None]) -> Found:
@@ -190,15 +219,17 @@ class JobSearch:
         for job in jobs:
             get = job.document.get
             job_id = f"{get('ScheddName')}#{get('ClusterId')}" if self._is_cluster else get("GlobalJobId")
-            choices.setdefault(
+            choice = choices.setdefault(
                 job_id, Choice(get("ScheddName"), 0, job_id, self._people.name_in(job.document), get("Task"), None)
-            ).jobs += 1
+            )
+            choice.jobs += job.unmaterialized["Unmaterialized"] if job.unmaterialized and self._is_cluster else 1
         if len(choices) > 1:
             return JobAnswer(None, None, list(choices.values()))
-        if finished or len(jobs) > 1 or jobs[0].cluster:
+        to_come = [reason for job in jobs for reason in _unmaterialized(job, is_cluster=self._is_cluster)]
+        if finished or to_come or len(jobs) > 1 or jobs[0].cluster:
             summary = summarise(archive, self._matching, self._listed, limit)
-            queued = [_queued_row(job, self._people) for job in jobs]
-            return JobAnswer(None, summary, [], queued=queued, queued_totals=jobs[0].cluster)
+            rows = [_queued_row(job, self._people) for job in jobs if not job.unmaterialized]
+            return JobAnswer(None, summary, [], queued=rows, queued_totals=jobs[0].cluster, unmaterialized=to_come)
         story = describe_job(archive, jobs[0].document, is_finished=False)
         state = _queue_state(archive, jobs[0], names_others=self.names_others)
         return JobAnswer(story, None, [], queue=state)

@@ -20,6 +20,7 @@ from archiver.questions.formatting import (
 from archiver.questions.job.failures import JobRow, JobsSummary
 from archiver.questions.job.question import JobAnswer, QueuedRow, QueueState
 from archiver.questions.job.story import ArchivedAttempt, FileTransfer, Interruption, JobDetails, Peers
+from archiver.questions.job.unmaterialized import unmaterialized_blocks
 from archiver.questions.measures import Unit
 from archiver.questions.why.wording import label_of
 from archiver.questions.wording import left_out_notes, no_match
@@ -53,6 +54,8 @@ def job_sections(answer: JobAnswer, prefix: str, *, only_failed: bool) -> dict[s
     sections: dict[str, list[Block]] = {"problems": [Sentence(problem, "warning") for problem in answer.pool_problems]}
     if answer.queued:
         sections["queued"] = list(_queued(answer.queued, answer.queued_totals))
+    if answer.unmaterialized:
+        sections["unmaterialized"] = list(unmaterialized_blocks(answer.unmaterialized))
     if answer.choices:
         sections["prompt"] = [Sentence("Several match. Give one of these ids, or --schedd.")]
         rows = [(job.id, job.schedd, job.jobs, job.user, job.task, job.ended) for job in answer.choices]
@@ -63,7 +66,7 @@ def job_sections(answer: JobAnswer, prefix: str, *, only_failed: bool) -> dict[s
     elif answer.summary:
         sections["summary"] = list(_summary(answer.summary, only_failed=only_failed))
         sections["latest"] = list(_latest(answer.summary, only_failed=only_failed))
-    elif not answer.queued:
+    elif not (answer.queued or answer.unmaterialized):
         sections["no_match"] = [no_match(prefix, "failed job" if only_failed else "job")]
         if answer.pool_asked and not answer.pool_problems:
             sections["no_match"].append(Sentence("No job in the pool's queues matches either."))

@@ -327,7 +327,7 @@ def _missing_sources_note(passes: Sequence[SnapshotPass], schedds: Collection[st
         name if len(passes) == 1 else f"{name} ({missed} of {len(passes)} {unit})"
         for name, missed in absences.most_common()
     ]
-    return f"Did not answer, so not counted: {first_few(names, _MAX_NAMES)}."
+    return f"Not read, so not counted: {first_few(names, _MAX_NAMES)}."
 
 
 def _is_about_passes(panel: Panel) -> bool:

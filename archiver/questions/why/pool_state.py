@@ -45,6 +45,7 @@ class PoolSnapshot:
     requests: list[Queue] = field(default_factory=list)
     holds: list[Queue] = field(default_factory=list)
     dagmans: list[Queue] = field(default_factory=list)
+    unmaterialized: list[Queue] = field(default_factory=list)
     others: list[Queue] = field(default_factory=list)  # all other jobs' running cores, by schedd, site and user
     slots: list[Slots] = field(default_factory=list)
     schedds: list[Schedd] = field(default_factory=list)
@@ -62,7 +63,7 @@ class PoolSnapshot:
         match row:
             case Queue():
                 levels = {"group": self.groups, "request": self.requests, "hold": self.holds, "dagman": self.dagmans}
-                levels[level].append(row)
+                (levels | {"unmaterialized": self.unmaterialized})[level].append(row)
             case Negotiator():
                 {"negotiator": self.negotiators, "submitter": self.submitters, "group": self.quotas}[level].append(row)
             case Slots():
@@ -139,7 +140,7 @@ def read_pool_snapshot(archive: Archive, job_filter: Filter, times: TimeRange) -
         for row in rows_at(archive, kind, model, at, terms("Level", levels)):
             state.add(row)
     whose, here = owner.query(archive.config), [terms("Site", [site, ANY_SITE])] if site else []
-    asked_about = all_of(whose, *here, terms("Level", ("group", "request", "hold", "dagman")))
+    asked_about = all_of(whose, *here, terms("Level", ("group", "request", "hold", "dagman", "unmaterialized")))
     for row in rows_at(archive, "queue", Queue, at, asked_about):
         state.add(row)
     others = all_of(at_second(at), term("Level", "group"), but=[whose] if state.has_owner_filter else [])

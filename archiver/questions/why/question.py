@@ -21,6 +21,7 @@ from archiver.questions.why.idle_reasons import (
 )
 from archiver.questions.why.pool_state import PoolSnapshot, read_pool_snapshot
 from archiver.questions.why.reasons import Reason, UserShare, idle_jobs
+from archiver.questions.why.unmaterialized import unmaterialized, unmaterialized_reasons
 from archiver.questions.wording import STATUS
 from archiver.records.live import MAX_COMPARED, Found, Match, QueueId
 from archiver.records.snapshots.model import Queue
@@ -43,6 +44,7 @@ class QueueCounts:
     idle: int
     held: int
     longest_wait_seconds: int | None
+    unmaterialized: int = 0  # jobs that are not made yet, without those of clusters of unknown size
 
 
 @dataclass
@@ -133,7 +135,7 @@ def explain(state: PoolSnapshot, asked_at: int, live: Found | None = None) -> Wh
     by_job = {_job_of(read_as(Queue, job.request)): job.match for job in live.jobs if job.request}
     matches = {autocluster_of(row): match for row in state.requests if (match := by_job.get(_job_of(row)))}
     is_known_site = capacity.site(state.site).totals or any(row.Site == state.site for row in state.entries)
-    asked_about = [*state.groups, *state.requests, *state.holds, *state.dagmans]
+    asked_about = [*state.groups, *state.requests, *state.holds, *state.dagmans, *state.unmaterialized]
     if state.site and not is_known_site and not any(state.site in _as_list(row.Site) for row in asked_about):
         return answer  # jobs that may run anywhere are no sign that there is such a site
     if state.has_owner_filter and not asked_about:
@@ -142,7 +144,7 @@ def explain(state: PoolSnapshot, asked_at: int, live: Found | None = None) -> Wh
     causes, blocked = idle_reasons(state, capacity, matches)
     causes += [*reasons.holds(state), *reasons.schedds(state), *reasons.dags(state), *reasons.negotiators(state)]
     causes.sort(key=lambda cause: -(cause.jobs or 0))
-    answer.reasons = [*causes, *reasons.factories(state, blocked)]
+    answer.reasons = [*causes, *unmaterialized_reasons(state.unmaterialized), *reasons.factories(state, blocked)]
     desired = {site for request in state.requests for site in capacity.sites_of(request)}
     if capacity.is_known():
         pools = ALL_POOLS.union(*map(state.pools_of, state.requests)) if state.has_owner_filter else ALL_POOLS
@@ -166,6 +168,7 @@ def _queue(state: PoolSnapshot) -> QueueCounts:
         idle=idle_jobs(state.requests if state.site else state.groups),
         held=sum(row.Held or 0 for row in state.holds),
         longest_wait_seconds=oldest and max(state.at - oldest, 0),
+        unmaterialized=unmaterialized(state.unmaterialized),
     )
 
 
@@ -178,12 +181,13 @@ def _caveats(state: PoolSnapshot, snapshot: SnapshotAge, silent_pools: list[str]
     if snapshot.stale:
         age = duration(snapshot.age_seconds)
         yield f"The snapshot is stale: it was {age} old at the time asked about. " + STATUS + " may say why."
-    errors = {row.ScheddName: row.Error for row in state.schedds}
+    schedds = {row.ScheddName: row for row in state.schedds}
     for kind, things in _SOURCES.items():
         for name in state.missing(kind):
             if name not in silent_pools:
-                error = errors.get(name) if kind == "queue" else None
-                yield joined([f"{name} did not answer, so its {things} are missing", error], ": ")
+                schedd = schedds.get(name) if kind == "queue" else None
+                outcome = "was not asked" if schedd and schedd.Answered is None else "did not answer"
+                yield joined([f"{name} {outcome}, so its {things} are missing", schedd and schedd.Error], ": ")
     if "slots" not in state.passes:
         yield "This pass has no snapshot of slots."
     if state.folded_jobs:

@@ -42,17 +42,16 @@ def _headline(answer: WhyAnswer, prefix: str, *, is_now: bool) -> Block:
         return Sentence(Phrase("Nothing in the snapshot of ", taken, f" matches.{hint}"))
     waited = queue.longest_wait_seconds
     oldest = f"; the oldest idle job came {duration(waited)} before" if waited else ""
-    return Heading(
-        Phrase("At ", taken, f": {queue.running:,} running, {queue.idle:,} idle, {queue.held:,} held{oldest}.")
-    )
+    counts = f"{queue.running:,} running, {queue.idle:,} idle, {queue.held:,} held"
+    to_come = f", {queue.unmaterialized:,} not made yet" if queue.unmaterialized else ""
+    return Heading(Phrase("At ", taken, f": {counts}{to_come}{oldest}."))
 
 
 def _reasons(answer: WhyAnswer, *, has_pool: bool) -> Iterator[Block]:
     if answer.queue and not answer.reasons:
         yield Sentence("Nothing is waiting.")
     for reason in answer.reasons:
-        label = label_of(reason)
-        yield Heading(f"{label}: {counted(reason.jobs, 'job')}" if reason.jobs else label)
+        yield Heading(heading_of(reason))
         yield Sentence(reason.text)
         if example := reason.example:
             which = "It is" if reason.jobs == 1 else "One of them is"
@@ -61,6 +60,10 @@ def _reasons(answer: WhyAnswer, *, has_pool: bool) -> Iterator[Block]:
     if answer.sites:
         yield Heading("Cores at the sites")
         yield Table("cores-at-the-sites", _SITE_COLUMNS, list(map(_site_row, answer.sites)))
+
+
+def heading_of(reason: Reason) -> str:
+    return joined([label_of(reason), reason.jobs and counted(reason.jobs, "job")], ": ")
 
 
 def label_of(reason: Reason) -> str:

@@ -1,6 +1,7 @@
 """The models of the kinds of snapshot. The package's docstring says how to add their rows up."""
 
 from collections.abc import Collection
+from enum import StrEnum
 from functools import cache
 from typing import Annotated, Any, NamedTuple
 
@@ -34,6 +35,18 @@ OneOrMore = Annotated[str | list[str] | None, KEYWORD_LIST]
 PassTime = Annotated[str | None, FieldType("date", ISO_DATE.mapping | {"fields": {"keyword": {"type": "keyword"}}})]
 
 
+class LimitedBy(StrEnum):
+    """What keeps a schedd from making more of a cluster's jobs."""
+
+    MAX_IDLE = "max_idle"
+    MAX_MATERIALIZE = "max_materialize"
+    JOBS_PER_CLUSTER = "MAX_MATERIALIZED_JOBS_PER_CLUSTER"
+    JOBS_PER_SUBMISSION = "MAX_JOBS_PER_SUBMISSION"
+    HOLD = "hold"
+    ERROR = "error"
+    SCHEDD = "schedd"  # none of the others: `MAX_JOBS_PER_OWNER`, or only a moment's delay
+
+
 def weight(gauge: str) -> Any:
     """Declare the field that holds a gauge weighted by time."""
     return described(f"`{gauge}` times `Interval`.")
@@ -47,7 +60,7 @@ class Snapshot(Record):
     Interval: Measure = described("Seconds that the pass stands for: the time between passes.")
     Passes: Count = described("1, on the `pass` row alone: what a sum over several passes is divided by.")
     SourcesAnswered: Count = described("On the `pass` row: schedds, pools or factories that answered.")
-    SourcesMissing: Count = described("On the `pass` row: those that did not, and that this pass's totals lack.")
+    SourcesMissing: Count = described("On the `pass` row: those that did not or were not asked. The totals lack them.")
     Missing: Keywords = described("On the `pass` row: their names.")
     Pool: Keyword = described("The pool's collector, as configured. For a schedd in several pools, the first.")
 
@@ -105,11 +118,12 @@ class Queue(OwnerAndTask, Snapshot):
     Levels:
     - `total`: one row, for all schedds that answered. None when no schedd did.
     - `schedd`: one row for each schedd that answered, zeros included.
-    - `group`: running, idle and held jobs by schedd, type, user, task, sub-task, priority and site. Only running jobs
-      have a site: for the idle jobs of a site see `request`, or the kind `demand`.
+    - `group`: running, idle, held and unmaterialized jobs by schedd, type, user, task, sub-task, priority and site.
+      Only running jobs have a site: for the idle jobs of a site see `request`, or the kind `demand`.
     - `request`: idle jobs by schedd, type, user, task, sub-task, request and autocluster. `Site` lists the desired
       sites. Grid, local and scheduler jobs need no slot in this pool, and are left out.
     - `hold`: held jobs and DAGMans by schedd, type, user, task, sub-task, hold code, class and last site.
+    - `unmaterialized`: jobs that are not made yet, by schedd, type, user, task, sub-task and limit.
     - `dagman`: DAGMans by schedd, type, user and task, with their nodes.
     """
 
@@ -122,6 +136,9 @@ class Queue(OwnerAndTask, Snapshot):
     Running: Count = described("Running jobs, with those that are suspended or transferring output.")
     Idle: Count = described("Idle jobs.")
     Held: Count = described("Held jobs.")
+    Unmaterialized: Count = described(
+        "Jobs that late materialisation has not made yet, as far as their number is known."
+    )
     Queued: Count = described("For `group` and `dagman`: the jobs or DAGMans in any state. Tables are ranked by it.")
     RunningOverRequest: Count = described("For `group`: running jobs that are over their memory or time, if any are.")
     RunningOverMemory: Count = described("Those of them whose peak memory is above `RequestMemory`.")
@@ -145,12 +162,19 @@ class Queue(OwnerAndTask, Snapshot):
     LeastRequestMemory: Measure = described("For `request`: the least `RequestMemory`, which merged rows have too.")
     AccountingGroup: Keyword = described("For `request`: the group whose quota applies, without the user's name.")
     AutoClusterId: Integer = described("For `request`: the schedd's number for jobs that match the same slots.")
-    JobId: Keyword = described("For `request`: one of the jobs, as `1234.5`.")
+    JobId: Keyword = described("For `request` and `unmaterialized`: one of the jobs, as `1234.5`.")
     LastRejMatchReason: Keyword = described("For `request`: why the negotiator last turned their autocluster away.")
     LastRejMatchTime: Date = described("For `request`: when it did.")
     HoldReasonCode: Integer = described("For `hold`: HTCondor's code.")
     ReasonClass: Keyword = described("For `hold`: the class of error, as on jobs; else `user`, `policy` or `other`.")
-    HoldReason: Keyword = described("For `hold`: the reason of one of the jobs.")
+    HoldReason: Keyword = described("For `hold` and `unmaterialized`: the reason of one held job or cluster.")
+    LimitedBy: Keyword = described(
+        "For `unmaterialized`: `max_idle`, `max_materialize`, the name of a schedd's setting, `hold`, `error`, or else "
+        "`schedd`."
+    )
+    LimitValue: Count = described("For `unmaterialized`: the value of that limit.")
+    Clusters: Count = described("For `unmaterialized`: the clusters that have jobs to come.")
+    ClustersOfUnknownSize: Count = described("Those of them whose total the schedd does not know yet.")
     DagmansRunning: Count = described("Running DAGMans. In CRAB3, each is a task.")
     DagmansIdle: Count = described("Idle DAGMans.")
     DagmansHeld: Count = described("Held DAGMans.")
@@ -163,6 +187,7 @@ class Queue(OwnerAndTask, Snapshot):
     RunningSeconds: Measure = weight("Running")
     IdleSeconds: Measure = weight("Idle")
     HeldSeconds: Measure = weight("Held")
+    UnmaterializedSeconds: Measure = weight("Unmaterialized")
     RunningCoresSeconds: Measure = weight("RunningCores")
     IdleCoresSeconds: Measure = weight("IdleCores")
     HeldCoresSeconds: Measure = weight("HeldCores")
@@ -245,12 +270,12 @@ class Schedd(ScheddStatistics, Snapshot):
     """Each schedd's own statistics, as it last told its collector.
 
     Levels:
-    - `schedd`: one row a schedd. One that did not answer has `Answered: false`, `Error`, and no statistics.
+    - `schedd`: one row a schedd. One whose queue was not read has `Error`, and no statistics.
     """
 
     ScheddName: Keyword = described("The schedd.")
     Pools: Keywords = described("The pools that list it. One that flocks is in several.")
-    Answered: Flag = described("Whether its queue could be read in this pass.")
+    Answered: Flag = described("Whether its queue could be read in this pass. Absent if it was not asked.")
     Error: Keyword = described("Why not.")
     QuerySeconds: Measure = described("How long reading its queue took.")
     PercentOfJobLimit: Measure = described("`TotalRunningJobs` as a percentage of `MaxJobsRunning`.")

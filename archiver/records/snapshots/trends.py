@@ -12,7 +12,7 @@ TRENDS = "trends"
 TREND_NAMES = "trend_names"  # the users' names in the trends, which have a retention of their own
 PEAK = "Peak"
 _WEIGHTED = (
-    *("Running", "Idle", "Held", "RunningCores", "RunningGpus", "Pressure", "Pilots"),
+    *("Running", "Idle", "Held", "Unmaterialized", "RunningCores", "RunningGpus", "Pressure", "Pilots"),
     *("ClaimedCores", "IdleCores", "RetiringCores", "UnavailableCores", "ClaimedGpus", "IdleGpus"),
 )
 
@@ -28,7 +28,7 @@ class RollUp(NamedTuple):
 ROLL_UPS = {
     "queue": RollUp(
         "group",
-        ("Running", "Idle", "Held", "RunningCores", "IdleCores", "RunningGpus", "IdleGpus"),
+        ("Running", "Idle", "Held", "Unmaterialized", "RunningCores", "IdleCores", "RunningGpus", "IdleGpus"),
         ("Site", "Type", "UserName", "UserId", "ScheddName"),
     ),
     "demand": RollUp("site", ("Pressure", "UniquePressure", "PressureCores")),

@@ -295,11 +295,7 @@ def test_what_does_not_answer_is_missing_and_not_zero(archive, factory_url):
     assert (stopped.name, False, None) in archive.now("schedds", "schedd", "ScheddName", "Answered", "TotalIdleJobs")
     assert archive.now("factories", "pass", "Missing") == [([f"{factory_url}/wrong"],)]
     assert archive.now("slots", "total", "Cores") == [(25,)]
-    # The next run does not ask it, although it would now answer.
-    assert "the last query timed out" in archive.run(status=1).stderr
-    assert archive.now("queue", "pass", "Missing") == [([stopped.name],)]
-    assert run_cli("status", "--state-dir", archive.directory / "state", "--reset-backoff").status == 0
-    archive.run()
+    archive.run()  # the schedd answers a probe, so it is read at once
     assert archive.now("queue", "total", "Idle") == [(9,)]
 
 

@@ -193,12 +193,12 @@ def test_a_silent_schedd_is_missing_and_not_zero(archive):
     assert series(by_schedd)[CRAB] == [8, None, 8, 8, None]
     assert series(by_schedd)[CAMPUS] == [0, 0, 0, 4, None]
     assert by_schedd.incomplete == ["2026-03-02T00:03:00Z"]
-    assert by_schedd.notes == [f"Did not answer, so not counted: {CRAB} (1 of 4 snapshots)."]
+    assert by_schedd.notes == [f"Not read, so not counted: {CRAB} (1 of 4 snapshots)."]
     assert series(ask(archive, "overview/jobs-in-the-queues", schedd=[CRAB]))["Running"] == [8]
     assert not ask(archive, "overview/jobs-in-the-queues", schedd=[PROD]).notes
     silent = {"until": START + 181}
     assert ask(archive, "overview/running-jobs", schedd=[CRAB], **silent).rows == []
-    assert ask(archive, "overview/running-jobs", **silent).notes == [f"Did not answer, so not counted: {CRAB}."]
+    assert ask(archive, "overview/running-jobs", **silent).notes == [f"Not read, so not counted: {CRAB}."]
     assert ask(archive, "schedds/schedds-now", **silent).rows[1] == [CRAB, *[None] * 8]
 
 

@@ -5,8 +5,9 @@ from itertools import chain
 
 import pytest
 
+from archiver.core.workers import WorkerTimeoutError
 from archiver.state import State, keys
-from archiver.state.backoff import BackingOffError, Backoff, clear_all
+from archiver.state.backoff import BackingOffError, Backoff, SilentError, clear_all
 from archiver.state.state import MIGRATIONS
 
 
@@ -107,6 +108,25 @@ def test_every_key_reads_what_a_release_saved_and_writes_the_same(tmp_path):
         lambda db: {name: json.loads(text) for name, text in db.execute("SELECT * FROM cursors")}
     )
     assert rows == {name: json.loads(text) for _, name, text in RELEASED}
+
+
+def test_a_silent_daemon_is_probed_every_30_s_however_long_its_last_wait(tmp_path, monkeypatch):
+    def probe():
+        if now < recovers:
+            raise WorkerTimeoutError("it has stalled", "Look.")
+
+    def outcome(after):
+        nonlocal now
+        now += after
+        try:
+            return backoff.check()
+        except (BackingOffError, SilentError) as error:
+            return type(error)
+
+    now, recovers, backoff = 1000, 1500, Backoff(State(tmp_path), "query", 200, probe=probe)
+    monkeypatch.setattr(time, "time", lambda: now)
+    assert [backoff.timed_out(), backoff.timed_out()] == [30, 400]
+    assert list(map(outcome, (399, 1, 29, 1, 70))) == [BackingOffError, SilentError, BackingOffError, SilentError, None]
 
 
 def test_a_released_wait_still_skips_the_next_pass(tmp_path):

@@ -179,7 +179,7 @@ def test_messages_lose_secrets_and_hidden_names(known):
     assert "wn01" not in str(event(known=known, privacy={"allow": ["Owner"]}))
 
 
-def test_a_look_up_that_timed_out_is_not_sent_again_until_the_schedd_restarts(log, monkeypatch):
+def test_a_look_up_that_timed_out_twice_is_not_sent_again_until_the_schedd_restarts(log, monkeypatch):
     asked, started = [], [1]
 
     def look_up(_config, daemon, _errors):
@@ -189,9 +189,10 @@ def test_a_look_up_that_timed_out_is_not_sent_again_until_the_schedd_restarts(lo
     monkeypatch.setattr(workers, "map_isolated", map_without_workers)
     monkeypatch.setattr(shadow_log, "find_daemons", lambda pool, name: [Daemon("schedd", name, pool, started[0], {})])
     monkeypatch.setattr(shadow_log, "look_up", look_up)
+    monkeypatch.setattr(shadow_log, "ping_daemon", lambda _: None)
     log.config = Config(pool=["cm"])
     for cluster, started[0] in enumerate([1, 1, 1, 2], 1):
         log.write(lines(cluster))
         assert log.follow() == [cluster]
         assert "may lack their user" in log.problems[0]
-    assert asked == [1, 2]
+    assert asked == [1, 1, 2]

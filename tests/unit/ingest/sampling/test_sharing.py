@@ -96,7 +96,7 @@ def test_an_archiver_that_stops_is_soon_missing_and_is_forgotten_after_a_day():
         archive.add("a", sample(at, ap1=3))
     assert [idle for _, idle in archive.rows("queue", "total", "Idle")] == [7, 7, 7, 3, 3]
     assert [missing for _, missing in archive.rows("queue", "pass", "Missing")] == [None, None, None, ["ap2"], None]
-    assert (540, "ap2", False) in archive.rows("schedds", "schedd", "ScheddName", "Answered")
+    assert (540, "ap2", None) in archive.rows("schedds", "schedd", "ScheddName", "Answered")
 
 
 def test_a_daemon_with_new_settings_replaces_its_old_sample():

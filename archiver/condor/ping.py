@@ -1,0 +1,18 @@
+"""Probes: requests that a daemon answers at once in its main process, whatever the size of its queue or pool."""
+
+from archiver.condor.bindings import bindings, querying
+from archiver.condor.collector import Daemon
+
+_REMEDY = "Check that it runs, and see its log."
+
+
+def ping_daemon(daemon: Daemon) -> None:
+    with querying(f"the {daemon.kind} does not answer", _REMEDY):
+        bindings().ping(daemon.ad(), "READ")
+
+
+def ping_collector(pool: str) -> None:
+    """Return once any of the pool's collectors has answered."""
+    htcondor = bindings()
+    with querying(f"the collector {pool} does not answer", _REMEDY):
+        htcondor.Collector(pool.split(",")).query(htcondor.AdType.Collector, "false", ["Name"])
