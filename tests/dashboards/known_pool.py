@@ -300,7 +300,7 @@ ANSWERS = {
         "cores-in-use-by-user": [["cmsprod", 160], [ODD, 8], ["ann", 8]],
         "work-and-demand-by-site": [[A, 160, 40, 100, 0], [B, 16, 12, 112, 12], ["(any)", 0, 0, 6, 0]],
         "finished-jobs-by-site": [[A, 2, 20, 40], [B, 1, 1, 50], [LOCAL, 1, 2, 35]],
-        "failed-runs-by-site": [[A, 1, 2, 50], [LOCAL, 1, 1, 100], [B, 0, 1, 0]],
+        "failed-runs-by-site": [[A, 1, 3, approx(100 / 3)], [LOCAL, 1, 1, 100], [B, 0, 1, 0]],
     },
     "idle": {
         **_TO_COME,

@@ -35,10 +35,11 @@ def _reason(limited_by: str | None, limit: int | None, rows: list[Queue]) -> Rea
     amount = "an unknown number of jobs" if unknown == clusters else "at least " * bool(unknown) + counted(jobs, "job")
     schedds = {row.ScheddName for row in rows}
     subject = Phrase("Schedd ", named("schedd", largest.ScheddName), " has") if len(schedds) == 1 else "Schedds have"
+    said = " ".join((largest.HoldReason or "").split()).rstrip(".")
     sentences = [
         Phrase(subject, f" yet to make {amount} of {which}."),
         _explanation(limited_by, limit, cluster if clusters == 1 else "CLUSTER"),
-        largest.HoldReason and f'{"It says" if clusters == 1 else "For example"}: "{largest.HoldReason.rstrip(". ")}".',
+        said and f'{"It says" if clusters == 1 else "For example"}: "{said}".',
     ]
     figures = {"limited_by": limited_by, "limit": limit, "clusters": clusters, "clusters_of_unknown_size": unknown}
     example = Example(f"{largest.ScheddName}#{largest.JobId}", None if largest.Task == OTHER else largest.Task)

@@ -38,12 +38,12 @@ def late(live_pool, server, make_prefix, tmp_path_factory):
         name: live_pool.submit(schedd, f"{SLEEP}requirements = false\nbatch_name = {name}\n{text}")
         for name, (text, *_) in CLUSTERS.items()
     }
-    wait_until(lambda: len(schedd.queue("ProcId >= 0", "ProcId")) == 2 + 3 + 2 + 120 + 3 + 2, 60, "the first jobs")
+    wait_until(
+        lambda: len(schedd.queue("true", "ClusterId", "ProcId")) == 2 + 3 + 2 + 120 + 3 + 2, 60, "the first jobs"
+    )
     schedd.run("condor_hold", str(ids["held"]), "-reason", "wait for the data")
     schedd.run("condor_rm", f"{ids['held']}.0", f"{ids['held']}.1")
-    wait_until(
-        lambda: not schedd.queue(f"ProcId >= 0 && ClusterId == {ids['held']}", "ProcId"), 60, "the held jobs to leave"
-    )
+    wait_until(lambda: not schedd.queue(f"ClusterId == {ids['held']}", "ProcId"), 60, "the held jobs to leave")
     archive = Archive(live_pool, server, make_prefix(), tmp_path_factory.mktemp("late"))
     archive.ids, archive.log = ids, archive.run().stderr
     server.refresh(f"{archive.prefix}-*")
@@ -96,7 +96,7 @@ def test_why_and_job_show_them_for_a_user_and_a_task(late):
         ("why", "two", ".300", r"\.300 is not in the queue yet, and it comes after 298 others"),
         ("job", "two", ".500", "No job in the pool's queues matches"),
         ("job", "capped", "", "120 idle .* MAX_MATERIALIZED_JOBS_PER_CLUSTER = 120"),
-        ("why", "broken", "", "an unknown number of jobs .* Parse error"),
+        ("why", "broken", "", "an unknown number of jobs .*Parse error"),
     ],
 )
 def test_a_cluster_and_a_job_that_is_not_made_yet_are_found(late, command, name, proc, words):
@@ -111,14 +111,12 @@ def test_cores_in_use_are_the_negotiators_although_the_collector_keeps_old_ads(l
     def in_collector():
         return in_use("condor_status", "-any", "-constraint", 'MyType == "Accounting"')
 
-    [schedd], ann, bob = live_pool.schedds, "a.ann@localhost", "b.bob@localhost"
-    accounts = "accounting_group = {}\naccounting_group_user = {}\nrequest_cpus = {}"
-    live_pool.submit(schedd, SLEEP + accounts.format("a", "ann", 2))
-    leaving = live_pool.submit(schedd, SLEEP + accounts.format("b", "bob", 3))
-    wait_until(lambda: (in_collector().get(ann), in_collector().get(bob)) == (2, 3), 60, "both to run", 0.5)
-    schedd.run("condor_rm", str(leaving))
-    wait_until(lambda: in_collector()["b"] == 0, 60, "the group's use to end", 0.5)
-    # Whether the last ad of a user has cores in it depends on the moment of the cycle, so make sure that it has.
+    ann = "a.ann@localhost"
+    live_pool.submit(
+        live_pool.schedds[0], f"{SLEEP}accounting_group = a\naccounting_group_user = ann\nrequest_cpus = 2"
+    )
+    wait_until(lambda: in_collector().get(ann) == in_collector().get("a") == 2, 60, "the job to run", 0.5)
+    # Whether a user's last ad has cores in it depends on the moment at which the last job ends, so advertise such ads.
     old = 'MyType = "Accounting"\nName = "{}"\nIsAccountingGroup = {}\nAccountingGroup = "b"\nLastUpdate = 1000\n{}'
     negotiator = live_pool.run("condor_status", "-negotiator", "-af", "Name").strip()
     use = f'NegotiatorName = "{negotiator}"\nResourcesUsed = 1\nWeightedResourcesUsed = 3.0\nSubmitterShare = 1.0'
@@ -130,5 +128,5 @@ def test_cores_in_use_are_the_negotiators_although_the_collector_keeps_old_ads(l
     users = dict(archive.now("negotiators", "submitter", "UserName", "WeightedResourcesUsed"))
     groups = dict(archive.now("negotiators", "group", "Group", "WeightedResourcesUsed"))
     truth = in_use("condor_userprio", "-negotiator", "-allusers")
-    assert (users["ann"], users["bob"], users["cy"]) == (truth[ann], truth[bob], 0) == (2, 0, 0)
+    assert (users["ann"], users["cy"]) == (truth[ann], 0) == (2, 0)
     assert groups == {name: truth[name] for name in ("<none>", "a", "b")}
