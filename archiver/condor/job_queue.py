@@ -97,8 +97,7 @@ class JobQueue:
         if IS_LATE_CLUSTER in constraint:
             options.setdefault("opts", bindings().QueryOpt.IncludeClusterAd)
         with querying("cannot read the queue", _REMEDY):
-            ads: list[Any] = bindings().Schedd(self.daemon.ad()).query(constraint, attributes, **options)
-        return ads
+            return self.daemon.ask("query", constraint, attributes, **options)
 
     def _as_text(self, ads: list[Any]) -> Iterator[RawAd]:
         while ads:

@@ -126,7 +126,7 @@ def _add_latest_rejection(schedd: Daemon, job: Any) -> None:
 
 def _query(schedd: Daemon, constraint: str, attributes: list[str], limit: int = -1, **options: Any) -> list[Any]:
     with querying("cannot read the queue", "Check that the schedd runs, and that this machine has READ access."):
-        return list(bindings().Schedd(schedd.ad()).query(constraint, attributes, limit=limit, **options))
+        return schedd.ask("query", constraint, attributes, limit=limit, **options)
 
 
 def _names_used(job: Ad) -> set[str]:

@@ -18,7 +18,7 @@ from archiver.classad.model import Ad, RawAd
 from archiver.classad.reading import parse
 from archiver.classad.values import quote
 from archiver.condor import guard
-from archiver.condor.bindings import bindings, querying, to_raw_ad
+from archiver.condor.bindings import querying, to_raw_ad
 from archiver.condor.collector import NOT_DYNAMIC, Daemon, evaluated_values, find_daemons, query_collector
 from archiver.condor.job_queue import JobId, job_id
 from archiver.condor.ping import ping_collector, ping_daemon
@@ -68,14 +68,13 @@ def look_up(config: Config, daemon: Daemon, errors: Sequence[ShadowLogEntry]) ->
             break
         # There is at most a batch of jobs, and a schedd follows no references to send whole ads.
         with querying(f"cannot query {daemon.name}", "Check that the schedd runs."):
-            schedd = bindings().Schedd(daemon.ad())
             if in_history:
                 oldest = min(error.at for error in errors) - _HISTORY_SLACK
                 # Bindings before 25.0.8, and 25.1 to 25.6, reject a string here.
                 since = classad2.ExprTree(f"({guard.number('EnteredCurrentStatus')} < {oldest}) =?= true")
-                ads = schedd.history(_any_of(rest), [], match=len(rest), since=since)
+                ads = daemon.ask("history", _any_of(rest), [], match=len(rest), since=since)
             else:
-                ads = schedd.query(_any_of(rest), [])
+                ads = daemon.ask("query", _any_of(rest), [])
         for classad in ads:
             jobs.setdefault(job_id(classad), to_raw_ad(classad, daemon.name))
     hosts = {host_of(error.slot) for error in errors if error.slot}
