@@ -10,6 +10,7 @@ from archiver.demo.server import chown_to_unprivileged
 from archiver.ingest.sources.history import query
 from archiver.ingest.sources.history.query import History, HistoryQuery, NotOfferedError
 from archiver.state import State
+from benchmarks.scans import bytes_read, counting_pool
 from tests.ads import QDATE, ad, record
 from tests.integration.archive import NO_SNAPSHOTS
 from tests.lab import wait_until
@@ -141,6 +142,24 @@ def test_rare_transfers_that_rotate_away_are_a_gap_only_if_the_attempts_do_too(p
     run(archive, pool)
     gaps = [(gap.source, gap.since - QDATE, gap.until - QDATE) for gap in State(archive.state_dir).gaps.open()]
     assert gaps == [(f"epochs:{schedd.name}", 39, 50), (f"transfers:{schedd.name}", 39, 59)]
+
+
+def test_a_turn_without_new_transfers_scans_only_the_end_of_the_history(archive):
+    with counting_pool() as pool:
+        schedd, padding = pool.schedd("ap1"), f'"{"x" * 40_000}"'
+        text, only_transfers = (
+            moved(1) + attempts(range(2, 200), Padding=padding),
+            {"CONDOR_ARCHIVER_HISTORY_EPOCHS": "0"},
+        )
+        write_epochs(schedd, text)
+        run(archive, pool, env=only_transfers)
+        write_epochs(schedd, text, attempts([200]))
+        before = bytes_read(pool)
+        run(archive, pool, env=only_transfers)
+        assert 0 < bytes_read(pool) - before < len(text) / 10
+        write_epochs(schedd, text, attempts([200]), moved(201))
+        run(archive, pool, env=only_transfers)
+        assert stored(archive) == [0, 0, 2]
 
 
 def test_doctor_names_a_small_epoch_file_and_the_tool_that_would_help(pool, archive):

@@ -39,6 +39,7 @@ def pool(quiet_pool):
     for schedd in quiet_pool.schedds:
         schedd.cont()
         schedd.history_file.write_text("")
+        schedd.epoch_file.unlink(missing_ok=True)
     return quiet_pool
 
 
@@ -114,7 +115,7 @@ def test_an_attempt_that_ends_after_the_listing_stands_in_for_no_other(pool, tmp
 def test_a_long_first_run_takes_no_unlistable_attempt_for_its_jobs_earlier_one(pool, archive):
     epochs, others = pool.schedd("ap1").epoch_file, "".join(attempt(job, 1) for job in range(3, 2000))
     epochs.write_text(attempt(2, 1) + others + attempt(2, 2, CompletionDate="QDate + 2") + attempt(2000, 1))
-    once(archive, pool, env={"CONDOR_ARCHIVER_HISTORY_EPOCHS": "true", "CONDOR_ARCHIVER_HISTORY_CATCH_UP_MB": "250"})
+    once(archive, pool, env={"CONDOR_ARCHIVER_HISTORY_CATCH_UP_MB": "250"})
     assert archive.server.count(f"{archive.prefix}-attempts-*") == 2000
 
 

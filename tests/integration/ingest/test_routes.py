@@ -47,11 +47,12 @@ def test_every_route_gives_the_same_right_documents(finished, each_server, make_
     for route, (command, env) in routes.items():
         archive = Archive(each_server, make_prefix(), tmp_path / route)
         result = archive.run(*command, "--json", env=env)
-        assert (result.json()["stored"], "condor_history failed" in result.stderr) == (7, False), result.stderr
+        stored = 7 + 5 * ("--pool" in command)  # neither the held job nor DAGMan has an attempt
+        assert (result.json()["stored"], "condor_history failed" in result.stderr) == (stored, False), result.stderr
         found[route] = archive.documents()
     assert found["bindings"] == found["tool"] == found["per job"] == found["files"]
-    assert archive.counts(*routes["bindings"][0], env=NO_SNAPSHOTS) == (0, 0, 0, 0)
-    assert archive.counts(*routes["tool"][0]) == (7, 0, 7, 0)
+    assert archive.counts(*routes["bindings"][0], env=NO_SNAPSHOTS) == (5, 5, 0, 0)  # the attempts alone
+    assert archive.counts(*routes["tool"][0]) == (12, 0, 12, 0)
     assert [list(directory.iterdir()) for directory in directories] == [[], []]
 
     jobs = {job["ClusterId"]: job for job in found["files"].values() if job["ScheddName"] == "ap1@localhost"}
@@ -110,7 +111,7 @@ def test_an_evicted_run_is_an_attempt_with_badput(make_pool, archive):
     wait_until(marker.exists)
     pool.schedd("ap1").run("condor_vacate_job", "-fast", str(cluster))
     pool.wait_for("ap1", cluster)
-    archive.run("run", "--once", "--pool", pool.address, env=NO_SNAPSHOTS | {"CONDOR_ARCHIVER_HISTORY_EPOCHS": "1"})
+    archive.run("run", "--once", "--pool", pool.address, env=NO_SNAPSHOTS)
     first, second = sorted(archive.documents("attempts").values(), key=lambda attempt: attempt["Attempt"])
     assert (first["Outcome"], second["Outcome"], second["Badput"]) == ("Evicted", "Success", 0)
     assert first["Badput"] >= 2 / 3600
@@ -121,7 +122,7 @@ def test_an_evicted_run_is_an_attempt_with_badput(make_pool, archive):
 def test_a_dead_collector_fails_over_and_a_schedd_in_two_pools_is_read_once(finished, archive):
     pool = finished[0]
     pools = ["--pool", f"127.0.0.1:{free_port()},{pool.address}", "--pool", pool.address]
-    assert archive.counts("run", "--once", *pools, "--schedd", "AP1@*", env=NO_SNAPSHOTS) == (4, 4, 0, 0)
+    assert archive.counts("run", "--once", *pools, "--schedd", "AP1@*", env=NO_SNAPSHOTS) == (4 + 3, 4 + 3, 0, 0)
 
 
 def test_the_tool_fails_over_too(finished, archive):
@@ -133,7 +134,7 @@ def test_the_tool_fails_over_too(finished, archive):
 def test_shards_split_the_schedds(finished, archive):
     pool = finished[0]
     read = [archive.counts("backfill", "--pool", pool.address, "--shard", f"{i}/4")[0] for i in range(1, 5)]
-    assert sorted(read) == [0, 0, 3, 4]
+    assert sorted(read) == [0, 0, 3 + 2, 4 + 3]  # jobs and attempts
 
 
 def test_an_unknown_schedd_is_named(finished, archive):
