@@ -1,10 +1,9 @@
 """Rebuilds the documents of `condor_adstash` and of the CMS spider as ads, which are converted like any other ad."""
 
 import contextlib
+import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
-
-import orjson
 
 from archiver.classad.expressions import Expression
 from archiver.classad.model import Ad, AdKind, Format, RawAd
@@ -42,8 +41,8 @@ class AdRebuilder:
         """Rebuild a record if it is another archiver's document. Return any other record unchanged."""
         # A user can give a job any attribute, but only HTCondor's own JSON marks expressions in this way.
         if raw.form is Format.JSON and '"RecordTime"' in raw.text and '"\\/Expr(' not in raw.text:
-            with contextlib.suppress(orjson.JSONDecodeError):  # the usual reader says what is wrong
-                document = _unwrapped(orjson.loads(raw.text))
+            with contextlib.suppress(ValueError, RecursionError):  # the usual reader says what is wrong
+                document = _unwrapped(json.loads(raw.text))  # unlike orjson, this takes the NaN that Python writes
                 if is_from_spider(document) or is_from_adstash(document) or _note(document, "condor_adstash_source"):
                     return self._rebuild(document, raw.origin, raw.line)
         return raw
@@ -56,7 +55,7 @@ class AdRebuilder:
         if is_queued and attributes.get("jobstatus") in (JobStatus.REMOVED, JobStatus.COMPLETED):
             attributes["jobstatus"] = JobStatus.RUNNING.value  # the schedd has yet to add the last run's times
         _restore_default_requests(attributes)
-        text = orjson.dumps(_in_htcondor_json(attributes)).decode()
+        text = json.dumps(_in_htcondor_json(attributes))
         return RawAd(text, origin, line, Format.JSON, _role(document, attributes), imported=True)
 
 

@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from archiver.classad.expressions import Expression
+from archiver.classad.limits import MAX_NESTING
 from archiver.classad.values import UnparsableError, parse_new, quote
 
 _ADSTASH_FIELDS = frozenset(
@@ -58,7 +59,7 @@ def adstash_attributes(document: Mapping[str, Any], kinds: Mapping[str, str]) ->
 
 def _add_member(attributes: dict[str, Any], path: str, value: Any, kinds: Mapping[str, str]) -> None:
     """Put a member such as `ToE.When` back into its nested ad. Adstash writes counters as reals, and others as text."""
-    attribute, *members = path.split(".")
+    attribute, *members = path.split(".", MAX_NESTING - 1)
     names = [attribute.lower(), *(_SPELLING_OF_MEMBERS.get(member, member) for member in members)]
     if type(value) is float and value.is_integer() and abs(value) < 2**63:
         value = int(value)

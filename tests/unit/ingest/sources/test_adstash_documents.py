@@ -93,6 +93,12 @@ def test_users_text_stays_text(imported):
     assert all_custom(job) == texts | {"owner_expr": "not ( one", "note": "nor ) this"}
 
 
+def test_an_odd_value_does_not_hide_where_a_document_is_from(imported):
+    job = imported(REWRITTEN | {"Rank": float("nan"), "big": 10**30, "half": "\ud800", "a" + ".b" * 2000: "deep"})
+    assert "adstash" in job["flags"]
+    assert "startdslot" not in all_custom(job)
+
+
 def test_a_promotion_tells_a_type():
     ad = AdRebuilder({"Cost": "double"}).from_hit({"_index": "old", "_id": "a#1", "_source": {"cost": "2.5"}})
     assert (ad.origin, json.loads(ad.text)) == ("old/a#1", {"cost": 2.5})
