@@ -42,7 +42,8 @@ class AdRebuilder:
         # A user can give a job any attribute, but only HTCondor's own JSON marks expressions in this way.
         if raw.form is Format.JSON and '"RecordTime"' in raw.text and '"\\/Expr(' not in raw.text:
             with contextlib.suppress(ValueError, RecursionError):  # the usual reader says what is wrong
-                document = _unwrapped(json.loads(raw.text))  # unlike orjson, this takes the NaN that Python writes
+                # Like the usual reader, this takes a comma before the end, and the NaN that Python writes.
+                document = _unwrapped(json.loads(raw.text.removesuffix("}").rstrip().removesuffix(",") + "}"))
                 if is_from_spider(document) or is_from_adstash(document) or _note(document, "condor_adstash_source"):
                     return self._rebuild(document, raw.origin, raw.line)
         return raw

@@ -99,6 +99,11 @@ def test_an_odd_value_does_not_hide_where_a_document_is_from(imported):
     assert "startdslot" not in all_custom(job)
 
 
+def test_a_comma_before_the_end_does_not_hide_where_a_document_is_from(tmp_path):
+    (job,) = convert_file(write_text(tmp_path / "documents", json.dumps(REWRITTEN)[:-1], ", }\n"))[0].values()
+    assert job["flags"] == ["adstash"]
+
+
 def test_a_promotion_tells_a_type():
     ad = AdRebuilder({"Cost": "double"}).from_hit({"_index": "old", "_id": "a#1", "_source": {"cost": "2.5"}})
     assert (ad.origin, json.loads(ad.text)) == ("old/a#1", {"cost": 2.5})
