@@ -184,9 +184,13 @@ def _transfer_records(job: Mapping[str, Any]) -> Iterator[RawAd]:
     url = f"osdf:///example/data/{job['Owner']}/input-{job['ClusterId']}.tar"
     result = {"TransferUrl": url, "TransferSuccess": True, "TransferFileBytes": size}
     result["DeveloperData"] = {"Attempts": 1, "Endpoint0": cache, "TransferTime0": seconds}
+    result["DeveloperData"]["CacheHit0"] = job["ClusterId"] % 5 > 0
     if job.get("ExitCode") != 0 and (cache == SLOW_CACHE or random.random() < 0.1):
         error = "cancelled a transfer that was too slow" if cache == SLOW_CACHE else "server returned 404 Not Found"
         result |= {"TransferSuccess": False, "TransferFileBytes": 0, "TransferError": error}
+    elif job.get("ExitCode") != 0 and job["ClusterId"] % 4 == 0:
+        error = "error while querying the director: connection refused"
+        result = {"TransferUrl": url, "TransferSuccess": False, "TransferFileBytes": 0, "TransferError": error}
     yield _transfer_record(job, "Input", job["JobCurrentStartDate"] + 1, result)
     if job.get("ExitCode") == 0 and random.random() < 0.5:
         url, size = f"https://store.example.org/results/{job['ClusterId']}.root", job["BytesSent"]

@@ -17,6 +17,7 @@ from archiver.questions.suspects import Suspect, evicting_locations, failing_loc
 from archiver.questions.totals import counted_in
 from archiver.questions.why.pool_state import pools_in
 from archiver.records.snapshots.model import ANY_SITE, Negotiator, Queue, Schedd, Slots, SnapshotPass
+from archiver.records.transfers.results import USERS_MISTAKES
 from archiver.store.archive import Archive
 from archiver.store.query import Json, all_of, at_second, between, exists, term, terms
 from archiver.store.searches import newest, read_as, run_alone
@@ -26,7 +27,6 @@ MAX_SUSPECTS = 20
 _VALID_INTERVALS = 3  # a pass is read up to one interval after it was taken, and one pass may be missed
 _UNUSED_GPU_PERCENT = 1
 _IDLE_CORES, _IDLE_GPUS = total("Idle cores", "IdleCores"), total("Idle GPUs", "IdleGpus")
-_USERS_MISTAKES = ("not_found", "authorization", "parameter")
 
 # Each gauge's name after `condor_pool_`, and its meaning.
 GAUGES = {
@@ -185,7 +185,7 @@ def _endpoints(archive: Archive, now: int) -> Iterator[Figure]:
         groups = group_by(archive, "transfers", all_of(_last(HOUR, now), exists(field), query), [field])
         return Counter({group.key[0]: group.count for group in groups})
 
-    failures = files_by("FailedEndpoints", all_of(but=[terms("ErrorClass", _USERS_MISTAKES)]))
+    failures = files_by("FailedEndpoints", all_of(but=[terms("ErrorClass", USERS_MISTAKES)]))
     if worst := dict(failures.most_common(MAX_SUSPECTS)):
         successes = files_by("Endpoint", all_of(term("TransferFailed", 0), terms("Endpoint", worst)))
         for endpoint, files in worst.items():

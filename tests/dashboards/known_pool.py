@@ -160,18 +160,22 @@ def _ad(number, schedd, owner, host, cores, wait, wall, committed, cpu, used, as
 
 
 def _transfers():
-    """Three files arrive: 900 MB in 10 s, 100 MB in 40 s after another cache failed, and 200 MB in 10 s. One fails."""
+    """Three files arrive: 900 MB in 10 s, 100 MB in 40 s after another cache failed, and 200 MB in 10 s. Two fail."""
 
     def through(*caches, size, seconds, **more):
         tries = {f"Endpoint{number}": cache for number, cache in enumerate(caches)} | {"Attempts": len(caches)}
+        tries["CacheHit0"] = len(caches) == 1 and size > 0
         return result("osdf:///data/x", size, seconds, DeveloperData=tries, **more)
 
     failed = through("far", size=0, seconds=12.0, TransferSuccess=False, TransferError="no such file")
+    unanswered = through(size=0, seconds=8.0, TransferSuccess=False, TransferError="the director is away")
     for number, site, *results in (
         (1, A, through("near", size=900 * 10**6, seconds=10.0), result("https://web/y", 200 * 10**6, 10.0)),
         (3, B, through("near", "far", size=100 * 10**6, seconds=40.0), failed),
+        (4, B, unanswered),
     ):
-        text = transfers(number, *results, owner=None, written=START + 5, Owner="ann", MATCH_GLIDEIN_CMSSite=site)
+        written = START + 5 - (number == 4)
+        text = transfers(number, *results, owner=None, written=written, Owner="ann", MATCH_GLIDEIN_CMSSite=site)
         yield RawAd(text, "known", role=AdKind.TRANSFER)
 
 
@@ -434,14 +438,14 @@ ANSWERS = {
         },
     },
     "transfers": {
-        "files": 4,
-        "failed-files": 1,
+        "files": 5,
+        "failed-files": 2,
         "volume-gb": approx(1.2),
         "rate-mb-s": approx(20),  # the mean of the three rates would be 37.5
-        "failed-files-by-class": {"not_found": 1},
+        "failed-files-by-class": {"not_found": 1, "director": 1},
         "rate-by-endpoint": approx({"near": 90, "web": 20, "far": 2.5}),
         "protocols": [
-            approx(["osdf", 3, 1, 100 / 3, 1, 62 / HOUR, 20]),
+            approx(["osdf", 4, 2, 50, 1, 70 / HOUR, 20]),
             approx(["https", 1, 0, 0, 0.2, 10 / HOUR, 20]),
         ],
         "endpoints": [
@@ -449,10 +453,15 @@ ANSWERS = {
             approx(["near", 1, 0, 0, 0.9, 10 / HOUR, 90]),
             approx(["web", 1, 0, 0, 0.2, 10 / HOUR, 20]),
         ],
-        "sites": [approx([A, 2, 0, 0, 1.1, 20 / HOUR, 55]), approx([B, 2, 1, 50, 0.1, 52 / HOUR, 2.5])],
+        "sites": [approx([B, 3, 2, 200 / 3, 0.1, 60 / HOUR, 2.5]), approx([A, 2, 0, 0, 1.1, 20 / HOUR, 55])],
         "failures-by-endpoint-and-site": [["far", B, 1]],
         "failed-tries-by-endpoint": [["far", 1], ["near", 1]],
-        "latest-failures": [[_at(5), "ann", "input", "far", "osdf:///data/x", "no such file"]],
+        "failures-of-the-director-and-origins": [["director", B, 1]],
+        "hits-by-cache": [["far", 1, 0], ["near", 1, 1]],
+        "latest-failures": [
+            [_at(5), "ann", "input", "far", "osdf:///data/x", "no such file"],
+            [_at(4), "ann", "input", None, "osdf:///data/x", "the director is away"],
+        ],
     },
     "workflows": {
         "running-jobs-by-step": {"Reco": 25, "analysis": 6},

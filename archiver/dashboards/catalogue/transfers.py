@@ -4,9 +4,12 @@ from archiver.dashboards.catalogue import vocabulary as v
 from archiver.dashboards.catalogue.vocabulary import dashboard, half_table, lines, listing, stack, table, tile
 from archiver.questions.measures import Aggregate, Is, Metric, Unit, count, measure, total
 from archiver.questions.report.panel import Column, Panel, PanelSource
+from archiver.records.transfers.results import DIRECTOR, ORIGIN
 
 _ALL = PanelSource("transfers", "Fed by the schedds' JOB_EPOCH_HISTORY, or by `backfill` of epoch files.")
 _FAILED = _ALL.only(Is("TransferFailed", (1,)))
+_NOT_OF_A_CACHE = (DIRECTOR, ORIGIN)
+_AT_ENDPOINTS = _ALL.only(Is("Endpoint"), Is("ErrorClass", _NOT_OF_A_CACHE, negated=True))
 _PROTOCOL, _ENDPOINT = Column("Protocol", "Protocol"), Column("Endpoint", "Endpoint")
 _DIRECTION, _ERROR_CLASS = Column("Direction", "Direction"), Column("ErrorClass", "Class of error")
 
@@ -18,6 +21,7 @@ _RATE = Metric(
 )
 _HOURS = total("Hours spent", "Seconds", factor=1 / 3600, unit=Unit.HOURS)
 _RATE_HELP = "MB/s is the bytes of the successful transfers over their seconds."
+_ENDPOINTS_HELP = "A file counts where its last try went, unless Pelican's director or origin failed it."
 
 
 def _comparison(title: str, key: Column, rows: PanelSource = _ALL, note: str = "") -> Panel:
@@ -36,15 +40,32 @@ TRANSFERS = dashboard(
     stack("Failed files by class", _FAILED, _FILES, by=_ERROR_CLASS),
     lines("Rate by endpoint", _ALL.only(Is("Endpoint"), Is("RateBytes")), _RATE, by=_ENDPOINT, help=_RATE_HELP),
     _comparison("Protocols", _PROTOCOL),
-    _comparison("Endpoints", _ENDPOINT, _ALL.only(Is("Endpoint")), "A file counts where its last try went."),
+    _comparison("Endpoints", _ENDPOINT, _AT_ENDPOINTS, _ENDPOINTS_HELP),
     _comparison("Sites", v.SITE, note="A transfer gets its site when its attempt or job is archived."),
-    half_table("Failures by endpoint and site", _FAILED, [_ENDPOINT, v.SITE], _FILES),
+    half_table(
+        "Failures by endpoint and site", _AT_ENDPOINTS.only(Is("TransferFailed", (1,))), [_ENDPOINT, v.SITE], _FILES
+    ),
     half_table(
         "Failed tries by endpoint",
         _ALL.only(Is("FailedEndpoints")),
         [Column("FailedEndpoints", "Endpoint")],
         _FILES,
         help="With the files that another cache then delivered. A file counts at each endpoint that failed it.",
+    ),
+    half_table(
+        "Failures of the director and origins",
+        _ALL.only(Is("ErrorClass", _NOT_OF_A_CACHE)),
+        [_ERROR_CLASS, v.SITE],
+        _FILES,
+        help="No cache is at fault. If one site has them all, look at that site's network.",
+    ),
+    half_table(
+        "Hits by cache",
+        _AT_ENDPOINTS.only(Is("CacheHit")),
+        [_ENDPOINT],
+        _FILES,
+        count("Hits", Is("CacheHit", (True,))),
+        help="Only the files for which the cache said whether it had them.",
     ),
     listing(
         "Latest failures",
