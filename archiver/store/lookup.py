@@ -14,10 +14,10 @@ from archiver.core.errors import StoreError
 from archiver.core.logs import warn_throttled
 from archiver.core.times import DAY, NO_TIME, TimeRange, start_of_month
 from archiver.records.dates import submit_time
-from archiver.records.document import DocumentKey, StoredVersion, period, period_end
+from archiver.records.document import DocumentKey, EpochKey, StoredVersion, period, period_end
 from archiver.records.fields import LATEST_DATE
 from archiver.records.kinds import HISTORY_KINDS, JOB_KINDS
-from archiver.records.precedence import highest_with_same_end, precedence, time_of_version
+from archiver.records.precedence import highest_with_same_end, is_from_epoch, precedence, time_of_version
 from archiver.store.client import Client
 from archiver.store.indices import open_indices
 from archiver.store.query import Json
@@ -36,7 +36,7 @@ class CannotReadError(StoreError):
 
 @dataclass
 class Differences:
-    missing: list[DocumentKey] = field(default_factory=list)  # the archive has no record that ends as late
+    missing: list[DocumentKey] = field(default_factory=list)  # the archive has no record that is as good
     doubled: list[DocumentKey] = field(default_factory=list)  # the archive has the record in several months
     unreadable: list[DocumentKey] = field(default_factory=list)  # the index is closed, or cannot be read otherwise
 
@@ -106,14 +106,19 @@ def compare(client: Client, keys: Sequence[DocumentKey]) -> Differences:
             copies.fetch_others(page, indices)
             for key in page:
                 versions = copies.versions[key.id].values()
-                # The first release may have stored a copy under a forged date in the future.
-                ends = [end for end in map(time_of_version, versions) if end <= max(key.time, time.time() + DAY)]
-                if max(ends, default=-1) < key.time:
+                if not any(_stands_for(version, key) for version in versions):
                     is_unreadable = key.index_name(client.prefix) in copies.unreadable
                     (differences.unreadable if is_unreadable else differences.missing).append(key)
                 elif len(versions) > 1:
                     differences.doubled.append(key)
     return differences
+
+
+def _stands_for(version: int, key: DocumentKey) -> bool:
+    end = time_of_version(version)
+    if end > max(key.time, time.time() + DAY):  # the first release may have stored a copy under a forged date
+        return False
+    return (is_from_epoch(version), end) >= (isinstance(key, EpochKey), key.time)
 
 
 def stored_versions(client: Client, keys: Sequence[DocumentKey]) -> list[int]:

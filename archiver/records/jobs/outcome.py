@@ -60,8 +60,9 @@ def _was_vacated(job: Values, start: int, end: int) -> bool:
     vacated_at = job.get("LastVacateTime")
     if vacated_at and (vacated_at > start or vacated_at == end):
         return True
-    # The shadow dates each eviction. A startd gives only the code, which the schedd clears at each start.
-    return "VacateReasonCode" in job and not (vacated_at and "EpochWriteDate" in job)
+    # An epoch record dates each eviction, which may be in the run's first second. A startd gives only the code, which
+    # the schedd clears at each start.
+    return "VacateReasonCode" in job and not (vacated_at and vacated_at < start and "EpochWriteDate" in job)
 
 
 def _exited_to_checkpoint(job: Values) -> bool:

@@ -56,7 +56,8 @@ def test_what_an_earlier_run_left_is_not_the_reason_for_the_end():
 @pytest.mark.parametrize(
     ("attributes", "cause"),
     [
-        ({"LastVacateTime": START, "VacateReasonCode": 1004, "ExitCode": 2}, "exit 2"),
+        ({"LastVacateTime": START, "ExitCode": 2}, "exit 2"),
+        ({"LastVacateTime": START - 1, "VacateReasonCode": 1004, "ExitCode": 2}, "exit 2"),
         ({"LastVacateTime": END, **KILLED}, "evicted"),
         ({**STARTD, **KILLED}, "signal 15"),
         ({**STARTD, **KILLED, "LastVacateTime": START - 9, "VacateReasonCode": 1013}, "evicted"),
