@@ -8,7 +8,8 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from archiver.condor.bindings import bindings, error_text, to_ad
+from archiver.condor import low_data
+from archiver.condor.bindings import bindings, error_text, querying, to_ad
 from archiver.condor.collector import Daemon, find_daemons, query_collector, remote_setting
 from archiver.config import Config
 from archiver.config.settings import matches_any, unmatched_globs
@@ -92,6 +93,7 @@ def _check_collector(config: Config, address: str) -> tuple[list[Finding], list[
             fix = "Check the host and port in pool, that the collector runs, and the firewall."
             return [_unanswered(subject, logged() or "no answer", fix)], None
     findings = [subject.ok("reach", f"it answers; schedds listed: {len(schedds)}")]
+    findings += _check_long_query(subject, config, partial(query_collector, address, "Collector", ["Name"]))
     stamps = [to_ad(ad).values for ad in query_collector(address, "Schedd", ["Name", "MyCurrentTime", "LastHeardFrom"])]
     if stamps:
         # The collector evaluates the constraint by its own clock.
@@ -122,9 +124,20 @@ def _check_schedd(config: Config, daemon: Daemon) -> list[Finding]:
             fix = f"Check that it runs, that the firewall lets this machine reach {address}, and ALLOW_READ there."
             return [_unanswered(subject, logged() or error_text(error), fix)]
     findings = [subject.ok("reach", "it answers, and grants READ access")]
+    findings += _check_long_query(subject, config, partial(daemon.ask, "query", attributes=["ClusterId"], limit=1))
     if config.history.enabled:
         findings.append(_check_job_ids(subject, daemon))
     return [*findings, *check_histories(subject, config, daemon)]
+
+
+def _check_long_query(subject: Subject, config: Config, query: Callable[[str], object]) -> Iterator[Finding]:
+    """Send a constraint as long as those of the snapshots, `why` and `job`. History needs none."""
+    try:
+        with querying("it refuses a long query", "See the daemon's log."):
+            query(low_data.LONG_FALSE)
+    except SourceError as error:
+        report = subject.error if config.snapshots.enabled else subject.warning
+        yield report("long_queries", error.problem, error.remedy)
 
 
 def _check_job_ids(subject: Subject, daemon: Daemon) -> Finding:

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from archiver.classad.model import RawAd
-from archiver.ingest.sources.history.constraints import MAX_CONSTRAINT_CHARACTERS
 from archiver.state.history_cursor import JobKey, ListedRecord
 
 MAX_IDS = 2500  # in one constraint; the daemon compares each record with every id
@@ -64,15 +63,19 @@ def size_beside_listing(size: int, listed: int) -> int:
 
 
 def pages(
-    listing: Sequence[ListedRecord], to_fetch: Sequence[int], written: Mapping[ListedRecord, int], size: int
+    listing: Sequence[ListedRecord],
+    to_fetch: Sequence[int],
+    written: Mapping[ListedRecord, int],
+    size: int,
+    room: int,
 ) -> Iterator[FetchPage]:
-    """Yield the pages, oldest first.
+    """Yield the pages, oldest first. `room` is the number of characters that a constraint has for ids.
 
     A page with too many ids is asked for by time, if `written` has its records' times and the span adds few records.
     """
     for start in range(0, len(to_fetch), size):
         positions = to_fetch[start : start + size]
-        by_ids = list(_pages_of_ids(listing, positions, size))
+        by_ids = list(_pages_of_ids(listing, positions, size, room))
         span = _span(listing, positions, written) if len(by_ids) > 1 else None
         if span and len(span.records) <= _OVERSIZE * size:
             yield FetchPage(positions, span)
@@ -80,11 +83,13 @@ def pages(
             yield from by_ids
 
 
-def _pages_of_ids(listing: Sequence[ListedRecord], to_fetch: Sequence[int], size: int) -> Iterator[FetchPage]:
+def _pages_of_ids(
+    listing: Sequence[ListedRecord], to_fetch: Sequence[int], size: int, room: int
+) -> Iterator[FetchPage]:
     start = characters = 0
     for end, position in enumerate(to_fetch):
         length = len(listing[position].job_id) + 3
-        if end - start == min(size, MAX_IDS) or characters + length > MAX_CONSTRAINT_CHARACTERS:
+        if end - start == min(size, MAX_IDS) or characters + length > room:
             yield FetchPage(to_fetch[start:end])
             start, characters = end, 0
         characters += length

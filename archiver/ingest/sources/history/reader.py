@@ -12,6 +12,7 @@ from archiver.classad.expressions import evaluate
 from archiver.classad.formats.long_format import parse_long
 from archiver.classad.model import Ad, RawAd
 from archiver.classad.reading import parse
+from archiver.condor import low_data
 from archiver.condor.bindings import to_ad, to_raw_ad
 from archiver.condor.collector import Daemon, remote_setting
 from archiver.config.settings import HistorySettings
@@ -51,6 +52,15 @@ class HistoryReader:
     def page_size(self) -> int:
         """How many whole ads may be asked for at once through the bindings."""
         return pages.page_size(list(self._from_bindings(HistoryQuery(), pages.SAMPLE)), self._memory_mb)
+
+    def room_for(self, characters: int) -> int:
+        """Return how long a list of ids may be in a constraint. The daemon is asked only if the list is long."""
+        is_limited = characters > low_data.SHORT_CHARACTERS and self._has_low_data_mode
+        return low_data.SHORT_CHARACTERS if is_limited else constraints.MAX_CONSTRAINT_CHARACTERS
+
+    @cached_property
+    def _has_low_data_mode(self) -> bool:
+        return low_data.is_on(self.daemon.location)
 
     def keys(self, entry: ListedRecord) -> list[DocumentKey]:
         """Return the keys of a record's documents."""
@@ -108,7 +118,7 @@ class HistoryReader:
             query = HistoryQuery(constraints.written_between(self.kind, span.first, span.last))
             return self._whole_ads(query, len(span.records))
         constraint = self._constraint_for(expected) if len(expected) <= pages.MAX_IDS else None
-        if self._tool and len(constraint or "") > constraints.MAX_CONSTRAINT_CHARACTERS:
+        if self._tool and constraint and len(constraint) > self.room_for(len(constraint)):
             constraint = None
         return self._whole_ads(HistoryQuery(constraint), expected.total() if stop_early else None)
 

@@ -299,7 +299,8 @@ class HistorySync:
         size = QUICK_RECORDS
         if len(positions) > QUICK_RECORDS:
             size = size_beside_listing(self.reader.page_size, len(listing))
-        return pages(listing, positions, {} if by_ids else self.reader.written, size)
+        room = self.reader.room_for(sum(len(listing[position].job_id) + 3 for position in positions))
+        return pages(listing, positions, {} if by_ids else self.reader.written, size, room)
 
     def _fetch_again(self, entries: list[ListedRecord]) -> Iterator[Batch]:
         """Ask once more for records that did not come. A record that has slid out of reach is a gap."""

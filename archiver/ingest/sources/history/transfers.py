@@ -12,7 +12,7 @@ from archiver.condor import guard
 from archiver.condor.bindings import bindings, querying, to_ad, to_raw_ad
 from archiver.condor.collector import Daemon
 from archiver.config.settings import HistorySettings
-from archiver.ingest.sources.batch import in_batches
+from archiver.ingest.sources.batch import in_batches, in_chunks
 from archiver.ingest.sources.history import constraints
 from archiver.ingest.sources.history.query import REMEDY, History, HistoryQuery, query_bindings, query_tool
 from archiver.ingest.sources.history.reader import HistoryReader
@@ -23,6 +23,7 @@ from archiver.state.history_cursor import JobKey, ListedRecord, Listing
 _KEY_ATTRIBUTES = ("ClusterId", "ProcId", "EpochWriteDate")
 # The schedd evaluates no attribute for this key, and none to send a whole ad.
 _KEY = "strcat(" + ', "/", '.join(f"unparse({name})" for name in _KEY_ATTRIBUTES) + ")"
+_ID_CHARACTERS = 20  # of a ClusterId and a ProcId in a constraint
 _OWNER_ATTRIBUTES = ("ClusterId", "ProcId", "GlobalJobId", "QDate", "Owner", "User", "CRAB_UserHN", "AcctGroupUser")
 
 
@@ -70,7 +71,9 @@ class TransferReader(HistoryReader):
         """Add the job's owner to each record. The privacy rules and `erase` cannot wait until the job is archived."""
         for batch in in_batches(in_parts(ads)):
             records = [_job_attributes(raw) for raw in batch.ads]
-            self._ask_queue(self._without_owner(records))
+            unknown = self._without_owner(records)
+            for part in in_chunks(unknown, self.room_for(len(unknown) * _ID_CHARACTERS) // _ID_CHARACTERS):
+                self._ask_queue(part)
             if unknown := self._without_owner(records):
                 self._ask_epochs(min(as_date(record.get("epochwritedate")) for record in unknown))
             for raw, record in zip(batch.ads, records, strict=True):
@@ -88,8 +91,6 @@ class TransferReader(HistoryReader):
         return max(earlier, key=lambda job: as_date(job.get("qdate")), default=None)
 
     def _ask_queue(self, records: list[dict[str, Any]]) -> None:
-        if not records:
-            return
         numbers = {name: {record[name.lower()] for record in records} for name in ("ClusterId", "ProcId")}
         tests = [f"member({guard.number(name)}, {{{','.join(map(str, ids))}}})" for name, ids in numbers.items()]
         constraint = " && ".join([*tests, constraints.are_plain(self._attributes)])

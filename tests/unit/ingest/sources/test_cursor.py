@@ -27,7 +27,7 @@ SCAN_LIMIT = 400
 class SimulatedReader:
     name, kind = "schedd:ap1", "jobs"
     page_size = 150
-    keys = HistoryReader.keys
+    keys, room_for, _has_low_data_mode = HistoryReader.keys, HistoryReader.room_for, False
 
     def __init__(self):
         self.records, self.started, self.streams, self.scanned = [], 0, False, 0
