@@ -8,7 +8,7 @@ from benchmarks.torn import restart, tear, varied_records
 from tests.ads import QDATE, bodies, job_id, record
 from tests.integration.archive import NO_SNAPSHOTS
 from tests.integration.ingest.test_remote import gaps, ids, once, records
-from tests.lab import wait_until
+from tests.lab import condor_version, wait_until
 
 TRUE = "executable = /bin/true\ntransfer_executable = false\n"
 ODD_NAMES = """
@@ -146,13 +146,15 @@ def test_erase_lists_a_job_that_may_have_another_persons_name_and_does_not_delet
 def test_the_tools_output_is_checked_too_and_a_torn_banner_does_not_garble_it(pool, archive):
     torn_banner = record(3).partition(" Offset")[0]
     pool.schedds[0].append_history(f'{records(0, 3)}{torn_banner}AcctGroup = "a"\n{records(4, 3)}')
-    assert once(archive, pool, env=pool.tools_env, expect=3) == (6, 6, 0, 0)
-    assert flagged(archive) == {job_id(4)}
+    # The schedd of 25 still takes the torn line for a banner, and so mixes nothing.
+    jobs, mixed = (7, set()) if condor_version() >= (25,) else (6, {job_id(4)})
+    assert once(archive, pool, env=pool.tools_env, expect=3 if mixed else 0) == (jobs, jobs, 0, 0)
+    assert flagged(archive) == mixed
 
     pool.schedds[0].history_file.write_text(f'NumJAcctGroup = "a"\n{records(10, 2)}')
     saved = pool.run("condor_history", "-search", pool.schedds[0].history_file, "-long")
     archive.run("backfill", "-", stdin=saved, expect=3)
-    assert flagged(archive) == {job_id(4), job_id(10)}
+    assert flagged(archive) == mixed | {job_id(10)}
 
 
 def test_history_that_is_rotated_away_while_the_state_is_lost_is_a_gap(pool, archive):

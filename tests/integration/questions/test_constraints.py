@@ -26,6 +26,13 @@ from tests.lab.release import run_release
 from tests.lab.support import CHECKOUT
 
 GENERATED = int(os.environ.get("TEST_CONSTRAINTS", "80"))
+# For a chain of 400 operands, the tool of 25 selects nothing. So the tool is given an equal constraint.
+SHALLOW = {
+    " || ".join(f"ClusterId == {number}" for number in range(0, 2400, 2)): "ClusterId < 2400 && ClusterId % 2 == 0",
+    "Level > 1 && !(" + " && ".join(f"ClusterId != {number}" for number in range(0, 1200, 3)) + ")": (
+        "Level > 1 && ClusterId < 1200 && ClusterId % 3 == 0"
+    ),
+}
 WRITTEN = [
     "ExitCode != 0 && RequestMemory > 4000",
     "CompletionDate == 0",
@@ -44,8 +51,7 @@ WRITTEN = [
     "ClusterId == 902 || isError(Loop)",
     f"QDate > {QDATE - 0.5} && QDate < 1e15 && QDate != 5",
     " || ".join(f"ClusterId == {number}" for number in range(0, 400, 2)),
-    " || ".join(f"ClusterId == {number}" for number in range(0, 2400, 2)),
-    "Level > 1 && !(" + " && ".join(f"ClusterId != {number}" for number in range(0, 1200, 3)) + ")",
+    *SHALLOW,
     " && ".join(f"Name{number} =!= 1 && Level != {number}" for number in range(16)),
     "!(Wanted && " * 30 + "Level > 1" + ")" * 30,
 ]
@@ -79,7 +85,7 @@ def condor_history(histories):
 
     @cache
     def select(constraint, *attributes):
-        command = [*tool, "-file", histories / "all", "-constraint", constraint]
+        command = [*tool, "-file", histories / "all", "-constraint", SHALLOW.get(constraint, constraint)]
         output = subprocess.check_output(
             [*command, "-af:t", "GlobalJobId", *attributes], env={"CONDOR_CONFIG": "ONLY_ENV"}, text=True
         )

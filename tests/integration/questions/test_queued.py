@@ -127,7 +127,7 @@ def test_with_a_pool_why_names_the_clauses_that_condor_q_does(lab):
     assert {name: found[name]["jobs"] for name in found.keys() - {"held"}} == dict.fromkeys(
         ["concurrency_limit", "group_quota", "requirements", "start"], 2
     )
-    unmet = r"(?m)^\[\d+\] +0  (.*)"
+    unmet = r"(?m)^\[\d+\] +0  +(?:0  )?(.*)"  # 25 has a second column of counts
     assert found["requirements"]["figures"]["clause"] in re.findall(unmet, analysis(lab, f"{lab.ids['clause']}.0"))
     assert found["start"]["figures"]["clause"].replace("=!=", "isnt") in re.findall(unmet, lab.reverse)
 
