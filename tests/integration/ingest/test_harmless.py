@@ -130,7 +130,7 @@ def test_the_jobs_of_shadow_errors_are_found_in_the_queue_and_the_history(isolat
 @pytest.mark.usefixtures("follows_nothing")
 def test_doctor_measures_both_histories(hostile_pool, server, prefix, tmp_path):
     arguments = Archive(hostile_pool, server, prefix, tmp_path).arguments()
-    (tmp_path / "config.toml").write_text("history.epochs = true")
+    (tmp_path / "config.toml").write_text("")
     answer = run_cli("doctor", "--json", *arguments).json()
     findings = {each["check"]: each["message"] for each in answer["findings"]}
     assert findings["history_span"].startswith("its history lasts about")

@@ -27,6 +27,7 @@ def pool(running_pool):
     schedd = running_pool.schedds[0]
     schedd.append_history("")
     schedd.history_file.write_text("")
+    schedd.epoch_file.unlink(missing_ok=True)
     for path in schedd.per_job_dir.iterdir():
         path.unlink()
     return running_pool

@@ -31,6 +31,7 @@ def pool(running_pool, monkeypatch):
     monkeypatch.setenv("CONDOR_CONFIG", "ONLY_ENV")
     running_pool.schedds[0].append_history("")
     running_pool.schedds[0].history_file.write_text("")
+    running_pool.schedds[0].epoch_file.unlink(missing_ok=True)
     return running_pool
 
 
@@ -106,7 +107,7 @@ def test_jobs_with_odd_but_honest_attributes_are_not_flagged(pool, archive):
     removed = pool.submit(schedd, TRUE + ODD_NAMES.replace("+MyArgs", "+Note") + "hold = true")
     schedd.run("condor_rm", str(removed))
     pool.wait_for(schedd, ran, removed)
-    assert once(archive, pool, env={"CONDOR_ARCHIVER_HISTORY_EPOCHS": "true"}) == (3, 3, 0, 0)
+    assert once(archive, pool) == (3, 3, 0, 0)
     assert (flagged(archive), flagged(archive, "attempts")) == (set(), set())
 
 
