@@ -24,6 +24,7 @@ from archiver.classad.values import UnparsableError, parse_new, parse_old
 _BANNER_VALUE = re.compile(r' (ClusterId|ProcId|RunInstanceId|Owner)=(?:(-?[0-9]{1,10})|"([^"?]+)")')
 _ONLY_OF_JOBS = re.compile(r'(?<!\\")\bEnteredCurrentStatus(?: = |"[:>])', re.IGNORECASE)
 _FILES_IN_DIGEST = 20
+LIST_TOO_LONG = "listtoolongtosend"  # the reader marks a record that came without its list
 # A shadow that only moves common files has this ProcId, minus that of the job which prompted the transfer.
 _FIRST_COMMON_PROC = -1000
 

@@ -15,6 +15,7 @@ from archiver.classad.limits import ESSENTIAL_ATTRIBUTES
 from archiver.classad.model import EXPORT_KEY, Ad, AdKind, Format, RawAd
 from archiver.classad.reading import holds_several_jobs, parse, role_of, separate
 from archiver.classad.transfer_records import (
+    LIST_TOO_LONG,
     NO_FILES,
     FileResults,
     add_job_attributes,
@@ -57,6 +58,7 @@ _NOT_WHOLE = (
     "a record of file transfers is damaged, or its list is past the size limit: "
     "the files that could be read were archived, and the others are only in the epoch file"
 )
+_NOT_SENT = "a record of file transfers is too long for HTCondor to send: backfill the schedd's epoch file"
 _TORN = (
     "a torn record: a crash or a full disk cut it short. The job after it was read. If `condor-archiver job` does not "
     "find this one, backfill its per-job file, or copy its lines from the history file and backfill those"
@@ -144,13 +146,13 @@ class _Transfers:
             add_job_attributes(ad, raw)
             left_out.filtered["repeated_transfer"] += results.repeated
             record = record_id(ad, results) if as_date(ad.values.get("epochwritedate")) else ""
-            lost, files = results.part.lost, results.part.files_in_record
-            if raw.starts_record and (lost is not None or ad.unparsed or (files and not record)):
+            if raw.starts_record and (reason := _fault_of_record(ad, results, record)):
                 numbers = {name: ad.values.get(name.lower()) for name in ("ClusterId", "ProcId", "EpochWriteDate")}
                 body = {name: number for name, number in numbers.items() if type(number) is int}
-                body |= {"files_left_out": left} if (left := (lost or 0) + (0 if record else files)) else {}
+                lost = (results.part.lost or 0) + (0 if record else results.part.files_in_record)
+                body |= {"files_left_out": lost} if lost else {}
                 refused = stub(TRANSFERS, body | {"Direction": results.direction}, _origin(raw))
-                left_out.refused.append((refused, _NOT_WHOLE if record else _NO_IDENTITY))
+                left_out.refused.append((refused, reason))
             elif not (results.files or results.repeated):
                 left_out.filtered["no_files"] += 1
             if record:
@@ -293,6 +295,15 @@ class Converter:
         if self.archiving and may_be_queued and document.body.get("JobStatus") in IN_QUEUE:
             return "unfinished"
         return None if self.times.includes(document.key.time) else "outside_range"
+
+
+def _fault_of_record(ad: Ad, results: FileResults, record: str) -> str | None:
+    """Return why a record of transfers needs a dead letter. `record` is the record's id, or ""."""
+    if LIST_TOO_LONG in ad.values:
+        return _NOT_SENT
+    if results.part.lost is not None or ad.unparsed:
+        return _NOT_WHOLE if record else _NO_IDENTITY
+    return _NO_IDENTITY if results.part.files_in_record and not record else None
 
 
 def _load_functions_for(expressions: Iterable[Expression]) -> None:

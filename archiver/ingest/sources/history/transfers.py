@@ -2,11 +2,19 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 from archiver.classad.model import Ad, AdKind, RawAd
 from archiver.classad.reading import parse
-from archiver.classad.transfer_records import in_parts, record_id, take_results, use_prompting_job, without_results
+from archiver.classad.transfer_records import (
+    LIST_TOO_LONG,
+    in_parts,
+    record_id,
+    take_results,
+    use_prompting_job,
+    without_results,
+)
 from archiver.classad.values import quote, to_old_syntax
 from archiver.condor import guard
 from archiver.condor.bindings import bindings, querying, to_ad, to_raw_ad
@@ -14,7 +22,15 @@ from archiver.condor.collector import Daemon
 from archiver.config.settings import HistorySettings
 from archiver.ingest.sources.batch import in_batches, in_chunks
 from archiver.ingest.sources.history import constraints
-from archiver.ingest.sources.history.query import REMEDY, History, HistoryQuery, query_bindings, query_tool
+from archiver.ingest.sources.history.long_lists import CONNECTION_DROPPED
+from archiver.ingest.sources.history.query import (
+    REMEDY,
+    BrokenToolError,
+    History,
+    HistoryQuery,
+    query_bindings,
+    query_tool,
+)
 from archiver.ingest.sources.history.reader import HistoryReader
 from archiver.records.dates import as_date
 from archiver.records.document import DocumentKey
@@ -55,11 +71,30 @@ class TransferReader(HistoryReader):
         rest, results = take_results(next(in_parts([raw._replace(role=AdKind.TRANSFER)])))
         ad, files = parse(rest), results.part.files_in_record
         key, written = _key_of(ad), as_date(ad.values.get("epochwritedate"))
-        if not files:
+        if not files and LIST_TOO_LONG not in ad.values:
             return ListedRecord(f"{key}#0", written, key, None)
         use_prompting_job(ad)
-        record = written and record_id(ad, results)
+        record = files and written and record_id(ad, results)
         return ListedRecord(f"{record}#{files}" if record else "", written, key, None)
+
+    def _whole_ads(self, query: HistoryQuery, limit: int | None = None) -> Iterator[RawAd]:
+        return self._past_long_lists(super()._whole_ads(query, limit), query)
+
+    def _try_tool(self, query: HistoryQuery) -> Iterator[RawAd] | None:
+        ads = super()._try_tool(query)
+        return ads and self._past_long_lists(ads, query)
+
+    def _past_long_lists(self, ads: Iterator[RawAd], query: HistoryQuery) -> Iterator[RawAd]:
+        """Yield the records. If the tool stops at a list that is too long, the bindings fetch the rest."""
+        count = 0
+        try:
+            for raw in ads:
+                count += 1
+                yield raw
+        except BrokenToolError as error:
+            if CONNECTION_DROPPED not in error.problem:
+                raise
+            yield from islice(self._from_bindings(query, None, newest_first=True), count, None)
 
     def _constraint_for(self, records: Counter[JobKey]) -> str:
         return f"member({_KEY}, {{{','.join(quote(record.job_id) for record in records)}}})"
