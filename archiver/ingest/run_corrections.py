@@ -38,14 +38,13 @@ class RunCorrections:
     def documents(self) -> list[Document]:
         """Return the corrected attempts, each to replace its stored version."""
         attempts = stored_documents(self._client, "attempts", self._attempts, RUN_FIELDS)
-        job_times = {
-            attempt["GlobalJobId"]: TimeRange(self._attempts[stored.id].since) for stored, attempt in attempts.items()
-        }
+        job_ids = {stored.id: stored.id.rpartition("#")[0] for stored in attempts}
+        job_times = {job_id: TimeRange(self._attempts[key].since) for key, job_id in job_ids.items() if job_id}
         jobs = {stored.id: job for stored, job in stored_documents(self._client, "jobs", job_times, RUN_FIELDS).items()}
         corrections = {
             stored.id: is_last
             for stored, attempt in attempts.items()
-            if (job := jobs.get(attempt["GlobalJobId"])) and (is_last := correction_of(attempt, job)) is not None
+            if (job := jobs.get(job_ids[stored.id])) and (is_last := correction_of(attempt, job)) is not None
         }
         whole = stored_documents(self._client, "attempts", {key: self._attempts[key] for key in corrections})
         return [

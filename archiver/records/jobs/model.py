@@ -67,7 +67,7 @@ class GenericFields(Fields):
     RunFailed: Count = added(
         3,
         "Set on the one document that counts a run: the job's for its last run, and an attempt for any other. "
-        "1 if the run failed or was held, and 0 if it succeeded or was evicted. A run that a user stopped has none.",
+        "1 if the run failed or was held, and 0 if it succeeded or was preempted. A run that a user stopped has none.",
     )
     Cause: Keyword = described("Why it did not succeed, in a few words: `exit 3`, `signal 9`, `removed: memory`.")
     EndReason: Keyword = added(

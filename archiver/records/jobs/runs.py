@@ -6,14 +6,20 @@ jobs and attempts together count each run once, whether or not the schedd keeps 
 
 from typing import Any
 
-from archiver.condor.codes import HoldCode, JobStatus
+from archiver.condor.codes import HoldCode, JobStatus, VacateCode
 from archiver.records.fields import Values
 from archiver.records.jobs.outcome import CAUSES_UNRELATED_TO_SITE, Ending, was_held_to_the_end
 from archiver.records.jobs.run_times import start_of_last_run
 
 # What `correction_of` reads of a job and of an attempt.
-RUN_FIELDS = ("GlobalJobId", "NumShadowStarts", "EpochWriteDate", "JobCurrentStartDate", "Outcome", "RunFailed")
+RUN_FIELDS = ("NumShadowStarts", "EpochWriteDate", "JobCurrentStartDate", "Outcome", "RunFailed")
 EXITED_OUTCOMES = ("Success", "Failure", "Signal")
+# HTCondor evicts a job for these too. A lost connection is not among them, since a preempted pilot shows the same.
+_MALFUNCTIONS = (
+    *(VacateCode.SHADOW_EXCEPTION, VacateCode.STARTER_ERROR, VacateCode.STARTD_EXCEPTION),
+    *(VacateCode.VM_ERROR, VacateCode.CONTAINER_ERROR, VacateCode.SCRATCH_DIR_ERROR),
+    *(VacateCode.ACTIVATION_REFUSED_BROKEN, VacateCode.ACTIVATION_REFUSED_UNHEALTHY),
+)
 
 
 def seems_last_run(attempt: Values, ending: Ending) -> bool:
@@ -34,7 +40,8 @@ def ended_in_a_run(job: Values, ending: Ending) -> bool:
 def add_run_outcome(job: Values, fields: dict[str, Any]) -> None:
     """Set `RunFailed` from the outcome in `fields`, unless a user stopped the run or the outcome is unknown."""
     if "JobFailed" in fields and fields.get("Cause") not in CAUSES_UNRELATED_TO_SITE and not _held_by_user(job, fields):
-        fields["RunFailed"] = 0 if fields["Outcome"] == "Evicted" else fields["JobFailed"]
+        is_preempted = fields["Outcome"] == "Evicted" and job.get("VacateReasonCode") not in _MALFUNCTIONS
+        fields["RunFailed"] = 0 if is_preempted else fields["JobFailed"]
 
 
 def _held_by_user(job: Values, fields: dict[str, Any]) -> bool:

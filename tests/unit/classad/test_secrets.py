@@ -13,6 +13,7 @@ from archiver.ingest.conversion import Converter
 from archiver.ingest.sources.adstash import adstash_batches
 from archiver.records.document import StoredVersion
 from archiver.records.exported import exported
+from archiver.records.jobs.model import ADDED_FIELDS
 from archiver.records.snapshots.rows import keyword_value
 from archiver.records.stored_secrets import without_secrets
 from tests.ads import ad, bodies, body, convert, job_id
@@ -130,7 +131,8 @@ def test_an_import_from_adstash_is_redacted():
 @pytest.mark.parametrize("is_minimal", [False, True])
 def test_an_earlier_export_is_redacted_when_it_is_backfilled(is_minimal):
     def stored(secret):
-        whole = body() | {"schema_version": 2, "Args": f"--api_key {secret} -v"}
+        whole = {name: value for name, value in body().items() if ADDED_FIELDS.get(name, 1) <= 2}
+        whole |= {"schema_version": 2, "Args": f"--api_key {secret} -v"}
         whole["expressions"] = {"e": f'strcat("--api_key={secret}",Owner)'}
         whole["custom"] = {"unmapped": {"a": f"pwd={secret}", "token": 5}, "pairs": [f"a=pwd={secret}", "token=5"]}
         ids = {name: whole[name] for name in ("@timestamp", "schema_version", "GlobalJobId")}

@@ -81,6 +81,11 @@ LIVES = {
         {"bad": (0, 1)},
         [3],
     ),
+    "thrown out by a broken container": (
+        [evicted(1, START, 3, host="bad", VacateReasonCode=1021)],
+        {"bad": (1, 1)},
+        [3],
+    ),
     "still queued": ([RETRIED], {"bad": (1, 1)}, [3]),
 }
 

@@ -28,7 +28,7 @@ class Scripted(Client):
     def mappings(self, _index, *_parts):
         return Response(404, {})
 
-    def versions(self, _index, _ids):
+    def versions(self, _index, _ids, _fields):
         return [{"_id": key, "_version": version} for key, version in self.held.items()]
 
     def bulk(self, body, *_, **__):
