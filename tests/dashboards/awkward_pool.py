@@ -37,7 +37,7 @@ def is_sampled(start, seconds):
 
 
 def _group(state, user, task, **more):
-    work = key_of(ScheddName=SCHEDD, Type="production", UserName=user, Task=task)
+    work = key_of(ScheddName=SCHEDD, Type="production", UserName=user, UserId=user, Task=task)
     return JobGroup(state, work, request=key_of(RequestCpus=1, RequestMemory=1000), priority=5, **more)
 
 

@@ -113,7 +113,8 @@ def _resources(n):
 
 
 def _document(kind, key, at, values):
-    return snapshot_document(kind, f"{at}-{key}", at, KINDS[kind].model(**values))
+    user_id = {"UserId": values["UserName"]} if "UserName" in values else {}  # these users' ads have no domain
+    return snapshot_document(kind, f"{at}-{key}", at, KINDS[kind].model(**values, **user_id))
 
 
 def documents():

@@ -37,7 +37,7 @@ class Site:
         )
 
     def comparison(self, span="day", chosen="none"):
-        user = {"match_phrase": {"UserName": LEAVER}}
+        user = {"match_phrase": {"UserId": LEAVER}}
         names, pills = {
             "none": ({}, ()),
             "user": ({"user": [LEAVER]}, (user,)),
@@ -49,7 +49,7 @@ class Site:
         return Comparison(self.archive, state, names, pool.is_sampled, latest, is_negation=chosen == "negation")
 
     def other_users(self):
-        body = {"size": 0, "aggs": {"users": {"terms": {"field": "UserName", "size": 1000}}}}
+        body = {"size": 0, "aggs": {"users": {"terms": {"field": "UserId", "size": 1000}}}}
         found = self.searcher.ask("condor-*", "_search", body)["aggregations"]["users"]["buckets"]
         return [each["key"] for each in found if each["key"] != LEAVER]
 

@@ -16,7 +16,7 @@ YESTERDAY = (int(time.time()) - DAY) // HOUR * HOUR
 
 
 def job(number, user, schedd):
-    return record(number, schedd=schedd, Owner=f'"{user.partition("@")[0]}"', User=f'"{user}"')
+    return record(number, schedd=schedd, Owner=f'"{user.partition("@")[0]}"', User=f'"{user}"', NumShadowStarts=1)
 
 
 HISTORY = job(1, PHYSICS, "p") + job(2, BIOLOGY, "b") + job(3, "ann@physics.org", "p")

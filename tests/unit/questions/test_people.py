@@ -6,12 +6,17 @@ from pathlib import Path
 import pytest
 
 from archiver.classad.model import RawAd
+from archiver.core.errors import UsageError
 from archiver.ingest.sampling.negotiators import group_row, submitter_row
 from archiver.ingest.sampling.queue import sample_queue
 from archiver.ingest.sampling.sample import Sample, pass_documents
 from archiver.questions.filters import Filter
 from archiver.questions.ownership import own_jobs
+from archiver.questions.people import People
+from archiver.questions.why.pool_state import PoolSnapshot
+from archiver.questions.why.reasons import low_priority
 from archiver.records.document import StoredVersion
+from archiver.records.snapshots.model import Negotiator, Queue
 from archiver.store.archive import Archive
 from tests.ads import ad, bodies
 from tests.runs import at, ran
@@ -57,9 +62,10 @@ def test_the_case_of_one_login_name_in_two_domains(make_archive):
     assert hours(archive, "--user", PHYSICS) == hours(archive, "--user", "lee@Physics.EXAMPLE.org") == {PHYSICS: 10}
     rows = archive.rows("--group-by", "user", "--fields", "CoreHr")
     assert {row["user"]: row["CoreHr"] for row in rows} == {PHYSICS: 10, BIOLOGY: 1}
-    assert archive.json("job", "--user", BIOLOGY)["job"]["user"] == BIOLOGY
+    assert [row["user"] for row in archive.json("job", "--user", BIOLOGY)["summary"]["latest"]] == [BIOLOGY]
     for command in ("usage", "query", "job", "why", "advise", "report", "erase"):
-        assert f"{BIOLOGY}, {PHYSICS}" in archive.run(command, "--user", "lee", statuses=[2]).stderr
+        with pytest.raises(UsageError, match=f"several people: {BIOLOGY}, {PHYSICS}"):
+            archive.run(command, "--user", "lee")
 
 
 def test_the_case_of_a_group_in_two_spellings(make_archive):
@@ -187,3 +193,17 @@ def test_a_report_names_a_person_alike_in_the_queue_and_among_the_priorities(mak
     priorities = {row[0]: row[3] for row in panel(archive, "negotiation", "users-priorities")}
     assert priorities == {PHYSICS: 1, BIOLOGY: 2, "ann@a.org": 3, "bo@cms": 4, "shared@a.org": 5}
     assert {row[0] for row in panel(archive, "user", "tasks")} == {*priorities, "cy@a.org", "di@a.org"} - {names[4]}
+
+
+def test_why_takes_each_persons_priority_and_names_them_as_their_jobs_do():
+    def named(full_name, **fields):
+        return {"UserName": full_name.partition("@")[0], "UserId": full_name, **fields}
+
+    state = PoolSnapshot(START, people=People({"lee": {"physics.example.org", "biology.example.net"}}))
+    priorities = {PHYSICS: 500, BIOLOGY: 9000, "unlisted.alias@a.org": 700}
+    state.submitters = [Negotiator(**named(user, Priority=priority)) for user, priority in priorities.items()]
+    running = [named(PHYSICS), named("ann@a.org", AcctGroupUser="alias", Group="unlisted")]
+    state.others = [Queue(**jobs, Site="A", RunningCores=8) for jobs in running]
+    text = low_priority(state, Queue(**named(BIOLOGY, Idle=5)), ["A"]).text
+    assert f"priority of {BIOLOGY} is 9,000" in text
+    assert f"{PHYSICS} (500), ann@a.org (700)" in text

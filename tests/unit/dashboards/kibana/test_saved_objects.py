@@ -150,7 +150,7 @@ def test_a_panel_cannot_add_up_snapshots():
 
 
 def test_a_click_on_a_site_user_task_or_schedd_opens_its_dashboard():
-    targets = {"Site": "site", "UserName": "user", "Task": "task", "ScheddName": "schedds"}
+    targets = {"Site": "site", "UserId": "user", "Task": "task", "ScheddName": "schedds"}
     clicks = 0
     for item, panel, state in lens_panels():
         [layer] = state["datasourceStates"]["formBased"]["layers"].values()
