@@ -19,7 +19,6 @@ TWO_NODES = [
     f"BAD.STARTD_NAME = node@{BAD}",
     "BAD.STARTD_LOG = $(LOG)/StartLog.bad",
     "BAD.STARTD_ADDRESS_FILE = $(LOG)/.bad_address",
-    "BAD.EXECUTE = $(LOCAL_DIR)/run",
     "DAEMON_LIST = $(DAEMON_LIST) BAD",
     "DC_DAEMON_LIST = $(DC_DAEMON_LIST) BAD",
 ]
