@@ -66,6 +66,7 @@ def test_forged_jobs_are_kept_flagged_and_dated_alike_by_every_route(pool, serve
     for attempts in (archive.documents("attempts").values(), saved_epochs):
         assert sorted((each["ClusterId"], each["Attempt"]) for each in attempts) == [(each, 1) for each in sorted(jobs)]
         assert all(began <= each["RecordTime"] <= time.time() for each in [*attempts, *jobs.values()])
+    archive.run("backfill", schedd.epoch_file)  # a startd's records do not stand in for these
     archive.run("verify", "--pool", pool.address)
     server.request("DELETE", f"/{archive.prefix}-jobs-{time.strftime('%Y.%m', time.gmtime(began))}")
     assert len(archive.run("verify", "--pool", pool.address, "--json", expect=3).json()["missing"]) == 3
