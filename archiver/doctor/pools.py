@@ -35,13 +35,13 @@ def check_pools(config: Config) -> Iterator[Finding]:
     schedds: dict[str, Daemon] = {}
     all_answer = True
     for pool in dict.fromkeys([*config.pool, *config.snapshots.factory_pools]):
-        findings: list[Finding] = []
-        listings = []
-        for address, (value, error) in sorted(isolated(partial(_check_collector, config), set(pool.split(",")))):
-            checked, listed = ([Subject(f"collector {address}").failure("reach", error)], None) if error else value
-            findings += checked
-            listings += [] if listed is None else [listed]
-        yield from excused(findings) if listings else findings
+        results = [
+            ([Subject(f"collector {address}").failure("reach", error)], None) if error else value
+            for address, (value, error) in sorted(isolated(partial(_check_collector, config), set(pool.split(","))))
+        ]
+        listings = [listed for _, listed in results if listed is not None]
+        for findings, listed in results:
+            yield from excused(findings) if listings and listed is None else findings
         if pool in config.pool:
             all_answer &= bool(listings)
             schedds |= {daemon.name: daemon for listed in listings for daemon in listed}

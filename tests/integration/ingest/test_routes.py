@@ -99,6 +99,8 @@ def test_epochs_and_startd_history_become_attempts(finished, server, make_prefix
         ours = [each for each in attempts.values() if each["ScheddName"] == "ap1@localhost"]
         assert {each["Outcome"]: each["ClusterId"] for each in ours} | {"Removed": clusters["Removed"]} == clusters
     assert epochs.keys() == startd.keys()
+    archives[1].run("run", "--once", "--pool", pool.address, env=env | {"CONDOR_ARCHIVER_HISTORY_EPOCHS": "true"})
+    assert archives[1].documents("attempts") == epochs
 
 
 def test_an_evicted_run_is_an_attempt_with_badput(make_pool, archive):

@@ -7,7 +7,7 @@ import pytest
 
 from archiver.classad.model import AdKind
 from tests.ads import bodies
-from tests.lab import run_cli, wait_until
+from tests.lab import condor_version, run_cli, wait_until
 
 POOL = [
     "NUM_CPUS = 32",
@@ -177,8 +177,8 @@ def test_a_parallel_job_holds_all_its_nodes(ran):
     for found in (ran.job("parallel"), *ran.attempts["parallel"]):
         assert (found["Nodes"], found["Cores"]) == (3, 6)
         ran.assert_held("parallel", found["CoreHr"], 6)
-        # Each node uses 2 seconds. The shadow of 23.9 stores the nodes' sum, but the last report of node 0 replaces it.
-        assert found["RemoteUserCpu"] == 2
+        # Each node uses 2 seconds. The shadow stores the nodes' sum, but in 23.9 the last report of node 0 replaces it.
+        assert found["RemoteUserCpu"] == (6 if condor_version() >= (25,) else 2)
         assert found["CpuEffUsedHr"] * 3600 == pytest.approx(found["RemoteUserCpu"])
         assert found["CpuEffHeldHr"] == found["CoreHr"]
     assert [node["CpuEffUsedHr"] * 3600 for node in ran.startd_attempts["parallel"]] == pytest.approx([2, 2, 2])
