@@ -28,7 +28,10 @@ SETTINGS = ["MAX_MATERIALIZED_JOBS_PER_CLUSTER = 120", "GROUP_NAMES = a, b\nGROU
 
 @pytest.fixture(scope="module")
 def live_pool(make_module_pool):
-    return make_module_pool(1, config=SETTINGS)
+    pool = make_module_pool(1, config=SETTINGS)
+    pool.submit(pool.schedds[0], f"{SLEEP}accounting_group = a\naccounting_group_user = ann\nrequest_cpus = 2")
+    wait_until(lambda: pool.schedds[0].queue("JobStatus == 2", "ProcId"), 60, "a job to run")
+    return pool
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +42,9 @@ def late(live_pool, server, make_prefix, tmp_path_factory):
         for name, (text, *_) in CLUSTERS.items()
     }
     wait_until(
-        lambda: len(schedd.queue("true", "ClusterId", "ProcId")) == 2 + 3 + 2 + 120 + 3 + 2, 60, "the first jobs"
+        lambda: len(schedd.queue("JobStatus == 1", "ClusterId", "ProcId")) == 2 + 3 + 2 + 120 + 3 + 2,
+        60,
+        "the first jobs",
     )
     schedd.run("condor_hold", str(ids["held"]), "-reason", "wait for the data")
     schedd.run("condor_rm", f"{ids['held']}.0", f"{ids['held']}.1")
@@ -112,10 +117,7 @@ def test_cores_in_use_are_the_negotiators_although_the_collector_keeps_old_ads(l
         return in_use("condor_status", "-any", "-constraint", 'MyType == "Accounting"')
 
     ann = "a.ann@localhost"
-    live_pool.submit(
-        live_pool.schedds[0], f"{SLEEP}accounting_group = a\naccounting_group_user = ann\nrequest_cpus = 2"
-    )
-    wait_until(lambda: in_collector().get(ann) == in_collector().get("a") == 2, 60, "the job to run", 0.5)
+    wait_until(lambda: in_collector().get(ann) == in_collector().get("a") == 2, 60, "the job's use", 0.5)
     # Whether a user's last ad has cores in it depends on the moment at which the last job ends, so advertise such ads.
     old = 'MyType = "Accounting"\nName = "{}"\nIsAccountingGroup = {}\nAccountingGroup = "b"\nLastUpdate = 1000\n{}'
     negotiator = live_pool.run("condor_status", "-negotiator", "-af", "Name").strip()
@@ -125,8 +127,8 @@ def test_cores_in_use_are_the_negotiators_although_the_collector_keeps_old_ads(l
     wait_until(lambda: in_collector().get("b.deleted") == 3, 60, "the old ads")
     archive = Archive(live_pool, server, prefix, tmp_path)
     archive.run()
-    users = dict(archive.now("negotiators", "submitter", "UserName", "WeightedResourcesUsed"))
+    users = dict(archive.now("negotiators", "submitter", "AccountingGroup", "WeightedResourcesUsed"))
     groups = dict(archive.now("negotiators", "group", "Group", "WeightedResourcesUsed"))
     truth = in_use("condor_userprio", "-negotiator", "-allusers")
-    assert (users["ann"], users["cy"]) == (truth[ann], 0) == (2, 0)
+    assert (users["a"], users["b"]) == (truth[ann], 0) == (2, 0)
     assert groups == {name: truth[name] for name in ("<none>", "a", "b")}

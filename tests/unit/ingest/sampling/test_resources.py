@@ -157,6 +157,15 @@ def test_health_has_a_row_a_source_and_no_login():
     assert "hunter2" not in str(rows)
 
 
+def test_a_sleeping_machines_cores_are_not_free():
+    slot = {"name": "slot1@wn", "state": "Unclaimed", "cpus": 4, "memory": 8000, "offline": True}
+    rows = slot_rows({(("cm",), pilot_of(slot, [], NOW)): 1})
+    assert [(row.values["IdleCores"], row.values["UnavailableCores"]) for row in rows if row.level == "total"] == [
+        (0, 4)
+    ]
+    assert "free" not in {row.level for row in rows}
+
+
 def test_no_two_samples_share_a_time():
     assert pass_time(NOW + 179.5, 180, NOW, once=False) == pass_time(NOW + 200, 180, NOW, once=False) == NOW + 180
     assert pass_time(NOW + 60, 180, NOW, once=False) is None
