@@ -1,6 +1,6 @@
 """Gets past a record of transfers whose list is too long for the network.
 
-HTCondor 25.14 drops the connection when it receives a value of over 10 MB, which an older schedd may send.
+HTCondor drops an encrypted connection when it receives a value of over 10,000,000 bytes.
 """
 
 import heapq
