@@ -54,7 +54,7 @@ def send(query: Callable[[Any], T], location: Mapping[str, str], name: str, text
     address = re.sub("(?=>?$)", "&authenticated" if "?" in address else "?authenticated", address, count=1)
     with _unless_refused(location), _authenticating():
         return query(classad2.ClassAd({**location, "MyAddress": address}))
-    problem = f"{name} has SEC_USE_LOW_DATA_MODE set, and takes long queries only from a client that authenticates"
+    problem = f"{name} has SEC_USE_LOW_DATA_MODE set, and takes long queries only with a token or other credential"
     raise LowDataError(problem, _REMEDY)
 
 

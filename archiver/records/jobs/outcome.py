@@ -57,12 +57,9 @@ def attempt_ending(job: Values, values: Values, end: int) -> Ending:
 
 
 def _was_vacated(job: Values, start: int, end: int) -> bool:
-    vacated_at = job.get("LastVacateTime")
-    if vacated_at and (vacated_at > start or vacated_at == end):
-        return True
-    # An epoch record dates each eviction, which may be in the run's first second. A startd gives only the code, which
-    # the schedd clears at each start.
-    return "VacateReasonCode" in job and not (vacated_at and vacated_at < start and "EpochWriteDate" in job)
+    # The schedd clears the code at each start. The time stays, and 25 leaves the earlier time after `condor_rm`.
+    vacated_at = job.get("LastVacateTime", 0)
+    return "VacateReasonCode" in job or vacated_at > start or 0 < vacated_at == end
 
 
 def _exited_to_checkpoint(job: Values) -> bool:

@@ -51,11 +51,10 @@ def test_a_startd_alone_shows_that_a_failed_input_transfer_was_a_hold(version):
     assert [outcomes[run] for run in runs] == ["Held", "Held", "Held", "Failure", "Success"]
 
 
-def test_a_run_that_is_removed_in_its_first_second_did_not_die_on_a_signal():
-    text = moved(CASES / "removed-run-25.14.epochs.hist", at("2025-11-03"))
-    removed_at = re.search(r"LastVacateTime = (\d+)", text)[1]  # a second before the record was written
-    [attempt] = bodies(re.sub(r"(?<=JobCurrentStartDate = )\d+", removed_at, text).encode())
-    assert (attempt["ExitSignal"], attempt["Cause"]) == (15, "removed: by a user")
+def test_a_second_run_that_its_user_removed_or_held_did_not_die_on_a_signal():
+    attempts = bodies(moved(CASES / "second-run-ended-by-its-user-25.14.epochs.hist", at("2025-11-03")).encode())
+    assert all(attempt["LastVacateTime"] < attempt["JobCurrentStartDate"] for attempt in attempts)
+    assert [(attempt["ExitSignal"], attempt["Outcome"]) for attempt in attempts] == [(15, "Removed"), (15, "Held")]
 
 
 @pytest.mark.parametrize("order", list(permutations(FILES)))

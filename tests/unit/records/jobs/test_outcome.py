@@ -57,7 +57,6 @@ def test_what_an_earlier_run_left_is_not_the_reason_for_the_end():
     ("attributes", "cause"),
     [
         ({"LastVacateTime": START, "ExitCode": 2}, "exit 2"),
-        ({"LastVacateTime": START - 1, "VacateReasonCode": 1004, "ExitCode": 2}, "exit 2"),
         ({"LastVacateTime": END, **KILLED}, "evicted"),
         ({**STARTD, **KILLED}, "signal 15"),
         ({**STARTD, **KILLED, "LastVacateTime": START - 9, "VacateReasonCode": 1013}, "evicted"),
