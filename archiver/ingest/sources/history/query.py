@@ -15,12 +15,13 @@ from typing import IO, Any, NamedTuple
 import classad2
 
 from archiver.classad.formats.framing import NoAdsError, read_raw_ads
-from archiver.classad.model import RawAd
+from archiver.classad.model import TRANSFER_TYPES, RawAd
 from archiver.condor.bindings import bindings, querying
 from archiver.condor.collector import Daemon
 from archiver.core import workers
 from archiver.core.errors import SourceError
 from archiver.core.logs import log
+from archiver.ingest.sources.history.long_lists import CONNECTION_DROPPED, without_long_lists
 from archiver.records.kinds import EPOCH_TYPES_VERSION, HISTORY_KINDS
 from archiver.state.source_id import SourceId, SourceKind
 
@@ -92,11 +93,18 @@ def query_bindings(
         else:
             ask = htcondor.Schedd(history.daemon.ad()).history
         since = classad2.ExprTree(query.since) if query.since else None
+        started = time.monotonic()
         try:
             classads = ask(query.constraint, list(query.attributes), limit or -1, since)
         except Exception as error:
             _raise_if_not_offered(str(error))
-            raise
+            has_lists = not query.attributes and set(query.epoch_types) & set(TRANSFER_TYPES)
+            if (
+                not (has_lists and CONNECTION_DROPPED in str(error))
+                or time.monotonic() - started > _MIN_TIMEOUT_SECONDS
+            ):
+                raise
+            classads = without_long_lists(lambda *part: ask(*part, limit or -1, since), query.constraint)[:limit]
     workers.heartbeat()
     if newest_first:
         classads.reverse()
