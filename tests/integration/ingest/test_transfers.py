@@ -185,6 +185,26 @@ def test_a_long_record_and_one_of_common_files_come_whole_from_the_schedd(ran, f
     assert set(stored(archive, "ClusterId", "ProcId", "Bytes")) == expected
 
 
+@pytest.mark.parametrize("with_tool", [False, True])
+def test_a_list_too_long_for_the_network_is_a_dead_letter_and_holds_up_nothing(ran, filled, archive, with_tool):
+    if condor_version() < (25,):
+        pytest.skip("this schedd sends the list")
+
+    def read(**options):
+        counts = once(archive, ran, "ap2", env=ran.tools_env if with_tool else {}, **options)
+        return counts["stored"], counts["refused"]
+
+    def short(numbers):
+        return "".join(transfers(number, result(), written=QDATE + number) for number in numbers)
+
+    long = transfers(3, *[result(Padding="x" * 60_000)] * 200, written=QDATE + 3)
+    filled(short([1, 2]), long, short([4, 5, 6]))
+    assert read(expect=ExitStatus.ATTENTION) == (5, 1)
+    filled(short([7]))
+    assert read() == (1, 0)
+    assert "too long for HTCondor to send" in run_cli("dead-letters", "list", "--state-dir", archive.state_dir).stdout
+
+
 def test_a_record_that_an_earlier_release_cut_down_is_mended_by_reading_it_again(archive, tmp_path):
     files = (file | {"Padding": "x" * 2500} for file in many_files(1000))
     history = write_text(tmp_path / "epochs", transfers(1, *files), record(1, NumShadowStarts=1))
