@@ -135,5 +135,3 @@ def freshness(rows: PanelSource, sources: str) -> tuple[Panel, Panel]:
 
 
 CORES_BY_STATE = stack("Cores by state", SLOTS, *CORE_STATES, unit="Cores")
-NOT_WITHDRAWN, WITHDRAWN_HELP = measures.IS_RUN, RUNS_HELP
-ENDED_THERE, FAILURE_RATE_THERE = FINISHED.labelled("Ended there"), FAILURE_RATE.labelled("Failed there (%)")

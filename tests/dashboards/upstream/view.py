@@ -53,7 +53,8 @@ class Searcher:
         self.server, self.prefix, self._answers = server, prefix, {}
 
     def ask(self, pattern, endpoint, body=None):
-        path = f"/{self.prefix}{pattern.removeprefix('condor')}/{endpoint}"
+        indices = ",".join(self.prefix + part.removeprefix("condor") for part in pattern.split(","))
+        path = f"/{indices}/{endpoint}"
         key = path, json.dumps(body)
         if key not in self._answers:
             self._answers[key] = json.dumps(self.server.request("POST", path, body, allow=[404]))
