@@ -98,7 +98,7 @@ def query_bindings(
             classads = ask(query.constraint, list(query.attributes), limit or -1, since)
         except Exception as error:
             _raise_if_not_offered(str(error))
-            has_lists = not query.attributes and set(query.epoch_types) & set(TRANSFER_TYPES)
+            has_lists = not query.attributes and set(query.epoch_types) & {*TRANSFER_TYPES, "ALL"}
             if (
                 not (has_lists and CONNECTION_DROPPED in str(error))
                 or time.monotonic() - started > _MIN_TIMEOUT_SECONDS
