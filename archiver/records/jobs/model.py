@@ -218,7 +218,7 @@ class Remainder(Fields):
     unparsed: Lines = described("Lines that could not be parsed.")
     trimmed: Lines = described("What was cut to stay within the limits.")
     flags: Keywords = described(
-        "Any of `invalid`, `unparsed`, `trimmed`, `hook_failed`, `minimal` and `adstash`; "
+        "Any of `invalid`, `unparsed`, `trimmed`, `hook_failed`, `minimal` and `adstash`, which marks any import; "
         "`distrusted_date` or `distrusted_id` if the rest of the ad contradicts a date or its `GlobalJobId`; "
         "`maybe_torn` if its schedd may have mixed a torn record of another job into it; "
         "and `not_derived` if a derived field was left out because its value was impossible."

@@ -1,5 +1,7 @@
 """Hours, efficiencies and what cannot be true."""
 
+import math
+
 import pytest
 
 from benchmarks import workload
@@ -142,10 +144,10 @@ def test_a_startd_measures_one_node_of_a_parallel_job():
 
 def test_the_two_halves_of_a_ratio_come_together():
     for found in bodies(workload.history_text(100)):
-        for ratio, unit in (("CpuEff", "Hr"), ("MemoryEff", "GiBHr")):
+        for ratio, unit, most in (("CpuEff", "Hr", math.inf), ("MemoryEff", "GiBHr", 100)):
             used, held = found.get(f"{ratio}Used{unit}"), found.get(f"{ratio}Held{unit}")
             assert (used is None) == (held is None)
-            assert held is None or found[ratio] == pytest.approx(100 * used / held)
+            assert held is None or min(found[ratio], most) == pytest.approx(100 * used / held)
 
 
 def test_a_false_submission_date_does_not_cancel_a_long_run():
