@@ -273,7 +273,7 @@ def test_no_match_is_said_plainly(archive, name):
     assert archive.text("trace", name).startswith("No run")
     assert archive.text("why", "--site", name).startswith("Nothing in the snapshot")
     nothing = {"job": None, "summary": None, "choices": [], "queue": None, "queued": []}
-    nothing |= {"queued_totals": {}, "pool_asked": False, "pool_problems": []}
+    nothing |= {"queued_totals": {}, "unmaterialized": [], "pool_asked": False, "pool_problems": []}
     assert archive.json("job", "--task", name) == nothing | NO_WARNINGS
     assert archive.text("job", "--task", name, "--long") == ""
     assert list(Path().iterdir()) == []
