@@ -205,7 +205,7 @@ class _PoolAtTime:
         privacy, usage = self.sampler.normaliser.privacy, self.week.usage.get(self.at - self.at % CYCLE_SECONDS, {})
         for user, group in dict.fromkeys((task.user, task.group) for task in pool.TASKS if task.since <= self.at):
             ad = {
-                "name": f"{group}.{user}@example.org",
+                "name": f"{group}.{user}",
                 "accountinggroup": group,
                 "priorityfactor": priority_factor(user),
             }

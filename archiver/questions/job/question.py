@@ -8,7 +8,7 @@ from functools import cached_property
 
 from archiver.condor.codes import JobStatus, Universe
 from archiver.core.errors import UsageError
-from archiver.core.times import iso_time, iso_time_or_none
+from archiver.core.times import DAY, iso_time, iso_time_or_none
 from archiver.questions.filters import Filter, decode_argument
 from archiver.questions.formatting import counted
 from archiver.questions.grouping import group_by
@@ -107,7 +107,8 @@ def _unmaterialized(job: QueuedJob, *, is_cluster: bool) -> Iterator[Reason]:
 def _unmaterialized_in_snapshot(archive: Archive, job_filter: Filter) -> list[Reason]:
     """Return why the filter's jobs are not made yet, from the latest snapshot if that is recent."""
     now, until = int(time.time()), job_filter.times.until
-    if (until is not None and until < now) or not (latest := latest_pass(archive, "queue", up_to_now())):
+    last_day = up_to_now(now)._replace(since=now - DAY)  # so that the answer needs no older index
+    if (until is not None and until < now) or not (latest := latest_pass(archive, "queue", last_day)):
         return []
     query = all_of(term("Level", "unmaterialized"), job_filter.name_query(archive.config))
     is_stale = PoolSnapshot(latest.time, passes={"queue": latest}).is_stale(now)
