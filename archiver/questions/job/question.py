@@ -126,7 +126,8 @@ def _queue_state(archive: Archive, job: QueuedJob, *, names_others: bool) -> Que
     request = read_as(Queue, job.request)
     state.rejection, state.rejected = request.LastRejMatchReason, iso_time_or_none(request.LastRejMatchTime)
     state.match = job.match
-    of_user = Filter({"user": [people_of(archive).name_in(job.request) or ""]})
+    account = request.AcctGroupUser if request.AcctGroupUser != request.UserName else None
+    of_user = Filter({"user": [account or people_of(archive).name_in(job.request) or ""]})
     snapshot = read_pool_snapshot(archive if names_others else archive.for_everyone(), of_user, up_to_now())
     if snapshot is None or snapshot.is_stale(now):
         snapshot = PoolSnapshot(now)

@@ -88,8 +88,10 @@ class PoolSnapshot:
         """Return the pools whose slots the request's jobs may have, or an empty set if the pools are unknown."""
         return self._schedd_pools.get(request.ScheddName) or frozenset(filter(None, [request.Pool]))
 
-    def user_of(self, row: Queue | Negotiator) -> str | None:
-        return self.people.name_in(vars(row))
+    def user_of(self, jobs: Queue) -> str | None:
+        """Return the name of the jobs' user, which the negotiator's rows have too."""
+        submitters = self.submitters_of(jobs) if self._submitters.is_shared_login(vars(jobs)) else []
+        return self.people.name_in(vars(submitters[0] if submitters else jobs))
 
     def submitters_of(self, jobs: Queue) -> list[Negotiator]:
         """Return the rows that have the priority of these jobs' submitter, in any group and pool."""
@@ -98,7 +100,8 @@ class PoolSnapshot:
 
     @cached_property
     def _submitters(self) -> Submitters:
-        return Submitters(list(map(vars, self.submitters)), has_domains=self.people.has_namesakes)
+        queue = map(vars, [*self.groups, *self.requests, *self.others])
+        return Submitters(list(map(vars, self.submitters)), queue, has_domains=self.people.has_namesakes)
 
     @cached_property
     def _schedd_pools(self) -> dict[str | None, frozenset[str]]:

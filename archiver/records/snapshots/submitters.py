@@ -15,21 +15,40 @@ from archiver.records.users import domain_in
 
 
 class Submitters:
-    """The fields of a pass's `submitter` rows. Without `has_domains`, a name is one person in any domain."""
+    """The fields of a pass's `submitter` rows, and of its rows of jobs.
 
-    def __init__(self, rows: Sequence[Values], *, has_domains: bool = True) -> None:
+    Without `has_domains`, a name is one person in any domain.
+    """
+
+    def __init__(self, rows: Sequence[Values], queue: Iterable[Values], *, has_domains: bool = True) -> None:
         self._rows, self._has_domains = rows, has_domains
-        self._positions = defaultdict(list)
+        self._positions, self._accounts = defaultdict(list), defaultdict(set)
         for position, row in enumerate(rows):
             self._positions[(row.get("AcctGroupUser") or row.get("UserName") or "").lower()].append(position)
+        for jobs in queue:
+            if account := self._match(jobs)[0]:
+                self._accounts[jobs.get("UserName"), jobs.get("UserId")].add(account)
 
     def positions_for(self, jobs: Values) -> list[int]:
         """Return the positions of the rows, in any group and pool, whose submitter these jobs run under."""
-        users, group = [jobs[name] for name in ("AcctGroupUser", "UserName") if jobs.get(name)], jobs.get("Group")
-        names = [name.lower() for user in users for name in ([f"{group}.{user}", user] if group else [user])]
-        by_name = [[at for at in self._positions.get(name, ()) if self._may_be(self._rows[at], jobs)] for name in names]
-        in_group = (some for some in by_name if any(self._rows[at].get("AccountingGroup") == group for at in some))
-        return next(in_group, None) or next(filter(None, by_name), [])
+        return self._match(jobs)[1]
+
+    def is_shared_login(self, jobs: Values) -> bool:
+        """Return whether these jobs run under one of their login's several accounting users, who is then the person."""
+        accounts = self._accounts.get((jobs.get("UserName"), jobs.get("UserId")), ())
+        return len(accounts) > 1 and self._match(jobs)[0] not in (None, jobs.get("UserName"))
+
+    def _match(self, jobs: Values) -> tuple[str | None, list[int]]:
+        """Return the one of the jobs' names that a submitter has, and the positions of that submitter's rows."""
+        group = jobs.get("Group")
+        matches = [
+            (user, positions)
+            for user in filter(None, (jobs.get("AcctGroupUser"), jobs.get("UserName")))
+            for name in ([f"{group}.{user}", user] if group else [user])
+            if (positions := [at for at in self._positions.get(name.lower(), ()) if self._may_be(self._rows[at], jobs)])
+        ]
+        in_group = [match for match in matches if group in (self._rows[at].get("AccountingGroup") for at in match[1])]
+        return next(iter(in_group + matches), (None, []))
 
     def _may_be(self, row: Values, jobs: Values) -> bool:
         row_domain, job_domain = domain_in(row), domain_in(jobs)
@@ -44,9 +63,10 @@ def named_as_their_jobs(negotiators: Iterable[Row], queue: Iterable[Row]) -> lis
     The negotiator's name moves to `AcctGroupUser`. A submitter that several people share keeps its name.
     """
     rows = list(negotiators)
-    submitters, people = Submitters([dict(row.key) for row in rows]), defaultdict(set)
-    for jobs in (dict(row.key) for row in queue if row.level == "group"):
-        if jobs.get("UserName", OTHER) != OTHER:
+    groups = [dict(row.key) for row in queue if row.level == "group"]
+    submitters, people = Submitters([dict(row.key) for row in rows], groups), defaultdict(set)
+    for jobs in groups:
+        if jobs.get("UserName", OTHER) != OTHER and not submitters.is_shared_login(jobs):
             for position in submitters.positions_for(jobs):
                 people[position].add((jobs["UserName"], jobs.get("UserId")))
     for position, ((name, full_name), *others) in people.items():

@@ -185,14 +185,16 @@ def test_a_report_names_a_person_alike_in_the_queue_and_among_the_priorities(mak
         queued("ann@a.org", AcctGroupUser="alias"),
         queued("cms1@cms", CRAB_UserHN="bo", AcctGroupUser="cms1", AccountingGroup="analysis.bo"),
         *(queued(user, AcctGroupUser="shared") for user in ("cy@a.org", "di@a.org")),
+        *(queued("gateway@a.org", AcctGroupUser=user) for user in ("ed", "flo")),
     ]
-    names = [PHYSICS, f"nice-user.{BIOLOGY}", "alias@a.org", "analysis.bo@cms", "shared@a.org"]
+    names = [PHYSICS, f"nice-user.{BIOLOGY}", "alias@a.org", "analysis.bo@cms", "shared@a.org", "ed@a.org", "flo@a.org"]
     submitters = [{"name": name, "priority": float(number)} for number, name in enumerate(names, 1)]
     submitters[3]["accountinggroup"] = "analysis"
     store_pass(archive, jobs, submitters)
     priorities = {row[0]: row[3] for row in panel(archive, "negotiation", "users-priorities")}
-    assert priorities == {PHYSICS: 1, BIOLOGY: 2, "ann@a.org": 3, "bo@cms": 4, "shared@a.org": 5}
-    assert {row[0] for row in panel(archive, "user", "tasks")} == {*priorities, "cy@a.org", "di@a.org"} - {names[4]}
+    people = {PHYSICS: 1, BIOLOGY: 2, "ann@a.org": 3, "bo@cms": 4}
+    assert priorities == people | {"shared@a.org": 5, "ed@a.org": 6, "flo@a.org": 7}
+    assert {row[0] for row in panel(archive, "user", "tasks")} == {*people, "cy@a.org", "di@a.org", "gateway@a.org"}
 
 
 def test_why_takes_each_persons_priority_and_names_them_as_their_jobs_do():
