@@ -24,6 +24,7 @@ FILES = {"elasticsearch": "kibana/kibana.ndjson", "opensearch": "kibana/opensear
 RANGES = {"hour": HOUR, "day": DAY, "30 days": 30 * DAY}
 FILTERS = ["none", "user", "site", "negation"]
 ALWAYS_ZERO = {"schedds/silent-schedds", "health/gaps-by-source", "health/dead-letters-by-source"}
+ALWAYS_ZERO |= {"production/jobs-not-made-yet", "analysis/jobs-not-made-yet"}  # only a campus job is made late
 
 
 class Site:
@@ -157,7 +158,7 @@ def test_the_overview_marks_missed_samples_and_missing_schedds_under_a_filter(si
 
 def test_what_an_operator_looks_for_comes_first(site):
     requests = site.report("production/requests").rows
-    assert (requests[0][0], requests[0][-2], requests[-1][0]) == (pool.WAITING_REQUEST, 50_000, "Other")
+    assert (requests[0][0], requests[0][-3], requests[-1][0]) == (pool.WAITING_REQUEST, 50_000, "Other")
     largest = [["T3_XX_Big", pool.LARGEST_SLOT, 2000], ["T3_XX_Roomy", 32, 12_000]]
     assert [row[:3] for row in site.report("idle/largest-free-slots").rows[:2]] == largest
     saved = site.shipped["condor~idle", "Largest free slots"].show(site.comparison().state).rows
@@ -166,7 +167,7 @@ def test_what_an_operator_looks_for_comes_first(site):
     by_site = [row[0] for row in site.report("failures/failure-rate-by-site", HOUR).rows]
     assert by_site[0] != "T3_XX_One"  # where one job ran, and failed
     assert "T2_XX_Fine" not in by_site  # where a user removed their jobs
-    assert site.report("site/finished-jobs-by-site", site=["T2_XX_Fine"]).rows == [["T2_XX_Fine", 12, 12, None, 25, 0]]
+    assert site.report("site/finished-jobs-by-site", site=["T2_XX_Fine"]).rows == [["T2_XX_Fine", 12, 12, 25]]
     peaks = [
         site.report(f"site/peak-use-in-the-last-{name}", HOUR, site=["T3_XX_Peak"]).rows[0][1]
         for name in ("day", "week", "month")
@@ -179,7 +180,7 @@ def test_a_table_ends_with_the_sum_of_the_other_rows(site):
         panel_named("overview/users"),
         PanelReader(site.archive, NOW - DAY, NOW, {"user": ["crowd0", "crowd1", "crowd2"]}),
     )
-    assert reader.answers([replace(panel, size=1)])[0].rows == [["crowd2", 12, 12, 0, 0], ["Other", 21, 21, 0, 0]]
+    assert reader.answers([replace(panel, size=1)])[0].rows == [["crowd2", 12, 12, 0, 0, 0], ["Other", 21, 21, 0, 0, 0]]
 
 
 def test_on_a_new_install_panels_are_empty_and_show_no_error(each_server, prefix):
