@@ -116,7 +116,7 @@ def history(now):
         ran = {"JobStatus": 2, "CompletionDate": None, "EpochWriteDate": now - 600, "NumShadowStarts": 1}
         return runs(site, host, jobs, "*** EPOCH ClusterId=1 ProcId=0 RunInstanceId=0\n", **ran | attributes)
 
-    evicted = {"ExitCode": None, "VacateReasonCode": 1012, "VacateReason": '"the pilot was killed"'}
+    evicted = {"ExitCode": None, "VacateReasonCode": 1013, "VacateReason": '"the pilot was killed"'}
     removed = {"JobStatus": 3, "ExitCode": None, "RemoveReason": '"via condor_rm (by user alice)"'}
     gpus = {"RequestGPUs": 2, "GPUsAverageUsage": 0.0, "RemoteWallClockTime": 8 * 3600, "Owner": '"hoarder"'}
     return convert(
@@ -149,7 +149,7 @@ def transfers(now):
     return [transfer_document(body | {"TransferId": str(n)}) for n, body in enumerate(bodies)]
 
 
-EVICTIONS = """--constraint 'Outcome == "Evicted" || Outcome == "Held"' --group-by Cause,EndReason"""
+EVICTIONS = """--constraint 'Outcome == "Evicted"' --group-by Cause,EndReason"""
 # Each alert, its labels, its command, and what that command must show.
 TROUBLES = [
     ("HostFailsJobs", {"site": "a", "host": "hole"}, "job --failed --since 2h --host='hole'", "exit 127"),
