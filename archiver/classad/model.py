@@ -89,7 +89,7 @@ class Ad:
     irregular: bool = False  # a name is repeated, or a line is not in HTCondor's exact form
     evaluated: bool = False  # the privacy rules have been applied, and the expressions evaluated
     maybe_torn: bool = False  # as in `RawAd`
-    is_last_run: bool | None = None  # of an attempt, if its job's record has shown that
+    counts_run: bool | None = None  # as in a stored document's `CountsRun`
 
     def put(self, name: str, value: Any) -> None:
         self.values.pop(name, None)

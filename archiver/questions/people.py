@@ -7,6 +7,7 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import cast
 
 from archiver.core.errors import IncompleteError, UsageError
 from archiver.core.text import first_few
@@ -16,7 +17,7 @@ from archiver.records.privacy import PrivacyRules
 from archiver.records.users import UserRules, split_id, user_id
 from archiver.store.archive import Archive
 from archiver.store.coverage import Omissions
-from archiver.store.query import EVERYTHING, all_of, exists
+from archiver.store.query import EVERYTHING, exists
 from archiver.store.search import Plan, Search
 
 # A negotiator may have a domain of its own for accounting, and the other kinds only repeat these kinds' users.
@@ -61,6 +62,13 @@ class People:
 
 
 def people_of(archive: Archive) -> People:
+    """Return the archive's users, which are read once for each question."""
+    if "people" not in archive.remembered:
+        archive.remembered["people"] = _read_people(archive)
+    return cast(People, archive.remembered["people"])
+
+
+def _read_people(archive: Archive) -> People:
     """Read the ids of all users, whoever asks. An index that is out of reach is skipped, as no answer rests on it."""
     archive = replace(archive, visible=None, skips_closed=True, omissions=Omissions())
     promoted = JOB_KINDS if "UserId" in archive.config.records.promote else ()
@@ -88,8 +96,8 @@ def _plans(kind: str, index: str | None = None) -> Iterator[Plan[list[str]]]:
         return [bucket["key"] for bucket in answer.get("aggregations", {}).get("ids", {}).get("buckets", ())]
 
     yield plan("UserId", EVERYTHING)
-    if "User" in KINDS[kind].fields:  # documents that are not migrated yet
-        yield plan("User", all_of(exists("UserName"), but=[exists("UserId")]))
+    if "User" in KINDS[kind].fields:  # `--user` also finds a login that is not its job's `UserName`
+        yield plan("User", exists("UserName"))
 
 
 def require_single_people(archive: Archive, names: Iterable[str]) -> None:

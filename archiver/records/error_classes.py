@@ -12,9 +12,10 @@ _PHRASES = {
     "glexec_cleanup": r"error changing sandbox ownership to condor|condor_glexec_cleanup|failed to chown sandbox",
     "glexec_launch": r"glexec call exited|glexec_job_wrapper error|The job proxy is invalid",
     "glexec_configuration": r"specifies use of glexec|GLEXEC_JOB specified",
-    "memory": r"gone over (?:cgroup )?memory limit|out-of-memory event|exceeded request_memory",
+    "memory": r"gone over (?:cgroup )?memory limit|out-of-memory event|exceeded request_memory"
+    r"|Memory (?:usage|use|limit) exceeded",
     "disk": r"exceeded (?:allocated |request_)disk|Disk quota exceeded",
-    "time_limit": r"exceeded allowed (?:job|execute) duration",
+    "time_limit": r"exceeded allowed (?:job|execute) duration|due to wall clock limit",
     "transfer_input": r"Transfer input files failure",
     "transfer_output": r"Transfer output files failure",
     "transfer": r"failed to (?:send|receive) file|File transfer failed",

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-SCHEMA_VERSION = 3  # 3 has the fields and figures of 2, and fewer secrets
+SCHEMA_VERSION = 3
 EARLIEST_DATE = 631_152_000  # 1990
 LATEST_DATE = 4_102_444_800  # 2100
 KEYWORD_CHARACTERS = 2048  # a longer value is stored, but cannot be searched for

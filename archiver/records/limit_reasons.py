@@ -9,7 +9,8 @@ import re
 _NAMES = re.compile(r"(?<!\S)(?:\S*(?:@|://|[a-z0-9]\.[a-z]+\.[a-z])\S*|['\"(]?/\S+)|by user \S+")
 _CAUSE = re.compile(r"\b(?:due to|because)\b")
 _EXCESS = re.compile(
-    r"exceed|limit|\bover\b|overr[au]n|too (?:much|long|high|large)|(?:more|longer|greater|larger|higher) than|>"
+    r"exceed|limit|\bover\b|overr[au]n|too (?:much|long|high|large)"
+    r"|(?:more|longer|greater|larger|higher) (?:\w+ ){0,2}than|>"
     r"|\b(?:above|beyond|reached|expired|excessive|high|killed)\b|\bdue to (?:\w+ )?\w+ (?:usage|use)\b"
 )
 _SUBJECTS = {

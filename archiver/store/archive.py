@@ -19,7 +19,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from hashlib import blake2b
 from threading import Lock
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import orjson
 from cachetools import TTLCache
@@ -98,6 +98,7 @@ class Archive:
     cache: SearchCache | None = None
     omissions: Omissions = field(default_factory=Omissions)
     is_for_reader: bool = True
+    remembered: dict[str, Any] = field(default_factory=dict)  # facts about the whole archive, which all views share
 
     @classmethod
     def open(cls, config: Config, client: Client | None = None, *, skips_closed: bool = False) -> "Archive":

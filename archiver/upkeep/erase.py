@@ -63,10 +63,7 @@ class _Person:
         hidden = ["@people"] if config.privacy.secret("key") else []
         privacy = PrivacyRules(config.privacy.model_copy(update={"pseudonymise": hidden}), config.records)
         people.require_one(spellings := privacy.user_spellings(typed))
-        ids = people.ids_named(spellings)
-        if len(ids) == 1 and not is_pseudonym(domain := split_id(ids[0])[1]):
-            return cls(typed, typed, domain, True, privacy)
-        if ids or "@" not in typed:
+        if people.ids_named(spellings) or "@" not in typed:
             return cls(typed, typed, None, True, privacy)
         login, domain = split_id(typed)
         ids = people.ids_named(privacy.user_spellings(login))

@@ -192,7 +192,10 @@ JOBS_DASHBOARD = dashboard(
 )
 
 
-_WHOLE_JOBS = "A job counts whole when it ends. For accounting, `condor-archiver usage` shares it out by time."
+_WHOLE_JOBS = (
+    "A job counts whole when it ends, with what its last run held. "
+    "For accounting, `condor-archiver usage` charges each run by itself."
+)
 
 
 def _accounts(title: str, key: Column) -> Panel:

@@ -5,17 +5,19 @@ from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 
+from archiver.core.times import DAY
 from archiver.questions.figures import seconds_of, short_id
 from archiver.questions.grouping import Group, group_by
 from archiver.questions.meanings import outcome_meaning, reason_meaning
-from archiver.questions.measures import CORE_HOURS, FAILED_JOBS, FAILED_RUNS, IS_RUN, Is, count, total
+from archiver.questions.measures import CORE_HOURS, FAILED_JOBS, FAILED_RUNS, IS_RUN, measure
 from archiver.questions.people import People, people_of
 from archiver.questions.suspects import Suspect, search_suspects
 from archiver.questions.totals import LeftOut, counted_in, left_out_of
+from archiver.records.dates import submit_time
 from archiver.records.jobs.model import Job
 from archiver.records.jobs.outcome import was_held_to_the_end
 from archiver.store.archive import Archive
-from archiver.store.query import NEWEST_FIRST, TIME, Json, all_of, term
+from archiver.store.query import NEWEST_FIRST, OLDEST_FIRST, TIME, Json, all_of, between, term, terms
 from archiver.store.search import RUNS
 from archiver.store.searches import read_as, records
 
@@ -24,8 +26,8 @@ _EXAMPLE_HOLD = tuple(f"{of}Reason{part}" for of in ("Hold", "LastHold", "Vacate
 _LISTED = ("GlobalJobId", TIME, "UserName", "UserId", "Task", "Site", "Host", "Outcome", "Cause", "LastRunWallClockHr")
 _ATTEMPTS_LISTED = 5
 _FAILED_RUN = term("RunFailed", 1)
-_STARTS, _STARTED_JOBS = total("Starts", "Starts"), count("Jobs", Is("Starts"), Is("Starts", (0,), negated=True))
-_ATTEMPTS = count("Attempts", Is("Starts", negated=True))
+_LAST_ATTEMPT = measure("Last attempt", "max", "Attempt")
+_JOBS_CHECKED = 1000  # for runs that are not archived
 
 
 @dataclass
@@ -71,7 +73,7 @@ class JobsSummary:
     failed: int
     runs: int
     failed_runs: int
-    unarchived_runs: int  # the earlier runs of jobs whose schedd gave no attempts
+    unarchived_runs: int  # at least so many earlier runs of these jobs have no attempt
     left_out: list[LeftOut]
     causes: list[CauseRow]
     no_slot_causes: list[CauseRow]
@@ -151,9 +153,19 @@ def _sites(archive: Archive, query: Json) -> list[SiteRow]:
 
 
 def _unarchived_runs(archive: Archive, query: Json) -> int:
-    schedds = group_by(archive, RUNS, query, ["ScheddName"], [_STARTS, _STARTED_JOBS, _ATTEMPTS])
-    without_attempts = (schedd for schedd in schedds if not schedd.total(_ATTEMPTS))
-    return int(sum(schedd.total(_STARTS) - schedd.total(_STARTED_JOBS) for schedd in without_attempts))
+    """Count the earlier runs that have no attempt. The oldest jobs are checked, which are the likeliest to lack any."""
+    restarted = all_of(query, {"range": {"Starts": {"gt": 1}}})
+    fields = ["GlobalJobId", "Starts", "NumShadowStarts"]
+    with closing(records(archive, "jobs", Job, restarted, _JOBS_CHECKED, sort=OLDEST_FIRST, _source=fields)) as oldest:
+        jobs = {job.GlobalJobId or "": job for job in islice(oldest, _JOBS_CHECKED)}
+    if not jobs:
+        return 0
+    lacking = Counter({job_id: (job.Starts or 1) - 1 for job_id, job in jobs.items()})
+    of_jobs = all_of(terms("GlobalJobId", jobs), between(max(min(map(submit_time, jobs)) - DAY, 0) or None, None))
+    for group in group_by(archive, "attempts", of_jobs, ["GlobalJobId"], [_LAST_ATTEMPT], page_size=_JOBS_CHECKED + 1):
+        job_id = group.key[0]
+        lacking[job_id] -= group.count - (group.value(_LAST_ATTEMPT) == jobs[job_id].NumShadowStarts)
+    return (+lacking).total()
 
 
 def _causes(archive: Archive, query: Json) -> list[CauseRow]:

@@ -23,13 +23,12 @@ from archiver.questions.job.story import ArchivedAttempt, FileTransfer, Interrup
 from archiver.questions.job.unmaterialized import unmaterialized_blocks
 from archiver.questions.measures import Unit
 from archiver.questions.why.wording import label_of
-from archiver.questions.wording import left_out_notes, no_match
+from archiver.questions.wording import HOW_TO_GET_ATTEMPTS, left_out_notes, no_match
 
 _MAX_TRANSFERS = 30
 _ID, _SITE, _HOST, _JOBS = column("id", entity="job"), name_column("site"), name_column("host"), column("jobs")
 _ENDED, _RAN, _END = column("ended", Unit.TIME), column("ran", Unit.SECONDS), column("end", entity="cause")
 _FAILED_RUNS = column("failed_runs")
-_HOW_TO_GET_ATTEMPTS = "`condor-archiver doctor` says whether the schedd keeps attempts, and how to turn them on."
 _TRANSFER_COLUMNS = (
     *(column("attempt"), column("direction"), TableColumn("url", "URL"), column("endpoint")),
     TableColumn("mb", "MB", decimals=2),
@@ -86,7 +85,7 @@ def _story(story: JobDetails, queue: QueueState | None) -> Iterator[Block]:
         yield Break()
         yield Sentence(
             f"It started {story.starts} times, and the archive holds {counted(len(story.attempts), 'attempt')}. "
-            + _HOW_TO_GET_ATTEMPTS
+            + HOW_TO_GET_ATTEMPTS
         )
     yield from _resources(story, has_run=bool(story.last_run or not queue))
     if story.transfers:
@@ -268,7 +267,7 @@ def _summary(summary: JobsSummary, *, only_failed: bool) -> Iterator[Block]:
     yield Heading(" ".join(_failed_of(*part) for part in counts))
     if summary.unarchived_runs:
         earlier = counted(summary.unarchived_runs, "earlier run")
-        yield Sentence(f"This lacks {earlier} of these jobs. {_HOW_TO_GET_ATTEMPTS}", "warning")
+        yield Sentence(f"This lacks at least {earlier} of these jobs. {HOW_TO_GET_ATTEMPTS}", "warning")
     yield from left_out_notes(summary.left_out)
     for suspect in summary.suspects:
         others = "at other sites" if suspect.compared_with == "sites" else "on the site's other hosts"

@@ -69,6 +69,7 @@ class GenericFields(Fields):
         "Set on the one document that counts a run: the job's for its last run, and an attempt for any other. "
         "1 if the run failed or was held, and 0 if it succeeded or was preempted. A run that a user stopped has none.",
     )
+    CountsRun: Flag = added(3, "Set only where the run's other record has shown whether this document should count it.")
     Cause: Keyword = described("Why it did not succeed, in a few words: `exit 3`, `signal 9`, `removed: memory`.")
     EndReason: Keyword = added(
         2, "Why it ended: its exit code or signal in words, or its remove, hold or vacate reason."
@@ -242,7 +243,6 @@ class AttemptFields(Fields):
     """Only on attempts."""
 
     Attempt: Count = described("Which execution of the job this is, from 1.")
-    IsLastRun: Flag = added(3, "Whether the job's document counts this run. Set only where the attempt alone misleads.")
 
 
 class DerivedFields(AttemptFields, WorkflowFields, CmsFields, GenericFields):

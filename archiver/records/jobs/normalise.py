@@ -166,18 +166,14 @@ class Normaliser:
             fields["RecordTime"] = end
         if is_attempt:
             ending = outcome.attempt_ending(job, values, end)
-            if (is_last_run := ad.is_last_run) is None:
-                is_last_run = runs.seems_last_run(job, ending)
-            else:
-                fields["IsLastRun"] = is_last_run
-            counts_run = not is_last_run
-            times = run_times.attempt_times(job, values, ending, end, is_last_run=is_last_run)
+            counts_run = not runs.seems_last_run(job, ending) if ad.counts_run is None else ad.counts_run
+            times = run_times.attempt_times(job, values, ending, end, is_last_run=not counts_run)
             counters.add_attempt_counters(job, fields, exited=ending is outcome.Ending.EXITED)
             if "NumShadowStarts" in job:
                 fields["Attempt"] = job["NumShadowStarts"]
         else:
             ending = outcome.job_ending(job)
-            counts_run = runs.ended_in_a_run(job, ending)
+            counts_run = runs.ended_in_a_run(job, ending) and ad.counts_run is not False
             times = run_times.job_times(job, ending, end)
             counters.add_job_counters(job, fields)
         if ending is outcome.Ending.REMOVED and fields.get("WorkflowRole") == "worker":
@@ -193,6 +189,8 @@ class Normaliser:
             cms.add_exit_code(job, ending, outcome.success_code(values), fields)
             add_cmssw_fields(values, fields)
         outcome.add_outcome(job, values, ending, self.errors, fields)
+        if ad.counts_run is not None:
+            fields["CountsRun"] = ad.counts_run
         if counts_run:
             runs.add_run_outcome(job, fields)
         if is_cms:

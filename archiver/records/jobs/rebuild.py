@@ -58,7 +58,7 @@ def rebuild_ad(body: Body, privacy: PrivacyRules) -> Ad:
     unparsed = [(0, line) for line in body.get("unparsed", ())]
     ad = Ad(dict(values), dict(expressions), unparsed, list(body.get("trimmed", ())), evaluated=True)
     ad.maybe_torn = MAYBE_TORN in body.get("flags", ())
-    ad.is_last_run = body.get("IsLastRun")
+    ad.counts_run = body.get("CountsRun")
     remove_secrets(ad)
     if hidden_domain := _hidden_domain(body, privacy.users.name_in(values | results)):
         ad.values[HIDDEN_DOMAIN] = hidden_domain

@@ -42,7 +42,7 @@ def number_of_starts(job: Values) -> int | None:
     return min(shadows, max(shadows - reconnects, 2 if are_dated else 1))
 
 
-def attempt_times(job: Values, values: Values, ending: Ending, end: int, *, is_last_run: bool = True) -> RunTimes:
+def attempt_times(job: Values, values: Values, ending: Ending, end: int, *, is_last_run: bool) -> RunTimes:
     """Return the times of one run. A run that was cut short or retried commits only what it had checkpointed.
 
     The counters in an attempt cover earlier runs, so only dates are used.

@@ -88,9 +88,17 @@ def test_erasing_a_person_spares_the_namesake(archive, env):
     assert [row["ClusterId"] for row in archive.documents("transfers").values()] == [1]
 
 
-def test_erasing_a_bare_name_does_not_keep_out_a_namesake_who_comes_later(archive):
+def test_erasing_the_only_person_of_a_name_does_not_keep_out_a_namesake_who_comes_later(archive):
     without_domain = record(7, Owner='"zquirk"')
     archive.run("backfill", "-", stdin=job(1, PHYSICS, "p") + without_domain)
-    archive.run("erase", "--user", "zquirk", "--yes")
+    archive.run("erase", "--user", PHYSICS, "--yes")
     archive.run("backfill", "-", stdin=HISTORY + without_domain)
     assert archive.ids() == [job_id(2, "b"), job_id(3, "p")]
+
+
+def test_erasing_a_bare_name_reaches_every_domain(archive):
+    through_a_portal = record(8, Owner='"gateway"', User='"gateway@portal.org"', AcctGroupUser='"zquirk"')
+    archive.run("backfill", "-", stdin=job(1, PHYSICS, "p") + through_a_portal)
+    archive.run("erase", "--user", "zquirk", "--yes")
+    archive.run("backfill", "-", stdin=HISTORY + through_a_portal)
+    assert archive.ids() == [job_id(3, "p")]

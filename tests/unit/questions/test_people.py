@@ -164,6 +164,12 @@ def test_a_visitor_sees_no_namesakes_jobs(make_archive):
     assert (status, PHYSICS in text, BIOLOGY in text) == (400, True, True)
 
 
+def test_a_login_that_two_people_have_is_nobodys_even_if_one_goes_by_another_name(make_archive):
+    archive = make_archive(records={"user_attributes": ["AcctGroupUser", "Owner"]})
+    archive.store(job(1, PHYSICS, 1), job(2, BIOLOGY, 1, AcctGroupUser="lee2"))
+    assert own_jobs(Archive.open(archive.config), "lee") is None
+
+
 def test_a_queued_job_of_a_namesake_whom_the_archive_does_not_know_is_not_the_visitors(make_archive):
     archive = make_archive()
     archive.store(job(1, PHYSICS, 1))

@@ -62,6 +62,21 @@ LIVES = {
         {"bad": (1, 1), "good": (1, 1)},
         [3, 0],
     ),
+    "requeued after a success": (
+        [exited(1, START, 3, host="bad").replace("Owner", "OnExitRemove = time() > 0\nOwner", 1), after_two_runs(1)],
+        {"bad": (0, 1), "good": (0, 1)},
+        [3],
+    ),
+    "held and removed at once": (
+        [HELD, removed_after_one_run(1, POLICY, 5, EnteredCurrentStatus=START + 3 * HOUR + 60)],
+        {"bad": (1, 1)},
+        [3],
+    ),
+    "evicted, and later held and removed": (
+        [evicted(1, START, 3, host="bad"), removed_after_one_run(1, POLICY, 5)],
+        {"bad": (0, 1)},
+        [3],
+    ),
     "failed once and for all": (
         [RETRIED_UNANNOUNCED, ran(1, START, 3, host="bad", ExitCode=1)],
         {"bad": (1, 1)},
@@ -100,6 +115,14 @@ def test_each_run_counts_once_in_any_order_of_arrival(make_archive, records, run
         assert runs_by_host(archive) == runs
 
 
+def test_a_run_keeps_its_date_when_its_job_is_removed_days_later(make_archive):
+    archive = make_archive()
+    archive.store(HELD, removed_after_one_run(1, POLICY, 5, EnteredCurrentStatus=at("2025-12-10")))
+    for period, failed in ((("--until", "2025-12-01"), [0, 1]), (("--since", "2025-12-01"), [1, 0])):
+        summary = archive.json("job", *period)["summary"]
+        assert [summary["failed"], summary["failed_runs"]] == failed
+
+
 def test_a_summary_names_the_host_whose_jobs_all_succeeded_elsewhere(make_archive):
     archive = make_archive()
     for number in range(1, 13):
@@ -119,7 +142,8 @@ def test_a_summary_names_the_host_whose_jobs_all_succeeded_elsewhere(make_archiv
 def test_a_summary_says_how_many_runs_it_lacks(make_archive):
     archive = make_archive()
     archive.store(after_two_runs(1), after_two_runs(2), ran(3, START, 1))
-    assert "This lacks 2 earlier runs" in archive.run("job", "--user", "alice").output
+    archive.store(after_two_runs(4), held(4, START, 3), exited(**second_run(4)), exited(**second_run(2)))
+    assert "This lacks at least 2 earlier runs" in archive.run("job", "--user", "alice").output
 
 
 def test_a_retry_with_more_memory_is_charged_what_each_run_held(make_archive):

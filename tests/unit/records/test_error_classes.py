@@ -16,6 +16,8 @@ def policy(expression, result="TRUE"):
 
 REASONS = {
     "time_limit": [
+        "Job killed due to wall clock limit after 3 restarts",
+        "Job used more wall time than requested",
         "The job exceeded allowed execute duration of 20:00:00",
         "Error from slot1_2@himem.example.org: runtime exceeded maximum (86400 seconds)",
         REMOVED + "wall time exceeded allowed max.",
@@ -45,6 +47,10 @@ REASONS = {
         policy("JobStatus =?= 2 && MaxWallTimeMins * 60 < CurrentTime - JobCurrentStartDate"),
     ],
     "memory": [
+        "Job used more memory than requested",
+        "Your job was held for using more memory than it requested",
+        "Memory limit exceeded because the job used too much",
+        "Memory usage exceeded; transfer your job to a bigger queue",
         "Job has gone over cgroup memory limit of 2048 megabytes. Last measured usage: 900 megabytes.",
         "Docker job has gone over memory limit of 4096 Mb",
         "Error from slot1@disk3.example.org: memory usage exceeded request_memory",
