@@ -253,7 +253,7 @@ class Bench:
             print_shares(by_bindings, call_isolated(partial(fetch_only, pool.address, count), 120))
             name = by_bindings[-1].name
             cursor = State(self.scratch / name).get(keys.history_cursor(source=f"schedd:{pool.schedds[0].name}"))
-            anchor, _ = anchor_of(cursor.window)
+            anchor, _ = anchor_of(cursor.window, "jobs")
 
             def scan():
                 reader = HistoryReader(find_daemons(pool.address)[0], "jobs", HistorySettings(use_tool=False))

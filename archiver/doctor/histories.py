@@ -115,14 +115,15 @@ def check_histories(subject: Subject, config: Config, daemon: Daemon) -> Iterato
 
 
 def _check_transfers(subject: Subject, daemon: Daemon) -> Iterator[Finding]:
+    reader = TransferReader(daemon, "transfers", HistorySettings(use_tool=False))
     try:
-        newest = TransferReader(daemon, "transfers", HistorySettings(use_tool=False)).newest(_SIZE_SAMPLE)
+        newest = reader.newest(_SIZE_SAMPLE)
     except NotOfferedError as error:
         yield subject.warning("transfers", error.problem, error.remedy)
         return
     if not newest:
         yield subject.ok("transfers", "its epoch history has no record of transfers yet")
-    elif all(entry.id for entry in newest):
+    elif all(entry.id or entry.job_id in reader.too_long for entry in newest):
         yield subject.ok("transfers", "its records of transfers name their jobs")
     else:
         fix = "Add ClusterId, ProcId and NumShadowStarts to TRANSFER_JOB_ATTRS there."

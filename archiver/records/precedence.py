@@ -6,7 +6,7 @@ holds, from the highest bits down: the schema, the record's end, the time of CRA
 The short layout has only the end and the rank, and `schema_of` gives 1 for it. Snapshots use that layout. So do
 imports from adstash and documents of schema 1, which any other record therefore replaces.
 
-Above either layout, one bit marks an attempt from an epoch history, which so beats a startd's record of the same run.
+Above the long layout, one bit marks an attempt from an epoch history, which so beats a startd's record of the same run.
 Only the shadow knows how the run ended, and a startd may write its record much later, by another clock.
 """
 
@@ -72,7 +72,7 @@ def version_of(end: int, rank: int, body: Mapping[str, Any], *, from_epoch: bool
     # A mixture may have the torn record's time of update, which must not let it outrank the job's true record.
     updated = 0 if MAYBE_TORN in flags else body.get("CRAB_PostJobLastUpdate")
     schema = 1 if IMPORTED in flags else body.get("schema_version", 1)
-    return _EPOCH_BIT * from_epoch | make_version(schema, end, updated, rank)
+    return _EPOCH_BIT * (from_epoch and schema > 1) | make_version(schema, end, updated, rank)
 
 
 def make_version(schema: int, end: int, updated: Any, rank: int) -> int:

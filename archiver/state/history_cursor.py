@@ -40,7 +40,7 @@ class Listing(list[ListedRecord]):
     def __init__(self, entries: Iterable[ListedRecord] = (), unlistable: int = 0, stop_at: str | None = None) -> None:
         super().__init__(entries)
         self.unlistable = unlistable
-        self.stop_at = stop_at  # the job that the scan stopped at
+        self.stop_at = stop_at  # the anchor that the scan stopped at
 
     @property
     def scanned(self) -> int:
@@ -52,13 +52,17 @@ def stable_key(entry: ListedRecord, kind: str) -> tuple[JobKey, str]:
     return entry.job, entry.id.rpartition("#")[2] if HISTORY_KINDS[kind].numbered_by else ""
 
 
-def anchor_of(window: list[ListedRecord]) -> tuple[str | None, list[ListedRecord]]:
-    """Return the job at which a scan from the newest record can stop, and the records that must follow that job."""
+def anchor_of(window: list[ListedRecord], kind: str) -> tuple[str | None, list[ListedRecord]]:
+    """Return the record at which a scan from the newest record can stop, and the records that must follow it.
+
+    The record is named by its job, and an attempt by `JOB#NUMBER`, since its job may run again.
+    """
     if len(window) == WINDOW:
-        job_ids = [entry.job_id for entry in window]
-        for position, job_id in enumerate(job_ids[: WINDOW // 2]):
-            if job_id and job_id not in job_ids[position + 1 :]:
-                return job_id, window[position + 1 :]
+        stable_keys = (stable_key(entry, kind) for entry in window)
+        names = [job.job_id and "#".join(filter(None, (job.job_id, number))) for job, number in stable_keys]
+        for position, name in enumerate(names[: WINDOW // 2]):
+            if name and name not in names[position + 1 :]:
+                return name, window[position + 1 :]
     return None, window
 
 

@@ -15,9 +15,9 @@ from archiver.core.logs import warn_throttled
 from archiver.core.times import DAY, NO_TIME, TimeRange, start_of_month
 from archiver.records.dates import submit_time
 from archiver.records.document import DocumentKey, EpochKey, StoredVersion, period, period_end
-from archiver.records.fields import LATEST_DATE
+from archiver.records.fields import LATEST_DATE, SCHEMA_VERSION
 from archiver.records.kinds import HISTORY_KINDS, JOB_KINDS
-from archiver.records.precedence import highest_with_same_end, is_from_epoch, precedence, time_of_version
+from archiver.records.precedence import highest_with_same_end, is_from_epoch, precedence, schema_of, time_of_version
 from archiver.store.client import Client
 from archiver.store.indices import open_indices
 from archiver.store.query import Json
@@ -118,6 +118,8 @@ def _stands_for(version: int, key: DocumentKey) -> bool:
     end = time_of_version(version)
     if end > max(key.time, time.time() + DAY):  # the first release may have stored a copy under a forged date
         return False
+    if schema_of(version) < SCHEMA_VERSION:  # such a version does not say which history the record came from
+        return end >= key.time
     return (is_from_epoch(version), end) >= (isinstance(key, EpochKey), key.time)
 
 

@@ -55,7 +55,7 @@ def verify(config: Config, paths: Sequence[str], times: TimeRange, *, repair: bo
     """Compare files, or else the chosen schedds. The summary's results are the comparisons."""
     with with_usable_state(config) if repair else contextlib.nullcontext(config) as usable:
         pipeline = open_pipeline(usable, times=times)
-        reader = FileReader(paths, config.encoding) if paths else None
+        reader = FileReader(paths, config.encoding, promote=config.records.promote) if paths else None
         pipeline.admission.reload()
         if repair:
             install_templates(pipeline.client, pipeline.config)

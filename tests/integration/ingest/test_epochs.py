@@ -37,9 +37,9 @@ def pool(mixed_pool):
     return mixed_pool
 
 
-def attempts(numbers, start=QDATE, **attributes):
+def attempts(numbers, start=QDATE, run=1, **attributes):
     return "".join(
-        ad(number, end=start + number, MyType='"Job"', NumShadowStarts=1, **attributes, EpochWriteDate=start + number)
+        ad(number, end=start + number, MyType='"Job"', NumShadowStarts=run, **attributes, EpochWriteDate=start + number)
         + f"*** EPOCH ClusterId={number} ProcId=0 RunInstanceId=0\n"
         for number in numbers
     )
@@ -160,6 +160,22 @@ def test_a_turn_without_new_transfers_scans_only_the_end_of_the_history(archive)
         write_epochs(schedd, text, attempts([200]), moved(201))
         run(archive, pool, env=only_transfers)
         assert stored(archive) == [0, 0, 2]
+
+
+def test_a_turn_after_many_retries_scans_only_the_end_of_the_history(archive):
+    def retries(*runs):
+        return "".join(attempts(range(200, 210), QDATE + 100 * number, number) for number in runs)
+
+    with counting_pool() as pool:
+        schedd, only_attempts = pool.schedd("ap1"), {"CONDOR_ARCHIVER_HISTORY_TRANSFERS": "0"}
+        text = attempts(range(1, 200), Padding=f'"{"x" * 40_000}"') + retries(*range(1, 9))
+        write_epochs(schedd, text)
+        run(archive, pool, env=only_attempts)
+        write_epochs(schedd, text, retries(9))
+        before = bytes_read(pool)
+        run(archive, pool, env=only_attempts)
+        assert 0 < bytes_read(pool) - before < len(text) / 10
+        assert stored(archive) == [0, 199 + 90, 0]
 
 
 def test_doctor_names_a_small_epoch_file_and_the_tool_that_would_help(pool, archive):

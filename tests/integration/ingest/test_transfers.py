@@ -202,6 +202,9 @@ def test_a_list_too_long_for_the_network_is_a_dead_letter_and_holds_up_nothing(r
     assert read(expect=ExitStatus.ATTENTION) == (5, 1)
     filled(short([7]))
     assert read() == (1, 0)
+    if not with_tool:  # `doctor` always uses the bindings
+        report = run_cli("doctor", "--json", "--pool", ran.address, "--schedd", "ap2@localhost", *archive.flags).json()
+        assert [finding["level"] for finding in report["findings"] if finding["check"] == "transfers"] == ["ok"]
     assert "too long for HTCondor to send" in run_cli("dead-letters", "list", "--state-dir", archive.state_dir).stdout
 
 

@@ -9,14 +9,17 @@ tests/cases/held-runs-* are from real pools. These five jobs ran there:
 5. Its program did not exist. The startd of 25.14 wrote that record 40 s after the shadow.
 """
 
+import json
 import re
 from itertools import permutations
 from pathlib import Path
 
 import pytest
 
-from tests.ads import bodies
-from tests.runs import at
+from archiver.ingest.sources.adstash import AdRebuilder
+from archiver.records.precedence import make_version
+from tests.ads import bodies, convert
+from tests.runs import at, exited
 
 CASES = Path(__file__).parents[2] / "cases"
 FILES = EPOCHS, STARTD, JOBS = [CASES / f"held-runs-25.14.{name}.hist" for name in ("epochs", "startd", "jobs")]
@@ -92,3 +95,20 @@ def test_an_exported_epoch_record_still_wins(make_archive):
     second.store(moved(STARTD, at("2025-11-03")))
     second.store(first.run("query", "--kind", "attempts", "--since", "2025-01-01", "--format", "jsonl").stdout)
     assert causes(second) == CAUSES
+
+
+def test_an_epoch_record_of_an_earlier_release_is_not_missing_and_no_import_replaces_it(make_archive, tmp_path):
+    archive, record = make_archive(), exited(1, at("2025-11-03"), 1)
+    (document,) = convert(record, archiving=True).documents
+    # That release's version has no mark for an epoch record.
+    target = {"_index": "condor-attempts-2025.11", "_id": document.key.id, "version_type": "external"}
+    target["version"] = make_version(2, document.key.time, None, document.rank)
+    older = document.body | {"schema_version": 2, "archived": {}}
+    archive.client.bulk(f"{json.dumps({'index': target})}\n{json.dumps(older)}\n".encode())
+    (epochs := tmp_path / "epoch_history").write_text(record)
+    assert archive.json("verify", epochs)["missing"] == []
+    names = ("GlobalJobId", "ClusterId", "ProcId", "QDate", "JobStatus", "NumShadowStarts", "EpochWriteDate")
+    converted = {name: older[name] for name in names}
+    converted["metadata"] = {"condor_adstash_source": "schedd_job_epoch_history"}
+    assert archive.store(ads=[AdRebuilder().from_hit({"_source": converted})]).already_there == 1
+    assert [hit["_source"] for hit in archive.hits("attempts")] == [older]

@@ -30,7 +30,7 @@ def test_versions_rise_with_schema_end_update_and_rank():
     assert all(make_version(*lower) < make_version(*higher) for lower, higher in pairwise(rising))
 
 
-@pytest.mark.parametrize("schema", [1, 2, SCHEMA_VERSION])
+@pytest.mark.parametrize("schema", [2, SCHEMA_VERSION])
 def test_an_epoch_record_beats_any_other_and_its_version_can_be_read_back(schema):
     epoch = version_of(END, 300, {"schema_version": schema}, from_epoch=True)
     best_other = make_version(SCHEMA_VERSION, LAST_DATE, 10**18, INTACT_RANK_BONUS + 10_002)

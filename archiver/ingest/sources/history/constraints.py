@@ -33,8 +33,13 @@ def unlistable(kind: str) -> str:
     return f"!{listable(kind)}"
 
 
-def is_job(kind: str, job_id: str) -> str:
-    return f"{listable(kind)} && GlobalJobId =?= {quote(job_id)}"
+def is_anchor(kind: str, anchor: str) -> str:
+    """Match the record that `anchor_of` has named."""
+    if not (numbered_by := JOB_KINDS[kind].numbered_by):
+        return f"{listable(kind)} && GlobalJobId =?= {quote(anchor)}"
+    job_id, _, number = anchor.rpartition("#")
+    is_that_run = f"({numbered_by} =?= {int(number)} || {numbered_by} =?= undefined)"
+    return f"{listable(kind)} && GlobalJobId =?= {quote(job_id)} && {is_that_run}"
 
 
 def written_between(kind: str, first: int, last: int) -> str:

@@ -68,8 +68,8 @@ class HistoryReader:
         return [key_type(self.kind, entry.id, entry.time)] if entry.id else []
 
     def listing(self, stop_at: str | None = None) -> Listing:
-        """List the records that follow the newest record of the job `stop_at`, or else all records."""
-        since = constraints.is_job(self.kind, stop_at) if stop_at else None
+        """List the records that follow the anchor `stop_at`, or else all records."""
+        since = constraints.is_anchor(self.kind, stop_at) if stop_at else None
         query = HistoryQuery(constraints.listable(self.kind), JOB_KINDS[self.kind].locating, since)
         if (ads := self._try_tool(query)) is not None:
             entries = [self._entry(parse_long(raw.text)) for raw in ads][::-1]
@@ -78,10 +78,10 @@ class HistoryReader:
         return Listing(entries, sum(1 for _ in self.fetch_unlistable(stop_at)), stop_at)
 
     def newest(self, limit: int, stop_at: str | None = None) -> Listing:
-        """List at most `limit` records, in one short scan. The job `stop_at` or an unlistable record ends the scan."""
+        """List at most `limit` records, in one short scan. The anchor or an unlistable record ends the scan."""
         since = constraints.unlistable(self.kind)
         if stop_at:
-            since += f" || {constraints.is_job(self.kind, stop_at)}"
+            since += f" || {constraints.is_anchor(self.kind, stop_at)}"
         classads = query_bindings(self._history, HistoryQuery(None, JOB_KINDS[self.kind].locating, since), limit)
         return Listing(self._entry(to_ad(classad)) for classad in classads)
 
@@ -98,7 +98,7 @@ class HistoryReader:
 
     def fetch_unlistable(self, stop_at: str | None) -> Iterator[RawAd]:
         """Fetch the whole records that `listing(stop_at)` leaves out."""
-        since = constraints.is_job(self.kind, stop_at) if stop_at else None
+        since = constraints.is_anchor(self.kind, stop_at) if stop_at else None
         query = HistoryQuery(constraints.unlistable(self.kind), since=since)
         return self._try_tool(query) or self._whole_ads(query)
 

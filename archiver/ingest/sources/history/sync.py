@@ -72,7 +72,7 @@ class _FirstFetch:
 
     def _may_have_slid(self) -> bool:
         """Return whether jobs that ended between the two halves may have pushed others past the scan limit."""
-        anchor, known = anchor_of(self.window)
+        anchor, known = anchor_of(self.window, self.reader.kind)
         listing = self.reader.newest(len(known) + _MAX_ARRIVALS, anchor)
         new = len(listing) - len(known)
         if listing[: len(known)] != known or new == _MAX_ARRIVALS:
@@ -122,7 +122,7 @@ class HistorySync:
         """Yield the records after the cursor. If the cursor is not valid, yield all that the archive lacks."""
         cursor = self.state.get(keys.history_cursor(source=self.name))
         if cursor and self._trusts(cursor) and not compare_all:
-            anchor, known = anchor_of(cursor.window)
+            anchor, known = anchor_of(cursor.window, self.reader.kind)
             limit = WINDOW + QUICK_RECORDS if quick else None
             listing = self.reader.newest(limit, anchor) if limit else self.reader.listing(anchor)
             # An empty window cannot show that the listing was cut.

@@ -52,6 +52,7 @@ class TransferReader(HistoryReader):
         super().__init__(daemon, kind, settings)
         self._attributes = list({name.lower(): name for name in (*_OWNER_ATTRIBUTES, *user_attributes)}.values())
         self._owners: defaultdict[tuple[Any, Any], list[dict[str, Any]]] = defaultdict(list)
+        self.too_long: set[str] = set()  # the `job_id` of each listed record whose list the schedd cannot send
         self._epoch_scans = self._newest_epoch = 0
 
     def keys(self, entry: ListedRecord) -> list[DocumentKey]:
@@ -71,7 +72,9 @@ class TransferReader(HistoryReader):
         rest, results = take_results(next(in_parts([raw._replace(role=AdKind.TRANSFER)])))
         ad, files = parse(rest), results.part.files_in_record
         key, written = _key_of(ad), as_date(ad.values.get("epochwritedate"))
-        if not files and LIST_TOO_LONG not in ad.values:
+        if LIST_TOO_LONG in ad.values:
+            self.too_long.add(key)
+        elif not files:
             return ListedRecord(f"{key}#0", written, key, None)
         use_prompting_job(ad)
         record = files and written and record_id(ad, results)
