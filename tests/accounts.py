@@ -71,8 +71,8 @@ def amounts_of(ad, with_attempts):
     last["good_core_hours"] = cores * ad["CommittedTime"] / 3600
     last["last_gpu_hours"], last["busy_gpu_hours"] = gpus * hours, ad.get("GPUsAverageUsage", 0) * hours
     last["wasted_gpu_hours"] = last["last_gpu_hours"] - last["busy_gpu_hours"]
-    last["last_gib_hours"], last["used_gib_hours"] = gibs * hours, ad["ResidentSetSize_RAW"] / 2**20 * hours
-    last["wasted_memory_gib_hours"] = max(last["last_gib_hours"] - last["used_gib_hours"], 0)
+    last["last_gib_hours"], last["used_gib_hours"] = gibs * hours, min(ad["ResidentSetSize_RAW"] / 2**20, gibs) * hours
+    last["wasted_memory_gib_hours"] = last["last_gib_hours"] - last["used_gib_hours"]
     yield site, start, end, last
     for other_site, start, stop in earlier_runs(ad):
         if stop > start:

@@ -50,7 +50,8 @@ _CORES, _GOOD_CORES = measures.CORE_HOURS.of.field, measures.GOOD_CORE_HOURS.of.
 _CPU, _WASTED_CORES = measures.CPU_HOURS.of.field, measures.WASTED_CORE_HOURS.of.field
 _MEASURED_CPU, _MEASURED_CORES = measures.CPU_EFFICIENCY.fields
 STARTS = measures.STARTS_PER_JOB.of.field
-HELD_FIELDS = (_CORES, measures.GPU_HOURS.of.field, measures.MEMORY_HOURS.of.field)
+_MEMORY = measures.MEMORY_HOURS.of.field
+HELD_FIELDS = (_CORES, measures.GPU_HOURS.of.field, _MEMORY)
 _USED_CPU = (_CPU, _MEASURED_CPU)
 AMOUNT_NAMES = tuple(dict.fromkeys(part.field or "jobs" for figure in FIGURES.values() for part in figure.parts))
 SUMMED_FIELDS = tuple(name for name in AMOUNT_NAMES if name not in (*_WASTES, "jobs", "short_jobs"))
@@ -184,12 +185,12 @@ def _runs_in(attempts: Sequence[Json], last_start: float) -> tuple[list[_Timing]
 
 def _as_held_by(attempt: _Timing | None, job: _Timing, amounts: Amounts) -> Amounts:
     """Return a run's amounts for what its attempt held. The job's record has only the job's last requests."""
-    if not (attempt and (job_cores := job.document.get(_CORES))):
+    # Every whole ad requests memory. A record of a few chosen attributes may lack its cores and GPUs too.
+    if not (attempt and _MEMORY in attempt.document and (job_cores := job.document.get(_CORES))):
         return amounts
     hours, held = amounts.get(_CORES, 0) / job_cores * job.WallClockHr, dict(amounts)
     for name in HELD_FIELDS:
-        if name in attempt.document:
-            held[name] = attempt.document[name] / attempt.WallClockHr * hours
+        held[name] = attempt.document.get(name, 0) / attempt.WallClockHr * hours
     if hours and not math.isclose(growth := held[_CORES] / amounts[_CORES], 1):
         held |= {name: amounts.get(name, 0) * growth for name in (_GOOD_CORES, _MEASURED_CORES)}
         held[_WASTED_CORES] = max(held[_MEASURED_CORES] - held.get(_MEASURED_CPU, 0), 0)

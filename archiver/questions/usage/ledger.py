@@ -39,7 +39,9 @@ _MINIMAL = term("flags", "minimal")
 _RESTARTED = {"range": {amounts.STARTS: {"gt": 1}}}
 _WAITING = (JobStatus.IDLE, JobStatus.HELD)
 # A job that left the queue between runs may have had its requests edited since the last.
-_REMOVED_WHILE_WAITING = all_of(terms("LastJobStatus", _WAITING), exists("LastRunWallClockHr"))
+_REMOVED_WHILE_WAITING = all_of(
+    term("Outcome", "Removed"), terms("LastJobStatus", _WAITING), exists("LastRunWallClockHr")
+)
 _START_UNKNOWN = all_of(any_of({"range": {"WallClockHr": {"gt": 0}}}, _MINIMAL), but=[exists("JobStartDate")])
 
 

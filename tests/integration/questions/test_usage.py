@@ -96,13 +96,20 @@ def test_periods_add_up_whatever_the_keys(months):
             assert sum(part[name] for part in parts) == pytest.approx(whole[name])
 
 
-def test_only_jobs_that_cross_an_edge_are_fetched(months, varied, monkeypatch):
+def test_only_jobs_that_cross_an_edge_or_need_their_attempts_are_fetched(months, varied, monkeypatch):
     fetched, parts_of = [], amounts.parts_of
     monkeypatch.setattr(amounts, "parts_of", lambda job, *rest: fetched.append(job) or parts_of(job, *rest))
     edge = varied[1][600]["EnteredCurrentStatus"] - 1
     ask(months, "user", since=edge)
-    crossing = [ad for ad in varied[1] if ad.get("JobStartDate", edge) < edge <= ad["EnteredCurrentStatus"]]
-    assert sorted(job["GlobalJobId"] for job in fetched) == sorted(ad["GlobalJobId"] for ad in crossing) != []
+    later = [ad for ad in varied[1] if edge <= ad["EnteredCurrentStatus"]]
+
+    def needs_attempts(ad):
+        was_waiting = ad["JobStatus"] == 3 and ad["LastJobStatus"] in (1, 5)
+        return ad["NumJobStarts"] > (0 if was_waiting else 1)
+
+    divided = [ad for ad in later if ad.get("JobStartDate", edge) < edge or needs_attempts(ad)]
+    assert sorted(job["GlobalJobId"] for job in fetched) == sorted(ad["GlobalJobId"] for ad in divided) != []
+    assert len(divided) < len(later) / 2
 
 
 def test_the_worst_wasters_come_first_and_the_rest_are_summed(months, varied):

@@ -155,7 +155,9 @@ def test_a_retry_with_more_memory_is_charged_what_each_run_held(make_archive):
 
 def test_runs_that_held_other_cores_and_gpus_are_charged_for_those(make_archive):
     archive = make_archive()
-    archive.store(held(1, START, 3, host="bad", cores=2, RequestGPUs=1), after_two_runs(1, cores=8, busy=0.5))
+    archive.store(
+        held(1, START, 3, host="bad", cores=2, RequestGPUs=1, RequestMemory=1024), after_two_runs(1, cores=8, busy=0.5)
+    )
     rows = archive.json("usage", "--by", "host")["rows"]
     figures = {
         row["host"]: [row[f"{name}_hours"] for name in ("core", "gpu", "good_core", "wasted_core")] for row in rows
@@ -164,9 +166,18 @@ def test_runs_that_held_other_cores_and_gpus_are_charged_for_those(make_archive)
     assert archive.json("usage")["total"]["core_hours"] == archive.json("job", "1.0")["job"]["core_hours"] == 22
 
 
+def test_an_attempt_of_a_few_chosen_attributes_does_not_change_what_a_job_held(make_archive):
+    archive = make_archive()
+    archive.store(held(1, START, 3, RequestCpus=None), after_two_runs(1, cores=8, RequestGPUs=1))
+    total = archive.json("usage")["total"]
+    assert (total["core_hours"], total["gpu_hours"]) == (40, 5)
+
+
 def test_a_request_that_was_lowered_after_the_last_run_was_never_held(make_archive):
     archive = make_archive()
-    archive.store(held(1, START, 3, cores=8), removed_after_one_run(1, BY_USER, 5, cores=1, CpusProvisioned=8))
+    archive.store(
+        held(1, START, 3, cores=8, RequestMemory=1024), removed_after_one_run(1, BY_USER, 5, cores=1, CpusProvisioned=8)
+    )
     assert archive.json("usage")["total"]["core_hours"] == 24
 
 
