@@ -6,7 +6,7 @@ Answers name people by `UserName`. Once the archive holds namesakes, all answers
 import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import cast
 
 from archiver.core.errors import IncompleteError, UsageError
@@ -16,9 +16,8 @@ from archiver.records.kinds import JOB_KINDS, KINDS
 from archiver.records.privacy import PrivacyRules
 from archiver.records.users import UserRules, split_id, user_id
 from archiver.store.archive import Archive
-from archiver.store.coverage import Omissions
 from archiver.store.query import EVERYTHING, exists
-from archiver.store.search import Plan, Search
+from archiver.store.search import Plan, Search, Wants
 
 # A negotiator may have a domain of its own for accounting, and the other kinds only repeat these kinds' users.
 _KINDS = (*JOB_KINDS, "queue", "trends")
@@ -70,17 +69,11 @@ def people_of(archive: Archive) -> People:
 
 def _read_people(archive: Archive) -> People:
     """Read the ids of all users, whoever asks. An index that is out of reach is skipped, as no answer rests on it."""
-    archive = replace(archive, visible=None, skips_closed=True, omissions=Omissions())
     promoted = JOB_KINDS if "UserId" in archive.config.records.promote else ()
     kinds = [kind for kind in _KINDS if kind not in promoted and archive.indices(kind)]
-    try:
-        answers = archive.run([plan for kind in kinds for plan in _plans(kind)])
-    except IncompleteError:
-        answers = []
-        for kind in kinds:
-            for index in archive.indices(kind):
-                with contextlib.suppress(IncompleteError):
-                    answers += archive.run(list(_plans(kind, index)))
+    answers: list[list[str]] = []
+    with contextlib.suppress(IncompleteError):  # no search can go round an index that is behind an alias
+        answers = archive.for_everyone().for_hints().run([plan for kind in kinds for plan in _plans(kind)])
     users, domains = UserRules(archive.config.records), defaultdict(set)
     for name, domain in map(split_id, set().union(*answers)):
         if domain := users.merged(domain):
@@ -89,10 +82,12 @@ def _read_people(archive: Archive) -> People:
     return People({name: frozenset(of_name) for name, of_name in domains.items()}, is_whole)
 
 
-def _plans(kind: str, index: str | None = None) -> Iterator[Plan[list[str]]]:
+def _plans(kind: str) -> Iterator[Plan[list[str]]]:
     def plan(name: str, query: dict[str, object]) -> Plan[list[str]]:
         # The server keeps this answer for as long as an index does not change.
-        answer = yield Search(kind, query, {"ids": {"terms": {"field": name, "size": _MAX_PEOPLE}}}, index=index)
+        answer = yield Search(
+            kind, query, {"ids": {"terms": {"field": name, "size": _MAX_PEOPLE}}}, wants=Wants.REACHABLE
+        )
         return [bucket["key"] for bucket in answer.get("aggregations", {}).get("ids", {}).get("buckets", ())]
 
     yield plan("UserId", EVERYTHING)

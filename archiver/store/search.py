@@ -24,6 +24,7 @@ class Wants(Enum):
     ALL = auto()
     NEWEST = auto()  # the first hit, when hits are sorted by `NEWEST_FIRST`
     ANY = auto()  # only whether there is a match
+    REACHABLE = auto()  # the matches in whichever indices can be read
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Search:
     def times_behind(self, answer: Json) -> TimeRange:
         """Return the time range in which a document that the search did not see could change this answer."""
         times = times_of(self.query)
-        if self.wants is Wants.ANY and answer["hits"]["total"]["value"]:
+        if self.wants is Wants.REACHABLE or (self.wants is Wants.ANY and answer["hits"]["total"]["value"]):
             return NO_TIME
         if self.wants is Wants.NEWEST and (hits := answer["hits"]["hits"]):
             return times.intersection(TimeRange(hits[0]["sort"][0] // 1000))
