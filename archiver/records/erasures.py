@@ -11,6 +11,7 @@ from archiver.records.document import Document, full_body
 from archiver.records.kinds import KINDS
 from archiver.records.precedence import MAYBE_TORN
 from archiver.records.privacy import is_pseudonym
+from archiver.records.transfers.model import TRANSFERS
 from archiver.records.users import domain_in, split_id
 
 ERASED = "erased"  # as the reason for which a record is filtered
@@ -59,6 +60,11 @@ def as_submitter(name: str) -> str:
     return f"submitter {name}"
 
 
+def as_file_owner(login: str) -> str:
+    """Return the entry that keeps out a namesake's earlier transfers, since an epoch file gives them no domain."""
+    return f"owner of files {login}@"
+
+
 def may_be_anothers(body: Mapping[str, Any]) -> bool:
     """Return whether a stored job may have taken its names from a torn record, and so be another person's."""
     return MAYBE_TORN in body.get("flags", ())
@@ -80,6 +86,10 @@ class Erasures:
         job_id, end = (key.id, key.time) if kind.dates_its_job else (str(body.get("GlobalJobId")), 0)
         earliest = min(filter(None, (submit_time(job_id), as_date(body.get("QDate")), end)), default=0)
         names = people_in(body) | document.people
+        if key.kind == TRANSFERS and not document.replaces:
+            owners = (as_file_owner(name.removesuffix("@")) for name in names if name.endswith("@"))
+            if any((earliest or key.time) <= self._erased_until(owner) for owner in owners):
+                return True
         if kind.names_submitters:
             names, earliest = names | set(map(as_submitter, names)), earliest - _NEGOTIATOR_MEMORY
         return any(max(earliest, 0) <= self._erased_until(name) for name in names)

@@ -15,7 +15,7 @@ from archiver.ingest.sources.batch import in_chunks
 from archiver.questions.grouping import group_by
 from archiver.questions.people import People, people_of
 from archiver.records.document import UNDATED, Document, full_body
-from archiver.records.erasures import PERSON_FIELDS, Erasure, as_submitter, may_be_anothers, people_in
+from archiver.records.erasures import PERSON_FIELDS, Erasure, as_file_owner, as_submitter, may_be_anothers, people_in
 from archiver.records.kinds import JOB_KINDS, KINDS
 from archiver.records.privacy import PSEUDONYM_PREFIX, PrivacyRules, is_pseudonym
 from archiver.records.transfers.model import TRANSFERS
@@ -94,21 +94,25 @@ class _Person:
 
 def erase(pipeline: Pipeline, user: str, *, dry_run: bool, also_torn: bool = False) -> Erased:
     """Delete a person's records, or with `dry_run` only count them."""
-    client, archive = pipeline.client, pipeline.open_archive(skips_closed=True)
-    result = Erased(Counter(dict.fromkeys(KINDS, 0)))
+    client, result = pipeline.client, Erased(Counter(dict.fromkeys(KINDS, 0)))
     check_read_access(client)
+    # Who is one person depends on the settings that the archive was filled under.
+    config = pipeline.config.model_copy(update={"records": Archive.open(pipeline.config, client).config.records})
+    archive = Archive.for_upkeep(config, client, skips_closed=True)
     if is_empty := archive.is_empty():  # the person is still kept out of an archive that is about to be filled
         result.warnings.append(str(no_index_error(f"{client.prefix}-*")))
     else:
         _require_all(archive)
     until = int(max(both_clocks(client, "nothing was erased")))
     force_refresh(client, [index for kind in KINDS for index in archive.indices(kind)])
-    person = _Person.named(user, People() if is_empty else people_of(archive), pipeline.config)
+    person = _Person.named(user, People() if is_empty else people_of(archive), config)
     names = person.names()
     eraser = _Eraser(pipeline, archive, names, dry_run, also_torn, result)
     submitters = set() if is_empty else _submitter_names(archive, person)
     if not dry_run:  # first, so that a daemon stops storing the jobs before the jobs are deleted
-        add_erasures(client, [Erasure.of(name, until) for name in (*names, *map(as_submitter, submitters))])
+        file_owners = () if person.domain is None else map(as_file_owner, person.spellings(person.login))
+        entries = (*names, *map(as_submitter, submitters), *file_owners)
+        add_erasures(client, [Erasure.of(name, until) for name in entries])
         pipeline.admission.reload()
     eraser.erase_from_state()
     if is_empty:

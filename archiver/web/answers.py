@@ -85,6 +85,7 @@ def jobs_page(visit: Visit) -> WebPage:
     if are_impersonal(visit.address.names):
         visit.address = replace(visit.address, span=_FINDER.span)
     job_filter, only_failed, causes = visit.job_filter, _only_failed(visit), visit.address.parameters.get("cause", ())
+    visit.of_own_jobs(job_filter)  # a login that several people have is refused, and not shown an empty list
     visit.check_size(job_filter)
     limit = visit.address.number("limit", 10, MAX_ROWS, least=0) or _most_jobs(visit)
 

@@ -8,12 +8,16 @@ from archiver.questions import measures
 from archiver.questions.measures import Is, Metric, Unit, count, measure, percentile, total
 from archiver.questions.report.panel import Column, Panel
 
+_WHOLE_JOBS = (
+    "A job counts whole when it ends, with what its last run held. "
+    "For accounting, `condor-archiver usage` charges each run by itself."
+)
 _KINDS_OF_WORK = (v.TYPE, v.CAMPAIGN, v.TIER)
 _FAILED_JOBS = v.JOBS.only(v.FAILED)
 _JOB, _HOST = Column("GlobalJobId", "Job"), Column("Host", "Machine")
 _FINISHED = tile("Finished jobs", v.JOBS, v.FINISHED)
 _FAILURE_RATE = tile("Failure rate (%)", v.RUNS, v.FAILURE_RATE, help=v.RUNS_HELP)
-_CORE_HOURS = tile("Core hours", v.JOBS, v.CORE_HOURS)
+_CORE_HOURS = tile("Core hours", v.JOBS, v.CORE_HOURS, help=_WHOLE_JOBS)
 _CPU_EFFICIENCY = tile("CPU efficiency (%)", v.JOBS, v.CPU_EFFICIENCY)
 
 
@@ -62,9 +66,9 @@ EFFICIENCY = dashboard(
     _CPU_EFFICIENCY,
     tile("Core hours without CPU use", v.JOBS, measures.WASTED_CORE_HOURS),
     tile("Badput (core hours)", v.JOBS, measures.BADPUT, help=_BADPUT),
-    tile("Memory (GiB hours)", v.JOBS, measures.MEMORY_HOURS.labelled("GiB hours")),
+    tile("Memory (GiB hours)", v.JOBS, measures.MEMORY_HOURS.labelled("GiB hours"), help=_WHOLE_JOBS),
     tile("Memory efficiency (%)", v.JOBS, _MEMORY_EFFICIENCY),
-    tile("GPU hours", v.JOBS, v.GPU_HOURS),
+    tile("GPU hours", v.JOBS, v.GPU_HOURS, help=_WHOLE_JOBS),
     tile("GPU efficiency (%)", _GPUS_MEASURED, v.GPU_EFFICIENCY),
     lines("CPU efficiency by type", v.JOBS, v.CPU_EFFICIENCY, by=v.TYPE),
     bars(
@@ -192,12 +196,6 @@ JOBS_DASHBOARD = dashboard(
 )
 
 
-_WHOLE_JOBS = (
-    "A job counts whole when it ends, with what its last run held. "
-    "For accounting, `condor-archiver usage` charges each run by itself."
-)
-
-
 def _accounts(title: str, key: Column) -> Panel:
     values = v.CORE_HOURS, v.FINISHED, v.CPU_EFFICIENCY, v.WORK_KEPT, v.GPU_HOURS, measures.MEMORY_HOURS
     return table(title, v.JOBS, [key], *values, help=_WHOLE_JOBS)
@@ -209,8 +207,8 @@ USAGE = dashboard(
     "Which projects and groups used the pool, and how well?",
     tile("Finished jobs", v.JOBS, v.FINISHED),
     tile("Core hours", v.JOBS, v.CORE_HOURS, help=_WHOLE_JOBS),
-    tile("GPU hours", v.JOBS, v.GPU_HOURS),
-    tile("Memory (GiB hours)", v.JOBS, measures.MEMORY_HOURS),
+    tile("GPU hours", v.JOBS, v.GPU_HOURS, help=_WHOLE_JOBS),
+    tile("Memory (GiB hours)", v.JOBS, measures.MEMORY_HOURS, help=_WHOLE_JOBS),
     stack("Core hours by project", v.JOBS, v.CORE_HOURS, by=v.PROJECT, help=_WHOLE_JOBS),
     stack("Core hours by group", v.JOBS, v.CORE_HOURS, by=v.GROUP, help=_WHOLE_JOBS),
     _accounts("Projects", v.PROJECT),

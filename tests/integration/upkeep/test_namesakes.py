@@ -83,7 +83,7 @@ def test_erasing_a_person_spares_the_namesake(archive, env):
     moved = "".join(transfers(number, result(), owner="zquirk") for number in (1, 2))
     archive.run("backfill", "-", stdin=HISTORY + moved, env=env)
     archive.run("erase", "--user", "zquirk@Biology.org", "--yes", env=env)
-    archive.run("backfill", "-", stdin=HISTORY + job(5, PHYSICS, "p") + job(6, BIOLOGY, "b"), env=env)
+    archive.run("backfill", "-", stdin=HISTORY + moved + job(5, PHYSICS, "p") + job(6, BIOLOGY, "b"), env=env)
     assert archive.ids() == [job_id(number, "p") for number in (1, 3, 5)]
     assert [row["ClusterId"] for row in archive.documents("transfers").values()] == [1]
 
@@ -94,6 +94,13 @@ def test_erasing_the_only_person_of_a_name_does_not_keep_out_a_namesake_who_come
     archive.run("erase", "--user", PHYSICS, "--yes")
     archive.run("backfill", "-", stdin=HISTORY + without_domain)
     assert archive.ids() == [job_id(2, "b"), job_id(3, "p")]
+
+
+def test_erasing_takes_the_domains_for_merged_if_the_archive_does(archive, tmp_path):
+    (config := tmp_path / "config.toml").write_text('records.merge_domains = ["physics.org", "biology.org"]')
+    archive.run("backfill", "-", "--config", config, stdin=HISTORY)
+    archive.run("erase", "--user", BIOLOGY, "--yes")
+    assert archive.ids() == [job_id(3, "p")]
 
 
 def test_erasing_a_bare_name_reaches_every_domain(archive):

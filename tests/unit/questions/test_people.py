@@ -160,6 +160,7 @@ def test_a_visitor_sees_no_namesakes_jobs(make_archive):
     }
     status, text = archive.visit("/user/lee", "lee")
     assert (status, "NAME@DOMAIN" in text, "biology" in text) == (403, True, False)
+    assert archive.visit("/jobs", "lee")[0] == 403
     status, text = archive.visit("/user/lee")
     assert (status, PHYSICS in text, BIOLOGY in text) == (400, True, True)
 
