@@ -167,7 +167,9 @@ class Scheduler:
         try:
             result = task.run(self.pipeline, queue)
         except NotOfferedError as error:
-            log.debug("the schedd does not offer this history", cause=error.problem)
+            was_offered = any(source.name == task.name and source.last_success for source in state.sources())
+            report = log.warning if was_offered else log.debug
+            report("the schedd does not offer this history", cause=error.problem, remedy=error.remedy)
             result = TaskResult(is_offered=False)
         if result.needs_catch_up or not task.tracked:
             return result

@@ -204,9 +204,10 @@ def ratio(label: str, part: str, whole: str, key: str = "") -> Metric:
 
 JOBS = count("Jobs")
 FAILED_JOBS = total("Failed jobs", "JobFailed")
-# These three are for a search of `RUNS` under the condition `IS_RUN`.
+# These four are for a search of `RUNS` under the condition `IS_RUN`.
 RUN_COUNT = count("Runs")
 FAILED_RUNS = total("Failed runs", "RunFailed")
+RUN_CORE_HOURS = total("Run core hours", "LastRunCoreHr")
 FAILURE_RATE = measure("Failed", "avg", "RunFailed", unit=Unit.SHARE)
 STARTS_PER_JOB = measure("Starts per job", "avg", "Starts")
 HOLDS_PER_JOB = measure("Holds per job", "avg", "Holds")

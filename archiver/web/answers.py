@@ -19,7 +19,7 @@ from archiver.questions.job.wording import job_sections
 from archiver.questions.meanings import code_meaning
 from archiver.questions.measures import Is
 from archiver.questions.ownership import are_impersonal
-from archiver.questions.report.panel import PanelSource, PanelType
+from archiver.questions.report.panel import Column, Panel, PanelType
 from archiver.questions.report.rows import MAX_ROWS, Paging
 from archiver.questions.usage.question import usage_of
 from archiver.questions.usage.wording import usage_blocks, usage_export, usage_json
@@ -36,7 +36,11 @@ from archiver.web.visit import OWN_JOBS_NOTE, Visit
 USAGE_KEYS = (*FILTER_FIELDS, "day", "month")
 _FINDER = dashboard_named("jobs")
 _JOB_LIST = next(each for each in _FINDER.panels if each.type is PanelType.LIST and each.rows.kind == "jobs")
-_ALL_ATTEMPTS = replace(ATTEMPTS, is_total=False)
+_ATTEMPT_LIST = replace(
+    _JOB_LIST,
+    rows=replace(ATTEMPTS, is_total=False),
+    by=tuple(Column("Host", "Machine") if column.field == "Site" else column for column in _JOB_LIST.by),
+)
 _WHY_KEYS = ("user", "task", "site")
 
 
@@ -69,13 +73,13 @@ def job_list(visit: Visit) -> Section:
     if causes := visit.address.parameters.get("cause"):
         conditions.append(Is("Cause", tuple(causes)))
 
-    def card(title: str, rows: PanelSource) -> Card:
-        panel = replace(_JOB_LIST, title=title, rows=rows.only(*conditions), help="")
+    def card(listing: Panel, title: str) -> Card:
+        panel = replace(listing, title=title, rows=listing.rows.only(*conditions), help="")
         return paged_card(visit, panel, visit.address.paging(panel.name) or Paging(size=PAGE_ROWS))
 
-    jobs = card("Jobs", _JOB_LIST.rows)
-    # An eviction or a hold ends an attempt, and not its job.
-    if causes and not jobs.sheet.total and (attempts := card("Attempts", _ALL_ATTEMPTS)).sheet.total:
+    jobs = card(_JOB_LIST, "Jobs")
+    # A cause or a host may be that of earlier runs alone.
+    if not jobs.sheet.total and (attempts := card(_ATTEMPT_LIST, "Attempts")).sheet.total:
         return Section(cards=[attempts])
     return Section(cards=[jobs])
 

@@ -218,6 +218,7 @@ _TO_COME = {
 _OVER = {"running-jobs-over-their-request": [["cmsprod", "ReqA", 3, 2, 1]]}
 _PEAKS = [[A, 160], [B, 16], ["(any)", 0]]
 _POOL_JOBS = {"jobs-in-the-queues": {"Running": 32, "Idle": 110.5, "Held": 3, "Not made yet": 498}}
+_BY_MACHINE = {"failed-runs-by-machine": [["a1", "exit 8021", 1], [f"n1.{LOCAL}", "signal 9", 1]]}
 _OUTCOMES = {"finished-jobs-by-outcome": {"Success": 2, "Failure": 1, "Signal": 1}}
 _CORES = {"cores-by-state": {"Claimed": 116, "Idle": 120, "Retiring": 10, "Unavailable": 4}}
 
@@ -279,6 +280,7 @@ ANSWERS = {
         "causes-of-failure": [["exit 8021", 1], ["signal 9", 1]],
     },
     "user": {
+        **_BY_MACHINE,
         **_TO_COME,
         **_POOL_TILES,
         **_POOL_JOBS,
@@ -305,6 +307,7 @@ ANSWERS = {
         "cores-in-use-by-user": [["cmsprod", 160], [ODD, 8], ["ann", 8]],
         "work-and-demand-by-site": [[A, 160, 40, 100, 0], [B, 16, 12, 112, 12], ["(any)", 0, 0, 6, 0]],
         "finished-jobs-by-site": [[A, 2, 20, 40], [B, 1, 1, 50], [LOCAL, 1, 2, 35]],
+        **_BY_MACHINE,
         "failed-runs-by-site": [[A, 1, 3, approx(100 / 3)], [LOCAL, 1, 1, 100], [B, 0, 1, 0]],
     },
     "idle": {
@@ -385,10 +388,12 @@ ANSWERS = {
         "failed-runs": 2,
         "failure-rate": 40,
         "core-hours-of-failed-jobs": 14,
+        "core-hours-of-failed-runs": 14,
+        "failed-runs-by-cause": {"exit 8021": 1, "signal 9": 1},
         "failed-jobs-by-cause": {"exit 8021": 1, "signal 9": 1},
         "failure-rate-by-site": [[A, round(100 / 3, 10), 1, 3], [LOCAL, 100, 1, 1], [B, 0, 0, 1]],
-        "causes-by-site": [["exit 8021", A, 1], ["signal 9", LOCAL, 1]],
-        "failures-by-machine": [["a1", 1, 2, 50], [f"n1.{LOCAL}", 1, 1, 100], ["b1", 0, 1, 0]],
+        "causes-by-site": [["exit 8021", A, 1, 12], ["signal 9", LOCAL, 1, 2]],
+        "failures-by-machine": [["a1", 1, 2, 50, 20], [f"n1.{LOCAL}", 1, 1, 100, 2], ["b1", 0, 1, 0, 1]],
         "failures-by-task": [["ReqA", 1, 3, round(100 / 3, 10)], ["sim", 1, 1, 100], ["TaskB", 0, 1, 0]],
         "cms-exit-codes": [[8021, "FileRead", 1, 12]],
     },
@@ -479,7 +484,7 @@ ANSWERS = {
     },
     "jobs": {
         "finished-jobs": 4,
-        "failure-rate": 40,
+        "failed-runs": 40,
         "core-hours": 23,
         "median-wait-h": 2,
         **_OUTCOMES,

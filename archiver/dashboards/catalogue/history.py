@@ -1,29 +1,28 @@
 """Dashboards about finished jobs."""
 
-from dataclasses import replace
-
 from archiver.dashboards.catalogue import vocabulary as v
 from archiver.dashboards.catalogue.vocabulary import bars, dashboard, highest, lines, listing, stack, table, tile
 from archiver.questions import measures
 from archiver.questions.measures import Is, Metric, Unit, count, measure, percentile, total
-from archiver.questions.report.panel import Column, Panel
+from archiver.questions.report.panel import Column, Panel, PanelSource
 
 _WHOLE_JOBS = (
-    "A job counts whole when it ends, with what its last run held. "
+    "A job counts whole, when and where it ended, with what its last run held. "
     "For accounting, `condor-archiver usage` charges each run by itself."
 )
 _KINDS_OF_WORK = (v.TYPE, v.CAMPAIGN, v.TIER)
 _FAILED_JOBS = v.JOBS.only(v.FAILED)
 _JOB, _HOST = Column("GlobalJobId", "Job"), Column("Host", "Machine")
 _FINISHED = tile("Finished jobs", v.JOBS, v.FINISHED)
-_FAILURE_RATE = tile("Failure rate (%)", v.RUNS, v.FAILURE_RATE, help=v.RUNS_HELP)
 _CORE_HOURS = tile("Core hours", v.JOBS, v.CORE_HOURS, help=_WHOLE_JOBS)
+_FAILED_OF_ALL = v.FAILED_RUNS, v.RUN_COUNT, v.FAILURE_RATE
+_RUN_HOURS = measures.RUN_CORE_HOURS
 _CPU_EFFICIENCY = tile("CPU efficiency (%)", v.JOBS, v.CPU_EFFICIENCY)
 
 
-def _blame(title: str, scope: Is, by: list[Column], *values: Metric) -> Panel:
+def _blame(title: str, rows: PanelSource, by: list[Column], *values: Metric) -> Panel:
     """Return a table of the failed runs that a site or machine may have caused."""
-    return v.half_table(title, v.RUNS.only(scope), by, *values, rank=v.FAILED_RUNS, help=v.RUNS_HELP)
+    return v.half_table(title, rows, by, *values, rank=v.FAILED_RUNS)
 
 
 FAILURES = dashboard(
@@ -31,18 +30,18 @@ FAILURES = dashboard(
     "Failures",
     "Which jobs fail, why, and is a site or a machine to blame?",
     tile("Finished jobs", v.JOBS, v.FINISHED, width=v.THIRD),
-    tile(
-        "Failed jobs", _FAILED_JOBS, v.FINISHED, help="With removed jobs, and those ended by a signal.", width=v.THIRD
-    ),
+    tile("Failed jobs", _FAILED_JOBS, v.FINISHED, help="Failed jobs include removed jobs.", width=v.THIRD),
     tile("Core hours of failed jobs", _FAILED_JOBS, v.CORE_HOURS, width=v.THIRD),
-    tile("Runs", v.RUNS, v.RUN_COUNT, help=v.RUNS_HELP, width=v.THIRD),
-    tile("Failed runs", v.RUNS, v.FAILED_RUNS, help=v.RUNS_HELP, width=v.THIRD),
-    replace(_FAILURE_RATE, width=v.THIRD),
-    _blame("Failures by machine", Is("Host"), [_HOST], v.FAILED_RUNS, v.RUN_COUNT, v.FAILURE_RATE),
-    _blame("Failure rate by site", Is("Site"), [v.SITE], v.FAILURE_RATE, v.FAILED_RUNS, v.RUN_COUNT),
+    tile("Runs", v.RUNS, v.RUN_COUNT, help=v.RUNS_HELP),
+    tile("Failed runs", v.RUNS, v.FAILED_RUNS, help=v.RUNS_HELP),
+    tile("Failure rate (%)", v.RUNS, v.FAILURE_RATE, help=v.RUNS_HELP),
+    tile("Core hours of failed runs", v.FAILED_RUNS_ONLY, _RUN_HOURS, help=v.RUNS_HELP),
+    _blame("Failures by machine", v.RUNS.only(Is("Host")), [_HOST], *_FAILED_OF_ALL, _RUN_HOURS),
+    _blame("Failure rate by site", v.RUNS.only(Is("Site")), [v.SITE], v.FAILURE_RATE, v.FAILED_RUNS, v.RUN_COUNT),
     stack("Failed jobs by cause", _FAILED_JOBS, v.FINISHED, by=v.CAUSE),
-    _blame("Causes by site", Is("RunFailed", (1,)), [v.CAUSE, v.SITE], v.FAILED_RUNS),
-    table("Failures by task", v.RUNS, [v.TASK], v.FAILED_RUNS, v.RUN_COUNT, v.FAILURE_RATE, help=v.RUNS_HELP),
+    stack("Failed runs by cause", v.FAILED_RUNS_ONLY, v.RUN_COUNT, by=v.CAUSE),
+    _blame("Causes by site", v.FAILED_RUNS_ONLY, [v.CAUSE, v.SITE], v.FAILED_RUNS, _RUN_HOURS),
+    table("Failures by task", v.RUNS, [v.TASK], *_FAILED_OF_ALL, width=v.HALF),
     table(
         "CMS exit codes",
         _FAILED_JOBS.only(Is("AppExitCode"), source="Needs jobs of CRAB3 or WMAgent."),
@@ -173,7 +172,7 @@ JOBS_DASHBOARD = dashboard(
     "Job finder",
     "What happened to my jobs?",
     _FINISHED,
-    _FAILURE_RATE,
+    tile("Failed runs (%)", v.RUNS, v.FAILURE_RATE, help=v.RUNS_HELP),
     _CORE_HOURS,
     tile("Median wait (h)", v.JOBS, percentile("Hours", "QueueHrs", 50)),
     stack("Finished jobs by outcome", v.JOBS, v.FINISHED, by=v.OUTCOME, width=v.FULL),

@@ -133,6 +133,14 @@ ANALYSIS = dashboard(
     _over_request(_ANALYSIS_GROUPS),
 )
 
+_FAILED_RUNS_BY_MACHINE = table(
+    "Failed runs by machine",
+    v.FAILED_RUNS_ONLY,
+    [Column("Host", "Machine"), v.CAUSE],
+    v.FAILED_RUNS,
+    size=5,
+    help=v.RUNS_HELP,
+)
 TASK_DASHBOARD = dashboard(
     "task",
     "Task",
@@ -174,6 +182,7 @@ USER_DASHBOARD = dashboard(
     *_summary(),
     _outcomes(v.JOBS),
     _queue_table("Tasks", v.QUEUE_GROUPS, v.USER, v.TASK),
+    _FAILED_RUNS_BY_MACHINE,
     _HOLDS,
     _TO_COME,
     _over_request(v.QUEUE_GROUPS),
@@ -223,6 +232,7 @@ SITE_DASHBOARD = dashboard(
         help=v.RUNS_HELP,
         width=v.HALF,
     ),
+    _FAILED_RUNS_BY_MACHINE,
     table(
         "Sites by country and tier",
         v.SLOTS.only(Is("Tier"), source="Needs sites that are named like T2_US_MIT."),

@@ -72,7 +72,11 @@ FINISHED, FAILURES, CORE_HOURS, GPU_HOURS = measures.JOBS, measures.FAILED_JOBS,
 CPU_EFFICIENCY, GPU_EFFICIENCY = measures.CPU_EFFICIENCY.in_percent(), measures.GPU_EFFICIENCY.in_percent()
 WORK_KEPT, FAILURE_RATE = measures.GOOD_SHARE.in_percent(), measures.FAILURE_RATE.in_percent()
 RUN_COUNT, FAILED_RUNS = measures.RUN_COUNT, measures.FAILED_RUNS
-RUNS_HELP = "A run has failed if it ended in an error or a hold. Runs that a user stopped are left out."
+RUNS_HELP = (
+    "A run has failed if it ended in an error or a hold. Runs that a user stopped are left out, "
+    "and so are a job's earlier runs unless its schedd keeps an epoch history."
+)
+FAILED_RUNS_ONLY = RUNS.only(Is("RunFailed", (1,)))
 RUNNING, IDLE, HELD = total("Running", "Running"), total("Idle", "Idle"), total("Held", "Held")
 RUNNING_CORES = total("Cores in use", "RunningCores")
 RUNNING_JOBS, ALL_CORES = total("Running jobs", "Running"), total("Cores", "Cores")

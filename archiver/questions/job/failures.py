@@ -9,7 +9,7 @@ from archiver.core.times import DAY
 from archiver.questions.figures import seconds_of, short_id
 from archiver.questions.grouping import Group, group_by
 from archiver.questions.meanings import outcome_meaning, reason_meaning
-from archiver.questions.measures import CORE_HOURS, FAILED_JOBS, FAILED_RUNS, IS_RUN, measure
+from archiver.questions.measures import CORE_HOURS, FAILED_JOBS, FAILED_RUNS, IS_RUN, RUN_CORE_HOURS, measure
 from archiver.questions.people import People, people_of
 from archiver.questions.suspects import Suspect, search_suspects
 from archiver.questions.totals import LeftOut, counted_in, left_out_of
@@ -36,6 +36,7 @@ class CauseRow:
     jobs: int
     failed_runs: int
     core_hours: float  # of the jobs
+    run_core_hours: float  # of the failed runs
     meaning: str | None
     example: str | None
 
@@ -171,7 +172,7 @@ def _unarchived_runs(archive: Archive, query: Json) -> int:
 def _causes(archive: Archive, query: Json) -> list[CauseRow]:
     def by_cause(kind: str, failed: Json) -> dict[str | None, Group]:
         example = [*_EXAMPLE, *_EXAMPLE_HOLD, "ReleaseReason"]
-        groups = group_by(archive, kind, all_of(query, failed), ["Cause"], [CORE_HOURS], newest=example)
+        groups = group_by(archive, kind, all_of(query, failed), ["Cause"], [CORE_HOURS, RUN_CORE_HOURS], newest=example)
         return {group.key[0]: group for group in groups}
 
     jobs, runs = by_cause("jobs", term("JobFailed", 1)), by_cause(RUNS, _FAILED_RUN)
@@ -181,6 +182,7 @@ def _causes(archive: Archive, query: Json) -> list[CauseRow]:
             jobs=group.count if cause in jobs else 0,
             failed_runs=runs[cause].count if cause in runs else 0,
             core_hours=group.total(CORE_HOURS) if cause in jobs else 0,
+            run_core_hours=runs[cause].total(RUN_CORE_HOURS) if cause in runs else 0,
             meaning=_meaning(group.newest),
             example=group.newest.get("GlobalJobId"),
         )

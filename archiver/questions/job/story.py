@@ -105,6 +105,7 @@ class Hold(Interruption):
 class ArchivedAttempt(Execution):
     attempt: int | None
     ended: str | None
+    requested_memory_mb: float | None
     outcome: str | None
     cause: str | None
     reason: Interruption | None
@@ -175,6 +176,7 @@ class JobDetails:
     first_started: str | None
     starts: int | None
     last_run: Execution | None
+    suspended_seconds: float | None  # in all runs
     attempts: list[ArchivedAttempt]
     transfers: list[FileTransfer]
     hold: Hold | None
@@ -220,6 +222,7 @@ def describe_job(archive: Archive, document: Json, *, is_finished: bool) -> JobD
         first_started=iso_time_or_none(first_start),
         starts=number_of_starts(document),
         last_run=_execution(document) if first_start or job.Host is not None else None,
+        suspended_seconds=job.CumulativeSuspensionTime,
         attempts=[_attempt(attempt, job) for attempt in attempts],
         transfers=_transfers_of(archive, document),
         hold=Hold(**vars(hold), times=job.NumHolds, released=job.ReleaseReason) if hold else None,
@@ -269,6 +272,7 @@ def _attempt(document: Json, job: Job) -> ArchivedAttempt:
         **vars(_execution(document)),
         attempt=attempt.Attempt,
         ended=attempt.timestamp,
+        requested_memory_mb=number(attempt.RequestedMemoryMB),
         outcome=ending.Outcome,
         cause=ending.Cause,
         reason=reason,

@@ -79,7 +79,8 @@ def _story(story: JobDetails, queue: QueueState | None) -> Iterator[Block]:
         yield from _waiting(queue)
     if story.attempts:
         yield Heading("Attempts")
-        columns = [TableColumn("attempt", "#"), column("started", Unit.TIME), _RAN, _SITE, _HOST, _END, column("why")]
+        columns = [TableColumn("attempt", "#"), column("started", Unit.TIME), _RAN, _SITE, _HOST]
+        columns += [TableColumn("requested_memory_mb", "Memory", Unit.MIB), _END, column("why")]
         yield Table("attempts", columns, list(map(_attempt_row, story.attempts)))
     if (story.starts or 0) > max(len(story.attempts), 1):
         yield Break()
@@ -136,6 +137,7 @@ def _life(story: JobDetails, queue: QueueState | None) -> Iterator[Fact]:
         yield "Running" if is_running else "Last ran", joined((Phrase(*part) for part in parts.items() if part[1]), " ")
     elif end and end.outcome == "Removed":
         yield "Last ran", "never"
+    yield "Suspended", duration(story.suspended_seconds or None)
     if eviction:
         yield "Evicted", _explained(eviction)
         yield "", eviction.text
@@ -192,7 +194,16 @@ def _waiting(queue: QueueState) -> Iterator[Block]:
 def _attempt_row(attempt: ArchivedAttempt) -> list[Cell | Value]:
     ending = attempt.cause or Value((attempt.outcome or "unknown").lower())
     why = (attempt.reason.text or attempt.reason.meaning) if attempt.reason else None
-    return [attempt.attempt, attempt.started, attempt.run_seconds, attempt.site, attempt.host, ending, why]
+    return [
+        attempt.attempt,
+        attempt.started,
+        attempt.run_seconds,
+        attempt.site,
+        attempt.host,
+        attempt.requested_memory_mb,
+        ending,
+        why,
+    ]
 
 
 def _resources(story: JobDetails, *, has_run: bool) -> Iterator[Block]:
@@ -284,8 +295,12 @@ def _summary(summary: JobsSummary, *, only_failed: bool) -> Iterator[Block]:
     ):
         if causes:
             yield Heading(title)
-            columns = [name_column("cause"), _JOBS, column("core_hours"), _FAILED_RUNS, column("meaning")]
-            cells = [(row.cause, row.jobs, row.core_hours, row.failed_runs, row.meaning) for row in causes]
+            columns = [name_column("cause"), _JOBS, column("core_hours"), _FAILED_RUNS]
+            columns += [column("run_core_hours"), column("meaning")]
+            cells = [
+                (row.cause, row.jobs, row.core_hours, row.failed_runs, row.run_core_hours, row.meaning)
+                for row in causes
+            ]
             yield Table(key, columns, cells)
     if sites := [row for row in summary.sites if row.failed or row.failed_runs or not only_failed]:
         yield Heading("By site")

@@ -35,6 +35,7 @@ def _tiles(tiles: list[PanelAnswer]) -> Iterator[Block]:
     ]
     yield Table("tiles", _TILE_COLUMNS, rows)
     yield from (Sentence(f"{tile.panel.title}: {note}", "note") for tile in tiles for note in tile.notes)
+    yield from (Sentence(text, "note") for text in dict.fromkeys(tile.panel.help for tile in tiles) if text)
 
 
 def _tables(answers: list[PanelAnswer]) -> Iterator[Block]:

@@ -68,7 +68,7 @@ def _explanation(limited_by: str | None, limit: int | None, cluster: str) -> str
             return "The schedd cannot read the submit description or its items. Remove the cluster and submit it again."
         case LimitedBy.SCHEDD:
             return (
-                "No limit on a cluster is reached. Either the schedd is about to make more, or the user is near its "
-                "MAX_JOBS_PER_OWNER."
+                "No limit on a cluster is reached. The schedd may make more only when one of the cluster's jobs ends. "
+                "If it does not, the user may be near its MAX_JOBS_PER_OWNER."
             )
     return "This adds up small groups with various limits."

@@ -107,6 +107,7 @@ class GenericFields(Fields):
         "An attempt that exited and was retried keeps only what it had checkpointed."
     )
     CoreHr: Measure = described("`Cores` * `WallClockHr`.")
+    LastRunCoreHr: Measure = added(3, "`Cores` * `LastRunWallClockHr`.")
     CommittedCoreHr: Measure = described("`Cores` * `CommittedWallClockHr`.")
     Badput: Measure = described("Core hours whose work was lost: `CoreHr` - `CommittedCoreHr`.")
     GpuHr: Measure = added(2, "`Gpus` * `WallClockHr`.")

@@ -242,6 +242,7 @@ def _add_hours(usage: UsageInputs, fields: dict[str, Any]) -> None:
     fields |= {"Cores": cores, "Gpus": gpus, "Nodes": nodes, "RequestedCpus": requested(usage.ad, CPUS) or 1}
     if last_run is not None:
         fields["LastRunWallClockHr"] = last_run / HOUR
+        fields["LastRunCoreHr"] = cores * last_run / HOUR
     if wall is not None and committed is not None:
         fields["WallClockHr"] = wall / HOUR
         fields["CommittedWallClockHr"] = committed / HOUR

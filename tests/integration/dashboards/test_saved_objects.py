@@ -163,7 +163,7 @@ def test_what_an_operator_looks_for_comes_first(site):
     assert [row[:3] for row in site.report("idle/largest-free-slots").rows[:2]] == largest
     saved = site.shipped["condor~idle", "Largest free slots"].show(site.comparison().state).rows
     assert [keys["Memory"] for keys, _ in saved if keys["Site"] == "T3_XX_Roomy"][:2] == [12_000, 11_000]
-    assert site.report("failures/failures-by-machine").rows[0] == [pool.WORST_HOST, 60, 60, 100]
+    assert site.report("failures/failures-by-machine").rows[0] == [pool.WORST_HOST, 60, 60, 100, 60]
     by_site = [row[0] for row in site.report("failures/failure-rate-by-site", HOUR).rows]
     assert by_site[0] != "T3_XX_One"  # where one job ran, and failed
     assert "T2_XX_Fine" not in by_site  # where a user removed their jobs

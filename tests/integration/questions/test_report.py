@@ -154,7 +154,7 @@ def test_a_ranking_counts_a_keys_jobs_in_indices_where_it_is_not_near_the_top(ea
         snapshot_document("jobs", str(key), at, Job(Host=host, RunFailed=failed)) for key, (host, at, failed) in jobs
     ]
     rows = ask(load(each_server, prefix, documents=documents), "failures/failures-by-machine", since=0).rows
-    assert (rows[0], rows[-1]) == (["worst", 3, 5, 60], ["Other", 2089, 2089, 100])
+    assert (rows[0][:4], rows[-1][:4]) == (["worst", 3, 5, 60], ["Other", 2089, 2089, 100])
 
 
 def test_the_aliases_move_to_the_next_index_past_an_old_index_that_is_blocked(each_server, prefix):

@@ -1,5 +1,6 @@
 """Failures and hours belong to runs. Each run counts once, whichever records tell of it and in whatever order."""
 
+import re
 from itertools import permutations
 from pathlib import Path
 
@@ -34,7 +35,7 @@ def runs_by_host(archive):
     """Return each host's failed runs and all its runs."""
     (failures,) = archive.json("report", "failures", "--since", "2025-11-01", "--until", "2026-01-01")["dashboards"]
     (panel,) = (panel for panel in failures["panels"] if panel["title"] == "Failures by machine")
-    return {host: (failed, runs) for host, failed, runs, _ in panel["rows"]}
+    return {host: (failed, runs) for host, failed, runs, *_ in panel["rows"]}
 
 
 def lost_hours(archive):
@@ -134,7 +135,8 @@ def test_a_summary_names_the_host_whose_jobs_all_succeeded_elsewhere(make_archiv
     ]
     assert [(row["cause"], row["jobs"], row["failed_runs"]) for row in summary["causes"]] == [("exit 7", 0, 12)]
     assert [(row["site"], row["failed"], row["failure_rate"]) for row in summary["sites"]] == [("North", 0, 0.5)]
-    assert summary["latest"] == []
+    assert (summary["latest"], summary["causes"][0]["run_core_hours"]) == ([], 12 * 3)
+    assert "Attempts" in archive.visit("/jobs?host=bad&since=2025-11-01")[1]
     assert "12 runs, of which 12 failed" in archive.run("job", "--host", "bad", "--failed").stdout
     assert "12 of 12 runs" in archive.visit("/jobs?user=alice")[1]
 
@@ -151,6 +153,16 @@ def test_a_retry_with_more_memory_is_charged_what_each_run_held(make_archive):
     archive.store(*((CASES / f"retried-with-more-memory{kind}.hist").read_text() for kind in ("", ".epochs")))
     for keys in ("user", "host", "day"):
         assert archive.json("usage", "--by", keys)["total"]["memory_gib_hours"] == 9 * 2 + 1 * 16
+
+
+def test_a_jobs_story_has_its_suspension_and_the_memory_of_each_run(make_archive):
+    archive = make_archive()
+    archive.store(held(1, START, 3, RequestMemory=2048), after_two_runs(1, CumulativeSuspensionTime=45))
+    story = archive.json("job", "1.0")["job"]
+    assert (story["suspended_seconds"], story["attempts"][0]["requested_memory_mb"]) == (45, 2048)
+    text = archive.run("job", "1.0").stdout
+    assert re.search(r"^ +Suspended +45 s$", text, re.MULTILINE)
+    assert "2,048 MB" in text
 
 
 def test_runs_that_held_other_cores_and_gpus_are_charged_for_those(make_archive):

@@ -32,7 +32,7 @@ _MIN_TIMEOUT_SECONDS = 10
 _NO_EPOCH_HISTORY = "JOB_EPOCH_HISTORY undefined in remote configuration"  # the schedd's own words, since 10.5
 _EPOCHS_REMEDY = (
     "Add the line `JOB_EPOCH_HISTORY = $(SPOOL)/epoch_history` to its configuration, and run condor_reconfig there. "
-    "Until then, all of a job's runs are put down to its last host."
+    "The daemon notices within ten times `interval`. Until then, all of a job's runs are put down to its last host."
 )
 
 
