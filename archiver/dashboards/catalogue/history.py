@@ -16,7 +16,6 @@ _JOB, _HOST = Column("GlobalJobId", "Job"), Column("Host", "Machine")
 _FINISHED = tile("Finished jobs", v.JOBS, v.FINISHED)
 _CORE_HOURS = tile("Core hours", v.JOBS, v.CORE_HOURS, help=_WHOLE_JOBS)
 _FAILED_OF_ALL = v.FAILED_RUNS, v.RUN_COUNT, v.FAILURE_RATE
-_RUN_HOURS = measures.RUN_CORE_HOURS
 _CPU_EFFICIENCY = tile("CPU efficiency (%)", v.JOBS, v.CPU_EFFICIENCY)
 
 
@@ -32,15 +31,15 @@ FAILURES = dashboard(
     tile("Finished jobs", v.JOBS, v.FINISHED, width=v.THIRD),
     tile("Failed jobs", _FAILED_JOBS, v.FINISHED, help="Failed jobs include removed jobs.", width=v.THIRD),
     tile("Core hours of failed jobs", _FAILED_JOBS, v.CORE_HOURS, width=v.THIRD),
-    tile("Runs", v.RUNS, v.RUN_COUNT, help=v.RUNS_HELP),
+    tile("Runs", v.RUNS, v.RUN_COUNT),
     tile("Failed runs", v.RUNS, v.FAILED_RUNS, help=v.RUNS_HELP),
-    tile("Failure rate (%)", v.RUNS, v.FAILURE_RATE, help=v.RUNS_HELP),
-    tile("Core hours of failed runs", v.FAILED_RUNS_ONLY, _RUN_HOURS, help=v.RUNS_HELP),
-    _blame("Failures by machine", v.RUNS.only(Is("Host")), [_HOST], *_FAILED_OF_ALL, _RUN_HOURS),
+    tile("Failure rate (%)", v.RUNS, v.FAILURE_RATE),
+    tile("Core hours of failed runs", v.FAILED_RUNS_ONLY, measures.RUN_CORE_HOURS),
+    _blame("Failures by machine", v.RUNS.only(Is("Host")), [_HOST], *_FAILED_OF_ALL, measures.RUN_CORE_HOURS),
     _blame("Failure rate by site", v.RUNS.only(Is("Site")), [v.SITE], v.FAILURE_RATE, v.FAILED_RUNS, v.RUN_COUNT),
     stack("Failed jobs by cause", _FAILED_JOBS, v.FINISHED, by=v.CAUSE),
     stack("Failed runs by cause", v.FAILED_RUNS_ONLY, v.RUN_COUNT, by=v.CAUSE),
-    _blame("Causes by site", v.FAILED_RUNS_ONLY, [v.CAUSE, v.SITE], v.FAILED_RUNS, _RUN_HOURS),
+    _blame("Causes by site", v.FAILED_RUNS_ONLY, [v.CAUSE, v.SITE], v.FAILED_RUNS, measures.RUN_CORE_HOURS),
     table("Failures by task", v.RUNS, [v.TASK], *_FAILED_OF_ALL, width=v.HALF),
     table(
         "CMS exit codes",
@@ -65,9 +64,9 @@ EFFICIENCY = dashboard(
     _CPU_EFFICIENCY,
     tile("Core hours without CPU use", v.JOBS, measures.WASTED_CORE_HOURS),
     tile("Badput (core hours)", v.JOBS, measures.BADPUT, help=_BADPUT),
-    tile("Memory (GiB hours)", v.JOBS, measures.MEMORY_HOURS.labelled("GiB hours"), help=_WHOLE_JOBS),
+    tile("Memory (GiB hours)", v.JOBS, measures.MEMORY_HOURS.labelled("GiB hours")),
     tile("Memory efficiency (%)", v.JOBS, _MEMORY_EFFICIENCY),
-    tile("GPU hours", v.JOBS, v.GPU_HOURS, help=_WHOLE_JOBS),
+    tile("GPU hours", v.JOBS, v.GPU_HOURS),
     tile("GPU efficiency (%)", _GPUS_MEASURED, v.GPU_EFFICIENCY),
     lines("CPU efficiency by type", v.JOBS, v.CPU_EFFICIENCY, by=v.TYPE),
     bars(
@@ -206,8 +205,8 @@ USAGE = dashboard(
     "Which projects and groups used the pool, and how well?",
     tile("Finished jobs", v.JOBS, v.FINISHED),
     tile("Core hours", v.JOBS, v.CORE_HOURS, help=_WHOLE_JOBS),
-    tile("GPU hours", v.JOBS, v.GPU_HOURS, help=_WHOLE_JOBS),
-    tile("Memory (GiB hours)", v.JOBS, measures.MEMORY_HOURS, help=_WHOLE_JOBS),
+    tile("GPU hours", v.JOBS, v.GPU_HOURS),
+    tile("Memory (GiB hours)", v.JOBS, measures.MEMORY_HOURS),
     stack("Core hours by project", v.JOBS, v.CORE_HOURS, by=v.PROJECT, help=_WHOLE_JOBS),
     stack("Core hours by group", v.JOBS, v.CORE_HOURS, by=v.GROUP, help=_WHOLE_JOBS),
     _accounts("Projects", v.PROJECT),
