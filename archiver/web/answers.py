@@ -37,9 +37,7 @@ USAGE_KEYS = (*FILTER_FIELDS, "day", "month")
 _FINDER = dashboard_named("jobs")
 _JOB_LIST = next(each for each in _FINDER.panels if each.type is PanelType.LIST and each.rows.kind == "jobs")
 _ATTEMPT_LIST = replace(
-    _JOB_LIST,
-    rows=replace(ATTEMPTS, is_total=False),
-    by=tuple(Column("Host", "Machine") if column.field == "Site" else column for column in _JOB_LIST.by),
+    _JOB_LIST, rows=replace(ATTEMPTS, is_total=False), by=(*_JOB_LIST.by, Column("Host", "Machine"))
 )
 _WHY_KEYS = ("user", "task", "site")
 

@@ -484,7 +484,7 @@ ANSWERS = {
     },
     "jobs": {
         "finished-jobs": 4,
-        "failed-runs": 40,
+        "failure-rate": 40,
         "core-hours": 23,
         "median-wait-h": 2,
         **_OUTCOMES,

@@ -171,7 +171,7 @@ JOBS_DASHBOARD = dashboard(
     "Job finder",
     "What happened to my jobs?",
     _FINISHED,
-    tile("Failed runs (%)", v.RUNS, v.FAILURE_RATE, help=v.RUNS_HELP),
+    tile("Failure rate (%)", v.RUNS, v.FAILURE_RATE, help="Of runs, so failures that were retried count too."),
     _CORE_HOURS,
     tile("Median wait (h)", v.JOBS, percentile("Hours", "QueueHrs", 50)),
     stack("Finished jobs by outcome", v.JOBS, v.FINISHED, by=v.OUTCOME, width=v.FULL),

@@ -125,6 +125,7 @@ def query_tool(tool: str, history: History, query: HistoryQuery) -> Iterator[Raw
     """Yield the matching ads, newest first."""
     workers.heartbeat()
     problem = f"cannot read the history of {history.source}"
+    started = time.monotonic()  # before the tool starts its own wait
     with tempfile.TemporaryFile() as stderr:
         try:
             process = subprocess.Popen(
@@ -141,7 +142,6 @@ def query_tool(tool: str, history: History, query: HistoryQuery) -> Iterator[Raw
         with process, contextlib.ExitStack() as cleanup:
             cleanup.callback(process.kill)
             assert process.stdout is not None
-            started = time.monotonic()
             last = None  # held back, since a tool that fails may have printed half an ad
             for raw in _ads_in(process.stdout, history):
                 if last:
