@@ -29,7 +29,7 @@ def advise(
     """Recommend memory, disk, cores and wall time for each step, as lines for a submit file."""
     if not job_filter.only(["user", "task"]).names:
         raise UsageError("no jobs are selected", "Give --user or --task.")
-    with asking(config) as command:
+    with asking(config, job_filter) as command:
         answer = advise_jobs(command.archive, job_filter, min_jobs)
         has_matches = bool(answer.steps or answer.workers_and_managers or answer.left_out)
         blocks = advice_blocks(answer, config.index_prefix, limit or None)

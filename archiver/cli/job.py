@@ -35,7 +35,7 @@ def job(
         raise UsageError("no job is selected", "Give an id such as 1234.5, or --user, --task, --since or --failed.")
     if long and as_json:
         raise UsageError("--long and --json cannot be combined", "Give one of them.")
-    with asking(config) as command:
+    with asking(config, job_filter) as command:
         search = JobSearch(command.archive, job_filter, job_id, only_failed=failed)
         if not long:
             answer = search.answer(limit or None)

@@ -84,7 +84,7 @@ def query(
     # A progress bar would be mixed with the rows if both went to the terminal.
     is_watched = output is None and sys.stdout.isatty() and group_by is None
     progress: Progress
-    with asking(config) as command:
+    with asking(config, job_filter) as command:
         archive = command.archive.with_closed_as_error() if output else command.archive
         selection = Selection(archive, kind, job_filter, constraint)
         try:

@@ -36,7 +36,6 @@ def with_filter(command: Command) -> Command:
     @functools.wraps(command)
     def run(config: Config, since: str | None, until: str | None, **given: Any) -> None:
         job_filter = Filter.parse({key: given.pop(key) for key in FILTER_FIELDS}, since, until)
-        require_single_people(Archive.open(config), job_filter.names.get("user", ()))
         command(config, job_filter, **given)
 
     config, _, *declared = inspect.signature(command).parameters.values()
@@ -72,9 +71,13 @@ class Asking:
 
 
 @contextlib.contextmanager
-def asking(config: Config) -> Iterator[Asking]:
-    """Let a command skip closed indices. The command then exits with status 3, and always prints the warning."""
+def asking(config: Config, job_filter: Filter) -> Iterator[Asking]:
+    """Let a command skip closed indices. The command then exits with status 3, and always prints the warning.
+
+    A filter whose user's name is several people's is refused.
+    """
     command = Asking(config)
+    require_single_people(command.archive, job_filter.names.get("user", ()))
     yield command
     if not command.has_warned:
         for warning in command.warnings():

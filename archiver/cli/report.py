@@ -41,7 +41,7 @@ def report(
         raise UsageError("--json and --html cannot be combined", "Give one of them.")
     default, points = (DASHBOARDS, MAX_POINTS) if as_json or html else (DASHBOARDS[:1], _POINTS_ON_A_TERMINAL)
     chosen = default if dashboard is None else [dashboard_named(dashboard)]
-    with asking(config) as command:
+    with asking(config, job_filter) as command:
         answer = answer_dashboards(command.archive, chosen, job_filter, points)
         if html:
             write_report(answer, html, command.warnings())

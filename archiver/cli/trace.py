@@ -43,7 +43,7 @@ def trace(
     """Write a run's waits and executions as a trace for Perfetto, and print the time that each step took."""
     if str(output) == "-":
         raise UsageError("the trace cannot go to standard output, where the summary is printed", "Give --output FILE.")
-    with asking(config) as command:
+    with asking(config, job_filter) as command:
         answer = trace_run(command.archive.with_closed_as_error(), run, job_filter, partial(_write_trace, output, form))
         command.print_answer(answer, trace_blocks(answer, config.index_prefix), as_json=as_json)
 

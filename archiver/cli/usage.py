@@ -64,7 +64,7 @@ def usage(
     if month is not None:
         job_filter = job_filter.in_month(month)
     keys = [key for given in by or ["user"] for key in printable(given).replace(",", " ").split()]
-    with asking(config) as command:
+    with asking(config, job_filter) as command:
         archive = command.archive.with_closed_as_error() if mail else command.archive
         answer = usage_of(archive, job_filter, keys, sort, limit)
         if as_json:

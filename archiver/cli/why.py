@@ -13,7 +13,6 @@ from archiver.core.times import parse_time
 from archiver.questions.filters import Filter
 from archiver.questions.job.question import JobSearch
 from archiver.questions.job.wording import job_sections
-from archiver.questions.people import require_single_people
 from archiver.questions.why.question import why_waiting
 from archiver.questions.why.wording import why_blocks
 
@@ -37,8 +36,7 @@ def why(
         raise UsageError("no jobs or site are selected", "Give --user, --task, --site, or an id such as 1234.5.")
     if job_id is not None and (at is not None or not config.pool):
         raise UsageError("an id is looked up in the queues as they are now", "Give --pool, and leave out --at.")
-    with asking(config) as command:
-        require_single_people(command.archive, job_filter.names.get("user", ()))
+    with asking(config, job_filter) as command:
         if job_id is not None:
             jobs = JobSearch(command.archive, job_filter, job_id).answer(limit=10)
             sections = job_sections(jobs, config.index_prefix, only_failed=False)

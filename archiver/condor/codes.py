@@ -151,6 +151,7 @@ class OutOfResources(IntEnum):
 
 IN_QUEUE = frozenset(JobStatus) - {JobStatus.REMOVED, JobStatus.COMPLETED}
 IN_A_SLOT = frozenset({JobStatus.RUNNING, JobStatus.TRANSFERRING_OUTPUT, JobStatus.SUSPENDED})
+WAITING = (JobStatus.IDLE, JobStatus.HELD)
 SCHEDD_UNIVERSES = frozenset({Universe.SCHEDULER, Universe.LOCAL})  # the schedd runs these jobs itself, in no slot
 
 # The values of `Managed` while the job router has a job, and once the job has ended there. Otherwise it is "Schedd".

@@ -1,13 +1,14 @@
 """The filter that every question takes: names to match, and a time range."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 from archiver.config import Config
 from archiver.core.errors import UsageError
-from archiver.core.times import TimeRange
+from archiver.core.times import DAY, TimeRange
+from archiver.records.dates import submit_time
 from archiver.records.privacy import PrivacyRules
 from archiver.records.site_and_account import host_of
 from archiver.records.users import split_id
@@ -15,6 +16,7 @@ from archiver.store.query import FILTER_FIELDS, Json, all_of, any_of, between, e
 
 FilterValues = Mapping[str, Sequence[str]]
 
+RESTARTED = {"range": {"Starts": {"gt": 1}}}
 _MAX_WORDS_PER_TASK = 30
 _MAX_WORDS_PER_USER = 4
 
@@ -74,6 +76,12 @@ class Filter:
                 for stored, prefixes in tests
             )
         )
+
+
+def attempts_of(job_ids: Collection[str]) -> Json:
+    """Return the query for these jobs' attempts. No run precedes its submission, so no earlier month is needed."""
+    since = max(min(map(submit_time, job_ids)) - DAY, 0)
+    return all_of(terms("GlobalJobId", job_ids), between(since or None, None))
 
 
 def decode_argument(typed: str) -> str:

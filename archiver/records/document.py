@@ -14,7 +14,7 @@ import orjson
 
 from archiver.classad.limits import ESSENTIAL_ATTRIBUTES
 from archiver.classad.model import Ad
-from archiver.core.times import DAY, iso_time
+from archiver.core.times import DAY, NO_TIME, TimeRange, iso_time, start_of_month
 from archiver.records.dates import EndTime, as_date, find_end, submit_time
 from archiver.records.fields import SCHEMA_VERSION, Record
 from archiver.records.kinds import HISTORY_KINDS, JOB_KINDS, KINDS
@@ -122,6 +122,13 @@ def period_end(name: str) -> int | None:
     if match[3]:
         return timegm((year, month, int(match[3]), 0, 0, 0)) + DAY
     return timegm((year + month // 12, month % 12 + 1, 1, 0, 0, 0))
+
+
+def month_of(index: str) -> TimeRange:
+    """Return the month of an index of jobs, attempts or transfers. Any other index has none."""
+    suffix = index.rpartition("-")[2]
+    end = period_end(suffix) if len(suffix) == len("YYYY.MM") else None
+    return TimeRange(start_of_month(end, -1), end) if end else NO_TIME
 
 
 def is_expired(period_name: str, keep_seconds: float, now: float) -> bool:

@@ -12,9 +12,9 @@ import orjson
 
 from archiver.core.errors import StoreError
 from archiver.core.logs import warn_throttled
-from archiver.core.times import DAY, NO_TIME, TimeRange, start_of_month
+from archiver.core.times import DAY, TimeRange
 from archiver.records.dates import submit_time
-from archiver.records.document import DocumentKey, EpochKey, StoredVersion, period, period_end
+from archiver.records.document import DocumentKey, EpochKey, StoredVersion, month_of, period, period_end
 from archiver.records.fields import LATEST_DATE, SCHEMA_VERSION
 from archiver.records.kinds import HISTORY_KINDS, JOB_KINDS
 from archiver.records.precedence import highest_with_same_end, is_from_epoch, precedence, schema_of, time_of_version
@@ -137,8 +137,7 @@ def stored_documents(
     copies = _Copies(client, fields)
     with contextlib.suppress(CannotReadError):
         for index in open_indices(client, kind) if times_by_id else ():
-            end = period_end(index.rpartition("-")[2]) or 0
-            month = TimeRange(start_of_month(end, -1), end) if end else NO_TIME
+            month = month_of(index)
             ids = [key for key, times in times_by_id.items() if not times.intersection(month).is_empty]
             for start in range(0, len(ids), _PAGE):
                 copies.fetch((index, key) for key in ids[start : start + _PAGE])

@@ -11,14 +11,14 @@ from typing import Any
 
 from archiver.config.recorded import settings_to_record
 from archiver.core.logs import Progress, log, warn_throttled
-from archiver.core.times import NO_TIME, TimeRange, start_of_month
+from archiver.core.times import NO_TIME, TimeRange
 from archiver.core.workers import map_in_order
 from archiver.ingest.admission import EXPIRED
 from archiver.ingest.hooks import HookError
 from archiver.ingest.pipeline import Pipeline, Tally
 from archiver.ingest.sources.batch import BATCH_ADS, in_chunks
 from archiver.records.custom import all_custom
-from archiver.records.document import UNDATED, Document, StoredVersion, full_body, period_end
+from archiver.records.document import UNDATED, Document, StoredVersion, full_body, month_of
 from archiver.records.erasures import ERASED, may_be_anothers
 from archiver.records.fields import SCHEMA_VERSION
 from archiver.records.kinds import HISTORY_KINDS, JOB_KINDS, KINDS
@@ -282,13 +282,6 @@ def reprocess(
         pipeline.state.save(progress_key, None)
         refresh(client)
         if not derives_otherwise(recorded := read_recorded(client), config):  # these times no longer mix two settings
-            months = list(map(_month_of, deriver.unfinished | archive.omissions.closed))
+            months = list(map(month_of, deriver.unfinished | archive.omissions.closed))
             change_recorded(client, recorded, lambda now: now.without_mixed(times, but=months))
     return total
-
-
-def _month_of(index: str) -> TimeRange:
-    """Return the month of an index of jobs, attempts or transfers. Any other index has none."""
-    suffix = index.rpartition("-")[2]
-    end = period_end(suffix) if len(suffix) == len("YYYY.MM") else None
-    return TimeRange(start_of_month(end, -1), end) if end else NO_TIME

@@ -8,7 +8,7 @@ from typing import Any
 
 from archiver.core.times import ALL_TIME
 from archiver.dashboards.catalogue import dashboard_named
-from archiver.dashboards.catalogue.vocabulary import ATTEMPTS
+from archiver.dashboards.catalogue.vocabulary import ATTEMPTS, HOST
 from archiver.output.html.sheets import Card
 from archiver.questions.blocks import Block, Sentence
 from archiver.questions.filters import Filter
@@ -19,7 +19,7 @@ from archiver.questions.job.wording import job_sections
 from archiver.questions.meanings import code_meaning
 from archiver.questions.measures import Is
 from archiver.questions.ownership import are_impersonal
-from archiver.questions.report.panel import Column, Panel, PanelType
+from archiver.questions.report.panel import Panel, PanelType
 from archiver.questions.report.rows import MAX_ROWS, Paging
 from archiver.questions.usage.question import usage_of
 from archiver.questions.usage.wording import usage_blocks, usage_export, usage_json
@@ -36,9 +36,7 @@ from archiver.web.visit import OWN_JOBS_NOTE, Visit
 USAGE_KEYS = (*FILTER_FIELDS, "day", "month")
 _FINDER = dashboard_named("jobs")
 _JOB_LIST = next(each for each in _FINDER.panels if each.type is PanelType.LIST and each.rows.kind == "jobs")
-_ATTEMPT_LIST = replace(
-    _JOB_LIST, rows=replace(ATTEMPTS, is_total=False), by=(*_JOB_LIST.by, Column("Host", "Machine"))
-)
+_ATTEMPT_LIST = replace(_JOB_LIST, rows=replace(ATTEMPTS, is_total=False), by=(*_JOB_LIST.by, HOST))
 _WHY_KEYS = ("user", "task", "site")
 
 

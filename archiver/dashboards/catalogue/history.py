@@ -12,7 +12,7 @@ _WHOLE_JOBS = (
 )
 _KINDS_OF_WORK = (v.TYPE, v.CAMPAIGN, v.TIER)
 _FAILED_JOBS = v.JOBS.only(v.FAILED)
-_JOB, _HOST = Column("GlobalJobId", "Job"), Column("Host", "Machine")
+_JOB = Column("GlobalJobId", "Job")
 _FINISHED = tile("Finished jobs", v.JOBS, v.FINISHED)
 _CORE_HOURS = tile("Core hours", v.JOBS, v.CORE_HOURS, help=_WHOLE_JOBS)
 _FAILED_OF_ALL = v.FAILED_RUNS, v.RUN_COUNT, v.FAILURE_RATE
@@ -35,7 +35,7 @@ FAILURES = dashboard(
     tile("Failed runs", v.RUNS, v.FAILED_RUNS, help=v.RUNS_HELP),
     tile("Failure rate (%)", v.RUNS, v.FAILURE_RATE),
     tile("Core hours of failed runs", v.FAILED_RUNS_ONLY, measures.RUN_CORE_HOURS),
-    _blame("Failures by machine", v.RUNS.only(Is("Host")), [_HOST], *_FAILED_OF_ALL, measures.RUN_CORE_HOURS),
+    _blame("Failures by machine", v.RUNS.only(Is("Host")), [v.HOST], *_FAILED_OF_ALL, measures.RUN_CORE_HOURS),
     _blame("Failure rate by site", v.RUNS.only(Is("Site")), [v.SITE], v.FAILURE_RATE, v.FAILED_RUNS, v.RUN_COUNT),
     stack("Failed jobs by cause", _FAILED_JOBS, v.FINISHED, by=v.CAUSE),
     stack("Failed runs by cause", v.FAILED_RUNS_ONLY, v.RUN_COUNT, by=v.CAUSE),

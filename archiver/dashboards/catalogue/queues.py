@@ -136,7 +136,7 @@ ANALYSIS = dashboard(
 _FAILED_RUNS_BY_MACHINE = table(
     "Failed runs by machine",
     v.FAILED_RUNS_ONLY,
-    [Column("Host", "Machine"), v.CAUSE],
+    [v.HOST, v.CAUSE],
     v.FAILED_RUNS,
     size=5,
     help=v.RUNS_HELP,

@@ -54,7 +54,7 @@ SITE, USER, TASK = Column("Site", "Site"), Column("UserId", "User"), Column("Tas
 SCHEDD, STEP, TYPE = Column("ScheddName", "Schedd"), Column("SubTask", "Step"), Column("Type", "Type")
 TIER, COUNTRY, POOL = Column("Tier", "Tier"), Column("Country", "Country"), Column("Pool", "Pool")
 PROJECT, CAMPAIGN = Column("Project", "Project"), Column("Campaign", "Campaign")
-OUTCOME, CAUSE = Column("Outcome", "Outcome"), Column("Cause", "Cause")
+OUTCOME, CAUSE, HOST = Column("Outcome", "Outcome"), Column("Cause", "Cause"), Column("Host", "Machine")
 GROUP, ERROR_CLASS = Column("Group", "Group"), Column("ReasonClass", "Class of error")
 
 FAILED = Is("JobFailed", (1,))

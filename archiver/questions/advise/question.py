@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from archiver.questions import figures
 from archiver.questions.advise import sizing
 from archiver.questions.advise.limits import MAYBE_STOPPED, Stop, earlier_stop_of, stop_of, uses_of
-from archiver.questions.advise.sizing import Demand, Recommendation, Verdict
+from archiver.questions.advise.sizing import Recommendation, ResourceDemand, Verdict
 from archiver.questions.figures import number
 from archiver.questions.filters import Filter
 from archiver.questions.totals import LeftOut, counted_in, left_out_of
@@ -134,11 +134,11 @@ class StepHistory:
         self.task, self.name = task, name
         self.jobs = self.successes = 0
         self._limited = {
-            "memory": Demand(sizing.MEMORY),
-            "disk": Demand(sizing.DISK),
-            "time_limit": Demand(sizing.TIME),
+            "memory": ResourceDemand(sizing.MEMORY),
+            "disk": ResourceDemand(sizing.DISK),
+            "time_limit": ResourceDemand(sizing.TIME),
         }
-        self._cpus, self._gpus = Demand(sizing.PROCESSORS), Demand(sizing.PROCESSORS)
+        self._cpus, self._gpus = ResourceDemand(sizing.PROCESSORS), ResourceDemand(sizing.PROCESSORS)
         self._earlier_stops: dict[str, Stop] = {}
         self._time_commands: set[str] = set()
         self._is_cms = self._was_stopped_by_policy = False
@@ -176,7 +176,7 @@ class StepHistory:
                 self._limited[reason_class].add_peak(peak, request, _TOLERATED_SHARE * (request or 0))
 
     def _add_success(self, job: Job, seconds: float) -> None:
-        def measure(demand: Demand, peak: float | None, request: float | None, tolerance: float) -> None:
+        def measure(demand: ResourceDemand, peak: float | None, request: float | None, tolerance: float) -> None:
             if peak is not None:
                 demand.measured_jobs += 1
                 demand.add_peak(peak, request, tolerance)
@@ -203,7 +203,7 @@ class StepHistory:
         self._is_cms |= run.Workflow is not None
 
     def advise(self, min_jobs: int) -> StepAdvice:
-        def recommend(demand: Demand, *, may_lower: bool = True) -> Recommendation | None:
+        def recommend(demand: ResourceDemand, *, may_lower: bool = True) -> Recommendation | None:
             return demand.recommend(may_lower=may_lower) if demand.measured_jobs >= min_jobs else None
 
         for job_id, stop in self._earlier_stops.items():

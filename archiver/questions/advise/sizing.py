@@ -44,7 +44,7 @@ class Recommendation:
     stopped_at_limit: int
 
 
-class Demand:
+class ResourceDemand:
     """What one step's jobs requested and used of one resource, and the limits at which jobs were stopped."""
 
     def __init__(self, rule: Rule) -> None:

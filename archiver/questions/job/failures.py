@@ -5,19 +5,18 @@ from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 
-from archiver.core.times import DAY
 from archiver.questions.figures import seconds_of, short_id
+from archiver.questions.filters import RESTARTED, attempts_of
 from archiver.questions.grouping import Group, group_by
 from archiver.questions.meanings import outcome_meaning, reason_meaning
 from archiver.questions.measures import CORE_HOURS, FAILED_JOBS, FAILED_RUNS, IS_RUN, RUN_CORE_HOURS, measure
 from archiver.questions.people import People, people_of
 from archiver.questions.suspects import Suspect, search_suspects
 from archiver.questions.totals import LeftOut, counted_in, left_out_of
-from archiver.records.dates import submit_time
 from archiver.records.jobs.model import Job
 from archiver.records.jobs.outcome import was_held_to_the_end
 from archiver.store.archive import Archive
-from archiver.store.query import NEWEST_FIRST, OLDEST_FIRST, TIME, Json, all_of, between, term, terms
+from archiver.store.query import NEWEST_FIRST, OLDEST_FIRST, TIME, Json, all_of, term
 from archiver.store.search import RUNS
 from archiver.store.searches import read_as, records
 
@@ -155,14 +154,14 @@ def _sites(archive: Archive, query: Json) -> list[SiteRow]:
 
 def _unarchived_runs(archive: Archive, query: Json) -> int:
     """Count the earlier runs that have no attempt. The oldest jobs are checked, which are the likeliest to lack any."""
-    restarted = all_of(query, {"range": {"Starts": {"gt": 1}}})
+    restarted = all_of(query, RESTARTED)
     fields = ["GlobalJobId", "Starts", "NumShadowStarts"]
     with closing(records(archive, "jobs", Job, restarted, _JOBS_CHECKED, sort=OLDEST_FIRST, _source=fields)) as oldest:
         jobs = {job.GlobalJobId or "": job for job in islice(oldest, _JOBS_CHECKED)}
     if not jobs:
         return 0
     lacking = Counter({job_id: (job.Starts or 1) - 1 for job_id, job in jobs.items()})
-    of_jobs = all_of(terms("GlobalJobId", jobs), between(max(min(map(submit_time, jobs)) - DAY, 0) or None, None))
+    of_jobs = attempts_of(jobs)
     for group in group_by(archive, "attempts", of_jobs, ["GlobalJobId"], [_LAST_ATTEMPT], page_size=_JOBS_CHECKED + 1):
         job_id = group.key[0]
         lacking[job_id] -= group.count - (group.value(_LAST_ATTEMPT) == jobs[job_id].NumShadowStarts)

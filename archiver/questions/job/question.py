@@ -4,7 +4,6 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 from archiver.condor.codes import JobStatus, Universe
 from archiver.core.errors import UsageError
@@ -189,10 +188,6 @@ class JobSearch:
         if self.causes:
             self._listed = all_of(self._listed, terms("Cause", self.causes))
 
-    @cached_property
-    def _people(self) -> People:
-        return people_of(self.archive)
-
     def answer(self, limit: int | None) -> JobAnswer:
         """Describe the one matching job, or summarise the matches and list the latest `limit`."""
         choices = self._choices("jobs", self._matching)
@@ -221,16 +216,15 @@ class JobSearch:
         for job in jobs:
             get = job.document.get
             job_id = f"{get('ScheddName')}#{get('ClusterId')}" if self._is_cluster else get("GlobalJobId")
-            choice = choices.setdefault(
-                job_id, Choice(get("ScheddName"), 0, job_id, self._people.name_in(job.document), get("Task"), None)
-            )
+            user = people_of(archive).name_in(job.document)
+            choice = choices.setdefault(job_id, Choice(get("ScheddName"), 0, job_id, user, get("Task"), None))
             choice.jobs += job.unmaterialized["Unmaterialized"] if job.unmaterialized and self._is_cluster else 1
         if len(choices) > 1:
             return JobAnswer(None, None, list(choices.values()))
         to_come = [reason for job in jobs for reason in _unmaterialized(job, is_cluster=self._is_cluster)]
         if finished or to_come or len(jobs) > 1 or jobs[0].cluster:
             summary = summarise(archive, self._matching, self._listed, limit)
-            rows = [_queued_row(job, self._people) for job in jobs if not job.unmaterialized]
+            rows = [_queued_row(job, people_of(self.archive)) for job in jobs if not job.unmaterialized]
             return JobAnswer(None, summary, [], queued=rows, queued_totals=jobs[0].cluster, unmaterialized=to_come)
         story = describe_job(archive, jobs[0].document, is_finished=False)
         state = _queue_state(archive, jobs[0], names_others=self.names_others)
@@ -263,7 +257,8 @@ class JobSearch:
         for group in group_by(self.archive, kind, query, keys, newest=["UserName", "UserId", "Task", TIME]):
             (schedd, number_or_id), job = group.key, read_as(Job, group.newest)
             jobs, job_id = (group.count, f"{schedd}#{number_or_id}") if by_cluster else (1, number_or_id)
-            choices.append(Choice(schedd, jobs, job_id, self._people.name_in(group.newest), job.Task, job.timestamp))
+            user = people_of(self.archive).name_in(group.newest)
+            choices.append(Choice(schedd, jobs, job_id, user, job.Task, job.timestamp))
         return choices
 
 

@@ -20,9 +20,8 @@ from archiver.questions.formatting import (
 from archiver.questions.job.failures import JobRow, JobsSummary
 from archiver.questions.job.question import JobAnswer, QueuedRow, QueueState
 from archiver.questions.job.story import ArchivedAttempt, FileTransfer, Interruption, JobDetails, Peers
-from archiver.questions.job.unmaterialized import unmaterialized_blocks
 from archiver.questions.measures import Unit
-from archiver.questions.why.wording import label_of
+from archiver.questions.why.wording import heading_of, label_of
 from archiver.questions.wording import HOW_TO_GET_ATTEMPTS, left_out_notes, no_match
 
 _MAX_TRANSFERS = 30
@@ -54,7 +53,9 @@ def job_sections(answer: JobAnswer, prefix: str, *, only_failed: bool) -> dict[s
     if answer.queued:
         sections["queued"] = list(_queued(answer.queued, answer.queued_totals))
     if answer.unmaterialized:
-        sections["unmaterialized"] = list(unmaterialized_blocks(answer.unmaterialized))
+        sections["unmaterialized"] = [
+            block for reason in answer.unmaterialized for block in (Heading(heading_of(reason)), Sentence(reason.text))
+        ]
     if answer.choices:
         sections["prompt"] = [Sentence("Several match. Give one of these ids, or --schedd.")]
         rows = [(job.id, job.schedd, job.jobs, job.user, job.task, job.ended) for job in answer.choices]

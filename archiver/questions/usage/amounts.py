@@ -203,9 +203,8 @@ def _in_last_run(job: _Timing, amounts: Amounts, share_of_wall: float, earlier: 
         used = amounts[name] * share_of_wall if job.CpuTimeHr is None else job.CpuTimeHr
         last[name] = min(used, amounts[name]) if share_of_wall else 0
     good = amounts[_GOOD_CORES]
-    if (
-        good and job.Outcome not in EXITED_OUTCOMES
-    ):  # a removed job kept only what it had checkpointed, in whichever run
+    # A removed job kept only what it had checkpointed, in whichever run.
+    if good and job.Outcome not in EXITED_OUTCOMES:
         good *= max(1 - sum(attempt.CommittedWallClockHr for attempt in earlier) / job.CommittedWallClockHr, 0)
     last[_GOOD_CORES] = min(good, last[_CORES])
     last[_MEASURED_CORES] = min(amounts[_MEASURED_CORES], last[_CORES])

@@ -7,18 +7,16 @@ from array import array
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
-from archiver.condor.codes import JobStatus
+from archiver.condor.codes import WAITING
 from archiver.core.errors import UsageError
-from archiver.core.times import DAY
 from archiver.questions import measures
-from archiver.questions.filters import Filter
+from archiver.questions.filters import RESTARTED, Filter, attempts_of
 from archiver.questions.grouping import group_by
 from archiver.questions.measures import Is, measure
 from archiver.questions.totals import counted_in, left_out_classes
 from archiver.questions.usage import amounts
 from archiver.questions.usage.amounts import AMOUNT_NAMES, Amounts
 from archiver.questions.usage.keys import Keys, KeyValue, is_location
-from archiver.records.dates import submit_time
 from archiver.records.fields import KEYWORD_LIST, field_types
 from archiver.records.jobs.model import Attempt
 from archiver.store.archive import Archive
@@ -36,17 +34,15 @@ _FIELDS_READ = (_JOB_ID, "Site", "Host", "LastJobStatus", *amounts.TIMING_FIELDS
 _TYPES = {name: field_types(Attempt)[name] for name in _FIELDS_READ}
 
 _MINIMAL = term("flags", "minimal")
-_RESTARTED = {"range": {amounts.STARTS: {"gt": 1}}}
-_WAITING = (JobStatus.IDLE, JobStatus.HELD)
 # A job that left the queue between runs may have had its requests edited since the last.
 _REMOVED_WHILE_WAITING = all_of(
-    term("Outcome", "Removed"), terms("LastJobStatus", _WAITING), exists("LastRunWallClockHr")
+    term("Outcome", "Removed"), terms("LastJobStatus", WAITING), exists("LastRunWallClockHr")
 )
 _START_UNKNOWN = all_of(any_of({"range": {"WallClockHr": {"gt": 0}}}, _MINIMAL), but=[exists("JobStartDate")])
 
 
 def _needs_attempts(job: Json) -> bool:
-    return bool(job.get(amounts.STARTS, 0) > 1 or job.get("LastJobStatus") in _WAITING)
+    return bool(job.get(amounts.STARTS, 0) > 1 or job.get("LastJobStatus") in WAITING)
 
 
 def _started_before(time: float | None) -> Json:
@@ -81,7 +77,7 @@ class Ledger:
         maybe_named = any_of(self._of_job.name_query(config), _MINIMAL)
         self._add_whole_documents(all_of(in_period, irregular, maybe_named))
 
-        needs_attempts = any_of(_RESTARTED, _REMOVED_WHILE_WAITING) if self._has_attempts else NOTHING
+        needs_attempts = any_of(RESTARTED, _REMOVED_WHILE_WAITING) if self._has_attempts else NOTHING
         named = all_of(self._of_job.name_query(config), any_of(self._of_location.name_query(config), needs_attempts))
         regular = all_of(in_period, named, but=[irregular])
         if not keys.server_can_group:
@@ -120,7 +116,7 @@ class Ledger:
         for group in group_by(self._archive, "jobs", query, self._keys.for_server, amounts.AMOUNT_MEASURES):
             self._add(self._keys.of_group(group), amounts.amounts_in(group))
         if self._is_by_location:
-            self.assumed_jobs += count(self._archive, "jobs", all_of(query, _RESTARTED))
+            self.assumed_jobs += count(self._archive, "jobs", all_of(query, RESTARTED))
 
     def _fetch(self, query: Json) -> None:
         self._add_jobs(doc_values(self._archive, "jobs", query, self._types))
@@ -150,9 +146,7 @@ class Ledger:
         by_job: dict[str, list[Json]] = {}
         if not (job_ids and self._has_attempts):
             return by_job
-        # No run precedes its job's submission, so an earlier month need not be within reach.
-        since = max(min(map(submit_time, job_ids)) - DAY, 0)
-        query, keys = all_of(terms(_JOB_ID, job_ids), between(since or None, None)), self._keys
+        query, keys = attempts_of(job_ids), self._keys
         if keys.server_can_group and not any(keys.fields[name].is_custom for name in keys.locations):
             paths = _JOB_ID, *amounts.TIMING_FIELDS, *amounts.HELD_FIELDS, *filter(is_location, self._types)
             attempts = doc_values(self._archive, "attempts", query, {path: self._types[path] for path in paths})

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from archiver.classad.expressions import Expression, evaluate
 from archiver.classad.model import Ad
-from archiver.condor.codes import MANAGED_ELSEWHERE, SCHEDD_UNIVERSES, HoldCode, JobStatus, Universe
+from archiver.condor.codes import MANAGED_ELSEWHERE, SCHEDD_UNIVERSES, WAITING, HoldCode, JobStatus, Universe
 from archiver.config.settings import Charge
 from archiver.core.times import DAY, HOUR
 from archiver.records.fields import Values
@@ -27,7 +27,6 @@ _CUMULATIVE_CPU = ("CumulativeRemoteUserCpu", "CumulativeRemoteSysCpu")
 _GPU_USAGE = ("GPUsAverageUsage", "GPUsUsage")  # the second is the older name
 _GPU_MODELS = ("machineattrgpus_devicename0", "machineattrcudadevicename0")
 _SIGNS_OF_GPUS = ("assignedgpus", *map(str.lower, _GPU_USAGE), *_GPU_MODELS)
-_WAITING = (JobStatus.IDLE, JobStatus.HELD)
 
 
 class Resource(NamedTuple):
@@ -78,7 +77,7 @@ def requested(ad: Ad, resource: Resource) -> float | None:
     No slot gives less than was asked for, so a larger request has been edited since the last match.
     """
     request, given = _request_now(ad, resource), _provisioned(ad, resource)
-    if not request or (ad.values.get("jobstatus", JobStatus.IDLE) in _WAITING and "epochwritedate" not in ad.values):
+    if not request or (ad.values.get("jobstatus", JobStatus.IDLE) in WAITING and "epochwritedate" not in ad.values):
         return request
     if resource is GPUS and given is None and _was_last_on_machine_without_gpus(ad.values):
         return 0
@@ -87,7 +86,7 @@ def requested(ad: Ad, resource: Resource) -> float | None:
 
 def _was_last_on_machine_without_gpus(values: Values) -> bool:
     """Return whether a job that was removed between runs has no sign of a GPU. Such a machine does not even say 0."""
-    was_waiting = values.get("jobstatus") == JobStatus.REMOVED and values.get("lastjobstatus") in _WAITING
+    was_waiting = values.get("jobstatus") == JobStatus.REMOVED and values.get("lastjobstatus") in WAITING
     return was_waiting and "cpusprovisioned" in values and values.keys().isdisjoint(_SIGNS_OF_GPUS)
 
 
