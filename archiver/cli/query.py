@@ -20,6 +20,7 @@ from archiver.cli.questions import asking, with_filter
 from archiver.config import Config
 from archiver.core.errors import UsageError
 from archiver.core.logs import Progress
+from archiver.core.periods import PERIOD_NAMES
 from archiver.core.text import printable
 from archiver.output.destination import destination
 from archiver.output.history_file import history_lines
@@ -27,7 +28,6 @@ from archiver.output.rows import Columns, flat, long_lines, table_lines
 from archiver.output.spreadsheet import write_csv
 from archiver.questions.field_names import NamedField
 from archiver.questions.filters import Filter, decode_argument
-from archiver.questions.grouping import PERIODS
 from archiver.questions.people import people_of
 from archiver.questions.query.constraint import Constraint
 from archiver.questions.query.groups import check_summable, group_rows, period_field
@@ -147,7 +147,7 @@ def _rows(
 ) -> tuple[Columns, Generator[list[Any]]]:
     defaults, resolve = HISTORY_KINDS[selection.kind], selection.names.resolve
     keys = [
-        period_field(name) if name in PERIODS else resolve(name, "--group-by", tuple(PERIODS))
+        period_field(name) if name in PERIOD_NAMES else resolve(name, "--group-by", PERIOD_NAMES)
         for name in ([] if group_by is None else _names(group_by, "--group-by"))
     ]
     if fields is None:
@@ -162,7 +162,7 @@ def _rows(
         for field in chosen:
             check_summable(field)
         columns = [
-            *((key.name, None if key.name in PERIODS else _kind_of(key)) for key in keys),
+            *((key.name, None if key.name in PERIOD_NAMES else _kind_of(key)) for key in keys),
             (_COUNT, "long"),
             *columns,
         ]

@@ -47,7 +47,7 @@ def _print(result: Reprocessed, *, dry_run: bool) -> None:
         "deleted, because a hook drops them or their user was erased": result.deleted,
         "left as they were, though a hook now drops them; --yes deletes them": result.dropped,
         "snapshots and events that held a secret, and waiting records that changed": result.cleaned,
-        "trend rows in which the privacy rules hide a name": result.trends,
+        "rows of the trends and the ledger in which the privacy rules hide a name": result.trends,
         "skipped, because a newer release wrote them or they have expired": result.skipped,
         "left as they were, for the reasons above": result.failed,
     }

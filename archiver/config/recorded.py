@@ -14,6 +14,7 @@ Settings = dict[str, Any]  # plain values, by a name such as `records.charge`
 # The tables that decide how documents are derived, and how long they are kept.
 DERIVING = ("records.", "privacy.", "hooks.")
 EXPIRING = ("retention.",)
+CALENDAR = ("time_zone",)  # the ledger's days begin in it
 _FOR_READING_ONLY = ("records.count_mirrors", "snapshots.interval")
 _PRIVACY_RULES = ("drop", "allow", "pseudonymise")
 
@@ -28,7 +29,8 @@ def settings_to_record(config: Config) -> Settings:
         "retention": {kind: config.retention.of(kind) for kind in Retention.model_fields},
         "snapshots": {"interval": config.snapshots.interval},
     }
-    return {f"{table}.{name}": value for table, values in tables.items() for name, value in values.items()}
+    settings = {f"{table}.{name}": value for table, values in tables.items() for name, value in values.items()}
+    return settings | {"time_zone": config.time_zone}
 
 
 def _key_fingerprint(privacy: Privacy) -> str | None:
@@ -69,4 +71,5 @@ def with_recorded(config: Config, recorded: Settings) -> Config:
         tables[table] = local.model_copy(update={name: recorded[f"{table}.{name}"] for name in unset})
     if recorded.get("privacy.key") not in (None, _key_fingerprint(tables["privacy"])):  # a wrong key matches nobody
         tables["privacy"] = tables["privacy"].model_copy(update={"key": None, "key_file": None})
-    return config.model_copy(update=tables)
+    zone = config.time_zone if "time_zone" in config.model_fields_set else recorded.get("time_zone", config.time_zone)
+    return config.model_copy(update=tables | {"time_zone": zone})

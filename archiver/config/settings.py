@@ -28,6 +28,7 @@ from archiver.config.values import (
     PoolList,
     Regex,
     SettingsTable,
+    TimeZone,
     Url,
     Urls,
     url_of_cloud_id,
@@ -285,6 +286,8 @@ class Retention(SettingsTable):
     """Attempts. Without it, as long as jobs."""
     transfers: DurationOrOff | None = None
     """File transfers. Without it, as long as jobs."""
+    usage: DurationOrOff | None = None
+    """The ledger, which has each day's usage by user, project and site. Without it, as long as jobs."""
     snapshots: DurationOrOff | None = None
     """Each kind of snapshot that has no setting of its own. Without it, 30 days, but no longer than jobs."""
     queue: DurationOrOff | None = None
@@ -424,6 +427,8 @@ class Config(SettingsTable):
     """`PER_JOB_HISTORY_DIR` directories to read."""
     encoding: Encoding | None = None
     """Character encoding of files that have no byte-order mark, such as `latin-1`. Without it, UTF-8."""
+    time_zone: TimeZone = "UTC"
+    """The site's time zone, such as `Europe/Berlin`. Days, weeks and months of accounting begin in it."""
     workers: Integer = Field(default_factory=lambda: min(len(os.sched_getaffinity(0)) + 1, 6), ge=1, le=256)
     """How many worker processes may run at once. Default: one more than the cores, up to 6."""
     interval: Duration = 60

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, IPvAnyNetwork, SecretStr
 
 from archiver.core.errors import UsageError
+from archiver.core.periods import zone_named
 from archiver.core.times import ambiguous_unit_remedy, parse_duration
 
 CREDENTIALS = Path("/etc/condor-archiver/credentials")
@@ -110,6 +111,13 @@ def _cloud_id(text: str) -> str:
     return text
 
 
+def _zone(text: str) -> str:
+    try:
+        return zone_named(text, "")
+    except UsageError as error:
+        raise ValueError(f"{error.problem.strip()}. {error.remedy}") from None
+
+
 def _fingerprint(text: str) -> str:
     """Accept the forms that Elasticsearch and `openssl x509 -fingerprint` print."""
     digits = re.sub(r"^\s*sha-?256:|[:\s]", "", text.rpartition("=")[2].lower())
@@ -188,3 +196,4 @@ CredentialPath = Annotated[Path, AfterValidator(_credential)]
 Regex = Annotated[str, AfterValidator(_regex)]
 MailAddress = Annotated[str, AfterValidator(_mail_address)]
 MailAddresses = Annotated[list[MailAddress], BeforeValidator(_names)]
+TimeZone = Annotated[str, AfterValidator(_zone)]

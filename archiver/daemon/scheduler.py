@@ -46,6 +46,7 @@ class TaskResult:
     needs_catch_up: bool = False
     is_offered: bool = True  # False if the schedd keeps no such history
     value: Any = None
+    pause: float = 0  # seconds before the next turn, at least
 
 
 @dataclass(frozen=True)
@@ -222,7 +223,7 @@ class Scheduler:
         elif error:
             entry.due = now + entry.retry_wait * random.uniform(0.5, 1)
         else:
-            entry.due = max(started + task.interval, now + min(task.interval, 1))
+            entry.due = max(started + task.interval, now + min(task.interval, 1), now + result.pause)
 
     def _note_failure(self, task: ScheduledTask, problem: str) -> None:
         if task.tracked:

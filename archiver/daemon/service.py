@@ -40,7 +40,7 @@ def _stages(config: Config, *, once: bool, force: bool) -> list[Stage]:
     return [
         [templates_task(config, force=force)],
         [*sources, retention_task(config, once=once), migration_task(config, once=once)],
-        *closing_stages(config, once=once),
+        *closing_stages(config, once=once, from_cron=once),
         [health_task(config, once=once), *([] if once else gauge_tasks(config))],  # these report on the other tasks
     ]
 

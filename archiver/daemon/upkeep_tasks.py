@@ -16,6 +16,7 @@ from archiver.state.source_id import SourceId, SourceKind
 from archiver.store.indices import refresh
 from archiver.store.shared_documents import read_recorded
 from archiver.store.templates import install_templates
+from archiver.upkeep.ledger import update_ledger
 from archiver.upkeep.migration import migrate
 from archiver.upkeep.retention import apply_retention
 from archiver.upkeep.retrying import delete_archived_dead_letters, retry_parked
@@ -27,8 +28,10 @@ TEMPLATES_SOURCE = SourceId(SourceKind.ARCHIVE, "templates")
 RETENTION = SourceId(SourceKind.ARCHIVE, "retention")
 TRANSFER_LINKS = SourceId(SourceKind.ARCHIVE, "transfer-links")
 MIGRATION = SourceId(SourceKind.ARCHIVE, "migration")
+LEDGER_SOURCE = SourceId(SourceKind.ARCHIVE, "ledger")
 _FORGET_SOURCES_AFTER = 7 * DAY
 _MAX_PARKED_INTERVAL = 30
+_LEDGER_QUICK_SECONDS, _LEDGER_REST_FACTOR, _LEDGER_LONGEST_REST = 3, 20, 20 * 60
 _UPKEEP_SECONDS_FROM_CRON = 240  # the next `run --once` cannot archive until this one has ended
 
 
@@ -43,7 +46,7 @@ def templates_task(config: Config, *, force: bool = False) -> ScheduledTask:
     return ScheduledTask(TEMPLATES_SOURCE, run, HOUR, config.history.timeout)
 
 
-def closing_stages(config: Config, *, once: bool) -> list[Stage]:
+def closing_stages(config: Config, *, once: bool, from_cron: bool = False) -> list[Stage]:
     """Return the tasks that follow the archiving. A command also makes its work searchable before it ends.
 
     `status` lists these tasks only for the daemon, since a command reports their problems itself.
@@ -52,7 +55,17 @@ def closing_stages(config: Config, *, once: bool) -> list[Stage]:
     parked = task(PARKED, _retry_parked, min(config.interval, _MAX_PARKED_INTERVAL))
     interval = config.interval if config.history.is_on("transfers") else HOUR  # a backfill may have brought some
     links = task(TRANSFER_LINKS, _link_and_refresh if once else _link, interval, retry_timeout=config.give_up_after)
-    return [[parked], [links]]
+    update = partial(_update_ledger, seconds=_UPKEEP_SECONDS_FROM_CRON if from_cron else math.inf, once=once)
+    ledger = task(LEDGER_SOURCE, update, config.interval, retry_timeout=config.give_up_after)
+    return [[parked], [links], [ledger] if config.is_first_shard or once else []]
+
+
+def _update_ledger(pipeline: Pipeline, _queue: TaskQueue, *, seconds: float, once: bool) -> TaskResult:
+    """Update the ledger. On a busy pool, rest long enough afterwards that this takes a small share of the time."""
+    started = time.monotonic()
+    warnings = update_ledger(pipeline, seconds, refresh_first=once)
+    rest = _LEDGER_REST_FACTOR * (time.monotonic() - started - _LEDGER_QUICK_SECONDS)
+    return TaskResult(warnings=warnings, pause=min(rest, _LEDGER_LONGEST_REST))
 
 
 def _retry_parked(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:

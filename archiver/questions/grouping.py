@@ -1,7 +1,7 @@
 """The one way to group: the server splits documents by keys, and works out measures for each group.
 
 Groups are exact, unlike a `terms` aggregation, which adds up only each index's own top keys.
-The calendar's periods are keys too, and begin in UTC.
+The calendar's periods are keys too.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,7 +10,7 @@ from functools import lru_cache
 from hashlib import blake2b
 from typing import Any
 
-from archiver.core.times import DAY, HOUR, iso_time, start_of_month
+from archiver.core.periods import UTC_NAME, Period
 from archiver.questions.field_names import NamedField
 from archiver.questions.measures import Aggregate, Condition, Is, Metric, query_of
 from archiver.records.fields import FieldType
@@ -21,38 +21,22 @@ from archiver.store.searches import plan_aggregate, run_alone
 
 
 @dataclass(frozen=True)
-class Period:
-    """A calendar unit, such as the day, that documents can be grouped by."""
+class Histogram:
+    """A key that cuts a date field at the start of each hour, day, week or month."""
 
-    name: str  # as the servers' `calendar_interval` spells it
-    label_form: str
-    next_start: Callable[[int], int]  # from any time within a period
+    interval: str
+    zone: str = UTC_NAME
+    field: str = TIME
 
     @property
-    def histogram(self) -> Json:
-        return {"date_histogram": {"field": TIME, "calendar_interval": self.name, "missing_bucket": True}}
-
-    def label(self, time: float | None) -> str | None:
-        """Name the period that holds this time. An undated document, whose time is None or 0, has no period."""
-        return iso_time(time)[: len(self.label_form)] if time else None
-
-    def split(self, start: float, end: float) -> Iterator[tuple[float, float]]:
-        """Cut a stretch of time wherever a period begins."""
-        while (edge := self.next_start(int(start))) < end:
-            yield start, edge
-            start = edge
-        yield start, end
+    def source(self) -> Json:
+        zone = {} if self.zone == UTC_NAME else {"time_zone": self.zone}
+        options = {"field": self.field, "calendar_interval": self.interval, "missing_bucket": True}
+        return {"date_histogram": options | zone}
 
 
-HOURLY = Period("hour", "YYYY-MM-DDThh", lambda time: (time // HOUR + 1) * HOUR)
-# The periods that users can ask for, shortest first.
-PERIODS = {
-    "day": Period("day", "YYYY-MM-DD", lambda time: (time // DAY + 1) * DAY),
-    "month": Period("month", "YYYY-MM", lambda time: start_of_month(time, 1)),
-}
-
-
-Key = str | NamedField | Period  # a stored field's name, a field that a user named, or a period of `@timestamp`
+HOURLY = Histogram("hour")
+Key = str | NamedField | Histogram | Period  # a text is a stored field's name, and a period is of `@timestamp`
 
 _VALUE_TYPES = {"keyword": "string", "long": "long", "double": "double", "boolean": "boolean", "date": "date"}
 
@@ -174,8 +158,8 @@ def _has_value(field: str, value: object) -> Json:
 def _sources(keys: Sequence[Key]) -> list[Json]:
     sources: list[Json] = []
     for position, key in enumerate(keys):
-        if isinstance(key, Period):
-            sources.append({str(position): key.histogram})
+        if isinstance(key, Period | Histogram):
+            sources.append({str(position): (Histogram(key.name, key.zone) if isinstance(key, Period) else key).source})
         elif isinstance(key, str):
             sources.append({str(position): {"terms": {"field": key, "missing_bucket": True}}})
         else:
@@ -191,7 +175,7 @@ def _group(keys: Sequence[Key], bucket: Json) -> Group:
             values = (bucket["key"][f"{position} {path}"] for path in key.types)
             value, is_time = next((value for value in values if value is not None), None), key.is_date
         else:
-            value, is_time = bucket["key"][str(position)], isinstance(key, Period) or key == TIME
+            value, is_time = bucket["key"][str(position)], key == TIME or not isinstance(key, str)
         return value // 1000 if value and is_time else value
 
     return Group(tuple(value_of(position, key) for position, key in enumerate(keys)), bucket)

@@ -197,9 +197,9 @@ def percentile(label: str, field: str, percent: int) -> Metric:
     return Metric(label, Aggregate("percentile", field, percent)).checked()
 
 
-def ratio(label: str, part: str, whole: str, key: str = "") -> Metric:
+def ratio(label: str, part: str, whole: str, key: str = "", unit: Unit | None = None) -> Metric:
     """Return the sum of one field as a share of the sum of another."""
-    return Metric(label, Aggregate("sum", part), Aggregate("sum", whole), given_key=key).checked()
+    return Metric(label, Aggregate("sum", part), Aggregate("sum", whole), given_key=key, given_unit=unit).checked()
 
 
 JOBS = count("Jobs")
@@ -209,8 +209,6 @@ RUN_COUNT = count("Runs")
 FAILED_RUNS = total("Failed runs", "RunFailed")
 RUN_CORE_HOURS = total("Run core hours", "LastRunCoreHr")
 FAILURE_RATE = measure("Failed", "avg", "RunFailed", unit=Unit.SHARE)
-STARTS_PER_JOB = measure("Starts per job", "avg", "Starts")
-HOLDS_PER_JOB = measure("Holds per job", "avg", "Holds")
 WALL_HOURS = total("Wall hours", "WallClockHr")
 CORE_HOURS = total("Core hours", "CoreHr")
 CPU_HOURS = total("CPU hours", "CumulativeCpuTimeHr")
@@ -221,7 +219,16 @@ BADPUT = total("Badput (core hours)", "Badput")
 WASTED_CORE_HOURS = total("Core hours without CPU use", "CpuBadput", key="wasted_core_hours")
 MEASURED_GPU_HOURS = total("Measured hours", "GpuEffHeldHr")
 BUSY_GPU_HOURS = total("Busy hours", "GpuEffUsedHr")
-GOOD_SHARE = ratio("Work kept", "CommittedCoreHr", "CoreHr", key="good_share")
 CPU_EFFICIENCY = ratio("CPU efficiency", "CpuEffUsedHr", "CpuEffHeldHr")
 GPU_EFFICIENCY = ratio("GPU efficiency", "GpuEffUsedHr", "GpuEffHeldHr")
 MEMORY_EFFICIENCY = ratio("Memory efficiency", "MemoryEffUsedGiBHr", "MemoryEffHeldGiBHr")
+# These are for the ledger alone, whose rows are sums.
+ENDED_JOBS = total("Jobs", "Jobs")
+RUNNING_CORE_HOURS = total("Running core hours", "RunningCoreHr")
+WASTED_GPU_HOURS = total("Wasted GPU hours", "WastedGpuHr")
+WASTED_MEMORY_HOURS = total("Wasted memory (GiB hours)", "WastedMemoryGiBHr")
+GOOD_SHARE = ratio("Work kept", "CommittedCoreHr", "FinishedCoreHr", key="good_share")
+STARTS_PER_JOB = ratio("Starts per job", "Starts", "Jobs", unit=Unit.NUMBER)
+HOLDS_PER_JOB = ratio("Holds per job", "Holds", "Jobs", unit=Unit.NUMBER)
+SHORT_JOB_SHARE = ratio("Short job share", "ShortJobs", "Jobs")
+MEAN_WAIT = ratio("Mean wait (hours)", "QueueHrs", "JobsWithWait", unit=Unit.HOURS)

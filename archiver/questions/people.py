@@ -13,6 +13,7 @@ from archiver.core.errors import IncompleteError, UsageError
 from archiver.core.text import first_few
 from archiver.records.fields import Values
 from archiver.records.kinds import JOB_KINDS, KINDS
+from archiver.records.ledger import LEDGER
 from archiver.records.privacy import PrivacyRules
 from archiver.records.users import UserRules, split_id, user_id
 from archiver.store.archive import Archive
@@ -20,7 +21,7 @@ from archiver.store.query import EVERYTHING, exists
 from archiver.store.search import Plan, Search, Wants
 
 # A negotiator may have a domain of its own for accounting, and the other kinds only repeat these kinds' users.
-_KINDS = (*JOB_KINDS, "queue", "trends")
+_KINDS = (*JOB_KINDS, "queue", "trends", LEDGER)
 _MAX_PEOPLE = 60_000  # the servers allow 65,536 buckets
 _MAX_LISTED = 5
 

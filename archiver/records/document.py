@@ -71,9 +71,12 @@ class Document(NamedTuple):
     origin: str = ""
     replaces: StoredVersion | None = None  # the document that this one was derived again from
     people: frozenset[str] = frozenset()  # the names before the privacy rules, for erasure; never stored
+    revision: int = 0  # the whole version, for a row that is written anew too often for a rank
 
     @property
     def version(self) -> int:
+        if self.revision:
+            return self.revision
         body = self.body if self.key.kind in HISTORY_KINDS else {}
         return version_of(self.key.time, self.rank, body, from_epoch=self.key.kind == "attempts" and _is_epoch(body))
 

@@ -7,6 +7,7 @@ from archiver.classad.model import TRANSFER_TYPES, AdKind
 from archiver.records.dates import ATTEMPT_DATES, JOB_DATES, DateRules
 from archiver.records.fields import FieldType, Record, field_types
 from archiver.records.jobs.model import Attempt, Job
+from archiver.records.ledger import LEDGER, LedgerRow
 from archiver.records.snapshots.model import Demand, Event, Factory, Health, Negotiator, Queue, Schedd, Slots, Snapshot
 from archiver.records.snapshots.trends import TRENDS, Trend
 from archiver.records.transfers.model import TRANSFERS, Transfer
@@ -21,6 +22,7 @@ class Kind:
     has_now_alias: bool = True  # for a kind of gauge: Kibana reads its latest pass through an alias
     names_submitters: bool = False  # `UserName` is a negotiator's name for a person, and outlasts the person's jobs
     dates_its_job: bool = True  # the document's id and time show by when its job had been submitted
+    is_refreshed_by_writer: bool = False  # readers see no change until the writer has finished it
     other_indices: tuple[str, ...] = ()  # the indices `PREFIX-NAME` that take their settings from this kind's template
 
     @property
@@ -118,6 +120,8 @@ _KINDS = (
     Kind("health", Health, "month", has_now_alias=False, other_indices=("erasures",)),
     Kind("events", Event, "day"),
     Kind(TRENDS, Trend, "year"),
+    # A row is filed under the day on which its jobs ended, and so expires with them.
+    Kind(LEDGER, LedgerRow, "month", dates_its_job=False, is_refreshed_by_writer=True),
 )
 
 KINDS = {kind.name: kind for kind in _KINDS}

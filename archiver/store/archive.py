@@ -150,6 +150,10 @@ class Archive:
         dated = (index for index in closed if not index.endswith(UNDATED))
         return max((period_end(index.rpartition("-")[2]) or math.inf for index in dated), default=0)
 
+    def index_states(self, kind: str) -> Mapping[str, bool]:
+        """Return each index of a kind with whether it is closed."""
+        return self._coverage.state(kind)
+
     def indices(self, kind: str, times: TimeRange = ALL_TIME) -> list[str]:
         """List a kind's open indices for a time range, oldest first. A user who may only write sees none."""
         in_range = self._coverage.within(kind, self._coverage.open_indices(kind), times)

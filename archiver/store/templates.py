@@ -50,7 +50,7 @@ def build_template(kind: str, config: Config) -> dict[str, Any]:
         "date_detection": False,
         "properties": properties,
     }
-    settings: dict[str, Any] = {}
+    settings: dict[str, Any] = {"refresh_interval": "-1"} if KINDS[kind].is_refreshed_by_writer else {}
     if is_job:
         # Refreshing hundreds of fields each second is costly, so refreshing stops soon after the last search.
         settings["search.idle.after"] = "2s"

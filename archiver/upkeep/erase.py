@@ -30,6 +30,7 @@ from archiver.store.query import EVERYTHING, Json, all_of, any_of, exists, start
 from archiver.store.search import Search
 from archiver.store.searches import has_any
 from archiver.store.shared_documents import add_erasures
+from archiver.upkeep.ledger import update_ledger
 from archiver.upkeep.transfer_links import linked_pages, with_their_jobs
 
 _PAGE = 2000
@@ -123,6 +124,7 @@ def erase(pipeline: Pipeline, user: str, *, dry_run: bool, also_torn: bool = Fal
     result.problems = [f"cannot delete from {index}: {cause}" for index, cause in eraser.failures.items()]
     if not dry_run:  # a writer may have parked a record just after the first time
         eraser.erase_from_state()
+        result.warnings += update_ledger(pipeline)
     if result.torn:
         result.warnings.append(
             f"jobs that may be another person's, since they may be mixed with a torn record, are not deleted: "

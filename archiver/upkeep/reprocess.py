@@ -36,6 +36,7 @@ from archiver.store.searches import count
 from archiver.store.shared_documents import change_recorded, read_recorded
 from archiver.store.templates import ensure_current_mapping, install_templates
 from archiver.store.transport import reason_of
+from archiver.upkeep.ledger import update_ledger
 from archiver.upkeep.site_settings import derives_otherwise, note_settings, require_site_settings
 from archiver.upkeep.stored_rows import RowRewriter
 from archiver.upkeep.transfer_links import with_their_jobs
@@ -123,7 +124,7 @@ class Deriver:
         """Apply today's rules to snapshots, trends, dead letters and parked records."""
         rows, state = RowRewriter(self.pipeline, self.archive, dry_run=self.dry_run), self.pipeline.state
         self.total.cleaned = rows.clean_older_rows(times)
-        self.total.trends = rows.apply_privacy_to_trends(times)
+        self.total.trends = rows.apply_privacy_to_trends(times) + rows.apply_privacy_to_ledger(times)
         self.total.problems += rows.problems
         self.total.cleaned += state.dead_letters.rewrite(self._derive_waiting, dry_run=self.dry_run)
         self.total.cleaned += state.parked.rewrite(self._derive_waiting, dry_run=self.dry_run)
@@ -284,4 +285,5 @@ def reprocess(
         if not derives_otherwise(recorded := read_recorded(client), config):  # these times no longer mix two settings
             months = list(map(month_of, deriver.unfinished | archive.omissions.closed))
             change_recorded(client, recorded, lambda now: now.without_mixed(times, but=months))
+        total.problems += update_ledger(pipeline)
     return total

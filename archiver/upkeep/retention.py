@@ -1,4 +1,4 @@
-"""Deletes the indices that have expired, once the trends no longer need their snapshots."""
+"""Deletes the indices that have expired, once the trends and the ledger no longer need them."""
 
 import math
 import time
@@ -9,13 +9,15 @@ from archiver.core.logs import log, warn_throttled
 from archiver.core.text import first_few
 from archiver.ingest.pipeline import Pipeline
 from archiver.records.document import is_expired
-from archiver.records.kinds import KINDS
+from archiver.records.kinds import JOB_KINDS, KINDS
+from archiver.records.ledger import LEDGER
 from archiver.store.archive import Archive
 from archiver.store.client import Client, IndexGoneError
 from archiver.store.clock import confirmed_time
 from archiver.store.indices import is_managed_index
 from archiver.store.query import EVERYTHING
 from archiver.store.searches import count
+from archiver.upkeep.ledger import update_ledger
 from archiver.upkeep.roll_up import RolledUp, roll_up
 from archiver.upkeep.stored_rows import RowRewriter
 
@@ -65,6 +67,13 @@ def apply_retention(pipeline: Pipeline, roll_up_seconds: float = math.inf) -> tu
     expired = expired_indices(client, archive)
     if kept := [index for index in expired if rolled_up.still_needs(client.prefix, index)]:
         rolled_up.warnings.append(f"expired indices are kept until they are in the trends: {first_few(kept, 3)}")
+    keep = pipeline.config.retention.of
+    outlived = [
+        index for index, kind in expired.items() if kind in JOB_KINDS and keep(kind) < (keep(LEDGER) or math.inf)
+    ]
+    if outlived and (causes := update_ledger(pipeline, roll_up_seconds)):
+        rolled_up.problems.append(f"expired indices are kept until they are in the ledger: {causes[0]}")
+        kept += outlived
     sizes, problems = sizes_of(archive, {index: kind for index, kind in expired.items() if index not in kept})
     rolled_up.problems += problems
     _delete_indices(client, list(sizes))

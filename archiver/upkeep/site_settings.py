@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from archiver.config import Config
-from archiver.config.recorded import DERIVING, EXPIRING, differences, settings_to_record
+from archiver.config.recorded import CALENDAR, DERIVING, EXPIRING, differences, settings_to_record
 from archiver.core.errors import UsageError
 from archiver.core.logs import log, warn_throttled
 from archiver.core.times import ALL_TIME, TimeRange
@@ -21,7 +21,7 @@ from archiver.store.shared_documents import (
     read_recorded,
 )
 
-_ALL_TABLES = (*DERIVING, *EXPIRING)
+_ALL_TABLES = (*DERIVING, *EXPIRING, *CALENDAR)
 _REMEDY = (
     "Give the site's configuration with --config. If you have changed it, reload the daemon first. "
     "To go on under these settings anyway, give --force."

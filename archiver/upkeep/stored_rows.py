@@ -1,19 +1,23 @@
-"""Brings the names in stored snapshots, events and trends under today's rules, and removes their secrets."""
+"""Brings the names in stored snapshots, events, trends and the ledger under today's rules, and removes secrets."""
 
 import math
 import time
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, partial, reduce
 
+from archiver.classad.model import Ad
 from archiver.core.errors import StoreError
-from archiver.core.times import TimeRange, epoch_seconds, start_of_month
+from archiver.core.times import ALL_TIME, TimeRange, epoch_seconds, start_of_month
 from archiver.core.workers import heartbeat
 from archiver.ingest.pipeline import Pipeline
 from archiver.ingest.sources.batch import in_chunks
 from archiver.questions.grouping import group_by
+from archiver.questions.usage.ledger_parts import start_of
 from archiver.records.document import Document, DocumentKey, StoredVersion
 from archiver.records.fields import SCHEMA_VERSION
 from archiver.records.kinds import HISTORY_KINDS, KINDS
+from archiver.records.ledger import KEY_FIELDS, LEDGER
+from archiver.records.privacy import PrivacyRules
 from archiver.records.snapshots.model import OTHER
 from archiver.records.snapshots.trends import TREND_NAMES, TRENDS, without_user
 from archiver.records.stored_secrets import without_secrets
@@ -30,6 +34,7 @@ from archiver.upkeep.row_users import Domains
 
 _PAGE = 5000
 _NAMES = ("Site", "Tier", "Country", "Type", "UserName", "UserId", "ScheddName")
+_ATTRIBUTES = ("Owner", "AcctGroupUser", "User")  # the keys of the ledger that are not derived
 _GROUP_FIELDS = frozenset({"Group", "AccountingGroup"})
 _KINDS_WITH_USERS = [name for name, kind in KINDS.items() if name not in HISTORY_KINDS and "UserId" in kind.fields]
 _OF_OLDER_RELEASE = {"range": {"schema_version": {"lt": SCHEMA_VERSION}}}
@@ -97,6 +102,16 @@ class RowRewriter:
 
         return self._rewrite(TRENDS, between(*times), hidden) if privacy.active else 0
 
+    def apply_privacy_to_ledger(self, times: TimeRange) -> int:
+        """Hide those names in the ledger too, whose rows may outlive their jobs. Return the number that change."""
+        privacy = self._pipeline.converter.normaliser.privacy
+
+        def hidden(row: Json) -> Json:
+            names = {name: row[name] for name in KEY_FIELDS if name in row}
+            return {name: value for name, value in row.items() if name not in names} | _hide_in_keys(names, privacy)
+
+        return self._rewrite(LEDGER, between(*times), hidden) if privacy.active else 0
+
     def remove_expired_names(self) -> int:
         """Take users' names out of the trends of the months whose names have expired. Return the number of rows."""
         expiry = self._pipeline.admission.expiry
@@ -123,10 +138,11 @@ class RowRewriter:
             if (row := change(hit["_source"])) == hit["_source"] and not adds_field:
                 return None
             stored = StoredVersion(hit["_index"], hit["_id"], hit["_version"])
-            return Document(DocumentKey(kind, stored.id, epoch_seconds(row[TIME])), row, replaces=stored)
+            filed_at = start_of(row["Ended"]) if kind == LEDGER else epoch_seconds(row[TIME])
+            return Document(DocumentKey(kind, stored.id, filed_at), row, replaces=stored)
 
         changed = 0
-        for index in self._archive.indices(kind, times_of(query)):
+        for index in self._archive.indices(kind, ALL_TIME if kind == LEDGER else times_of(query)):
             if adds_field and not may_hold(client, index, query):
                 continue
             if adds_field and not self._dry_run and not ensure_current_mapping(client, config, kind, index):
@@ -146,3 +162,18 @@ class RowRewriter:
             if changed > before and not self._dry_run:  # the next step must see the rows' new versions
                 force_refresh(client, [index])
         return changed
+
+
+def _hide_in_keys(names: Json, privacy: PrivacyRules) -> Json:
+    """Apply the privacy rules to a ledger row's keys, as if these were the attributes of one job."""
+    user = names.get("UserName")
+    ad = Ad({name.lower(): value for name, value in names.items() if name in _ATTRIBUTES})
+    ad.values |= {name: user for name in privacy.users.attributes if user and name not in ad.values}
+    hidden = [value for name, value in ad.values.items() if privacy.is_pseudonymised(name)]
+    derived = {name: value for name, value in names.items() if name not in _ATTRIBUTES}
+    for name in derived.keys() & {"Project", "Group"}:
+        derived[name] = reduce(privacy.hide_user_in, hidden, derived[name])
+    privacy.apply(ad)
+    return hide_names(derived, privacy) | {
+        name: ad.values[name.lower()] for name in _ATTRIBUTES if name in names and name.lower() in ad.values
+    }

@@ -6,6 +6,7 @@ from http import HTTPStatus
 from itertools import chain
 from typing import Any
 
+from archiver.core.periods import PERIOD_NAMES
 from archiver.core.times import ALL_TIME
 from archiver.dashboards.catalogue import dashboard_named
 from archiver.dashboards.catalogue.vocabulary import ATTEMPTS, HOST
@@ -13,7 +14,6 @@ from archiver.output.html.sheets import Card
 from archiver.questions.blocks import Block, Sentence
 from archiver.questions.filters import Filter
 from archiver.questions.formatting import Phrase, moment, named
-from archiver.questions.grouping import PERIODS
 from archiver.questions.job.question import JobAnswer, JobSearch
 from archiver.questions.job.wording import job_sections
 from archiver.questions.meanings import code_meaning
@@ -33,7 +33,7 @@ from archiver.web.errors import PageError, too_many_rows
 from archiver.web.sections import Part, Section, WebPage, paged_card, section_from_blocks
 from archiver.web.visit import OWN_JOBS_NOTE, Visit
 
-USAGE_KEYS = (*FILTER_FIELDS, "day", "month")
+USAGE_KEYS = (*FILTER_FIELDS, *PERIOD_NAMES)
 _FINDER = dashboard_named("jobs")
 _JOB_LIST = next(each for each in _FINDER.panels if each.type is PanelType.LIST and each.rows.kind == "jobs")
 _ATTEMPT_LIST = replace(_JOB_LIST, rows=replace(ATTEMPTS, is_total=False), by=(*_JOB_LIST.by, HOST))
@@ -173,7 +173,7 @@ def usage_page(visit: Visit) -> WebPage:
     keys = [key for given in address.parameters.get("by", ["user"]) for key in given.replace(",", " ").split()]
     if visit.owner and not set(keys).issubset(USAGE_KEYS):  # the names of attributes are other users' too
         raise PageError(HTTPStatus.FORBIDDEN, "only operators can use that key", f"Use {', '.join(USAGE_KEYS)}.")
-    is_total = are_impersonal([*job_filter.names, *(key for key in keys if key not in PERIODS)])
+    is_total = are_impersonal([*job_filter.names, *(key for key in keys if key not in PERIOD_NAMES)])
     owner = None if is_total else visit.owner
     visit.check_size(job_filter)
     limit = None if _is_download(visit) and not address.one("limit") else address.number("limit", MAX_ROWS, MAX_ROWS)

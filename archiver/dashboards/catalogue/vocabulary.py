@@ -70,7 +70,10 @@ def highest(label: str, field: str) -> Metric:
 
 FINISHED, FAILURES, CORE_HOURS, GPU_HOURS = measures.JOBS, measures.FAILED_JOBS, measures.CORE_HOURS, measures.GPU_HOURS
 CPU_EFFICIENCY, GPU_EFFICIENCY = measures.CPU_EFFICIENCY.in_percent(), measures.GPU_EFFICIENCY.in_percent()
-WORK_KEPT, FAILURE_RATE = measures.GOOD_SHARE.in_percent(), measures.FAILURE_RATE.in_percent()
+WORK_KEPT, FAILURE_RATE = (
+    ratio("Work kept", "CommittedCoreHr", "CoreHr", "good_share").in_percent(),
+    measures.FAILURE_RATE.in_percent(),
+)
 RUN_COUNT, FAILED_RUNS = measures.RUN_COUNT, measures.FAILED_RUNS
 RUNS_HELP = (
     "A run has failed if it ended in an error or a hold. Runs that a user stopped are left out, "

@@ -9,9 +9,10 @@ import orjson
 
 from archiver.core.errors import UsageError
 from archiver.core.logs import Progress
+from archiver.core.periods import PERIOD_NAMES, Period
 from archiver.core.times import epoch_seconds
 from archiver.questions.field_names import NamedField
-from archiver.questions.grouping import PERIODS, Key, Period, group_by
+from archiver.questions.grouping import Key, group_by
 from archiver.questions.measures import CORE_HOURS, FAILED_JOBS, Aggregate, Metric
 from archiver.questions.query.selection import Selection
 from archiver.questions.totals import LeftOut, left_out_classes
@@ -99,20 +100,20 @@ def _whole(value: Any) -> Any:
 
 def _part_of(row: list[Any], keys: Sequence[NamedField]) -> Part:
     values = [
-        PERIODS[key.name].label(epoch_seconds(value)) if value and _is_period(key) else value
+        Period(key.name).label(epoch_seconds(value)) if value and _is_period(key) else value
         for key, value in zip(keys, row, strict=False)
     ]
     return values, 1, [float(value) if type(value) in (int, float) else None for value in row[len(keys) :]]
 
 
 def _is_period(key: NamedField) -> bool:
-    return key.stored_name == TIME and key.name in PERIODS
+    return key.stored_name == TIME and key.name in PERIOD_NAMES
 
 
 def _summed_by_server(
     selection: Selection, query: Json, keys: Sequence[NamedField], summed: Sequence[NamedField]
 ) -> Iterator[Part]:
-    by: list[Key] = [PERIODS[key.name] if _is_period(key) else key for key in keys]
+    by: list[Key] = [Period(key.name) if _is_period(key) else key for key in keys]
     paths = (next((path for path, type_ in field.types.items() if type_.kind in _NUMBERS), None) for field in summed)
     sums = [Metric(path, Aggregate("sum", path)) if path else None for path in paths]
     for group in group_by(selection.archive, selection.kind, query, by, filter(None, sums)):

@@ -1,62 +1,38 @@
-"""The amounts that accounting adds up, the figures made of them, and their division among a job's runs.
+"""Finds a job's amounts, and divides them among the job's runs.
 
 The job's record says for how long the job ran. Its attempts say when, where, and what each run held.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from archiver.core.times import HOUR
 from archiver.questions import measures
 from archiver.questions.grouping import Group
-from archiver.questions.measures import Aggregate, Below, Is, Metric, Unit, check_fields, count, total, unit_of
+from archiver.questions.measures import Below, Is, check_fields, count, measure, total
+from archiver.questions.usage.figures import AMOUNT_NAMES, COUNTS, Amounts
 from archiver.records.jobs.runs import EXITED_OUTCOMES
+from archiver.records.kinds import KINDS
 from archiver.store.query import Json
 
-Amounts = Mapping[str, float]
-
 SHORT_SECONDS = 60
-# For each waste, the ratio of used to held.
-_WASTES = {"wasted_gpus": measures.GPU_EFFICIENCY, "wasted_memory": measures.MEMORY_EFFICIENCY}
-_SHORT_JOBS = count("Short jobs", Is("Outcome", EXITED_OUTCOMES), Below("LastRunWallClockHr", SHORT_SECONDS / HOUR))
-
-
-def _from_sums(figure: Metric) -> Metric:
-    """Return the figure, or raise if sums over whole jobs cannot give it, as for a maximum or under a condition."""
-    is_summed = figure.of == Aggregate("count") or figure.of.operation in ("sum", "avg")
-    if figure.where or figure.factor != 1 or not is_summed:
-        raise ValueError(f"usage cannot add up {figure.label!r}. Derive an amount for it in `_amounts_of`.")
-    return figure
-
-
-# The figures of a row, by key. Each is made of amounts: sums of fields, or the few that `_amounts_of` derives.
-FIGURES = {
-    figure.key: _from_sums(figure)
-    for figure in (
-        *(measures.JOBS, measures.CORE_HOURS, measures.CPU_HOURS, measures.GPU_HOURS, measures.MEMORY_HOURS),
-        *(measures.GOOD_CORE_HOURS, measures.GOOD_SHARE),
-        *(measures.CPU_EFFICIENCY, measures.GPU_EFFICIENCY, measures.MEMORY_EFFICIENCY, measures.WASTED_CORE_HOURS),
-        Metric("Wasted GPU hours", Aggregate("sum", "wasted_gpus"), given_unit=Unit.HOURS),
-        Metric("Wasted memory (GiB hours)", Aggregate("sum", "wasted_memory"), given_unit=Unit.HOURS),
-        *(measures.STARTS_PER_JOB, measures.HOLDS_PER_JOB),
-        Metric("Short job share", Aggregate("avg", "short_jobs"), given_unit=Unit.SHARE),
-    )
-}
-Figures = dict[str, float | None]  # by the keys of `FIGURES`; None where nothing was measured
-
 # Amounts are named after the measures' fields, which were checked against the schema.
 _CORES, _GOOD_CORES = measures.CORE_HOURS.of.field, measures.GOOD_CORE_HOURS.of.field
 _CPU, _WASTED_CORES = measures.CPU_HOURS.of.field, measures.WASTED_CORE_HOURS.of.field
 _MEASURED_CPU, _MEASURED_CORES = measures.CPU_EFFICIENCY.fields
-STARTS = measures.STARTS_PER_JOB.of.field
+STARTS, _WAIT = measures.STARTS_PER_JOB.of.field, measures.MEAN_WAIT.of.field
 _MEMORY = measures.MEMORY_HOURS.of.field
 HELD_FIELDS = (_CORES, measures.GPU_HOURS.of.field, _MEMORY)
 _USED_CPU = (_CPU, _MEASURED_CPU)
-AMOUNT_NAMES = tuple(dict.fromkeys(part.field or "jobs" for figure in FIGURES.values() for part in figure.parts))
-SUMMED_FIELDS = tuple(name for name in AMOUNT_NAMES if name not in (*_WASTES, "jobs", "short_jobs"))
-# An amount that is not hours belongs to the job's end, and to no run.
-_COUNTS = tuple(name for name in AMOUNT_NAMES if name not in _WASTES and unit_of(name) is not Unit.HOURS)
+_OF_THE_END = (*COUNTS, _WAIT)  # these belong to no run
+SUMMED_FIELDS = tuple(name for name in AMOUNT_NAMES if name in KINDS["jobs"].fields)
+# How the server works out each amount for a group of jobs. `_amounts_of` does the same for one job.
+AMOUNT_MEASURES = {field: total(field, field) for field in SUMMED_FIELDS} | {
+    "Jobs": measures.JOBS,
+    "ShortJobs": count("Short", Is("Outcome", EXITED_OUTCOMES), Below("LastRunWallClockHr", SHORT_SECONDS / HOUR)),
+    "JobsWithWait": measure("With a wait", "count", _WAIT),
+}
 
 
 class _Timing(NamedTuple):
@@ -85,35 +61,16 @@ TIMING_FIELDS = _Timing._fields[1:]
 check_fields("usage", TIMING_FIELDS, ["jobs"])
 
 
-def _with_wastes(sums: dict[str, float]) -> dict[str, float]:
-    return sums | {waste: sums[ratio.fields[1]] - sums[ratio.fields[0]] for waste, ratio in _WASTES.items()}
-
-
 def _amounts_of(job: _Timing) -> dict[str, float]:
-    amounts = _with_wastes({field: job.document.get(field, 0) for field in SUMMED_FIELDS})
     last_run = job.LastRunWallClockHr
     is_short = job.Outcome in EXITED_OUTCOMES and last_run is not None and last_run < SHORT_SECONDS / HOUR
-    return amounts | {"jobs": 1, "short_jobs": int(is_short)}
+    counts = {"Jobs": 1, "ShortJobs": int(is_short), "JobsWithWait": int(_WAIT in job.document)}
+    return {field: job.document.get(field, 0) for field in SUMMED_FIELDS} | counts
 
 
-_SUMS = {field: total(field, field) for field in SUMMED_FIELDS}
-AMOUNT_MEASURES = (*_SUMS.values(), _SHORT_JOBS)
-
-
-def amounts_in(group: Group) -> dict[str, float]:
-    """Return the sum of `_amounts_of` over a group's jobs. The group needs the `AMOUNT_MEASURES`."""
-    amounts = _with_wastes({field: group.total(field_sum) for field, field_sum in _SUMS.items()})
-    return amounts | {"jobs": group.count, "short_jobs": group.total(_SHORT_JOBS)}
-
-
-def figures_of(amounts: Amounts) -> Figures:
-    def value_of(figure: Metric) -> float | None:
-        if figure.of.operation == "count":
-            return round(amounts["jobs"])
-        divisor = amounts[figure.per.field] if figure.per else amounts["jobs"] if figure.of.operation == "avg" else 1
-        return (round(amounts[figure.of.field] / divisor, 6) or 0.0) if divisor > 0 else None
-
-    return {key: value_of(figure) for key, figure in FIGURES.items()}
+def amounts_in(group: Group) -> Amounts:
+    """Return the amounts of a group of jobs, which needs the `AMOUNT_MEASURES`."""
+    return {name: group.total(amount) for name, amount in AMOUNT_MEASURES.items()}
 
 
 class Part(NamedTuple):
@@ -135,7 +92,7 @@ def parts_of(document: Json, attempts: Sequence[Json]) -> Iterator[Part]:
     job = _Timing.of(document)
     amounts, end = _amounts_of(job), job.RecordTime
     starts = amounts[STARTS]
-    yield Part(end, end, {name: amounts.pop(name) for name in _COUNTS})
+    yield Part(end, end, {name: amounts.pop(name) for name in _OF_THE_END})
     wall = job.WallClockHr * HOUR
     last = min((job.LastRunWallClockHr or 0) * HOUR, wall)
     last_start = (last and job.JobCurrentStartDate) or end - last
@@ -160,6 +117,13 @@ def parts_of(document: Json, attempts: Sequence[Json]) -> Iterator[Part]:
         )
     if any(unarchived.values()):
         yield Part(*within(first, last_start), unarchived, is_assumed=starts > 1)
+
+
+def parts_so_far(document: Json, attempts: Sequence[Json]) -> Iterator[Part]:
+    """Yield the runs of a job that is still in a queue. Only what the runs held is known before the job ends."""
+    for part in parts_of(document, attempts):
+        held = {name: part.amounts.get(name, 0) for name in HELD_FIELDS}
+        yield part._replace(amounts=held | {measures.RUNNING_CORE_HOURS.of.field: held[_CORES]})
 
 
 def core_hours_of(document: Json, attempts: Sequence[Json]) -> float:

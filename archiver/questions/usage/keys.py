@@ -1,13 +1,14 @@
-"""The keys that split the rows of `usage`: fields, attributes, days and months."""
+"""The keys that split the rows of `usage`: fields, attributes, days, weeks and months."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import orjson
 
+from archiver.core.periods import PERIOD_NAMES, Period
 from archiver.core.times import iso_time
 from archiver.questions.field_names import FieldNames, NamedField
-from archiver.questions.grouping import PERIODS, Group, Period, can_group
+from archiver.questions.grouping import Group, Histogram, can_group
 from archiver.records.fields import KEYWORD_CHARACTERS
 from archiver.store.query import Json
 
@@ -22,29 +23,47 @@ def is_location(stored_name: str) -> bool:
     return stored_name.lower() in _LOCATIONS or stored_name.lower().startswith(_LOCATION_PREFIXES)
 
 
+RowKey = tuple[KeyValue, ...]
+END_DAY = Histogram("day")  # the day in UTC on which a job ended, for all its runs
+
+
 class Keys:
     """The keys of one question, in the order in which the user gave them."""
 
-    def __init__(self, names: Sequence[str], field_names: FieldNames) -> None:
-        fields = (field_names.resolve(name, "--by", tuple(PERIODS)) for name in names if name.lower() not in PERIODS)
-        self.fields = {field.name: field for field in fields}
-        self.period = next((period for name, period in PERIODS.items() if name in map(str.lower, names)), None)
-        self.for_server: list[NamedField | Period] = [self.fields.get(name) or PERIODS[name.lower()] for name in names]
+    def __init__(self, keys: Sequence[NamedField | Period | Histogram]) -> None:
+        self.for_server = keys
+        self.fields = {key.name: key for key in keys if isinstance(key, NamedField)}
+        self.periods = [key for key in keys if isinstance(key, Period)]
         self.types = {path: kind for field in self.fields.values() for path, kind in field.types.items()}
         self.locations = {name for name, field in self.fields.items() if is_location(field.stored_name)}
         self.server_can_group = all(map(can_group, self.types.values()))
 
-    def of_group(self, group: Group) -> tuple[KeyValue, ...]:
+    @classmethod
+    def named(cls, names: Sequence[str], field_names: FieldNames, zone: str) -> Self:
+        def key(name: str) -> NamedField | Period:
+            is_period = name.lower() in PERIOD_NAMES
+            return Period(name.lower(), zone) if is_period else field_names.resolve(name, "--by", PERIOD_NAMES)
+
+        return cls(list(map(key, names)))
+
+    def split(self, start: float, end: float) -> list[tuple[float, float]]:
+        """Cut a stretch of time wherever one of the periods begins."""
+        pieces = [(start, end)]
+        for period in self.periods:
+            pieces = [smaller for piece in pieces for smaller in period.split(*piece)]
+        return pieces
+
+    def of_group(self, group: Group) -> RowKey:
         return tuple(
-            self._plain(key, value) if isinstance(key, NamedField) else key.label(value)
+            self._plain(key, value) if isinstance(key, NamedField) else _label(key, value)
             for key, value in zip(self.for_server, group.key, strict=True)
         )
 
-    def of_run(self, job: Json, attempt: Json | None, at: float) -> tuple[KeyValue, ...]:
+    def of_run(self, job: Json, attempt: Json | None, at: float) -> RowKey:
         return tuple(
             self._plain(key, key.value_in(attempt if attempt and key.name in self.locations else job))
             if isinstance(key, NamedField)
-            else key.label(at)
+            else _label(key, job.get("RecordTime") if key is END_DAY else at)
             for key in self.for_server
         )
 
@@ -63,3 +82,7 @@ class Keys:
         if value is not None and field.is_date:
             return iso_time(value)
         return int(value) if type(value) is float and value.is_integer() and abs(value) < 2**53 else value
+
+
+def _label(key: Period | Histogram, time: float | None) -> str | None:
+    return (key if isinstance(key, Period) else Period(key.interval, key.zone)).label(time)

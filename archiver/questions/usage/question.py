@@ -3,20 +3,22 @@
 import contextlib
 import math
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from archiver.core.errors import IncompleteError, StateError, UsageError
+from archiver.core.periods import PERIOD_NAMES
 from archiver.core.text import suggestion
-from archiver.core.times import DAY, HOUR, TimeRange, epoch_seconds, iso_time_or_none
-from archiver.questions.field_names import FieldNames
+from archiver.core.times import DAY, HOUR, epoch_seconds, iso_time_or_none
 from archiver.questions.filters import Filter
 from archiver.questions.grouping import group_by
 from archiver.questions.totals import LeftOut, left_out_of
-from archiver.questions.usage.amounts import AMOUNT_NAMES, FIGURES, SUMMED_FIELDS, Figures, figures_of
-from archiver.questions.usage.keys import Keys, KeyValue
-from archiver.questions.usage.ledger import Ledger
+from archiver.questions.usage.amounts import SUMMED_FIELDS
+from archiver.questions.usage.figures import FIGURES, AmountSums, Figures
+from archiver.questions.usage.keys import KeyValue
+from archiver.questions.usage.sums import add_up
+from archiver.records.ledger import LEDGER
 from archiver.records.snapshots.model import Health
 from archiver.state.state import SourceStatus, State
 from archiver.store.archive import Archive
@@ -129,14 +131,12 @@ def usage_of(
 ) -> UsageAnswer:
     """Add up the usage in the filter's period, with a row for each combination of the keys."""
     _check(archive, by)
-    if archive.is_empty(["jobs"]):  # a report of no usage at all could be sent on
+    if archive.is_empty(["jobs", LEDGER]):  # a report of no usage at all could be sent on
         raise no_index_error(index_pattern(archive.config.index_prefix, "jobs"))
-    keys = Keys(by, FieldNames(archive, "jobs", TimeRange(job_filter.times.since)))
-    # Days and months read best in their own order.
-    sort = _sort_name(sort, by) if sort else by[0] if by and by[0] not in keys.fields else "core_hours"
-    ledger = Ledger(archive, job_filter, keys)
-    ledger.add_up()
-    rows = [UsageRow(key, _total([amounts])) for key, amounts in ledger.rows.items()]
+    # Periods read best in their own order.
+    sort = _sort_name(sort, by) if sort else by[0] if by and by[0].lower() in PERIOD_NAMES else "core_hours"
+    sums = add_up(archive, job_filter, by, archive.config.time_zone)
+    rows = [UsageRow(key, amounts.figures()) for key, amounts in sums.rows.items()]
     _sort(rows, sort, by)
     cut = rows[limit:] if limit else []
     return UsageAnswer(
@@ -145,9 +145,9 @@ def usage_of(
         sort=sort,
         rows=rows[:limit],
         other_rows=len(cut),
-        others=_total(ledger.rows[row.key] for row in cut) if cut else None,
-        total=_total(ledger.rows.values()),
-        assumed_jobs=ledger.assumed_jobs,
+        others=AmountSums.of(sums.rows[row.key] for row in cut).figures() if cut else None,
+        total=AmountSums.of(sums.rows.values()).figures(),
+        assumed_jobs=sums.assumed_jobs,
         left_out=left_out_of(archive, job_filter.query(archive.config)),
         completeness=_completeness_of(archive, job_filter),
     )
@@ -189,8 +189,3 @@ def _sort(rows: list[UsageRow], name: str, by: Sequence[str]) -> None:
     else:
         sign = 1 if name in _LOWEST_IS_WORST else -1
         rows.sort(key=lambda row: math.inf if (value := row.figures[name]) is None else sign * value)
-
-
-def _total(rows: Iterable[Sequence[float]]) -> Figures:
-    listed = list(rows)
-    return figures_of({name: math.fsum(row[at] for row in listed) for at, name in enumerate(AMOUNT_NAMES)})

@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
+from archiver.core.periods import Period
 from archiver.core.times import DAY, iso_time, iso_time_or_none, start_of_month
 from archiver.questions.blocks import Block, Break, Heading, Sentence, Table, TableColumn
 from archiver.questions.formatting import ENTITY_OF_FIELD, Cell, Phrase, counted, moment, some_of
-from archiver.questions.grouping import PERIODS
 from archiver.questions.measures import Unit
 from archiver.questions.report.wording import filters_in_words
-from archiver.questions.usage.amounts import FIGURES, SHORT_SECONDS, Figures
+from archiver.questions.usage.amounts import SHORT_SECONDS
+from archiver.questions.usage.figures import FIGURES, Figures
 from archiver.questions.usage.question import UsageAnswer
 from archiver.questions.wording import HOW_TO_GET_ATTEMPTS, STATUS, left_out_notes
 from archiver.store.query import FILTER_FIELDS
@@ -44,7 +45,7 @@ _LEGEND = (
 def usage_title(answer: UsageAnswer) -> str:
     since, until = answer.job_filter.times
     if since and since == start_of_month(since) and until == start_of_month(since, 1):
-        return f"HTCondor usage in {PERIODS['month'].label(since)} (UTC)"
+        return f"HTCondor usage in {Period('month').label(since)} (UTC)"
     if not (since or until):
         return "HTCondor usage of all archived jobs"
     start, end = (iso_time(at)[: 16 if at % DAY else 10].replace("T", " ") if at else None for at in (since, until))
@@ -117,7 +118,7 @@ def usage_blocks(answer: UsageAnswer) -> Iterator[Block]:
 
 def _figure_column(key: str) -> TableColumn:
     figure = FIGURES[key]
-    decimals = 1 if figure.unit is Unit.HOURS else 0 if figure.of.operation == "count" else 2
+    decimals = 1 if figure.unit is Unit.HOURS else 2 if figure.per else 0
     return TableColumn(key, _LABELS.get(key, figure.label), figure.unit, decimals=decimals)
 
 

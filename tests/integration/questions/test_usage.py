@@ -16,7 +16,7 @@ from archiver.core.errors import UsageError
 from archiver.core.times import TimeRange
 from archiver.demo.server import free_port
 from archiver.questions.filters import Filter
-from archiver.questions.usage import amounts, ledger
+from archiver.questions.usage import adder, amounts
 from archiver.questions.usage.question import usage_of
 from archiver.questions.usage.wording import usage_json
 from archiver.state import State
@@ -100,7 +100,7 @@ def test_only_jobs_that_cross_an_edge_or_need_their_attempts_are_fetched(months,
     fetched, parts_of = [], amounts.parts_of
     monkeypatch.setattr(amounts, "parts_of", lambda job, *rest: fetched.append(job) or parts_of(job, *rest))
     edge = varied[1][600]["EnteredCurrentStatus"] - 1
-    ask(months, "user", since=edge)
+    ask(months, "task", since=edge)
     later = [ad for ad in varied[1] if edge <= ad["EnteredCurrentStatus"]]
 
     def needs_attempts(ad):
@@ -132,7 +132,7 @@ def test_a_list_is_one_key_so_that_rows_add_up(months, varied):
 
 
 def test_too_many_rows_are_refused(months, monkeypatch):
-    monkeypatch.setattr(ledger, "MAX_ROWS", 50)
+    monkeypatch.setattr(adder, "MAX_ROWS", 50)
     with pytest.raises(UsageError, match="more than 50 rows"):
         ask(months, "GlobalJobId")
 

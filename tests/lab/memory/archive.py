@@ -21,6 +21,7 @@ from archiver.ingest.sources.batch import Batch
 from archiver.state import State
 from archiver.store.client import Client
 from archiver.store.templates import install_templates
+from archiver.upkeep.ledger import update_ledger
 from archiver.web.app import make_app
 from tests.lab.memory.server import MemoryServer
 from tests.lab.site import USER_HEADER
@@ -53,6 +54,10 @@ class InProcessArchive:
         counts = self.pipeline.archive("test", batch)
         self.client.refresh(f"{self.config.index_prefix}-*")
         return counts
+
+    def update_ledger(self):
+        """Do what the daemon, `run --once` and `backfill` do once they have stored jobs."""
+        assert update_ledger(self.pipeline) == []
 
     def hits(self, kind="jobs"):
         """Return all that is stored of a kind, with each document's index and version, in the order of the ids."""

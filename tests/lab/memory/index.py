@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from fnmatch import fnmatchcase
+from itertools import count
 from typing import NamedTuple
 
 
@@ -61,10 +62,11 @@ class Index:
         self.documents = {}  # by id, in the order of writing
         self.versions = {}  # by id. A deleted document keeps its version, as it does on a real server for a minute
         self.is_write_blocked = False
+        self._writes = count()
 
     def put(self, document_id, source, version):
         self.delete(document_id, version)
-        values = dict(self._values(source, self.mappings, ""))
+        values = dict(self._values(source, self.mappings, "")) | {"_seq_no": [next(self._writes)]}
         self.documents[document_id] = Stored(self.name, document_id, version, source, values)
 
     def delete(self, document_id, version):

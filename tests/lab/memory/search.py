@@ -7,8 +7,9 @@ import math
 import operator
 import re
 from collections import defaultdict
-from datetime import UTC, datetime
+from datetime import datetime, timedelta
 from itertools import product
+from zoneinfo import ZoneInfo
 
 from tests.lab.memory.index import pick, require, searchable
 
@@ -60,6 +61,8 @@ class Searcher:
 
     def _type_of(self, field):
         """Return the field's type, or None if no index has the field."""
+        if field == "_seq_no":
+            return "long"
         mappings = [mapping for index in self._indices if (mapping := index.mapping_of(field))]
         types = {mapping.get("type", "object") for mapping in mappings}
         is_plain = len(types) <= 1 and "object" not in types and not field.startswith("_")
@@ -137,7 +140,12 @@ class Searcher:
             limits = {name: limit * 1000 + 999 * (name in ("gt", "lte")) for name, limit in limits.items()}
         tests = [(_COMPARISONS[name], limit) for name, limit in limits.items()]
         return self._any_value(
-            field, lambda value: all(compare(value, limit) for compare, limit in tests), "long", "double", "date"
+            field,
+            lambda value: all(compare(value, limit) for compare, limit in tests),
+            "long",
+            "double",
+            "date",
+            "keyword",
         )
 
     # Hits
@@ -265,12 +273,17 @@ class Searcher:
         values_of = self._values_of(field, *expected_types)
         return lambda document: values_of(document) or [None] * missing_bucket
 
-    def _source_date_histogram(self, field, calendar_interval, missing_bucket=False):
-        zeroed = {"hour": {}, "day": {"hour": 0}, "month": {"hour": 0, "day": 1}}[calendar_interval]
+    def _source_date_histogram(self, field, calendar_interval, missing_bucket=False, time_zone="UTC"):
+        zeroed = {"hour": {}, "day": {"hour": 0}, "week": {"hour": 0}, "month": {"hour": 0, "day": 1}}[
+            calendar_interval
+        ]
         dates_of = self._values_of(field, "date")
 
         def start_of(date):
-            return int(datetime.fromtimestamp(date // 1000, UTC).replace(minute=0, second=0, **zeroed).timestamp())
+            start = datetime.fromtimestamp(date // 1000, ZoneInfo(time_zone)).replace(
+                minute=0, second=0, fold=0, **zeroed
+            )
+            return int((start - timedelta(days=start.weekday() * (calendar_interval == "week"))).timestamp())
 
         return lambda document: [start_of(date) * 1000 for date in dates_of(document)] or [None] * missing_bucket
 

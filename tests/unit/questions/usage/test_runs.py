@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from archiver.questions import measures
-from archiver.questions.usage.amounts import _amounts_of, _from_sums, _Timing, parts_of
+from archiver.questions.usage.amounts import _amounts_of, _Timing, parts_of
+from archiver.questions.usage.figures import AmountSums
 from tests.ads import END, body
 
 HOUR = 3600
@@ -24,7 +25,7 @@ def attempt(site, start, hours, **fields):
 
 def runs(document, attempts, name="CoreHr"):
     """Each run's site, its start and end in hours before END, and an amount."""
-    found = [part for part in parts_of(document, attempts) if "jobs" not in part.amounts]
+    found = [part for part in parts_of(document, attempts) if "Jobs" not in part.amounts]
     sites = [part.attempt["Site"] if part.attempt else "assumed" if part.is_assumed else "last" for part in found]
     return {
         site: ((END - part.start) / HOUR, (END - part.end) / HOUR, round(part.amounts.get(name, 0), 6))
@@ -81,9 +82,8 @@ def test_the_parts_of_any_job_add_up_to_it_and_lie_between_its_dates(times, attr
     [
         measures.count("Failures", measures.Is("JobFailed", (1,))),
         measures.measure("Longest", "max", "WallClockHr"),
-        measures.CPU_EFFICIENCY.in_percent(),
     ],
 )
 def test_a_figure_that_sums_cannot_give_is_refused(figure):
-    with pytest.raises(ValueError, match="usage cannot add up"):
-        _from_sums(figure)
+    with pytest.raises(ValueError, match="cannot give"):
+        AmountSums().value(figure)

@@ -1,0 +1,203 @@
+"""Finds the parts of the ledger that no longer agree with the jobs.
+
+A part is the rows that come from the jobs that ended on one day in UTC, on whichever days those jobs ran. Each row says
+how many rows its part has, and has a fingerprint of the part's jobs and of the attempts of their days. The server gives
+the same fingerprint for what it holds now. So a change is found however it was made, and no cursor can be lost.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from hashlib import blake2b
+from typing import NamedTuple
+
+import orjson
+
+from archiver.core.periods import Period
+from archiver.core.times import DAY, TimeRange, epoch_seconds
+from archiver.questions.grouping import Group, group_by
+from archiver.questions.measures import Aggregate, Metric
+from archiver.questions.totals import counted_in
+from archiver.records.document import UNDATED, DocumentKey
+from archiver.records.fields import SCHEMA_VERSION
+from archiver.records.ledger import LEDGER
+from archiver.store.archive import Archive
+from archiver.store.query import EVERYTHING, WITHOUT_DATE, Json, all_of, any_of, between, term
+
+UNFINISHED_PART = "unfinished"  # the rows of the jobs that are still in a queue
+UTC_DAY = Period("day")
+_PAGE = 10_000
+_RANGES_PER_QUERY = 50
+# The server gives each write of a document a higher `_seq_no`. An index that is made anew repeats those numbers.
+_VERSIONS = [Metric(field, Aggregate("sum", field)) for field in ("_seq_no", "archived.at")]
+_FIRST_START = Metric("First start", Aggregate("min", "JobStartDate"))
+
+
+def part_of(end: float | None) -> str:
+    """Name the part of a job that ended at this time."""
+    return UTC_DAY.label(end) or UNDATED
+
+
+def start_of(part: str) -> int:
+    """Return when a part's day begins, or 0 for a part without a day."""
+    return 0 if part in (UNDATED, UNFINISHED_PART) else epoch_seconds(f"{part}T00:00:00Z")
+
+
+class Fingerprint(NamedTuple):
+    documents: int = 0
+    digest: str = ""
+
+    @classmethod
+    def of(cls, days: Iterable[Group]) -> "Fingerprint":
+        facts = [(day.count, list(map(day.total, _VERSIONS))) for day in days]
+        return cls(sum(count for count, _ in facts), blake2b(repr(facts).encode(), digest_size=8).hexdigest())
+
+
+class Rules(NamedTuple):
+    """What decides a row's figures, besides the jobs."""
+
+    zone: str
+    count_mirrors: bool
+    schema: int = SCHEMA_VERSION
+
+
+class Basis(NamedTuple):
+    """What the rows of a part were worked out from."""
+
+    rules: Rules
+    jobs: Fingerprint
+    attempts: Fingerprint
+    written: int
+    rows: int = 0
+    is_final: bool = False  # the part has outlived its jobs
+    shown_in: str = ""  # for such a part, the time zone of its rows' `@timestamp`
+
+    def encode(self) -> str:
+        return orjson.dumps(self, default=list).decode()
+
+    @classmethod
+    def decode(cls, text: str | None) -> "Basis":
+        try:
+            rules, jobs, attempts, *rest = orjson.loads(text or "")
+            return cls(Rules(*rules), Fingerprint(*jobs), Fingerprint(*attempts), *rest)
+        except (ValueError, TypeError):  # the row is not of this release, so its part is worked out again
+            return cls(Rules("", False), Fingerprint(), Fingerprint(), 0)
+
+
+class StoredPart(NamedTuple):
+    basis: Basis
+    is_whole: bool  # False after a kill, an erasure, or two writers at once
+
+
+class EndedJobs(NamedTuple):
+    """The jobs of one part, as they are now."""
+
+    jobs: Fingerprint
+    attempts: Fingerprint
+    first_start: int
+
+
+def stored_parts(archive: Archive, since: int | None = None) -> dict[str, StoredPart]:
+    """Return the parts that the ledger has, apart from the parts whose jobs all ended before `since`."""
+    bases = defaultdict(list)
+    later = all_of({"range": {"Ended": {"gte": part_of(since)}}}, but=[term("Ended", UNDATED)])  # words follow dates
+    query = later if since else EVERYTHING
+    for group in group_by(archive.for_everyone(), LEDGER, query, ["Ended", "Basis"], page_size=_PAGE):
+        bases[group.key[0]].append((Basis.decode(group.key[1]), group.count))
+    newest = {part: max(counted, key=lambda pair: pair[0].written) for part, counted in bases.items() if part}
+    return {
+        part: StoredPart(basis, len(bases[part]) == 1 and rows == basis.rows) for part, (basis, rows) in newest.items()
+    }
+
+
+def _ended_jobs(archive: Archive, since: int | None) -> dict[str, EndedJobs]:
+    """Return the jobs of each day. The server keeps its answer for an index until that index changes."""
+    query = counted_in(archive, between(since and UTC_DAY.start(since), None))
+    days = list(group_by(archive, "jobs", query, [UTC_DAY], [*_VERSIONS, _FIRST_START], page_size=_PAGE))
+    ends = [day.key[0] or 0 for day in days]
+    starts = [min(int(day.total(_FIRST_START)) // 1000 or end, end) for day, end in zip(days, ends, strict=True)]
+    attempts: list[Group] = []
+    if any(starts):
+        of_runs = between(UTC_DAY.start(min(filter(None, starts))), None)
+        attempts += group_by(archive, "attempts", of_runs, [UTC_DAY], _VERSIONS, page_size=_PAGE)
+    by_day = {day.key[0]: day for day in attempts}
+
+    def attempts_within(start: int, end: int) -> Iterator[Group]:
+        return filter(None, map(by_day.get, range(start - start % DAY, end + DAY, DAY)))
+
+    return {
+        part_of(end): EndedJobs(Fingerprint.of([day]), Fingerprint.of(attempts_within(start, end)), start)
+        for day, start, end in zip(days, starts, ends, strict=True)
+    }
+
+
+@dataclass
+class Survey:
+    """The ledger's parts beside their jobs. The jobs must be looked at before any rows are worked out from them."""
+
+    archive: Archive
+    rules: Rules
+    stored: Mapping[str, StoredPart]
+    ended: Mapping[str, EndedJobs]
+
+    @classmethod
+    def take(cls, archive: Archive, zone: str, stored: Mapping[str, StoredPart], since: int | None = None) -> "Survey":
+        rules = Rules(zone, archive.config.records.count_mirrors)
+        return cls(archive, rules, stored, _ended_jobs(archive.for_everyone(), since))
+
+    @property
+    def parts(self) -> list[str]:
+        """Every part of finished jobs that has rows or jobs, oldest first. Nothing is known of a closed index."""
+        parts = {*self.stored, *self.ended} - {UNFINISHED_PART}
+        return sorted((part for part in parts if not self._job_indices.get(self._index_of(part))), key=start_of)
+
+    @property
+    def changed(self) -> list[str]:
+        """The parts whose rows are not what their jobs would give now."""
+        return [part for part in self.parts if not (self.is_final(part) or self._is_current(part))]
+
+    def is_final(self, part: str) -> bool:
+        """Return whether the part's rows have outlived the index of its jobs, and not all those jobs have come back."""
+        if not (stored := self.stored.get(part)):
+            return False
+        if part not in self.ended and self._index_of(part) not in self._job_indices:
+            return True
+        return stored.basis.is_final and self.jobs_in(part) < stored.basis.jobs.documents
+
+    def _is_current(self, part: str) -> bool:
+        if not (self.is_intact(part) and (now := self.ended.get(part))):
+            return False
+        basis = self.stored[part].basis
+        # Rows that were worked out from attempts that have since expired are better than new rows would be.
+        has_attempts = now.attempts == basis.attempts or now.attempts.documents < basis.attempts.documents
+        return now.jobs == basis.jobs and has_attempts and not basis.is_final
+
+    def is_intact(self, part: str) -> bool:
+        """Return whether the part's rows are what its jobs gave at some time, under today's rules."""
+        return part in self.stored and self.stored[part].is_whole and self.stored[part].basis.rules == self.rules
+
+    def jobs_in(self, part: str, started_before: int | None = None) -> int:
+        """Count the part's jobs, unless none of them is known to have started before that time."""
+        now = self.ended.get(part)
+        return now.jobs.documents if now and now.first_start < (started_before or math.inf) else 0
+
+    @cached_property
+    def _job_indices(self) -> Mapping[str, bool]:
+        return self.archive.index_states("jobs")
+
+    def _index_of(self, part: str) -> str:
+        return DocumentKey("jobs", "", start_of(part)).index_name(self.archive.config.index_prefix)
+
+
+def jobs_of(parts: Iterable[str]) -> Iterator[Json]:
+    """Yield queries that together match the jobs of these parts."""
+    spans: list[TimeRange] = []
+    for start in sorted(map(start_of, parts)):
+        if not start:
+            yield WITHOUT_DATE
+        else:
+            spans.append(TimeRange(spans.pop().since if spans and spans[-1].until == start else start, start + DAY))
+    for first in range(0, len(spans), _RANGES_PER_QUERY):
+        yield any_of(*(between(*span) for span in spans[first : first + _RANGES_PER_QUERY]))

@@ -1,0 +1,216 @@
+"""The one way to add up usage. The ledger gives what it is known to have right, and the jobs give the rest."""
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import cast
+
+from archiver.core.periods import Period
+from archiver.core.times import DAY, HOUR, TimeRange
+from archiver.questions.field_names import FieldNames
+from archiver.questions.filters import Filter
+from archiver.questions.grouping import Histogram, Key, group_by
+from archiver.questions.measures import total
+from archiver.questions.totals import counted_in
+from archiver.questions.usage.adder import Adder, Tally, is_by_location, of_whole_jobs
+from archiver.questions.usage.amounts import Part
+from archiver.questions.usage.figures import AMOUNT_NAMES, AmountSums
+from archiver.questions.usage.keys import Keys, RowKey
+from archiver.questions.usage.ledger_parts import (
+    UNFINISHED_PART,
+    UTC_DAY,
+    Survey,
+    jobs_of,
+    part_of,
+    start_of,
+    stored_parts,
+)
+from archiver.questions.usage.unfinished import count_unfinished, unfinished_jobs
+from archiver.records.ledger import KEY_FIELDS, LEDGER
+from archiver.store.archive import Archive
+from archiver.store.query import EVERYTHING, FILTER_FIELDS, Json, all_of, between, exists, terms
+from archiver.store.searches import may_have_any
+
+# Where more jobs than this have changed, reading them would take seconds, so a recent ledger is taken as it is.
+MAX_CHANGED_JOBS = 20_000
+_RECENT = HOUR
+_TRIES = 3
+_STORED_AMOUNTS = {name: total(name, name) for name in AMOUNT_NAMES}
+_ASSUMED_JOBS = total("Assumed jobs", "AssumedJobs")
+
+
+@dataclass
+class Outlived:
+    """The days of a time range whose jobs have been deleted, and which only the ledger still has."""
+
+    since: int
+    other_zone: str | None  # the time zone of those days, if that is not the question's
+    uncounted_jobs: int  # jobs that were archived for those days later
+    lacks_hours: bool  # the time range begins or ends within such a day, which is then left out
+
+
+@dataclass
+class Sums:
+    """The usage of each combination of keys, and where the figures came from."""
+
+    rows: dict[RowKey, AmountSums]
+    assumed_jobs: int = 0  # jobs whose rows depend on a guess at their earlier runs, for lack of attempts
+    from_ledger: bool = False
+    as_of: int | None = None  # when the ledger was updated, if later changes are not in the figures
+    outlived: Outlived | None = None
+    lacking_keys: list[str] = field(default_factory=list)  # keys that the counted unfinished jobs have no field for
+
+
+def add_up(archive: Archive, job_filter: Filter, by: Sequence[str], zone: str, *, finished_only: bool = False) -> Sums:
+    """Add up the usage in the filter's time range for each combination of the keys. Periods begin in `zone`."""
+    keys = Keys.named(by, FieldNames(archive, "jobs", TimeRange(job_filter.times.since)), zone)
+    for _ in range(_TRIES if _ledger_has(job_filter, keys) else 0):
+        # The panels of a page share one look at the ledger.
+        name = repr((LEDGER, job_filter, archive.visible, zone, finished_only))
+        if name not in archive.remembered:
+            archive.remembered[name] = _choose_sources(archive, job_filter, zone, finished_only=finished_only)
+        if not (sources := cast("_Sources | None", archive.remembered[name])):
+            break
+        sums = _Summation(archive, job_filter, keys, zone).of_sources(sources)
+        if stored_parts(archive, job_filter.times.since) == sources.survey.stored:
+            return sums
+        del archive.remembered[name]  # the ledger was updated meanwhile
+    unfinished = {} if finished_only else unfinished_jobs(archive, _unfinished_in(archive, job_filter))
+    return _Summation(archive, job_filter, keys, zone).of_jobs(unfinished)
+
+
+def _ledger_has(job_filter: Filter, keys: Keys) -> bool:
+    filtered = {name for key in job_filter.names for name in FILTER_FIELDS[key]}
+    are_plain = not any(key.is_custom or key.is_promoted for key in keys.fields.values())
+    return are_plain and filtered.union(keys.types) <= set(KEY_FIELDS)
+
+
+def _unfinished_in(archive: Archive, job_filter: Filter) -> Json:
+    until = job_filter.times.until
+    started = {"range": {"JobStartDate": {"lt": until, "format": "epoch_second"}}} if until else EVERYTHING
+    return counted_in(archive, all_of(of_whole_jobs(job_filter).name_query(archive.config), started))
+
+
+@dataclass
+class _Sources:
+    """Where the figures of one filter come from."""
+
+    survey: Survey
+    days: TimeRange  # the whole days of the time range. The hours before and after them come from the jobs
+    parts: list[str]  # the parts of the ledger that are read
+    changed: list[str]  # the parts whose jobs are read
+    unfinished: Mapping[str, Json]
+    as_of: int | None = None
+
+
+def _choose_sources(archive: Archive, job_filter: Filter, zone: str, *, finished_only: bool) -> _Sources | None:
+    """Return None if the ledger is of no use for this time range."""
+    times, in_queue = job_filter.times, _unfinished_in(archive, job_filter)
+    if not (archive.index_states(LEDGER) and (stored := stored_parts(archive, times.since))):
+        return None
+    written = max(part.basis.written for part in stored.values())
+    if (days := _whole_days(archive, times, zone, written)).is_empty:
+        return None
+    survey = Survey.take(archive, zone, stored, times.since)
+    queued = 0 if finished_only else count_unfinished(archive, in_queue)
+    changed_jobs = queued + sum(survey.jobs_in(part, days.until) for part in survey.changed)
+    if changed_jobs > MAX_CHANGED_JOBS and _is_only_behind(survey, written):
+        unfinished = unfinished_jobs(archive, in_queue) if queued and times.without(days) else {}
+        return _Sources(survey, days, survey.parts + [UNFINISHED_PART] * (not finished_only), [], unfinished, written)
+    unfinished = {}
+    if queued:
+        unfinished = unfinished_jobs(archive, in_queue)
+        survey = Survey.take(archive, zone, stored, times.since)  # a job that has just ended must be in one of the two
+    current = sorted(set(survey.parts) - set(survey.changed))
+    return _Sources(survey, days, current, survey.changed, unfinished) if current else None
+
+
+def _is_only_behind(survey: Survey, written: int) -> bool:
+    """Return whether the ledger was whole at its last update, and that is recent."""
+
+    def was_whole(part: str) -> bool:
+        is_new = part == UNFINISHED_PART or start_of(part) + DAY > written - _RECENT
+        return survey.is_intact(part) if part in survey.stored else is_new
+
+    return time.time() - written < _RECENT and all(map(was_whole, [*survey.changed, UNFINISHED_PART]))
+
+
+def _whole_days(archive: Archive, times: TimeRange, zone: str, written: int) -> TimeRange:
+    """Return the whole days in a time range. The day of a range that ends now is whole, as far as anything is known."""
+    day, (since, until) = Period("day", zone), times
+    first = since and day.next_start(since - 1)
+    if not until or until == day.start(until):
+        return TimeRange(first, until)
+    ends_now = until >= written and not may_have_any(archive.for_everyone(), "jobs", between(until, None))
+    return TimeRange(first, day.next_start(until) if ends_now else day.start(until))
+
+
+class _Summation:
+    """One adding up, for one set of keys."""
+
+    def __init__(self, archive: Archive, job_filter: Filter, keys: Keys, zone: str) -> None:
+        self._archive, self._filter, self._keys, self._day = archive, job_filter, keys, Period("day", zone)
+        self._tally = Tally()
+        self._sums = Sums(self._tally.rows)
+
+    def of_jobs(self, unfinished: Mapping[str, Json]) -> Sums:
+        self._add_jobs(self._filter.times, [EVERYTHING], unfinished)
+        return self._sums
+
+    def of_sources(self, sources: _Sources) -> Sums:
+        times, survey, sums = self._filter.times, sources.survey, self._sums
+        self._add_ledger(sources)
+        if not sources.as_of:
+            self._add_jobs(times.intersection(sources.days), list(jobs_of(sources.changed)), sources.unfinished)
+        for hours in times.without(sources.days):
+            self._add_jobs(hours, [EVERYTHING], sources.unfinished)
+        sums.from_ledger, sums.as_of = True, sources.as_of
+        dated = (part for part in survey.parts if 0 < start_of(part) < (times.until or math.inf))
+        if final := list(filter(survey.is_final, dated)):
+            zones = {survey.stored[part].basis.rules.zone for part in final} - {self._day.zone}
+            lacks_hours = any(part_of(hours.since) in final for hours in times.without(sources.days))
+            uncounted = sum(map(survey.jobs_in, final))
+            sums.outlived = Outlived(start_of(final[0]), min(zones, default=None), uncounted, lacks_hours)
+        return sums
+
+    def _add_jobs(self, times: TimeRange, queries: Sequence[Json], unfinished: Mapping[str, Json]) -> None:
+        def note_assumed(job: Json, part: Part) -> None:
+            self._count_assumed(times, int(part.start), job.get("RecordTime", 0), 1)
+
+        archive, keys = self._archive, self._keys
+        adder = Adder(archive, replace(self._filter, times=times), keys, self._tally, unfinished, note_assumed)
+        for query in queries:
+            adder.add_finished(query)
+        adder.add_unfinished()
+
+    def _add_ledger(self, sources: _Sources) -> None:
+        # By date and not by time, since days that have outlived their jobs may be of another time zone.
+        since, until = (end and UTC_DAY.midnight(self._day.first_day(end)) for end in sources.days)
+        query = all_of(self._filter.name_query(self._archive.config), terms("Ended", sources.parts))
+        by_date = (
+            Histogram(key.name, field="Day") if isinstance(key, Period) else key for key in self._keys.for_server
+        )
+        keys = Keys(list(by_date))
+        in_days = all_of(query, _dated("Day", since, until))
+        for group in group_by(self._archive, LEDGER, in_days, keys.for_server, _STORED_AMOUNTS.values()):
+            self._tally.add(keys.of_group(group), {name: group.total(sum_) for name, sum_ in _STORED_AMOUNTS.items()})
+        assumed = all_of(query, exists("AssumedJobs"), _dated("AssumedUntil", since, None))
+        dates: list[Key] = [Histogram("day", field=name) for name in ("AssumedFrom", "Day")]
+        for group in group_by(self._archive, LEDGER, assumed, dates, [_ASSUMED_JOBS]):
+            start, end = (self._day.midnight(UTC_DAY.first_day(date)) if date else 0 for date in group.key)
+            self._count_assumed(sources.days, start, end, int(group.total(_ASSUMED_JOBS)))
+
+    def _count_assumed(self, within: TimeRange, start: int, end: int, jobs: int) -> None:
+        """Count jobs whose guessed runs begin `within` this share of the time range, if the guess decides a row."""
+        times = self._filter.times
+        if within.includes(max(start, times.since or 0)):
+            is_cut = not (times.includes(start) and times.includes(end))
+            is_divided = is_cut or any(period.label(start) != period.label(end) for period in self._keys.periods)
+            self._sums.assumed_jobs += jobs if is_divided or is_by_location(self._filter, self._keys) else 0
+
+
+def _dated(name: str, since: int | None, until: int | None) -> Json:
+    """Match as `between` does, but on another field than the time that decides a document's index."""
+    bounds = {bound: date for bound, date in (("gte", since), ("lt", until)) if date}
+    return {"range": {name: bounds | {"format": "epoch_second"}}} if bounds else EVERYTHING

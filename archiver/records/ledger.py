@@ -1,0 +1,65 @@
+"""The `usage` kind: the rows of the ledger, which holds what the question `usage` works out for each day."""
+
+from typing import Any
+
+from pydantic import create_model
+
+from archiver.records.fields import Count, Date, Keyword, Measure, Record, described
+from archiver.records.snapshots.model import AtSite
+
+LEDGER = "usage"
+# The jobs' fields that tell a day's rows apart. A filter on a user looks at all of the first five.
+KEY_FIELDS = (
+    *("UserName", "UserId", "Owner", "AcctGroupUser", "User"),
+    *("Project", "Group", "Site", "Tier", "Country", "ScheddName", "Type", "GpuModel", "Gpus"),
+)
+_SHARED_HOURS = (
+    *("CoreHr", "CumulativeCpuTimeHr", "GpuHr", "MemoryGiBHr", "CommittedCoreHr", "Badput", "CpuBadput"),
+    *("CpuEffUsedHr", "CpuEffHeldHr", "GpuEffUsedHr", "GpuEffHeldHr", "MemoryEffUsedGiBHr", "MemoryEffHeldGiBHr"),
+)
+
+
+class _LedgerKeys(AtSite, Record):
+    """What some jobs used on one day. `@timestamp` is the day's start in `time_zone`.
+
+    Add rows up, with no further condition: one day and combination of keys may have several rows, and jobs that totals
+    leave out have none. A sum that is 0 is absent.
+    """
+
+    Day: Date = described("The day's date, as midnight in UTC.")
+    UserName: Keyword = described("The person, as on jobs.")
+    UserId: Keyword = described("`UserName` with its domain, as on jobs.")
+    Owner: Keyword = described("As on jobs.")
+    AcctGroupUser: Keyword = described("As on jobs.")
+    User: Keyword = described("As on jobs.")
+    Project: Keyword = described("The project, as on jobs.")
+    Group: Keyword = described("The accounting group, as on jobs.")
+    ScheddName: Keyword = described("The schedd.")
+    Type: Keyword = described("The type of the jobs.")
+    GpuModel: Keyword = described("The model of the GPUs that the runs held.")
+    Gpus: Measure = described("The GPUs that each of the jobs is charged for.")
+
+    Jobs: Count = described("Jobs that ended on the day.")
+    JobFailed: Count = described("Those of them that failed or were removed.")
+    ShortJobs: Count = described("Those of them that exited less than 60 seconds after their last start.")
+    Starts: Count = described("How often they were started.")
+    Holds: Count = described("How often they were held.")
+    QueueHrs: Measure = described("The hours for which they waited.")
+    JobsWithWait: Count = described("Those of them whose wait is known.")
+    RunningCoreHr: Measure = described("The part of `CoreHr` whose jobs are still in a queue.")
+    FinishedCoreHr: Measure = described("The rest of `CoreHr`.")
+    WastedGpuHr: Measure = described("`GpuEffHeldHr` - `GpuEffUsedHr`.")
+    WastedMemoryGiBHr: Measure = described("`MemoryEffHeldGiBHr` - `MemoryEffUsedGiBHr`.")
+
+    AssumedJobs: Count = described("Jobs that ended on the day, and whose earlier runs are placed without attempts.")
+    AssumedFrom: Date = described("The first `Day` of those runs.")
+    AssumedUntil: Date = described("Their last `Day`.")
+    QDate: Date = described("All the row's jobs had been submitted by this time.")
+    Ended: Keyword = described("The day in UTC on which the row's jobs ended, or `undated`, or `unfinished`.")
+    Basis: Keyword = described("Which versions of those jobs the row was worked out from, and when.")
+
+
+_hours: dict[str, Any] = {
+    name: (Measure, described("The day's share of this field of the jobs.")) for name in _SHARED_HOURS
+}
+LedgerRow = create_model("LedgerRow", __base__=_LedgerKeys, __doc__=_LedgerKeys.__doc__, **_hours)

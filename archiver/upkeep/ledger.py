@@ -1,0 +1,225 @@
+"""Brings the ledger up to date, by working out again each part that no longer agrees with its jobs.
+
+The rows themselves show what is left to do. So a kill loses nothing, and several archivers may do this at once.
+"""
+
+import math
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import date
+from itertools import filterfalse
+
+from archiver.config import Config
+from archiver.config.recorded import with_recorded
+from archiver.core.errors import StoreError
+from archiver.core.logs import log
+from archiver.core.periods import Period
+from archiver.core.times import ALL_TIME, DAY, iso_time
+from archiver.core.workers import heartbeat
+from archiver.ingest.pipeline import Pipeline
+from archiver.ingest.sources.batch import in_chunks
+from archiver.questions.field_names import FieldNames
+from archiver.questions.filters import Filter
+from archiver.questions.totals import counted_in
+from archiver.questions.usage.adder import Adder, Tally
+from archiver.questions.usage.amounts import Part
+from archiver.questions.usage.keys import END_DAY, Keys, RowKey
+from archiver.questions.usage.ledger_parts import (
+    UNFINISHED_PART,
+    UTC_DAY,
+    Basis,
+    Fingerprint,
+    Survey,
+    jobs_of,
+    part_of,
+    start_of,
+    stored_parts,
+)
+from archiver.questions.usage.unfinished import unfinished_jobs
+from archiver.records.document import UNDATED, Document, DocumentKey
+from archiver.records.fields import SCHEMA_VERSION
+from archiver.records.jobs.usage import amount_from_text
+from archiver.records.kinds import JOB_KINDS
+from archiver.records.ledger import KEY_FIELDS, LEDGER, LedgerRow
+from archiver.store.archive import Archive
+from archiver.store.indices import force_refresh
+from archiver.store.lookup import delete_documents
+from archiver.store.query import EVERYTHING, TIME, Json, terms
+from archiver.store.search import Search
+from archiver.store.shared_documents import read_recorded
+from archiver.upkeep.roll_up import write_rows
+
+_PAGE = 5000
+_JOBS_AT_ONCE, _PARTS_AT_ONCE = 200_000, 400
+
+Rows = dict[str, list[Json]]  # by part
+
+
+def update_ledger(pipeline: Pipeline, seconds: float = math.inf, *, refresh_first: bool = True) -> list[str]:
+    """Work out the parts that have changed, newest first, for about `seconds`. Return why some are left, if any are."""
+    try:
+        left = _update(pipeline, time.monotonic() + seconds, refresh_first=refresh_first)
+    except StoreError as error:  # `usage` takes what the ledger lacks from the jobs
+        return [f"cannot update the ledger: {error}"]
+    return [f"the ledger still lacks {left:,} days, which the next run goes on with"] if left else []
+
+
+def _update(pipeline: Pipeline, deadline: float, *, refresh_first: bool) -> int:
+    archive = _open(pipeline)
+    if not archive.can_list or archive.is_empty():  # a user who may only write keeps no ledger
+        return 0
+    if refresh_first:
+        force_refresh(pipeline.client, [index for kind in JOB_KINDS for index in archive.indices(kind)])
+    force_refresh(pipeline.client, archive.indices(LEDGER))  # a turn that was killed may have left rows unseen
+    stored = stored_parts(archive)
+    unfinished = unfinished_jobs(archive, counted_in(archive, EVERYTHING))
+    survey = Survey.take(archive, archive.config.time_zone, stored)
+    writer = _Writer(pipeline, survey, unfinished)
+    changed = list(filterfalse(writer.has_expired, reversed(survey.changed)))
+    # A job leaves the unfinished part as it enters one of the newest, so readers see those change together.
+    chunks = list(_in_chunks([UNFINISHED_PART] * bool(unfinished or UNFINISHED_PART in stored) + changed, survey))
+    for done, chunk in enumerate(chunks, 1):
+        writer.work_out(chunk)
+        if time.monotonic() > deadline:
+            return sum(map(len, chunks[done:]))
+    for part in filterfalse(writer.has_expired, filter(survey.is_final, survey.parts)):
+        writer.make_final(part)
+    if changed:
+        log.debug("updated the ledger", days=len(changed))
+    return 0
+
+
+def _open(pipeline: Pipeline) -> Archive:
+    """Open the archive under the daemon's time zone and choice of jobs, since a command may lack its settings."""
+    config, recorded = pipeline.config, read_recorded(pipeline.client)
+    if recorded.by_daemon:
+        config = Config(index_prefix=config.index_prefix)
+    return Archive.for_upkeep(with_recorded(config, recorded.settings), pipeline.client, skips_closed=True)
+
+
+def _in_chunks(parts: Sequence[str], survey: Survey) -> Iterator[list[str]]:
+    chunk: list[str] = []
+    for part in parts:
+        if len(chunk) >= _PARTS_AT_ONCE or sum(map(survey.jobs_in, chunk)) >= _JOBS_AT_ONCE:
+            yield chunk
+            chunk = []
+        chunk.append(part)
+    if chunk:
+        yield chunk
+
+
+class _Writer:
+    """Replaces whole parts of the ledger."""
+
+    def __init__(self, pipeline: Pipeline, survey: Survey, unfinished: Mapping[str, Json]) -> None:
+        self._pipeline, self._survey, self._unfinished = pipeline, survey, unfinished
+        self._archive, self._day, self._started = survey.archive, Period("day", survey.rules.zone), time.time()
+        names = FieldNames(self._archive, "jobs", ALL_TIME)
+        self._keys = Keys([END_DAY, self._day, *(names.resolve(name, LEDGER) for name in KEY_FIELDS)])
+
+    def has_expired(self, part: str) -> bool:
+        return self._pipeline.admission.expiry.is_expired(DocumentKey(LEDGER, "", start_of(part)))
+
+    def work_out(self, parts: Sequence[str]) -> None:
+        finished = [part for part in parts if part != UNFINISHED_PART]
+        rows, lacking = self._rows_of(list(jobs_of(finished)))
+        if UNFINISHED_PART in parts:
+            rows[UNFINISHED_PART] = [row for of_day in self._rows_of(None)[0].values() for row in of_day]
+        bases = {}
+        for part in parts:
+            # A part that lacks a record which has only just arrived must not pass for current.
+            now = None if part in lacking else self._survey.ended.get(part)
+            jobs, attempts = (now.jobs, now.attempts) if now else (Fingerprint(), Fingerprint())
+            bases[part] = Basis(self._survey.rules, jobs, attempts, int(self._started))
+        documents = (row for part, basis in bases.items() for row in self._documents(part, basis, rows.get(part, ())))
+        self._replace(documents, list(self._stored(parts, with_rows=False)))
+
+    def make_final(self, part: str) -> None:
+        """Mark a part that has outlived its jobs. Its days cannot be cut anew, but begin at today's midnights."""
+        basis = self._survey.stored[part].basis
+        if not basis.is_final or basis.shown_in != self._day.zone:
+            final = basis._replace(is_final=True, shown_in=self._day.zone).encode()
+            hits = list(self._stored([part], with_rows=True))
+            rows = [
+                Document(
+                    DocumentKey(LEDGER, hit["_id"], start_of(part)), self._dated(hit["_source"]) | {"Basis": final}
+                )
+                for hit in hits
+            ]
+            self._replace(rows, hits)
+
+    def _rows_of(self, queries: Iterable[Json] | None) -> tuple[Rows, set[str]]:
+        """Return the rows of the finished jobs that match, or else of the unfinished jobs, and the incomplete parts."""
+        tally, assumed = Tally(is_limited=False), Counter[tuple[RowKey, str | None, str | None]]()
+
+        def note_assumed(job: Json, part: Part) -> None:
+            first, last = map(self._day.label, (part.start, max(part.end - 1, part.start)))
+            assumed[self._keys.of_run(job, None, job.get("RecordTime", 0)), first, last] += 1
+
+        adder = Adder(self._archive, Filter(), self._keys, tally, self._unfinished, note_assumed)
+        if queries is None:
+            adder.add_unfinished()
+        for query in queries or ():
+            adder.add_finished(query)
+        rows: Rows = defaultdict(list)
+        for key, sums in tally.rows.items():
+            rows[str(key[0] or UNDATED)].append(_key_fields(key) | sums.as_fields())
+        for (key, first, last), jobs in assumed.items():
+            guess = {"AssumedJobs": jobs, "AssumedFrom": _date(first), "AssumedUntil": _date(last)}
+            rows[str(key[0] or UNDATED)].append(_key_fields(key) | guess)
+        return rows, set(map(part_of, adder.passed_over))
+
+    def _stored(self, parts: Sequence[str], *, with_rows: bool) -> Iterator[Json]:
+        options = {"version": True, "_source": with_rows}
+        hits = self._archive.scan(Search(LEDGER, terms("Ended", parts), options=options), _PAGE)
+        return (hit for hit in hits if hit["_index"] in self._archive.index_states(LEDGER))
+
+    def _replace(self, documents: Iterable[Document], stored: Sequence[Json]) -> None:
+        """Write the documents over the stored rows, delete the stored rows that are left, and show it all at once."""
+        client = self._pipeline.client
+        # Of two archivers, the one that began later wins. Deleting a document raises its version by one.
+        revision = max([int(self._started * 1e6), *(hit["_version"] + 2 for hit in stored)])
+        self._pipeline.admission.reload()
+        written: set[tuple[str, str]] = set()
+        for page in in_chunks(documents, _PAGE):
+            keys = write_rows(self._pipeline, [document._replace(revision=revision) for document in page])
+            written.update((key.index_name(client.prefix), key.id) for key in keys)
+            heartbeat()
+        failures: dict[str, str] = {}
+        for hits in in_chunks((hit for hit in stored if (hit["_index"], hit["_id"]) not in written), _PAGE):
+            delete_documents(client, hits, failures)
+        force_refresh(client, {*(index for index, _ in written), *(hit["_index"] for hit in stored)})
+        for index, cause in failures.items():
+            raise StoreError(f"cannot delete from {index}: {cause}", "Use the archiving role of docs/security.md.")
+
+    def _documents(self, part: str, basis: Basis, rows: Iterable[Json]) -> Iterator[Document]:
+        """Yield a part's rows that may be stored. They are numbered, since an id made of names would outlast those."""
+        filed_at = int(self._started) if part == UNFINISHED_PART else start_of(part)
+        submitted = min(filed_at + DAY, basis.written) if filed_at else basis.written
+        admitted = []
+        for row in rows:
+            record = LedgerRow.model_validate(
+                row | {"Ended": part, "QDate": submitted, "schema_version": SCHEMA_VERSION}
+            )
+            document = Document(DocumentKey(LEDGER, "", filed_at), self._dated(record.model_dump(exclude_none=True)))
+            if not self._pipeline.admission.reason_against(document):
+                admitted.append(document)
+        of_part = {"Basis": basis._replace(rows=len(admitted)).encode()}
+        for number, (key, body, *_) in enumerate(admitted):
+            yield Document(key._replace(id=f"{part}-{number}"), body | of_part)
+
+    def _dated(self, row: Json) -> Json:
+        return row | {TIME: iso_time(self._day.midnight(UTC_DAY.first_day(row["Day"])))} if "Day" in row else row
+
+
+def _date(label: object) -> int | None:
+    return UTC_DAY.midnight(date.fromisoformat(str(label))) if label else None
+
+
+def _key_fields(key: RowKey) -> Json:
+    """Return a row's day and names. `records.promote` may have given a name's field another type."""
+    _, day, *values = key
+    fields: Json = {name: str(value) for name, value in zip(KEY_FIELDS, values, strict=True) if value is not None}
+    gpus = amount_from_text(fields.pop("Gpus", None))
+    return fields | {"Day": _date(day), "Gpus": gpus}
