@@ -30,7 +30,7 @@ def advise(
     if not job_filter.only(["user", "task"]).names:
         raise UsageError("no jobs are selected", "Give --user or --task.")
     with asking(config, job_filter) as command:
-        answer = advise_jobs(command.archive, job_filter, min_jobs)
+        answer = advise_jobs(command.archive, command.job_filter, min_jobs)
         has_matches = bool(answer.steps or answer.workers_and_managers or answer.left_out)
         blocks = advice_blocks(answer, config.index_prefix, limit or None)
         command.print_answer(answer, blocks, as_json=as_json, prose=comment if has_matches else str)

@@ -16,9 +16,9 @@ from archiver.cli.options import (
     require_input,
     with_config,
 )
+from archiver.cli.time_range import site_times
 from archiver.config import Config
 from archiver.core.errors import UsageError
-from archiver.core.times import TimeRange
 from archiver.upkeep import backfill as backfills
 
 
@@ -44,7 +44,7 @@ def backfill(
         raise UsageError("--from-adstash takes no paths", "Run one backfill for each.")
     if not from_adstash:
         require_input(config, paths)
-    times = TimeRange.parse(since, until)
+    times = site_times(config, since, until)
     with progress_bar() as progress:
         summary = backfills.backfill(config, paths or [], from_adstash, times, progress, force=force)
     print_summary(summary, as_json=as_json)

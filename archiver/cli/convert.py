@@ -9,7 +9,7 @@ from archiver.cli.output import print_json
 from archiver.config import Config
 from archiver.core.errors import ExitStatus
 from archiver.core.logs import log
-from archiver.core.times import TimeRange
+from archiver.core.times import TypedTimes
 from archiver.ingest.conversion import SKIP_REASONS, Converter
 from archiver.ingest.pipeline import Counts, report_refusals
 from archiver.ingest.sources.files import FileReader
@@ -24,7 +24,7 @@ def convert(
 ) -> None:
     """Print the documents as JSON lines. Needs no server."""
 
-    converter = Converter(config, archiving=False, times=TimeRange.parse(since, until))
+    converter = Converter(config, archiving=False, times=TypedTimes(since, until).in_zone(config.time_zone))
     reader, counts = FileReader(paths, config.encoding, promote=config.records.promote), Counts()
     if converter.hooks:
         converter.hooks.check()

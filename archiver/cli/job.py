@@ -36,7 +36,7 @@ def job(
     if long and as_json:
         raise UsageError("--long and --json cannot be combined", "Give one of them.")
     with asking(config, job_filter) as command:
-        search = JobSearch(command.archive, job_filter, job_id, only_failed=failed)
+        search = JobSearch(command.archive, command.job_filter, job_id, only_failed=failed)
         if not long:
             answer = search.answer(limit or None)
             sections = job_sections(answer, config.index_prefix, only_failed=failed)

@@ -16,10 +16,13 @@ Command = Callable[..., None]
 
 JsonFlag = Annotated[bool, Option("--json", help="Print JSON.")]
 ForceFlag = Annotated[bool, Option("--force", help="Go on even if the settings differ from those in the archive.")]
-Since = Annotated[
-    str | None, Option(metavar="TIME", help="From this time: 2026-03-01, 2026-03-01T12:00 (UTC), or an age such as 2d.")
-]
+TIME_FORMS = "2026-03-01 or 2026-03-01T12:00 in the site's time zone, or an age such as 2d"
+Since = Annotated[str | None, Option(metavar="TIME", help=f"From this time: {TIME_FORMS}.")]
 Until = Annotated[str | None, Option(metavar="TIME", help="Up to, but not including, this time.")]
+TimeZoneOption = Annotated[
+    str | None,
+    Option(metavar="NAME", help="The zone of dates and days, such as Europe/Berlin. Default: the site's."),
+]
 PathsArgument = Annotated[
     list[str] | None, Argument(metavar="[PATH]...", help="Files, directories, or - for standard input.")
 ]

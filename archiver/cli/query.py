@@ -86,7 +86,7 @@ def query(
     progress: Progress
     with asking(config, job_filter) as command:
         archive = command.archive.with_closed_as_error() if output else command.archive
-        selection = Selection(archive, kind, job_filter, constraint)
+        selection = Selection(archive, kind, command.job_filter, constraint)
         try:
             with (
                 destination(output) as stream,

@@ -13,6 +13,7 @@ from archiver.cli.options import Command, Since, Until
 from archiver.cli.output import print_blocks, print_json
 from archiver.config import Config
 from archiver.core.errors import ExitStatus
+from archiver.core.periods import zone_named
 from archiver.core.text import printable
 from archiver.questions.blocks import Block, Break, Sentence
 from archiver.questions.filters import Filter
@@ -44,10 +45,15 @@ def with_filter(command: Command) -> Command:
 
 
 class Asking:
-    """One command's use of the archive. The output says what the answer leaves out."""
+    """One command's use of the archive. The output says what the answer leaves out.
 
-    def __init__(self, config: Config) -> None:
+    Questions take `job_filter` from here, since only the archive may know the zone of the dates that were typed.
+    """
+
+    def __init__(self, config: Config, typed_filter: Filter, time_zone: str | None) -> None:
         self.archive = Archive.open(config, skips_closed=True)
+        zone = self.archive.config.time_zone if time_zone is None else zone_named(time_zone, "--time-zone")
+        self.job_filter = typed_filter.in_zone(zone)
         self.has_warned = False
 
     def warnings(self) -> list[Sentence]:
@@ -71,12 +77,12 @@ class Asking:
 
 
 @contextlib.contextmanager
-def asking(config: Config, job_filter: Filter) -> Iterator[Asking]:
+def asking(config: Config, job_filter: Filter, time_zone: str | None = None) -> Iterator[Asking]:
     """Let a command skip closed indices. The command then exits with status 3, and always prints the warning.
 
-    A filter whose user's name is several people's is refused.
+    A filter whose user's name is several people's is refused. `time_zone` takes the place of the site's zone.
     """
-    command = Asking(config)
+    command = Asking(config, job_filter, time_zone)
     require_single_people(command.archive, job_filter.names.get("user", ()))
     yield command
     if not command.has_warned:

@@ -9,9 +9,9 @@ from archiver.cli.counts import progress_bar
 from archiver.cli.ending import finish
 from archiver.cli.options import SERVER_FLAGS, ForceFlag, JsonFlag, Since, Until, with_config
 from archiver.cli.output import print_line
+from archiver.cli.time_range import site_times
 from archiver.config import Config
 from archiver.core.errors import ExitStatus
-from archiver.core.times import TimeRange
 from archiver.ingest.pipeline import open_pipeline, with_usable_state
 from archiver.upkeep import reprocess as reprocessing
 from archiver.upkeep.reprocess import Reprocessed
@@ -31,7 +31,7 @@ def reprocess(
 
     It needs no history file, and can run beside the daemon. If it is interrupted, run it again.
     """
-    times = TimeRange.parse(since, until)
+    times = site_times(config, since, until)
     with with_usable_state(config) as usable, progress_bar("Reprocessing") as progress:
         pipeline = open_pipeline(usable)
         result = reprocessing.reprocess(pipeline, times, progress, dry_run=dry_run, deletes=yes, force=force)

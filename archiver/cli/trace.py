@@ -44,7 +44,8 @@ def trace(
     if str(output) == "-":
         raise UsageError("the trace cannot go to standard output, where the summary is printed", "Give --output FILE.")
     with asking(config, job_filter) as command:
-        answer = trace_run(command.archive.with_closed_as_error(), run, job_filter, partial(_write_trace, output, form))
+        write = partial(_write_trace, output, form)
+        answer = trace_run(command.archive.with_closed_as_error(), run, command.job_filter, write)
         command.print_answer(answer, trace_blocks(answer, config.index_prefix), as_json=as_json)
 
 

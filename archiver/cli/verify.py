@@ -18,8 +18,9 @@ from archiver.cli.options import (
     with_config,
 )
 from archiver.cli.output import print_json, print_line, print_table
+from archiver.cli.time_range import site_times
 from archiver.config import Config
-from archiver.core.times import TimeRange, iso_time
+from archiver.core.times import iso_time
 from archiver.upkeep import verify as verifying
 
 
@@ -39,7 +40,7 @@ def verify(
     """
 
     require_input(config, paths)
-    summary = verifying.verify(config, paths or [], TimeRange.parse(since, until), repair=repair, force=force)
+    summary = verifying.verify(config, paths or [], site_times(config, since, until), repair=repair, force=force)
     _print_comparisons(summary.results_by_source, as_json=as_json, finished=not summary.failures)
     raise typer.Exit(summary.status)
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from archiver.cli.options import SERVER_FLAGS, JsonFlag, with_config
+from archiver.cli.options import SERVER_FLAGS, TIME_FORMS, JsonFlag, with_config
 from archiver.cli.questions import asking
 from archiver.config import Config
 from archiver.core.errors import UsageError
@@ -24,9 +24,7 @@ def why(
     user: Annotated[str | None, Option(metavar="NAME", help="This user's jobs.")] = None,
     task: Annotated[str | None, Option(metavar="NAME", help="The jobs of this task, batch name or run.")] = None,
     site: Annotated[str | None, Option(metavar="NAME", help="The jobs at this site.")] = None,
-    at: Annotated[
-        str | None, Option(metavar="TIME", help="At this time, not now: 2026-03-01T12:00 (UTC), or an age such as 2d.")
-    ] = None,
+    at: Annotated[str | None, Option(metavar="TIME", help=f"At this time, not now: {TIME_FORMS}.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Explain why jobs wait, or why a site is saturated, from snapshots. With --pool, it queries the pool too."""
@@ -36,11 +34,14 @@ def why(
         raise UsageError("no jobs or site are selected", "Give --user, --task, --site, or an id such as 1234.5.")
     if job_id is not None and (at is not None or not config.pool):
         raise UsageError("an id is looked up in the queues as they are now", "Give --pool, and leave out --at.")
+    if at is not None:
+        parse_time(at, "--at")  # a bad time is refused before any request
     with asking(config, job_filter) as command:
         if job_id is not None:
-            jobs = JobSearch(command.archive, job_filter, job_id).answer(limit=10)
+            jobs = JobSearch(command.archive, command.job_filter, job_id).answer(limit=10)
             sections = job_sections(jobs, config.index_prefix, only_failed=False)
             command.print_answer(jobs, chain(*sections.values()), as_json=as_json)
             return
-        answer = why_waiting(command.archive, job_filter, None if at is None else parse_time(at, "--at"))
+        moment = None if at is None else parse_time(at, "--at", zone=command.job_filter.zone)
+        answer = why_waiting(command.archive, command.job_filter, moment)
         command.print_answer(answer, why_blocks(answer, config.index_prefix, is_now=at is None), as_json=as_json)

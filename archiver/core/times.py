@@ -3,10 +3,12 @@
 import re
 import time
 from calendar import timegm
-from datetime import UTC, datetime
+from datetime import date, datetime
 from typing import NamedTuple, Self
+from zoneinfo import ZoneInfo
 
 from archiver.core.errors import UsageError
+from archiver.core.periods import UTC_NAME, Period
 
 HOUR = 3600
 DAY = 24 * HOUR
@@ -22,10 +24,16 @@ _UNITS = {
 _SECONDS = {name: seconds for seconds, names in _UNITS.items() for name in names.split()}
 _CAPITAL_M = re.compile(r"(?<![A-Za-z])M(?![A-Za-z])")
 _AMOUNT = re.compile(r"([0-9]{1,12}(?:\.[0-9]+)?) *([a-z]+) *")
+_OUTERMOST_ZONES = ("Etc/GMT+12", "Etc/GMT-14")
 
 
 def iso_time(epoch: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(epoch))
+
+
+def clock_time(epoch: float, zone: str) -> str:
+    """Return the minute that a zone's clocks show, such as `2026-03-01T12:00`."""
+    return datetime.fromtimestamp(epoch, ZoneInfo(zone)).strftime("%Y-%m-%dT%H:%M")
 
 
 def iso_time_or_none(epoch: float | None) -> str | None:
@@ -55,8 +63,12 @@ def ambiguous_unit_remedy(text: str) -> str | None:
     return f"{_CAPITAL_M.sub('m', text)} for minutes, or {_CAPITAL_M.sub('mo', text)} for months of 30 days"
 
 
-def parse_time(text: str, option: str, now: float | None = None) -> int:
-    """Parse `now`, an age such as `2d`, epoch seconds, or an ISO date or time (UTC by default) to epoch seconds."""
+def parse_time(text: str, option: str, now: float | None = None, zone: str = UTC_NAME) -> int:
+    """Parse `now`, an age such as `2d`, epoch seconds, or an ISO date or time to epoch seconds.
+
+    A date or time without an offset is in `zone`. A time that the clocks skip or show twice takes the offset from
+    before their change.
+    """
     text = text.strip()
     age = 0 if text == "now" else parse_duration(text.removeprefix("now-").removesuffix("ago"))
     if age is not None:
@@ -70,9 +82,9 @@ def parse_time(text: str, option: str, now: float | None = None) -> int:
     except ValueError:
         raise UsageError(
             f"{option} cannot read {text!r} as a time",
-            "Give a date (2026-03-01), a time (2026-03-01T12:00, UTC), an age (90m, 1h30m, 2d, 3mo) or epoch seconds.",
+            "Give a date (2026-03-01), a time (2026-03-01T12:00), an age (90m, 1h30m, 2d, 3mo) or epoch seconds.",
         ) from None
-    return int((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp())
+    return int((moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(zone))).timestamp())
 
 
 def start_of_month(moment: int, months_later: int = 0) -> int:
@@ -95,22 +107,16 @@ class TimeRange(NamedTuple):
     until: int | None = None
 
     @classmethod
-    def parse(cls, since: str | None, until: str | None) -> Self:
-        start = None if since is None else parse_time(since, "--since")
-        end = None if until is None else parse_time(until, "--until")
-        return cls(start, end).checked()
-
-    @classmethod
-    def of_month(cls, text: str) -> Self:
-        """Parse a calendar month in UTC: `2026-11`, `this` or `last`."""
-        text = text.strip().lower()
+    def of_month(cls, text: str, zone: str = UTC_NAME) -> Self:
+        """Parse a calendar month in a time zone: `2026-11`, `this` or `last`."""
+        text, month = text.strip().lower(), Period("month", zone)
         if text in ("this", "last"):
-            start = start_of_month(int(time.time()), -1 if text == "last" else 0)
+            start = month.start(month.start(time.time()) - 1 if text == "last" else time.time())
         elif match := re.fullmatch(r"(199[0-9]|20[0-9]{2})[-./](0?[1-9]|1[0-2])", text):
-            start = timegm((int(match[1]), int(match[2]), 1, 0, 0, 0))
+            start = month.midnight(date(int(match[1]), int(match[2]), 1))
         else:
             raise UsageError(f"--month cannot read {text[:100]!r}", "Give a month such as 2026-11, `this` or `last`.")
-        return cls(start, start_of_month(start, 1))
+        return cls(start, month.next_start(start))
 
     def checked(self) -> Self:
         if self.is_empty:
@@ -149,3 +155,26 @@ class TimeRange(NamedTuple):
 
 
 ALL_TIME, NO_TIME = TimeRange(), TimeRange(0, 0)
+
+
+class TypedTimes(NamedTuple):
+    """The texts of `--since`, `--until` and `--month`, which can be checked before their time zone is known."""
+
+    since: str | None = None
+    until: str | None = None
+    month: str | None = None
+
+    def checked(self) -> Self:
+        """Raise for texts that give no time range in any zone."""
+        if all(self.unchecked_range(zone).is_empty for zone in _OUTERMOST_ZONES):
+            self.in_zone(UTC_NAME)
+        return self
+
+    def in_zone(self, zone: str) -> TimeRange:
+        return self.unchecked_range(zone).checked()
+
+    def unchecked_range(self, zone: str) -> TimeRange:
+        if self.month is not None:
+            return TimeRange.of_month(self.month, zone)
+        since = None if self.since is None else parse_time(self.since, "--since", zone=zone)
+        return TimeRange(since, None if self.until is None else parse_time(self.until, "--until", zone=zone))

@@ -7,7 +7,8 @@ from typing import Self
 
 from archiver.config import Config
 from archiver.core.errors import UsageError
-from archiver.core.times import DAY, TimeRange
+from archiver.core.periods import UTC_NAME
+from archiver.core.times import DAY, TimeRange, TypedTimes
 from archiver.records.dates import submit_time
 from archiver.records.privacy import PrivacyRules
 from archiver.records.site_and_account import host_of
@@ -28,16 +29,25 @@ class Filter:
     names: FilterValues = field(default_factory=dict)
     times: TimeRange = field(default_factory=TimeRange)
     person: Sequence[str] = ()  # the ids of one person. Documents of the same name in any other domain are left out
+    zone: str = field(default=UTC_NAME, compare=False)  # in which the question's days, weeks and months begin
+    typed_times: TypedTimes | None = field(default=None, compare=False, repr=False)  # for `in_zone` to read again
 
     @classmethod
     def parse(
         cls, typed: Mapping[str, Sequence[str] | None], since: str | None = None, until: str | None = None
     ) -> Self:
+        """Check and read the options. The times are in UTC until `in_zone` is called."""
         names = {key: [decode_argument(name) for name in texts] for key, texts in typed.items() if texts}
         for key, texts in names.items():
             if not all(name.strip() for name in texts):
                 raise UsageError(f"--{key} is empty", "Give it a name, or leave it out.")
-        return cls(names, TimeRange.parse(since, until))
+        typed_times = TypedTimes(since, until).checked()
+        return cls(names, typed_times.unchecked_range(UTC_NAME), typed_times=typed_times)
+
+    def in_zone(self, zone: str) -> Self:
+        """Return the filter with this time zone, and with its typed dates read in that zone."""
+        times = self.times if self.typed_times is None else self.typed_times.in_zone(zone)
+        return replace(self, times=times, zone=zone, typed_times=None)
 
     def only(self, keys: Iterable[str]) -> Self:
         """Return the filter with the names of only the given keys."""
@@ -47,7 +57,7 @@ class Filter:
         """Return the filter for the calendar month that `--month` gives."""
         if self.times != TimeRange():
             raise UsageError("--month and --since or --until each choose the period", "Give one or the other.")
-        return replace(self, times=TimeRange.of_month(month))
+        return replace(self, times=TimeRange.of_month(month, self.zone), typed_times=TypedTimes(month=month))
 
     def query(self, config: Config) -> Json:
         return all_of(between(*self.times), self.name_query(config))

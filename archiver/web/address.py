@@ -7,7 +7,8 @@ from typing import Self
 from urllib.parse import quote, urlencode
 
 from archiver.core.errors import UsageError
-from archiver.core.times import DAY, TimeRange, iso_time, parse_duration, parse_time
+from archiver.core.periods import UTC_NAME
+from archiver.core.times import DAY, TimeRange, clock_time, iso_time, parse_duration, parse_time
 from archiver.questions.filters import Filter
 from archiver.questions.report.rows import MAX_ROWS, Paging
 from archiver.records.fields import LATEST_DATE
@@ -35,6 +36,7 @@ class Address:
     subject: str | None = None  # the key whose name is in the path, and for convenience in `parameters` too
     span: int | None = None  # of the time range that the page has when none is given
     period: TimeRange | None = None  # the month that the page covers, which other pages take as a time range
+    zone: str = UTC_NAME  # the site's, for times without an offset. The parameter `tz` changes only how times are shown
 
     @classmethod
     def parse(cls, path: str, pairs: Iterable[tuple[str, str]]) -> Self:
@@ -63,10 +65,14 @@ class Address:
         """Parse a time. An age counts back from `now`, which moves in steps so that visitors share answers."""
         if (text := self.one(name)) is None:
             return None
-        moment = parse_time(text, f"--{name}", now)
-        if not 0 <= moment < LATEST_DATE:
+        moment = parse_time(text, f"--{name}", now, self.zone)
+        if not -DAY < moment < LATEST_DATE:  # east of Greenwich, 1970 began before the epoch
             raise UsageError(f"--{name} is out of range", "Give a time between the years 1970 and 2100.")
-        return moment
+        return max(moment, 0)
+
+    def form_time(self, moment: int) -> str:
+        """Return a time as a form's field holds it, which is without an offset."""
+        return clock_time(moment, self.zone)
 
     @property
     def names(self) -> Parameters:
@@ -78,7 +84,7 @@ class Address:
         if self.span:
             until = now if until is None else until
             since = max(until - self.span, 0) if since is None else since
-        return Filter(self.names, TimeRange(since, until).checked())
+        return Filter(self.names, TimeRange(since, until).checked(), zone=self.zone)
 
     def paging(self, table: str) -> Paging | None:
         """Return the rows to show, if the address names this table. `order=-2` is the second column, falling."""
