@@ -22,6 +22,7 @@ _FILE_VARIABLE = f"{ENV_PREFIX}CONFIG"
 
 SettingPath = tuple[str, ...]
 
+_LISTS_OF_PATHS = (("per_job_dir",), ("usage", "tables"))
 _KEYS_OF_FLAGS: dict[str, SettingPath] = {"port": ("web", "port"), "address": ("web", "address")}
 
 
@@ -89,7 +90,7 @@ def _from_environment() -> Iterator[tuple[SettingPath, Any, str]]:
             nearest = suggestion(variable.removeprefix(ENV_PREFIX), (name.removeprefix(ENV_PREFIX) for name in keys))
             remedy = f"Did you mean {ENV_PREFIX}{nearest}?" if nearest else "Unset it."
             raise UsageError(f"{variable} is not a setting", remedy)
-        yield key, value.split(os.pathsep) if key == ("per_job_dir",) else value, variable
+        yield key, value.split(os.pathsep) if key in _LISTS_OF_PATHS else value, variable
 
 
 def _explain(detail: ErrorDetails, origins: dict[SettingPath, str], path: Path | None) -> str:

@@ -26,6 +26,8 @@ from archiver.config.values import (
     Networks,
     PathList,
     PoolList,
+    Price,
+    PriceOrPrices,
     Regex,
     SettingsTable,
     TimeZone,
@@ -329,6 +331,25 @@ class Retention(SettingsTable):
         return min(self.jobs or _SNAPSHOT_SECONDS, _SNAPSHOT_SECONDS) if self.snapshots is None else self.snapshots
 
 
+class UsageSettings(SettingsTable):
+    """The site's own tables and prices, for `usage`."""
+
+    tables: PathList = Field(default_factory=list)
+    """CSV files. The first column is headed `user`, `project`, `group` or `site`; each other column becomes a key."""
+    core_hour_price: Price | None = None
+    """The price of one core hour."""
+    gpu_hour_price: PriceOrPrices | None = None
+    """The price of one GPU hour, or a table of prices by `GpuModel`. A model may be a glob, and `*` is all others."""
+
+    def gpu_price(self, model: str | None) -> float | None:
+        """Return the price of an hour of a GPU model, which may be unknown. Of several globs, the longest counts."""
+        if not isinstance(prices := self.gpu_hour_price, dict):
+            return prices
+        name = (model or "").lower()
+        globs = [glob for glob in prices if glob.lower() == name or matches_any(name, [glob])]
+        return prices[max(globs, key=lambda glob: (glob.lower() == name, len(glob)))] if globs else None
+
+
 class MailSettings(SettingsTable):
     """Where `usage --mail` sends its report."""
 
@@ -428,7 +449,8 @@ class Config(SettingsTable):
     encoding: Encoding | None = None
     """Character encoding of files that have no byte-order mark, such as `latin-1`. Without it, UTF-8."""
     time_zone: TimeZone = "UTC"
-    """The site's time zone, such as `Europe/Berlin`. Days, weeks and months of accounting begin in it."""
+    """The site's time zone, such as `Europe/Berlin`. Days, weeks and months of accounting begin in it. Dates that are
+    typed without an offset are in it too."""
     workers: Integer = Field(default_factory=lambda: min(len(os.sched_getaffinity(0)) + 1, 6), ge=1, le=256)
     """How many worker processes may run at once. Default: one more than the cores, up to 6."""
     interval: Duration = 60
@@ -458,6 +480,7 @@ class Config(SettingsTable):
     hooks: HookSettings = Field(default_factory=HookSettings)
     snapshots: SnapshotSettings = Field(default_factory=SnapshotSettings)
     retention: Retention = Field(default_factory=Retention)
+    usage: UsageSettings = Field(default_factory=UsageSettings)
     mail: MailSettings = Field(default_factory=MailSettings)
     web: WebSettings = Field(default_factory=WebSettings)
     _archive_id: str | None = None

@@ -1,7 +1,10 @@
 """The types of settings, with the checks and conveniences that they share."""
 
+import contextlib
+import math
 import os
 import re
+import tomllib
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
@@ -170,6 +173,33 @@ def _mail_address(text: str) -> str:
     return text
 
 
+def _price(value: Any) -> float:
+    with contextlib.suppress(TypeError, ValueError, OverflowError):
+        if not isinstance(value, bool) and 0 <= float(value) < math.inf:
+            return float(value)
+    raise ValueError("should be a number from 0, with a decimal point and no currency, such as 0.02")
+
+
+def _price_or_prices(value: Any) -> float | dict[str, float]:
+    """Accept a price, or a table of prices. A variable holds the table as TOML writes it on one line."""
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        try:
+            value = tomllib.loads(f"prices = {value}")["prices"]
+        except tomllib.TOMLDecodeError:
+            raise ValueError('should be a number, or a table such as { "*A100*" = 1.5, "*" = 0.5 }') from None
+    if not isinstance(value, dict):
+        return _price(value)
+    prices: dict[str, float] = {}
+    for model, price in value.items():
+        if model.lower() in map(str.lower, prices):
+            raise ValueError(f"has two prices for {model!r}, since letter case does not count")
+        try:
+            prices[model] = _price(price)
+        except ValueError as error:
+            raise ValueError(f"the price of {model!r} {error}") from None
+    return prices
+
+
 def checked_encoding(name: str) -> str:
     try:
         b"a".decode(name, "replace")
@@ -196,4 +226,6 @@ CredentialPath = Annotated[Path, AfterValidator(_credential)]
 Regex = Annotated[str, AfterValidator(_regex)]
 MailAddress = Annotated[str, AfterValidator(_mail_address)]
 MailAddresses = Annotated[list[MailAddress], BeforeValidator(_names)]
+Price = Annotated[float, BeforeValidator(_price)]
+PriceOrPrices = Annotated[float | dict[str, float], BeforeValidator(_price_or_prices)]
 TimeZone = Annotated[str, AfterValidator(_zone)]
