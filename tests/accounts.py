@@ -3,10 +3,16 @@
 import re
 import time
 from collections import Counter, defaultdict
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import classad2
 
-DAY = 86400
+HALF_HOUR = 1800  # midnight is on a multiple of this in each time zone of the tests
+
+
+def records_in(history):
+    return re.findall(r"(?ms).*?^\*\*\*[^\n]*\n", history)
 
 
 def ads_in(history):
@@ -43,9 +49,9 @@ def site_of(ad):
     return value(ad, "MachineAttrGLIDEIN_ResourceName0", "chtc.example.org") if ad["NumJobStarts"] else None
 
 
-def key_of(ad, name, site, at):
-    if name in ("day", "month"):
-        return time.strftime("%Y-%m-%d" if name == "day" else "%Y-%m", time.gmtime(at))
+def key_of(ad, name, site, day):
+    if name in ("day", "week", "month"):
+        return {"day": f"{day}", "week": f"{day - timedelta(day.weekday())}", "month": f"{day:%Y-%m}"}[name]
     found = site if name == "site" else value(ad, {"user": "Owner", "project": "ProjectName"}.get(name, name))
     if name.endswith("Date"):
         return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(found))
@@ -56,7 +62,9 @@ def amounts_of(ad, with_attempts):
     """Yield a site, a stretch of time, and amounts that are spread evenly over it."""
     end, site = ad["EnteredCurrentStatus"], site_of(ad)
     is_short = ad["JobStatus"] == 4 and ad["LastRemoteWallClockTime"] < 60
-    yield site, end, end, {"jobs": 1, "starts": ad["NumJobStarts"], "holds": ad.get("NumHolds", 0), "short": is_short}
+    counts = {"jobs": 1, "starts": ad["NumJobStarts"], "holds": ad.get("NumHolds", 0), "short": is_short}
+    counts["failed_jobs"] = ad["JobStatus"] == 3 or ad["ExitBySignal"] or ad["ExitCode"] != 0
+    yield site, end, end, counts | {"wait": (ad.get("JobCurrentStartDate", end) - ad["QDate"]) / 3600}
     if not ad["NumJobStarts"]:
         return
     cores, gpus, gibs = ad["CpusProvisioned"], ad.get("RequestGPUs", 0), ad["MemoryProvisioned"] / 1024
@@ -79,19 +87,25 @@ def amounts_of(ad, with_attempts):
             yield other_site if with_attempts else site, start, stop, held(start, stop)
 
 
-def expected_usage(ads, by, since=0, until=2**32, has_attempts=lambda ad: False, only_site=None):
+def expected_usage(ads, by, since=0, until=2**32, has_attempts=lambda ad: False, only_site=None, zone="UTC"):
     """The figures of each row, by its keys."""
     rows = defaultdict(Counter)
+
+    def day_of(moment):
+        return datetime.fromtimestamp(moment, ZoneInfo(zone)).date()
+
     for ad in ads:
         for site, start, end, amounts in amounts_of(ad, has_attempts(ad)):
             if only_site and site != only_site:
                 continue
             if start == end and since <= end < until:
-                rows[tuple(key_of(ad, name, site, end) for name in by)].update(amounts)
-            for midnight in range(start - start % DAY, end, DAY):
-                if (seconds := min(end, until, midnight + DAY) - max(start, since, midnight)) > 0:
-                    share = {name: amount * seconds / (end - start) for name, amount in amounts.items()}
-                    rows[tuple(key_of(ad, name, site, midnight) for name in by)].update(share)
+                rows[tuple(key_of(ad, name, site, day_of(end)) for name in by)].update(amounts)
+            seconds_by_day = Counter()
+            for step in range(start - start % HALF_HOUR, end, HALF_HOUR):
+                seconds_by_day[day_of(step)] += max(min(end, until, step + HALF_HOUR) - max(start, since, step), 0)
+            for day, seconds in (+seconds_by_day).items():
+                share = {name: amount * seconds / (end - start) for name, amount in amounts.items()}
+                rows[tuple(key_of(ad, name, site, day) for name in by)].update(share)
     return {key: figures_of(row) for key, row in rows.items()}
 
 
@@ -104,7 +118,8 @@ def figures_of(row):
         "starts_per_job": ("starts", "jobs"),
         "holds_per_job": ("holds", "jobs"),
         "short_job_share": ("short", "jobs"),
+        "mean_wait_hours": ("wait", "jobs"),
     }
-    sums = ["jobs", "core_hours", "cpu_hours", "gpu_hours", "memory_gib_hours", "good_core_hours"]
+    sums = ["jobs", "failed_jobs", "core_hours", "cpu_hours", "gpu_hours", "memory_gib_hours", "good_core_hours"]
     figures = {name: row[name] for name in [*sums, "wasted_gpu_hours", "wasted_memory_gib_hours"]}
     return figures | {name: row[top] / row[bottom] if row[bottom] else None for name, (top, bottom) in ratios.items()}

@@ -74,6 +74,11 @@ def between(since: int | None, until: int | None) -> Json:
     return _Bounded(query, TimeRange(since, until))
 
 
+def filed_since(since: int | None, query: Json) -> Json:
+    """Return a query whose matches are known to be in no index from before this time, whatever their `@timestamp`."""
+    return _Bounded(query, TimeRange(since))
+
+
 def at_second(time: int) -> Json:
     return between(time, time + 1)
 

@@ -6,9 +6,9 @@ The rows themselves show what is left to do. So a kill loses nothing, and severa
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import date
-from itertools import filterfalse
+from itertools import chain
 
 from archiver.config import Config
 from archiver.config.recorded import with_recorded
@@ -71,19 +71,18 @@ def _update(pipeline: Pipeline, deadline: float, *, refresh_first: bool) -> int:
         return 0
     if refresh_first:
         force_refresh(pipeline.client, [index for kind in JOB_KINDS for index in archive.indices(kind)])
-    force_refresh(pipeline.client, archive.indices(LEDGER))  # a turn that was killed may have left rows unseen
     stored = stored_parts(archive)
     unfinished = unfinished_jobs(archive, counted_in(archive, EVERYTHING))
     survey = Survey.take(archive, archive.config.time_zone, stored)
     writer = _Writer(pipeline, survey, unfinished)
-    changed = list(filterfalse(writer.has_expired, reversed(survey.changed)))
+    changed = list(filter(writer.can_write, reversed(survey.changed)))
     # A job leaves the unfinished part as it enters one of the newest, so readers see those change together.
     chunks = list(_in_chunks([UNFINISHED_PART] * bool(unfinished or UNFINISHED_PART in stored) + changed, survey))
     for done, chunk in enumerate(chunks, 1):
         writer.work_out(chunk)
         if time.monotonic() > deadline:
             return sum(map(len, chunks[done:]))
-    for part in filterfalse(writer.has_expired, filter(survey.is_final, survey.parts)):
+    for part in filter(writer.can_write, filter(survey.is_final, survey.parts)):
         writer.make_final(part)
     if changed:
         log.debug("updated the ledger", days=len(changed))
@@ -115,17 +114,27 @@ class _Writer:
     def __init__(self, pipeline: Pipeline, survey: Survey, unfinished: Mapping[str, Json]) -> None:
         self._pipeline, self._survey, self._unfinished = pipeline, survey, unfinished
         self._archive, self._day, self._started = survey.archive, Period("day", survey.rules.zone), time.time()
+        self._index_states = self._archive.index_states(LEDGER)
         names = FieldNames(self._archive, "jobs", ALL_TIME)
         self._keys = Keys([END_DAY, self._day, *(names.resolve(name, LEDGER) for name in KEY_FIELDS)])
 
-    def has_expired(self, part: str) -> bool:
-        return self._pipeline.admission.expiry.is_expired(DocumentKey(LEDGER, "", start_of(part)))
+    def can_write(self, part: str) -> bool:
+        """Return False for a part that has expired, or whose index is closed."""
+        is_closed = self._index_states.get(self._index_of(part))
+        return not (is_closed or self._pipeline.admission.expiry.is_expired(self._key_of(part)))
+
+    def _key_of(self, part: str) -> DocumentKey:
+        return DocumentKey(LEDGER, "", int(self._started) if part == UNFINISHED_PART else start_of(part))
+
+    def _index_of(self, part: str) -> str:
+        return self._key_of(part).index_name(self._pipeline.client.prefix)
 
     def work_out(self, parts: Sequence[str]) -> None:
         finished = [part for part in parts if part != UNFINISHED_PART]
-        rows, lacking = self._rows_of(list(jobs_of(finished)))
+        rows, lacking = self._rows_of(lambda adder: adder.add_finished(*jobs_of(finished)))
         if UNFINISHED_PART in parts:
-            rows[UNFINISHED_PART] = [row for of_day in self._rows_of(None)[0].values() for row in of_day]
+            by_last_seen, _ = self._rows_of(Adder.add_unfinished)
+            rows[UNFINISHED_PART] = list(chain(*by_last_seen.values()))
         bases = {}
         for part in parts:
             # A part that lacks a record which has only just arrived must not pass for current.
@@ -142,15 +151,13 @@ class _Writer:
             final = basis._replace(is_final=True, shown_in=self._day.zone).encode()
             hits = list(self._stored([part], with_rows=True))
             rows = [
-                Document(
-                    DocumentKey(LEDGER, hit["_id"], start_of(part)), self._dated(hit["_source"]) | {"Basis": final}
-                )
+                Document(self._key_of(part)._replace(id=hit["_id"]), self._dated(hit["_source"]) | {"Basis": final})
                 for hit in hits
             ]
             self._replace(rows, hits)
 
-    def _rows_of(self, queries: Iterable[Json] | None) -> tuple[Rows, set[str]]:
-        """Return the rows of the finished jobs that match, or else of the unfinished jobs, and the incomplete parts."""
+    def _rows_of(self, add: Callable[[Adder], None]) -> tuple[Rows, set[str]]:
+        """Return the rows of the jobs that `add` adds, and the parts of which a record was passed over."""
         tally, assumed = Tally(is_limited=False), Counter[tuple[RowKey, str | None, str | None]]()
 
         def note_assumed(job: Json, part: Part) -> None:
@@ -158,10 +165,7 @@ class _Writer:
             assumed[self._keys.of_run(job, None, job.get("RecordTime", 0)), first, last] += 1
 
         adder = Adder(self._archive, Filter(), self._keys, tally, self._unfinished, note_assumed)
-        if queries is None:
-            adder.add_unfinished()
-        for query in queries or ():
-            adder.add_finished(query)
+        add(adder)
         rows: Rows = defaultdict(list)
         for key, sums in tally.rows.items():
             rows[str(key[0] or UNDATED)].append(_key_fields(key) | sums.as_fields())
@@ -171,9 +175,10 @@ class _Writer:
         return rows, set(map(part_of, adder.passed_over))
 
     def _stored(self, parts: Sequence[str], *, with_rows: bool) -> Iterator[Json]:
+        # A turn that was killed may have left rows that cannot be searched yet.
+        force_refresh(self._pipeline.client, self._index_states.keys() & map(self._index_of, parts))
         options = {"version": True, "_source": with_rows}
-        hits = self._archive.scan(Search(LEDGER, terms("Ended", parts), options=options), _PAGE)
-        return (hit for hit in hits if hit["_index"] in self._archive.index_states(LEDGER))
+        return self._archive.scan(Search(LEDGER, terms("Ended", parts), options=options), _PAGE)
 
     def _replace(self, documents: Iterable[Document], stored: Sequence[Json]) -> None:
         """Write the documents over the stored rows, delete the stored rows that are left, and show it all at once."""
@@ -195,19 +200,19 @@ class _Writer:
 
     def _documents(self, part: str, basis: Basis, rows: Iterable[Json]) -> Iterator[Document]:
         """Yield a part's rows that may be stored. They are numbered, since an id made of names would outlast those."""
-        filed_at = int(self._started) if part == UNFINISHED_PART else start_of(part)
-        submitted = min(filed_at + DAY, basis.written) if filed_at else basis.written
+        key = self._key_of(part)
+        submitted = min(key.time + DAY, basis.written) if key.time else basis.written
         admitted = []
         for row in rows:
             record = LedgerRow.model_validate(
                 row | {"Ended": part, "QDate": submitted, "schema_version": SCHEMA_VERSION}
             )
-            document = Document(DocumentKey(LEDGER, "", filed_at), self._dated(record.model_dump(exclude_none=True)))
+            document = Document(key, self._dated(record.model_dump(exclude_none=True)))
             if not self._pipeline.admission.reason_against(document):
                 admitted.append(document)
         of_part = {"Basis": basis._replace(rows=len(admitted)).encode()}
-        for number, (key, body, *_) in enumerate(admitted):
-            yield Document(key._replace(id=f"{part}-{number}"), body | of_part)
+        for number, document in enumerate(admitted):
+            yield Document(key._replace(id=f"{part}-{number}"), document.body | of_part)
 
     def _dated(self, row: Json) -> Json:
         return row | {TIME: iso_time(self._day.midnight(UTC_DAY.first_day(row["Day"])))} if "Day" in row else row

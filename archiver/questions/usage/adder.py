@@ -114,8 +114,12 @@ class Adder:
         started = (job for job in self._unfinished.values() if not until or job.get("JobStartDate", 0) < until)
         self._add_jobs(started, amounts.parts_so_far)
 
-    def add_finished(self, chosen: Json = EVERYTHING) -> None:
-        """Add the archived jobs that match the query `chosen`."""
+    def add_finished(self, *queries: Json) -> None:
+        """Add the archived jobs that match each of the queries."""
+        for query in queries:
+            self._add_finished(query)
+
+    def _add_finished(self, chosen: Json) -> None:
         archive, config, keys = self._archive, self._archive.config, self._keys
         since, until = self._filter.times
         ended_later = all_of(between(until, None), _started_before(until)) if until else NOTHING

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import blake2b
+from operator import attrgetter
 from typing import NamedTuple
 
 import orjson
@@ -18,13 +19,13 @@ import orjson
 from archiver.core.periods import Period
 from archiver.core.times import DAY, TimeRange, epoch_seconds
 from archiver.questions.grouping import Group, group_by
-from archiver.questions.measures import Aggregate, Metric
+from archiver.questions.measures import ENDED_JOBS, Aggregate, Metric
 from archiver.questions.totals import counted_in
 from archiver.records.document import UNDATED, DocumentKey
 from archiver.records.fields import SCHEMA_VERSION
 from archiver.records.ledger import LEDGER
 from archiver.store.archive import Archive
-from archiver.store.query import EVERYTHING, WITHOUT_DATE, Json, all_of, any_of, between, term
+from archiver.store.query import EVERYTHING, WITHOUT_DATE, Json, all_of, any_of, between, filed_since, term
 
 UNFINISHED_PART = "unfinished"  # the rows of the jobs that are still in a queue
 UTC_DAY = Period("day")
@@ -89,6 +90,7 @@ class Basis(NamedTuple):
 class StoredPart(NamedTuple):
     basis: Basis
     is_whole: bool  # False after a kill, an erasure, or two writers at once
+    jobs: int
 
 
 class EndedJobs(NamedTuple):
@@ -101,15 +103,17 @@ class EndedJobs(NamedTuple):
 
 def stored_parts(archive: Archive, since: int | None = None) -> dict[str, StoredPart]:
     """Return the parts that the ledger has, apart from the parts whose jobs all ended before `since`."""
-    bases = defaultdict(list)
+    groups = defaultdict(list)
     later = all_of({"range": {"Ended": {"gte": part_of(since)}}}, but=[term("Ended", UNDATED)])  # words follow dates
-    query = later if since else EVERYTHING
-    for group in group_by(archive.for_everyone(), LEDGER, query, ["Ended", "Basis"], page_size=_PAGE):
-        bases[group.key[0]].append((Basis.decode(group.key[1]), group.count))
-    newest = {part: max(counted, key=lambda pair: pair[0].written) for part, counted in bases.items() if part}
-    return {
-        part: StoredPart(basis, len(bases[part]) == 1 and rows == basis.rows) for part, (basis, rows) in newest.items()
-    }
+    query = filed_since(since, later) if since else EVERYTHING
+    for group in group_by(archive.for_everyone(), LEDGER, query, ["Ended", "Basis"], [ENDED_JOBS], page_size=_PAGE):
+        groups[group.key[0]].append(group)
+    parts = {}
+    for part in filter(None, groups):
+        basis = max((Basis.decode(group.key[1]) for group in groups[part]), key=attrgetter("written"))
+        is_whole = [group.count for group in groups[part]] == [basis.rows]
+        parts[part] = StoredPart(basis, is_whole, round(sum(group.total(ENDED_JOBS) for group in groups[part])))
+    return parts
 
 
 def _ended_jobs(archive: Archive, since: int | None) -> dict[str, EndedJobs]:
@@ -164,7 +168,7 @@ class Survey:
             return False
         if part not in self.ended and self._index_of(part) not in self._job_indices:
             return True
-        return stored.basis.is_final and self.jobs_in(part) < stored.basis.jobs.documents
+        return stored.basis.is_final and self.jobs_in(part) < stored.jobs
 
     def _is_current(self, part: str) -> bool:
         if not (self.is_intact(part) and (now := self.ended.get(part))):

@@ -29,7 +29,7 @@ from archiver.questions.usage.ledger_parts import (
 from archiver.questions.usage.unfinished import count_unfinished, unfinished_jobs
 from archiver.records.ledger import KEY_FIELDS, LEDGER
 from archiver.store.archive import Archive
-from archiver.store.query import EVERYTHING, FILTER_FIELDS, Json, all_of, between, exists, terms
+from archiver.store.query import EVERYTHING, FILTER_FIELDS, Json, all_of, between, exists, filed_since, terms
 from archiver.store.searches import may_have_any
 
 # Where more jobs than this have changed, reading them would take seconds, so a recent ledger is taken as it is.
@@ -180,14 +180,16 @@ class _Summation:
 
         archive, keys = self._archive, self._keys
         adder = Adder(archive, replace(self._filter, times=times), keys, self._tally, unfinished, note_assumed)
-        for query in queries:
-            adder.add_finished(query)
+        adder.add_finished(*queries)
         adder.add_unfinished()
 
     def _add_ledger(self, sources: _Sources) -> None:
         # By date and not by time, since days that have outlived their jobs may be of another time zone.
         since, until = (end and UTC_DAY.midnight(self._day.first_day(end)) for end in sources.days)
-        query = all_of(self._filter.name_query(self._archive.config), terms("Ended", sources.parts))
+        query = all_of(
+            self._filter.name_query(self._archive.config),
+            filed_since(sources.days.since, terms("Ended", sources.parts)),
+        )
         by_date = (
             Histogram(key.name, field="Day") if isinstance(key, Period) else key for key in self._keys.for_server
         )

@@ -27,6 +27,7 @@ _ROUTES = {
     f"PUT /_index_template/{_NAME}": "_put_template",
     f"PUT /_component_template/{_NAME}": "_put_component",
     f"GET /_resolve/index/{_NAME}": "_list",
+    f"DELETE /{_NAME}": "_delete_index",
     f"GET /{_NAME}/_mapping": "_get_mappings",
     f"PUT /{_NAME}/_mapping": "_put_mappings",
     f"PUT /{_NAME}/_settings": "_put_settings",
@@ -160,6 +161,10 @@ class MemoryServer:
     def _list(self, pattern, *, expand_wildcards):
         indices = [{"name": index.name, "attributes": ["open"]} for index in self._matching(pattern)]
         return {"indices": indices, "aliases": [], "data_streams": []}
+
+    def _delete_index(self, name):
+        del self._indices[self._index(name).name]
+        return {}
 
     def _get_mappings(self, name):
         return {name: {"mappings": self._index(name).mappings}}

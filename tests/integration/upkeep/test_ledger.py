@@ -1,0 +1,117 @@
+"""Every source of usage figures against a calculation from the raw ads, after a late backfill and an erasure."""
+
+import json
+import sys
+from collections import Counter
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from tests import accounts
+from tests.integration.archive import Archive
+from tests.lab import FaultProxy, start_cli, wait_until
+from tests.lab.memory.archive import InProcessArchive
+from tests.lab.support import CHECKOUT, output_of
+from tests.runs import at, dagman, ran
+
+ZONES = "Europe/Berlin", "America/Chicago"  # summer time ends on 26 October and on 2 November
+
+
+def has_attempts(ad):
+    return ad["QDate"] % 3 > 0
+
+
+@pytest.fixture(scope="module")
+def workload():
+    """Return the text of 500 jobs from October to December, their ads, and the busiest user."""
+    options = ["--start", at("2025-10-12"), "--per-day", 7, "--schedds", 3]
+    history = output_of([sys.executable, CHECKOUT / "benchmarks/make-varied-history", 500, *options])
+    ads = accounts.ads_in(history)
+    return history, ads, Counter(ad["Owner"] for ad in ads).most_common(1)[0][0]
+
+
+@pytest.fixture(scope="module")
+def filled(each_server, make_prefix, tmp_path_factory, workload):
+    """Every third job and all attempts come late, and then a user is erased."""
+    archive, (history, ads, erased) = Archive(each_server, make_prefix(), tmp_path_factory.mktemp("state")), workload
+    records = accounts.records_in(history)
+    archive.run("backfill", "-", stdin="".join(text for number, text in enumerate(records) if number % 3))
+    epochs = (epoch for ad in ads if has_attempts(ad) for epoch in accounts.epochs_of(ad))
+    archive.run("backfill", "-", stdin="".join([*records[::3], *epochs]))
+    archive.run("erase", "--user", erased, "--yes")
+    return archive
+
+
+@pytest.fixture(scope="module", params=ZONES)
+def zoned(request, filled):
+    """The archive once `backfill` has run under a new time zone."""
+    config = filled.state_dir / "config.toml"
+    config.write_text(f'time_zone = "{request.param}"\n')
+    filled.run("backfill", "-", "--config", config, stdin=dagman(1, at("2025-11-03"), 1))
+    return InProcessArchive(filled.server, filled.state_dir, filled.prefix), request.param
+
+
+def expected(workload, by, zone, *dates):
+    times = [int(datetime.fromisoformat(date).replace(tzinfo=ZoneInfo(zone)).timestamp()) for date in dates]
+    ads = [ad for ad in workload[1] if ad["Owner"] != workload[2]]
+    return accounts.expected_usage(ads, by, *times, has_attempts=has_attempts, zone=zone)
+
+
+def assert_equal(answer, figures):
+    rows = {tuple(row[key] for key in answer["by"]): row for row in answer["rows"]}
+    assert len(rows) == len(answer["rows"]) == len(figures) > 2
+    for key, of_key in figures.items():
+        assert {name: rows[key][name] for name in of_key} == pytest.approx(of_key, abs=1e-5), key
+
+
+@pytest.mark.parametrize(
+    ("by", "dates"),
+    [
+        (["month"], ()),
+        (["week", "site"], ()),
+        (["day", "user"], ("2025-10-25T13:30", "2025-11-04T05:00")),
+        (["project", "user"], ("2025-11-01", "2025-12-01")),
+    ],
+)
+def test_the_ledger_the_jobs_and_the_site_agree_with_the_raw_ads(zoned, workload, by, dates):
+    (archive, zone), ends = zoned, dict(zip(("since", "until"), dates, strict=False))
+    figures, options = expected(workload, by, zone, *dates), [f"--{end}={date}" for end, date in ends.items()]
+    from_ledger = archive.json("usage", "--by", ",".join(by), *options)
+    assert_equal(from_ledger, figures)
+    # The ledger has no such key, and every counted job has the same value.
+    from_jobs = archive.json("usage", "--by", ",".join([*by, "UsageClass"]), *options)
+    assert_equal(from_jobs | {"by": by}, figures)
+    assert (from_ledger["from_ledger"], from_jobs["from_ledger"]) == (True, False)
+    parameters = "".join(f"&{end}={date}" for end, date in ends.items())
+    assert_equal(json.loads(archive.visit(f"/usage?format=json&by={','.join(by)}{parameters}")[1]), figures)
+
+
+def test_a_plain_sum_of_the_rows_gives_each_local_day(zoned, workload):
+    (archive, zone), hours = zoned, Counter()
+    for row in (hit["_source"] for hit in archive.hits("usage")):
+        start = datetime.fromisoformat(row["@timestamp"]).astimezone(ZoneInfo(zone))
+        hours[f"{start:%Y-%m-%d %H:%M}", row.get("Project")] += row.get("CoreHr", 0)
+    figures = expected(workload, ["day", "project"], zone)
+    assert hours == pytest.approx({(f"{day} 00:00", name): row["core_hours"] for (day, name), row in figures.items()})
+
+
+def test_nobody_sees_half_an_update_that_is_killed_and_the_next_one_finishes_it(archive, tmp_path):
+    def in_kibana():
+        search = {"size": 0, "aggs": {"hours": {"sum": {"field": "CoreHr"}}}}
+        return archive.server.request("POST", f"/{archive.prefix}-usage-*/_search", search)["aggregations"]["hours"]
+
+    archive.run("backfill", "-", stdin=ran(1, at("2025-11-03T20:00"), 10) + ran(2, at("2025-11-04T02:00"), 2, user="b"))
+    (later := tmp_path / "history").write_text(ran(1, at("2025-11-06T01:00"), 3))
+    with FaultProxy(archive.url) as proxy:
+        deletion = proxy.hang(
+            match=lambda request: f'{{"delete":{{"_index":"{archive.prefix}-usage'.encode() in request.body
+        )
+        with start_cli(
+            "backfill", later, *Archive(archive.server, archive.prefix, tmp_path, proxy.url).flags
+        ) as killed:
+            wait_until(lambda: deletion.hits, what="the deletion of the old rows, which follows the new rows")
+            killed.kill()
+    assert (in_kibana(), archive.run("usage", "--json").json()["total"]["core_hours"]) == ({"value": 12}, 5)
+    archive.run("backfill", later)
+    assert in_kibana() == {"value": 5}

@@ -1,0 +1,217 @@
+"""The ledger follows every change to the jobs, and `usage` is right whether or not the ledger has caught up."""
+
+import contextlib
+from collections import Counter
+from itertools import count
+
+import pytest
+
+from archiver.core.times import TimeRange
+from archiver.questions.filters import Filter
+from archiver.questions.usage import amounts, sums
+from archiver.store.archive import Archive
+from archiver.store.client import Client
+from archiver.upkeep.retention import apply_retention
+from tests.lab.memory.archive import InProcessArchive
+from tests.runs import HOUR, at, dagman, evicted, ran
+
+# Two cores for 6 + 24 + 3 hours around the end of October, and 5 hours of Bob's within one of those days.
+JOBS = ran(1, at("2025-10-30T18:00"), 33, cores=2), ran(2, at("2025-10-31T01:00"), 5, user="bob")
+BY_DAY = {"2025-10-30": 12, "2025-10-31": 48 + 5, "2025-11-01": 6}
+IN_CHICAGO = {"2025-10-30": 22 + 4, "2025-10-31": 44 + 1}
+
+
+@pytest.fixture
+def archive(make_archive):
+    archive = make_archive()
+    archive.store(*JOBS, dagman(3, at("2025-10-31T01:00"), 9))
+    archive.update_ledger()
+    return archive
+
+
+def with_settings(archive, **settings):
+    return InProcessArchive(archive.server, archive.config.state_dir, **settings)
+
+
+def stored(archive, key="@timestamp", length=10):
+    """Add the rows up as Kibana does."""
+    hours = Counter()
+    for hit in archive.hits("usage"):
+        hours[hit["_source"].get(key, "")[:length]] += hit["_source"].get("CoreHr", 0)
+    return {name: round(total, 6) for name, total in hours.items() if total}
+
+
+def add_up(archive, key="day", since=None, until=None, zone="UTC"):
+    times = TimeRange(since and at(since), until and at(until))
+    return sums.add_up(Archive.open(archive.config), Filter(times=times), [key], zone)
+
+
+def hours_in(answer):
+    return {key: round(row["CoreHr"], 6) for (key,), row in answer.rows.items()}
+
+
+def test_whole_days_are_answered_without_reading_a_job(archive, monkeypatch):
+    monkeypatch.delattr(amounts, "parts_of")
+    monkeypatch.delattr(amounts, "amounts_in")
+    assert hours_in(add_up(archive)) == stored(archive) == BY_DAY
+    assert hours_in(add_up(archive, "user", "2025-10-31", "2025-11-01")) == {"alice": 48, "bob": 5}
+    assert hours_in(add_up(archive, "week")) == {"2025-10-27": 71}
+
+
+def test_the_hours_before_and_after_whole_days_come_from_the_jobs(archive):
+    answer = add_up(archive, "month", "2025-10-30T20:00", "2025-11-01T01:00")
+    assert (hours_in(answer), answer.from_ledger) == ({"2025-10": 8 + 53, "2025-11": 2}, True)
+
+
+def test_an_update_rewrites_only_the_parts_whose_jobs_have_changed(archive):
+    def versions():
+        return {hit["_source"]["Ended"]: hit["_version"] for hit in archive.hits("usage")}
+
+    before = versions()
+    archive.store(*JOBS)
+    archive.update_ledger()
+    assert versions() == before
+    archive.store(ran(4, at("2025-10-31T09:00"), 1))
+    archive.update_ledger()
+    assert [part for part, version in versions().items() if version != before[part]] == ["2025-10-31"]
+
+
+@pytest.mark.parametrize(
+    ("record", "change"),
+    [
+        (ran(4, at("2025-10-29T23:00"), 2), {"2025-10-29": 1, "2025-10-30": 13}),
+        (ran(2, at("2025-11-03T01:00"), 7, user="bob"), {"2025-10-31": 48, "2025-11-03": 7}),
+        (ran(2, at("2025-10-31T01:00"), 5, user="bob", cores=3, Extra=1), {"2025-10-31": 48 + 15}),
+    ],
+    ids=["a late job", "a later record in another month", "a better record"],
+)
+def test_a_change_shows_at_once_and_reaches_the_ledger(archive, record, change):
+    archive.store(record)
+    assert (hours_in(add_up(archive)), stored(archive)) == (BY_DAY | change, BY_DAY)
+    archive.update_ledger()
+    assert hours_in(add_up(archive)) == stored(archive) == BY_DAY | change
+
+
+def test_a_late_attempt_moves_its_hours_and_they_stay_when_it_expires(archive):
+    first = at("2025-09-30T08:00")
+    archive.store(
+        ran(
+            4,
+            at("2025-10-01T08:00"),
+            1,
+            JobStartDate=first,
+            NumShadowStarts=2,
+            RemoteWallClockTime=4 * HOUR,
+            QDate=first,
+            GlobalJobId=f"ap1#4.0#{first}",
+        )
+    )
+    archive.update_ledger()
+    assert (stored(archive)["2025-09-30"], add_up(archive).assumed_jobs, add_up(archive, "user").assumed_jobs) == (
+        2,
+        1,
+        0,
+    )
+    archive.store(evicted(4, first, 3, site="South", QDate=first, GlobalJobId=f"ap1#4.0#{first}"))
+    for _ in range(2):
+        archive.update_ledger()
+        assert (stored(archive)["2025-09-30"], stored(archive, "Site")["South"], add_up(archive).assumed_jobs) == (
+            3,
+            3,
+            0,
+        )
+        archive.client.delete_index("condor-attempts-2025.09")
+
+
+def test_a_new_time_zone_cuts_the_days_anew(archive):
+    assert hours_in(add_up(archive, zone="America/Chicago")) == IN_CHICAGO
+    with_settings(archive, time_zone="America/Chicago").update_ledger()
+    assert stored(archive, length=None) == {f"{day}T05:00:00Z": hours for day, hours in IN_CHICAGO.items()}
+    assert hours_in(add_up(archive)) == BY_DAY
+
+
+def test_a_kill_at_any_write_leaves_usage_right_and_the_next_update_mends_the_ledger(archive, monkeypatch):
+    chicago, bulk = with_settings(archive, time_zone="America/Chicago"), Client.bulk
+    for documents in count():
+        left = [documents]
+
+        def dying(client, lines, *args, left=left, **options):
+            step = 1 if lines.startswith(b'{"delete"') else 2
+            sent = lines.splitlines(keepends=True)[: left[0] * step]
+            left[0] -= len(sent) // step
+            answer = sent and bulk(client, b"".join(sent), *args, **options)
+            if len(sent) < lines.count(b"\n"):
+                raise KeyboardInterrupt
+            return answer
+
+        with monkeypatch.context() as patch, contextlib.suppress(KeyboardInterrupt):
+            patch.setattr(Client, "bulk", dying)
+            chicago.update_ledger()
+        assert (hours_in(add_up(archive)), hours_in(add_up(archive, zone="America/Chicago"))) == (BY_DAY, IN_CHICAGO)
+        archive.update_ledger()
+        assert stored(archive) == BY_DAY
+        if left[0]:
+            break
+    assert documents > 4
+
+
+def test_a_busy_pool_is_answered_from_a_recent_ledger_as_it_is(archive, monkeypatch):
+    monkeypatch.setattr(sums, "MAX_CHANGED_JOBS", 1)
+    archive.store(ran(4, at("2025-10-31T09:00"), 1))
+    answer = add_up(archive)
+    assert (hours_in(answer), bool(answer.as_of)) == (BY_DAY, True)
+    archive.store(ran(5, at("2025-10-20T09:00"), 1))  # a day that the ledger has never had
+    answer = add_up(archive)
+    assert (hours_in(answer), answer.as_of) == (BY_DAY | {"2025-10-31": 54, "2025-10-20": 1}, None)
+
+
+def test_an_update_between_two_searches_of_a_question_is_noticed(archive, monkeypatch):
+    add_ledger = sums._Summation._add_ledger
+
+    def after_an_update(summation, sources):
+        monkeypatch.undo()
+        with_settings(archive, time_zone="America/Chicago").update_ledger()
+        add_ledger(summation, sources)
+
+    monkeypatch.setattr(sums._Summation, "_add_ledger", after_an_update)
+    assert hours_in(add_up(archive)) == BY_DAY
+
+
+def test_by_default_the_ledger_expires_with_the_jobs(archive):
+    apply_retention(with_settings(archive, retention={"jobs": "30d"}).pipeline)
+    assert archive.hits("usage") == archive.hits("jobs") == []
+
+
+def test_the_ledger_can_outlive_the_jobs_and_still_follows_erasure_and_privacy(archive):
+    archive.store(ran(4, at("2025-10-31T09:00"), 1, user="carol", ProjectName="carol_lab"))
+    archive = with_settings(archive, retention={"jobs": "30d", "usage": 0}, time_zone="UTC")
+    apply_retention(archive.pipeline)
+    archive.update_ledger()
+    assert (archive.hits("jobs"), hours_in(add_up(archive, "user"))) == ([], {"alice": 66, "bob": 5, "carol": 1})
+    assert add_up(archive, since="2025-10-31T12:00").outlived.lacks_hours
+
+    archive.run("erase", "--user", "bob", "--yes")
+    hiding = {"CONDOR_ARCHIVER_PRIVACY_PSEUDONYMISE": "@people", "CONDOR_ARCHIVER_PRIVACY_KEY": "k" * 32}
+    archive.run("reprocess", env=hiding)
+    assert [name for name in ("alice", "bob", "carol") if name in str(archive.hits("usage"))] == []
+    assert archive.json("usage", "--user", "carol", env=hiding)["total"]["core_hours"] == 1
+
+    with_settings(archive, time_zone="America/Chicago").update_ledger()
+    answer = add_up(archive, zone="America/Chicago")
+    assert (hours_in(answer), answer.outlived.other_zone) == (BY_DAY | {"2025-10-31": 49}, "UTC")
+    assert stored(archive, length=None) == {f"{day}T05:00:00Z": hours for day, hours in hours_in(answer).items()}
+
+
+def test_one_job_that_comes_back_does_not_wipe_out_a_deleted_month(archive):
+    third = ran(4, at("2025-10-31T09:00"), 1)
+    archive.store(third, ran(5, at("2025-10-20T09:00"), 1))
+    archive.update_ledger()
+    archive.client.delete_index("condor-jobs-2025.10")
+    archive.update_ledger()
+    archive.store(third)
+    archive.update_ledger()
+    expected, answer = BY_DAY | {"2025-10-31": 54, "2025-10-20": 1}, add_up(archive)
+    assert (hours_in(answer), stored(archive), answer.outlived.uncounted_jobs) == (expected, expected, 1)
+    archive.store(JOBS[1], ran(6, at("2025-10-31T09:00"), 2))
+    archive.update_ledger()
+    assert stored(archive) == expected | {"2025-10-31": 56}
