@@ -1,6 +1,7 @@
 """The site's routes, and what every request and response goes through."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from http import HTTPStatus
 from mimetypes import guess_type
@@ -27,7 +28,7 @@ from archiver.web.errors import PageError, busy, to_page_error
 from archiver.web.responses import error_response, json_response, page_response, static_files
 from archiver.web.search import names_json, search_page, suggestions
 from archiver.web.sections import WebPage
-from archiver.web.visit import Questions, Visit
+from archiver.web.visit import Questions, Visit, site_zone
 
 MAX_REQUESTS = 200  # under way at once
 _HEADERS = {
@@ -99,6 +100,7 @@ def make_routes(config: Config, note: str) -> list[Route]:
             visit = Visit(config, questions, live_questions, Address("/"), request.state.user, questions.now())
             try:
                 visit.address = Address.parse(request.scope["path"], request.query_params.multi_items())
+                visit.address = replace(visit.address, zone=visit.ask(None, site_zone))  # an error page needs the first
                 shown = show(visit, **request.path_params)
                 if isinstance(shown, WebPage):
                     return page_response(visit, shown, note)

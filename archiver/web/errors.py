@@ -6,6 +6,7 @@ from http import HTTPStatus
 from archiver.core.errors import ArchiverError, IncompleteError, SourceError, UsageError
 from archiver.core.logs import log, warn_throttled
 from archiver.questions.report.rows import MAX_ROWS
+from archiver.questions.usage.table_file import TableError
 from archiver.store.archive import DeadlineError
 
 _OPTION = re.compile(r"(?<!\S)--([a-z]+)")  # a command's option is a page's parameter of the same name
@@ -30,6 +31,10 @@ def to_page_error(error: Exception, path: str = "") -> PageError:
     """
     if isinstance(error, PageError):
         return error
+    if isinstance(error, TableError):
+        warn_throttled("cannot answer a visitor", fault="table", cause=str(error))
+        remedy = "Please tell the site's operators; its log has the cause."
+        return PageError(HTTPStatus.SERVICE_UNAVAILABLE, "a file of the setting usage.tables cannot be read", remedy)
     if isinstance(error, UsageError):
         problem, remedy = (_OPTION.sub(r"“\1”", text) for text in (error.problem, error.remedy))
         return PageError(HTTPStatus.BAD_REQUEST, problem, remedy)

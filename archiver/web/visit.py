@@ -33,6 +33,10 @@ _FAILURE_SECONDS = 2  # a failure is cached too, so that the visitors who waited
 OWN_JOBS_NOTE = "Only your own jobs."
 
 
+def site_zone(archive: Archive) -> str:
+    return archive.config.time_zone
+
+
 class Questions:
     """Puts questions to the archive through a fixed number of clients, and keeps the answers for a while."""
 

@@ -25,6 +25,10 @@ _DATE_FORMATS = ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d
 _Lines = Iterator[tuple[int, list[str]]]
 
 
+class TableError(UsageError):
+    """A table that cannot be used. The message names files and people, so the site shows it to no visitor."""
+
+
 @dataclass(frozen=True)
 class TableLine:
     """One row of a file."""
@@ -56,7 +60,7 @@ def read_table_file(path: Path, encoding: str | None) -> TableFile:
     delimiter, heading_line, headings = _find_headings(path, text)
     place, keys = f"{path}, line {heading_line}", list(map(key_of, headings))
     if repeated := [key for position, key in enumerate(keys) if key and key in keys[:position]]:
-        raise UsageError(f"{place}: two columns are headed {repeated[0]}", "Rename or remove one of them.")
+        raise TableError(f"{place}: two columns are headed {repeated[0]}", "Rename or remove one of them.")
     subject = next(filter(None, keys))
     lines = [
         _table_line(f"{path}, line {number}", subject, keys, cells, delimiter)
@@ -74,11 +78,11 @@ def _text_of(path: Path, encoding: str) -> str:
         )
     except OSError as error:
         remedy = "Check its name in usage.tables, and that this user may read it."
-        raise UsageError(f"cannot read {path}: {error.strerror}", remedy) from None
+        raise TableError(f"cannot read {path}: {error.strerror}", remedy) from None
     except UnicodeError as error:
         line = error.object[: error.start].count(b"\n") + 1 if isinstance(error, UnicodeDecodeError) else 1
         remedy = 'Save it as "CSV UTF-8", or name its encoding, such as cp1252, in the setting encoding.'
-        raise UsageError(f"{path}, line {line}: this is not {encoding} text", remedy) from None
+        raise TableError(f"{path}, line {line}: this is not {encoding} text", remedy) from None
     return str(text)
 
 
@@ -92,21 +96,21 @@ def _lines(path: Path, text: str, delimiter: str, *, strict: bool = True) -> _Li
             number = reader.line_num + 1
     except csv.Error as error:
         remedy = "Check the quotation marks from there on, or save the file again from the spreadsheet."
-        raise UsageError(f"{path}, line {number}: this is not CSV ({error})", remedy) from None
+        raise TableError(f"{path}, line {number}: this is not CSV ({error})", remedy) from None
 
 
 def _find_headings(path: Path, text: str) -> tuple[str, int, list[str]]:
     """Return the delimiter, and the number and cells of the first line of headings. A title may stand above it."""
     candidates = []
     for delimiter in _DELIMITERS:
-        with contextlib.suppress(UsageError):  # the file may be CSV under another delimiter
+        with contextlib.suppress(TableError):  # the file may be CSV under another delimiter
             for number, cells in _lines(path, text, delimiter, strict=False):
                 keys = list(filter(None, map(key_of, cells)))
                 if len(keys) > 1 and keys[0] in SUBJECTS:
                     candidates.append((delimiter, number, cells))
                     break
     if not candidates:
-        raise UsageError(
+        raise TableError(
             f"{path} has no line of headings that begins with user, project, group or site",
             "Head the first column with one of these words, give the other columns headings too, and save the sheet "
             'as "CSV UTF-8".',
@@ -118,14 +122,14 @@ def _table_line(place: str, subject: str, keys: list[str], cells: list[str], del
     by_key = {}
     for position, cell in enumerate(cells):
         if cell and not (position < len(keys) and keys[position]):
-            raise UsageError(
+            raise TableError(
                 f"{place}: {cell[:100]!r} is in column {position + 1}, which has no heading",
                 f"Give that column a heading, or put quotation marks round a cell that holds {delimiter!r}.",
             )
         if cell:
             by_key[keys[position]] = cell
     if subject not in by_key:
-        raise UsageError(f"{place}: the row names no {subject}", "Fill in its first cell, or remove the row.")
+        raise TableError(f"{place}: the row names no {subject}", "Fill in its first cell, or remove the row.")
     hours = _hours(place, by_key.pop(ALLOCATION), delimiter) if ALLOCATION in by_key else None
     start = _date(place, by_key.pop(ALLOCATION_START)) if ALLOCATION_START in by_key else None
     return TableLine(by_key.pop(subject), place, by_key, hours, start)
@@ -150,13 +154,13 @@ def _date(place: str, cell: str) -> date:
     for spelling in _DATE_FORMATS:
         for pattern in {spelling, re.sub("(?<=.)%Y", "%y", spelling), spelling.replace("%b", "%B")}:
             with contextlib.suppress(ValueError):
-                readings.add(datetime.strptime(re.sub("[ T]0?0:00(:00)?$", "", cell), pattern).date())
+                readings.add(datetime.strptime(re.sub("[ T]0?0:00(:00)?$", "", cell), pattern).date())  # noqa: DTZ007
     if len(readings) == 1:
         return readings.pop()
     raise _unclear(place, ALLOCATION_START, cell, list(map(str, readings)), "2026-07-01")
 
 
-def _unclear(place: str, column: str, cell: str, readings: list[str], example: str) -> UsageError:
+def _unclear(place: str, column: str, cell: str, readings: list[str], example: str) -> TableError:
     cause = f"could mean {' or '.join(sorted(readings))}" if readings else "cannot be read"
     remedy = f"Write it in the form {example}, or leave the cell empty."
-    return UsageError(f"{place}: {column} is {cell[:100]!r}, which {cause}", remedy)
+    return TableError(f"{place}: {column} is {cell[:100]!r}, which {cause}", remedy)

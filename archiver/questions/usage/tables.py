@@ -9,7 +9,6 @@ from datetime import date
 from typing import NamedTuple, cast
 
 from archiver.config import Config
-from archiver.core.errors import UsageError
 from archiver.core.periods import PERIOD_NAMES
 from archiver.questions.filters import task_spellings
 from archiver.questions.people import people_of
@@ -19,6 +18,7 @@ from archiver.questions.usage.table_file import (
     ALLOCATION_START,
     EMAIL,
     LEADERS,
+    TableError,
     TableFile,
     key_of,
     read_table_file,
@@ -74,7 +74,7 @@ class Tables:
         for line in file.lines:
             name = self._standard(file.subject, line.name)
             if places.setdefault(name, line.place) != line.place:
-                raise UsageError(
+                raise TableError(
                     f"{line.place}: the {file.subject} {line.name[:100]!r} is there twice, "
                     f"first on {places[name].rpartition(', ')[2]}",
                     "Keep one of the two rows.",
@@ -165,12 +165,12 @@ def _keys_of(files: Sequence[TableFile]) -> dict[str, TableKey]:
         for column, heading in file.headings.items():
             name = f"{file.subject}_{column}" if column in _PLAIN_COLUMNS and counts[column] > 1 else column
             if column in _OWN_NAMES and column not in _NO_KEYS:
-                raise UsageError(
+                raise TableError(
                     f"{file.place}: the column {heading!r} would hide the {column} that usage has itself",
                     f"Rename it, for example to {file.subject}_{column}.",
                 )
             if (other := files_by_key.setdefault(name, file)) is not file:
-                raise UsageError(
+                raise TableError(
                     f"{file.place}: the column {heading!r} is in {other.path} too",
                     "Rename it in one of them, or join the two files.",
                 )

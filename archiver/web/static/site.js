@@ -96,8 +96,9 @@ document.addEventListener("formdata", ({ target: form, formData: data }) => {
 fold();
 addEventListener("DOMContentLoaded", () => {
   for (const input of isLocal ? document.querySelectorAll("[type=datetime-local][value]") : []) {
-    input.value = clockText(Date.parse(`${input.defaultValue}Z`)).slice(0, 16).replace(" ", "T");
+    input.value = clockText(Date.parse(input.dataset.time)).slice(0, 16).replace(" ", "T");
   }
+  if (isLocal) document.querySelectorAll(".zone-name").forEach((name) => name.remove());
   document.querySelectorAll("input[list]").forEach(suggestWhileTyping);
   dress();
   setInterval(showAges, 5000);
