@@ -63,7 +63,7 @@ def amounts_of(ad, with_attempts):
     end, site = ad["EnteredCurrentStatus"], site_of(ad)
     is_short = ad["JobStatus"] == 4 and ad["LastRemoteWallClockTime"] < 60
     counts = {"jobs": 1, "starts": ad["NumJobStarts"], "holds": ad.get("NumHolds", 0), "short": is_short}
-    counts["failed_jobs"] = ad["JobStatus"] == 3 or ad["ExitBySignal"] or ad["ExitCode"] != 0
+    counts["failed_jobs"] = int(ad["JobStatus"] == 3 or ad["ExitBySignal"] or ad["ExitCode"] != 0)
     yield site, end, end, counts | {"wait": (ad.get("JobCurrentStartDate", end) - ad["QDate"]) / 3600}
     if not ad["NumJobStarts"]:
         return
