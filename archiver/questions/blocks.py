@@ -81,6 +81,10 @@ def name_column(entity: str) -> TableColumn:
     return column(entity, entity=entity)
 
 
+class Subtotal(list[Cell | Value]):
+    """A row that adds up the rows just above it."""
+
+
 @dataclass
 class Table:
     """Rows of raw values. In a column whose unit differs from row to row, each cell is a `Value`."""
@@ -89,6 +93,9 @@ class Table:
     columns: Sequence[TableColumn]
     rows: Sequence[Sequence[Cell | Value]]
     sums: int = 0  # so many last rows add others up, and so name nothing and are never sorted
+
+    def is_sum(self, position: int) -> bool:
+        return position >= len(self.rows) - self.sums or isinstance(self.rows[position], Subtotal)
 
     @cached_property
     def by_column(self) -> list[list[Value]]:
