@@ -27,6 +27,9 @@ class _LedgerKeys(AtSite, Record):
     """
 
     Day: Date = described("The day's date, as midnight in UTC.")
+    Noon: Date = described(
+        "Noon of that day, or when the row was written if that was earlier. The dashboards go by it."
+    )
     UserName: Keyword = described("The person, as on jobs.")
     UserId: Keyword = described("`UserName` with its domain, as on jobs.")
     Owner: Keyword = described("As on jobs.")

@@ -215,7 +215,11 @@ class _Writer:
             yield Document(key._replace(id=f"{part}-{number}"), document.body | of_part)
 
     def _dated(self, row: Json) -> Json:
-        return row | {TIME: iso_time(self._day.midnight(UTC_DAY.first_day(row["Day"])))} if "Day" in row else row
+        if "Day" not in row:
+            return row
+        start = self._day.midnight(UTC_DAY.first_day(row["Day"]))
+        # Kibana's time ranges include their end, and are in the browser's zone.
+        return row | {TIME: iso_time(start), "Noon": max(start, min(start + DAY // 2, int(self._started)))}
 
 
 def _date(label: object) -> int | None:

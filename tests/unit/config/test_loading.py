@@ -180,5 +180,5 @@ def test_a_fingerprint_is_taken_as_tools_print_it(load, form):
 
 def test_by_default_history_is_kept_for_ever_and_snapshots_for_30_days(load):
     kept = {kind: load("").retention.of(kind) / 86400 for kind in KINDS}
-    assert kept == {kind: 0 if kind in (*HISTORY_KINDS, "trends") else 30 for kind in KINDS}
+    assert kept == {kind: 0 if kind in (*HISTORY_KINDS, "trends", "usage") else 30 for kind in KINDS}
     assert load("").retention.of("snapshots") == 30 * 86400
