@@ -14,28 +14,27 @@ import typer
 from typer import Option
 
 from archiver.cli.counts import progress_bar
-from archiver.cli.options import SERVER_FLAGS, with_config
+from archiver.cli.options import SERVER_FLAGS, TimeZoneOption, with_config
 from archiver.cli.output import encode_json, write_lines
 from archiver.cli.questions import asking, with_filter
 from archiver.config import Config
 from archiver.core.errors import UsageError
 from archiver.core.logs import Progress
-from archiver.core.periods import PERIOD_NAMES
 from archiver.core.text import printable
 from archiver.output.destination import destination
 from archiver.output.history_file import history_lines
 from archiver.output.rows import Columns, flat, long_lines, table_lines
 from archiver.output.spreadsheet import write_csv
-from archiver.questions.field_names import NamedField
 from archiver.questions.filters import Filter, decode_argument
-from archiver.questions.people import people_of
 from archiver.questions.query.constraint import Constraint
-from archiver.questions.query.groups import check_summable, group_rows, period_field
+from archiver.questions.query.question import Layout, QueryResult
 from archiver.questions.query.selection import Selection
-from archiver.questions.query.wording import query_warnings
+from archiver.questions.query.sorting import sort_keys
+from archiver.questions.query.wording import limit_note, query_warnings
 from archiver.records.document import full_body
 from archiver.records.exported import exported
 from archiver.records.kinds import HISTORY_KINDS, JOB_KINDS
+from archiver.store.query import Json
 
 
 class Form(StrEnum):
@@ -47,7 +46,14 @@ class Form(StrEnum):
 
 
 _SUFFIXES = {".csv": Form.CSV, ".jsonl": Form.JSONL, ".parquet": Form.PARQUET, ".txt": Form.TABLE, "": Form.TABLE}
-_COUNT = "count"
+_FIELDS_HELP = (
+    "The fields or attributes to print; with --group-by, to sum. For groups there are also 'mean(A)', 'median(A)', "
+    "percentiles such as 'p95(A)', 'min(A)', 'max(A)' and 'count(A)'."
+)
+_SORT_HELP = (
+    "Sort by these fields or columns: the largest number or latest date first, and text from A to Z. "
+    "A:asc or A:desc chooses the direction. Missing values come last."
+)
 
 
 @with_config(*SERVER_FLAGS, interactive=True)
@@ -60,12 +66,13 @@ def query(
         Option("--constraint", metavar="EXPR", help="A ClassAd expression, as for condor_history. Can be repeated."),
     ] = None,
     kind: Annotated[str, Option(metavar="|".join(HISTORY_KINDS), help="The kind of record.")] = "jobs",
-    fields: Annotated[
-        list[str] | None, Option(metavar="A,B", help="The fields or attributes to print; with --group-by, to sum.")
-    ] = None,
+    fields: Annotated[list[str] | None, Option(metavar="A,B", help=_FIELDS_HELP)] = None,
     group_by: Annotated[
-        list[str] | None, Option(metavar="A,B", help="Count and sum by these fields or attributes, day or month.")
+        list[str] | None, Option(metavar="A,B", help="Count and sum by these fields or attributes, day, week or month.")
     ] = None,
+    sort: Annotated[list[str] | None, Option(metavar="A,B", help=_SORT_HELP)] = None,
+    limit: Annotated[int, Option(metavar="N", min=0, max=10**9, help="Print only the first N rows; 0 prints all.")] = 0,
+    time_zone: TimeZoneOption = None,
     form: Annotated[
         Form | None, Option("--format", case_sensitive=False, help="Default: from FILE's suffix, else table.")
     ] = None,
@@ -81,10 +88,13 @@ def query(
     is_whole = fields is None and group_by is None and form in (Form.JSONL, Form.LONG)
     _check_options(kind, form, output, is_whole=is_whole)
     constraint = _constraint(constraints)
+    order = sort_keys(_names(sort, "--sort") or ())
+    layout = Layout(_names(fields, "--fields"), _names(group_by, "--group-by"), order, limit or None)
+    layout.check()
     # A progress bar would be mixed with the rows if both went to the terminal.
-    is_watched = output is None and sys.stdout.isatty() and group_by is None
+    is_watched = output is None and sys.stdout.isatty() and not (layout.is_grouped or layout.sort)
     progress: Progress
-    with asking(config, job_filter) as command:
+    with asking(config, job_filter, time_zone) as command:
         archive = command.archive.with_closed_as_error() if output else command.archive
         selection = Selection(archive, kind, command.job_filter, constraint)
         try:
@@ -92,10 +102,11 @@ def query(
                 destination(output) as stream,
                 contextlib.nullcontext(lambda *_: None) if is_watched else progress_bar("Reading") as progress,
             ):
+                result = QueryResult(selection, layout, progress)
                 if is_whole:
-                    _write_whole(selection, form, stream, progress)
+                    _write_whole(kind, result.hits(), form, stream)
                 else:
-                    columns, rows = _rows(selection, fields, group_by, progress)
+                    columns, rows = result.table()
                     with contextlib.closing(rows):
                         _write_rows(columns, rows, form, stream)
                 notes = selection.notes()
@@ -104,6 +115,8 @@ def query(
             notes = selection.notes()
         for warning in query_warnings(notes):
             typer.echo(printable(warning), err=True)
+        if result.is_cut:
+            typer.echo(limit_note(limit, "group" if layout.is_grouped else notes.noun), err=True)
 
 
 def _form_of(output: Path | None) -> Form:
@@ -135,44 +148,13 @@ def _constraint(typed: list[str] | None) -> Constraint | None:
     return Constraint(" && ".join(f"({text}\n)" for text in texts)) if checked[1:] else next(iter(checked), None)
 
 
-def _names(typed: list[str], option: str) -> list[str]:
+def _names(typed: list[str] | None, option: str) -> list[str] | None:
+    if typed is None:
+        return None
     names = [name.strip() for name in decode_argument(",".join(typed)).split(",")]
     if not all(names):
         raise UsageError(f"{option} has an empty name", "Give names with commas between them, such as Owner,CoreHr.")
     return names
-
-
-def _rows(
-    selection: Selection, fields: list[str] | None, group_by: list[str] | None, progress: Progress
-) -> tuple[Columns, Generator[list[Any]]]:
-    defaults, resolve = HISTORY_KINDS[selection.kind], selection.names.resolve
-    keys = [
-        period_field(name) if name in PERIOD_NAMES else resolve(name, "--group-by", PERIOD_NAMES)
-        for name in ([] if group_by is None else _names(group_by, "--group-by"))
-    ]
-    if fields is None:
-        taken = {key.name.lower() for key in keys}
-        names = [name for name in (defaults.sums if keys else defaults.columns).split(",") if name.lower() not in taken]
-        names = [people_of(selection.archive).field if name == "UserName" else name for name in names]
-    else:
-        names = _names(fields, "--fields")
-    chosen = [resolve(name, "--fields") for name in names]
-    columns = [(field.name, _kind_of(field)) for field in chosen]
-    if keys:
-        for field in chosen:
-            check_summable(field)
-        columns = [
-            *((key.name, None if key.name in PERIOD_NAMES else _kind_of(key)) for key in keys),
-            (_COUNT, "long"),
-            *columns,
-        ]
-    if repeated := next((name for name, _ in columns if [other for other, _ in columns].count(name) > 1), None):
-        raise UsageError(f"two columns would be named {repeated}", "Name it once, or once in another letter case.")
-    return dict(columns), group_rows(selection, keys, chosen, progress) if keys else selection.rows(chosen, progress)
-
-
-def _kind_of(field: NamedField) -> str | None:
-    return None if field.is_custom or field.is_promoted else field.types[field.stored_name].kind
 
 
 def _write_rows(columns: Columns, rows: Iterable[list[Any]], form: Form, stream: BinaryIO) -> None:
@@ -189,10 +171,10 @@ def _write_rows(columns: Columns, rows: Iterable[list[Any]], form: Form, stream:
         write_lines((table_lines if form is Form.TABLE else long_lines)(columns, rows), stream)
 
 
-def _write_whole(selection: Selection, form: Form, stream: BinaryIO, progress: Progress) -> None:
-    with contextlib.closing(selection.hits(None, progress)) as hits:
+def _write_whole(kind: str, hits: Generator[Json], form: Form, stream: BinaryIO) -> None:
+    with contextlib.closing(hits):
         if form is Form.LONG:
             write_lines(history_lines(full_body(hit["_source"]) for hit in hits), stream)
         else:
-            documents = (exported(selection.kind, hit["_id"], hit["_version"], hit["_source"]) for hit in hits)
+            documents = (exported(kind, hit["_id"], hit["_version"], hit["_source"]) for hit in hits)
             stream.writelines(encode_json(document, one_line=True) for document in documents)

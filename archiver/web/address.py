@@ -7,7 +7,7 @@ from typing import Self
 from urllib.parse import quote, urlencode
 
 from archiver.core.errors import UsageError
-from archiver.core.periods import UTC_NAME
+from archiver.core.periods import UTC_NAME, Period
 from archiver.core.times import DAY, TimeRange, clock_time, iso_time, parse_duration, parse_time
 from archiver.questions.filters import Filter
 from archiver.questions.report.rows import MAX_ROWS, Paging
@@ -35,6 +35,7 @@ class Address:
     parameters: Parameters = field(default_factory=dict)
     subject: str | None = None  # the key whose name is in the path, and for convenience in `parameters` too
     span: int | None = None  # of the time range that the page has when none is given
+    has_whole_days: bool = False  # whether that time range begins at midnight
     period: TimeRange | None = None  # the month that the page covers, which other pages take as a time range
     zone: str = UTC_NAME  # the site's, for times without an offset. The parameter `tz` changes only how times are shown
 
@@ -83,7 +84,9 @@ class Address:
         since, until = self.time("since", now), self.time("until", now)
         if self.span:
             until = now if until is None else until
-            since = max(until - self.span, 0) if since is None else since
+            if since is None:
+                since = max(until - self.span, 0)
+                since = max(Period("day", self.zone).start(since), 0) if self.has_whole_days else since
         return Filter(self.names, TimeRange(since, until).checked(), zone=self.zone)
 
     def paging(self, table: str) -> Paging | None:

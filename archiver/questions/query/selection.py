@@ -6,9 +6,9 @@ documents are fetched whole, and their ads are rebuilt.
 
 import contextlib
 import heapq
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 from archiver.core.logs import Progress
@@ -35,6 +35,9 @@ MAX_SORTED = 10_000  # reading in another order than that of the disk is many ti
 _MAX_NAMES = 32  # the servers limit the clauses in a search
 _WHOLE_PAGE, _NARROW_PAGE = 250, 2000
 _SINGLE_VALUES = frozenset({"keyword", "long", "double", "boolean", "date"})
+_ORDERED = frozenset({"long", "double", "date"})
+
+Scan = Generator[tuple[Json, bool]]  # hits, each with whether the constraint selects it
 
 
 @dataclass(kw_only=True)
@@ -56,7 +59,7 @@ class Selection:
 
     def __init__(self, archive: Archive, kind: str, job_filter: Filter, constraint: Constraint | None) -> None:
         self.archive, self.kind, self.names = archive, kind, FieldNames(archive, kind, job_filter.times)
-        self._constraint = constraint
+        self.zone, self._constraint = job_filter.zone, constraint
         typed = constraint.names if constraint else {}
         self._read = {name: field for name in typed if (field := self.names.find(name))}
         self.query = job_filter.query(archive.config)
@@ -112,37 +115,78 @@ class Selection:
 
         `query` narrows the selection.
         """
-        query, unsure = query or self.query, any_of(NOTHING, *self.unsure)
+        query = query or self.query
         total = count(self.archive, self.kind, query)
         sort = NEWEST_FIRST if total <= MAX_SORTED else []
-        plain, parts = all_of(query, but=[unsure]), []
+        with self._scans(fields, query, sort) as scans:
+            merged = heapq.merge(*scans, key=lambda pair: -pair[0]["sort"][0]) if sort else chain(*scans)
+            yield from _selected(merged, total, progress)
+
+    def leading_hits(
+        self,
+        fields: Sequence[NamedField] | None,
+        order: Sequence[tuple[NamedField, bool]],
+        most: int | None,
+        progress: Progress,
+    ) -> Generator[Json]:
+        """Yield, unsorted, some hits that include the first `most` in `order`: fields, each with whether it descends.
+
+        If the server can sort by these fields, little more than that is read.
+        """
+        if not most or not all(self._is_sortable(field) for field, _ in order):
+            yield from self.hits(fields, progress)
+            return
+        directions: dict[str, Json] = {}  # the servers refuse a field that comes twice
+        for field, descends in order:
+            ((path, field_type),) = field.types.items()
+            direction = {"order": "desc" if descends else "asc", "unmapped_type": field_type.mapping["type"]}
+            directions.setdefault(path, direction)
+        hidden = any_of(*(self.not_shown(field) for field, _ in order))
+        shown = all_of(self.query, but=[hidden])
+        total, sort = count(self.archive, self.kind, shown), [{path: directions[path]} for path in directions]
+        with self._scans(fields, shown, sort, most if self.is_exact else None) as scans:
+            for scan in scans:
+                yield from islice(_selected(scan, total, progress), most)
+        yield from self.hits(fields, progress, all_of(self.query, hidden))
+
+    def _is_sortable(self, field: NamedField) -> bool:
+        """Whether the server sorts by the field as `--sort` does. For text it does not, since it minds letter case."""
+        return self.is_searchable(field) and [type_.kind in _ORDERED for type_ in field.types.values()] == [True]
+
+    @contextlib.contextmanager
+    def _scans(
+        self, fields: Sequence[NamedField] | None, query: Json, sort: list[Json], largest_page: int | None = None
+    ) -> Iterator[list[Scan]]:
+        """Give scans that between them find each document of `query` once, each scan in the cheapest way."""
+        unsure = any_of(NOTHING, *self.unsure)
+        plain, scans = all_of(query, but=[unsure]), []
         needed = [*(fields or ()), *(() if self.is_exact else self._read.values())]
         if fields and not sort and len(needed) <= _MAX_NAMES and all(map(self._has_true_doc_values, needed)):
             hidden = any_of(*map(self.not_shown, fields))
-            parts.append(self._scan_doc_values(all_of(plain, but=[hidden]), needed))
+            scans.append(self._scan_doc_values(all_of(plain, but=[hidden]), needed))
             plain = all_of(plain, hidden)
         source = True if fields is None else _source_paths(needed)
-        parts.append(self._scan(plain, source, sort, self._accepts_plain))
+        scans.append(self._scan(plain, source, sort, self._accepts_plain, largest_page))
         if self.unsure:
-            parts.append(self._scan(all_of(query, unsure), True, sort, self._accepts_whole))
+            scans.append(self._scan(all_of(query, unsure), True, sort, self._accepts_whole))
         try:
-            merged = heapq.merge(*parts, key=lambda pair: -pair[0]["sort"][0]) if sort else chain(*parts)
-            for done, (hit, is_selected) in enumerate(merged):
-                if not done % _NARROW_PAGE:
-                    progress(done, total)
-                if is_selected:
-                    yield hit
+            yield scans
         finally:
-            for part in parts:
-                part.close()
+            for scan in scans:
+                scan.close()
 
     def _scan(
-        self, query: Json, source: list[str] | bool, sort: list[Json], accepts: Callable[[Json], bool]
-    ) -> Generator[tuple[Json, bool]]:
+        self,
+        query: Json,
+        source: list[str] | bool,
+        sort: list[Json],
+        accepts: Callable[[Json], bool],
+        largest_page: int | None = None,
+    ) -> Scan:
         is_whole = source is True
         search = Search(self.kind, query, options={"_source": source, "sort": sort, "version": is_whole})
-        hits = self.archive.scan(search, _WHOLE_PAGE if is_whole else _NARROW_PAGE)
-        with contextlib.closing(hits):
+        page_size = _WHOLE_PAGE if is_whole else _NARROW_PAGE
+        with contextlib.closing(self.archive.scan(search, min(page_size, largest_page or page_size))) as hits:
             for hit in hits:
                 yield hit, accepts(hit.setdefault("_source", {}))
 
@@ -151,7 +195,7 @@ class Selection:
         is_double = any(type_.kind == "double" for type_ in field.types.values())
         return self.is_searchable(field) and (not is_double or (self.is_exact and _is_derived_real(field)))
 
-    def _scan_doc_values(self, query: Json, fields: list[NamedField]) -> Generator[tuple[Json, bool]]:
+    def _scan_doc_values(self, query: Json, fields: list[NamedField]) -> Scan:
         types = {path: field_type for field in fields for path, field_type in field.types.items()}
         with contextlib.closing(doc_values(self.archive, self.kind, query, types)) as documents:
             for document in documents:
@@ -160,15 +204,9 @@ class Selection:
                 yield {"_source": document}, self._accepts_plain(document)
 
     def rows(self, fields: Sequence[NamedField], progress: Progress, query: Json | None = None) -> Generator[list[Any]]:
-        reals = [position for position, field in enumerate(fields) if _is_derived_real(field)]
+        read_row = row_reader(fields)
         with contextlib.closing(self.hits(fields, progress, query)) as hits:
-            for hit in hits:
-                document = full_body(hit["_source"])
-                row = [field.value_in(document) for field in fields]
-                for position in reals:
-                    if type(row[position]) is int:
-                        row[position] = float(row[position])
-                yield row
+            yield from (read_row(full_body(hit["_source"])) for hit in hits)
 
     def _field_values(self, document: Json) -> dict[str, Any]:
         values = {name: value for name, field in self._read.items() if (value := field.value_in(document)) is not None}
@@ -212,6 +250,28 @@ class Selection:
             unsafe_records=constraint.unsafe_records if constraint else 0,
             empty_indices=None if has_records else index_pattern(config.index_prefix, kind),
         )
+
+
+def row_reader(fields: Sequence[NamedField]) -> Callable[[Json], list[Any]]:
+    """Return a function that gives a document's values of these fields."""
+    reals = [position for position, field in enumerate(fields) if _is_derived_real(field)]
+
+    def read_row(document: Json) -> list[Any]:
+        row = [field.value_in(document) for field in fields]
+        for position in reals:
+            if type(row[position]) is int:
+                row[position] = float(row[position])
+        return row
+
+    return read_row
+
+
+def _selected(scanned: Iterable[tuple[Json, bool]], total: int, progress: Progress) -> Iterator[Json]:
+    for done, (hit, is_selected) in enumerate(scanned):
+        if not done % _NARROW_PAGE:
+            progress(done, total)
+        if is_selected:
+            yield hit
 
 
 def _source_paths(fields: Iterable[NamedField]) -> list[str]:

@@ -26,5 +26,9 @@ def query_warnings(notes: SelectionNotes) -> Iterator[str]:
     yield from (note.text for note in left_out_notes(notes.left_out, notes.noun))
 
 
+def limit_note(limit: int, noun: str) -> str:
+    return f"The list is cut after {counted(limit, noun)}, and there are more. Raise --limit, or leave it out."
+
+
 def _hint(nearest: str | None) -> str:
     return f" Did you mean {nearest}?" if nearest else ""

@@ -13,8 +13,9 @@ import pytest
 from archiver.config import Config
 from archiver.questions.filters import Filter
 from archiver.questions.query.constraint import Constraint
-from archiver.questions.query.groups import group_rows
+from archiver.questions.query.groups import GroupColumn, group_rows
 from archiver.questions.query.selection import Selection
+from archiver.questions.query.statistics import Statistic
 from archiver.records.custom import MAX_MAPPED_PER_AD
 from archiver.store.archive import Archive as StoredArchive
 from tests.ads import QDATE, job_id, record
@@ -138,7 +139,7 @@ def test_groups_count_and_sum_every_selected_job(stored, condor_history, constra
     selection = stored.select(constraint)
     *keys, summed = map(selection.names.find, ["Owner", "Flavour", "Wanted", "ClusterId"])
     words = {None: "undefined", True: "true", False: "false"}
-    rows = list(group_rows(selection, keys, [summed], lambda *_: None))
+    rows = list(group_rows(selection, keys, [GroupColumn("sum", summed, Statistic("ClusterId"))], lambda *_: None))
     found = {tuple(words.get(key, key) for key in row[:3]): tuple(row[3:]) for row in rows}
     assert found == {key: (counts[key], sums[key]) for key in counts}
     assert [row[3] for row in rows] == sorted(counts.values(), reverse=True)

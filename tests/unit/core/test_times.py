@@ -1,9 +1,11 @@
+from datetime import datetime
+
 import pytest
 from pydantic import ValidationError
 
 from archiver.config import Config
 from archiver.core.errors import UsageError
-from archiver.core.times import TimeRange, parse_time
+from archiver.core.times import TimeRange, TypedTimes, parse_time
 
 NOW = 1_800_000_000
 
@@ -59,3 +61,42 @@ def test_a_capital_m_is_refused_only_in_a_setting_that_could_be_months():
 )
 def test_a_range_without_another(other, rest):
     assert TimeRange(10, 20).without(TimeRange(*other)) == rest
+
+
+@pytest.mark.parametrize(
+    ("text", "zone", "in_utc"),
+    [
+        ("2026-11-01", "Europe/Berlin", "2026-10-31T23:00Z"),
+        ("2026-07-01T12:00", "Asia/Kolkata", "2026-07-01T06:30Z"),
+        ("2026-11-01T00:00Z", "Europe/Berlin", "2026-11-01T00:00Z"),
+        ("2026-03-29T02:30", "Europe/Berlin", "2026-03-29T01:30Z"),  # skipped
+        ("2026-10-25T02:30", "Europe/Berlin", "2026-10-25T00:30Z"),  # shown twice
+        ("2026-10-25T02:30+01:00", "Europe/Berlin", "2026-10-25T01:30Z"),
+        ("2026-09-06", "America/Santiago", "2026-09-06T04:00Z"),  # the day begins at one o'clock
+    ],
+)
+def test_a_time_without_an_offset_is_in_the_zone(text, zone, in_utc):
+    assert parse_time(text, "--since", zone=zone) == datetime.fromisoformat(in_utc).timestamp()
+
+
+@pytest.mark.parametrize(
+    ("zone", "month", "since", "until"),
+    [
+        ("America/Chicago", "2026-11", "2026-11-01T05:00Z", "2026-12-01T06:00Z"),
+        ("America/Chicago", "this", "2026-12-01T06:00Z", "2027-01-01T06:00Z"),
+        ("Asia/Tokyo", "this", "2026-12-31T15:00Z", "2027-01-31T15:00Z"),
+        ("Asia/Tokyo", "last", "2026-11-30T15:00Z", "2026-12-31T15:00Z"),
+    ],
+)
+def test_a_month_begins_at_the_zones_midnight(zone, month, since, until, monkeypatch):
+    monkeypatch.setattr("time.time", datetime.fromisoformat("2026-12-31T20:00Z").timestamp)
+    assert TimeRange.of_month(month, zone) == tuple(datetime.fromisoformat(end).timestamp() for end in (since, until))
+
+
+def test_a_range_is_refused_early_only_if_it_is_empty_in_every_zone():
+    typed = TypedTimes("2026-11-01T12:00", "2026-11-01T11:30Z").checked()
+    since, until = typed.in_zone("Europe/Berlin")
+    assert until - since == 1800
+    for refused in (lambda: typed.in_zone("UTC"), TypedTimes("2026-11-02", "2026-11-01").checked):
+        with pytest.raises(UsageError, match="is empty"):
+            refused()

@@ -2,6 +2,8 @@
 
 import pytest
 
+from archiver.core.errors import UsageError
+from archiver.questions.query import sorting
 from tests.runs import HOUR, at, dagman, mirror, ran
 
 START = at("2025-10-31T20:00")
@@ -62,3 +64,61 @@ def test_the_jobs_that_groups_leave_out_are_named_and_can_be_asked_for(archive):
     assert "1 job" in warnings
     assert "24" in warnings
     assert groups(archive, "UsageClass") == [("slot", 5, 50), ("mirror", 1, 24), ("no_slot", 1, 7)]
+
+
+def test_groups_are_sorted_by_a_key_the_count_or_a_column_that_is_added(archive):
+    ann, bob = ("ann", 3, 30), ("bob", 2, 20)
+    assert groups(archive, "user", "--sort", "UserName:desc") == [bob, ann]
+    assert groups(archive, "user", "--sort", "count:asc") == [bob, ann]
+    assert groups(archive, "user", "--sort", "corehr:asc") == [bob, ann]
+    assert groups(archive, "user", "--sort", "median(CoreHr)") == [(*bob, 10), (*ann, 8)]
+    assert groups(archive, "user", "--sort", "mean(Seeing):asc") == [(*ann, 1.25), (*bob, None)]
+
+
+def test_a_statistic_without_keys_is_of_all_the_records(archive):
+    # The core hours are 2, 8, 8, 12 and 20, so the 90th percentile is 0.6 of the way from 12 to 20.
+    assert archive.rows("--fields", "avg(CoreHr),P90(CoreHr)") == [{"count": 5, "avg(CoreHr)": 10, "P90(CoreHr)": 16.8}]
+
+
+@pytest.mark.parametrize(
+    ("options", "rows", "note"),
+    [
+        ("--limit 6", 6, "cut after 6 jobs"),
+        ("--limit 7", 7, None),
+        ("--limit 0", 7, None),
+        ("--limit 1 --group-by user", 1, "cut after 1 group,"),
+        ("--limit 2 --group-by user --sort CoreHr", 2, None),
+    ],
+)
+def test_only_a_list_that_is_cut_says_so(archive, options, rows, note):
+    result = archive.run("query", *options.split())
+    assert len(result.stdout.splitlines()) == 1 + rows
+    assert note in result.stderr if note else "cut" not in result.stderr
+
+
+@pytest.mark.parametrize("most", [None, 1, 4, 9, 50])
+def test_rows_are_sorted_across_batches_and_equal_rows_keep_their_order(most, monkeypatch):
+    monkeypatch.setattr(sorting, "_BATCH_ROWS", 4)
+    rows = [([number * 7 % 5], number) for number in range(23)]
+    expected = sorted(range(23), key=lambda number: -(number * 7 % 5))[:most]
+    assert list(sorting.in_order(rows, [sorting.SortKey("any")], most)) == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--sort CorHr", "Did you mean CoreHr"),
+        ("--sort CoreHr:up", "NAME:asc"),
+        ("--sort mean(CoreHr)", "needs groups"),
+        ("--group-by user --sort cuont", "Did you mean count"),
+        ("--group-by user --sort Site", "Site is not numeric"),
+        ("--group-by user --fields p101(CoreHr)", "p0 to p100"),
+        ("--group-by user --fields mean(CoreHr", "as in p95"),
+        ("--group-by user --fields mean(Owner)", "Owner is not numeric"),
+        ("--time-zone Berlin", "Did you mean Europe/Berlin"),
+    ],
+)
+def test_a_mistake_in_the_layout_is_explained(archive, options, cause):
+    with pytest.raises(UsageError) as refusal:
+        archive.run("query", *options.split())
+    assert cause in f"{refusal.value} {refusal.value.remedy}"
