@@ -93,6 +93,7 @@ class Background:
     def close(self):
         if self._last_output:
             return
+        self.signal(signal.SIGKILL)  # a fork may not lead its group yet
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.pid, signal.SIGKILL)
         self.process.wait()
@@ -109,17 +110,16 @@ class Background:
         return self._last_output[path] if self._last_output else path.read_bytes().decode(errors="replace")
 
 
-def start_cli(*args, **options):
+def start_cli(*args, env=None, **options):
     """Start `condor-archiver ARGS`; use the result in a `with` block."""
-    return Background([sys.executable, "-m", "archiver", *args], **options)
+    # Only a new interpreter heeds a setting such as PYTHONPATH. Outside pytest, a fork would run the script again.
+    is_plain = all(name.upper().startswith(("CONDOR_", "_CONDOR_", "PATH")) for name in env or ())
+    if is_plain and "PYTEST_CURRENT_TEST" in os.environ:
+        return Background(["condor-archiver", *args], env=env, start=ForkedCommand, **options)
+    return Background([sys.executable, "-m", "archiver", *args], env=env, **options)
 
 
 def run_cli(*args, env=None, cwd=None, stdin=b"", timeout=120):
     """Run `condor-archiver ARGS` to its end. `stdin` is text or bytes."""
-    # Only a new interpreter heeds a setting such as PYTHONPATH. Outside pytest, a fork would run the script again.
-    is_plain = not stdin and all(name.upper().startswith(("CONDOR_", "_CONDOR_", "PATH")) for name in env or ())
-    if is_plain and "PYTEST_CURRENT_TEST" in os.environ:
-        with Background(["condor-archiver", *args], env=env, cwd=cwd, start=ForkedCommand) as program:
-            return program.wait(timeout)
-    with start_cli(*args, env=env, cwd=cwd, stdin=subprocess.PIPE) as program:
+    with start_cli(*args, env=env, cwd=cwd, stdin=subprocess.PIPE if stdin else subprocess.DEVNULL) as program:
         return program.wait(timeout, stdin.encode() if isinstance(stdin, str) else stdin)
