@@ -37,7 +37,7 @@ from tests.transfers import transfers
 HOUR, DAY = 3600, 86400
 FEBRUARY, MARCH, APRIL = START - 20 * DAY, START, START + 40 * DAY
 IN_MARCH = ["--since", START - DAY, "--until", END]
-NO_WAIT = ["--give-up-after", "0.01"]
+NO_WAIT = ["--give-up-after", "0.001"]  # less than a request takes, so that no pause follows the first
 NEW_RULE = {"CONDOR_ARCHIVER_PRIVACY_DROP": "Telescope"}
 EXPIRED = {f"CONDOR_ARCHIVER_RETENTION_{kind}": "1d" for kind in ("JOBS", "SNAPSHOTS")}
 QUESTIONS = [
@@ -104,7 +104,7 @@ def closing_rows(at, kinds=GAUGE_KINDS):
 
 
 def config_of(archive):
-    return Config(url=[archive.url], index_prefix=archive.prefix, give_up_after=0.01)
+    return Config(url=[archive.url], index_prefix=archive.prefix, give_up_after=0.001)
 
 
 def store(archive, documents):
