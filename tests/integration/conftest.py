@@ -17,6 +17,7 @@ from tests.lab import (
     Server,
     UnavailableError,
 )
+from tests.lab.servers import with_data_in_memory
 
 
 def pytest_itemcollected(item):
@@ -39,7 +40,7 @@ def in_use(servers_in_use, manager):
 
 def named_or_own(kind, own_server):
     url = os.environ.get(f"TEST_{kind.upper()}_URL")
-    return contextlib.nullcontext(Server(url, kind)) if url else own_server()
+    return contextlib.nullcontext(Server(url, kind)) if url else with_data_in_memory(own_server)
 
 
 @pytest.fixture(scope="session")
@@ -56,7 +57,7 @@ def opensearch(servers_in_use):
 
 @pytest.fixture(scope="session")
 def secure_elasticsearch(servers_in_use):
-    with in_use(servers_in_use, SecureElasticsearch()) as server:
+    with in_use(servers_in_use, with_data_in_memory(SecureElasticsearch)) as server:
         yield server
 
 

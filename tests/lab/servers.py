@@ -22,10 +22,11 @@ from archiver.demo.downloads import (
     fetch_opensearch,
     install_from_conda_forge,
 )
-from archiver.demo.server import LOOPBACK, LocalServer, unprivileged
+from archiver.demo.server import LOOPBACK, LocalServer, chown_to_unprivileged, unprivileged
 from tests.lab.support import LabError, RefusedError, download, output_of, wait_until
 
 ELASTICSEARCH_VERSION = "8.19.21"
+SHARED_MEMORY = "/dev/shm"
 UNAVAILABLE_STATUSES = (429, 502, 503, 504)  # not 500, which a bad request can cause
 
 
@@ -164,6 +165,16 @@ class Elasticsearch(OwnServer):
     def __init__(self, version=ELASTICSEARCH_VERSION, *, settings=None, **options):
         settings = {"xpack.security.enabled": False} | (settings or {})
         super().__init__(fetch_elasticsearch(version), settings=settings, **options)
+
+
+@contextlib.contextmanager
+def with_data_in_memory(server_class):
+    """Run a server whose data is in /dev/shm if that has room. Making and deleting indices is quicker there."""
+    has_room = os.access(SHARED_MEMORY, os.W_OK) and shutil.disk_usage(SHARED_MEMORY).free > 2 * 2**30
+    with tempfile.TemporaryDirectory(prefix="condor-archiver-data-", dir=SHARED_MEMORY if has_room else "/tmp") as data:
+        chown_to_unprivileged(Path(data))
+        with server_class(settings={"path.data": data}) as server:
+            yield server
 
 
 def fetch_elasticsearch(version=ELASTICSEARCH_VERSION):
