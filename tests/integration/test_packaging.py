@@ -36,6 +36,7 @@ def repository(_directory):
 
 @pytest.mark.parametrize(("source", "reader"), [(wheel, "compiled"), (repository, "Python")])
 def test_an_installation_works_outside_the_checkout(source, reader, archive, tmp_path, monkeypatch):
+    monkeypatch.setenv("CFLAGS", "-O0 -g0")  # quicker; every other test runs the optimised build
     if reader == "Python":
         monkeypatch.setenv("CC", "no-such-compiler")
     home = tmp_path / "venv"
