@@ -1,25 +1,30 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-# Two test files run at once. Each of the two processes starts the servers and pools that it needs.
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
+UNIT_TESTS := --numprocesses 2 --dist loadfile tests/unit -m "not slow"
+# Integration tests often wait, so it takes three processes to keep two cores busy. Each starts the servers and pools
+# that it needs. The files run in the order of their names, which leaves the short unit tests to even out the end.
+ALL_TESTS := --numprocesses 3 --dist loadfile --no-loadscope-reorder
 POOL_PACKAGES := bubblewrap debian-archive-keyring openssl
+
+# Some container images set this. Every process would then compile the tests and their libraries again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: test unit newest-python coverage lint demo generate lock setup system-packages
 
 test: setup system-packages
-	$(PYTEST) $(PYTEST_ARGS)
+	$(BIN)/pytest $(ALL_TESTS) $(PYTEST_ARGS)
 
 # The commands and their workers are measured too, which makes the tests about a third slower.
 coverage: setup system-packages
-	$(PYTEST) --cov --cov-report=term:skip-covered $(PYTEST_ARGS)
+	$(BIN)/pytest $(ALL_TESTS) --cov --cov-report=term:skip-covered $(PYTEST_ARGS)
 
 unit: setup
-	$(PYTEST) tests/unit -m "not slow" $(PYTEST_ARGS)
+	$(BIN)/pytest $(UNIT_TESTS) $(PYTEST_ARGS)
 
 # The newest Python for which HTCondor's bindings have a wheel.
 newest-python: setup
-	$(BIN)/python -m tests.lab.other_python 3.14 --numprocesses 2 --dist loadfile tests/unit -m "not slow" $(PYTEST_ARGS)
+	$(BIN)/python -m tests.lab.other_python 3.14 $(UNIT_TESTS) $(PYTEST_ARGS)
 
 lint: setup
 	$(BIN)/ruff check .
