@@ -15,6 +15,7 @@ from archiver.core.times import human_duration
 from archiver.ingest.pipeline import open_pipeline, with_usable_state
 from archiver.records.kinds import KINDS
 from archiver.records.snapshots.trends import TREND_NAMES
+from archiver.records.unfinished import UNFINISHED
 from archiver.store.archive import Archive
 from archiver.store.client import Client
 from archiver.store.indices import check_read_access
@@ -41,7 +42,7 @@ def retention(
     archive.require_archive()
     # A roll-up applies the privacy rules.
     recorded = require_site_settings(client, config, (*EXPIRING, "privacy."), force=force, dry_run=dry_run)
-    ages = {kind: config.retention.of(kind) for kind in (*KINDS, TREND_NAMES)}
+    ages = {kind: config.retention.of(kind) for kind in (*KINDS, TREND_NAMES) if kind != UNFINISHED}
     if dry_run:
         expired, problems = sizes_of(archive, expired_indices(client, archive))
         rolled_up = RolledUp(problems=problems)

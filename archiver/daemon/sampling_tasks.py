@@ -27,6 +27,7 @@ from archiver.state.source_id import SourceId, SourceKind
 from archiver.state.state import SourceStatus
 from archiver.store.indices import move_now_aliases
 from archiver.store.shared_documents import RefusedError
+from archiver.upkeep.unfinished import store_queues
 
 _POOL, _HEALTH = SourceId(SourceKind.SNAPSHOTS, "pool"), SourceId(SourceKind.SNAPSHOTS, "health")
 _SHADOW_LOG_INTERVAL = 30  # at most: by default, a log is gone after two rotations
@@ -104,6 +105,7 @@ def _sample(pipeline: Pipeline, at: int, *, once: bool) -> TaskResult:
     result.counts.add(stored)
     if rows and not stored.parked and (warning := move_now_aliases(pipeline.client, rows[-1].key.time)):
         result.warnings.append(warning)
+    result.warnings += store_queues(pipeline, sampler.started)
     return result
 
 

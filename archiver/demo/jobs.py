@@ -103,6 +103,11 @@ def queued_ad(job: SimulatedJob, at: int, now: int) -> Attributes:
     """Return the job's ad as the queue has it at time `at`."""
     ended = [run for run in job.runs if run.end <= at]
     ad = _submitted(job, now) | _vacated(ended, now)
+    if starts := sum(run.start <= at for run in job.runs):
+        ad |= {"JobStartDate": now + job.runs[0].start, "NumShadowStarts": starts}
+        ad["RemoteWallClockTime"] = sum(run.end - run.start for run in ended)
+        if job.task.gpu_use is not None:
+            ad["MachineAttrGPUs_DeviceName0"] = job.runs[starts - 1].machine.gpu_model
     if run := job.run_at(at):
         ad |= {"JobStatus": JobStatus.RUNNING, "ResidentSetSize_RAW": run.memory * 1024}
         return ad | _location(run, now, "RemoteHost")
@@ -110,6 +115,7 @@ def queued_ad(job: SimulatedJob, at: int, now: int) -> Attributes:
         return ad | {"JobStatus": JobStatus.IDLE}
     last = ended[-1]
     ad |= _location(last, now, "LastRemoteHost") | {"EnteredCurrentStatus": now + last.end}
+    ad["LastRemoteWallClockTime"] = last.end - last.start
     return ad | (
         {"JobStatus": JobStatus.HELD, **_held(last)} if last.ending is RunEnd.HELD else {"JobStatus": JobStatus.IDLE}
     )

@@ -34,10 +34,14 @@ _AUTOCLUSTERS = {task: number for number, task in enumerate([*pool.TASKS, *(step
 
 
 def week_of_snapshots(now: int) -> Iterator[Document]:
-    """Yield the whole week's snapshots. To keep the number low, snapshots before the last day are hourly."""
+    """Yield the whole week's snapshots. To keep the number low, snapshots before the last day are hourly.
+
+    The hours so far of the jobs that are in the queues now come last.
+    """
     sampler, last_day = _Sampler(now), (now - DAY) // HOUR * HOUR
     yield from sampler.passes(range((now + pool.START) // HOUR * HOUR + HOUR, last_day, HOUR))
     yield from sampler.passes(range(last_day, now + 1, _INTERVAL))
+    yield from _PoolAtTime(sampler, 0, _INTERVAL).unfinished()
 
 
 def sample_snapshots(now: int, *, hours: float = 24, interval: int = _INTERVAL) -> Iterator[Document]:
@@ -98,6 +102,13 @@ class _PoolAtTime:
         yield from pass_documents([sample], self.time, self.interval)
         rows = health_rows(self._sources(), "monitor.example.org", "1/1", self.time)
         yield from documents("health", Health, self.time, self.interval, rows)
+
+    def unfinished(self) -> Iterator[Document]:
+        normaliser = self.sampler.normaliser
+        for schedd in pool.SCHEDDS:
+            if started := sample_queue(normaliser, self._queue(schedd), schedd, POOL).started:
+                started.read_at = self.time
+                yield from (*started.documents(Config(), normaliser), started.reading())
 
     def _queue(self, schedd: str) -> Iterator[RawAd]:
         is_at_limit = sum("ConcurrencyLimits" in job.task.attributes for job in self.running) == pool.LICENCES

@@ -83,6 +83,7 @@ class Converted:
     refused: list[tuple[Document, str]] = field(default_factory=list)
     held: list[tuple[Document, str]] = field(default_factory=list)  # jobs on which a hook failed, with the cause
     filtered: Counter[str] = field(default_factory=Counter)  # by key of SKIP_REASONS
+    dropped: list[str] = field(default_factory=list)  # the ids of the jobs that a hook dropped
 
 
 class _Record(NamedTuple):
@@ -210,6 +211,7 @@ class Converter:
                 yield kept
             else:
                 result.filtered["hook"] += 1
+                result.dropped.append(document.key.id)
 
     def convert_again(self, kind: str, body: Mapping[str, Any], stored: StoredVersion) -> Document:
         """Derive a stored document again, for the hooks."""

@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 import tempfile
+import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -22,15 +23,18 @@ from archiver.ingest.admission import Admission, TurnedAway, within_index_limit
 from archiver.ingest.conversion import Converted, Converter
 from archiver.ingest.run_corrections import RunCorrections
 from archiver.ingest.sources.batch import Batch
-from archiver.records.document import Document
+from archiver.records.document import Document, StoredVersion
 from archiver.records.fields import SCHEMA_VERSION
 from archiver.records.kinds import JOB_KINDS
+from archiver.records.unfinished import UNFINISHED
 from archiver.state import State, keys
 from archiver.state.field_budget import FieldBudget
 from archiver.state.parked import HOOKS
 from archiver.store.archive import Archive
 from archiver.store.client import Client
 from archiver.store.clock import with_checked_clock
+from archiver.store.indices import open_indices
+from archiver.store.lookup import delete_unless_replaced
 from archiver.store.older_documents import OLDER_VERSION, may_hold
 from archiver.store.templates import SETUP_REMEDY, prepare_index
 from archiver.store.write.bulk import Blocked, BulkWriter, Outcomes
@@ -181,6 +185,7 @@ class Pipeline:
             documents = within_index_limit(self.client, documents, converted.refused)
         outcomes = self.write(documents) if has_new or batch.documents else Outcomes()
         self.admission.take_back(turned_away)
+        self._forget_unfinished(converted.dropped)
         converted.filtered.update(reason for _, reason in (*turned_away, *outcomes.turned_away))
         if refused := [*self._admitted_refusals([*batch.refused, *converted.refused], converted), *outcomes.refused]:
             self.state.dead_letters.add(source, refused)
@@ -199,6 +204,12 @@ class Pipeline:
         if blocked:
             self.state.parked.add(self.config, source, blocked, parked_limit)
         return counts, outcomes
+
+    def _forget_unfinished(self, job_ids: list[str]) -> None:
+        """Delete the hours so far of jobs that will have no record. The version keeps out an earlier sample's copy."""
+        for index in open_indices(self.client, UNFINISHED) if job_ids else ():
+            version = int(time.time() * 1e6)
+            delete_unless_replaced(self.client, [StoredVersion(index, job_id, version) for job_id in job_ids])
 
     def archive_all(self, source: str, batches: Iterable[Batch]) -> Counts:
         return Counts.of(self.archive(source, batch) for batch in batches)

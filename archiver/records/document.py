@@ -113,7 +113,7 @@ def _period(kind: str, days: int) -> str:
         "month": day.replace(day=monthrange(day.year, day.month)[1]),
         "year": day.replace(month=12, day=31),
     }
-    return f"{last_days[KINDS[kind].index_span]:%Y.%m.%d}"
+    return f"{last_days[span]:%Y.%m.%d}" if (span := KINDS[kind].index_span) else UNDATED
 
 
 def period_end(name: str) -> int | None:

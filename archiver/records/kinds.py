@@ -11,13 +11,14 @@ from archiver.records.ledger import LEDGER, LedgerRow
 from archiver.records.snapshots.model import Demand, Event, Factory, Health, Negotiator, Queue, Schedd, Slots, Snapshot
 from archiver.records.snapshots.trends import TRENDS, Trend
 from archiver.records.transfers.model import TRANSFERS, Transfer
+from archiver.records.unfinished import UNFINISHED, Unfinished
 
 
 @dataclass(frozen=True)
 class Kind:
     name: str
     model: type[Record]
-    index_span: Literal["day", "week", "month", "year"]
+    index_span: Literal["day", "week", "month", "year"] | None  # None for a kind with only its undated index
     _: KW_ONLY
     has_now_alias: bool = True  # for a kind of gauge: Kibana reads its latest pass through an alias
     names_submitters: bool = False  # `UserName` is a negotiator's name for a person, and outlasts the person's jobs
@@ -122,6 +123,7 @@ _KINDS = (
     Kind(TRENDS, Trend, "year"),
     # A row is filed under the day on which its jobs ended, and so expires with them.
     Kind(LEDGER, LedgerRow, "month", dates_its_job=False, is_refreshed_by_writer=True),
+    Kind(UNFINISHED, Unfinished, None),
 )
 
 KINDS = {kind.name: kind for kind in _KINDS}

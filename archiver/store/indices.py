@@ -69,7 +69,7 @@ def most_indices(kind: str, keep_seconds: float, now: float, present: Iterable[s
         if (end := period_end(period(kind, midnight))) and end not in ends:
             ends.append(end)
         most = max(most, len(ends))  # the new index comes before retention deletes the oldest
-        while keep_seconds and ends[0] <= midnight - keep_seconds:
+        while keep_seconds and ends and ends[0] <= midnight - keep_seconds:
             ends.popleft()
     return most
 

@@ -20,6 +20,7 @@ from archiver.records.privacy import PEOPLE, expand_groups
 from archiver.records.site_and_account import group_of
 from archiver.records.snapshots.model import OTHER, Event
 from archiver.records.snapshots.rows import GroupKey, digest, key_of, keyword_value
+from archiver.records.unfinished import JOB_FIELDS
 
 WORK_FIELDS = (
     *("ScheddName", "Type", "UserName", "UserId", "AcctGroupUser"),
@@ -50,15 +51,25 @@ _ATTRIBUTES = (
     *("HoldReason", "HoldReasonCode", "HoldReasonSubCode", "LastVacateTime"),
     *("VacateReason", "VacateReasonCode", "VacateReasonSubCode", *_REQUESTS, *NODE_COUNTS, *ALLOCATION_ATTRIBUTES),
     *("ResidentSetSize_RAW", "JobCurrentStartDate"),
+    # For the hours so far: the runs, what the runs held, and whether the job only mirrors another.
+    *("JobStartDate", "ShadowBday", "RemoteWallClockTime", "LastRemoteWallClockTime", "LastJobStatus"),
+    *("NumShadowStarts", "NumJobReconnects", "MemoryProvisioned", "MachineAttrMemory0", "AllRemoteHosts"),
+    *("MachineAttrGPUs_DeviceName0", "MachineAttrCUDADeviceName0", "GridResource", "RoutedToJobId", "Managed"),
 )
 _PER_NODE_ATTRIBUTES = ("DAGManNodeRetry", "CRAB_Retry", "WMAgent_JobID", "bps_job_name", "pegasus_wf_dag_job_id")
 
+_IDS_AND_TIMES = (
+    *("globaljobid", "clusterid", "procid", "qdate", "enteredcurrentstatus", "jobstartdate", "jobcurrentstartdate"),
+    *("shadowbday", "remotewallclocktime", "lastremotewallclocktime"),
+)
 # Jobs that differ only in these attributes are alike, and are normalised once.
 _PER_JOB_ATTRIBUTES = (
-    "lastrejmatchtime",
-    *("globaljobid", "clusterid", "procid", "qdate", "enteredcurrentstatus", "servertime", "lastvacatetime"),
-    *("vacatereason", "vacatereasoncode", "vacatereasonsubcode", "residentsetsize_raw", "jobcurrentstartdate"),
+    *(*_IDS_AND_TIMES, "servertime", "lastrejmatchtime", "residentsetsize_raw"),
+    *("lastvacatetime", "vacatereason", "vacatereasoncode", "vacatereasonsubcode"),
 )
+# `JobGrouper.read` gives the text of these attributes too. A slot's size is filled in a moment after a run's start.
+RUN_ATTRIBUTES, HOST_ATTRIBUTES = (*_IDS_AND_TIMES, "memoryprovisioned"), ("remotehost", "lastremotehost")
+_COPIED = ("memoryprovisioned", *HOST_ATTRIBUTES)
 _COMMAND = ("args", "arguments", "iwd", "transferinput")
 _FIRST_LABEL = re.compile(r'^"[\w@-]+\.(?=[\w.-]+"$)')
 _LAST_NUMBER = re.compile(r'(?<!\d)\d{1,20}"$')
@@ -68,6 +79,7 @@ _SHORTENED = {
     "lastremotehost": (_FIRST_LABEL, '"host.'),
     "dagnodename": (_LAST_NUMBER, '1"'),
     "crab_id": (_LAST_NUMBER, '1"'),
+    "routedtojobid": (re.compile(r'^"[\d.]+"$'), '"1.0"'),
 }
 _GROUP_CACHE_SIZE = 5000
 
@@ -104,6 +116,7 @@ def projection(config: Config) -> list[str]:
     naming = [name for name in workflows.ATTRIBUTES if name not in _PER_NODE_ATTRIBUTES]
     records = config.records
     configured = (*records.site_attributes, *records.project_attributes, *records.group_attributes)
+    configured += tuple(name for name in records.promote if name in JOB_FIELDS)
     return list(dict.fromkeys([*_ATTRIBUTES, *naming, *records.user_attributes, *configured, *hidden]))
 
 
@@ -183,18 +196,23 @@ class JobGrouper:
 
     def __init__(self, normaliser: Normaliser, schedd: str) -> None:
         self.normaliser, self.schedd = normaliser, schedd
-        self._known: dict[tuple[tuple[str, str], ...], JobGroup | None] = {}
+        self._known: dict[tuple[tuple[str, str], ...], tuple[JobGroup, RawAd] | None] = {}
 
-    def read(self, raw: RawAd) -> tuple[JobGroup, dict[str, str]]:
-        """Return the job's group, and the text of its per-job attributes by lower-case name."""
+    def read(self, raw: RawAd) -> tuple[JobGroup, dict[str, str], RawAd]:
+        """Return the job's group, the text of its per-job attributes by lower-case name, and its other attributes.
+
+        The last is an ad that all jobs which are alike share, or else the job's whole ad.
+        """
         if raw.form is not Format.LONG:
             ad = parse(raw)
-            job_texts = {name: str(ad.values.get(name, "")) for name in _PER_JOB_ATTRIBUTES}
-            return job_group_of(self.normaliser, ad, self.schedd), job_texts
+            job_texts = {name: str(ad.values.get(name, "")) for name in (*_PER_JOB_ATTRIBUTES, *_COPIED)}
+            return job_group_of(self.normaliser, ad, self.schedd), job_texts, raw
         # This runs for every job in the queue, and `map` is faster than a loop.
         names, _, texts = zip(*map(str.partition, raw.text.split("\n"), repeat(" = ")), strict=True)
         lines = dict(zip(map(str.lower, names), texts, strict=True))
         job_texts = {name: lines.pop(name, "") for name in _PER_JOB_ATTRIBUTES}
+        for name in _COPIED:
+            job_texts[name] = lines.get(name, "")
         if not any(map(raw.text.__contains__, workflows.COMMAND_MARKS)):
             for name in _COMMAND:
                 lines.pop(name, None)
@@ -206,16 +224,18 @@ class JobGrouper:
             if len(self._known) >= _GROUP_CACHE_SIZE:
                 self._known.clear()
             self._known[key] = self._shared_group(lines)
-        return self._known[key] or job_group_of(self.normaliser, parse(raw), self.schedd), job_texts
+        group, shared = self._known[key] or (job_group_of(self.normaliser, parse(raw), self.schedd), raw)
+        return group, job_texts, shared
 
-    def _shared_group(self, lines: Mapping[str, str]) -> JobGroup | None:
-        """Return the group of all jobs with these attributes, or None if it depends on an omitted attribute."""
-        ad = parse(RawAd("\n".join(f"{name} = {text}" for name, text in lines.items()), self.schedd))
+    def _shared_group(self, lines: Mapping[str, str]) -> tuple[JobGroup, RawAd] | None:
+        """Return the group and ad of all jobs with these attributes, or None if they refer to an omitted attribute."""
+        raw = RawAd("\n".join(f"{name} = {text}" for name, text in lines.items()), self.schedd)
+        ad = parse(raw)
         references = {name for expression in ad.expressions.values() for name in expression.references}
         if not references.isdisjoint((*_PER_JOB_ATTRIBUTES, *_COMMAND, *_SHORTENED)):
             return None
-        shared = job_group_of(self.normaliser, ad, self.schedd)
-        return shared if shared.nodes is None else None  # a DAG is named after its cluster
+        group = job_group_of(self.normaliser, ad, self.schedd)
+        return (group, raw) if group.nodes is None else None  # a DAG is named after its cluster
 
 
 class IdleJobs:

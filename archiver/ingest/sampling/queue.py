@@ -28,6 +28,7 @@ from archiver.ingest.sampling.materialization import (
     UnmaterializedJobs,
     unmaterialized_jobs,
 )
+from archiver.ingest.sampling.started import StartedJobs
 from archiver.records.dates import date_from_text
 from archiver.records.document import Document
 from archiver.records.jobs.normalise import Normaliser
@@ -67,9 +68,10 @@ class QueueSample:
     demand_by_site: list[Row]  # by site and type, to be added up over the schedds
     statistics: dict[str, Any] = field(default_factory=dict)
     clock: int | None = None  # the schedd's time at the first query
-    # The sampler takes the next two fields out, so they are not shared with other archivers.
+    # The sampler takes the next fields out, so they are not shared with other archivers.
     events: list[Document] = field(default_factory=list)
     unsafe_jobs: list[JobId] = field(default_factory=list)
+    started: StartedJobs | None = None
 
 
 def _queries(context: SamplingContext) -> Queries:
@@ -106,11 +108,13 @@ def sample_queue(
     jobs: Counter[JobGroup] = Counter()
     idle = IdleJobs()
     events: list[Document] = []
-    clock = None
+    started, clock = StartedJobs(schedd, time.time()), None
     for raw in ads:
-        group, job_texts = grouper.read(raw)
+        group, job_texts, shared = grouper.read(raw)
         clock = clock or date_from_text(job_texts["servertime"]) or int(time.time())
         jobs[_with_overuse(group, job_texts, clock) if group.state == "Running" else group] += 1
+        if job_texts["jobcurrentstartdate"] or job_texts["shadowbday"]:
+            started.note(group, job_texts, shared)
         if group.state == "Idle":
             job_id = f"{job_texts['clusterid']}.{job_texts['procid']}"
             idle.note(group, job_id, date_from_text(job_texts["qdate"]), date_from_text(job_texts["lastrejmatchtime"]))
@@ -122,7 +126,8 @@ def sample_queue(
                 events += reason_events(normaliser, parse(raw), schedd, pool, window)
     to_come = filter(None, (unmaterialized_jobs(normaliser, raw, schedd, setting) for raw in late_clusters))
     sample = summarise(jobs, schedd, pool, {job: idle.fields(job) for job in jobs if job.state == "Idle"}, to_come)
-    sample.events, sample.clock = events, clock
+    started.clock = clock or int(started.read_at)
+    sample.events, sample.clock, sample.started = events, clock, started
     return sample
 
 

@@ -11,6 +11,7 @@ from archiver.ingest.pools import best_collectors, chosen_schedds
 from archiver.ingest.sampling.kind import ListedSchedd, SamplingContext
 from archiver.ingest.sampling.queue import QUEUE_READER, QueueSample, read_collector
 from archiver.ingest.sampling.sample import Sample, readers
+from archiver.ingest.sampling.started import StartedJobs
 from archiver.ingest.sources.batch import Batch, in_chunks
 from archiver.records.document import Document
 from archiver.records.jobs.normalise import Normaliser
@@ -29,6 +30,7 @@ class Sampler:
         self.problems: list[str] = []
         self.warnings: list[str] = []
         self.sample = Sample(at, config.snapshots.interval)
+        self.started: list[StartedJobs] = []  # of each schedd that answered
         self._querier = Querier(state, "snapshots", config.snapshots.interval, config.snapshots.timeout, config.workers)
         self._key = keys.seen_in_pools(archive=config.archive_id)
         # For a day, a schedd that has left its collector shows as missing, and a site that has no slots as empty.
@@ -41,7 +43,7 @@ class Sampler:
         }
 
     def batches(self) -> Iterator[Batch]:
-        """Fill in `sample`, and yield the events that the queues show on the way."""
+        """Fill in `sample` and `started`, and yield the events that the queues show on the way."""
         context = self._find_daemons()
         requests = [
             DaemonRequest(name, source, *query)
@@ -99,9 +101,11 @@ class Sampler:
             names = first_few(ids, _MAX_JOBS_NAMED)
             self.warnings.append(
                 f"{schedd} has jobs whose attributes refer to each other in a way that can stall a schedd: {names}. "
-                "They are counted without asking it to follow those references. See them with `condor_q -long`."
+                "They are counted without asking it to follow those references. If they are over a hundred, `usage` "
+                "may lack their hours until they end. See them with `condor_q -long`."
             )
-        events, queue.events, queue.unsafe_jobs = queue.events, [], []
+        self.started += filter(None, [queue.started])
+        events, queue.events, queue.unsafe_jobs, queue.started = queue.events, [], [], None
         return document_batches(events)
 
 

@@ -1,14 +1,73 @@
 """Reads the jobs that have run and are still in a queue, each as the record that the job would have if it ended now."""
 
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from archiver.core.times import DAY, HOUR, epoch_seconds
+from archiver.core.workers import heartbeat
+from archiver.records.fields import KEYWORD
+from archiver.records.unfinished import QUEUE_READ, UNFINISHED, as_last_seen
 from archiver.store.archive import Archive
-from archiver.store.query import Json
+from archiver.store.query import TIME, Json, all_of, between, term, terms
+from archiver.store.searches import count, doc_values, documents
+
+_PAGE = 5000
+_LAG_SECONDS = HOUR // 4
+IS_QUEUE = term("Level", QUEUE_READ)
+
+
+class QueuesRead(NamedTuple):
+    """Up to when the hours of queued jobs are known."""
+
+    until: int | None  # the latest reading of any queue. None if no queue is read, as with `snapshots.enabled = false`
+    lagging: dict[str, int]  # by schedd, the last reading of each queue that is well behind that time
+
+
+def queues_read(archive: Archive) -> QueuesRead:
+    times = {name: epoch_seconds(queue[TIME]) for name, queue in _queues(archive).items()}
+    until = max(times.values(), default=0)
+    return QueuesRead(until or None, {name: at for name, at in sorted(times.items()) if until - at > _LAG_SECONDS})
 
 
 def count_unfinished(archive: Archive, query: Json) -> int:
     """Return about how many jobs `unfinished_jobs` would have to read."""
-    return 0
+    return count(archive, UNFINISHED, all_of(query, but=[IS_QUEUE])) if archive.index_states(UNFINISHED) else 0
 
 
 def unfinished_jobs(archive: Archive, query: Json) -> dict[str, Json]:
     """Return the matching jobs whose record is not archived yet, by `GlobalJobId`."""
-    return {}
+    if not archive.index_states(UNFINISHED):
+        return {}
+    queues = _queues(archive)  # first, since a queue's document is written after its jobs'
+    jobs = {
+        job["GlobalJobId"]: as_last_seen(job, queues.get(job["Queue"], job)["RecordTime"])
+        for job in documents(archive, UNFINISHED, all_of(query, but=[IS_QUEUE]), _PAGE)
+    }
+    for job_id in archived_among(archive, jobs.values()):
+        del jobs[job_id]
+    return jobs
+
+
+def archived_among(archive: Archive, jobs: Iterable[Json]) -> set[str]:
+    """Return the ids of the unfinished jobs whose record can be searched."""
+
+    def earliest_end(job: Json) -> int:
+        """A record's date is not trusted if it is more than a day before the last start."""
+        return int(job["RecordTime"] - job.get("LastRunWallClockHr", 0) * HOUR - DAY)
+
+    by_age = sorted(jobs, key=earliest_end)
+    archived: set[str] = set()
+    for first in range(0, len(by_age), _PAGE):
+        ids = terms("GlobalJobId", (job["GlobalJobId"] for job in by_age[first : first + _PAGE]))
+        query = all_of(ids, between(earliest_end(by_age[first]), None))
+        records = doc_values(archive.for_everyone(), "jobs", query, {"GlobalJobId": KEYWORD})
+        archived.update(record["GlobalJobId"] for record in records)
+        heartbeat()
+    return archived
+
+
+def _queues(archive: Archive) -> dict[str, Json]:
+    """Return the last reading of each queue, by schedd. These documents are about nobody."""
+    if not archive.index_states(UNFINISHED):
+        return {}
+    return {queue["Queue"]: queue for queue in documents(archive.for_everyone(), UNFINISHED, IS_QUEUE)}

@@ -154,7 +154,7 @@ def test_jobs_are_named_as_their_history_will_be_although_alike_ones_are_normali
     for number, text in enumerate(VARIED * 2):
         raw = job(text, number)
         assert {line.split()[0] for line in raw.text.split("\n")} <= asked
-        profile, _ = profiler.read(raw)
+        profile, _, _ = profiler.read(raw)
         assert profile == job_group_of(normaliser, parse(raw), "ap")
         assert profile.work
         assert dict(profile.work).items() <= normaliser.documents([(parse(raw), "jobs", "")])[0].body.items()
