@@ -14,9 +14,17 @@ SCHEDD = "ap1@localhost"
 def running(number, start, cores=1, host="node1", site="North", user="alice", schedd=SCHEDD, **attributes):
     """The attributes of a job in its first run. `tests.runs.ran` gives the record of the same job."""
     usual = {
-        **{"GlobalJobId": job_id(number, schedd, SUBMITTED), "ClusterId": number, "ProcId": 0, "QDate": SUBMITTED},
-        **{"JobStatus": 2, "Owner": user, "RequestCpus": cores, "NumShadowStarts": 1, "RemoteWallClockTime": 0.0},
-        **{"RemoteHost": f"slot1@{host}", "MachineAttrGLIDEIN_Site0": site},
+        "GlobalJobId": job_id(number, schedd, SUBMITTED),
+        "ClusterId": number,
+        "ProcId": 0,
+        "QDate": SUBMITTED,
+        "JobStatus": 2,
+        "Owner": user,
+        "RequestCpus": cores,
+        "NumShadowStarts": 1,
+        "RemoteWallClockTime": 0.0,
+        "RemoteHost": f"slot1@{host}",
+        "MachineAttrGLIDEIN_Site0": site,
         **dict.fromkeys(["JobStartDate", "JobCurrentStartDate", "ShadowBday", "EnteredCurrentStatus"], start),
     }
     return {name: value for name, value in (usual | attributes).items() if value is not None}

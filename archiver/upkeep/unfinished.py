@@ -12,7 +12,7 @@ from archiver.core.logs import log
 from archiver.core.text import first_few
 from archiver.core.times import DAY
 from archiver.core.workers import heartbeat
-from archiver.ingest.pipeline import Pipeline
+from archiver.ingest.pipeline import Pipeline, report_refusals
 from archiver.ingest.sampling.started import StartedJobs
 from archiver.ingest.sources.batch import in_chunks
 from archiver.questions.usage.unfinished import IS_QUEUE, archived_among
@@ -61,7 +61,9 @@ def _store_queue(pipeline: Pipeline, archive: Archive, queue: StartedJobs) -> No
 
     def write(documents: Iterable[Document]) -> None:
         for page in in_chunks(documents, _PAGE):
-            write_rows(pipeline, [document._replace(revision=revision) for document in page])
+            # A document that is blocked, as when a hook has just dropped its job, waits for the next reading.
+            refused = pipeline.write(document._replace(revision=revision) for document in page).refused
+            report_refusals(refused, "the hours of a queued job count only once it ends")
             for document in page:
                 digests.pop(document.key.id, None)
             heartbeat()
@@ -72,7 +74,7 @@ def _store_queue(pipeline: Pipeline, archive: Archive, queue: StartedJobs) -> No
         gone = _delete_archived(pipeline, archive, _hits(archive, all_of(of_queue, terms("GlobalJobId", ids))))
         last_read = last["_source"]["RecordTime"] if last else 0
         write(_as_gone(hit["_source"], last_read, queue) for hit in gone if "Digest" in hit["_source"])
-    write([queue.reading()])
+    write_rows(pipeline, [queue.reading()._replace(revision=revision)])
 
 
 def _as_gone(job: Json, last_read: int, queue: StartedJobs) -> Document:

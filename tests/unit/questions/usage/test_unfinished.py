@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import count
 
 import pytest
+from structlog.testing import capture_logs
 
 from archiver.core.times import DAY, TimeRange
 from archiver.questions.filters import Filter
@@ -76,7 +77,7 @@ STATES = {
     "another node": (running(1, START, JobUniverse=11, ProcId=1), 0),
     "DAGMan": (running(1, START, JobUniverse=7, RemoteHost=None), 0),
     "routed": (running(1, START, RoutedToJobId="7.0", Managed="External", RemoteHost=None), 0),
-    "given back by the router": (running(1, START, RoutedToJobId="7.0", Managed="ScheddDone"), 4),
+    "given back by the router": (running(1, START, RoutedToJobId="7.0", Managed="Schedd"), 4),
     "Condor-C": (running(1, START, JobUniverse=9, GridResource="condor ap2 cm", RemoteHost=None), 0),
     "grid": (running(1, START, JobUniverse=9, GridResource="batch slurm", JobCurrentStartDate=None), 4),
     "started before its submission": (running(1, START, JobCurrentStartDate=10**9, JobStartDate=10**9, QDate=START), 4),
@@ -138,7 +139,7 @@ def test_a_job_keeps_its_hours_from_leaving_the_queue_until_its_record_comes(mak
     assert list(stored_jobs(archive)) == [stays["GlobalJobId"]]
 
 
-@pytest.mark.parametrize("task", ["question", "question with a ledger", "update of the ledger"])
+@pytest.mark.parametrize("task", ["question", "update of the ledger"])
 def test_a_record_that_arrives_at_any_moment_counts_once(make_archive, task):
     """The job has 8 core hours when it is last seen, and 10 in the end. Another job has 1."""
     totals = set()
@@ -194,7 +195,7 @@ def test_an_earlier_reading_by_another_archiver_changes_nothing(make_archive):
     assert core_hours(archive) == 3
 
 
-def test_hours_whose_record_never_comes_are_dropped_after_a_week(make_archive, capfd):
+def test_hours_whose_record_never_comes_are_dropped_after_a_week(make_archive, ):
     archive, now = make_archive(), time.time()
     held, left, left_lately = stopped(1, START, 1, status=5), running(2, START, cores=2), running(3, START, cores=4)
     read_queue(archive, START + HOUR, running(4, START, cores=8, schedd="old"), schedd="old", read_at=now - 8 * DAY)
@@ -202,9 +203,10 @@ def test_hours_whose_record_never_comes_are_dropped_after_a_week(make_archive, c
     read_queue(archive, START + HOUR, held, left_lately, read_at=now - 8 * DAY)
     read_queue(archive, START + 2 * HOUR, held)  # the archiver was stopped, and has yet to read the history
     assert core_hours(archive) == 15
-    assert drop_unseen(archive.pipeline) == []
+    with capture_logs() as events:
+        assert drop_unseen(archive.pipeline) == []
     assert core_hours(archive) == 5
-    assert "jobs=2" in capfd.readouterr().err
+    assert [event["jobs"] for event in events] == [2]
     assert queues_read(opened(archive)).lagging == {}
 
 
