@@ -195,7 +195,7 @@ def test_an_earlier_reading_by_another_archiver_changes_nothing(make_archive):
     assert core_hours(archive) == 3
 
 
-def test_hours_whose_record_never_comes_are_dropped_after_a_week(make_archive, ):
+def test_hours_whose_record_never_comes_are_dropped_after_a_week(make_archive):
     archive, now = make_archive(), time.time()
     held, left, left_lately = stopped(1, START, 1, status=5), running(2, START, cores=2), running(3, START, cores=4)
     read_queue(archive, START + HOUR, running(4, START, cores=8, schedd="old"), schedd="old", read_at=now - 8 * DAY)
