@@ -21,7 +21,8 @@ RANGES = {"Hour": "1h", "Day": "1d", "Week": "7d", "Month": "30d", "Year": "365d
 PAGE_ROWS = 25
 _CARRIED = (*FILTER_FIELDS, "since", "until", "tz")
 _OF_ONE_TABLE = ("table", "order", "page")
-_KNOWN = (*_CARRIED, *_OF_ONE_TABLE, "format", "q", "key", "at", "cause", "failed", "limit", "month", "by", "sort")
+_OF_USAGE = ("month", "by", "sort", "where", "finished-only")
+_KNOWN = (*_CARRIED, *_OF_ONE_TABLE, *_OF_USAGE, "format", "q", "key", "at", "cause", "failed", "limit")
 _MAX_VALUES, _MAX_CHARACTERS = 10, 1000
 
 
