@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from archiver.cli.options import SERVER_FLAGS, JsonFlag, with_config
+from archiver.cli.options import SERVER_FLAGS, JsonFlag, TimeZoneOption, with_config
 from archiver.cli.output import print_blocks
 from archiver.cli.questions import asking, with_filter
 from archiver.config import Config
@@ -22,11 +22,12 @@ from archiver.questions.usage.question import usage_of
 from archiver.questions.usage.wording import usage_blocks, usage_export, usage_json, usage_notes
 
 _BY_HELP = (
-    "Split the rows by user, task, site, schedd, host, project, group, day, month, or any field or attribute. "
-    "Default: user."
+    "Split the rows by user, task, site, schedd, host, project, group, day, week, month, a column of the site's "
+    "tables, or any field or attribute. Default: user."
 )
+_WHERE_HELP = "Only the usage in which a key has this value, such as department=Physics. Can be repeated."
 _SORT_HELP = (
-    "Sort by this column, such as core_hours, wasted_core_hours, wasted_gpu_hours or wasted_memory_gib_hours. "
+    "Sort by this column, such as core_hours, cost, wasted_core_hours, wasted_gpu_hours or wasted_memory_gib_hours. "
     "Amounts sort largest first, and efficiencies lowest first."
 )
 
@@ -42,8 +43,11 @@ class UsageFormat(StrEnum):
 def usage(
     config: Config,
     job_filter: Filter,
-    month: Annotated[str | None, Option(metavar="YYYY-MM", help="A calendar month in UTC, or last or this.")] = None,
+    month: Annotated[str | None, Option(metavar="YYYY-MM", help="A calendar month, or last or this.")] = None,
     by: Annotated[list[str] | None, Option(metavar="KEY,KEY", help=_BY_HELP)] = None,
+    where: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help=_WHERE_HELP)] = None,
+    finished_only: Annotated[bool, Option("--finished-only", help="Leave out jobs that are still in a queue.")] = False,
+    time_zone: TimeZoneOption = None,
     sort: Annotated[str | None, Option(metavar="COLUMN", help=_SORT_HELP)] = None,
     limit: Annotated[int | None, Option(metavar="N", min=1, help="Show only the first N rows.")] = None,
     output_format: Annotated[
@@ -52,7 +56,7 @@ def usage(
     mail: Annotated[bool, Option("--mail", help="Send it to the addresses in the setting mail.to.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Add up the jobs, hours and efficiency of each user, project, site or other key.
+    """Add up the jobs, hours, cost and efficiency of each user, project, site or other key.
 
     A job that ran partly outside the period counts only for its time inside it.
     Without a period, the whole archive is covered.
@@ -64,9 +68,11 @@ def usage(
     if month is not None:
         job_filter = job_filter.in_month(month)
     keys = [key for given in by or ["user"] for key in printable(given).replace(",", " ").split()]
-    with asking(config, job_filter) as command:
+    with asking(config, job_filter, time_zone) as command:
         archive = command.archive.with_closed_as_error() if mail else command.archive
-        answer = usage_of(archive, job_filter, keys, sort, limit)
+        answer = usage_of(
+            archive, command.job_filter, keys, sort, limit, where=where or (), finished_only=finished_only
+        )
         if as_json:
             command.print_json(usage_json(answer))
         elif mail and archive.omissions.older_documents:

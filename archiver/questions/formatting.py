@@ -32,6 +32,7 @@ class Value:
     decimals: int | None = None  # by default, three significant digits
     is_bare: bool = False  # a heading gives the unit, so a number has none, and a time has no seconds or zone
     is_trouble: bool = False
+    is_signed: bool = False  # the share is a change, so a rise has a plus sign
 
     def __bool__(self) -> bool:
         return self.raw is not None
@@ -50,7 +51,8 @@ class Value:
                 return human_duration(raw)
             case Unit.SHARE | Unit.PERCENT:
                 share = raw if self.unit is Unit.SHARE else raw / 100
-                return f"{share:.1%}" if 0 < abs(share) < 0.1 else f"{share:.0%}"
+                sign = "+" if self.is_signed and share > 0 else ""
+                return f"{sign}{share:.1%}" if 0 < abs(share) < 0.1 else f"{sign}{share:.0%}"
             case Unit.MIB:
                 return f"{raw:,.0f} MB" if raw >= 10 else f"{raw:.2g} MB"
         if self.decimals is None:

@@ -29,7 +29,9 @@ from archiver.records.users import UserRules, split_id, user_id
 from archiver.store.archive import Archive
 from archiver.store.query import FILTER_FIELDS
 
-_OWN_NAMES = frozenset((*FILTER_FIELDS, *PERIOD_NAMES, *FIGURES, "cost", "available_core_hours"))
+_OWN_NAMES = frozenset(
+    (*FILTER_FIELDS, *PERIOD_NAMES, *FIGURES, "cost", "available_core_hours", "used_share", "core_hours_change")
+)
 _NO_KEYS = (ALLOCATION, ALLOCATION_START)
 _PLAIN_COLUMNS = (EMAIL, LEADERS, *_NO_KEYS)  # users and projects may each have these
 

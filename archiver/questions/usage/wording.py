@@ -1,105 +1,83 @@
-"""The answer to `usage` as a table, JSON and CSV."""
+"""The answer to `usage` as tables, JSON and CSV."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from archiver.core.periods import Period
-from archiver.core.times import DAY, iso_time, iso_time_or_none, start_of_month
-from archiver.questions.blocks import Block, Break, Heading, Sentence, Table, TableColumn
-from archiver.questions.formatting import ENTITY_OF_FIELD, Cell, Phrase, counted, moment, some_of
+from archiver.core.times import TimeRange, clock_time, iso_time, iso_time_or_none
+from archiver.questions.blocks import Block, Break, Heading, Sentence, Subtotal, Table, TableColumn
+from archiver.questions.formatting import ENTITY_OF_FIELD, Cell, Value, counted, joined, percent
 from archiver.questions.measures import Unit
 from archiver.questions.report.wording import filters_in_words
+from archiver.questions.usage.allocations import PACE_DAYS, Allocations
 from archiver.questions.usage.amounts import SHORT_SECONDS
-from archiver.questions.usage.figures import FIGURES, Figures
+from archiver.questions.usage.caveats import usage_warnings
+from archiver.questions.usage.cost import Prices
 from archiver.questions.usage.question import UsageAnswer
-from archiver.questions.wording import HOW_TO_GET_ATTEMPTS, STATUS, left_out_notes
+from archiver.questions.usage.rows import ALLOCATION, AVAILABLE, CHANGE, COST, USED_SHARE, UsageRow
+from archiver.questions.usage.selection import NO_KEY
+from archiver.questions.wording import left_out_notes
 from archiver.store.query import FILTER_FIELDS
 
-_NO_KEY = "(none)"
 _ENTITY_OF_KEY = {field.lower(): entity for field, entity in ENTITY_OF_FIELD.items()} | {
     key: key for key in FILTER_FIELDS
 }
-_ALWAYS_SHOWN = {
-    "jobs": "Jobs",
-    "core_hours": "Core hours",
-    "cpu_hours": "CPU hours",
-    "gpu_hours": "GPU hours",
-    "memory_gib_hours": "GiB hours",
-    "good_share": "Good",
-    "cpu_efficiency": "CPU eff.",
-    "gpu_efficiency": "GPU eff.",
-    "memory_efficiency": "Memory eff.",
-    "starts_per_job": "Starts",
-    "holds_per_job": "Holds",
-    "short_job_share": "Short",
+
+
+def _hours(key: str, label: str) -> TableColumn:
+    return TableColumn(key, label, Unit.HOURS, decimals=1)
+
+
+def _share(key: str, label: str) -> TableColumn:
+    return TableColumn(key, label, Unit.SHARE)
+
+
+# The columns of each table, each with what its label does not say.
+_AMOUNTS = {
+    TableColumn("jobs", "Jobs", decimals=0): "A job is counted where and when it ended.",
+    _hours("core_hours", "Core hours"): "Hours are those that fall within the period.",
+    _hours("running_core_hours", "Running"): "Running is the part of the core hours whose jobs are still in a queue.",
+    _share(CHANGE, "Change"): "Change is that of the core hours.",
+    _hours(AVAILABLE, "Available"): "",
+    _share(USED_SHARE, "Used"): "",
+    _hours("cpu_hours", "CPU hours"): "",
+    _hours("gpu_hours", "GPU hours"): "",
+    _hours("memory_gib_hours", "GiB hours"): "GiB hours are of memory held.",
+    TableColumn(COST, "Cost", decimals=2): "",
 }
-# Any other figure is shown when the rows are sorted by it, under its measure's label unless it has a shorter one here.
-_LABELS = _ALWAYS_SHOWN | {"wasted_core_hours": "Wasted core hours", "wasted_memory_gib_hours": "Wasted GiB hours"}
-_LEGEND = (
-    "Hours are those that fall within the period, and a job is counted where and when it ended. GiB hours are of "
-    "memory held. Good is the share of core hours whose work was kept. Starts and holds are means for one job. "
-    f"Short jobs exited within {SHORT_SECONDS} seconds."
+_EFFICIENCIES = {
+    TableColumn("failed_jobs", "Failed", decimals=0): "Failed jobs include removed ones.",
+    _hours("mean_wait_hours", "Wait (h)"): "Waits, starts and holds are means for one job.",
+    _share("good_share", "Good"): "Good is the share of core hours whose work was kept.",
+    _share("cpu_efficiency", "CPU eff."): "An efficiency is what was used, divided by what was held.",
+    _share("gpu_efficiency", "GPU eff."): "",
+    _share("memory_efficiency", "Memory eff."): "",
+    TableColumn("starts_per_job", "Starts", decimals=2): "",
+    TableColumn("holds_per_job", "Holds", decimals=2): "",
+    _share("short_job_share", "Short"): f"Short jobs exited within {SHORT_SECONDS} seconds.",
+}
+_ALWAYS_SHOWN = ("jobs", "core_hours")
+_SHOWN_IF_SORTED_BY = (
+    _hours("good_core_hours", "Good core hours"),
+    _hours("wasted_core_hours", "Wasted core hours"),
+    _hours("wasted_gpu_hours", "Wasted GPU hours"),
+    _hours("wasted_memory_gib_hours", "Wasted GiB hours"),
+    _hours(ALLOCATION, "Allocation"),
 )
 
 
 def usage_title(answer: UsageAnswer) -> str:
-    since, until = answer.job_filter.times
-    if since and since == start_of_month(since) and until == start_of_month(since, 1):
-        return f"HTCondor usage in {Period('month').label(since)} (UTC)"
-    if not (since or until):
-        return "HTCondor usage of all archived jobs"
-    start, end = (iso_time(at)[: 16 if at % DAY else 10].replace("T", " ") if at else None for at in (since, until))
-    return f"HTCondor usage{f' from {start}' if start else ''} up to {end or 'now'} (UTC)"
+    times, zone = answer.job_filter.times, answer.job_filter.zone
+    return f"HTCondor usage {'of all archived jobs' if times.is_unbounded else _period(times, zone)} ({zone})"
 
 
-def _warnings(answer: UsageAnswer) -> Iterator[str]:
-    known = answer.completeness
-    if known.gaps:
-        gaps = [
-            Phrase(
-                f"{gap.source} (", moment(gap.since) or "the beginning", " to ", moment(gap.until) or "some time", ")"
-            )
-            for gap in known.gaps
-        ]
-        yield Phrase(
-            "Jobs may be missing, because the history has gaps: ",
-            some_of(gaps),
-            ". ",
-            STATUS,
-            " says how to fill them.",
-        )
-    if known.health_unknown:
-        yield f"The history may have gaps that could not be looked for: {known.health_unknown}."
-    if failing := some_of(known.failing_sources):
-        yield f"Jobs may be missing, because these sources are failing: {failing}. " + STATUS + " says why."
-    if known.waiting_records:
-        yield (
-            f"The archive lacks {counted(known.waiting_records, 'record')} that the archiver keeps as dead letters or "
-            "parked records, which may be of this period. " + STATUS + " lists them."
-        )
-    if known.undated_jobs:
-        yield f"No period includes the {counted(known.undated_jobs, 'job')} without a date."
-    if known.archive_begins:
-        yield Phrase("The archive has no job that ended before ", moment(known.archive_begins), ".")
-    if known.archive_ends:
-        ends = Phrase("The archive has no job that ended after ", moment(known.archive_ends))
-        yield ends + ". If jobs have ended since, " + STATUS + " shows whether the archiver is reading."
-    if known.period_is_open:
-        yield "The period is not over, so these figures are not final."
-    if answer.job_filter.names and not answer.rows:
-        yield "No job of the period matches. Names must be exact, in their letter case too."
-    if answer.assumed_jobs:
-        yield (
-            f"For {counted(answer.assumed_jobs, 'job')} that ran more than once, the attempts are not all archived. "
-            "Their earlier runs are assumed to have been at the last site and host, spread evenly between the first "
-            f"start and the last. {HOW_TO_GET_ATTEMPTS}"
-        )
-
-
-def usage_warnings(answer: UsageAnswer) -> Iterator[Sentence]:
-    """Say what the figures lack or assume."""
-    yield from (Sentence(text, "warning") for text in _warnings(answer))
-    yield Sentence("Jobs that are still running or queued are not included. Their hours are added when they end.")
+def _period(times: TimeRange, zone: str) -> str:
+    (since, until), month = times, Period("month", zone)
+    if since and times == (month.start(since), month.next_start(since)):
+        return f"in {month.label(since)}"
+    start, end = (at and clock_time(at, zone).removesuffix("T00:00").replace("T", " ") for at in times)
+    return joined([start and f"from {start}", f"up to {end if until else 'now'}"], " ")
 
 
 def usage_notes(answer: UsageAnswer) -> list[Sentence]:
@@ -107,55 +85,165 @@ def usage_notes(answer: UsageAnswer) -> list[Sentence]:
 
 
 def usage_blocks(answer: UsageAnswer) -> Iterator[Block]:
+    """Yield the amounts and all that they lack, and then the allocations and the efficiencies."""
     yield Heading(usage_title(answer))
-    if only := filters_in_words(answer.job_filter.names):
+    if only := filters_in_words({**answer.job_filter.names, **answer.where}):
         yield Sentence(only)
-    yield _table(answer)
+    yield from map(Sentence, _summary(answer))
     yield Break()
-    yield Sentence(_LEGEND, "note")
+    rows = _rows(answer)
+    sorted_by = {column: "" for column in _SHOWN_IF_SORTED_BY if column.key == answer.sort}
+    yield from _table("usage", answer, rows, sorted_by | _AMOUNTS, _prices(answer.prices) if answer.prices else None)
     yield from usage_notes(answer)
+    if answer.allocations:
+        yield Heading("Allocations")
+        yield from _allocations(answer.allocations)
+    if efficiencies := list(_table("efficiency", answer, rows, _EFFICIENCIES)):
+        yield Heading("Failures, waits and efficiency")
+        yield from efficiencies
 
 
-def _figure_column(key: str) -> TableColumn:
-    figure = FIGURES[key]
-    decimals = 1 if figure.unit is Unit.HOURS else 2 if figure.per else 0
-    return TableColumn(key, _LABELS.get(key, figure.label), figure.unit, decimals=decimals)
+def _summary(answer: UsageAnswer) -> Iterator[str]:
+    """Compare the total with the period before, and with the cores that were there."""
+    total = answer.total
+    if answer.previous and (change := total[CHANGE]) is not None:
+        times, earlier = answer.previous
+        comparison = f"{percent(abs(change))} {'more than' if change > 0 else 'less than'}" if change else "the same as"
+        yield (
+            f"The {total['core_hours']:,.1f} core hours are {comparison} the {earlier['core_hours']:,.1f} "
+            f"{_period(times, answer.job_filter.zone)}."
+        )
+    if (capacity := answer.capacity) and any(row.figures.get(AVAILABLE) for row in _rows(answer)):
+        if total.get(AVAILABLE):
+            yield f"Jobs held {percent(total[USED_SHARE])} of the {total[AVAILABLE]:,.0f} available core hours."
+        hours = counted(max(capacity.hours, capacity.sampled_hours), "hour")
+        yield f"Available cores are sampled from the pool, in {capacity.sampled_hours:,} of the period's {hours}."
 
 
-def _table(answer: UsageAnswer) -> Table:
-    by, shown = answer.by or [""], list(_ALWAYS_SHOWN)
-    if answer.sort in FIGURES and answer.sort not in shown:
-        shown.insert(0, answer.sort)
+def _prices(prices: Prices) -> str:
+    def amount(price: float) -> str:
+        return f"{price:,.10f}".rstrip("0").removesuffix(".")
 
-    def row(keys: Sequence[Cell], figures: Figures) -> list[Cell]:
-        names = [_NO_KEY if key is None else key for key in keys]
-        return [*names, *[""] * (len(by) - len(keys)), *(figures[key] for key in shown)]
+    of_gpus = (
+        f"{amount(gpus.price)} for a GPU hour{f' on {gpus.model}' if gpus.model else ''}"
+        for gpus in prices.gpus
+        if gpus.price is not None
+    )
+    return f"The cost is {joined([f'{amount(prices.core_hour or 0)} for a core hour', *of_gpus])}."
 
-    sums = [row([f"({answer.other_rows:,} more)"], answer.others)] if answer.others else []
-    sums.append(row(["Total"], answer.total))
-    key_columns = [TableColumn(key, key, entity=_ENTITY_OF_KEY.get(key.lower(), "key")) for key in by]
-    rows = [row(key, figures) for key, figures in answer.rows if answer.by]
-    return Table("usage", [*key_columns, *map(_figure_column, shown)], [*rows, *sums], len(sums))
+
+class _SubtotalRow(UsageRow):
+    pass
+
+
+def _rows(answer: UsageAnswer) -> list[UsageRow]:
+    """Return the rows with their subtotals, and last the rest and the total. A ranking is left in its order."""
+    rows = answer.rows if answer.by else []
+    if answer.others:
+        return [*rows, UsageRow((f"({answer.other_rows:,} more)",), answer.others), UsageRow(("Total",), answer.total)]
+    if answer.subtotals and answer.sort not in answer.by[1:]:
+        groups, rows = defaultdict(list), []
+        for row in answer.rows:
+            groups[row.key[:1]].append(row)
+        for key, figures in answer.subtotals:
+            rows += groups[key]
+            if len(groups[key]) != 1 or figures.get(AVAILABLE) != groups[key][0].figures.get(AVAILABLE):
+                rows.append(_SubtotalRow((*key, "Subtotal"), figures))
+    return [*rows, UsageRow(("Total",), answer.total)]
+
+
+def _table(
+    name: str, answer: UsageAnswer, rows: Sequence[UsageRow], legend: dict[TableColumn, str], note: str | None = None
+) -> Iterator[Block]:
+    """Yield a table and its legend, without the columns that say nothing."""
+    by, sums = answer.by or [""], 1 + bool(answer.others)
+
+    def is_shown(key: str) -> bool:
+        values = [row.figures.get(key) for row in rows[:-sums] or rows]
+        is_measured = key.endswith("_efficiency") or key == "good_share"  # 0% is a finding
+        has_any = any(value is not None for value in values) if is_measured else any(values)
+        return has_any or key in (*_ALWAYS_SHOWN, answer.sort)
+
+    def cells(row: UsageRow) -> list[Cell | Value]:
+        names = [NO_KEY if key is None else key for key in row.key]
+        line: list[Cell | Value] = [*names, *[""] * (len(by) - len(names)), *(_cell(row, key) for key in keys)]
+        return Subtotal(line) if isinstance(row, _SubtotalRow) else line
+
+    if columns := [column for column in legend if is_shown(column.key)]:
+        keys = [column.key for column in columns]
+        key_columns = [TableColumn(key, key, entity=_ENTITY_OF_KEY.get(key.lower(), "key")) for key in by]
+        yield Table(name, [*key_columns, *columns], list(map(cells, rows)), sums)
+        yield Break()
+        if text := joined([*(legend[column] for column in columns), COST in keys and note], " "):
+            yield Sentence(text, "note")
+
+
+def _cell(row: UsageRow, key: str) -> Cell | Value:
+    figure = row.figures.get(key)
+    return Value(figure, Unit.SHARE, is_signed=True) if key == CHANGE else figure
+
+
+def _allocations(allocations: Allocations) -> Iterator[Block]:
+    columns = [
+        TableColumn(allocations.key, allocations.key, entity=allocations.key),
+        TableColumn("first_day", "Year from"),
+        TableColumn(ALLOCATION, "Allocation", Unit.HOURS, decimals=0),
+        _hours("used_core_hours", "Used"),
+        replace(_share("used_share", "Share"), trouble=1),
+        TableColumn("runs_out", "Runs out"),
+    ]
+    rows: list[list[Cell]] = [
+        [
+            *(listed.name, listed.first_day, listed.allocation_core_hours, listed.used_core_hours),
+            listed.used_core_hours / listed.allocation_core_hours if listed.allocation_core_hours else None,
+            "used up" if listed.is_used_up else listed.runs_out or "lasts",
+        ]
+        for listed in allocations.listed
+    ]
+    yield Table("allocations", columns, rows)
+    yield Break()
+    yield Sentence(
+        "An allocation is core hours for a year. Its use is counted from that year's start to the period's end. "
+        f"It runs out, or lasts the year, at the pace of the last {PACE_DAYS} days.",
+        "note",
+    )
 
 
 def usage_export(answer: UsageAnswer) -> Table:
-    """Return every figure for CSV, in full and without the total, so that a column can be summed."""
-    columns = [TableColumn(key, key) for key in (*answer.by, *FIGURES)]
+    """Return every figure for CSV, in full and without any sum, so that a column can be summed."""
+    columns = [TableColumn(key, key) for key in (*answer.by, *answer.columns)]
     return Table("usage", columns, [[*key, *figures.values()] for key, figures in answer.rows])
 
 
 def usage_json(answer: UsageAnswer) -> dict[str, object]:
-    since, until = answer.job_filter.times
+    def period(times: TimeRange) -> dict[str, object]:
+        return {"since": iso_time_or_none(times.since), "until": iso_time_or_none(times.until)}
+
+    def listed(rows: Sequence[UsageRow]) -> list[dict[str, object]]:
+        return [{**dict(zip(answer.by, row.key, strict=False)), **row.figures} for row in rows]
+
+    sums, previous, allocations = answer.sums, answer.previous, answer.allocations
     return {
-        "since": iso_time_or_none(since),
-        "until": iso_time_or_none(until),
+        **period(answer.job_filter.times),
+        "time_zone": answer.job_filter.zone,
         "filters": answer.job_filter.names,
+        "where": answer.where,
         "by": answer.by,
+        "finished_only": answer.finished_only,
         "total": answer.total,
-        "rows": [dict(zip(answer.by, row.key, strict=True)) | row.figures for row in answer.rows],
+        "rows": listed(answer.rows),
         "other_rows": answer.other_rows,
         "others": answer.others,
-        "assumed_jobs": answer.assumed_jobs,
+        "subtotals": listed(answer.subtotals),
+        "previous": previous and period(previous[0]) | {"total": previous[1]},
+        "prices": answer.prices and asdict(answer.prices),
+        "allocations": [{"key": allocations.key, **asdict(one)} for one in allocations.listed] if allocations else [],
+        "sampled_hours": answer.capacity.sampled_hours if answer.capacity else 0,
+        "unlisted": list(map(asdict, answer.unlisted)),
+        "from_ledger": sums.from_ledger,
+        "as_of": iso_time_or_none(sums.as_of),
+        "outlived": sums.outlived and asdict(sums.outlived) | {"since": iso_time(sums.outlived.since)},
+        "assumed_jobs": sums.assumed_jobs,
         "left_out": answer.left_out,
         **asdict(answer.completeness),
         "warnings": [warning.text for warning in usage_warnings(answer)],

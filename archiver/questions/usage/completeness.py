@@ -1,0 +1,152 @@
+"""What is known to be missing from the archive for a period."""
+
+import contextlib
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from archiver.core.errors import IncompleteError, StateError
+from archiver.core.times import DAY, HOUR, TimeRange, epoch_seconds, iso_time, iso_time_or_none
+from archiver.questions.filters import Filter
+from archiver.questions.grouping import group_by
+from archiver.questions.usage.ledger_parts import start_of, stored_parts
+from archiver.questions.usage.unfinished import queues_read
+from archiver.records.ledger import LEDGER
+from archiver.records.snapshots.model import Health
+from archiver.state.state import SourceStatus, State
+from archiver.store.archive import Archive
+from archiver.store.query import NEWEST_FIRST, OLDEST_FIRST, TIME, WITHOUT_DATE, Json, all_of, between, exists, term
+from archiver.store.search import Search, Wants
+from archiver.store.searches import count, may_have_any, read_as
+
+_LONG_JOB = 7 * DAY  # a job that is lost up to this long after the period may have run in it
+_STILL_WATCHED = DAY  # a source without a health row for this long is no longer read
+
+
+@dataclass
+class SourceGaps:
+    """A source's open gaps, from the start of the first to the end of the last. None is unknown."""
+
+    source: str
+    since: str | None
+    until: str | None
+
+
+@dataclass
+class Completeness:
+    """What is known to be missing from the archive for a period, from the state directory and the health rows."""
+
+    gaps: list[SourceGaps] = field(default_factory=list)
+    failing_sources: list[str] = field(default_factory=list)  # not read since before the period's end
+    waiting_records: int = 0  # dead letters and parked records, of any time
+    undated_jobs: int = 0  # such jobs belong to no period
+    archive_begins: str | None = None  # when the first archived job ended, if that is after the period's start
+    only_in_ledger: bool = False  # the earlier jobs are deleted, and the ledger cannot answer this question
+    archive_ends: str | None = None  # when the last job ended, if that is before the period's end and the present
+    health_unknown: str | None = None  # why the health rows, which tell of gaps, could not be read
+    period_is_open: bool = False  # the period ends in the future
+    queues_read: str | None = None  # up to when the jobs that are still in a queue are counted, if they are
+    queues_behind: dict[str, str] = field(default_factory=dict)  # by schedd, a last reading well before the end
+
+
+def completeness_of(archive: Archive, job_filter: Filter, *, from_ledger: bool, finished_only: bool) -> Completeness:
+    (since, until), schedds = job_filter.times, job_filter.names.get("schedd")
+    missing, end = Completeness(), min(until or time.time(), time.time() - HOUR)
+    sources: dict[str, SourceStatus] = {}
+    try:
+        sources = {status.name: status for status in _sources_on_server(archive.for_hints())}
+    except IncompleteError as error:  # no figure comes from the health rows
+        missing.health_unknown = error.problem
+    with contextlib.suppress(StateError, OSError):  # most readers cannot open the state directory
+        sources |= {status.name: status for status in State(archive.config.state_dir).sources()}
+    for name, status in sorted(sources.items()):
+        kind = status.source.kind
+        if kind.records != "jobs" or (schedds and kind.names_schedd and status.source.name not in schedds):
+            continue
+        may_overlap = (status.gaps_until or end) >= (since or 0) and (status.gaps_since or 0) < end + _LONG_JOB
+        if status.gaps and may_overlap:
+            missing.gaps.append(
+                SourceGaps(name, iso_time_or_none(status.gaps_since), iso_time_or_none(status.gaps_until))
+            )
+        if status.error and kind.yields_jobs and (status.last_success or 0) < end:
+            missing.failing_sources.append(name)
+        missing.waiting_records += status.dead_letters + status.parked
+    if not job_filter.times.is_unbounded:
+        missing.undated_jobs = count(archive, "jobs", all_of(job_filter.name_query(archive.config), WITHOUT_DATE))
+    missing.period_is_open = bool(until and until > time.time())
+    archive = archive.for_everyone()
+    # An archiver that has stopped reports no error and no gap, so only the jobs' dates reveal the stop.
+    if (last_end := _last_end(archive)) and last_end < end - DAY:
+        missing.archive_ends = iso_time(last_end)
+    if late := late_beginning(archive, job_filter.times, from_ledger=from_ledger):
+        missing.archive_begins = iso_time_or_none(late.time) if since or late.is_in_ledger else None
+        missing.only_in_ledger = late.is_in_ledger
+    if not finished_only and (queues := queues_read(archive)).until:
+        missing.queues_read = iso_time(queues.until)
+        # If the archiver has stopped, no queue is behind the others.
+        last_read = queues.lagging if queues.until >= end else {"all schedds": queues.until, **queues.lagging}
+        missing.queues_behind = {
+            name: iso_time(at)
+            for name, at in last_read.items()
+            if at < (until or math.inf) and not (schedds and name in queues.lagging and name not in schedds)
+        }
+    return missing
+
+
+class Beginning(NamedTuple):
+    time: int | None  # when the first job that is counted ended
+    is_in_ledger: bool = False  # the ledger has earlier days of the time range, and was not read
+
+
+def late_beginning(archive: Archive, times: TimeRange, *, from_ledger: bool) -> Beginning | None:
+    """Return where the sums begin, if that is more than a day after the time range does."""
+    archive, since = archive.for_everyone(), times.since or 0
+    if since and may_have_any(archive, "jobs", between(None, since + DAY + 1)):
+        return None
+    first_job = _end_of_first(archive, OLDEST_FIRST)
+    outlived = [day for day in _days_in_ledger(archive) if day + DAY <= (first_job or math.inf)]
+    if not from_ledger and any(since - DAY < day < (times.until or math.inf) for day in outlived):
+        return Beginning(first_job, is_in_ledger=True)
+    first = min(outlived, default=first_job)
+    return Beginning(first) if first and first > since + DAY else None
+
+
+def _last_end(archive: Archive) -> int | None:
+    """Return by when all the archive's jobs had ended. None if a closed index may hold later jobs."""
+    if archive.closed_until(["jobs"]) > (last := _end_of_first(archive, NEWEST_FIRST) or 0):
+        return None
+    return last or max((day + DAY for day in _days_in_ledger(archive)), default=None)
+
+
+def _end_of_first(archive: Archive, order: list[Json]) -> int | None:
+    """Return when the first job in this order ended. With no hits to count, the server skips the other jobs."""
+    options = {"size": 1, "sort": order, "_source": [TIME], "track_total_hits": False}
+    hits = archive.search(Search("jobs", exists(TIME), options=options, wants=Wants.REACHABLE))["hits"]["hits"]
+    return epoch_seconds(hits[0]["_source"][TIME]) if hits else None
+
+
+def _days_in_ledger(archive: Archive) -> list[int]:
+    """Return the days on which the ledger's jobs ended, after those whose jobs may be in a closed index."""
+    with contextlib.suppress(IncompleteError):
+        parts = stored_parts(archive.for_hints()) if archive.index_states(LEDGER) else {}
+        return [day for day in map(start_of, parts) if day and day >= archive.closed_until(["jobs"])]
+    return []
+
+
+def _sources_on_server(archive: Archive) -> Iterator[SourceStatus]:
+    """Yield each source as its archiver last reported it."""
+    query = all_of(term("Level", "source"), between(int(time.time()) - _STILL_WATCHED, None))
+    for group in group_by(archive, "health", query, ["Source"], newest=list(Health.model_fields)):
+        row = read_as(Health, group.newest)
+        yield SourceStatus(
+            group.key[0],
+            last_success=row.LastSuccess,
+            error=row.Error,
+            gaps=row.Gaps or 0,
+            gaps_since=row.GapsSince,
+            gaps_until=row.GapsUntil,
+            dead_letters=row.DeadLetters or 0,
+            parked=row.Parked or 0,
+        )
