@@ -16,6 +16,7 @@ from archiver.core.text import printable
 from archiver.questions.blocks import Block, Break, Code, Facts, Heading, Sentence, Table, TableColumn
 
 _PIPED_TEXT_WIDTH = 80  # of a column with long messages
+_GAP = 3  # between columns
 _STYLES = {"plain": "", "warning": "yellow", "note": "dim"}
 # JSON does not escape the C1 control characters, and some terminals obey them.
 _C1_CONTROL = re.compile(rb"\xc2([\x80-\x9f])")
@@ -54,25 +55,50 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
 
 def _draw_table(table: Table) -> None:
-    drawn, console = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False), _console()
+    console = _console()
     texts = [
         [printable(str(text)) for text in (column.label, *values)]
         for column, values in zip(table.columns, table.by_column, strict=True)
     ]
     longest_words = [max((cell_len(word) for text in column for word in text.split()), default=0) for column in texts]
-    words_fit = sum(longest_words) + 3 * (len(texts) - 1) <= console.width
-    for column, longest_word, is_numeric in zip(texts, longest_words, table.is_numeric, strict=True):
-        drawn.add_column(
-            Text(column[0]),
-            justify="right" if is_numeric else "left",
-            overflow="fold",
-            max_width=None if sys.stdout.isatty() else max(_PIPED_TEXT_WIDTH, longest_word),
-            # A column of names keeps its width, so that other columns wrap first.
-            no_wrap=words_fit and all(" " not in text for text in column),
-        )
-    for row in table.by_row:
-        drawn.add_row(*(Text(printable(str(value)), "red" if value.is_trouble else "") for value in row))
-    console.print(drawn)
+    for number, part in enumerate(_parts(table, longest_words, console.width)):
+        drawn = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        words_fit = _width(longest_words[at] for at in part) <= console.width
+        is_tight = words_fit and _width(max(map(cell_len, texts[at])) for at in part) > console.width
+        for at in part:
+            is_figure = table.is_numeric[at] and all(" " not in text for text in texts[at][1:])
+            drawn.add_column(
+                Text(texts[at][0]),
+                justify="right" if table.is_numeric[at] else "left",
+                overflow="fold",
+                width=longest_words[at] if is_tight and is_figure else None,
+                max_width=None if sys.stdout.isatty() else max(_PIPED_TEXT_WIDTH, longest_words[at]),
+                # A column of names keeps its width, so that other columns wrap first.
+                no_wrap=words_fit and all(" " not in text for text in texts[at]),
+            )
+        for position, row in enumerate(table.by_row):
+            cells = (Text(texts[at][position + 1], "red" if row[at].is_trouble else "") for at in part)
+            drawn.add_row(*cells, style="bold" if table.is_sum(position) else None)
+        if number:
+            print_line()
+        console.print(drawn)
+
+
+def _width(columns: Iterable[int]) -> int:
+    return sum(width + _GAP for width in columns) - _GAP
+
+
+def _parts(table: Table, widths: Sequence[int], room: int) -> list[list[int]]:
+    """Return the columns of each part to draw. Figures that do not fit go on below, beside their names again."""
+    names = table.is_numeric.count(False)
+    if not names or any(table.is_numeric[:names]) or _width(widths[:names]) > room * 2 / 3:
+        return [list(range(len(widths)))]
+    parts = [list(range(names))]
+    for column in range(names, len(widths)):
+        if _width(widths[at] for at in (*parts[-1], column)) > room:
+            parts.append(list(range(names)))
+        parts[-1].append(column)
+    return parts
 
 
 def print_blocks(blocks: Iterable[Block], prose: Callable[[str], str] = str) -> None:

@@ -19,3 +19,14 @@ def test_a_narrow_terminal_wraps_other_columns_before_it_splits_a_name(capsys, m
     assert {"schedd:ap1.example.org", "2026-12-30", "00:00:24Z", "Parked"} <= set(
         capsys.readouterr().out.replace("\x1b", " ").replace("[1m", "").split()
     )
+
+
+def test_figures_that_do_not_fit_go_on_below_and_none_is_split(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "60")
+    monkeypatch.setenv("TERM", "unknown")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    figures = [1_000_000 + number for number in range(6)]
+    print_table(["Department", *["Core hours"] * 6], [["High Energy Physics", *figures]])
+    words = capsys.readouterr().out.split()
+    assert [word for word in words if word[0].isdigit()] == [f"{figure:,}" for figure in figures]
+    assert words.count("Physics") == 2
