@@ -80,6 +80,15 @@ def add_up(archive: Archive, job_filter: Filter, by: Sequence[str], zone: str, *
     return _Summation(archive, job_filter, keys, zone).of_jobs(unfinished)
 
 
+def ledger_answers(archive: Archive, job_filter: Filter, by: Sequence[str], zone: str, max_jobs: int) -> bool:
+    """Return whether `add_up` would read the ledger, and at most `max_jobs` jobs that the ledger lacks."""
+    keys = Keys.named(by, FieldNames(archive, "jobs", TimeRange(job_filter.times.since)), zone)
+    sources = _choose_sources(archive, job_filter, zone, finished_only=True) if _ledger_has(job_filter, keys) else None
+    if not sources:
+        return False
+    return sum(sources.survey.jobs_in(part, sources.days.until) for part in sources.changed) <= max_jobs
+
+
 def _ledger_has(job_filter: Filter, keys: Keys) -> bool:
     filtered = {name for key in job_filter.names for name in FILTER_FIELDS[key]}
     are_plain = not any(key.is_custom or key.is_promoted for key in keys.fields.values())
