@@ -23,6 +23,7 @@ from archiver.upkeep.retrying import delete_archived_dead_letters, retry_parked
 from archiver.upkeep.roll_up import roll_up
 from archiver.upkeep.site_settings import disagreement, record_daemon_settings
 from archiver.upkeep.transfer_links import link_transfers
+from archiver.upkeep.unfinished import drop_unseen
 
 TEMPLATES_SOURCE = SourceId(SourceKind.ARCHIVE, "templates")
 RETENTION = SourceId(SourceKind.ARCHIVE, "retention")
@@ -63,7 +64,7 @@ def closing_stages(config: Config, *, once: bool, from_cron: bool = False) -> li
 def _update_ledger(pipeline: Pipeline, _queue: TaskQueue, *, seconds: float, once: bool) -> TaskResult:
     """Update the ledger. On a busy pool, rest long enough afterwards that this takes a small share of the time."""
     started = time.monotonic()
-    warnings = update_ledger(pipeline, seconds, refresh_first=once)
+    warnings = drop_unseen(pipeline) + update_ledger(pipeline, seconds, refresh_first=once)
     rest = _LEDGER_REST_FACTOR * (time.monotonic() - started - _LEDGER_QUICK_SECONDS)
     return TaskResult(warnings=warnings, pause=min(rest, _LEDGER_LONGEST_REST))
 

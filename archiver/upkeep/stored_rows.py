@@ -21,11 +21,12 @@ from archiver.records.privacy import PrivacyRules
 from archiver.records.snapshots.model import OTHER
 from archiver.records.snapshots.trends import TREND_NAMES, TRENDS, without_user
 from archiver.records.stored_secrets import without_secrets
+from archiver.records.unfinished import NAME_FIELDS, UNFINISHED
 from archiver.records.users import domain_in, user_id
 from archiver.store.archive import Archive
 from archiver.store.indices import force_refresh
 from archiver.store.older_documents import may_hold
-from archiver.store.query import TIME, Json, all_of, between, exists, term, terms, times_of
+from archiver.store.query import EVERYTHING, TIME, Json, all_of, between, exists, term, terms, times_of
 from archiver.store.search import Search
 from archiver.store.searches import first_and_last_time
 from archiver.store.templates import SETUP_REMEDY, ensure_current_mapping
@@ -34,7 +35,8 @@ from archiver.upkeep.row_users import Domains
 
 _PAGE = 5000
 _NAMES = ("Site", "Tier", "Country", "Type", "UserName", "UserId", "ScheddName")
-_ATTRIBUTES = ("Owner", "AcctGroupUser", "User")  # the keys of the ledger that are not derived
+_ATTRIBUTES = ("Owner", "AcctGroupUser", "User", "CRAB_UserHN", "AcctGroup")  # the names that are not derived
+_MAY_NAME_A_USER = ("Project", "Group", "Task", "SubTask", "Workflow", "WorkflowRun", "Host")
 _GROUP_FIELDS = frozenset({"Group", "AccountingGroup"})
 _KINDS_WITH_USERS = [name for name, kind in KINDS.items() if name not in HISTORY_KINDS and "UserId" in kind.fields]
 _OF_OLDER_RELEASE = {"range": {"schema_version": {"lt": SCHEMA_VERSION}}}
@@ -103,14 +105,15 @@ class RowRewriter:
         return self._rewrite(TRENDS, between(*times), hidden) if privacy.active else 0
 
     def apply_privacy_to_ledger(self, times: TimeRange) -> int:
-        """Hide those names in the ledger too, whose rows may outlive their jobs. Return the number that change."""
+        """Hide those names in the ledger and the unfinished jobs, which lack ads. Return the number that change."""
         privacy = self._pipeline.converter.normaliser.privacy
 
         def hidden(row: Json) -> Json:
-            names = {name: row[name] for name in KEY_FIELDS if name in row}
+            names = {name: row[name] for name in (*KEY_FIELDS, *NAME_FIELDS) if name in row}
             return {name: value for name, value in row.items() if name not in names} | _hide_in_keys(names, privacy)
 
-        return self._rewrite(LEDGER, between(*times), hidden) if privacy.active else 0
+        queries = {LEDGER: between(*times), UNFINISHED: EVERYTHING} if privacy.active else {}
+        return sum(self._rewrite(kind, query, hidden) for kind, query in queries.items())
 
     def remove_expired_names(self) -> int:
         """Take users' names out of the trends of the months whose names have expired. Return the number of rows."""
@@ -171,7 +174,7 @@ def _hide_in_keys(names: Json, privacy: PrivacyRules) -> Json:
     ad.values |= {name: user for name in privacy.users.attributes if user and name not in ad.values}
     hidden = [value for name, value in ad.values.items() if privacy.is_pseudonymised(name)]
     derived = {name: value for name, value in names.items() if name not in _ATTRIBUTES}
-    for name in derived.keys() & {"Project", "Group"}:
+    for name in derived.keys() & _MAY_NAME_A_USER:
         derived[name] = reduce(privacy.hide_user_in, hidden, derived[name])
     privacy.apply(ad)
     return hide_names(derived, privacy) | {

@@ -28,6 +28,7 @@ from archiver.questions.usage.ledger_parts import (
 )
 from archiver.questions.usage.unfinished import count_unfinished, unfinished_jobs
 from archiver.records.ledger import KEY_FIELDS, LEDGER
+from archiver.records.unfinished import JOB_FIELDS
 from archiver.store.archive import Archive
 from archiver.store.query import EVERYTHING, FILTER_FIELDS, Json, all_of, between, exists, filed_since, terms
 from archiver.store.searches import may_have_any
@@ -121,8 +122,8 @@ def _choose_sources(archive: Archive, job_filter: Filter, zone: str, *, finished
     written = max(part.basis.written for part in stored.values())
     if (days := _whole_days(archive, times, zone, written)).is_empty:
         return None
+    queued = 0 if finished_only else count_unfinished(archive, in_queue)  # first, since the last job may just be ending
     survey = Survey.take(archive, zone, stored, times.since)
-    queued = 0 if finished_only else count_unfinished(archive, in_queue)
     changed_jobs = queued + sum(survey.jobs_in(part, days.until) for part in survey.changed)
     if changed_jobs > MAX_CHANGED_JOBS and _is_only_behind(survey, written):
         unfinished = unfinished_jobs(archive, in_queue) if queued and times.without(days) else {}
@@ -165,6 +166,10 @@ class _Summation:
 
     def of_jobs(self, unfinished: Mapping[str, Json]) -> Sums:
         self._add_jobs(self._filter.times, [EVERYTHING], unfinished)
+        if unfinished and any(row["RunningCoreHr"] for row in self._tally.rows.values()):
+            self._sums.lacking_keys = [
+                name for name, key in self._keys.fields.items() if not key.types.keys() & JOB_FIELDS
+            ]
         return self._sums
 
     def of_sources(self, sources: _Sources) -> Sums:

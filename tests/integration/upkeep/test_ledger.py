@@ -16,6 +16,12 @@ from tests.lab.support import CHECKOUT, output_of
 from tests.runs import at, dagman, ran
 
 ZONES = "Europe/Berlin", "America/Chicago"  # summer time ends on 26 October and on 2 November
+QUESTIONS = (
+    (["month"], ()),
+    (["week", "site"], ()),
+    (["day", "user"], ("2025-10-25T13:30", "2025-11-04T05:00")),
+    (["project", "user"], ("2025-11-01", "2025-12-01")),
+)
 
 
 def has_attempts(ad):
@@ -31,25 +37,16 @@ def workload():
     return history, ads, Counter(ad["Owner"] for ad in ads).most_common(1)[0][0]
 
 
-@pytest.fixture(scope="module")
-def filled(each_server, make_prefix, tmp_path_factory, workload):
+@pytest.fixture
+def filled(each_archive, workload):
     """Every third job and all attempts come late, and then a user is erased."""
-    archive, (history, ads, erased) = Archive(each_server, make_prefix(), tmp_path_factory.mktemp("state")), workload
+    archive, (history, ads, erased) = each_archive, workload
     records = accounts.records_in(history)
     archive.run("backfill", "-", stdin="".join(text for number, text in enumerate(records) if number % 3))
     epochs = (epoch for ad in ads if has_attempts(ad) for epoch in accounts.epochs_of(ad))
     archive.run("backfill", "-", stdin="".join([*records[::3], *epochs]))
     archive.run("erase", "--user", erased, "--yes")
     return archive
-
-
-@pytest.fixture(scope="module", params=ZONES)
-def zoned(request, filled):
-    """The archive once `backfill` has run under a new time zone."""
-    config = filled.state_dir / "config.toml"
-    config.write_text(f'time_zone = "{request.param}"\n')
-    filled.run("backfill", "-", "--config", config, stdin=dagman(1, at("2025-11-03"), 1))
-    return InProcessArchive(filled.server, filled.state_dir, filled.prefix), request.param
 
 
 def expected(workload, by, zone, *dates):
@@ -65,18 +62,19 @@ def assert_equal(answer, figures):
         assert {name: rows[key][name] for name in of_key} == pytest.approx(of_key, abs=1e-5), key
 
 
-@pytest.mark.parametrize(
-    ("by", "dates"),
-    [
-        (["month"], ()),
-        (["week", "site"], ()),
-        (["day", "user"], ("2025-10-25T13:30", "2025-11-04T05:00")),
-        (["project", "user"], ("2025-11-01", "2025-12-01")),
-    ],
-)
-def test_the_ledger_the_jobs_and_the_site_agree_with_the_raw_ads(zoned, workload, by, dates):
-    (archive, zone), ends = zoned, dict(zip(("since", "until"), dates, strict=False))
-    figures, options = expected(workload, by, zone, *dates), [f"--{end}={date}" for end, date in ends.items()]
+def test_every_source_agrees_with_the_raw_ads_in_two_time_zones(filled, workload):
+    for zone in ZONES:
+        (config := filled.state_dir / "config.toml").write_text(f'time_zone = "{zone}"\n')
+        filled.run("backfill", "-", "--config", config, stdin=dagman(1, at("2025-11-03"), 1))
+        reader = InProcessArchive(filled.server, filled.state_dir, filled.prefix)  # which has no time zone of its own
+        for by, dates in QUESTIONS:
+            check_usage(reader, by, dates, expected(workload, by, zone, *dates))
+        check_rows(reader, zone, expected(workload, ["day", "project"], zone))
+
+
+def check_usage(archive, by, dates, figures):
+    ends = dict(zip(("since", "until"), dates, strict=False))
+    options = [f"--{end}={date}" for end, date in ends.items()]
     from_ledger = archive.json("usage", "--by", ",".join(by), *options)
     assert_equal(from_ledger, figures)
     # The ledger has no such key, and every counted job has the same value.
@@ -87,12 +85,12 @@ def test_the_ledger_the_jobs_and_the_site_agree_with_the_raw_ads(zoned, workload
     assert_equal(json.loads(archive.visit(f"/usage?format=json&by={','.join(by)}{parameters}")[1]), figures)
 
 
-def test_a_plain_sum_of_the_rows_gives_each_local_day(zoned, workload):
-    (archive, zone), hours = zoned, Counter()
+def check_rows(archive, zone, figures):
+    """Add the ledger's rows up with no condition, as a site's own chart would."""
+    hours = Counter()
     for row in (hit["_source"] for hit in archive.hits("usage")):
         start = datetime.fromisoformat(row["@timestamp"]).astimezone(ZoneInfo(zone))
         hours[f"{start:%Y-%m-%d %H:%M}", row.get("Project")] += row.get("CoreHr", 0)
-    figures = expected(workload, ["day", "project"], zone)
     assert hours == pytest.approx({(f"{day} 00:00", name): row["core_hours"] for (day, name), row in figures.items()})
 
 

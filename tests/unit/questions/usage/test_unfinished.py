@@ -139,7 +139,7 @@ def test_a_job_keeps_its_hours_from_leaving_the_queue_until_its_record_comes(mak
     assert list(stored_jobs(archive)) == [stays["GlobalJobId"]]
 
 
-@pytest.mark.parametrize("task", ["question", "update of the ledger"])
+@pytest.mark.parametrize("task", ["question", "question with a ledger", "update of the ledger"])
 def test_a_record_that_arrives_at_any_moment_counts_once(make_archive, task):
     """The job has 8 core hours when it is last seen, and 10 in the end. Another job has 1."""
     totals = set()
@@ -231,9 +231,29 @@ def test_an_erased_person_stays_out_while_their_job_runs(make_archive):
     assert core_hours(archive) == 4
 
 
+def test_reprocess_hides_the_names_of_a_job_that_has_left_its_queue(make_archive, tmp_path):
+    archive, crab = make_archive(), {"CRAB_UserHN": "alice", "CRAB_ReqName": "260301_070000:alice_crab_z"}
+    read_queue(archive, START + HOUR, running(1, START, User="alice@example.org", ProjectName="alice", **crab))
+    read_queue(archive, START + 2 * HOUR)
+    (config := tmp_path / "config.toml").write_text('privacy.pseudonymise = ["@people"]\nretention.snapshots = 0')
+    archive.run("reprocess", "--config", config, env={"CONDOR_ARCHIVER_PRIVACY_KEY": PRIVATE["key"]})
+    [job] = stored_jobs(archive).values()
+    assert job["_source"]["CoreHr"] == 1
+    assert "alice" not in str(job)
+
+
 def test_a_visitor_sees_their_own_hours_up_to_the_last_reading(make_archive):
     archive, jobs = make_archive(), [running(1, START), running(2, START, cores=2, user="bob")]
     for hours in (1, 3):
         read_queue(archive, START + hours * HOUR, *jobs)
     as_bob = replace(opened(archive), visible=visible_to(opened(archive), "bob"))
     assert [job["CoreHr"] for job in unfinished_jobs(as_bob, EVERYTHING).values()] == [6]
+
+
+def test_the_answer_names_a_key_that_queued_jobs_lack(make_archive):
+    archive, start = make_archive(), at("2025-11-03T08:00")
+    archive.store(ran(2, start, 1, Grant="g1"))
+    read_queue(archive, start + 2 * HOUR, running(1, start, cores=4))
+    answer = archive.json("usage", "--by", "task,Grant")
+    assert {row["Grant"]: row["core_hours"] for row in answer["rows"]} == {"g1": 1, None: 8}
+    assert [("task" in warning) for warning in answer["warnings"] if "Grant" in warning] == [False]
