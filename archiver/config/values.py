@@ -16,6 +16,7 @@ from archiver.core.periods import zone_named
 from archiver.core.times import ambiguous_unit_remedy, parse_duration
 
 CREDENTIALS = Path("/etc/condor-archiver/credentials")
+MAIL_ADDRESS = re.compile(r"[\w.+'=-]+(@[\w.-]+)?", re.ASCII)
 
 
 class SettingsTable(BaseModel):
@@ -168,7 +169,7 @@ def _regex(text: str) -> str:
 
 
 def _mail_address(text: str) -> str:
-    if not re.fullmatch(r"[\w.+'=-]+(@[\w.-]+)?", text, re.ASCII):
+    if not MAIL_ADDRESS.fullmatch(text):
         raise ValueError("should be a bare address, such as ann@example.org")
     return text
 

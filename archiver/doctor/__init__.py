@@ -8,11 +8,13 @@ from archiver.doctor.findings import Finding
 from archiver.doctor.machine import check_configuration, check_directories, check_hooks, check_reader, check_state
 from archiver.doctor.pools import check_pools
 from archiver.doctor.server import check_kibana, check_server
+from archiver.doctor.tables import check_tables
 
 _CHECKS = (
     check_configuration,
     check_reader,
     check_hooks,
+    check_tables,
     check_state,
     check_directories,
     check_server,

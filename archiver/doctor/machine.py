@@ -71,7 +71,7 @@ def check_hooks(config: Config) -> Iterator[Finding]:
 
 def check_state(config: Config) -> Iterator[Finding]:
     subject = Subject(f"state directory {config.state_dir}")
-    rights = _as_service(config, subject, lambda: _state_rights(subject, config.state_dir))
+    rights = as_service(config, subject, lambda: _state_rights(subject, config.state_dir))
     yield from rights
     if not any(finding.level == "error" for finding in rights):
         yield from subject.catching_errors("state", _state_content(subject, State(config.state_dir)))
@@ -124,7 +124,7 @@ def _check_path(
     config: Config, kind: str, path: Path, check: Callable[[Subject, Path, Config], Finding]
 ) -> list[Finding]:
     subject = Subject(f"{kind} {path}")
-    return _as_service(config, subject, lambda: [check(subject, path, config)])
+    return as_service(config, subject, lambda: [check(subject, path, config)])
 
 
 def _per_job_rights(subject: Subject, directory: Path, config: Config) -> Finding:
@@ -176,7 +176,7 @@ def _user(uid: int | None = None) -> str:
         return f"user {uid}"
 
 
-def _as_service(config: Config, subject: Subject, check: Callable[[], Iterable[Finding]]) -> list[Finding]:
+def as_service(config: Config, subject: Subject, check: Callable[[], Iterable[Finding]]) -> list[Finding]:
     """Run a check in a worker. Under root, the worker becomes the service's user, who owns the state directory."""
 
     def work() -> list[Finding]:

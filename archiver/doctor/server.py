@@ -251,7 +251,7 @@ def _shards_to_come(client: Client, config: Config, data_nodes: int) -> tuple[in
     next_indices = growth = 0
     for kind in KINDS:
         indices = [name for name in with_our_names(shards, client.prefix, kind) if not name.endswith(UNDATED)]
-        if not (indices or _is_archived(config, kind)):
+        if not (KINDS[kind].index_span and (indices or _is_archived(config, kind))):
             continue
         per_index = shards[indices[-1]] if indices else min(data_nodes, 2)
         more = most_indices(kind, config.retention.of(kind), time.time(), indices) - len(indices)

@@ -20,6 +20,7 @@ EMAIL, LEADERS, ALLOCATION, ALLOCATION_START = "email", "leaders", "allocation_c
 _DELIMITERS = ",;\t|"
 # Spreadsheets separate cells by semicolons where the comma is the decimal mark.
 _THOUSANDS_MARK_BY_DELIMITER = {",": ",", ";": "."}
+_SUM_ROWS = ("total", "totals", "grand total", "sum")
 _DATE_FORMATS = ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%b-%Y", "%d %b %Y", "%b %d, %Y")
 
 _Lines = Iterator[tuple[int, list[str]]]
@@ -67,8 +68,18 @@ def read_table_file(path: Path, encoding: str | None) -> TableFile:
         for number, cells in _lines(path, text, delimiter)
         if number > heading_line and any(cells) and cells != headings
     ]
+    if (
+        lines
+        and lines[-1].name.lower().rstrip(":") in _SUM_ROWS
+        and not any(map(_has_letters, lines[-1].cells.values()))
+    ):
+        lines.pop()
     spellings = {key: heading for key, heading in zip(keys, headings, strict=True) if key and key != subject}
     return TableFile(path, place, subject, spellings, lines)
+
+
+def _has_letters(cell: str) -> bool:
+    return any(map(str.isalpha, cell))
 
 
 def _text_of(path: Path, encoding: str) -> str:

@@ -9,6 +9,7 @@ from datetime import date
 from typing import NamedTuple, cast
 
 from archiver.config import Config
+from archiver.config.values import MAIL_ADDRESS
 from archiver.core.periods import PERIOD_NAMES
 from archiver.questions.filters import task_spellings
 from archiver.questions.people import people_of
@@ -32,6 +33,7 @@ from archiver.store.query import FILTER_FIELDS
 _OWN_NAMES = frozenset(
     (*FILTER_FIELDS, *PERIOD_NAMES, *FIGURES, "cost", "available_core_hours", "used_share", "core_hours_change")
 )
+_NAMED_ADDRESS = re.compile(r'(?:"[^"]*" *|[^,;<>@"]*)<([^<>]*)>')
 _NO_KEYS = (ALLOCATION, ALLOCATION_START)
 _PLAIN_COLUMNS = (EMAIL, LEADERS, *_NO_KEYS)  # users and projects may each have these
 
@@ -58,6 +60,19 @@ class TableRow:
     @property
     def leaders(self) -> list[str]:
         return re.findall(r"[^\s,;]+", self.cells.get(LEADERS, ""))
+
+    @property
+    def addresses(self) -> list[str]:
+        """What the row gives as addresses, good or bad. `Ann <ann@example.org>` is one, and so is `ann li@x.org`."""
+        cell = _NAMED_ADDRESS.sub(r",\1,", self.cells.get(EMAIL, ""))
+        parts = [part.strip().removeprefix("mailto:") for part in re.split("[,;]", cell) if part.strip()]
+        listed = [word for part in parts for word in (part.split() if all(map(is_address, part.split())) else [part])]
+        return list({address.lower(): address for address in listed}.values())
+
+
+def is_address(text: str) -> bool:
+    """Return whether a table's text is an address. Without a domain, a word such as `none` would go to a local user."""
+    return "@" in text and bool(MAIL_ADDRESS.fullmatch(text))
 
 
 class Tables:
