@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from archiver.questions.filters import Filter
 from archiver.questions.people import people_of
 from archiver.questions.report.panel import Panel, PanelType
+from archiver.questions.usage.tables import tables_of
 from archiver.records.kinds import KINDS
 from archiver.records.privacy import PrivacyRules
 from archiver.records.snapshots.model import PASS
@@ -46,6 +47,38 @@ def own_jobs(archive: Archive, login: str) -> Filter | None:
     people, spellings = people_of(archive), PrivacyRules(archive.config.privacy).user_spellings(login)
     # The ids keep out a namesake whom the archive does not know yet, such as one whose first job is still queued.
     return None if people.are_several(spellings) else Filter({"user": [login]}, person=people.ids_named(spellings))
+
+
+def is_login_of(archive: Archive, login: str, name: str) -> bool:
+    """Return whether a login and a table's name are surely one person. A name that several people have is nobody."""
+    people, privacy = people_of(archive), PrivacyRules(archive.config.privacy, archive.config.records)
+
+    def identities(text: str) -> set[str]:
+        spellings = privacy.user_spellings(text)
+        return (
+            set()
+            if people.are_several(spellings)
+            else {text, *privacy.id_spellings(text), *people.ids_named(spellings)}
+        )
+
+    return not identities(login).isdisjoint(identities(name))
+
+
+def projects_led_by(archive: Archive, login: str) -> list[str]:
+    """Return the projects among whose `leaders` the tables name this visitor."""
+    rows = tables_of(archive).rows("project")
+    return [row.name for row in rows if any(is_login_of(archive, login, leader) for leader in row.leaders)]
+
+
+def only_jobs_with(field: str, stored_names: Iterable[str]) -> dict[str, Json]:
+    """Return, for each kind, the query for the documents of some users, projects or groups.
+
+    An attempt counts for its job's project and group, which may have been edited since, so no attempt is hidden for
+    these. A question must therefore have the names in its filter too.
+    """
+    query = terms(field, stored_names)
+    visible = {kind: query if field in KINDS[kind].fields else EVERYTHING for kind in KINDS}
+    return visible if field.startswith("User") else visible | {"attempts": EVERYTHING}
 
 
 def _names_users(kind: str) -> bool:

@@ -1,4 +1,4 @@
-"""The pages of the commands `job`, `why` and `usage`."""
+"""The pages of the commands `job` and `why`."""
 
 from dataclasses import replace
 from functools import partial
@@ -6,12 +6,11 @@ from http import HTTPStatus
 from itertools import chain
 from typing import Any
 
-from archiver.core.periods import PERIOD_NAMES
 from archiver.core.times import ALL_TIME
 from archiver.dashboards.catalogue import dashboard_named
 from archiver.dashboards.catalogue.vocabulary import ATTEMPTS, HOST
 from archiver.output.html.sheets import Card
-from archiver.questions.blocks import Block, Sentence
+from archiver.questions.blocks import Sentence
 from archiver.questions.filters import Filter
 from archiver.questions.formatting import Phrase, moment, named
 from archiver.questions.job.question import JobAnswer, JobSearch
@@ -21,19 +20,15 @@ from archiver.questions.measures import Is
 from archiver.questions.ownership import are_impersonal
 from archiver.questions.report.panel import Panel, PanelType
 from archiver.questions.report.rows import MAX_ROWS, Paging
-from archiver.questions.usage.question import usage_of
-from archiver.questions.usage.wording import usage_blocks, usage_export, usage_json
 from archiver.questions.why.question import WhyAnswer, why_waiting
 from archiver.questions.why.wording import why_sections
 from archiver.questions.wording import answer_json
 from archiver.store.archive import Archive
-from archiver.store.query import FILTER_FIELDS
 from archiver.web.address import PAGE_ROWS
 from archiver.web.errors import PageError, too_many_rows
 from archiver.web.sections import Part, Section, WebPage, paged_card, section_from_blocks
-from archiver.web.visit import OWN_JOBS_NOTE, Visit
+from archiver.web.visit import Visit
 
-USAGE_KEYS = (*FILTER_FIELDS, *PERIOD_NAMES)
 _FINDER = dashboard_named("jobs")
 _JOB_LIST = next(each for each in _FINDER.panels if each.type is PanelType.LIST and each.rows.kind == "jobs")
 _ATTEMPT_LIST = replace(_JOB_LIST, rows=replace(ATTEMPTS, is_total=False), by=(*_JOB_LIST.by, HOST))
@@ -99,13 +94,13 @@ def jobs_page(visit: Visit) -> WebPage:
         sections = job_sections(jobs, visit.config.index_prefix, only_failed=only_failed)
         sections.pop("latest", None)  # the page has its own list
         title = "All these jobs, whatever their cause" if causes else "How they ended"
-        return section_from_blocks(visit, title, chain(_own_note(visit.owner), *sections.values()))
+        return section_from_blocks(visit, title, chain(*sections.values()), visit.owner)
 
     meanings = [f"{cause}: {meaning}." for cause in causes if (meaning := code_meaning(named("cause", cause)))]
     title = f"Jobs that ended with {' or '.join(causes)}" if causes else "Failed jobs" if only_failed else "Jobs"
     question = " ".join(meanings) or _FINDER.question
     parts: list[Part] = [partial(job_list, visit), summary]
-    return WebPage(title, question, parts, lambda: _job_json(answer()), form="jobs.html")
+    return WebPage(title, question, parts, lambda: _job_json(answer()), form="jobs.html", owner=visit.owner)
 
 
 def job_page(visit: Visit, job_id: str) -> WebPage:
@@ -127,8 +122,9 @@ def job_page(visit: Visit, job_id: str) -> WebPage:
     if answer.choices:
         sections["prompt"] = [Sentence("Several match. Choose one.")]
     title = f"Job {answer.job.job}" if answer.job else f"Jobs with the id {job_id}"
-    part = partial(section_from_blocks, visit, "", list(chain(*sections.values())))
-    return WebPage(title, "", [part], partial(_job_json, answer), has_range=False)
+    owner = None if answer.job or job_id.count("#") >= 2 else visit.owner  # a cluster's number may be others' too
+    part = partial(section_from_blocks, visit, "", list(chain(*sections.values())), owner)
+    return WebPage(title, "", [part], partial(_job_json, answer), has_range=False, owner=owner)
 
 
 def _why(visit: Visit) -> tuple[WhyAnswer, bool]:
@@ -153,35 +149,18 @@ def why_section(visit: Visit, title: str) -> Section:
     blocks, names = list(chain(*sections.values())), visit.address.names
     if unused := [key for key in names if key not in _WHY_KEYS or (key == "site" and len(names[key]) > 1)]:
         blocks.append(Sentence(f"This answer is not filtered by {' or '.join(unused)}.", "note"))
-    if visit.owner and "user" not in names:
-        blocks.insert(0, Sentence("The jobs that are counted here are only your own.", "note"))
-    return section_from_blocks(visit, title, blocks)
+    return section_from_blocks(
+        visit, title, blocks, _why_owner(visit), "The jobs that are counted here are only your own."
+    )
+
+
+def _why_owner(visit: Visit) -> str | None:
+    return None if "user" in visit.address.names else visit.owner
 
 
 def why_page(visit: Visit) -> WebPage:
     is_whole_pool = not (visit.address.names or visit.owner)
     question = "This is the whole pool. Filter by user, task or site to see less." if is_whole_pool else ""
     parts = [partial(why_section, visit, "")]
-    return WebPage("Why are jobs waiting?", question, parts, lambda: answer_json(_why(visit)[0]), has_range=False)
-
-
-def usage_page(visit: Visit) -> WebPage:
-    address, job_filter = visit.address, visit.job_filter
-    if month := address.one("month"):
-        job_filter = job_filter.in_month(month)
-        visit.address = replace(address, period=job_filter.times)
-    keys = [key for given in address.parameters.get("by", ["user"]) for key in given.replace(",", " ").split()]
-    if visit.owner and not set(keys).issubset(USAGE_KEYS):  # the names of attributes are other users' too
-        raise PageError(HTTPStatus.FORBIDDEN, "only operators can use that key", f"Use {', '.join(USAGE_KEYS)}.")
-    is_total = are_impersonal([*job_filter.names, *(key for key in keys if key not in PERIOD_NAMES)])
-    owner = None if is_total else visit.owner
-    visit.check_size(job_filter)
-    limit = None if _is_download(visit) and not address.one("limit") else address.number("limit", MAX_ROWS, MAX_ROWS)
-    answer = visit.ask(owner, usage_of, job_filter, keys, address.one("sort"), limit)
-    parts = [lambda: section_from_blocks(visit, "", [*_own_note(owner), *usage_blocks(answer)])]
-    json, export = partial(usage_json, answer), partial(usage_export, answer)
-    return WebPage("Usage", "Who used what?", parts, json, export, form="usage.html")
-
-
-def _own_note(owner: str | None) -> list[Block]:
-    return [Sentence(OWN_JOBS_NOTE, "note")] if owner else []
+    title, owner = "Why are jobs waiting?", _why_owner(visit)
+    return WebPage(title, question, parts, lambda: answer_json(_why(visit)[0]), has_range=False, owner=owner)

@@ -28,6 +28,7 @@ from archiver.web.errors import PageError, busy, to_page_error
 from archiver.web.responses import error_response, json_response, page_response, static_files
 from archiver.web.search import names_json, search_page, suggestions
 from archiver.web.sections import WebPage
+from archiver.web.usage import usage_page
 from archiver.web.visit import Questions, Visit, site_zone
 
 MAX_REQUESTS = 200  # under way at once
@@ -128,7 +129,7 @@ def make_routes(config: Config, note: str) -> list[Route]:
         route("/jobs", answers.jobs_page),
         route("/job/{job_id:path}", answers.job_page),
         route("/why", answers.why_page),
-        route("/usage", answers.usage_page),
+        route("/usage", usage_page),
         route("/search", search_page),
         route("/suggest", lambda visit: json_response(names_json(suggestions(visit)))),
         Route("/static/{name}", _static_file),

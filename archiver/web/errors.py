@@ -9,7 +9,7 @@ from archiver.questions.report.rows import MAX_ROWS
 from archiver.questions.usage.table_file import TableError
 from archiver.store.archive import DeadlineError
 
-_OPTION = re.compile(r"(?<!\S)--([a-z]+)")  # a command's option is a page's parameter of the same name
+_OPTION = re.compile(r"(?<!\S)--([a-z-]+)")  # a command's option is a page's parameter of the same name
 
 
 class PageError(ArchiverError):

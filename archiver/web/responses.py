@@ -1,5 +1,6 @@
 """What the site sends: a page as HTML, JSON or CSV, an error in the same form, and the static files."""
 
+import contextlib
 import gzip
 import re
 import time
@@ -10,7 +11,7 @@ from hashlib import sha256
 from http import HTTPStatus
 from importlib.resources import files
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jinja2
 import orjson
@@ -25,17 +26,16 @@ from archiver.dashboards.palette import Palette
 from archiver.output.html.page import JINJA, shipped_text
 from archiver.output.html.sheets import Sheet
 from archiver.output.spreadsheet import table_csv
-from archiver.questions.blocks import Sentence
+from archiver.questions.blocks import Sentence, TableColumn
 from archiver.questions.names import Extent, extent_of
 from archiver.questions.report.rows import MAX_ROWS
 from archiver.questions.wording import omission_warnings, with_omissions
 from archiver.store.coverage import Omissions, closed_error
 from archiver.store.query import FILTER_FIELDS
 from archiver.web.address import PAGE_ROWS, RANGES, Address
-from archiver.web.answers import USAGE_KEYS
 from archiver.web.errors import PageError, to_page_error, too_many_rows
 from archiver.web.sections import Part, Section, WebPage
-from archiver.web.visit import Visit
+from archiver.web.visit import OWN_JOBS_NOTE, Visit
 
 _TEMPLATES = JINJA.overlay(
     loader=jinja2.ChoiceLoader([jinja2.PackageLoader("archiver.web"), jinja2.PackageLoader("archiver.output.html")])
@@ -45,9 +45,9 @@ _SHARED = {
     "DASHBOARDS": DASHBOARDS,
     "FILTER_KEYS": list(FILTER_FIELDS),
     "RANGES": RANGES,
-    "USAGE_KEYS": USAGE_KEYS,
     "iso_time": iso_time,
 }
+_OWNER_KEY = "only_jobs_of"  # in JSON and CSV, the visitor to whose jobs the answer is narrowed
 _SECTIONS = "<!--sections-->"
 
 
@@ -60,10 +60,17 @@ def page_response(visit: Visit, page: WebPage, note: str) -> Response:
         case "html":
             return _html(visit, page, note)
         case "json":
-            return json_response(with_omissions(page.json(), visit.omissions))
+            return _json(visit, page)
         case "csv":
             return _csv(visit, page)
     raise UsageError("there is no such format", "Give html, json or csv.")
+
+
+def _json(visit: Visit, page: WebPage) -> Response:
+    data: dict[str, Any] = with_omissions(page.json(), visit.omissions)
+    if page.owner:
+        data |= {_OWNER_KEY: page.owner, "warnings": [OWN_JOBS_NOTE, *data["warnings"]]}
+    return json_response(data)
 
 
 def error_response(error: PageError, address: Address | None, user: str | None = None) -> Response:
@@ -85,11 +92,16 @@ def _html(visit: Visit, page: WebPage, note: str) -> Response:
     """Stream a page. The first section decides the status, and each later section is sent once it is read."""
     here, extent, times = visit.address, visit.ask(None, extent_of, visit.now), visit.job_filter.times
     first = page.parts[0]()
+    led_projects: list[str] = []
+    with contextlib.suppress(PageError):  # a broken table is logged, and must not take the other pages with it
+        led_projects = visit.led_projects
     frame = _TEMPLATES.get_template("page.html").render(
         _SHARED,
         page=page,
         here=here,
         user=visit.user,
+        led_projects=led_projects,
+        leads_filter=bool(led_projects) and visit.leads_filter,
         note=note,
         extent=extent,
         times=times,
@@ -132,16 +144,20 @@ def _section_or_warning(part: Part, here: Address) -> Section:
 def _csv(visit: Visit, page: WebPage) -> Response:
     """Send the page's own CSV, or the table that the address names, or else the page's first table."""
     if page.export:
-        table = page.export()
+        table, owner = page.export(), page.owner
     else:
         if not visit.address.one("table"):  # only a table that is named is read in full
-            parameters = {**visit.address.parameters, "table": [_sheet(page, None).table.key]}
+            parameters = {**visit.address.parameters, "table": [_sheet(visit, page, None)[0].table.key]}
             visit.address = replace(visit.address, parameters=parameters)
-        sheet = _sheet(page, visit.address.one("table"))
+        sheet, owner = _sheet(visit, page, visit.address.one("table"))
         if sheet.total and sheet.total > MAX_ROWS:
             raise too_many_rows()
         table = sheet.table
     name = table.key
+    if owner:
+        name += "-own-jobs"
+        columns, rows = [*table.columns, TableColumn(_OWNER_KEY, _OWNER_KEY)], [[*row, owner] for row in table.rows]
+        table = replace(table, columns=columns, rows=rows)
     if visit.omissions.closed:  # a file of rows cannot carry the warning
         raise closed_error(visit.omissions.closed)
     if months := visit.omissions.missing_months:  # the pool may have been idle, so this is no reason to refuse
@@ -152,11 +168,11 @@ def _csv(visit: Visit, page: WebPage) -> Response:
     return Response(table_csv(table), media_type="text/csv", headers=headers)
 
 
-def _sheet(page: WebPage, name: str | None) -> Sheet:
+def _sheet(visit: Visit, page: WebPage, name: str | None) -> tuple[Sheet, str | None]:
     for part in page.parts:
-        for sheet in part().sheets:
+        for sheet, owner in part().sheets(visit):
             if name in (sheet.table.key, None):
-                return sheet
+                return sheet, owner
     raise PageError(HTTPStatus.NOT_FOUND, "this page has no such table", "Use the CSV link under a table.")
 
 

@@ -1,10 +1,10 @@
 """The parts of a page. Parts are read lazily, so that the first part is sent before the last is known."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from archiver.output.html.sheets import Card, Sheet
-from archiver.questions.blocks import Block, Table
+from archiver.questions.blocks import Block, Sentence, Table
 from archiver.questions.report.panel import Panel, PanelType
 from archiver.questions.report.question import rows_of_panel
 from archiver.questions.report.rows import Paging
@@ -19,11 +19,14 @@ class Section:
     title: str = ""
     blocks: Sequence[Block | Sheet] = ()
     cards: Sequence[Card] = ()
+    owner: str | None = None  # the visitor, if the blocks count only that visitor's jobs
 
-    @property
-    def sheets(self) -> list[Sheet]:
-        of_cards = (card.sheet for card in self.cards if card.answer.panel.type is not PanelType.TILE)
-        return [*(block for block in self.blocks if isinstance(block, Sheet)), *of_cards]
+    def sheets(self, visit: Visit) -> Iterator[tuple[Sheet, str | None]]:
+        """Yield each table, with the visitor if the table counts only that visitor's jobs."""
+        yield from ((block, self.owner) for block in self.blocks if isinstance(block, Sheet))
+        for card in self.cards:
+            if card.answer.panel.type is not PanelType.TILE:
+                yield card.sheet, visit.owner_for(card.answer.panel)
 
 
 Part = Callable[[], Section]
@@ -37,16 +40,23 @@ class WebPage:
     json: Callable[[], Mapping[str, object]]
     export: Callable[[], Table] | None = None  # for a command that has a CSV of its own
     form: str | None = None  # the template of the page's own controls
+    form_values: Mapping[str, object] = field(default_factory=dict)
     has_range: bool = True  # false where the time range does not apply
+    owner: str | None = None  # the visitor, if the whole page counts only that visitor's jobs
+    is_for_leader: bool = False  # the page counts all members of the filter's projects
 
 
-def section_from_blocks(visit: Visit, title: str, blocks: Iterable[Block]) -> Section:
-    """Return a section whose tables are sorted and paged as the address asks."""
+def section_from_blocks(
+    visit: Visit, title: str, blocks: Iterable[Block], owner: str | None = None, note: str = OWN_JOBS_NOTE
+) -> Section:
+    """Return a section whose tables are sorted and paged as the address asks. With an `owner`, `note` comes first."""
 
     def page_of(table: Table) -> Sheet:
         return Sheet.page_of(table, visit.address.paging(table.key) or Paging(size=PAGE_ROWS))
 
-    return Section(title, [page_of(block) if isinstance(block, Table) else block for block in blocks])
+    notes = [Sentence(note, "note")] if owner else []
+    shown = [page_of(block) if isinstance(block, Table) else block for block in (*notes, *blocks)]
+    return Section(title, shown, owner=owner)
 
 
 def paged_card(visit: Visit, panel: Panel, paging: Paging) -> Card:

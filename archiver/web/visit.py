@@ -1,9 +1,10 @@
 """One request, and how its questions are put to the archive: a few at a time, for a limited time, with a cache."""
 
+import contextlib
 import math
 import queue
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from http import HTTPStatus
 from threading import Condition
@@ -14,11 +15,19 @@ from cachetools import TLRUCache, cached
 from archiver.config import Config
 from archiver.core.errors import ArchiverError
 from archiver.questions.filters import Filter
-from archiver.questions.ownership import are_impersonal, is_pool_total, own_jobs, spellings_of, visible_to
+from archiver.questions.ownership import (
+    are_impersonal,
+    is_pool_total,
+    own_jobs,
+    projects_led_by,
+    spellings_of,
+    visible_to,
+)
 from archiver.questions.people import require_single_people
 from archiver.questions.report.panel import Dashboard, Panel
 from archiver.questions.report.question import ReportAnswer, answer_dashboards
 from archiver.questions.totals import has_more_jobs_than
+from archiver.questions.usage.sums import ledger_answers
 from archiver.store.archive import Archive, SearchCache
 from archiver.store.client import Client
 from archiver.store.coverage import Omissions
@@ -52,8 +61,17 @@ class Questions:
             return now + (min(_FAILURE_SECONDS, settings.cache) if isinstance(answer, PageError) else settings.cache)
 
         # With the condition, visitors who ask the same question at the same time wait for one answer.
-        keep = cached(TLRUCache(_ANSWERS_KEPT, expiry), key=lambda *args: repr(args), condition=Condition())
+        keep = cached(TLRUCache(_ANSWERS_KEPT, expiry), key=self._cache_key, condition=Condition())
         self._kept_answer = keep(self._answer)
+
+    def _cache_key(self, *question: object) -> str:
+        """Return a key that changes with the site's tables too, so that an edit shows at once."""
+        versions = []
+        for path in self._config.usage.tables:
+            with contextlib.suppress(OSError):  # the reader of the tables reports that
+                status = path.stat()
+                versions.append((status.st_ino, status.st_ctime_ns, status.st_size))
+        return repr((question, versions))
 
     def now(self) -> int:
         """Return the end of open time ranges. The time moves in steps, so that questions repeat."""
@@ -106,6 +124,16 @@ class Visit:
         return None if self.user in self.config.web.operators else self.user
 
     @property
+    def led_projects(self) -> list[str]:
+        return self.ask(None, projects_led_by, self.user) if self.user and self.config.usage.tables else []
+
+    @property
+    def leads_filter(self) -> bool:
+        """Whether the filter names projects, all of which this visitor leads, and the visitor is no operator."""
+        projects = self.address.names.get("project")
+        return bool(self.owner and projects and set(projects).issubset(self.led_projects))
+
+    @property
     def job_filter(self) -> Filter:
         job_filter = self.address.filter(self.now)
         if not (users := job_filter.names.get("user")):
@@ -142,9 +170,15 @@ class Visit:
         self.omissions.add(omissions)
         return answer
 
-    def check_size(self, job_filter: Filter) -> None:
+    def check_size(
+        self, job_filter: Filter, ledger_keys: Sequence[str] | None = None, *, is_for_leader: bool = False
+    ) -> None:
+        """Refuse a page of too many jobs, unless it only adds up usage by `ledger_keys`, and the ledger has that."""
         limit = self.config.web.max_jobs
-        if self.ask(None if are_impersonal(job_filter.names) else self.owner, has_more_jobs_than, job_filter, limit):
+        owner = None if are_impersonal(job_filter.names) or is_for_leader else self.owner
+        if not self.ask(owner, has_more_jobs_than, job_filter, limit):
+            return
+        if ledger_keys is None or not self.ask(None, ledger_answers, job_filter, ledger_keys, job_filter.zone, limit):
             remedy = "Choose a shorter time range or a narrower filter. Operators can raise the setting web.max_jobs."
             raise PageError(HTTPStatus.BAD_REQUEST, f"this page would cover more than {limit:,} jobs", remedy)
 

@@ -1,0 +1,122 @@
+"""The page of the command `usage`, and whose usage a visitor sees on it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from http import HTTPStatus
+
+from archiver.core.periods import PERIOD_NAMES
+from archiver.questions.blocks import Block, Sentence, Table
+from archiver.questions.filters import Filter, task_spellings
+from archiver.questions.ownership import are_impersonal, only_jobs_with
+from archiver.questions.report.rows import MAX_ROWS
+from archiver.questions.usage.own_reports import UsageChoices
+from archiver.questions.usage.question import UsageAnswer
+from archiver.questions.usage.table_file import EMAIL, LEADERS
+from archiver.questions.usage.tables import TableKey, tables_of
+from archiver.questions.usage.wording import usage_blocks, usage_export, usage_json
+from archiver.records.privacy import PrivacyRules
+from archiver.store.archive import Archive
+from archiver.store.query import FILTER_FIELDS
+from archiver.web.errors import PageError
+from archiver.web.sections import Section, WebPage, section_from_blocks
+from archiver.web.visit import Visit
+
+_PLAIN_KEYS = (*FILTER_FIELDS, *PERIOD_NAMES)
+
+
+def usage_page(visit: Visit) -> WebPage:
+    address, job_filter = visit.address, visit.job_filter
+    if month := address.one("month"):
+        job_filter = job_filter.in_month(month)
+        visit.address = replace(address, period=job_filter.times)
+    by = [key for given in address.parameters.get("by", ["user"]) for key in given.replace(",", " ").split()]
+    where = list(address.parameters.get("where", ()))
+    is_whole = address.one("format") in ("csv", "json") and not address.one("limit")
+    limit = None if is_whole else address.number("limit", MAX_ROWS, MAX_ROWS)
+    finished_only = address.one("finished-only") not in (None, "0", "false")
+    choices = UsageChoices(by, address.one("sort"), limit, where, finished_only)
+
+    # An address is nobody else's business, and a public site cannot tell who asks.
+    offered = visit.ask(None, _table_keys, with_addresses=not (visit.owner or visit.config.web.public))
+    tested = [condition.partition("=")[0].strip() for condition in where]
+    in_tables = visit.ask(None, _in_tables, [*by, *tested])
+    _check_keys(visit, by, tested, in_tables, offered)
+    keys = [in_tables[name].subject if name in in_tables else name for name in (*by, *tested)]
+
+    personal = {key for key in (*job_filter.names, *keys) if key not in PERIOD_NAMES and not are_impersonal([key])}
+    # A leader sees who used how much, but neither the members' tasks nor their rows in a table of users.
+    is_of_members = personal <= {"project", "user"} and "user" not in job_filter.names and "project" not in tested
+    is_for_leader = is_of_members and visit.leads_filter and all(key.subject != "user" for key in in_tables.values())
+    owner = visit.owner if personal and not is_for_leader else None
+    visit.check_size(job_filter, list(dict.fromkeys(keys)), is_for_leader=is_for_leader)
+    answer = visit.ask(owner, _usage_of_projects if is_for_leader else _usage, job_filter, choices)
+
+    def section() -> Section:
+        return section_from_blocks(visit, "", _for_leader(answer) if is_for_leader else usage_blocks(answer), owner)
+
+    json = partial(usage_json, answer)
+    export = None if address.one("table") == "allocations" else partial(usage_export, answer)
+    form_values = {"keys": [*_PLAIN_KEYS, *offered], "finished_only": finished_only}
+    return WebPage(
+        "Usage",
+        "Who used what?",
+        [section],
+        json,
+        export,
+        "usage.html",
+        form_values,
+        owner=owner,
+        is_for_leader=is_for_leader,
+    )
+
+
+def _usage(archive: Archive, job_filter: Filter, choices: UsageChoices) -> UsageAnswer:
+    return choices.ask(archive, job_filter)
+
+
+def _usage_of_projects(archive: Archive, job_filter: Filter, choices: UsageChoices) -> UsageAnswer:
+    """Answer for the leader of the filter's projects. No search can find another project's jobs."""
+    privacy = PrivacyRules(archive.config.privacy, archive.config.records)
+    stored_names = [name for project in job_filter.names["project"] for name in task_spellings(project, privacy)]
+    return choices.ask(replace(archive, visible=only_jobs_with("Project", stored_names)), job_filter)
+
+
+def _table_keys(archive: Archive, *, with_addresses: bool) -> list[str]:
+    tables = tables_of(archive)
+
+    def has_addresses(key: TableKey) -> bool:
+        cells = (row.cells.get(key.column, "") for row in tables.rows(key.subject))
+        return key.column in (EMAIL, LEADERS) or any("@" in cell for cell in cells)
+
+    return [name for name, key in tables.keys.items() if with_addresses or not has_addresses(key)]
+
+
+def _in_tables(archive: Archive, names: Sequence[str]) -> dict[str, TableKey]:
+    return {name: key for name in names if (key := tables_of(archive).key_named(name))}
+
+
+def _check_keys(
+    visit: Visit, by: Sequence[str], tested: Sequence[str], in_tables: dict[str, TableKey], offered: Sequence[str]
+) -> None:
+    def is_allowed(name: str) -> bool:
+        if name in in_tables:
+            return in_tables[name].name in offered
+        return name in _PLAIN_KEYS or not visit.owner  # the names of attributes are other users' too
+
+    if not all(map(is_allowed, (*by, *tested))):
+        remedy = f"Use {', '.join((*_PLAIN_KEYS, *offered))}."
+        raise PageError(HTTPStatus.FORBIDDEN, "only operators can use that key", remedy)
+    if visit.owner and "user" in tested:
+        raise PageError(HTTPStatus.FORBIDDEN, "only operators can pick users", "For your own jobs, use the filter.")
+
+
+def _for_leader(answer: UsageAnswer) -> list[Block]:
+    """Say whose jobs these are, and link no member, since a member's page is closed to the leader."""
+
+    def without_links(table: Table) -> Table:
+        columns = [replace(column, entity="key") if column.entity == "user" else column for column in table.columns]
+        return replace(table, columns=columns)
+
+    note = Sentence(f"All members' jobs, because you lead {' and '.join(answer.job_filter.names['project'])}.", "note")
+    return [note, *(without_links(block) if isinstance(block, Table) else block for block in usage_blocks(answer))]
