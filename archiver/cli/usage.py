@@ -7,18 +7,18 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from archiver.cli.mailing import Again, DryRun, MailEach, Mailing, mail_usage
 from archiver.cli.options import SERVER_FLAGS, JsonFlag, TimeZoneOption, with_config
 from archiver.cli.output import print_blocks
-from archiver.cli.questions import asking, with_filter
+from archiver.cli.questions import Asking, asking, with_filter
 from archiver.config import Config
 from archiver.core.errors import ExitStatus, UsageError
 from archiver.core.text import printable
-from archiver.output.mail import usage_message, usage_page
-from archiver.output.smtp import send_mail
+from archiver.output.mail import usage_page
 from archiver.output.spreadsheet import table_csv
 from archiver.questions.filters import Filter
-from archiver.questions.formatting import counted
-from archiver.questions.usage.question import usage_of
+from archiver.questions.usage.own_reports import UsageChoices
+from archiver.questions.usage.question import UsageAnswer
 from archiver.questions.usage.wording import usage_blocks, usage_export, usage_json, usage_notes
 
 _BY_HELP = (
@@ -54,6 +54,9 @@ def usage(
         UsageFormat | None, Option("--format", case_sensitive=False, help="Default: table.")
     ] = None,
     mail: Annotated[bool, Option("--mail", help="Send it to the addresses in the setting mail.to.")] = False,
+    mail_each: MailEach = None,
+    dry_run: DryRun = False,
+    again: Again = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Add up the jobs, hours, cost and efficiency of each user, project, site or other key.
@@ -61,32 +64,31 @@ def usage(
     A job that ran partly outside the period counts only for its time inside it.
     Without a period, the whole archive is covered.
     """
-    if as_json + mail + (output_format is not None) > 1:
+    mailing = Mailing(mail, mail_each or (), dry_run, again, config.mail.when_due and (month or "").lower() == "last")
+    if as_json + bool(mailing) + (output_format is not None) > 1:
         raise UsageError("--format, --json and --mail cannot be combined", "Give one of them.")
-    if mail and not config.mail.to:
-        raise UsageError("--mail has no recipient", "List the addresses in the setting mail.to.")
+    mailing.check(config)
     if month is not None:
         job_filter = job_filter.in_month(month)
     keys = [key for given in by or ["user"] for key in printable(given).replace(",", " ").split()]
+    choices, status = UsageChoices(keys, sort, limit, where or (), finished_only), ExitStatus.DONE
     with asking(config, job_filter, time_zone) as command:
-        archive = command.archive.with_closed_as_error() if mail else command.archive
-        answer = usage_of(
-            archive, command.job_filter, keys, sort, limit, where=where or (), finished_only=finished_only
-        )
-        if as_json:
-            command.print_json(usage_json(answer))
-        elif mail and archive.omissions.older_documents:
-            typer.echo("Nothing was mailed, because the figures may be wrong.", err=True)
-        elif mail:
-            send_mail(config.mail, usage_message(answer, command.warnings()))
-            typer.echo(f"Mailed {counted(len(answer.rows), 'row')} to {', '.join(config.mail.to)}.", err=True)
-        elif output_format is UsageFormat.HTML:
-            sys.stdout.buffer.write(usage_page(answer, command.warnings()).encode())
-        elif output_format is UsageFormat.CSV:
-            sys.stdout.write(table_csv(usage_export(answer)))
-            for note in usage_notes(answer):
-                typer.echo(printable(note.text), err=True)
+        if mailing:
+            status = mail_usage(command, mailing, choices)
         else:
-            print_blocks([*usage_blocks(answer), *command.warnings()])
-    if archive.omissions.mixes_settings or archive.omissions.older_documents:
-        raise typer.Exit(ExitStatus.ATTENTION)
+            _print(command, choices.ask(command.archive, command.job_filter), output_format, as_json=as_json)
+    if status or command.archive.omissions.mixes_settings or command.archive.omissions.older_documents:
+        raise typer.Exit(status or ExitStatus.ATTENTION)
+
+
+def _print(command: Asking, answer: UsageAnswer, output_format: UsageFormat | None, *, as_json: bool) -> None:
+    if as_json:
+        command.print_json(usage_json(answer))
+    elif output_format is UsageFormat.HTML:
+        sys.stdout.buffer.write(usage_page(answer, command.warnings()).encode())
+    elif output_format is UsageFormat.CSV:
+        sys.stdout.write(table_csv(usage_export(answer)))
+        for note in usage_notes(answer):
+            typer.echo(printable(note.text), err=True)
+    else:
+        print_blocks([*usage_blocks(answer), *command.warnings()])

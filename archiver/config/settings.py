@@ -351,12 +351,14 @@ class UsageSettings(SettingsTable):
 
 
 class MailSettings(SettingsTable):
-    """Where `usage --mail` sends its report."""
+    """How `usage` mails its reports."""
 
     to: MailAddresses = Field(default_factory=list)
-    """Recipients' addresses."""
+    """The addresses to which `usage --mail` sends the whole report."""
     sender: MailAddress | None = None
     """Sender's address. Without it, `condor-archiver@` and this machine's name."""
+    when_due: bool = False
+    """Do not mail `--month last` before 06:00 on the 1st, or on a month's last day. The timer's service sets this."""
     host: str = "localhost"
     """SMTP server."""
     port: Integer = Field(25, ge=1, le=65535)

@@ -1,41 +1,71 @@
 """The answer to `usage` as a page that mail programs can show, and as a message with that page."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from email.message import EmailMessage
 
 from archiver.core.text import printable
 from archiver.output.html.page import JINJA
 from archiver.output.spreadsheet import table_csv
-from archiver.questions.blocks import Block, Sentence, Table
+from archiver.questions.blocks import Block, Code, Heading, Sentence, Table
 from archiver.questions.usage.question import UsageAnswer
 from archiver.questions.usage.wording import usage_blocks, usage_export, usage_notes, usage_title
 
 _MAX_ROWS_IN_BODY = 250  # some mail services cut a body off at about 100 KB
 
 
-def usage_page(answer: UsageAnswer, warnings: Sequence[Sentence], max_rows: int | None = None) -> str:
-    blocks: list[Block] = []
-    for block in (*usage_blocks(answer), *warnings):
-        if isinstance(block, Table) and max_rows and len(block.rows) > max_rows + 1:
-            blocks.append(Sentence(f"These are the first {max_rows} rows and the total. The attachment has all rows."))
-            block = replace(block, rows=[*block.rows[:max_rows], block.rows[-1]], sums=1)
-        blocks.append(block)
-    return JINJA.get_template("mail.html").render(title=usage_title(answer), blocks=blocks)
+def usage_page(answer: UsageAnswer, warnings: Sequence[Sentence]) -> str:
+    return _page(usage_title(answer), UsageMail(answer, warnings).blocks())
 
 
-def usage_message(answer: UsageAnswer, warnings: Sequence[Sentence]) -> EmailMessage:
-    """Return a message without addresses: the page, a few lines for programs that show no HTML, and the rows as CSV."""
-    total = answer.total
-    summary = f"Jobs: {total['jobs']:,}. Core hours: {total['core_hours']:,.1f}. GPU hours: {total['gpu_hours']:,.1f}."
-    lines = [
-        usage_title(answer),
-        f"{summary} The attachment has the rows.",
-        *(note.text for note in (*warnings, *usage_notes(answer))),
-    ]
-    message = EmailMessage()
-    message["Subject"] = usage_title(answer)
-    message.set_content("\n\n".join(map(printable, lines)), cte="quoted-printable")
-    message.add_alternative(usage_page(answer, warnings, _MAX_ROWS_IN_BODY), subtype="html", cte="quoted-printable")
-    message.add_attachment(table_csv(usage_export(answer)), subtype="csv", filename="usage.csv", cte="base64")
-    return message
+def _page(title: str, blocks: Iterable[Block]) -> str:
+    return JINJA.get_template("mail.html").render(title=title, blocks=blocks)
+
+
+@dataclass
+class UsageMail:
+    answer: UsageAnswer
+    warnings: Sequence[Sentence]
+    account: str = ""  # such as `project Physics`, if the report is that one's own
+    waste: Sequence[Block] = ()
+
+    @property
+    def title(self) -> str:
+        return usage_title(self.answer) + (f" for {self.account}" if self.account else "")
+
+    def blocks(self) -> list[Block]:
+        _, *blocks = usage_blocks(self.answer)
+        return [Heading(self.title), *blocks, *self.warnings, *self.waste]
+
+    def message(self) -> EmailMessage:
+        """Return a message without addresses: the page, a text for programs that show no HTML, and the rows as CSV."""
+        message = EmailMessage()
+        # In a header, `=?` begins an encoded word, which could hold a line break.
+        message["Subject"] = printable(self.title).replace("=?", "= ?")
+        message.set_content(self._text(), cte="quoted-printable")
+        message.add_alternative(_page(self.title, _shortened(self.blocks())), subtype="html", cte="quoted-printable")
+        message.add_attachment(table_csv(usage_export(self.answer)), subtype="csv", filename="usage.csv", cte="base64")
+        return message
+
+    def _text(self) -> str:
+        total = self.answer.total
+        summary = Sentence(
+            f"Jobs: {total['jobs']:,}. Core hours: {total['core_hours']:,.1f}. GPU hours: {total['gpu_hours']:,.1f}. "
+            "The attachment has the rows."
+        )
+        lines = [printable(self.title)]
+        for block in (summary, *self.warnings, *usage_notes(self.answer), *self.waste):
+            if isinstance(block, Heading | Sentence | Code):
+                lines += [f"    {printable(block.text)}"] if isinstance(block, Code) else ["", printable(block.text)]
+        return "\n".join(lines)
+
+
+def _shortened(blocks: Sequence[Block]) -> Iterator[Block]:
+    """Cut the long tables, so that all tables together have about as many rows as a body may."""
+    most = _MAX_ROWS_IN_BODY // max(sum(isinstance(block, Table) for block in blocks), 1)
+    for block in blocks:
+        if isinstance(block, Table) and len(block.rows) > most + block.sums:
+            yield Sentence(f"These are the first {most} rows. The attachment has all rows.")
+            yield replace(block, rows=[*block.rows[:most], *block.rows[len(block.rows) - block.sums :]])
+        else:
+            yield block

@@ -1,9 +1,12 @@
 """Hands a message to the site's mail server."""
 
+import contextlib
 import smtplib
 import socket
 import ssl
+from collections.abc import Callable, Sequence
 from email.message import EmailMessage
+from email.policy import SMTP
 from email.utils import formatdate, make_msgid
 
 from archiver.config.settings import Access, MailSettings
@@ -13,25 +16,62 @@ from archiver.store.access import LOOPBACK_NAMES, tls_context
 _TIMEOUT = 60
 
 
-def send_mail(settings: MailSettings, message: EmailMessage) -> None:
-    message["From"] = settings.sender or f"condor-archiver@{socket.getfqdn()}"
-    message["To"] = ", ".join(settings.to)
+def send_mail(
+    settings: MailSettings,
+    message: EmailMessage,
+    recipients: Sequence[str],
+    before_data: Callable[[list[str]], None] = lambda _: None,
+) -> dict[str, str]:
+    """Send a message, and return the server's reply for each recipient who was refused. The others have the message.
+
+    `before_data` is given the accepted recipients at the last moment at which none of them can have the message.
+    """
+    message["From"] = sender = settings.sender or f"condor-archiver@{socket.getfqdn()}"
     message["Date"], message["Message-ID"] = formatdate(), make_msgid()
+    message["Auto-Submitted"] = "auto-generated"  # so that nobody's absence notice answers
     server, login = f"{settings.host}:{settings.port}", _login(settings)
     tls = tls_context(Access(ca_file=settings.ca_file)) if _needs_tls(settings) else None
     try:
-        with smtplib.SMTP(settings.host, settings.port, timeout=_TIMEOUT) as smtp:
+        with contextlib.closing(smtplib.SMTP(settings.host, settings.port, timeout=_TIMEOUT)) as smtp:
             if tls:
                 _start_tls(smtp, tls, server)
             if login:
                 _log_in(smtp, login, server)
-            refused = smtp.send_message(message)
+            smtp.ehlo_or_helo_if_needed()
+            if cause := _refusal(*smtp.mail(sender)):
+                raise ArchiverError(f"{server} refused the sender {sender}: {cause}", "Check the [mail] settings.")
+            refused = _hand_over(smtp, message, recipients, before_data)
+            with contextlib.suppress(OSError):  # the message has been taken
+                smtp.quit()
     except (OSError, UnicodeError) as error:  # the latter for a host name that DNS cannot hold
         raise ArchiverError(
             f"cannot send mail through {server}: {error}", "Check the [mail] settings, and that server's log."
         ) from None
-    if refused:
-        raise ArchiverError(f"{server} refused mail for {', '.join(refused)}; the others have it", "Check mail.to.")
+    return refused
+
+
+def _hand_over(
+    smtp: smtplib.SMTP, message: EmailMessage, recipients: Sequence[str], before_data: Callable[[list[str]], None]
+) -> dict[str, str]:
+    try:
+        refused = {address: cause for address in recipients if (cause := _refusal(*smtp.rcpt(address)))}
+    except smtplib.SMTPServerDisconnected:  # some servers hang up on a bad address
+        return dict.fromkeys(recipients, "it closed the connection")
+    if accepted := [address for address in recipients if address not in refused]:
+        message["To"] = ", ".join(accepted)
+        content = message.as_bytes(policy=SMTP)
+        before_data(accepted)
+        try:
+            cause = _refusal(*smtp.data(content))
+        except smtplib.SMTPDataError as error:
+            cause = _refusal(error.smtp_code, error.smtp_error) or "it did not take the message"
+        refused |= dict.fromkeys(accepted, cause) if cause else {}
+    return refused
+
+
+def _refusal(code: int, reply: bytes | str) -> str | None:
+    text = reply.decode(errors="replace") if isinstance(reply, bytes) else reply
+    return None if 200 <= code < 300 else f"{code} {' '.join(text.split())[:200]}"
 
 
 def _needs_tls(settings: MailSettings) -> bool:

@@ -38,7 +38,7 @@ class Mailbox:
 
     def send(self, host="127.0.0.1", **settings):
         (message := EmailMessage()).set_content("usage")
-        send_mail(MailSettings(to="pi@example.org", host=host, port=self.port, **settings), message)
+        send_mail(MailSettings(host=host, port=self.port, **settings), message, ["pi@example.org"])
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,193 @@
+"""Mailing each project and user their own report, against a real SMTP server on loopback."""
+
+import csv
+import io
+import re
+import time
+from datetime import datetime
+from email import message_from_bytes, policy
+from zoneinfo import ZoneInfo
+
+import pytest
+from aiosmtpd.controller import Controller
+
+from archiver.core.errors import ArchiverError
+from archiver.demo.server import free_port
+from tests.lab.support import CHECKOUT
+from tests.runs import at, ran
+
+START = at("2025-11-02")
+HOSTILE = "<b>é =?utf-8?q?x=0D=0ABcc:_e@x.org?="
+PROJECTS = f"""project,department,email,allocation_core_hours
+Stars,Physics,Zoë <zoe@x.org>; pat@x.org,1000
+Genes,Biology,"li@x.org, n/a",777
+Rocks,Earth,,
+Idle,Earth,idle@x.org,
+{HOSTILE},Arts,art@x.org,
+"""
+
+
+class Mailbox:
+    def __init__(self):
+        self.messages, self.refused, self.hangs_up_on = [], set(), None
+
+    async def handle_RCPT(self, _server, _session, envelope, address, _options):  # noqa: N802
+        if address in self.refused:
+            return "550 no such user"
+        envelope.rcpt_tos.append(address)
+        return "250 OK"
+
+    async def handle_DATA(self, server, _session, envelope):  # noqa: N802
+        message = message_from_bytes(envelope.content, policy=policy.default)
+        self.messages += [(address, message) for address in envelope.rcpt_tos]
+        if self.hangs_up_on in envelope.rcpt_tos:
+            server.transport.abort()
+        return "250 OK"
+
+    def take(self):
+        """Return the messages since the last call, by address."""
+        messages, self.messages = self.messages, []
+        assert len(dict(messages)) == len(messages)
+        return dict(messages)
+
+
+@pytest.fixture(scope="module")
+def archive(make_module_archive):
+    archive = make_module_archive()
+    wasteful = {"cores": 8, "busy": 1 / 8, "JobBatchName": "fit", "ProjectName": "Stars"}
+    archive.store(
+        *(ran(number, START, 1, user="ann", **wasteful) for number in range(100, 120)),
+        ran(1, START, 3, user="bob", ProjectName="Stars"),
+        ran(2, START, 5, user="bob", ProjectName="Genes"),
+        ran(3, START, 7, user="cyril", ProjectName="Genes", AcctGroupUser="bob"),
+        ran(4, START, 11, user="dora", ProjectName="Rocks"),
+        ran(5, START, 13, user="dora", ProjectName="Unlisted"),
+        ran(6, START, 17, user="dora", ProjectName=HOSTILE),
+    )
+    archive.update_ledger()
+    return archive
+
+
+@pytest.fixture
+def mailbox():
+    mailbox = Mailbox()
+    mailbox.port = free_port()
+    (server := Controller(mailbox, "127.0.0.1", mailbox.port)).start()
+    yield mailbox
+    server.stop()
+
+
+@pytest.fixture
+def usage(archive, mailbox, tmp_path):
+    (archive.config.state_dir / "mail.db").unlink(missing_ok=True)
+    (tmp_path / "projects.csv").write_text(PROJECTS)
+    (tmp_path / "users.csv").write_text("user,email\nbob,bob@x.org\n")
+    settings = {"USAGE_TABLES": f"{tmp_path}/projects.csv:{tmp_path}/users.csv", "MAIL_TO": "dean@x.org"}
+    settings |= {"MAIL_HOST": "127.0.0.1", "MAIL_PORT": str(mailbox.port), "MAIL_SENDER": "pool@x.org"}
+
+    def run(*words, status=0, month="2025-11", **more):
+        env = {f"CONDOR_ARCHIVER_{name}": value for name, value in (settings | more).items()}
+        return re.sub(
+            "(?: +-)? +", " ", archive.run("usage", "--month", month, *words, statuses=[status], env=env).output
+        )
+
+    return run
+
+
+def all_text(message):
+    return "\n".join([message["Subject"], *(part.get_content() for part in message.walk() if not part.is_multipart())])
+
+
+def hours_in(message, key):
+    rows = csv.DictReader(io.StringIO(next(message.iter_attachments()).get_content()))
+    return {row[key]: float(row["core_hours"]) for row in rows}
+
+
+def test_each_gets_only_their_own_figures_and_advice(usage, mailbox):
+    usage("--mail-each", "project", "--mail-each", "user", status=3)
+    mails = mailbox.take()
+    assert mails.keys() == {"zoe@x.org", "pat@x.org", "li@x.org", "art@x.org", "bob@x.org"}
+    stars, genes, bob, art = (mails[f"{name}@x.org"] for name in ("zoe", "li", "bob", "art"))
+    assert stars["Subject"] == "HTCondor usage in 2025-11 (UTC) for project Stars"
+    assert (hours_in(stars, "user"), hours_in(genes, "user")) == ({"ann": 160, "bob": 3}, {"bob": 5, "cyril": 7})
+    assert hours_in(bob, "project") == {"Genes": 5, "Stars": 3}
+    for form in ("plain", "html"):
+        assert re.search("(?s)140 core hours.*fit.*fewer cores.*request_cpus = 1", stars.get_body([form]).get_content())
+    assert "777" in all_text(genes)
+    assert not re.findall("Genes|cyril|dora|Rocks|Unlisted|777", all_text(stars))
+    assert not re.findall(r"\bann\b|cyril|dora|Rocks|Unlisted|777|1,000|request_cpus", all_text(bob))
+    assert (art["Bcc"], art["Subject"].endswith(HOSTILE.replace("=?", "= ?"))) == (None, True)
+    assert "<b>" not in art.get_body(["html"]).get_content()
+
+
+def test_a_dry_run_says_who_gets_what_and_sends_and_records_nothing(usage, mailbox, archive):
+    output = usage("--mail", "--mail-each", "project", "--dry-run", status=3)
+    for line in (
+        "all usage dean@x.org 216 would be mailed 4 rows",
+        "project Stars pat@x.org 163 would be mailed 2 rows",
+        "project Genes n/a gets nothing: not an address",
+        "project Rocks 11 gets nothing: no address",
+        "project Unlisted 13 gets nothing: no row in the tables",
+        "project Idle idle@x.org gets nothing: no usage",
+    ):
+        assert line in output
+    assert "request_cpus = 1" in usage("--mail-each", "project", "--where", "department=Physics", "--dry-run")
+    assert (mailbox.take(), (archive.config.state_dir / "mail.db").exists()) == ({}, False)
+
+
+def test_a_rerun_mails_only_those_who_are_left(usage, mailbox, archive):
+    command = ["--mail", "--mail-each", "project"]
+    mailbox.refused, mailbox.hangs_up_on = {"pat@x.org"}, "art@x.org"
+    with pytest.raises(ArchiverError, match="Connection unexpectedly closed"):
+        usage(*command)
+    assert mailbox.take().keys() == {"dean@x.org", "zoe@x.org", "art@x.org"}
+    mailbox.hangs_up_on = None
+    assert "550 no such user" in usage(*command, status=1)
+    assert mailbox.take().keys() == {"li@x.org"}
+    mailbox.refused = set()
+    archive.store(ran(7, START, 1, user="late", ProjectName="Stars"))
+    assert "art@x.org may have it" in usage(*command, status=3)
+    assert mailbox.take().keys() == {"pat@x.org"}
+    usage("--mail-each", "project", "--project", "Stars", "--by", "site")
+    assert mailbox.take() == {}
+    usage("--mail-each", "project", "--project", "Stars", "--again")
+    assert mailbox.take().keys() == {"zoe@x.org", "pat@x.org"}
+    usage("--mail", "--by", "site")
+    assert mailbox.take().keys() == {"dean@x.org"}
+
+
+def test_without_a_record_only_the_whole_report_is_sent(usage, mailbox, archive):
+    (archive.config.state_dir / "mail.db").write_text("not a database" * 10)
+    assert "a rerun would send it again" in usage("--mail")
+    with pytest.raises(ArchiverError, match=r"mail\.db is damaged"):
+        usage("--mail-each", "project")
+    assert mailbox.take().keys() == {"dean@x.org"}
+
+
+@pytest.mark.parametrize("zone", ["Pacific/Kiritimati", "Asia/Kolkata", "Pacific/Pago_Pago"])
+def test_the_timer_mails_the_month_that_has_ended_once_on_the_morning_of_the_first(usage, mailbox, monkeypatch, zone):
+    timer, service = ((CHECKOUT / f"systemd/condor-archiver-usage.{end}").read_text() for end in ("timer", "service"))
+    assert re.findall("OnCalendar=(.*)", timer) == ["*-*~01 16..23:00 UTC", "*-*-01 *:00 UTC"]
+    assert re.search("(?s)--month last .*--mail .*=CONDOR_ARCHIVER_MAIL_WHEN_DUE=true.*StateDirectory=", service)
+    sent = []
+    for now in range(at("2025-11-30T16:00"), at("2025-12-02"), 3600):
+        monkeypatch.setattr(time, "time", lambda now=now: now)
+        usage("--mail", month="last", MAIL_WHEN_DUE="true", TIME_ZONE=zone)
+        local = datetime.fromtimestamp(now, ZoneInfo(zone))
+        sent += [(local.day, local.hour, message["Subject"]) for message in mailbox.take().values()]
+        if sent and local.hour > 6:
+            break
+    assert sent == [(1, 6, f"HTCondor usage in 2025-11 ({zone})")]
+
+
+def test_under_pseudonyms_namesakes_get_their_own_figures(make_archive, mailbox, tmp_path):
+    (table := tmp_path / "users.csv").write_text("user,email\nann@a.org,a@x.org\nann,either@x.org\nbob,b@x.org\n")
+    archive = make_archive(privacy={"pseudonymise": ["@people"], "key": "k" * 32})
+    people = enumerate(["ann@a.org", "ann@b.org", "bob@a.org"], 1)
+    archive.store(*(ran(n, START, n, user=name[:3], User=name, ProjectName="P") for n, name in people))
+    settings = {"USAGE_TABLES": table, "PRIVACY_KEY": "k" * 32, "PRIVACY_PSEUDONYMISE": "@people"}
+    settings |= {"MAIL_HOST": "127.0.0.1", "MAIL_PORT": mailbox.port}
+    env = {f"CONDOR_ARCHIVER_{name}": str(value) for name, value in settings.items()}
+    archive.run("usage", "--mail-each", "user", env=env)
+    hours = {address: hours_in(message, "project") for address, message in mailbox.take().items()}
+    assert hours == {"a@x.org": {"P": 1}, "b@x.org": {"P": 3}}
