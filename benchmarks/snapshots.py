@@ -1,7 +1,8 @@
 """CPU time and memory of one sample of a large pool.
 
 The schedds, their queues, the collector and the command are real. Nothing runs the jobs, so all are idle or held; a
-third carry the site and host of a last run, as running jobs would. Rows go to the search server at --url.
+third carry the site, host and times of a last run, as running jobs would. Rows go to the search server at --url.
+The first sample stores the hours of all those jobs, and the second finds them unchanged. Both update the ledger.
 """
 
 import argparse
@@ -54,11 +55,14 @@ def task_description(number: int, jobs: int) -> str:
         lines.append(f"request_memory = {random.choice([2000, 4000, 16000])}")
     lines += [f'+{name} = "{value}"' for name, value in attributes.items()]
     lines += [f"hold = {number % 20 == 0}", "+MATCH_GLIDEIN_CMSSite = $(site)", "+LastRemoteHost = $(host)"]
+    lines += ["+JobCurrentStartDate = $(start)", "+JobStartDate = $(start)", "+RemoteWallClockTime = $(seconds)"]
     places = [
-        "undefined undefined" if job % 3 else f'"{random.choice(sites[:6])}" "slot1_{job}@wn{job}.example.org"'
+        "undefined undefined undefined 0"
+        if job % 3
+        else f'"{random.choice(sites[:6])}" "slot1_{job}@wn{job}.example.org" {int(time.time()) - 600 - job} {job + 1}'
         for job in range(jobs)
     ]
-    return "\n".join([*lines, "queue site, host from (", *places, ")"])
+    return "\n".join([*lines, "queue site, host, start, seconds from (", *places, ")"])
 
 
 def fill(pool: Pool, jobs: int) -> None:
@@ -99,8 +103,8 @@ def measure(pool: Pool, server: Server, prefix: str, jobs: int) -> None:
             result = program.wait()
     cpu, wall = children_cpu() - before, time.monotonic() - started
     assert result.status == 0, result.stderr
-    [total] = server.documents(f"{prefix}-queue-*", {"term": {"Level": "total"}}).values()
-    assert total["Idle"] + total["Held"] == jobs, total
+    totals = server.documents(f"{prefix}-queue-*", {"term": {"Level": "total"}}).values()
+    assert {total["Idle"] + total["Held"] for total in totals} == {jobs}, totals
     before = children_cpu()
     assert call_isolated(lambda: fetch_only(pool.address), 300) == jobs
     floor = children_cpu() - before
@@ -123,7 +127,8 @@ def main() -> None:
         stack.callback(server.delete_prefix, prefix)
         pool = stack.enter_context(Pool(arguments.schedds, startd=False, config=QUIET))
         fill(pool, arguments.jobs)
-        measure(pool, server, prefix, arguments.jobs)
+        for _ in range(2):
+            measure(pool, server, prefix, arguments.jobs)
 
 
 if __name__ == "__main__":

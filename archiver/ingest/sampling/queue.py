@@ -113,7 +113,7 @@ def sample_queue(
         group, job_texts, shared = grouper.read(raw)
         clock = clock or date_from_text(job_texts["servertime"]) or int(time.time())
         jobs[_with_overuse(group, job_texts, clock) if group.state == "Running" else group] += 1
-        if job_texts["jobcurrentstartdate"] or job_texts["shadowbday"]:
+        if job_texts["jobcurrentstartdate"].isdecimal() or job_texts["shadowbday"].isdecimal():
             started.note(group, job_texts, shared)
         if group.state == "Idle":
             job_id = f"{job_texts['clusterid']}.{job_texts['procid']}"

@@ -47,7 +47,7 @@ def stored_jobs(archive):
 def test_a_run_counts_up_to_the_last_reading_of_its_queue_and_is_written_once(make_archive):
     archive, other = make_archive(), running(2, START, schedd="ap2", user="bob")
     job = running(1, START, cores=4, RequestGPUs=2, RequestMemory=3072)
-    read_queue(archive, START + HOUR, job, running(3, None, JobStatus=1, RemoteHost=None))
+    read_queue(archive, START + HOUR, job, running(3, None, JobStatus=1, RemoteHost=None) | {"ShadowBday": None})
     read_queue(archive, START + 2 * HOUR, other, schedd="ap2", read_at=(silent_since := int(time.time()) - HOUR))
     written = stored_jobs(archive)
     read_queue(archive, START + 5 * HOUR, job | {"ResidentSetSize_RAW": 99, "JobPrio": 3})
