@@ -87,6 +87,7 @@ def test_a_decompression_bomb_is_refused_in_bounded_memory(compress, filler):
         tracemalloc.stop()
 
 
+@pytest.mark.slow
 def test_ten_thousand_ads_with_one_fault_make_a_few_log_lines(logged):
     assert len(bodies("".join(record(number, "broken (") for number in range(10_000)))) == 10_000
     assert len(logged) == 7

@@ -39,6 +39,7 @@ def numbered(count):
     return [(size, size) for size in range(1, count + 1)]
 
 
+@pytest.mark.slow
 def test_twelve_thousand_files_are_twelve_thousand_documents():
     *files, following = bodies((CASES / "twelve-thousand-files-in-one-record.hist.gz").read_bytes())
     assert [body["TransferFileName"] for body in files] == [f"f{number}.dat" for number in range(12_000)]
