@@ -84,7 +84,8 @@ class LocalServer:
         self.log_file = self.directory / "server.log"
         self._java_options = f"-Xms{heap} -Xmx{heap} -XX:-AlwaysPreTouch -XX:-UsePerfData"
         if quick_start:
-            self._java_options += " -XX:TieredStopAtLevel=1"
+            # The first flag alone leaves 48 MB for compiled code, which Elasticsearch fills.
+            self._java_options += " -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=128m"
         self._process: subprocess.Popen[bytes] | None = None
         self._detached = False
         self._configure(settings or {})
