@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from archiver.core.errors import UsageError
+from archiver.core.periods import Period
 from archiver.core.times import TimeRange
 from archiver.questions.field_names import FieldNames
 from archiver.questions.filters import Filter
@@ -37,6 +38,7 @@ class UsageAnswer:
     job_filter: Filter
     where: dict[str, list[str]]  # the conditions that are not in the filter
     by: list[str]
+    labels: list[str]  # the headings of those keys
     sort: str
     finished_only: bool
     columns: list[str]  # the figures that each row has
@@ -83,7 +85,7 @@ def usage_of(
     unlisted, uses = selection.unlisted(uses), [use for use in uses if selection.matches(use.values)]
     before = usage_before(archive, selection, now, finished_only=finished_only)
     allocations = allocations_of(archive, selection, uses, now, finished_only=finished_only)
-    capacity = capacity_of(archive, selection, _time_covered(archive, times, now, sums))
+    capacity = capacity_of(archive, selection, _time_covered(archive, job_filter, now, sums))
     maker = RowMaker(selection, settings, uses, before, allocations, capacity)
     if sort not in (*by, *(columns := maker.columns(len(by)))):
         raise UsageError(f"--sort names {sort}, which these rows do not have", "docs/usage.md says when it applies.")
@@ -93,6 +95,7 @@ def usage_of(
         job_filter=job_filter,
         where={key.name: values for key, values in selection.conditions.items()},
         by=list(by),
+        labels=[key.label for key in selection.by],
         sort=sort,
         finished_only=finished_only,
         columns=columns,
@@ -125,11 +128,11 @@ def _check(archive: Archive, by: Sequence[str]) -> None:
         )
 
 
-def _time_covered(archive: Archive, times: TimeRange, now: int, sums: Sums) -> TimeRange:
+def _time_covered(archive: Archive, job_filter: Filter, now: int, sums: Sums) -> TimeRange:
     """Return the period up to now. A period with no start begins on the day of the first job."""
-    since = times.since
+    times, since = job_filter.times, job_filter.times.since
     if not since and (late := late_beginning(archive, times, from_ledger=sums.from_ledger)):
-        since = late.time
+        since = late.time and Period("day", job_filter.zone).start(late.time)
     return TimeRange(since, min(times.until or now, now))
 
 

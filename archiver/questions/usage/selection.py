@@ -34,6 +34,13 @@ class AskedKey(NamedTuple):
     in_table: TableKey | None = None
 
     @property
+    def label(self) -> str:
+        """The key's heading for people."""
+        if self.in_table:
+            return self.in_table.heading
+        return self.name.capitalize() if self.name in (*FILTER_FIELDS, *PERIOD_NAMES) else self.name
+
+    @property
     def is_period(self) -> bool:
         return self.base in PERIOD_NAMES
 

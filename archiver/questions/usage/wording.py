@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 
 from archiver.core.periods import Period
 from archiver.core.times import TimeRange, clock_time, iso_time, iso_time_or_none
-from archiver.questions.blocks import Block, Break, Heading, Sentence, Subtotal, Table, TableColumn
+from archiver.questions.blocks import Block, Break, Heading, Sentence, Subtotal, Table, TableColumn, name_column
 from archiver.questions.formatting import ENTITY_OF_FIELD, Cell, Value, counted, joined, percent
 from archiver.questions.measures import Unit
 from archiver.questions.report.wording import filters_in_words
@@ -39,12 +39,12 @@ _AMOUNTS = {
     _hours("core_hours", "Core hours"): "Hours are those that fall within the period.",
     _hours("running_core_hours", "Running"): "Running is the part of the core hours whose jobs are still in a queue.",
     _share(CHANGE, "Change"): "Change is that of the core hours.",
+    _hours("gpu_hours", "GPU hours"): "",
+    TableColumn(COST, "Cost", decimals=2): "",
     _hours(AVAILABLE, "Available"): "",
     _share(USED_SHARE, "Used"): "",
     _hours("cpu_hours", "CPU hours"): "",
-    _hours("gpu_hours", "GPU hours"): "",
     _hours("memory_gib_hours", "GiB hours"): "GiB hours are of memory held.",
-    TableColumn(COST, "Cost", decimals=2): "",
 }
 _EFFICIENCIES = {
     TableColumn("failed_jobs", "Failed", decimals=0): "Failed jobs include removed ones.",
@@ -89,7 +89,8 @@ def usage_blocks(answer: UsageAnswer) -> Iterator[Block]:
     yield Heading(usage_title(answer))
     if only := filters_in_words({**answer.job_filter.names, **answer.where}):
         yield Sentence(only)
-    yield from map(Sentence, _summary(answer))
+    if summary := " ".join(_summary(answer)):
+        yield Sentence(summary)
     yield Break()
     rows = _rows(answer)
     sorted_by = {column: "" for column in _SHOWN_IF_SORTED_BY if column.key == answer.sort}
@@ -171,7 +172,10 @@ def _table(
 
     if columns := [column for column in legend if is_shown(column.key)]:
         keys = [column.key for column in columns]
-        key_columns = [TableColumn(key, key, entity=_ENTITY_OF_KEY.get(key.lower(), "key")) for key in by]
+        key_columns = [
+            TableColumn(key, label, entity=_ENTITY_OF_KEY.get(key.lower(), "key"))
+            for key, label in zip(by, answer.labels or by, strict=True)
+        ]
         yield Table(name, [*key_columns, *columns], list(map(cells, rows)), sums)
         yield Break()
         if text := joined([*(legend[column] for column in columns), COST in keys and note], " "):
@@ -185,7 +189,7 @@ def _cell(row: UsageRow, key: str) -> Cell | Value:
 
 def _allocations(allocations: Allocations) -> Iterator[Block]:
     columns = [
-        TableColumn(allocations.key, allocations.key, entity=allocations.key),
+        name_column(allocations.key),
         TableColumn("first_day", "Year from"),
         TableColumn(ALLOCATION, "Allocation", Unit.HOURS, decimals=0),
         _hours("used_core_hours", "Used"),

@@ -89,7 +89,7 @@ def test_a_tables_keys_come_from_the_ledger_and_a_missing_name_has_its_own_row(u
     answer = usage(*NOVEMBER, "--by", "department")
     assert column(answer) == {"Physics": 180, "Biology": 30, "secret (not listed)": 8, "None": 2}
     assert (answer["from_ledger"], answer["total"]["core_hours"], answer["total"]["failed_jobs"]) == (True, 220, 1)
-    assert "table of projects lacks secret (8 core hours). Each has a row" in answer["warnings"][0]
+    assert "table of projects lacks secret (8 core hours). Such a name has a row" in answer["warnings"][0]
 
 
 def test_conditions_on_one_key_are_alternatives_and_on_several_keys_must_all_hold(usage):
@@ -231,7 +231,7 @@ def test_hours_without_a_snapshot_do_not_lower_the_available_cores(make_archive)
     by_day = archive.json("usage", *days, "--by", "day", "--site", "North")
     assert list(column(by_day, "available_core_hours").values()) == [240, 240, 480, 480]
     text = archive.run("usage", *days).stdout
-    assert "21% of the 1,680 available core hours.\nAvailable cores are sampled from the pool, in 5 of" in text
+    assert "21% of the 1,680 available core hours. Available cores are sampled from the pool, in 5 of" in text
     for words in ([*days, "--user", "alice"], NOVEMBER):  # the trends cover too little of the month
         assert "available_core_hours" not in archive.json("usage", *words)["total"]
 
