@@ -35,14 +35,15 @@ def report(
     """Show a dashboard without Kibana.
 
     Without --since it covers the last day, except that dashboards about finished jobs cover a week, usage and
-    gpus 30 days, and trends a year. Charts of long ranges are drawn from the hourly trends.
+    gpus 30 days, and trends a year. Usage, gpus and efficiency begin at midnight. Charts of long ranges are drawn
+    from the hourly trends.
     """
     if as_json and html:
         raise UsageError("--json and --html cannot be combined", "Give one of them.")
     default, points = (DASHBOARDS, MAX_POINTS) if as_json or html else (DASHBOARDS[:1], _POINTS_ON_A_TERMINAL)
     chosen = default if dashboard is None else [dashboard_named(dashboard)]
     with asking(config, job_filter) as command:
-        answer = answer_dashboards(command.archive, chosen, job_filter, points)
+        answer = answer_dashboards(command.archive, chosen, command.job_filter, points)
         if html:
             write_report(answer, html, command.warnings())
             command.print_answer(answer, [Sentence(f"wrote {html}")])

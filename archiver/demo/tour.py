@@ -30,6 +30,7 @@ from archiver.questions.measures import CORE_HOURS, FAILURE_RATE, IS_RUN
 from archiver.questions.people import people_of
 from archiver.questions.report.question import answer_dashboards
 from archiver.questions.totals import counted_in, left_out_of
+from archiver.questions.usage.sums import add_up
 from archiver.questions.wording import left_out_notes, omission_warnings
 from archiver.records.document import DocumentKey
 from archiver.store.archive import Archive
@@ -39,6 +40,7 @@ from archiver.store.search import RUNS, Search
 from archiver.store.searches import first_and_last_time
 from archiver.store.templates import install_templates
 from archiver.upkeep.backfill import FileBackfill
+from archiver.upkeep.ledger import update_ledger
 from archiver.upkeep.roll_up import roll_up
 from archiver.upkeep.transfer_links import link_transfers
 
@@ -78,6 +80,7 @@ class Tour:
             roll_up(self._pipeline)
         link_transfers(self._pipeline, refresh_first=True)
         refresh(self._pipeline.client)
+        update_ledger(self._pipeline)
 
     @cached_property
     def _archive(self) -> Archive:
@@ -86,13 +89,14 @@ class Tour:
     def breakdowns(self) -> Iterator[Block]:
         counted = counted_in(self._archive, all_of())
         for field, label in {"Outcome": "Outcome", "Site": "Site", people_of(self._archive).field: "User"}.items():
-            groups = group_by(self._archive, "jobs", counted, [field], [CORE_HOURS])
+            sums = add_up(self._archive, Filter(), [field], self.config.time_zone, finished_only=field == "Outcome")
             runs = group_by(self._archive, RUNS, all_of(counted, IS_RUN.query), [field], [FAILURE_RATE])
             rates = {group.key: group.value(FAILURE_RATE) for group in runs}
+            named = [(key, amounts) for key, amounts in sums.rows.items() if key[0]]
             rows = []
-            for group in nlargest(5, (group for group in groups if group.key[0]), lambda group: group.count):
-                failed = rates.get(group.key)
-                rows.append((group.key[0], group.count, group.total(CORE_HOURS), failed and 100 * failed))
+            for key, amounts in nlargest(5, named, lambda row: row[1]["Jobs"]):
+                failed = rates.get(key)
+                rows.append((key[0], amounts["Jobs"], amounts.value(CORE_HOURS), failed and 100 * failed))
             if rows:
                 yield from (
                     Break(),

@@ -10,10 +10,10 @@ from archiver.dashboards.catalogue import dashboard_named
 from archiver.output.html.sheets import Card, Sheet
 from archiver.questions.names import is_known, names_like
 from archiver.questions.ownership import are_impersonal
+from archiver.questions.report.accounts import ledger_answers
 from archiver.questions.report.panel import DASHBOARD_OF_FIELD, FILTER_GROUP_FIELDS, Dashboard, Panel, PanelType
 from archiver.questions.report.question import PanelAnswer
-from archiver.questions.report.wording import panel_table, report_json
-from archiver.questions.wording import left_out_notes
+from archiver.questions.report.wording import dashboard_notes, panel_table, report_json
 from archiver.records.kinds import HISTORY_KINDS
 from archiver.web.answers import job_list, why_section
 from archiver.web.errors import PageError
@@ -57,15 +57,16 @@ def subject_page(visit: Visit, key: str, name: str | None = None) -> WebPage:
 
 def _page_of(visit: Visit, dashboard: Dashboard) -> WebPage:
     """Return a dashboard in two parts: the first row of figures, which is quick, and then the rest."""
-    visit.address = replace(visit.address, span=dashboard.span)
-    if any(panel.rows.kind in HISTORY_KINDS for panel in dashboard.panels):
+    visit.address = replace(visit.address, span=dashboard.span, has_whole_days=dashboard.reads_ledger)
+    reads_jobs = any(panel.rows.kind in HISTORY_KINDS for panel in dashboard.panels)
+    if reads_jobs or (dashboard.reads_ledger and not visit.ask(None, ledger_answers, visit.job_filter)):
         visit.check_size(visit.job_filter)
     first = tuple(takewhile(lambda panel: panel.type is PanelType.TILE, dashboard.panels)) or dashboard.panels[:1]
 
     def part(panels: tuple[Panel, ...], start: int) -> Section:
         [answer] = visit.report(replace(dashboard, panels=panels)).dashboards
         cards = [_card_of(visit, *pair) for pair in zip(answer.panels[start:], panels[start:], strict=True)]
-        return Section(blocks=list(left_out_notes(answer.left_out)) if start else [], cards=cards)
+        return Section(blocks=dashboard_notes(answer) if start else [], cards=cards)
 
     question = dashboard.question if visit.address.names else dashboard.description
     parts = [partial(part, first, 0), partial(part, dashboard.panels, len(first))]

@@ -4,13 +4,14 @@ import math
 from collections import defaultdict
 from dataclasses import replace
 from datetime import datetime
+from functools import cached_property
 from unittest.mock import patch
 
 from archiver.questions.measures import Metric
 from archiver.questions.report import question
 from archiver.questions.report.panel import PanelType
 from archiver.records.kinds import KINDS_IN_PASSES
-from tests.dashboards.upstream.view import OTHER
+from tests.dashboards.upstream.view import DAY, OTHER
 
 _EVERY_KEY = 1000
 _MERGES = {"count": sum, "sum": sum, "max": max, "min": min}
@@ -25,8 +26,8 @@ def _number(cell):
 
 
 def _differ(one, other, tolerance=1e-6):
-    """An empty cell and a zero are taken to say the same."""
-    return not math.isclose(one or 0, other or 0, rel_tol=tolerance, abs_tol=1e-9)
+    """An empty cell and a zero are taken to say the same. `usage` rounds to six decimals."""
+    return not math.isclose(one or 0, other or 0, rel_tol=tolerance, abs_tol=1e-6)
 
 
 def _adds_up(panel, value):
@@ -44,10 +45,24 @@ class Comparison:
         self._latest = latest
         self.state, self.names, self.is_sampled, self.is_negation = state, names, is_sampled, is_negation
         self._readers = [question.PanelReader(archive, state.since, state.until, each) for each in (names, {})]
+        self._archive = archive
         self.numbers = 0  # how many that are not zero were compared
+
+    @cached_property
+    def _in_whole_days(self):
+        """The same comparison from midnight to midnight, since the ledger has no parts of a day."""
+        days = self.state._replace(since=self.state.since // DAY * DAY, until=-(-self.state.until // DAY) * DAY)
+        if days == self.state:
+            return self
+        return Comparison(self._archive, days, self.names, self.is_sampled, {}, is_negation=self.is_negation)
 
     def faults(self, panel, saved, totals=None):
         """Yield a line for each difference. `totals` is a second saved panel, with the rows that the first lacks."""
+        if panel.rows.is_ledger and self._in_whole_days is not self:
+            before = self._in_whole_days.numbers
+            yield from self._in_whole_days.faults(panel, saved, totals)
+            self.numbers += self._in_whole_days.numbers - before
+            return
         shown = saved.show(self.state)
         if shown.ignores_filters and "It ignores the dashboard's filters" not in saved.description:
             yield "it ignores the filters without saying so"

@@ -1,22 +1,24 @@
 """Dashboards about finished jobs."""
 
+from dataclasses import replace
+
 from archiver.dashboards.catalogue import vocabulary as v
 from archiver.dashboards.catalogue.vocabulary import bars, dashboard, highest, lines, listing, stack, table, tile
 from archiver.questions import measures
 from archiver.questions.measures import Is, Metric, Unit, count, measure, percentile, total
-from archiver.questions.report.panel import Column, Panel, PanelSource
+from archiver.questions.report.panel import Column, Panel, PanelSource, Positive, of_whole_jobs
 
-_WHOLE_JOBS = (
-    "A job counts whole, when and where it ended, with what its last run held. "
-    "For accounting, `condor-archiver usage` charges each run by itself."
-)
 _KINDS_OF_WORK = (v.TYPE, v.CAMPAIGN, v.TIER)
 _FAILED_JOBS = v.JOBS.only(v.FAILED)
 _JOB = Column("GlobalJobId", "Job")
 _FINISHED = tile("Finished jobs", v.JOBS, v.FINISHED)
-_CORE_HOURS = tile("Core hours", v.JOBS, v.CORE_HOURS, help=_WHOLE_JOBS)
+_ENDED, _RUNNING = measures.ENDED_JOBS, measures.RUNNING_CORE_HOURS
+_RUNNING_HELP = "The part of the core hours whose jobs are still in a queue. Efficiencies and waste are of the rest."
+_CORE_HOURS = (
+    tile("Core hours", v.USAGE, v.CORE_HOURS, width=v.FIFTH),
+    tile("Running core hours", v.USAGE, _RUNNING, help=_RUNNING_HELP, width=v.FIFTH),
+)
 _FAILED_OF_ALL = v.FAILED_RUNS, v.RUN_COUNT, v.FAILURE_RATE
-_CPU_EFFICIENCY = tile("CPU efficiency (%)", v.JOBS, v.CPU_EFFICIENCY)
 
 
 def _blame(title: str, rows: PanelSource, by: list[Column], *values: Metric) -> Panel:
@@ -30,7 +32,13 @@ FAILURES = dashboard(
     "Which jobs fail, why, and is a site or a machine to blame?",
     tile("Finished jobs", v.JOBS, v.FINISHED, width=v.THIRD),
     tile("Failed jobs", _FAILED_JOBS, v.FINISHED, help="Failed jobs include removed jobs.", width=v.THIRD),
-    tile("Core hours of failed jobs", _FAILED_JOBS, v.CORE_HOURS, width=v.THIRD),
+    tile(
+        "Whole-job core hours of failed jobs",
+        _FAILED_JOBS,
+        v.WHOLE_CORE_HOURS,
+        width=v.THIRD,
+        given_name="core-hours-of-failed-jobs",
+    ),
     tile("Runs", v.RUNS, v.RUN_COUNT),
     tile("Failed runs", v.RUNS, v.FAILED_RUNS, help=v.RUNS_HELP),
     tile("Failure rate (%)", v.RUNS, v.FAILURE_RATE),
@@ -46,7 +54,7 @@ FAILURES = dashboard(
         _FAILED_JOBS.only(Is("AppExitCode"), source="Needs jobs of CRAB3 or WMAgent."),
         [Column("AppExitCode", "Exit code"), Column("ErrorType", "Type of error")],
         v.FINISHED,
-        v.CORE_HOURS,
+        v.WHOLE_CORE_HOURS,
     ),
     span=v.WEEK,
     controls=_KINDS_OF_WORK,
@@ -54,21 +62,21 @@ FAILURES = dashboard(
 
 _EVICTED = Is("Outcome", ("Evicted",))
 _BADPUT = "Badput is the core hours whose work was lost."
-_GPUS_MEASURED = v.JOBS.only(source="Needs jobs that record their use of GPUs.")
+_GPUS_MEASURED = v.USAGE.only(source="Needs jobs that record their use of GPUs.")
 _MEMORY_EFFICIENCY = measures.MEMORY_EFFICIENCY.in_percent()
 EFFICIENCY = dashboard(
     "efficiency",
     "Efficiency and waste",
     "Where do core hours and memory go to waste?",
-    _CORE_HOURS,
-    _CPU_EFFICIENCY,
-    tile("Core hours without CPU use", v.JOBS, measures.WASTED_CORE_HOURS),
-    tile("Badput (core hours)", v.JOBS, measures.BADPUT, help=_BADPUT),
-    tile("Memory (GiB hours)", v.JOBS, measures.MEMORY_HOURS.labelled("GiB hours")),
-    tile("Memory efficiency (%)", v.JOBS, _MEMORY_EFFICIENCY),
-    tile("GPU hours", v.JOBS, v.GPU_HOURS),
+    *_CORE_HOURS,
+    tile("CPU efficiency (%)", v.USAGE, v.CPU_EFFICIENCY, width=v.FIFTH - 1),
+    tile("Core hours without CPU use", v.USAGE, measures.WASTED_CORE_HOURS, width=v.FIFTH),
+    tile("Badput (core hours)", v.USAGE, measures.BADPUT, help=_BADPUT, width=v.FIFTH - 1),
+    tile("Memory (GiB hours)", v.USAGE, measures.MEMORY_HOURS.labelled("GiB hours")),
+    tile("Memory efficiency (%)", v.USAGE, _MEMORY_EFFICIENCY),
+    tile("GPU hours", v.USAGE, v.GPU_HOURS),
     tile("GPU efficiency (%)", _GPUS_MEASURED, v.GPU_EFFICIENCY),
-    lines("CPU efficiency by type", v.JOBS, v.CPU_EFFICIENCY, by=v.TYPE),
+    lines("CPU efficiency by type", v.USAGE, v.CPU_EFFICIENCY, by=v.TYPE),
     bars(
         "Memory requested and used",
         v.JOBS.only(Is("MemoryEff")),
@@ -81,12 +89,11 @@ EFFICIENCY = dashboard(
         "Waste by task",
         v.JOBS,
         [v.TASK],
-        measures.WASTED_CORE_HOURS,
-        v.CORE_HOURS,
-        v.CPU_EFFICIENCY,
-        measures.BADPUT,
-        _MEMORY_EFFICIENCY,
-        v.WORK_KEPT,
+        of_whole_jobs(measures.WASTED_CORE_HOURS),
+        v.WHOLE_CORE_HOURS,
+        v.WHOLE_CPU_EFFICIENCY,
+        of_whole_jobs(measures.BADPUT),
+        of_whole_jobs(_MEMORY_EFFICIENCY),
     ),
     stack("Evictions by site", v.ATTEMPTS.only(_EVICTED), count("Evictions"), by=v.SITE),
     table(
@@ -120,7 +127,7 @@ WORKFLOWS = dashboard(
         _STEP,
         v.CORE_HOURS.labelled("Requested"),
         measures.CPU_HOURS.labelled("Used"),
-        unit="Core hours",
+        unit=v.WHOLE_CORE_HOURS.label,
     ),
     bars(
         "Memory by step",
@@ -156,7 +163,7 @@ WORKFLOWS = dashboard(
         "Runs",
         _NODES,
         [Column("WorkflowName", "Run"), Column("WorkflowSystem", "System")],
-        v.CORE_HOURS,
+        v.WHOLE_CORE_HOURS,
         v.FINISHED,
         v.FAILURES,
         measure("First submitted", "min", "QDate"),
@@ -172,7 +179,7 @@ JOBS_DASHBOARD = dashboard(
     "What happened to my jobs?",
     _FINISHED,
     tile("Failure rate (%)", v.RUNS, v.FAILURE_RATE, help="Of runs, so failures that were retried count too."),
-    _CORE_HOURS,
+    tile(v.WHOLE_CORE_HOURS.label, v.JOBS, v.WHOLE_CORE_HOURS, given_name="core-hours"),
     tile("Median wait (h)", v.JOBS, percentile("Hours", "QueueHrs", 50)),
     stack("Finished jobs by outcome", v.JOBS, v.FINISHED, by=v.OUTCOME, width=v.FULL),
     listing(
@@ -195,47 +202,53 @@ JOBS_DASHBOARD = dashboard(
 
 
 def _accounts(title: str, key: Column) -> Panel:
-    values = v.CORE_HOURS, v.FINISHED, v.CPU_EFFICIENCY, v.WORK_KEPT, v.GPU_HOURS, measures.MEMORY_HOURS
-    return table(title, v.JOBS, [key], *values, help=_WHOLE_JOBS)
+    kept = measures.GOOD_SHARE.in_percent()
+    values = v.CORE_HOURS, _ENDED, v.CPU_EFFICIENCY, kept, v.GPU_HOURS, measures.MEMORY_HOURS, _RUNNING
+    return table(title, v.USAGE, [key], *values)
 
 
 USAGE = dashboard(
     "usage",
     "Usage",
     "Which projects and groups used the pool, and how well?",
-    tile("Finished jobs", v.JOBS, v.FINISHED),
-    tile("Core hours", v.JOBS, v.CORE_HOURS, help=_WHOLE_JOBS),
-    tile("GPU hours", v.JOBS, v.GPU_HOURS),
-    tile("Memory (GiB hours)", v.JOBS, measures.MEMORY_HOURS),
-    stack("Core hours by project", v.JOBS, v.CORE_HOURS, by=v.PROJECT, help=_WHOLE_JOBS),
-    stack("Core hours by group", v.JOBS, v.CORE_HOURS, by=v.GROUP, help=_WHOLE_JOBS),
+    tile("Finished jobs", v.USAGE, _ENDED, width=v.FIFTH - 1),
+    *_CORE_HOURS,
+    tile("GPU hours", v.USAGE, v.GPU_HOURS, width=v.FIFTH - 1),
+    tile("Memory (GiB hours)", v.USAGE, measures.MEMORY_HOURS, width=v.FIFTH),
+    stack("Core hours by project", v.USAGE, v.CORE_HOURS, by=v.PROJECT),
+    stack("Core hours by group", v.USAGE, v.CORE_HOURS, by=v.GROUP),
     _accounts("Projects", v.PROJECT),
     _accounts("Groups", v.GROUP),
-    table("Users of each project", v.JOBS, [v.PROJECT, v.USER], v.CORE_HOURS, v.FINISHED, v.GPU_HOURS),
+    table("Users of each project", v.USAGE, [v.PROJECT, v.USER], v.CORE_HOURS, _ENDED, v.GPU_HOURS, _RUNNING),
+    _accounts("Sites", v.SITE),
     span=v.MONTH,
 )
 
-_GPU_JOBS = v.JOBS.only(Is("RequestedGpus"), source="Needs jobs that ask for GPUs.")
-_MEASURED = "GPU efficiency covers the measured hours: the last run of each job that records its use of GPUs."
+# A job's earlier runs may have held GPUs that its last request lacks. Their hours count, and the job does not.
+_GPU_USAGE = v.USAGE.only(Positive("Gpus", or_field="GpuHr"), source="Needs jobs that ask for GPUs.")
+_GPU_JOBS, _FAILED_GPU_JOBS, _GPU_WAIT = (
+    replace(value, where=(Positive("Gpus"),)) for value in (_ENDED, v.FAILURES, measures.MEAN_WAIT)
+)
+_MEASURED = "GPU efficiency covers the measured hours: the last run of each finished job that records its use of GPUs."
 _MODEL = Column("GpuModel", "Model")
 
 
 def _gpu_use(title: str, key: Column) -> Panel:
     measured, busy = measures.MEASURED_GPU_HOURS, measures.BUSY_GPU_HOURS
-    values = v.GPU_HOURS, measured, busy, v.GPU_EFFICIENCY, v.FINISHED, v.FAILURES
-    return table(title, _GPU_JOBS, [key], *values, help=_MEASURED)
+    values = v.GPU_HOURS, measured, busy, v.GPU_EFFICIENCY, _GPU_JOBS, _FAILED_GPU_JOBS
+    return table(title, _GPU_USAGE, [key], *values, help=_MEASURED)
 
 
 GPUS = dashboard(
     "gpus",
     "GPUs",
     "Who holds the GPUs, and do they keep them busy?",
-    tile("Finished GPU jobs", _GPU_JOBS, v.FINISHED),
-    tile("GPU hours", _GPU_JOBS, v.GPU_HOURS, help=_WHOLE_JOBS),
-    tile("GPU efficiency (%)", _GPU_JOBS, v.GPU_EFFICIENCY, help=_MEASURED),
-    tile("Mean wait (hours)", _GPU_JOBS, measure("Hours waited", "avg", "QueueHrs")),
-    stack("GPU hours by user", _GPU_JOBS, v.GPU_HOURS, by=v.USER, help=_WHOLE_JOBS),
-    stack("GPU hours by model", _GPU_JOBS, v.GPU_HOURS, by=_MODEL, help=_WHOLE_JOBS),
+    tile("Finished GPU jobs", _GPU_USAGE, _GPU_JOBS),
+    tile("GPU hours", _GPU_USAGE, v.GPU_HOURS, help="With the hours so far of jobs that are still in a queue."),
+    tile("GPU efficiency (%)", _GPU_USAGE, v.GPU_EFFICIENCY, help=_MEASURED),
+    tile("Mean wait (hours)", _GPU_USAGE, _GPU_WAIT),
+    stack("GPU hours by user", _GPU_USAGE, v.GPU_HOURS, by=v.USER),
+    stack("GPU hours by model", _GPU_USAGE, v.GPU_HOURS, by=_MODEL),
     _gpu_use("Users", v.USER),
     _gpu_use("Projects", v.PROJECT),
     _gpu_use("Models", _MODEL),

@@ -12,7 +12,6 @@ from archiver.questions.report.panel import Column, Panel, PanelSource
 _PRODUCTION, _ANALYSIS = Is("Type", ("production",)), Is("Type", ("analysis",))
 _PRESSURE = total("May run there", "Pressure"), total("May run only there", "UniquePressure")
 _AT_A_SITE = v.QUEUE_GROUPS.only(Is("Site"))
-_FIFTH = 10  # of a row, rounded up
 NOT_MADE = total("Not made yet", "Unmaterialized")
 _LATE = "Jobs of clusters with max_materialize or max_idle, which a schedd makes only a few at a time."
 _TO_COME = table(
@@ -31,9 +30,9 @@ _DUTY_CYCLE = v.red_from(0.95, highest("Duty cycle (0 to 1)", "RecentDaemonCoreD
 
 def _waiting(*scope: Is, source: str = "") -> tuple[Panel, ...]:
     return (
-        tile("Idle jobs", v.REQUESTS.only(*scope, source=source), v.IDLE, width=_FIFTH - 1),
-        tile("Jobs not made yet", v.QUEUE_GROUPS.only(*scope, source=source), NOT_MADE, width=_FIFTH, help=_LATE),
-        tile("Held jobs", v.HOLDS.only(*scope, source=source), v.HELD, width=_FIFTH - 1),
+        tile("Idle jobs", v.REQUESTS.only(*scope, source=source), v.IDLE, width=v.FIFTH - 1),
+        tile("Jobs not made yet", v.QUEUE_GROUPS.only(*scope, source=source), NOT_MADE, width=v.FIFTH, help=_LATE),
+        tile("Held jobs", v.HOLDS.only(*scope, source=source), v.HELD, width=v.FIFTH - 1),
     )
 
 
@@ -41,8 +40,8 @@ def _summary(*scope: Is, source: str = "") -> tuple[Panel, ...]:
     """Return the panels that open a dashboard about some of the jobs in the queues."""
     groups = v.QUEUE_GROUPS.only(*scope, source=source)
     return (
-        tile("Running jobs", groups, v.RUNNING, width=_FIFTH),
-        tile("Cores in use", groups, v.RUNNING_CORES, width=_FIFTH),
+        tile("Running jobs", groups, v.RUNNING, width=v.FIFTH),
+        tile("Cores in use", groups, v.RUNNING_CORES, width=v.FIFTH),
         *_waiting(*scope, source=source),
         *_FRESHNESS,
         lines("Jobs in the queues", groups, v.RUNNING, v.IDLE, v.HELD, NOT_MADE, unit="Jobs"),
@@ -111,7 +110,7 @@ PRODUCTION = dashboard(
         "Finished jobs by campaign",
         v.JOBS.only(_PRODUCTION, source=_WMAGENT),
         [v.CAMPAIGN],
-        v.CORE_HOURS,
+        v.WHOLE_CORE_HOURS,
         v.FINISHED,
         v.FAILURES,
     ),
@@ -221,7 +220,7 @@ SITE_DASHBOARD = dashboard(
         size=200,
         rank=v.QUEUED,
     ),
-    table("Finished jobs by site", v.JOBS, [v.SITE], v.FINISHED, v.CORE_HOURS, v.CPU_EFFICIENCY, width=v.HALF),
+    table("Finished jobs by site", v.JOBS, [v.SITE], v.FINISHED, v.WHOLE_CPU_EFFICIENCY, width=v.HALF),
     table(
         "Failed runs by site",
         v.RUNS,
@@ -254,8 +253,8 @@ IDLE_DASHBOARD = dashboard(
     "Why are my jobs idle?",
     "Are my jobs held, too large for the free slots, or waiting for busy sites?",
     *_waiting(),
-    tile("Cores asked for", v.REQUESTS, total("Cores asked for", "IdleCores"), width=_FIFTH),
-    tile("Running jobs", v.QUEUE_GROUPS, v.RUNNING, width=_FIFTH),
+    tile("Cores asked for", v.REQUESTS, total("Cores asked for", "IdleCores"), width=v.FIFTH),
+    tile("Running jobs", v.QUEUE_GROUPS, v.RUNNING, width=v.FIFTH),
     *_FRESHNESS,
     stack("Idle jobs by user", v.REQUESTS, total("Idle jobs", "Idle"), by=v.USER),
     _pressure(v.DEMAND),

@@ -211,7 +211,7 @@ def _totals(title: str, level: str, key: Column, size: int = 25) -> Panel:
         _PEAK_CORES,
         _PEAK_RUNNING,
         highest("Peak GPUs in use", "PeakRunningGpus"),
-        help=f"{_PEAK} Core hours lack the hours that have no snapshot; for accounting, use condor-archiver usage.",
+        help=f"{_PEAK} Sampled hours lack the times without a snapshot. The Usage dashboard has the exact hours.",
         width=v.HALF,
         size=size,
     )

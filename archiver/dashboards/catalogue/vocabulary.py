@@ -6,15 +6,19 @@ from typing import Any
 from archiver.core.times import DAY
 from archiver.questions import measures
 from archiver.questions.measures import Is, Metric, count, measure, percentile, ratio, total
-from archiver.questions.report.panel import GRID_COLUMNS, Column, Dashboard, Panel, PanelSource, PanelType
+from archiver.questions.report.panel import GRID_COLUMNS, Column, Dashboard, Panel, PanelSource, PanelType, of_whole_jobs
+from archiver.records.ledger import LEDGER
 from archiver.records.snapshots.model import PASS
 from archiver.store.query import TIME
 
 FULL, HALF, THIRD, QUARTER = (GRID_COLUMNS // parts for parts in (1, 2, 3, 4))
+FIFTH = 10  # rounded up, so two of five panels are one narrower
 WEEK, MONTH = 7 * DAY, 30 * DAY
 
 ALL_JOBS = PanelSource("jobs", "Fed by job history: `run` with --pool or --per-job-dir, or `backfill`.")
 JOBS = replace(ALL_JOBS, is_total=True)
+# Every total of a period's hours reads this source. Hours that are summed over `JOBS` need `of_whole_jobs`.
+USAGE = PanelSource(LEDGER, ALL_JOBS.source)
 RUNS = replace(JOBS, of_runs=True).only(
     measures.IS_RUN, source="Runs before a job's last need the schedd's job epochs."
 )
@@ -70,10 +74,8 @@ def highest(label: str, field: str) -> Metric:
 
 FINISHED, FAILURES, CORE_HOURS, GPU_HOURS = measures.JOBS, measures.FAILED_JOBS, measures.CORE_HOURS, measures.GPU_HOURS
 CPU_EFFICIENCY, GPU_EFFICIENCY = measures.CPU_EFFICIENCY.in_percent(), measures.GPU_EFFICIENCY.in_percent()
-WORK_KEPT, FAILURE_RATE = (
-    ratio("Work kept", "CommittedCoreHr", "CoreHr", "good_share").in_percent(),
-    measures.FAILURE_RATE.in_percent(),
-)
+WHOLE_CORE_HOURS, WHOLE_CPU_EFFICIENCY = of_whole_jobs(CORE_HOURS), of_whole_jobs(CPU_EFFICIENCY)
+FAILURE_RATE = measures.FAILURE_RATE.in_percent()
 RUN_COUNT, FAILED_RUNS = measures.RUN_COUNT, measures.FAILED_RUNS
 RUNS_HELP = (
     "A run has failed if it ended in an error or a hold. Runs that a user stopped are left out, "

@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from archiver.dashboards.kibana import gauges
-from archiver.dashboards.kibana.gauges import INNER_KEYS, is_of_gauges, query
+from archiver.dashboards.kibana.gauges import INNER_KEYS, is_of_gauges, query, time_field
 from archiver.dashboards.palette import COLOURS, Palette
 from archiver.questions.measures import Aggregate, Is, Metric
 from archiver.questions.report.panel import Column, Panel, PanelType
@@ -136,7 +136,7 @@ def _tsvb(panel: Panel, index_pattern: str, shortest_bucket: str) -> Json:
         "id": panel.name,
         "type": _SERIES_TYPES.get(panel.type, "timeseries"),
         "index_pattern": index_pattern,
-        "time_field": TIME,
+        "time_field": time_field(panel.rows.kind),
         "interval": "",
         "drop_last_bucket": int(panel.over_time and is_of_gauges(panel)),
         "filter": query(panel.rows.conditions),
@@ -150,7 +150,7 @@ def _tsvb(panel: Panel, index_pattern: str, shortest_bucket: str) -> Json:
         "series": series,
     }
     if panel.over_time:
-        params["interval"] = f">={shortest_bucket if is_of_gauges(panel) else '5m'}"
+        params["interval"] = f">={shortest_bucket or '5m'}"
         series += _series_beside_the_keys(panel)
     else:
         params["time_range_mode"] = "entire_time_range"

@@ -9,8 +9,9 @@ Neither product can count passes outside the dashboard's filters or a chart's sp
 from archiver.questions.measures import Aggregate, Condition, Metric, kql
 from archiver.questions.report.panel import Panel
 from archiver.records.kinds import KINDS_IN_PASSES
+from archiver.records.ledger import LEDGER
 from archiver.records.snapshots.model import weighted_fields
-from archiver.store.query import Json
+from archiver.store.query import TIME, Json
 
 INNER_KEYS = 10
 INTERVAL = Aggregate("avg", "Interval")
@@ -21,6 +22,14 @@ _BUCKETS = {"10m": 600, "30m": 1800, "1h": 3600}
 def shortest_bucket(interval: float) -> str:
     """Return the shortest bucket that holds a whole number of passes. Ten minutes also suits cron."""
     return next((name for name, seconds in _BUCKETS.items() if seconds % interval == 0), "1h")
+
+
+def time_field(kind: str) -> str:
+    """Return the field that time ranges and axes go by.
+
+    A range includes its end, and is in the browser's zone. Either would add or drop a whole day that is dated midnight.
+    """
+    return "Noon" if kind == LEDGER else TIME
 
 
 def is_of_gauges(panel: Panel) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from archiver.dashboards.kibana import gauges
-from archiver.dashboards.kibana.gauges import INNER_KEYS, is_of_gauges, query
+from archiver.dashboards.kibana.gauges import INNER_KEYS, is_of_gauges, query, time_field
 from archiver.dashboards.palette import RED, Palette
 from archiver.questions.measures import Aggregate, Condition, Is, Metric
 from archiver.questions.report.panel import DASHBOARD_OF_FIELD, Column, Panel, PanelType
@@ -118,9 +118,10 @@ def _bucket_columns(panel: Panel, shortest_bucket: str) -> dict[str, Json]:
         for position, key in enumerate(panel.by)
     }
     if panel.over_time:
-        interval = shortest_bucket if is_of_gauges(panel) else "auto"
+        interval = shortest_bucket or "auto"
         params = {"interval": interval, "includeEmptyRows": True, "dropPartials": is_of_gauges(panel)}
-        columns["time"] = _bucket("date_histogram", "Time", "date", params, sourceField=TIME, scale="interval")
+        field = time_field(panel.rows.kind)
+        columns["time"] = _bucket("date_histogram", "Time", "date", params, sourceField=field, scale="interval")
     return columns
 
 

@@ -9,10 +9,10 @@ import orjson
 
 from archiver.config import Config
 from archiver.core.times import DAY
-from archiver.dashboards.catalogue import DASHBOARDS
+from archiver.dashboards.catalogue import DASHBOARDS, dashboard_named
 from archiver.dashboards.kibana.classic import totals_of, ui_state, uses_tsvb, vis_state
 from archiver.dashboards.kibana.client import Kibana, Product
-from archiver.dashboards.kibana.gauges import query, shortest_bucket
+from archiver.dashboards.kibana.gauges import is_of_gauges, query, shortest_bucket, time_field
 from archiver.dashboards.kibana.lens import lens_attributes
 from archiver.questions.report.panel import (
     DASHBOARD_OF_FIELD,
@@ -23,6 +23,7 @@ from archiver.questions.report.panel import (
     PanelType,
 )
 from archiver.records.kinds import KINDS
+from archiver.records.ledger import LEDGER
 from archiver.records.snapshots.model import PASS
 from archiver.store.indices import ALIASED_KINDS, index_pattern, now_alias
 from archiver.store.query import TIME, Json
@@ -114,7 +115,7 @@ class _Objects:
     def data_views(self) -> Iterator[Json]:
         """Yield a view of each kind, and of each latest pass. Without a time field, no range can hide that pass."""
         for name in (*KINDS, RUNS):
-            attributes = {"title": self.indices_of(name), "timeFieldName": TIME}
+            attributes = {"title": self.indices_of(name), "timeFieldName": time_field(name)}
             attributes |= self.view_attributes(kinds_in(name)[0], name)
             yield self.saved("index-pattern", self.id("data", name), attributes, [])
         for kind in ALIASED_KINDS:
@@ -126,7 +127,10 @@ class _Objects:
         return ",".join(index_pattern(self.prefix, kind) for kind in kinds_in(searched_kind))
 
     def bucket_of(self, panel: Panel) -> str:
-        return "1h" if panel.rows.rolls_up else self.bucket
+        """Return the shortest bucket of the panel's time axis, or nothing if any bucket will do."""
+        if is_of_gauges(panel):
+            return "1h" if panel.rows.rolls_up else self.bucket
+        return "1d" if panel.rows.is_ledger else ""
 
     def view_of(self, panel: Panel) -> str:
         return self.id("now" if panel.is_latest else "data", panel.rows.searched_kind)
@@ -151,7 +155,18 @@ class _Objects:
         return {"title": "", "type": "markdown", "params": params}
 
     def control_views(self, dashboard: Dashboard) -> Iterator[tuple[str, str, str]]:
-        """Yield each filter's label and field, and the data view that offers its values."""
+        """Yield each filter's label and field, and the data view that offers its values.
+
+        A filter that the ledger lacks says so, and is offered only where the dashboard has other panels.
+        """
+        has_other_panels = not all(panel.rows.is_ledger for panel in dashboard_named(dashboard.name).panels)
+        for label, field, view in self._filters(dashboard):
+            if not dashboard.reads_ledger or field in KINDS[LEDGER].fields:
+                yield label, field, view
+            elif has_other_panels:
+                yield f"{label} (empties the totals)", field, view
+
+    def _filters(self, dashboard: Dashboard) -> Iterator[tuple[str, str, str]]:
         every_kind = [panel.rows.kind for panel in dashboard.panels]
         for name, field in FILTER_GROUP_FIELDS.items():
             kinds = [panel.rows.kind for panel in dashboard.panels if name in panel.rows.filters]
@@ -167,7 +182,7 @@ class _Objects:
             "description": dashboard.description,
             "version": 1,
             "timeRestore": True,
-            "timeFrom": f"now-{dashboard.span // DAY}d",
+            "timeFrom": f"now-{dashboard.span // DAY}d{'/d' if dashboard.reads_ledger else ''}",
             "timeTo": "now",
             "refreshInterval": {"pause": True, "value": 180_000},
             "optionsJSON": _json_text({"useMargins": True, "hidePanelTitles": False}),

@@ -20,6 +20,7 @@ _TERMS = {
     "Pressure": "The idle jobs that may run at a site. A job counts at every site where it may run.",
     "Badput": "Core hours whose work was lost, because the job was evicted, held or removed before it finished.",
     "Core hours": "Cores held, times the hours for which they were held, whether or not the job used them.",
+    "Whole-job": "Of the jobs that ended in the time range, with all their hours, even those from before the range.",
     "GPU hours": "GPUs held, times the hours for which they were held.",
     "GiB hours": "Memory held, times the hours for which it was held.",
     "CPU efficiency": "CPU time used, as a share of the core hours held.",

@@ -20,7 +20,8 @@ from archiver.questions.formatting import (
 from archiver.questions.job.failures import JobRow, JobsSummary
 from archiver.questions.job.question import JobAnswer, QueuedRow, QueueState
 from archiver.questions.job.story import ArchivedAttempt, FileTransfer, Interruption, JobDetails, Peers
-from archiver.questions.measures import Unit
+from archiver.questions.measures import CORE_HOURS, Unit
+from archiver.questions.report.panel import of_whole_jobs
 from archiver.questions.why.wording import heading_of, label_of
 from archiver.questions.wording import HOW_TO_GET_ATTEMPTS, left_out_notes, no_match
 
@@ -28,6 +29,7 @@ _MAX_TRANSFERS = 30
 _ID, _SITE, _HOST, _JOBS = column("id", entity="job"), name_column("site"), name_column("host"), column("jobs")
 _ENDED, _RAN, _END = column("ended", Unit.TIME), column("ran", Unit.SECONDS), column("end", entity="cause")
 _FAILED_RUNS = column("failed_runs")
+_WHOLE_CORE_HOURS = TableColumn("core_hours", of_whole_jobs(CORE_HOURS).label)
 _TRANSFER_COLUMNS = (
     *(column("attempt"), column("direction"), TableColumn("url", "URL"), column("endpoint")),
     TableColumn("mb", "MB", decimals=2),
@@ -296,7 +298,7 @@ def _summary(summary: JobsSummary, *, only_failed: bool) -> Iterator[Block]:
     ):
         if causes:
             yield Heading(title)
-            columns = [name_column("cause"), _JOBS, column("core_hours"), _FAILED_RUNS]
+            columns = [name_column("cause"), _JOBS, _WHOLE_CORE_HOURS, _FAILED_RUNS]
             columns += [column("run_core_hours"), column("meaning")]
             cells = [
                 (row.cause, row.jobs, row.core_hours, row.failed_runs, row.run_core_hours, row.meaning)

@@ -9,7 +9,8 @@ from archiver.core.times import DAY
 from archiver.questions.measures import CORE_HOURS, JOBS, Aggregate, Condition, Is, Metric, Unit, check_fields, unit_of
 from archiver.questions.totals import left_out_classes
 from archiver.records.kinds import GAUGE_KINDS, JOB_KINDS, KINDS, KINDS_IN_PASSES
-from archiver.store.query import FILTER_FIELDS
+from archiver.records.ledger import LEDGER
+from archiver.store.query import FILTER_FIELDS, Json, any_of
 from archiver.store.search import RUNS
 
 PASS_TIME = "@timestamp.keyword"
@@ -17,6 +18,34 @@ PASS_TIME = "@timestamp.keyword"
 DASHBOARD_OF_FIELD = {"Site": "site", "UserId": "user", "Task": "task", "ScheddName": "schedds"}
 FILTER_GROUP_FIELDS = {key: fields[0] for key, fields in FILTER_FIELDS.items()}
 GRID_COLUMNS = 48
+
+
+def of_whole_jobs(value: Metric) -> Metric:
+    """Label hours, or a ratio of hours, that are summed over the jobs that ended in the time range.
+
+    The plain labels belong to the ledger, which has the hours that fall within the time range.
+    """
+    label = value.label if value.label[1].isupper() else value.label[0].lower() + value.label[1:]
+    return value.labelled(f"Whole-job {label}")
+
+
+@dataclass(frozen=True)
+class Positive(Is):
+    """The condition that `field`, or else `or_field`, is above 0."""
+
+    or_field: str = ""
+
+    @property
+    def fields(self) -> list[str]:
+        return list(filter(None, (self.field, self.or_field)))
+
+    @property
+    def kql(self) -> str:
+        return f"({' or '.join(f'{name} > 0' for name in self.fields)})"
+
+    @property
+    def query(self) -> Json:
+        return any_of(*({"range": {name: {"gt": 0}}} for name in self.fields))
 
 
 class Column(NamedTuple):
@@ -56,6 +85,10 @@ class PanelSource:
     @property
     def searched_kind(self) -> str:
         return RUNS if self.of_runs else self.kind
+
+    @property
+    def is_ledger(self) -> bool:
+        return self.kind == LEDGER
 
     @property
     def filters(self) -> list[str]:
@@ -105,6 +138,7 @@ class Panel:
     is_context: bool = False  # for comparison with filtered panels, so Lens ignores the filters
     rank: Metric | None = None
     window: int = 0  # seconds before the end of the time range that the panel covers, in place of the range
+    given_name: str = ""  # for a panel that was released under another title
 
     def __post_init__(self) -> None:
         check_fields(f"the panel {self.title!r}, on {self.rows.kind},", self.fields, [self.rows.kind])
@@ -142,7 +176,7 @@ class Panel:
 
     @property
     def name(self) -> str:
-        return re.sub(r"[^a-z0-9]+", "-", self.title.lower()).strip("-")
+        return self.given_name or re.sub(r"[^a-z0-9]+", "-", self.title.lower()).strip("-")
 
     @property
     def ranking(self) -> Metric:
@@ -196,6 +230,7 @@ class Panel:
         parts = [
             self.help,
             "From the latest snapshot, whatever the time range." if self.is_latest else "",
+            "Counts the days whose noon is in the time range." if self.rows.is_ledger else "",
             self.rows.source,
             f"Empty or 0 under a filter on {' or '.join(lacking)}." if lacking and not ignores_filters else "",
             "It ignores the dashboard's filters." if ignores_filters else "",
@@ -233,13 +268,19 @@ class Dashboard:
         return f"{self.question} {self.filter_hint}".strip()
 
     @property
+    def reads_ledger(self) -> bool:
+        """Whether the dashboard has totals of a period, and so opens on whole days."""
+        return any(panel.rows.is_ledger for panel in self.panels)
+
+    @property
     def totalled_jobs(self) -> PanelSource | None:
         """The jobs that the dashboard's totals are about, before any are left out. None without such a total."""
-        totals = [panel.rows for panel in self.panels if panel.rows.is_total and panel.rows.searched_kind == "jobs"]
+        sources = (panel.rows for panel in self.panels)
+        totals = [rows for rows in sources if rows.is_ledger or (rows.is_total and rows.searched_kind == "jobs")]
         if not totals:
             return None
         shared = tuple(test for test in totals[0].where if all(test in rows.where for rows in totals))
-        return replace(totals[0], where=shared, is_total=False)
+        return replace(totals[0], kind="jobs", where=shared, is_total=False)
 
     def as_saved(self, count_mirrors: bool) -> "Dashboard":
         """Return the dashboard for Kibana, with panels for what `report` says in notes and warnings."""
@@ -247,6 +288,7 @@ class Dashboard:
         if jobs := self.totalled_jobs:
             left_out, by = jobs.only(left_out_classes(count_mirrors)), (Column("UsageClass", "Why"),)
             why = "no_slot: the schedd ran it. mirror: it repeats another job's usage."
-            table = Panel(PanelType.TABLE, "Left out of the totals", left_out, (JOBS, CORE_HOURS), by, help=why)
+            values = JOBS, of_whole_jobs(CORE_HOURS)
+            table = Panel(PanelType.TABLE, "Left out of the totals", left_out, values, by, help=why)
             panels.append(replace(table, width=GRID_COLUMNS))
         return replace(self, panels=(*panels, *self.saved_only))

@@ -1,17 +1,28 @@
 """The cells of a panel's table, and the order and paging of its rows."""
 
-from typing import NamedTuple
+import heapq
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from archiver.core.errors import UsageError
 from archiver.core.times import iso_time
 from archiver.questions.formatting import Cell
-from archiver.questions.grouping import Group
 from archiver.questions.measures import Metric, Unit
 from archiver.questions.report.panel import Panel
 from archiver.records.kinds import KINDS
 
+MeasuredT = TypeVar("MeasuredT", bound="Measured")
+
 NO_VALUE = "(none)"
 MAX_ROWS = 10_000  # rows that can be reached in one order; the servers allow no more in a list
+
+
+class Measured(Protocol):
+    """What a row of a panel is about: a group of documents, or an account of usage."""
+
+    key: tuple[Any, ...]
+
+    def value(self, measure: Metric) -> float | None: ...
 
 
 class Paging(NamedTuple):
@@ -53,7 +64,7 @@ def round_cell(cell: Cell) -> Cell:
     return int(cell) if cell.is_integer() and abs(cell) < 2**53 else cell
 
 
-def cells_of(group: Group, panel: Panel) -> list[Cell]:
+def cells_of(group: Measured, panel: Panel) -> list[Cell]:
     """Return a group's row: its key, and then the panel's values."""
     cells = list(map(round_cell, group.key))
     for value in panel.values:
@@ -69,8 +80,16 @@ class Ranking:
         self.measures = [Metric(value.label, value.of) for value in (panel.ranking, panel.values[0])]
         self._tie_breakers = sorted(range(len(panel.by)), key=lambda column: not panel.is_amount(panel.by[column]))
 
-    def sort_key(self, group: Group) -> tuple[object, ...]:
+    def sort_key(self, group: Measured) -> tuple[object, ...]:
         rank = next((number for number in map(group.value, self.measures) if number is not None), None)
         keys = (group.key[column] for column in self._tie_breakers)
         ties = [(key is None, -key if isinstance(key, int | float) else key) for key in keys]
         return rank is None, -(rank or 0), ties
+
+
+def first_in_order(groups: Iterable[MeasuredT], panel: Panel, paging: Paging) -> list[MeasuredT]:
+    """Return the groups up to the end of the page, by the page's column or else by the panel's ranking."""
+    if (column := paging.column) is None:
+        return heapq.nsmallest(paging.end, groups, Ranking(panel).sort_key)
+    pick = heapq.nlargest if paging.descending else heapq.nsmallest
+    return pick(paging.end, groups, lambda group: sort_key(cells_of(group, panel)[column], descending=paging.descending))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import cycle, groupby
 
-from archiver.core.times import human_duration, iso_time
+from archiver.core.times import epoch_seconds, human_duration, iso_time
 from archiver.questions.blocks import Block, Break, Heading, Sentence, Table, TableColumn, column
 from archiver.questions.filters import FilterValues
 from archiver.questions.formatting import ENTITY_OF_FIELD, Phrase, joined, moment
@@ -21,10 +21,15 @@ def report_blocks(report: ReportAnswer) -> Iterator[Block]:
     for answer in report.dashboards:
         yield Heading(f"{answer.dashboard.title}: {answer.dashboard.description}")
         yield Sentence(f"{range_in_words(answer)}. {filters_in_words(report.filters)}".strip())
-        yield from left_out_notes(answer.left_out)
+        yield from dashboard_notes(answer)
         for are_tiles, group in groupby(answer.panels, lambda shown: shown.panel.type is PanelType.TILE):
             panels = list(group)
             yield from _tiles(panels) if are_tiles else _tables(panels)
+
+
+def dashboard_notes(answer: DashboardAnswer) -> list[Sentence]:
+    """Say what the dashboard's totals lack or leave out."""
+    return [*answer.caveats, *left_out_notes(answer.left_out)]
 
 
 def _tiles(tiles: list[PanelAnswer]) -> Iterator[Block]:
@@ -66,6 +71,8 @@ def caption(answer: PanelAnswer) -> str:
         return Phrase("at ", moment(answer.snapshot, is_bare=True))
     if not answer.step or not answer.rows:
         return ""
+    if answer.period:
+        return f"per {answer.period.name} in {answer.period.zone}"
     value, step = answer.panel.values[0], {60: "minute", 3600: "hour", 86400: "day"}.get(answer.step)
     how = "mean " if answer.panel.is_mean(value) else {"avg": "mean ", "max": "highest "}.get(value.of.operation, "")
     return f"{how}per {step or human_duration(answer.step)}"
@@ -77,8 +84,11 @@ def panel_table(answer: PanelAnswer) -> Table:
     if panel.over_time:
         units = [value.unit for value in panel.values]
         series = zip(answer.columns[1:], cycle(units))
-        columns = [_TIME, *(TableColumn(name, name, unit, is_bare=True) for name, unit in series)]
-        return Table(panel.name, columns, answer.rows)
+        columns = [TableColumn(name, name, unit, is_bare=True) for name, unit in series]
+        if not (period := answer.period):
+            return Table(panel.name, [_TIME, *columns], answer.rows)
+        rows = [[period.label(epoch_seconds(str(start)) or 1), *cells] for start, *cells in answer.rows]
+        return Table(panel.name, [column(period.name), *columns], rows)
     columns = [
         *([_TIME] if panel.type is PanelType.LIST else []),
         *(TableColumn(by.key, by.label, by.unit, ENTITY_OF_FIELD.get(by.field), is_bare=True) for by in panel.by),
@@ -98,6 +108,7 @@ def _dashboard_json(answer: DashboardAnswer) -> dict[str, object]:
             "title": shown.panel.title,
             "snapshot": shown.snapshot,
             "step_seconds": shown.step,
+            **({"period": shown.period.name, "time_zone": shown.period.zone} if shown.period else {}),
             "columns": shown.columns,
             "rows": shown.rows,
             "incomplete": shown.incomplete,
@@ -108,4 +119,5 @@ def _dashboard_json(answer: DashboardAnswer) -> dict[str, object]:
     ]
     about = {"name": answer.dashboard.name, "title": answer.dashboard.title, "question": answer.dashboard.description}
     times = {"since": iso_time(answer.since), "until": iso_time(answer.until)}
-    return {**about, **times, "left_out": list(map(asdict, answer.left_out)), "panels": panels}
+    lacking = {"left_out": list(map(asdict, answer.left_out)), "notes": [caveat.text for caveat in answer.caveats]}
+    return {**about, **times, **lacking, "panels": panels}

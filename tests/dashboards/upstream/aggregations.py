@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tests.dashboards.upstream.kql import all_of, none_of
-from tests.dashboards.upstream.view import OTHER
+from tests.dashboards.upstream.view import DAY, OTHER
 
 _MISSING = "__missing__"
 
@@ -52,9 +52,11 @@ def terms(view, field, size, direction, rank, *, other=False, missing=False, **m
     return Bucket(field, {"terms": request, "aggs": ranking}, other, missing)
 
 
-def date_histogram(view, field, step):
-    request = {"field": view.field(field, "date_histogram"), "fixed_interval": f"{step}s", "min_doc_count": 1}
-    return Bucket("time", {"date_histogram": request})
+def date_histogram(view, field, step, zone):
+    """The products ask for a day as the calendar has it."""
+    interval = {"calendar_interval": "1d"} if step == DAY else {"fixed_interval": f"{step}s"}
+    request = {"field": view.field(field, "date_histogram"), "time_zone": zone, "min_doc_count": 1}
+    return Bucket("time", {"date_histogram": request | interval})
 
 
 def tabulate(view, state, clauses, buckets, metrics):

@@ -107,7 +107,7 @@ def show_tsvb(params, ui_state, view, state):
 
 def _lines(view, state, clauses, series, starts):
     metrics, lines = _plain_metrics(view, series), {}
-    buckets = [*_split(view, series), aggregations.date_histogram(view, view.time_field, starts.step)]
+    buckets = [*_split(view, series), aggregations.date_histogram(view, view.time_field, starts.step, state.zone)]
     nothing = {name: aggregations.value_of(each, None) for name, each in metrics.items()}
     empty = _drawn_value(series, nothing, is_empty=True, _interval=starts.step * 1000, _index=1)
     for keys, found in aggregations.tabulate(view, state, clauses, buckets, metrics):

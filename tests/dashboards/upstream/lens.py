@@ -17,10 +17,10 @@ def _metric(view, column, *, filtered=True):
     return aggregations.metric(view, _OPERATIONS.get(operation, operation), column["sourceField"], option, where)
 
 
-def _bucket(view, column, columns, step):
+def _bucket(view, column, columns, step, zone):
     params = column["params"]
     if column["operationType"] == "date_histogram":
-        return aggregations.date_histogram(view, column["sourceField"], step)
+        return aggregations.date_histogram(view, column["sourceField"], step, zone)
     if column["operationType"] == "filters":
         filters = [view.kql(each["input"]) for each in params["filters"]]
         return aggregations.Bucket(column["label"], {"filters": {"filters": filters}})
@@ -75,7 +75,7 @@ def show(attributes, view, state):
     clauses = [] if shown.ignores_filters else [*state.filters, view.kql(saved["query"])]
     axis = next((each["params"] for each in columns.values() if each["operationType"] == "date_histogram"), None)
     step = _step(axis, state) if axis else None
-    buckets = [_bucket(view, each, columns, step) for each in columns.values() if each["isBucketed"]]
+    buckets = [_bucket(view, each, columns, step, state.zone) for each in columns.values() if each["isBucketed"]]
     plain = {name: each for name, each in columns.items() if not each["isBucketed"] and "references" not in each}
     metrics = {name: _metric(view, each) for name, each in plain.items()}
     drawn = [name for name in _drawn_columns(saved["visualization"]) if not columns[name]["isBucketed"]]

@@ -6,8 +6,13 @@ from functools import partial
 from typing import NamedTuple
 
 from tests.dashboards.upstream import classic, lens
-from tests.dashboards.upstream.view import DataView, Shown, seconds_in
+from tests.dashboards.upstream.view import DataView, Searcher, Shown, State, seconds_in
+from tests.lab.support import CHECKOUT
 
+FILES = {
+    "elasticsearch": CHECKOUT / "kibana/kibana.ndjson",
+    "opensearch": CHECKOUT / "kibana/opensearch-dashboards.ndjson",
+}
 _SAMPLE_SIZE = 500  # of a saved search
 
 
@@ -85,3 +90,23 @@ def control_fields(content):
         classics = json.loads(attributes.get("visState", "{}")).get("params", {}).get("controls", ())
         for name, control in [*named, *((each["indexPatternRefName"], each) for each in classics)]:
             yield objects["index-pattern", references[name]]["attributes"], control["fieldName"]
+
+
+def shipped_rows(server, prefix, since, until, dashboard="usage", zone="UTC", filters=()):
+    """Run the searches of a dashboard in `kibana/`, for the server's own product, and return each panel's rows by title.
+
+    The range is as the time picker has it, so it includes `until`. `zone` is the browser's. A row has its keys by field,
+    and its figures by label. A chart's row is {"series": ..., "start": epoch seconds, "value": ...}, without zeros.
+    OpenSearch Dashboards has the rows without a key in a second table, "TITLE: totals", and a series "All" in a stack.
+    """
+    state, rows = State(since, until, tuple(filters), zone), {}
+    for (name, title), panel in saved_panels(FILES[server.kind].read_text(), Searcher(server, prefix)).items():
+        if name == f"condor~{dashboard}":
+            shown = panel.show(state)
+            rows[title] = [keys | figures for keys, figures in shown.rows] + [
+                {"series": None if key == "(none)" else key, "start": start, "value": value}
+                for key, series in shown.series.items()
+                for start, value in series.points.items()
+                if value
+            ]
+    return rows

@@ -27,11 +27,12 @@ class FieldError(Exception):
 
 
 class State(NamedTuple):
-    """The time picker, in epoch seconds, and the filter pills as queries."""
+    """The time picker, in epoch seconds, the filter pills as queries, and the browser's time zone."""
 
     since: int
     until: int
     filters: tuple = ()
+    zone: str = "UTC"
 
 
 def seconds_in(text):

@@ -12,7 +12,7 @@ from archiver.store.indices import move_now_aliases
 from tests.dashboards import awkward_pool as pool
 from tests.dashboards.awkward_pool import DAY, HOUR, LEAVER, NOW, SITE
 from tests.dashboards.comparison import Comparison
-from tests.dashboards.upstream.objects import control_fields, read, saved_panels
+from tests.dashboards.upstream.objects import FILES, control_fields, read, saved_panels
 from tests.dashboards.upstream.view import DataView, FieldError, Searcher, State
 from tests.integration.questions.test_report import load, panel_named
 from tests.lab import run_cli
@@ -20,7 +20,6 @@ from tests.lab.kibana import KibanaStandIn
 from tests.lab.release import release_tree
 from tests.lab.support import CHECKOUT
 
-FILES = {"elasticsearch": "kibana/kibana.ndjson", "opensearch": "kibana/opensearch-dashboards.ndjson"}
 RANGES = {"hour": HOUR, "day": DAY, "30 days": 30 * DAY}
 FILTERS = ["none", "user", "site", "negation"]
 ALWAYS_ZERO = {"schedds/silent-schedds", "health/gaps-by-source", "health/dead-letters-by-source"}
@@ -34,7 +33,8 @@ class Site:
         self.server, self.archive = server, archive
         self.searcher, self._latest = Searcher(server, archive.config.index_prefix), {}
         self.shipped, self.released = (
-            saved_panels((tree / FILES[server.kind]).read_text(), self.searcher) for tree in (CHECKOUT, release_tree())
+            saved_panels((tree / "kibana" / FILES[server.kind].name).read_text(), self.searcher)
+            for tree in (CHECKOUT, release_tree())
         )
 
     def comparison(self, span="day", chosen="none"):
@@ -167,7 +167,7 @@ def test_what_an_operator_looks_for_comes_first(site):
     by_site = [row[0] for row in site.report("failures/failure-rate-by-site", HOUR).rows]
     assert by_site[0] != "T3_XX_One"  # where one job ran, and failed
     assert "T2_XX_Fine" not in by_site  # where a user removed their jobs
-    assert site.report("site/finished-jobs-by-site", site=["T2_XX_Fine"]).rows == [["T2_XX_Fine", 12, 12, 25]]
+    assert site.report("site/finished-jobs-by-site", site=["T2_XX_Fine"]).rows == [["T2_XX_Fine", 12, 25]]
     peaks = [
         site.report(f"site/peak-use-in-the-last-{name}", HOUR, site=["T3_XX_Peak"]).rows[0][1]
         for name in ("day", "week", "month")
@@ -206,10 +206,10 @@ def test_on_a_new_install_panels_are_empty_and_show_no_error(each_server, prefix
             )
     site = Site(each_server, archive)
     assert errors(site.shipped) == []
-    for view, field in control_fields((CHECKOUT / FILES[each_server.kind]).read_text()):
+    for view, field in control_fields(FILES[each_server.kind].read_text()):
         DataView(site.searcher, view).field(field, "terms")
 
 
-@pytest.mark.parametrize("name", FILES.values())
-def test_the_ids_of_the_first_release_are_still_there(name):
-    assert read((release_tree() / name).read_text()).keys() <= read((CHECKOUT / name).read_text()).keys()
+@pytest.mark.parametrize("path", FILES.values(), ids=FILES)
+def test_the_ids_of_the_first_release_are_still_there(path):
+    assert read((release_tree() / "kibana" / path.name).read_text()).keys() <= read(path.read_text()).keys()

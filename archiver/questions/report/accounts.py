@@ -1,0 +1,91 @@
+"""The figures of the panels that Kibana reads from the ledger. Here they come from `add_up`, as `usage`'s do."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from archiver.core.periods import PERIOD_NAMES, Period
+from archiver.core.times import DAY
+from archiver.questions.filters import Filter
+from archiver.questions.measures import Condition, Metric
+from archiver.questions.report.panel import Panel, Positive
+from archiver.questions.usage.figures import AmountSums
+from archiver.questions.usage.keys import KeyValue, RowKey, is_location
+from archiver.questions.usage.sums import Sums, add_up
+from archiver.records.ledger import KEY_FIELDS, LEDGER
+from archiver.store.archive import Archive
+from archiver.store.query import FILTER_FIELDS
+
+USUAL_SECONDS = dict(zip(PERIOD_NAMES, (DAY, 7 * DAY, 30 * DAY), strict=True))
+
+
+class _Row(NamedTuple):
+    keys: dict[str, KeyValue]
+    sums: AmountSums
+
+    def meets(self, conditions: Iterable[Condition]) -> bool:
+        return all(map(self._is_positive, conditions))
+
+    def _is_positive(self, condition: Condition) -> bool:
+        if not isinstance(condition, Positive):
+            raise TypeError(f"sums of usage cannot be tested for {condition.kql}")
+        return any(self.keys[name] if name in KEY_FIELDS else self.sums[name] for name in condition.fields)
+
+
+class Account:
+    """The usage that shares a value of each key."""
+
+    def __init__(self, key: RowKey, rows: Sequence[_Row]) -> None:
+        self.key, self._rows = key, rows
+        self._sums: dict[tuple[Condition, ...], AmountSums] = {}
+
+    @classmethod
+    def of(cls, accounts: Iterable["Account"]) -> "Account":
+        """Add accounts up into one without a key."""
+        return cls((), [row for account in accounts for row in account._rows])
+
+    def value(self, measure: Metric) -> float | None:
+        if measure.where not in self._sums:
+            self._sums[measure.where] = AmountSums.of(row.sums for row in self._rows if row.meets(measure.where))
+        return self._sums[measure.where].value(replace(measure, where=()) if measure.where else measure)
+
+    def split(self, names: Sequence[str]) -> list["Account"]:
+        """Return an account for each combination of these keys."""
+        rows = defaultdict(list)
+        for row in self._rows:
+            rows[tuple(row.keys[name] for name in names)].append(row)
+        return [Account(key, of_key) for key, of_key in rows.items()]
+
+
+def period_for(seconds: float, points: int, zone: str) -> Period:
+    """Return the shortest period of which about `points` cover this much time, or else the month."""
+    names = (name for name, usual in USUAL_SECONDS.items() if seconds <= points * usual)
+    return Period(next(names, PERIOD_NAMES[-1]), zone)
+
+
+def read_accounts(
+    archive: Archive, job_filter: Filter, panels: Sequence[Panel], period: Period
+) -> dict[Panel, tuple[Account, Sums]]:
+    """Return each panel's usage, and the sums that it is part of. Charts are split by `period`.
+
+    Panels share an adding up. Times and places get their own, since each would multiply the rows of the other keys.
+    """
+    sharing = defaultdict(list)
+    for panel in panels:
+        sharing[panel.over_time, any(is_location(column.field) for column in panel.by)].append(panel)
+    accounts = {}
+    for (over_time, _), alike in sharing.items():
+        fields = sorted({field for panel in alike for field in panel.fields if field in KEY_FIELDS})
+        names = (*[period.name] * over_time, *fields)
+        sums = add_up(archive, job_filter, names, period.zone)
+        rows = [_Row(dict(zip(names, key, strict=True)), amounts) for key, amounts in sums.rows.items()]
+        for panel in alike:
+            accounts[panel] = Account((), [row for row in rows if row.meets(panel.rows.conditions)]), sums
+    return accounts
+
+
+def ledger_answers(archive: Archive, job_filter: Filter) -> bool:
+    """Return whether there is a ledger, and it has the fields of this filter."""
+    fields = {field for key in job_filter.names for field in FILTER_FIELDS[key]}
+    return fields.issubset(KEY_FIELDS) and bool(archive.index_states(LEDGER))
