@@ -220,6 +220,9 @@ _PEAKS = [[A, 160], [B, 16], ["(any)", 0]]
 _POOL_JOBS = {"jobs-in-the-queues": {"Running": 32, "Idle": 110.5, "Held": 3, "Not made yet": 498}}
 _BY_MACHINE = {"failed-runs-by-machine": [["a1", "exit 8021", 1], [f"n1.{LOCAL}", "signal 9", 1]]}
 _OUTCOMES = {"finished-jobs-by-outcome": {"Success": 2, "Failure": 1, "Signal": 1}}
+_OF_PRODUCTION = [20, 2, 40, 80, 0, 40_000 / 1024, 0]
+_OF_CAMPUS = [2, 1, 35, 100, 2, approx(1000 / 1024), 0]
+_OF_ANALYSIS = [1, 1, 50, 100, 0, 2000 / 1024, 0]
 _CORES = {"cores-by-state": {"Claimed": 116, "Idle": 120, "Retiring": 10, "Unavailable": 4}}
 
 # A number is a tile, a dict the series of one bucket that holds all four passes, and a list the rows of a table.
@@ -306,7 +309,7 @@ ANSWERS = {
         "pressure": {"May run there": 110.5, "May run only there": 9},
         "cores-in-use-by-user": [["cmsprod", 160], [ODD, 8], ["ann", 8]],
         "work-and-demand-by-site": [[A, 160, 40, 100, 0], [B, 16, 12, 112, 12], ["(any)", 0, 0, 6, 0]],
-        "finished-jobs-by-site": [[A, 2, 20, 40], [B, 1, 1, 50], [LOCAL, 1, 2, 35]],
+        "finished-jobs-by-site": [[A, 2, 40], [B, 1, 50], [LOCAL, 1, 35]],
         **_BY_MACHINE,
         "failed-runs-by-site": [[A, 1, 3, approx(100 / 3)], [LOCAL, 1, 1, 100], [B, 0, 1, 0]],
     },
@@ -399,19 +402,20 @@ ANSWERS = {
     },
     "efficiency": {
         "core-hours": 23,
+        "running-core-hours": 0,
         "cpu-efficiency": 40,
         "core-hours-without-cpu-use": 13.8,
         "badput-core-hours": 4,
-        "memory-gib-hours": (5 * 8000 + 2000 + 1000) / 1024,
-        "memory-efficiency": round(100 * (2 * 4000 + 3 * 6000 + 1000 + 100) / (5 * 8000 + 2000 + 1000), 10),
+        "memory-gib-hours": approx((5 * 8000 + 2000 + 1000) / 1024),
+        "memory-efficiency": approx(100 * (2 * 4000 + 3 * 6000 + 1000 + 100) / (5 * 8000 + 2000 + 1000)),
         "gpu-hours": 2,
         "gpu-efficiency": 25,
         "cpu-efficiency-by-type": {"production": 40, "other": 35, "analysis": 50},
         "memory-requested-and-used": [["cmsprod", 8000, 5000], ["ann", 2000, 1000], [ODD, 1000, 100]],
         "waste-by-task": [
-            ["ReqA", 12, 20, 40, 4, 65, 80],
-            ["sim", 1.3, 2, 35, 0, 10, 100],
-            ["TaskB", 0.5, 1, 50, 0, 50, 100],
+            ["ReqA", 12, 20, 40, 4, 65],
+            ["sim", 1.3, 2, 35, 0, 10],
+            ["TaskB", 0.5, 1, 50, 0, 50],
         ],
         "evictions-by-site": {A: 1},
         "attempts-by-site": [[A, 4, 2, 1, 25], [B, 0, 1, 0, 0]],
@@ -420,16 +424,18 @@ ANSWERS = {
         "finished-jobs": 4,
         "core-hours": 23,
         "gpu-hours": 2,
-        "memory-gib-hours": 43_000 / 1024,
+        "running-core-hours": 0,
+        "memory-gib-hours": approx(43_000 / 1024),
         "core-hours-by-project": {"cms": 20, "stars": 2, "(none)": 1},
         "core-hours-by-group": {"production": 20, "(none)": 3},
         "projects": [
-            ["cms", 20, 2, 40, 80, 0, 40_000 / 1024],
-            ["stars", 2, 1, approx(35), 100, 2, 1000 / 1024],
-            [None, 1, 1, 50, 100, 0, 2000 / 1024],
+            ["cms", *_OF_PRODUCTION],
+            ["stars", *_OF_CAMPUS],
+            [None, *_OF_ANALYSIS],
         ],
-        "groups": [["production", 20, 2, 40, 80, 0, 40_000 / 1024], [None, 3, 2, approx(40), 100, 2, 3000 / 1024]],
-        "users-of-each-project": [["cms", "cmsprod", 20, 2, 0], ["stars", ODD, 2, 1, 2], [None, "ann", 1, 1, 0]],
+        "groups": [["production", *_OF_PRODUCTION], [None, 3, 2, 40, 100, 2, approx(3000 / 1024), 0]],
+        "sites": [[A, *_OF_PRODUCTION], [LOCAL, *_OF_CAMPUS], [B, *_OF_ANALYSIS]],
+        "users-of-each-project": [["cms", "cmsprod", 20, 2, 0, 0], ["stars", ODD, 2, 1, 2, 0], [None, "ann", 1, 1, 0, 0]],
     },
     "gpus": {
         "finished-gpu-jobs": 1,

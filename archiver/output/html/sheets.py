@@ -61,10 +61,11 @@ class Sheet:
         total = len(table.rows) - table.sums
         order = list(range(total))
         if (column := paging.checked(len(table.columns)).column) is not None:
+            order = [at for at in order if not table.is_sum(at)]  # a subtotal has no place in another order
             values, descending = table.by_column[column], paging.descending
             order.sort(key=lambda at: sort_key(values[at].raw, descending=descending), reverse=descending)
         rows = [*(table.rows[at] for at in order[paging.offset : paging.end]), *table.rows[total:]]
-        return cls(replace(table, rows=rows), total, paging)
+        return cls(replace(table, rows=rows), len(order), paging)
 
     @cached_property
     def _longest_cells(self) -> list[int]:

@@ -33,6 +33,7 @@ from archiver.store.client import Client
 from archiver.store.indices import create_empty_indices, move_now_aliases
 from archiver.store.templates import install_templates
 from archiver.store.write.bulk import BulkWriter
+from archiver.upkeep.ledger import update_ledger
 from archiver.upkeep.roll_up import roll_up
 from tests.dashboards import known_pool as known
 from tests.dashboards.known_pool import CAMPUS, CRAB, ODD, PROD, START, A, B
@@ -53,7 +54,9 @@ def load(server, prefix, ads=(), documents=(), **settings):
     assert not BulkWriter(client).write([*converted.documents, *documents]).refused
     server.refresh(f"{prefix}-*")
     with tempfile.TemporaryDirectory() as state:
-        assert not roll_up(Pipeline(Converter(config), client, State(Path(state)))).waiting_since
+        pipeline = Pipeline(Converter(config), client, State(Path(state)))
+        assert not roll_up(pipeline).waiting_since
+        assert update_ledger(pipeline) == []
     return Archive.open(config, client)
 
 
@@ -105,7 +108,10 @@ def series(answer):
 @pytest.mark.parametrize("dashboard", DASHBOARDS, ids=lambda dashboard: dashboard.name)
 def test_every_panel_gives_the_known_answer(archive, dashboard):
     found = {}
-    for answer in answer_dashboards(archive, [dashboard], KNOWN_RANGE, points=1).dashboards[0].panels:
+    answers = PanelReader(archive, START, END, {}, 1).answers([p for p in dashboard.panels if not p.rows.is_ledger])
+    # The jobs ran on the day before the snapshots too, and these panels count only the hours within the range.
+    march = PanelReader(archive, START - DAY, START + 30 * DAY, {}, 1)
+    for answer in answers + march.answers([panel for panel in dashboard.panels if panel.rows.is_ledger]):
         if answer.panel.type is PanelType.TILE:
             [[found[answer.panel.name]]] = answer.rows
         elif answer.panel.over_time:

@@ -195,3 +195,19 @@ def test_a_bucket_holds_a_whole_number_of_passes(interval, bucket):
     config = Config.model_validate({"snapshots": {"interval": interval}})
     chart = saved.read(ndjson(Product.OPENSEARCH, config))["visualization", "condor~overview-jobs-in-the-queues"]
     assert json.loads(chart["attributes"]["visState"])["params"]["interval"] == f">={bucket}"
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "warned"), [("usage", 30, []), ("gpus", 30, []), ("efficiency", 7, ["Task", "Campaign"])]
+)
+def test_the_ledgers_dashboards_open_on_whole_days_and_no_control_empties_them_unsaid(objects, name, start, warned):
+    attributes = objects["dashboard", f"condor~{name}"]["attributes"]
+    assert attributes["timeFrom"] == f"now-{start}d/d"
+    if group := attributes.get("controlGroupInput"):
+        labels = {field: each["explicitInput"]["title"] for field, each in json.loads(group["panelsJSON"]).items()}
+    else:
+        state = json.loads(objects["visualization", f"condor~{name}-filters"]["attributes"]["visState"])
+        labels = {each["fieldName"]: each["label"] for each in state["params"]["controls"]}
+    assert {"Site", "UserId", "Project", "Group"} <= labels.keys()
+    lacking = [label for field, label in labels.items() if field not in KINDS["usage"].fields]
+    assert lacking == [f"{label} (empties the totals)" for label in warned]
