@@ -25,6 +25,7 @@ from archiver.questions.report.panel import (
 from archiver.records.kinds import KINDS
 from archiver.records.ledger import LEDGER
 from archiver.records.snapshots.model import PASS
+from archiver.records.unfinished import UNFINISHED
 from archiver.store.indices import ALIASED_KINDS, index_pattern, now_alias
 from archiver.store.query import TIME, Json
 from archiver.store.search import RUNS, kinds_in
@@ -114,7 +115,7 @@ class _Objects:
 
     def data_views(self) -> Iterator[Json]:
         """Yield a view of each kind, and of each latest pass. Without a time field, no range can hide that pass."""
-        for name in (*KINDS, RUNS):
+        for name in (*(kind for kind in KINDS if kind != UNFINISHED), RUNS):  # only the ledger has its hours right
             attributes = {"title": self.indices_of(name), "timeFieldName": time_field(name)}
             attributes |= self.view_attributes(kinds_in(name)[0], name)
             yield self.saved("index-pattern", self.id("data", name), attributes, [])

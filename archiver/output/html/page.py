@@ -14,6 +14,7 @@ from markupsafe import Markup, escape
 from plotly.offline import get_plotlyjs  # type: ignore[import-untyped]
 
 from archiver.core.text import printable
+from archiver.core.times import epoch_seconds, iso_time
 from archiver.dashboards.palette import COLOURS, Palette
 from archiver.output.destination import destination
 from archiver.output.html.sheets import Card, Sheet, terms_in
@@ -24,8 +25,7 @@ from archiver.questions.measures import Unit
 from archiver.questions.report.panel import GRID_COLUMNS
 from archiver.questions.report.question import REST, PanelAnswer, ReportAnswer
 from archiver.questions.report.rows import NO_VALUE
-from archiver.questions.report.wording import caption, filters_in_words, range_in_words
-from archiver.questions.wording import left_out_notes
+from archiver.questions.report.wording import caption, dashboard_notes, filters_in_words, range_in_words
 from archiver.records.snapshots.model import ANY_SITE, OTHER
 
 _NOT_NAMES = (NO_VALUE, REST, ANY_SITE, OTHER, "")
@@ -82,7 +82,11 @@ def _chart_json(answer: PanelAnswer, colours: list[str]) -> str:
         {"name": printable(name), "colour": colour, "values": values, "texts": [str(next(figures)) for _ in values]}
         for name, colour, values in zip(answer.columns[1:], colours, columns, strict=True)
     ]
-    chart = {"type": answer.panel.type, "step": answer.step, "incomplete": answer.incomplete}
+    period, starts = answer.period, list(map(epoch_seconds, keys))
+    end = period.next_start(starts[-1]) if period else starts[-1] + (answer.step or 0)
+    chart = {"type": answer.panel.type, "end": iso_time(end), "incomplete": answer.incomplete}
+    if period:
+        chart["titles"] = [f"{'Week of ' * (period.name == 'week')}{period.label(start)}" for start in starts]
     return orjson.dumps(chart | {"keys": keys, "series": series}).decode()
 
 
@@ -111,7 +115,7 @@ JINJA.globals |= {
     "Sheet": Sheet,
     "caption": caption,
     "chart_json": _chart_json,
-    "left_out_notes": left_out_notes,
+    "dashboard_notes": dashboard_notes,
     "code_meaning": code_meaning,
     "range_in_words": range_in_words,
     "terms_in": terms_in,

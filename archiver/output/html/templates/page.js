@@ -23,7 +23,8 @@ const make = (tag, properties) => Object.assign(document.createElement(tag), pro
 function trace(chart, { colour, values }) {
   const x = chart.edges.slice(1).map((end, at) => new Date((onTheClock(chart.edges[at]) + onTheClock(end)) / 2).toISOString().slice(0, -1));
   // Bars, since a stacked area would draw a missing reading as zero.
-  if (chart.type === "stack") return { type: "bar", x, y: values, width: chart.step * 1000, marker: { color: colour, line: { width: 0 } } };
+  const width = chart.edges.slice(1).map((end, at) => end - chart.edges[at]);
+  if (chart.type === "stack") return { type: "bar", x, y: values, width, marker: { color: colour, line: { width: 0 } } };
   const needsMarker = (at) => values.length <= FEW_POINTS || ((values[at - 1] ?? null) === null && (values[at + 1] ?? null) === null);
   const marker = { color: colour, size: values.map((_, at) => (needsMarker(at) ? 5 : 0)), opacity: 1, line: { width: 0 } };
   return { type: "scatter", mode: "lines+markers", x, y: values, line: { color: colour, width: 2 }, marker };
@@ -42,7 +43,7 @@ function layout(chart) {
     barmode: "stack",
     xaxis: { ...axis, type: "date", range: [chart.edges[0], chart.edges.at(-1)].map(clockText), showgrid: false, nticks: 5, tickangle: 0 },
     yaxis: { ...axis, ...scale, tickformat: ",~r", ticklabelstandoff: 4 },
-    shapes: chart.incomplete.map(Date.parse).map((time) => ({ ...shade, x0: clockText(time), x1: clockText(time + chart.step * 1000) })),
+    shapes: chart.incomplete.map(Date.parse).map((time) => ({ ...shade, x0: clockText(time), x1: clockText(chart.edges.find((edge) => edge > time)) })),
   };
 }
 
@@ -68,7 +69,8 @@ function follow(element, chart) {
       row.style.borderColor = colour;
       return row;
     });
-    const title = `${start} to ${end.startsWith(start.slice(0, 10)) ? end.slice(11) : end} ${zoneName(chart.edges[from])}`;
+    // The site's days and months have names, whichever zone the clock shows.
+    const title = (to - from === 1 && chart.titles?.[from]) || `${start} to ${end.startsWith(start.slice(0, 10)) ? end.slice(11) : end} ${zoneName(chart.edges[from])}`;
     tip.replaceChildren(make("strong", { textContent: title }), ...rows);
     tip.classList.toggle("left", current > last / 2);
     Object.assign(band.style, { left: `${pixel(from)}px`, width: `${pixel(to) - pixel(from)}px` });
@@ -114,7 +116,7 @@ function follow(element, chart) {
 function draw(element) {
   if (element.firstChild) return Plotly.Plots.resize(element.firstChild);
   const chart = JSON.parse(element.dataset.chart);
-  chart.edges = [...chart.keys.map(Date.parse), Date.parse(chart.keys.at(-1)) + chart.step * 1000];
+  chart.edges = [...chart.keys, chart.end].map(Date.parse);
   const plot = element.appendChild(make("div", { className: "plot" }));
   element.parentElement.querySelectorAll(".legend button").forEach((button, position) => {
     button.addEventListener("click", () => {
