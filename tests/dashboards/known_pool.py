@@ -435,7 +435,11 @@ ANSWERS = {
         ],
         "groups": [["production", *_OF_PRODUCTION], [None, 3, 2, 40, 100, 2, approx(3000 / 1024), 0]],
         "sites": [[A, *_OF_PRODUCTION], [LOCAL, *_OF_CAMPUS], [B, *_OF_ANALYSIS]],
-        "users-of-each-project": [["cms", "cmsprod", 20, 2, 0, 0], ["stars", ODD, 2, 1, 2, 0], [None, "ann", 1, 1, 0, 0]],
+        "users-of-each-project": [
+            ["cms", "cmsprod", 20, 2, 0, 0],
+            ["stars", ODD, 2, 1, 2, 0],
+            [None, "ann", 1, 1, 0, 0],
+        ],
     },
     "gpus": {
         "finished-gpu-jobs": 1,

@@ -6,7 +6,15 @@ from typing import Any
 from archiver.core.times import DAY
 from archiver.questions import measures
 from archiver.questions.measures import Is, Metric, count, measure, percentile, ratio, total
-from archiver.questions.report.panel import GRID_COLUMNS, Column, Dashboard, Panel, PanelSource, PanelType, of_whole_jobs
+from archiver.questions.report.panel import (
+    GRID_COLUMNS,
+    Column,
+    Dashboard,
+    Panel,
+    PanelSource,
+    PanelType,
+    of_whole_jobs,
+)
 from archiver.records.ledger import LEDGER
 from archiver.records.snapshots.model import PASS
 from archiver.store.query import TIME

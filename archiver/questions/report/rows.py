@@ -92,4 +92,6 @@ def first_in_order(groups: Iterable[MeasuredT], panel: Panel, paging: Paging) ->
     if (column := paging.column) is None:
         return heapq.nsmallest(paging.end, groups, Ranking(panel).sort_key)
     pick = heapq.nlargest if paging.descending else heapq.nsmallest
-    return pick(paging.end, groups, lambda group: sort_key(cells_of(group, panel)[column], descending=paging.descending))
+    return pick(
+        paging.end, groups, lambda group: sort_key(cells_of(group, panel)[column], descending=paging.descending)
+    )

@@ -93,10 +93,11 @@ def control_fields(content):
 
 
 def shipped_rows(server, prefix, since, until, dashboard="usage", zone="UTC", filters=()):
-    """Run the searches of a dashboard in `kibana/`, for the server's own product, and return each panel's rows by title.
+    """Run the searches of a dashboard in `kibana/`, for the server's product, and return each panel's rows by title.
 
-    The range is as the time picker has it, so it includes `until`. `zone` is the browser's. A row has its keys by field,
-    and its figures by label. A chart's row is {"series": ..., "start": epoch seconds, "value": ...}, without zeros.
+    The range is as the time picker has it, so it includes `until`. `zone` is the browser's.
+    A row has its keys by field, and its figures by label.
+    A chart's row is {"series": ..., "start": epoch seconds, "value": ...}, without zeros.
     OpenSearch Dashboards has the rows without a key in a second table, "TITLE: totals", and a series "All" in a stack.
     """
     state, rows = State(since, until, tuple(filters), zone), {}

@@ -15,7 +15,7 @@ def shown(each_server, make_prefix, tmp_path_factory):
     """Gives a dashboard's rows when the time picker is set from one midnight to another, in a browser's zone."""
     prefix = make_prefix()
     archive = InProcessArchive(each_server, tmp_path_factory.mktemp("ledger"), prefix, time_zone=november.ZONE)
-    archive.store(*november.RECORDS)
+    november.fill(archive)
     archive.update_ledger()
 
     def rows(dashboard, zone):

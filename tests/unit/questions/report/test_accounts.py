@@ -24,7 +24,7 @@ PAGE = "/dashboard/usage?since=2025-11-01&until=2025-12-01"
 
 def filled(make_archive, **settings):
     archive = make_archive(time_zone=ZONE, **settings)
-    archive.store(*november.RECORDS)
+    november.fill(archive)
     return archive
 
 
@@ -97,8 +97,8 @@ def test_a_long_chart_goes_by_weeks_or_months_and_keys_past_the_top_are_added_up
     chart, table = reader.answers([usage["core-hours-by-project"], usage["projects"]])
     assert chart.columns == ["Time", "stars", "(rest)"]
     assert [(row[0][:13], row[1]) for row in chart.rows[:2]] == list(zip(starts, hours, strict=True))
-    assert chart.rows[-1][2] == 8
-    assert [row[:3] for row in table.rows] == [["stars", 38, 2], ["Other", 8, 1]]
+    assert chart.rows[-1][2] == 14
+    assert [row[:3] for row in table.rows] == [["stars", 38, 2], ["Other", 14, 1]]
 
 
 def test_a_dashboard_adds_up_a_few_times_and_opens_at_the_sites_midnight(archive):
@@ -113,10 +113,10 @@ def test_the_site_sorts_and_exports_and_shows_a_user_their_own(archive):
     def table(name, user="olga"):
         return list(csv.reader(archive.visit(f"{PAGE}&table={name}&format=csv", user)[1].splitlines()))
 
-    assert [row[:2] for row in table("projects&order=2")[1:]] == [["fluids", "8"], ["stars", "38"]]
+    assert [row[:2] for row in table("projects&order=2")[1:]] == [["fluids", "14"], ["stars", "38"]]
     assert table("core-hours-by-project")[2] == ["2025-11-02", "25", "0"]
     assert [row[:2] for row in table("projects", "ann")[1:]] == [["stars", "12"]]
-    assert [row[:2] for row in table("sites", "ann")[1:]] == [["North", "40"], ["South", "6"]]
+    assert [row[:2] for row in table("sites", "ann")[1:]] == [["North", "46"], ["South", "6"]]
 
 
 def test_the_site_limits_the_jobs_only_where_it_must_read_them(make_archive):
@@ -129,12 +129,12 @@ def test_the_site_limits_the_jobs_only_where_it_must_read_them(make_archive):
 def test_a_ledger_that_is_behind_is_made_up_for_or_else_dated(make_archive, monkeypatch):
     archive = filled(make_archive)
     archive.update_ledger()
-    archive.store(ran(6, at("11-30T13"), 3))
+    archive.store(ran(7, at("11-30T13"), 3))
     answer = ask(archive, "report", "usage", *MONTH)
-    assert (panels(answer)["Core hours"]["rows"], answer["dashboards"][0]["notes"]) == ([[46 + 3]], [])
+    assert (panels(answer)["Core hours"]["rows"], answer["dashboards"][0]["notes"]) == ([[52 + 3]], [])
     monkeypatch.setattr(sums, "MAX_CHANGED_JOBS", 0)
     answer = ask(archive, "report", "usage", *MONTH)
     [note] = answer["dashboards"][0]["notes"]
-    assert panels(answer)["Core hours"]["rows"] == [[46]]
+    assert panels(answer)["Core hours"]["rows"] == [[52]]
     assert note in ask(archive, "usage", *MONTH)["warnings"]
     assert archive.visit(PAGE)[1].count(note[:20]) == 1
