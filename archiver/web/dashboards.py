@@ -10,9 +10,8 @@ from archiver.dashboards.catalogue import dashboard_named
 from archiver.output.html.sheets import Card, Sheet
 from archiver.questions.names import is_known, names_like
 from archiver.questions.ownership import are_impersonal
-from archiver.questions.report.accounts import ledger_answers
+from archiver.questions.report.answer import PanelAnswer
 from archiver.questions.report.panel import DASHBOARD_OF_FIELD, FILTER_GROUP_FIELDS, Dashboard, Panel, PanelType
-from archiver.questions.report.question import PanelAnswer
 from archiver.questions.report.wording import dashboard_notes, panel_table, report_json
 from archiver.records.kinds import HISTORY_KINDS
 from archiver.web.answers import job_list, why_section
@@ -58,9 +57,10 @@ def subject_page(visit: Visit, key: str, name: str | None = None) -> WebPage:
 def _page_of(visit: Visit, dashboard: Dashboard) -> WebPage:
     """Return a dashboard in two parts: the first row of figures, which is quick, and then the rest."""
     visit.address = replace(visit.address, span=dashboard.span, has_whole_days=dashboard.reads_ledger)
-    reads_jobs = any(panel.rows.kind in HISTORY_KINDS for panel in dashboard.panels)
-    if reads_jobs or (dashboard.reads_ledger and not visit.ask(None, ledger_answers, visit.job_filter)):
+    if any(panel.rows.kind in HISTORY_KINDS for panel in dashboard.panels):
         visit.check_size(visit.job_filter)
+    elif dashboard.reads_ledger:
+        visit.check_size(visit.job_filter, ledger_keys=[])  # the ledger has every key of its panels
     first = tuple(takewhile(lambda panel: panel.type is PanelType.TILE, dashboard.panels)) or dashboard.panels[:1]
 
     def part(panels: tuple[Panel, ...], start: int) -> Section:

@@ -22,8 +22,9 @@ from archiver.questions.blocks import Block, Sentence, TableColumn
 from archiver.questions.formatting import Phrase, Value
 from archiver.questions.meanings import code_meaning
 from archiver.questions.measures import Unit
+from archiver.questions.report.answer import REST, PanelAnswer
 from archiver.questions.report.panel import GRID_COLUMNS
-from archiver.questions.report.question import REST, PanelAnswer, ReportAnswer
+from archiver.questions.report.question import ReportAnswer
 from archiver.questions.report.rows import NO_VALUE
 from archiver.questions.report.wording import caption, dashboard_notes, filters_in_words, range_in_words
 from archiver.records.snapshots.model import ANY_SITE, OTHER

@@ -8,8 +8,8 @@ from functools import cached_property
 from archiver.questions.blocks import Table
 from archiver.questions.formatting import ENTITY_OF_FIELD, Value
 from archiver.questions.meanings import code_meaning
+from archiver.questions.report.answer import PanelAnswer
 from archiver.questions.report.panel import GRID_COLUMNS, PanelType
-from archiver.questions.report.question import PanelAnswer
 from archiver.questions.report.rows import Paging, can_sort, sort_key
 from archiver.questions.report.wording import panel_table
 from archiver.records.snapshots.model import PASS

@@ -6,18 +6,19 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from archiver.core.periods import PERIOD_NAMES, Period
-from archiver.core.times import DAY
+from archiver.core.times import DAY, TimeRange, iso_time
 from archiver.questions.filters import Filter
 from archiver.questions.measures import Condition, Metric
-from archiver.questions.report.panel import Panel, Positive
+from archiver.questions.report.answer import REST, PanelAnswer, series_name
+from archiver.questions.report.panel import Panel, PanelType, Positive
+from archiver.questions.report.rows import Paging, Ranking, cells_of, first_in_order, round_cell
 from archiver.questions.usage.figures import AmountSums
 from archiver.questions.usage.keys import KeyValue, RowKey, is_location
 from archiver.questions.usage.sums import Sums, add_up
-from archiver.records.ledger import KEY_FIELDS, LEDGER
+from archiver.records.ledger import KEY_FIELDS
 from archiver.store.archive import Archive
-from archiver.store.query import FILTER_FIELDS
 
-USUAL_SECONDS = dict(zip(PERIOD_NAMES, (DAY, 7 * DAY, 30 * DAY), strict=True))
+_USUAL_SECONDS = dict(zip(PERIOD_NAMES, (DAY, 7 * DAY, 30 * DAY), strict=True))
 
 
 class _Row(NamedTuple):
@@ -60,7 +61,7 @@ class Account:
 
 def period_for(seconds: float, points: int, zone: str) -> Period:
     """Return the shortest period of which about `points` cover this much time, or else the month."""
-    names = (name for name, usual in USUAL_SECONDS.items() if seconds <= points * usual)
+    names = (name for name, usual in _USUAL_SECONDS.items() if seconds <= points * usual)
     return Period(next(names, PERIOD_NAMES[-1]), zone)
 
 
@@ -85,7 +86,52 @@ def read_accounts(
     return accounts
 
 
-def ledger_answers(archive: Archive, job_filter: Filter) -> bool:
-    """Return whether there is a ledger, and it has the fields of this filter."""
-    fields = {field for key in job_filter.names for field in FILTER_FIELDS[key]}
-    return fields.issubset(KEY_FIELDS) and bool(archive.index_states(LEDGER))
+def _ranked_accounts(panel: Panel, whole: Account) -> list[Account]:
+    return sorted(whole.split([column.field for column in panel.by]), key=Ranking(panel).sort_key)
+
+
+def _top_accounts(panel: Panel, whole: Account) -> tuple[list[Account], Account | None]:
+    """Return the accounts of the panel's top keys, and the other keys' together if there are any."""
+    accounts = _ranked_accounts(panel, whole)
+    return accounts[: panel.size], Account.of(accounts[panel.size :]) if accounts[panel.size :] else None
+
+
+def fill_table(answer: PanelAnswer, whole: Account, paging: Paging | None) -> None:
+    """Fill a tile, or a table with its top rows or with one page of all its rows."""
+    panel = answer.panel
+    answer.columns = [*(column.label for column in panel.by), *(value.label for value in panel.values)]
+    if not panel.by:
+        answer.rows = [cells] if set(cells := cells_of(whole, panel)) != {None} else []
+    elif paging:
+        accounts = _ranked_accounts(panel, whole)
+        page = first_in_order(accounts, panel, paging.checked(len(answer.columns)))[paging.offset :]
+        answer.rows, answer.total_rows = [cells_of(account, panel) for account in page], len(accounts)
+    else:
+        top, other = _top_accounts(panel, whole)
+        answer.rows = [cells_of(account, panel) for account in top]
+        if other:
+            answer.add_other_row(cells_of(other, panel))
+
+
+def fill_chart(answer: PanelAnswer, whole: Account, period: Period, times: TimeRange) -> None:
+    """Fill a chart of one value, with a series for each of the top keys and a point for each period."""
+    panel, [value] = answer.panel, answer.panel.values
+    answer.columns, answer.period, answer.step = ["Time"], period, _USUAL_SECONDS[period.name]
+    top, other = _top_accounts(panel, whole)
+    named = [(series_name(account.key[0]), account) for account in top]
+    if other and panel.type is PanelType.STACK:
+        named.append((REST, other))
+    elif other:
+        answer.notes.append(f"The top {panel.size}; there are more.")
+    if panel.type is PanelType.STACK:
+        named = [(name, account) for name, account in named if account.value(value)] or named
+    if not named:
+        return
+    series = [{part.key[0]: part.value(value) for part in account.split([period.name])} for _, account in named]
+    starts = [period.start(start) for start, _ in period.split(times.since or 1, times.until or 1)]
+    nothing = None if value.per else 0
+    answer.columns += [name for name, _ in named]
+    answer.rows = [
+        [iso_time(start), *(round_cell(numbers.get(period.label(start), nothing)) for numbers in series)]
+        for start in starts
+    ]

@@ -4,7 +4,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import pairwise
 from statistics import median
@@ -15,16 +15,17 @@ from archiver.core.text import first_few
 from archiver.core.times import DAY, HOUR, TimeRange, human_duration, iso_time
 from archiver.questions.blocks import Sentence
 from archiver.questions.filters import Filter, FilterValues
-from archiver.questions.formatting import Cell
 from archiver.questions.grouping import Group, plan_group_by, plan_totals
 from archiver.questions.measures import Metric, query_of
 from archiver.questions.passes import plan_latest_pass, plan_passes
 from archiver.questions.people import people_of
-from archiver.questions.report.accounts import USUAL_SECONDS, Account, period_for, read_accounts
+from archiver.questions.report import accounts
+from archiver.questions.report.answer import REST, PanelAnswer, series_name
 from archiver.questions.report.panel import PASS_TIME, Dashboard, Panel, PanelType
-from archiver.questions.report.rows import NO_VALUE, Paging, Ranking, can_sort, cells_of, first_in_order, round_cell
+from archiver.questions.report.rows import Paging, Ranking, can_sort, cells_of, first_in_order, round_cell
 from archiver.questions.report.trends import from_trends, plan_better_trends
 from archiver.questions.totals import LeftOut, plan_left_out
+from archiver.questions.usage.amounts import SUMMED_FIELDS
 from archiver.questions.usage.caveats import ledger_notes
 from archiver.records.kinds import JOB_KINDS, KINDS_IN_PASSES
 from archiver.records.ledger import LEDGER
@@ -34,28 +35,10 @@ from archiver.store.archive import Archive, SearchCache
 from archiver.store.query import NEWEST_FIRST, NOTHING, TIME, Json, all_of, between, terms
 from archiver.store.search import Plan, Search
 
-REST, OTHER_ROW = "(rest)", "Other"  # the series and the row that add up the keys past the top keys
 MAX_POINTS = 100  # on a time axis
 _MAX_NAMES = 5
 _KEYS_PER_PAGE, _ROWS_PER_PAGE = 10_000, 1000
 _STEPS = (60, 180, 300, 600, 900, 1800, HOUR, 2 * HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR, DAY)
-
-
-@dataclass
-class PanelAnswer:
-    """One panel's result as a table. On a time axis, the first column is each bucket's start."""
-
-    panel: Panel
-    columns: list[str] = field(default_factory=list)
-    rows: list[list[Cell]] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    ignored_filters: list[str] = field(default_factory=list)
-    snapshot: str | None = None  # the time of the one pass that was read
-    step: int | None = None  # seconds in a bucket
-    period: Period | None = None  # if the buckets are the calendar's, of which `step` is the usual length
-    caveats: list[Sentence] = field(default_factory=list)  # about the ledger, which a dashboard says only once
-    incomplete: list[str] = field(default_factory=list)  # the buckets whose figures lack a source that was silent
-    total_rows: int = 0  # of a list, or of a table that is read in pages
 
 
 @dataclass
@@ -136,26 +119,27 @@ class PanelReader:
     def _from_accounts(self, panels: Sequence[Panel]) -> Iterator[PanelAnswer]:
         """Answer the ledger's panels as `usage` would, which also knows tasks, hosts and parts of a day."""
         archive, known = self.archive, [panel for panel in panels if not self._promoted_notes(panel)]
-        period = period_for(self.until - self.since, self.points, archive.config.time_zone)
-        accounts = read_accounts(archive, self._filter, known, period)
+        period = accounts.period_for(self.until - self.since, self.points, archive.config.time_zone)
+        usage = accounts.read_accounts(archive, self._filter, known, period)
         for panel in panels:
             answer = PanelAnswer(panel, notes=self._promoted_notes(panel))
-            if panel in accounts:
-                account, sums = accounts[panel]
+            if panel in usage:
+                account, sums = usage[panel]
                 answer.caveats = list(ledger_notes(sums))
                 if panel.over_time:
-                    _fill_periods(answer, account, period, self._filter.times)
+                    accounts.fill_chart(answer, account, period, self._filter.times)
                 else:
-                    _fill_accounts(answer, account, self._paging)
+                    accounts.fill_table(answer, account, self._paging)
                 if not sums.rows and archive.is_empty(["jobs", LEDGER]):  # no usage is known, which is not a zero
                     answer.rows = []
-                _note_if_empty(answer, self._filter.names)
+                answer.note_if_empty(self._filter.names)
             yield answer
 
     def _promoted_notes(self, panel: Panel) -> list[str]:
         """Say why the panel's figures are unknown, if the site has taken over one of their fields."""
         is_of_jobs = panel.rows.kind in JOB_KINDS or panel.rows.is_ledger
-        taken = sorted(self.archive.config.records.promote.keys() & panel.fields) if is_of_jobs else []
+        fields = [*panel.fields, *(SUMMED_FIELDS if panel.rows.is_ledger else ())]  # usage is added up as a whole
+        taken = sorted(self.archive.config.records.promote.keys() & fields) if is_of_jobs else []
         return [f"Not known, since records.promote gives {name} to an attribute of the site's." for name in taken[:1]]
 
     def _plan_passes(self, key: _PassesKey) -> Plan[list[SnapshotPass]]:
@@ -224,7 +208,7 @@ class PanelReader:
             paging = self._paging and self._paging.checked(len(answer.columns))
             if passes != []:
                 yield from _fill_page(answer, query, names, paging) if paging else _fill_table(answer, query, names)
-        _note_if_empty(answer, names)
+        answer.note_if_empty(names)
         return answer
 
     def _passes_for(self, answer: PanelAnswer, schedds: Sequence[str]) -> list[SnapshotPass]:
@@ -290,72 +274,6 @@ class PanelReader:
         ]
 
 
-def _note_if_empty(answer: PanelAnswer, names: FilterValues) -> None:
-    if not answer.rows:
-        where = "the latest snapshot" if answer.snapshot else "this time range"
-        answer.notes.append(f"Nothing in {where}{' matches the filters' if names else ''}. {answer.panel.rows.source}")
-
-
-def _ranked_accounts(panel: Panel, whole: Account) -> list[Account]:
-    return sorted(whole.split([column.field for column in panel.by]), key=Ranking(panel).sort_key)
-
-
-def _top_accounts(panel: Panel, whole: Account) -> tuple[list[Account], Account | None]:
-    """Return the accounts of the panel's top keys, and the other keys' together if there are any."""
-    accounts = _ranked_accounts(panel, whole)
-    return accounts[: panel.size], Account.of(accounts[panel.size :]) if accounts[panel.size :] else None
-
-
-def _fill_accounts(answer: PanelAnswer, whole: Account, paging: Paging | None) -> None:
-    panel = answer.panel
-    answer.columns = [*(column.label for column in panel.by), *(value.label for value in panel.values)]
-    if not panel.by:
-        answer.rows = [cells] if set(cells := cells_of(whole, panel)) != {None} else []
-    elif paging:
-        accounts = _ranked_accounts(panel, whole)
-        page = first_in_order(accounts, panel, paging.checked(len(answer.columns)))[paging.offset :]
-        answer.rows, answer.total_rows = [cells_of(account, panel) for account in page], len(accounts)
-    else:
-        top, other = _top_accounts(panel, whole)
-        answer.rows = [cells_of(account, panel) for account in top]
-        if other:
-            _add_other_row(answer, cells_of(other, panel))
-
-
-def _fill_periods(answer: PanelAnswer, whole: Account, period: Period, times: TimeRange) -> None:
-    """Fill a chart of one value, with a series for each of the top keys and a point for each period."""
-    panel, [value] = answer.panel, answer.panel.values
-    answer.columns, answer.period, answer.step = ["Time"], period, USUAL_SECONDS[period.name]
-    top, other = _top_accounts(panel, whole)
-    named = [(_series_name(account.key[0]), account) for account in top]
-    if other and panel.type is PanelType.STACK:
-        named.append((REST, other))
-    elif other:
-        answer.notes.append(f"The top {panel.size}; there are more.")
-    if panel.type is PanelType.STACK:
-        named = [(name, account) for name, account in named if account.value(value)] or named
-    if not named:
-        return
-    series = [{part.key[0]: part.value(value) for part in account.split([period.name])} for _, account in named]
-    starts = [period.start(start) for start, _ in period.split(times.since or 1, times.until or 1)]
-    nothing = None if value.per else 0
-    answer.columns += [name for name, _ in named]
-    answer.rows = [
-        [iso_time(start), *(round_cell(numbers.get(period.label(start), nothing)) for numbers in series)]
-        for start in starts
-    ]
-
-
-def _series_name(key: Cell) -> str:
-    return NO_VALUE if key in (None, "") else str(round_cell(key))
-
-
-def _add_other_row(answer: PanelAnswer, values: list[Cell]) -> None:
-    panel = answer.panel
-    answer.rows.append([OTHER_ROW, *[None] * (len(panel.by) - 1), *values])
-    answer.notes.append(f"The top {panel.size} by “{panel.ranking.label}”; there are more.")
-
-
 def _plan_first_groups(
     panel: Panel, query: Json, names: FilterValues, paging: Paging, values: Sequence[Metric] = ()
 ) -> Plan[tuple[list[Group], int]]:
@@ -391,7 +309,7 @@ def _fill_table(answer: PanelAnswer, query: Json, names: FilterValues) -> Plan[N
         return
     *answer.rows, last_row = (cells_of(group, panel) for group in groups)
     if panel.by and groups[-1].count:
-        _add_other_row(answer, last_row)
+        answer.add_other_row(last_row)
     # Some rows are written at zero too. Without any, there is no such site, schedd or factory.
     elif not panel.by and (groups[-1].count or not panel.rows.has_zero_rows) and set(last_row) != {None}:
         answer.rows = [last_row]
@@ -453,7 +371,7 @@ class _Axis:
         [value], [column], (*top, other) = self.panel.values, self.panel.by, groups
         series = []
         for group in top:
-            name = _series_name(group.key[0])
+            name = series_name(group.key[0])
             series.append((name, self.series(group, value, [name] if column.field == "ScheddName" else [])))
         if self.panel.type is not PanelType.STACK:
             return series

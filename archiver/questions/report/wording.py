@@ -9,8 +9,9 @@ from archiver.questions.blocks import Block, Break, Heading, Sentence, Table, Ta
 from archiver.questions.filters import FilterValues
 from archiver.questions.formatting import ENTITY_OF_FIELD, Phrase, joined, moment
 from archiver.questions.measures import Unit
+from archiver.questions.report.answer import PanelAnswer
 from archiver.questions.report.panel import PanelType
-from archiver.questions.report.question import DashboardAnswer, PanelAnswer, ReportAnswer
+from archiver.questions.report.question import DashboardAnswer, ReportAnswer
 from archiver.questions.wording import left_out_notes
 
 _TIME = TableColumn("time", "Time", Unit.TIME, is_bare=True)

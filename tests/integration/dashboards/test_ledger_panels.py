@@ -48,4 +48,5 @@ def test_gpu_hours_count_whatever_the_jobs_last_request_was(shown):
     assert tiles(rows, november.GPU_TILES) == pytest.approx(november.GPU_TILES)
     by_user = {row["UserId"].partition("@")[0]: [row["GPU hours"], row["Jobs"]] for row in rows["Users"]}
     assert by_user == november.GPU_HOURS_AND_JOBS
-    assert tiles(shown("efficiency", november.ZONE), ["Core hours", "GPU hours"]).items() <= november.TILES.items()
+    hours = {title: figure for title, figure in november.TILES.items() if title.endswith("hours")}
+    assert tiles(shown("efficiency", november.ZONE), hours) == pytest.approx(hours)

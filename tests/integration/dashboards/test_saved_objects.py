@@ -24,6 +24,7 @@ RANGES = {"hour": HOUR, "day": DAY, "30 days": 30 * DAY}
 FILTERS = ["none", "user", "site", "negation"]
 ALWAYS_ZERO = {"schedds/silent-schedds", "health/gaps-by-source", "health/dead-letters-by-source"}
 ALWAYS_ZERO |= {"production/jobs-not-made-yet", "analysis/jobs-not-made-yet"}  # only a campus job is made late
+ALWAYS_ZERO |= {"usage/running-core-hours", "efficiency/running-core-hours"}  # test_ledger_panels.py has those
 
 
 class Site:

@@ -13,6 +13,8 @@ from archiver.config import Config
 from archiver.dashboards.kibana.client import Product
 from archiver.dashboards.kibana.saved_objects import ndjson
 from archiver.demo.server import free_port
+from archiver.ingest.pipeline import open_pipeline
+from archiver.upkeep.ledger import update_ledger
 from tests.dashboards.upstream.objects import saved_panels
 from tests.dashboards.upstream.view import Searcher, State
 from tests.integration.questions.test_answers import T0, ad
@@ -63,6 +65,10 @@ class Archive:
     def panels(self, name, *words):
         (dashboard,) = self.json("report", name, *ALWAYS, *words)["dashboards"]
         return {panel["name"]: panel["rows"] for panel in dashboard["panels"]}
+
+    def update_ledger(self, count_mirrors):
+        where = {"url": self.server.url, "index_prefix": self.prefix, "state_dir": self.config.parent / "state"}
+        assert update_ledger(open_pipeline(Config(**where, records={"count_mirrors": count_mirrors}))) == []
 
     def saved_panels(self, content, prefix="condor"):
         """Returns a function from the title of a saved panel about efficiency to the figures in its rows."""
@@ -147,6 +153,7 @@ def test_every_answer_says_what_it_left_out(aged, tmp_path):
 @pytest.mark.parametrize(("count_mirrors", "jobs", "hours"), [(False, 2, 9), (True, 4, 18)])
 def test_the_saved_objects_count_the_same_jobs(aged, count_mirrors, jobs, hours):
     aged.text("setup")  # which imports them, after it has given older indices the new fields
+    aged.update_ledger(count_mirrors)
     for product in Product:
         shown = aged.saved_panels(ndjson(product, Config(records={"count_mirrors": count_mirrors})).decode())
         assert shown("Core hours") == [[hours]]
@@ -161,7 +168,7 @@ def test_setup_gives_kibana_the_sites_setting(server, prefix, tmp_path):
     assert result.status == 0, result.stderr
     archive = Archive(server, prefix, tmp_path, new=[ROUTED, CONDOR_C, LOCAL])
     shown = archive.saved_panels("\n".join(map(json.dumps, site.objects["default"].values())), prefix)
-    assert shown("Core hours") == [[18]]
+    assert shown("Left out of the totals") == [[1, 10]]  # the mirrors are not
 
 
 @pytest.mark.parametrize("age", ["old", "new"])
@@ -204,7 +211,7 @@ def test_a_promoted_attribute_may_have_the_name_of_a_field(server, prefix, tmp_p
     assert re.search(r"Project +7\n", archive.text("job", "1.0"))
     assert "request_memory" in archive.text("advise", "--user", "ann", "--min-jobs", 1)
     assert "records.promote gives GpuHr" in archive.text("report", "efficiency", *ALWAYS)
-    assert archive.panels("efficiency")["core-hours"] == [[pytest.approx(1 / 6)]]
+    assert archive.panels("jobs")["core-hours"] == [[pytest.approx(1 / 6)]]
 
 
 @pytest.mark.parametrize("age", ["old", "new"])

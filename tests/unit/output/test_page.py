@@ -13,7 +13,7 @@ from archiver.output.spreadsheet import table_csv
 from archiver.questions.blocks import Code, Facts, Heading, Sentence, Table, TableColumn, column, name_column
 from archiver.questions.formatting import Phrase, Value, command, duration, joined, moment, named
 from archiver.questions.measures import Unit
-from archiver.questions.report.question import PanelAnswer
+from archiver.questions.report.answer import PanelAnswer
 from archiver.questions.report.rows import Paging
 
 HOSTILE = '<b a="1">{{ 7 * 7 }}&amp;[red]\x1b\u202e'
