@@ -162,8 +162,8 @@ def test_the_defaults_that_the_example_shows_are_the_real_ones(load):
     assert config.model_dump() == Config().model_dump()
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_every_kind_of_index_has_its_own_retention_key(load, kind):
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if KINDS[kind].index_span])
+def test_every_kind_of_dated_index_has_its_own_retention_key(load, kind):
     assert load(f'[retention]\n{kind} = "2d"').retention.of(kind) == 2 * 86400
 
 
@@ -180,5 +180,5 @@ def test_a_fingerprint_is_taken_as_tools_print_it(load, form):
 
 def test_by_default_history_is_kept_for_ever_and_snapshots_for_30_days(load):
     kept = {kind: load("").retention.of(kind) / 86400 for kind in KINDS}
-    assert kept == {kind: 0 if kind in (*HISTORY_KINDS, "trends", "usage") else 30 for kind in KINDS}
+    assert kept == {kind: 0 if kind in (*HISTORY_KINDS, "trends", "usage", "unfinished") else 30 for kind in KINDS}
     assert load("").retention.of("snapshots") == 30 * 86400

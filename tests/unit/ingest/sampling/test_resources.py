@@ -196,6 +196,7 @@ def test_the_sample_day_has_every_kind_and_is_the_same_each_time():
         "transfers",
         "trends",
         "usage",
+        "unfinished",
     }
     assert len({document.key for document in documents}) == len(documents)
     assert {name for document in documents for name in document.body.get("Missing", ())} >= {demo.MISSING_SCHEDD}
