@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from heapq import nlargest
+from itertools import groupby
 from pathlib import Path
 
 from archiver.config import Config
@@ -28,7 +29,7 @@ from archiver.questions.filters import Filter
 from archiver.questions.grouping import group_by
 from archiver.questions.measures import CORE_HOURS, FAILURE_RATE, IS_RUN
 from archiver.questions.people import people_of
-from archiver.questions.report.question import answer_dashboards
+from archiver.questions.report.question import ReportAnswer, answer_dashboards
 from archiver.questions.totals import counted_in, left_out_of
 from archiver.questions.usage.sums import add_up
 from archiver.questions.wording import left_out_notes, omission_warnings
@@ -112,7 +113,12 @@ class Tour:
         if self._paths:
             first, last = first_and_last_time(self._archive, "jobs", all_of()) or (now, now)
             times = TimeRange(first - 60, last + 60)
-        report = answer_dashboards(self._archive, DASHBOARDS, Filter(times=times))
+        # The ledger's charts go by days, so in the sample those dashboards keep the time range that they open with.
+        whole_days = times if self._paths else TimeRange(until=now)
+        report = ReportAnswer({}, [])
+        for reads_ledger, dashboards in groupby(DASHBOARDS, lambda dashboard: dashboard.reads_ledger):
+            job_filter = Filter(times=whole_days if reads_ledger else times)
+            report.dashboards += answer_dashboards(self._archive, list(dashboards), job_filter).dashboards
         warnings = omission_warnings(self._archive.omissions) if self._paths else [Sentence(SAMPLE_NOTE, "warning")]
         write_report(report, path, warnings)
 

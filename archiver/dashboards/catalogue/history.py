@@ -13,7 +13,7 @@ _FAILED_JOBS = v.JOBS.only(v.FAILED)
 _JOB = Column("GlobalJobId", "Job")
 _FINISHED = tile("Finished jobs", v.JOBS, v.FINISHED)
 _ENDED, _RUNNING = measures.ENDED_JOBS, measures.RUNNING_CORE_HOURS
-_RUNNING_HELP = "The part of the core hours whose jobs are still in a queue. Efficiencies and waste are of the rest."
+_RUNNING_HELP = "Running core hours are the part whose jobs are still in a queue. Efficiencies are of the rest."
 _CORE_HOURS = (
     tile("Core hours", v.USAGE, v.CORE_HOURS, width=v.FIFTH),
     tile("Running core hours", v.USAGE, _RUNNING, help=_RUNNING_HELP, width=v.FIFTH),
