@@ -194,9 +194,12 @@ def test_visitors_share_a_few_batched_searches_and_wait_their_turn(server, flags
     settings = {"cache": "1h", "questions_at_once": 2, "timeout": 60, "max_jobs": MANY}
     with FaultProxy(server.url) as proxy, Site("--url", proxy.url, *flags[2:], **settings) as site:
         path = f"/dashboard/pilots?{RANGE}"
+        assert site.get("/search").status == 400  # it reads only the site's time zone, which all pages share
+        for_zone = len(proxy.requests)
+        assert for_zone <= 2
         with ThreadPoolExecutor(20) as visitors:
             assert {reply.status for reply in visitors.map(site.get, [path] * 20)} == {200}
-            assert len(proxy.requests) < len(dashboard_named("pilots").panels)
+            assert len(proxy.requests) - for_zone < len(dashboard_named("pilots").panels)
             before = len(proxy.requests)
             held = proxy.hang(match="")
             replies = [visitors.submit(site.get, f"{path}&site={number}") for number in range(10)]
