@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from tests import accounts
+from tests.dashboards.upstream.objects import shipped_rows
 from tests.integration.archive import Archive
 from tests.lab import FaultProxy, start_cli, wait_until
 from tests.lab.memory.archive import InProcessArchive
@@ -16,11 +17,12 @@ from tests.lab.support import CHECKOUT, output_of
 from tests.runs import at, dagman, ran
 
 ZONES = "Europe/Berlin", "America/Chicago"  # summer time ends on 26 October and on 2 November
+NOVEMBER = "2025-11-01", "2025-12-01"
 QUESTIONS = (
     (["month"], ()),
     (["week", "site"], ()),
     (["day", "user"], ("2025-10-25T13:30", "2025-11-04T05:00")),
-    (["project", "user"], ("2025-11-01", "2025-12-01")),
+    (["project", "user"], NOVEMBER),
 )
 
 
@@ -49,10 +51,13 @@ def filled(each_archive, workload):
     return archive
 
 
+def seconds(zone, *dates):
+    return [int(datetime.fromisoformat(date).replace(tzinfo=ZoneInfo(zone)).timestamp()) for date in dates]
+
+
 def expected(workload, by, zone, *dates):
-    times = [int(datetime.fromisoformat(date).replace(tzinfo=ZoneInfo(zone)).timestamp()) for date in dates]
     ads = [ad for ad in workload[1] if ad["Owner"] != workload[2]]
-    return accounts.expected_usage(ads, by, *times, has_attempts=has_attempts, zone=zone)
+    return accounts.expected_usage(ads, by, *seconds(zone, *dates), has_attempts=has_attempts, zone=zone)
 
 
 def assert_equal(answer, figures):
@@ -70,6 +75,7 @@ def test_every_source_agrees_with_the_raw_ads_in_two_time_zones(filled, workload
         for by, dates in QUESTIONS:
             check_usage(reader, by, dates, expected(workload, by, zone, *dates))
         check_rows(reader, zone, expected(workload, ["day", "project"], zone))
+        check_kibana(filled, zone, workload)
 
 
 def check_usage(archive, by, dates, figures):
@@ -92,6 +98,23 @@ def check_rows(archive, zone, figures):
         start = datetime.fromisoformat(row["@timestamp"]).astimezone(ZoneInfo(zone))
         hours[f"{start:%Y-%m-%d %H:%M}", row.get("Project")] += row.get("CoreHr", 0)
     assert hours == pytest.approx({(f"{day} 00:00", name): row["core_hours"] for (day, name), row in figures.items()})
+
+
+def check_kibana(archive, zone, workload):
+    """Run the searches of the shipped Usage dashboard for November."""
+    panels = shipped_rows(archive.server, archive.prefix, *seconds(zone, *NOVEMBER), zone=zone)
+    [whole] = expected(workload, [], zone, *NOVEMBER).values()
+    for title, name in (("Core hours", "core_hours"), ("GPU hours", "gpu_hours"), ("Finished jobs", "jobs")):
+        assert list(panels[title][0].values()) == [pytest.approx(whole[name])]
+    sites = expected(workload, ["site"], zone, *NOVEMBER)
+    shown = {row["Site"]: row["Core hours"] for row in panels["Sites"] if row["Site"] not in (None, "__other__")}
+    assert shown == pytest.approx({site: sites[site,]["core_hours"] for site in shown})
+    assert {"Elsewhere0", "chtc.example.org"} < shown.keys()
+    days = Counter()
+    for point in (point for point in panels["Core hours by project"] if point["series"] != "All"):
+        days[f"{datetime.fromtimestamp(point['start'], ZoneInfo(zone)).date()}"] += point["value"] or 0
+    by_day = expected(workload, ["day"], zone, *NOVEMBER)
+    assert +days == pytest.approx({day: row["core_hours"] for (day,), row in by_day.items() if row["core_hours"]})
 
 
 def test_nobody_sees_half_an_update_that_is_killed_and_the_next_one_finishes_it(archive, tmp_path):

@@ -89,7 +89,7 @@ def test_a_write_to_a_migrated_index_is_preceded_by_no_look_up(proxied, proxy, t
     run_once(proxied, tmp_path)
     sent_before = len(proxy.requests)
     assert proxied.counts("backfill", "-", stdin=record(2)) == (1, 1, 0, 0)
-    paths = [request.path for request in proxy.requests[sent_before:]]
+    paths = [request.path for request in proxy.requests[sent_before:] if "refresh=true" not in request.path]
     assert not [path for path in paths if "-jobs-2023.11/" in path and ("_mget" in path or "_search" in path)]
     assert any("_bulk" in path for path in paths)
 
