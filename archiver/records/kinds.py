@@ -122,7 +122,7 @@ _KINDS = (
     Kind("events", Event, "day"),
     Kind(TRENDS, Trend, "year"),
     # A row is filed under the day on which its jobs ended, and so expires with them.
-    Kind(LEDGER, LedgerRow, "month", dates_its_job=False, is_refreshed_by_writer=True),
+    Kind(LEDGER, LedgerRow, "year", dates_its_job=False, is_refreshed_by_writer=True),
     Kind(UNFINISHED, Unfinished, None),
 )
 

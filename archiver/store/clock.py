@@ -9,6 +9,7 @@ from archiver.core.errors import StoreError
 from archiver.core.logs import warn_throttled
 from archiver.core.times import DAY, HOUR, human_duration
 from archiver.records.document import Document, DocumentKey, distrusted_times, is_expired, period
+from archiver.records.ledger import LEDGER
 from archiver.records.snapshots.trends import TREND_NAMES
 from archiver.store.client import Client
 
@@ -68,7 +69,7 @@ class Expiry:
 
     def is_expired(self, key: DocumentKey) -> bool:
         keep = self.retention.of(key.kind)
-        kind = "jobs" if key.kind == TREND_NAMES else key.kind  # a name goes when its month of jobs does
+        kind = "jobs" if key.kind in (TREND_NAMES, LEDGER) else key.kind  # a name goes when its month of jobs does
         if not keep or not is_expired(name := period(kind, key.time), keep, time.time()):
             return False
         if time.monotonic() - self._checked_at > _RECHECK_SECONDS:

@@ -89,6 +89,15 @@ def _update(pipeline: Pipeline, deadline: float, *, refresh_first: bool) -> int:
     return 0
 
 
+def delete_expired_rows(pipeline: Pipeline) -> int:
+    """Delete the parts of the months that have expired, and return their number. An index holds a whole year."""
+    archive, expiry = pipeline.open_archive(skips_closed=True), pipeline.admission.expiry
+    parts = stored_parts(archive) if expiry.retention.of(LEDGER) and archive.indices(LEDGER) else ()
+    if expired := [part for part in parts if expiry.is_expired(DocumentKey(LEDGER, "", start_of(part)))]:
+        _replace(pipeline, [], list(_rows_in(archive, expired, with_fields=False)))
+    return len(expired)
+
+
 def _open(pipeline: Pipeline) -> Archive:
     """Open the archive under the daemon's time zone and choice of jobs, since a command may lack its settings."""
     config, recorded = pipeline.config, read_recorded(pipeline.client)
@@ -142,19 +151,19 @@ class _Writer:
             jobs, attempts = (now.jobs, now.attempts) if now else (Fingerprint(), Fingerprint())
             bases[part] = Basis(self._survey.rules, jobs, attempts, int(self._started))
         documents = (row for part, basis in bases.items() for row in self._documents(part, basis, rows.get(part, ())))
-        self._replace(documents, list(self._stored(parts, with_rows=False)))
+        _replace(self._pipeline, documents, self._stored(parts, with_fields=False), self._started)
 
     def make_final(self, part: str) -> None:
         """Mark a part that has outlived its jobs. Its days cannot be cut anew, but begin at today's midnights."""
         basis = self._survey.stored[part].basis
         if not basis.is_final or basis.shown_in != self._day.zone:
             final = basis._replace(is_final=True, shown_in=self._day.zone).encode()
-            hits = list(self._stored([part], with_rows=True))
+            hits = self._stored([part], with_fields=True)
             rows = [
                 Document(self._key_of(part)._replace(id=hit["_id"]), self._dated(hit["_source"]) | {"Basis": final})
                 for hit in hits
             ]
-            self._replace(rows, hits)
+            _replace(self._pipeline, rows, hits, self._started)
 
     def _rows_of(self, add: Callable[[Adder], None]) -> tuple[Rows, set[str]]:
         """Return the rows of the jobs that `add` adds, and the parts of which a record was passed over."""
@@ -174,29 +183,10 @@ class _Writer:
             rows[str(key[0] or UNDATED)].append(_key_fields(key) | guess)
         return rows, set(map(part_of, adder.passed_over))
 
-    def _stored(self, parts: Sequence[str], *, with_rows: bool) -> Iterator[Json]:
+    def _stored(self, parts: Sequence[str], *, with_fields: bool) -> list[Json]:
         # A turn that was killed may have left rows that cannot be searched yet.
         force_refresh(self._pipeline.client, self._index_states.keys() & map(self._index_of, parts))
-        options = {"version": True, "_source": with_rows}
-        return self._archive.scan(Search(LEDGER, terms("Ended", parts), options=options), _PAGE)
-
-    def _replace(self, documents: Iterable[Document], stored: Sequence[Json]) -> None:
-        """Write the documents over the stored rows, delete the stored rows that are left, and show it all at once."""
-        client = self._pipeline.client
-        # Of two archivers, the one that began later wins. Deleting a document raises its version by one.
-        revision = max([int(self._started * 1e6), *(hit["_version"] + 2 for hit in stored)])
-        self._pipeline.admission.reload()
-        written: set[tuple[str, str]] = set()
-        for page in in_chunks(documents, _PAGE):
-            keys = write_rows(self._pipeline, [document._replace(revision=revision) for document in page])
-            written.update((key.index_name(client.prefix), key.id) for key in keys)
-            heartbeat()
-        failures: dict[str, str] = {}
-        for hits in in_chunks((hit for hit in stored if (hit["_index"], hit["_id"]) not in written), _PAGE):
-            delete_documents(client, hits, failures)
-        force_refresh(client, {*(index for index, _ in written), *(hit["_index"] for hit in stored)})
-        for index, cause in failures.items():
-            raise StoreError(f"cannot delete from {index}: {cause}", "Use the archiving role of docs/security.md.")
+        return list(_rows_in(self._archive, parts, with_fields=with_fields))
 
     def _documents(self, part: str, basis: Basis, rows: Iterable[Json]) -> Iterator[Document]:
         """Yield a part's rows that may be stored. They are numbered, since an id made of names would outlast those."""
@@ -220,6 +210,31 @@ class _Writer:
         start = self._day.midnight(UTC_DAY.first_day(row["Day"]))
         # Kibana's time ranges include their end, and are in the browser's zone.
         return row | {TIME: iso_time(start), "Noon": max(start, min(start + DAY // 2, int(self._started)))}
+
+
+def _rows_in(archive: Archive, parts: Sequence[str], *, with_fields: bool) -> Iterator[Json]:
+    options = {"version": True, "_source": with_fields}
+    return archive.scan(Search(LEDGER, terms("Ended", parts), options=options), _PAGE)
+
+
+def _replace(pipeline: Pipeline, documents: Iterable[Document], stored: Sequence[Json], started: float = 0) -> None:
+    """Write the documents over the stored rows, delete the stored rows that are left, and show it all at once."""
+    client = pipeline.client
+    # Of two archivers, the one that started later wins. Deleting a document raises its version by one.
+    revision = max([int(started * 1e6), *(hit["_version"] + 2 for hit in stored)])
+    pipeline.admission.reload()
+    written: set[tuple[str, str]] = set()
+    for page in in_chunks(documents, _PAGE):
+        keys = write_rows(pipeline, [document._replace(revision=revision) for document in page])
+        written.update((key.index_name(client.prefix), key.id) for key in keys)
+        heartbeat()
+    failures: dict[str, str] = {}
+    for hits in in_chunks((hit for hit in stored if (hit["_index"], hit["_id"]) not in written), _PAGE):
+        delete_documents(client, hits, failures)
+        heartbeat()
+    force_refresh(client, {*(index for index, _ in written), *(hit["_index"] for hit in stored)})
+    for index, cause in failures.items():
+        raise StoreError(f"cannot delete from {index}: {cause}", "Use the archiving role of docs/security.md.")
 
 
 def _date(label: object) -> int | None:

@@ -17,7 +17,7 @@ from archiver.store.clock import confirmed_time
 from archiver.store.indices import is_managed_index
 from archiver.store.query import EVERYTHING
 from archiver.store.searches import count
-from archiver.upkeep.ledger import update_ledger
+from archiver.upkeep.ledger import delete_expired_rows, update_ledger
 from archiver.upkeep.roll_up import RolledUp, roll_up
 from archiver.upkeep.stored_rows import RowRewriter
 
@@ -77,6 +77,11 @@ def apply_retention(pipeline: Pipeline, roll_up_seconds: float = math.inf) -> tu
     sizes, problems = sizes_of(archive, {index: kind for index, kind in expired.items() if index not in kept})
     rolled_up.problems += problems
     _delete_indices(client, list(sizes))
+    try:
+        if days := delete_expired_rows(pipeline):
+            log.info("deleted expired days from the ledger", days=days)
+    except StoreError as error:
+        rolled_up.problems.append(f"expired days stay in the ledger: {error}")
     rewriter = RowRewriter(pipeline, pipeline.open_archive(skips_closed=True))
     if rows := rewriter.remove_expired_names():
         log.info("removed expired names from the trends", rows=rows)

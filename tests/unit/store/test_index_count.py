@@ -5,7 +5,7 @@ import pytest
 from archiver.config import Config
 from archiver.core.times import DAY
 from archiver.records.document import DocumentKey, is_expired, period, period_end
-from archiver.records.kinds import KINDS_IN_PASSES
+from archiver.records.kinds import KINDS
 
 START = int(datetime(2026, 1, 15, tzinfo=UTC).timestamp())
 DAYS = range(START, START + (5 * 365 + 1) * DAY, DAY)
@@ -21,8 +21,8 @@ def most_indices(kinds):
     return most
 
 
-def test_five_years_of_jobs_snapshots_and_trends_need_under_150_indices():
-    kinds = {"jobs", "events", *KINDS_IN_PASSES}
+def test_five_years_at_default_settings_need_under_150_indices():
+    kinds = KINDS.keys() - {"attempts", "transfers"}
     undated_and_erasures = len(kinds) + 1
     assert most_indices(kinds) + undated_and_erasures < 150
 

@@ -1,12 +1,13 @@
 """The ledger follows every change to the jobs, and `usage` is right whether or not the ledger has caught up."""
 
 import contextlib
+import time
 from collections import Counter
 from itertools import count
 
 import pytest
 
-from archiver.core.times import TimeRange
+from archiver.core.times import DAY, TimeRange
 from archiver.questions.filters import Filter
 from archiver.questions.usage import amounts, sums
 from archiver.store.archive import Archive
@@ -177,9 +178,11 @@ def test_an_update_between_two_searches_of_a_question_is_noticed(archive, monkey
     assert hours_in(add_up(archive)) == BY_DAY
 
 
-def test_by_default_the_ledger_expires_with_the_jobs(archive):
-    apply_retention(with_settings(archive, retention={"jobs": "30d"}).pipeline)
-    assert archive.hits("usage") == archive.hits("jobs") == []
+def test_by_default_the_ledger_expires_with_each_month_of_jobs(archive):
+    days = (time.time() - at("2025-11-15")) // DAY
+    apply_retention(with_settings(archive, retention={"jobs": f"{days}d"}).pipeline)
+    archive.update_ledger()
+    assert (len(archive.hits("jobs")), stored(archive, "UserName")) == (1, {"alice": 66})
 
 
 def test_the_ledger_can_outlive_the_jobs_and_still_follows_erasure_and_privacy(archive):
