@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 
-from archiver.core.periods import Period
+from archiver.core.periods import PERIOD_NAMES, Period
 from archiver.core.times import TimeRange, clock_time, iso_time, iso_time_or_none
 from archiver.questions.blocks import Block, Break, Heading, Sentence, Subtotal, Table, TableColumn, name_column
 from archiver.questions.formatting import ENTITY_OF_FIELD, Cell, Value, counted, joined, percent
@@ -15,7 +15,7 @@ from archiver.questions.usage.amounts import SHORT_SECONDS
 from archiver.questions.usage.caveats import usage_warnings
 from archiver.questions.usage.cost import Prices
 from archiver.questions.usage.question import UsageAnswer
-from archiver.questions.usage.rows import ALLOCATION, AVAILABLE, CHANGE, COST, USED_SHARE, UsageRow
+from archiver.questions.usage.rows import ALLOCATION, AVAILABLE, CHANGE, COST, USED_SHARE, UsageRow, in_order
 from archiver.questions.usage.selection import NO_KEY
 from archiver.questions.wording import left_out_notes
 from archiver.store.query import FILTER_FIELDS
@@ -144,7 +144,8 @@ def _rows(answer: UsageAnswer) -> list[UsageRow]:
         return [*rows, UsageRow((f"({answer.other_rows:,} more)",), answer.others), UsageRow(("Total",), answer.total)]
     if answer.subtotals and answer.sort not in answer.by[1:]:
         groups, rows = defaultdict(list), []
-        for row in answer.rows:
+        by_date = answer.by[1].lower() in PERIOD_NAMES and answer.sort == "core_hours"
+        for row in in_order(answer.rows, answer.by[1], answer.by) if by_date else answer.rows:
             groups[row.key[:1]].append(row)
         for key, figures in answer.subtotals:
             rows += groups[key]

@@ -141,6 +141,12 @@ def test_subtotals_are_in_the_table_and_not_among_the_rows_of_csv_or_json(pool, 
     ]
 
 
+def test_the_days_under_a_subtotal_are_in_their_own_order(pool):
+    lines = pool.run("usage", *NOVEMBER, "--by", "user,day", "--user", "bob").stdout.splitlines()
+    days = [line.split()[1] for line in lines if line.startswith("bob")]
+    assert days[:4] == ["2025-11-10", "2025-11-12", "2025-11-13", "Subtotal"]
+
+
 def test_the_table_leaves_out_what_is_empty(pool):
     text = pool.run("usage", "--user", "carol").stdout
     assert [label for label in ("Core hours", "GPU", "Running", "Cost", "Failed", "Holds") if label in text] == [
