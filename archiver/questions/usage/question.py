@@ -91,7 +91,7 @@ def usage_of(
         raise UsageError(f"--sort names {sort}, which these rows do not have", "docs/usage.md says when it applies.")
     rows = in_order(maker.rows(len(by)), sort, by)
     cut = rows[limit:] if limit else []
-    return UsageAnswer(
+    answer = UsageAnswer(
         job_filter=job_filter,
         where={key.name: values for key, values in selection.conditions.items()},
         by=list(by),
@@ -113,6 +113,8 @@ def usage_of(
         left_out=_left_out(archive, selection),
         completeness=completeness_of(archive, job_filter, from_ledger=sums.from_ledger, finished_only=finished_only),
     )
+    archive.omissions.missing -= sums.stands_in_for
+    return answer
 
 
 def _check(archive: Archive, by: Sequence[str]) -> None:

@@ -27,6 +27,8 @@ from archiver.questions.usage.ledger_parts import (
     stored_parts,
 )
 from archiver.questions.usage.unfinished import count_unfinished, unfinished_jobs
+from archiver.records.document import DocumentKey
+from archiver.records.kinds import JOB_KINDS
 from archiver.records.ledger import KEY_FIELDS, LEDGER
 from archiver.records.unfinished import JOB_FIELDS
 from archiver.store.archive import Archive
@@ -60,6 +62,7 @@ class Sums:
     from_ledger: bool = False
     as_of: int | None = None  # when the ledger was updated, if later changes are not in the figures
     outlived: Outlived | None = None
+    stands_in_for: set[str] = field(default_factory=set)  # the deleted indices whose usage the ledger gave
     lacking_keys: list[str] = field(default_factory=list)  # keys that the counted unfinished jobs have no field for
 
 
@@ -186,6 +189,9 @@ class _Summation:
             lacks_hours = any(part_of(hours.since) in final for hours in times.without(sources.days))
             uncounted = sum(map(survey.jobs_in, final))
             sums.outlived = Outlived(start_of(final[0]), min(zones, default=None), uncounted, lacks_hours)
+        prefix, ends = self._archive.config.index_prefix, map(start_of, filter(survey.is_final, survey.parts))
+        if not times.without(sources.days):
+            sums.stands_in_for = {DocumentKey(kind, "", end).index_name(prefix) for end in ends for kind in JOB_KINDS}
         return sums
 
     def _add_jobs(self, times: TimeRange, queries: Sequence[Json], unfinished: Mapping[str, Json]) -> None:

@@ -40,6 +40,7 @@ IN_MARCH = ["--since", START - DAY, "--until", END]
 NO_WAIT = ["--give-up-after", "0.001"]  # less than a request takes, so that no pause follows the first
 NEW_RULE = {"CONDOR_ARCHIVER_PRIVACY_DROP": "Telescope"}
 EXPIRED = {f"CONDOR_ARCHIVER_RETENTION_{kind}": "1d" for kind in ("JOBS", "SNAPSHOTS")}
+OF_ANY_MONTH = "usage", "unfinished"  # every period's usage needs the indices of these kinds
 QUESTIONS = [
     ["job", "2"],
     ["job", "--user", "ann", "--json"],
@@ -133,7 +134,7 @@ def test_nothing_takes_an_archive_with_an_unassigned_shard_for_all_there_is(each
     for words in QUESTIONS:  # so that a failure below is for the shard's sake
         archive.run(*words, cwd=tmp_path)
 
-    lost = {DocumentKey(kind, "", MARCH).index_name(prefix) for kind in KINDS}
+    lost = {DocumentKey(kind, "", MARCH).index_name(prefix) for kind in KINDS.keys() - {*OF_ANY_MONTH}}
     for index in lost:
         server.unassign(index)
     before = server.contents(f"{prefix}-*", but=lost)
@@ -205,6 +206,13 @@ def test_an_index_that_is_unreadable_in_another_way_is_named_too(three_months, f
     assert (whole.status, "Total" in whole.text, broken.status, index in broken.text) == (200, True, 503, True)
 
 
+@pytest.mark.parametrize("kind", OF_ANY_MONTH)
+def test_usage_is_refused_without_the_ledger_or_the_unfinished_jobs(archive, kind):
+    archive.run("backfill", "-", stdin=ran(1, MARCH))
+    archive.server.unassign(index := DocumentKey(kind, "", MARCH).index_name(archive.prefix))
+    assert f"the index {index} cannot be read whole" in archive.run("usage", *NO_WAIT, expect=1).stderr
+
+
 def test_a_closed_month_is_status_3_and_no_file_mail_or_download(three_months, tmp_path):
     archive, index = three_months, f"{three_months.prefix}-jobs-2026.03"
     archive.server.request("POST", f"/{index}/_close")
@@ -237,6 +245,10 @@ def test_a_month_that_was_deleted_is_said_to_be_missing(three_months, tmp_path):
     archive, index = three_months, f"{three_months.prefix}-jobs-2026.03"
     archive.server.request("DELETE", f"/{index}")
     said = "The month 2026-03 is missing"
+    answer = archive.run("usage", "--json").json()
+    assert (answer["total"]["jobs"], answer["missing_indices"]) == (4, [])  # the ledger still has that month
+    assert said in archive.run("usage", "--by", "task").stdout
+    archive.server.request("DELETE", f"/{archive.prefix}-usage-2026.12.31")
     for words in (
         *(["usage"], ["usage", "--month", "2026-03", "--format", "csv"], ["usage", "--format", "html"]),
         *(["query", "-o", tmp_path / "jobs.csv"], ["job", "--user", "ann", "--long"], ["advise", "--user", "ann"]),
