@@ -75,7 +75,7 @@ def between(since: int | None, until: int | None) -> Json:
 
 
 def filed_since(since: int | None, query: Json) -> Json:
-    """Return a query whose matches are known to be in no index from before this time, whatever their `@timestamp`."""
+    """Return the query as one that needs no index from before this time, whatever its matches' `@timestamp`."""
     return _Bounded(query, TimeRange(since))
 
 

@@ -7,13 +7,13 @@ import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import date
 from itertools import chain
 
 from archiver.config import Config
 from archiver.config.recorded import with_recorded
 from archiver.core.errors import StoreError
-from archiver.core.logs import log
 from archiver.core.periods import Period
 from archiver.core.times import ALL_TIME, DAY, iso_time
 from archiver.core.workers import heartbeat
@@ -38,11 +38,12 @@ from archiver.questions.usage.ledger_parts import (
 )
 from archiver.questions.usage.unfinished import unfinished_jobs
 from archiver.records.document import UNDATED, Document, DocumentKey
-from archiver.records.fields import SCHEMA_VERSION
+from archiver.records.fields import EARLIEST_DATE, SCHEMA_VERSION
 from archiver.records.jobs.usage import amount_from_text
 from archiver.records.kinds import JOB_KINDS
 from archiver.records.ledger import KEY_FIELDS, LEDGER, LedgerRow
 from archiver.store.archive import Archive
+from archiver.store.coverage import closed_error
 from archiver.store.indices import force_refresh
 from archiver.store.lookup import delete_documents
 from archiver.store.query import EVERYTHING, TIME, Json, terms
@@ -59,34 +60,38 @@ Rows = dict[str, list[Json]]  # by part
 def update_ledger(pipeline: Pipeline, seconds: float = math.inf, *, refresh_first: bool = True) -> list[str]:
     """Work out the parts that have changed, newest first, for about `seconds`. Return why some are left, if any are."""
     try:
-        left = _update(pipeline, time.monotonic() + seconds, refresh_first=refresh_first)
+        _update(pipeline, time.monotonic() + seconds, refresh_first=refresh_first)
     except StoreError as error:  # `usage` takes what the ledger lacks from the jobs
-        return [f"cannot update the ledger: {error}"]
-    return [f"the ledger still lacks {left:,} days, which the next run goes on with"] if left else []
+        return [f"the ledger is not up to date: {error}"]
+    return []
 
 
-def _update(pipeline: Pipeline, deadline: float, *, refresh_first: bool) -> int:
+def _update(pipeline: Pipeline, deadline: float, *, refresh_first: bool) -> None:
     archive = _open(pipeline)
     if not archive.can_list or archive.is_empty():  # a user who may only write keeps no ledger
-        return 0
+        return
     if refresh_first:
         force_refresh(pipeline.client, [index for kind in JOB_KINDS for index in archive.indices(kind)])
     stored = stored_parts(archive)
     unfinished = unfinished_jobs(archive, counted_in(archive, EVERYTHING))
-    survey = Survey.take(archive, archive.config.time_zone, stored)
+    uuids = {index: settings["index.uuid"] for index, settings in pipeline.client.index_settings("index.uuid").items()}
+    survey = replace(Survey.take(archive, archive.config.time_zone, stored), uuids=uuids)
     writer = _Writer(pipeline, survey, unfinished)
-    changed = list(filter(writer.can_write, reversed(survey.changed)))
+    for part in filter(survey.is_final, survey.parts):
+        if not (writer.has_expired(part) or writer.closed_index_of(part)):
+            writer.make_final(part)
+    changed = [part for part in reversed(survey.changed) if not writer.has_expired(part)]
+    writable = [part for part in changed if not writer.closed_index_of(part)]
     # A job leaves the unfinished part as it enters one of the newest, so readers see those change together.
-    chunks = list(_in_chunks([UNFINISHED_PART] * bool(unfinished or UNFINISHED_PART in stored) + changed, survey))
-    for done, chunk in enumerate(chunks, 1):
+    chunks = _in_chunks([UNFINISHED_PART] * bool(unfinished or UNFINISHED_PART in stored) + writable, survey)
+    for number, chunk in enumerate(chunks):
+        if number and time.monotonic() > deadline:
+            raise StoreError(
+                f"the time was up at the jobs that ended on {chunk[0]}", "The next run goes on from there."
+            )
         writer.work_out(chunk)
-        if time.monotonic() > deadline:
-            return sum(map(len, chunks[done:]))
-    for part in filter(writer.can_write, filter(survey.is_final, survey.parts)):
-        writer.make_final(part)
-    if changed:
-        log.debug("updated the ledger", days=len(changed))
-    return 0
+    if closed := set(filter(None, map(writer.closed_index_of, changed))):
+        raise closed_error(closed, "")
 
 
 def delete_expired_rows(pipeline: Pipeline) -> int:
@@ -127,10 +132,11 @@ class _Writer:
         names = FieldNames(self._archive, "jobs", ALL_TIME)
         self._keys = Keys([END_DAY, self._day, *(names.resolve(name, LEDGER) for name in KEY_FIELDS)])
 
-    def can_write(self, part: str) -> bool:
-        """Return False for a part that has expired, or whose index is closed."""
-        is_closed = self._index_states.get(self._index_of(part))
-        return not (is_closed or self._pipeline.admission.expiry.is_expired(self._key_of(part)))
+    def has_expired(self, part: str) -> bool:
+        return self._pipeline.admission.expiry.is_expired(self._key_of(part))
+
+    def closed_index_of(self, part: str) -> str | None:
+        return self._index_of(part) if self._index_states.get(self._index_of(part)) else None
 
     def _key_of(self, part: str) -> DocumentKey:
         return DocumentKey(LEDGER, "", int(self._started) if part == UNFINISHED_PART else start_of(part))
@@ -144,14 +150,22 @@ class _Writer:
         if UNFINISHED_PART in parts:
             by_last_seen, _ = self._rows_of(Adder.add_unfinished)
             rows[UNFINISHED_PART] = list(chain(*by_last_seen.values()))
+        self._require_same_indices()
         bases = {}
         for part in parts:
             # A part that lacks a record which has only just arrived must not pass for current.
             now = None if part in lacking else self._survey.ended.get(part)
             jobs, attempts = (now.jobs, now.attempts) if now else (Fingerprint(), Fingerprint())
-            bases[part] = Basis(self._survey.rules, jobs, attempts, int(self._started))
+            bases[part] = Basis(self._survey.rules, jobs, attempts, int(self._started), self._survey.uuid_of(part))
         documents = (row for part, basis in bases.items() for row in self._documents(part, basis, rows.get(part, ())))
         _replace(self._pipeline, documents, self._stored(parts, with_fields=False), self._started)
+
+    def _require_same_indices(self) -> None:
+        """Raise if retention has deleted some jobs since the survey, since their rows would be deleted too."""
+        now = self._pipeline.open_archive()
+        for kind in JOB_KINDS:
+            for index in set(self._archive.indices(kind)).difference(now.indices(kind)):
+                raise StoreError(f"{index} was deleted or closed while it was read", "The next update goes on.")
 
     def make_final(self, part: str) -> None:
         """Mark a part that has outlived its jobs. Its days cannot be cut anew, but begin at today's midnights."""
@@ -238,7 +252,7 @@ def _replace(pipeline: Pipeline, documents: Iterable[Document], stored: Sequence
 
 
 def _date(label: object) -> int | None:
-    return UTC_DAY.midnight(date.fromisoformat(str(label))) if label else None
+    return max(UTC_DAY.midnight(date.fromisoformat(str(label))), EARLIEST_DATE) if label else None
 
 
 def _key_fields(key: RowKey) -> Json:

@@ -72,7 +72,7 @@ def apply_retention(pipeline: Pipeline, roll_up_seconds: float = math.inf) -> tu
         index for index, kind in expired.items() if kind in JOB_KINDS and keep(kind) < (keep(LEDGER) or math.inf)
     ]
     if outlived and (causes := update_ledger(pipeline, roll_up_seconds)):
-        rolled_up.problems.append(f"expired indices are kept until they are in the ledger: {causes[0]}")
+        rolled_up.problems.append(f"expired indices are kept, since {causes[0]}")
         kept += outlived
     sizes, problems = sizes_of(archive, {index: kind for index, kind in expired.items() if index not in kept})
     rolled_up.problems += problems

@@ -44,7 +44,7 @@ _WITH_USER = all_of(exists("UserName"), but=[term("UserName", OTHER)])
 
 
 class RowRewriter:
-    """Rewrites rows of snapshots, events and trends in their own indices. `problems` notes each failed index."""
+    """Rewrites the rows of every kind but the history's, in their own indices. `problems` notes each failed index."""
 
     def __init__(self, pipeline: Pipeline, archive: Archive, *, dry_run: bool = False) -> None:
         self._pipeline, self._archive, self._dry_run = pipeline, archive, dry_run

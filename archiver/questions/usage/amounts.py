@@ -7,16 +7,18 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from archiver.core.times import HOUR
+from archiver.core.times import DAY, HOUR
 from archiver.questions import measures
 from archiver.questions.grouping import Group
 from archiver.questions.measures import Below, Is, check_fields, count, measure, total
 from archiver.questions.usage.figures import AMOUNT_NAMES, COUNTS, Amounts
+from archiver.records.dates import submit_time
 from archiver.records.jobs.runs import EXITED_OUTCOMES
 from archiver.records.kinds import KINDS
 from archiver.store.query import Json
 
 SHORT_SECONDS = 60
+_CLOCK_ERROR = 30 * DAY
 # Amounts are named after the measures' fields, which were checked against the schema.
 _CORES, _GOOD_CORES = measures.CORE_HOURS.of.field, measures.GOOD_CORE_HOURS.of.field
 _CPU, _WASTED_CORES = measures.CPU_HOURS.of.field, measures.WASTED_CORE_HOURS.of.field
@@ -96,7 +98,8 @@ def parts_of(document: Json, attempts: Sequence[Json]) -> Iterator[Part]:
     wall = job.WallClockHr * HOUR
     last = min((job.LastRunWallClockHr or 0) * HOUR, wall)
     last_start = (last and job.JobCurrentStartDate) or end - last
-    first = min(job.JobStartDate or last_start - (wall - last), end) if end else 0
+    earliest = submit_time(document.get("GlobalJobId", "")) - _CLOCK_ERROR  # a user can set `JobStartDate`
+    first = min(max(job.JobStartDate or last_start - (wall - last), earliest), end) if end else 0
 
     def within(start: float, stop: float) -> tuple[float, float]:
         return min(max(start, first), end), min(max(stop, first), end)

@@ -40,6 +40,7 @@ AMOUNT_NAMES = tuple(
 )
 check_fields("usage", (*AMOUNT_NAMES, *_DIFFERENCES), [LEDGER])
 COUNTS = ("Jobs", "JobFailed", "ShortJobs", "Starts", "Holds", "JobsWithWait")  # whole numbers
+_LARGEST_STORED = 10**18  # an ad can claim more holds than a field takes
 _POSITIONS = {name: position for position, name in enumerate(AMOUNT_NAMES)}
 
 
@@ -78,4 +79,5 @@ class AmountSums:
 
     def as_fields(self) -> dict[str, float]:
         """Return the sums that are not 0, as the fields of a row of the ledger."""
-        return {name: amount for name in (*AMOUNT_NAMES, *_DIFFERENCES) if (amount := round(self[name], 12))}
+        sums = {name: min(round(self[name], 12), _LARGEST_STORED) for name in (*AMOUNT_NAMES, *_DIFFERENCES)}
+        return {name: amount for name, amount in sums.items() if amount}

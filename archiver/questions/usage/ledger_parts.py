@@ -8,7 +8,7 @@ the same fingerprint for what it holds now. So a change is found however it was 
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import blake2b
 from operator import attrgetter
@@ -28,7 +28,7 @@ from archiver.store.archive import Archive
 from archiver.store.query import EVERYTHING, WITHOUT_DATE, Json, all_of, any_of, between, filed_since, term
 
 UNFINISHED_PART = "unfinished"  # the rows of the jobs that are still in a queue
-UTC_DAY = Period("day")
+UTC_DAY, _UTC_MONTH = Period("day"), Period("month")
 _PAGE = 10_000
 _RANGES_PER_QUERY = 50
 # The server gives each write of a document a higher `_seq_no`. An index that is made anew repeats those numbers.
@@ -71,6 +71,7 @@ class Basis(NamedTuple):
     jobs: Fingerprint
     attempts: Fingerprint
     written: int
+    index_uuid: str = ""  # of the jobs' index, which tells a month that was deleted and begun again
     rows: int = 0
     is_final: bool = False  # the part has outlived its jobs
     shown_in: str = ""  # for such a part, the time zone of its rows' `@timestamp`
@@ -99,6 +100,7 @@ class EndedJobs(NamedTuple):
     jobs: Fingerprint
     attempts: Fingerprint
     first_start: int
+    lacks_attempts: bool  # a month of their attempts has no open index
 
 
 def stored_parts(archive: Archive, since: int | None = None) -> dict[str, StoredPart]:
@@ -126,13 +128,19 @@ def _ended_jobs(archive: Archive, since: int | None) -> dict[str, EndedJobs]:
     if any(starts):
         of_runs = between(UTC_DAY.start(min(filter(None, starts))), None)
         attempts += group_by(archive, "attempts", of_runs, [UTC_DAY], _VERSIONS, page_size=_PAGE)
-    by_day = {day.key[0]: day for day in attempts}
+    by_day, states = {day.key[0]: day for day in attempts}, archive.index_states("attempts")
 
     def attempts_within(start: int, end: int) -> Iterator[Group]:
         return filter(None, map(by_day.get, range(start - start % DAY, end + DAY, DAY)))
 
+    def lacks_attempts(start: int, end: int) -> bool:
+        months = (DocumentKey("attempts", "", int(month)) for month, _ in _UTC_MONTH.split(start, end + 1))
+        return any(states.get(key.index_name(archive.config.index_prefix), True) for key in months)
+
     return {
-        part_of(end): EndedJobs(Fingerprint.of([day]), Fingerprint.of(attempts_within(start, end)), start)
+        part_of(end): EndedJobs(
+            Fingerprint.of([day]), Fingerprint.of(attempts_within(start, end)), start, lacks_attempts(start, end)
+        )
         for day, start, end in zip(days, starts, ends, strict=True)
     }
 
@@ -145,6 +153,7 @@ class Survey:
     rules: Rules
     stored: Mapping[str, StoredPart]
     ended: Mapping[str, EndedJobs]
+    uuids: Mapping[str, str] = field(default_factory=dict)  # by index. The reading role may not see them
 
     @classmethod
     def take(cls, archive: Archive, zone: str, stored: Mapping[str, StoredPart], since: int | None = None) -> "Survey":
@@ -168,15 +177,24 @@ class Survey:
             return False
         if part not in self.ended and self._index_of(part) not in self._job_indices:
             return True
-        return stored.basis.is_final and self.jobs_in(part) < stored.jobs
+        return (stored.basis.is_final or self._has_new_index(part)) and self.jobs_in(part) < stored.jobs
 
     def _is_current(self, part: str) -> bool:
         if not (self.is_intact(part) and (now := self.ended.get(part))):
             return False
         basis = self.stored[part].basis
         # Rows that were worked out from attempts that have since expired are better than new rows would be.
-        has_attempts = now.attempts == basis.attempts or now.attempts.documents < basis.attempts.documents
-        return now.jobs == basis.jobs and has_attempts and not basis.is_final
+        has_attempts = now.attempts == basis.attempts or (
+            now.lacks_attempts and now.attempts.documents < basis.attempts.documents
+        )
+        return now.jobs == basis.jobs and has_attempts and not (basis.is_final or self._has_new_index(part))
+
+    def uuid_of(self, part: str) -> str:
+        return self.uuids.get(self._index_of(part), "")
+
+    def _has_new_index(self, part: str) -> bool:
+        before, now = self.stored[part].basis.index_uuid, self.uuid_of(part)
+        return bool(before and now and before != now)
 
     def is_intact(self, part: str) -> bool:
         """Return whether the part's rows are what its jobs gave at some time, under today's rules."""

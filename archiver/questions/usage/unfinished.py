@@ -8,7 +8,7 @@ from archiver.core.workers import heartbeat
 from archiver.records.fields import KEYWORD
 from archiver.records.unfinished import QUEUE_READ, UNFINISHED, as_last_seen
 from archiver.store.archive import Archive
-from archiver.store.query import TIME, Json, all_of, between, term, terms
+from archiver.store.query import TIME, Json, all_of, filed_since, term, terms
 from archiver.store.searches import count, doc_values, documents
 
 _PAGE = 5000
@@ -52,14 +52,14 @@ def archived_among(archive: Archive, jobs: Iterable[Json]) -> set[str]:
     """Return the ids of the unfinished jobs whose record can be searched."""
 
     def earliest_end(job: Json) -> int:
-        """A record's date is not trusted if it is more than a day before the last start."""
+        """An earlier index is searched too, for a record with false dates, but may be out of reach."""
         return int(job["RecordTime"] - job.get("LastRunWallClockHr", 0) * HOUR - DAY)
 
     by_age = sorted(jobs, key=earliest_end)
     archived: set[str] = set()
     for first in range(0, len(by_age), _PAGE):
         ids = terms("GlobalJobId", (job["GlobalJobId"] for job in by_age[first : first + _PAGE]))
-        query = all_of(ids, between(earliest_end(by_age[first]), None))
+        query = filed_since(earliest_end(by_age[first]), ids)
         records = doc_values(archive.for_everyone(), "jobs", query, {"GlobalJobId": KEYWORD})
         archived.update(record["GlobalJobId"] for record in records)
         heartbeat()

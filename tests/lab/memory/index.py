@@ -4,6 +4,7 @@ from datetime import datetime
 from fnmatch import fnmatchcase
 from itertools import count
 from typing import NamedTuple
+from uuid import uuid4
 
 
 class UnsupportedError(Exception):
@@ -58,7 +59,7 @@ class Stored(NamedTuple):
 class Index:
     def __init__(self, name, mappings):
         require(mappings.get("dynamic") is False, "mappings that the server guesses")
-        self.name, self.mappings = name, mappings
+        self.name, self.mappings, self.uuid = name, mappings, uuid4().hex
         self.documents = {}  # by id, in the order of writing
         self.versions = {}  # by id. A deleted document keeps its version, as it does on a real server for a minute
         self.is_write_blocked = False

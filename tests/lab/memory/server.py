@@ -30,6 +30,7 @@ _ROUTES = {
     f"DELETE /{_NAME}": "_delete_index",
     f"GET /{_NAME}/_mapping": "_get_mappings",
     f"PUT /{_NAME}/_mapping": "_put_mappings",
+    f"GET /{_NAME}/_settings/index.uuid": "_get_uuids",
     f"PUT /{_NAME}/_settings": "_put_settings",
     f"GET /{_NAME}/_field_caps": "_field_caps",
     f"POST /{_NAME}/_refresh": "_refresh",
@@ -173,6 +174,9 @@ class MemoryServer:
         require(body.keys() == {"properties"}, "changing more of a mapping than its fields")
         _add_properties(self._index(name).mappings, body["properties"])
         return {}
+
+    def _get_uuids(self, pattern, *, flat_settings, expand_wildcards):
+        return {index.name: {"settings": {"index.uuid": index.uuid}} for index in self._matching(pattern)}
 
     def _put_settings(self, name, *, body):
         require(body.keys() == {"index.blocks.write"}, f"the settings {body}")

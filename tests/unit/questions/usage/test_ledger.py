@@ -12,7 +12,9 @@ from archiver.questions.filters import Filter
 from archiver.questions.usage import amounts, sums
 from archiver.store.archive import Archive
 from archiver.store.client import Client
+from archiver.upkeep import ledger
 from archiver.upkeep.retention import apply_retention
+from tests.ads import record
 from tests.lab.memory.archive import InProcessArchive
 from tests.runs import HOUR, at, dagman, evicted, ran
 
@@ -78,7 +80,7 @@ def test_an_update_rewrites_only_the_parts_whose_jobs_have_changed(archive):
 
 
 @pytest.mark.parametrize(
-    ("record", "change"),
+    ("late", "change"),
     [
         (ran(4, at("2025-10-29T23:00"), 2), {"2025-10-29": 1, "2025-10-30": 13}),
         (ran(2, at("2025-11-03T01:00"), 7, user="bob"), {"2025-10-31": 48, "2025-11-03": 7}),
@@ -86,8 +88,8 @@ def test_an_update_rewrites_only_the_parts_whose_jobs_have_changed(archive):
     ],
     ids=["a late job", "a later record in another month", "a better record"],
 )
-def test_a_change_shows_at_once_and_reaches_the_ledger(archive, record, change):
-    archive.store(record)
+def test_a_change_shows_at_once_and_reaches_the_ledger(archive, late, change):
+    archive.store(late)
     assert (hours_in(add_up(archive)), stored(archive)) == (BY_DAY | change, BY_DAY)
     archive.update_ledger()
     assert hours_in(add_up(archive)) == stored(archive) == BY_DAY | change
@@ -192,6 +194,8 @@ def test_the_ledger_can_outlive_the_jobs_and_still_follows_erasure_and_privacy(a
     archive.update_ledger()
     assert (archive.hits("jobs"), hours_in(add_up(archive, "user"))) == ([], {"alice": 66, "bob": 5, "carol": 1})
     assert add_up(archive, since="2025-10-31T12:00").outlived.lacks_hours
+    [by_host] = archive.json("report", "usage", "--host", "node1", "--since", "2025-10-01")["dashboards"]
+    assert ["which have been deleted" in note for note in by_host["notes"]] == [True]
 
     archive.run("erase", "--user", "bob", "--yes")
     hiding = {"CONDOR_ARCHIVER_PRIVACY_PSEUDONYMISE": "@people", "CONDOR_ARCHIVER_PRIVACY_KEY": "k" * 32}
@@ -205,12 +209,14 @@ def test_the_ledger_can_outlive_the_jobs_and_still_follows_erasure_and_privacy(a
     assert stored(archive, length=None) == {f"{day}T05:00:00Z": hours for day, hours in hours_in(answer).items()}
 
 
-def test_one_job_that_comes_back_does_not_wipe_out_a_deleted_month(archive):
+@pytest.mark.parametrize("is_noticed_first", [True, False])
+def test_one_job_that_comes_back_does_not_wipe_out_a_deleted_month(archive, is_noticed_first):
     third = ran(4, at("2025-10-31T09:00"), 1)
     archive.store(third, ran(5, at("2025-10-20T09:00"), 1))
     archive.update_ledger()
     archive.client.delete_index("condor-jobs-2025.10")
-    archive.update_ledger()
+    if is_noticed_first:
+        archive.update_ledger()
     archive.store(third)
     archive.update_ledger()
     expected, answer = BY_DAY | {"2025-10-31": 54, "2025-10-20": 1}, add_up(archive)
@@ -218,3 +224,46 @@ def test_one_job_that_comes_back_does_not_wipe_out_a_deleted_month(archive):
     archive.store(JOBS[1], ran(6, at("2025-10-31T09:00"), 2))
     archive.update_ledger()
     assert stored(archive) == expected | {"2025-10-31": 56}
+
+
+def test_an_update_deletes_no_rows_whose_jobs_retention_has_deleted_meanwhile(archive, monkeypatch):
+    archive.store(ran(4, at("2025-10-31T09:00"), 1))
+    archive, work_out = with_settings(archive, retention={"jobs": "30d", "usage": 0}), ledger._Writer.work_out
+
+    def after_retention(writer, parts):
+        monkeypatch.undo()
+        apply_retention(archive.pipeline)
+        work_out(writer, parts)
+
+    monkeypatch.setattr(ledger._Writer, "work_out", after_retention)
+    assert "deleted or closed while it was read" in ledger.update_ledger(archive.pipeline)[0]
+    assert (archive.hits("jobs"), stored(archive)) == ([], BY_DAY | {"2025-10-31": 54})
+
+
+def test_retention_keeps_the_jobs_that_a_closed_ledger_lacks(archive, monkeypatch):
+    archive.store(ran(4, at("2025-10-31T09:00"), 1))
+    states = Archive.index_states
+    monkeypatch.setattr(Archive, "index_states", lambda view, kind: dict.fromkeys(states(view, kind), kind == "usage"))
+    deleted, rolled_up = apply_retention(with_settings(archive, retention={"jobs": "30d", "usage": 0}).pipeline)
+    assert (deleted, "closed index condor-usage-2025.12.31" in rolled_up.problems[0]) == ({}, True)
+
+
+def test_a_late_attempt_counts_although_an_erasure_has_taken_others(make_archive):
+    archive, first = make_archive(), at("2025-10-10T08:00")
+    restarted = {"JobStartDate": first, "NumShadowStarts": 2, "RemoteWallClockTime": 4 * HOUR}
+    archive.store(ran(4, first + DAY, 1, **restarted), *(evicted(number, first, 1, user="bob") for number in (7, 8)))
+    archive.update_ledger()
+    archive.run("erase", "--user", "bob", "--yes")
+    archive.store(evicted(4, first, 3, site="South"))
+    archive.update_ledger()
+    assert stored(archive, "Site") == {"North": 1, "South": 3}
+
+
+def test_no_ad_stops_the_ledger_or_fills_it_with_decades(archive):
+    archive = with_settings(archive, time_zone="America/Chicago")
+    forged = {"JobStartDate": at("1990-01-01"), "NumShadowStarts": 2, "RemoteWallClockTime": 2 * HOUR}
+    archive.store(ran(4, at("2025-10-31T09:00"), 1, user="eve", NumHolds=2**63 - 1, **forged))
+    archive.store(record(5, submitted=at("1990-01-01"), end=at("1990-01-01T01:00"), RemoteWallClockTime=0))
+    archive.update_ledger()
+    assert stored(archive, "UserName") == {"alice": 66, "bob": 5, "eve": 2}
+    assert len(archive.hits("usage")) < 100
