@@ -2,9 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 UNIT_TESTS := --numprocesses 2 --dist loadfile tests/unit -m "not slow"
-# Integration tests often wait, so it takes three processes to keep two cores busy. Each starts the servers and pools
-# that it needs. The files run in the order of their names, which leaves the short unit tests to even out the end.
-ALL_TESTS := --numprocesses 3 --dist loadfile --no-loadscope-reorder
+# Each process starts the servers and pools that it needs. A third would delay HTCondor's daemons on two cores.
+# The files run in the order of their names, which leaves the short unit tests to even out the end.
+ALL_TESTS := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 POOL_PACKAGES := bubblewrap debian-archive-keyring openssl
 
 # Some container images set this. Every process would then compile the tests and their libraries again.

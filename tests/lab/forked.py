@@ -3,6 +3,7 @@
 import contextlib
 import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -56,6 +57,7 @@ def _feed(pipe, data):
 
 def _run(command, env, cwd, stdin, stdout, stderr):
     os.setsid()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts a background job with that ignored
     os.chdir(cwd or ".")
     os.environ.clear()
     os.environ.update(env)

@@ -133,7 +133,10 @@ def test_reprocess_writes_nothing_to_an_index_that_has_expired(proxied, proxy, s
     reading = proxy.delay(after_forwarding=True, match="scroll=", times=1)
     running = start_cli("reprocess", "--json", *proxied.flags, env=env)
     wait_until(lambda: reading.hits)
-    assert len(proxied.run("retention", "--json", env=env).json()["expired"]) == 1
+    expired = proxied.run("retention", "--json", env=env).json()["expired"]
+    assert [each["index"] for each in expired] == [
+        f"{proxied.prefix}-{name}" for name in ("jobs-2023.11", "usage-2023.12.31")
+    ]
     proxy.clear()
     assert running.wait().json()["skipped"] == len(HISTORY)
     assert proxied.server.indices(proxied.jobs) == []

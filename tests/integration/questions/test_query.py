@@ -70,10 +70,10 @@ def exported(source):
 
 
 def stored(archive):
-    """Each document with its index, less the prefix, its id and its version."""
+    """Each record's document with its index, less the prefix, its id and its version."""
     archive.server.refresh(f"{archive.prefix}-*")
     body = {"size": 1000, "version": True}
-    hits = archive.server.request("POST", f"/{archive.prefix}-*,-*-erasures/_search", body)["hits"]["hits"]
+    hits = archive.server.request("POST", f"/{archive.prefix}-*,-*-erasures,-*-usage-*/_search", body)["hits"]["hits"]
     return {(hit["_index"].removeprefix(archive.prefix), hit["_id"]): (hit["_version"], hit["_source"]) for hit in hits}
 
 

@@ -56,12 +56,19 @@ def test_retention_deletes_only_our_expired_indices_and_they_stay_gone(each_serv
     assert server.indices(f"{prefix}*") == everything
 
     deleted = run_cli("retention", "--json", "--config", config).json()["expired"]
-    assert deleted == [{"index": old_jobs, "documents": 1}, {"index": old_slots, "documents": 0}]
+    # The ledger's index holds a year, and the 300 days may not have passed since that year's end.
+    old_usage = [index for index in [named(prefix, "usage", OLD)] if index < named(prefix, "usage", NOW - 300 * DAY)]
+    assert [(each["index"], each["documents"]) for each in deleted] == [
+        (old_jobs, 1),
+        (old_slots, 0),
+        *((index, 1) for index in old_usage),
+    ]
+    assert server.count(f"{prefix}-usage-*") == 2
     replay = run_cli("backfill", history, "--json", "--config", config).json()
     assert (replay["already_there"], replay["filtered_by_reason"]) == (2, {"expired": 1})
     verified = run_cli("verify", history, "--repair", "--json", "--config", config)
     assert (verified.status, verified.json()["missing"]) == (0, [])
-    assert set(everything) - set(server.indices(f"{prefix}*")) == {old_jobs, old_slots}
+    assert set(everything) - set(server.indices(f"{prefix}*")) == {old_jobs, old_slots, *old_usage}
 
 
 def test_the_daemon_applies_retention(server, prefix, tmp_path, start_cli):

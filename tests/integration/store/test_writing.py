@@ -99,7 +99,7 @@ def test_only_the_items_that_must_wait_are_sent_again(proxied, proxy):
     ):
         proxy.fail_items(status, error, where=[job_id(3)], times=1)
     assert proxied.counts("backfill", "-", stdin=TEN) == (10, 10, 0, 0)
-    assert [len(request.items) for request in proxy.bulk_requests] == [10, 1, 1, 1]
+    assert [len(request.items) for request in proxy.bulk_requests if b"-jobs-" in request.body] == [10, 1, 1, 1]
 
 
 def test_a_request_that_is_too_large_is_split_and_only_a_huge_job_is_refused(proxied, proxy):

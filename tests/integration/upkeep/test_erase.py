@@ -47,7 +47,7 @@ def test_a_person_leaves_every_index_and_the_state(each_archive):
         for kind in ("queue", "events"):
             archive.server.request("PUT", f"/{archive.prefix}-{kind}-2023.11.14/_doc/1", {"UserName": "zoe"})
         listed = erase(archive)
-        assert listed == {"jobs": 3, "attempts": 1, "queue": 1, "events": 1, "dead_letters": 1, "parked": 1}
+        assert listed == {"jobs": 3, "attempts": 1, "queue": 1, "events": 1, "usage": 2, "dead_letters": 1, "parked": 1}
         assert erase(archive, "--yes") == listed
         assert erase(archive) == {}
     assert archive.ids() == [job_id(5), job_id(6)]
@@ -94,7 +94,7 @@ def test_a_missing_or_other_key_is_pointed_out(archive):
     command = ["erase", "--user", "zoe", "--yes"]
     assert "privacy.key is not set" in archive.run(*command, expect=3).stderr
     assert "none is that of zoe" in archive.run(*command, env={"CONDOR_ARCHIVER_PRIVACY_KEY": "new"}, expect=3).stderr
-    assert erase(archive, "--yes", env={"CONDOR_ARCHIVER_PRIVACY_KEY": "key"}) == {"jobs": 1}
+    assert erase(archive, "--yes", env={"CONDOR_ARCHIVER_PRIVACY_KEY": "key"}) == {"jobs": 1, "usage": 1}
     assert archive.ids() == [job_id(2)]
 
 
