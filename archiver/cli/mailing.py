@@ -27,8 +27,9 @@ from archiver.output.mail import UsageMail
 from archiver.output.smtp import send_mail
 from archiver.questions.filters import Filter
 from archiver.questions.formatting import counted
-from archiver.questions.usage.own_reports import Account, UsageChoices, accounts_of, own_report
-from archiver.questions.usage.tables import is_address, tables_of
+from archiver.questions.usage.own_reports import MailedAccount, UsageChoices, accounts_of, own_report, subject_of
+from archiver.questions.usage.selection import UsageSelection
+from archiver.questions.usage.tables import is_address
 from archiver.state.mail_log import MailLog
 
 _DUE_AFTER = 6 * HOUR
@@ -136,12 +137,17 @@ def _is_due(job_filter: Filter) -> bool:
 
 def _identity(command: Asking, without: str | None, where: Sequence[str]) -> object:
     """Tell a question from others by its archive, filter and days. A period that is not over ends today."""
-    job_filter, (since, until) = command.job_filter, command.job_filter.times
-    ends = (since, int(min(until or time.time(), time.time())))
-    is_short = since and (until or time.time()) - since < DAY - HOUR
-    period = ends if is_short else tuple(map(Period("day", job_filter.zone).label, ends))
-    names = sorted((key, sorted(names)) for key, names in job_filter.names.items() if key != without)
-    return command.archive.config.archive_id, period, names, sorted(where)
+    selection = UsageSelection(command.archive, command.job_filter, [], where)
+    job_filter, (since, until), now = selection.job_filter, command.job_filter.times, int(time.time())
+    is_short = since and until and until < now and until - since < DAY - HOUR
+    period = (
+        (since, until)
+        if is_short
+        else tuple(map(Period("day", job_filter.zone).label, (since, min(until or now, now))))
+    )
+    names = sorted((key, sorted(set(names))) for key, names in job_filter.names.items() if key != without)
+    conditions = sorted((key.name.lower(), sorted(set(values))) for key, values in selection.conditions.items())
+    return command.archive.config.archive_id, period, names, conditions
 
 
 def _whole_report(command: Asking, choices: UsageChoices) -> _Report:
@@ -156,16 +162,14 @@ def _own_reports(command: Asking, subject: str, choices: UsageChoices, passed_ov
     """Yield the report of each account that can be mailed, and note why the others get nothing."""
     archive = command.archive.with_closed_as_error()
 
-    def make(account: Account) -> UsageMail:
+    def make(account: MailedAccount) -> UsageMail:
         answer, waste = own_report(archive, command.job_filter, account, replace(choices, where=where))
         return UsageMail(answer, command.warnings(), f"{subject} {account.name}", waste)
 
-    def picks_recipients(condition: str) -> bool:
-        name = condition.partition("=")[0].strip()
-        return (key.subject if (key := tables_of(archive).key_named(name)) else name) == subject
-
     accounts = accounts_of(archive, command.job_filter, subject, choices)
-    where = [condition for condition in choices.where if not picks_recipients(condition)]
+    where = [
+        condition for condition in choices.where if subject_of(archive, condition.partition("=")[0].strip()) != subject
+    ]
     question = _identity(command, subject, where)
     for account in accounts:
         name, addresses = f"{subject} {account.name}", account.row.addresses if account.row else []

@@ -21,7 +21,7 @@ from starlette.responses import HTMLResponse, Response, StreamingResponse
 
 from archiver.core.errors import UsageError
 from archiver.core.times import ALL_TIME, DAY, iso_time
-from archiver.dashboards.catalogue import DASHBOARDS
+from archiver.dashboards.catalogue import DASHBOARDS, dashboard_named
 from archiver.dashboards.palette import Palette
 from archiver.output.html.page import JINJA, shipped_text
 from archiver.output.html.sheets import Sheet
@@ -45,6 +45,7 @@ _SHARED = {
     "DASHBOARDS": DASHBOARDS,
     "FILTER_KEYS": list(FILTER_FIELDS),
     "RANGES": RANGES,
+    "USAGE_SPAN": dashboard_named("usage").span,
     "iso_time": iso_time,
 }
 _OWNER_KEY = "only_jobs_of"  # in JSON and CSV, the visitor to whose jobs the answer is narrowed

@@ -246,7 +246,7 @@ GPUS = dashboard(
     tile("Finished GPU jobs", _GPU_USAGE, _GPU_JOBS),
     tile("GPU hours", _GPU_USAGE, v.GPU_HOURS, help="With the hours so far of jobs that are still in a queue."),
     tile("GPU efficiency (%)", _GPU_USAGE, v.GPU_EFFICIENCY, help=_MEASURED),
-    tile("Mean wait (hours)", _GPU_USAGE, _GPU_WAIT),
+    tile("Mean wait (hours)", _GPU_USAGE, _GPU_WAIT.labelled("Hours waited")),
     stack("GPU hours by user", _GPU_USAGE, v.GPU_HOURS, by=v.USER),
     stack("GPU hours by model", _GPU_USAGE, v.GPU_HOURS, by=_MODEL),
     _gpu_use("Users", v.USER),

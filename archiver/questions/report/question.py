@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from statistics import median
 
@@ -26,7 +26,8 @@ from archiver.questions.report.rows import Paging, Ranking, can_sort, cells_of, 
 from archiver.questions.report.trends import from_trends, plan_better_trends
 from archiver.questions.totals import LeftOut, plan_left_out
 from archiver.questions.usage.amounts import SUMMED_FIELDS
-from archiver.questions.usage.caveats import ledger_notes
+from archiver.questions.usage.caveats import archive_warnings, ledger_notes
+from archiver.questions.usage.completeness import hours_lacking
 from archiver.records.kinds import JOB_KINDS, KINDS_IN_PASSES
 from archiver.records.ledger import LEDGER
 from archiver.records.snapshots.model import PASS, SnapshotPass
@@ -121,11 +122,12 @@ class PanelReader:
         archive, known = self.archive, [panel for panel in panels if not self._promoted_notes(panel)]
         period = accounts.period_for(self.until - self.since, self.points, archive.config.time_zone)
         usage = accounts.read_accounts(archive, self._filter, known, period)
+        lacking = cache(partial(hours_lacking, archive, self._filter))
         for panel in panels:
             answer = PanelAnswer(panel, notes=self._promoted_notes(panel))
             if panel in usage:
                 account, sums = usage[panel]
-                answer.caveats = list(ledger_notes(sums))
+                answer.caveats = [*archive_warnings(lacking(from_ledger=sums.from_ledger)), *ledger_notes(sums)]
                 if panel.over_time:
                     accounts.fill_chart(answer, account, period, self._filter.times)
                 else:

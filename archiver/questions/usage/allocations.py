@@ -15,7 +15,7 @@ from archiver.core.periods import Period
 from archiver.core.times import DAY, TimeRange
 from archiver.questions.usage.completeness import late_beginning
 from archiver.questions.usage.keys import KeyValue, RowKey
-from archiver.questions.usage.selection import Selection, Use
+from archiver.questions.usage.selection import UsageSelection, Use
 from archiver.questions.usage.tables import TableRow
 from archiver.store.archive import Archive
 
@@ -54,7 +54,7 @@ def allocation_year(start: date | None, day: date) -> tuple[date, date]:
 
 
 def allocations_of(
-    archive: Archive, selection: Selection, uses: Iterable[Use], now: int, *, finished_only: bool
+    archive: Archive, selection: UsageSelection, uses: Iterable[Use], now: int, *, finished_only: bool
 ) -> Allocations | None:
     """Return the allocations of the first key that has any, unless the answer has only a part of their use."""
     if not (key := _key_with_allocations(selection)):
@@ -95,7 +95,7 @@ def allocations_of(
     return allocations if allocations.listed else None
 
 
-def _key_with_allocations(selection: Selection) -> str | None:
+def _key_with_allocations(selection: UsageSelection) -> str | None:
     for key in (*(key.base for key in selection.by), *selection.narrowed_by):
         has_any = any(row.allocation_core_hours is not None for row in selection.tables.rows(key))
         if has_any and selection.narrowed_by <= {key}:
@@ -103,7 +103,7 @@ def _key_with_allocations(selection: Selection) -> str | None:
     return None
 
 
-def _holders(selection: Selection, key: str, uses: Iterable[Use]) -> dict[TableRow, KeyValue]:
+def _holders(selection: UsageSelection, key: str, uses: Iterable[Use]) -> dict[TableRow, KeyValue]:
     """Return the table's rows that the question covers, each with its name in the answer."""
     tables, named = selection.tables, selection.job_filter.names.get(key)
     rows = filter(None, (tables.row_of(key, name) for name in named)) if named else tables.rows(key)

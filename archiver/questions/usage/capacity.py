@@ -10,7 +10,7 @@ from archiver.core.times import HOUR, TimeRange
 from archiver.questions.grouping import Group, Key, group_by
 from archiver.questions.measures import total
 from archiver.questions.usage.keys import RowKey
-from archiver.questions.usage.selection import Selection
+from archiver.questions.usage.selection import UsageSelection
 from archiver.records.snapshots.trends import TRENDS
 from archiver.store.archive import Archive
 from archiver.store.query import Json, all_of, between, term
@@ -43,7 +43,7 @@ def _by_first(numbers: Counter[RowKey], length: int) -> Counter[RowKey]:
     return sums
 
 
-def capacity_of(archive: Archive, selection: Selection, times: TimeRange) -> Capacity | None:
+def capacity_of(archive: Archive, selection: UsageSelection, times: TimeRange) -> Capacity | None:
     """Take each day's mean over its sampled hours. A day without any is like the nearest day that has some."""
     of_whole_sites = archive.visible is None and selection.narrowed_by <= {_SITE, *PERIOD_NAMES}
     if not (of_whole_sites and times.since and times.until and not times.is_empty and archive.index_states(TRENDS)):

@@ -35,11 +35,15 @@ def ledger_notes(sums: Sums) -> Iterator[Sentence]:
 
 def usage_warnings(answer: UsageAnswer) -> Iterator[Sentence]:
     """Say what the figures lack or assume."""
-    texts = *_of_archive(answer.completeness), *_of_tables_and_prices(answer), *_of_rows(answer)
-    yield from (Sentence(text, "warning") for text in texts)
+    yield from archive_warnings(answer.completeness)
+    yield from (Sentence(text, "warning") for text in (*_of_tables_and_prices(answer), *_of_rows(answer)))
     yield from ledger_notes(answer.sums)
     if not (answer.completeness.queues_read or answer.total["running_core_hours"]):
         yield Sentence("Jobs that are still running or queued are not included. Their hours are added when they end.")
+
+
+def archive_warnings(known: Completeness) -> Iterator[Sentence]:
+    return (Sentence(text, "warning") for text in _of_archive(known))
 
 
 def _of_archive(known: Completeness) -> Iterator[str]:

@@ -8,7 +8,7 @@ from archiver.core.errors import IncompleteError
 from archiver.core.periods import Period
 from archiver.core.times import DAY, TimeRange
 from archiver.questions.usage.completeness import late_beginning
-from archiver.questions.usage.selection import Selection, Use
+from archiver.questions.usage.selection import UsageSelection, Use
 from archiver.store.archive import Archive
 
 
@@ -34,7 +34,7 @@ def period_before(times: TimeRange, zone: str, now: int) -> TimeRange | None:
     return TimeRange(start, min(start + now - since, since) if until > now else since) if start > 0 else None
 
 
-def usage_before(archive: Archive, selection: Selection, now: int, *, finished_only: bool) -> PeriodBefore | None:
+def usage_before(archive: Archive, selection: UsageSelection, now: int, *, finished_only: bool) -> PeriodBefore | None:
     """Return None if the archive may lack a part of that period, since any change would then be false."""
     times = period_before(selection.job_filter.times, selection.job_filter.zone, now)
     if not times or any(key.is_period for key in selection.conditions):

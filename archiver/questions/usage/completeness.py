@@ -83,16 +83,31 @@ def completeness_of(archive: Archive, job_filter: Filter, *, from_ledger: bool, 
     if late := late_beginning(archive, job_filter.times, from_ledger=from_ledger):
         missing.archive_begins = iso_time_or_none(late.time) if since or late.is_in_ledger else None
         missing.only_in_ledger = late.is_in_ledger
-    if not finished_only and (queues := queues_read(archive)).until:
-        missing.queues_read = iso_time(queues.until)
-        # If the archiver has stopped, no queue is behind the others.
-        last_read = queues.lagging if queues.until >= end else {"all schedds": queues.until, **queues.lagging}
-        missing.queues_behind = {
-            name: iso_time(at)
-            for name, at in last_read.items()
-            if at < (until or math.inf) and not (schedds and name in queues.lagging and name not in schedds)
-        }
+    if not finished_only:
+        missing.queues_read, missing.queues_behind = queues_behind(archive, job_filter)
     return missing
+
+
+def queues_behind(archive: Archive, job_filter: Filter) -> tuple[str | None, dict[str, str]]:
+    """Return when the queues were last read, and by schedd each last reading that is well before the period's end."""
+    until, schedds = job_filter.times.until or math.inf, job_filter.names.get("schedd")
+    if not (queues := queues_read(archive)).until:
+        return None, {}
+    # If the archiver has stopped, no queue is behind the others.
+    is_current = queues.until >= min(until, time.time() - HOUR)
+    last_read = queues.lagging if is_current else {"all schedds": queues.until, **queues.lagging}
+    return iso_time(queues.until), {
+        name: iso_time(at)
+        for name, at in last_read.items()
+        if at < until and not (schedds and name in queues.lagging and name not in schedds)
+    }
+
+
+def hours_lacking(archive: Archive, job_filter: Filter, *, from_ledger: bool) -> Completeness:
+    """Return only what keeps sums of hours from being whole although every job was archived."""
+    late = None if from_ledger else late_beginning(archive, job_filter.times, from_ledger=False)
+    _, behind = queues_behind(archive, job_filter)
+    return Completeness(only_in_ledger=bool(late and late.is_in_ledger), queues_behind=behind)
 
 
 class Beginning(NamedTuple):

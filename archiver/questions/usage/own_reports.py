@@ -40,7 +40,7 @@ class UsageChoices:
 
 
 @dataclass
-class Account:
+class MailedAccount:
     """A project, user or group that has usage in the period, or a row in the tables."""
 
     subject: str
@@ -50,7 +50,7 @@ class Account:
     core_hours: float = 0
 
 
-def accounts_of(archive: Archive, job_filter: Filter, subject: str, choices: UsageChoices) -> list[Account]:
+def accounts_of(archive: Archive, job_filter: Filter, subject: str, choices: UsageChoices) -> list[MailedAccount]:
     """List who has usage, most first, and then the tables' other rows, unless the question picks some names."""
     tables = tables_of(archive)
     if not tables.has_column(subject, EMAIL):
@@ -59,21 +59,28 @@ def accounts_of(archive: Archive, job_filter: Filter, subject: str, choices: Usa
             f"List a CSV file in the setting usage.tables whose first column is {subject}, with a column {EMAIL}.",
         )
     answer = replace(choices, by=[subject], sort=None, limit=None).ask(archive, job_filter)
-    accounts: dict[object, Account] = {}
+    accounts: dict[object, MailedAccount] = {}
     for usage in answer.rows:
         stored_name = usage.key[0]
         row = tables.row_of(subject, stored_name)
         name = row.name if row else "(none)" if stored_name is None else str(stored_name)
-        account = accounts.setdefault(row or stored_name, Account(subject, name, row))
+        account = accounts.setdefault(row or stored_name, MailedAccount(subject, name, row))
         account.stored_names.append(str(stored_name))
         account.core_hours += usage.figures["core_hours"] or 0
     for row in () if subject in job_filter.names or choices.where else tables.rows(subject):
-        accounts.setdefault(row, Account(subject, row.name, row))
+        accounts.setdefault(row, MailedAccount(subject, row.name, row))
     return list(accounts.values())
 
 
+def subject_of(archive: Archive, name: str) -> str:
+    """Return the key that a typed key follows from, such as `project` for a column of the projects' table."""
+    if key := tables_of(archive).key_named(name):
+        return key.subject
+    return name.lower() if name.lower() in ("project", "group") else name  # `User` is another field than `user`
+
+
 def own_report(
-    archive: Archive, job_filter: Filter, account: Account, choices: UsageChoices
+    archive: Archive, job_filter: Filter, account: MailedAccount, choices: UsageChoices
 ) -> tuple[UsageAnswer, list[Block]]:
     """Return an account's usage and its worst waste. No search can find another account's jobs."""
     subject = account.subject
@@ -81,9 +88,11 @@ def own_report(
     archive = replace(archive, visible=only_jobs_with(stored_field, account.stored_names))
     names = [account.name] if archive.config.privacy.pseudonymise else account.stored_names
     job_filter = replace(job_filter, names={**job_filter.names, subject: names})
-    by = [key for key in choices.by if key != subject] or ["project" if subject == "user" else "user"]
+    by = [key for key in choices.by if subject_of(archive, key) != subject] or [
+        "project" if subject == "user" else "user"
+    ]
     try:
-        answer = replace(choices, by=by).ask(archive, job_filter)
+        answer = replace(choices, by=by, sort=None, limit=None).ask(archive, job_filter)
     except PermissionError:  # the names of attributes come from everyone's jobs
         raise UsageError(
             f"--mail-each cannot split a report by {','.join(by)}", "Give keys, fields or the tables' columns."

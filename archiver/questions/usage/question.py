@@ -21,7 +21,7 @@ from archiver.questions.usage.cost import GPU_MODEL, Prices, has_prices, needs_m
 from archiver.questions.usage.figures import AmountSums, Figures
 from archiver.questions.usage.keys import Keys
 from archiver.questions.usage.rows import ALL_FIGURES, RowMaker, UsageRow, in_order, sort_name
-from archiver.questions.usage.selection import Selection, UnlistedName
+from archiver.questions.usage.selection import UnlistedName, UsageSelection
 from archiver.questions.usage.sums import Sums
 from archiver.records.ledger import LEDGER
 from archiver.records.unfinished import UNFINISHED
@@ -74,7 +74,7 @@ def usage_of(
     _check(archive, by)
     if archive.is_empty(["jobs", LEDGER, UNFINISHED]):  # a report of no usage at all could be sent on
         raise no_index_error(index_pattern(archive.config.index_prefix, "jobs"))
-    selection, settings, now = Selection(archive, job_filter, by, where), archive.config.usage, int(time.time())
+    selection, settings, now = UsageSelection(archive, job_filter, by, where), archive.config.usage, int(time.time())
     job_filter, times, bases = selection.job_filter, job_filter.times, selection.base_keys(selection.by)
     # Periods read best in their own order.
     sort = sort_name(sort, by) if sort else by[0] if by and selection.by[0].is_period else "core_hours"
@@ -138,7 +138,7 @@ def _time_covered(archive: Archive, job_filter: Filter, now: int, sums: Sums) ->
     return TimeRange(since, min(times.until or now, now))
 
 
-def _left_out(archive: Archive, selection: Selection) -> list[LeftOut]:
+def _left_out(archive: Archive, selection: UsageSelection) -> list[LeftOut]:
     """Count the jobs that totals leave out. The server keeps its answer for an index until that index changes."""
     job_filter, bases = selection.job_filter, selection.base_keys([])
     query = job_filter.query(archive.config)

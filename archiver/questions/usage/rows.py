@@ -15,7 +15,7 @@ from archiver.questions.usage.comparison import PeriodBefore
 from archiver.questions.usage.cost import cost_of, has_prices
 from archiver.questions.usage.figures import FIGURES, AmountSums, Figures
 from archiver.questions.usage.keys import KeyValue, RowKey
-from archiver.questions.usage.selection import Selection, Use
+from archiver.questions.usage.selection import UsageSelection, Use
 
 T = TypeVar("T")
 
@@ -44,7 +44,7 @@ class _Level(NamedTuple):
 class RowMaker:
     """Groups usage by its first keys: by all for the rows, by one for the subtotals, and by none for the total."""
 
-    selection: Selection
+    selection: UsageSelection
     settings: UsageSettings
     uses: Sequence[Use]
     before: PeriodBefore | None
@@ -95,11 +95,10 @@ class RowMaker:
         return self._levels[length]
 
     def _allocations(self, length: int) -> dict[RowKey, list[float]] | None:
-        """Group the allocations. One that belongs to no row is left out, so that the rows add up to the total."""
+        """Group the allocations. One without usage has no row, and still counts in its subtotal and the total."""
         if not self.allocations or length > self.allocations.keys:
             return None
-        with_rows = {(), *(self.selection.row_key(use.values, self.allocations.keys) for use in self.uses)}
-        return _grouped((key[:length], hours) for key, hours in self.allocations.hours if key in with_rows)
+        return _grouped((key[:length], hours) for key, hours in self.allocations.hours)
 
 
 def _grouped(pairs: Iterable[tuple[RowKey, T]]) -> dict[RowKey, list[T]]:

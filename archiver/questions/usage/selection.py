@@ -62,7 +62,7 @@ class UnlistedName:
     has_row: bool  # False if a condition on its table leaves the name out
 
 
-class Selection:
+class UsageSelection:
     """The keys and conditions of one question. A condition on a key of the filter becomes part of `job_filter`."""
 
     def __init__(self, archive: Archive, job_filter: Filter, by: Sequence[str], where: Sequence[str]) -> None:

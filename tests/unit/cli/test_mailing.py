@@ -156,6 +156,21 @@ def test_a_rerun_mails_only_those_who_are_left(usage, mailbox, archive):
     assert mailbox.take().keys() == {"dean@x.org"}
 
 
+def test_the_whole_reports_layout_does_not_cut_an_own_report(usage, mailbox):
+    usage(
+        "--by", "department,project", "--sort", "project", "--limit", 1, "--project", "Stars", "--mail-each", "project"
+    )
+    assert hours_in(mailbox.take()["zoe@x.org"], "user") == {"ann": 160, "bob": 3}
+
+
+def test_another_spelling_of_the_same_question_mails_nobody_again(usage, mailbox):
+    usage("--mail", "--mail-each", "project", "--project", "Stars")
+    sent = len(mailbox.messages)
+    usage("--mail", "--mail-each", "project", "--where", "project=Stars")
+    usage("--mail-each", "project", "--where", "Project=Stars")
+    assert len(mailbox.messages) == sent > 1
+
+
 def test_without_a_record_only_the_whole_report_is_sent(usage, mailbox, archive):
     (archive.config.state_dir / "mail.db").write_text("not a database" * 10)
     assert "a rerun would send it again" in usage("--mail")

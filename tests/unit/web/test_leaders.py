@@ -86,6 +86,12 @@ def test_a_leader_sees_their_whole_project_and_nothing_else(archive, user, query
     assert usage(archive, query, user) == (total, user if is_narrowed else None)
 
 
+def test_the_link_to_all_members_keeps_the_month(archive):
+    page = text_of(archive, "/usage?month=2025-11&project=Stars&by=task", "ann")
+    link = re.search('only your own jobs in the project. <a href="([^"]*)"', page)[1]
+    assert ("since=2025-11-01T00:00:00Z" in link, "until=2025-12-01T00:00:00Z" in link) == (True, True)
+
+
 def test_a_leader_finds_the_members_from_the_menu_and_from_a_dashboard(archive):
     dashboard = text_of(archive, f"/dashboard/usage?project=Stars&{RANGE}", "ann")
     assert '<a href="/usage?project=Stars&amp;month=this">Project Stars</a>' in dashboard

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import time
 from dataclasses import replace
 from unittest import mock
@@ -107,6 +108,12 @@ def test_a_dashboard_adds_up_a_few_times_and_opens_at_the_sites_midnight(archive
     assert (dashboard["since"], add_up.call_count) == ("2025-11-01T05:00:00Z", 3)
     page = archive.visit("/dashboard/usage?until=2025-12-01T15:00&format=json")[1]
     assert json.loads(page)["dashboards"] == [dashboard]
+
+
+def test_the_menus_two_usage_pages_open_on_the_same_days(archive):
+    link = re.search('href="([^"]*)"[^>]*>Usage report', archive.visit("/dashboard/usage")[1])[1]
+    [dashboard] = json.loads(archive.visit("/dashboard/usage?format=json")[1])["dashboards"]
+    assert json.loads(archive.visit(f"{link}&format=json")[1])["since"] == dashboard["since"]
 
 
 def test_the_site_sorts_and_exports_and_shows_a_user_their_own(archive):

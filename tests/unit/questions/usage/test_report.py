@@ -183,7 +183,8 @@ def test_an_allocation_counts_once_however_the_rows_are_split(usage):
     assert by_department == {"Physics": 400, "Biology": 9070, "secret (not listed)": None, "None": None}
     split = usage(*NOVEMBER, "--by", "project,user,day")
     assert [row for row in split["rows"] if name in row] == []
-    assert (column(split, name, "subtotals")["higgs"], split["total"][name]) == (350, 350 + 50 + 9000)
+    assert (column(split, name, "subtotals")["higgs"], split["total"][name]) == (350, 350 + 50 + 9000 + 70)
+    assert column(usage(*NOVEMBER, "--by", "department,project"), name, "subtotals") == by_department
     assert usage(*NOVEMBER, "--project", "higgs")["total"][name] == 350
     assert usage(*NOVEMBER, "--user", "bob", "--by", "project")["allocations"] == []
 

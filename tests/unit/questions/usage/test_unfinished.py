@@ -257,3 +257,17 @@ def test_the_answer_names_a_key_that_queued_jobs_lack(make_archive):
     answer = archive.json("usage", "--by", "task,Grant")
     assert {row["Grant"]: row["core_hours"] for row in answer["rows"]} == {"g1": 1, None: 8}
     assert [("task" in warning) for warning in answer["warnings"] if "Grant" in warning] == [False]
+
+
+def test_a_record_with_false_dates_takes_its_jobs_place_too(make_archive):
+    archive, early = make_archive(), START - 20 * DAY
+    read_queue(archive, START + 2 * HOUR, running(1, START, cores=4))
+    archive.store(ran(1, START, 2, cores=4, CompletionDate=early, EnteredCurrentStatus=early))
+    assert core_hours(archive) == 8
+
+
+def test_a_dashboard_says_that_a_queue_is_no_longer_read(make_archive):
+    archive = make_archive()
+    read_queue(archive, START + 2 * HOUR, running(1, START, cores=4), read_at=START + 2 * HOUR)
+    [dashboard] = archive.json("report", "usage", "--since", START, "--until", START + 3 * DAY)["dashboards"]
+    assert ["since their queue was last read" in note for note in dashboard["notes"]] == [True]
