@@ -30,6 +30,7 @@ from archiver.questions.formatting import counted
 from archiver.questions.usage.own_reports import MailedAccount, UsageChoices, accounts_of, own_report, subject_of
 from archiver.questions.usage.selection import UsageSelection
 from archiver.questions.usage.tables import is_address
+from archiver.questions.usage.wording import usage_scope, usage_title
 from archiver.state.mail_log import MailLog
 
 _DUE_AFTER = 6 * HOUR
@@ -115,6 +116,7 @@ def mail_usage(command: Asking, mailing: Mailing, choices: UsageChoices) -> Exit
                 _mail(command.archive.config, mailing, log, report, outcomes)
         finally:
             if rows := outcomes.rows + passed_over.rows:
+                print_line(usage_title(command.job_filter))
                 print_table(["Report", "Address", "Core hours", "Outcome"], rows)
     if mailing.dry_run and len(reports) == 1:
         print_line()
@@ -155,7 +157,9 @@ def _whole_report(command: Asking, choices: UsageChoices) -> _Report:
     layout = (list(choices.by), choices.sort, choices.limit, choices.finished_only)
     identity = (_identity(command, None, choices.where), layout)
     addresses = list(dict.fromkeys(command.archive.config.mail.to))
-    return _Report("all usage", identity, addresses, lambda: UsageMail(answer, command.warnings()))
+    return _Report(
+        usage_scope(answer) or "all usage", identity, addresses, lambda: UsageMail(answer, command.warnings())
+    )
 
 
 def _own_reports(command: Asking, subject: str, choices: UsageChoices, passed_over: _Outcomes) -> Iterator[_Report]:

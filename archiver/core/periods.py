@@ -26,7 +26,8 @@ def zone_named(typed: str, option: str) -> str:
     if zone := zones.get(name.lower()):
         return zone
     by_city = {zone.rpartition("/")[2]: zone for zone in zones.values() if "/" in zone and not zone.startswith("Etc/")}
-    city = suggestion(name[:100].rpartition("/")[2], by_city)
+    is_abbreviation = name.isupper() and len(name) <= 4  # CST is like no city that is meant
+    city = None if is_abbreviation else suggestion(name[:100].rpartition("/")[2], by_city)
     raise UsageError(
         f"{option} {typed[:100]!r} is no time zone",
         f"Did you mean {by_city[city]}?" if city else "Give an IANA name, such as Europe/Berlin or America/Chicago.",

@@ -9,13 +9,15 @@ from archiver.output.html.page import JINJA
 from archiver.output.spreadsheet import table_csv
 from archiver.questions.blocks import Block, Code, Heading, Sentence, Table
 from archiver.questions.usage.question import UsageAnswer
-from archiver.questions.usage.wording import usage_blocks, usage_export, usage_notes, usage_title
+from archiver.questions.usage.rows import ALLOCATION, ALLOCATION_USED, COST
+from archiver.questions.usage.wording import usage_blocks, usage_export, usage_notes, usage_scope, usage_title
 
+_DECIMALS = {"jobs": 0, COST: 2}
 _MAX_ROWS_IN_BODY = 250  # some mail services cut a body off at about 100 KB
 
 
 def usage_page(answer: UsageAnswer, warnings: Sequence[Sentence]) -> str:
-    return _page(usage_title(answer), UsageMail(answer, warnings).blocks())
+    return _page((mail := UsageMail(answer, warnings)).title, mail.blocks())
 
 
 def _page(title: str, blocks: Iterable[Block]) -> str:
@@ -31,7 +33,8 @@ class UsageMail:
 
     @property
     def title(self) -> str:
-        return usage_title(self.answer) + (f" for {self.account}" if self.account else "")
+        scope = self.account or usage_scope(self.answer)
+        return usage_title(self.answer.job_filter) + (f" for {scope}" if scope else "")
 
     def blocks(self) -> list[Block]:
         _, *blocks = usage_blocks(self.answer)
@@ -49,10 +52,14 @@ class UsageMail:
 
     def _text(self) -> str:
         total = self.answer.total
-        summary = Sentence(
-            f"Jobs: {total['jobs']:,}. Core hours: {total['core_hours']:,.1f}. GPU hours: {total['gpu_hours']:,.1f}. "
-            "The attachment has the rows."
+        figures = {"Jobs": "jobs", "Core hours": "core_hours", "GPU hours": "gpu_hours", "Cost": COST}
+        figures |= {"Allocation for the year": ALLOCATION, "Used of that": ALLOCATION_USED}
+        known = (
+            f"{label}: {number:,.{_DECIMALS.get(key, 1)}f}."
+            for label, key in figures.items()
+            if (number := total.get(key)) is not None
         )
+        summary = Sentence(f"{' '.join(known)} The attachment has the rows.")
         lines = [printable(self.title)]
         for block in (summary, *self.warnings, *usage_notes(self.answer), *self.waste):
             if isinstance(block, Heading | Sentence | Code):

@@ -12,12 +12,14 @@ from archiver.questions.ownership import are_impersonal, only_jobs_with
 from archiver.questions.report.rows import MAX_ROWS
 from archiver.questions.usage.own_reports import UsageChoices
 from archiver.questions.usage.question import UsageAnswer
+from archiver.questions.usage.selection import NO_KEY
 from archiver.questions.usage.table_file import EMAIL, LEADERS
 from archiver.questions.usage.tables import TableKey, tables_of
 from archiver.questions.usage.wording import usage_blocks, usage_export, usage_json
 from archiver.records.privacy import PrivacyRules
 from archiver.store.archive import Archive
 from archiver.store.query import FILTER_FIELDS
+from archiver.web.address import Address
 from archiver.web.errors import PageError
 from archiver.web.sections import Section, WebPage, section_from_blocks
 from archiver.web.visit import Visit
@@ -26,6 +28,7 @@ _PLAIN_KEYS = (*FILTER_FIELDS, *PERIOD_NAMES)
 
 
 def usage_page(visit: Visit) -> WebPage:
+    visit.address = _with_projects_in_filter(visit.address)
     address, job_filter = visit.address, visit.job_filter
     if month := address.one("month"):
         job_filter = job_filter.in_month(month)
@@ -69,6 +72,19 @@ def usage_page(visit: Visit) -> WebPage:
         owner=owner,
         is_for_leader=is_for_leader,
     )
+
+
+def _with_projects_in_filter(address: Address) -> Address:
+    """Move `where=project=NAME` to the filter, which decides what a project's leader sees."""
+    where, projects = [], list(address.parameters.get("project", ()))
+    for condition in address.parameters.get("where", ()):
+        key, _, name = map(str.strip, condition.partition("="))
+        if key == "project" and name not in ("", NO_KEY):
+            projects.append(name)
+        else:
+            where.append(condition)
+    parameters = {**address.parameters, "where": where, "project": projects}
+    return replace(address, parameters={name: values for name, values in parameters.items() if values})
 
 
 def _usage(archive: Archive, job_filter: Filter, choices: UsageChoices) -> UsageAnswer:

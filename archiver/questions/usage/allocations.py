@@ -39,7 +39,7 @@ class Allocations:
     listed: list[Allocation] = field(default_factory=list)  # with the most used first
     known_since: int | None = None  # when the archive begins, if an allocation's year began earlier
     keys: int = 0  # how many of the first keys leave each allocation in one row
-    hours: list[tuple[RowKey, float]] = field(default_factory=list)  # each allocation under those keys
+    by_keys: list[tuple[RowKey, Allocation]] = field(default_factory=list)  # each allocation under those keys
 
 
 def allocation_year(start: date | None, day: date) -> tuple[date, date]:
@@ -88,7 +88,7 @@ def allocations_of(
         allocations.listed.append(
             Allocation(name, row.allocation_core_hours, *year, round(used, 6), left <= 0, runs_out)
         )
-        allocations.hours.append((selection.row_key({key: name}, allocations.keys), row.allocation_core_hours))
+        allocations.by_keys.append((selection.row_key({key: name}, allocations.keys), allocations.listed[-1]))
         if known_since(since) > since:
             allocations.known_since = known_since(since)
     allocations.listed.sort(key=lambda listed: -listed.used_core_hours / (listed.allocation_core_hours or 1e-9))

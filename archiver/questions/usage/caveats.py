@@ -11,7 +11,7 @@ from archiver.questions.usage.sums import Sums
 from archiver.questions.wording import HOW_TO_GET_ATTEMPTS, STATUS
 
 _MAX_NAMES = 20
-_OWN_ROWS = "Such a name has a row of its own."
+_OWN_ROWS = "Such a name has a row of its own. Check its spelling and letter case there."
 
 
 def ledger_notes(sums: Sums) -> Iterator[Sentence]:

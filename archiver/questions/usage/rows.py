@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 from archiver.config.settings import UsageSettings
 from archiver.core.errors import UsageError
 from archiver.core.text import suggestion
-from archiver.questions.usage.allocations import Allocations
+from archiver.questions.usage.allocations import Allocation, Allocations
 from archiver.questions.usage.capacity import Capacity
 from archiver.questions.usage.comparison import PeriodBefore
 from archiver.questions.usage.cost import cost_of, has_prices
@@ -22,7 +22,8 @@ T = TypeVar("T")
 # A row has each of these figures only where the figure applies.
 COST, ALLOCATION, AVAILABLE = "cost", "allocation_core_hours", "available_core_hours"
 USED_SHARE, CHANGE = "used_share", "core_hours_change"
-ALL_FIGURES = (*FIGURES, COST, ALLOCATION, AVAILABLE, USED_SHARE, CHANGE)
+ALLOCATION_USED = "allocation_used_core_hours"
+ALL_FIGURES = (*FIGURES, COST, ALLOCATION, ALLOCATION_USED, AVAILABLE, USED_SHARE, CHANGE)
 _LOWEST_IS_WORST = ("good_share", "cpu_efficiency", "gpu_efficiency", "memory_efficiency")
 
 
@@ -36,7 +37,7 @@ class _Level(NamedTuple):
 
     uses: dict[RowKey, list[Use]]
     before: dict[RowKey, list[float]] | None
-    allocations: dict[RowKey, list[float]] | None
+    allocations: dict[RowKey, list[Allocation]] | None
     available: dict[RowKey, float | None] | None
 
 
@@ -70,7 +71,9 @@ class RowMaker:
         if has_prices(self.settings):
             figures[COST] = cost_of(self.settings, uses)
         if level.allocations is not None:
-            figures[ALLOCATION] = sum(hours) if (hours := _under(level.allocations, keys)) else None
+            held = _under(level.allocations, keys)
+            figures[ALLOCATION] = sum(one.allocation_core_hours for one in held) if held else None
+            figures[ALLOCATION_USED] = round(sum(one.used_core_hours for one in held), 6) if held else None
         if level.available is not None:
             known = [number for key in keys if (number := level.available.get(key)) is not None]
             figures[AVAILABLE] = round(sum(known), 6) if known else None
@@ -94,11 +97,11 @@ class RowMaker:
             )
         return self._levels[length]
 
-    def _allocations(self, length: int) -> dict[RowKey, list[float]] | None:
+    def _allocations(self, length: int) -> dict[RowKey, list[Allocation]] | None:
         """Group the allocations. One without usage has no row, and still counts in its subtotal and the total."""
         if not self.allocations or length > self.allocations.keys:
             return None
-        return _grouped((key[:length], hours) for key, hours in self.allocations.hours)
+        return _grouped((key[:length], allocation) for key, allocation in self.allocations.by_keys)
 
 
 def _grouped(pairs: Iterable[tuple[RowKey, T]]) -> dict[RowKey, list[T]]:

@@ -31,7 +31,16 @@ from archiver.store.archive import Archive
 from archiver.store.query import FILTER_FIELDS
 
 _OWN_NAMES = frozenset(
-    (*FILTER_FIELDS, *PERIOD_NAMES, *FIGURES, "cost", "available_core_hours", "used_share", "core_hours_change")
+    (
+        *FILTER_FIELDS,
+        *PERIOD_NAMES,
+        *FIGURES,
+        "cost",
+        "available_core_hours",
+        "used_share",
+        "core_hours_change",
+        "allocation_used_core_hours",
+    )
 )
 _NAMED_ADDRESS = re.compile(r'(?:"[^"]*" *|[^,;<>@"]*)<([^<>]*)>')
 _NO_KEYS = (ALLOCATION, ALLOCATION_START)
@@ -88,6 +97,7 @@ class Tables:
 
     def _add(self, file: TableFile) -> None:
         places: dict[str, str] = {}
+        spellings: dict[tuple[str, str], str] = {}  # `physics` is `Physics`, if that came first
         for line in file.lines:
             name = self._standard(file.subject, line.name)
             if places.setdefault(name, line.place) != line.place:
@@ -97,7 +107,9 @@ class Tables:
                     "Keep one of the two rows.",
                 )
             row = self._rows[file.subject].setdefault(name, TableRow(line.name, line.place))
-            row.cells |= line.cells
+            for column, cell in line.cells.items():
+                is_key = column not in _PLAIN_COLUMNS
+                row.cells[column] = spellings.setdefault((column, cell.casefold()), cell) if is_key else cell
             row.allocation_start = line.allocation_start or row.allocation_start
             if line.allocation_core_hours is not None:
                 row.allocation_core_hours = line.allocation_core_hours

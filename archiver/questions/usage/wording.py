@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 from archiver.core.periods import PERIOD_NAMES, Period
 from archiver.core.times import TimeRange, clock_time, iso_time, iso_time_or_none
 from archiver.questions.blocks import Block, Break, Heading, Sentence, Subtotal, Table, TableColumn, name_column
+from archiver.questions.filters import Filter
 from archiver.questions.formatting import ENTITY_OF_FIELD, Cell, Value, counted, joined, percent
 from archiver.questions.measures import Unit
 from archiver.questions.report.wording import filters_in_words
@@ -15,7 +16,16 @@ from archiver.questions.usage.amounts import SHORT_SECONDS
 from archiver.questions.usage.caveats import usage_warnings
 from archiver.questions.usage.cost import Prices
 from archiver.questions.usage.question import UsageAnswer
-from archiver.questions.usage.rows import ALLOCATION, AVAILABLE, CHANGE, COST, USED_SHARE, UsageRow, in_order
+from archiver.questions.usage.rows import (
+    ALLOCATION,
+    ALLOCATION_USED,
+    AVAILABLE,
+    CHANGE,
+    COST,
+    USED_SHARE,
+    UsageRow,
+    in_order,
+)
 from archiver.questions.usage.selection import NO_KEY
 from archiver.questions.wording import left_out_notes
 from archiver.store.query import FILTER_FIELDS
@@ -57,6 +67,10 @@ _EFFICIENCIES = {
     TableColumn("holds_per_job", "Holds", decimals=2): "",
     _share("short_job_share", "Short"): f"Short jobs exited within {SHORT_SECONDS} seconds.",
 }
+_ALLOCATION_SUMS = {
+    TableColumn(ALLOCATION, "Allocation", Unit.HOURS, decimals=0): "",
+    _hours(ALLOCATION_USED, "Used"): "",
+}
 _ALWAYS_SHOWN = ("jobs", "core_hours")
 _SHOWN_IF_SORTED_BY = (
     _hours("good_core_hours", "Good core hours"),
@@ -67,9 +81,16 @@ _SHOWN_IF_SORTED_BY = (
 )
 
 
-def usage_title(answer: UsageAnswer) -> str:
-    times, zone = answer.job_filter.times, answer.job_filter.zone
+def usage_title(job_filter: Filter) -> str:
+    times, zone = job_filter.times, job_filter.zone
     return f"HTCondor usage {'of all archived jobs' if times.is_unbounded else _period(times, zone)} ({zone})"
+
+
+def usage_scope(answer: UsageAnswer) -> str:
+    """Say to which names the answer is narrowed, as in `department Physics`. Empty for the whole pool."""
+    return "; ".join(
+        f"{key} {' or '.join(names)}" for key, names in {**answer.job_filter.names, **answer.where}.items()
+    )
 
 
 def _period(times: TimeRange, zone: str) -> str:
@@ -86,7 +107,7 @@ def usage_notes(answer: UsageAnswer) -> list[Sentence]:
 
 def usage_blocks(answer: UsageAnswer) -> Iterator[Block]:
     """Yield the amounts and all that they lack, and then the allocations and the efficiencies."""
-    yield Heading(usage_title(answer))
+    yield Heading(usage_title(answer.job_filter))
     if only := filters_in_words({**answer.job_filter.names, **answer.where}):
         yield Sentence(only)
     if summary := " ".join(_summary(answer)):
@@ -98,6 +119,8 @@ def usage_blocks(answer: UsageAnswer) -> Iterator[Block]:
     yield from usage_notes(answer)
     if answer.allocations:
         yield Heading("Allocations")
+        if answer.by and answer.by[0] != answer.allocations.key:  # such as a department, whose projects have them
+            yield from _allocation_sums(answer)
         yield from _allocations(answer.allocations)
     if efficiencies := list(_table("efficiency", answer, rows, _EFFICIENCIES)):
         yield Heading("Failures, waits and efficiency")
@@ -161,7 +184,8 @@ def _table(
     by, sums = answer.by or [""], 1 + bool(answer.others)
 
     def is_shown(key: str) -> bool:
-        values = [row.figures.get(key) for row in rows[:-sums] or rows]
+        # The rest of a cut table must not hide hours that its cost includes.
+        values = [row.figures.get(key) for row in rows[:-1] or rows]
         is_measured = key.endswith("_efficiency") or key == "good_share"  # 0% is a finding
         has_any = any(value is not None for value in values) if is_measured else any(values)
         return has_any or key in (*_ALWAYS_SHOWN, answer.sort)
@@ -186,6 +210,14 @@ def _table(
 def _cell(row: UsageRow, key: str) -> Cell | Value:
     figure = row.figures.get(key)
     return Value(figure, Unit.SHARE, is_signed=True) if key == CHANGE else figure
+
+
+def _allocation_sums(answer: UsageAnswer) -> Iterator[Block]:
+    if rows := [row for row in answer.subtotals or answer.rows if row.figures.get(ALLOCATION)]:
+        by_first_key = replace(answer, by=answer.by[:1], labels=answer.labels[:1], others=None)
+        yield from _table(
+            "allocation-sums", by_first_key, [*rows, UsageRow(("Total",), answer.total)], _ALLOCATION_SUMS
+        )
 
 
 def _allocations(allocations: Allocations) -> Iterator[Block]:

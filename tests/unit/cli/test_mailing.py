@@ -163,6 +163,12 @@ def test_the_whole_reports_layout_does_not_cut_an_own_report(usage, mailbox):
     assert hours_in(mailbox.take()["zoe@x.org"], "user") == {"ann": 160, "bob": 3}
 
 
+def test_a_narrowed_report_says_so_and_the_outcome_names_the_period(usage, mailbox):
+    said = usage("--mail", "--where", "department=Biology")
+    assert ("usage in 2025-11" in said, "department Biology dean@x.org" in said) == (True, True)
+    assert mailbox.take()["dean@x.org"]["Subject"] == "HTCondor usage in 2025-11 (UTC) for department Biology"
+
+
 def test_another_spelling_of_the_same_question_mails_nobody_again(usage, mailbox):
     usage("--mail", "--mail-each", "project", "--project", "Stars")
     sent = len(mailbox.messages)

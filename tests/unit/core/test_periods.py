@@ -32,7 +32,13 @@ def test_a_zone_may_be_typed_loosely(typed):
 
 @pytest.mark.parametrize(
     ("typed", "remedy"),
-    [("Berlin", "Europe/Berlin?"), ("Europe/Zuerich", "Europe/Zurich?"), ("+01:00", "IANA"), ("../../etc", "")],
+    [
+        ("Berlin", "Europe/Berlin?"),
+        ("Europe/Zuerich", "Europe/Zurich?"),
+        ("+01:00", "IANA"),
+        ("CST", "IANA"),
+        ("../../etc", ""),
+    ],
 )
 def test_a_wrong_zone_names_its_remedy(typed, remedy):
     with pytest.raises(UsageError, match="is no time zone") as refusal:

@@ -65,6 +65,7 @@ def usage(archive, query, user):
     ("user", "query", "total", "is_narrowed"),
     [
         ("ann", "project=Stars", 7, False),
+        ("ann", "where=project=Stars", 7, False),
         ("ann@a.org", "project=Stars&by=week,site&where=department=physics&finished-only=1", 7, False),
         ("pat@a.org", "project=Stars", 7, False),  # a leader need have no jobs
         ("pat@b.org", "project=Stars", 0, True),

@@ -24,7 +24,7 @@ from tests.runs import HOUR, at, dagman, ran
 
 PROJECTS = """Project,Department,PI,email,allocation_core_hours,allocation_start
 higgs,Physics,Curie,curie@example.org,350,
-stars,Physics,Rubin,rubin@example.org,50,2024-11-01
+stars,physics,Rubin,rubin@example.org,50,2024-11-01
 genes,Biology,Curie,genes@example.org,9000,
 idle,Biology,,,70,
 """
@@ -187,6 +187,18 @@ def test_an_allocation_counts_once_however_the_rows_are_split(usage):
     assert column(usage(*NOVEMBER, "--by", "department,project"), name, "subtotals") == by_department
     assert usage(*NOVEMBER, "--project", "higgs")["total"][name] == 350
     assert usage(*NOVEMBER, "--user", "bob", "--by", "project")["allocations"] == []
+
+
+def test_a_department_has_the_use_of_its_projects_allocations(usage, pool, tables):
+    assert column(usage(*NOVEMBER, "--by", "department"), "allocation_used_core_hours")["Physics"] == 160 + 120 + 60
+    text = pool.run(
+        "usage", *NOVEMBER, "--by", "department,user", env={"CONDOR_ARCHIVER_USAGE_TABLES": str(tables)}
+    ).stdout
+    assert "Physics 400 340.0" in " ".join(text.split())
+
+
+def test_a_cut_table_shows_the_gpu_hours_of_the_rest(pool):
+    assert "GPU hours" in pool.run("usage", *NOVEMBER, "--by", "project", "--sort", "project", "--limit", 1).stdout
 
 
 def test_a_year_that_began_on_a_leap_day_has_an_anniversary():

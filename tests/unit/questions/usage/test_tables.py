@@ -147,3 +147,8 @@ def test_prices_and_tables_come_from_the_environment(monkeypatch):
         monkeypatch.setenv("CONDOR_ARCHIVER_USAGE_GPU_HOUR_PRICE", wrong)
         with pytest.raises(UsageError, match=r"GPU_HOUR_PRICE: .*should be a number"):
             load_config()
+
+
+def test_doctor_points_out_a_heading_that_nearly_has_a_meaning(tmp_path):
+    config = Config(usage={"tables": files_with(tmp_path, "project,Allocation,PI\nStars,5,Ann\n")})
+    assert "meant as allocation_core_hours" in str(list(check_tables(config)))
