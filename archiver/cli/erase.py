@@ -11,6 +11,7 @@ from archiver.config import Config
 from archiver.core.errors import ExitStatus, UsageError
 from archiver.ingest.pipeline import open_pipeline
 from archiver.questions.filters import Filter
+from archiver.records.unfinished import UNFINISHED
 from archiver.upkeep import erase as erasing
 
 
@@ -38,6 +39,8 @@ def erase(
             print_table(["Kind", "Deleted" if yes else "Would delete"], rows)
             preview = "Nothing was deleted. Give --yes to delete these."
             print_line("Their jobs will not be archived again." if yes else preview)
+            if result.counts[UNFINISHED]:
+                print_line("Snapshots name them again while they have a job in a queue. Remove it, and erase again.")
         elif not result.torn:
             print_line(f"Nothing of {name} was found. The name must be exact.")
             if yes:

@@ -13,6 +13,7 @@ from archiver.dashboards.kibana.client import probe
 from archiver.doctor.findings import Finding, Subject, excused
 from archiver.records.document import UNDATED, DocumentKey
 from archiver.records.kinds import HISTORY_KINDS, KINDS
+from archiver.records.ledger import LEDGER
 from archiver.state import State
 from archiver.state.field_budget import FieldBudget
 from archiver.store.archive import Archive
@@ -188,7 +189,8 @@ def _indices(subject: Subject, client: Client, _config: Config) -> Iterator[Find
                 yield report("indices", message, f"Open it: POST {index}/_open.")
             elif blocks.get(index):
                 fix = f"Free disk space on the server if it is short, and set {blocks[index][0]} to null."
-                yield report("indices", f"{index} is blocked by {blocks[index][0]}, so its records are parked", fix)
+                effect = "the ledger falls behind" if f"-{LEDGER}-" in index else "its records are parked"
+                yield report("indices", f"{index} is blocked by {blocks[index][0]}, so {effect}", fix)
             elif index in unreachable:
                 message = f"{index} cannot be read whole, since {unreachable[index]}, so answers that need it fail"
                 fix = (

@@ -14,6 +14,7 @@ from itertools import chain
 from archiver.config import Config
 from archiver.config.recorded import with_recorded
 from archiver.core.errors import StoreError
+from archiver.core.logs import log
 from archiver.core.periods import Period
 from archiver.core.times import ALL_TIME, DAY, iso_time
 from archiver.core.workers import heartbeat
@@ -52,6 +53,7 @@ from archiver.store.shared_documents import read_recorded
 from archiver.upkeep.roll_up import write_rows
 
 _PAGE = 5000
+_USUAL_PARTS = 3  # the daemon logs an update of more days
 _JOBS_AT_ONCE, _PARTS_AT_ONCE = 200_000, 400
 
 Rows = dict[str, list[Json]]  # by part
@@ -84,6 +86,8 @@ def _update(pipeline: Pipeline, deadline: float, *, refresh_first: bool) -> None
     writable = [part for part in changed if not writer.closed_index_of(part)]
     # A job leaves the unfinished part as it enters one of the newest, so readers see those change together.
     chunks = _in_chunks([UNFINISHED_PART] * bool(unfinished or UNFINISHED_PART in stored) + writable, survey)
+    report = log.info if len(writable) > _USUAL_PARTS and not refresh_first else log.debug
+    report("updating the ledger", days=len(writable))
     for number, chunk in enumerate(chunks):
         if number and time.monotonic() > deadline:
             raise StoreError(
@@ -92,6 +96,7 @@ def _update(pipeline: Pipeline, deadline: float, *, refresh_first: bool) -> None
         writer.work_out(chunk)
     if closed := set(filter(None, map(writer.closed_index_of, changed))):
         raise closed_error(closed, "")
+    report("the ledger is up to date")
 
 
 def delete_expired_rows(pipeline: Pipeline) -> int:

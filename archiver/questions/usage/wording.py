@@ -132,7 +132,8 @@ def _summary(answer: UsageAnswer) -> Iterator[str]:
     total = answer.total
     if answer.previous and (change := total[CHANGE]) is not None:
         times, earlier = answer.previous
-        comparison = f"{percent(abs(change))} {'more than' if change > 0 else 'less than'}" if change else "the same as"
+        size = "over 99%" if -1 < change < -0.99 else percent(abs(change))
+        comparison = f"{size} {'more than' if change > 0 else 'less than'}" if change else "the same as"
         yield (
             f"The {total['core_hours']:,.1f} core hours are {comparison} the {earlier['core_hours']:,.1f} "
             f"{_period(times, answer.job_filter.zone)}."
