@@ -120,6 +120,13 @@ def test_each_gets_only_their_own_figures_and_advice(usage, mailbox):
     assert "<b>" not in art.get_body(["html"]).get_content()
 
 
+def test_the_whole_reports_layout_does_not_cut_an_own_report(usage, mailbox):
+    usage(
+        "--by", "department,project", "--sort", "project", "--limit", 1, "--project", "Stars", "--mail-each", "project"
+    )
+    assert hours_in(mailbox.take()["zoe@x.org"], "user") == {"ann": 160, "bob": 3}
+
+
 def test_a_dry_run_says_who_gets_what_and_sends_and_records_nothing(usage, mailbox, archive):
     output = usage("--mail", "--mail-each", "project", "--dry-run", status=3)
     for line in (
@@ -154,13 +161,6 @@ def test_a_rerun_mails_only_those_who_are_left(usage, mailbox, archive):
     assert mailbox.take().keys() == {"zoe@x.org", "pat@x.org"}
     usage("--mail", "--by", "site")
     assert mailbox.take().keys() == {"dean@x.org"}
-
-
-def test_the_whole_reports_layout_does_not_cut_an_own_report(usage, mailbox):
-    usage(
-        "--by", "department,project", "--sort", "project", "--limit", 1, "--project", "Stars", "--mail-each", "project"
-    )
-    assert hours_in(mailbox.take()["zoe@x.org"], "user") == {"ann": 160, "bob": 3}
 
 
 def test_a_narrowed_report_says_so_and_the_outcome_names_the_period(usage, mailbox):
