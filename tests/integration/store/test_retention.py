@@ -57,7 +57,8 @@ def test_retention_deletes_only_our_expired_indices_and_they_stay_gone(each_serv
 
     deleted = run_cli("retention", "--json", "--config", config).json()["expired"]
     # The ledger's index holds a year, and the 300 days may not have passed since that year's end.
-    old_usage = [index for index in [named(prefix, "usage", OLD)] if index < named(prefix, "usage", NOW - 300 * DAY)]
+    old_year, kept_year = (time.gmtime(moment).tm_year for moment in (OLD, NOW - 300 * DAY))
+    old_usage = [f"{prefix}-usage-{old_year}.12.31"] if old_year < kept_year else []
     assert [(each["index"], each["documents"]) for each in deleted] == [
         (old_jobs, 1),
         (old_slots, 0),
