@@ -25,11 +25,12 @@ POOL = [
     *(f"{name} = 2" for name in ("JOB_ROUTER_POLLING_PERIOD", "CONDOR_JOB_POLL_INTERVAL", "PERIODIC_EXPR_INTERVAL")),
     *(f"{name} = 1" for name in ("GRIDMANAGER_CONTACT_SCHEDD_DELAY", "C_GAHP_CONTACT_SCHEDD_DELAY")),
     *(f"{name} = 1" for name in ("STARTER_UPDATE_INTERVAL", "STARTER_INITIAL_UPDATE_INTERVAL")),
+    # A job's CPU time is as of the procd's last look, even when the job ends. The default is a look every 15 seconds.
+    *(f"{name} = 1" for name in ("PID_SNAPSHOT_INTERVAL", "SHADOW_QUEUE_UPDATE_INTERVAL")),
 ]
 # Arguments: its name, CPU seconds to use, a file to wait for, and its exit code. It logs when it starts and ends.
 # The script's own process uses the CPU, since HTCondor counts a child only as of its last look before the child ended.
 # The script stops 10 ticks, of 100 a second, past the mark, since HTCondor rounds down.
-# Node 0 of the parallel job ends last. The shadow would otherwise keep a sum of reports, some of which may be stale.
 WORK = """#!/bin/sh
 echo $(date +%s) >> {directory}/$1.log
 ticks=0
@@ -38,12 +39,8 @@ until [ $2 = 0 -o $ticks -gt ${{2}}10 ]; do
   read -r _ _ _ _ _ _ _ _ _ _ _ _ _ ticks _ < /proc/self/stat
 done
 sleep 2
-echo > {directory}/$1.waiting
+echo >> {directory}/$1.waiting
 until [ -e {directory}/$3 ]; do sleep 1; done
-if [ "$1 $_CONDOR_PROCNO" = "parallel 0" ]; then
-  until [ $(wc -l < {directory}/$1.log) = 5 ]; do sleep 1; done
-  sleep 3
-fi
 echo $(date +%s) >> {directory}/$1.log
 exit $4
 """
@@ -56,7 +53,13 @@ echo $(date +%s) >> {directory}/checkpointing.log
 echo $(date +%s) >> {directory}/checkpointing.log
 """
 PARALLEL = 'universe = parallel\n+ParallelShutdownPolicy = "WAIT_FOR_ALL"\nrequest_cpus = 2\n'
+NODES = 3
 STARTING = 8  # seconds for which a job on a busy machine may hold its slot before and after its script
+
+
+def parallel_cpu():
+    """Each node uses 2 seconds. The shadow stores the nodes' sum, but in 23.9 the last report of node 0 replaces it."""
+    return 2 * NODES if condor_version() >= (25,) else 2
 
 
 def by_name(documents):
@@ -111,11 +114,12 @@ def ran(make_module_pool):
     def submit(*args, **options):
         return str(pool.submit(schedd, description(*args, **options)))
 
-    def wait_for(name):
-        wait_until((pool.work_dir / f"{name}.waiting").exists, 180, f"the job {name} to run")
+    def wait_for(name, nodes=1):
+        waiting = pool.work_dir / f"{name}.waiting"
+        wait_until(lambda: waiting.exists() and waiting.read_text() == "\n" * nodes, 180, f"the job {name} to run")
 
     pool.submit(crashing, description("reconnected", until="restarted"))
-    submit("parallel", f"{PARALLEL}machine_count = 3", cpu=2)
+    parallel = submit("parallel", f"{PARALLEL}machine_count = {NODES}", cpu=2, until="measured")
     submit("routed", "+WantRoute = true\nrequirements = false\nrequest_cpus = 2")
     submit("condor-c", f"universe = grid\ngrid_resource = condor ap2@localhost {pool.address}\n+remote_JobUniverse = 5")
     checkpointing = submit(
@@ -139,6 +143,10 @@ def ran(make_module_pool):
     schedd.run("condor_vacate_job", checkpointing)
     wait_until(lambda: schedd.queue(f"ClusterId == {spooled} && JobStatus == 4", "ClusterId"), 180, interval=1)
     schedd.run("condor_rm", spooled)
+    wait_for("parallel", NODES)
+    measured = f"ClusterId == {parallel} && RemoteUserCpu == {parallel_cpu()}"
+    wait_until(lambda: schedd.queue(measured, "ClusterId"), 180, "HTCondor to see all nodes' CPU time", interval=1)
+    pool.write("measured", "")
     crashing.wait_up()
     wait_until(lambda: crashing.queue(f"ShadowBday >= {int(crashed)}", "ClusterId"), 180, interval=1)
     pool.write("restarted", "")
@@ -177,8 +185,7 @@ def test_a_parallel_job_holds_all_its_nodes(ran):
     for found in (ran.job("parallel"), *ran.attempts["parallel"]):
         assert (found["Nodes"], found["Cores"]) == (3, 6)
         ran.assert_held("parallel", found["CoreHr"], 6)
-        # Each node uses 2 seconds. The shadow stores the nodes' sum, but in 23.9 the last report of node 0 replaces it.
-        assert found["RemoteUserCpu"] == (6 if condor_version() >= (25,) else 2)
+        assert found["RemoteUserCpu"] == parallel_cpu()
         assert found["CpuEffUsedHr"] * 3600 == pytest.approx(found["RemoteUserCpu"])
         assert found["CpuEffHeldHr"] == found["CoreHr"]
     assert [node["CpuEffUsedHr"] * 3600 for node in ran.startd_attempts["parallel"]] == pytest.approx([2, 2, 2])
