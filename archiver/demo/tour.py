@@ -90,7 +90,7 @@ class Tour:
     def breakdowns(self) -> Iterator[Block]:
         counted = counted_in(self._archive, all_of())
         for field, label in {"Outcome": "Outcome", "Site": "Site", people_of(self._archive).field: "User"}.items():
-            sums = add_up(self._archive, Filter(), [field], self.config.time_zone, finished_only=field == "Outcome")
+            sums = add_up(self._archive, Filter(zone=self.config.time_zone), [field], finished_only=field == "Outcome")
             runs = group_by(self._archive, RUNS, all_of(counted, IS_RUN.query), [field], [FAILURE_RATE])
             rates = {group.key: group.value(FAILURE_RATE) for group in runs}
             named = [(key, amounts) for key, amounts in sums.rows.items() if key[0]]

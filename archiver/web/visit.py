@@ -178,7 +178,7 @@ class Visit:
         owner = None if are_impersonal(job_filter.names) or is_for_leader else self.owner
         if not self.ask(owner, has_more_jobs_than, job_filter, limit):
             return
-        if ledger_keys is None or not self.ask(None, ledger_answers, job_filter, ledger_keys, job_filter.zone, limit):
+        if ledger_keys is None or not self.ask(None, ledger_answers, job_filter, ledger_keys, limit):
             remedy = "Choose a shorter time range or a narrower filter. Operators can raise the setting web.max_jobs."
             raise PageError(HTTPStatus.BAD_REQUEST, f"this page would cover more than {limit:,} jobs", remedy)
 

@@ -79,7 +79,7 @@ def read_accounts(
     for (over_time, _), alike in sharing.items():
         fields = sorted({field for panel in alike for field in panel.fields if field in KEY_FIELDS})
         names = (*[period.name] * over_time, *fields)
-        sums = add_up(archive, job_filter, names, period.zone)
+        sums = add_up(archive, job_filter, names)
         rows = [_Row(dict(zip(names, key, strict=True)), amounts) for key, amounts in sums.rows.items()]
         for panel in alike:
             accounts[panel] = Account((), [row for row in rows if row.meets(panel.rows.conditions)]), sums

@@ -91,7 +91,7 @@ class PanelReader:
         paging: Paging | None = None,
     ) -> None:
         self.archive, self.since, self.until, self.points, self._paging = archive, since, until, points, paging
-        self._filter = Filter(names, TimeRange(since, until))
+        self._filter = Filter(names, TimeRange(since, until), zone=archive.config.time_zone)
         self._trends_end: dict[str, int | None] = {}  # by kind of snapshot, if trends stand in for the kind
         self._passes: dict[_PassesKey, list[SnapshotPass]] = {}
         self._answers: dict[Panel, PanelAnswer] = {}  # dashboards share panels
@@ -120,7 +120,7 @@ class PanelReader:
     def _from_accounts(self, panels: Sequence[Panel]) -> Iterator[PanelAnswer]:
         """Answer the ledger's panels as `usage` would, which also knows tasks, hosts and parts of a day."""
         archive, known = self.archive, [panel for panel in panels if not self._promoted_notes(panel)]
-        period = accounts.period_for(self.until - self.since, self.points, archive.config.time_zone)
+        period = accounts.period_for(self.until - self.since, self.points, self._filter.zone)
         usage = accounts.read_accounts(archive, self._filter, known, period)
         lacking = cache(partial(hours_lacking, archive, self._filter))
         for panel in panels:

@@ -160,13 +160,13 @@ class Survey:
         rules = Rules(zone, archive.config.records.count_mirrors)
         return cls(archive, rules, stored, _ended_jobs(archive.for_everyone(), since))
 
-    @property
+    @cached_property
     def parts(self) -> list[str]:
         """Every part of finished jobs that has rows or jobs, oldest first. Nothing is known of a closed index."""
         parts = {*self.stored, *self.ended} - {UNFINISHED_PART}
         return sorted((part for part in parts if not self._job_indices.get(self._index_of(part))), key=start_of)
 
-    @property
+    @cached_property
     def changed(self) -> list[str]:
         """The parts whose rows are not what their jobs would give now."""
         return [part for part in self.parts if not (self.is_final(part) or self._is_current(part))]

@@ -120,8 +120,7 @@ class UsageSelection:
         self, archive: Archive, times: TimeRange, bases: Sequence[str], *, finished_only: bool
     ) -> tuple[list[Use], Sums]:
         """Add up the filter's usage by base keys. The caller tests each use with `matches`."""
-        job_filter = replace(self.job_filter, times=times)
-        sums = add_up(archive, job_filter, bases, job_filter.zone, finished_only=finished_only)
+        sums = add_up(archive, replace(self.job_filter, times=times), bases, finished_only=finished_only)
         return [Use(dict(zip(bases, key, strict=True)), amounts) for key, amounts in sums.rows.items()], sums
 
     def row_key(self, values: BaseValues, length: int | None = None) -> RowKey:

@@ -66,31 +66,35 @@ class Sums:
     lacking_keys: list[str] = field(default_factory=list)  # keys that the counted unfinished jobs have no field for
 
 
-def add_up(archive: Archive, job_filter: Filter, by: Sequence[str], zone: str, *, finished_only: bool = False) -> Sums:
-    """Add up the usage in the filter's time range for each combination of the keys. Periods begin in `zone`."""
-    keys = Keys.named(by, FieldNames(archive, "jobs", TimeRange(job_filter.times.since)), zone)
+def add_up(archive: Archive, job_filter: Filter, by: Sequence[str], *, finished_only: bool = False) -> Sums:
+    """Add up the usage in the filter's time range for each combination of the keys."""
+    keys = _keys_named(archive, job_filter, by)
     for _ in range(_TRIES if _ledger_has(job_filter, keys) else 0):
         # The panels of a page share one look at the ledger.
-        name = repr((LEDGER, job_filter, archive.visible, zone, finished_only))
+        name = repr((LEDGER, job_filter, archive.visible, finished_only))
         if name not in archive.remembered:
-            archive.remembered[name] = _choose_sources(archive, job_filter, zone, finished_only=finished_only)
+            archive.remembered[name] = _choose_sources(archive, job_filter, finished_only=finished_only)
         if not (sources := cast("_Sources | None", archive.remembered[name])):
             break
-        sums = _Summation(archive, job_filter, keys, zone).of_sources(sources)
+        sums = _Summation(archive, job_filter, keys).of_sources(sources)
         if stored_parts(archive, job_filter.times.since) == sources.survey.stored:
             return sums
         del archive.remembered[name]  # the ledger was updated meanwhile
     unfinished = {} if finished_only else unfinished_jobs(archive, _unfinished_in(archive, job_filter))
-    return _Summation(archive, job_filter, keys, zone).of_jobs(unfinished)
+    return _Summation(archive, job_filter, keys).of_jobs(unfinished)
 
 
-def ledger_answers(archive: Archive, job_filter: Filter, by: Sequence[str], zone: str, max_jobs: int) -> bool:
+def ledger_answers(archive: Archive, job_filter: Filter, by: Sequence[str], max_jobs: int) -> bool:
     """Return whether `add_up` would read the ledger, and at most `max_jobs` jobs that the ledger lacks."""
-    keys = Keys.named(by, FieldNames(archive, "jobs", TimeRange(job_filter.times.since)), zone)
-    sources = _choose_sources(archive, job_filter, zone, finished_only=True) if _ledger_has(job_filter, keys) else None
+    keys = _keys_named(archive, job_filter, by)
+    sources = _choose_sources(archive, job_filter, finished_only=True) if _ledger_has(job_filter, keys) else None
     if not sources:
         return False
     return sum(sources.survey.jobs_in(part, sources.days.until) for part in sources.changed) <= max_jobs
+
+
+def _keys_named(archive: Archive, job_filter: Filter, by: Sequence[str]) -> Keys:
+    return Keys.named(by, FieldNames(archive, "jobs", TimeRange(job_filter.times.since)), job_filter.zone)
 
 
 def _ledger_has(job_filter: Filter, keys: Keys) -> bool:
@@ -117,9 +121,9 @@ class _Sources:
     as_of: int | None = None
 
 
-def _choose_sources(archive: Archive, job_filter: Filter, zone: str, *, finished_only: bool) -> _Sources | None:
+def _choose_sources(archive: Archive, job_filter: Filter, *, finished_only: bool) -> _Sources | None:
     """Return None if the ledger is of no use for this time range."""
-    times, in_queue = job_filter.times, _unfinished_in(archive, job_filter)
+    times, zone, in_queue = job_filter.times, job_filter.zone, _unfinished_in(archive, job_filter)
     if not (archive.index_states(LEDGER) and (stored := stored_parts(archive, times.since))):
         return None
     written = max(part.basis.written for part in stored.values())
@@ -162,9 +166,9 @@ def _whole_days(archive: Archive, times: TimeRange, zone: str, written: int) -> 
 class _Summation:
     """One adding up, for one set of keys."""
 
-    def __init__(self, archive: Archive, job_filter: Filter, keys: Keys, zone: str) -> None:
-        self._archive, self._filter, self._keys, self._day = archive, job_filter, keys, Period("day", zone)
-        self._tally = Tally()
+    def __init__(self, archive: Archive, job_filter: Filter, keys: Keys) -> None:
+        self._archive, self._filter, self._keys = archive, job_filter, keys
+        self._day, self._tally = Period("day", job_filter.zone), Tally()
         self._sums = Sums(self._tally.rows)
 
     def of_jobs(self, unfinished: Mapping[str, Json]) -> Sums:

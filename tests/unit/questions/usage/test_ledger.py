@@ -46,7 +46,7 @@ def stored(archive, key="@timestamp", length=10):
 
 def add_up(archive, key="day", since=None, until=None, zone="UTC"):
     times = TimeRange(since and at(since), until and at(until))
-    return sums.add_up(Archive.open(archive.config), Filter(times=times), [key], zone)
+    return sums.add_up(Archive.open(archive.config), Filter(times=times, zone=zone), [key])
 
 
 def hours_in(answer):

@@ -129,7 +129,7 @@ def test_a_row_is_found_by_what_answers_hold(make_archive, tmp_path, privacy, ha
 
     def values(name):
         tables = tables_of(reader)
-        rows = add_up(reader, Filter(), [tables.keys[name].subject], "UTC").rows
+        rows = add_up(reader, Filter(), [tables.keys[name].subject]).rows
         return {sums["CoreHr"]: tables.value_of(tables.keys[name], key[0]) for key, sums in rows.items()}
 
     assert values("room") == {1: "1", 2: "2", 4: None} | ({3: None, 5: "4"} if has_namesakes else {3: "3"})
