@@ -25,6 +25,7 @@ _MAX_ID_BYTES = 480
 _MAX_CLAIMED_CHARACTERS = 100  # of a false id, so that there is room for the suffix
 # SCHEDD#CLUSTER.PROC#TIME, where a setting can leave out the time. Very old releases put the time first.
 _NUMBERS_IN_ID = re.compile(r"[^#]*#(?:[0-9]+#)?([0-9]+\.[0-9]+)(?:#[0-9]+)?")
+_OWN_NUMBERS = "#job-"  # joins a false id to the job's true numbers
 _DISTRUSTED_DATE = "distrusted_date"
 _DISTRUSTED_ID = "distrusted_id"
 # Only dates that no privacy rule hides, since the rules do not look in `invalid`.
@@ -171,11 +172,17 @@ def job_id_of(values: Mapping[str, Any]) -> str:
     if type(cluster) is not int or type(proc) is not int:
         return claimed
     numbers = f"{cluster}.{proc}"
-    suffix = f"#job-{numbers}"
+    suffix = _OWN_NUMBERS + numbers
     match = _NUMBERS_IN_ID.fullmatch(claimed)
     if (match and match[1] == numbers) or claimed.endswith(suffix):
         return claimed
     return claimed[:_MAX_CLAIMED_CHARACTERS] + suffix
+
+
+def numbers_in(job_id: str) -> str:
+    """Return the `CLUSTER.PROC` in an id that `job_id_of` gave, or the whole id if the ad had no such numbers."""
+    match = _NUMBERS_IN_ID.fullmatch(job_id)
+    return match[1] if match else job_id.rpartition(_OWN_NUMBERS)[2]
 
 
 def full_body(body: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Keeps the documents of the unfinished jobs in step with the queues.
 
 Each reading of a queue is compared with what is stored, so a kill loses nothing, and several archivers may do this.
-A job's document is deleted only once the job's record can be searched, or has failed to come for a week.
+A job's document is deleted once the job's record can be searched or has failed to come for a week, or its id changes.
 """
 
 import time
@@ -16,7 +16,7 @@ from archiver.ingest.pipeline import Pipeline, report_refusals
 from archiver.ingest.sampling.started import StartedJobs
 from archiver.ingest.sources.batch import in_chunks
 from archiver.questions.usage.unfinished import IS_QUEUE, archived_among
-from archiver.records.document import Document, StoredVersion, snapshot_document
+from archiver.records.document import Document, StoredVersion, numbers_in, snapshot_document
 from archiver.records.snapshots.model import CLOCK_TOLERANCE
 from archiver.records.unfinished import AFTER_RUNS, UNFINISHED, Unfinished, as_last_seen
 from archiver.store.archive import Archive
@@ -58,20 +58,24 @@ def _store_queue(pipeline: Pipeline, archive: Archive, queue: StartedJobs) -> No
     # Of two archivers, the one that read the queue later wins.
     revision = max([int(queue.read_at * 1e6), *(hit["_version"] + 1 for hit in [*stored, *filter(None, [last])])])
     digests = {hit["_id"]: hit.get("fields", {}).get("Digest", [""])[0] for hit in stored}
+    queued = {job_digest for job_digest, _ in queue.by_digest(pipeline.config)}
+    present = {job_id for job_id, job_digest in digests.items() if job_digest in queued}
 
     def write(documents: Iterable[Document]) -> None:
         for page in in_chunks(documents, _PAGE):
             # A document that is blocked, as when a hook has just dropped its job, waits for the next reading.
             refused = pipeline.write(document._replace(revision=revision) for document in page).refused
             report_refusals(refused, "the hours of a queued job count only once it ends")
-            for document in page:
-                digests.pop(document.key.id, None)
+            present.update(document.key.id for document in page)
             heartbeat()
 
-    queued = {job_digest for job_digest, _ in queue.by_digest(pipeline.config)}
     write(queue.documents(pipeline.config, pipeline.converter.normaliser, set(digests.values())))
-    for ids in in_chunks([job_id for job_id, job_digest in digests.items() if job_digest not in queued], _PAGE):
-        gone = _delete_archived(pipeline, archive, _hits(archive, all_of(of_queue, terms("GlobalJobId", ids))))
+    numbers = set(map(numbers_in, present))
+    for ids in in_chunks(sorted(digests.keys() - present), _PAGE):
+        hits = _hits(archive, all_of(of_queue, terms("GlobalJobId", ids)))
+        # `condor_qedit` can give a job another id, and no record will then come under the old id.
+        _delete(pipeline, [hit for hit in hits if numbers_in(hit["_id"]) in numbers])
+        gone = _delete_archived(pipeline, archive, [hit for hit in hits if numbers_in(hit["_id"]) not in numbers])
         last_read = last["_source"]["RecordTime"] if last else 0
         write(_as_gone(hit["_source"], last_read, queue) for hit in gone if "Digest" in hit["_source"])
     write_rows(pipeline, [queue.reading()._replace(revision=revision)])

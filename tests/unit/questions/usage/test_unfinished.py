@@ -31,7 +31,7 @@ def opened(archive):
 
 
 def core_hours(archive, by=None, times=TimeRange()):  # noqa: B008
-    rows = add_up(opened(archive), Filter(times=times), [by or "user"], "UTC").rows
+    rows = add_up(opened(archive), Filter(times=times), [by or "user"]).rows
     by_key = {key: round(sums["CoreHr"], 6) for (key,), sums in rows.items()}
     return by_key if by else round(AmountSums.of(rows.values())["CoreHr"], 6)
 
@@ -53,7 +53,7 @@ def test_a_run_counts_up_to_the_last_reading_of_its_queue_and_is_written_once(ma
     read_queue(archive, START + 5 * HOUR, job | {"ResidentSetSize_RAW": 99, "JobPrio": 3})
     assert stored_jobs(archive) == written
     assert len(written) == 2
-    rows = add_up(opened(archive), Filter(), ["user"], "UTC").rows
+    rows = add_up(opened(archive), Filter(), ["user"]).rows
     names = "CoreHr", "RunningCoreHr", "GpuHr", "MemoryGiBHr", "Jobs"
     assert [rows["alice",][name] for name in names] == pytest.approx([20, 20, 10, 15, 0])
     assert rows["bob",]["CoreHr"] == 2
@@ -137,6 +137,15 @@ def test_a_job_keeps_its_hours_from_leaving_the_queue_until_its_record_comes(mak
     read_queue(archive, START + 5 * HOUR, stays)
     assert core_hours(archive, "user") == {"alice": 10, "bob": 5}
     assert list(stored_jobs(archive)) == [stays["GlobalJobId"]]
+
+
+@pytest.mark.parametrize("edited", ["mine", job_id(2, SCHEDD, SUBMITTED), job_id(1, "ap2", SUBMITTED + 1)])
+def test_a_running_job_whose_id_is_edited_counts_once(make_archive, edited):
+    archive, job, other = make_archive(), running(1, START, cores=4), running(2, START, user="bob")
+    read_queue(archive, START + HOUR, job, other, running(3, START, user="carol"))
+    for hours, claimed in enumerate([edited, "edited again", job["GlobalJobId"]], start=2):
+        read_queue(archive, START + hours * HOUR, job | {"GlobalJobId": claimed}, other)
+        assert core_hours(archive, "user") == {"alice": 4 * hours, "bob": hours, "carol": 1}
 
 
 @pytest.mark.parametrize("task", ["question", "question with a ledger", "update of the ledger"])
