@@ -142,9 +142,10 @@ def test_a_job_keeps_its_hours_from_leaving_the_queue_until_its_record_comes(mak
 @pytest.mark.parametrize("edited", ["mine", job_id(2, SCHEDD, SUBMITTED), job_id(1, "ap2", SUBMITTED + 1)])
 def test_a_running_job_whose_id_is_edited_counts_once(make_archive, edited):
     archive, job, other = make_archive(), running(1, START, cores=4), running(2, START, user="bob")
-    read_queue(archive, START + HOUR, job, other, running(3, START, user="carol"))
+    sampled = count(time.time() - 600, 60)  # a deletion also bars what was read in the same instant
+    read_queue(archive, START + HOUR, job, other, running(3, START, user="carol"), read_at=next(sampled))
     for hours, claimed in enumerate([edited, "edited again", job["GlobalJobId"]], start=2):
-        read_queue(archive, START + hours * HOUR, job | {"GlobalJobId": claimed}, other)
+        read_queue(archive, START + hours * HOUR, job | {"GlobalJobId": claimed}, other, read_at=next(sampled))
         assert core_hours(archive, "user") == {"alice": 4 * hours, "bob": hours, "carol": 1}
 
 
