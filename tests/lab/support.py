@@ -30,6 +30,13 @@ def wait_until(predicate, timeout=60, what=None, interval=0.1):
     return value
 
 
+def time_clear_of(step, seconds):
+    """Return the time, after waiting for the next whole `step` of the clock if that comes within `seconds`."""
+    if (left := step - time.time() % step) < seconds:
+        time.sleep(left + 1)
+    return int(time.time())
+
+
 def output_of(command, *, check=True, timeout=600, stdin="", merge=False, is_lab_fault=None, **options):
     """Run a program and return its standard output, with its standard error if `merge`.
 

@@ -31,6 +31,7 @@ POOL = [
 # Arguments: its name, CPU seconds to use, a file to wait for, and its exit code. It logs when it starts and ends.
 # The script's own process uses the CPU, since HTCondor counts a child only as of its last look before the child ended.
 # The script stops 10 ticks, of 100 a second, past the mark, since HTCondor rounds down.
+# Node 0 of the parallel job ends last, so that its report is the last that the shadow gets.
 WORK = """#!/bin/sh
 echo $(date +%s) >> {directory}/$1.log
 ticks=0
@@ -41,6 +42,10 @@ done
 sleep 2
 echo >> {directory}/$1.waiting
 until [ -e {directory}/$3 ]; do sleep 1; done
+if [ "$1 $_CONDOR_PROCNO" = "parallel 0" ]; then
+  until [ $(wc -l < {directory}/$1.log) = 5 ]; do sleep 1; done
+  sleep 3
+fi
 echo $(date +%s) >> {directory}/$1.log
 exit $4
 """

@@ -12,7 +12,7 @@ from archiver.store.templates import TEMPLATE_VERSION, build_template, install_t
 from tests.ads import record
 from tests.lab import FaultProxy, Server, run_cli, wait_until
 from tests.lab.small_inputs import DAY, NOW, small_job, small_job_id, write_config, write_text
-from tests.lab.support import CHECKOUT
+from tests.lab.support import CHECKOUT, time_clear_of
 
 OLD = NOW - 400 * DAY
 
@@ -38,13 +38,15 @@ def template(server, name):
 
 
 def test_retention_deletes_only_our_expired_indices_and_they_stay_gone(each_server, prefix, tmp_path):
+    now = time_clear_of(DAY, 120)  # at midnight, the oldest day that is kept expires
+    old = now - 400 * DAY
     server, settings = each_server, {"url": each_server.url, "index_prefix": prefix}
     server.request("PUT", f"/{prefix}-jobs-2001.01")  # before the template, so it is not ours
     config = write_config(tmp_path, **settings)
-    history = write_text(tmp_path / "history", small_job(1), small_job(2, OLD), small_job(3, NOW - 299 * DAY))
+    history = write_text(tmp_path / "history", small_job(1), small_job(2, old), small_job(3, now - 299 * DAY))
     assert run_cli("backfill", history, "--config", config).status == 0
-    old_slots, old_jobs = named(prefix, "slots", NOW - 32 * DAY), named(prefix, "jobs", OLD)
-    for index in (old_slots, named(prefix, "slots", NOW - 30 * DAY), f"{old_jobs}-restored", f"{prefix}-jobs-undated"):
+    old_slots, old_jobs = named(prefix, "slots", now - 32 * DAY), named(prefix, "jobs", old)
+    for index in (old_slots, named(prefix, "slots", now - 30 * DAY), f"{old_jobs}-restored", f"{prefix}-jobs-undated"):
         server.request("PUT", f"/{index}")
     everything = server.indices(f"{prefix}*")
     assert run_cli("setup", "--config", config).status == 0
@@ -57,7 +59,7 @@ def test_retention_deletes_only_our_expired_indices_and_they_stay_gone(each_serv
 
     deleted = run_cli("retention", "--json", "--config", config).json()["expired"]
     # The ledger's index holds a year, and the 300 days may not have passed since that year's end.
-    old_year, kept_year = (time.gmtime(moment).tm_year for moment in (OLD, NOW - 300 * DAY))
+    old_year, kept_year = (time.gmtime(moment).tm_year for moment in (old, now - 300 * DAY))
     old_usage = [f"{prefix}-usage-{old_year}.12.31"] if old_year < kept_year else []
     assert [(each["index"], each["documents"]) for each in deleted] == [
         (old_jobs, 1),

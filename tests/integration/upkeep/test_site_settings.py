@@ -193,7 +193,8 @@ def test_an_interrupted_reprocess_is_told_of_and_does_not_resume_past_an_edited_
     team = write_text(tmp_path / "team", "red")
     hook = write_text(tmp_path / "site.py", f"def hook(job): return {{'Team': open('{team}').read()}}")
     env = {"CONDOR_ARCHIVER_HOOKS_FUNCTIONS": f"{hook}:hook"}
-    stuck = proxy.hang(match=lambda request: request.is_bulk and time.strftime("jobs-%Y.%m").encode() in request.body)
+    newest = time.strftime("jobs-%Y.%m", time.gmtime(NOW)).encode()
+    stuck = proxy.hang(match=lambda request: request.is_bulk and newest in request.body)
     interrupted = start_cli("reprocess", "--workers", "1", *proxied.flags, env=env)
     wait_until(lambda: stuck.hits)
     interrupted.kill()

@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 import pytest
 
+from archiver.core.times import HOUR
 from archiver.dashboards.catalogue import dashboard_named
 from archiver.demo.server import free_port
 from tests.dashboards.known_pool import CRAB, ODD, PROD, A
@@ -16,6 +17,7 @@ from tests.integration.web import web_archive
 from tests.integration.web.web_archive import END, LONG_TASK, MANY, RANGE, START
 from tests.lab import FaultProxy, run_cli, wait_until
 from tests.lab.site import Site, fetch
+from tests.lab.support import time_clear_of
 
 TIMES = ["--since", START, "--until", END]
 
@@ -191,6 +193,7 @@ def test_an_empty_archive_and_a_server_that_is_away(server, proxy, prefix):
 
 
 def test_visitors_share_a_few_batched_searches_and_wait_their_turn(server, flags):
+    time_clear_of(HOUR, 60)  # the site asks its questions anew at each whole hour
     settings = {"cache": "1h", "questions_at_once": 2, "timeout": 60, "max_jobs": MANY}
     with FaultProxy(server.url) as proxy, Site("--url", proxy.url, *flags[2:], **settings) as site:
         path = f"/dashboard/pilots?{RANGE}"
@@ -225,6 +228,7 @@ def test_a_queued_job_is_shown_to_its_owner_alone_and_asked_for_once(pool, flags
     try:
         [job] = schedd.queue(f"ClusterId == {cluster}", "Owner", "GlobalJobId")
         path = f"/job/{quote(job['GlobalJobId'], safe='')}"
+        time_clear_of(HOUR, 60)
         with Site(*flags, "--pool", pool.address, user_header="X-Remote-User", cache="1h") as site:
             assert "it was submitted on hold" in site.get(path, job["Owner"]).text
             stranger = site.get(path, "ann")

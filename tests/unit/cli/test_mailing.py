@@ -51,9 +51,9 @@ class Mailbox:
         return dict(messages)
 
 
-@pytest.fixture(scope="module")
-def archive(make_module_archive):
-    archive = make_module_archive()
+@pytest.fixture
+def archive(make_archive):
+    archive = make_archive()
     wasteful = {"cores": 8, "busy": 1 / 8, "JobBatchName": "fit", "ProjectName": "Stars"}
     archive.store(
         *(ran(number, START, 1, user="ann", **wasteful) for number in range(100, 120)),
@@ -79,7 +79,6 @@ def mailbox():
 
 @pytest.fixture
 def usage(archive, mailbox, tmp_path):
-    (archive.config.state_dir / "mail.db").unlink(missing_ok=True)
     (tmp_path / "projects.csv").write_text(PROJECTS)
     (tmp_path / "users.csv").write_text("user,email\nbob,bob@x.org\n")
     settings = {"USAGE_TABLES": f"{tmp_path}/projects.csv:{tmp_path}/users.csv", "MAIL_TO": "dean@x.org"}
