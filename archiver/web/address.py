@@ -1,7 +1,6 @@
 """A page's address, which holds all of the page's state, so that links, reload and Back work."""
 
 import re
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -91,9 +90,9 @@ class Address:
                 since = max(Period("day", self.zone).start(since), 0) if self.has_whole_days else since
         return Filter(self.names, TimeRange(since, until).checked(), zone=self.zone)
 
-    def days_ago(self, seconds: int) -> str | None:
+    def days_ago(self, seconds: int, now: float) -> str | None:
         """Return the date on which a dashboard of whole days begins, if it opens with a range of this length."""
-        return Period("day", self.zone).label(time.time() - seconds)
+        return Period("day", self.zone).label(now - seconds)
 
     def paging(self, table: str) -> Paging | None:
         """Return the rows to show, if the address names this table. `order=-2` is the second column, falling."""

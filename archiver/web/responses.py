@@ -81,7 +81,13 @@ def error_response(error: PageError, address: Address | None, user: str | None =
         response = json_response({"error": error.problem, "remedy": error.remedy}, error.http_status)
     else:
         page = _TEMPLATES.get_template("error.html").render(
-            _SHARED, error=error, here=address, user=user, times=ALL_TIME, now=iso_time(time.time())
+            _SHARED,
+            error=error,
+            here=address,
+            user=user,
+            times=ALL_TIME,
+            now=iso_time(time.time()),
+            range_end=time.time(),
         )
         response = HTMLResponse(page, error.http_status)
     if error.http_status == HTTPStatus.SERVICE_UNAVAILABLE:
@@ -108,6 +114,7 @@ def _html(visit: Visit, page: WebPage, note: str) -> Response:
         times=times,
         read_at=iso_time(min(visit.now - visit.config.web.cache, time.time())),
         now=iso_time(time.time()),
+        range_end=visit.now,
         last_range=_last_range(here, extent, times.since),
     )
     start, end = frame.split(_SECTIONS)
