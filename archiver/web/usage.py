@@ -76,13 +76,12 @@ def usage_page(visit: Visit) -> WebPage:
 
 def _with_projects_in_filter(address: Address) -> Address:
     """Move `where=project=NAME` to the filter, which decides what a project's leader sees."""
-    where, projects = [], list(address.parameters.get("project", ()))
-    for condition in address.parameters.get("where", ()):
-        key, _, name = map(str.strip, condition.partition("="))
-        if key == "project" and name not in ("", NO_KEY):
-            projects.append(name)
-        else:
-            where.append(condition)
+    conditions = {text: tuple(map(str.strip, text.partition("="))) for text in address.parameters.get("where", ())}
+    names = {text: name for text, (key, _, name) in conditions.items() if key == "project" and name}
+    if NO_KEY in names.values():  # a filter cannot ask for the jobs without a project
+        return address
+    where = [text for text in conditions if text not in names]
+    projects = [*address.parameters.get("project", ()), *names.values()]
     parameters = {**address.parameters, "where": where, "project": projects}
     return replace(address, parameters={name: values for name, values in parameters.items() if values})
 

@@ -14,6 +14,7 @@ from archiver.questions.ownership import only_jobs_with
 from archiver.questions.people import people_of
 from archiver.questions.usage.figures import Figures
 from archiver.questions.usage.question import UsageAnswer, usage_of
+from archiver.questions.usage.selection import filter_key
 from archiver.questions.usage.table_file import EMAIL
 from archiver.questions.usage.tables import TableRow, tables_of
 from archiver.store.archive import Archive
@@ -74,9 +75,7 @@ def accounts_of(archive: Archive, job_filter: Filter, subject: str, choices: Usa
 
 def subject_of(archive: Archive, name: str) -> str:
     """Return the key that a typed key follows from, such as `project` for a column of the projects' table."""
-    if key := tables_of(archive).key_named(name):
-        return key.subject
-    return name.lower() if name.lower() in ("project", "group") else name  # `User` is another field than `user`
+    return key.subject if (key := tables_of(archive).key_named(name)) else filter_key(name)
 
 
 def own_report(

@@ -4,6 +4,7 @@ A column of the site's tables is no field. So usage is added up by the table's f
 """
 
 import contextlib
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -72,13 +73,13 @@ class UsageSelection:
         self.conditions: dict[AskedKey, list[str]] = {}
         for name, value in map(_condition, where):
             key = self._key(name, "--where")
-            key = key._replace(name=key.in_table.name) if key.in_table else key
+            key = key._replace(name=key.in_table.name if key.in_table else filter_key(name))
             self.conditions.setdefault(key, []).append(self._spelling(key, value))
         names = dict(job_filter.names)
         for key, values in list(self.conditions.items()):
-            if key.name in FILTER_FIELDS and NO_KEY not in values:
-                names[key.name] = [*names.get(key.name, ()), *self.conditions.pop(key)]
-                require_single_people(archive, values if key.name == "user" else ())
+            if key.base in FILTER_FIELDS and not key.in_table and NO_KEY not in values:
+                names[key.base] = [*names.get(key.base, ()), *self.conditions.pop(key)]
+                require_single_people(archive, values if key.base == "user" else ())
         self.job_filter = replace(job_filter, names=names)
 
     def _key(self, name: str, option: str) -> AskedKey:
@@ -86,7 +87,7 @@ class UsageSelection:
             return AskedKey(name, name.lower())
         if not (in_table := self.tables.key_named(name)):
             self._field_names.resolve(name, option, (*PERIOD_NAMES, *self.tables.keys))
-            return AskedKey(name, name)
+            return AskedKey(name, filter_key(name))
         if self._archive.visible is not None and in_table.column in (EMAIL, LEADERS):
             raise UsageError(f"only operators can use the key {in_table.name}", "Leave it out.")
         return AskedKey(name, in_table.subject, in_table)
@@ -159,6 +160,11 @@ class UsageSelection:
         return value in (asked if isinstance(value, str) else map(_number, asked))
 
 
+def filter_key(name: str) -> str:
+    """Return `project` for the field `Project`, and so on. `User` and `Task` are not the filter's `user` and `task`."""
+    return name.lower() if FILTER_FIELDS.get(name.lower()) == (name.capitalize(),) else name
+
+
 def _condition(typed: str) -> tuple[str, str]:
     name, equals, value = decode_argument(typed).partition("=")
     if not (equals and name.strip() and value.strip()) or value.startswith("=") or name.rstrip()[-1] in "!<>":
@@ -170,7 +176,7 @@ def _condition(typed: str) -> tuple[str, str]:
 
 
 def _is_same(text: str, other: str) -> bool:
-    return text.casefold() == other.casefold()
+    return unicodedata.normalize("NFC", text).casefold() == unicodedata.normalize("NFC", other).casefold()
 
 
 def _number(text: str) -> float | None:

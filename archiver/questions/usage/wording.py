@@ -11,21 +11,12 @@ from archiver.questions.filters import Filter
 from archiver.questions.formatting import ENTITY_OF_FIELD, Cell, Value, counted, joined, percent
 from archiver.questions.measures import Unit
 from archiver.questions.report.wording import filters_in_words
-from archiver.questions.usage.allocations import PACE_DAYS, Allocations
+from archiver.questions.usage.allocations import PACE_DAYS, Allocation, Allocations
 from archiver.questions.usage.amounts import SHORT_SECONDS
 from archiver.questions.usage.caveats import usage_warnings
 from archiver.questions.usage.cost import Prices
 from archiver.questions.usage.question import UsageAnswer
-from archiver.questions.usage.rows import (
-    ALLOCATION,
-    ALLOCATION_USED,
-    AVAILABLE,
-    CHANGE,
-    COST,
-    USED_SHARE,
-    UsageRow,
-    in_order,
-)
+from archiver.questions.usage.rows import ALLOCATION, AVAILABLE, CHANGE, COST, USED_SHARE, UsageRow, in_order
 from archiver.questions.usage.selection import NO_KEY
 from archiver.questions.wording import left_out_notes
 from archiver.store.query import FILTER_FIELDS
@@ -67,10 +58,7 @@ _EFFICIENCIES = {
     TableColumn("holds_per_job", "Holds", decimals=2): "",
     _share("short_job_share", "Short"): f"Short jobs exited within {SHORT_SECONDS} seconds.",
 }
-_ALLOCATION_SUMS = {
-    TableColumn(ALLOCATION, "Allocation", Unit.HOURS, decimals=0): "",
-    _hours(ALLOCATION_USED, "Used"): "",
-}
+_ALLOCATION_COLUMNS = TableColumn(ALLOCATION, "Allocation", Unit.HOURS, decimals=0), _hours("used_core_hours", "Used")
 _ALWAYS_SHOWN = ("jobs", "core_hours")
 _SHOWN_IF_SORTED_BY = (
     _hours("good_core_hours", "Good core hours"),
@@ -119,8 +107,8 @@ def usage_blocks(answer: UsageAnswer) -> Iterator[Block]:
     yield from usage_notes(answer)
     if answer.allocations:
         yield Heading("Allocations")
-        if answer.by and answer.by[0] != answer.allocations.key:  # such as a department, whose projects have them
-            yield from _allocation_sums(answer)
+        if answer.by and answer.by[0].lower() != answer.allocations.key:
+            yield from _allocation_sums(answer.allocations, answer.by[0], answer.labels[0])
         yield from _allocations(answer.allocations)
     if efficiencies := list(_table("efficiency", answer, rows, _EFFICIENCIES)):
         yield Heading("Failures, waits and efficiency")
@@ -213,20 +201,25 @@ def _cell(row: UsageRow, key: str) -> Cell | Value:
     return Value(figure, Unit.SHARE, is_signed=True) if key == CHANGE else figure
 
 
-def _allocation_sums(answer: UsageAnswer) -> Iterator[Block]:
-    if rows := [row for row in answer.subtotals or answer.rows if row.figures.get(ALLOCATION)]:
-        by_first_key = replace(answer, by=answer.by[:1], labels=answer.labels[:1], others=None)
-        yield from _table(
-            "allocation-sums", by_first_key, [*rows, UsageRow(("Total",), answer.total)], _ALLOCATION_SUMS
-        )
+def _allocation_sums(allocations: Allocations, key: str, label: str) -> Iterator[Block]:
+    """Add the allocations up by a key such as the department, whether or not that key has usage in the period."""
+    by_name: dict[Cell, list[Allocation]] = {}
+    for row_key, allocation in allocations.by_keys if allocations.keys else ():
+        by_name.setdefault(NO_KEY if row_key[0] is None else row_key[0], []).append(allocation)
+    if by_name:
+        rows: list[list[Cell]] = [
+            [name, sum(one.allocation_core_hours for one in held), sum(one.used_core_hours for one in held)]
+            for name, held in [*sorted(by_name.items(), key=lambda pair: str(pair[0])), ("Total", allocations.listed)]
+        ]
+        yield Table("allocation-sums", [TableColumn(key, label, entity="key"), *_ALLOCATION_COLUMNS], rows, 1)
+        yield Break()
 
 
 def _allocations(allocations: Allocations) -> Iterator[Block]:
     columns = [
         name_column(allocations.key),
         TableColumn("first_day", "Year from"),
-        TableColumn(ALLOCATION, "Allocation", Unit.HOURS, decimals=0),
-        _hours("used_core_hours", "Used"),
+        *_ALLOCATION_COLUMNS,
         replace(_share("used_share", "Share"), trouble=1),
         TableColumn("runs_out", "Runs out"),
     ]

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import time
 from dataclasses import replace
 from datetime import date
@@ -195,6 +196,29 @@ def test_a_department_has_the_use_of_its_projects_allocations(usage, pool, table
         "usage", *NOVEMBER, "--by", "department,user", env={"CONDOR_ARCHIVER_USAGE_TABLES": str(tables)}
     ).stdout
     assert "Physics 400 340.0" in " ".join(text.split())
+
+
+@pytest.mark.parametrize("options", [[], ["--limit", 1]])
+def test_the_departments_allocations_add_up_although_one_has_no_row(pool, tables, options):
+    env = {"CONDOR_ARCHIVER_USAGE_TABLES": str(tables)}
+    text = pool.run("usage", "--month", "2025-10", "--by", "department", *options, env=env).stdout
+    assert "Biology 9,070 0.0 Physics 400 200.0 Total 9,470 200.0" in " ".join(text.split())
+
+
+def test_a_field_gives_the_same_allocations_as_its_key(usage):
+    for words in (["--by", "Project"], ["--where", "Project=higgs"]):
+        assert usage(*NOVEMBER, *words)["allocations"] == usage(*NOVEMBER, *map(str.lower, words))["allocations"] != []
+
+
+def test_the_site_can_ask_for_a_project_together_with_no_project(pool):
+    page = pool.visit("/usage?month=2025-11&where=project=genes&where=project=(none)&format=json")[1]
+    assert json.loads(page)["total"]["core_hours"] == 30 + 2
+
+
+def test_an_accent_matches_however_it_is_typed(pool, tmp_path):
+    (table := tmp_path / "projects.csv").write_text("project,pi\ngenes,Zo\u00eb\n")
+    answer = pool.json("usage", "--where", "pi=Zoe\u0308", env={"CONDOR_ARCHIVER_USAGE_TABLES": str(table)})
+    assert answer["total"]["core_hours"] == 30
 
 
 def test_a_cut_table_shows_the_gpu_hours_of_the_rest(pool):
