@@ -158,7 +158,7 @@ def _whole_report(command: Asking, choices: UsageChoices) -> _Report:
     identity = (_identity(command, None, choices.where), layout)
     addresses = list(dict.fromkeys(command.archive.config.mail.to))
     return _Report(
-        usage_scope(answer) or "all usage", identity, addresses, lambda: UsageMail(answer, command.warnings())
+        usage_scope(answer, {}) or "all usage", identity, addresses, lambda: UsageMail(answer, command.warnings())
     )
 
 
@@ -168,7 +168,7 @@ def _own_reports(command: Asking, subject: str, choices: UsageChoices, passed_ov
 
     def make(account: MailedAccount) -> UsageMail:
         answer, waste = own_report(archive, command.job_filter, account, replace(choices, where=where))
-        return UsageMail(answer, command.warnings(), f"{subject} {account.name}", waste)
+        return UsageMail(answer, command.warnings(), {subject: [account.name]}, waste)
 
     accounts = accounts_of(archive, command.job_filter, subject, choices)
     where = [

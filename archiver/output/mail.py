@@ -1,13 +1,14 @@
 """The answer to `usage` as a page that mail programs can show, and as a message with that page."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from email.message import EmailMessage
 
 from archiver.core.text import printable
 from archiver.output.html.page import JINJA
 from archiver.output.spreadsheet import table_csv
 from archiver.questions.blocks import Block, Code, Heading, Sentence, Table
+from archiver.questions.filters import FilterValues
 from archiver.questions.usage.question import UsageAnswer
 from archiver.questions.usage.rows import ALLOCATION, ALLOCATION_USED, COST
 from archiver.questions.usage.wording import usage_blocks, usage_export, usage_notes, usage_scope, usage_title
@@ -28,12 +29,12 @@ def _page(title: str, blocks: Iterable[Block]) -> str:
 class UsageMail:
     answer: UsageAnswer
     warnings: Sequence[Sentence]
-    account: str = ""  # such as `project Physics`, if the report is that one's own
+    account: FilterValues = field(default_factory=dict)  # such as the project, if the report is that one's own
     waste: Sequence[Block] = ()
 
     @property
     def title(self) -> str:
-        scope = self.account or usage_scope(self.answer)
+        scope = usage_scope(self.answer, self.account)
         return usage_title(self.answer.job_filter) + (f" for {scope}" if scope else "")
 
     def blocks(self) -> list[Block]:

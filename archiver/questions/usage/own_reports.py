@@ -52,7 +52,7 @@ class MailedAccount:
 
 
 def accounts_of(archive: Archive, job_filter: Filter, subject: str, choices: UsageChoices) -> list[MailedAccount]:
-    """List who has usage, most first, and then the tables' other rows, unless the question picks some names."""
+    """List who has usage, most first, and then the tables' other rows, unless the question leaves some jobs out."""
     tables = tables_of(archive)
     if not tables.has_column(subject, EMAIL):
         raise UsageError(
@@ -68,7 +68,7 @@ def accounts_of(archive: Archive, job_filter: Filter, subject: str, choices: Usa
         account = accounts.setdefault(row or stored_name, MailedAccount(subject, name, row))
         account.stored_names.append(str(stored_name))
         account.core_hours += usage.figures["core_hours"] or 0
-    for row in () if subject in job_filter.names or choices.where else tables.rows(subject):
+    for row in () if job_filter.names or choices.where else tables.rows(subject):
         accounts.setdefault(row, MailedAccount(subject, row.name, row))
     return list(accounts.values())
 
@@ -96,18 +96,32 @@ def own_report(
         raise UsageError(
             f"--mail-each cannot split a report by {','.join(by)}", "Give keys, fields or the tables' columns."
         ) from None
-    return answer, list(_waste_blocks(answer.total, advise_jobs(archive, job_filter)))
+    # The ledger may outlive the jobs. Then there is no advice, and the figures still lack nothing.
+    of_same_jobs = _as_filter(archive, answer, replace(choices, sort=None, limit=None))
+    advice = of_same_jobs and advise_jobs(archive.for_hints(), of_same_jobs)
+    return answer, list(_waste_blocks(answer.total, advice))
 
 
-def _waste_blocks(total: Figures, advice: AdviceAnswer) -> Iterator[Block]:
+def _as_filter(archive: Archive, answer: UsageAnswer, choices: UsageChoices) -> Filter | None:
+    """Return a filter that has the answer's conditions too, or None if a condition is on an attribute or a period."""
+    names = dict(answer.job_filter.names)
+    for key in (subject_of(archive, name) for name in answer.where):
+        if key not in FILTER_FIELDS:
+            return None
+        rows = replace(choices, by=[key]).ask(archive, answer.job_filter).rows
+        names[key] = [str(row.key[0]) for row in rows if row.key[0] is not None]
+    return replace(answer.job_filter, names=names)
+
+
+def _waste_blocks(total: Figures, advice: AdviceAnswer | None) -> Iterator[Block]:
     amounts = [counted(round(hours), noun) for key, noun in _WASTE.items() if (hours := total[key] or 0) >= 1]
-    steps = sorted(filter(_needs_change, advice.steps), key=_waste_of, reverse=True)
+    steps = sorted(filter(_needs_change, advice.steps if advice else ()), key=_waste_of, reverse=True)
     if not (amounts or steps):
         return
     yield Heading("Waste, and what to request instead")
     if amounts:
         yield Sentence(f"Held but not used: {', '.join(amounts)}.")
-    if not steps:
+    if advice and not steps:
         yield Sentence("No request is known to be wrong. Advice needs many jobs of one task that succeeded.", "note")
     for step in steps[:_STEPS_SHOWN]:
         yield from advice_blocks(AdviceAnswer(step.jobs, 0, [replace(step, node_types=[])]), "")

@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 from archiver.core.periods import PERIOD_NAMES, Period
 from archiver.core.times import TimeRange, clock_time, iso_time, iso_time_or_none
 from archiver.questions.blocks import Block, Break, Heading, Sentence, Subtotal, Table, TableColumn, name_column
-from archiver.questions.filters import Filter
+from archiver.questions.filters import Filter, FilterValues
 from archiver.questions.formatting import ENTITY_OF_FIELD, Cell, Value, counted, joined, percent
 from archiver.questions.measures import Unit
 from archiver.questions.report.wording import filters_in_words
@@ -74,11 +74,13 @@ def usage_title(job_filter: Filter) -> str:
     return f"HTCondor usage {'of all archived jobs' if times.is_unbounded else _period(times, zone)} ({zone})"
 
 
-def usage_scope(answer: UsageAnswer) -> str:
-    """Say to which names the answer is narrowed, as in `department Physics`. Empty for the whole pool."""
-    return "; ".join(
-        f"{key} {' or '.join(names)}" for key, names in {**answer.job_filter.names, **answer.where}.items()
-    )
+def usage_scope(answer: UsageAnswer, account: FilterValues) -> str:
+    """Say to which names the answer is narrowed, as in `department Physics`. Empty for the whole pool.
+
+    The names in `account` come first, and stand for the filter's names of the same key.
+    """
+    scope = {**account, **answer.job_filter.names, **answer.where} | dict(account)
+    return "; ".join(f"{key} {' or '.join(names)}" for key, names in scope.items())
 
 
 def _period(times: TimeRange, zone: str) -> str:

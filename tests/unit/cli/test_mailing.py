@@ -211,3 +211,29 @@ def test_under_pseudonyms_namesakes_get_their_own_figures(make_archive, mailbox,
     archive.run("usage", "--mail-each", "user", env=env)
     hours = {address: hours_in(message, "project") for address, message in mailbox.take().items()}
     assert hours == {"a@x.org": {"P": 1}, "b@x.org": {"P": 3}}
+
+
+def test_a_narrowed_own_report_says_so_in_its_subject(usage, mailbox):
+    said = usage("--mail-each", "project", "--user", "ann")
+    assert mailbox.take()["zoe@x.org"]["Subject"] == "HTCondor usage in 2025-11 (UTC) for project Stars; user ann"
+    assert "no usage" not in said
+
+
+@pytest.mark.parametrize(
+    ("condition", "has_advice"),
+    [("department=Physics", True), ("department=Biology", False), ("project=Genes", False), ("Cores=1", False)],
+)
+def test_advice_is_only_about_the_jobs_that_a_report_counts(usage, mailbox, archive, condition, has_advice):
+    wasteful = {"cores": 8, "busy": 1 / 8, "JobBatchName": "sort", "ProjectName": "Stars"}
+    archive.store(*(ran(number, START, 1, user="bob", **wasteful) for number in range(200, 220)))
+    usage("--mail-each", "user", "--where", condition)
+    assert ("request_cpus = 1" in all_text(mailbox.take()["bob@x.org"])) == has_advice
+
+
+def test_a_report_from_the_ledger_does_not_miss_the_deleted_jobs(usage, mailbox, archive):
+    archive.store(ran(8, at("2025-10-02"), 1), ran(9, at("2025-12-02"), 1))
+    archive.update_ledger()
+    archive.client.delete_index("condor-jobs-2025.11")
+    usage("--mail-each", "project", "--project", "Stars")
+    mail = mailbox.take()["zoe@x.org"]
+    assert (hours_in(mail, "user"), "missing" in all_text(mail)) == ({"ann": 160, "bob": 3}, False)
