@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from itertools import pairwise
 from statistics import median
 
@@ -27,7 +27,7 @@ from archiver.questions.report.trends import from_trends, plan_better_trends
 from archiver.questions.totals import LeftOut, plan_left_out
 from archiver.questions.usage.amounts import SUMMED_FIELDS
 from archiver.questions.usage.caveats import archive_warnings, ledger_notes
-from archiver.questions.usage.completeness import hours_lacking
+from archiver.questions.usage.completeness import Completeness, queues_behind
 from archiver.records.kinds import JOB_KINDS, KINDS_IN_PASSES
 from archiver.records.ledger import LEDGER
 from archiver.records.snapshots.model import PASS, SnapshotPass
@@ -122,12 +122,12 @@ class PanelReader:
         archive, known = self.archive, [panel for panel in panels if not self._promoted_notes(panel)]
         period = accounts.period_for(self.until - self.since, self.points, self._filter.zone)
         usage = accounts.read_accounts(archive, self._filter, known, period)
-        lacking = cache(partial(hours_lacking, archive, self._filter))
+        lacking = Completeness(queues_behind=queues_behind(archive, self._filter)[1] if usage else {})
         for panel in panels:
             answer = PanelAnswer(panel, notes=self._promoted_notes(panel))
             if panel in usage:
                 account, sums = usage[panel]
-                answer.caveats = [*archive_warnings(lacking(from_ledger=sums.from_ledger)), *ledger_notes(sums)]
+                answer.caveats = [*archive_warnings(lacking), *ledger_notes(sums)]
                 if panel.over_time:
                     accounts.fill_chart(answer, account, period, self._filter.times)
                 else:

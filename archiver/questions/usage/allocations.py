@@ -72,7 +72,7 @@ def allocations_of(
     @cache
     def known_since(since: int) -> int:
         late = late_beginning(archive, TimeRange(since, end), from_ledger=True)
-        return min(late.time or since, end - 1) if late else since
+        return min(late, end - 1) if late else since
 
     for row, name in _holders(selection, key, uses).items():
         if row.allocation_core_hours is None or (row.allocation_start or last_day) > last_day:

@@ -18,6 +18,12 @@ def ledger_notes(sums: Sums) -> Iterator[Sentence]:
     """Say how the sums differ from what all the jobs would give now."""
     if sums.as_of:
         yield Sentence(Phrase("These figures are as of ", moment(sums.as_of), ", when the ledger was last updated."))
+    if sums.lacks_deleted_jobs:
+        yield Sentence(
+            "This answer lacks some of the period's jobs, which have been deleted. The ledger still has their usage "
+            "for whole days, but not by task, host or attribute.",
+            "warning",
+        )
     if outlived := sums.outlived:
         days = "the days whose jobs have been deleted"
         if outlived.other_zone:
@@ -72,11 +78,6 @@ def _of_archive(known: Completeness) -> Iterator[str]:
         )
     if known.undated_jobs:
         yield f"No period includes the {counted(known.undated_jobs, 'job')} without a date."
-    if known.only_in_ledger:
-        yield (
-            "This answer lacks the period's earlier jobs, which have been deleted. The ledger still has their usage "
-            "for whole days, but not by task, host or attribute."
-        )
     if known.archive_begins:
         yield Phrase("The archive has no job that ended before ", moment(known.archive_begins), ".")
     if known.archive_ends:

@@ -49,6 +49,6 @@ def usage_before(archive: Archive, selection: UsageSelection, now: int, *, finis
     except IncompleteError:
         return None
     lacks_some = archive.omissions.missing or archive.omissions.older_documents
-    if lacks_some or (sums.outlived and sums.outlived.lacks_hours):
+    if lacks_some or sums.lacks_deleted_jobs or (sums.outlived and sums.outlived.lacks_hours):
         return None
     return PeriodBefore(times, [use for use in uses if selection.matches(use.values)], len(keys))

@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from archiver.core.errors import IncompleteError, StateError
 from archiver.core.times import DAY, HOUR, TimeRange, epoch_seconds, iso_time, iso_time_or_none
@@ -43,7 +42,6 @@ class Completeness:
     waiting_records: int = 0  # dead letters and parked records, of any time
     undated_jobs: int = 0  # such jobs belong to no period
     archive_begins: str | None = None  # when the first archived job ended, if that is after the period's start
-    only_in_ledger: bool = False  # the earlier jobs are deleted, and the ledger cannot answer this question
     archive_ends: str | None = None  # when the last job ended, if that is before the period's end and the present
     health_unknown: str | None = None  # why the health rows, which tell of gaps, could not be read
     period_is_open: bool = False  # the period ends in the future
@@ -80,9 +78,8 @@ def completeness_of(archive: Archive, job_filter: Filter, *, from_ledger: bool, 
     # An archiver that has stopped reports no error and no gap, so only the jobs' dates reveal the stop.
     if (last_end := _last_end(archive)) and last_end < end - DAY:
         missing.archive_ends = iso_time(last_end)
-    if late := late_beginning(archive, job_filter.times, from_ledger=from_ledger):
-        missing.archive_begins = iso_time_or_none(late.time) if since or late.is_in_ledger else None
-        missing.only_in_ledger = late.is_in_ledger
+    if since:
+        missing.archive_begins = iso_time_or_none(late_beginning(archive, job_filter.times, from_ledger=from_ledger))
     if not finished_only:
         missing.queues_read, missing.queues_behind = queues_behind(archive, job_filter)
     return missing
@@ -103,29 +100,15 @@ def queues_behind(archive: Archive, job_filter: Filter) -> tuple[str | None, dic
     }
 
 
-def hours_lacking(archive: Archive, job_filter: Filter, *, from_ledger: bool) -> Completeness:
-    """Return only what keeps sums of hours from being whole although every job was archived."""
-    late = None if from_ledger else late_beginning(archive, job_filter.times, from_ledger=False)
-    _, behind = queues_behind(archive, job_filter)
-    return Completeness(only_in_ledger=bool(late and late.is_in_ledger), queues_behind=behind)
-
-
-class Beginning(NamedTuple):
-    time: int | None  # when the first job that is counted ended
-    is_in_ledger: bool = False  # the ledger has earlier days of the time range, and was not read
-
-
-def late_beginning(archive: Archive, times: TimeRange, *, from_ledger: bool) -> Beginning | None:
-    """Return where the sums begin, if that is more than a day after the time range does."""
+def late_beginning(archive: Archive, times: TimeRange, *, from_ledger: bool) -> int | None:
+    """Return when the first job that is counted ended, if that is more than a day after the time range begins."""
     archive, since = archive.for_everyone(), times.since or 0
     if since and may_have_any(archive, "jobs", between(None, since + DAY + 1)):
         return None
-    first_job = _end_of_first(archive, OLDEST_FIRST)
-    outlived = [day for day in _days_in_ledger(archive) if day + DAY <= (first_job or math.inf)]
-    if not from_ledger and any(since - DAY < day < (times.until or math.inf) for day in outlived):
-        return Beginning(first_job, is_in_ledger=True)
-    first = min(outlived, default=first_job)
-    return Beginning(first) if first and first > since + DAY else None
+    first_job = _end_of_first(archive, OLDEST_FIRST) or 0
+    days = _days_in_ledger(archive) if from_ledger else ()
+    first = min((day for day in days if day + DAY <= (first_job or math.inf)), default=first_job)
+    return first if first > since + DAY else None
 
 
 def _last_end(archive: Archive) -> int | None:

@@ -5,6 +5,7 @@ how many rows its part has, and has a fingerprint of the part's jobs and of the 
 the same fingerprint for what it holds now. So a change is found however it was made, and no cursor can be lost.
 """
 
+import contextlib
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,6 +17,7 @@ from typing import NamedTuple
 
 import orjson
 
+from archiver.core.errors import IncompleteError
 from archiver.core.periods import Period
 from archiver.core.times import DAY, TimeRange, epoch_seconds
 from archiver.questions.grouping import Group, group_by
@@ -25,7 +27,7 @@ from archiver.records.document import UNDATED, DocumentKey
 from archiver.records.fields import SCHEMA_VERSION
 from archiver.records.ledger import LEDGER
 from archiver.store.archive import Archive
-from archiver.store.query import EVERYTHING, WITHOUT_DATE, Json, all_of, any_of, between, filed_since, term
+from archiver.store.query import EVERYTHING, TIME, WITHOUT_DATE, Json, all_of, any_of, between, filed_since, term
 
 UNFINISHED_PART = "unfinished"  # the rows of the jobs that are still in a queue
 UTC_DAY, _UTC_MONTH = Period("day"), Period("month")
@@ -33,6 +35,7 @@ _PAGE = 10_000
 _RANGES_PER_QUERY = 50
 # The server gives each write of a document a higher `_seq_no`. An index that is made anew repeats those numbers.
 _VERSIONS = [Metric(field, Aggregate("sum", field)) for field in ("_seq_no", "archived.at")]
+_FIRST_DAY = Metric("First day", Aggregate("min", TIME))
 _FIRST_START = Metric("First start", Aggregate("min", "JobStartDate"))
 
 
@@ -92,6 +95,7 @@ class StoredPart(NamedTuple):
     basis: Basis
     is_whole: bool  # False after a kill, an erasure, or two writers at once
     jobs: int
+    began: int  # the start of the first day on which its jobs ran
 
 
 class EndedJobs(NamedTuple):
@@ -108,13 +112,16 @@ def stored_parts(archive: Archive, since: int | None = None) -> dict[str, Stored
     groups = defaultdict(list)
     later = all_of({"range": {"Ended": {"gte": part_of(since)}}}, but=[term("Ended", UNDATED)])  # words follow dates
     query = filed_since(since, later) if since else EVERYTHING
-    for group in group_by(archive.for_everyone(), LEDGER, query, ["Ended", "Basis"], [ENDED_JOBS], page_size=_PAGE):
+    measures = [ENDED_JOBS, _FIRST_DAY]
+    for group in group_by(archive.for_everyone(), LEDGER, query, ["Ended", "Basis"], measures, page_size=_PAGE):
         groups[group.key[0]].append(group)
     parts = {}
     for part in filter(None, groups):
         basis = max((Basis.decode(group.key[1]) for group in groups[part]), key=attrgetter("written"))
         is_whole = [group.count for group in groups[part]] == [basis.rows]
-        parts[part] = StoredPart(basis, is_whole, round(sum(group.total(ENDED_JOBS) for group in groups[part])))
+        jobs = round(sum(group.total(ENDED_JOBS) for group in groups[part]))
+        began = min(int(group.total(_FIRST_DAY)) // 1000 for group in groups[part])
+        parts[part] = StoredPart(basis, is_whole, jobs, began)
     return parts
 
 
@@ -179,6 +186,15 @@ class Survey:
             return True
         return (stored.basis.is_final or self._has_new_index(part)) and self.jobs_in(part) < stored.jobs
 
+    def final_in(self, times: TimeRange) -> list[str]:
+        """Return the final parts whose jobs may have run in this time range, although they ended later."""
+        spans = (
+            (part, TimeRange(self.stored[part].began, start_of(part) + DAY))
+            for part in self.parts
+            if self.is_final(part)
+        )
+        return [part for part, span in spans if start_of(part) and not span.intersection(times).is_empty]
+
     def _is_current(self, part: str) -> bool:
         if not (self.is_intact(part) and (now := self.ended.get(part))):
             return False
@@ -211,6 +227,17 @@ class Survey:
 
     def _index_of(self, part: str) -> str:
         return DocumentKey("jobs", "", start_of(part)).index_name(self.archive.config.index_prefix)
+
+
+def has_deleted_jobs(archive: Archive, zone: str, times: TimeRange) -> bool:
+    """Return whether some usage in the time range is only in the ledger. False if the ledger is out of reach."""
+    archive = archive.for_hints()
+    with contextlib.suppress(IncompleteError):
+        stored = stored_parts(archive, times.since) if archive.index_states(LEDGER) else {}
+        # A survey without the jobs costs no search, and finds at least the same parts.
+        if Survey(archive, Rules(zone, False), stored, {}).final_in(times):
+            return bool(Survey.take(archive, zone, stored, times.since).final_in(times))
+    return False
 
 
 def jobs_of(parts: Iterable[str]) -> Iterator[Json]:

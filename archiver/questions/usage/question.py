@@ -134,7 +134,7 @@ def _time_covered(archive: Archive, job_filter: Filter, now: int, sums: Sums) ->
     """Return the period up to now. A period with no start begins on the day of the first job."""
     times, since = job_filter.times, job_filter.times.since
     if not since and (late := late_beginning(archive, times, from_ledger=sums.from_ledger)):
-        since = late.time and Period("day", job_filter.zone).start(late.time)
+        since = Period("day", job_filter.zone).start(late)
     return TimeRange(since, min(times.until or now, now))
 
 

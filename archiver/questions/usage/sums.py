@@ -1,6 +1,5 @@
 """The one way to add up usage. The ledger gives what it is known to have right, and the jobs give the rest."""
 
-import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,8 +20,8 @@ from archiver.questions.usage.ledger_parts import (
     UNFINISHED_PART,
     UTC_DAY,
     Survey,
+    has_deleted_jobs,
     jobs_of,
-    part_of,
     start_of,
     stored_parts,
 )
@@ -62,6 +61,7 @@ class Sums:
     from_ledger: bool = False
     as_of: int | None = None  # when the ledger was updated, if later changes are not in the figures
     outlived: Outlived | None = None
+    lacks_deleted_jobs: bool = False  # only the ledger has some jobs' usage, and it cannot answer this question
     stands_in_for: set[str] = field(default_factory=set)  # the deleted indices whose usage the ledger gave
     lacking_keys: list[str] = field(default_factory=list)  # keys that the counted unfinished jobs have no field for
 
@@ -173,6 +173,7 @@ class _Summation:
 
     def of_jobs(self, unfinished: Mapping[str, Json]) -> Sums:
         self._add_jobs(self._filter.times, [EVERYTHING], unfinished)
+        self._sums.lacks_deleted_jobs = has_deleted_jobs(self._archive, self._day.zone, self._filter.times)
         if unfinished and any(row["RunningCoreHr"] for row in self._tally.rows.values()):
             self._sums.lacking_keys = [
                 name for name, key in self._keys.fields.items() if not key.types.keys() & JOB_FIELDS
@@ -187,11 +188,10 @@ class _Summation:
         for hours in times.without(sources.days):
             self._add_jobs(hours, [EVERYTHING], sources.unfinished)
         sums.from_ledger, sums.as_of = True, sources.as_of
-        dated = (part for part in survey.parts if 0 < start_of(part) < (times.until or math.inf))
-        if final := list(filter(survey.is_final, dated)):
+        if final := survey.final_in(times):
             zones = {survey.stored[part].basis.rules.zone for part in final} - {self._day.zone}
-            lacks_hours = any(part_of(hours.since) in final for hours in times.without(sources.days))
-            uncounted = sum(map(survey.jobs_in, final))
+            lacks_hours = any(map(survey.final_in, times.without(sources.days)))
+            uncounted = sum(survey.jobs_in(part, times.until) for part in final)
             sums.outlived = Outlived(start_of(final[0]), min(zones, default=None), uncounted, lacks_hours)
         prefix, ends = self._archive.config.index_prefix, map(start_of, filter(survey.is_final, survey.parts))
         if not times.without(sources.days):

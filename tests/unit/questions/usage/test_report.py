@@ -308,10 +308,30 @@ def test_the_ledger_answers_for_deleted_jobs_and_other_keys_say_what_they_lack(m
 
     archive.client.delete_index("condor-jobs-2025.10")
     assert (ask("--month", "2025-10"), ask(*NOVEMBER)) == ((5, ""), (7, ""))
-    assert "earlier jobs, which have been deleted" in ask("--by", "host")[1]
+    assert "jobs, which have been deleted" in ask("--by", "host")[1]
     assert "midnight is that of UTC" in ask("--month", "2025-10", "--time-zone", "Asia/Tokyo")[1]
     assert "ask for whole days" in ask("--since", "2025-10-01T01:00", "--until", "2025-11-01")[1]
     for index in Archive.open(archive.config, archive.client).index_states("jobs"):
         archive.client.delete_index(index)
     assert ask("--since", "2025-10-01", "--until", "2025-12-01") == (12, "")
     assert archive.json("usage", *NOVEMBER)["total"]["core_hours_change"] == 0.4
+
+
+def test_deleted_jobs_are_told_of_wherever_they_ran_in_the_period(make_archive):
+    archive, back = make_archive(retention={"usage": 0}), ran(4, at("2025-11-20"), 1)
+    archive.store(ran(1, at("2025-09-05"), 2), ran(2, at("2025-10-09"), 3), ran(3, at("2025-10-31T20:00"), 9), back)
+    archive.store(ran(5, at("2025-11-20"), 1), ran(6, at("2025-12-09"), 1))
+    archive.update_ledger()
+    archive.client.delete_index("condor-jobs-2025.11")
+
+    def warnings(month, *words):
+        return " ".join(archive.json("usage", "--month", month, *words)["warnings"])
+
+    for _ in range(2):  # the second time, one job has brought the month's index back
+        lacking = [month for month in range(9, 13) if "been deleted" in warnings(f"2025-{month:02}", "--by", "task")]
+        assert lacking == [10, 11]
+        assert "deleted" not in warnings("2025-10") + warnings("2025-09", "--time-zone", "Asia/Tokyo")
+        assert "midnight is that of UTC" in warnings("2025-10", "--time-zone", "Asia/Tokyo")
+        assert archive.json("usage", "--month", "2025-12", "--by", "task")["previous"] is None
+        archive.store(back)
+        archive.update_ledger()
