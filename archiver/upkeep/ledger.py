@@ -160,7 +160,7 @@ class _Writer:
         for part in parts:
             # A part that lacks a record which has only just arrived must not pass for current.
             now = None if part in lacking else self._survey.ended.get(part)
-            jobs, attempts = (now.jobs, now.attempts) if now else (Fingerprint(), Fingerprint())
+            jobs, attempts = (now.jobs, now.attempts) if now else (Fingerprint(), {})
             bases[part] = Basis(self._survey.rules, jobs, attempts, int(self._started), self._survey.uuid_of(part))
         documents = (row for part, basis in bases.items() for row in self._documents(part, basis, rows.get(part, ())))
         _replace(self._pipeline, documents, self._stored(parts, with_fields=False), self._started)

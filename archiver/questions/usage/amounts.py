@@ -18,7 +18,7 @@ from archiver.records.kinds import KINDS
 from archiver.store.query import Json
 
 SHORT_SECONDS = 60
-_CLOCK_ERROR = 30 * DAY
+_CLOCK_ERROR, _LONGEST_STAY = 30 * DAY, 730 * DAY
 # Amounts are named after the measures' fields, which were checked against the schema.
 _CORES, _GOOD_CORES = measures.CORE_HOURS.of.field, measures.GOOD_CORE_HOURS.of.field
 _CPU, _WASTED_CORES = measures.CPU_HOURS.of.field, measures.WASTED_CORE_HOURS.of.field
@@ -98,7 +98,9 @@ def parts_of(document: Json, attempts: Sequence[Json]) -> Iterator[Part]:
     wall = job.WallClockHr * HOUR
     last = min((job.LastRunWallClockHr or 0) * HOUR, wall)
     last_start = (last and job.JobCurrentStartDate) or end - last
-    earliest = submit_time(document.get("GlobalJobId", "")) - _CLOCK_ERROR  # a user can set `JobStartDate`
+    # A user can set `JobStartDate`, and the time in the id may be missing or false.
+    submitted = submit_time(document.get("GlobalJobId", ""))
+    earliest = submitted - _CLOCK_ERROR if 0 < submitted <= end else end - _LONGEST_STAY
     first = min(max(job.JobStartDate or last_start - (wall - last), earliest), end) if end else 0
 
     def within(start: float, stop: float) -> tuple[float, float]:

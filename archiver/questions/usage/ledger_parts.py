@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import blake2b
+from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -23,15 +24,16 @@ from archiver.core.times import DAY, TimeRange, epoch_seconds
 from archiver.questions.grouping import Group, group_by
 from archiver.questions.measures import ENDED_JOBS, Aggregate, Metric
 from archiver.questions.totals import counted_in
-from archiver.records.document import UNDATED, DocumentKey
+from archiver.records.document import UNDATED, DocumentKey, period
 from archiver.records.fields import SCHEMA_VERSION
 from archiver.records.ledger import LEDGER
 from archiver.store.archive import Archive
 from archiver.store.query import EVERYTHING, TIME, WITHOUT_DATE, Json, all_of, any_of, between, filed_since, term
 
 UNFINISHED_PART = "unfinished"  # the rows of the jobs that are still in a queue
-UTC_DAY, _UTC_MONTH = Period("day"), Period("month")
+UTC_DAY = Period("day")
 _PAGE = 10_000
+_ATTEMPTS_WATCHED = 730 * DAY  # before a job's end. A false start would otherwise make a `Basis` too long to search
 _RANGES_PER_QUERY = 50
 # The server gives each write of a document a higher `_seq_no`. An index that is made anew repeats those numbers.
 _VERSIONS = [Metric(field, Aggregate("sum", field)) for field in ("_seq_no", "archived.at")]
@@ -72,7 +74,7 @@ class Basis(NamedTuple):
 
     rules: Rules
     jobs: Fingerprint
-    attempts: Fingerprint
+    attempts: Mapping[str, str]  # by month, the digest of the attempts of the days on which the jobs ran
     written: int
     index_uuid: str = ""  # of the jobs' index, which tells a month that was deleted and begun again
     rows: int = 0
@@ -86,9 +88,9 @@ class Basis(NamedTuple):
     def decode(cls, text: str | None) -> "Basis":
         try:
             rules, jobs, attempts, *rest = orjson.loads(text or "")
-            return cls(Rules(*rules), Fingerprint(*jobs), Fingerprint(*attempts), *rest)
+            return cls(Rules(*rules), Fingerprint(*jobs), dict(attempts), *rest)
         except (ValueError, TypeError):  # the row is not of this release, so its part is worked out again
-            return cls(Rules("", False), Fingerprint(), Fingerprint(), 0)
+            return cls(Rules("", False), Fingerprint(), {}, 0)
 
 
 class StoredPart(NamedTuple):
@@ -102,9 +104,8 @@ class EndedJobs(NamedTuple):
     """The jobs of one part, as they are now."""
 
     jobs: Fingerprint
-    attempts: Fingerprint
+    attempts: Mapping[str, str]
     first_start: int
-    lacks_attempts: bool  # a month of their attempts has no open index
 
 
 def stored_parts(archive: Archive, since: int | None = None) -> dict[str, StoredPart]:
@@ -130,24 +131,23 @@ def _ended_jobs(archive: Archive, since: int | None) -> dict[str, EndedJobs]:
     query = counted_in(archive, between(since and UTC_DAY.start(since), None))
     days = list(group_by(archive, "jobs", query, [UTC_DAY], [*_VERSIONS, _FIRST_START], page_size=_PAGE))
     ends = [day.key[0] or 0 for day in days]
-    starts = [min(int(day.total(_FIRST_START)) // 1000 or end, end) for day, end in zip(days, ends, strict=True)]
+    first_starts = (int(day.total(_FIRST_START)) // 1000 for day in days)
+    starts = [
+        min(max(start or end, end - _ATTEMPTS_WATCHED), end) for start, end in zip(first_starts, ends, strict=True)
+    ]
     attempts: list[Group] = []
     if any(starts):
         of_runs = between(UTC_DAY.start(min(filter(None, starts))), None)
         attempts += group_by(archive, "attempts", of_runs, [UTC_DAY], _VERSIONS, page_size=_PAGE)
-    by_day, states = {day.key[0]: day for day in attempts}, archive.index_states("attempts")
+    by_day = {day.key[0]: day for day in attempts}
 
-    def attempts_within(start: int, end: int) -> Iterator[Group]:
-        return filter(None, map(by_day.get, range(start - start % DAY, end + DAY, DAY)))
-
-    def lacks_attempts(start: int, end: int) -> bool:
-        months = (DocumentKey("attempts", "", int(month)) for month, _ in _UTC_MONTH.split(start, end + 1))
-        return any(states.get(key.index_name(archive.config.index_prefix), True) for key in months)
+    def attempts_within(start: int, end: int) -> dict[str, str]:
+        within = filter(None, map(by_day.get, range(start - start % DAY, end + DAY, DAY)))
+        months = groupby(within, lambda day: period("attempts", day.key[0]))
+        return {month: Fingerprint.of(of_month).digest for month, of_month in months}
 
     return {
-        part_of(end): EndedJobs(
-            Fingerprint.of([day]), Fingerprint.of(attempts_within(start, end)), start, lacks_attempts(start, end)
-        )
+        part_of(end): EndedJobs(Fingerprint.of([day]), attempts_within(start, end), start)
         for day, start, end in zip(days, starts, ends, strict=True)
     }
 
@@ -200,9 +200,9 @@ class Survey:
             return False
         basis = self.stored[part].basis
         # Rows that were worked out from attempts that have since expired are better than new rows would be.
-        has_attempts = now.attempts == basis.attempts or (
-            now.lacks_attempts and now.attempts.documents < basis.attempts.documents
-        )
+        stem, states = f"{self.archive.config.index_prefix}-attempts-", self.archive.index_states("attempts")
+        expired = {month for month in basis.attempts.keys() - now.attempts.keys() if states.get(stem + month, True)}
+        has_attempts = now.attempts == {month: basis.attempts[month] for month in basis.attempts.keys() - expired}
         return now.jobs == basis.jobs and has_attempts and not (basis.is_final or self._has_new_index(part))
 
     def uuid_of(self, part: str) -> str:

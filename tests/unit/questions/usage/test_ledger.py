@@ -250,13 +250,14 @@ def test_retention_keeps_the_jobs_that_a_closed_ledger_lacks(archive, monkeypatc
 
 def test_a_late_attempt_counts_although_an_erasure_has_taken_others(make_archive):
     archive, first = make_archive(), at("2025-10-10T08:00")
+    archive.store(ran(9, at("2025-09-30T23:00"), 250, site="Far"))  # September has no attempts
     restarted = {"JobStartDate": first, "NumShadowStarts": 2, "RemoteWallClockTime": 4 * HOUR}
     archive.store(ran(4, first + DAY, 1, **restarted), *(evicted(number, first, 1, user="bob") for number in (7, 8)))
     archive.update_ledger()
     archive.run("erase", "--user", "bob", "--yes")
     archive.store(evicted(4, first, 3, site="South"))
     archive.update_ledger()
-    assert stored(archive, "Site") == {"North": 1, "South": 3}
+    assert stored(archive, "Site") == {"North": 1, "South": 3, "Far": 250}
 
 
 def test_no_ad_stops_the_ledger_or_fills_it_with_decades(archive):
@@ -267,3 +268,12 @@ def test_no_ad_stops_the_ledger_or_fills_it_with_decades(archive):
     archive.update_ledger()
     assert stored(archive, "UserName") == {"alice": 66, "bob": 5, "eve": 2}
     assert len(archive.hits("usage")) < 100
+
+
+def test_an_id_without_a_true_time_neither_moves_hours_nor_lifts_the_bound(make_archive):
+    archive = make_archive()
+    archive.store(ran(4, at("2025-10-30"), 96, GlobalJobId="ap1#4.0#2000000000"))
+    assert hours_in(add_up(archive, "month")) == {"2025-10": 48, "2025-11": 48}
+    forged = {"JobStartDate": at("1990-01-01"), "NumShadowStarts": 2, "RemoteWallClockTime": 2 * HOUR}
+    archive.store(ran(5, at("2025-10-31T09:00"), 1, GlobalJobId="ap1#5.0", **forged))
+    assert min(hours_in(add_up(archive, "month"))) == "2023-11"
