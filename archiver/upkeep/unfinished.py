@@ -17,20 +17,23 @@ from archiver.ingest.sampling.started import StartedJobs
 from archiver.ingest.sources.batch import in_chunks
 from archiver.questions.usage.unfinished import IS_QUEUE, archived_among
 from archiver.records.document import Document, StoredVersion, numbers_in, snapshot_document
+from archiver.records.fields import DATE, KEYWORD
 from archiver.records.snapshots.model import CLOCK_TOLERANCE
 from archiver.records.unfinished import AFTER_RUNS, UNFINISHED, Unfinished, as_last_seen
 from archiver.store.archive import Archive
 from archiver.store.clock import confirmed_time
 from archiver.store.indices import force_refresh, open_indices
 from archiver.store.lookup import delete_unless_replaced
-from archiver.store.query import TIME, Json, all_of, exists, term, terms
+from archiver.store.query import TIME, Json, all_of, exists, filed_since, term, terms
 from archiver.store.search import Search
+from archiver.store.searches import doc_values
 from archiver.store.transport import reason_of
 from archiver.upkeep.roll_up import write_rows
 
 _UNSEEN_SECONDS = 7 * DAY
 _PAGE = 5000
 _MAX_SCHEDDS_NAMED = 5
+_IDENTITY = {"GlobalJobId": KEYWORD, "Owner": KEYWORD, "JobStartDate": DATE}
 
 
 def store_queues(pipeline: Pipeline, queues: Sequence[StartedJobs]) -> list[str]:
@@ -70,12 +73,9 @@ def _store_queue(pipeline: Pipeline, archive: Archive, queue: StartedJobs) -> No
             heartbeat()
 
     write(queue.documents(pipeline.config, pipeline.converter.normaliser, set(digests.values())))
-    numbers = set(map(numbers_in, present))
     for ids in in_chunks(sorted(digests.keys() - present), _PAGE):
-        hits = _hits(archive, all_of(of_queue, terms("GlobalJobId", ids)))
-        # `condor_qedit` can give a job another id, and no record will then come under the old id.
-        _delete(pipeline, [hit for hit in hits if numbers_in(hit["_id"]) in numbers])
-        gone = _delete_archived(pipeline, archive, [hit for hit in hits if numbers_in(hit["_id"]) not in numbers])
+        gone = _delete_archived(pipeline, archive, _hits(archive, all_of(of_queue, terms("GlobalJobId", ids))))
+        gone = _delete_renamed(pipeline, archive, gone, queue.schedd)
         last_read = last["_source"]["RecordTime"] if last else 0
         write(_as_gone(hit["_source"], last_read, queue) for hit in gone if "Digest" in hit["_source"])
     write_rows(pipeline, [queue.reading()._replace(revision=revision)])
@@ -130,6 +130,29 @@ def _delete_archived(pipeline: Pipeline, archive: Archive, hits: Sequence[Json])
     archived = archived_among(archive, (hit["_source"] for hit in hits))
     _delete(pipeline, [hit for hit in hits if hit["_id"] in archived])
     return [hit for hit in hits if hit["_id"] not in archived]
+
+
+def _delete_renamed(pipeline: Pipeline, archive: Archive, hits: Sequence[Json], schedd: str) -> list[Json]:
+    """Delete the jobs that are in the queue or the archive under another id, and return the other jobs.
+
+    `condor_qedit` can change a job's id, and no record then comes under the old id.
+    """
+
+    def identity(job: Json) -> tuple[object, ...]:
+        return numbers_in(job["GlobalJobId"]), job.get("Owner"), job.get("JobStartDate")
+
+    if not (starts := {hit["_source"].get("JobStartDate") for hit in hits} - {None}):
+        return list(hits)
+    force_refresh(pipeline.client, archive.indices(UNFINISHED))
+    started = terms("JobStartDate", sorted(starts))
+    old_ids = terms("GlobalJobId", [hit["_id"] for hit in hits])
+    queries = {
+        "jobs": filed_since(min(starts) - DAY, started),
+        UNFINISHED: all_of(started, term("Queue", schedd), exists("Digest"), but=[old_ids]),
+    }
+    others = {identity(job) for kind, query in queries.items() for job in doc_values(archive, kind, query, _IDENTITY)}
+    _delete(pipeline, [hit for hit in hits if identity(hit["_source"]) in others])
+    return [hit for hit in hits if identity(hit["_source"]) not in others]
 
 
 def _delete(pipeline: Pipeline, hits: Sequence[Json]) -> None:

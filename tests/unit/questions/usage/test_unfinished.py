@@ -149,6 +149,14 @@ def test_a_running_job_whose_id_is_edited_counts_once(make_archive, edited):
         assert core_hours(archive, "user") == {"alice": 4 * hours, "bob": hours, "carol": 1}
 
 
+def test_a_job_that_ends_under_an_edited_id_counts_once_and_a_reused_number_twice(make_archive):
+    archive, later = make_archive(), START + 11 * HOUR
+    read_queue(archive, START + 10 * HOUR, running(1, START, cores=4), running(2, START, user="bob"))
+    archive.store(ran(1, START, 10.5, cores=4, GlobalJobId="mine"))
+    read_queue(archive, later + HOUR, running(2, later, user="bob", GlobalJobId=job_id(2, SCHEDD, later), QDate=later))
+    assert core_hours(archive, "user") == {"alice": 42, "bob": 10 + 1}
+
+
 @pytest.mark.parametrize("task", ["question", "question with a ledger", "update of the ledger"])
 def test_a_record_that_arrives_at_any_moment_counts_once(make_archive, task):
     """The job has 8 core hours when it is last seen, and 10 in the end. Another job has 1."""
