@@ -98,7 +98,7 @@ def own_report(
         ) from None
     # The ledger may outlive the jobs. Then there is no advice, and the figures still lack nothing.
     of_same_jobs = _as_filter(archive, answer, replace(choices, sort=None, limit=None))
-    advice = of_same_jobs and advise_jobs(archive.for_hints(), of_same_jobs)
+    advice = advise_jobs(archive.for_hints(), of_same_jobs) if of_same_jobs else None
     return answer, list(_waste_blocks(answer.total, advice))
 
 

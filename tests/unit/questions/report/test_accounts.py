@@ -110,7 +110,7 @@ def test_a_dashboard_adds_up_a_few_times_and_opens_at_the_sites_midnight(archive
     assert json.loads(page)["dashboards"] == [dashboard]
 
 
-@pytest.mark.parametrize("now", ["2025-12-02T05:59:42", "2025-12-02T18:00"])  # the first is just before midnight there
+@pytest.mark.parametrize("now", ["12-01T23:59:42", "12-02T12:00"])
 def test_the_menus_two_usage_pages_open_on_the_same_days(archive, monkeypatch, now):
     monkeypatch.setattr(time, "time", lambda: at(now))
     link = re.search('href="([^"]*)"[^>]*>Usage report', archive.visit("/dashboard/usage")[1])[1]
