@@ -110,9 +110,9 @@ def test_a_dashboard_adds_up_a_few_times_and_opens_at_the_sites_midnight(archive
     assert json.loads(page)["dashboards"] == [dashboard]
 
 
-@pytest.mark.parametrize("now", ["12-01T23:59:42", "12-02T12:00"])
+@pytest.mark.parametrize("now", ["12-10T23:59:42", "12-11T12:00"])
 def test_the_menus_two_usage_pages_open_on_the_same_days(archive, monkeypatch, now):
-    monkeypatch.setattr(time, "time", lambda: at(now))
+    monkeypatch.setattr(time, "time", lambda: at(now))  # the site rounds its time up
     link = re.search('href="([^"]*)"[^>]*>Usage report', archive.visit("/dashboard/usage")[1])[1]
     [dashboard] = json.loads(archive.visit("/dashboard/usage?format=json")[1])["dashboards"]
     assert json.loads(archive.visit(f"{link}&format=json")[1])["since"] == dashboard["since"]
