@@ -15,25 +15,22 @@ from archiver.core.workers import heartbeat
 from archiver.ingest.pipeline import Pipeline, report_refusals
 from archiver.ingest.sampling.started import StartedJobs
 from archiver.ingest.sources.batch import in_chunks
-from archiver.questions.usage.unfinished import IS_QUEUE, archived_among
-from archiver.records.document import Document, StoredVersion, numbers_in, snapshot_document
-from archiver.records.fields import DATE, KEYWORD
+from archiver.questions.usage.unfinished import IS_QUEUE, archived_among, under_other_ids
+from archiver.records.document import Document, StoredVersion, snapshot_document
 from archiver.records.snapshots.model import CLOCK_TOLERANCE
 from archiver.records.unfinished import AFTER_RUNS, UNFINISHED, Unfinished, as_last_seen
 from archiver.store.archive import Archive
 from archiver.store.clock import confirmed_time
 from archiver.store.indices import force_refresh, open_indices
 from archiver.store.lookup import delete_unless_replaced
-from archiver.store.query import TIME, Json, all_of, exists, filed_since, term, terms
+from archiver.store.query import TIME, Json, all_of, exists, term, terms
 from archiver.store.search import Search
-from archiver.store.searches import doc_values
 from archiver.store.transport import reason_of
 from archiver.upkeep.roll_up import write_rows
 
 _UNSEEN_SECONDS = 7 * DAY
 _PAGE = 5000
 _MAX_SCHEDDS_NAMED = 5
-_IDENTITY = {"GlobalJobId": KEYWORD, "Owner": KEYWORD, "JobStartDate": DATE}
 
 
 def store_queues(pipeline: Pipeline, queues: Sequence[StartedJobs]) -> list[str]:
@@ -133,26 +130,15 @@ def _delete_archived(pipeline: Pipeline, archive: Archive, hits: Sequence[Json])
 
 
 def _delete_renamed(pipeline: Pipeline, archive: Archive, hits: Sequence[Json], schedd: str) -> list[Json]:
-    """Delete the jobs that are in the queue or the archive under another id, and return the other jobs.
-
-    `condor_qedit` can change a job's id, and no record then comes under the old id.
-    """
-
-    def identity(job: Json) -> tuple[object, ...]:
-        return numbers_in(job["GlobalJobId"]), job.get("Owner"), job.get("JobStartDate")
-
-    if not (starts := {hit["_source"].get("JobStartDate") for hit in hits} - {None}):
-        return list(hits)
+    """Delete the jobs that are still in the queue under another id, and return the other jobs."""
+    if not hits:
+        return []
     force_refresh(pipeline.client, archive.indices(UNFINISHED))
-    started = terms("JobStartDate", sorted(starts))
     old_ids = terms("GlobalJobId", [hit["_id"] for hit in hits])
-    queries = {
-        "jobs": filed_since(min(starts) - DAY, started),
-        UNFINISHED: all_of(started, term("Queue", schedd), exists("Digest"), but=[old_ids]),
-    }
-    others = {identity(job) for kind, query in queries.items() for job in doc_values(archive, kind, query, _IDENTITY)}
-    _delete(pipeline, [hit for hit in hits if identity(hit["_source"]) in others])
-    return [hit for hit in hits if identity(hit["_source"]) not in others]
+    in_queue = all_of(term("Queue", schedd), exists("Digest"), but=[old_ids])
+    renamed = under_other_ids(archive, [hit["_source"] for hit in hits], UNFINISHED, in_queue)
+    _delete(pipeline, [hit for hit in hits if hit["_id"] in renamed])
+    return [hit for hit in hits if hit["_id"] not in renamed]
 
 
 def _delete(pipeline: Pipeline, hits: Sequence[Json]) -> None:

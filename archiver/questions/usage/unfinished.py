@@ -1,18 +1,20 @@
 """Reads the jobs that have run and are still in a queue, each as the record that the job would have if it ended now."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from archiver.core.times import DAY, HOUR, epoch_seconds
+from archiver.core.times import DAY, HOUR, epoch_seconds, iso_time
 from archiver.core.workers import heartbeat
-from archiver.records.fields import KEYWORD
+from archiver.records.document import numbers_in
+from archiver.records.fields import DATE, KEYWORD
 from archiver.records.unfinished import QUEUE_READ, UNFINISHED, as_last_seen
 from archiver.store.archive import Archive
-from archiver.store.query import TIME, Json, all_of, filed_since, term, terms
+from archiver.store.query import EVERYTHING, TIME, Json, all_of, filed_since, term, terms
 from archiver.store.searches import count, doc_values, documents
 
 _PAGE = 5000
 _LAG_SECONDS = HOUR // 4
+_IDENTITY = {"GlobalJobId": KEYWORD, "Owner": KEYWORD, "JobStartDate": DATE}
 IS_QUEUE = term("Level", QUEUE_READ)
 
 
@@ -63,7 +65,22 @@ def archived_among(archive: Archive, jobs: Iterable[Json]) -> set[str]:
         records = doc_values(archive.for_everyone(), "jobs", query, {"GlobalJobId": KEYWORD})
         archived.update(record["GlobalJobId"] for record in records)
         heartbeat()
+    # Only a job that has left its queue is looked for under another id, which spares a search for each running job.
+    if left := [job for job in by_age if "Digest" not in job and job["GlobalJobId"] not in archived]:
+        archived |= under_other_ids(archive, left, "jobs", filed_since(earliest_end(left[0]), EVERYTHING))
     return archived
+
+
+def under_other_ids(archive: Archive, jobs: Sequence[Json], kind: str, query: Json) -> set[str]:
+    """Return the ids of the jobs that are among the matching documents, whichever id `condor_qedit` gave them there."""
+
+    def identity(job: Json) -> tuple[object, ...]:
+        return numbers_in(job["GlobalJobId"]), job.get("Owner"), job.get("JobStartDate")
+
+    # Elasticsearch would read a number as milliseconds.
+    started = terms("JobStartDate", sorted({iso_time(job["JobStartDate"]) for job in jobs if "JobStartDate" in job}))
+    others = set(map(identity, doc_values(archive.for_everyone(), kind, all_of(query, started), _IDENTITY)))
+    return {job["GlobalJobId"] for job in jobs if identity(job) in others}
 
 
 def _queues(archive: Archive) -> dict[str, Json]:

@@ -38,6 +38,7 @@ def test_a_job_has_its_hours_while_it_runs_is_held_runs_again_and_ends(make_pool
     before, (total, unfinished) = int(time.time()), seconds()
     assert before - start <= total == unfinished <= time.time() - start
 
+    schedd.run("condor_qedit", "1", "GlobalJobId", '"edited"')  # the job must still count once
     schedd.run("condor_hold", "1")
     first_run = queued("JobStatus == 5 && RemoteWallClockTime > 0")["RemoteWallClockTime"]
     assert seconds() == [first_run, first_run]
@@ -47,6 +48,7 @@ def test_a_job_has_its_hours_while_it_runs_is_held_runs_again_and_ends(make_pool
     both_runs = queued("JobStatus == 4 && ShadowBday is undefined")["RemoteWallClockTime"]
     assert seconds() == [both_runs, both_runs]
 
+    schedd.run("condor_qedit", "1", "GlobalJobId", '"again"')
     schedd.run("condor_rm", "1")
     [record] = pool.wait_for(schedd, 1)
     assert record["RemoteWallClockTime"] == both_runs >= first_run + 2

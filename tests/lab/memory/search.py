@@ -107,6 +107,7 @@ class Searcher:
     def _query_terms(self, **clause):
         field, values = _only(clause)
         field_type = self._type_of(field)
+        require(field_type != "date" or all(type(value) is str for value in values), "a date as a number in `terms`")
         accepted = {searchable(value, field_type) for value in values if field_type}
         return self._any_value(field, accepted.__contains__)
 
