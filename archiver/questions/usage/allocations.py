@@ -71,7 +71,7 @@ def allocations_of(
 
     @cache
     def known_since(since: int) -> int:
-        late = late_beginning(archive, TimeRange(since, end), from_ledger=True)
+        late = late_beginning(archive, TimeRange(since, end))
         return min(late, end - 1) if late else since
 
     for row, name in _holders(selection, key, uses).items():

@@ -30,7 +30,10 @@ def ledger_notes(sums: Sums) -> Iterator[Sentence]:
             text = f"On {days}, midnight is that of {outlived.other_zone}, as the ledger stored them."
             yield Sentence(text, "warning")
         if outlived.lacks_hours:
-            text = f"The period begins or ends within one of {days}. That day is left out, so ask for whole days."
+            text = (
+                "The period begins or ends within a day on which deleted jobs ran. "
+                "Their hours on that day are left out, so ask for whole days."
+            )
             yield Sentence(text, "warning")
         if outlived.uncounted_jobs:
             text = f"These figures leave out {counted(outlived.uncounted_jobs, 'job')} archived later for {days}."

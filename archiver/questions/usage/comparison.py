@@ -41,11 +41,9 @@ def usage_before(archive: Archive, selection: UsageSelection, now: int, *, finis
         return None
     archive, keys = archive.for_hints(), list(takewhile(lambda key: not key.is_period, selection.by))
     try:
-        if late_beginning(archive, times, from_ledger=True):
+        if late_beginning(archive, times):
             return None
         uses, sums = selection.add_up(archive, times, selection.base_keys(keys), finished_only=finished_only)
-        if not sums.from_ledger and late_beginning(archive, times, from_ledger=False):
-            return None
     except IncompleteError:
         return None
     lacks_some = archive.omissions.missing or archive.omissions.older_documents

@@ -49,7 +49,7 @@ class Completeness:
     queues_behind: dict[str, str] = field(default_factory=dict)  # by schedd, a last reading well before the end
 
 
-def completeness_of(archive: Archive, job_filter: Filter, *, from_ledger: bool, finished_only: bool) -> Completeness:
+def completeness_of(archive: Archive, job_filter: Filter, *, finished_only: bool) -> Completeness:
     (since, until), schedds = job_filter.times, job_filter.names.get("schedd")
     missing, end = Completeness(), min(until or time.time(), time.time() - HOUR)
     sources: dict[str, SourceStatus] = {}
@@ -79,7 +79,7 @@ def completeness_of(archive: Archive, job_filter: Filter, *, from_ledger: bool, 
     if (last_end := _last_end(archive)) and last_end < end - DAY:
         missing.archive_ends = iso_time(last_end)
     if since:
-        missing.archive_begins = iso_time_or_none(late_beginning(archive, job_filter.times, from_ledger=from_ledger))
+        missing.archive_begins = iso_time_or_none(late_beginning(archive, job_filter.times))
     if not finished_only:
         missing.queues_read, missing.queues_behind = queues_behind(archive, job_filter)
     return missing
@@ -100,14 +100,13 @@ def queues_behind(archive: Archive, job_filter: Filter) -> tuple[str | None, dic
     }
 
 
-def late_beginning(archive: Archive, times: TimeRange, *, from_ledger: bool) -> int | None:
-    """Return when the first job that is counted ended, if that is more than a day after the time range begins."""
+def late_beginning(archive: Archive, times: TimeRange) -> int | None:
+    """Return when the first job in the archive or its ledger ended, if that is over a day after the range begins."""
     archive, since = archive.for_everyone(), times.since or 0
     if since and may_have_any(archive, "jobs", between(None, since + DAY + 1)):
         return None
     first_job = _end_of_first(archive, OLDEST_FIRST) or 0
-    days = _days_in_ledger(archive) if from_ledger else ()
-    first = min((day for day in days if day + DAY <= (first_job or math.inf)), default=first_job)
+    first = min((day for day in _days_in_ledger(archive) if day + DAY <= (first_job or math.inf)), default=first_job)
     return first if first > since + DAY else None
 
 

@@ -74,7 +74,7 @@ class Basis(NamedTuple):
 
     rules: Rules
     jobs: Fingerprint
-    attempts: Mapping[str, str]  # by month, the digest of the attempts of the days on which the jobs ran
+    attempts: Mapping[str, Fingerprint]  # by month, of the days on which the jobs ran
     written: int
     index_uuid: str = ""  # of the jobs' index, which tells a month that was deleted and begun again
     rows: int = 0
@@ -88,7 +88,8 @@ class Basis(NamedTuple):
     def decode(cls, text: str | None) -> "Basis":
         try:
             rules, jobs, attempts, *rest = orjson.loads(text or "")
-            return cls(Rules(*rules), Fingerprint(*jobs), dict(attempts), *rest)
+            by_month = {month: Fingerprint(*facts) for month, facts in dict(attempts).items()}
+            return cls(Rules(*rules), Fingerprint(*jobs), by_month, *rest)
         except (ValueError, TypeError):  # the row is not of this release, so its part is worked out again
             return cls(Rules("", False), Fingerprint(), {}, 0)
 
@@ -104,7 +105,7 @@ class EndedJobs(NamedTuple):
     """The jobs of one part, as they are now."""
 
     jobs: Fingerprint
-    attempts: Mapping[str, str]
+    attempts: Mapping[str, Fingerprint]
     first_start: int
 
 
@@ -141,10 +142,10 @@ def _ended_jobs(archive: Archive, since: int | None) -> dict[str, EndedJobs]:
         attempts += group_by(archive, "attempts", of_runs, [UTC_DAY], _VERSIONS, page_size=_PAGE)
     by_day = {day.key[0]: day for day in attempts}
 
-    def attempts_within(start: int, end: int) -> dict[str, str]:
+    def attempts_within(start: int, end: int) -> dict[str, Fingerprint]:
         within = filter(None, map(by_day.get, range(start - start % DAY, end + DAY, DAY)))
         months = groupby(within, lambda day: period("attempts", day.key[0]))
-        return {month: Fingerprint.of(of_month).digest for month, of_month in months}
+        return {month: Fingerprint.of(of_month) for month, of_month in months}
 
     return {
         part_of(end): EndedJobs(Fingerprint.of([day]), attempts_within(start, end), start)
@@ -199,11 +200,17 @@ class Survey:
         if not (self.is_intact(part) and (now := self.ended.get(part))):
             return False
         basis = self.stored[part].basis
-        # Rows that were worked out from attempts that have since expired are better than new rows would be.
-        stem, states = f"{self.archive.config.index_prefix}-attempts-", self.archive.index_states("attempts")
-        expired = {month for month in basis.attempts.keys() - now.attempts.keys() if states.get(stem + month, True)}
-        has_attempts = now.attempts == {month: basis.attempts[month] for month in basis.attempts.keys() - expired}
+        has_attempts = now.attempts == basis.attempts or self._has_only_lost(basis.attempts, now.attempts)
         return now.jobs == basis.jobs and has_attempts and not (basis.is_final or self._has_new_index(part))
+
+    def _has_only_lost(self, before: Mapping[str, Fingerprint], now: Mapping[str, Fingerprint]) -> bool:
+        """Return whether a month of attempts has expired, and none has gained any. The old rows are then the best."""
+        stem, states = f"{self.archive.config.index_prefix}-attempts-", self.archive.index_states("attempts")
+        has_expired = any(states.get(stem + month, True) for month in before.keys() - now.keys())
+        changed = (month for month in now if now[month] != before.get(month))
+        return has_expired and all(
+            now[month].documents < before.get(month, Fingerprint()).documents for month in changed
+        )
 
     def uuid_of(self, part: str) -> str:
         return self.uuids.get(self._index_of(part), "")
@@ -231,13 +238,13 @@ class Survey:
 
 def has_deleted_jobs(archive: Archive, zone: str, times: TimeRange) -> bool:
     """Return whether some usage in the time range is only in the ledger. False if the ledger is out of reach."""
-    archive = archive.for_hints()
+    archive, has_any = archive.for_hints(), False
     with contextlib.suppress(IncompleteError):
         stored = stored_parts(archive, times.since) if archive.index_states(LEDGER) else {}
         # A survey without the jobs costs no search, and finds at least the same parts.
-        if Survey(archive, Rules(zone, False), stored, {}).final_in(times):
+        if has_any := bool(Survey(archive, Rules(zone, False), stored, {}).final_in(times)):
             return bool(Survey.take(archive, zone, stored, times.since).final_in(times))
-    return False
+    return has_any
 
 
 def jobs_of(parts: Iterable[str]) -> Iterator[Json]:

@@ -103,13 +103,15 @@ def own_report(
 
 
 def _as_filter(archive: Archive, answer: UsageAnswer, choices: UsageChoices) -> Filter | None:
-    """Return a filter that has the answer's conditions too, or None if a condition is on an attribute or a period."""
+    """Return a filter that has the answer's conditions too, or None if no filter can pick the same jobs."""
     names = dict(answer.job_filter.names)
     for key in (subject_of(archive, name) for name in answer.where):
         if key not in FILTER_FIELDS:
             return None
-        rows = replace(choices, by=[key]).ask(archive, answer.job_filter).rows
-        names[key] = [str(row.key[0]) for row in rows if row.key[0] is not None]
+        values = [row.key[0] for row in replace(choices, by=[key]).ask(archive, answer.job_filter).rows]
+        if not values or None in values:
+            return None
+        names[key] = list(map(str, values))
     return replace(answer.job_filter, names=names)
 
 

@@ -85,7 +85,7 @@ def usage_of(
     unlisted, uses = selection.unlisted(uses), [use for use in uses if selection.matches(use.values)]
     before = usage_before(archive, selection, now, finished_only=finished_only)
     allocations = allocations_of(archive, selection, uses, now, finished_only=finished_only)
-    capacity = capacity_of(archive, selection, _time_covered(archive, job_filter, now, sums))
+    capacity = capacity_of(archive, selection, _time_covered(archive, job_filter, now))
     maker = RowMaker(selection, settings, uses, before, allocations, capacity)
     if sort not in (*by, *(columns := maker.columns(len(by)))):
         raise UsageError(f"--sort names {sort}, which these rows do not have", "docs/usage.md says when it applies.")
@@ -111,7 +111,7 @@ def usage_of(
         unlisted=unlisted,
         sums=replace(sums, rows={}),
         left_out=_left_out(archive, selection),
-        completeness=completeness_of(archive, job_filter, from_ledger=sums.from_ledger, finished_only=finished_only),
+        completeness=completeness_of(archive, job_filter, finished_only=finished_only),
     )
     archive.omissions.missing -= sums.stands_in_for
     return answer
@@ -130,10 +130,10 @@ def _check(archive: Archive, by: Sequence[str]) -> None:
         )
 
 
-def _time_covered(archive: Archive, job_filter: Filter, now: int, sums: Sums) -> TimeRange:
+def _time_covered(archive: Archive, job_filter: Filter, now: int) -> TimeRange:
     """Return the period up to now. A period with no start begins on the day of the first job."""
     times, since = job_filter.times, job_filter.times.since
-    if not since and (late := late_beginning(archive, times, from_ledger=sums.from_ledger)):
+    if not since and (late := late_beginning(archive, times)):
         since = Period("day", job_filter.zone).start(late)
     return TimeRange(since, min(times.until or now, now))
 

@@ -14,7 +14,7 @@ from archiver.store.searches import count, doc_values, documents
 
 _PAGE = 5000
 _LAG_SECONDS = HOUR // 4
-_IDENTITY = {"GlobalJobId": KEYWORD, "Owner": KEYWORD, "JobStartDate": DATE}
+_IDENTITY = {"GlobalJobId": KEYWORD, "Owner": KEYWORD, "QDate": DATE, "JobStartDate": DATE}
 IS_QUEUE = term("Level", QUEUE_READ)
 
 
@@ -75,7 +75,7 @@ def under_other_ids(archive: Archive, jobs: Sequence[Json], kind: str, query: Js
     """Return the ids of the jobs that are among the matching documents, whichever id `condor_qedit` gave them there."""
 
     def identity(job: Json) -> tuple[object, ...]:
-        return numbers_in(job["GlobalJobId"]), job.get("Owner"), job.get("JobStartDate")
+        return numbers_in(job["GlobalJobId"]), job.get("Owner"), job.get("QDate"), job.get("JobStartDate")
 
     # Elasticsearch would read a number as milliseconds.
     started = terms("JobStartDate", sorted({iso_time(job["JobStartDate"]) for job in jobs if "JobStartDate" in job}))

@@ -221,11 +221,19 @@ def test_a_narrowed_own_report_says_so_in_its_subject(usage, mailbox):
 
 @pytest.mark.parametrize(
     ("condition", "has_advice"),
-    [("department=Physics", True), ("department=Biology", False), ("project=Genes", False), ("Cores=1", False)],
+    [
+        ("department=Physics", True),
+        ("department=Biology", False),
+        ("project=Genes", False),
+        ("Cores=1", False),
+        ("project=(none)", False),
+    ],
 )
 def test_advice_is_only_about_the_jobs_that_a_report_counts(usage, mailbox, archive, condition, has_advice):
     wasteful = {"cores": 8, "busy": 1 / 8, "JobBatchName": "sort", "ProjectName": "Stars"}
-    archive.store(*(ran(number, START, 1, user="bob", **wasteful) for number in range(200, 220)))
+    archive.store(
+        *(ran(number, START, 1, user="bob", **wasteful) for number in range(200, 220)), ran(9, START, 1, user="bob")
+    )
     usage("--mail-each", "user", "--where", condition)
     assert ("request_cpus = 1" in all_text(mailbox.take()["bob@x.org"])) == has_advice
 

@@ -10,6 +10,7 @@ import pytest
 from archiver.core.times import DAY, TimeRange
 from archiver.questions.filters import Filter
 from archiver.questions.usage import amounts, sums
+from archiver.questions.usage.ledger_parts import has_deleted_jobs
 from archiver.store.archive import Archive
 from archiver.store.client import Client
 from archiver.upkeep import ledger
@@ -277,3 +278,23 @@ def test_an_id_without_a_true_time_neither_moves_hours_nor_lifts_the_bound(make_
     forged = {"JobStartDate": at("1990-01-01"), "NumShadowStarts": 2, "RemoteWallClockTime": 2 * HOUR}
     archive.store(ran(5, at("2025-10-31T09:00"), 1, GlobalJobId="ap1#5.0", **forged))
     assert min(hours_in(add_up(archive, "month"))) == "2023-11"
+
+
+def test_an_erasure_leaves_the_runs_of_others_whose_attempts_have_expired(make_archive):
+    archive, first = make_archive(), at("2025-09-30T08:00")
+    ids = {"QDate": first, "GlobalJobId": f"ap1#4.0#{first}"}
+    restarted = {"JobStartDate": first, "NumShadowStarts": 2, "RemoteWallClockTime": 4 * HOUR}
+    archive.store(ran(4, first + DAY, 1, **restarted, **ids), evicted(4, first, 3, site="South", **ids))
+    archive.store(evicted(7, first + DAY, 1, user="bob"), evicted(8, first + DAY, 1, user="carol"))
+    archive.update_ledger()
+    archive.client.delete_index("condor-attempts-2025.09")
+    archive.run("erase", "--user", "bob", "--yes")
+    assert stored(archive, "Site") == {"North": 1, "South": 3}
+
+
+def test_a_closed_index_of_attempts_does_not_hide_that_jobs_were_deleted(archive, monkeypatch):
+    archive.client.delete_index("condor-jobs-2025.10")
+    list_indices = Client.list_indices
+    closed = {"condor-attempts-2025.12": True}
+    monkeypatch.setattr(Client, "list_indices", lambda client, pattern: list_indices(client, pattern) | closed)
+    assert has_deleted_jobs(Archive.open(archive.config), "UTC", TimeRange.of_month("2025-10"))

@@ -308,6 +308,7 @@ def test_the_ledger_answers_for_deleted_jobs_and_other_keys_say_what_they_lack(m
 
     archive.client.delete_index("condor-jobs-2025.10")
     assert (ask("--month", "2025-10"), ask(*NOVEMBER)) == ((5, ""), (7, ""))
+    assert ask(*NOVEMBER, "--by", "host") == (7, "")
     assert "jobs, which have been deleted" in ask("--by", "host")[1]
     assert "midnight is that of UTC" in ask("--month", "2025-10", "--time-zone", "Asia/Tokyo")[1]
     assert "ask for whole days" in ask("--since", "2025-10-01T01:00", "--until", "2025-11-01")[1]

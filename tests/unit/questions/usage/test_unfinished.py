@@ -157,6 +157,14 @@ def test_a_job_that_ends_under_an_edited_id_counts_once_and_a_reused_number_twic
     assert core_hours(archive, "user") == {"alice": 42, "bob": 10 + 1}
 
 
+def test_another_schedds_job_of_the_same_number_and_start_takes_no_hours_away(make_archive):
+    archive = make_archive()
+    archive.store(ran(1, START, 1, GlobalJobId=job_id(1, "ap2", SUBMITTED + 5), QDate=SUBMITTED + 5))
+    read_queue(archive, START + 10 * HOUR, running(1, START, cores=4))
+    read_queue(archive, START + 11 * HOUR)
+    assert core_hours(archive) == 41
+
+
 @pytest.mark.parametrize("task", ["question", "question with a ledger", "update of the ledger"])
 def test_a_record_that_arrives_at_any_moment_counts_once(make_archive, task):
     """The job has 8 core hours when it is last seen, and 10 in the end. Another job has 1."""
