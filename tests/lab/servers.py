@@ -182,7 +182,7 @@ def fetch_elasticsearch(version=ELASTICSEARCH_VERSION):
 
     def fetch(target):
         with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-            unzip_from_maven(f"org.elasticsearch.build.integ-test-zip:elasticsearch:{version}:zip", scratch)
+            unzip_from_maven(f"org.elasticsearch.distribution.integ-test-zip:elasticsearch:{version}:zip", scratch)
             Path(scratch, f"elasticsearch-{version}").rename(target)
         for program in (target / "bin").iterdir():
             program.chmod(0o755)
