@@ -10,7 +10,7 @@ from archiver.core.errors import IncompleteError, StateError
 from archiver.core.times import DAY, HOUR, TimeRange, epoch_seconds, iso_time, iso_time_or_none
 from archiver.questions.filters import Filter
 from archiver.questions.grouping import group_by
-from archiver.questions.usage.ledger_parts import start_of, stored_parts
+from archiver.questions.usage.ledger_parts import Survey, start_of, stored_parts
 from archiver.questions.usage.unfinished import queues_read
 from archiver.records.ledger import LEDGER
 from archiver.records.snapshots.model import Health
@@ -125,10 +125,11 @@ def _end_of_first(archive: Archive, order: list[Json]) -> int | None:
 
 
 def _days_in_ledger(archive: Archive) -> list[int]:
-    """Return the days on which the ledger's jobs ended, after those whose jobs may be in a closed index."""
+    """Return the days whose jobs only the ledger still has, after those whose jobs may be in a closed index."""
     with contextlib.suppress(IncompleteError):
         parts = stored_parts(archive.for_hints()) if archive.index_states(LEDGER) else {}
-        return [day for day in map(start_of, parts) if day and day >= archive.closed_until(["jobs"])]
+        final = filter(Survey.without_jobs(archive.for_hints(), parts).is_final, parts)
+        return [day for day in map(start_of, final) if day and day >= archive.closed_until(["jobs"])]
     return []
 
 

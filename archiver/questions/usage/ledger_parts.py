@@ -8,7 +8,7 @@ the same fingerprint for what it holds now. So a change is found however it was 
 import contextlib
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import blake2b
@@ -37,6 +37,8 @@ _ATTEMPTS_WATCHED = 730 * DAY  # before a job's end. A false start would otherwi
 _RANGES_PER_QUERY = 50
 # The server gives each write of a document a higher `_seq_no`. An index that is made anew repeats those numbers.
 _VERSIONS = [Metric(field, Aggregate("sum", field)) for field in ("_seq_no", "archived.at")]
+_LAST_ARCHIVED = Metric("Last archived", Aggregate("max", "archived.at"))
+_OF_FINGERPRINT = [*_VERSIONS, _LAST_ARCHIVED]
 _FIRST_DAY = Metric("First day", Aggregate("min", TIME))
 _FIRST_START = Metric("First start", Aggregate("min", "JobStartDate"))
 
@@ -54,11 +56,17 @@ def start_of(part: str) -> int:
 class Fingerprint(NamedTuple):
     documents: int = 0
     digest: str = ""
+    last_archived: int = 0
 
     @classmethod
-    def of(cls, days: Iterable[Group]) -> "Fingerprint":
+    def of(cls, days: Sequence[Group]) -> "Fingerprint":
         facts = [(day.count, list(map(day.total, _VERSIONS))) for day in days]
-        return cls(sum(count for count, _ in facts), blake2b(repr(facts).encode(), digest_size=8).hexdigest())
+        digest = blake2b(repr(facts).encode(), digest_size=8).hexdigest()
+        return cls(sum(day.count for day in days), digest, max(int(day.total(_LAST_ARCHIVED)) for day in days))
+
+    def has_gained(self, before: "Fingerprint") -> bool:
+        """Return whether a document was written since the earlier fingerprint, even if more were deleted."""
+        return self != before and (self.documents >= before.documents or self.last_archived > before.last_archived)
 
 
 class Rules(NamedTuple):
@@ -130,7 +138,7 @@ def stored_parts(archive: Archive, since: int | None = None) -> dict[str, Stored
 def _ended_jobs(archive: Archive, since: int | None) -> dict[str, EndedJobs]:
     """Return the jobs of each day. The server keeps its answer for an index until that index changes."""
     query = counted_in(archive, between(since and UTC_DAY.start(since), None))
-    days = list(group_by(archive, "jobs", query, [UTC_DAY], [*_VERSIONS, _FIRST_START], page_size=_PAGE))
+    days = list(group_by(archive, "jobs", query, [UTC_DAY], [*_OF_FINGERPRINT, _FIRST_START], page_size=_PAGE))
     ends = [day.key[0] or 0 for day in days]
     first_starts = (int(day.total(_FIRST_START)) // 1000 for day in days)
     starts = [
@@ -139,13 +147,13 @@ def _ended_jobs(archive: Archive, since: int | None) -> dict[str, EndedJobs]:
     attempts: list[Group] = []
     if any(starts):
         of_runs = between(UTC_DAY.start(min(filter(None, starts))), None)
-        attempts += group_by(archive, "attempts", of_runs, [UTC_DAY], _VERSIONS, page_size=_PAGE)
+        attempts += group_by(archive, "attempts", of_runs, [UTC_DAY], _OF_FINGERPRINT, page_size=_PAGE)
     by_day = {day.key[0]: day for day in attempts}
 
     def attempts_within(start: int, end: int) -> dict[str, Fingerprint]:
         within = filter(None, map(by_day.get, range(start - start % DAY, end + DAY, DAY)))
         months = groupby(within, lambda day: period("attempts", day.key[0]))
-        return {month: Fingerprint.of(of_month) for month, of_month in months}
+        return {month: Fingerprint.of(list(of_month)) for month, of_month in months}
 
     return {
         part_of(end): EndedJobs(Fingerprint.of([day]), attempts_within(start, end), start)
@@ -167,6 +175,11 @@ class Survey:
     def take(cls, archive: Archive, zone: str, stored: Mapping[str, StoredPart], since: int | None = None) -> "Survey":
         rules = Rules(zone, archive.config.records.count_mirrors)
         return cls(archive, rules, stored, _ended_jobs(archive.for_everyone(), since))
+
+    @classmethod
+    def without_jobs(cls, archive: Archive, stored: Mapping[str, StoredPart]) -> "Survey":
+        """Return a survey that costs no search. It tells only which parts may be final."""
+        return cls(archive, Rules("", False), stored, {})
 
     @cached_property
     def parts(self) -> list[str]:
@@ -207,10 +220,7 @@ class Survey:
         """Return whether a month of attempts has expired, and none has gained any. The old rows are then the best."""
         stem, states = f"{self.archive.config.index_prefix}-attempts-", self.archive.index_states("attempts")
         has_expired = any(states.get(stem + month, True) for month in before.keys() - now.keys())
-        changed = (month for month in now if now[month] != before.get(month))
-        return has_expired and all(
-            now[month].documents < before.get(month, Fingerprint()).documents for month in changed
-        )
+        return has_expired and not any(now[month].has_gained(before.get(month, Fingerprint())) for month in now)
 
     def uuid_of(self, part: str) -> str:
         return self.uuids.get(self._index_of(part), "")
@@ -241,8 +251,7 @@ def has_deleted_jobs(archive: Archive, zone: str, times: TimeRange) -> bool:
     archive, has_any = archive.for_hints(), False
     with contextlib.suppress(IncompleteError):
         stored = stored_parts(archive, times.since) if archive.index_states(LEDGER) else {}
-        # A survey without the jobs costs no search, and finds at least the same parts.
-        if has_any := bool(Survey(archive, Rules(zone, False), stored, {}).final_in(times)):
+        if has_any := bool(Survey.without_jobs(archive, stored).final_in(times)):
             return bool(Survey.take(archive, zone, stored, times.since).final_in(times))
     return has_any
 

@@ -1,5 +1,6 @@
 """Reads the jobs that have run and are still in a queue, each as the record that the job would have if it ended now."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -75,12 +76,18 @@ def under_other_ids(archive: Archive, jobs: Sequence[Json], kind: str, query: Js
     """Return the ids of the jobs that are among the matching documents, whichever id `condor_qedit` gave them there."""
 
     def identity(job: Json) -> tuple[object, ...]:
-        return numbers_in(job["GlobalJobId"]), job.get("Owner"), job.get("QDate"), job.get("JobStartDate")
+        return numbers_in(job["GlobalJobId"]), job.get("Owner"), job.get("JobStartDate")
+
+    def is_same(job: Json, other: Json) -> bool:
+        """`QDate` tells two schedds' jobs apart, but a record lacks one that its other dates contradict."""
+        return len({job.get("QDate"), other.get("QDate")} - {None}) <= 1
 
     # Elasticsearch would read a number as milliseconds.
     started = terms("JobStartDate", sorted({iso_time(job["JobStartDate"]) for job in jobs if "JobStartDate" in job}))
-    others = set(map(identity, doc_values(archive.for_everyone(), kind, all_of(query, started), _IDENTITY)))
-    return {job["GlobalJobId"] for job in jobs if identity(job) in others}
+    others = defaultdict(list)
+    for other in doc_values(archive.for_everyone(), kind, all_of(query, started), _IDENTITY):
+        others[identity(other)].append(other)
+    return {job["GlobalJobId"] for job in jobs if any(is_same(job, other) for other in others[identity(job)])}
 
 
 def _queues(archive: Archive) -> dict[str, Json]:

@@ -249,13 +249,19 @@ def test_retention_keeps_the_jobs_that_a_closed_ledger_lacks(archive, monkeypatc
     assert (deleted, "closed index condor-usage-2025.12.31" in rolled_up.problems[0]) == ({}, True)
 
 
-def test_a_late_attempt_counts_although_an_erasure_has_taken_others(make_archive):
-    archive, first = make_archive(), at("2025-10-10T08:00")
-    archive.store(ran(9, at("2025-09-30T23:00"), 250, site="Far"))  # September has no attempts
+@pytest.mark.parametrize("has_expired", [False, True], ids=["no attempts in September", "September's have expired"])
+def test_a_late_attempt_counts_although_an_erasure_has_taken_others(make_archive, monkeypatch, has_expired):
+    archive, first, clock = make_archive(), at("2025-10-10T08:00"), time.time
+    archive.store(ran(9, at("2025-09-30T23:00"), 250, site="Far"))
+    if has_expired:
+        archive.store(evicted(6, at("2025-09-30T08:00"), 1, user="dan"))
     restarted = {"JobStartDate": first, "NumShadowStarts": 2, "RemoteWallClockTime": 4 * HOUR}
     archive.store(ran(4, first + DAY, 1, **restarted), *(evicted(number, first, 1, user="bob") for number in (7, 8)))
     archive.update_ledger()
+    if has_expired:
+        archive.client.delete_index("condor-attempts-2025.09")
     archive.run("erase", "--user", "bob", "--yes")
+    monkeypatch.setattr(time, "time", lambda: clock() + 2)  # `archived.at` is in whole seconds
     archive.store(evicted(4, first, 3, site="South"))
     archive.update_ledger()
     assert stored(archive, "Site") == {"North": 1, "South": 3, "Far": 250}

@@ -318,6 +318,27 @@ def test_the_ledger_answers_for_deleted_jobs_and_other_keys_say_what_they_lack(m
     assert archive.json("usage", *NOVEMBER)["total"]["core_hours_change"] == 0.4
 
 
+@pytest.mark.parametrize("key", ["user", "host"])
+def test_a_deleted_month_that_one_job_has_begun_again_does_not_pass_for_whole(make_archive, key):
+    archive, back = make_archive(retention={"usage": 0}), ran(2, at("2025-10-31"), 3)
+    archive.store(ran(1, at("2025-10-01"), 20), back, ran(3, at("2025-11-30"), 6))
+    archive.update_ledger()
+    archive.client.delete_index("condor-jobs-2025.10")
+    archive.store(back)
+    assert "no job that ended before" in archive.json("usage", "--month", "2025-10", "--by", key)["warnings"][0]
+    assert archive.json("usage", *NOVEMBER, "--by", key)["previous"] is None
+
+
+def test_an_answer_that_lacks_deleted_jobs_has_no_share_of_the_available_cores(make_archive):
+    archive = make_archive(retention={"usage": 0})
+    archive.store(ran(1, at("2025-10-31"), 12), ran(2, at("2025-11-01"), 12))
+    archive.pipeline.write(slots("2025-10-31", 48, North=1))
+    archive.update_ledger()
+    archive.client.delete_index("condor-jobs-2025.10")
+    days = ("usage", "--since", "2025-10-31", "--until", "2025-11-02", "--by")
+    assert [archive.json(*days, key)["total"].get("used_share") for key in ("user", "host")] == [0.5, None]
+
+
 def test_deleted_jobs_are_told_of_wherever_they_ran_in_the_period(make_archive):
     archive, back = make_archive(retention={"usage": 0}), ran(4, at("2025-11-20"), 1)
     archive.store(ran(1, at("2025-09-05"), 2), ran(2, at("2025-10-09"), 3), ran(3, at("2025-10-31T20:00"), 9), back)

@@ -157,6 +157,14 @@ def test_a_job_that_ends_under_an_edited_id_counts_once_and_a_reused_number_twic
     assert core_hours(archive, "user") == {"alice": 42, "bob": 10 + 1}
 
 
+def test_a_job_with_a_false_qdate_that_ends_under_an_edited_id_counts_once(make_archive):
+    archive, false = make_archive(), {"QDate": at("2001-09-09"), "cores": 4}
+    read_queue(archive, START + 10 * HOUR, running(1, START, **false))
+    archive.store(ran(1, START, 10.5, GlobalJobId="mine", **false))
+    read_queue(archive, START + 12 * HOUR)
+    assert core_hours(archive) == 42
+
+
 def test_another_schedds_job_of_the_same_number_and_start_takes_no_hours_away(make_archive):
     archive = make_archive()
     archive.store(ran(1, START, 1, GlobalJobId=job_id(1, "ap2", SUBMITTED + 5), QDate=SUBMITTED + 5))
