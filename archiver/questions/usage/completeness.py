@@ -106,7 +106,8 @@ def late_beginning(archive: Archive, times: TimeRange) -> int | None:
     if since and may_have_any(archive, "jobs", between(None, since + DAY + 1)):
         return None
     first_job = _end_of_first(archive, OLDEST_FIRST) or 0
-    first = min((day for day in _days_in_ledger(archive) if day + DAY <= (first_job or math.inf)), default=first_job)
+    earlier = (day for day in _days_only_in_ledger(archive) if day + DAY <= (first_job or math.inf))
+    first = min(earlier, default=first_job)
     return first if first > since + DAY else None
 
 
@@ -114,7 +115,7 @@ def _last_end(archive: Archive) -> int | None:
     """Return by when all the archive's jobs had ended. None if a closed index may hold later jobs."""
     if archive.closed_until(["jobs"]) > (last := _end_of_first(archive, NEWEST_FIRST) or 0):
         return None
-    return last or max((day + DAY for day in _days_in_ledger(archive)), default=None)
+    return last or max((day + DAY for day in _days_only_in_ledger(archive)), default=None)
 
 
 def _end_of_first(archive: Archive, order: list[Json]) -> int | None:
@@ -124,12 +125,14 @@ def _end_of_first(archive: Archive, order: list[Json]) -> int | None:
     return epoch_seconds(hits[0]["_source"][TIME]) if hits else None
 
 
-def _days_in_ledger(archive: Archive) -> list[int]:
-    """Return the days whose jobs only the ledger still has, after those whose jobs may be in a closed index."""
+def _days_only_in_ledger(archive: Archive) -> list[int]:
+    """Return the ledger's days whose jobs were deleted. Days that a closed index may hold are left out."""
+    archive = archive.for_hints()
     with contextlib.suppress(IncompleteError):
-        parts = stored_parts(archive.for_hints()) if archive.index_states(LEDGER) else {}
-        final = filter(Survey.without_jobs(archive.for_hints(), parts).is_final, parts)
-        return [day for day in map(start_of, final) if day and day >= archive.closed_until(["jobs"])]
+        parts = stored_parts(archive) if archive.index_states(LEDGER) else {}
+        final = filter(Survey.without_jobs(archive, parts).is_final, parts)
+        closed_until = archive.closed_until(["jobs"])
+        return [day for day in map(start_of, final) if day and day >= closed_until]
     return []
 
 

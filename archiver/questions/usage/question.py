@@ -85,8 +85,9 @@ def usage_of(
     unlisted, uses = selection.unlisted(uses), [use for use in uses if selection.matches(use.values)]
     before = usage_before(archive, selection, now, finished_only=finished_only)
     allocations = allocations_of(archive, selection, uses, now, finished_only=finished_only)
-    covered = _time_covered(archive, job_filter, now)
-    capacity = None if sums.lacks_deleted_jobs else capacity_of(archive, selection, covered)
+    capacity = None
+    if not sums.lacks_deleted_jobs:  # the used share would be too low
+        capacity = capacity_of(archive, selection, _time_covered(archive, job_filter, now))
     maker = RowMaker(selection, settings, uses, before, allocations, capacity)
     if sort not in (*by, *(columns := maker.columns(len(by)))):
         raise UsageError(f"--sort names {sort}, which these rows do not have", "docs/usage.md says when it applies.")
