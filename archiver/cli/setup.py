@@ -6,7 +6,7 @@ from archiver.cli.options import SERVER_FLAGS, JsonFlag, with_config
 from archiver.cli.output import print_json, print_line, print_table
 from archiver.config import Config
 from archiver.core.errors import UsageError
-from archiver.dashboards.kibana.saved_objects import install_dashboards
+from archiver.dashboards.kibana.install import install_dashboards
 from archiver.records.document import UNDATED
 from archiver.store.archive import Archive
 from archiver.store.client import Client

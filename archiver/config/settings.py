@@ -19,6 +19,7 @@ from archiver.config.values import (
     Encoding,
     Fingerprint,
     Integer,
+    LinkTemplate,
     LongDurationOrOff,
     MailAddress,
     MailAddresses,
@@ -33,6 +34,7 @@ from archiver.config.values import (
     TimeZone,
     Url,
     Urls,
+    WebhookUrl,
     url_of_cloud_id,
 )
 from archiver.core.text import without_login
@@ -42,7 +44,7 @@ Charge = Literal["request", "slot"]
 
 SERVICE_STATE_DIR = Path("/var/lib/condor-archiver")
 _SNAPSHOT_SECONDS = 30.0 * DAY
-_SNAPSHOT_KINDS = ("queue", "demand", "schedds", "slots", "negotiators", "factories", "events", "health")
+_SNAPSHOT_KINDS = ("queue", "demand", "schedds", "slots", "negotiators", "factories", "events", "health", "problems")
 
 
 def _default_state_dir() -> Path:
@@ -123,6 +125,8 @@ class KibanaSettings(Access):
     """Kibana space for the dashboards."""
     tenant: str | None = Field(None, pattern=r"^[\w .@-]+$")
     """OpenSearch Dashboards tenant. Without it, the global tenant."""
+    workspace: str | None = None
+    """OpenSearch Dashboards workspace, by name or id, where workspaces are on."""
 
 
 class OldClusterSettings(Access):
@@ -308,6 +312,8 @@ class Retention(SettingsTable):
     """Shadow errors."""
     health: DurationOrOff | None = None
     """The archiver's own health."""
+    problems: DurationOrOff | None = None
+    """The lists of problems."""
     trends: DurationOrOff = 0
     """The hourly means and peaks of the snapshots."""
     trend_names: DurationOrOff | None = None
@@ -351,7 +357,7 @@ class UsageSettings(SettingsTable):
 
 
 class MailSettings(SettingsTable):
-    """How `usage` mails its reports."""
+    """The mail server, and the reports that `usage` sends through it."""
 
     to: MailAddresses = Field(default_factory=list)
     """The addresses to which `usage --mail` sends the whole report."""
@@ -382,6 +388,30 @@ class MailSettings(SettingsTable):
         if self.username and self.starttls is False:
             raise ValueError("starttls = false would send the password in the clear; remove it, or username")
         return self
+
+
+class NotifySettings(SettingsTable):
+    """Where the daemon reports a problem that begins or ends."""
+
+    mail: MailAddresses = Field(default_factory=list)
+    """Addresses to mail, through the server of `[mail]`."""
+    webhook: WebhookUrl | None = None
+    """An incoming webhook of Slack or Mattermost. The URL is a secret, so prefer the file, or the environment."""
+    webhook_file: CredentialPath | None = None
+    """File that holds the webhook's URL."""
+    web_url: Url | None = None
+    """The address at which people reach the web site. With it, each problem in a message has a link."""
+
+
+class LinkSettings(SettingsTable):
+    """Your own links from a site, task or schedd, such as to a ticket system. `{name}` in a URL stands for its name."""
+
+    site: dict[str, LinkTemplate] = Field(default_factory=dict)
+    """Links from each site: a label, and a URL."""
+    task: dict[str, LinkTemplate] = Field(default_factory=dict)
+    """Links from each task."""
+    schedd: dict[str, LinkTemplate] = Field(default_factory=dict)
+    """Links from each schedd."""
 
 
 class WebSettings(SettingsTable):
@@ -484,6 +514,8 @@ class Config(SettingsTable):
     retention: Retention = Field(default_factory=Retention)
     usage: UsageSettings = Field(default_factory=UsageSettings)
     mail: MailSettings = Field(default_factory=MailSettings)
+    notify: NotifySettings = Field(default_factory=NotifySettings)
+    links: LinkSettings = Field(default_factory=LinkSettings)
     web: WebSettings = Field(default_factory=WebSettings)
     _archive_id: str | None = None
     _file: Path | None = None

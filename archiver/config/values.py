@@ -100,6 +100,22 @@ def _url(text: str) -> SecretStr:
     return SecretStr(text.strip().rstrip("/"))
 
 
+def checked_webhook(text: str) -> SecretStr:
+    """Check a webhook's URL. Unlike a server's, the URL may have a query, and is used exactly as given."""
+    try:
+        _url(text.partition("?")[0])
+    except ValueError:
+        raise ValueError("should look like https://chat.example.org/hooks/TOKEN") from None
+    return SecretStr(text.strip())
+
+
+def _link_template(text: str) -> str:
+    # Users choose the names of tasks and sites, so a name must not be able to choose the host.
+    if not re.fullmatch(r"https?://[^\s/?#{}@\\]+([/?#][^\s{}]*(\{name\}[^\s{}]*)*)?", text):
+        raise ValueError("should look like https://tickets.example.org/search?site={name}, with {name} after the host")
+    return text
+
+
 def url_of_cloud_id(cloud_id: str) -> str:
     from elastic_transport.client_utils import parse_cloud_id  # slow to import, and seldom needed
 
@@ -216,6 +232,8 @@ DurationOrOff = Annotated[float, BeforeValidator(_seconds), Field(ge=0, le=4e9, 
 LongDurationOrOff = Annotated[DurationOrOff, BeforeValidator(_not_capital_m)]  # here `M` could mean months
 Url = Annotated[SecretStr, AfterValidator(lambda url: _url(url.get_secret_value()))]
 Urls = Annotated[list[Url], BeforeValidator(_words)]
+WebhookUrl = Annotated[SecretStr, AfterValidator(lambda url: checked_webhook(url.get_secret_value()))]
+LinkTemplate = Annotated[str, AfterValidator(_link_template)]
 CloudId = Annotated[str, AfterValidator(_cloud_id)]
 Fingerprint = Annotated[str, AfterValidator(_fingerprint)]
 NameList = Annotated[list[str], BeforeValidator(_names)]

@@ -14,7 +14,7 @@ from archiver.core.text import without_login
 from archiver.core.times import HOUR
 from archiver.daemon.scheduler import ScheduledTask, TaskQueue, TaskResult
 from archiver.ingest.pipeline import Counts, Pipeline
-from archiver.ingest.sampling.sample import pass_documents
+from archiver.ingest.sampling.sample import POOL_KINDS, pass_documents
 from archiver.ingest.sampling.sampler import Sampler, document_batches
 from archiver.ingest.sampling.shadow_log import ShadowLog
 from archiver.ingest.sampling.sharing import sampler_id, share_sample
@@ -103,7 +103,8 @@ def _sample(pipeline: Pipeline, at: int, *, once: bool) -> TaskResult:
         rows = list(pass_documents([sample], at, sample.covers or sample.interval))
     stored = _store_pass(pipeline, _POOL, rows)
     result.counts.add(stored)
-    if rows and not stored.parked and (warning := move_now_aliases(pipeline.client, rows[-1].key.time)):
+    kinds = [kind.name for kind in POOL_KINDS]
+    if rows and not stored.parked and (warning := move_now_aliases(pipeline.client, rows[-1].key.time, kinds)):
         result.warnings.append(warning)
     result.warnings += store_queues(pipeline, sampler.started)
     return result

@@ -109,7 +109,6 @@ def _period(kind: str, days: int) -> str:
     if kind in HISTORY_KINDS:
         return f"{day:%Y.%m}"
     last_days = {
-        "day": day,
         "week": day + timedelta(days=6 - day.weekday()),
         "month": day.replace(day=monthrange(day.year, day.month)[1]),
         "year": day.replace(month=12, day=31),

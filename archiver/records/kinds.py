@@ -8,6 +8,7 @@ from archiver.records.dates import ATTEMPT_DATES, JOB_DATES, DateRules
 from archiver.records.fields import FieldType, Record, field_types
 from archiver.records.jobs.model import Attempt, Job
 from archiver.records.ledger import LEDGER, LedgerRow
+from archiver.records.problems import PROBLEMS, ProblemRow
 from archiver.records.snapshots.model import Demand, Event, Factory, Health, Negotiator, Queue, Schedd, Slots, Snapshot
 from archiver.records.snapshots.trends import TRENDS, Trend
 from archiver.records.transfers.model import TRANSFERS, Transfer
@@ -18,7 +19,7 @@ from archiver.records.unfinished import UNFINISHED, Unfinished
 class Kind:
     name: str
     model: type[Record]
-    index_span: Literal["day", "week", "month", "year"] | None  # None for a kind with only its undated index
+    index_span: Literal["week", "month", "year"] | None  # None for a kind with only its undated index
     _: KW_ONLY
     has_now_alias: bool = True  # for a kind of gauge: Kibana reads its latest pass through an alias
     names_submitters: bool = False  # `UserName` is a negotiator's name for a person, and outlasts the person's jobs
@@ -119,7 +120,8 @@ _KINDS = (
     Kind("negotiators", Negotiator, "week", names_submitters=True),
     Kind("factories", Factory, "month"),
     Kind("health", Health, "month", has_now_alias=False, other_indices=("erasures",)),
-    Kind("events", Event, "day"),
+    Kind(PROBLEMS, ProblemRow, "month"),
+    Kind("events", Event, "week"),
     Kind(TRENDS, Trend, "year"),
     # A row is filed under the day on which its jobs ended, and so expires with them.
     Kind(LEDGER, LedgerRow, "year", dates_its_job=False, is_refreshed_by_writer=True),

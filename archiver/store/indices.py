@@ -135,10 +135,10 @@ def managed_names(prefix: str) -> list[str]:
     return [now_alias(prefix, "*"), *(index_pattern(prefix, kind) for kind in ALIASED_KINDS)]
 
 
-def move_now_aliases(client: Client, at: int) -> str | None:
-    """Point every alias at the stored pass of that time, in one step. Return a warning if the server refuses."""
+def move_now_aliases(client: Client, at: int, kinds: Iterable[str] = ALIASED_KINDS) -> str | None:
+    """Point the kinds' aliases at the stored pass of that time, in one step. Return a warning if that is refused."""
     prefix = client.prefix
-    indices = {now_alias(prefix, kind): DocumentKey(kind, "", at).index_name(prefix) for kind in ALIASED_KINDS}
+    indices = {now_alias(prefix, kind): DocumentKey(kind, "", at).index_name(prefix) for kind in kinds}
     actions: list[Json] = [
         {"remove": {"index": index, "alias": alias}}
         for index, held in client.aliases(now_alias(prefix, "*")).items()

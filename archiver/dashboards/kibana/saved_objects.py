@@ -11,7 +11,7 @@ from archiver.config import Config
 from archiver.core.times import DAY
 from archiver.dashboards.catalogue import DASHBOARDS, dashboard_named
 from archiver.dashboards.kibana.classic import totals_of, ui_state, uses_tsvb, vis_state
-from archiver.dashboards.kibana.client import Kibana, Product
+from archiver.dashboards.kibana.client import Product
 from archiver.dashboards.kibana.gauges import is_of_gauges, query, shortest_bucket, time_field
 from archiver.dashboards.kibana.lens import lens_attributes
 from archiver.questions.report.panel import (
@@ -333,9 +333,5 @@ def dashboard_files() -> dict[str, bytes]:
     return {name: ndjson(product, config) for product, name in _FILE_NAMES.items()}
 
 
-def install_dashboards(config: Config) -> str:
-    """Import the dashboards in place of any earlier import. Return a line that says what went where."""
-    kibana = Kibana(config)
-    objects = kibana.import_objects(ndjson(kibana.product, config))
-    link = f"{kibana.url}{kibana.path}/app/dashboards#/view/{_Objects(config).id(DASHBOARDS[0].name)}"
-    return f"imported {len(DASHBOARDS)} dashboards ({objects} saved objects) into {kibana.description}: {link}"
+def first_dashboard_id(config: Config) -> str:
+    return _Objects(config).id(DASHBOARDS[0].name)

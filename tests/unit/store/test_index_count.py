@@ -31,7 +31,7 @@ def test_five_years_at_default_settings_need_under_150_indices():
     ("kind", "suffix"),
     [
         ("jobs", "2028.02"),
-        ("events", "2028.02.22"),
+        ("events", "2028.02.27"),
         ("queue", "2028.02.27"),
         ("health", "2028.02.29"),
         ("trends", "2028.12.31"),

@@ -11,11 +11,10 @@ from archiver.store.indices import most_indices
 
 SHARDS_PER_NODE = 1000
 START = timegm((2027, 3, 15, 12, 0, 0))
-# Ten years touch 121 months and 11 years. 30 days and the index being begun touch 3 months, 6 weeks and 32 days.
-MOST = {"jobs": 121, "attempts": 121, "transfers": 121, "usage": 11, "trends": 11, "events": 32, "unfinished": 0}
-MOST |= dict.fromkeys(("queue", "demand", "slots", "negotiators"), 6) | dict.fromkeys(
-    ("schedds", "factories", "health"), 3
-)
+# Ten years touch 121 months and 11 years. 30 days and the index being begun touch 3 months and 6 weeks.
+MOST = {"jobs": 121, "attempts": 121, "transfers": 121, "usage": 11, "trends": 11, "unfinished": 0}
+MOST |= dict.fromkeys(("queue", "demand", "slots", "negotiators", "events"), 6)
+MOST |= dict.fromkeys(("schedds", "factories", "health", "problems"), 3)
 
 
 def test_every_kind_is_counted_at_its_default_retention():

@@ -6,7 +6,8 @@ from archiver.config import Config
 from archiver.core.errors import StoreError, UsageError
 from archiver.dashboards.catalogue import DASHBOARDS
 from archiver.dashboards.kibana.client import probe
-from archiver.dashboards.kibana.saved_objects import dashboard_files, install_dashboards
+from archiver.dashboards.kibana.install import install_dashboards
+from archiver.dashboards.kibana.saved_objects import dashboard_files
 from tests.dashboards.upstream import objects as saved
 from tests.lab.kibana import KibanaStandIn
 from tests.lab.servers import basic_authorization
