@@ -97,8 +97,8 @@ class _Objects:
         self.title_prefix = "HTCondor" if self.prefix == "condor" else f"HTCondor {self.prefix}"
 
     def id(self, *parts: str) -> str:
-        # Kibana's ids are unique across spaces. A taken id would be replaced by a random id, which breaks the menu.
-        space = self.config.kibana.space
+        # Ids are unique across spaces and workspaces. A taken id is replaced by a random id, which breaks the menu.
+        space = self.config.kibana.space or self.config.kibana.workspace
         scope = f"{self.prefix}~{space}" if space and space != "default" else self.prefix
         return f"{scope}~{'-'.join(parts)}"
 
