@@ -14,6 +14,7 @@ from archiver.config.loading import SettingPath, setting_keys
 from archiver.config.settings import Config
 from archiver.config.values import SettingsTable
 from archiver.core.times import DAY
+from archiver.daemon.alert_rules import alert_rules
 from archiver.dashboards.kibana.saved_objects import dashboard_files
 from archiver.records.fields import Fields, Record, field_types
 from archiver.records.jobs.attributes import JobAttributes
@@ -193,6 +194,7 @@ def generated_files(checkout: Path) -> dict[Path, bytes]:
     files = {checkout / "mappings" / name: content for name, content in template_files().items()}
     files |= {checkout / "kibana" / name: content for name, content in dashboard_files().items()}
     files[checkout / "systemd/config.toml"] = example_config().encode()
+    files[checkout / "systemd/condor-archiver.rules.yml"] = alert_rules().encode()
     for name, tables in (("configuration.md", _settings_reference()), ("fields.md", _field_reference())):
         page = checkout / "docs" / name
         files[page] = (page.read_text(encoding="utf-8").partition(_MARK)[0] + _MARK + tables).encode()

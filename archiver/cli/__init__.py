@@ -33,6 +33,7 @@ COMMANDS = {
     "dead-letters": "List, show, retry or drop records that could not be archived.",
     "parked": "Resend or drop records that wait for a blocked index or a failed hook.",
     "serve": "Serve a web site with the dashboards and answers.",
+    "problems": "List what needs attention in the pool and in the archive.",
     "report": "Show a dashboard without Kibana.",
     "job": "Show what happened to one job, or group many by cause and site.",
     "query": "Select records with a ClassAd constraint, and print or export them.",
@@ -79,7 +80,7 @@ app = typer.Typer(
     name="condor-archiver",
     cls=_LazyCommands,
     epilog="Exit status: 0 done; 1 could not finish, and running it again resumes; 2 wrong usage or configuration; "
-    "3 finished, but made a dead letter, found a gap or met a closed index.",
+    "3 finished, but made a dead letter, found a gap or a problem, or met a closed index.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,

@@ -19,11 +19,8 @@ from prometheus_client.registry import Collector
 
 from archiver.config import Config
 from archiver.core.errors import ArchiverError
-from archiver.daemon.scheduler import ScheduledTask, TaskQueue, TaskResult
-from archiver.ingest.pipeline import Pipeline
-from archiver.questions.gauges import GAUGES, read_gauges
+from archiver.questions.problems.gauges import GAUGES
 from archiver.state import State, keys
-from archiver.state.source_id import SourceId, SourceKind
 from archiver.state.state import SourceStatus
 
 STUCK_AFTER = 60  # seconds without a step of the main loop
@@ -141,15 +138,3 @@ def serve_metrics(config: Config, listener: socket.socket, loop_age: Callable[[]
     server.socket = listener
     server.server_activate()
     server.serve_forever()
-
-
-def gauge_tasks(config: Config) -> list[ScheduledTask]:
-    def run(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
-        readings, problems = read_gauges(pipeline.open_archive(), int(time.time()))
-        pipeline.state.save(keys.pool_gauges(), readings)
-        return TaskResult(problems=problems)
-
-    if not config.metrics_port or not config.is_first_shard:
-        return []
-    source, interval = SourceId(SourceKind.ARCHIVE, "gauges"), config.snapshots.interval
-    return [ScheduledTask(source, run, interval, config.history.timeout, retry_timeout=interval)]

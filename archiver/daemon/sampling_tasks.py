@@ -29,7 +29,7 @@ from archiver.store.indices import move_now_aliases
 from archiver.store.shared_documents import RefusedError
 from archiver.upkeep.unfinished import store_queues
 
-_POOL, _HEALTH = SourceId(SourceKind.SNAPSHOTS, "pool"), SourceId(SourceKind.SNAPSHOTS, "health")
+POOL_SAMPLES, _HEALTH = SourceId(SourceKind.SNAPSHOTS, "pool"), SourceId(SourceKind.SNAPSHOTS, "health")
 _SHADOW_LOG_INTERVAL = 30  # at most: by default, a log is gone after two rotations
 _PASSES_REMEMBERED = 6
 
@@ -39,32 +39,46 @@ def snapshot_tasks(config: Config, *, once: bool) -> list[ScheduledTask]:
     settings, interval = config.snapshots, min(config.interval, _SHADOW_LOG_INTERVAL)
     logs = {SourceId(SourceKind.SHADOW_LOG, schedd): path for schedd, path in settings.shadow_logs.items()}
     tasks = [ScheduledTask(log, partial(_follow, log, path), interval, _timeout(config)) for log, path in logs.items()]
-    has_pool = config.pool or settings.factory_pools or settings.factory_urls
-    if has_pool and settings.enabled and config.is_first_shard:
-        tasks.append(_pass_task(config, _POOL, partial(_sample, once=once), once=once))
+    if samples_pools(config):
+        tasks.append(pass_task(config, POOL_SAMPLES, partial(_sample, once=once), once=once))
     return tasks
 
 
+def samples_pools(config: Config) -> bool:
+    settings = config.snapshots
+    has_pool = config.pool or settings.factory_pools or settings.factory_urls
+    return bool(has_pool and settings.enabled and config.is_first_shard)
+
+
 def health_task(config: Config, *, once: bool) -> ScheduledTask:
-    return _pass_task(config, _HEALTH, _record_health, once=once)
+    return pass_task(config, _HEALTH, _record_health, once=once)
 
 
 def _timeout(config: Config) -> float:
     return config.snapshots.timeout + 30  # the workers that a task starts are timed out first
 
 
-def _pass_task(
-    config: Config, source: SourceId, take: Callable[[Pipeline, int], TaskResult], *, once: bool
+def pass_task(
+    config: Config, source: SourceId, take: Callable[[Pipeline, int, float], TaskResult], *, once: bool
 ) -> ScheduledTask:
-    """Return a task that calls `take` with the time of each pass. An unstored pass gives way to the next."""
+    """Return a task that calls `take` with each pass's time and the seconds that the pass stands for.
+
+    An unstored pass gives way to the next.
+    """
     interval = config.snapshots.interval
 
     def run(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
-        key = keys.last_pass(archive=pipeline.config.archive_id, source=source)
-        if (at := pass_time(time.time(), interval, pipeline.state.get(key) or 0, once=once)) is None:
+        state, archive = pipeline.state, pipeline.config.archive_id
+        key = keys.last_pass(archive=archive, source=source)
+        if (at := pass_time(time.time(), interval, state.get(key) or 0, once=once)) is None:
             return TaskResult()
-        pipeline.state.save(key, at)
-        return take(pipeline, at)
+        state.save(key, at)
+        if not once:
+            return take(pipeline, at, interval)
+        # Jobs from cron may share a state directory.
+        runs = keys.cron_passes(archive=archive, sampler=sampler_id(config) if source == POOL_SAMPLES else source)
+        state.save(runs, passes := [*(state.get(runs) or ()), at][-_PASSES_REMEMBERED:])
+        return take(pipeline, at, seconds_covered(passes, interval))
 
     return ScheduledTask(source, run, interval, _timeout(config), retry_timeout=interval, aligned=True)
 
@@ -88,20 +102,17 @@ def seconds_covered(passes: Sequence[int], interval: float) -> float:
     return min(gaps[-1], usual) if gaps and gaps[-1] > 0 else usual
 
 
-def _sample(pipeline: Pipeline, at: int, *, once: bool) -> TaskResult:
+def _sample(pipeline: Pipeline, at: int, covers: float, *, once: bool) -> TaskResult:
     sampler = Sampler(pipeline.config, pipeline.converter.normaliser, pipeline.state, at)
-    counts = pipeline.archive_all(str(_POOL), sampler.batches())
+    counts = pipeline.archive_all(str(POOL_SAMPLES), sampler.batches())
     sample, result = sampler.sample, TaskResult(counts, sampler.problems, warnings=sampler.warnings)
-    if once:
-        key = keys.cron_passes(archive=pipeline.config.archive_id, sampler=sampler_id(pipeline.config))
-        pipeline.state.save(key, passes := [*(pipeline.state.get(key) or ()), at][-_PASSES_REMEMBERED:])
-        sample.covers = seconds_covered(passes, sample.interval)
+    sample.covers = covers if once else None
     try:
         rows = share_sample(pipeline, sample, once=once)
     except RefusedError as error:
         result.warnings.append(f"the totals leave out any other archiver that has this index prefix: {error}")
         rows = list(pass_documents([sample], at, sample.covers or sample.interval))
-    stored = _store_pass(pipeline, _POOL, rows)
+    stored = store_pass(pipeline, POOL_SAMPLES, rows)
     result.counts.add(stored)
     kinds = [kind.name for kind in POOL_KINDS]
     if rows and not stored.parked and (warning := move_now_aliases(pipeline.client, rows[-1].key.time, kinds)):
@@ -110,7 +121,7 @@ def _sample(pipeline: Pipeline, at: int, *, once: bool) -> TaskResult:
     return result
 
 
-def _store_pass(pipeline: Pipeline, source: SourceId, rows: Sequence[Document]) -> Counts:
+def store_pass(pipeline: Pipeline, source: SourceId, rows: Sequence[Document]) -> Counts:
     """Store the `pass` rows after all others, since a `pass` row tells readers that the pass is complete."""
     others = [row for row in rows if row.body["Level"] != PASS]
     closing = [row for row in rows if row.body["Level"] == PASS]
@@ -122,15 +133,22 @@ def _follow(source: SourceId, path: Path, pipeline: Pipeline, _queue: TaskQueue)
     return TaskResult(pipeline.archive_all(str(source), log.batches()), log.problems)
 
 
-def _record_health(pipeline: Pipeline, at: int) -> TaskResult:
+def _record_health(pipeline: Pipeline, at: int, interval: float) -> TaskResult:
+    return TaskResult(store_pass(pipeline, _HEALTH, own_health(pipeline, at, interval)))
+
+
+def own_health(pipeline: Pipeline, at: int, interval: float) -> list[Document]:
+    """Return a pass of this archiver's health, with the `pass` row last."""
     config = pipeline.config
     sources = [source for source in pipeline.state.sources() if source.source != _HEALTH]
-    rows = health_rows(sources, socket.gethostname(), config.shard, time.time())
-    health = documents("health", Health, at, config.snapshots.interval, rows)
-    return TaskResult(_store_pass(pipeline, _HEALTH, list(health)))
+    parking = pipeline.state.parked.size / max(config.server.parked_limit_mb * 2**20, 1)
+    rows = health_rows(sources, socket.gethostname(), config.shard, time.time(), parking)
+    return list(documents("health", Health, at, interval, rows))
 
 
-def health_rows(sources: Iterable[SourceStatus], archiver: str, shard: str, now: float) -> list[Row]:
+def health_rows(
+    sources: Iterable[SourceStatus], archiver: str, shard: str, now: float, parking: float = 0
+) -> list[Row]:
     """Return a row for each source, and last the `pass` row."""
     archiver_key = key_of(Archiver=archiver, Shard=shard)
     rows, failing = [], []
@@ -142,6 +160,8 @@ def health_rows(sources: Iterable[SourceStatus], archiver: str, shard: str, now:
             "Failing": int(bool(source.error)),
             "Error": keyword_value(redact_message(without_login(source.error or ""))),
             "LastSuccess": int(source.last_success) if source.last_success else None,
+            "LastAttempt": int(source.last_attempt) if source.last_attempt else None,
+            "Warnings": len(source.warnings),
             "NewestRecord": source.newest_record,
             "LagSeconds": source.lag(now),
             "Backlog": source.backlog,
@@ -155,4 +175,5 @@ def health_rows(sources: Iterable[SourceStatus], archiver: str, shard: str, now:
         rows.append(Row("source", archiver_key + key_of(Source=source.name), values))
         if source.error:
             failing.append(source.name)
-    return [*rows, pass_row(len(rows) - len(failing), failing, archiver_key)]
+    closing = pass_row(len(rows) - len(failing), failing, archiver_key)
+    return [*rows, closing._replace(values={**closing.values, "ParkingFull": parking})]

@@ -59,6 +59,7 @@ class ScheduledTask:
     retry_timeout: float | None = None  # with the search server, in the daemon; None keeps the client's own
     tracked: bool = True  # `status` shows the task
     aligned: bool = False  # starts when the clock is a multiple of the interval, and never backs off
+    follows: SourceId | None = None  # the task whose every turn makes this one due, also for the first time
     daemon_started: int = 0  # the `DaemonStartTime` of the HTCondor daemon that the task queries
     probe: Callable[[], object] | None = None  # a cheap request to that daemon
 
@@ -95,7 +96,8 @@ class Scheduler:
     def add(self, *tasks: ScheduledTask) -> None:
         """Add tasks, or replace the tasks of the same names. A task that was waiting to retry is due at once."""
         for task in tasks:
-            entry = self._entries.setdefault(task.name, _Scheduled(task, task.queue))
+            due = time.monotonic() + task.interval if task.follows and not self.once else 0
+            entry = self._entries.setdefault(task.name, _Scheduled(task, task.queue, due))
             entry.task = task
             if entry.retry_wait:
                 entry.due = entry.retry_wait = 0
@@ -213,6 +215,9 @@ class Scheduler:
         elif entry.queue is not TaskQueue.QUICK:  # a quick turn does not show that the whole history can be read
             entry.timeout_factor = 1
         entry.queue = task.queue
+        for follower in self._entries.values():
+            if follower.task.follows == task.source:
+                follower.due = 0
         if self.once:
             del self._entries[task.name]
         elif task.aligned:

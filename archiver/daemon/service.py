@@ -16,7 +16,8 @@ from archiver.core.errors import ArchiverError, UsageError
 from archiver.core.logs import configure_logging, log
 from archiver.core.workers import Worker
 from archiver.daemon.loop import Loop, Summary
-from archiver.daemon.metrics import gauge_tasks, serve_metrics
+from archiver.daemon.metrics import serve_metrics
+from archiver.daemon.problem_tasks import problem_stages
 from archiver.daemon.sampling_tasks import health_task, snapshot_tasks
 from archiver.daemon.scheduler import Stage
 from archiver.daemon.source_tasks import discovery_task, per_job_task
@@ -41,7 +42,8 @@ def _stages(config: Config, *, once: bool, force: bool) -> list[Stage]:
         [templates_task(config, force=force)],
         [*sources, retention_task(config, once=once), migration_task(config, once=once)],
         *closing_stages(config, once=once, from_cron=once),
-        [health_task(config, once=once), *([] if once else gauge_tasks(config))],  # these report on the other tasks
+        [health_task(config, once=once)],  # this and the next report on the other tasks
+        *problem_stages(config, once=once),
     ]
 
 

@@ -14,11 +14,12 @@ from pathlib import Path
 
 from archiver.config import Config
 from archiver.core.logs import Progress
-from archiver.core.times import DAY, TimeRange
+from archiver.core.times import DAY, HOUR, TimeRange
 from archiver.dashboards.catalogue import DASHBOARDS
 from archiver.demo.downloads import fetch_opensearch
 from archiver.demo.jobs import sample_ads
 from archiver.demo.pool import HELD_TASK
+from archiver.demo.problems import past_problems
 from archiver.demo.server import LocalServer
 from archiver.demo.snapshots import week_of_snapshots
 from archiver.ingest.pipeline import Counts, open_pipeline
@@ -82,6 +83,10 @@ class Tour:
         link_transfers(self._pipeline, refresh_first=True)
         refresh(self._pipeline.client)
         update_ledger(self._pipeline)
+        if not self._paths:
+            hours = range(self._now - DAY, self._now + 1, HOUR)
+            self._pipeline.archive("sample", Batch(documents=list(past_problems(self._pipeline.open_archive(), hours))))
+            refresh(self._pipeline.client)
 
     @cached_property
     def _archive(self) -> Archive:
@@ -141,6 +146,7 @@ class Tour:
     def _commands_to_try(self) -> Iterator[str]:
         since = " --since 1990-01-01" if self._paths else ""
         yield f"report jobs{since}" if self._paths else "report"  # files bring no snapshots
+        yield from () if self._paths else ["problems"]
         among = all_of() if self._paths else term("Task", HELD_TASK)  # the task's user has jobs in the queue too
         worst = {"size": 1, "_source": ["UserName", "UserId"], "sort": [{"JobFailed": "desc"}]}
         for hit in self._archive.search(Search("jobs", among, options=worst))["hits"]["hits"]:

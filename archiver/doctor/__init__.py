@@ -6,6 +6,7 @@ from archiver.config import Config
 from archiver.core.text import without_login
 from archiver.doctor.findings import Finding
 from archiver.doctor.machine import check_configuration, check_directories, check_hooks, check_reader, check_state
+from archiver.doctor.notices import check_notices
 from archiver.doctor.pools import check_pools
 from archiver.doctor.server import check_kibana, check_server
 from archiver.doctor.tables import check_tables
@@ -15,6 +16,7 @@ _CHECKS = (
     check_reader,
     check_hooks,
     check_tables,
+    check_notices,
     check_state,
     check_directories,
     check_server,

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
+from archiver.config import Config
 from archiver.core.times import TimeRange
 from archiver.records.fields import Record
 from archiver.records.snapshots.model import CLOCK_TOLERANCE, PASS, SnapshotPass
@@ -16,6 +17,7 @@ R = TypeVar("R", bound=Record)
 
 _PAGE = 10_000
 _MAX_ARCHIVERS = 100
+_VALID_INTERVALS = 3  # a pass is read up to one interval after it was taken, and one pass may be missed
 _PASS_FIELDS: dict[str, Any] = {
     "stored_fields": "_none_",
     "docvalue_fields": [{"field": TIME, "format": "epoch_second"}, "Interval", "SourcesAnswered", "Missing"],
@@ -24,6 +26,11 @@ _PASS_FIELDS: dict[str, Any] = {
 
 def up_to_now(now: float | None = None) -> TimeRange:
     return TimeRange(None, int(now or time.time()) + CLOCK_TOLERANCE)
+
+
+def stale_from(taken: int, interval: float, config: Config) -> float:
+    """Return the time from which a pass no longer shows the present, since later passes are overdue."""
+    return taken + _VALID_INTERVALS * max(interval, config.snapshots.interval) + config.snapshots.timeout
 
 
 def latest_pass(archive: Archive, kind: str, times: TimeRange) -> SnapshotPass | None:

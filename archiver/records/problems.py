@@ -1,9 +1,54 @@
-"""The `problems` kind: what needed attention at each sample."""
+"""A problem, and the `problems` kind, which holds what needed attention at each sample."""
+
+import json
+from dataclasses import dataclass
+from enum import StrEnum
 
 from archiver.records.fields import Count, Date, Keyword, Measure, described
 from archiver.records.snapshots.model import AtSite, Snapshot, weight
 
 PROBLEMS = "problems"
+
+
+class Severity(StrEnum):
+    """How bad a problem is, from the worst down."""
+
+    CRITICAL = "critical"
+    WARNING = "warning"
+    INFO = "info"
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One subject that needs attention."""
+
+    kind: str
+    severity: Severity
+    about: dict[str, str]  # the subject's names by label, such as its site and host. An unknown name is empty
+    message: str
+    since: int
+    last_seen: int
+    jobs: int | None = None
+    cores: float | None = None
+    until: int | None = None  # when it was found to be over
+
+    @property
+    def subject(self) -> str:
+        return next(reversed(self.about.values()), "")
+
+    @property
+    def key(self) -> str:
+        return key_for(self.kind, self.about)
+
+    @property
+    def rank(self) -> tuple[object, ...]:
+        """The key by which the worst problem is sorted first."""
+        return self.until is not None, list(Severity).index(self.severity), -(self.jobs or 0), self.since, self.key
+
+
+def key_for(kind: str, about: dict[str, str]) -> str:
+    """Return the text that a problem keeps from one sample to the next."""
+    return json.dumps([kind, *about.values()])
 
 
 class ProblemRow(AtSite, Snapshot):
@@ -20,6 +65,8 @@ class ProblemRow(AtSite, Snapshot):
     Message: Keyword = described("The problem, as a sentence.")
     Command: Keyword = described("The command that explains it.")
     Since: Date = described("When it began, or was first seen.")
+    LastSeen: Date = described("The time of the latest data that showed it.")
+    Occurrence: Keyword = described("The same in all passes, from the problem's beginning to its end.")
     Jobs: Count = described("The jobs that it touches, if that is known.")
     Cores: Measure = described("The cores that it touches, likewise.")
     Host: Keyword = described("The machine that it is about.")

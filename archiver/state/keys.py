@@ -20,6 +20,7 @@ from archiver.config.recorded import Settings
 from archiver.core.logs import warn_throttled
 from archiver.records.erasures import Erasure
 from archiver.state.history_cursor import Cursor
+from archiver.state.problem_memory import ProblemMemory, Told
 
 T = TypeVar("T")
 
@@ -121,6 +122,8 @@ migration_cleaned = _declare("{archive} cleaned for schema {schema}", bool)
 reprocess_progress = _declare("reprocess:{request}", dict[str, int | None])
 transfers_linked = _declare("{archive} transfers linked", tuple[int, int])  # the last search, and the last full search
 pool_gauges = _declare("pool gauges", Sequence[tuple[str, dict[str, str], float, float]])  # type: ignore[type-abstract]
+problems = _declare("{archive} problems", ProblemMemory)
+told = _declare("{archive} problems told by {receiver}", Told)
 backoff = _declare("backoff {query}", Wait)
 
 history_cursor = _declare("{source}", Cursor)

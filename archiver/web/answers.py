@@ -18,6 +18,7 @@ from archiver.questions.job.wording import job_sections
 from archiver.questions.meanings import code_meaning
 from archiver.questions.measures import Is
 from archiver.questions.ownership import are_impersonal
+from archiver.questions.problems.question import require_known_names
 from archiver.questions.report.panel import Panel, PanelType
 from archiver.questions.report.rows import MAX_ROWS, Paging
 from archiver.questions.why.question import WhyAnswer, why_waiting
@@ -101,6 +102,17 @@ def jobs_page(visit: Visit) -> WebPage:
     question = " ".join(meanings) or _FINDER.question
     parts: list[Part] = [partial(job_list, visit), summary]
     return WebPage(title, question, parts, lambda: _job_json(answer()), form="jobs.html", owner=visit.owner)
+
+
+def host_page(visit: Visit, name: str | None = None) -> WebPage:
+    """Show how the runs on one machine have ended, and then its jobs."""
+    if name is not None:
+        visit.address = replace(visit.address, parameters={**visit.address.parameters, "host": [name]}, subject="host")
+    page, names = jobs_page(visit), visit.address.names.get("host", ())
+    if len(names) != 1:
+        return page
+    visit.ask(None, require_known_names, Filter({"host": names}), visit.now)
+    return replace(page, title=f"Machine {names[0]}", question="", parts=page.parts[::-1])
 
 
 def job_page(visit: Visit, job_id: str) -> WebPage:

@@ -25,6 +25,7 @@ from archiver.web.access import Doorkeeper
 from archiver.web.address import SUBJECTS, Address
 from archiver.web.dashboards import dashboard_page, subject_page
 from archiver.web.errors import PageError, busy, to_page_error
+from archiver.web.problems import problems_page
 from archiver.web.responses import error_response, json_response, page_response, static_files
 from archiver.web.search import names_json, search_page, suggestions
 from archiver.web.sections import WebPage
@@ -126,6 +127,8 @@ def make_routes(config: Config, note: str) -> list[Route]:
             for key in SUBJECTS
             for path in (f"/{key}", f"/{key}/{{name:path}}")
         ),
+        *(route(path, answers.host_page) for path in ("/host", "/host/{name:path}")),
+        route("/problems", problems_page),
         route("/jobs", answers.jobs_page),
         route("/job/{job_id:path}", answers.job_page),
         route("/why", answers.why_page),

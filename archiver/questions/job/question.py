@@ -14,7 +14,7 @@ from archiver.questions.grouping import group_by
 from archiver.questions.job.failures import JobsSummary, summarise
 from archiver.questions.job.story import JobDetails, describe_job
 from archiver.questions.live import look_up
-from archiver.questions.passes import latest_pass, rows_at, up_to_now
+from archiver.questions.passes import latest_pass, rows_at, stale_from, up_to_now
 from archiver.questions.people import People, people_of
 from archiver.questions.why.pool_state import PoolSnapshot, read_pool_snapshot
 from archiver.questions.why.question import reasons_of_job
@@ -110,7 +110,7 @@ def _unmaterialized_in_snapshot(archive: Archive, job_filter: Filter) -> list[Re
     if (until is not None and until < now) or not (latest := latest_pass(archive, "queue", last_day)):
         return []
     query = all_of(term("Level", "unmaterialized"), job_filter.name_query(archive.config))
-    is_stale = PoolSnapshot(latest.time, passes={"queue": latest}).is_stale(now)
+    is_stale = now >= stale_from(latest.time, latest.interval, archive.config)
     return [] if is_stale else list(unmaterialized_reasons(rows_at(archive, "queue", Queue, latest.time, query)))
 
 

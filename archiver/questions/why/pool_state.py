@@ -1,5 +1,6 @@
 """The pool as one pass of snapshots saw it, and the rows of the jobs that were asked about."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -7,7 +8,7 @@ from archiver.core.times import TimeRange
 from archiver.questions.filters import Filter
 from archiver.questions.grouping import group_by
 from archiver.questions.measures import total
-from archiver.questions.passes import latest_pass, rows_at
+from archiver.questions.passes import latest_pass, rows_at, stale_from
 from archiver.questions.people import People, people_of
 from archiver.records.snapshots.model import (
     ANY_SITE,
@@ -25,7 +26,6 @@ from archiver.store.archive import Archive
 from archiver.store.query import FILTER_FIELDS, all_of, any_of, at_second, term, terms
 from archiver.store.searches import read_as
 
-_STALE_INTERVALS = 2.5
 _RUNNING_CORES, _IDLE, _HELD = total("Cores", "RunningCores"), total("Idle", "Idle"), total("Held", "Held")
 _POOL_LEVELS: dict[str, tuple[type[Snapshot], tuple[str, ...]]] = {
     "slots": (Slots, ("site", "type", "size", "free", "room")),
@@ -56,6 +56,7 @@ class PoolSnapshot:
     people: People = field(default_factory=People)
     names_others: bool = True  # false when the asker may not see who else uses the pool
     has_owner_filter: bool = True  # false when the question is about a site alone
+    stale_from: float = math.inf
     folded_jobs: int = 0  # waiting, in merged rows that name no user or task
 
     def add(self, row: Snapshot) -> None:
@@ -74,7 +75,7 @@ class PoolSnapshot:
                 self.entries.append(row)
 
     def is_stale(self, asked_at: int) -> bool:
-        return asked_at - self.at > _STALE_INTERVALS * self.passes["queue"].interval
+        return asked_at >= self.stale_from
 
     def missing(self, kind: str) -> list[str]:
         """Return the sources that did not answer in this kind of snapshot."""
@@ -139,6 +140,7 @@ def read_pool_snapshot(archive: Archive, job_filter: Filter, times: TimeRange) -
     at, owner = passes["queue"].time, job_filter.only(["user", "task"])
     [site] = job_filter.names.get("site") or [""]
     state = PoolSnapshot(at, site or None, passes, people=people_of(archive), has_owner_filter=bool(owner.names))
+    state.stale_from = stale_from(at, passes["queue"].interval, archive.config)
     for kind, (model, levels) in _POOL_LEVELS.items():
         for row in rows_at(archive, kind, model, at, terms("Level", levels)):
             state.add(row)

@@ -11,9 +11,11 @@ from archiver.questions.why.pool_state import PoolSnapshot
 from archiver.records.live import Match
 from archiver.records.snapshots.model import OTHER, Negotiator, Queue, Schedd
 
-_SATURATED = 0.95  # duty cycle
+# `problems` and the dashboards' red figures go by these too.
+SATURATED = 0.95  # duty cycle
+NEAR_LIMIT = 0.95  # of MAX_JOBS_RUNNING
 _AT_LIMIT = 0.99  # jobs come and go, so a schedd at MAX_JOBS_RUNNING is often sampled just under it
-_SLOW_CYCLE_SECONDS = 300
+SLOW_CYCLE_SECONDS = 300
 _REJECTION_SECONDS = 1200  # for which a rejection is taken to hold, unless three cycles take longer
 _OUT_OF_SHARE = ("insufficient priority", "submitter limit exceeded")
 _CLEARLY_BETTER = 0.8  # of the user's own priority
@@ -98,7 +100,7 @@ def schedds(state: PoolSnapshot) -> Iterator[Reason]:
             running, limit = schedd.TotalRunningJobs or 0, schedd.MaxJobsRunning
             text = subject + f" runs {counted(running, 'job')}, and its MAX_JOBS_RUNNING is {limit:,}."
             yield reason("schedd_limit", idle[name], text, schedd=name, running=running, limit=limit)
-        if idle[name] and (busy := schedd.RecentDaemonCoreDutyCycle or 0) >= _SATURATED:
+        if idle[name] and (busy := schedd.RecentDaemonCoreDutyCycle or 0) >= SATURATED:
             text = subject + f" is busy {percent(busy)} of the time, so it is slow to start jobs."
             yield reason("schedd_busy", idle[name], text, schedd=name, duty_cycle=busy)
         running, limit = schedd.TotalSchedulerJobsRunning or 0, schedd.MaxDagmansRunning
@@ -160,7 +162,7 @@ def negotiators(state: PoolSnapshot) -> Iterator[Reason]:
         yield reason("no_negotiator", jobs, text)
     pools = {row.Pool for row in state.requests}
     for row in state.negotiators:
-        if row.Pool in pools and (seconds := row.LastNegotiationCycleDuration0 or 0) > _SLOW_CYCLE_SECONDS:
+        if row.Pool in pools and (seconds := row.LastNegotiationCycleDuration0 or 0) > SLOW_CYCLE_SECONDS:
             name = row.NegotiatorName
             text = f"Negotiator {name} took {duration(seconds)} over its last cycle, so matches come slowly."
             yield reason("slow_negotiator", None, text, negotiator=name, cycle_seconds=seconds)

@@ -460,7 +460,7 @@ class Health(Snapshot):
     GapsUntil: Date = described("When the last of them ends.")
     Parked: Count = described("Records that wait for a blocked index.")
     ParkingFull: Measure = described("On the `pass` row: the share of `server.parked_limit_mb` that is in use.")
-    Warning: Keyword = described("The first warning of the last pass.")
+    Warnings: Count = described("Warnings of the last pass, which `status` shows.")
     DeadLetters: Count = described("Dead letters waiting.")
     Stored: Count = described("Records stored, since the state directory was made.")
     AlreadyThere: Count = described("Records that the archive had already, likewise.")

@@ -36,18 +36,27 @@ async function dress() {
   charts.forEach(draw);
 }
 
+// The page stays as it is. The next refresh that works replaces the banner with the rest of the content.
+function warnOfFailedRefresh(content) {
+  if ("failed" in content.dataset || content.querySelector("#not-refreshed")) return;
+  const banner = make("p", { id: "not-refreshed", className: "banner", role: "alert" });
+  banner.append("This page could not be refreshed. It shows what was read ", make("time", { className: "age", dateTime: content.dataset.now }), ".");
+  content.prepend(banner);
+  showAges();
+}
+
 async function refresh() {
   const content = document.querySelector("#content");
   // A pointer or a finger that was left on a chart must not stop the page for good.
   const isInUse = !getSelection().isCollapsed || content.querySelector(".tip:not([hidden])");
   if (document.hidden || (isInUse && Date.now() - lastInput < REFRESH_SECONDS * 1000)) return;
   lastRefresh = Date.now();
-  // After a failure the page stays as it is, and its age tells.
-  const response = await fetch(location.href).catch(() => null);
-  if (!response?.ok) return;
-  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  const text = await fetch(location.href, { signal: AbortSignal.timeout(REFRESH_SECONDS * 1000) })
+    .then((response) => (response.ok ? response.text() : ""))
+    .catch(() => "");
+  const page = new DOMParser().parseFromString(text, "text/html");
   const fresh = page.querySelector("#content");
-  if (!fresh) return;
+  if (!fresh) return warnOfFailedRefresh(content);
   if ("failed" in content.dataset) return location.reload();
   const states = (selector, test) => [...document.querySelectorAll(selector)].map(test);
   const focus = states(FOCUSABLE, (each) => each === document.activeElement).indexOf(true);

@@ -1,0 +1,123 @@
+"""The question `problems`: the daemon's latest list, with what only a reader can know, which is that it is stale."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from archiver.core.errors import UsageError
+from archiver.core.times import DAY
+from archiver.questions.filters import Filter
+from archiver.questions.grouping import group_by
+from archiver.questions.names import is_known, names_like
+from archiver.questions.passes import rows_at, up_to_now
+from archiver.questions.problems.archive_conditions import STALE_DATA
+from archiver.questions.problems.readings import Readings
+from archiver.questions.problems.rows import LEVEL, problems_in
+from archiver.questions.problems.tracking import follow, judge
+from archiver.records.problems import PROBLEMS, Problem, ProblemRow, Severity
+from archiver.records.site_and_account import host_of
+from archiver.store.archive import Archive
+from archiver.store.query import all_of, between, term
+from archiver.store.search import RUNS
+from archiver.store.searches import read_as
+
+_STALE_KINDS = {condition.kind for condition in STALE_DATA}
+_PLACES = {"site": "Site", "host": "Host", "schedd": "ScheddName"}
+
+
+@dataclass
+class ProblemsAnswer:
+    at: int  # the time that was asked about
+    checked: int  # when the problems were last looked for
+    problems: list[Problem]  # worst first, and then any that have ended
+    has_snapshots: bool  # otherwise the pool's present state was not judged
+    is_filtered: bool = False
+
+
+def stale_data(archive: Archive, now: int) -> list[Problem]:
+    """Return the problem that the archiver or its snapshots have stopped, if they have."""
+    return _stale(Readings(archive, now))
+
+
+def _stale(readings: Readings) -> list[Problem]:
+    return list(judge(readings, STALE_DATA).found.values())
+
+
+def find_problems(archive: Archive, job_filter: Filter, now: int) -> ProblemsAnswer:
+    """List the problems at the end of the filter's time range. With a start, add those that ended in the range."""
+    since, until = job_filter.times
+    at = now if until is None else min(until, now)
+    # The pool's problems are no secret, and only all users' runs show them.
+    readings = Readings(archive.for_everyone(), at)
+    checked, present = _present(readings)
+    problems = sorted([*present, *_ended(readings, since, present)], key=lambda problem: problem.rank)
+    if job_filter.names:
+        problems = list(filter(_concern_of(archive, job_filter, readings), problems))
+    return ProblemsAnswer(at, checked, problems, bool(readings.latest("queue")), bool(job_filter.names))
+
+
+def _present(readings: Readings) -> tuple[int, list[Problem]]:
+    """Return the daemon's last list, and its time. Where the daemon keeps none, judge the archive now."""
+    stored, health = readings.latest(PROBLEMS), readings.latest("health")
+    if not stored or (health or stored).time >= readings.stale_from(stored.time, stored.interval):
+        judged = follow(None, judge(readings), readings.now).listed
+        return readings.now, list({problem.key: problem for problem in (*judged, *_stale(readings))}.values())
+    rows = rows_at(readings.archive, PROBLEMS, ProblemRow, stored.time, term("Level", LEVEL))
+    return stored.time, [*_stale(readings), *(each for each in problems_in(rows) if each.kind not in _STALE_KINDS)]
+
+
+def _ended(readings: Readings, since: int | None, present: list[Problem]) -> list[Problem]:
+    if since is None:
+        return []
+    in_range = all_of(term("Level", LEVEL), between(since, up_to_now(readings.now).until))
+    groups = group_by(readings.archive, PROBLEMS, in_range, ["Occurrence"], newest=list(ProblemRow.model_fields))
+    lasting = {(problem.key, problem.since) for problem in present}
+    return [
+        replace(problem, until=problem.last_seen)
+        for problem in problems_in([read_as(ProblemRow, group.newest) for group in groups])
+        if (problem.key, problem.since) not in lasting
+    ]
+
+
+def _concern_of(archive: Archive, job_filter: Filter, readings: Readings) -> Callable[[Problem], bool]:
+    """Return the test for the problems at the filter's places, or at the places of the filter's jobs.
+
+    A critical problem of the whole pool or archive concerns everyone.
+    """
+    named = {
+        key: set(map(host_of, names) if key == "host" else names)
+        for key, names in job_filter.only(_PLACES).names.items()
+    }
+    of_jobs = _places_of_jobs(archive, job_filter, readings) if job_filter.names.keys() - _PLACES else None
+
+    def concerns(problem: Problem) -> bool:
+        places = {key: name for key, name in problem.about.items() if key in _PLACES and name}
+        if not places:
+            return problem.severity is Severity.CRITICAL or problem.kind in _STALE_KINDS
+        shared = named.keys() & places.keys()
+        is_named = not named or (bool(shared) and all(places[key] in named[key] for key in shared))
+        return is_named and (of_jobs is None or list(places.items())[-1] in of_jobs)
+
+    return concerns
+
+
+def _places_of_jobs(archive: Archive, job_filter: Filter, readings: Readings) -> set[tuple[str, str]]:
+    """Return where the filter's jobs were queued, wanted to run or ran, in the time range or else the last day."""
+    since = job_filter.times.since
+    times = readings.last(DAY if since is None else readings.now - since)
+    whose = all_of(job_filter.only(job_filter.names.keys() - _PLACES).name_query(archive.config), times)
+    return {
+        (key, group.key[0])
+        for kind, keys in (("queue", ("site", "schedd")), (RUNS, _PLACES))
+        for key in keys
+        for group in group_by(archive, kind, whose, [_PLACES[key]])
+    }
+
+
+def require_known_names(archive: Archive, job_filter: Filter, now: int) -> None:
+    """Raise for a name that the archive does not know, of which "no problem" would be said without knowing."""
+    for key, names in job_filter.names.items():
+        for name in names:
+            if not is_known(archive, key, name):
+                near = names_like(archive, [key], name.strip(), 1, now)
+                remedy = f"Did you mean {near[0].name}?" if near else "Check its spelling and letter case."
+                raise UsageError(f"the archive knows no {key} {name[:200]!r}", remedy)
