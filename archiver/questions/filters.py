@@ -122,7 +122,7 @@ def _spellings(key: str, name: str, privacy: PrivacyRules) -> list[str]:
             return privacy.user_spellings(name)
         case "host":
             return [host_of(name)]
-        case "task" | "project":  # a person's name in such a name is stored as the pseudonym
+        case "task" | "subtask" | "project":  # a person's name in such a name is stored as the pseudonym
             return task_spellings(name, privacy)
         case "group":  # what is not migrated yet has the job's own spelling
             return list(dict.fromkeys([name, *map(str.lower, task_spellings(name, privacy))]))

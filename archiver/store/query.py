@@ -16,6 +16,7 @@ FILTER_FIELDS = {
     "site": ("Site",),
     "user": ("UserId", "UserName", "Owner", "AcctGroupUser", "User"),
     "task": ("Task", "Workflow", "WorkflowRun"),
+    "subtask": ("SubTask",),
     "schedd": ("ScheddName",),
     "host": ("Host",),
     "project": ("Project",),

@@ -152,11 +152,15 @@ class Address:
         )
         if kind == "job":
             return self.to(f"/job/{quote(name, safe='')}")
+        if kind == "host" and name.isprintable() and name.strip("."):
+            return self.to(f"/host/{quote(name, safe='')}", **same_range, host=None)
         if kind in SUBJECTS:
             # A browser would resolve `..` in a path.
             if name.isprintable() and name.strip("."):
                 return self.to(f"/{kind}/{quote(name, safe='')}", **same_range, **{kind: None})
             return self.to(f"/{kind}", **same_range, **{kind: name})
+        if kind == "subtask":  # on a task's page, that stays the task
+            return self.to("/task", **same_range, subtask=name)
         if kind == "cause" or kind in FILTER_FIELDS:
             return self.to("/jobs", **same_range, **{kind: name})
         return None

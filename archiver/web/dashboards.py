@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 from http import HTTPStatus
 from itertools import takewhile
+from urllib.parse import quote
 
 from archiver.core.errors import UsageError
 from archiver.dashboards.catalogue import dashboard_named
@@ -49,24 +50,32 @@ def subject_page(visit: Visit, key: str, name: str | None = None) -> WebPage:
     if (key, names[0]) != ("user", visit.user):  # visitors have their own page even without jobs
         _check_known(visit, key, names[0])
     page = _page_of(visit, dashboard)
-    first = [partial(why_section, visit, _FIRST_QUESTIONS[key])] if key in _FIRST_QUESTIONS else []
-    parts: list[Part] = [*first, *page.parts, partial(job_list, visit)]
-    return replace(page, title=f"{key.title()} {names[0]}", question="", parts=parts)
+    figures, rest = page.parts
+    why: list[Part] = [partial(why_section, visit, _FIRST_QUESTIONS[key])] if key in _FIRST_QUESTIONS else []
+    first, *others = [figures, *why] if key == "site" else [*why, figures]
+    templates = dict(visit.config.links).get(key, {})
+    links = {label: url.replace("{name}", quote(names[0], safe="")) for label, url in templates.items()}
+    parts: list[Part] = [lambda: replace(first(), links=links), *others, rest, partial(job_list, visit)]
+    title = ", subtask ".join([f"{key.title()} {names[0]}", *visit.address.names.get("subtask", ())])
+    return replace(page, title=title, question="", parts=parts)
 
 
 def _page_of(visit: Visit, dashboard: Dashboard) -> WebPage:
-    """Return a dashboard in two parts: the first row of figures, which is quick, and then the rest."""
+    """Return a dashboard in two parts: the first figures, which are quick, and then the rest."""
     visit.address = replace(visit.address, span=dashboard.span, has_whole_days=dashboard.reads_ledger)
     if any(panel.rows.kind in HISTORY_KINDS for panel in dashboard.panels):
         visit.check_size(visit.job_filter)
     elif dashboard.reads_ledger:
         visit.check_size(visit.job_filter, ledger_keys=[])  # the ledger has every key of its panels
-    first = tuple(takewhile(lambda panel: panel.type is PanelType.TILE, dashboard.panels)) or dashboard.panels[:1]
+    quick = takewhile(lambda panel: panel.type is PanelType.TILE or panel.whole_range, dashboard.panels)
+    first = tuple(quick) or dashboard.panels[:1]
 
     def part(panels: tuple[Panel, ...], start: int) -> Section:
         [answer] = visit.report(replace(dashboard, panels=panels)).dashboards
         cards = [_card_of(visit, *pair) for pair in zip(answer.panels[start:], panels[start:], strict=True)]
-        return Section(blocks=dashboard_notes(answer) if start else [], cards=cards)
+        said = {caveat.text for shown in answer.panels[:start] for caveat in shown.caveats}
+        notes = [note for note in dashboard_notes(answer) if note.text not in said] if start else answer.caveats
+        return Section(blocks=notes, cards=cards)
 
     question = dashboard.question if visit.address.names else dashboard.description
     parts = [partial(part, first, 0), partial(part, dashboard.panels, len(first))]

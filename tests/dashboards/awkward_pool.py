@@ -13,8 +13,9 @@ from archiver.demo.jobs import sample_ads
 from archiver.demo.snapshots import sample_snapshots
 from archiver.ingest.sampling.jobs import JobGroup
 from archiver.ingest.sampling.queue import summarise
+from archiver.records.problems import ProblemRow
 from archiver.records.snapshots.model import Demand, Queue, Slots
-from archiver.records.snapshots.rows import Row, documents, key_of
+from archiver.records.snapshots.rows import Row, documents, key_of, pass_row
 
 HOUR, DAY = 3600, 86400
 MIDNIGHT = 1_772_409_600  # 2026-03-02T00:00:00Z
@@ -47,9 +48,20 @@ def _queue(at):
     if at <= LEAVER_ENDS and not BETWEEN_RUNS - 600 <= at < BETWEEN_RUNS + 1200 and at != STRETCHES[0][0]:
         jobs[_group("Running", LEAVER, "sweep", site=SITE)] = 900
         jobs[_group("Idle", LEAVER, "sweep", desired=(SITE, "T1_DE_KIT"))] = 40
+    jobs[_group("Idle", "patient", "training", gpus=2)] = 4
     for number in range(30 if at >= LATEST - 600 else 0):
         jobs[_group("Running", f"crowd{number}", f"task{number}", site=f"T3_XX_N{number}")] = 10 + number
     return summarise(jobs, SCHEDD, "second.example.org", {})
+
+
+def _problems(at):
+    found = [("site_starved", "Site", SITE, 25), ("schedd_full", "ScheddName", SCHEDD, 900)]
+    found += [("host_failing", "Host", WORST_HOST, 3)] if at > LEAVER_ENDS else []
+    for urgency, (kind, field, name, jobs) in enumerate(found, 1):
+        words = {"Message": f"{name}: {kind}.", "Severity": "warning", "Command": "condor-archiver problems"}
+        figures = {"Urgency": urgency, "Since": MIDNIGHT, "Jobs": jobs, "Cores": 2 * jobs, "Problems": 1}
+        yield Row("problem", key_of(Kind=kind, Subject=name, **{field: name}), words | figures)
+    yield pass_row(1, [])
 
 
 def _own_rows(at, interval):
@@ -61,6 +73,7 @@ def _own_rows(at, interval):
     cores = {"Cores": 96, "ClaimedCores": 80, "IdleCores": 16, "StrandedCores": 5}
     gpus = {"TotalGpus": 8, "ClaimedGpus": at % 7, "IdleGpus": 8 - at % 7}
     yield from documents("slots", Slots, at, interval, [Row("site", key_of(Site="T3_XX_Gpus"), gpus)])
+    yield from documents("problems", ProblemRow, at, interval, _problems(at))
     if at > BETWEEN_RUNS + 1800:  # a new site, which appears in the middle of a bucket
         yield from documents("slots", Slots, at, interval, [Row("site", key_of(Site="T3_XX_Big"), cores)])
     if at == LATEST:

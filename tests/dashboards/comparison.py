@@ -64,6 +64,13 @@ class Comparison:
             self.numbers += self._in_whole_days.numbers - before
             return
         shown = saved.show(self.state)
+        if "site" in self.names and not shown.ignores_filters:
+            unknown = [value.label for value in panel.values if value not in panel.at_a_site().values]
+            for label in shown.series.keys() & unknown:
+                if any(shown.series[label].at(start) is not None for start in shown.starts):
+                    yield f"it draws {label}, which cannot be known at a site"
+            shown.series = {label: each for label, each in shown.series.items() if label not in unknown}
+            panel = panel.at_a_site()
         if shown.ignores_filters and "It ignores the dashboard's filters" not in saved.description:
             yield "it ignores the filters without saying so"
         lacking = [name for name in self.names if name not in panel.rows.filters]
@@ -79,7 +86,7 @@ class Comparison:
         else:
             yield from self._table(panel, shown, is_whole=not totals)
             if totals:
-                yield from self._table(panel, totals.show(self.state), is_whole=True)
+                yield from self._table(panel, totals.show(self.state), is_whole=True, is_part=True)
 
     def _compare(self, what, shown, true, tolerance=1e-6):
         self.numbers += bool(true)
@@ -100,7 +107,7 @@ class Comparison:
         sites = self.names.get("site")
         return not sites or dict(zip(fields, keys, strict=True)).get("Site", sites[0]) in sites
 
-    def _table(self, panel, shown, *, is_whole):
+    def _table(self, panel, shown, *, is_whole, is_part=False):
         fields = [key.field for key in panel.by]
         values = (*panel.values, Metric("rank", panel.ranking.of)) if fields else panel.values
         kept, key = self._latest if panel.is_latest else {}, (panel, shown.ignores_filters)
@@ -115,7 +122,11 @@ class Comparison:
             for row in answer.rows
         }
         rows = [(tuple(keys.get(field) for field in fields), found) for keys, found in shown.rows]
+        if panel.type is PanelType.TILE:  # Lens has the title in place of the first label
+            rows = [(keys, dict(zip(labels, found.values(), strict=False))) for keys, found in rows]
         rows = [row for row in rows if shown.ignores_filters or self._is_asked_for(fields, row[0])]
+        if not is_part and (lacking := [each.label for each in panel.values if rows and each.label not in rows[0][1]]):
+            yield f"it has no column {lacking[0]}"
         for value in panel.values:
             column = [(keys, found[value.label]) for keys, found in rows if value.label in found]
             tolerance = 0.05 if value.of.operation == "percentile" else 1e-6

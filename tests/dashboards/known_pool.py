@@ -32,12 +32,14 @@ def _columns(names, *values):
     return {name: value for name, value in zip(names.split(), values, strict=True) if value is not None}
 
 
-def _jobs(work, site, running, cores, idle, held, desired, unique, memory, minutes, oldest, to_come=0, **marks):
+def _jobs(work, site, running, cores, idle, held, desired, unique, memory, minutes, oldest, to_come=0, gpus=0, **marks):
     counts = "Running RunningCores Idle Held Unmaterialized"
-    yield "queue", "group", work | marks | _columns(f"Site {counts}", site, running, running * cores, 0, 0, 0)
+    asked = _columns("RequestCpus RequestMemory MaxWallTimeMins RunningGpus", cores, memory, minutes, running * gpus)
+    yield "queue", "group", work | marks | asked | _columns(f"Site {counts}", site, running, running * cores, 0, 0, 0)
     yield "queue", "group", work | marks | _columns(counts, 0, 0, idle, held, to_come)
     request = "Site Idle IdleCores RequestCpus RequestMemory MaxWallTimeMins OldestQDate"
-    yield "queue", "request", work | _columns(request, desired, idle, idle * cores, cores, memory, minutes, oldest)
+    waiting = _columns(request, desired, idle, idle * cores, cores, memory, minutes, oldest)
+    yield "queue", "request", work | waiting | {"IdleGpus": idle * gpus}
     yield "demand", "task", work | _columns("Site Pressure UniquePressure", desired, idle, unique)
 
 
@@ -46,7 +48,15 @@ def _schedd(name, *values):
         TotalSchedulerJobsRunning MaxDagmansRunning RecentDaemonCoreDutyCycle SubmitsPerMinute StartsPerMinute
         ExitsPerMinute TransferQueueNumUploading TransferQueueNumWaitingToUpload TransferQueueNumDownloading
         TransferQueueNumWaitingToDownload"""
-    return "schedds", "schedd", {"ScheddName": name, "Answered": True, **_columns(names, *values)}
+    figures = _columns(names, *values)
+    load = int(max(figures["PercentOfJobLimit"], 100 * figures["RecentDaemonCoreDutyCycle"]))
+    state = {"Answered": True, "Silent": 0, "PercentLoad": load, "Urgency": load}
+    return "schedds", "schedd", {"ScheddName": name, **state, **figures}
+
+
+def _problem(kind, field, name, **more):
+    about = {"Kind": kind, "Subject": name, field: name, "Severity": "warning", "Message": f"{name} is in trouble."}
+    return "problems", "problem", about | {"Since": START, "LastSeen": START, "Problems": 1, **more}
 
 
 def _queues(n):
@@ -63,7 +73,13 @@ def _queues(n):
     yield "queue", "schedd", {"ScheddName": CAMPUS, "Running": campus_running, "DagmansRunning": 0}
     yield _schedd(PROD, running, 100, 0, running + 1, running * 2, 50, 0, 200, (n + 1) / 10, 2, 3, 4, 1, 2, 3, 5)
     if n == 1:
-        yield "schedds", "schedd", {"ScheddName": CRAB, "Answered": False, "Error": "timed out"}
+        yield (
+            "schedds",
+            "schedd",
+            _columns("ScheddName Answered Silent Urgency Error", CRAB, False, 1, 999, "timed out"),
+        )
+        yield _problem("schedd_silent", "ScheddName", CRAB)
+        yield _problem("endpoint_failing", "Endpoint", "cmsprod.example.org")
     else:
         yield from _jobs(_ANALYSIS, B, 8, 1, 12, 4, [B], 12, 2000, 60, START - 60, WorkflowSystem="CRAB3")
         yield "queue", "hold", _ANALYSIS | {"Site": B, "Held": 4, "ReasonClass": "memory", "HoldReason": REASON}
@@ -73,18 +89,24 @@ def _queues(n):
         yield "queue", "schedd", {"ScheddName": CRAB, "Running": 8, "DagmansRunning": 2}
         yield _schedd(CRAB, 8, 12, 4, 9, 8, 100, 2, 500, 0.5, 4, 8, 12, 4, 0, 0, 0)
     if n == 3:
-        yield from _jobs(_CAMPUS, B, 4, 2, 6, 0, ["(any)"], 0, 1000, None, START)
-        for row in ((A, 160, 40, 100, 0), (B, 16, 12, 112, 12), ("(any)", 0, 0, 6, 0)):
-            yield "demand", "site", _columns("Site RunningCores Running Pressure UniquePressure", *row)
+        yield from _jobs(_CAMPUS, B, 4, 2, 6, 0, ["(any)"], 0, 1000, None, START, gpus=2)
+        demand = "Site RunningCores ProductionCores AnalysisCores Running Pressure UniquePressure"
+        for row in ((A, 160, 160, 0, 40, 100, 0), (B, 16, 0, 8, 12, 112, 12), ("(any)", 0, 0, 0, 0, 6, 0)):
+            yield "demand", "site", _columns(demand, *row)
+    elif n < 3:
+        yield "demand", "site", _columns("Site RunningCores ProductionCores AnalysisCores", A, *[4 * running] * 2, 0)
+    if n >= 2:
+        yield _problem("site_starved", "Site", B, Jobs=5 * n)
 
 
 def _resources(n):
     slots = """Site Pilots MulticorePilots SingleCorePilots Cores ClaimedCores IdleCores RetiringCores UnavailableCores
         StrandedCores MemoryMB ClaimedMemoryMB"""
     first = _columns(slots, A, 20, 20, 0, 200, 40 * (n + 1), 150 - 40 * n, 10, 0, 5, 1000, 500)
-    yield "slots", "site", first | {"Tier": "T1", "Country": "XX"}
+    yield "slots", "site", first | {"Tier": "T1", "Country": "XX", "MulticoreReady": "yes"}
     yield "slots", "type", first | {"Tier": "T1", "Pool": "global"}
-    yield "slots", "site", _columns(slots, B, 50, 0, 50, 50, 16, 30, 0, 4, 2, 1000, 100)
+    second = _columns("MulticoreReady TotalGpus ClaimedGpus", "no", 10, 8 * (n == 3))
+    yield "slots", "site", second | _columns(slots, B, 50, 0, 50, 50, 16, 30, 0, 4, 2, 1000, 100)
     yield "slots", "size", _columns("Site Pilots Cpus Memory", A, 20, 10, 25000)
     yield "slots", "free", _columns("Site Pilots Cpus Memory WallTimeMins", B, 3, 1, 2500, 90)
     entry = """FactoryName EntryName Site EntryStatus RunningPilots IdlePilots HeldPilots MaxHeldPilots GLIDEIN_CPUS
@@ -106,10 +128,11 @@ def _resources(n):
             "submitter",
             _columns("NegotiatorName UserName WeightedResourcesUsed Priority PriorityFactor", *row),
         )
-    source = "Source ScheddName LagSeconds Gaps DeadLetters Stored Failing Error"
-    yield "health", "source", _columns(source, "schedd:prod", PROD, 60, 0, n, 100 * n, 0, None)
+    source, at = "Source ScheddName LagSeconds LastSuccess Gaps DeadLetters Stored Failing Error", START + n * INTERVAL
+    yield "health", "source", _columns(source, "schedd:prod", PROD, 60, at - 60, 0, n, 100 * n, 0, None)
+    lag = (30, 600, 30, 12)[n]
     trouble = (1, "timed out") if n == 1 else (0, None)
-    yield "health", "source", _columns(source, "schedd:crab", CRAB, (30, 600, 30, 12)[n], 1, 0, 5, *trouble)
+    yield "health", "source", _columns(source, "schedd:crab", CRAB, lag, at - lag, 1, 0, 5, *trouble)
 
 
 def _document(kind, key, at, values):
@@ -208,15 +231,9 @@ def _job(number, schedd, *rest):
 
 
 _TWO_TO_THREE = approx(2.5, abs=0.5)  # the servers interpolate percentiles differently
-_ALL_ANSWERED = {"latest-snapshot": [[None, _at(540), 2, 0]], "snapshots-taken": {"Complete": 4, "Incomplete": 0}}
-_ONE_SILENT = _ALL_ANSWERED | {"snapshots-taken": {"Complete": 3, "Incomplete": 1}}
-_POOL_TILES = {"running-jobs": 52, "cores-in-use": 176, "idle-jobs": 118, "held-jobs": 4, **_ONE_SILENT}
-_POOL_TILES |= {"jobs-not-made-yet": 498}
-_TO_COME = {
-    "why-jobs-are-not-made-yet": [["cmsprod", "ReqA", "max_idle", 498, 100, 0], ["cmsprod", "ReqA", "hold", 0, None, 1]]
-}
-_OVER = {"running-jobs-over-their-request": [["cmsprod", "ReqA", 3, 2, 1]]}
-_PEAKS = [[A, 160], [B, 16], ["(any)", 0]]
+_POOL_TILES = {"running-jobs": 52, "idle-jobs": 118, "held-jobs": 4}
+_CLAIMED = {"cores-claimed": (176, 250)}
+_ASKED_BY_PRODUCTION = ["ReqA", 4, 8000, 40, 160, 0, 600]
 _POOL_JOBS = {"jobs-in-the-queues": {"Running": 32, "Idle": 110.5, "Held": 3, "Not made yet": 498}}
 _BY_MACHINE = {"failed-runs-by-machine": [["a1", "exit 8021", 1], [f"n1.{LOCAL}", "signal 9", 1]]}
 _OUTCOMES = {"finished-jobs-by-outcome": {"Success": 2, "Failure": 1, "Signal": 1}}
@@ -225,42 +242,39 @@ _OF_CAMPUS = [2, 1, 35, 100, 2, approx(1000 / 1024), 0]
 _OF_ANALYSIS = [1, 1, 50, 100, 0, 2000 / 1024, 0]
 _CORES = {"cores-by-state": {"Claimed": 116, "Idle": 120, "Retiring": 10, "Unavailable": 4}}
 
-# A number is a tile, a dict the series of one bucket that holds all four passes, and a list the rows of a table.
+# A number is a tile, a pair a tile with its scale, a dict the series of one bucket that holds all four passes,
+# and a list the rows of a table.
 ANSWERS = {
     "overview": {
+        **_CLAIMED,
         **_POOL_TILES,
         **_POOL_JOBS,
-        **_OUTCOMES,
         "cores-in-use-by-type": {"production": 100, "analysis": 6, "other": 2},
         "cores-in-use-by-site": {A: 100, B: 8},
         "users": [["cmsprod", 40, 160, 100, 0, 498], ["ann", 8, 8, 12, 4, 0], [ODD, 4, 8, 6, 0, 0]],
-        "cores-in-use-by-pool": {"global": 100, "(none)": 8},
-        "cores-in-use-by-project": {"cms": 100, "(none)": 8},
+        "problems-by-kind": {"site_starved": 0.5, "schedd_silent": 0.25, "endpoint_failing": 0.25},
+        "problems-in-this-time-range": [  # with the pass that was cut short
+            [B, "site_starved", _at(360), _at(720), 20],
+            [CRAB, "schedd_silent", _at(180), _at(180), None],
+        ],
     },
     "production": {
-        **_ONE_SILENT,
-        **_OVER,
         "finished-jobs-by-campaign": [[None, 20, 2, 1]],
         "running-jobs": 40,
         "cores-in-use": 160,
         "idle-jobs": 100,
         "held-jobs": 0,
-        "jobs-in-the-queues": {"Running": 25, "Idle": 100, "Held": 0, "Not made yet": 498},
-        "jobs-not-made-yet": 498,
         "cores-in-use-by-request": {"ReqA": 100},
         "cores-in-use-by-site": [[A, 160]],
         "idle-jobs-by-desired-site": [[A, 100, 0], [B, 100, 0]],
         "requests": [["ReqA", "Reco", 90000, 40, 160, 100, 0, 498]],
+        "what-running-jobs-ask-for": [_ASKED_BY_PRODUCTION],
     },
     "analysis": {
-        **_ONE_SILENT,
-        "running-jobs-over-their-request": [],
         "running-jobs": 8,
         "cores-in-use": 8,
         "idle-jobs": 12,
         "held-jobs": 4,
-        "jobs-in-the-queues": {"Running": 6, "Idle": 9, "Held": 3, "Not made yet": 0},
-        "jobs-not-made-yet": 0,
         "cores-in-use-by-user": {"ann": 6},
         "idle-jobs-by-desired-site": [[B, 12, 12]],
         "finished-jobs-by-outcome": {"Success": 1},
@@ -268,27 +282,34 @@ ANSWERS = {
         "dagmans-by-user": [["ann", CRAB, 2, 1, 0]],
     },
     "task": {
-        **_TO_COME,
-        **_OVER,
         **_POOL_TILES,
         **_POOL_JOBS,
         **_OUTCOMES,
         "progress-of-dags": [["TaskB", 50, 20, 1, 24, 3, 2]],
+        "subtasks": [
+            ["ReqA", "Reco", 40, 160, 100, 0, 498],
+            ["TaskB", "analysis", 8, 8, 12, 4, 0],
+            ["sim", None, 4, 8, 6, 0, 0],
+        ],
+        "what-running-jobs-ask-for": [
+            _ASKED_BY_PRODUCTION,
+            ["TaskB", 1, 2000, 8, 8, 0, 60],
+            ["sim", 2, 1000, 4, 8, 8, None],
+        ],
         "run-time-and-memory-of-finished-jobs": [
-            ["ReqA", 2, _TWO_TO_THREE, approx(3, abs=0.06), 6000, 8000],
-            ["TaskB", 1, 1, 1, 1000, 2000],
-            ["sim", 1, 1, 1, 100, 1000],
+            ["ReqA", "Reco", 2, _TWO_TO_THREE, approx(3, abs=0.06), 6000, 8000],
+            ["TaskB", "analysis", 1, 1, 1, 1000, 2000],
+            ["sim", None, 1, 1, 1, 100, 1000],
         ],
         "running-jobs-by-site": [[A, 40], [B, 12]],
         "causes-of-failure": [["exit 8021", 1], ["signal 9", 1]],
     },
     "user": {
         **_BY_MACHINE,
-        **_TO_COME,
         **_POOL_TILES,
         **_POOL_JOBS,
         **_OUTCOMES,
-        **_OVER,
+        "running-jobs-over-their-request": [["cmsprod", "ReqA", 3, 2, 1]],
         "tasks": [
             ["cmsprod", "ReqA", 40, 160, 100, 0, 498],
             ["ann", "TaskB", 8, 8, 12, 4, 0],
@@ -297,31 +318,28 @@ ANSWERS = {
         "why-jobs-are-held": [["ann", "memory", REASON, 4]],
     },
     "site": {
-        **_ONE_SILENT,
-        **{f"peak-use-in-the-last-{period}": _PEAKS for period in ("day", "week", "month")},
-        "sites-by-country-and-tier": [["XX", "T1", A, 200, 160, 30, 5, 10]],
-        "cores-in-use": 176,
-        "idle-cores": 60,
-        "idle-jobs-that-may-run-there": 118,
+        **_CLAIMED,
         **_CORES,
-        "idle-jobs-with-no-other-site": 12,
+        **_BY_MACHINE,
+        "production-now": (160, 176),
+        "analysis-now": (8, 176),
+        "idle-jobs-that-may-run-there": 118,
+        "cores-in-use-over-the-time-range": [[A, 100, 0, 100, 160], [B, 0, 8, 16, 16], ["(any)", 0, 0, 0, 0]],
         "production-and-analysis": {"Production": 100, "Analysis": 6, "Other": 2},
         "pressure": {"May run there": 110.5, "May run only there": 9},
         "cores-in-use-by-user": [["cmsprod", 160], [ODD, 8], ["ann", 8]],
         "work-and-demand-by-site": [[A, 160, 40, 100, 0], [B, 16, 12, 112, 12], ["(any)", 0, 0, 6, 0]],
         "finished-jobs-by-site": [[A, 2, 40], [B, 1, 50], [LOCAL, 1, 35]],
-        **_BY_MACHINE,
         "failed-runs-by-site": [[A, 1, 3, approx(100 / 3)], [LOCAL, 1, 1, 100], [B, 0, 1, 0]],
     },
     "idle": {
-        **_TO_COME,
+        "why-jobs-are-not-made-yet": [
+            ["cmsprod", "ReqA", "max_idle", 498, 100, 0],
+            ["cmsprod", "ReqA", "hold", 0, None, 1],
+        ],
         "jobs-not-made-yet": 498,
-        **_ONE_SILENT,
         "idle-jobs": 118,
-        "cores-asked-for": 424,
         "held-jobs": 4,
-        "running-jobs": 52,
-        "idle-jobs-by-user": {"cmsprod": 100, "ann": 9, ODD: 1.5},
         "idle-jobs-by-desired-site": [[B, 112, 12], [A, 100, 0], ["(any)", 6, 0]],
         "what-idle-jobs-ask-for": [
             ["cmsprod", "ReqA", 4, 100, 8000, 600, "2026-03-01T23:00:00Z"],
@@ -329,55 +347,45 @@ ANSWERS = {
             [ODD, "sim", 2, 6, 1000, None, _at(0)],
         ],
         "largest-free-slots": [[B, 1, 2500, 3, 90]],
-        "schedds-and-their-limits": [[PROD, 80, 50], [CRAB, 8, 100]],
+        "schedds-and-their-limits": [[PROD, 0, 80, 40, 50], [CRAB, 0, 50, 8, 100]],
         "why-jobs-are-held": [["ann", "memory", REASON, 4]],
     },
     "schedds": {
-        **_ONE_SILENT,
         "fullest-schedd-of-its-job-limit": 80,
         "busiest-schedd-duty-cycle": 0.5,
         "silent-schedds": 0,
-        "schedds-now": [[PROD, 40, 100, 0, 41, 80, 0, 200, 0.4], [CRAB, 8, 12, 4, 9, 8, 2, 500, 0.5]],
+        "schedds-now": [[PROD, 0, 80, 40, 50, 0.4, 100, 0, 0, 200], [CRAB, 0, 50, 8, 100, 0.5, 12, 4, 2, 500]],
         "running-jobs-by-schedd": {PROD: 25, CRAB: 8, CAMPUS: 1},
         "duty-cycle": {CRAB: 50, PROD: 25},
         "job-rates": {"Submitted": 5, "Started": 9, "Exited": 13},
         "transfer-queues": {"Sending input": 4, "Waiting to send": 2, "Fetching output": 3, "Waiting to fetch": 5},
-        "running-dagmans-by-schedd": {CRAB: 2},
-        "shadow-errors-by-class": {"glexec_setup": 2, "memory": 1},
         "shadow-errors-by-site": [[B, "glexec_setup", "shadow_log", 2], [A, "memory", "hold", 1]],
         "schedds-that-did-not-answer": [[CRAB, "timed out", 1]],
     },
     "pilots": {
-        **_ALL_ANSWERED,
         "cores-by-pool-and-tier": [["global", "T1", 200, 160, 30]],
-        "pilots-or-machines": 70,
-        "cores": 250,
-        "idle-cores": 60,
-        "stranded-cores": 7,
+        **_CLAIMED,
+        "idle-cores": (60, 250),
+        "stranded-cores": (7, 60),
+        "sites-ready-for-multicore": [[B, "no", 0, 50], [A, "yes", 20, 0]],
         **_CORES,
         "utilisation": {"Cores (%)": 46.4, "Memory (%)": 30},
-        "multicore-and-single-core-pilots": [[A, 20, 0], [B, 0, 50]],
         "sizes-of-pilots": [[A, 10, 20, 25000]],
-        "cores-by-site": [[A, 200, 160, 30, 5, 10, 20, 0], [B, 50, 16, 30, 2, 0, 0, 50]],
+        "cores-by-site": [[A, 200, 160, 30, 5, 10, 20], [B, 50, 16, 30, 2, 0, 50]],
     },
     "factories": {
-        **_ALL_ANSWERED,
         "running-pilots": 70,
         "idle-pilots": 5,
         "held-pilots": 30,
         "pilots-by-state": {"Running": 70, "Idle": 5, "Held": 15},
-        "running-pilots-by-factory": {"F2": 50, "F1": 20},
-        "held-pilots-by-site": {B: 15},
         "pilots-by-site": [[B, 50, 0, 30], [A, 20, 5, 0]],
         "entries-in-trouble": [["e2", "F2", "held at limit", 30, 0, 50, 30]],
         "entries": [[B, "e2", 50, 0, 30, 1, 2500], [A, "e1", 20, 5, 0, 10, 25000]],
     },
     "negotiation": {
-        **_ALL_ANSWERED,
         "longest-cycle-s": 40,
         "matches-in-the-last-cycle": 7,
         "groups-quotas-and-use": [["cms", "N", 150, 160, 560]],
-        "negotiators": [["N", _at(540), _at(535)]],
         "cycle-time": {"N": 25},
         "phases-of-a-cycle": {"Fetching ads": 1, "Filtering slots": 2, "Sorting submitters": 3, "Matching": 19},
         "matches-and-rejections": {"Matches": 7, "Rejections": 9},
@@ -385,12 +393,9 @@ ANSWERS = {
         "users-priorities": [["cmsprod", "N", 160, 1600, 10], ["ann", "N", 8, 8000, 1000]],
     },
     "failures": {
-        "finished-jobs": 4,
-        "failed-jobs": 2,
-        "runs": 5,
-        "failed-runs": 2,
+        "failed-jobs": (2, 4),
+        "failed-runs": (2, 5),
         "failure-rate": 40,
-        "core-hours-of-failed-jobs": 14,
         "core-hours-of-failed-runs": 14,
         "failed-runs-by-cause": {"exit 8021": 1, "signal 9": 1},
         "failed-jobs-by-cause": {"exit 8021": 1, "signal 9": 1},
@@ -401,15 +406,10 @@ ANSWERS = {
         "cms-exit-codes": [[8021, "FileRead", 1, 12]],
     },
     "efficiency": {
-        "core-hours": 23,
-        "running-core-hours": 0,
         "cpu-efficiency": 40,
-        "core-hours-without-cpu-use": 13.8,
-        "badput-core-hours": 4,
-        "memory-gib-hours": approx((5 * 8000 + 2000 + 1000) / 1024),
+        "core-hours-without-cpu-use": (13.8, 23),
+        "badput-core-hours": (4, 23),
         "memory-efficiency": approx(100 * (2 * 4000 + 3 * 6000 + 1000 + 100) / (5 * 8000 + 2000 + 1000)),
-        "gpu-hours": 2,
-        "gpu-efficiency": 25,
         "cpu-efficiency-by-type": {"production": 40, "other": 35, "analysis": 50},
         "memory-requested-and-used": [["cmsprod", 8000, 5000], ["ann", 2000, 1000], [ODD, 1000, 100]],
         "waste-by-task": [
@@ -425,7 +425,6 @@ ANSWERS = {
         "core-hours": 23,
         "gpu-hours": 2,
         "running-core-hours": 0,
-        "memory-gib-hours": approx(43_000 / 1024),
         "core-hours-by-project": {"cms": 20, "stars": 2, "(none)": 1},
         "core-hours-by-group": {"production": 20, "(none)": 3},
         "projects": [
@@ -442,20 +441,20 @@ ANSWERS = {
         ],
     },
     "gpus": {
-        "finished-gpu-jobs": 1,
         "gpu-hours": 2,
         "gpu-efficiency": 25,
-        "mean-wait-hours": 3,
         "gpu-hours-by-user": {ODD: 2},
-        "gpu-hours-by-model": {"A100": 2},
+        "gpus-claimed": (8, 10),
+        "gpus-waited-for": 12,
+        "who-holds-gpus-now": [[ODD, B, 8, 4]],
+        "who-waits-for-gpus-now": [[ODD, 12, 6, _at(0)]],
         **{
-            panel: [[key, 2, 2, 0.5, 25, 1, 1]]
-            for panel, key in {"users": ODD, "projects": "stars", "models": "A100", "sites": LOCAL}.items()
+            panel: [[key, 2, 2, 0.5, 25, 1, 1, 3]]
+            for panel, key in {"users": ODD, "projects": "stars", "models": "A100"}.items()
         },
     },
     "transfers": {
-        "files": 5,
-        "failed-files": 2,
+        "failed-files": (2, 5),
         "volume-gb": approx(1.2),
         "rate-mb-s": approx(20),  # the mean of the three rates would be 37.5
         "failed-files-by-class": {"not_found": 1, "director": 1},
@@ -470,7 +469,6 @@ ANSWERS = {
             approx(["web", 1, 0, 0, 0.2, 10 / HOUR, 20]),
         ],
         "sites": [approx([B, 3, 2, 200 / 3, 0.1, 60 / HOUR, 2.5]), approx([A, 2, 0, 0, 1.1, 20 / HOUR, 55])],
-        "failures-by-endpoint-and-site": [["far", B, 1]],
         "failed-tries-by-endpoint": [["far", 1], ["near", 1]],
         "failures-of-the-director-and-origins": [["director", B, 1]],
         "hits-by-cache": [["far", 1, 0], ["near", 1, 1]],
@@ -481,7 +479,6 @@ ANSWERS = {
     },
     "workflows": {
         "running-jobs-by-step": {"Reco": 25, "analysis": 6},
-        "finished-jobs-by-step": {"Reco": 2, "analysis": 1},
         "cpu-by-step": [["Reco", 20, 8], ["analysis", 1, 0.5]],
         "memory-by-step": [["Reco", 8000, 6000], ["analysis", 2000, 1000]],
         "time-by-step": [["Reco", 5, 2, 1.5, _TWO_TO_THREE, approx(3, abs=0.06), 3], ["analysis", 1, 1, 2, 1, 1, 1]],
@@ -497,7 +494,6 @@ ANSWERS = {
         "failure-rate": 40,
         "core-hours": 23,
         "median-wait-h": 2,
-        **_OUTCOMES,
         "newest-jobs": [
             _job(5, CAMPUS, "dan", "local", "Failure", "exit 1", 8, 10, "run.dag"),
             _job(4, CAMPUS, ODD, LOCAL, "Signal", "signal 9", 1, 100, "sim"),
@@ -517,23 +513,22 @@ ANSWERS = {
         "mean-cores-in-use-by-type": {"production": 100, "analysis": 8, "other": 2},
         "mean-cores-in-use-by-site": {A: 100, B: 10},
         "mean-cores-in-use-by-user": {"cmsprod": 100, "ann": 8, ODD: 2},
-        "mean-running-jobs-by-schedd": {PROD: 25, CRAB: 8, CAMPUS: 1},
         "mean-cores-by-state": {"Claimed": 116, "Idle": 120, "Retiring": 10, "Unavailable": 4},
-        # These snapshots have no figures for GPUs, so those are unknown.
-        "mean-gpus-by-state": {"Claimed": None, "Idle": None},
-        "mean-pilots-by-site": {B: 50, A: 20},
+        # These snapshots have no figure for idle GPUs, so that is unknown.
+        "mean-gpus-by-state": {"Claimed": 2, "Idle": None},
         "mean-demand-by-site": {B: approx(112 / 3), A: approx(100 / 3), "(any)": 2},
-        "use-by-site": [[A, 100, 160, 40, None], [B, 10, 16, 12, None], [None, 0, 0, 0, None]],
-        "use-by-user": [["cmsprod", 100, 160, 40, None], ["ann", 8, 8, 8, None], [ODD, 2, 8, 4, None]],
-        "use-by-type": [["production", 100, 160, 40, None], ["analysis", 8, 8, 8, None], ["other", 2, 8, 4, None]],
-        "use-by-schedd": [[PROD, 100, 160, 40, None], [CRAB, 8, 8, 8, None], [CAMPUS, 2, 8, 4, None]],
+        "use-by-site": [[A, 100, 160, 40, 0], [B, 10, 16, 12, 8], [None, 0, 0, 0, 0]],
+        "use-by-user": [["cmsprod", 100, 160, 40, 0], ["ann", 8, 8, 8, 0], [ODD, 2, 8, 4, 8]],
     },
     "health": {
-        "sources": [["schedd:crab", 600, 12, 1, 0, 5, _at(540)], ["schedd:prod", 60, 60, 0, 3, 300, _at(540)]],
+        "sources": [
+            ["schedd:crab", _at(528), _at(540), 0, 1, 0, 5, 600],
+            ["schedd:prod", _at(480), _at(540), 0, 0, 3, 300, 60],
+        ],
+        "latest-snapshot": [[None, _at(540), 0]],
+        "snapshots-taken": {"Complete": 3, "Incomplete": 1},
         "lag-by-source": {"schedd:crab": 10, "schedd:prod": 1},
         "archived-jobs-by-schedd": {PROD: 2, CRAB: 1, CAMPUS: 2},
-        "gaps-by-source": {"schedd:crab": 1, "schedd:prod": 0},
-        "dead-letters-by-source": {"schedd:prod": 3, "schedd:crab": 0},
         "failed-passes": [["schedd:crab", "timed out", 1, _at(180)]],
     },
 }

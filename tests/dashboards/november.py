@@ -44,5 +44,5 @@ TILES = {
 }
 CORE_HOURS = {"Projects": {"stars": 12 + 26, "fluids": 8 + 6}, "Sites": {"North": 12 + 2 + 26 + 6, "South": 4 + 2}}
 CORE_HOURS_BY_DAY = {("stars", "11-01"): 12, ("stars", "11-02"): 25, ("stars", "11-03"): 1, ("fluids", "11-30"): 14}
-GPU_TILES = {"Finished GPU jobs": 1, "GPU hours": 54, "GPU efficiency (%)": 25}
+GPU_TILES = {"GPU hours": 54, "GPU efficiency (%)": 25}
 GPU_HOURS_AND_JOBS = {"cat": [52, 1], "bob": [2, 0]}

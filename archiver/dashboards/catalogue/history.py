@@ -8,16 +8,11 @@ from archiver.questions import measures
 from archiver.questions.measures import Is, Metric, Unit, count, measure, percentile, total
 from archiver.questions.report.panel import Column, Panel, PanelSource, Positive, of_whole_jobs
 
-_KINDS_OF_WORK = (v.TYPE, v.CAMPAIGN, v.TIER)
-_FAILED_JOBS = v.JOBS.only(v.FAILED)
+_FAILED_JOBS = v.JOBS.in_trouble(v.FAILED)
 _JOB = Column("GlobalJobId", "Job")
 _FINISHED = tile("Finished jobs", v.JOBS, v.FINISHED)
 _ENDED, _RUNNING = measures.ENDED_JOBS, measures.RUNNING_CORE_HOURS
 _RUNNING_HELP = "Running core hours are the part whose jobs are still in a queue. Efficiencies are of the rest."
-_CORE_HOURS = (
-    tile("Core hours", v.USAGE, v.CORE_HOURS, width=v.FIFTH),
-    tile("Running core hours", v.USAGE, _RUNNING, help=_RUNNING_HELP, width=v.FIFTH),
-)
 _FAILED_OF_ALL = v.FAILED_RUNS, v.RUN_COUNT, v.FAILURE_RATE
 
 
@@ -30,17 +25,8 @@ FAILURES = dashboard(
     "failures",
     "Failures",
     "Which jobs fail, why, and is a site or a machine to blame?",
-    tile("Finished jobs", v.JOBS, v.FINISHED, width=v.THIRD),
-    tile("Failed jobs", _FAILED_JOBS, v.FINISHED, help="Failed jobs include removed jobs.", width=v.THIRD),
-    tile(
-        "Whole-job core hours of failed jobs",
-        _FAILED_JOBS,
-        v.WHOLE_CORE_HOURS,
-        width=v.THIRD,
-        given_name="core-hours-of-failed-jobs",
-    ),
-    tile("Runs", v.RUNS, v.RUN_COUNT),
-    tile("Failed runs", v.RUNS, v.FAILED_RUNS, help=v.RUNS_HELP),
+    tile("Failed jobs", v.JOBS, v.FAILURES, of=v.FINISHED, help="Failed jobs include removed jobs."),
+    tile("Failed runs", v.RUNS, v.FAILED_RUNS, of=v.RUN_COUNT, help=v.RUNS_HELP),
     tile("Failure rate (%)", v.RUNS, v.FAILURE_RATE),
     tile("Core hours of failed runs", v.FAILED_RUNS_ONLY, measures.RUN_CORE_HOURS),
     _blame("Failures by machine", v.RUNS.only(Is("Host")), [v.HOST], *_FAILED_OF_ALL, measures.RUN_CORE_HOURS),
@@ -57,34 +43,21 @@ FAILURES = dashboard(
         v.WHOLE_CORE_HOURS,
     ),
     span=v.WEEK,
-    controls=_KINDS_OF_WORK,
+    controls=(v.TYPE, v.CAMPAIGN, v.TIER),
 )
 
 _EVICTED = Is("Outcome", ("Evicted",))
 _BADPUT = "Badput is the core hours whose work was lost."
-_GPUS_MEASURED = v.USAGE.only(source="Needs jobs that record their use of GPUs.")
+_ENDED_HOURS = total("Finished core hours", "FinishedCoreHr")
 _MEMORY_EFFICIENCY = measures.MEMORY_EFFICIENCY.in_percent()
 EFFICIENCY = dashboard(
     "efficiency",
     "Efficiency and waste",
     "Where do core hours and memory go to waste?",
-    *_CORE_HOURS,
-    tile("CPU efficiency (%)", v.USAGE, v.CPU_EFFICIENCY, width=v.FIFTH - 1),
-    tile("Core hours without CPU use", v.USAGE, measures.WASTED_CORE_HOURS, width=v.FIFTH),
-    tile("Badput (core hours)", v.USAGE, measures.BADPUT, help=_BADPUT, width=v.FIFTH - 1),
-    tile("Memory (GiB hours)", v.USAGE, measures.MEMORY_HOURS.labelled("GiB hours")),
+    tile("CPU efficiency (%)", v.USAGE, v.CPU_EFFICIENCY),
+    tile("Core hours without CPU use", v.USAGE, measures.WASTED_CORE_HOURS, of=_ENDED_HOURS),
+    tile("Badput (core hours)", v.USAGE, measures.BADPUT, of=_ENDED_HOURS, help=_BADPUT),
     tile("Memory efficiency (%)", v.USAGE, _MEMORY_EFFICIENCY),
-    tile("GPU hours", v.USAGE, v.GPU_HOURS),
-    tile("GPU efficiency (%)", _GPUS_MEASURED, v.GPU_EFFICIENCY),
-    lines("CPU efficiency by type", v.USAGE, v.CPU_EFFICIENCY, by=v.TYPE),
-    bars(
-        "Memory requested and used",
-        v.JOBS.only(Is("MemoryEff")),
-        v.USER,
-        measure("Requested", "avg", "RequestedMemoryMB"),
-        measure("Peak used", "avg", "MemoryMB"),
-        unit="MiB, mean of jobs",
-    ),
     table(
         "Waste by task",
         v.JOBS,
@@ -95,7 +68,16 @@ EFFICIENCY = dashboard(
         of_whole_jobs(measures.BADPUT),
         of_whole_jobs(_MEMORY_EFFICIENCY),
     ),
-    stack("Evictions by site", v.ATTEMPTS.only(_EVICTED), count("Evictions"), by=v.SITE),
+    lines("CPU efficiency by type", v.USAGE, v.CPU_EFFICIENCY, by=v.TYPE),
+    bars(
+        "Memory requested and used",
+        v.JOBS.only(Is("MemoryEff")),
+        v.USER,
+        measure("Requested", "avg", "RequestedMemoryMB"),
+        measure("Peak used", "avg", "MemoryMB"),
+        unit="MiB, mean of jobs",
+    ),
+    stack("Evictions by site", v.ATTEMPTS.in_trouble(_EVICTED), count("Evictions"), by=v.SITE),
     table(
         "Attempts by site",
         v.ATTEMPTS,
@@ -108,19 +90,27 @@ EFFICIENCY = dashboard(
         width=v.HALF,
     ),
     span=v.WEEK,
-    controls=_KINDS_OF_WORK,
+    controls=(v.TYPE, v.TIER),
 )
 
 _MARKED = "Needs jobs of DAGMan, Pegasus, bps, Snakemake, Nextflow, CRAB3, WMAgent, TaskVine or Work Queue."
 _NODES = v.JOBS.only(Is("WorkflowRole", ("node", "worker")), source=_MARKED)
-_RETRIES = _NODES.only(Is("WorkflowRetry"), Is("WorkflowRetry", (0,), negated=True))
+_RETRIES = _NODES.in_trouble(Is("WorkflowRetry"), Is("WorkflowRetry", (0,), negated=True))
 _STEP = Column("WorkflowStep", "Step")
 WORKFLOWS = dashboard(
     "workflows",
     "Workflows",
     "Which steps of a workflow take the time, CPU, memory and I/O?",
-    stack("Running jobs by step", v.QUEUE_GROUPS.only(Is("WorkflowSystem"), source=_MARKED), v.RUNNING_JOBS, by=v.STEP),
-    stack("Finished jobs by step", _NODES, v.FINISHED, by=_STEP),
+    table(
+        "Time by step",
+        _NODES,
+        [_STEP],
+        measures.WALL_HOURS.labelled("Total run (h)"),
+        v.FINISHED,
+        measure("Mean wait (h)", "avg", "QueueHrs"),
+        *v.RUN_TIMES,
+        highest("Longest run (h)", "WallClockHr"),
+    ),
     bars(
         "CPU by step",
         _NODES,
@@ -138,16 +128,6 @@ WORKFLOWS = dashboard(
         unit="MiB",
     ),
     table(
-        "Time by step",
-        _NODES,
-        [_STEP],
-        measures.WALL_HOURS.labelled("Total run (h)"),
-        v.FINISHED,
-        measure("Mean wait (h)", "avg", "QueueHrs"),
-        *v.RUN_TIMES,
-        highest("Longest run (h)", "WallClockHr"),
-    ),
-    table(
         "I/O by step",
         _NODES,
         [_STEP],
@@ -159,6 +139,13 @@ WORKFLOWS = dashboard(
         width=v.HALF,
     ),
     bars("Retries by step", _RETRIES, _STEP, count("Retries")),
+    stack(
+        "Running jobs by step",
+        v.QUEUE_GROUPS.only(Is("WorkflowSystem"), source=_MARKED),
+        v.RUNNING_JOBS,
+        by=v.STEP,
+        width=v.FULL,
+    ),
     table(
         "Runs",
         _NODES,
@@ -181,7 +168,6 @@ JOBS_DASHBOARD = dashboard(
     tile("Failure rate (%)", v.RUNS, v.FAILURE_RATE, help="Of runs, so failures that were retried count too."),
     tile(v.WHOLE_CORE_HOURS.label, v.JOBS, v.WHOLE_CORE_HOURS, given_name="core-hours"),
     tile("Median wait (h)", v.JOBS, percentile("Hours", "QueueHrs", 50)),
-    stack("Finished jobs by outcome", v.JOBS, v.FINISHED, by=v.OUTCOME, width=v.FULL),
     listing(
         "Newest jobs",
         v.ALL_JOBS,
@@ -211,10 +197,10 @@ USAGE = dashboard(
     "usage",
     "Usage",
     "Which projects and groups used the pool, and how well?",
-    tile("Finished jobs", v.USAGE, _ENDED, width=v.FIFTH - 1),
-    *_CORE_HOURS,
-    tile("GPU hours", v.USAGE, v.GPU_HOURS, width=v.FIFTH - 1),
-    tile("Memory (GiB hours)", v.USAGE, measures.MEMORY_HOURS, width=v.FIFTH),
+    tile("Core hours", v.USAGE, v.CORE_HOURS),
+    tile("Running core hours", v.USAGE, _RUNNING, help=_RUNNING_HELP),
+    tile("GPU hours", v.USAGE, v.GPU_HOURS),
+    tile("Finished jobs", v.USAGE, _ENDED),
     stack("Core hours by project", v.USAGE, v.CORE_HOURS, by=v.PROJECT),
     stack("Core hours by group", v.USAGE, v.CORE_HOURS, by=v.GROUP),
     _accounts("Projects", v.PROJECT),
@@ -224,8 +210,9 @@ USAGE = dashboard(
     span=v.MONTH,
 )
 
+_ASK_FOR_GPUS, _WANTED_GPUS = "Needs jobs that ask for GPUs.", total("GPUs asked for", "IdleGpus")
 # A job's earlier runs may have held GPUs that its last request lacks. Their hours count, and the job does not.
-_GPU_USAGE = v.USAGE.only(Positive("Gpus", or_field="GpuHr"), source="Needs jobs that ask for GPUs.")
+_GPU_USAGE = v.USAGE.only(Positive("Gpus", or_field="GpuHr"), source=_ASK_FOR_GPUS)
 _GPU_JOBS, _FAILED_GPU_JOBS, _GPU_WAIT = (
     replace(value, where=(Positive("Gpus"),)) for value in (_ENDED, v.FAILURES, measures.MEAN_WAIT)
 )
@@ -235,23 +222,36 @@ _MODEL = Column("GpuModel", "Model")
 
 def _gpu_use(title: str, key: Column) -> Panel:
     measured, busy = measures.MEASURED_GPU_HOURS, measures.BUSY_GPU_HOURS
-    values = v.GPU_HOURS, measured, busy, v.GPU_EFFICIENCY, _GPU_JOBS, _FAILED_GPU_JOBS
+    values = v.GPU_HOURS, measured, busy, v.GPU_EFFICIENCY, _GPU_JOBS, _FAILED_GPU_JOBS, _GPU_WAIT
     return table(title, _GPU_USAGE, [key], *values, help=_MEASURED)
 
 
 GPUS = dashboard(
     "gpus",
     "GPUs",
-    "Who holds the GPUs, and do they keep them busy?",
-    tile("Finished GPU jobs", _GPU_USAGE, _GPU_JOBS),
+    "Who holds the GPUs, who waits for them, and are they kept busy?",
+    tile("GPUs claimed", v.SLOTS, total("Claimed", "ClaimedGpus"), of=total("GPUs", "TotalGpus")),
+    tile("GPUs waited for", v.REQUESTS, _WANTED_GPUS),
     tile("GPU hours", _GPU_USAGE, v.GPU_HOURS, help="With the hours so far of jobs that are still in a queue."),
     tile("GPU efficiency (%)", _GPU_USAGE, v.GPU_EFFICIENCY, help=_MEASURED),
-    tile("Mean wait (hours)", _GPU_USAGE, _GPU_WAIT.labelled("Hours waited")),
-    stack("GPU hours by user", _GPU_USAGE, v.GPU_HOURS, by=v.USER),
-    stack("GPU hours by model", _GPU_USAGE, v.GPU_HOURS, by=_MODEL),
+    v.half_table(
+        "Who holds GPUs now",
+        v.QUEUE_GROUPS.only(Positive("RunningGpus"), source=_ASK_FOR_GPUS),
+        [v.USER, v.SITE],
+        total("GPUs in use", "RunningGpus"),
+        v.RUNNING_JOBS,
+    ),
+    v.half_table(
+        "Who waits for GPUs now",
+        v.REQUESTS.in_trouble(Positive("IdleGpus")),
+        [v.USER],
+        _WANTED_GPUS,
+        total("Idle jobs", "Idle"),
+        measure("Waiting since", "min", "OldestQDate"),
+    ),
     _gpu_use("Users", v.USER),
+    stack("GPU hours by user", _GPU_USAGE, v.GPU_HOURS, by=v.USER, width=v.FULL),
     _gpu_use("Projects", v.PROJECT),
     _gpu_use("Models", _MODEL),
-    _gpu_use("Sites", v.SITE),
     span=v.MONTH,
 )

@@ -2,49 +2,30 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
-from archiver.core.times import DAY
 from archiver.dashboards.catalogue import vocabulary as v
 from archiver.dashboards.catalogue.vocabulary import bars, dashboard, half_table, highest, lines, stack, table, tile
 from archiver.questions.measures import Is, Metric, count, measure, total
 from archiver.questions.report.panel import Column, Panel, PanelSource
+from archiver.store.query import TIME
 
 _PRODUCTION, _ANALYSIS = Is("Type", ("production",)), Is("Type", ("analysis",))
 _PRESSURE = total("May run there", "Pressure"), total("May run only there", "UniquePressure")
 _AT_A_SITE = v.QUEUE_GROUPS.only(Is("Site"))
 NOT_MADE = total("Not made yet", "Unmaterialized")
-_LATE = "Jobs of clusters with max_materialize or max_idle, which a schedd makes only a few at a time."
-_TO_COME = table(
-    "Why jobs are not made yet",
-    PanelSource("queue", v.QUEUE_GROUPS.source, "unmaterialized"),
-    [v.USER, v.TASK, Column("LimitedBy", "Limit")],
-    NOT_MADE,
-    highest("Limit's value", "LimitValue"),
-    total("Clusters of unknown size", "ClustersOfUnknownSize"),
-    help=_LATE,
-)
-_FRESHNESS = v.freshness(v.QUEUE_GROUPS, "Schedds")
+_JOBS_IN_THE_QUEUES = lines("Jobs in the queues", v.QUEUE_GROUPS, v.RUNNING, v.IDLE, v.HELD, NOT_MADE, unit="Jobs")
 _OF_JOB_LIMIT = v.red_from(95, highest("Of job limit (%)", "PercentOfJobLimit"))
 _DUTY_CYCLE = v.red_from(0.95, highest("Duty cycle (0 to 1)", "RecentDaemonCoreDutyCycle"))
+_SILENT, _LOAD = v.red_from(1, total("Silent", "Silent")), v.red_from(95, highest("Load (%)", "PercentLoad"))
+_LOAD_HELP = "Load is the higher of a schedd's duty cycle and its share of its job limit. A silent one has no figures."
 
 
-def _waiting(*scope: Is, source: str = "") -> tuple[Panel, ...]:
+def _states(*scope: Is, source: str = "", width: int = v.QUARTER) -> tuple[Panel, ...]:
     return (
-        tile("Idle jobs", v.REQUESTS.only(*scope, source=source), v.IDLE, width=v.FIFTH - 1),
-        tile("Jobs not made yet", v.QUEUE_GROUPS.only(*scope, source=source), NOT_MADE, width=v.FIFTH, help=_LATE),
-        tile("Held jobs", v.HOLDS.only(*scope, source=source), v.HELD, width=v.FIFTH - 1),
-    )
-
-
-def _summary(*scope: Is, source: str = "") -> tuple[Panel, ...]:
-    """Return the panels that open a dashboard about some of the jobs in the queues."""
-    groups = v.QUEUE_GROUPS.only(*scope, source=source)
-    return (
-        tile("Running jobs", groups, v.RUNNING, width=v.FIFTH),
-        tile("Cores in use", groups, v.RUNNING_CORES, width=v.FIFTH),
-        *_waiting(*scope, source=source),
-        *_FRESHNESS,
-        lines("Jobs in the queues", groups, v.RUNNING, v.IDLE, v.HELD, NOT_MADE, unit="Jobs"),
+        tile("Running jobs", v.QUEUE_GROUPS.only(*scope, source=source), v.RUNNING, width=width),
+        tile("Idle jobs", v.REQUESTS.only(*scope, source=source), v.IDLE, width=width),
+        tile("Held jobs", v.HOLDS.only(*scope, source=source), v.HELD, width=width),
     )
 
 
@@ -57,40 +38,54 @@ def _queue_table(title: str, rows: PanelSource, *by: Column, first: Sequence[Met
     return table(title, rows, list(by), *first, v.RUNNING, v.RUNNING_CORES, v.IDLE, v.HELD, NOT_MADE, rank=v.QUEUED)
 
 
-def _over_request(rows: PanelSource) -> Panel:
+def _schedd_table(title: str, *values: Metric, **options: Any) -> Panel:
+    """Return a table of the schedds, with the silent ones first and then the fullest."""
+    jobs = highest("Running", "TotalRunningJobs"), highest("Job limit", "MaxJobsRunning")
+    rank = highest("Trouble", "Urgency")
+    return table(title, v.SCHEDDS, [v.SCHEDD], _SILENT, _LOAD, *jobs, *values, rank=rank, help=_LOAD_HELP, **options)
+
+
+def _requirements(rows: PanelSource, by: Column) -> Panel:
     return table(
-        "Running jobs over their request",
-        rows.only(Is("RunningOverRequest")),
-        [v.USER, v.TASK],
-        total("Over their request", "RunningOverRequest"),
-        total("Over their memory", "RunningOverMemory"),
-        total("Over their time", "RunningOverTime"),
-        help="Their peak memory is above RequestMemory, or they have run for longer than MaxWallTimeMins.",
+        "What running jobs ask for",
+        rows.only(Is("RequestCpus"), Is("RequestMemory")),
+        [by, Column("RequestCpus", "Cores"), Column("RequestMemory", "Memory (MiB)")],
+        v.RUNNING,
+        v.RUNNING_CORES,
+        total("GPUs in use", "RunningGpus"),
+        highest("Longest run (min)", "MaxWallTimeMins"),
     )
-
-
-def _peak_use(period: str, days: int) -> Panel:
-    peak, title = highest("Most cores in use", "RunningCores"), f"Peak use in the last {period}"
-    text = "Of the snapshots that are still kept. The Trends dashboard has older peaks." if days > 7 else ""
-    return table(title, v.SITE_DEMAND, [v.SITE], peak, whole_range=True, window=days * DAY, width=v.THIRD, help=text)
 
 
 def _outcomes(rows: PanelSource) -> Panel:
     return stack("Finished jobs by outcome", rows, v.FINISHED, by=v.OUTCOME)
 
 
+_KIND = Column("Kind", "Kind")
 OVERVIEW = dashboard(
     "overview",
     "Pool overview",
     "How much is running and waiting in the pool, for whom and where?",
-    *_summary(),
-    stack("Cores in use by type", v.QUEUE_GROUPS, v.RUNNING_CORES, by=v.TYPE),
+    v.CORES_CLAIMED,
+    *_states(),
+    _JOBS_IN_THE_QUEUES,
     stack("Cores in use by site", _AT_A_SITE, v.RUNNING_CORES, by=v.SITE),
-    _outcomes(v.JOBS),
     _queue_table("Users", v.QUEUE_GROUPS, v.USER),
-    stack("Cores in use by pool", v.QUEUE_GROUPS, v.RUNNING_CORES, by=v.POOL),
-    stack("Cores in use by project", v.QUEUE_GROUPS, v.RUNNING_CORES, by=v.PROJECT),
-    controls=(v.TYPE, v.POOL),
+    stack("Cores in use by type", v.QUEUE_GROUPS, v.RUNNING_CORES, by=v.TYPE),
+    stack("Problems by kind", v.PROBLEM_ROWS, total("Problems", "Problems"), by=_KIND),
+    table(
+        "Problems in this time range",
+        v.PROBLEM_ROWS.only(Is("Endpoint", negated=True)),  # every visitor sees this, and a server may name its user
+        [Column("Subject", "Subject"), _KIND],
+        measure("First seen", "min", TIME),
+        highest("Last seen", TIME),
+        highest("Most jobs", "Jobs"),
+        rank=highest("Last seen", TIME),
+        help="Problems of transfer endpoints are only in the chart.",
+        whole_range=True,
+    ),
+    controls=(v.POOL,),
+    saved_first=v.problems_now(is_context=True),
 )
 
 _WMAGENT = "Needs production jobs: those of WMAgent, or with CMS_Type = Production."
@@ -100,13 +95,14 @@ PRODUCTION = dashboard(
     "production",
     "Production",
     "Which production requests are running or waiting, where, and at what priority?",
-    *_summary(_PRODUCTION, source=_WMAGENT),
-    stack("Cores in use by request", _PRODUCTION_GROUPS, v.RUNNING_CORES, by=_REQUEST),
+    tile("Cores in use", _PRODUCTION_GROUPS, v.RUNNING_CORES),
+    *_states(_PRODUCTION, source=_WMAGENT),
+    _queue_table("Requests", _PRODUCTION_GROUPS, _REQUEST, v.STEP, first=[_PRIORITY]),
     bars("Cores in use by site", _PRODUCTION_GROUPS.only(Is("Site")), v.SITE, v.RUNNING_CORES),
     _pressure(v.DEMAND.only(_PRODUCTION, source=_WMAGENT)),
-    _queue_table("Requests", _PRODUCTION_GROUPS, _REQUEST, v.STEP, first=[_PRIORITY]),
-    _over_request(_PRODUCTION_GROUPS),
-    table(
+    _requirements(_PRODUCTION_GROUPS, _REQUEST),
+    stack("Cores in use by request", _PRODUCTION_GROUPS, v.RUNNING_CORES, by=_REQUEST),
+    half_table(
         "Finished jobs by campaign",
         v.JOBS.only(_PRODUCTION, source=_WMAGENT),
         [v.CAMPAIGN],
@@ -123,29 +119,22 @@ ANALYSIS = dashboard(
     "analysis",
     "Analysis (CRAB3)",
     "Whose analysis tasks are running or waiting, and how are they ending?",
-    *_summary(_ANALYSIS, source=_CRAB),
+    tile("Cores in use", _ANALYSIS_GROUPS, v.RUNNING_CORES),
+    *_states(_ANALYSIS, source=_CRAB),
     stack("Cores in use by user", _ANALYSIS_GROUPS, v.RUNNING_CORES, by=v.USER),
-    _pressure(v.DEMAND.only(_ANALYSIS, source=_CRAB)),
     _outcomes(v.JOBS.only(_ANALYSIS, source=_CRAB)),
     _queue_table("Tasks", _ANALYSIS_GROUPS, v.USER, v.TASK),
-    table("DAGMans by user", v.DAGMANS.only(_ANALYSIS, source=_CRAB), [v.USER, v.SCHEDD], *_DAGMANS, rank=v.QUEUED),
-    _over_request(_ANALYSIS_GROUPS),
+    _pressure(v.DEMAND.only(_ANALYSIS, source=_CRAB)),
+    half_table(
+        "DAGMans by user", v.DAGMANS.only(_ANALYSIS, source=_CRAB), [v.USER, v.SCHEDD], *_DAGMANS, rank=v.QUEUED
+    ),
 )
 
-_FAILED_RUNS_BY_MACHINE = table(
-    "Failed runs by machine",
-    v.FAILED_RUNS_ONLY,
-    [v.HOST, v.CAUSE],
-    v.FAILED_RUNS,
-    size=5,
-    help=v.RUNS_HELP,
-)
 TASK_DASHBOARD = dashboard(
     "task",
     "Task",
     "How far along is a task, and what do its jobs need?",
-    *_summary(),
-    _outcomes(v.JOBS),
+    *_states(width=v.THIRD),
     table(
         "Progress of DAGs",
         v.DAGMANS,
@@ -157,34 +146,47 @@ TASK_DASHBOARD = dashboard(
         total("Ready to submit", "DAG_NodesReady"),
         total("Waiting for others", "DAG_NodesUnready"),
     ),
+    _JOBS_IN_THE_QUEUES,
+    _outcomes(v.JOBS),
+    _queue_table("Subtasks", v.QUEUE_GROUPS, v.TASK, v.STEP),
+    _requirements(v.QUEUE_GROUPS, v.TASK),
     table(
         "Run time and memory of finished jobs",
         v.JOBS,
-        [v.TASK],
+        [v.TASK, v.STEP],
         v.FINISHED,
         *v.RUN_TIMES,
         highest("Peak memory (MiB)", "MemoryMB"),
         highest("Largest request (MiB)", "RequestedMemoryMB"),
     ),
     bars("Running jobs by site", _AT_A_SITE, v.SITE, v.RUNNING, unit="Jobs"),
-    bars("Causes of failure", v.JOBS.only(v.FAILED), v.CAUSE, v.FINISHED),
-    _TO_COME,
-    _over_request(v.QUEUE_GROUPS),
+    bars("Causes of failure", v.JOBS.in_trouble(v.FAILED), v.CAUSE, v.FINISHED),
     filter_hint="Filter by task to see one.",
 )
 
 _HOLDS = table("Why jobs are held", v.HOLDS, [v.USER, v.ERROR_CLASS, Column("HoldReason", "Example")], v.HELD)
+_FAILED_RUNS_BY_MACHINE = table(
+    "Failed runs by machine", v.FAILED_RUNS_ONLY, [v.HOST, v.CAUSE], v.FAILED_RUNS, size=5, help=v.RUNS_HELP
+)
 USER_DASHBOARD = dashboard(
     "user",
     "User",
     "What does a user have in the queues, and how are their jobs ending?",
-    *_summary(),
+    *_states(width=v.THIRD),
+    _JOBS_IN_THE_QUEUES,
     _outcomes(v.JOBS),
     _queue_table("Tasks", v.QUEUE_GROUPS, v.USER, v.TASK),
-    _FAILED_RUNS_BY_MACHINE,
     _HOLDS,
-    _TO_COME,
-    _over_request(v.QUEUE_GROUPS),
+    table(
+        "Running jobs over their request",
+        v.QUEUE_GROUPS.in_trouble(Is("RunningOverRequest")),
+        [v.USER, v.TASK],
+        total("Over their request", "RunningOverRequest"),
+        total("Over their memory", "RunningOverMemory"),
+        total("Over their time", "RunningOverTime"),
+        help="Their peak memory is above RequestMemory, or they have run for longer than MaxWallTimeMins.",
+    ),
+    _FAILED_RUNS_BY_MACHINE,
     filter_hint="Filter by user to see one.",
 )
 
@@ -192,11 +194,23 @@ SITE_DASHBOARD = dashboard(
     "site",
     "Site",
     "What runs at a site, and why is it full or empty?",
-    tile("Cores in use", v.QUEUE_GROUPS, v.RUNNING_CORES),
-    tile("Idle cores", v.SLOTS, total("Idle cores", "IdleCores")),
+    tile("Production now", v.SITE_DEMAND, total("Production cores", "ProductionCores"), of=v.RUNNING_CORES),
+    tile("Analysis now", v.SITE_DEMAND, total("Analysis cores", "AnalysisCores"), of=v.RUNNING_CORES),
+    v.CORES_CLAIMED,
     tile("Idle jobs that may run there", v.DEMAND, _PRESSURE[0]),
-    tile("Idle jobs with no other site", v.DEMAND, _PRESSURE[1]),
-    *_FRESHNESS,
+    table(
+        "Cores in use over the time range",
+        v.SITE_DEMAND,
+        [v.SITE],
+        measure("Production, mean", "avg", "ProductionCores"),
+        measure("Analysis, mean", "avg", "AnalysisCores"),
+        measure("All, mean", "avg", "RunningCores"),
+        highest("All, peak", "RunningCores"),
+        rank=highest("All, peak", "RunningCores"),
+        help="Of the snapshots that list the site, as far back as they are kept.",
+        whole_range=True,
+        size=200,
+    ),
     stack(
         "Production and analysis",
         _AT_A_SITE,
@@ -232,32 +246,21 @@ SITE_DASHBOARD = dashboard(
         width=v.HALF,
     ),
     _FAILED_RUNS_BY_MACHINE,
-    table(
-        "Sites by country and tier",
-        v.SLOTS.only(Is("Tier"), source="Needs sites that are named like T2_US_MIT."),
-        [v.COUNTRY, v.TIER, v.SITE],
-        v.ALL_CORES,
-        *(total(f"{state} cores", f"{state}Cores") for state in ("Claimed", "Idle", "Stranded", "Retiring")),
-        help="In Kibana, filters on tier and country compare a site with its neighbours in every panel.",
-        size=200,
-    ),
-    _peak_use("day", 1),
-    _peak_use("week", 7),
-    _peak_use("month", 30),
     controls=(v.TIER, v.COUNTRY),
+    saved_first=v.problems_now(Is("Site")),
     filter_hint="Filter by site to see one.",
 )
 
+_TO_COME = PanelSource(
+    "queue", v.QUEUE_GROUPS.source, "unmaterialized", ("user", "task", "subtask", "schedd", "project", "group")
+).in_trouble()
+_LATE = "Jobs of clusters with max_materialize or max_idle, which a schedd makes only a few at a time."
 IDLE_DASHBOARD = dashboard(
     "idle",
     "Why are my jobs idle?",
     "Are my jobs held, too large for the free slots, or waiting for busy sites?",
-    *_waiting(),
-    tile("Cores asked for", v.REQUESTS, total("Cores asked for", "IdleCores"), width=v.FIFTH),
-    tile("Running jobs", v.QUEUE_GROUPS, v.RUNNING, width=v.FIFTH),
-    *_FRESHNESS,
-    stack("Idle jobs by user", v.REQUESTS, total("Idle jobs", "Idle"), by=v.USER),
-    _pressure(v.DEMAND),
+    *_states(width=v.THIRD)[1:],
+    tile("Jobs not made yet", _TO_COME, NOT_MADE, help=_LATE, width=v.THIRD),
     table(
         "What idle jobs ask for",
         v.REQUESTS,
@@ -280,40 +283,34 @@ IDLE_DASHBOARD = dashboard(
         is_context=True,
         width=v.HALF,
     ),
-    table(
-        "Schedds and their limits",
-        v.SCHEDDS,
-        [v.SCHEDD],
-        _OF_JOB_LIMIT,
-        highest("Job limit", "MaxJobsRunning"),
-        is_context=True,
-        width=v.HALF,
-    ),
+    _pressure(v.DEMAND),
     _HOLDS,
-    _TO_COME,
+    table(
+        "Why jobs are not made yet",
+        _TO_COME,
+        [v.USER, v.TASK, Column("LimitedBy", "Limit")],
+        NOT_MADE,
+        highest("Limit's value", "LimitValue"),
+        total("Clusters of unknown size", "ClustersOfUnknownSize"),
+    ),
+    _schedd_table("Schedds and their limits", is_context=True),
     filter_hint="Filter by user or task.",
 )
 
-_SILENT = replace(v.SCHEDDS.only(Is("Answered", (False,))), has_zero_rows=False)
+_UNANSWERED = replace(v.SCHEDDS.in_trouble(Is("Answered", (False,))), has_zero_rows=False)
 SCHEDDS_DASHBOARD = dashboard(
     "schedds",
     "Schedds",
     "Is any schedd overloaded, at a limit or silent, and what are its shadows complaining of?",
+    tile("Silent schedds", _UNANSWERED, v.red_from(1, count("Schedds")), width=v.THIRD),
     tile("Fullest schedd (% of its job limit)", v.SCHEDDS, _OF_JOB_LIMIT, width=v.THIRD),
     tile("Busiest schedd (duty cycle)", v.SCHEDDS, _DUTY_CYCLE, width=v.THIRD),
-    tile("Silent schedds", _SILENT, v.red_from(1, count("Schedds")), width=v.THIRD),
-    *_FRESHNESS,
-    table(
+    _schedd_table(
         "Schedds now",
-        v.SCHEDDS,
-        [v.SCHEDD],
-        *(highest(state, f"Total{state}Jobs") for state in ("Running", "Idle", "Held")),
-        highest("Shadows", "ShadowsRunning"),
-        _OF_JOB_LIMIT,
+        _DUTY_CYCLE,
+        *(highest(state, f"Total{state}Jobs") for state in ("Idle", "Held")),
         highest("Scheduler jobs", "TotalSchedulerJobsRunning"),
         highest("DAGMan limit", "MaxDagmansRunning"),
-        _DUTY_CYCLE,
-        help="A schedd that did not answer has no figures.",
         size=200,
     ),
     stack("Running jobs by schedd", v.QUEUES, v.RUNNING_JOBS, by=v.SCHEDD),
@@ -341,8 +338,6 @@ SCHEDDS_DASHBOARD = dashboard(
         total("Waiting to fetch", "TransferQueueNumWaitingToDownload"),
         unit="Jobs",
     ),
-    stack("Running DAGMans by schedd", v.QUEUES, total("DAGMans", "DagmansRunning"), by=v.SCHEDD),
-    stack("Shadow errors by class", v.EVENTS, count("Errors"), by=v.ERROR_CLASS),
     half_table(
         "Shadow errors by site",
         v.EVENTS,
@@ -352,11 +347,12 @@ SCHEDDS_DASHBOARD = dashboard(
     ),
     table(
         "Schedds that did not answer",
-        _SILENT,
+        _UNANSWERED,
         [v.SCHEDD, Column("Error", "Why")],
         count("Snapshots missed"),
         whole_range=True,
         width=v.HALF,
     ),
     controls=(v.POOL,),
+    saved_first=v.problems_now(Is("ScheddName")),
 )

@@ -1,47 +1,37 @@
 """Dashboards about slots, factories, negotiators, the long-term trends and the archiver itself."""
 
+from dataclasses import replace
+
 from archiver.core.times import DAY
 from archiver.dashboards.catalogue import vocabulary as v
 from archiver.dashboards.catalogue.queues import NOT_MADE
 from archiver.dashboards.catalogue.vocabulary import bars, dashboard, highest, lines, share, stack, table, tile
 from archiver.questions.measures import IS_OLDER, Is, Unit, count, measure, total
-from archiver.questions.report.panel import Column, Panel
+from archiver.questions.report.panel import Column, Panel, PanelSource, latest_snapshot
 from archiver.questions.report.trends import trend_rows
+from archiver.records.snapshots.model import PASS
 from archiver.store.query import TIME
 
 _STRANDED = "Stranded cores are idle in a pilot that has 1000 MiB or less left."
 _CLAIMED, _IDLE = v.CORE_STATES[:2]
+_IDLE_CORES, _SINGLE_CORE = total("Idle cores", "IdleCores"), total("Single-core pilots", "SingleCorePilots")
 PILOTS = dashboard(
     "pilots",
     "Pilots and utilisation",
     "How well are the pool's cores used, and which sites are ready for multicore jobs?",
-    tile("Pilots or machines", v.SLOTS, total("Pilots", "Pilots")),
-    tile("Cores", v.SLOTS, v.ALL_CORES),
-    tile("Idle cores", v.SLOTS, total("Idle cores", "IdleCores")),
-    tile("Stranded cores", v.SLOTS, total("Stranded cores", "StrandedCores"), help=_STRANDED),
-    *v.freshness(v.SLOTS, "Pools"),
+    replace(v.CORES_CLAIMED, width=v.THIRD),
+    tile("Idle cores", v.SLOTS, _IDLE_CORES, of=v.ALL_CORES, width=v.THIRD),
+    tile("Stranded cores", v.SLOTS, total("Stranded", "StrandedCores"), of=_IDLE_CORES, help=_STRANDED, width=v.THIRD),
     v.CORES_BY_STATE,
-    lines(
-        "Utilisation",
-        v.SLOTS,
-        share("Cores", "ClaimedCores", "Cores"),
-        share("Memory", "ClaimedMemoryMB", "MemoryMB"),
-        unit="Claimed (%)",
-    ),
-    bars(
-        "Multicore and single-core pilots",
-        v.SLOTS,
-        v.SITE,
-        total("Multicore", "MulticorePilots"),
-        total("Single-core", "SingleCorePilots"),
-        unit="Pilots",
-    ),
     table(
-        "Sizes of pilots",
-        v.PILOT_SIZES,
-        [v.SITE, Column("Cpus", "Cores")],
-        total("Pilots", "Pilots"),
-        highest("Most memory (MiB)", "Memory"),
+        "Sites ready for multicore",
+        v.SLOTS.only(Is("MulticoreReady")),
+        [v.SITE, Column("MulticoreReady", "Ready")],
+        total("Multicore pilots", "MulticorePilots"),
+        _SINGLE_CORE,
+        rank=_SINGLE_CORE,
+        help="A site is ready when all its pilots have several cores.",
+        size=200,
         width=v.HALF,
     ),
     table(
@@ -53,9 +43,23 @@ PILOTS = dashboard(
         _IDLE,
         total("Stranded", "StrandedCores"),
         total("Retiring", "RetiringCores"),
-        total("Multicore pilots", "MulticorePilots"),
-        total("Single-core pilots", "SingleCorePilots"),
+        total("Pilots", "Pilots"),
         size=200,
+    ),
+    lines(
+        "Utilisation",
+        v.SLOTS,
+        share("Cores", "ClaimedCores", "Cores"),
+        share("Memory", "ClaimedMemoryMB", "MemoryMB"),
+        unit="Claimed (%)",
+    ),
+    table(
+        "Sizes of pilots",
+        v.PILOT_SIZES,
+        [v.SITE, Column("Cpus", "Cores")],
+        total("Pilots", "Pilots"),
+        highest("Most memory (MiB)", "Memory"),
+        width=v.HALF,
     ),
     table("Cores by pool and tier", v.POOL_SLOTS, [v.POOL, v.TIER], v.ALL_CORES, _CLAIMED, _IDLE),
     controls=(v.TIER, v.COUNTRY),
@@ -68,18 +72,15 @@ FACTORIES = dashboard(
     "Factories",
     "Are the factories' pilots starting, or waiting or held at some entry?",
     *(tile(f"{value.label} pilots", v.ENTRIES, value, width=v.THIRD) for value in _PILOTS),
-    *v.freshness(v.ENTRIES, "Sources"),
-    lines("Pilots by state", v.ENTRIES, *_PILOTS, unit="Pilots"),
-    stack("Running pilots by factory", v.ENTRIES, total("Running pilots", "RunningPilots"), by=_FACTORY),
-    stack("Held pilots by site", v.ENTRIES, total("Held pilots", "HeldPilots"), by=v.SITE),
-    bars("Pilots by site", v.ENTRIES, v.SITE, *_PILOTS, unit="Pilots"),
     table(
         "Entries in trouble",
-        v.ENTRIES.only(Is("EntryStatus", ("ok",), negated=True)),
+        v.ENTRIES.in_trouble(Is("EntryStatus", ("ok",), negated=True)),
         [_ENTRY, _FACTORY, Column("EntryStatus", "State")],
         *reversed(_PILOTS),
         highest("Limit of held", "MaxHeldPilots"),
     ),
+    lines("Pilots by state", v.ENTRIES, *_PILOTS, unit="Pilots"),
+    bars("Pilots by site", v.ENTRIES, v.SITE, *_PILOTS, unit="Pilots"),
     table(
         "Entries",
         v.ENTRIES,
@@ -87,6 +88,7 @@ FACTORIES = dashboard(
         *_PILOTS,
         highest("Cores a pilot", "GLIDEIN_CPUS"),
         highest("Memory (MiB)", "GLIDEIN_MaxMemMBs"),
+        rank=_PILOTS[2],
         size=100,
     ),
     controls=(v.TIER, v.COUNTRY),
@@ -101,29 +103,12 @@ NEGOTIATION = dashboard(
     "Is matchmaking keeping up, and who comes first?",
     tile("Longest cycle (s)", v.CYCLES, _LONGEST_CYCLE, width=v.HALF, help="Of each negotiator's last one."),
     tile("Matches in the last cycle", v.CYCLES, total("Matches", "LastNegotiationCycleMatches0"), width=v.HALF),
-    *v.freshness(v.CYCLES, "Pools"),
     lines("Cycle time", v.CYCLES, measure("Seconds", "avg", "LastNegotiationCycleDuration0"), by=_NEGOTIATOR),
     stack(
         "Phases of a cycle",
         v.CYCLES,
         *(measure(name, "avg", f"LastNegotiationCyclePhase{n}Duration0") for n, name in enumerate(_PHASES, 1)),
         unit="Seconds, mean of negotiators",
-    ),
-    lines(
-        "Matches and rejections",
-        v.CYCLES,
-        total("Matches", "LastNegotiationCycleMatches0"),
-        total("Rejections", "LastNegotiationCycleRejections0"),
-        unit="Requests a cycle",
-    ),
-    bars(
-        "Production by priority block",
-        v.QUEUE_GROUPS.only(Is("PriorityBlock"), source="Needs production jobs."),
-        Column("PriorityBlock", "Block"),
-        v.RUNNING,
-        v.IDLE,
-        unit="Jobs",
-        help="B0 is the highest priority, and B7 the lowest.",
     ),
     table(
         "Users' priorities",
@@ -144,18 +129,26 @@ NEGOTIATION = dashboard(
         rank=total("Asked for", "Requested"),
         help="In weighted slots, which are usually cores. A group that accepts surplus can go over its quota.",
     ),
-    table(
-        "Negotiators",
+    lines(
+        "Matches and rejections",
         v.CYCLES,
-        [_NEGOTIATOR],
-        highest("Last seen", TIME),
-        highest("Last cycle ended", "LastNegotiationCycleEnd0"),
-        help="One that was not seen in the latest snapshot has hung or stopped, or its collector has.",
-        whole_range=True,
+        total("Matches", "LastNegotiationCycleMatches0"),
+        total("Rejections", "LastNegotiationCycleRejections0"),
+        unit="Requests a cycle",
+    ),
+    bars(
+        "Production by priority block",
+        v.QUEUE_GROUPS.only(Is("PriorityBlock"), source="Needs production jobs."),
+        Column("PriorityBlock", "Block"),
+        v.RUNNING,
+        v.IDLE,
+        unit="Jobs",
+        help="B0 is the highest priority, and B7 the lowest.",
     ),
 )
 
-_SOURCE = Column("Source", "Source")
+_SOURCE, _WORST_LAG = Column("Source", "Source"), highest("Worst lag (s)", "LagSeconds")
+_PASSES = PanelSource("queue", v.QUEUE_GROUPS.source, PASS, ())
 _OLDER_JOBS = tile(
     "Jobs not yet migrated",
     v.ALL_JOBS.only(IS_OLDER),
@@ -172,22 +165,32 @@ HEALTH = dashboard(
         "Sources",
         v.SOURCES,
         [_SOURCE],
-        highest("Worst lag (s)", "LagSeconds"),
-        measure("Lag (s)", "last", "LagSeconds"),
-        measure("Gaps", "last", "Gaps"),
-        measure("Dead letters", "last", "DeadLetters"),
-        measure("Stored", "last", "Stored"),
+        highest("Last complete", "LastSuccess"),
         highest("As of", TIME),
+        v.red_from(1, measure("Failing", "last", "Failing")),
+        v.red_from(1, measure("Gaps", "last", "Gaps")),
+        v.red_from(1, measure("Dead letters", "last", "DeadLetters")),
+        measure("Stored", "last", "Stored"),
+        _WORST_LAG,
+        rank=_WORST_LAG,
+        help="The archive has all that a source held when it was last complete.",
         whole_range=True,
         size=200,
     ),
+    latest_snapshot(_PASSES),
+    stack(
+        "Snapshots taken",
+        _PASSES,
+        count("Complete", Is("Missing", negated=True)),
+        count("Incomplete", Is("Missing")),
+        unit="Snapshots",
+        help="Where a bar is lower than the others, a snapshot was missed.",
+    ),
     lines("Lag by source", v.SOURCES, measure("Minutes behind", "max", "LagSeconds", 1 / 60, Unit.MINUTES), by=_SOURCE),
     stack("Archived jobs by schedd", v.ALL_JOBS, v.FINISHED, by=v.SCHEDD, help="By the time that they finished."),
-    lines("Gaps by source", v.SOURCES, highest("Open gaps", "Gaps"), by=_SOURCE),
-    lines("Dead letters by source", v.SOURCES, highest("Most dead letters", "DeadLetters"), by=_SOURCE),
     table(
         "Failed passes",
-        v.SOURCES.only(Is("Failing", (1,))),
+        v.SOURCES.in_trouble(Is("Failing", (1,))),
         [_SOURCE, Column("Error", "Why")],
         count("Snapshots"),
         highest("Last seen", TIME),
@@ -234,10 +237,8 @@ TRENDS = dashboard(
     stack("Mean cores in use by type", _WORK, v.RUNNING_CORES, by=v.TYPE),
     stack("Mean cores in use by site", _WORK, v.RUNNING_CORES, by=v.SITE),
     stack("Mean cores in use by user", _WORK, v.RUNNING_CORES, by=v.USER),
-    stack("Mean running jobs by schedd", _WORK, v.RUNNING_JOBS, by=v.SCHEDD),
     stack("Mean cores by state", _SLOTS, *v.CORE_STATES, unit="Cores"),
     stack("Mean GPUs by state", _SLOTS, total("Claimed", "ClaimedGpus"), total("Idle", "IdleGpus"), unit="GPUs"),
-    stack("Mean pilots by site", _SLOTS, total("Pilots", "Pilots"), by=v.SITE),
     lines(
         "Mean demand by site",
         trend_rows("demand", "site"),
@@ -246,7 +247,5 @@ TRENDS = dashboard(
     ),
     _totals("Use by site", "site", v.SITE, 200),
     _totals("Use by user", "user", v.USER),
-    _totals("Use by type", "type", v.TYPE),
-    _totals("Use by schedd", "schedd", v.SCHEDD),
     span=365 * DAY,
 )

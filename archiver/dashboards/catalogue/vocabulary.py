@@ -5,7 +5,7 @@ from typing import Any
 
 from archiver.core.times import DAY
 from archiver.questions import measures
-from archiver.questions.measures import Is, Metric, count, measure, percentile, ratio, total
+from archiver.questions.measures import Is, Metric, measure, percentile, ratio, total
 from archiver.questions.report.panel import (
     GRID_COLUMNS,
     Column,
@@ -16,11 +16,9 @@ from archiver.questions.report.panel import (
     of_whole_jobs,
 )
 from archiver.records.ledger import LEDGER
-from archiver.records.snapshots.model import PASS
-from archiver.store.query import TIME
+from archiver.records.problems import PROBLEMS
 
 FULL, HALF, THIRD, QUARTER = (GRID_COLUMNS // parts for parts in (1, 2, 3, 4))
-FIFTH = 10  # rounded up, so two of five panels are one narrower
 WEEK, MONTH = 7 * DAY, 30 * DAY
 
 ALL_JOBS = PanelSource("jobs", "Fed by job history: `run` with --pool or --per-job-dir, or `backfill`.")
@@ -31,12 +29,15 @@ RUNS = replace(JOBS, of_runs=True).only(
     measures.IS_RUN, source="Runs before a job's last need the schedd's job epochs."
 )
 ATTEMPTS = PanelSource("attempts", "Fed by the schedds' job epochs, and by history.startds.", is_total=True)
-EVENTS = PanelSource("events", "Fed by hold and vacate reasons (`run` with --pool), and by snapshots.shadow_logs.")
+EVENTS = PanelSource(
+    "events", "Fed by hold and vacate reasons (`run` with --pool), and by snapshots.shadow_logs."
+).in_trouble()
+PROBLEM_ROWS = PanelSource(PROBLEMS, "Fed by the archiver itself, while `run` is at work.", "problem").in_trouble()
 
 _QUEUE = "Fed by snapshots of the queues: `run` with --pool."
 QUEUE_GROUPS = PanelSource("queue", _QUEUE, "group")
 REQUESTS = PanelSource("queue", _QUEUE, "request", many_sites=True)
-HOLDS = PanelSource("queue", _QUEUE, "hold")
+HOLDS = PanelSource("queue", _QUEUE, "hold").in_trouble()
 DAGMANS = PanelSource("queue", _QUEUE, "dagman", ("user", "task", "schedd", "project", "group"))
 QUEUES = PanelSource("queue", _QUEUE, "schedd", ("schedd",), has_zero_rows=True)
 DEMAND = PanelSource("demand", _QUEUE, "task", many_sites=True)
@@ -63,7 +64,7 @@ SOURCES = PanelSource(
 )
 
 SITE, USER, TASK = Column("Site", "Site"), Column("UserId", "User"), Column("Task", "Task")
-SCHEDD, STEP, TYPE = Column("ScheddName", "Schedd"), Column("SubTask", "Step"), Column("Type", "Type")
+SCHEDD, STEP, TYPE = Column("ScheddName", "Schedd"), Column("SubTask", "Subtask"), Column("Type", "Type")
 TIER, COUNTRY, POOL = Column("Tier", "Tier"), Column("Country", "Country"), Column("Pool", "Pool")
 PROJECT, CAMPAIGN = Column("Project", "Project"), Column("Campaign", "Campaign")
 OUTCOME, CAUSE, HOST = Column("Outcome", "Outcome"), Column("Cause", "Cause"), Column("Host", "Machine")
@@ -89,12 +90,12 @@ RUNS_HELP = (
     "A run has failed if it ended in an error or a hold. Runs that a user stopped are left out, "
     "and so are a job's earlier runs unless its schedd keeps an epoch history."
 )
-FAILED_RUNS_ONLY = RUNS.only(Is("RunFailed", (1,)))
+FAILED_RUNS_ONLY = RUNS.in_trouble(Is("RunFailed", (1,)))
 RUNNING, IDLE, HELD = total("Running", "Running"), total("Idle", "Idle"), total("Held", "Held")
 RUNNING_CORES = total("Cores in use", "RunningCores")
 RUNNING_JOBS, ALL_CORES = total("Running jobs", "Running"), total("Cores", "Cores")
 CORE_STATES = tuple(total(state, f"{state}Cores") for state in ("Claimed", "Idle", "Retiring", "Unavailable"))
-RUN_TIMES = percentile("Median run (h)", "WallClockHr", 50), percentile("95% run within (h)", "WallClockHr", 95)
+RUN_TIMES = percentile("Median run (h)", "WallClockHr", 50), percentile("95th percentile of run (h)", "WallClockHr", 95)
 QUEUED = total("Jobs in any state", "Queued")
 
 
@@ -103,8 +104,8 @@ def red_from(number: float, value: Metric) -> Metric:
     return replace(value, trouble=number)
 
 
-def tile(title: str, rows: PanelSource, value: Metric, **options: Any) -> Panel:
-    return Panel(PanelType.TILE, title, rows, (value,), **{"width": QUARTER, **options})
+def tile(title: str, rows: PanelSource, value: Metric, of: Metric | None = None, **options: Any) -> Panel:
+    return Panel(PanelType.TILE, title, rows, (value, of) if of else (value,), **{"width": QUARTER, **options})
 
 
 def lines(title: str, rows: PanelSource, *values: Metric, by: Column | None = None, **options: Any) -> Panel:
@@ -137,18 +138,17 @@ def dashboard(name: str, title: str, question: str, *panels: Panel, **options: A
     return Dashboard(name, title, question, panels, **options)
 
 
-def freshness(rows: PanelSource, sources: str) -> tuple[Panel, Panel]:
-    """Return two panels: the latest pass with the `sources` that it lacks, and the passes over time."""
-    passes = PanelSource(rows.kind, rows.source, PASS, ())
-    missing = red_from(1, highest(f"{sources} missing", "SourcesMissing"))
-    answered = highest(f"{sources} that answered", "SourcesAnswered")
-    taken, lacking = highest("Taken", TIME), Column("Missing", "Not read")
-    counts = count("Complete", Is("Missing", negated=True)), count("Incomplete", Is("Missing"))
-    text = "Where a bar is lower than the others, a snapshot was missed."
+def problems_now(*scope: Is, **options: Any) -> tuple[Panel, Panel]:
+    """Return the count and the list of the present problems. The web site and `report` have a list of their own."""
+    rows = PROBLEM_ROWS.only(*scope)
+    keys = [Column(field, field) for field in ("Message", "Severity", "Command")]
+    values = measure("Since", "min", "Since"), highest("Jobs", "Jobs"), highest("Cores", "Cores")
+    worst = highest("Urgency", "Urgency")
     return (
-        table("Latest snapshot", passes, [lacking], taken, answered, missing, rank=missing, width=HALF),
-        stack("Snapshots taken", passes, *counts, unit="Snapshots", help=text),
+        tile("Problems", rows, red_from(1, total("Problems", "Problems")), width=6, **options),
+        table("Problems now, if any", rows, keys, *values, rank=worst, width=FULL - 6, **options),
     )
 
 
+CORES_CLAIMED = tile("Cores claimed", SLOTS, CORE_STATES[0], of=ALL_CORES)
 CORES_BY_STATE = stack("Cores by state", SLOTS, *CORE_STATES, unit="Cores")

@@ -7,7 +7,7 @@ from archiver.dashboards.kibana import gauges
 from archiver.dashboards.kibana.gauges import INNER_KEYS, is_of_gauges, query, time_field
 from archiver.dashboards.palette import COLOURS, Palette
 from archiver.questions.measures import Aggregate, Is, Metric
-from archiver.questions.report.panel import Column, Panel, PanelType
+from archiver.questions.report.panel import Column, Panel, PanelType, in_a_sentence
 from archiver.store.query import TIME, Json
 
 # TSVB has no "Other" row or series, so more keys are shown. TSVB asks each index for 1.5 times as many.
@@ -38,13 +38,18 @@ def vis_state(panel: Panel, index_pattern: str, shortest_bucket: str) -> Json:
 
 
 def ui_state(panel: Panel) -> Json:
-    """Return the order of a TSVB table, which would otherwise show the keys that have the most documents."""
-    is_tsvb_table = uses_tsvb(panel) and panel.type is PanelType.TABLE
-    return {"table": {"sort": {"column": _RANK, "order": "desc"}}} if is_tsvb_table else {}
+    """Return the colours of bars, or the order of a TSVB table, which would otherwise go by numbers of documents."""
+    if uses_tsvb(panel):
+        return {"table": {"sort": {"column": _RANK, "order": "desc"}}} if panel.type is PanelType.TABLE else {}
+    labels = [value.label for value in panel.values]
+    colours = dict(zip(labels, Palette().colours(labels), strict=True))
+    return {"vis": {"colors": colours}} if panel.type is PanelType.BARS else {}
 
 
 def _aggs(panel: Panel) -> list[Json]:
     aggs = [_metric(value) for value in panel.values]
+    if panel.type is PanelType.TILE and panel.values[1:]:
+        aggs[1] = _metric(panel.values[1].labelled(f"All {in_a_sentence(panel.values[1].label)}"))
     for position, key in enumerate(panel.by):
         aggs.append(_terms(panel, key, INNER_KEYS if position else panel.size, str(len(aggs) + 1)))
     return [{"id": str(number), "enabled": True, **agg} for number, agg in enumerate(aggs, 1)]
@@ -53,8 +58,11 @@ def _aggs(panel: Panel) -> list[Json]:
 def _metric(value: Metric) -> Json:
     kind: str = value.of.operation
     params: Json = {"customLabel": value.label} | ({"field": value.of.field} if value.of.field else {})
-    if kind == "percentile":
-        kind, params = "percentiles", params | {"percents": [value.of.percent]}
+    if value.of.percent == 50:
+        kind = "median"
+    elif kind == "percentile":  # the product itself puts "95th percentile of" before the label
+        label = value.label.rpartition("percentile of ")[2]
+        kind, params = "percentiles", params | {"percents": [value.of.percent], "customLabel": label}
     elif kind == "last":
         kind, params = "top_hits", params | {"size": 1, "aggregate": "concat", "sortField": TIME, "sortOrder": "desc"}
     return {"type": kind, "schema": "metric", "params": params}
@@ -80,7 +88,7 @@ def _terms(panel: Panel, key: Column, size: int, agg_id: str) -> Json:
 
 
 def _tile(panel: Panel) -> tuple[str, Json]:
-    trouble = panel.values[0].trouble
+    trouble = None if panel.values[1:] else panel.values[0].trouble  # the ranges would colour the scale too
     ends = [0, _HUGE] if trouble is None else [0, trouble, _HUGE]
     metric = {
         "percentageMode": False,
@@ -214,14 +222,16 @@ def _series_metrics(panel: Panel, value: Metric, name: str) -> list[Json]:
     parts = {"a": first, "b": second} if second else {"a": first}
     script = (" * " if is_mean else " / ").join(f"params.{letter}" for letter in parts)
     if is_mean:
-        # The range may hold only a part of the first bucket. Dividing by zero leaves that bucket out.
-        script += " * 1000 / params._interval / min(params._index, 1)"
+        script += " * 1000 / params._interval"
     if value.factor != 1:
         script = " ".join([script, *gauges.scaling(value)])
     metrics = [_series_metric(name + letter, part) for letter, part in parts.items()]
     if script != "params.a":
         variables = [{"id": f"{name}v{letter}", "name": letter, "field": name + letter} for letter in parts]
         script = f"params.b > 0 ? {script} : null" if value.per else script
-        kind = "math" if is_mean else "calculation"  # a calculation skips an empty bucket, where a mean is 0
-        metrics.append({"id": f"{name}c", "type": kind, "variables": variables, "script": script})
+        if panel.is_unknown_at_a_site(value):
+            script = f"params.a > 0 ? {script} : null"
+        # Not `math`, which draws nothing on a split in releases 3.5 to 3.7.
+        calculation = {"id": f"{name}c", "type": "calculation", "variables": variables, "script": script}
+        metrics.append(calculation | ({"gap_policy": "insert_zeros"} if is_mean else {}))
     return metrics

@@ -7,7 +7,7 @@ from archiver.dashboards.kibana import gauges
 from archiver.dashboards.kibana.gauges import INNER_KEYS, is_of_gauges, query, time_field
 from archiver.dashboards.palette import RED, Palette
 from archiver.questions.measures import Aggregate, Condition, Is, Metric
-from archiver.questions.report.panel import DASHBOARD_OF_FIELD, Column, Panel, PanelType
+from archiver.questions.report.panel import DASHBOARD_OF_FIELD, Column, Panel, PanelType, in_a_sentence
 from archiver.store.query import TIME, Json
 
 LAYER, _SCOPE = "layer", "scope"
@@ -17,9 +17,11 @@ _DATA_TYPES = {"keyword": "string", "boolean": "boolean", "date": "date"}
 _NUMBER = {"dataType": "number", "isBucketed": False, "scale": "ratio", "customLabel": True}
 
 
-def _metric(panel: Panel, label: str, aggregate: Aggregate, where: tuple[Condition, ...] = ()) -> Json:
+def _metric(
+    panel: Panel, label: str, aggregate: Aggregate, where: tuple[Condition, ...] = (), *, empty_as_null: bool = False
+) -> Json:
     operation, field = aggregate.operation, aggregate.field
-    params: Json = {"emptyAsNull": False}
+    params: Json = {"emptyAsNull": empty_as_null}
     if operation == "percentile":
         params = {"percentile": aggregate.percent}
     elif operation == "last":
@@ -50,7 +52,7 @@ def _value_columns(panel: Panel, value: Metric, name: str) -> dict[str, Json]:
 
     def operand(aggregate: Aggregate, where: tuple[Condition, ...]) -> tuple[str, Any]:
         """Add an aggregate's column to `parts`, and return the column's text and tree."""
-        parts.append(_metric(panel, value.label, aggregate, where))
+        parts.append(_metric(panel, value.label, aggregate, where, empty_as_null=panel.is_unknown_at_a_site(value)))
         return _call(parts[-1]), f"{name}X{len(parts) - 1}"
 
     top, weight = gauges.weighted(panel, value) if panel.is_mean(value) else (value.of, None)
@@ -131,9 +133,10 @@ def _red_from(number: float) -> Json:
     return {"palette": {"type": "palette", "name": "custom", "params": {"name": "custom", **steps, **limits}}}
 
 
-def _table_columns(buckets: dict[str, Json], values: dict[str, Metric]) -> list[Json]:
+def _table_columns(panel: Panel, buckets: dict[str, Json], values: dict[str, Metric]) -> list[Json]:
+    clickable = () if panel.link else (*DASHBOARD_OF_FIELD, "SubTask")
     columns: list[Json] = [
-        {"columnId": name, "hidden": name == _SCOPE, "oneClickFilter": column.get("sourceField") in DASHBOARD_OF_FIELD}
+        {"columnId": name, "hidden": name == _SCOPE, "oneClickFilter": column.get("sourceField") in clickable}
         for name, column in buckets.items()
     ]
     for name, value in values.items():
@@ -145,11 +148,14 @@ def _table_columns(buckets: dict[str, Json], values: dict[str, Metric]) -> list[
 def _visualization(panel: Panel, buckets: dict[str, Json], values: dict[str, Metric]) -> tuple[str, Json]:
     layer = {"layerId": LAYER, "layerType": "data"}
     if panel.type is PanelType.TILE:
-        [(name, value)] = values.items()
+        (name, value), *wholes = values.items()
         colour = {} if value.trouble is None else _red_from(value.trouble)
-        return "lnsMetric", {**layer, "metricAccessor": name, **colour}
+        tile = {**layer, "metricAccessor": name, **colour}
+        for whole, scale in wholes:
+            tile |= {"secondaryMetricAccessor": whole, "secondaryPrefix": f"All {in_a_sentence(scale.label)}:"}
+        return "lnsMetric", tile
     if panel.type is PanelType.TABLE:
-        return "lnsDatatable", {**layer, "columns": _table_columns(buckets, values)}
+        return "lnsDatatable", {**layer, "columns": _table_columns(panel, buckets, values)}
     *split, axis = buckets
     series: Json = {**layer, "seriesType": _SERIES[panel.type], "xAccessor": axis, "accessors": list(values)}
     if split:
@@ -170,6 +176,8 @@ def _visualization(panel: Panel, buckets: dict[str, Json], values: dict[str, Met
 
 def lens_attributes(panel: Panel, data_view: str, shortest_bucket: str) -> Json:
     values = {f"value{chr(ord('A') + position)}": value for position, value in enumerate(panel.values)}
+    if panel.type is PanelType.TILE:  # it draws its column's label, so the panel's own title is hidden
+        values["valueA"] = panel.values[0].labelled(panel.title)
     buckets, conditions = _bucket_columns(panel, shortest_bucket), panel.rows.conditions
     # `ignoreGlobalFilters` drops the panel's own query too, so its conditions have to be in its columns.
     if panel.ignores_filters and panel.type is PanelType.TABLE:

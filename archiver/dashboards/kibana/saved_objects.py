@@ -1,5 +1,6 @@
 """The dashboards as saved objects: data views, searches, visualisations and the dashboards that hold them."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -10,11 +11,14 @@ import orjson
 from archiver.config import Config
 from archiver.core.times import DAY
 from archiver.dashboards.catalogue import DASHBOARDS, dashboard_named
+from archiver.dashboards.catalogue.links import link_panels
 from archiver.dashboards.kibana.classic import totals_of, ui_state, uses_tsvb, vis_state
 from archiver.dashboards.kibana.client import Product
 from archiver.dashboards.kibana.gauges import is_of_gauges, query, shortest_bucket, time_field
 from archiver.dashboards.kibana.lens import lens_attributes
+from archiver.dashboards.palette import RED
 from archiver.questions.report.panel import (
+    AGE_SIGN_WIDTH,
     DASHBOARD_OF_FIELD,
     FILTER_GROUP_FIELDS,
     GRID_COLUMNS,
@@ -23,7 +27,7 @@ from archiver.questions.report.panel import (
     PanelType,
 )
 from archiver.records.kinds import KINDS
-from archiver.records.ledger import LEDGER
+from archiver.records.problems import PROBLEMS
 from archiver.records.snapshots.model import PASS
 from archiver.records.unfinished import UNFINISHED
 from archiver.store.indices import ALIASED_KINDS, index_pattern, now_alias
@@ -37,7 +41,7 @@ _KIBANA_MIGRATION_VERSIONS = {"dashboard": "8.9.0", "index-pattern": "7.11.0", "
 _OPENSEARCH_STAMPS = {"dashboard": "7.9.3", "index-pattern": "7.6.0", "search": "7.9.3", "visualization": "7.10.0"}
 _FIELD_TYPES = {"keyword": "string", "long": "number", "double": "number", "date": "date", "boolean": "boolean"}
 _HEIGHTS = {PanelType.TILE: 7, PanelType.LIST: 22}
-_CHART_HEIGHT, _STATUS_HEIGHT, _HEADER_HEIGHT = 15, 9, 6
+_CHART_HEIGHT, _STATUS_HEIGHT, _HEADER_HEIGHT = 15, 11, 6
 _INDEX_REFERENCE = "kibanaSavedObjectMeta.searchSourceJSON.index"
 _DRILLDOWN = "DASHBOARD_TO_DASHBOARD_DRILLDOWN"
 
@@ -65,22 +69,60 @@ def _field_list(properties: Json, parent: str = "") -> Iterator[Json]:
 
 
 def _grid(panels: Sequence[Panel], top: int) -> Iterator[Json]:
+    """Yield each panel's area from `top` down. The sign of the data's age stands beside the header."""
     x, y, row_height = 0, top, 0
     for panel in panels:
+        if panel.width == AGE_SIGN_WIDTH and panel.rows.level == PASS:
+            yield {"x": GRID_COLUMNS - panel.width, "y": 0, "w": panel.width, "h": _HEADER_HEIGHT}
+            continue
         if x + panel.width > GRID_COLUMNS:
             x, y, row_height = 0, y + row_height, 0
-        height = _STATUS_HEIGHT if panel.rows.level == PASS else _HEIGHTS.get(panel.type, _CHART_HEIGHT)
+        is_status = panel.rows.level == PASS or (panel.rows.kind == PROBLEMS and panel.is_latest)
+        height = _STATUS_HEIGHT if is_status else _HEIGHTS.get(panel.type, _CHART_HEIGHT)
         yield {"x": x, "y": y, "w": panel.width, "h": height}
         x, row_height = x + panel.width, max(row_height, height)
 
 
+def _header_area(dashboard: Dashboard) -> Json:
+    return {"x": 0, "y": 0, "w": GRID_COLUMNS - (AGE_SIGN_WIDTH if dashboard.age_sign else 0), "h": _HEADER_HEIGHT}
+
+
 def _with_totals(panels: Sequence[Panel]) -> Iterator[Panel]:
     """Yield the panels, and after each row the tables of totals that OpenSearch Dashboards needs for that row."""
-    for _, row in groupby(zip(panels, _grid(panels, 0), strict=True), lambda pair: pair[1]["y"]):
+    for _, row in groupby(zip(panels, _grid(panels, _HEADER_HEIGHT), strict=True), lambda pair: pair[1]["y"]):
         in_row = [panel for panel, _ in row]
         totals = list(filter(None, map(totals_of, in_row)))
         yield from in_row
         yield from (replace(panel, width=GRID_COLUMNS // len(totals)) for panel in totals)
+
+
+def _formats(kind: str, *, is_now: bool) -> Json:
+    """Return the formats of a kind's fields. By default, the exit code 50660 would read 50,660."""
+    fields = KINDS[kind].fields
+    codes = [name for name in fields if fields[name].mapping.get("type") == "long" and re.search("(Code|Id)$", name)]
+    ages = [name for name in ("LastSuccess", *(TIME, "Since") * is_now) if name in fields]
+    plain = {"id": "number", "params": {"pattern": "0"}}
+    return dict.fromkeys(codes, plain) | {name: {"id": "relative_date"} for name in ages}
+
+
+def _red_formats(kind: str) -> Iterator[tuple[str, Json]]:
+    """Yield formats that show trouble in red in a classic table. They do not round, so they suit only whole numbers."""
+    tables = (panel for each in DASHBOARDS for panel in each.panels if panel.type is PanelType.TABLE)
+    for value in (value for panel in tables if panel.rows.kind == kind for value in panel.values):
+        if value.trouble is not None and KINDS[kind].fields[value.of.field].mapping["type"] == "long":
+            yield value.of.field, _red_from(value.trouble)
+    if kind in ALIASED_KINDS:
+        yield "SourcesMissing", _red_from(1)
+
+
+def _red_from(number: float) -> Json:
+    colours = [{"range": f"{number:g}:Infinity", "text": "#ffffff", "background": RED}]
+    return {"id": "color", "params": {"fieldType": "number", "colors": colours}}
+
+
+def _start(dashboard: Dashboard) -> str:
+    """Return the start of the time range, on a bucket's edge. TSVB draws a part of a bucket too low."""
+    return f"now-{dashboard.span // DAY}d/{'d' if dashboard.reads_ledger or dashboard.span > 7 * DAY else 'h'}"
 
 
 def _time_range(panel: Panel) -> Json:
@@ -113,16 +155,28 @@ class _Objects:
         """Return the attributes of a data view that are particular to the product."""
         raise NotImplementedError
 
+    def formats(self, kind: str, *, is_now: bool) -> Json:
+        return _formats(kind, is_now=is_now)
+
     def data_views(self) -> Iterator[Json]:
         """Yield a view of each kind, and of each latest pass. Without a time field, no range can hide that pass."""
         for name in (*(kind for kind in KINDS if kind != UNFINISHED), RUNS):  # only the ledger has its hours right
             attributes = {"title": self.indices_of(name), "timeFieldName": time_field(name)}
             attributes |= self.view_attributes(kinds_in(name)[0], name)
+            attributes["fieldFormatMap"] = _json_text(self.formats(kinds_in(name)[0], is_now=False))
             yield self.saved("index-pattern", self.id("data", name), attributes, [])
         for kind in ALIASED_KINDS:
-            attributes = {"title": now_alias(self.prefix, kind), **self.view_attributes(kind, f"{kind} now")}
-            attributes["fieldFormatMap"] = _json_text({TIME: {"id": "relative_date"}})
-            yield self.saved("index-pattern", self.id("now", kind), attributes, [])
+            yield self.now_view(self.id("now", kind), kind, f"{kind} now", self.formats(kind, is_now=True))
+
+    def now_view(self, view_id: str, kind: str, name: str, formats: Json) -> Json:
+        attributes = {"title": now_alias(self.prefix, kind), **self.view_attributes(kind, name)}
+        return self.saved("index-pattern", view_id, attributes | {"fieldFormatMap": _json_text(formats)}, [])
+
+    def link_view(self, panel: Panel) -> Json:
+        """Return a view that shows the panel's keys as links. A field has one format, so each link needs its own."""
+        params = {"type": "a", "urlTemplate": panel.link.replace("{name}", "{{value}}"), "labelTemplate": "{{value}}"}
+        formats = {panel.by[0].field: {"id": "url", "params": params}}  # `value` is percent-encoded, and escaped
+        return self.now_view(self.view_of(panel), panel.rows.kind, panel.name, formats)
 
     def indices_of(self, searched_kind: str) -> str:
         return ",".join(index_pattern(self.prefix, kind) for kind in kinds_in(searched_kind))
@@ -134,6 +188,8 @@ class _Objects:
         return "1d" if panel.rows.is_ledger else ""
 
     def view_of(self, panel: Panel) -> str:
+        if panel.link:
+            return self.id(panel.name)
         return self.id("now" if panel.is_latest else "data", panel.rows.searched_kind)
 
     def search(self, dashboard: Dashboard, panel: Panel) -> Json:
@@ -156,25 +212,15 @@ class _Objects:
         return {"title": "", "type": "markdown", "params": params}
 
     def control_views(self, dashboard: Dashboard) -> Iterator[tuple[str, str, str]]:
-        """Yield each filter's label and field, and the data view that offers its values.
-
-        A filter that the ledger lacks says so, and is offered only where the dashboard has other panels.
-        """
-        has_other_panels = not all(panel.rows.is_ledger for panel in dashboard_named(dashboard.name).panels)
-        for label, field, view in self._filters(dashboard):
-            if not dashboard.reads_ledger or field in KINDS[LEDGER].fields:
-                yield label, field, view
-            elif has_other_panels:
-                yield f"{label} (empties the totals)", field, view
-
-    def _filters(self, dashboard: Dashboard) -> Iterator[tuple[str, str, str]]:
-        every_kind = [panel.rows.kind for panel in dashboard.panels]
+        """Yield the label and field of each filter that most panels can apply, and a data view that has its values."""
+        sources = [panel.rows for panel in dashboard_named(dashboard.name).panels if not panel.is_context]
         for name, field in FILTER_GROUP_FIELDS.items():
-            kinds = [panel.rows.kind for panel in dashboard.panels if name in panel.rows.filters]
-            if kinds and (field in DASHBOARD_OF_FIELD or 2 * len(kinds) > len(every_kind)):
+            kinds = [rows.kind for rows in sources if name in rows.filters]
+            is_wanted = name != "subtask" or dashboard.name == "task"
+            if is_wanted and 4 * len(kinds) >= 3 * len(sources):
                 yield name.capitalize(), field, self.id("data", max(kinds, key=kinds.count))
         for field, label in dashboard.controls:
-            kinds = [kind for kind in every_kind if field in KINDS[kind].fields]
+            kinds = [rows.kind for rows in sources if field in KINDS[rows.kind].fields]
             yield label, field, self.id("data", max(kinds, key=kinds.count))
 
     def dashboard(self, dashboard: Dashboard, panels: list[Json], references: list[Json], **more: Any) -> Json:
@@ -183,7 +229,7 @@ class _Objects:
             "description": dashboard.description,
             "version": 1,
             "timeRestore": True,
-            "timeFrom": f"now-{dashboard.span // DAY}d{'/d' if dashboard.reads_ledger else ''}",
+            "timeFrom": _start(dashboard),
             "timeTo": "now",
             "refreshInterval": {"pause": True, "value": 180_000},
             "optionsJSON": _json_text({"useMargins": True, "hidePanelTitles": False}),
@@ -222,9 +268,8 @@ class _KibanaObjects(_Objects):
             "uiState": {},
             "data": {"aggs": [], "searchSource": {"query": query(), "filter": []}},
         }
-        area = {"x": 0, "y": 0, "w": GRID_COLUMNS, "h": _HEADER_HEIGHT}
         shown = {"savedVis": header, "hidePanelTitles": True, "enhancements": {}}
-        panels = [_on_grid("header", area, type="visualization", embeddableConfig=shown)]
+        panels = [_on_grid("header", _header_area(dashboard), type="visualization", embeddableConfig=shown)]
         searches, references = [], []
         for panel, area in zip(dashboard.panels, _grid(dashboard.panels, _HEADER_HEIGHT), strict=True):
             settings: Json = {"enhancements": {}, **_time_range(panel)}
@@ -235,6 +280,7 @@ class _KibanaObjects(_Objects):
             else:
                 settings["attributes"] = lens_attributes(panel, self.view_of(panel), self.bucket_of(panel))
                 settings["description"] = settings["attributes"]["description"]
+                settings["hidePanelTitles"] = panel.type is PanelType.TILE
                 more = {"type": "lens"}
                 (inner,) = settings["attributes"]["references"]
                 if drilldowns := list(self.drilldowns(dashboard, panel)):
@@ -268,6 +314,9 @@ class _OpenSearchObjects(_Objects):
         mappings = build_template(kind, self.config)["template"]["mappings"]
         return {"fields": _json_text(list(_field_list(mappings["properties"])))}
 
+    def formats(self, kind: str, *, is_now: bool) -> Json:
+        return _formats(kind, is_now=is_now) | dict(_red_formats(kind))
+
     def visualization(self, dashboard: Dashboard, name: str, state: Json, references: list[Json], **more: Any) -> Json:
         attributes = {
             "title": f"{self.title_prefix}: {dashboard.title}: {state['title'] or name}",
@@ -295,21 +344,24 @@ class _OpenSearchObjects(_Objects):
         if panel.type is PanelType.LIST:
             return self.search(dashboard, panel)
         state = vis_state(panel, self.indices_of(panel.rows.searched_kind), self.bucket_of(panel))
+        text = panel.description(ignores_filters=uses_tsvb(panel) and panel.ignores_filters)
+        more = {"description": text, "uiStateJSON": _json_text(ui_state(panel))}
         if uses_tsvb(panel):
-            text, order = panel.description(ignores_filters=panel.ignores_filters), _json_text(ui_state(panel))
-            return self.visualization(dashboard, panel.name, state, [], description=text, uiStateJSON=order)
+            return self.visualization(dashboard, panel.name, state, [], **more)
         view = _reference("index-pattern", self.view_of(panel), _INDEX_REFERENCE)
-        source = _search_source(panel)
-        return self.visualization(dashboard, panel.name, state, [view], description=panel.description(), **source)
+        return self.visualization(dashboard, panel.name, state, [view], **more, **_search_source(panel))
 
     def dashboard_objects(self, dashboard: Dashboard) -> list[Json]:
         header = self.visualization(dashboard, "header", self.header(dashboard) | {"aggs": []}, [])
         shown = list(_with_totals(dashboard.panels))
-        objects = [header, self.controls(dashboard), *(self.panel_object(dashboard, panel) for panel in shown)]
-        areas = [{"x": 0, "y": y, "w": GRID_COLUMNS, "h": _HEADER_HEIGHT} for y in (0, _HEADER_HEIGHT)]
-        areas += _grid(shown, 2 * _HEADER_HEIGHT)
-        titles = ["", "", *(panel.title for panel in shown)]
-        ranges = [{}, {}, *map(_time_range, shown)]
+        objects, areas = [header], [_header_area(dashboard)]
+        if any(self.control_views(dashboard)):
+            objects.append(self.controls(dashboard))
+            areas.append({"x": 0, "y": _HEADER_HEIGHT, "w": GRID_COLUMNS, "h": _HEADER_HEIGHT})
+        titles = [*("" for _ in objects), *(panel.title for panel in shown)]
+        ranges: list[Json] = [*({} for _ in objects), *map(_time_range, shown)]
+        areas += _grid(shown, len(objects) * _HEADER_HEIGHT)
+        objects += (self.panel_object(dashboard, panel) for panel in shown)
         panels, references = [], []
         for number, (item, area, title) in enumerate(zip(objects, areas, titles, strict=True)):
             references.append(_reference(item["type"], item["id"], f"panel_{number}"))
@@ -323,7 +375,9 @@ def ndjson(product: Product, config: Config) -> bytes:
     builder = _KibanaObjects(config) if product is Product.KIBANA else _OpenSearchObjects(config)
     objects = list(builder.data_views())
     for dashboard in DASHBOARDS:
-        objects += builder.dashboard_objects(dashboard.as_saved(config.records.count_mirrors))
+        saved, links = dashboard.as_saved(config.records.count_mirrors), link_panels(dashboard, config.links)
+        objects += map(builder.link_view, links)
+        objects += builder.dashboard_objects(replace(saved, panels=(*saved.panels, *links)))
     return b"".join(orjson.dumps(item, option=orjson.OPT_APPEND_NEWLINE) for item in objects)
 
 

@@ -45,10 +45,13 @@ TOTAL_GAUGES = (*JOB_GAUGES, *DAGMAN_GAUGES, "Unreadable")
 _EVENT_REACH = DAY  # how far a first pass looks back
 _EVENT_OVERLAP = 60  # a shadow reports a little after the time that it names
 _PRIORITY_BLOCKS = (130_000, 110_000, 90_000, 85_000, 80_000, 70_000, 63_000)
+_REQUEST = ("RequestCpus", "RequestMemory", "MaxWallTimeMins", "RequestGPUs")
 _DETAILS = ("SubTask", "JobPrio", "PriorityBlock", "RequestMemory", "MaxWallTimeMins", "RequestGPUs")
 _TASK = ("LastRejMatchReason", "Task", "WorkflowRun", "WorkflowSystem", "RequestCpus")
 _DEMAND_GAUGES = ("Pressure", "UniquePressure", "PressureCores", "UniquePressureCores", "Running", "RunningCores")
+_CORES_OF_TYPE = {"production": "ProductionCores", "analysis": "AnalysisCores"}
 _MAX_TYPES = 20
+_URGENCY_OF_SILENCE = 10**6
 _RATES = {
     "SubmitsPerMinute": "RecentJobsSubmitted",
     "StartsPerMinute": "RecentJobsStarted",
@@ -158,7 +161,7 @@ def summarise(
             totals.add(schedd_key, tables.add(group, count, idle.get(group, {})))
     for cluster in to_come:
         totals.add(schedd_key, tables.add_unmaterialized(cluster))
-    tables.groups.fold(("Queued",), _DETAILS, _TASK)
+    tables.groups.fold(("Queued",), _REQUEST, _DETAILS, _TASK)
     tables.unmaterialized.fold(("Unmaterialized",), _DETAILS, _TASK)
     tables.requests.fold(("Idle",), ["AutoClusterId"], _DETAILS, _TASK)
     tables.holds.fold(("Held",), _DETAILS, _TASK)
@@ -196,8 +199,8 @@ class _Tables:
             }
             if state == "Running":
                 values["RunningMemoryMB"] = (amount_from_text(dict(job.request).get("RequestMemory")) or 0) * count
-            site = job.site if state == "Running" else None
-            self.groups.add(self._group_key(job, site), values | {"Queued": count} | _overuse(job, count))
+            site, request = (job.site, job.request) if state == "Running" else (None, ())
+            self.groups.add(self._group_key(job, site) + request, values | {"Queued": count} | _overuse(job, count))
             if site:
                 self._by_sites.add(key_of(Site=(site,), Type=job_type), {"Running": count, "RunningCores": cores})
             if state == "Idle" and job.needs_slot:
@@ -273,13 +276,16 @@ def _demand_rows(readings: Readings[QueueSample]) -> Iterator[Row]:
     # Users can name any site or type, so only the busiest get rows. A site with resources always does.
     named_sites = readings.sites | _busiest(by_site, "Site", ROW_LIMIT)
     named_types = _busiest(by_site, "Type", _MAX_TYPES)
-    sites, types = RowSums("site", (*_DEMAND_GAUGES, "Queued")), RowSums("type", _DEMAND_GAUGES)
+    sites = RowSums("site", (*_DEMAND_GAUGES, "Queued", *_CORES_OF_TYPE.values()))
+    types = RowSums("type", _DEMAND_GAUGES)
     for name in sorted(readings.sites):  # with no row, an emptied site's average over time would be too high
         sites.add(key_of(Site=name), {})
     for row in by_site:
         site, job_type = dict(row.key)["Site"], dict(row.key).get("Type")
         key = key_of(Site=site if site in named_sites else OTHER)
         sites.add(key, {**row.values, "Queued": _queued(row)})
+        if job_type in _CORES_OF_TYPE:
+            sites.add(key, {_CORES_OF_TYPE[job_type]: row.values.get("RunningCores")})
         types.add(key + key_of(Type=job_type if job_type in named_types else OTHER), row.values)
     yield from sites.rows() + types.rows()
 
@@ -326,10 +332,21 @@ def _schedd_rows(readings: Readings[QueueSample]) -> Iterator[Row]:
     for name, pool in readings.schedd_pools.items():
         key = key_of(Pool=pool, ScheddName=name)
         if name in readings.answers:
-            yield Row("schedd", key, readings.answers[name].statistics | {"Answered": True})
+            statistics = readings.answers[name].statistics
+            load = _percent_load(statistics)
+            yield Row("schedd", key, statistics | {"Answered": True, "Silent": 0, "PercentLoad": load, "Urgency": load})
         else:
-            answered = False if name in readings.silent_schedds else None
-            yield Row("schedd", key, {"Answered": answered, "Error": keyword_value(readings.missing.get(name))})
+            silence = {"Answered": False, "Silent": 1, "Urgency": _URGENCY_OF_SILENCE}
+            error = {"Error": keyword_value(readings.missing.get(name))}
+            yield Row("schedd", key, error | silence if name in readings.silent_schedds else error)
+
+
+def _percent_load(statistics: Mapping[str, Any]) -> int | None:
+    duty_cycle = statistics.get("RecentDaemonCoreDutyCycle")
+    percents = statistics.get("PercentOfJobLimit"), duty_cycle and 100 * duty_cycle
+    return max(
+        (int(min(percent, _URGENCY_OF_SILENCE - 1)) for percent in percents if percent is not None), default=None
+    )
 
 
 SCHEDDS = SnapshotKind("schedds", QUEUE_READER, _schedd_rows)

@@ -147,6 +147,11 @@ def slot_rows(pilots: Mapping[tuple[Pools, Pilot], int], known_sites: Iterable[s
             if pilot.use == "Idle" and pilot.unclaimed.cores and pilot.unclaimed.memory:
                 free[pilot.site][pilot.unclaimed] += count
                 room[pilot.site, pools][pilot.unclaimed] += count
+    for sums in sites.sums.values():
+        if sums["MulticorePilots"] or sums["SingleCorePilots"]:
+            sums["MulticoreReady"] = (
+                "no" if not sums["MulticorePilots"] else "partly" if sums["SingleCorePilots"] else "yes"
+            )
     rows = total.rows() + sites.rows() + types.rows()
     for (site, pools), shapes in sizes.items():
         common = [shape for shape, _ in shapes.most_common(_MAX_SIZES_PER_SITE)]

@@ -15,7 +15,7 @@ from plotly.offline import get_plotlyjs  # type: ignore[import-untyped]
 
 from archiver.core.text import printable
 from archiver.core.times import epoch_seconds, iso_time
-from archiver.dashboards.palette import COLOURS, Palette
+from archiver.dashboards.palette import Palette
 from archiver.output.destination import destination
 from archiver.output.html.sheets import Card, Sheet, terms_in
 from archiver.questions.blocks import Block, Sentence, TableColumn
@@ -26,7 +26,7 @@ from archiver.questions.report.answer import REST, PanelAnswer
 from archiver.questions.report.panel import GRID_COLUMNS
 from archiver.questions.report.question import ReportAnswer
 from archiver.questions.report.rows import NO_VALUE
-from archiver.questions.report.wording import caption, dashboard_notes, filters_in_words, range_in_words
+from archiver.questions.report.wording import caption, dashboard_notes, filters_in_words, range_in_words, scale
 from archiver.records.snapshots.model import ANY_SITE, OTHER
 
 _NOT_NAMES = (NO_VALUE, REST, ANY_SITE, OTHER, "")
@@ -110,7 +110,6 @@ JINJA.filters |= {
     "sha256": lambda code: b64encode(sha256(code.encode()).digest()).decode(),
 }
 JINJA.globals |= {
-    "COLOURS": COLOURS,
     "GRID_COLUMNS": GRID_COLUMNS,
     "Palette": Palette,
     "Sheet": Sheet,
@@ -119,5 +118,6 @@ JINJA.globals |= {
     "dashboard_notes": dashboard_notes,
     "code_meaning": code_meaning,
     "range_in_words": range_in_words,
+    "scale": scale,
     "terms_in": terms_in,
 }

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from archiver.dashboards.palette import Palette
 from archiver.questions.blocks import Table
 from archiver.questions.formatting import ENTITY_OF_FIELD, Value
 from archiver.questions.meanings import code_meaning
@@ -12,7 +13,6 @@ from archiver.questions.report.answer import PanelAnswer
 from archiver.questions.report.panel import GRID_COLUMNS, PanelType
 from archiver.questions.report.rows import Paging, can_sort, sort_key
 from archiver.questions.report.wording import panel_table
-from archiver.records.snapshots.model import PASS
 
 _SHORT_TEXT = 20  # characters; a column with more may wrap
 _PHONE_WIDTH, _HALF_WIDTH = 44, 62  # in characters
@@ -95,6 +95,11 @@ class Sheet:
         return sum(min(width, _SHORT_TEXT) + 2 for width in self._widths) > _HALF_WIDTH
 
     @cached_property
+    def colours(self) -> list[str]:
+        """The colour of each column of bars."""
+        return Palette().colours([column.label for column in self.table.columns[1:]])
+
+    @cached_property
     def largest(self) -> float:
         """The figure that a full bar stands for."""
         rows = list(self.table.by_row)[: len(self.table.rows) - self.table.sums]
@@ -121,11 +126,6 @@ class Card:
         panel = self.answer.panel
         has_table = self.sheet.paging or panel.type in (PanelType.TABLE, PanelType.LIST)
         return GRID_COLUMNS if has_table and self.sheet.needs_full_width else panel.width
-
-    @property
-    def is_about_snapshots(self) -> bool:
-        """Whether the panel goes last, since the other panels give their snapshot's time and what that lacks."""
-        return self.answer.panel.rows.level == PASS
 
     @property
     def series(self) -> list[Value]:

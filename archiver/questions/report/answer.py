@@ -24,19 +24,28 @@ class PanelAnswer:
     snapshot: str | None = None  # the time of the one pass that was read
     step: int | None = None  # seconds in a bucket
     period: Period | None = None  # if the buckets are the calendar's, of which `step` is the usual length
-    caveats: list[Sentence] = field(default_factory=list)  # about the ledger, which a dashboard says only once
+    caveats: list[Sentence] = field(default_factory=list)  # which a dashboard says only once
     incomplete: list[str] = field(default_factory=list)  # the buckets whose figures lack a source that was silent
+    is_good_news: bool = False  # the panel looked for trouble, and found none
     total_rows: int = 0  # of a list, or of a table that is read in pages
+
+    @property
+    def all_notes(self) -> list[str]:
+        """The panel's help, unless there is nothing to explain, and the notes."""
+        return [self.panel.help, *self.notes] if self.panel.help and not self.is_good_news else self.notes
 
     def add_other_row(self, values: list[Cell]) -> None:
         panel = self.panel
         self.rows.append([OTHER_ROW, *[None] * (len(panel.by) - 1), *values])
         self.notes.append(f"The top {panel.size} by “{panel.ranking.label}”; there are more.")
 
-    def note_if_empty(self, names: FilterValues) -> None:
-        if not self.rows:
-            where = "the latest snapshot" if self.snapshot else "this time range"
-            self.notes.append(f"Nothing in {where}{' matches the filters' if names else ''}. {self.panel.rows.source}")
+    def note_if_empty(self, names: FilterValues, *, is_fed: bool = False) -> None:
+        """Say why there are no rows. `is_fed` is whether the panel's source is known to work."""
+        if self.rows:
+            return
+        where = f"{'the latest snapshot' if self.snapshot else 'this time range'}{' matches the filters' * bool(names)}"
+        self.is_good_news = is_fed and self.panel.rows.is_trouble
+        self.notes.append(f"None in {where}." if self.is_good_news else f"Nothing in {where}. {self.panel.rows.source}")
 
 
 def series_name(key: Cell) -> str:

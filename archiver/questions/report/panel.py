@@ -1,23 +1,36 @@
 """The model of a panel and of a dashboard. A panel that cannot be drawn is refused on declaration."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import NamedTuple
 
 from archiver.core.times import DAY
-from archiver.questions.measures import CORE_HOURS, JOBS, Aggregate, Condition, Is, Metric, Unit, check_fields, unit_of
+from archiver.questions.measures import (
+    CORE_HOURS,
+    JOBS,
+    Aggregate,
+    Condition,
+    Is,
+    Metric,
+    Unit,
+    check_fields,
+    measure,
+    unit_of,
+)
 from archiver.questions.totals import left_out_classes
 from archiver.records.kinds import GAUGE_KINDS, JOB_KINDS, KINDS, KINDS_IN_PASSES
 from archiver.records.ledger import LEDGER
-from archiver.store.query import FILTER_FIELDS, Json, any_of
+from archiver.records.snapshots.model import PASS
+from archiver.store.query import FILTER_FIELDS, TIME, Json, any_of
 from archiver.store.search import RUNS
 
 PASS_TIME = "@timestamp.keyword"
 # By field, the dashboard that opens when one of the field's values is clicked.
 DASHBOARD_OF_FIELD = {"Site": "site", "UserId": "user", "Task": "task", "ScheddName": "schedds"}
 FILTER_GROUP_FIELDS = {key: fields[0] for key, fields in FILTER_FIELDS.items()}
-GRID_COLUMNS = 48
+GRID_COLUMNS, AGE_SIGN_WIDTH = 48, 15
 
 
 def of_whole_jobs(value: Metric) -> Metric:
@@ -25,8 +38,11 @@ def of_whole_jobs(value: Metric) -> Metric:
 
     The plain labels belong to the ledger, which has the hours that fall within the time range.
     """
-    label = value.label if value.label[1].isupper() else value.label[0].lower() + value.label[1:]
-    return value.labelled(f"Whole-job {label}")
+    return value.labelled(f"Whole-job {in_a_sentence(value.label)}")
+
+
+def in_a_sentence(label: str) -> str:
+    return label if label[1].isupper() else label[0].lower() + label[1:]
 
 
 @dataclass(frozen=True)
@@ -77,10 +93,14 @@ class PanelSource:
     is_total: bool = False  # of jobs or attempts, so only the documents that totals count are read
     of_runs: bool = False  # the attempts are read with the jobs
     count_mirrors: bool = False
+    is_trouble: bool = False  # so it is good news if there are none
     rolls_up: str = ""  # for trends, the kind of snapshot that these rows are of
 
     def only(self, *conditions: Condition, source: str = "") -> "PanelSource":
         return replace(self, where=self.where + conditions, source=f"{self.source} {source}".strip())
+
+    def in_trouble(self, *conditions: Condition, source: str = "") -> "PanelSource":
+        return replace(self.only(*conditions, source=source), is_trouble=True)
 
     @property
     def searched_kind(self) -> str:
@@ -120,6 +140,7 @@ class Panel:
     """A tile, chart or table of `values`, split `by` columns whose keys are ranked by `rank` or the first value.
 
     Keys are ranked by the aggregate `of`, so a ratio is ranked by its numerator. Keys past `size` are added up.
+    A tile's second value is the scale of its first, as in "158 of 202 cores".
 
     A sum over snapshots is never taken across passes. On a time axis it is the mean of each bucket's passes.
     Other panels read the latest pass, unless `whole_range` is set, which allows no sum.
@@ -139,6 +160,7 @@ class Panel:
     rank: Metric | None = None
     window: int = 0  # seconds before the end of the time range that the panel covers, in place of the range
     given_name: str = ""  # for a panel that was released under another title
+    link: str = ""  # in a saved object, the URL that each key leads to, with `{name}` for the key
 
     def __post_init__(self) -> None:
         check_fields(f"the panel {self.title!r}, on {self.rows.kind},", self.fields, [self.rows.kind])
@@ -163,6 +185,14 @@ class Panel:
     def counting(self, count_mirrors: bool) -> "Panel":
         """Return the panel under a site's setting of `records.count_mirrors`."""
         return replace(self, rows=replace(self.rows, count_mirrors=count_mirrors)) if self.rows.is_total else self
+
+    def is_unknown_at_a_site(self, value: Metric) -> bool:
+        """Whether the value counts jobs that wait, in rows that give only running jobs a site."""
+        return self.rows.level == "group" and value.of.field.startswith(("Idle", "Held", "Unmaterialized"))
+
+    def at_a_site(self) -> "Panel":
+        """Return the panel without the values that a site filter would turn into false zeros."""
+        return replace(self, values=tuple(value for value in self.values if not self.is_unknown_at_a_site(value)))
 
     def naming_users_by(self, field: str) -> "Panel":
         """Return the panel with this field in place of `UserId`, which the catalogue and Kibana use."""
@@ -220,7 +250,7 @@ class Panel:
     def site_caveat(self) -> str:
         if self.rows.many_sites:
             return "Under a site filter, jobs that name no site are left out: they are at the site (any)."
-        if self.rows.level == "group" and any(value.of.field.startswith(("Idle", "Held")) for value in self.values):
+        if any(map(self.is_unknown_at_a_site, self.values)):
             return "A site filter keeps only running jobs here, since idle and held jobs are at no site."
         return ""
 
@@ -229,6 +259,7 @@ class Panel:
         lacking = [name for name in FILTER_GROUP_FIELDS if name not in self.rows.filters]
         parts = [
             self.help,
+            "It is empty when all is well." if self.rows.is_trouble and self.by else "",
             "From the latest snapshot, whatever the time range." if self.is_latest else "",
             "Counts the days whose noon is in the time range." if self.rows.is_ledger else "",
             self.rows.source,
@@ -237,6 +268,13 @@ class Panel:
             self.site_caveat,
         ]
         return " ".join(filter(None, parts))
+
+
+def latest_snapshot(passes: PanelSource) -> Panel:
+    """Return a table of when the latest pass was taken, with the sources that it lacks."""
+    missing = replace(measure("Missing", "max", "SourcesMissing"), trouble=1)
+    values, by = (measure("Taken", "max", TIME), missing), (Column("Missing", "Not read"),)
+    return Panel(PanelType.TABLE, "Latest snapshot", passes, values, by, size=25, rank=missing)
 
 
 def _with_named_outcomes(panel: Panel) -> Panel:
@@ -260,7 +298,8 @@ class Dashboard:
     panels: tuple[Panel, ...]
     span: int = DAY  # of the time range that the dashboard opens with
     controls: tuple[Column, ...] = ()  # fields that Kibana offers as filters, besides the keys of `FILTER_FIELDS`
-    saved_only: tuple[Panel, ...] = ()  # panels for what only Kibana would not otherwise say
+    saved_first: tuple[Panel, ...] = ()  # panels for what only Kibana would not otherwise say, above the others
+    saved_only: tuple[Panel, ...] = ()  # and below them
     filter_hint: str = ""  # which filter to set, for a reader who has set none
 
     @property
@@ -282,6 +321,15 @@ class Dashboard:
         shared = tuple(test for test in totals[0].where if all(test in rows.where for rows in totals))
         return replace(totals[0], kind="jobs", where=shared, is_total=False)
 
+    @property
+    def age_sign(self) -> Panel | None:
+        """The small panel that says when the dashboard's present state was sampled, and what that sample lacks."""
+        latest = Counter(panel.rows.kind for panel in self.panels if panel.is_latest and panel.rows.level != PASS)
+        if not latest:
+            return None
+        passes = PanelSource(latest.most_common(1)[0][0], "Fed by `run` with --pool.", PASS, ())
+        return replace(latest_snapshot(passes), title="Age of the data", width=AGE_SIGN_WIDTH)
+
     def as_saved(self, count_mirrors: bool) -> "Dashboard":
         """Return the dashboard for Kibana, with panels for what `report` says in notes and warnings."""
         panels = [_with_named_outcomes(panel.counting(count_mirrors)) for panel in self.panels]
@@ -291,4 +339,4 @@ class Dashboard:
             values = JOBS, of_whole_jobs(CORE_HOURS)
             table = Panel(PanelType.TABLE, "Left out of the totals", left_out, values, by, help=why)
             panels.append(replace(table, width=GRID_COLUMNS))
-        return replace(self, panels=(*panels, *self.saved_only))
+        return replace(self, panels=(*filter(None, [self.age_sign]), *self.saved_first, *panels, *self.saved_only))

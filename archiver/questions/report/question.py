@@ -15,6 +15,7 @@ from archiver.core.text import first_few
 from archiver.core.times import DAY, HOUR, TimeRange, human_duration, iso_time
 from archiver.questions.blocks import Sentence
 from archiver.questions.filters import Filter, FilterValues
+from archiver.questions.formatting import Phrase, duration, moment
 from archiver.questions.grouping import Group, plan_group_by, plan_totals
 from archiver.questions.measures import Metric, query_of
 from archiver.questions.passes import plan_latest_pass, plan_passes
@@ -28,6 +29,7 @@ from archiver.questions.totals import LeftOut, plan_left_out
 from archiver.questions.usage.amounts import SUMMED_FIELDS
 from archiver.questions.usage.caveats import archive_warnings, ledger_notes
 from archiver.questions.usage.completeness import Completeness, queues_behind
+from archiver.records.document import UNDATED
 from archiver.records.kinds import JOB_KINDS, KINDS_IN_PASSES
 from archiver.records.ledger import LEDGER
 from archiver.records.snapshots.model import PASS, SnapshotPass
@@ -38,6 +40,7 @@ from archiver.store.search import Plan, Search
 
 MAX_POINTS = 100  # on a time axis
 _MAX_NAMES = 5
+_MISSED_REPORTS = 3
 _KEYS_PER_PAGE, _ROWS_PER_PAGE = 10_000, 1000
 _STEPS = (60, 180, 300, 600, 900, 1800, HOUR, 2 * HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR, DAY)
 
@@ -165,7 +168,8 @@ class PanelReader:
 
     def _from_best_source(self, panel: Panel) -> Plan[PanelAnswer]:
         end, stand_in = self._end_of_trends(panel), self._stand_in(panel)
-        answer = replace((yield from self._answer(stand_in or panel)), panel=panel)
+        answer = yield from self._answer(stand_in or panel)
+        answer.panel = replace(panel, values=answer.panel.values)
         if end and stand_in:
             answer.notes.insert(0, f"From hourly trends, up to {iso_time(end)}.")
         elif end:
@@ -189,6 +193,9 @@ class PanelReader:
             answer.notes.append(f"Not filtered by {' or '.join(answer.ignored_filters)}: these figures have none.")
         if "site" in names and panel.site_caveat:
             answer.notes.append(panel.site_caveat)
+            panel = answer.panel = panel.at_a_site()
+        if panel.rows.kind == "health":
+            answer.caveats = yield from self._plan_warning_of_a_stop()
         if unknown := self._promoted_notes(panel):
             answer.notes += unknown
             return answer
@@ -210,8 +217,27 @@ class PanelReader:
             paging = self._paging and self._paging.checked(len(answer.columns))
             if passes != []:
                 yield from _fill_page(answer, query, names, paging) if paging else _fill_table(answer, query, names)
-        answer.note_if_empty(names)
+        answer.note_if_empty(names, is_fed=self._is_fed(panel) if passes is None else bool(passes))
         return answer
+
+    def _is_fed(self, panel: Panel) -> bool:
+        kinds = [
+            panel.rows.kind,
+            *["queue"] * (panel.rows.kind == "events"),
+        ]  # events get an index with the first error
+        return any(not index.endswith(UNDATED) for kind in kinds for index in self.archive.index_states(kind))
+
+    def _plan_warning_of_a_stop(self) -> Plan[list[Sentence]]:
+        """Warn if the archiver has stopped reporting, since its last report still says that all is well."""
+        end = min(self.until, int(time.time()))
+        if not (last := (yield from plan_latest_pass("health", TimeRange(None, self.until)))):
+            return []
+        if end - last.time <= _MISSED_REPORTS * max(last.interval, self.archive.config.snapshots.interval):
+            return []
+        text = Phrase(
+            "The archiver had not reported for ", duration(end - last.time), " at the end of this time range. "
+        )
+        return [Sentence(Phrase(text, "What follows is as of ", moment(iso_time(last.time)), "."), "warning")]
 
     def _passes_for(self, answer: PanelAnswer, schedds: Sequence[str]) -> list[SnapshotPass]:
         panel, passes = answer.panel, self._passes[_passes_key(answer.panel)]

@@ -10,12 +10,12 @@ from archiver.questions.filters import FilterValues
 from archiver.questions.formatting import ENTITY_OF_FIELD, Phrase, joined, moment
 from archiver.questions.measures import Unit
 from archiver.questions.report.answer import PanelAnswer
-from archiver.questions.report.panel import PanelType
+from archiver.questions.report.panel import PanelType, in_a_sentence
 from archiver.questions.report.question import DashboardAnswer, ReportAnswer
 from archiver.questions.wording import left_out_notes
 
 _TIME = TableColumn("time", "Time", Unit.TIME, is_bare=True)
-_TILE_COLUMNS = (column("figure"), column("value"), TableColumn("caption", ""))
+_TILE_COLUMNS = (column("figure"), column("value"), TableColumn("scale", ""), TableColumn("caption", ""))
 
 
 def report_blocks(report: ReportAnswer) -> Iterator[Block]:
@@ -37,11 +37,18 @@ def _tiles(tiles: list[PanelAnswer]) -> Iterator[Block]:
     """Word neighbouring tiles as one table."""
     yield Break()
     rows = [
-        (tile.panel.title, panel_table(tile).by_column[0][0] if tile.rows else None, caption(tile)) for tile in tiles
+        (tile.panel.title, panel_table(tile).by_column[0][0] if tile.rows else None, scale(tile), caption(tile))
+        for tile in tiles
     ]
     yield Table("tiles", _TILE_COLUMNS, rows)
     yield from (Sentence(f"{tile.panel.title}: {note}", "note") for tile in tiles for note in tile.notes)
     yield from (Sentence(text, "note") for text in dict.fromkeys(tile.panel.help for tile in tiles) if text)
+
+
+def scale(tile: PanelAnswer) -> str:
+    """Say what a tile's figure is a part of, as in "of 202 cores"."""
+    wholes = list(zip(tile.panel.values, panel_table(tile).by_column, strict=True))[1:]
+    return "".join(f"of {cells[0]} {in_a_sentence(whole.label)}" for whole, cells in wholes if cells and cells[0])
 
 
 def _tables(answers: list[PanelAnswer]) -> Iterator[Block]:
@@ -51,7 +58,7 @@ def _tables(answers: list[PanelAnswer]) -> Iterator[Block]:
         yield Heading(f"{panel.title} [{details}]" if details and answer.rows else panel.title)
         if answer.rows:
             yield panel_table(answer)
-        yield from (Sentence(note, "note") for note in (panel.help, *answer.notes) if note)
+        yield from (Sentence(note, "note") for note in answer.all_notes)
 
 
 def range_in_words(answer: DashboardAnswer) -> str:

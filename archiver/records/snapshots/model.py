@@ -119,7 +119,7 @@ class Queue(OwnerAndTask, Snapshot):
     - `total`: one row, for all schedds that answered. None when no schedd did.
     - `schedd`: one row for each schedd that answered, zeros included.
     - `group`: running, idle, held and unmaterialized jobs by schedd, type, user, task, sub-task, priority and site.
-      Only running jobs have a site: for the idle jobs of a site see `request`, or the kind `demand`.
+      Only running jobs have a site and a request: for those of idle jobs see `request`, or the kind `demand`.
     - `request`: idle jobs by schedd, type, user, task, sub-task, request and autocluster. `Site` lists the desired
       sites. Grid, local and scheduler jobs need no slot in this pool, and are left out.
     - `hold`: held jobs and DAGMans by schedd, type, user, task, sub-task, hold code, class and last site.
@@ -154,10 +154,10 @@ class Queue(OwnerAndTask, Snapshot):
         "Jobs counted as one core, or without a name or request, since their ad's value is unusable."
     )
     OldestQDate: Date = described("For `request`: when the longest-waiting job was submitted.")
-    RequestCpus: Measure = described("For `request`: cores a job.")
-    RequestMemory: Measure = described("For `request`: MiB a job.")
-    RequestGPUs: Measure = described("For `request`: GPUs a job.")
-    MaxWallTimeMins: Measure = described("For `request`: minutes of wall time a job.")
+    RequestCpus: Measure = described("For `request`, and running jobs in `group`: cores a job.")
+    RequestMemory: Measure = described("Likewise: MiB a job.")
+    RequestGPUs: Measure = described("Likewise: GPUs a job.")
+    MaxWallTimeMins: Measure = described("Likewise: minutes of wall time a job.")
     DESIRED_Sites: Keywords = described("For `request`: where the jobs may run, sorted. Absent when they name no site.")
     LeastRequestMemory: Measure = described("For `request`: the least `RequestMemory`, which merged rows have too.")
     AccountingGroup: Keyword = described("For `request`: the group whose quota applies, without the user's name.")
@@ -219,6 +219,8 @@ class Demand(OwnerAndTask, Snapshot):
     UniquePressureCores: Measure = described("Cores that the jobs in `UniquePressure` ask for.")
     Running: Count = described("For `site` and `type`: jobs running at the site.")
     RunningCores: Measure = described("For `site` and `type`: their cores.")
+    ProductionCores: Measure = described("For `site`: those of `RunningCores` that production jobs have.")
+    AnalysisCores: Measure = described("For `site`: those that analysis jobs have.")
     Queued: Count = described("For `site`: `Running` + `Pressure`. Tables are ranked by it.")
     PressureSeconds: Measure = weight("Pressure")
     UniquePressureSeconds: Measure = weight("UniquePressure")
@@ -277,6 +279,9 @@ class Schedd(ScheddStatistics, Snapshot):
     Pools: Keywords = described("The pools that list it. One that flocks is in several.")
     Answered: Flag = described("Whether its queue could be read in this pass. Absent if it was not asked.")
     Error: Keyword = described("Why not.")
+    Silent: Count = described("The opposite of `Answered`, as 1 or 0.")
+    PercentLoad: Count = described("The higher of `PercentOfJobLimit` and the duty cycle in percent, rounded down.")
+    Urgency: Count = described("`PercentLoad`, or more than any load for a silent schedd. Tables are ranked by it.")
     QuerySeconds: Measure = described("How long reading its queue took.")
     PercentOfJobLimit: Measure = described("`TotalRunningJobs` as a percentage of `MaxJobsRunning`.")
     MaxDagmansRunning: Count = described("Its limit of scheduler-universe jobs, from `StartSchedulerUniverse`.")
@@ -306,6 +311,7 @@ class Slots(AtSite, Snapshot):
     Pilots: Count = described("Pilots. For `size`, `free` and `room`, those of that shape.")
     SingleCorePilots: Count = described("Pilots with one core.")
     MulticorePilots: Count = described("Pilots with more.")
+    MulticoreReady: Keyword = described("For `site`: `yes` if all its pilots are multicore, `partly` or `no`.")
     RetiringPilots: Count = described("Pilots that start no more jobs: past `GLIDEIN_ToRetire`, or draining.")
     Cores: Measure = described("All cores.")
     ClaimedCores: Measure = described("Cores that jobs hold, in retiring pilots too.")

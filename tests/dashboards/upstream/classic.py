@@ -12,14 +12,21 @@ _SORTABLE = ("count", "sum", "avg", "min", "max", "cardinality")
 
 def _metric(view, agg):
     params = agg["params"]
+    if agg["type"] == "median":
+        return aggregations.metric(view, "percentiles", params["field"], 50)
     return aggregations.metric(
         view, agg["type"], params.get("field"), params.get("percents", [params.get("sortField")])[0]
     )
 
 
+def _label(agg):
+    params = agg["params"]
+    return (f"{params['percents'][0]}th percentile of " if "percents" in params else "") + params["customLabel"]
+
+
 def show_aggregations(aggs, view, state, query):
     metrics = {agg["id"]: _metric(view, agg) for agg in aggs if agg["schema"] == "metric"}
-    labels = {agg["id"]: agg["params"]["customLabel"] for agg in aggs}
+    labels = {agg["id"]: _label(agg) for agg in aggs}
     buckets = []
     for params in (agg["params"] for agg in aggs if agg["schema"] != "metric"):
         rank = _metric(view, params["orderAgg"]) if "orderAgg" in params else metrics.get(params["orderBy"], "_key")
@@ -44,7 +51,11 @@ def _drawn_value(series, found, *, is_empty=False, **known):
     if "script" not in last:
         return found[last["id"]]
     params = {each["name"]: found[each["field"]] for each in last["variables"]}
-    # A calculation is a `bucket_script`, whose gap policy skips a bucket without documents.
+    # A calculation is a `bucket_script`, whose gap policy by default skips a bucket without documents.
+    if last["type"] == "calculation" and last.get("gap_policy") == "insert_zeros":
+        params, is_empty = {name: value or 0 for name, value in params.items()}, False
+    if last["type"] == "calculation":
+        known.pop("_index", None)
     if None in params.values() or (is_empty and last["type"] == "calculation"):
         return None
     script = re.sub(r"(.*) \? (.*) : null", r"\2 if \1 else None", last["script"]).replace("params.", "")
@@ -106,6 +117,8 @@ def show_tsvb(params, ui_state, view, state):
 
 
 def _lines(view, state, clauses, series, starts):
+    if series["metrics"][-1]["type"] == "math" and series["split_mode"] != "everything":
+        return {}  # in releases 3.5 to 3.7 the browser does the math, and does not find the parts of a split
     metrics, lines = _plain_metrics(view, series), {}
     buckets = [*_split(view, series), aggregations.date_histogram(view, view.time_field, starts.step, state.zone)]
     nothing = {name: aggregations.value_of(each, None) for name, each in metrics.items()}

@@ -60,7 +60,7 @@ def _evaluate(node, columns, found, seconds):
 
 def _drawn_columns(visualization):
     if "metricAccessor" in visualization:
-        return [visualization["metricAccessor"]]
+        return [visualization[key] for key in ("metricAccessor", "secondaryMetricAccessor") if key in visualization]
     if "layers" in visualization:
         return visualization["layers"][0]["accessors"]
     return [each["columnId"] for each in visualization["columns"]]

@@ -48,5 +48,9 @@ def test_gpu_hours_count_whatever_the_jobs_last_request_was(shown):
     assert tiles(rows, november.GPU_TILES) == pytest.approx(november.GPU_TILES)
     by_user = {row["UserId"].partition("@")[0]: [row["GPU hours"], row["Jobs"]] for row in rows["Users"]}
     assert by_user == november.GPU_HOURS_AND_JOBS
-    hours = {title: figure for title, figure in november.TILES.items() if title.endswith("hours")}
-    assert tiles(shown("efficiency", november.ZONE), hours) == pytest.approx(hours)
+
+
+def test_waste_is_measured_against_the_hours_of_finished_jobs(shown):
+    [tile] = shown("efficiency", november.ZONE)["Badput (core hours)"]
+    finished = november.TILES["Core hours"] - november.TILES["Running core hours"]
+    assert list(tile.values()) == pytest.approx([2 * 2, finished])  # Bob's first run was lost

@@ -22,6 +22,7 @@ from archiver.ingest.pipeline import Pipeline
 from archiver.output.html.page import write_report
 from archiver.questions.blocks import Sentence
 from archiver.questions.filters import Filter
+from archiver.questions.problems.rows import problem_documents
 from archiver.questions.report.panel import PanelType
 from archiver.questions.report.question import PanelReader, answer_dashboards
 from archiver.records.document import snapshot_document
@@ -113,7 +114,8 @@ def test_every_panel_gives_the_known_answer(archive, dashboard):
     march = PanelReader(archive, START - DAY, START + 30 * DAY, {}, 1)
     for answer in answers + march.answers([panel for panel in dashboard.panels if panel.rows.is_ledger]):
         if answer.panel.type is PanelType.TILE:
-            [[found[answer.panel.name]]] = answer.rows
+            [cells] = answer.rows
+            found[answer.panel.name] = tuple(cells) if cells[1:] else cells[0]
         elif answer.panel.over_time:
             found[answer.panel.name] = {name: number for name, [number] in series(answer).items()}
         else:
@@ -141,7 +143,7 @@ def test_totals_are_right_at_every_zoom(archive, points, step, running, producti
 
 def test_snapshots_are_counted_in_buckets_that_hold_a_whole_number_of_them(archive):
     assert ask(archive, "overview/jobs-in-the-queues", 3).step == 300
-    assert ask(archive, "overview/snapshots-taken", 3).step == 5 * known.INTERVAL
+    assert ask(archive, "health/snapshots-taken", 3).step == 5 * known.INTERVAL
 
 
 def test_keys_past_the_top_still_count(archive):
@@ -165,9 +167,9 @@ def test_a_ranking_counts_a_keys_jobs_in_indices_where_it_is_not_near_the_top(ea
 
 def test_the_aliases_move_to_the_next_index_past_an_old_index_that_is_blocked(each_server, prefix):
     days = [START - 8 * DAY, START - DAY, START]  # two Sundays and a Monday
-    archive = load(
-        each_server, prefix, documents=[row for at in days for row in sample_snapshots(at, hours=1, interval=HOUR)]
-    )
+    rows = [row for at in days for row in sample_snapshots(at, hours=1, interval=HOUR)]
+    rows += [row for at in days for row in problem_documents([], prefix, at, HOUR)]
+    archive = load(each_server, prefix, documents=rows)
     create_empty_indices(Client(archive.config))
     oldest = f"/{prefix}-queue-2026.02.22/_settings"
     each_server.request("PUT", oldest, {"index.blocks.read_only": True})
@@ -187,11 +189,11 @@ def test_a_page_and_a_terminal_show_trouble_in_red(server, prefix, tmp_path):
     # The fullest schedd's tile, and its cell in the table. No other figure is near a limit.
     assert re.findall(r'<(p|td) class="\w+ trouble"[^>]*>([\d.]+)<', (tmp_path / "page.html").read_text()) == [
         ("p", "100"),
-        ("td", "100.0"),
+        ("td", "100"),
     ]
     where = ["--url", server.url, "--index-prefix", prefix, "--since", START, "--until", END]
     printed = run_cli("report", "schedds", *where, env={"FORCE_COLOR": "1", "TERM": "xterm"}).stdout
-    assert re.findall(r"\x1b\[31m *([\d.]+)", printed) == ["100", "100.0"]
+    assert re.findall(r"\x1b\[31m *([\d.]+)", printed) == ["100", "100"]
 
 
 def test_a_silent_schedd_is_missing_and_not_zero(archive):
@@ -205,7 +207,7 @@ def test_a_silent_schedd_is_missing_and_not_zero(archive):
     silent = {"until": START + 181}
     assert ask(archive, "overview/running-jobs", schedd=[CRAB], **silent).rows == []
     assert ask(archive, "overview/running-jobs", **silent).notes == [f"Not read, so not counted: {CRAB}."]
-    assert ask(archive, "schedds/schedds-now", **silent).rows[1] == [CRAB, *[None] * 8]
+    assert ask(archive, "schedds/schedds-now", **silent).rows[0] == [CRAB, 1, *[None] * 8]
 
 
 def test_a_pass_that_nothing_answered_is_no_reading(server, prefix):
@@ -227,11 +229,35 @@ def test_filters(archive):
     assert ask(archive, "jobs/core-hours", user=[ODD]).rows == [[2]]
     for syntax in ("*", "an?", "ann OR cmsprod", "/.*/"):
         assert ask(archive, "overview/users", user=[syntax]).rows == []
-    assert "only running jobs" in ask(archive, "overview/users", site=[B]).notes[0]
-    assert ask(archive, "site/idle-cores", site=["nowhere"]).rows == []
-    slots = ask(archive, "site/idle-cores", site=[B], user=["ann"])
-    assert (slots.rows, slots.ignored_filters) == ([[30]], ["user"])
+    assert ask(archive, "pilots/idle-cores", site=["nowhere"]).rows == []
+    slots = ask(archive, "pilots/idle-cores", site=[B], user=["ann"])
+    assert (slots.rows, slots.ignored_filters) == ([[30, 50]], ["user"])
     assert slots.notes[0].startswith("Not filtered by user")
+    assert ask(archive, "task/running-jobs", subtask=["Reco"]).rows == [[40]]
+    assert ask(archive, "task/causes-of-failure", subtask=["Reco"]).rows == [["exit 8021", 1]]
+
+
+def test_under_a_site_filter_jobs_that_are_at_no_site_have_no_line_or_column(archive):
+    assert series(ask(archive, "overview/jobs-in-the-queues", site=[B])) == {"Running": [7]}
+    users = ask(archive, "overview/users", site=[B])
+    assert (users.columns, users.rows[0]) == (["User", "Running", "Cores in use"], ["ann", 8, 8])
+    assert "only running jobs" in users.notes[0]
+
+
+def test_no_trouble_is_good_news_and_no_snapshot_is_not(archive):
+    holds = ask(archive, "user/why-jobs-are-held", user=["cmsprod"])
+    assert (holds.is_good_news, holds.notes) == (True, ["None in the latest snapshot matches the filters."])
+    failures = ask(archive, "user/failed-runs-by-machine", since=END, until=END + HOUR)
+    assert failures.all_notes == ["None in this time range."]
+    assert "Fed by" in ask(archive, "user/why-jobs-are-held", since=END, until=END + HOUR).notes[0]
+
+
+@pytest.mark.parametrize(("hours", "age"), [(0, None), (13, "13 h"), (72, "3 d")])
+def test_health_says_for_how_long_the_archiver_has_not_reported(archive, hours, age):
+    times = TimeRange(until=START + 541 + hours * HOUR)
+    [health] = answer_dashboards(archive, [dashboard_named("health")], Filter(times=times)).dashboards
+    warning = f"The archiver had not reported for {age} at the end of this time range. What follows is as of "
+    assert [each.text for each in health.caveats] == ([f"{warning}2026-03-02T00:09:00Z."] if age else [])
 
 
 def test_a_user_is_found_under_a_pseudonym(server, prefix):
@@ -255,7 +281,9 @@ def test_the_sample_fills_every_panel_and_shows_its_stories(server, prefix):
     archive = load(server, prefix, sample_ads(now), sample_snapshots(now, hours=11, interval=3600))
     answers = answer_dashboards(archive, DASHBOARDS, Filter(times=TimeRange(until=now + 1))).dashboards
     found = {f"{each.dashboard.name}/{one.panel.name}": one for each in answers for one in each.panels}
-    assert [path for path, answer in found.items() if not answer.rows] == []
+    empty = {path: answer.is_good_news for path, answer in found.items() if not answer.rows}
+    problems = ("overview/problems-by-kind", "overview/problems-in-this-time-range")  # the demo's tour stores those
+    assert empty == {"gpus/who-waits-for-gpus-now": True, **dict.fromkeys(problems, False)}
     assert found["failures/failure-rate-by-site"].rows[0][0] == sample.GLEXEC_SITE
     assert found["efficiency/memory-requested-and-used"].rows[0][0] == sample.GREEDY_USER
     assert found["efficiency/evictions-by-site"].columns[1] == sample.EVICTING_SITE
@@ -277,7 +305,7 @@ def test_report_as_json(report):
     found = report("--json", "--schedd", PROD).json()
     assert found["filters"] == {"schedd": [PROD]}
     assert [each["name"] for each in found["dashboards"]] == list(known.ANSWERS)
-    assert found["dashboards"][0]["panels"][0] == {
+    assert found["dashboards"][0]["panels"][1] == {
         "name": "running-jobs",
         "title": "Running jobs",
         "snapshot": "2026-03-02T00:09:00Z",

@@ -90,7 +90,7 @@ def test_panels_fill_the_grid_without_overlap(dashboards):
     for item in dashboards:
         panels = saved.panels_of(item)
         assert len({panel["panelIndex"] for panel in panels}) == len(panels)
-        places = [panel["gridData"] for panel in panels]
+        places = sorted((panel["gridData"] for panel in panels), key=lambda place: (place["y"], place["x"]))
         for one, other in combinations(places, 2):
             assert other["x"] >= one["x"] + one["w"] or other["y"] >= one["y"] + one["h"]
         for y in {place["y"] for place in places}:
@@ -123,6 +123,20 @@ def test_formulas_read_as_one_would_type_them():
         "sum(CpuEffUsedHr) / sum(CpuEffHeldHr) * 100",
         "sum(BytesSent) / 1000000000",
     } <= formulas
+
+
+def test_an_exit_code_has_no_thousands_separator(objects):
+    formats = json.loads(objects["index-pattern", "condor~data-jobs"]["attributes"]["fieldFormatMap"])
+    assert formats["AppExitCode"] == formats["ClusterId"] == {"id": "number", "params": {"pattern": "0"}}
+    assert "CoreHr" not in formats
+
+
+def test_a_lens_tile_shows_its_title_once():
+    for _, panel, state in lens_panels():
+        [layer], figure = state["datasourceStates"]["formBased"]["layers"].values(), "metricAccessor"
+        assert panel["embeddableConfig"]["hidePanelTitles"] == (figure in state["visualization"])
+        if figure in state["visualization"]:
+            assert layer["columns"][state["visualization"][figure]]["label"] == panel["title"]
 
 
 def test_two_prefixes_and_two_spaces_share_no_id():
@@ -169,7 +183,7 @@ def test_a_click_on_a_site_user_task_or_schedd_opens_its_dashboard():
             )
             clicks += 1
         for column in state["visualization"].get("columns", ()):
-            assert bool(column.get("oneClickFilter")) == (keys.get(column["columnId"]) in targets)
+            assert bool(column.get("oneClickFilter")) == (keys.get(column["columnId"]) in (*targets, "SubTask"))
     assert clicks > 40
 
 
@@ -182,6 +196,7 @@ def test_success_is_green_and_trouble_is_red():
         if "palette" in shown:
             red_from[item["id"], panel["title"]] = shown["palette"]["params"]["colorStops"]
     assert [colour for label, colour in colours if label == "Success"] == [GREEN]
+    assert [colour for label, colour in colours if label == "Held"] == [RED]
     assert red_from["condor~negotiation", "Longest cycle (s)"] == [{"color": RED, "stop": 300}]
     tile = saved.read(dashboard_files()["opensearch-dashboards.ndjson"])[
         "visualization", "condor~negotiation-longest-cycle-s"
@@ -197,17 +212,66 @@ def test_a_bucket_holds_a_whole_number_of_passes(interval, bucket):
     assert json.loads(chart["attributes"]["visState"])["params"]["interval"] == f">={bucket}"
 
 
+def test_classic_bars_and_tables_have_those_colours_too():
+    objects = saved.read(dashboard_files()["opensearch-dashboards.ndjson"])
+    bars = objects["visualization", "condor~factories-pilots-by-site"]["attributes"]
+    assert json.loads(bars["uiStateJSON"])["vis"]["colors"]["Held"] == RED
+    formats = json.loads(objects["index-pattern", "condor~now-schedds"]["attributes"]["fieldFormatMap"])
+    red = {name: each["params"]["colors"][0]["range"] for name, each in formats.items() if each["id"] == "color"}
+    assert red == {"Silent": "1:Infinity", "PercentLoad": "95:Infinity", "SourcesMissing": "1:Infinity"}
+
+
 @pytest.mark.parametrize(
-    ("name", "start", "warned"), [("usage", 30, []), ("gpus", 30, []), ("efficiency", 7, ["Task", "Campaign"])]
+    ("name", "start"), [("usage", "30d/d"), ("gpus", "30d/d"), ("efficiency", "7d/d"), ("overview", "1d/h")]
 )
-def test_the_ledgers_dashboards_open_on_whole_days_and_no_control_empties_them_unsaid(objects, name, start, warned):
-    attributes = objects["dashboard", f"condor~{name}"]["attributes"]
-    assert attributes["timeFrom"] == f"now-{start}d/d"
-    if group := attributes.get("controlGroupInput"):
-        labels = {field: each["explicitInput"]["title"] for field, each in json.loads(group["panelsJSON"]).items()}
-    else:
-        state = json.loads(objects["visualization", f"condor~{name}-filters"]["attributes"]["visState"])
-        labels = {each["fieldName"]: each["label"] for each in state["params"]["controls"]}
-    assert {"Site", "UserId", "Project", "Group"} <= labels.keys()
-    lacking = [label for field, label in labels.items() if field not in KINDS["usage"].fields]
-    assert lacking == [f"{label} (empties the totals)" for label in warned]
+def test_a_dashboard_opens_on_whole_buckets(objects, name, start):
+    assert objects["dashboard", f"condor~{name}"]["attributes"]["timeFrom"] == f"now-{start}"
+
+
+def controls_of(objects, name):
+    if group := objects["dashboard", f"condor~{name}"]["attributes"].get("controlGroupInput"):
+        return list(json.loads(group["panelsJSON"]))
+    filters = objects.get(("visualization", f"condor~{name}-filters"))
+    controls = json.loads(filters["attributes"]["visState"])["params"]["controls"] if filters else ()
+    return [each["fieldName"] for each in controls]
+
+
+def test_no_control_blanks_most_of_its_dashboard(objects):
+    keys = {field: key for key, field in FILTER_GROUP_FIELDS.items()}
+    for dashboard in DASHBOARDS:
+        sources = [panel.rows for panel in dashboard.panels]
+        for field in controls_of(objects, dashboard.name):
+            kept = [
+                keys[field] in rows.filters if field in keys else field in KINDS[rows.kind].fields for rows in sources
+            ]
+            assert sum(kept) > len(kept) / 2, (dashboard.name, field)
+    needed = {"site": "Site", "user": "UserId", "idle": "Task", "task": "SubTask", "schedds": "ScheddName"}
+    assert all(field in controls_of(objects, name) for name, field in needed.items())
+    assert {"Site", "UserId", "Project", "Group"} <= set(controls_of(objects, "usage"))
+
+
+def test_the_problems_and_the_age_of_the_data_come_first(objects):
+    def titles(name):
+        panels = saved.panels_of(objects["dashboard", f"condor~{name}"])
+        return [panel["title"] for panel in panels if panel.get("title")]
+
+    for name in ("overview", "site", "schedds"):
+        assert titles(name)[:3] == ["Age of the data", "Problems", "Problems now, if any"]
+    assert [each.name for each in DASHBOARDS if "Snapshots taken" in titles(each.name)] == ["health"]
+
+
+@pytest.mark.parametrize("product", Product)
+def test_each_link_has_a_table_whose_names_lead_there(product):
+    links = {"site": {"Tickets": "https://t.example.org/?site={name}", "Map": "https://m.example.org/{name}"}}
+    objects = saved.read(ndjson(product, Config.model_validate({"links": links})))
+    site = objects["dashboard", "condor~site"]
+    assert [panel["title"] for panel in saved.panels_of(site)[-2:]] == ["Tickets", "Map"]
+    last = site["references"][-1] if product is Product.OPENSEARCH else None
+    holder = objects[last["type"], last["id"]] if last else site
+    assert "condor~link-site-2" in [each["id"] for each in holder["references"]]
+    view = objects["index-pattern", "condor~link-site-2"]["attributes"]
+    params = {"type": "a", "urlTemplate": "https://m.example.org/{{value}}", "labelTemplate": "{{value}}"}
+    assert (view["title"], json.loads(view["fieldFormatMap"])) == (
+        "condor-now-demand",
+        {"Site": {"id": "url", "params": params}},
+    )

@@ -60,7 +60,7 @@ def test_running_jobs_over_their_request_are_counted_though_they_are_otherwise_a
     uses = [(2, 102400, 3600), (2, 102401, 10), (2, 5, 3601), (2, 200000, 4000), (1, 200000, 4000), (2, '"x"', 0)]
     rows = sampled(*(asked.format(status, kib, NOW - seconds) for status, kib, seconds in uses))
     fields = ("Queued", "Running", "RunningOverRequest", "RunningOverMemory", "RunningOverTime")
-    assert pick(rows["queue group"], *fields) == [(6, 5, 3, 2, 2)]
+    assert pick(rows["queue group"], *fields) == [(1, 0, None, None, None), (5, 5, 3, 2, 2)]
 
 
 def test_each_level_adds_up_and_dagmans_are_counted_apart():
@@ -79,7 +79,7 @@ def test_each_level_adds_up_and_dagmans_are_counted_apart():
     assert pick(
         rows["queue group"], "Type", "UserName", "Site", "Tier", "PriorityBlock", "Running", "Idle", "Held"
     ) == [
-        ("analysis", "alice", "T2_US_MIT", "T2", None, 2, 0, 0),
+        *[("analysis", "alice", "T2_US_MIT", "T2", None, 1, 0, 0)] * 2,  # their requests differ
         ("analysis", "alice", None, None, None, 0, 2, 0),
         ("production", "bob", None, None, "B1", 0, 0, 1),
     ]
@@ -87,6 +87,19 @@ def test_each_level_adds_up_and_dagmans_are_counted_apart():
     assert pick(rows["queue dagman"], "UserName", "DagmansRunning", "DAG_NodesReady") == [("alice", 1, 12)]
     assert pick(rows["queue hold"], "ReasonClass", "HoldReason", "Held") == [("user", "by user", 1)]
     assert ("T2_US_MIT", "analysis", 9) in pick(rows["demand type"], "Site", "Type", "RunningCores")
+
+
+def test_running_jobs_are_grouped_by_equal_requests_and_a_site_knows_their_types():
+    running = 'JobStatus = 2; MATCH_GLIDEIN_CMSSite = "A"; RequestMemory = 100'
+    large = f'{running}; WMAgent_RequestName = "r"; RequestCpus = 4; MaxWallTimeMins = 60'
+    rows = sampled(large, large, f"{large}; RequestMemory = 200", f"{running}; {CRAB}", running)
+    assert pick(rows["queue group"], "Type", "RequestCpus", "RequestMemory", "MaxWallTimeMins", "Running") == [
+        ("analysis", 1, 100, None, 1),
+        ("other", 1, 100, None, 1),
+        ("production", 4, 100, 60, 2),
+        ("production", 4, 200, 60, 1),
+    ]
+    assert pick(rows["demand site"], "ProductionCores", "AnalysisCores", "RunningCores") == [(12, 1, 14)]
 
 
 def test_a_job_on_the_schedd_itself_is_no_dagman_and_asks_for_no_site():

@@ -56,6 +56,19 @@ def test_every_core_is_claimed_idle_retiring_or_unavailable():
     assert pick(rows, "total", "MemoryMB", "ClaimedMemoryMB", "RetiringMemoryMB") == [(44000, 33500, 6000)]
 
 
+def test_a_site_is_ready_for_multicore_when_all_its_pilots_have_several_cores():
+    sizes = [("all", 8), ("some", 8), ("some", 1), ("none", 1)]
+    rows = slots(
+        *({"glidein_cmssite": site, "cpus": cores, "memory": 2000} for site, cores in sizes), known_sites=["empty"]
+    )
+    assert pick(rows, "site", "Site", "MulticoreReady") == [
+        ("all", "yes"),
+        ("empty", None),
+        ("none", "no"),
+        ("some", "partly"),
+    ]
+
+
 def test_free_shapes_keep_cores_and_memory_together():
     rows = slots(
         partitionable(6, 1000),
@@ -197,6 +210,7 @@ def test_the_sample_day_has_every_kind_and_is_the_same_each_time():
         "trends",
         "usage",
         "unfinished",
+        "problems",
     }
     assert len({document.key for document in documents}) == len(documents)
     assert {name for document in documents for name in document.body.get("Missing", ())} >= {demo.MISSING_SCHEDD}

@@ -82,7 +82,7 @@ def test_gpu_hours_count_whatever_the_jobs_last_request_was(archive):
     ],
 )
 def test_what_the_ledger_lacks_comes_from_the_jobs(archive, words, hours):
-    tile = panels(ask(archive, "report", "efficiency", *words))["Core hours"]
+    tile = panels(ask(archive, "report", "usage", *words))["Core hours"]
     assert (tile["rows"], tile["ignored_filters"]) == ([[hours]], [])
 
 

@@ -12,9 +12,9 @@ ONE_PASS_A_POINT, TWO_PASSES_A_POINT = START + 100 * INTERVAL, START + 200 * INT
 
 
 def queue_pass(number, running, *, is_complete=True):
-    """The rows of a pass in which each user runs that many jobs of two cores, in a project of the same name."""
+    """The rows of a pass in which each user runs that many jobs of two cores, at a site of the same name."""
     rows = [
-        Queue(Level="group", UserName=user, Project=user, Running=jobs, RunningCores=2 * jobs, Queued=jobs)
+        Queue(Level="group", UserName=user, Site=user, Running=jobs, RunningCores=2 * jobs, Queued=jobs)
         for user, jobs in running.items()
     ]
     rows.append(Queue(Level="total", Running=sum(running.values())))
@@ -54,7 +54,7 @@ def test_a_gauge_is_the_mean_of_the_complete_passes_even_of_those_that_lack_its_
 ):
     overview = panels(archive, "overview", until)
     assert series(overview["jobs-in-the-queues"], len(running))["Running"] == running
-    assert series(overview["cores-in-use-by-project"], len(running))["bob"] == bobs_cores
+    assert series(overview["cores-in-use-by-site"], len(running))["bob"] == bobs_cores
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_keys_past_the_top_are_added_up(make_archive):
     overview = panels(archive, "overview", ONE_PASS_A_POINT)
     top = [(f"user{jobs.index(count)}", count) for count in range(28, 0, -1)]
     assert [tuple(row[:2]) for row in overview["users"]["rows"]] == [*top[:25], ("Other", 1 + 2 + 3)]
-    stack = list(series(overview["cores-in-use-by-project"], 1).items())[1:]
+    stack = list(series(overview["cores-in-use-by-site"], 1).items())[1:]
     assert stack == [*((user, [2 * count]) for user, count in top[:8]), ("(rest)", [2 * sum(range(1, 21))])]
 
 
