@@ -160,7 +160,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Cores are idle at {{ $labels.site }} while jobs wait for them"
-          description: "The jobs may not fit the free slots, or their schedd or negotiator may be holding them back."
+          description: "The jobs may not fit the free slots, or their requirements may not match them."
           command: "{{ if $labels.site }}condor-archiver why --site='{{ $labels.site | reReplaceAll `'` `'\\''` }}'{{ else }}condor-archiver report idle{{ end }} --index-prefix {{ $labels.index_prefix }}"
       - alert: CondorPoolIdleGpusWithDemand
         expr: "max by (index_prefix, site) (condor_pool_problem{kind=\"idle_gpus\"})"

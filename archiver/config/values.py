@@ -103,7 +103,7 @@ def _url(text: str) -> SecretStr:
 def checked_webhook(text: str) -> SecretStr:
     """Check a webhook's URL. Unlike a server's, the URL may have a query, and is used exactly as given."""
     try:
-        _url(text.partition("?")[0])
+        _url(text.replace("?", "/"))
     except ValueError:
         raise ValueError("should look like https://chat.example.org/hooks/TOKEN") from None
     return SecretStr(text.strip())

@@ -8,7 +8,7 @@ from archiver.config import Config
 from archiver.core.text import printable
 from archiver.questions.formatting import counted
 from archiver.questions.problems.conditions import advice_for, command_for, page_for
-from archiver.questions.problems.wording import extent, in_brief, the_rest
+from archiver.questions.problems.wording import in_brief, the_rest, time_and_size
 from archiver.records.problems import Problem
 
 _IN_A_MAIL = 50
@@ -26,11 +26,11 @@ def _title(config: Config, news: Sequence[Problem]) -> str:
 
 def _lines(config: Config, problem: Problem, now: int) -> list[str]:
     if problem.until is not None:
-        lines = [f"Ended: {problem.message}", extent(problem, now)]
+        lines = [f"Ended: {problem.message}", time_and_size(problem, now)]
     else:
         told = (
             f"{problem.severity.title()}: {problem.message}",
-            f"{extent(problem, now)} {advice_for(problem)}",
+            f"{time_and_size(problem, now)} {advice_for(problem)}",
         )
         lines = [*told, command_for(problem, config.index_prefix)]
     return list(map(printable, lines))

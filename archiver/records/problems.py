@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 
 from archiver.records.fields import Count, Date, Keyword, Measure, described
 from archiver.records.snapshots.model import AtSite, Snapshot, weight
@@ -36,7 +37,7 @@ class Problem:
     def subject(self) -> str:
         return next(reversed(self.about.values()), "")
 
-    @property
+    @cached_property
     def key(self) -> str:
         return key_for(self.kind, self.about)
 

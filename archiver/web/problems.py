@@ -5,7 +5,13 @@ from dataclasses import dataclass, field, replace
 from archiver.core.times import TimeRange
 from archiver.questions.filters import Filter
 from archiver.questions.ownership import are_impersonal
-from archiver.questions.problems.question import ProblemsAnswer, find_problems, require_known_names, stale_data
+from archiver.questions.problems.question import (
+    HEADED_DASHBOARDS,
+    ProblemsAnswer,
+    find_problems,
+    require_known_names,
+    stale_data,
+)
 from archiver.questions.problems.wording import in_brief, problems_json, problems_table
 from archiver.records.problems import Problem
 from archiver.web.errors import PageError
@@ -13,7 +19,7 @@ from archiver.web.sections import Section, WebPage
 from archiver.web.visit import Visit
 
 _PATH = "/problems"
-_HEADED_DASHBOARDS = ("/", "/dashboard/overview", "/dashboard/site", "/dashboard/schedds")
+_HEADED_PATHS = ("/", *(f"/dashboard/{name}" for name in HEADED_DASHBOARDS))
 _HEADED_SUBJECTS = ("site", "schedd", "host")
 
 
@@ -62,7 +68,7 @@ def alerts_for(visit: Visit) -> Alerts:
         if path == _PATH:
             alerts.answer = _whole_answer(visit)
             alerts.shown = alerts.answer.problems
-        elif path in _HEADED_DASHBOARDS or path.split("/")[1] in _HEADED_SUBJECTS:
+        elif path in _HEADED_PATHS or path.split("/")[1] in _HEADED_SUBJECTS:
             alerts.answer = _answer(visit, TimeRange(None, visit.address.time("until", visit.now)))
             alerts.shown, alerts.rest = in_brief(alerts.answer.problems, limit=5)
     except PageError as error:  # the rest of the page may need none of the indices that are out of reach

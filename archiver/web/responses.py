@@ -53,7 +53,7 @@ _SHARED = {
 }
 _OF_PROBLEMS = {
     word.__name__: word
-    for word in (advice_for, page_for, problems.basis, problems.extent, problems.headline, problems.the_rest)
+    for word in (advice_for, page_for, problems.basis, problems.time_and_size, problems.headline, problems.the_rest)
 }
 _OWNER_KEY = "only_jobs_of"  # in JSON and CSV, the visitor to whose jobs the answer is narrowed
 _SECTIONS = "<!--sections-->"

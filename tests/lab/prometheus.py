@@ -29,8 +29,8 @@ def pool_series(metrics):
     return {series: float(value) for series, _, value in lines}
 
 
-def check_alerts(directory, series, expected, minute):
-    """Assert that just the `expected` alerts about the pool fire at that minute.
+def check_alerts(directory, series, expected, minute, family="CondorPool"):
+    """Assert that just the `expected` alerts of a family fire at that minute.
 
     `series` gives a value for each minute, in promtool's notation. An alert is its name, its labels and its command.
     """
@@ -43,10 +43,10 @@ def check_alerts(directory, series, expected, minute):
             "exp_alerts": [
                 {"exp_labels": labels | {"severity": severity}, "exp_annotations": {"command": command}}
                 for alert, labels, command in expected
-                if name == f"CondorPool{alert}"
+                if name == family + alert
             ],
         }
-        for name, severity in re.findall(r"(?s)alert: (CondorPool\w+).*?severity: (\w+)", rules)
+        for name, severity in re.findall(rf"(?s)alert: ({family}\w+).*?severity: (\w+)", rules)
     ]
     assert sum(len(test["exp_alerts"]) for test in tests) == len(expected), "an expected alert has no rule"
     inputs = [{"series": name, "values": values} for name, values in series.items()]

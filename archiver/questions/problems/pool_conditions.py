@@ -18,6 +18,7 @@ from archiver.store.searches import newest, read_as
 _STALLED_SECONDS = 1800
 _MORE_HELD_JOBS, _HELD_GROWTH = 100, 1.25
 _IDLE_SHARE, _IDLE_CORES = 0.2, 16
+_CORES_IDLE_SECONDS, _GPUS_IDLE_SECONDS = HOUR // 2, HOUR
 _PILOT_START_SECONDS = 900  # pilots are sent on demand, and take a while to start
 _JOBS_FOR_AN_UNKNOWN_SITE = 10  # a few jobs with a misspelt site are their owner's problem
 _FEWEST_HELD, _OLDEST = measure("Held", "min", "Held"), measure("Oldest", "min", "OldestQDate")
@@ -135,7 +136,12 @@ def _idle_resources(readings: Readings, *, of_gpus: bool) -> Findings:
     at, (least, noun) = _both_snapshots(readings), (1, "GPU") if of_gpus else (_IDLE_CORES, "core")
     sites = {row.Site: idle_and_all(row) for row in readings.sites}
     sites = {site: (idle, whole) for site, (idle, whole) in sites.items() if idle >= max(least, _IDLE_SHARE * whole)}
-    requests = [row for row in readings.free_to_start(sites) if bool(row.IdleGpus) == of_gpus] if sites else []
+    submitted_by = at - (_GPUS_IDLE_SECONDS if of_gpus else _CORES_IDLE_SECONDS)
+    requests = [
+        row
+        for row in (readings.free_to_start(sites) if sites else ())
+        if bool(row.IdleGpus) == of_gpus and (row.OldestQDate or 0) <= submitted_by
+    ]
     for site, (idle, whole) in sites.items():
         here = [row for row in requests if not row.DESIRED_Sites or site in row.DESIRED_Sites]
         if sum((row.IdleGpus if of_gpus else row.IdleCores) or 0 for row in here) >= least:
@@ -249,7 +255,7 @@ POOL_CONDITIONS = (
         advice="The jobs may not fit the free slots, or their requirements may not match them.",
         command="why --site={site}",
         page="/site",
-        lasts=HOUR // 2,
+        lasts=_CORES_IDLE_SECONDS,
     ),
     Condition(
         "idle_gpus",
@@ -261,7 +267,7 @@ POOL_CONDITIONS = (
         advice="Other jobs may hold the cores or memory of the GPUs' machines.",
         command="why --site={site}",
         page="/site",
-        lasts=HOUR,
+        lasts=_GPUS_IDLE_SECONDS,
     ),
     Condition(
         "negotiation_slow",

@@ -20,6 +20,7 @@ from archiver.store.query import all_of, between, term
 from archiver.store.search import RUNS
 from archiver.store.searches import read_as
 
+HEADED_DASHBOARDS = ("overview", "site", "schedds")  # these open with the problems
 _STALE_KINDS = {condition.kind for condition in STALE_DATA}
 _PLACES = {"site": "Site", "host": "Host", "schedd": "ScheddName"}
 

@@ -28,7 +28,7 @@ UNUSED_GPU_PERCENT = 1
 IDLE, IDLE_CORES, IDLE_GPUS = total("Idle", "Idle"), total("Idle cores", "IdleCores"), total("Idle GPUs", "IdleGpus")
 _OF_A_REQUEST = (
     *("Idle", "IdleCores", "IdleGpus", "RequestCpus", "DESIRED_Sites", "ScheddName", "Pool", "AccountingGroup"),
-    *("LastRejMatchReason", "LastRejMatchTime"),
+    *("LastRejMatchReason", "LastRejMatchTime", "OldestQDate"),
 )
 
 

@@ -23,7 +23,7 @@ def basis(answer: ProblemsAnswer) -> Phrase:
     return Phrase("Checked at ", moment(answer.checked), ".", unchecked)
 
 
-def extent(problem: Problem, now: int) -> Phrase:
+def time_and_size(problem: Problem, now: int) -> Phrase:
     """Say since when the problem has lasted, and what it touches."""
     if problem.until is None:
         when = Phrase("Since ", moment(problem.since), f" ({human_duration(max(now - problem.since, 0))})")
@@ -57,7 +57,7 @@ def problem_blocks(answer: ProblemsAnswer, prefix: str) -> Iterator[Block]:
         yield Break()
         yield _sentence(problem)
         advice = advice_for(problem) if problem.until is None else ""
-        yield Sentence(Phrase("  ", joined([extent(problem, answer.at), advice], " ")))
+        yield Sentence(Phrase("  ", joined([time_and_size(problem, answer.at), advice], " ")))
         if advice:
             yield Code(f"  {command_for(problem, prefix)}")
 
@@ -68,7 +68,7 @@ def brief_blocks(answer: ProblemsAnswer) -> Iterator[Block]:
     yield Heading(headline(answer))
     for problem in shown:
         sentence = _sentence(problem)
-        yield Sentence(sentence.text + " " + extent(problem, answer.at), sentence.tone)
+        yield Sentence(sentence.text + " " + time_and_size(problem, answer.at), sentence.tone)
     if shown:
         more = the_rest(rest) + " " if rest else ""
         yield Sentence(Phrase(more, command("condor-archiver problems"), " says what to do."), "note")

@@ -1,12 +1,6 @@
 """A node that fails every run, on a real pool and under default settings. All its jobs succeed on another node."""
 
-import time
-
 import pytest
-
-from archiver.config import Config
-from archiver.questions.gauges import read_gauges
-from archiver.store.archive import Archive
 
 JOBS = 12
 GOOD, BAD = "good.example.org", "bad.example.org"
@@ -40,10 +34,8 @@ def test_the_node_is_named_and_charged(make_pool, archive):
     assert [summary[key] for key in ("jobs", "failed", "runs", "failed_runs")] == [JOBS + 1, 1, 2 * JOBS + 1, JOBS + 1]
     assert [(suspect["host"], suspect["failed"]) for suspect in summary["suspects"]] == [(BAD, JOBS + 1)]
 
-    config = Config.model_validate({"url": archive.url, "index_prefix": archive.prefix})
-    readings, _ = read_gauges(Archive.open(config), int(time.time()))
-    bad_runs = [(reading.labels["host"], reading.value) for reading in readings if reading.gauge == "suspect_bad_runs"]
-    assert bad_runs == [(BAD, JOBS + 1)]
+    [problem] = archive.run("problems", "--json", expect=3).json()["problems"]
+    assert (problem["kind"], problem["subject"], problem["jobs"]) == ("host_fails_jobs", BAD, JOBS + 1)
 
     on_good = sum(job["LastRemoteWallClockTime"] for job in jobs if GOOD in job["LastRemoteHost"])
     on_bad = sum(job["RemoteWallClockTime"] for job in jobs) - on_good

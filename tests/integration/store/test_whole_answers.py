@@ -14,9 +14,11 @@ from archiver.config import Config
 from archiver.core.errors import ClosedIndexError, IncompleteError
 from archiver.dashboards.catalogue import DASHBOARDS
 from archiver.demo.server import free_port
-from archiver.questions.gauges import read_gauges
+from archiver.questions.problems.gauges import read_gauges
+from archiver.questions.problems.readings import Readings
 from archiver.records.document import DocumentKey, snapshot_document
 from archiver.records.kinds import GAUGE_KINDS, KINDS
+from archiver.records.snapshots.model import Health
 from archiver.records.snapshots.trends import ROLL_UPS
 from archiver.state import State, keys
 from archiver.store.archive import Archive as StoredArchive
@@ -54,6 +56,7 @@ QUESTIONS = [
     ["query", "--constraint", "Telescope =!= undefined", "-o", "jobs.csv"],
     ["trace", "sweep"],
     ["advise", "--user", "ann"],
+    ["problems", "--until", END],
     ["report", *IN_MARCH],
     ["report", "--html", "page.html", *IN_MARCH],
 ]
@@ -70,7 +73,8 @@ NOT_READING = {"demo", "setup", "convert", "status", "export", "dead-letters", "
 PAGES = {
     "/": ["/?"],
     "/dashboard/{name}": [f"/dashboard/{each.name}?" for each in DASHBOARDS],
-    **{f"/{key}": [f"/{key}?"] for key in ("site", "user", "task", "schedd")},
+    **{f"/{key}": [f"/{key}?"] for key in ("site", "user", "task", "schedd", "host", "problems")},
+    "/host/{name:path}": ["/host/a1?"],
     "/site/{name:path}": [f"/site/{known.A}?"],
     "/user/{name:path}": ["/user/ann?"],
     "/task/{name:path}": ["/task/sweep?"],
@@ -158,8 +162,9 @@ def test_nothing_takes_an_archive_with_an_unassigned_shard_for_all_there_is(each
     imported = archive.run("backfill", "--from-adstash", archive.jobs, *NO_WAIT, expect=1)
     assert (imported.stdout, names_an_index(imported.stderr)) == ("", True)
 
-    readings, problems = read_gauges(StoredArchive.open(config_of(archive)), END)
-    assert (readings, bool(problems), all(map(names_an_index, problems))) == ([], True, True)
+    of_daemon = Readings(StoredArchive.open(config_of(archive)), END, own_health=[Health()])
+    assert read_gauges(of_daemon, [], prefix, 150) == []
+    assert (bool(of_daemon.failures), all(map(names_an_index, of_daemon.failures))) == (True, True)
 
     paths = [f"{path}{RANGE}&format={form}" for each in PAGES.values() for path in each for form in ("html", "json")]
     with Site(*flags) as site:

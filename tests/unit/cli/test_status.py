@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from archiver.config import Config
 from archiver.core.workers import Worker
 from archiver.daemon.metrics import serve_metrics
-from archiver.questions.gauges import GAUGES
+from archiver.questions.problems.gauges import GAUGES
 from archiver.records.document import Document, DocumentKey
 from archiver.state import State
 from tests.lab import run_cli
@@ -152,14 +152,14 @@ def test_metrics_give_the_state(endpoint):
 
 
 def test_the_alert_rules_and_the_manual_name_the_metrics_that_are_served(endpoint):
-    def named_in(file):
-        return set(re.findall(r"condor_archiver_\w+", (CHECKOUT / file).read_text()))
+    def named_in(file, family="archiver"):
+        return set(re.findall(rf"condor_{family}_\w+", (CHECKOUT / file).read_text()))
 
     served = {name for name, *_ in endpoint.samples()}
     assert set() < named_in("systemd/condor-archiver.rules.yml") <= served
     assert named_in("docs/monitoring.md") == served
-    for file in ("systemd/condor-archiver.rules.yml", "docs/monitoring.md"):
-        assert set(re.findall(r"condor_pool_(\w+)", (CHECKOUT / file).read_text())) == set(GAUGES)
+    assert set() < named_in("systemd/condor-archiver.rules.yml", "pool") < named_in("docs/monitoring.md", "pool")
+    assert named_in("docs/monitoring.md", "pool") == {f"condor_pool_{name}" for name in GAUGES}
 
 
 def test_health_fails_for_a_stuck_loop_or_unreadable_state_but_not_for_a_failing_source(endpoint, state):

@@ -1,0 +1,96 @@
+"""Faults in a real pool, from the daemon to the overview in a browser, a mail server and a webhook."""
+
+import re
+from collections import Counter
+
+from tests.integration.questions.test_broken_node import BAD, GOOD, TWO_NODES
+from tests.lab import wait_until
+from tests.lab.site import Site, chromium
+from tests.lab.small_inputs import write_config
+from tests.receivers import Mailbox, Webhook
+
+FIRST_SCREEN = {"width": 1280, "height": 720}
+
+
+def told(texts):
+    """Count how often each sentence's beginning and end was told, without its figures."""
+    lines = re.findall(r"(?m)^(Critical|Warning|Info|Ended): (.*?)(?: It had.*)?\r?$", "\n".join(texts))
+    return Counter((label, re.sub(r"\b[0-9]+\b", "N", sentence)) for label, sentence in lines)
+
+
+def first_screen(page, url):
+    page.goto(url)
+    shown = page.locator(".banner, .problems h2, .problems li").all()
+    assert all((box := part.bounding_box())["y"] + box["height"] <= FIRST_SCREEN["height"] for part in shown)
+    return "\n".join(part.inner_text() for part in shown)
+
+
+def test_each_fault_is_on_the_overview_and_is_told_once_at_its_start_and_once_at_its_end(
+    make_pool, archive, start_cli, tmp_path
+):
+    pool = make_pool(config=TWO_NODES)
+    working, stopped = pool.schedds
+    script = pool.write("fit.sh", '#!/bin/sh\n[ -e "$1" ] || exit "${STATUS:-0}"\n', 0o755)
+
+    def run_on(host, jobs):
+        where = f'requirements = regexp("{host}", TARGET.Name)'
+        return pool.submit(working, f"executable = {script}\narguments = {pool.work_dir}/mended\n{where}\nqueue {jobs}")
+
+    with Mailbox() as mailbox, Webhook() as webhook, chromium() as browser:
+        tables = f"""
+            [snapshots]
+            interval = 2
+            [mail]
+            port = {mailbox.port}
+            [notify]
+            mail = ["ops@example.org"]
+            webhook = "{webhook.url}"
+        """
+        config = write_config(tmp_path, tables, pool=[pool.address], interval=2)
+
+        def start():
+            return start_cli("run", "--config", config, *archive.flags, env=pool.client_env)
+
+        def wait_for_notices(expected):
+            wait_until(lambda: told(mailbox.texts) >= expected <= told(webhook.texts), 120, f"the notices {expected}")
+            assert told(mailbox.texts) == told(webhook.texts) == expected
+
+        daemon, page = start(), browser.new_page(viewport=FIRST_SCREEN)
+        impatient = {"CONDOR_ARCHIVER_SNAPSHOTS_TIMEOUT": "1"}  # so that data is stale after 7 s
+        with Site(*archive.flags, env=impatient, cache="0") as site:
+
+            def wait_for_screen(*texts, path="/"):
+                wait_until(lambda: all(map(first_screen(page, site.url + path).__contains__, texts)), what=str(texts))
+
+            wait_until(lambda: archive.server.count(f"{archive.prefix}-problems-*"), what="the first list")
+            wait_for_screen("Nothing needs attention")
+
+            pool.run("condor_off", "-fast", "-subsystem", stopped.local_name.upper())
+            run_on(GOOD, 10), run_on(BAD, 10)
+            held = pool.submit(working, "executable = /bin/true\nhold = true\nqueue 300")
+            faults = {
+                f"The schedd {stopped.name} does not answer.": "Critical",
+                f"The machine {BAD} at example.org fails jobs: N of its last N runs failed.": "Warning",
+                f"The held jobs on {working.name} have risen from N to N.": "Warning",
+            }
+            began = Counter((label, sentence) for sentence, label in faults.items())
+            wait_for_notices(began)
+            wait_for_screen("3 problems", stopped.name, BAD, "10 of its last 10 runs", "from 0 to 300")
+
+            daemon.stop()
+            wait_for_screen("4 problems", "The archiver has not reported", stopped.name, BAD, "from 0 to 300")
+            wait_for_screen("The archiver has not reported", path="/usage")
+
+            daemon = start()  # which must not repeat what it told before
+            pool.run("condor_on", "-subsystem", stopped.local_name.upper())
+            working.run("condor_rm", str(held))
+            pool.write("mended", "")
+            run_on(BAD, 6)
+            wait_for_notices(began + Counter(("Ended", sentence) for sentence in faults))
+            wait_for_screen("Nothing needs attention")
+    past = archive.run("problems", "--since", "1h", "--json", expect=3).json()["problems"]
+    assert {problem["subject"]: problem["jobs"] for problem in past if problem["until"]}.items() >= {
+        (working.name, 300),
+        (BAD, 10),
+        (stopped.name, 0),
+    }
