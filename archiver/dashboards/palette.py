@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-COLOURS = ("#3b75c4", "#f0a23b", "#3fa37c", "#d9534f", "#8a6bc1", "#52b9d0", "#d67fb1", "#9c7a4d", "#a5b83f")
-_BLUE, _ORANGE, GREEN, RED, _PURPLE = COLOURS[:5]
-_GREY = "#b4bcc8"
+COLOURS = ("#3b75c4", "#f0a23b", "#3fa37c", "#8a6bc1", "#52b9d0", "#d67fb1", "#9c7a4d", "#a5b83f")
+_BLUE, _ORANGE, GREEN, _PURPLE = COLOURS[:4]
+RED, _GREY = "#d9534f", "#b4bcc8"  # no other name gets red
 # These colours mean the same on every panel.
 _MEANINGS = {
     _BLUE: ("running", "production", "claimed"),

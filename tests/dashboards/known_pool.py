@@ -93,7 +93,7 @@ def _queues(n):
         demand = "Site RunningCores ProductionCores AnalysisCores Running Pressure UniquePressure"
         for row in ((A, 160, 160, 0, 40, 100, 0), (B, 16, 0, 8, 12, 112, 12), ("(any)", 0, 0, 0, 0, 6, 0)):
             yield "demand", "site", _columns(demand, *row)
-    elif n < 3:
+    elif n < 3:  # so site A has 40, 80, 120 and 160 cores in use
         yield "demand", "site", _columns("Site RunningCores ProductionCores AnalysisCores", A, *[4 * running] * 2, 0)
     if n >= 2:
         yield _problem("site_starved", "Site", B, Jobs=5 * n)
@@ -324,7 +324,7 @@ ANSWERS = {
         "production-now": (160, 176),
         "analysis-now": (8, 176),
         "idle-jobs-that-may-run-there": 118,
-        "cores-in-use-over-the-time-range": [[A, 100, 0, 100, 160], [B, 0, 8, 16, 16], ["(any)", 0, 0, 0, 0]],
+        "cores-in-use-over-the-time-range": [[A, 100, 0, 100, 160], [B, 0, 8, 16, 16]],
         "production-and-analysis": {"Production": 100, "Analysis": 6, "Other": 2},
         "pressure": {"May run there": 110.5, "May run only there": 9},
         "cores-in-use-by-user": [["cmsprod", 160], [ODD, 8], ["ann", 8]],

@@ -8,6 +8,7 @@ from archiver.dashboards.catalogue import vocabulary as v
 from archiver.dashboards.catalogue.vocabulary import bars, dashboard, half_table, highest, lines, stack, table, tile
 from archiver.questions.measures import Is, Metric, count, measure, total
 from archiver.questions.report.panel import Column, Panel, PanelSource
+from archiver.records.snapshots.model import ANY_SITE
 from archiver.store.query import TIME
 
 _PRODUCTION, _ANALYSIS = Is("Type", ("production",)), Is("Type", ("analysis",))
@@ -135,6 +136,7 @@ TASK_DASHBOARD = dashboard(
     "Task",
     "How far along is a task, and what do its jobs need?",
     *_states(width=v.THIRD),
+    _queue_table("Subtasks", v.QUEUE_GROUPS, v.TASK, v.STEP),
     table(
         "Progress of DAGs",
         v.DAGMANS,
@@ -148,7 +150,6 @@ TASK_DASHBOARD = dashboard(
     ),
     _JOBS_IN_THE_QUEUES,
     _outcomes(v.JOBS),
-    _queue_table("Subtasks", v.QUEUE_GROUPS, v.TASK, v.STEP),
     _requirements(v.QUEUE_GROUPS, v.TASK),
     table(
         "Run time and memory of finished jobs",
@@ -200,7 +201,7 @@ SITE_DASHBOARD = dashboard(
     tile("Idle jobs that may run there", v.DEMAND, _PRESSURE[0]),
     table(
         "Cores in use over the time range",
-        v.SITE_DEMAND,
+        v.SITE_DEMAND.only(Is("Site", (ANY_SITE,), negated=True)),
         [v.SITE],
         measure("Production, mean", "avg", "ProductionCores"),
         measure("Analysis, mean", "avg", "AnalysisCores"),

@@ -104,12 +104,6 @@ NEGOTIATION = dashboard(
     tile("Longest cycle (s)", v.CYCLES, _LONGEST_CYCLE, width=v.HALF, help="Of each negotiator's last one."),
     tile("Matches in the last cycle", v.CYCLES, total("Matches", "LastNegotiationCycleMatches0"), width=v.HALF),
     lines("Cycle time", v.CYCLES, measure("Seconds", "avg", "LastNegotiationCycleDuration0"), by=_NEGOTIATOR),
-    stack(
-        "Phases of a cycle",
-        v.CYCLES,
-        *(measure(name, "avg", f"LastNegotiationCyclePhase{n}Duration0") for n, name in enumerate(_PHASES, 1)),
-        unit="Seconds, mean of negotiators",
-    ),
     table(
         "Users' priorities",
         v.SUBMITTERS,
@@ -118,6 +112,7 @@ NEGOTIATION = dashboard(
         measure("Effective priority", "min", "Priority"),
         measure("Priority factor", "min", "PriorityFactor"),
         help="A lower effective priority gets a larger share.",
+        width=v.HALF,
     ),
     table(
         "Groups' quotas and use",
@@ -128,6 +123,12 @@ NEGOTIATION = dashboard(
         total("Asked for", "Requested"),
         rank=total("Asked for", "Requested"),
         help="In weighted slots, which are usually cores. A group that accepts surplus can go over its quota.",
+    ),
+    stack(
+        "Phases of a cycle",
+        v.CYCLES,
+        *(measure(name, "avg", f"LastNegotiationCyclePhase{n}Duration0") for n, name in enumerate(_PHASES, 1)),
+        unit="Seconds, mean of negotiators",
     ),
     lines(
         "Matches and rejections",
@@ -144,6 +145,7 @@ NEGOTIATION = dashboard(
         v.IDLE,
         unit="Jobs",
         help="B0 is the highest priority, and B7 the lowest.",
+        width=v.FULL,
     ),
 )
 

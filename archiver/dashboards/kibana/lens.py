@@ -155,7 +155,7 @@ def _visualization(panel: Panel, buckets: dict[str, Json], values: dict[str, Met
             tile |= {"secondaryMetricAccessor": whole, "secondaryPrefix": f"All {in_a_sentence(scale.label)}:"}
         return "lnsMetric", tile
     if panel.type is PanelType.TABLE:
-        return "lnsDatatable", {**layer, "columns": _table_columns(panel, buckets, values)}
+        return "lnsDatatable", {**layer, "rowHeight": "auto", "columns": _table_columns(panel, buckets, values)}
     *split, axis = buckets
     series: Json = {**layer, "seriesType": _SERIES[panel.type], "xAccessor": axis, "accessors": list(values)}
     if split:

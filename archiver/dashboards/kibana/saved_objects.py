@@ -41,7 +41,7 @@ _KIBANA_MIGRATION_VERSIONS = {"dashboard": "8.9.0", "index-pattern": "7.11.0", "
 _OPENSEARCH_STAMPS = {"dashboard": "7.9.3", "index-pattern": "7.6.0", "search": "7.9.3", "visualization": "7.10.0"}
 _FIELD_TYPES = {"keyword": "string", "long": "number", "double": "number", "date": "date", "boolean": "boolean"}
 _HEIGHTS = {PanelType.TILE: 7, PanelType.LIST: 22}
-_CHART_HEIGHT, _STATUS_HEIGHT, _HEADER_HEIGHT = 15, 11, 6
+_CHART_HEIGHT, _STATUS_HEIGHT, _HEADER_HEIGHT = 15, 9, 6
 _INDEX_REFERENCE = "kibanaSavedObjectMeta.searchSourceJSON.index"
 _DRILLDOWN = "DASHBOARD_TO_DASHBOARD_DRILLDOWN"
 

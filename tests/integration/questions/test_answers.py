@@ -148,7 +148,10 @@ class Archive:
         summary = self.json("job", *words, "--limit", 50)["summary"]
         failures, finder = (self.json("report", name, *words)["dashboards"][0] for name in ("failures", "jobs"))
         rows = {panel["name"]: panel["rows"] for panel in failures["panels"] + finder["panels"]}
-        assert (rows["finished-jobs"], rows["failed-jobs"]) == ([[summary["jobs"]]], [[summary["failed"]]])
+        assert (rows["finished-jobs"], rows["failed-jobs"]) == (
+            [[summary["jobs"]]],
+            [[summary["failed"], summary["jobs"]]],
+        )
         if len(summary["latest"]) < 50:
             assert {row[1] for row in rows["newest-jobs"]} == {job["id"] for job in summary["latest"]}
         return summary["jobs"], summary["failed"]

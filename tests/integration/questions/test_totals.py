@@ -156,7 +156,7 @@ def test_the_saved_objects_count_the_same_jobs(aged, count_mirrors, jobs, hours)
     aged.update_ledger(count_mirrors)
     for product in Product:
         shown = aged.saved_panels(ndjson(product, Config(records={"count_mirrors": count_mirrors})).decode())
-        assert shown("Core hours") == [[hours]]
+        assert shown("Core hours without CPU use") == [pytest.approx([hours / 10, hours])]
         assert [sum(column) for column in zip(*shown("Left out of the totals"), strict=True)] == [5 - jobs, 28 - hours]
         assert shown("CPU efficiency (%)") == [[pytest.approx(90)]]
 

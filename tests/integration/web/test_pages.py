@@ -77,8 +77,9 @@ def test_a_table_sorts_pages_and_downloads_all_its_rows(site):
 def test_all_the_rows_of_a_panel_come_in_its_order_and_with_exact_times(site):
     for name in ("overview", "idle", "failures", "jobs"):
         path = f"/dashboard/{name}?{RANGE}&schedd={PROD}&schedd={CRAB}"
+        tiles = [panel.name for panel in dashboard_named(name).panels if panel.type == "tile"]
         for panel in site.get(f"{path}&format=json").json()["dashboards"][0]["panels"]:
-            if panel["rows"] and len(panel["columns"]) > 1:
+            if panel["rows"] and panel["name"] not in tiles:
                 _, *rows = site.get(f"{path}&table={panel['name']}&format=csv").csv()
                 assert [row[0] for row in rows] == [str(row[0] or "") for row in panel["rows"]], panel["name"]
 

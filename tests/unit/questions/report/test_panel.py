@@ -4,7 +4,7 @@ import pytest
 
 from archiver.dashboards.catalogue import DASHBOARDS
 from archiver.dashboards.catalogue import vocabulary as v
-from archiver.dashboards.palette import GREEN, Palette
+from archiver.dashboards.palette import GREEN, RED, Palette
 from archiver.questions.measures import Is, count, total
 from archiver.questions.report.panel import Column, PanelSource
 from archiver.questions.usage.figures import AMOUNT_NAMES
@@ -66,3 +66,8 @@ def test_success_is_green_whatever_took_green_before():
     palette = Palette()
     assert palette.colours(["a", "b", "c"])[2] == GREEN
     assert palette.colours(["c", "Success"])[1] == GREEN
+
+
+def test_red_is_kept_for_what_is_held_or_has_failed():
+    assert Palette().colours([*"abcdefgh", "Held"]).index(RED) == 8
+    assert RED not in Palette().colours(list("abcdefgh"))
