@@ -6,7 +6,7 @@ from collections import Counter
 from tests.integration.questions.test_broken_node import BAD, GOOD, TWO_NODES
 from tests.lab import wait_until
 from tests.lab.site import Site, chromium
-from tests.lab.small_inputs import write_config
+from tests.lab.small_inputs import small_job, write_config
 from tests.receivers import Mailbox, Webhook
 
 FIRST_SCREEN = {"width": 1280, "height": 720}
@@ -94,3 +94,25 @@ def test_each_fault_is_on_the_overview_and_is_told_once_at_its_start_and_once_at
         (BAD, 10),
         (stopped.name, 0),
     }
+
+
+def test_a_receiver_that_hangs_or_fails_delays_no_archiving_and_is_told_later(archive, start_cli, tmp_path):
+    (jobs := tmp_path / "jobs").mkdir()
+    with Mailbox() as mailbox, Webhook() as webhook:
+        webhook.status = 503
+        webhook.is_open.clear()
+        tables = f'[snapshots]\ninterval = 1\n[mail]\nport = {mailbox.port}\n[notify]\nmail = "ops@example.org"'
+        config = write_config(tmp_path, f'{tables}\nwebhook = "{webhook.url}"', per_job_dir=[jobs])
+        archive.run("backfill", "-", stdin=small_job(1) + small_job(2, GlobalJobId=None), expect=3)
+        daemon = start_cli("run", "--config", config, *archive.flags)
+        wait_until(lambda: webhook.requests and mailbox.texts, what="the notice of the dead letter")
+        (jobs / "history.3.0").write_text(small_job(3).rpartition("***")[0])
+        archive.wait_for(2)
+        assert webhook.texts == []
+        webhook.is_open.set()
+        wait_until(lambda: "the webhook answered 503" in archive.run("status").stdout, what="the failure")
+        webhook.status = 200
+        wait_until(lambda: webhook.texts, what="the notice")
+        assert "s3cret" not in daemon.stop().stderr
+    expected = {("Warning", "The archive lacks N record of files that could not be stored."): 1}
+    assert told(mailbox.texts) == told(webhook.texts) == expected

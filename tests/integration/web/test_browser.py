@@ -124,6 +124,22 @@ def test_a_pointer_that_is_left_on_a_chart_delays_the_refresh_only_once(visit):
     expect(page.locator("#content[data-old]")).to_have_count(0)
 
 
+@pytest.mark.parametrize("failure", ["no connection", "an error"])
+def test_a_refresh_that_fails_puts_up_a_banner_until_one_works(visit, failure):
+    page = visit("/jobs")
+    banner, is_down = page.locator("#not-refreshed"), failure == "no connection"
+    page.evaluate(
+        f"window.real = fetch; window.fetch = async () => {'Promise.reject()' if is_down else 'new Response(null, {status: 503})'}; 0"
+    )
+    page.clock.fast_forward(61_000)
+    expect(banner).to_contain_text("This page could not be refreshed. It shows what was read")
+    page.clock.fast_forward(120_000)
+    expect(banner).to_contain_text("3 min ago")
+    page.evaluate("window.fetch = real; 0")
+    page.clock.fast_forward(61_000)
+    expect(banner).to_have_count(0)
+
+
 def test_the_filter_suggests_names_and_all_of_it_works_by_keyboard(visit):
     page = visit("/jobs")
     page.keyboard.press("Tab")

@@ -9,11 +9,13 @@ import pytest
 from archiver.core.errors import StoreError
 from archiver.daemon import problem_tasks
 from archiver.daemon.sampling_tasks import health_rows
+from archiver.questions.problems.conditions import CONDITIONS
 from archiver.records.kinds import GAUGE_KINDS
 from archiver.records.snapshots.model import Health
 from archiver.records.snapshots.rows import Row, documents, key_of, pass_row
 from archiver.state import keys
 from archiver.state.state import SourceStatus
+from tests.lab.support import CHECKOUT
 from tests.runs import ran
 
 INTERVAL, HOUR, DAY = 150, 3600, 86400
@@ -204,3 +206,8 @@ def test_without_a_daemon_the_jobs_are_judged_and_the_answer_says_what_was_not(m
     assert problem["since"] == time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(start + 2 * HOUR))
     for path, is_named in {"/host/wn1": True, problem["page"]: True, "/site/North": True, "/host/wn2": False}.items():
         assert (path, problem["message"] in archive.visit(path)[1]) == (path, is_named)
+
+
+def test_the_manual_lists_every_kind_with_its_alert():
+    rows = re.findall(r"(?m)^\| `(\w+)` \|.*\| `(Condor\w+)` \|$", (CHECKOUT / "docs/problems.md").read_text())
+    assert dict(rows) == {kind: condition.alert for kind, condition in CONDITIONS.items()}
