@@ -124,13 +124,11 @@ def test_a_pointer_that_is_left_on_a_chart_delays_the_refresh_only_once(visit):
     expect(page.locator("#content[data-old]")).to_have_count(0)
 
 
-@pytest.mark.parametrize("failure", ["no connection", "an error"])
+@pytest.mark.parametrize("failure", ["Promise.reject()", "new Response(null, {status: 503})"])
 def test_a_refresh_that_fails_puts_up_a_banner_until_one_works(visit, failure):
     page = visit("/jobs")
-    banner, is_down = page.locator("#not-refreshed"), failure == "no connection"
-    page.evaluate(
-        f"window.real = fetch; window.fetch = async () => {'Promise.reject()' if is_down else 'new Response(null, {status: 503})'}; 0"
-    )
+    banner = page.locator("#not-refreshed")
+    page.evaluate(f"window.real = fetch; window.fetch = async () => {failure}; 0")
     page.clock.fast_forward(61_000)
     expect(banner).to_contain_text("This page could not be refreshed. It shows what was read")
     page.clock.fast_forward(120_000)
