@@ -11,12 +11,15 @@ from archiver.dashboards.catalogue import dashboard_named
 from archiver.output.html.sheets import Card, Sheet
 from archiver.questions.names import is_known, names_like
 from archiver.questions.ownership import are_impersonal
+from archiver.questions.problems.question import HEADED_DASHBOARDS
+from archiver.questions.problems.wording import problems_json
 from archiver.questions.report.answer import PanelAnswer
 from archiver.questions.report.panel import DASHBOARD_OF_FIELD, FILTER_GROUP_FIELDS, Dashboard, Panel, PanelType
 from archiver.questions.report.wording import dashboard_notes, panel_table, report_json
 from archiver.records.kinds import HISTORY_KINDS
 from archiver.web.answers import job_list, why_section
 from archiver.web.errors import PageError
+from archiver.web.problems import alerts_for
 from archiver.web.sections import Part, Section, WebPage, paged_card
 from archiver.web.visit import Visit
 
@@ -79,7 +82,17 @@ def _page_of(visit: Visit, dashboard: Dashboard) -> WebPage:
 
     question = dashboard.question if visit.address.names else dashboard.description
     parts = [partial(part, first, 0), partial(part, dashboard.panels, len(first))]
-    return WebPage(dashboard.title, question, parts, lambda: report_json(visit.report(dashboard)))
+    return WebPage(dashboard.title, question, parts, partial(_json_of, visit, dashboard))
+
+
+def _json_of(visit: Visit, dashboard: Dashboard) -> dict[str, object]:
+    """Return what `report --json` gives, which has the problems too if they head the dashboard."""
+    report = report_json(visit.report(dashboard))
+    if dashboard.name not in HEADED_DASHBOARDS:
+        return report
+    if (alerts := alerts_for(visit)).failure:
+        raise alerts.failure
+    return report | (problems_json(alerts.answer, visit.config.index_prefix) if alerts.answer else {})
 
 
 def _card_of(visit: Visit, answer: PanelAnswer, panel: Panel) -> Card:

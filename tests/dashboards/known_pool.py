@@ -249,6 +249,7 @@ ANSWERS = {
         **_CLAIMED,
         **_POOL_TILES,
         **_POOL_JOBS,
+        **_OUTCOMES,
         "cores-in-use-by-type": {"production": 100, "analysis": 6, "other": 2},
         "cores-in-use-by-site": {A: 100, B: 8},
         "users": [["cmsprod", 40, 160, 100, 0, 498], ["ann", 8, 8, 12, 4, 0], [ODD, 4, 8, 6, 0, 0]],

@@ -73,6 +73,7 @@ OVERVIEW = dashboard(
     stack("Cores in use by site", _AT_A_SITE, v.RUNNING_CORES, by=v.SITE),
     _queue_table("Users", v.QUEUE_GROUPS, v.USER),
     stack("Cores in use by type", v.QUEUE_GROUPS, v.RUNNING_CORES, by=v.TYPE),
+    _outcomes(v.JOBS),  # all that an archive without snapshots can show here
     stack("Problems by kind", v.PROBLEM_ROWS, total("Problems", "Problems"), by=_KIND),
     table(
         "Problems in this time range",
@@ -83,6 +84,7 @@ OVERVIEW = dashboard(
         highest("Most jobs", "Jobs"),
         rank=highest("Last seen", TIME),
         help="Problems of transfer endpoints are only in the chart.",
+        width=v.HALF,
         whole_range=True,
     ),
     controls=(v.POOL,),
