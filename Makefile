@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+# The newest Python for which HTCondor's bindings have a wheel.
+NEWEST := 3.14
+NEWEST_INSTALLED := .venv/python-$(NEWEST)/.installed
 UNIT_TESTS := --numprocesses 2 --dist loadfile tests/unit -m "not slow"
 # Each process starts the servers and pools that it needs. A third would delay HTCondor's daemons on two cores.
 # The files run in the order of their names, which leaves the short unit tests to even out the end.
@@ -10,7 +13,7 @@ POOL_PACKAGES := bubblewrap debian-archive-keyring openssl
 # Some container images set this. Every process would then compile the tests and their libraries again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test unit newest-python coverage lint demo generate lock setup system-packages
+.PHONY: test unit newest-python coverage lint demo generate lock setup setup-newest-python system-packages
 
 test: setup system-packages
 	$(BIN)/pytest $(ALL_TESTS) $(PYTEST_ARGS)
@@ -22,9 +25,8 @@ coverage: setup system-packages
 unit: setup
 	$(BIN)/pytest $(UNIT_TESTS) $(PYTEST_ARGS)
 
-# The newest Python for which HTCondor's bindings have a wheel.
-newest-python: setup
-	$(BIN)/python -m tests.lab.other_python 3.14 $(UNIT_TESTS) $(PYTEST_ARGS)
+newest-python: setup-newest-python
+	.venv/python-$(NEWEST)/bin/python -m pytest $(UNIT_TESTS) $(PYTEST_ARGS)
 
 lint: setup
 	$(BIN)/ruff check .
@@ -46,6 +48,12 @@ lock: | $(BIN)/python
 
 setup: $(INSTALLED)
 
+setup-newest-python: $(NEWEST_INSTALLED)
+
+$(NEWEST_INSTALLED): $(INSTALLED)
+	$(BIN)/python -m tests.lab.other_python $(NEWEST) --version
+	touch $@
+
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
 	@# Debian's Python comes without ensurepip; its own pip can then fill the new environment.
@@ -53,7 +61,7 @@ $(BIN)/python:
 		|| { rm -f $@; echo "Cannot make .venv: install python3-venv, or pip 22.3 or later" >&2; exit 1; }
 
 $(INSTALLED): requirements.lock pyproject.toml archiver/classad/formats/_long_reader.pyx archiver/classad/attribute_loops.py | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --requirement requirements.lock --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --no-compile --requirement requirements.lock --editable '.[dev]'
 	touch $@
 
 # Only root on Debian can install these. Elsewhere, the tests that need one say what is missing.
