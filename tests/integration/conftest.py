@@ -27,15 +27,16 @@ def pytest_itemcollected(item):
 
 @pytest.fixture(scope="session")
 def servers_in_use():
-    return []
+    """The running servers, by the names of their fixtures."""
+    return {}
 
 
 @contextlib.contextmanager
-def in_use(servers_in_use, manager):
+def in_use(servers_in_use, name, manager):
     with manager as server:
-        servers_in_use.append(server)
+        servers_in_use[name] = server
         yield server
-        servers_in_use.remove(server)
+        del servers_in_use[name]
 
 
 def named_or_own(kind, own_server):
@@ -45,25 +46,25 @@ def named_or_own(kind, own_server):
 
 @pytest.fixture(scope="session")
 def elasticsearch(servers_in_use):
-    with in_use(servers_in_use, named_or_own("elasticsearch", Elasticsearch)) as server:
+    with in_use(servers_in_use, "elasticsearch", named_or_own("elasticsearch", Elasticsearch)) as server:
         yield server
 
 
 @pytest.fixture(scope="session")
 def opensearch(servers_in_use):
-    with in_use(servers_in_use, named_or_own("opensearch", OpenSearch)) as server:
+    with in_use(servers_in_use, "opensearch", named_or_own("opensearch", OpenSearch)) as server:
         yield server
 
 
 @pytest.fixture(scope="session")
 def secure_elasticsearch(servers_in_use):
-    with in_use(servers_in_use, with_data_in_memory(SecureElasticsearch)) as server:
+    with in_use(servers_in_use, "secure_elasticsearch", with_data_in_memory(SecureElasticsearch)) as server:
         yield server
 
 
 @pytest.fixture(scope="session")
 def secure_opensearch(servers_in_use):
-    with in_use(servers_in_use, SecureOpenSearch()) as server:
+    with in_use(servers_in_use, "secure_opensearch", SecureOpenSearch()) as server:
         yield server
 
 
@@ -78,7 +79,8 @@ def each_server(request):
 
 
 @contextlib.contextmanager
-def prefixes(servers_in_use):
+def prefixes(servers):
+    """Make index prefixes, and at the end delete them from the servers that `servers()` then gives."""
     made = []
 
     def make(stem="test"):
@@ -86,22 +88,28 @@ def prefixes(servers_in_use):
         return made[-1]
 
     yield make
-    for server in servers_in_use:
+    for server in servers():
         for each in made:
             server.delete_prefix(each)
 
 
 @pytest.fixture
-def prefix(servers_in_use):
+def prefix(request, servers_in_use):
     """An index prefix of this test's own. Its indices and templates are deleted afterwards."""
-    with prefixes(servers_in_use) as make:
+
+    def servers():
+        # Only those that the test asked for: each of the others would cost three connections, some with TLS.
+        names = {*request.fixturenames, getattr(request.node.funcargs.get("each_server"), "kind", None)}
+        return [server for name, server in servers_in_use.items() if name in names]
+
+    with prefixes(servers) as make:
         yield make()
 
 
 @pytest.fixture(scope="module")
 def make_prefix(servers_in_use):
     """Makes index prefixes that last until the end of the module."""
-    with prefixes(servers_in_use) as make:
+    with prefixes(servers_in_use.values) as make:
         yield make
 
 
