@@ -1,9 +1,15 @@
 import contextlib
+import gc
 
 import pytest
 
 from tests.lab import command
 from tests.lab.support import CHECKOUT
+
+
+def pytest_collection_finish():
+    # The modules and the tests live to the end, so each search of them for garbage would be in vain.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

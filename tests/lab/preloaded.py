@@ -5,6 +5,7 @@ from importlib import import_module
 
 from archiver.cli import COMMANDS
 from archiver.config import Config
+from archiver.ingest.conversion import Converter
 from archiver.records.fields import Fields
 from archiver.records.validation import FieldValidator, annotations_of
 
@@ -17,6 +18,9 @@ def build_validators(model):
 
 for name in COMMANDS:
     import_module(f"archiver.cli.{name.replace('-', '_')}")
-Config()
+# Libraries import these at their first use.
+for name in ("encodings.idna", "multiprocessing.sharedctypes", "pydantic.dataclasses"):
+    import_module(name)
+Converter(Config())  # compiles its patterns
 build_validators(Fields)
 gc.freeze()

@@ -167,11 +167,16 @@ class Elasticsearch(OwnServer):
         super().__init__(fetch_elasticsearch(version), settings=settings, **options)
 
 
+def directory_in_memory():
+    """A temporary directory, in /dev/shm if that has room. A write that is synced is quicker there."""
+    has_room = os.access(SHARED_MEMORY, os.W_OK) and shutil.disk_usage(SHARED_MEMORY).free > 2 * 2**30
+    return tempfile.TemporaryDirectory(prefix="condor-archiver-data-", dir=SHARED_MEMORY if has_room else "/tmp")
+
+
 @contextlib.contextmanager
 def with_data_in_memory(server_class):
     """Run a server whose data is in /dev/shm if that has room. Making and deleting indices is quicker there."""
-    has_room = os.access(SHARED_MEMORY, os.W_OK) and shutil.disk_usage(SHARED_MEMORY).free > 2 * 2**30
-    with tempfile.TemporaryDirectory(prefix="condor-archiver-data-", dir=SHARED_MEMORY if has_room else "/tmp") as data:
+    with directory_in_memory() as data:
         chown_to_unprivileged(Path(data))
         with server_class(settings={"path.data": data}) as server:
             yield server
