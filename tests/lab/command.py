@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -110,16 +111,22 @@ class Background:
         return self._last_output[path] if self._last_output else path.read_bytes().decode(errors="replace")
 
 
-def start_cli(*args, env=None, **options):
-    """Start `condor-archiver ARGS`; use the result in a `with` block."""
+def start_cli(*args, env=None, constants=(), **options):
+    """Start `condor-archiver ARGS`; use the result in a `with` block.
+
+    `constants` has new values for the product's constants by their dotted names, to shorten a wait that has no setting.
+    """
     # Only a new interpreter heeds a setting such as PYTHONPATH. Outside pytest, a fork would run the script again.
     is_plain = all(name.upper().startswith(("CONDOR_", "_CONDOR_", "PATH")) for name in env or ())
     if is_plain and "PYTEST_CURRENT_TEST" in os.environ:
-        return Background(["condor-archiver", *args], env=env, start=ForkedCommand, **options)
+        start = partial(ForkedCommand, constants=constants)
+        return Background(["condor-archiver", *args], env=env, start=start, **options)
+    assert not constants, "only a forked command can be given constants"
     return Background([sys.executable, "-m", "archiver", *args], env=env, **options)
 
 
-def run_cli(*args, env=None, cwd=None, stdin=b"", timeout=120):
+def run_cli(*args, env=None, cwd=None, stdin=b"", timeout=120, constants=()):
     """Run `condor-archiver ARGS` to its end. `stdin` is text or bytes."""
-    with start_cli(*args, env=env, cwd=cwd, stdin=subprocess.PIPE if stdin else subprocess.DEVNULL) as program:
+    source = subprocess.PIPE if stdin else subprocess.DEVNULL
+    with start_cli(*args, env=env, cwd=cwd, stdin=source, constants=constants) as program:
         return program.wait(timeout, stdin.encode() if isinstance(stdin, str) else stdin)

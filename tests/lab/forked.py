@@ -17,10 +17,11 @@ _forks.set_forkserver_preload([__name__, "tests.lab.preloaded"])
 class ForkedCommand:
     """As much of `subprocess.Popen` as `Background` uses."""
 
-    def __init__(self, command, *, env, cwd, stdin, stdout, stderr, **_):
+    def __init__(self, command, *, env, cwd, stdin, stdout, stderr, constants, **_):
         self.args = command
         reading_end, self._writing_end = _forks.Pipe(duplex=False) if stdin == subprocess.PIPE else (None, None)
-        self._process = _forks.Process(target=_run, args=(command, env, cwd, reading_end, stdout.name, stderr.name))
+        arguments = command, env, cwd, reading_end, stdout.name, stderr.name, constants
+        self._process = _forks.Process(target=_run, args=arguments)
         self._process.start()
         self.pid = self._process.pid
         if reading_end:
@@ -55,7 +56,7 @@ def _feed(pipe, data):
         stream.write(data)
 
 
-def _run(command, env, cwd, stdin, stdout, stderr):
+def _run(command, env, cwd, stdin, stdout, stderr, constants=()):
     os.setsid()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts a background job with that ignored
     os.chdir(cwd or ".")
@@ -67,4 +68,8 @@ def _run(command, env, cwd, stdin, stdout, stderr):
         os.dup2(stdin.fileno(), 0)
     sys.stdin = os.fdopen(0)
     sys.argv = command
+    for path, value in dict(constants).items():
+        module, _, name = path.rpartition(".")
+        assert hasattr(sys.modules[module], name), f"there is no {path}"
+        setattr(sys.modules[module], name, value)
     main()

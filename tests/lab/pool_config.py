@@ -53,6 +53,9 @@ IMPATIENT = {
     "SINGULARITY": "",
 }
 
+# For a test that waits for a released job to start, or for the collector to hear of a change.
+PROMPT_UPDATES = [f"{name} = 1" for name in ("SCHEDD_INTERVAL", "UPDATE_INTERVAL", "NEGOTIATOR_UPDATE_INTERVAL")]
+
 # The same slots on every machine. History is rotated only where a test asks for it.
 CAPACITY = {"NUM_CPUS": 8, "MEMORY": 16384, "MAX_HISTORY_LOG": 2_000_000_000}
 

@@ -1,5 +1,6 @@
 """A real pool with jobs and slots whose references take a daemon seconds to follow, and with two startds."""
 
+import os
 import time
 
 import pytest
@@ -8,7 +9,7 @@ from archiver.classad.reading import parse
 from archiver.condor import job_queue
 from archiver.condor.collector import find_daemons
 from archiver.config import Config
-from archiver.core.workers import WorkerTimeoutError, call_isolated
+from archiver.core.workers import Worker, WorkerTimeoutError, call_isolated
 from archiver.ingest.sampling.jobs import projection
 from archiver.ingest.sampling.queue import sample_queue
 from archiver.ingest.sampling.shadow_lines import ShadowLogEntry
@@ -36,6 +37,21 @@ SECOND_STARTD = [
     "STARTD2.STARTD_LOG = $(LOG)/StartLog2\nSTARTD2.STARTD_ADDRESS_FILE = $(LOG)/.startd2_address",
     "STARTD2.STARTD_HISTORY = $(LOCAL_DIR)/startd2_history\nSTARTD2.EXECUTE = $(LOCAL_DIR)/work",
 ]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def unanswered_query(make_module_pool):
+    """A worker that asks a hung schedd. The other tests run during the 20 s that the bindings always wait."""
+    pool = make_module_pool(1, startd=False)
+    pool.schedds[0].stop()
+
+    def read(_connection):
+        os.environ["CONDOR_CONFIG"] = "ONLY_ENV"
+        return list(job_queue.JobQueue(*find_daemons(pool.address), []))
+
+    worker = Worker(read)
+    yield worker
+    worker.kill()
 
 
 @pytest.fixture(scope="module")
@@ -141,15 +157,6 @@ def test_doctor_measures_both_histories(hostile_pool, server, prefix, tmp_path):
     assert float(words[5]) * float(words[8]) == pytest.approx(40 * 2**20 / bytes_per_attempt, rel=0.15)
 
 
-def test_a_query_that_the_bindings_give_up_counts_as_timed_out(hostile_pool, isolated):
-    hostile_pool.schedds[0].stop()
-    try:
-        with pytest.raises(WorkerTimeoutError, match="cannot read the queue"):
-            isolated(lambda daemon: list(job_queue.JobQueue(daemon, [])))
-    finally:
-        hostile_pool.schedds[0].cont()
-
-
 def test_each_startd_of_a_machine_is_read_and_a_name_that_matches_none_is_reported(
     hostile_pool, server, prefix, tmp_path
 ):
@@ -159,3 +166,8 @@ def test_each_startd_of_a_machine_is_read_and_a_name_that_matches_none_is_report
     assert sorted(each["ClusterId"] for each in archive.all("attempts")) == [7, 8]
     sources = run_cli("status", "--json", "--state-dir", tmp_path / "state").json()["sources"]
     assert {each["name"] for each in sources} >= {"startd:localhost", "startd:second@localhost"}
+
+
+def test_a_query_that_the_bindings_give_up_counts_as_timed_out(unanswered_query):
+    with pytest.raises(WorkerTimeoutError, match="cannot read the queue"):
+        unanswered_query.result(60).unwrap()

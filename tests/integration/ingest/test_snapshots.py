@@ -19,6 +19,7 @@ from archiver.records.kinds import KINDS
 from tests.integration.store.test_security import ARCHIVE, READ, SETUP, documented_role
 from tests.lab import run_cli, wait_until
 from tests.lab.kibana import KibanaStandIn
+from tests.lab.pool_config import PROMPT_UPDATES
 from tests.lab.release import release_tree
 from tests.lab.servers import basic_authorization
 from tests.unit.ingest.sampling.factory_files import factory_files
@@ -67,7 +68,7 @@ def known_pool(make_module_pool):
         "STARTD_ATTRS = GLIDEIN_CMSSite",
         "SYSTEM_JOB_MACHINE_ATTRS = GLIDEIN_CMSSite",
     ]
-    pool = make_module_pool(3, config=[*site, *GPUS_AND_BACKFILL, *GROUPS])
+    pool = make_module_pool(3, config=[*site, *GPUS_AND_BACKFILL, *GROUPS, *PROMPT_UPDATES])
     first, second, _ = pool.schedds
     pool.submit(first, f"{SLEEP}{CRAB}{OVERDUE}request_cpus = 2\nrequest_gpus = 1\nqueue 2")
     pool.submit(first, f'{WAIT}{CRAB}+DESIRED_Sites = "T2_XX_Lab"\n+MaxWallTimeMins = 60\nqueue 3')
@@ -104,6 +105,8 @@ def known_pool(make_module_pool):
     for kind, constraint in settled:
         command = ["condor_status", kind, "-constraint", constraint, "-af", "Name"]
         wait_until(partial(pool.run, *command), 90, constraint, 0.5)
+    # No other job will start, and each cycle of this pool takes a tenth of a second of CPU.
+    pool.reconfigure(["NEGOTIATOR_INTERVAL = 10", "NEGOTIATOR_CYCLE_DELAY = 10", "NEGOTIATOR_MIN_INTERVAL = 10"])
     return pool
 
 

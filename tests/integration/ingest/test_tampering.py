@@ -105,8 +105,9 @@ def test_no_query_follows_an_expression_in_any_listed_attribute(pool, archive, t
 
 def test_a_query_that_the_tool_waited_for_in_vain_is_not_sent_through_the_bindings(pool, archive, tmp_path):
     pool.schedds[0].append_history(records(0, 3))
-    env = with_tool(tmp_path, "sleep 10; echo Failed to receive remote ad >&2; exit 1")
-    result = archive.run("backfill", "--pool", pool.address, env=env, expect=1)
+    env = with_tool(tmp_path, "sleep 1; echo Failed to receive remote ad >&2; exit 1")
+    long_wait = {"archiver.ingest.sources.history.query._MIN_TIMEOUT_SECONDS": 1}
+    result = archive.run("backfill", "--pool", pool.address, env=env, constants=long_wait, expect=1)
     assert ("Failed to receive" in result.stderr, archive.ids()) == (True, [])
 
 

@@ -87,7 +87,8 @@ def test_every_kind_of_passing_trouble_is_waited_out(proxied, proxy):
         proxy.garbage(times=1),
         proxy.answer(200, {"items": []}, times=1),
     ]
-    assert proxied.counts("backfill", "-", stdin=TEN) == (10, 0, 10, 0)
+    short_pauses = {"archiver.store.transport._MAX_PAUSE": 0.1}
+    assert proxied.counts("backfill", "-", stdin=TEN, constants=short_pauses) == (10, 0, 10, 0)
     assert [fault.hits for fault in faults] == [1] * 6
 
 
