@@ -5,6 +5,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from archiver.store.indices import create_empty_indices
 from tests.dashboards import november
 from tests.dashboards.upstream.objects import shipped_rows
 from tests.lab.memory.archive import InProcessArchive
@@ -15,6 +16,7 @@ def shown(each_server, make_prefix, tmp_path_factory):
     """Gives a dashboard's rows when the time picker is set from one midnight to another, in a browser's zone."""
     prefix = make_prefix()
     archive = InProcessArchive(each_server, tmp_path_factory.mktemp("ledger"), prefix, time_zone=november.ZONE)
+    create_empty_indices(archive.client)  # as `setup` does, for the panels about the present
     november.fill(archive)
     archive.update_ledger()
 
