@@ -64,7 +64,7 @@ def secure_elasticsearch(servers_in_use):
 
 @pytest.fixture(scope="session")
 def secure_opensearch(servers_in_use):
-    with in_use(servers_in_use, "secure_opensearch", SecureOpenSearch()) as server:
+    with in_use(servers_in_use, "secure_opensearch", with_data_in_memory(SecureOpenSearch)) as server:
         yield server
 
 

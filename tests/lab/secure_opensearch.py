@@ -32,10 +32,10 @@ def fetch_with_plugin():
 class SecureOpenSearch(OwnServer):
     """Its own requests are made as `admin`, who may do everything. Accounts can be added while it runs."""
 
-    def __init__(self):
+    def __init__(self, settings=None):
         files = {"pemcert": "localhost.pem", "pemkey": "localhost.key", "pemtrustedcas": "authority.pem"}
-        settings = {f"ssl.{layer}.{name}_filepath": files[name] for layer in ("transport", "http") for name in files}
-        settings |= {
+        security = {f"ssl.{layer}.{name}_filepath": files[name] for layer in ("transport", "http") for name in files}
+        security |= {
             "ssl.http.enabled": True,
             "nodes_dn": ["CN=localhost"],
             "allow_default_init_securityindex": True,
@@ -43,7 +43,8 @@ class SecureOpenSearch(OwnServer):
             "unsupported.restapi.allow_securityconfig_modification": True,
             "password.hashing.bcrypt.rounds": 4,
         }
-        super().__init__(fetch_with_plugin(), settings={f"plugins.security.{k}": v for k, v in settings.items()})
+        settings = {f"plugins.security.{name}": value for name, value in security.items()} | (settings or {})
+        super().__init__(fetch_with_plugin(), settings=settings)
         self.url = f"https://{LOOPBACK}:{self.port}"
         authority = make_certificate(self.config_dir, "authority", "keyUsage=keyCertSign")
         make_certificate(self.config_dir, "localhost", f"subjectAltName=DNS:localhost,IP:{LOOPBACK}", signer=authority)
