@@ -9,7 +9,8 @@ from archiver.cli.questions import asking, with_filter
 from archiver.config import Config
 from archiver.core.errors import ExitStatus
 from archiver.questions.filters import Filter
-from archiver.questions.problems.question import find_problems, require_known_names
+from archiver.questions.names import require_known_names
+from archiver.questions.problems.question import find_problems
 from archiver.questions.problems.wording import problem_blocks, problems_json
 
 
@@ -29,5 +30,5 @@ def problems(config: Config, job_filter: Filter, as_json: JsonFlag = False) -> N
             command.print_json(problems_json(answer, config.index_prefix))
         else:
             command.print_answer(answer, problem_blocks(answer, config.index_prefix))
-    if answer.problems:
+    if answer.present:
         raise typer.Exit(ExitStatus.ATTENTION)

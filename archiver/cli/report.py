@@ -1,7 +1,5 @@
 """`report`: the dashboards as tables, as JSON, or as a page of charts."""
 
-import time
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -11,14 +9,11 @@ from archiver.cli.options import SERVER_FLAGS, JsonFlag, with_config
 from archiver.cli.questions import asking, with_filter
 from archiver.config import Config
 from archiver.core.errors import UsageError
-from archiver.core.times import TimeRange
 from archiver.dashboards.catalogue import DASHBOARDS, dashboard_named
 from archiver.output.html.page import write_report
 from archiver.questions.blocks import Break, Sentence
 from archiver.questions.filters import Filter
-from archiver.questions.problems.question import HEADED_DASHBOARDS, find_problems
-from archiver.questions.problems.wording import brief_blocks, problems_json
-from archiver.questions.report.question import MAX_POINTS, answer_dashboards
+from archiver.questions.report.question import MAX_POINTS, answer_dashboards, with_problems
 from archiver.questions.report.wording import report_blocks, report_json
 
 _POINTS_ON_A_TERMINAL = 12
@@ -49,16 +44,14 @@ def report(
     chosen = default if dashboard is None else [dashboard_named(dashboard)]
     with asking(config, job_filter) as command:
         answer = answer_dashboards(command.archive, chosen, command.job_filter, points)
-        is_headed = any(dashboard.name in HEADED_DASHBOARDS for dashboard in chosen)
-        at_the_end = replace(command.job_filter, times=TimeRange(until=command.job_filter.times.until))
-        problems = find_problems(command.archive, at_the_end, int(time.time())) if is_headed else None
+        answer = with_problems(command.archive, answer, command.job_filter)
         if html:
             write_report(answer, html, command.warnings())
             command.print_answer(answer, [Sentence(f"wrote {html}")])
         elif as_json:
-            command.print_json(report_json(answer) | (problems_json(problems, config.index_prefix) if problems else {}))
+            command.print_json(report_json(answer))
         else:
-            blocks = [*(brief_blocks(problems) if problems else ()), *report_blocks(answer)]
+            blocks = list(report_blocks(answer))
             if dashboard is None:
                 blocks += [Break(), Sentence(f"Other dashboards: {', '.join(_NAMES[1:])}.", "note")]
             command.print_answer(answer, blocks)

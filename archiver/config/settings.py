@@ -126,7 +126,7 @@ class KibanaSettings(Access):
     tenant: str | None = Field(None, pattern=r"^[\w .@-]+$")
     """OpenSearch Dashboards tenant. Without it, the global tenant."""
     workspace: str | None = None
-    """OpenSearch Dashboards workspace, by name or id, where workspaces are on."""
+    """OpenSearch Dashboards workspace, by name or id, where workspaces are on. Without it, the only one."""
 
 
 class OldClusterSettings(Access):

@@ -7,7 +7,14 @@ from functools import partial
 from archiver.config import Config
 from archiver.core.errors import StoreError
 from archiver.daemon.notices import RECEIVERS, news_for, receivers_of
-from archiver.daemon.sampling_tasks import POOL_SAMPLES, own_health, pass_task, samples_pools, store_pass
+from archiver.daemon.sampling_tasks import (
+    HEALTH_SAMPLES,
+    POOL_SAMPLES,
+    own_health,
+    pass_task,
+    samples_pools,
+    store_pass,
+)
 from archiver.daemon.scheduler import ScheduledTask, Stage, TaskQueue, TaskResult
 from archiver.ingest.pipeline import Pipeline
 from archiver.questions.problems.gauges import read_gauges
@@ -17,8 +24,9 @@ from archiver.questions.problems.tracking import follow, judge
 from archiver.records.problems import PROBLEMS, Problem
 from archiver.records.snapshots.model import Health
 from archiver.state import keys
+from archiver.state.problem_memory import ProblemMemory
 from archiver.state.source_id import SourceId, SourceKind
-from archiver.store.indices import move_now_aliases
+from archiver.store.indices import LISTING_REMEDY, move_now_aliases
 from archiver.store.searches import read_as
 
 _CHECK = SourceId(SourceKind.ARCHIVE, "problems")
@@ -30,13 +38,14 @@ def problem_stages(config: Config, *, once: bool) -> list[Stage]:
     if not config.is_first_shard:
         return []
     interval = config.snapshots.interval
+    # Each task follows another, so its own interval matters only while that one is overdue.
     check = replace(
         pass_task(config, _CHECK, _check, once=once),
+        follows=POOL_SAMPLES if samples_pools(config) else HEALTH_SAMPLES,
+        interval=2 * interval,
+        aligned=False,
         heartbeat_timeout=config.history.timeout,
-        retry_timeout=min(interval, _SECONDS_FOR_THE_SERVER),
     )
-    if samples_pools(config):  # the interval then matters only while a sample is overdue
-        check = replace(check, follows=POOL_SAMPLES, interval=2 * interval, aligned=False)
     notices = [
         ScheduledTask(
             SourceId(SourceKind.ARCHIVE, name),
@@ -52,14 +61,18 @@ def problem_stages(config: Config, *, once: bool) -> list[Stage]:
 
 def _check(pipeline: Pipeline, at: int, interval: float) -> TaskResult:
     config, state, now = pipeline.config, pipeline.state, int(time.time())
-    memory = state.get(key := keys.problems(archive=config.archive_id))
+    transport = pipeline.client.transport
+    transport.retry_timeout = min(transport.retry_timeout, _SECONDS_FOR_THE_SERVER)
+    memory = state.get(key := keys.problems(archive=config.archive_id)) or ProblemMemory()
     health = [read_as(Health, document.body) for document in own_health(pipeline, now, interval)]
-    readings = Readings(pipeline.open_archive(), now, memory.known if memory else (), health)
+    readings = Readings(pipeline.open_archive(), now, memory.known, health)
     state.save(key, memory := follow(memory, judge(readings), now))
     if config.metrics_port:
         state.save(keys.pool_gauges(), read_gauges(readings, memory.raised, config.index_prefix, interval))
-    # A list that was made without the archive would tell readers that all is well with the pool.
-    return TaskResult(warnings=_store(pipeline, memory.listed, at, interval) if readings.can_read else [])
+    if readings.can_read:  # a list that was made without the archive would tell readers that all is well
+        return TaskResult(warnings=_store(pipeline, memory.listed, at, interval))
+    is_blind = receivers_of(config) and not readings.is_server_down and not pipeline.open_archive().can_list
+    return TaskResult(warnings=[f"notices leave out the pool's problems. {LISTING_REMEDY}"] if is_blind else [])
 
 
 def _store(pipeline: Pipeline, problems: list[Problem], at: int, interval: float) -> list[str]:

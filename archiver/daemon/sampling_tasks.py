@@ -29,7 +29,7 @@ from archiver.store.indices import move_now_aliases
 from archiver.store.shared_documents import RefusedError
 from archiver.upkeep.unfinished import store_queues
 
-POOL_SAMPLES, _HEALTH = SourceId(SourceKind.SNAPSHOTS, "pool"), SourceId(SourceKind.SNAPSHOTS, "health")
+POOL_SAMPLES, HEALTH_SAMPLES = SourceId(SourceKind.SNAPSHOTS, "pool"), SourceId(SourceKind.SNAPSHOTS, "health")
 _SHADOW_LOG_INTERVAL = 30  # at most: by default, a log is gone after two rotations
 _PASSES_REMEMBERED = 6
 
@@ -51,7 +51,7 @@ def samples_pools(config: Config) -> bool:
 
 
 def health_task(config: Config, *, once: bool) -> ScheduledTask:
-    return pass_task(config, _HEALTH, _record_health, once=once)
+    return pass_task(config, HEALTH_SAMPLES, _record_health, once=once)
 
 
 def _timeout(config: Config) -> float:
@@ -134,13 +134,13 @@ def _follow(source: SourceId, path: Path, pipeline: Pipeline, _queue: TaskQueue)
 
 
 def _record_health(pipeline: Pipeline, at: int, interval: float) -> TaskResult:
-    return TaskResult(store_pass(pipeline, _HEALTH, own_health(pipeline, at, interval)))
+    return TaskResult(store_pass(pipeline, HEALTH_SAMPLES, own_health(pipeline, at, interval)))
 
 
 def own_health(pipeline: Pipeline, at: int, interval: float) -> list[Document]:
     """Return a pass of this archiver's health, with the `pass` row last."""
     config = pipeline.config
-    sources = [source for source in pipeline.state.sources() if source.source != _HEALTH]
+    sources = [source for source in pipeline.state.sources() if source.source != HEALTH_SAMPLES]
     parking = pipeline.state.parked.size / max(config.server.parked_limit_mb * 2**20, 1)
     rows = health_rows(sources, socket.gethostname(), config.shard, time.time(), parking)
     return list(documents("health", Health, at, interval, rows))

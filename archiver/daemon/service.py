@@ -9,22 +9,26 @@ import signal
 import socket
 import time
 from collections.abc import Callable
+from itertools import chain
 from multiprocessing import RawValue
 
 from archiver.config import Config
-from archiver.core.errors import ArchiverError, UsageError
+from archiver.core.errors import ArchiverError, StoreError, UsageError
 from archiver.core.logs import configure_logging, log
 from archiver.core.workers import Worker
 from archiver.daemon.loop import Loop, Summary
 from archiver.daemon.metrics import serve_metrics
+from archiver.daemon.notices import RECEIVERS, receivers_of
 from archiver.daemon.problem_tasks import problem_stages
-from archiver.daemon.sampling_tasks import health_task, snapshot_tasks
+from archiver.daemon.sampling_tasks import POOL_SAMPLES, health_task, samples_pools, snapshot_tasks
 from archiver.daemon.scheduler import Stage
 from archiver.daemon.source_tasks import discovery_task, per_job_task
 from archiver.daemon.upkeep_tasks import closing_stages, migration_task, retention_task, templates_task
 from archiver.ingest.pipeline import open_pipeline
+from archiver.records.kinds import HISTORY_KINDS
 from archiver.state import State
 from archiver.state.files import lock
+from archiver.state.source_id import SourceKind
 from archiver.store.indices import refresh
 from archiver.store.transport import FOREVER
 
@@ -38,13 +42,31 @@ def _stages(config: Config, *, once: bool, force: bool) -> list[Stage]:
     sources += snapshot_tasks(config, once=once)
     if not sources:
         raise UsageError("there is nothing to archive", "Name a source with --pool HOST:PORT or --per-job-dir DIR.")
-    return [
-        [templates_task(config, force=force)],
+    setup, problems = [templates_task(config, force=force)], problem_stages(config, once=once)
+    work = [
         [*sources, retention_task(config, once=once), migration_task(config, once=once)],
         *closing_stages(config, once=once, from_cron=once),
-        [health_task(config, once=once)],  # this and the next report on the other tasks
-        *problem_stages(config, once=once),
+        [health_task(config, once=once)],  # it reports on the other tasks
     ]
+    # The daemon must be able to tell that the server is away, and the templates wait for the server.
+    return [setup, *work, *problems] if once else [[*setup, *chain(*problems)], *work]
+
+
+def _forget_dropped_sources(config: Config, state: State) -> None:
+    """Stop reporting on the sources that the configuration has dropped, which would seem to fall behind."""
+    for source in (status.source for status in state.sources()):
+        if source.kind.names_schedd and source.kind is not SourceKind.SHADOW_LOG:
+            is_read = config.pool and config.in_shard(source.name) and config.wants_schedd(source.name)
+            is_kept = is_read and config.history.is_on(HISTORY_KINDS[source.kind.records].setting)
+        elif source.kind is SourceKind.ARCHIVE:
+            is_kept = source.name not in RECEIVERS.keys() - receivers_of(config)
+        elif source == POOL_SAMPLES:
+            is_kept = samples_pools(config)
+        else:
+            named = {SourceKind.POOL: config.pool, SourceKind.PER_JOB: list(map(str, config.per_job_dir))}
+            is_kept = source.name in named.get(source.kind, [source.name])
+        if not is_kept:
+            state.forget_source(str(source))
 
 
 def _lock_state(config: Config) -> None:
@@ -59,7 +81,15 @@ def run_once(config: Config, *, force: bool = False) -> Summary:
     stages = _stages(config, once=True, force=force)
     _lock_state(config)
     pipeline = open_pipeline(config, owns_state=True)
-    summary = Loop(pipeline, stages, once=True).run_to_end()
+    summary = Summary()
+    try:
+        Loop(pipeline, stages, once=True, summary=summary).run_to_end()
+    except StoreError:
+        summary.server_failed = True
+        raise
+    finally:
+        if summary.server_failed and receivers_of(config):  # the run has stopped short of telling them so
+            Loop(pipeline, problem_stages(config, once=True), once=True).run_to_end()
     if not summary.server_failed:
         refresh(pipeline.client)
     return summary
@@ -82,7 +112,9 @@ class Service:
 
     @staticmethod
     def _open_loop(config: Config, stages: list[Stage]) -> Loop:
-        return Loop(open_pipeline(config, retry_timeout=FOREVER, owns_state=True), stages, once=False)
+        pipeline = open_pipeline(config, retry_timeout=FOREVER, owns_state=True)
+        _forget_dropped_sources(config, pipeline.state)
+        return Loop(pipeline, stages, once=False)
 
     def run(self) -> None:
         listener = self._listen()

@@ -12,9 +12,9 @@ from archiver.store.archive import Archive
 
 def replay(archive: Archive, times: Iterable[int]) -> Iterator[tuple[int, ProblemMemory]]:
     """Yield each time, with what a daemon would know then."""
-    memory: ProblemMemory | None = None
+    memory = ProblemMemory()
     for at in times:
-        memory = follow(memory, judge(Readings(archive, at, memory.known if memory else ())), at)
+        memory = follow(memory, judge(Readings(archive, at, memory.known)), at)
         yield at, memory
 
 

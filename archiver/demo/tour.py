@@ -30,7 +30,7 @@ from archiver.questions.filters import Filter
 from archiver.questions.grouping import group_by
 from archiver.questions.measures import CORE_HOURS, FAILURE_RATE, IS_RUN
 from archiver.questions.people import people_of
-from archiver.questions.report.question import ReportAnswer, answer_dashboards
+from archiver.questions.report.question import ReportAnswer, answer_dashboards, with_problems
 from archiver.questions.totals import counted_in, left_out_of
 from archiver.questions.usage.sums import add_up
 from archiver.questions.wording import left_out_notes, omission_warnings
@@ -125,7 +125,7 @@ class Tour:
             job_filter = Filter(times=whole_days if reads_ledger else times)
             report.dashboards += answer_dashboards(self._archive, list(dashboards), job_filter).dashboards
         warnings = omission_warnings(self._archive.omissions) if self._paths else [Sentence(SAMPLE_NOTE, "warning")]
-        write_report(report, path, warnings)
+        write_report(with_problems(self._archive, report, Filter(times=whole_days)), path, warnings)
 
     def keep(self) -> None:
         """Leave the server running, with its data."""

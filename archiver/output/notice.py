@@ -8,7 +8,7 @@ from archiver.config import Config
 from archiver.core.text import printable
 from archiver.questions.formatting import counted
 from archiver.questions.problems.conditions import advice_for, command_for, page_for
-from archiver.questions.problems.wording import in_brief, the_rest, time_and_size
+from archiver.questions.problems.wording import in_brief, labelled, the_rest, time_and_size
 from archiver.records.problems import Problem
 
 _IN_A_MAIL = 50
@@ -25,14 +25,9 @@ def _title(config: Config, news: Sequence[Problem]) -> str:
 
 
 def _lines(config: Config, problem: Problem, now: int) -> list[str]:
-    if problem.until is not None:
-        lines = [f"Ended: {problem.message}", time_and_size(problem, now)]
-    else:
-        told = (
-            f"{problem.severity.title()}: {problem.message}",
-            f"{time_and_size(problem, now)} {advice_for(problem)}",
-        )
-        lines = [*told, command_for(problem, config.index_prefix)]
+    lines = [labelled(problem), time_and_size(problem, now)]
+    if problem.until is None:
+        lines = [lines[0], f"{lines[1]} {advice_for(problem)}", command_for(problem, config.index_prefix)]
     return list(map(printable, lines))
 
 

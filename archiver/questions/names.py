@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from archiver.core.errors import IncompleteError
+from archiver.core.errors import IncompleteError, UsageError
 from archiver.core.times import HOUR, epoch_seconds
 from archiver.questions.filters import Filter
 from archiver.questions.passes import plan_latest_pass, up_to_now
@@ -20,6 +20,10 @@ from archiver.store.searches import has_any, plan_newest
 _KINDS = ("jobs", "attempts", "queue", "demand", "slots", "schedds", "factories")
 NAME_FIELDS = FILTER_GROUP_FIELDS | {"cause": "Cause"}
 _SAMPLE = 20_000  # documents of each index that a suggestion looks at
+
+
+class UnknownNameError(UsageError):
+    """A name in the filter that the archive has never seen."""
 
 
 class Name(NamedTuple):
@@ -58,6 +62,20 @@ def is_known(archive: Archive, key: str, name: str) -> bool:
     """Whether any document, of any time, has this name."""
     query = Filter({key: [name]}).name_query(archive.config)
     return any(has_any(archive, kind, query) for kind in _kinds_with(key))
+
+
+def require_known_names(archive: Archive, job_filter: Filter, now: int) -> None:
+    """Raise for a name that no document has, about which any answer would be a confident zero."""
+    for key, names in job_filter.names.items():
+        for name in names:
+            if not is_known(archive, key, name):
+                near = names_like(archive, [key], name.strip(), 1, now)
+                remedy = (
+                    f"Did you mean {near[0].name}?"
+                    if near
+                    else "Names must be exact. The site's search box finds any part of one."
+                )
+                raise UnknownNameError(f"the archive knows no {key} {name[:200]!r}", remedy)
 
 
 def names_like(archive: Archive, keys: Sequence[str], text: str, limit: int, now: int) -> list[Name]:

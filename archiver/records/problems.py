@@ -32,6 +32,7 @@ class Problem:
     jobs: int | None = None
     cores: float | None = None
     until: int | None = None  # when it was found to be over
+    has_lapsed: bool = False  # it is over only because it is no longer checked
 
     @property
     def subject(self) -> str:

@@ -17,8 +17,8 @@ from archiver.questions.job.question import JobAnswer, JobSearch
 from archiver.questions.job.wording import job_sections
 from archiver.questions.meanings import code_meaning
 from archiver.questions.measures import Is
+from archiver.questions.names import require_known_names
 from archiver.questions.ownership import are_impersonal
-from archiver.questions.problems.question import require_known_names
 from archiver.questions.report.panel import Panel, PanelType
 from archiver.questions.report.rows import MAX_ROWS, Paging
 from archiver.questions.why.question import WhyAnswer, why_waiting
@@ -27,6 +27,7 @@ from archiver.questions.wording import answer_json
 from archiver.store.archive import Archive
 from archiver.web.address import PAGE_ROWS
 from archiver.web.errors import PageError, too_many_rows
+from archiver.web.problems import heading
 from archiver.web.sections import Part, Section, WebPage, paged_card, section_from_blocks
 from archiver.web.visit import Visit
 
@@ -112,7 +113,8 @@ def host_page(visit: Visit, name: str | None = None) -> WebPage:
     if len(names) != 1:
         return page
     visit.ask(None, require_known_names, Filter({"host": names}), visit.now)
-    return replace(page, title=f"Machine {names[0]}", question="", parts=page.parts[::-1])
+    problems = partial(heading, visit, "overview")
+    return replace(page, title=f"Machine {names[0]}", question="", parts=page.parts[::-1], problems=problems)
 
 
 def job_page(visit: Visit, job_id: str) -> WebPage:

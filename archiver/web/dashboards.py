@@ -9,17 +9,16 @@ from urllib.parse import quote
 from archiver.core.errors import UsageError
 from archiver.dashboards.catalogue import dashboard_named
 from archiver.output.html.sheets import Card, Sheet
-from archiver.questions.names import is_known, names_like
+from archiver.questions.filters import Filter
+from archiver.questions.names import require_known_names
 from archiver.questions.ownership import are_impersonal
-from archiver.questions.problems.question import HEADED_DASHBOARDS
-from archiver.questions.problems.wording import problems_json
 from archiver.questions.report.answer import PanelAnswer
 from archiver.questions.report.panel import DASHBOARD_OF_FIELD, FILTER_GROUP_FIELDS, Dashboard, Panel, PanelType
 from archiver.questions.report.wording import dashboard_notes, panel_table, report_json
 from archiver.records.kinds import HISTORY_KINDS
 from archiver.web.answers import job_list, why_section
 from archiver.web.errors import PageError
-from archiver.web.problems import alerts_for
+from archiver.web.problems import heading
 from archiver.web.sections import Part, Section, WebPage, paged_card
 from archiver.web.visit import Visit
 
@@ -51,7 +50,8 @@ def subject_page(visit: Visit, key: str, name: str | None = None) -> WebPage:
     if len(names) != 1:
         return _page_of(visit, dashboard)
     if (key, names[0]) != ("user", visit.user):  # visitors have their own page even without jobs
-        _check_known(visit, key, names[0])
+        # Another user's task gets the same error as a task that does not exist.
+        visit.ask(None if are_impersonal([key]) else visit.owner, require_known_names, Filter({key: names}), visit.now)
     page = _page_of(visit, dashboard)
     figures, rest = page.parts
     why: list[Part] = [partial(why_section, visit, _FIRST_QUESTIONS[key])] if key in _FIRST_QUESTIONS else []
@@ -82,17 +82,12 @@ def _page_of(visit: Visit, dashboard: Dashboard) -> WebPage:
 
     question = dashboard.question if visit.address.names else dashboard.description
     parts = [partial(part, first, 0), partial(part, dashboard.panels, len(first))]
-    return WebPage(dashboard.title, question, parts, partial(_json_of, visit, dashboard))
+    problems = partial(heading, visit, dashboard.name)
 
+    def json() -> dict[str, object]:
+        return report_json(replace(visit.report(dashboard), problems={dashboard.name: problems()}))
 
-def _json_of(visit: Visit, dashboard: Dashboard) -> dict[str, object]:
-    """Return what `report --json` gives, which has the problems too if they head the dashboard."""
-    report = report_json(visit.report(dashboard))
-    if dashboard.name not in HEADED_DASHBOARDS:
-        return report
-    if (alerts := alerts_for(visit)).failure:
-        raise alerts.failure
-    return report | (problems_json(alerts.answer, visit.config.index_prefix) if alerts.answer else {})
+    return WebPage(dashboard.title, question, parts, json, problems=problems)
 
 
 def _card_of(visit: Visit, answer: PanelAnswer, panel: Panel) -> Card:
@@ -105,14 +100,3 @@ def _card_of(visit: Visit, answer: PanelAnswer, panel: Panel) -> Card:
         if panel.over_time
         else paged_card(visit, panel, paging)
     )
-
-
-def _check_known(visit: Visit, key: str, name: str) -> None:
-    """Raise for an unknown name. Another user's task gets the same error as a task that does not exist."""
-    owner = None if are_impersonal([key]) else visit.owner
-    if not visit.ask(owner, is_known, key, name):
-        near = visit.ask(owner, names_like, [key], name, 1, visit.now)
-        remedy = (
-            f"Did you mean {near[0].name}?" if near else "Names must be exact. The search box finds any part of one."
-        )
-        raise PageError(HTTPStatus.NOT_FOUND, f"the archive knows no {key} {name[:200]!r}", remedy)

@@ -5,6 +5,7 @@ from http import HTTPStatus
 
 from archiver.core.errors import ArchiverError, IncompleteError, SourceError, UsageError
 from archiver.core.logs import log, warn_throttled
+from archiver.questions.names import UnknownNameError
 from archiver.questions.report.rows import MAX_ROWS
 from archiver.questions.usage.table_file import TableError
 from archiver.store.archive import DeadlineError
@@ -35,6 +36,8 @@ def to_page_error(error: Exception, path: str = "") -> PageError:
         warn_throttled("cannot answer a visitor", fault="table", cause=str(error))
         remedy = "Please tell the site's operators; its log has the cause."
         return PageError(HTTPStatus.SERVICE_UNAVAILABLE, "a file of the setting usage.tables cannot be read", remedy)
+    if isinstance(error, UnknownNameError):
+        return PageError(HTTPStatus.NOT_FOUND, error.problem, error.remedy)
     if isinstance(error, UsageError):
         problem, remedy = (_OPTION.sub(r"“\1”", text) for text in (error.problem, error.remedy))
         return PageError(HTTPStatus.BAD_REQUEST, problem, remedy)

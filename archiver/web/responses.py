@@ -28,15 +28,13 @@ from archiver.output.html.sheets import Sheet
 from archiver.output.spreadsheet import table_csv
 from archiver.questions.blocks import Sentence, TableColumn
 from archiver.questions.names import Extent, extent_of
-from archiver.questions.problems import wording as problems
-from archiver.questions.problems.conditions import advice_for, page_for
 from archiver.questions.report.rows import MAX_ROWS
 from archiver.questions.wording import omission_warnings, with_omissions
 from archiver.store.coverage import Omissions, closed_error
 from archiver.store.query import FILTER_FIELDS
 from archiver.web.address import PAGE_ROWS, RANGES, Address
 from archiver.web.errors import PageError, to_page_error, too_many_rows
-from archiver.web.problems import alerts_for
+from archiver.web.problems import banner
 from archiver.web.sections import Part, Section, WebPage
 from archiver.web.visit import OWN_JOBS_NOTE, Visit
 
@@ -50,10 +48,6 @@ _SHARED = {
     "RANGES": RANGES,
     "USAGE_SPAN": dashboard_named("usage").span,
     "iso_time": iso_time,
-}
-_OF_PROBLEMS = {
-    word.__name__: word
-    for word in (advice_for, page_for, problems.basis, problems.time_and_size, problems.headline, problems.the_rest)
 }
 _OWNER_KEY = "only_jobs_of"  # in JSON and CSV, the visitor to whose jobs the answer is narrowed
 _SECTIONS = "<!--sections-->"
@@ -110,8 +104,9 @@ def _html(visit: Visit, page: WebPage, note: str) -> Response:
     with contextlib.suppress(PageError):  # a broken table is logged, and must not take the other pages with it
         led_projects = visit.led_projects
     frame = _TEMPLATES.get_template("page.html").render(
-        _SHARED | _OF_PROBLEMS,
-        alerts=alerts_for(visit),
+        _SHARED,
+        banner=banner(visit),
+        heading=page.problems and page.problems(),
         page=page,
         here=here,
         user=visit.user,

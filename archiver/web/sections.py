@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from archiver.output.html.sheets import Card, Sheet
 from archiver.questions.blocks import Block, Sentence, Table
+from archiver.questions.problems.question import ProblemsAnswer
 from archiver.questions.report.panel import Panel, PanelType
 from archiver.questions.report.question import rows_of_panel
 from archiver.questions.report.rows import Paging
@@ -45,6 +46,7 @@ class WebPage:
     has_range: bool = True  # false where the time range does not apply
     owner: str | None = None  # the visitor, if the whole page counts only that visitor's jobs
     is_for_leader: bool = False  # the page counts all members of the filter's projects
+    problems: Callable[[], ProblemsAnswer] | None = None  # that head the page
 
 
 def section_from_blocks(

@@ -8,6 +8,7 @@ from archiver.dashboards.catalogue import vocabulary as v
 from archiver.dashboards.catalogue.vocabulary import bars, dashboard, half_table, highest, lines, stack, table, tile
 from archiver.questions.measures import Is, Metric, count, measure, total
 from archiver.questions.report.panel import Column, Panel, PanelSource
+from archiver.questions.why.reasons import NEAR_LIMIT, SATURATED
 from archiver.records.snapshots.model import ANY_SITE
 from archiver.store.query import TIME
 
@@ -16,9 +17,10 @@ _PRESSURE = total("May run there", "Pressure"), total("May run only there", "Uni
 _AT_A_SITE = v.QUEUE_GROUPS.only(Is("Site"))
 NOT_MADE = total("Not made yet", "Unmaterialized")
 _JOBS_IN_THE_QUEUES = lines("Jobs in the queues", v.QUEUE_GROUPS, v.RUNNING, v.IDLE, v.HELD, NOT_MADE, unit="Jobs")
-_OF_JOB_LIMIT = v.red_from(95, highest("Of job limit (%)", "PercentOfJobLimit"))
-_DUTY_CYCLE = v.red_from(0.95, highest("Duty cycle (0 to 1)", "RecentDaemonCoreDutyCycle"))
-_SILENT, _LOAD = v.red_from(1, total("Silent", "Silent")), v.red_from(95, highest("Load (%)", "PercentLoad"))
+_OF_JOB_LIMIT = v.red_from(100 * NEAR_LIMIT, highest("Of job limit (%)", "PercentOfJobLimit"))
+_DUTY_CYCLE = v.red_from(SATURATED, highest("Duty cycle (0 to 1)", "RecentDaemonCoreDutyCycle"))
+_SILENT = v.red_from(1, total("Silent", "Silent"))
+_LOAD = v.red_from(100 * min(SATURATED, NEAR_LIMIT), highest("Load (%)", "PercentLoad"))
 _LOAD_HELP = "Load is the higher of a schedd's duty cycle and its share of its job limit. A silent one has no figures."
 
 

@@ -9,6 +9,7 @@ from archiver.dashboards.catalogue.vocabulary import bars, dashboard, highest, l
 from archiver.questions.measures import IS_OLDER, Is, Unit, count, measure, total
 from archiver.questions.report.panel import Column, Panel, PanelSource, latest_snapshot
 from archiver.questions.report.trends import trend_rows
+from archiver.questions.why.reasons import SLOW_CYCLE_SECONDS
 from archiver.records.snapshots.model import PASS
 from archiver.store.query import TIME
 
@@ -96,7 +97,7 @@ FACTORIES = dashboard(
 
 _NEGOTIATOR = Column("NegotiatorName", "Negotiator")
 _PHASES = ("Fetching ads", "Filtering slots", "Sorting submitters", "Matching")
-_LONGEST_CYCLE = v.red_from(300, highest("Longest cycle (s)", "LastNegotiationCycleDuration0"))
+_LONGEST_CYCLE = v.red_from(SLOW_CYCLE_SECONDS, highest("Longest cycle (s)", "LastNegotiationCycleDuration0"))
 NEGOTIATION = dashboard(
     "negotiation",
     "Negotiation and priorities",

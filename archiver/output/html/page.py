@@ -22,6 +22,7 @@ from archiver.questions.blocks import Block, Sentence, TableColumn
 from archiver.questions.formatting import Phrase, Value
 from archiver.questions.meanings import code_meaning
 from archiver.questions.measures import Unit
+from archiver.questions.problems import wording as problem_wording
 from archiver.questions.report.answer import REST, PanelAnswer
 from archiver.questions.report.panel import GRID_COLUMNS
 from archiver.questions.report.question import ReportAnswer
@@ -67,6 +68,7 @@ def write_report(report: ReportAnswer, path: Path, warnings: Iterable[Sentence] 
     notices = [Sentence(text, "warning")] if (text := filters_in_words(report.filters)) else []
     page = JINJA.get_template("report.html").render(
         dashboards=report.dashboards,
+        headings=report.problems,
         notices=[*warnings, *notices],
         scripts=[Markup(get_plotlyjs()), Markup(shipped_text("page.js") + shipped_text("report.js"))],
     )
@@ -117,6 +119,7 @@ JINJA.globals |= {
     "chart_json": _chart_json,
     "dashboard_notes": dashboard_notes,
     "code_meaning": code_meaning,
+    "problems": problem_wording,
     "range_in_words": range_in_words,
     "scale": scale,
     "terms_in": terms_in,

@@ -20,6 +20,7 @@ _SNAPSHOTS_GIVEN_UP_AFTER = 7 * DAY  # an archiver that has worked so long witho
 _MAX_ERROR_CHARACTERS = 300
 
 Findings = Iterator[Finding | Unknown]
+Judge = Callable[[Readings, Health], Finding | Unknown | None]
 
 
 def _stopped(readings: Readings) -> Findings:
@@ -53,12 +54,15 @@ def _stopped_shards(readings: Readings) -> Findings:
     if not readings.can_read:
         raise NotKnownError
     working = [report for report in readings.reports if not report.has_stopped]
-    taken_over = {row.Source for report in working for row in report.sources}
-    for closing, sources, _ in readings.reports if working else ():
-        if any(row.Source not in taken_over and _source_of(row).kind.yields_jobs for row in sources):
-            name, last = f"{closing.Shard} on {closing.Archiver}", time_of(closing)
-            message = f"The archiver {name} has not reported for {human_duration(readings.now - last)}."
-            yield Finding({"archiver": name}, message, readings.now, since=last)
+    taken_over = {row.Source for report in working for row in report.sources if row.LastAttempt}
+    by_name = {f"{report.closing.Shard} on {report.closing.Archiver}": report for report in readings.reports}
+    forgotten = (problem for problem in readings.known("shard_stopped") if problem.subject not in by_name)
+    yield from (Unknown(problem.about, is_for_good=not readings.failures) for problem in forgotten)
+    for name, (closing, sources, has_stopped) in by_name.items() if working else ():
+        unread = (row for row in sources if row.LastAttempt and row.Source not in taken_over)
+        if has_stopped and any(_source_of(row).kind.yields_jobs for row in unread):
+            message = f"The archiver {name} has not reported for {human_duration(readings.now - time_of(closing))}."
+            yield Finding({"archiver": name}, message, readings.now, since=time_of(closing))
 
 
 def _full_parking(readings: Readings) -> Findings:
@@ -69,7 +73,7 @@ def _full_parking(readings: Readings) -> Findings:
             )
 
 
-def _of_sources(kind: str, judge: Callable[[Readings, Health], Finding | None], readings: Readings) -> Findings:
+def _of_sources(kind: str, judge: Judge, readings: Readings) -> Findings:
     """Judge each archiver's sources. An archiver that has stopped counts only for the sources that no other has."""
     seen: set[str | None] = set()
     for _, sources, has_stopped in readings.reports:
@@ -86,35 +90,38 @@ def _finding(row: Health, message: str, records: int | None = None, since: int |
     return Finding(about, message, time_of(row), jobs, since=since)
 
 
-def _is_explained(readings: Readings, row: Health) -> bool:
-    """Return whether the source is no longer read, or fails by a fault that is a problem of its own."""
-    if readings.is_server_down or (row.LastAttempt or readings.now) < readings.now - DAY:
-        return True
+def _unless_explained(readings: Readings, row: Health, finding: Finding) -> Finding | Unknown:
+    """Return the finding, unless the source is no longer read, or fails by a fault that is a problem of its own."""
+    if (row.LastAttempt or readings.now) < readings.now - DAY:
+        return Unknown(finding.about, is_for_good=True)
+    is_explained = readings.is_server_down
     with readings.unless_unknown():
         schedds = {schedd.ScheddName for schedd in readings.schedds if schedd.Answered is False}
-        source, pools = _source_of(row), readings.snapshot("slots").missing
+        source, pools = _source_of(row), readings.silent_pools
         if source.kind is SourceKind.SNAPSHOTS:
-            return bool(schedds or pools)
-        return row.ScheddName in schedds or (source.kind is SourceKind.POOL and source.name in pools)
-    return False
+            is_explained = bool(schedds or pools)
+        else:
+            is_explained = row.ScheddName in schedds or (source.kind is SourceKind.POOL and source.name in pools)
+    return Unknown(finding.about) if is_explained else finding
 
 
-def _failing(readings: Readings, row: Health) -> Finding | None:
-    if not row.Failing or _is_explained(readings, row):
+def _failing(readings: Readings, row: Health) -> Finding | Unknown | None:
+    if not row.Failing:
         return None
-    cause = (row.Error or "")[:_MAX_ERROR_CHARACTERS].rstrip(". ")
-    return _finding(row, f"The archiver fails at {row.Source}: {cause}.", since=row.LastSuccess)
+    message = f"The archiver fails at {row.Source}: {(row.Error or '')[:_MAX_ERROR_CHARACTERS].rstrip('. ')}."
+    return _unless_explained(readings, row, _finding(row, message, since=row.LastSuccess))
 
 
-def _lagging(readings: Readings, row: Health) -> Finding | None:
-    if row.Failing or (lag := row.LagSeconds or 0) <= _LAG_SECONDS or _is_explained(readings, row):
+def _lagging(readings: Readings, row: Health) -> Finding | Unknown | None:
+    if (lag := row.LagSeconds or 0) <= _LAG_SECONDS:
         return None
     message = f"The archive is {human_duration(lag)} behind {row.Source}."
-    return _finding(row, message, row.Backlog or None, row.LastSuccess)
+    finding = _finding(row, message, row.Backlog or None, row.LastSuccess)
+    return Unknown(finding.about) if row.Failing else _unless_explained(readings, row, finding)
 
 
 def _growing(readings: Readings, row: Health) -> Finding | None:
-    if (backlog := row.Backlog or 0) <= _BACKLOG_RECORDS or not readings.can_read:
+    if (backlog := row.Backlog or 0) <= _BACKLOG_RECORDS:
         return None
     then = time_of(row) - _BACKLOG_SECONDS
     earlier = all_of(term("Level", "source"), term("Source", row.Source), between(then - HOUR, then + 1))
@@ -144,9 +151,7 @@ def _warning(_: Readings, row: Health) -> Finding | None:
     return _finding(row, message) if row.Warnings else None
 
 
-def _source_condition(
-    kind: str, severity: Severity, judge: Callable[[Readings, Health], Finding | None], lasts: int = 0, **texts: str
-) -> Condition:
+def _source_condition(kind: str, severity: Severity, judge: Judge, lasts: int = 0, **texts: str) -> Condition:
     texts = {"command": "status", "page": "/dashboard/health"} | texts
     return Condition(kind, severity, partial(_of_sources, kind, judge), ("schedd", "source"), lasts=lasts, **texts)
 

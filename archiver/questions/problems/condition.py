@@ -24,6 +24,7 @@ class Unknown(NamedTuple):
     """A subject that could not be judged. Its problem, if it has one, stays as it was."""
 
     about: Mapping[str, str | None]
+    is_for_good: bool = False  # the subject will not be judged again, so its problem lapses
 
 
 @dataclass(frozen=True)

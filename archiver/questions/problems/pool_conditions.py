@@ -12,7 +12,7 @@ from archiver.questions.problems.readings import IDLE, IDLE_CORES, NotKnownError
 from archiver.questions.why.reasons import NEAR_LIMIT, SATURATED, SLOW_CYCLE_SECONDS, idle_jobs, is_at_limit
 from archiver.records.problems import Severity
 from archiver.records.snapshots.model import ANY_SITE, OTHER, Queue, Slots
-from archiver.store.query import all_of, term, terms
+from archiver.store.query import all_of, between, term, terms
 from archiver.store.searches import newest, read_as
 
 _STALLED_SECONDS = 1800
@@ -29,12 +29,15 @@ Findings = Iterator[Finding | Unknown]
 
 def _silent_collectors(readings: Readings) -> Findings:
     snapshot = readings.snapshot("slots")
-    for pool in sorted(snapshot.missing):
+    yield from (Unknown({"pool": pool}) for pool in snapshot.missing)
+    for pool in sorted(readings.silent_pools):
         yield Finding({"pool": pool}, f"The collector {pool} does not answer, so its pool is unknown.", snapshot.time)
 
 
 def _silent_schedds(readings: Readings) -> Findings:
-    snapshot = readings.snapshot("schedds")
+    snapshot, sampled = readings.snapshot("schedds"), {row.ScheddName for row in readings.schedds}
+    forgotten = (problem for problem in readings.known("schedd_silent") if problem.subject not in sampled)
+    yield from (Unknown(problem.about, is_for_good=True) for problem in forgotten)
     for row in readings.schedds:
         about = {"schedd": row.ScheddName}
         if row.Answered is None:
@@ -74,39 +77,40 @@ def _full_schedds(readings: Readings) -> Findings:
 
 
 def _held_jobs(readings: Readings) -> Findings:
-    """Compare each schedd's held jobs with its fewest in an hour, or in the hour before its problem began."""
-
-    def fewest_since(start: int, *schedds: str) -> dict[str, float]:
-        named = [terms("ScheddName", schedds)] if schedds else []
-        rows = all_of(term("Level", "schedd"), readings.last(min(readings.now - start + HOUR, DAY)), *named)
-        groups = group_by(readings.archive, "queue", rows, ["ScheddName"], [_FEWEST_HELD])
-        return {group.key[0]: group.total(_FEWEST_HELD) for group in groups}
-
-    snapshot = readings.snapshot("queue")
+    """Compare each schedd's held jobs with its fewest in an hour, or since the hour before its problem began."""
+    snapshot, began = readings.snapshot("queue"), {each.subject: each.since for each in readings.known("held_jobs")}
     yield from (Unknown({"schedd": name}) for name in snapshot.missing)
-    if not (many := [row for row in readings.queues if (row.Held or 0) >= _MORE_HELD_JOBS]):
-        return
-    # From cron, the sample before may be an hour old.
-    fewest = fewest_since(snapshot.time - round(snapshot.interval))
-    for problem in readings.known("held_jobs"):
-        fewest |= fewest_since(problem.since - round(snapshot.interval), problem.subject)
-    for row in many:
-        held, before = row.Held or 0, fewest.get(row.ScheddName or "", row.Held or 0)
-        if held >= max(before + _MORE_HELD_JOBS, before * _HELD_GROWTH):
+    for row in readings.queues:
+        if (held := row.Held or 0) < _MORE_HELD_JOBS:
+            continue
+        about, since = {"schedd": row.ScheddName}, began.get(row.ScheddName or "", snapshot.time)
+        before = _fewest_held(readings, row, since - HOUR)
+        if held < max(before + _MORE_HELD_JOBS, before * _HELD_GROWTH):
+            continue
+        if snapshot.time - since < DAY:
             message = f"The held jobs on {row.ScheddName} have risen from {before:,.0f} to {held:,}."
-            yield Finding({"schedd": row.ScheddName}, message, snapshot.time, held - before)
+            yield Finding(about, message, snapshot.time, held - before)
+        else:  # so many are now usual, and would hide the next rise
+            yield Unknown(about, is_for_good=True)
+
+
+def _fewest_held(readings: Readings, latest: Queue, since: int) -> float:
+    """Return a schedd's fewest held jobs from its last sample before this time on. Samples may have been missed."""
+    rows = all_of(term("Level", "schedd"), term("ScheddName", latest.ScheddName))
+    earlier = newest(readings.archive, "queue", all_of(rows, between(since - DAY, since))) or {}
+    groups = group_by(readings.archive, "queue", all_of(rows, readings.last(readings.now - since)), [], [_FEWEST_HELD])
+    return float(min([earlier.get("Held", latest.Held or 0), *(group.total(_FEWEST_HELD) for group in groups)]))
 
 
 def _both_snapshots(readings: Readings) -> int:
-    """Return the time of the slots and queues, if the slots of every pool are known."""
-    if readings.snapshot("slots").missing:
-        raise NotKnownError
     return min(readings.snapshot(kind).time for kind in ("slots", "queue"))
 
 
 def _sites_without_pilots(readings: Readings) -> Findings:
     """Find the sites that idle jobs name, if none of those jobs' sites has a pilot."""
     at, archive = _both_snapshots(readings), readings.archive
+    if readings.snapshot("slots").missing:  # any site may have pilots in that pool
+        raise NotKnownError
     running = group_by(archive, "queue", readings.at_latest("queue", "group"), ["Site"], [_RUNNING])
     # Jobs also run at sites whose slots are in a pool that is not sampled.
     working = {row.Site for row in readings.sites if row.Pilots} | {
@@ -151,6 +155,8 @@ def _idle_resources(readings: Readings, *, of_gpus: bool) -> Findings:
             yield Finding({"site": site}, message, at, jobs, None if of_gpus else idle)
         elif readings.snapshot("queue").missing:  # the jobs may be on the schedd that was not read
             yield Unknown({"site": site})
+    if readings.snapshot("slots").missing:
+        yield from (Unknown(problem.about) for problem in readings.known(f"idle_{noun.lower()}s"))
 
 
 def _unread_negotiators(readings: Readings, kind: str) -> Findings:

@@ -3,16 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from archiver.core.errors import UsageError
-from archiver.core.times import DAY
+from archiver.core.errors import IncompleteError
+from archiver.core.times import DAY, TimeRange
 from archiver.questions.filters import Filter
 from archiver.questions.grouping import group_by
-from archiver.questions.names import is_known, names_like
 from archiver.questions.passes import rows_at, up_to_now
 from archiver.questions.problems.archive_conditions import STALE_DATA
 from archiver.questions.problems.readings import Readings
 from archiver.questions.problems.rows import LEVEL, problems_in
-from archiver.questions.problems.tracking import follow, judge
+from archiver.questions.problems.tracking import judge
 from archiver.records.problems import PROBLEMS, Problem, ProblemRow, Severity
 from archiver.records.site_and_account import host_of
 from archiver.store.archive import Archive
@@ -20,7 +19,8 @@ from archiver.store.query import all_of, between, term
 from archiver.store.search import RUNS
 from archiver.store.searches import read_as
 
-HEADED_DASHBOARDS = ("overview", "site", "schedds")  # these open with the problems
+# The dashboards that open with problems, each with the label that its problems have. The overview has them all.
+_HEADED = {"overview": "", "site": "site", "schedds": "schedd"}
 _STALE_KINDS = {condition.kind for condition in STALE_DATA}
 _PLACES = {"site": "Site", "host": "Host", "schedd": "ScheddName"}
 
@@ -30,13 +30,36 @@ class ProblemsAnswer:
     at: int  # the time that was asked about
     checked: int  # when the problems were last looked for
     problems: list[Problem]  # worst first, and then any that have ended
-    has_snapshots: bool  # otherwise the pool's present state was not judged
+    has_snapshots: bool = False  # otherwise the pool's state was not judged
     is_filtered: bool = False
+    is_listed: bool = True  # otherwise only stale data was looked for
+    failure: str = ""  # why the problems could not be looked for, where the rest of an answer does not need them
+
+    @property
+    def present(self) -> list[Problem]:
+        return [problem for problem in self.problems if problem.until is None]
+
+    @property
+    def stale(self) -> list[Problem]:
+        return [problem for problem in self.present if problem.kind in _STALE_KINDS]
 
 
-def stale_data(archive: Archive, now: int) -> list[Problem]:
-    """Return the problem that the archiver or its snapshots have stopped, if they have."""
-    return _stale(Readings(archive, now))
+def heading_of(archive: Archive, dashboard: str, job_filter: Filter, now: int) -> ProblemsAnswer:
+    """Return the problems that head a dashboard, at the end of the time range. Stale data heads every dashboard."""
+    at, archive, label = min(job_filter.times.until or now, now), archive.for_hints(), _HEADED.get(dashboard)
+    try:
+        if label is None:
+            return ProblemsAnswer(at, at, _stale(Readings(archive, at)), is_listed=False)
+        answer = find_problems(archive, replace(job_filter, times=TimeRange(until=at)), now)
+    except IncompleteError as error:
+        return ProblemsAnswer(at, at, [], is_listed=label is not None, failure=error.problem)
+    kept = [each for each in answer.problems if not label or each.about.get(label) or _concerns_everyone(each)]
+    return replace(answer, problems=kept, is_filtered=answer.is_filtered or bool(label))
+
+
+def _concerns_everyone(problem: Problem) -> bool:
+    is_placed = any(problem.about.get(key) for key in _PLACES)
+    return not is_placed and (problem.severity is Severity.CRITICAL or problem.kind in _STALE_KINDS)
 
 
 def _stale(readings: Readings) -> list[Problem]:
@@ -53,15 +76,16 @@ def find_problems(archive: Archive, job_filter: Filter, now: int) -> ProblemsAns
     problems = sorted([*present, *_ended(readings, since, present)], key=lambda problem: problem.rank)
     if job_filter.names:
         problems = list(filter(_concern_of(archive, job_filter, readings), problems))
-    return ProblemsAnswer(at, checked, problems, bool(readings.latest("queue")), bool(job_filter.names))
+    snapshot = readings.latest("queue")
+    has_snapshots = snapshot is not None and checked < readings.stale_from(snapshot.time, snapshot.interval)
+    return ProblemsAnswer(at, checked, problems, has_snapshots, bool(job_filter.names))
 
 
 def _present(readings: Readings) -> tuple[int, list[Problem]]:
     """Return the daemon's last list, and its time. Where the daemon keeps none, judge the archive now."""
     stored, health = readings.latest(PROBLEMS), readings.latest("health")
     if not stored or (health or stored).time >= readings.stale_from(stored.time, stored.interval):
-        judged = follow(None, judge(readings), readings.now).listed
-        return readings.now, list({problem.key: problem for problem in (*judged, *_stale(readings))}.values())
+        return readings.now, list(judge(readings).found.values())
     rows = rows_at(readings.archive, PROBLEMS, ProblemRow, stored.time, term("Level", LEVEL))
     return stored.time, [*_stale(readings), *(each for each in problems_in(rows) if each.kind not in _STALE_KINDS)]
 
@@ -80,10 +104,7 @@ def _ended(readings: Readings, since: int | None, present: list[Problem]) -> lis
 
 
 def _concern_of(archive: Archive, job_filter: Filter, readings: Readings) -> Callable[[Problem], bool]:
-    """Return the test for the problems at the filter's places, or at the places of the filter's jobs.
-
-    A critical problem of the whole pool or archive concerns everyone.
-    """
+    """Return the test for the problems at the filter's places, or at the places of the filter's jobs."""
     named = {
         key: set(map(host_of, names) if key == "host" else names)
         for key, names in job_filter.only(_PLACES).names.items()
@@ -93,7 +114,7 @@ def _concern_of(archive: Archive, job_filter: Filter, readings: Readings) -> Cal
     def concerns(problem: Problem) -> bool:
         places = {key: name for key, name in problem.about.items() if key in _PLACES and name}
         if not places:
-            return problem.severity is Severity.CRITICAL or problem.kind in _STALE_KINDS
+            return _concerns_everyone(problem)
         shared = named.keys() & places.keys()
         is_named = not named or (bool(shared) and all(places[key] in named[key] for key in shared))
         return is_named and (of_jobs is None or list(places.items())[-1] in of_jobs)
@@ -112,13 +133,3 @@ def _places_of_jobs(archive: Archive, job_filter: Filter, readings: Readings) ->
         for key in keys
         for group in group_by(archive, kind, whose, [_PLACES[key]])
     }
-
-
-def require_known_names(archive: Archive, job_filter: Filter, now: int) -> None:
-    """Raise for a name that the archive does not know, of which "no problem" would be said without knowing."""
-    for key, names in job_filter.names.items():
-        for name in names:
-            if not is_known(archive, key, name):
-                near = names_like(archive, [key], name.strip(), 1, now)
-                remedy = f"Did you mean {near[0].name}?" if near else "Check its spelling and letter case."
-                raise UsageError(f"the archive knows no {key} {name[:200]!r}", remedy)

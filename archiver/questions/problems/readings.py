@@ -19,6 +19,7 @@ from archiver.questions.why.reasons import is_at_limit, limit_or_quota
 from archiver.records.problems import Problem
 from archiver.records.snapshots.model import ANY_SITE, PASS, Health, Negotiator, Queue, Schedd, Slots, SnapshotPass
 from archiver.records.transfers.results import USERS_MISTAKES
+from archiver.state.source_id import SourceId, SourceKind
 from archiver.store.archive import Archive
 from archiver.store.query import TIME, Json, all_of, at_second, between, exists, term, terms
 from archiver.store.searches import newest, read_as, records, run_alone
@@ -116,6 +117,14 @@ class Readings:
         return list(records(self.archive, "schedds", Schedd, self.at_latest("schedds", "schedd")))
 
     @cached_property
+    def silent_pools(self) -> set[str]:
+        """The pools whose collector did not answer. A pass also lacks the pools of an archiver that has stopped."""
+        failing = {
+            row.Source for report in self.reports if not report.has_stopped for row in report.sources if row.Failing
+        }
+        return {pool for pool in self.snapshot("slots").missing if str(SourceId(SourceKind.POOL, pool)) in failing}
+
+    @cached_property
     def queues(self) -> list[Queue]:
         """A row for each schedd that answered."""
         return list(records(self.archive, "queue", Queue, self.at_latest("queue", "schedd")))
@@ -136,15 +145,16 @@ class Readings:
 
     @cached_property
     def negotiators(self) -> list[Negotiator]:
-        """The negotiators, with the last row of a day for each pool that has lost its negotiator."""
+        """The negotiators, with the last row of each pool that has lost its negotiator."""
         at, is_negotiator = self.snapshot("negotiators").time, term("Level", "negotiator")
         rows = rows_at(self.archive, "negotiators", Negotiator, at, is_negotiator)
         answered = all_of(term("Level", "schedd"), term("Answered", True))
         sampled = {pool for row in rows_at(self.archive, "schedds", Schedd, at, answered) for pool in pools_in(row)}
+        since = min([at - DAY, *(problem.since for problem in self.known("negotiation_stalled"))])
         # A negotiator sends no ad in a long cycle, or once it has died, and its collector soon forgets it.
         for pool in sorted(sampled - {row.Pool for row in rows if row.LastNegotiationCycleEnd0}):
             cycles = all_of(is_negotiator, term("Pool", pool), exists("LastNegotiationCycleEnd0"))
-            if last := newest(self.archive, "negotiators", all_of(cycles, between(at - DAY, at))):
+            if last := newest(self.archive, "negotiators", all_of(cycles, between(since, at))):
                 rows.append(read_as(Negotiator, last))
         return rows
 
@@ -188,9 +198,9 @@ class Readings:
 
     @cached_property
     def reports(self) -> list[Report]:
-        """What each archiver of the last day last said of itself, the latest first."""
+        """What each archiver of the last week last said of itself, the latest first."""
         own = [Report(closing, self.own_health[:-1], has_stopped=False) for closing in self.own_health[-1:]]
-        keys, passes, others = ["Archiver", "Shard"], all_of(term("Level", PASS), self.last(DAY)), []
+        keys, passes, others = ["Archiver", "Shard"], all_of(term("Level", PASS), self.last(7 * DAY)), []
         with self.unless_unknown():
             for group in group_by(self.archive, "health", passes, keys, newest=[TIME, *Health.model_fields]):
                 if all((report.closing.Archiver, report.closing.Shard) != group.key for report in own):

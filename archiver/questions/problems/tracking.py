@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from archiver.core.times import DAY
-from archiver.questions.problems.condition import Condition, Finding
+from archiver.questions.problems.condition import Condition, Finding, Unknown
 from archiver.questions.problems.conditions import CONDITIONS
 from archiver.questions.problems.readings import Readings
 from archiver.records.problems import Problem, key_for
@@ -20,10 +20,7 @@ class Verdict:
 
     found: dict[str, Problem] = field(default_factory=dict)  # by key
     judged_kinds: set[str] = field(default_factory=set)
-    unknown_keys: set[str] = field(default_factory=set)
-
-    def has_cleared(self, problem: Problem) -> bool:
-        return problem.kind in self.judged_kinds and problem.key not in self.unknown_keys
+    unknown: dict[str, Unknown] = field(default_factory=dict)  # by key
 
 
 def judge(readings: Readings, conditions: Iterable[Condition] = CONDITIONS.values()) -> Verdict:
@@ -35,32 +32,33 @@ def judge(readings: Readings, conditions: Iterable[Condition] = CONDITIONS.value
                     problem = condition.problem(result)
                     verdict.found.setdefault(problem.key, problem)
                 else:
-                    verdict.unknown_keys.add(key_for(condition.kind, condition.names(result.about)))
+                    verdict.unknown[key_for(condition.kind, condition.names(result.about))] = result
             verdict.judged_kinds.add(condition.kind)
     return verdict
 
 
-def follow(memory: ProblemMemory | None, verdict: Verdict, now: int) -> ProblemMemory:
-    """Return the memory after one more sample. Without a memory, only the data says how long a problem has lasted."""
-    before = memory or ProblemMemory()
+def follow(before: ProblemMemory, verdict: Verdict, now: int) -> ProblemMemory:
+    """Return the memory after one more sample."""
     ended = {key: watch for key, watch in before.ended.items() if now - (watch.problem.until or 0) < DAY}
     after = ProblemMemory(ended=ended)
     for key, problem in verdict.found.items():
-        returns = ended[key].returns + 1 if key in ended else 0
-        new = Watch(problem, problem.last_seen if memory else problem.since, returns=returns)
+        new = Watch(problem, problem.last_seen, returns=ended[key].returns + 1 if key in ended else 0)
         after.watches[key] = _seen(before.watches.get(key, new), problem)
     for key, watch in before.watches.items():
-        if key in verdict.found or watch.problem.kind not in CONDITIONS:
+        if key in verdict.found or not watch.is_listed or watch.problem.kind not in CONDITIONS:
             continue
-        if not verdict.has_cleared(watch.problem) and now - watch.problem.last_seen < DAY:
+        problem, unknown = watch.problem, verdict.unknown.get(key)
+        is_unknown = bool(unknown) or problem.kind not in verdict.judged_kinds
+        if is_unknown and now - problem.last_seen < DAY and not (unknown and unknown.is_for_good):
             after.watches[key] = watch
-        elif watch.is_listed:
-            problem = replace(watch.problem, until=watch.problem.until or now)
-            cleared = replace(watch, problem=problem, clear_samples=watch.clear_samples + 1)
-            if cleared.clear_samples < min(_CLEAR_SAMPLES * _LONGER_BY**watch.returns, _MOST_CLEAR_SAMPLES):
-                after.watches[key] = cleared
-            elif watch.is_raised:
-                ended[key] = cleared
+            continue
+        if problem.until is None:
+            problem = replace(problem, until=now, has_lapsed=is_unknown)
+        cleared = replace(watch, problem=problem, clear_samples=watch.clear_samples + 1)
+        if cleared.clear_samples < min(_CLEAR_SAMPLES * _LONGER_BY**watch.returns, _MOST_CLEAR_SAMPLES):
+            after.watches[key] = cleared
+        elif watch.is_raised:
+            ended[key] = cleared
     return after
 
 

@@ -12,14 +12,18 @@ from archiver.records.problems import Problem
 
 
 def headline(answer: ProblemsAnswer) -> str:
-    if present := sum(problem.until is None for problem in answer.problems):
+    if answer.failure:
+        return "Problems could not be looked for"
+    if present := len(answer.present):
         return f"{counted(present, 'problem')} {'needs' if present == 1 else 'need'} attention"
     return "Nothing needs attention here" if answer.is_filtered else "Nothing needs attention"
 
 
 def basis(answer: ProblemsAnswer) -> Phrase:
     """Say when the problems were looked for, and what could not be looked at."""
-    unchecked = "" if answer.has_snapshots else " The archive has no snapshots, so schedds and slots were not checked."
+    if answer.failure:
+        return Phrase(f"{answer.failure[0].upper()}{answer.failure[1:]}.")
+    unchecked = "" if answer.has_snapshots else " There was no recent snapshot, so schedds and slots were not checked."
     return Phrase("Checked at ", moment(answer.checked), ".", unchecked)
 
 
@@ -55,7 +59,7 @@ def problem_blocks(answer: ProblemsAnswer, prefix: str) -> Iterator[Block]:
     yield Sentence(basis(answer), "note")
     for problem in answer.problems:
         yield Break()
-        yield _sentence(problem)
+        yield Sentence(labelled(problem), "warning" if problem.until is None else "plain")
         advice = advice_for(problem) if problem.until is None else ""
         yield Sentence(Phrase("  ", joined([time_and_size(problem, answer.at), advice], " ")))
         if advice:
@@ -65,21 +69,19 @@ def problem_blocks(answer: ProblemsAnswer, prefix: str) -> Iterator[Block]:
 def brief_blocks(answer: ProblemsAnswer) -> Iterator[Block]:
     """Word the problems in a line each, to head a dashboard."""
     shown, rest = in_brief(answer.problems)
-    yield Heading(headline(answer))
+    if answer.is_listed:
+        yield from (Break(), Sentence(Phrase(headline(answer), ". ", basis(answer))))
     for problem in shown:
-        sentence = _sentence(problem)
-        yield Sentence(sentence.text + " " + time_and_size(problem, answer.at), sentence.tone)
+        yield Sentence(Phrase(labelled(problem), " ", time_and_size(problem, answer.at)), "warning")
     if shown:
         more = the_rest(rest) + " " if rest else ""
         yield Sentence(Phrase(more, command("condor-archiver problems"), " says what to do."), "note")
-    else:
-        yield Sentence(basis(answer), "note")
 
 
-def _sentence(problem: Problem) -> Sentence:
-    if problem.until is not None:
-        return Sentence(f"Ended: {problem.message}")
-    return Sentence(f"{problem.severity.title()}: {problem.message}", "warning")
+def labelled(problem: Problem) -> str:
+    """Return the problem's sentence, after its severity or the word that it is over."""
+    over = "No longer checked" if problem.has_lapsed else "Ended"
+    return f"{problem.severity.title() if problem.until is None else over}: {problem.message}"
 
 
 def _fields(problem: Problem) -> dict[str, Cell]:
@@ -94,6 +96,11 @@ def _fields(problem: Problem) -> dict[str, Cell]:
         "jobs": problem.jobs,
         "cores": problem.cores,
     }
+
+
+def heading_json(answer: ProblemsAnswer) -> list[dict[str, Cell]] | None:
+    """Return the problems that head a dashboard, or None if they could not be looked for."""
+    return None if answer.failure else list(map(_fields, answer.problems))
 
 
 def problems_table(answer: ProblemsAnswer) -> Table:

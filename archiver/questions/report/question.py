@@ -3,8 +3,8 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import pairwise
 from statistics import median
@@ -15,11 +15,11 @@ from archiver.core.text import first_few
 from archiver.core.times import DAY, HOUR, TimeRange, human_duration, iso_time
 from archiver.questions.blocks import Sentence
 from archiver.questions.filters import Filter, FilterValues
-from archiver.questions.formatting import Phrase, duration, moment
 from archiver.questions.grouping import Group, plan_group_by, plan_totals
 from archiver.questions.measures import Metric, query_of
 from archiver.questions.passes import plan_latest_pass, plan_passes
 from archiver.questions.people import people_of
+from archiver.questions.problems.question import ProblemsAnswer, heading_of
 from archiver.questions.report import accounts
 from archiver.questions.report.answer import REST, PanelAnswer, series_name
 from archiver.questions.report.panel import PASS_TIME, Dashboard, Panel, PanelType
@@ -40,7 +40,6 @@ from archiver.store.search import Plan, Search
 
 MAX_POINTS = 100  # on a time axis
 _MAX_NAMES = 5
-_MISSED_REPORTS = 3
 _KEYS_PER_PAGE, _ROWS_PER_PAGE = 10_000, 1000
 _STEPS = (60, 180, 300, 600, 900, 1800, HOUR, 2 * HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR, DAY)
 
@@ -62,6 +61,7 @@ class DashboardAnswer:
 class ReportAnswer:
     filters: FilterValues
     dashboards: list[DashboardAnswer]
+    problems: Mapping[str, ProblemsAnswer] = field(default_factory=dict)  # by the dashboard that they head
 
 
 def step_for(span: float, points: int, at_least: float = 0, multiple_of: float = 1) -> int:
@@ -194,8 +194,6 @@ class PanelReader:
         if "site" in names and panel.site_caveat:
             answer.notes.append(panel.site_caveat)
             panel = answer.panel = panel.at_a_site()
-        if panel.rows.kind == "health":
-            answer.caveats = yield from self._plan_warning_of_a_stop()
         if unknown := self._promoted_notes(panel):
             answer.notes += unknown
             return answer
@@ -226,18 +224,6 @@ class PanelReader:
             *["queue"] * (panel.rows.kind == "events"),
         ]  # events get an index with the first error
         return any(not index.endswith(UNDATED) for kind in kinds for index in self.archive.index_states(kind))
-
-    def _plan_warning_of_a_stop(self) -> Plan[list[Sentence]]:
-        """Warn if the archiver has stopped reporting, since its last report still says that all is well."""
-        end = min(self.until, int(time.time()))
-        if not (last := (yield from plan_latest_pass("health", TimeRange(None, self.until)))):
-            return []
-        if end - last.time <= _MISSED_REPORTS * max(last.interval, self.archive.config.snapshots.interval):
-            return []
-        text = Phrase(
-            "The archiver had not reported for ", duration(end - last.time), " at the end of this time range. "
-        )
-        return [Sentence(Phrase(text, "What follows is as of ", moment(iso_time(last.time)), "."), "warning")]
 
     def _passes_for(self, answer: PanelAnswer, schedds: Sequence[str]) -> list[SnapshotPass]:
         panel, passes = answer.panel, self._passes[_passes_key(answer.panel)]
@@ -430,3 +416,9 @@ def answer_dashboards(
         panels = reader.answers(dashboard.panels)
         answers.append(DashboardAnswer(dashboard, start, until, panels, reader.left_out(dashboard)))
     return ReportAnswer(job_filter.names, answers)
+
+
+def with_problems(archive: Archive, report: ReportAnswer, job_filter: Filter) -> ReportAnswer:
+    """Return the report with the problems that head each of its dashboards."""
+    names, now = (answer.dashboard.name for answer in report.dashboards), int(time.time())
+    return replace(report, problems={name: heading_of(archive, name, job_filter, now) for name in names})

@@ -9,6 +9,7 @@ from archiver.questions.blocks import Block, Break, Heading, Sentence, Table, Ta
 from archiver.questions.filters import FilterValues
 from archiver.questions.formatting import ENTITY_OF_FIELD, Phrase, joined, moment
 from archiver.questions.measures import Unit
+from archiver.questions.problems.wording import brief_blocks, heading_json
 from archiver.questions.report.answer import PanelAnswer
 from archiver.questions.report.panel import PanelType, in_a_sentence
 from archiver.questions.report.question import DashboardAnswer, ReportAnswer
@@ -22,6 +23,8 @@ def report_blocks(report: ReportAnswer) -> Iterator[Block]:
     for answer in report.dashboards:
         yield Heading(f"{answer.dashboard.title}: {answer.dashboard.description}")
         yield Sentence(f"{range_in_words(answer)}. {filters_in_words(report.filters)}".strip())
+        if problems := report.problems.get(answer.dashboard.name):
+            yield from brief_blocks(problems)
         yield from dashboard_notes(answer)
         for are_tiles, group in groupby(answer.panels, lambda shown: shown.panel.type is PanelType.TILE):
             panels = list(group)
@@ -106,7 +109,11 @@ def panel_table(answer: PanelAnswer) -> Table:
 
 
 def report_json(report: ReportAnswer) -> dict[str, object]:
-    return {"filters": report.filters, "dashboards": list(map(_dashboard_json, report.dashboards))}
+    dashboards = []
+    for answer in report.dashboards:
+        heading = report.problems.get(answer.dashboard.name)
+        dashboards.append({**_dashboard_json(answer), "problems": heading_json(heading) if heading else None})
+    return {"filters": report.filters, "dashboards": dashboards}
 
 
 def _dashboard_json(answer: DashboardAnswer) -> dict[str, object]:

@@ -15,6 +15,7 @@ from archiver.questions.problems.readings import Readings
 from archiver.questions.problems.tracking import follow, judge
 from archiver.records.snapshots.rows import Row, key_of
 from archiver.state import State, keys
+from archiver.state.problem_memory import ProblemMemory
 from tests.integration.daemon.troubles import CACHE, ODD, history, one_pass, snapshot, store, transfers
 from tests.lab import UnavailableError, wait_until
 from tests.lab.prometheus import RULES, check_alerts, pool_series, promtool, scrape
@@ -107,7 +108,7 @@ def test_each_trouble_is_one_problem_and_one_alert_whose_command_explains_it(eac
 
     # The daemon starts as one that saw the troubles over an hour ago, since idle cores are normal for a while.
     stored = store(archive, history(now) + transfers(now) + snapshot(now - 50, trouble=True))
-    memory = follow(None, judge(Readings(stored, now)), now)
+    memory = follow(ProblemMemory(), judge(Readings(stored, now)), now)
     memory.watches = {key: replace(watch, first_seen=now - 4000) for key, watch in memory.watches.items()}
     State(archive.state_dir).save(keys.problems(archive=stored.config.archive_id), memory)
     port = start_daemon(start_cli, archive, tmp_path, "--state-dir", archive.state_dir)

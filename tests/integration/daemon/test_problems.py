@@ -3,8 +3,11 @@
 import re
 from collections import Counter
 
+import pytest
+
+from archiver.demo.server import free_port
 from tests.integration.questions.test_broken_node import BAD, GOOD, TWO_NODES
-from tests.lab import wait_until
+from tests.lab import run_cli, wait_until
 from tests.lab.site import Site, chromium
 from tests.lab.small_inputs import small_job, write_config
 from tests.receivers import Mailbox, Webhook
@@ -88,7 +91,7 @@ def test_each_fault_is_on_the_overview_and_is_told_once_at_its_start_and_once_at
             run_on(BAD, 6)
             wait_for_notices(began + Counter(("Ended", sentence) for sentence in faults))
             wait_for_screen("Nothing needs attention")
-    past = archive.run("problems", "--since", "1h", "--json", expect=3).json()["problems"]
+    past = archive.run("problems", "--since", "1h", "--json").json()["problems"]
     assert {problem["subject"]: problem["jobs"] for problem in past if problem["until"]}.items() >= {
         (working.name, 300),
         (BAD, 10),
@@ -116,3 +119,22 @@ def test_a_receiver_that_hangs_or_fails_delays_no_archiving_and_is_told_later(ar
         assert "s3cret" not in daemon.stop().stderr
     expected = {("Warning", "The archive lacks N record of files that could not be stored."): 1}
     assert told(mailbox.texts) == told(webhook.texts) == expected
+
+
+@pytest.mark.parametrize("how", ["daemon", "cron"])
+def test_a_search_server_that_is_away_from_the_start_is_told(start_cli, tmp_path, how):
+    (jobs := tmp_path / "jobs").mkdir()
+    with Webhook() as webhook:
+        tables = f'[snapshots]\ninterval = 0.5\n[notify]\nwebhook = "{webhook.url}"'
+        settings = {"url": f"http://127.0.0.1:{free_port()}", "state_dir": str(tmp_path), "give_up_after": 0.1}
+        run = ["run", "--config", write_config(tmp_path, tables, per_job_dir=[jobs], **settings)]
+
+        def is_told():
+            assert how == "daemon" or run_cli(*run, "--once").status == 1
+            return webhook.texts
+
+        if how == "daemon":
+            start_cli(*run)
+        wait_until(is_told, what="the notice")
+    sentence = "The archiver cannot check everything, because the search server does not answer its searches."
+    assert told(webhook.texts) == {("Critical", sentence): 1}

@@ -95,8 +95,8 @@ def sample_archive():
 @pytest.mark.skipif("TEST_KIBANA_URL" not in os.environ, reason="needs TEST_KIBANA_URL")
 @pytest.mark.timeout(3600)
 def test_every_dashboard_opens_without_an_error_panel(page, sample_archive):
-    config, kibana, faults = sample_archive, Kibana(sample_archive), {}
-    path, headers, content = kibana.path, kibana.headers, ndjson(kibana.product, config)
+    kibana, faults = Kibana(sample_archive), {}
+    path, headers, content = kibana.path, kibana.headers, ndjson(kibana.product, kibana.config)
     objects = read(content)
     try:
         kibana.import_objects(content)

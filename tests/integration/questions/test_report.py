@@ -24,7 +24,8 @@ from archiver.questions.blocks import Sentence
 from archiver.questions.filters import Filter
 from archiver.questions.problems.rows import problem_documents
 from archiver.questions.report.panel import PanelType
-from archiver.questions.report.question import PanelReader, answer_dashboards
+from archiver.questions.report.question import PanelReader, answer_dashboards, with_problems
+from archiver.questions.report.wording import report_json
 from archiver.records.document import snapshot_document
 from archiver.records.jobs.model import Job
 from archiver.records.snapshots.model import Queue
@@ -255,9 +256,12 @@ def test_no_trouble_is_good_news_and_no_snapshot_is_not(archive):
 @pytest.mark.parametrize(("hours", "age"), [(0, None), (13, "13 h"), (72, "3 d")])
 def test_health_says_for_how_long_the_archiver_has_not_reported(archive, hours, age):
     times = TimeRange(until=START + 541 + hours * HOUR)
-    [health] = answer_dashboards(archive, [dashboard_named("health")], Filter(times=times)).dashboards
-    warning = f"The archiver had not reported for {age} at the end of this time range. What follows is as of "
-    assert [each.text for each in health.caveats] == ([f"{warning}2026-03-02T00:09:00Z."] if age else [])
+    report = answer_dashboards(archive, [dashboard_named("health")], Filter(times=times))
+    [health] = report_json(with_problems(archive, report, Filter(times=times)))["dashboards"]
+    warning = f"The archiver has not reported for {age}, so nothing newer is known."
+    assert [(each["message"], each["since"]) for each in health["problems"]] == [
+        (warning, "2026-03-02T00:09:00Z")
+    ] * bool(age)
 
 
 def test_a_user_is_found_under_a_pseudonym(server, prefix):

@@ -9,7 +9,9 @@ import pytest
 from archiver.core.errors import StoreError
 from archiver.daemon import problem_tasks
 from archiver.daemon.sampling_tasks import health_rows
+from archiver.daemon.service import _forget_dropped_sources
 from archiver.questions.problems.conditions import CONDITIONS
+from archiver.questions.problems.wording import labelled
 from archiver.records.kinds import GAUGE_KINDS
 from archiver.records.snapshots.model import Health
 from archiver.records.snapshots.rows import Row, documents, key_of, pass_row
@@ -31,17 +33,19 @@ class Pool:
         # The stand-in has no aliases.
         monkeypatch.setattr(problem_tasks, "move_now_aliases", lambda client, *_: client.refresh("condor-*") and None)
 
-    def sample(self, seconds=INTERVAL, *, held=0, silent=(), missing_pools=(), other_archivers=None):
+    def sample(self, seconds=INTERVAL, *, held=0, silent=(), missing_pools=(), other_archivers=None, cycle_end=None):
         self.now += seconds
         queue, schedds = [], []
         for schedd, user in {"ap1": "ann", ODD: "bob"}.items():
-            schedds.append(Row("schedd", key_of(ScheddName=schedd), {"Answered": schedd not in silent}))
+            schedds.append(Row("schedd", key_of(Pool="cm", ScheddName=schedd), {"Answered": schedd not in silent}))
             if schedd not in silent:
                 counts = {"Running": 5, "RunningCores": 20, "Held": held * (schedd == "ap1")}
                 queue.append(Row("schedd", key_of(ScheddName=schedd), counts))
                 queue.append(Row("group", key_of(ScheddName=schedd, UserName=user, UserId=user), counts))
         kinds = {"queue": [*queue, pass_row(1, silent)], "schedds": [*schedds, pass_row(1, silent)]}
         kinds |= {"slots": [pass_row(1, missing_pools)], "health": health_rows([], "here", "1/1", self.now)}
+        cycle = Row("negotiator", key_of(Pool="cm", NegotiatorName="neg"), {"LastNegotiationCycleEnd0": cycle_end})
+        kinds["negotiators"] = [*[cycle] * bool(cycle_end), pass_row(1, [])]
         for name, statuses in (other_archivers or {}).items():
             kinds["health"] += health_rows(statuses, name, "2/2", self.now)
         self.archive.store(
@@ -55,13 +59,13 @@ class Pool:
 
     def check(self):
         assert problem_tasks._check(self.archive.pipeline, self.now, INTERVAL).problems == []
-        memory = self.archive.state.get(keys.problems(archive=self.archive.config.archive_id))
-        return [(problem.kind, problem.subject) for problem in memory.listed]
+        self.memory = self.archive.state.get(keys.problems(archive=self.archive.config.archive_id))
+        return [(problem.kind, problem.subject) for problem in self.memory.listed]
 
     def ask(self, *words):
         result = self.archive.run("problems", "--json", *words, statuses=(0, 3))
         problems = json.loads(result.stdout)["problems"]
-        assert result.exit_code == 3 * bool(problems)
+        assert result.exit_code == 3 * any(problem["until"] is None for problem in problems)
         return problems
 
     def kinds(self, *words):
@@ -83,6 +87,40 @@ def test_held_jobs_are_a_problem_until_they_go_and_not_only_for_an_hour(pool):
     assert pool.sample(held=1010) == []
 
 
+def test_jobs_that_were_held_while_nobody_looked_are_found_and_given_up_after_a_day(pool):
+    pool.sample()
+    assert pool.sample(3 * HOUR, held=5000) == pool.sample(held=5000) == [("held_jobs", "ap1")]
+    assert pool.sample(DAY, held=5000) == []
+    assert list(map(labelled, pool.memory.known)) == [
+        "No longer checked: The held jobs on ap1 have risen from 0 to 5,000."
+    ]
+
+
+def test_a_negotiator_that_stays_dead_stays_a_problem(pool):
+    pool.sample(cycle_end=pool.now)
+    assert [pool.sample(20 * HOUR) for _ in range(2)] == [[("negotiation_stalled", "neg")]] * 2
+    assert pool.sample(cycle_end=pool.now) == []
+
+
+def test_old_snapshots_give_no_all_clear(pool):
+    pool.sample()
+    pool.now += 8 * DAY
+    pool.archive.store(documents=documents("health", Health, pool.now, INTERVAL, health_rows([], "x", "2/2", pool.now)))
+    assert pool.archive.json("problems")["has_snapshots"] is False
+
+
+def test_a_daemon_forgets_the_sources_that_it_no_longer_reads(make_archive):
+    archive = make_archive(pool=["cm"], schedd=["ap*"], shard="1/2", notify={"mail": "ops"}, history={"epochs": False})
+    ours, theirs = (
+        next(f"ap{n}" for n in range(99) if archive.config.in_shard(f"ap{n}") is side) for side in (True, False)
+    )
+    kept = ["archive:ledger", "archive:mail", "files", "pool:cm", f"schedd:{ours}", "snapshots:pool"]
+    for source in (*kept, "archive:webhook", "per-job:/dir", "pool:old", f"schedd:{theirs}", f"epochs:{ours}"):
+        archive.state.note_failure(source, "it failed")
+    _forget_dropped_sources(archive.config, archive.state)
+    assert [source.name for source in archive.state.sources()] == kept
+
+
 def test_the_filter_keeps_the_problems_of_its_places_or_of_its_jobs_places(pool):
     pool.sample()
     pool.sample(held=300, silent=[ODD])
@@ -92,6 +130,8 @@ def test_the_filter_keeps_the_problems_of_its_places_or_of_its_jobs_places(pool)
     assert pool.kinds("--user", "bob", "--schedd", "ap1") == []
     with pytest.raises(Exception, match=r"knows no schedd 'AP1 '. Did you mean ap1\?"):
         pool.ask("--schedd", "AP1 ")
+    assert pool.sample(missing_pools=["cm"]) == []  # as when the archiver of that pool has stopped
+    pool.archive.state.note_failure("pool:cm", "no answer")
     pool.sample(missing_pools=["cm"])
     assert pool.kinds("--schedd", "ap1") == ["collector_silent"]
 
@@ -124,7 +164,7 @@ def test_a_stopped_archiver_heads_the_last_list_and_every_page(pool):
         assert (path, banners) == (path, ["The archiver has not reported for 13 h, so nothing newer is known. "])
 
 
-def test_the_list_heads_the_overview_and_the_subjects_page_and_a_name_stays_text(pool):
+def test_the_list_heads_the_overview_and_the_subjects_page_and_a_name_stays_text(pool, tmp_path):
     pool.sample()
     pool.sample(held=300, silent=[ODD])
     overview, of_ap1, usage = (pool.archive.visit(path, "ann")[1] for path in ("/", "/schedd/ap1", "/usage"))
@@ -134,6 +174,10 @@ def test_the_list_heads_the_overview_and_the_subjects_page_and_a_name_stays_text
     assert pool.archive.visit(link, "ann")[0] == 200
     printed = pool.archive.run("problems", statuses=[3]).stdout + pool.archive.run("report").stdout
     assert (printed.count("The schedd <b>x</b>\\x1b[2J does not answer"), "\x1b" in printed + overview) == (2, False)
+    pool.archive.run("report", "overview", "--html", tmp_path / "page.html")
+    assert "The schedd &lt;b&gt;x&lt;/b&gt;\\x1b[2J does not answer" in (tmp_path / "page.html").read_text()
+    headed = {name: pool.archive.json("report", name)["dashboards"][0]["problems"] for name in ("schedds", "site")}
+    assert {name: len(problems) for name, problems in headed.items()} == {"schedds": 2, "site": 0}
     assert json.loads(pool.archive.visit("/problems?format=json")[1])["problems"] == pool.ask()
     assert pool.archive.visit("/problems?format=csv")[1].count("\n") == 3
 
@@ -178,7 +222,7 @@ def test_another_shards_troubles_and_its_stop_are_listed_unless_its_sources_have
         ("source_warning", "odd"),
     ]
     pool.archive.state.note_success("per-job:/dir", pool.now + DAY)
-    assert ("shard_stopped", "2/2 on there") in pool.sample(HOUR)
+    assert ("shard_stopped", "2/2 on there") in set(pool.sample(HOUR)) & set(pool.sample(2 * DAY))
     assert pool.sample(other_archivers={"renamed": [source(each.source.name) for each in statuses(0)["there"]]}) == []
 
 
@@ -186,12 +230,18 @@ def test_a_daemon_whose_server_is_away_says_so_and_keeps_what_it_knew(pool, monk
     def refuse(*_):
         raise StoreError("cannot reach http://secret.example.org:9200", "Start it.")
 
-    pool.sample(silent=["ap1"])
+    for _ in range(2):
+        pool.archive.state.note_failure("per-job:/private", "permission denied")
+        pool.sample(HOUR, silent=["ap1"])
     monkeypatch.setattr(pool.archive.client, "list_indices", refuse)
     for _ in range(2):
         pool.now += HOUR
         pool.archive.state.note_failure("per-job:/dir", "cannot reach the server")
-        assert sorted(pool.check()) == [("archive_unreadable", ""), ("schedd_silent", "ap1")]
+        assert sorted(pool.check()) == [
+            ("archive_unreadable", ""),
+            ("schedd_silent", "ap1"),
+            ("source_failing", "per-job:/private"),
+        ]
     assert "secret" not in str(pool.archive.state.get(keys.problems(archive=pool.archive.config.archive_id)))
 
 
@@ -199,7 +249,7 @@ def test_without_a_daemon_the_jobs_are_judged_and_the_answer_says_what_was_not(m
     archive, start = make_archive(), int(time.time()) - 5 * HOUR
     archive.store(*(ran(number, start, 1, host=f"wn{number % 3}") for number in range(30)))
     assert archive.run("problems").stdout.splitlines()[0] == "Nothing needs attention"
-    assert "no snapshots, so schedds and slots were not checked" in archive.run("problems").stdout
+    assert "no recent snapshot, so schedds and slots were not checked" in archive.run("problems").stdout
     archive.store(*(ran(100 + number, start + 60 * number, 2, host="wn1", ExitCode=9) for number in range(20)))
     [problem] = archive.json("problems", statuses=[3])["problems"]
     assert problem["message"] == "The machine wn1 at North fails jobs: 20 of its last 20 runs failed."

@@ -1,8 +1,10 @@
 import pytest
 
+from archiver.config import Config
 from archiver.ingest.sampling.jobs import JobGroup
 from archiver.ingest.sampling.queue import summarise
 from archiver.ingest.sampling.slots import Pilot, SlotSize, slot_rows
+from archiver.questions.passes import stale_from
 from archiver.questions.why.pool_state import PoolSnapshot
 from archiver.questions.why.question import explain
 from archiver.questions.why.reasons import Example
@@ -128,7 +130,8 @@ def test_missing_slots_are_not_taken_for_no_pilots(slots):
 
 
 def test_an_old_snapshot_is_called_stale():
-    assert [explain(state_of([]), NOW + age).snapshot.stale for age in (400, 500)] == [False, True]
+    state = state_of([], stale_from=stale_from(NOW, 180, Config()))  # three intervals, and the timeout of 60 s
+    assert [explain(state, NOW + age).snapshot.stale for age in (599, 600)] == [False, True]
 
 
 def test_an_unknown_site_matches_nothing_though_jobs_may_run_anywhere():
