@@ -68,7 +68,7 @@ def _own_rows(at, interval):
     queue = _queue(at)
     yield from documents("queue", Queue, at, interval, queue.queue)
     yield from documents("demand", Demand, at, interval, queue.demand_by_task)
-    in_use = {"RunningCores": 500 if at < MIDNIGHT - 9 * DAY else 200}
+    in_use = {"RunningCores": 500 if at < MIDNIGHT - 9 * DAY else 200, "ProductionCores": 0, "AnalysisCores": 0}
     yield from documents("demand", Demand, at, interval, [Row("site", key_of(Site="T3_XX_Peak"), in_use)])
     cores = {"Cores": 96, "ClaimedCores": 80, "IdleCores": 16, "StrandedCores": 5}
     gpus = {"TotalGpus": 8, "ClaimedGpus": at % 7, "IdleGpus": 8 - at % 7}

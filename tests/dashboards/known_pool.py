@@ -106,7 +106,9 @@ def _resources(n):
     yield "slots", "site", first | {"Tier": "T1", "Country": "XX", "MulticoreReady": "yes"}
     yield "slots", "type", first | {"Tier": "T1", "Pool": "global"}
     second = _columns("MulticoreReady TotalGpus ClaimedGpus", "no", 10, 8 * (n == 3))
-    yield "slots", "site", second | _columns(slots, B, 50, 0, 50, 50, 16, 30, 0, 4, 2, 1000, 100)
+    second |= _columns(slots, B, 50, 0, 50, 50, 16, 30, 0, 4, 2, 1000, 100)
+    yield "slots", "site", second
+    yield "slots", "type", second | {"Pool": "campus"}
     yield "slots", "size", _columns("Site Pilots Cpus Memory", A, 20, 10, 25000)
     yield "slots", "free", _columns("Site Pilots Cpus Memory WallTimeMins", B, 3, 1, 2500, 90)
     entry = """FactoryName EntryName Site EntryStatus RunningPilots IdlePilots HeldPilots MaxHeldPilots GLIDEIN_CPUS
@@ -364,7 +366,7 @@ ANSWERS = {
         "schedds-that-did-not-answer": [[CRAB, "timed out", 1]],
     },
     "pilots": {
-        "cores-by-pool-and-tier": [["global", "T1", 200, 160, 30]],
+        "cores-by-pool-and-tier": [["global", "T1", 200, 160, 30], ["campus", None, 50, 16, 30]],
         **_CLAIMED,
         "idle-cores": (60, 250),
         "stranded-cores": (7, 60),

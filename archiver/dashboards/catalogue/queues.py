@@ -10,6 +10,7 @@ from archiver.questions.measures import Is, Metric, count, measure, total
 from archiver.questions.report.panel import Column, Panel, PanelSource
 from archiver.questions.why.reasons import NEAR_LIMIT, SATURATED
 from archiver.records.snapshots.model import ANY_SITE
+from archiver.records.snapshots.rows import ROW_LIMIT
 from archiver.store.query import TIME
 
 _PRODUCTION, _ANALYSIS = Is("Type", ("production",)), Is("Type", ("analysis",))
@@ -56,7 +57,8 @@ def _requirements(rows: PanelSource, by: Column) -> Panel:
         v.RUNNING,
         v.RUNNING_CORES,
         total("GPUs in use", "RunningGpus"),
-        highest("Longest run (min)", "MaxWallTimeMins"),
+        highest("Most time asked for (min)", "MaxWallTimeMins"),
+        help=f"A schedd with over {ROW_LIMIT:,} groups of jobs lists only the largest here.",
     )
 
 
@@ -69,7 +71,7 @@ OVERVIEW = dashboard(
     "overview",
     "Pool overview",
     "How much is running and waiting in the pool, for whom and where?",
-    v.CORES_CLAIMED,
+    replace(v.CORES_CLAIMED, rows=v.POOL_SLOTS),  # these rows have the pool, which is a control here
     *_states(),
     _JOBS_IN_THE_QUEUES,
     stack("Cores in use by site", _AT_A_SITE, v.RUNNING_CORES, by=v.SITE),
@@ -205,7 +207,8 @@ SITE_DASHBOARD = dashboard(
     tile("Idle jobs that may run there", v.DEMAND, _PRESSURE[0]),
     table(
         "Cores in use over the time range",
-        v.SITE_DEMAND.only(Is("Site", (ANY_SITE,), negated=True)),
+        # An earlier release's rows lack the types, and would count in only one of the means.
+        v.SITE_DEMAND.only(Is("Site", (ANY_SITE,), negated=True), Is("ProductionCores")),
         [v.SITE],
         measure("Production, mean", "avg", "ProductionCores"),
         measure("Analysis, mean", "avg", "AnalysisCores"),
@@ -302,7 +305,7 @@ IDLE_DASHBOARD = dashboard(
     filter_hint="Filter by user or task.",
 )
 
-_UNANSWERED = replace(v.SCHEDDS.in_trouble(Is("Answered", (False,))), has_zero_rows=False)
+_UNANSWERED = replace(v.SCHEDDS.in_trouble(Is("Answered", (True,), negated=True)), has_zero_rows=False)
 SCHEDDS_DASHBOARD = dashboard(
     "schedds",
     "Schedds",
@@ -358,6 +361,5 @@ SCHEDDS_DASHBOARD = dashboard(
         whole_range=True,
         width=v.HALF,
     ),
-    controls=(v.POOL,),
     saved_first=v.problems_now(Is("ScheddName")),
 )

@@ -145,8 +145,8 @@ def problems_now(*scope: Is, **options: Any) -> tuple[Panel, Panel]:
     values = measure("Since", "min", "Since"), highest("Jobs", "Jobs"), highest("Cores", "Cores")
     worst = highest("Urgency", "Urgency")
     return (
-        tile("Problems", rows, red_from(1, total("Problems", "Problems")), width=6, **options),
-        table("Problems now, if any", rows, keys, *values, rank=worst, width=FULL - 6, **options),
+        tile("Problems at last check", rows, red_from(1, total("Problems", "Problems")), width=6, **options),
+        table("Problems at the last check, if any", rows, keys, *values, rank=worst, width=FULL - 6, **options),
     )
 
 

@@ -161,7 +161,8 @@ def summarise(
             totals.add(schedd_key, tables.add(group, count, idle.get(group, {})))
     for cluster in to_come:
         totals.add(schedd_key, tables.add_unmaterialized(cluster))
-    tables.groups.fold(("Queued",), _REQUEST, _DETAILS, _TASK)
+    tables.groups.coarsen("Queued", _REQUEST)  # so that the requests cost no user or task its name
+    tables.groups.fold(("Queued",), _DETAILS, _TASK)
     tables.unmaterialized.fold(("Unmaterialized",), _DETAILS, _TASK)
     tables.requests.fold(("Idle",), ["AutoClusterId"], _DETAILS, _TASK)
     tables.holds.fold(("Held",), _DETAILS, _TASK)
@@ -336,9 +337,8 @@ def _schedd_rows(readings: Readings[QueueSample]) -> Iterator[Row]:
             load = _percent_load(statistics)
             yield Row("schedd", key, statistics | {"Answered": True, "Silent": 0, "PercentLoad": load, "Urgency": load})
         else:
-            silence = {"Answered": False, "Silent": 1, "Urgency": _URGENCY_OF_SILENCE}
-            error = {"Error": keyword_value(readings.missing.get(name))}
-            yield Row("schedd", key, error | silence if name in readings.silent_schedds else error)
+            unread = {"Silent": 1, "Urgency": _URGENCY_OF_SILENCE, "Error": keyword_value(readings.missing.get(name))}
+            yield Row("schedd", key, unread | {"Answered": False if name in readings.silent_schedds else None})
 
 
 def _percent_load(statistics: Mapping[str, Any]) -> int | None:

@@ -279,7 +279,7 @@ class Schedd(ScheddStatistics, Snapshot):
     Pools: Keywords = described("The pools that list it. One that flocks is in several.")
     Answered: Flag = described("Whether its queue could be read in this pass. Absent if it was not asked.")
     Error: Keyword = described("Why not.")
-    Silent: Count = described("The opposite of `Answered`, as 1 or 0.")
+    Silent: Count = described("1 if its queue was not read, for any cause, and otherwise 0.")
     PercentLoad: Count = described("The higher of `PercentOfJobLimit` and the duty cycle in percent, rounded down.")
     Urgency: Count = described("`PercentLoad`, or more than any load for a silent schedd. Tables are ranked by it.")
     QuerySeconds: Measure = described("How long reading its queue took.")

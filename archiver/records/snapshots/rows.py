@@ -79,6 +79,16 @@ class RowSums:
         for key, values in rest.items():
             self.add(key, values)
 
+    def coarsen(self, size: str, fields: Iterable[str], limit: int = ROW_LIMIT) -> None:
+        """Keep these fields of the keys only in as many of the largest rows as the limit has room for."""
+        if len(self.sums) <= limit:
+            return
+        given_up = set(fields)
+        room = max(limit - len({_without(key, given_up) for key in self.sums}), 0)
+        detailed = (key for key in self.sums if given_up.intersection(dict(key)))
+        for key in sorted(detailed, key=lambda key: -self.sums[key].get(size, 0))[room:]:
+            self.add(_without(key, given_up), self.sums.pop(key))
+
     def rows(self) -> list[Row]:
         return [Row(self.level, key, values) for key, values in self.sums.items()]
 

@@ -191,7 +191,7 @@ def test_what_an_operator_looks_for_comes_first(site):
 def test_a_saved_dashboard_lists_its_problems_worst_first(site, name, subjects):
     count, listed = (
         site.shipped[f"condor~{name}", title].show(site.comparison().state)
-        for title in ("Problems", "Problems now, if any")
+        for title in ("Problems at last check", "Problems at the last check, if any")
     )
     assert [keys["Message"].partition(":")[0] for keys, _ in listed.rows] == subjects
     assert count.rows == [({}, {"Problems": len(subjects)})]

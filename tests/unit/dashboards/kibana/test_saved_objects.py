@@ -256,7 +256,7 @@ def test_the_problems_and_the_age_of_the_data_come_first(objects):
         return [panel["title"] for panel in panels if panel.get("title")]
 
     for name in ("overview", "site", "schedds"):
-        assert titles(name)[:3] == ["Age of the data", "Problems", "Problems now, if any"]
+        assert titles(name)[:3] == ["Age of the data", "Problems at last check", "Problems at the last check, if any"]
     assert [each.name for each in DASHBOARDS if "Snapshots taken" in titles(each.name)] == ["health"]
 
 

@@ -3,11 +3,11 @@ import pytest
 from archiver.classad.model import Format, RawAd
 from archiver.classad.reading import parse
 from archiver.config import Config
-from archiver.ingest.sampling.jobs import JobGrouper, job_group_of, projection
-from archiver.ingest.sampling.queue import sample_queue
+from archiver.ingest.sampling.jobs import JobGroup, JobGrouper, job_group_of, projection
+from archiver.ingest.sampling.queue import sample_queue, summarise
 from archiver.ingest.sampling.sample import Sample, pass_documents
 from archiver.records.jobs.normalise import Normaliser
-from archiver.records.snapshots.rows import ROW_LIMIT
+from archiver.records.snapshots.rows import ROW_LIMIT, key_of
 
 NOW = 1_800_000_000
 PRIVATE = {"pseudonymise": ["@people"], "key": "k" * 32}
@@ -212,6 +212,18 @@ def test_rows_are_bounded_and_sums_and_other_users_survive():
     for level in ("demand site", "demand type"):
         assert len(rows[level]) <= 2 * ROW_LIMIT
         assert sum(row["Pressure"] for row in rows[level]) == 6001
+
+
+@pytest.mark.parametrize(("sites", "with_request"), [(3, 700), (15, 0)])
+def test_running_jobs_requests_take_only_the_rows_that_users_and_sites_leave(sites, with_request):
+    work = [(f"u{user}", f"S{site}", memory) for user in range(100) for site in range(sites) for memory in range(1, 5)]
+    jobs = {
+        JobGroup("Running", key_of(UserId=user), site=site, request=key_of(RequestMemory=mb)): mb
+        for user, site, mb in work
+    }
+    rows = [row.fields() for row in summarise(jobs, "ap", "cm", {}).queue if row.level == "group"]
+    assert sum("RequestMemory" in row for row in rows) == with_request
+    assert sum(row["Running"] for row in rows if "(other)" not in row.values()) == 10 * 100 * sites
 
 
 def test_an_eviction_is_not_charged_to_the_place_where_the_job_runs_now():
