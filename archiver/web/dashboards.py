@@ -12,6 +12,7 @@ from archiver.output.html.sheets import Card, Sheet
 from archiver.questions.filters import Filter
 from archiver.questions.names import require_known_names
 from archiver.questions.ownership import are_impersonal
+from archiver.questions.problems.question import HEADED_DASHBOARDS
 from archiver.questions.report.answer import PanelAnswer
 from archiver.questions.report.panel import DASHBOARD_OF_FIELD, FILTER_GROUP_FIELDS, Dashboard, Panel, PanelType
 from archiver.questions.report.wording import dashboard_notes, panel_table, report_json
@@ -87,7 +88,9 @@ def _page_of(visit: Visit, dashboard: Dashboard) -> WebPage:
     def json() -> dict[str, object]:
         return report_json(replace(visit.report(dashboard), problems={dashboard.name: problems()}))
 
-    return WebPage(dashboard.title, question, parts, json, problems=problems)
+    return WebPage(
+        dashboard.title, question, parts, json, problems=problems if dashboard.name in HEADED_DASHBOARDS else None
+    )
 
 
 def _card_of(visit: Visit, answer: PanelAnswer, panel: Panel) -> Card:

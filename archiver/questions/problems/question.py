@@ -20,7 +20,7 @@ from archiver.store.search import RUNS
 from archiver.store.searches import read_as
 
 # The dashboards that open with problems, each with the label that its problems have. The overview has them all.
-_HEADED = {"overview": "", "site": "site", "schedds": "schedd"}
+HEADED_DASHBOARDS = {"overview": "", "site": "site", "schedds": "schedd"}
 _STALE_KINDS = {condition.kind for condition in STALE_DATA}
 _PLACES = {"site": "Site", "host": "Host", "schedd": "ScheddName"}
 
@@ -46,7 +46,7 @@ class ProblemsAnswer:
 
 def heading_of(archive: Archive, dashboard: str, job_filter: Filter, now: int) -> ProblemsAnswer:
     """Return the problems that head a dashboard, at the end of the time range. Stale data heads every dashboard."""
-    at, archive, label = min(job_filter.times.until or now, now), archive.for_hints(), _HEADED.get(dashboard)
+    at, archive, label = min(job_filter.times.until or now, now), archive.for_hints(), HEADED_DASHBOARDS.get(dashboard)
     try:
         if label is None:
             return ProblemsAnswer(at, at, _stale(Readings(archive, at)), is_listed=False)

@@ -1,5 +1,6 @@
 """The demo, as a newcomer meets it, and whether its figures agree with each other."""
 
+import html
 import shlex
 import subprocess
 from bisect import bisect
@@ -55,10 +56,15 @@ def test_the_demo_shows_a_sample_and_each_command_that_it_prints_works(demo):
     assert demo.lines[1].endswith("already there 0, refused 0")
     assert "T2_CH_CERN" in "".join(demo.lines)
     assert "T2_CH_CERN" in (demo.directory / "condor-report.html").read_text()
-    assert [command[0] for command in demo.commands] == ["report", "job", "advise", "why"]
+    assert [command[0] for command in demo.commands] == ["report", "problems", "job", "advise", "why"]
     for command in demo.commands:
         answer = run_cli(*command)
-        assert (answer.status, len(answer.stdout.splitlines()) > 3) == (0, True), answer
+        assert (answer.status, len(answer.stdout.splitlines()) > 3) == (3 * (command[0] == "problems"), True), answer
+    listed = run_cli(*demo.commands[1], "--json").json()["problems"]
+    assert {problem["subject"] for problem in listed} == {pool.BLACK_HOLE, pool.HELD_SITE, pool.LIMITED_SCHEDD}
+    assert all(
+        html.escape(problem["message"]) in (demo.directory / "condor-report.html").read_text() for problem in listed
+    )
 
 
 def test_busy_cores_and_gpus_add_up_to_the_jobs_hours(demo):

@@ -103,9 +103,9 @@ def test_shard_headroom_is_reckoned_at_the_configured_retention(each_server, pre
     for kind in ("queue", "events", "trends"):
         each_server.request("PUT", f"/{DocumentKey(kind, '', int(time.time())).index_name(prefix)}")
     used = len(each_server.request("GET", "/_cat/shards?format=json"))
-    for days, weeks, level in ((30, 5, "ok"), (1825, 261, "warning")):
+    for days, weeks, level in ((30, 5, "ok"), (3148, 450, "warning")):
         found = Report(write_config(tmp_path, f'[retention]\nsnapshots = "{days}d"', **settings)).one("shards")
-        later = used + 121 + 10 + days + 1 + weeks  # ten years of jobs and trends, and what events and queue lack
+        later = used + 121 + 10 + 2 * weeks  # ten years of jobs and trends, and what events and queue lack
         message = f"the cluster has {used} of at most 1,000 shards, and up to {later:,} within ten years"
         assert (found["level"], found["message"]) == (level, message)
 
