@@ -17,7 +17,7 @@ from archiver.ingest.pipeline import Counts
 
 _LOG_SECONDS = 60
 NOT_FINISHED_NOTICE = (
-    "Not finished: these counts leave out any source that failed. See the errors above, and run it again."
+    "Not finished: see the errors above, and run it again. If a source failed, these counts leave it out."
 )
 
 

@@ -99,8 +99,8 @@ def _explain(detail: ErrorDetails, origins: dict[SettingPath, str], path: Path |
     if detail["type"] == "extra_forbidden":
         nearest = _nearest_key(key)
         message = "is not a setting" + (f" (did you mean {nearest}?)" if nearest else "")
-    elif detail["type"] == "model_type":
-        message = f"should be a table, headed [{key[0]}]"
+    elif detail["type"] in ("model_type", "dict_type"):
+        message = f"should be a table, headed [{'.'.join(key)}]"
     elif detail["type"] == "literal_error":
         nearest = suggestion(str(detail["input"]), re.findall(r"'(\w+)'", message))
         message += f" (did you mean '{nearest}'?)" if nearest else ""

@@ -31,6 +31,7 @@ from archiver.config.values import (
     PriceOrPrices,
     Regex,
     SettingsTable,
+    SiteUrl,
     TimeZone,
     Url,
     Urls,
@@ -399,7 +400,7 @@ class NotifySettings(SettingsTable):
     """An incoming webhook of Slack or Mattermost. The URL is a secret, so prefer the file, or the environment."""
     webhook_file: CredentialPath | None = None
     """File that holds the webhook's URL."""
-    web_url: Url | None = None
+    web_url: SiteUrl | None = None
     """The address at which people reach the web site. With it, each problem in a message has a link."""
 
 

@@ -109,6 +109,13 @@ def checked_webhook(text: str) -> SecretStr:
     return SecretStr(text.strip())
 
 
+def _site_url(text: str) -> str:
+    try:
+        return _url(text).get_secret_value()
+    except ValueError:
+        raise ValueError("should look like https://pool.example.org") from None
+
+
 def _link_template(text: str) -> str:
     # Users choose the names of tasks and sites, so a name must not be able to choose the host.
     if not re.fullmatch(r"https?://[^\s/?#{}@\\]+([/?#][^\s{}]*(\{name\}[^\s{}]*)*)?", text):
@@ -232,6 +239,7 @@ DurationOrOff = Annotated[float, BeforeValidator(_seconds), Field(ge=0, le=4e9, 
 LongDurationOrOff = Annotated[DurationOrOff, BeforeValidator(_not_capital_m)]  # here `M` could mean months
 Url = Annotated[SecretStr, AfterValidator(lambda url: _url(url.get_secret_value()))]
 Urls = Annotated[list[Url], BeforeValidator(_words)]
+SiteUrl = Annotated[str, AfterValidator(_site_url)]
 WebhookUrl = Annotated[SecretStr, AfterValidator(lambda url: checked_webhook(url.get_secret_value()))]
 LinkTemplate = Annotated[str, AfterValidator(_link_template)]
 CloudId = Annotated[str, AfterValidator(_cloud_id)]

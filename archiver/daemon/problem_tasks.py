@@ -6,7 +6,8 @@ from functools import partial
 
 from archiver.config import Config
 from archiver.core.errors import StoreError
-from archiver.daemon.notices import RECEIVERS, news_for, receivers_of
+from archiver.core.logs import log
+from archiver.daemon.notices import RECEIVERS, news_for, receivers_of, webhook_url
 from archiver.daemon.sampling_tasks import (
     HEALTH_SAMPLES,
     POOL_SAMPLES,
@@ -66,13 +67,23 @@ def _check(pipeline: Pipeline, at: int, interval: float) -> TaskResult:
     memory = state.get(key := keys.problems(archive=config.archive_id)) or ProblemMemory()
     health = [read_as(Health, document.body) for document in own_health(pipeline, now, interval)]
     readings = Readings(pipeline.open_archive(), now, memory.known, health)
+    before = memory.listed
     state.save(key, memory := follow(memory, judge(readings), now))
+    _log_changes(before, memory.listed)
     if config.metrics_port:
         state.save(keys.pool_gauges(), read_gauges(readings, memory.raised, config.index_prefix, interval))
     if readings.can_read:  # a list that was made without the archive would tell readers that all is well
         return TaskResult(warnings=_store(pipeline, memory.listed, at, interval))
     is_blind = receivers_of(config) and not readings.is_server_down and not pipeline.open_archive().can_list
     return TaskResult(warnings=[f"notices leave out the pool's problems. {LISTING_REMEDY}"] if is_blind else [])
+
+
+def _log_changes(before: list[Problem], after: list[Problem]) -> None:
+    for event, problems, others in (("a problem began", after, before), ("a problem ended", before, after)):
+        unchanged = {problem.key for problem in others}
+        for problem in problems:
+            if problem.key not in unchanged:
+                log.info(event, kind=problem.kind, message=problem.message)
 
 
 def _store(pipeline: Pipeline, problems: list[Problem], at: int, interval: float) -> list[str]:
@@ -89,9 +100,13 @@ def _store(pipeline: Pipeline, problems: list[Problem], at: int, interval: float
 def _notify(receiver: str, pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
     """Send the receiver one message with all that it does not know yet. What fails is sent in a later turn."""
     config, state, now = pipeline.config, pipeline.state, int(time.time())
+    if receiver == "webhook":
+        webhook_url(config.notify)  # so that a bad file shows before there is news
     if (memory := state.get(keys.problems(archive=config.archive_id))) is None:
         return TaskResult()
     news, told = news_for(state.get(key := keys.told(archive=config.archive_id, receiver=receiver)), memory, now)
     warnings = RECEIVERS[receiver](config, news, now) if news else []
     state.save(key, told)
+    if news:
+        log.info("sent a notice", receiver=receiver, problems=len(news))
     return TaskResult(warnings=warnings)

@@ -7,10 +7,11 @@ from html import escape
 from archiver.config import Config
 from archiver.core.text import printable
 from archiver.questions.formatting import counted
-from archiver.questions.problems.conditions import advice_for, command_for, page_for
+from archiver.questions.problems.conditions import advice_for, command_for, ending_for, page_for
 from archiver.questions.problems.wording import in_brief, labelled, the_rest, time_and_size
 from archiver.records.problems import Problem
 
+_TEST = "This is a test of the notices of problems"  # the title of a message without news
 _IN_A_MAIL = 50
 _SUBJECT_CHARACTERS = 150
 # Both products split a message of over 4,000 characters, which would end a block of code early.
@@ -21,19 +22,25 @@ def _title(config: Config, news: Sequence[Problem]) -> str:
     ended = sum(problem.until is not None for problem in news)
     counts = {"began": len(news) - ended, "ended": ended}
     parts = (f"{counted(number, 'problem')} {verb}" for verb, number in counts.items() if number)
-    return f"[{config.index_prefix}] {', '.join(parts)}"
+    return f"[{config.index_prefix}] {', '.join(parts) or _TEST}"
+
+
+def _has_ended(problem: Problem) -> bool:
+    return problem.until is not None and not problem.has_lapsed
 
 
 def _lines(config: Config, problem: Problem, now: int) -> list[str]:
     lines = [labelled(problem), time_and_size(problem, now)]
     if problem.until is None:
         lines = [lines[0], f"{lines[1]} {advice_for(problem)}", command_for(problem, config.index_prefix)]
+    elif _has_ended(problem):
+        lines = [f"Ended: {ending_for(problem)}", f"The problem was: {problem.message}", lines[1]]
     return list(map(printable, lines))
 
 
 def _link(config: Config, problem: Problem) -> list[str]:
     url = config.notify.web_url
-    return [url.get_secret_value() + page_for(problem)] if url else []
+    return [url + page_for(problem)] if url else []
 
 
 def _rest(rest: Sequence[Problem]) -> list[str]:
@@ -47,8 +54,9 @@ def notice_mail(config: Config, news: Sequence[Problem], now: int) -> EmailMessa
     """Return a message without addresses. It is plain text, in which no name can be markup."""
     shown, rest = in_brief(news, _IN_A_MAIL, each_kind=_IN_A_MAIL // 5)
     message = EmailMessage()
+    worst = [ending_for(problem) if _has_ended(problem) else problem.message for problem in news[:1]]
     # In a header, `=?` begins an encoded word, which could hold a line break.
-    subject = printable(f"{_title(config, news)}: {news[0].message}").replace("=?", "= ?")
+    subject = printable(": ".join([_title(config, news), *worst])).replace("=?", "= ?")
     message["Subject"] = subject[:_SUBJECT_CHARACTERS]
     parts = ["\n".join([*_lines(config, problem, now), *_link(config, problem)]) for problem in shown]
     message.set_content("\n\n".join([*parts, *_rest(rest)]), cte="quoted-printable")

@@ -145,8 +145,8 @@ class Address:
         others = {name: values for name, values in self.parameters.items() if name not in FILTER_FIELDS}
         return replace(self, parameters=others)
 
-    def link(self, kind: str, name: str) -> str | None:
-        """Return the address of the page about a name, for the same filter and time range."""
+    def link(self, kind: str, name: str, task: str | None = None) -> str | None:
+        """Return the address of the page about a name, for the same filter and time range. A subtask is of `task`."""
         same_range = (
             {"since": f"{self.span // DAY}d"} if self.span and self.range_name and not self.one("since") else {}
         )
@@ -159,8 +159,8 @@ class Address:
             if name.isprintable() and name.strip("."):
                 return self.to(f"/{kind}/{quote(name, safe='')}", **same_range, **{kind: None})
             return self.to(f"/{kind}", **same_range, **{kind: name})
-        if kind == "subtask":  # on a task's page, that stays the task
-            return self.to("/task", **same_range, subtask=name)
+        if kind == "subtask":
+            return self.to("/task", **same_range, **({"task": task} if task else {}), subtask=name)
         if kind == "cause" or kind in FILTER_FIELDS:
             return self.to("/jobs", **same_range, **{kind: name})
         return None

@@ -95,7 +95,7 @@ def jobs_page(visit: Visit) -> WebPage:
             return Section()
         sections = job_sections(jobs, visit.config.index_prefix, only_failed=only_failed)
         sections.pop("latest", None)  # the page has its own list
-        title = "All these jobs, whatever their cause" if causes else "How they ended"
+        title = "All these jobs, whatever their cause" if causes else "How the jobs ended"
         return section_from_blocks(visit, title, chain(*sections.values()), visit.owner)
 
     meanings = [f"{cause}: {meaning}." for cause in causes if (meaning := code_meaning(named("cause", cause)))]

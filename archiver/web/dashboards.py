@@ -55,12 +55,14 @@ def subject_page(visit: Visit, key: str, name: str | None = None) -> WebPage:
         visit.ask(None if are_impersonal([key]) else visit.owner, require_known_names, Filter({key: names}), visit.now)
     page = _page_of(visit, dashboard)
     figures, rest = page.parts
-    why: list[Part] = [partial(why_section, visit, _FIRST_QUESTIONS[key])] if key in _FIRST_QUESTIONS else []
+    subtasks = visit.address.names.get("subtask", ())
+    has_why = key in _FIRST_QUESTIONS and not subtasks  # `why` answers only for whole tasks
+    why: list[Part] = [partial(why_section, visit, _FIRST_QUESTIONS[key])] if has_why else []
     first, *others = [figures, *why] if key == "site" else [*why, figures]
     templates = dict(visit.config.links).get(key, {})
     links = {label: url.replace("{name}", quote(names[0], safe="")) for label, url in templates.items()}
     parts: list[Part] = [lambda: replace(first(), links=links), *others, rest, partial(job_list, visit)]
-    title = ", subtask ".join([f"{key.title()} {names[0]}", *visit.address.names.get("subtask", ())])
+    title = ", subtask ".join([f"{key.title()} {names[0]}", *subtasks])
     return replace(page, title=title, question="", parts=parts)
 
 

@@ -1,5 +1,7 @@
 """The page of `problems`, and the problems and the banner that head other pages."""
 
+import time
+from collections.abc import Callable
 from dataclasses import replace
 
 from archiver.core.times import TimeRange
@@ -8,6 +10,7 @@ from archiver.questions.names import require_known_names
 from archiver.questions.ownership import are_impersonal
 from archiver.questions.problems.question import ProblemsAnswer, find_problems, heading_of
 from archiver.questions.problems.wording import problems_json, problems_table
+from archiver.store.archive import Archive
 from archiver.web.sections import Section, WebPage
 from archiver.web.visit import Visit
 
@@ -16,7 +19,7 @@ def problems_page(visit: Visit) -> WebPage:
     owner, job_filter = _asker(visit)
     named = job_filter.only(visit.address.names.keys() - {"user"})  # visitors have their own page even without jobs
     visit.ask(owner, require_known_names, named, visit.now)
-    answer = _visible(visit, visit.ask(owner, find_problems, job_filter, visit.now))
+    answer = _visible(visit, visit.ask(owner, _by_the_clock, find_problems, job_filter, now=visit.now))
     return WebPage(
         "Problems",
         "What needs attention? With a time range, the problems that have ended in it follow.",
@@ -31,12 +34,17 @@ def heading(visit: Visit, dashboard: str) -> ProblemsAnswer:
     """Return the problems that head a dashboard, at the end of the page's time range."""
     owner, job_filter = _asker(visit)
     at_the_end = replace(job_filter, times=TimeRange(until=visit.address.time("until", visit.now)))
-    return _visible(visit, visit.ask(owner, heading_of, dashboard, at_the_end, visit.now))
+    return _visible(visit, visit.ask(owner, _by_the_clock, heading_of, dashboard, at_the_end, now=visit.now))
 
 
 def banner(visit: Visit) -> ProblemsAnswer:
     """Return whether the data is stale now, whatever the page is about."""
-    return visit.ask(None, heading_of, "", Filter(), visit.now)
+    return visit.ask(None, _by_the_clock, heading_of, "", Filter(), now=visit.now)
+
+
+def _by_the_clock(archive: Archive, question: Callable[..., ProblemsAnswer], *args: object, now: int) -> ProblemsAnswer:
+    """Ask at the true time. A visit's `now` is rounded up for the cache, and would make fresh data seem stale."""
+    return question(archive, *args, min(now, int(time.time())))
 
 
 def _asker(visit: Visit) -> tuple[str | None, Filter]:

@@ -11,7 +11,6 @@ from archiver.questions.report.panel import Column, Panel, PanelSource
 from archiver.questions.why.reasons import NEAR_LIMIT, SATURATED
 from archiver.records.snapshots.model import ANY_SITE
 from archiver.records.snapshots.rows import ROW_LIMIT
-from archiver.store.query import TIME
 
 _PRODUCTION, _ANALYSIS = Is("Type", ("production",)), Is("Type", ("analysis",))
 _PRESSURE = total("May run there", "Pressure"), total("May run only there", "UniquePressure")
@@ -83,10 +82,10 @@ OVERVIEW = dashboard(
         "Problems in this time range",
         v.PROBLEM_ROWS.only(Is("Endpoint", negated=True)),  # every visitor sees this, and a server may name its user
         [Column("Subject", "Subject"), _KIND],
-        measure("First seen", "min", TIME),
-        highest("Last seen", TIME),
+        measure("Since", "min", "Since"),
+        highest("Last seen", "LastSeen"),
         highest("Most jobs", "Jobs"),
-        rank=highest("Last seen", TIME),
+        rank=highest("Last seen", "LastSeen"),
         help="Problems of transfer endpoints are only in the chart.",
         width=v.HALF,
         whole_range=True,
@@ -269,6 +268,7 @@ IDLE_DASHBOARD = dashboard(
     "Are my jobs held, too large for the free slots, or waiting for busy sites?",
     *_states(width=v.THIRD)[1:],
     tile("Jobs not made yet", _TO_COME, NOT_MADE, help=_LATE, width=v.THIRD),
+    _HOLDS,
     table(
         "What idle jobs ask for",
         v.REQUESTS,
@@ -292,7 +292,6 @@ IDLE_DASHBOARD = dashboard(
         width=v.HALF,
     ),
     _pressure(v.DEMAND),
-    _HOLDS,
     table(
         "Why jobs are not made yet",
         _TO_COME,
@@ -325,9 +324,9 @@ SCHEDDS_DASHBOARD = dashboard(
     lines(
         "Duty cycle",
         v.SCHEDDS,
-        measure("Time busy (%)", "avg", "RecentDaemonCoreDutyCycle", 100),
+        measure("Time busy (0 to 1)", "avg", "RecentDaemonCoreDutyCycle"),
         by=v.SCHEDD,
-        help="Near 100% the schedd is saturated.",
+        help="Near 1 the schedd is saturated.",
     ),
     lines(
         "Job rates",

@@ -7,6 +7,7 @@ from archiver.dashboards.catalogue import vocabulary as v
 from archiver.dashboards.catalogue.queues import NOT_MADE
 from archiver.dashboards.catalogue.vocabulary import bars, dashboard, highest, lines, share, stack, table, tile
 from archiver.questions.measures import IS_OLDER, Is, Unit, count, measure, total
+from archiver.questions.problems.archive_conditions import LAG_SECONDS
 from archiver.questions.report.panel import Column, Panel, PanelSource, latest_snapshot
 from archiver.questions.report.trends import trend_rows
 from archiver.questions.why.reasons import SLOW_CYCLE_SECONDS
@@ -150,7 +151,7 @@ NEGOTIATION = dashboard(
     ),
 )
 
-_SOURCE, _WORST_LAG = Column("Source", "Source"), highest("Worst lag (s)", "LagSeconds")
+_SOURCE, _WORST_LAG = Column("Source", "Source"), v.red_from(LAG_SECONDS + 1, highest("Worst lag (s)", "LagSeconds"))
 _PASSES = PanelSource("queue", v.QUEUE_GROUPS.source, PASS, ())
 _OLDER_JOBS = tile(
     "Jobs not yet migrated",

@@ -6,7 +6,7 @@ from archiver.questions.measures import Aggregate, Is, Metric, Unit, count, meas
 from archiver.questions.report.panel import Column, Panel, PanelSource
 from archiver.records.transfers.results import DIRECTOR, ORIGIN
 
-_ALL = PanelSource("transfers", "Fed by the schedds' JOB_EPOCH_HISTORY, or by `backfill` of epoch files.")
+_ALL = PanelSource("transfers", "Fed by the schedds' JOB_EPOCH_HISTORY, or by a backfill of epoch files.")
 _FAILED = _ALL.in_trouble(Is("TransferFailed", (1,)))
 _NOT_OF_A_CACHE = (DIRECTOR, ORIGIN)
 _AT_ENDPOINTS = _ALL.only(Is("Endpoint"), Is("ErrorClass", _NOT_OF_A_CACHE, negated=True))

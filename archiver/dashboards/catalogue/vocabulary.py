@@ -21,7 +21,7 @@ from archiver.records.problems import PROBLEMS
 FULL, HALF, THIRD, QUARTER = (GRID_COLUMNS // parts for parts in (1, 2, 3, 4))
 WEEK, MONTH = 7 * DAY, 30 * DAY
 
-ALL_JOBS = PanelSource("jobs", "Fed by job history: `run` with --pool or --per-job-dir, or `backfill`.")
+ALL_JOBS = PanelSource("jobs", "Fed by job history: condor-archiver run, or backfill.")
 JOBS = replace(ALL_JOBS, is_total=True)
 # Every total of a period's hours reads this source. Hours that are summed over `JOBS` need `of_whole_jobs`.
 USAGE = PanelSource(LEDGER, ALL_JOBS.source)
@@ -30,11 +30,11 @@ RUNS = replace(JOBS, of_runs=True).only(
 )
 ATTEMPTS = PanelSource("attempts", "Fed by the schedds' job epochs, and by history.startds.", is_total=True)
 EVENTS = PanelSource(
-    "events", "Fed by hold and vacate reasons (`run` with --pool), and by snapshots.shadow_logs."
+    "events", "Fed by hold and vacate reasons (condor-archiver run --pool), and by snapshots.shadow_logs."
 ).in_trouble()
-PROBLEM_ROWS = PanelSource(PROBLEMS, "Fed by the archiver itself, while `run` is at work.", "problem").in_trouble()
+PROBLEM_ROWS = PanelSource(PROBLEMS, "Fed by the archiver itself, while it runs.", "problem").in_trouble()
 
-_QUEUE = "Fed by snapshots of the queues: `run` with --pool."
+_QUEUE = "Fed by snapshots of the queues: condor-archiver run --pool."
 QUEUE_GROUPS = PanelSource("queue", _QUEUE, "group")
 REQUESTS = PanelSource("queue", _QUEUE, "request", many_sites=True)
 HOLDS = PanelSource("queue", _QUEUE, "hold").in_trouble()
@@ -43,25 +43,27 @@ QUEUES = PanelSource("queue", _QUEUE, "schedd", ("schedd",), has_zero_rows=True)
 DEMAND = PanelSource("demand", _QUEUE, "task", many_sites=True)
 SITE_DEMAND = PanelSource("demand", _QUEUE, "site", ("site",), has_zero_rows=True)
 SCHEDDS = PanelSource(
-    "schedds", "Fed by snapshots of the schedds' ads: `run` with --pool.", "schedd", ("schedd",), has_zero_rows=True
+    "schedds",
+    "Fed by snapshots of the schedds' ads: condor-archiver run --pool.",
+    "schedd",
+    ("schedd",),
+    has_zero_rows=True,
 )
 
-_SLOTS = "Fed by snapshots of the collector's slot ads: `run` with --pool."
+_SLOTS = "Fed by snapshots of the collector's slot ads: condor-archiver run --pool."
 SLOTS = PanelSource("slots", _SLOTS, "site", ("site",), has_zero_rows=True)
 PILOT_SIZES = PanelSource("slots", _SLOTS, "size", ("site",))
 POOL_SLOTS = PanelSource("slots", _SLOTS, "type", ("site",))
 FREE_SLOTS = PanelSource("slots", _SLOTS, "free", ("site",))
 
-_NEGOTIATORS = "Fed by snapshots of the negotiators' ads: `run` with --pool."
+_NEGOTIATORS = "Fed by snapshots of the negotiators' ads: condor-archiver run --pool."
 CYCLES = PanelSource("negotiators", _NEGOTIATORS, "negotiator", (), has_zero_rows=True)
 SUBMITTERS = PanelSource("negotiators", _NEGOTIATORS, "submitter", ("user",))
 GROUPS = PanelSource("negotiators", f"{_NEGOTIATORS} Needs accounting groups.", "group", ("group",))
 
 _FACTORIES = "Fed by glideinWMS factories: set snapshots.factory_pools or snapshots.factory_urls."
 ENTRIES = PanelSource("factories", _FACTORIES, "entry", ("site",), has_zero_rows=True)
-SOURCES = PanelSource(
-    "health", "Fed by the archiver itself, while `run` is at work.", "source", ("schedd",), has_zero_rows=True
-)
+SOURCES = PanelSource("health", "Fed by the archiver itself, while it runs.", "source", ("schedd",), has_zero_rows=True)
 
 SITE, USER, TASK = Column("Site", "Site"), Column("UserId", "User"), Column("Task", "Task")
 SCHEDD, STEP, TYPE = Column("ScheddName", "Schedd"), Column("SubTask", "Subtask"), Column("Type", "Type")

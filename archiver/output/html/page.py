@@ -3,6 +3,7 @@
 import re
 from base64 import b64encode
 from collections.abc import Callable, Iterable
+from functools import partial
 from hashlib import sha256
 from importlib.resources import files
 from pathlib import Path
@@ -58,6 +59,12 @@ def markup(text: str | Value, link: Callable[[str, str], str | None] | None = No
     if address and text.entity == "job" and (whole_id := _GLOBAL_JOB_ID.fullmatch(shown)):
         return Markup('<a href="{}" title="{}">{}</a>').format(address, shown, whole_id[1])
     return Markup('<a href="{}">{}</a>').format(address, shown) if address else escape(shown)
+
+
+def link_in(row: Iterable[Value], link: Callable[..., str | None]) -> Callable[..., str | None]:
+    """Return the links for one row of a table. Tasks use the same names for their subtasks."""
+    tasks = (str(value) for value in row if value.entity == "task" and value.raw not in _NOT_NAMES)
+    return partial(link, task=next(tasks, None))
 
 
 def shipped_text(name: str) -> str:
@@ -120,6 +127,7 @@ JINJA.globals |= {
     "dashboard_notes": dashboard_notes,
     "code_meaning": code_meaning,
     "problems": problem_wording,
+    "link_in": link_in,
     "range_in_words": range_in_words,
     "scale": scale,
     "terms_in": terms_in,

@@ -13,7 +13,7 @@ from archiver.state.source_id import SourceId, SourceKind
 from archiver.store.query import all_of, between, term
 from archiver.store.searches import newest
 
-_LAG_SECONDS = _BACKLOG_SECONDS = HOUR // 2
+LAG_SECONDS = _BACKLOG_SECONDS = HOUR // 2
 _BACKLOG_RECORDS = 10_000
 _PARKING_SHARE = 0.8
 _SNAPSHOTS_GIVEN_UP_AFTER = 7 * DAY  # an archiver that has worked so long without them is meant to take none
@@ -113,7 +113,7 @@ def _failing(readings: Readings, row: Health) -> Finding | Unknown | None:
 
 
 def _lagging(readings: Readings, row: Health) -> Finding | Unknown | None:
-    if (lag := row.LagSeconds or 0) <= _LAG_SECONDS:
+    if (lag := row.LagSeconds or 0) <= LAG_SECONDS:
         return None
     message = f"The archive is {human_duration(lag)} behind {row.Source}."
     finding = _finding(row, message, row.Backlog or None, row.LastSuccess)
@@ -165,6 +165,7 @@ STALE_DATA = (
         (),
         alert="CondorArchiverDown",
         summary="condor-archiver does not answer",
+        ending="The archiver reports again.",
         advice="Jobs are safe only as long as the schedds' history lasts. See the service's journal.",
         command="status",
         page="/dashboard/health",
@@ -177,6 +178,7 @@ STALE_DATA = (
         (),
         alert="CondorPoolSnapshotsStale",
         summary="The latest snapshot of the pool is old",
+        ending="The latest snapshot of the pool is no longer overdue.",
         advice="Until there is a new one, no problem of a schedd, site or negotiator can begin or end.",
         command="doctor",
         page="/dashboard/health",
@@ -190,6 +192,7 @@ ARCHIVE_CONDITIONS = (
         ("archiver",),
         alert="CondorArchiverShardStopped",
         summary="The archiver {archiver} has stopped",
+        ending="The sources of the archiver {archiver} are read again.",
         advice="Its jobs are safe only as long as the schedds' history lasts. See the service's journal there.",
         command="report health",
         page="/dashboard/health",
@@ -200,6 +203,7 @@ ARCHIVE_CONDITIONS = (
         _gaps,
         alert="CondorArchiverGap",
         summary="Jobs of {source} may be missing",
+        ending="No gap is left open in {source}.",
         advice="Backfill that stretch of time, or dismiss the gap.",
         expression="condor_archiver_gaps > 0",
     ),
@@ -210,6 +214,7 @@ ARCHIVE_CONDITIONS = (
         (),
         alert="CondorArchiverParkingNearlyFull",
         summary="condor-archiver is running out of room for parked records",
+        ending="There is room for parked records again.",
         advice="When it is full, the sources stop. Mend what the records wait for.",
         command="status",
         page="/dashboard/health",
@@ -222,6 +227,7 @@ ARCHIVE_CONDITIONS = (
         HOUR // 4,
         alert="CondorArchiverSourceFailing",
         summary="Passes over {source} fail",
+        ending="The archiver no longer fails at {source}.",
         advice="The error comes with its remedy.",
         expression="condor_archiver_source_failing == 1",
     ),
@@ -232,8 +238,9 @@ ARCHIVE_CONDITIONS = (
         HOUR // 12,
         alert="CondorArchiverLagging",
         summary="The archive is behind {source}",
+        ending="The archive has caught up with {source}.",
         advice="Its jobs are safe only as long as its history lasts.",
-        expression=f"condor_archiver_lag_seconds > {_LAG_SECONDS}",
+        expression=f"condor_archiver_lag_seconds > {LAG_SECONDS}",
     ),
     _source_condition(
         "backlog_growing",
@@ -241,6 +248,7 @@ ARCHIVE_CONDITIONS = (
         _growing,
         alert="CondorArchiverBacklogGrowing",
         summary="Jobs finish on {source} faster than they are archived",
+        ending="The backlog of {source} no longer grows.",
         advice="Check the search server's load. Raise the setting workers, or split the schedds into shards.",
         expression=f"condor_archiver_backlog_records > (condor_archiver_backlog_records offset {_BACKLOG_SECONDS}s"
         f" > {_BACKLOG_RECORDS})",
@@ -251,6 +259,7 @@ ARCHIVE_CONDITIONS = (
         _dead_letters,
         alert="CondorArchiverDeadLetters",
         summary="Records of {source} were refused",
+        ending="No dead letters of {source} are left.",
         advice="Mend the cause, and retry them.",
         command="dead-letters list",
         expression="condor_archiver_dead_letters > 0",
@@ -261,6 +270,7 @@ ARCHIVE_CONDITIONS = (
         _parked,
         alert="CondorArchiverRecordsParked",
         summary="Records of {source} wait for an index or a hook",
+        ending="No records of {source} are parked any more.",
         advice="They are archived by themselves once the cause is mended.",
         expression="condor_archiver_parked_records > 0",
     ),
@@ -271,6 +281,7 @@ ARCHIVE_CONDITIONS = (
         HOUR,
         alert="CondorArchiverSourceWarning",
         summary="{source} needs a look",
+        ending="The warning of {source} has gone.",
         advice="Archiving goes on.",
         expression="condor_archiver_source_warnings > 0",
     ),
@@ -282,6 +293,7 @@ ARCHIVE_CONDITIONS = (
         (),
         alert="CondorArchiverCannotRead",
         summary="condor-archiver cannot read its archive",
+        ending="The archiver can read its archive again.",
         advice="Check the search server. Until it is whole again, other problems may go unnoticed.",
         command="doctor",
         page="/dashboard/health",

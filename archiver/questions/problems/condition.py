@@ -29,7 +29,7 @@ class Unknown(NamedTuple):
 
 @dataclass(frozen=True)
 class Condition:
-    """One kind of problem. In `summary` and `command`, `{site}` stands for the subject's label `site`."""
+    """One kind of problem. In `summary`, `ending` and `command`, `{site}` stands for the subject's label `site`."""
 
     kind: str
     severity: Severity
@@ -37,6 +37,7 @@ class Condition:
     labels: tuple[str, ...]  # the last one is the subject's own name
     alert: str  # the name of its rule in Prometheus
     summary: str
+    ending: str  # the news that the problem is over
     advice: str
     command: str  # after `condor-archiver`. `{name}` becomes a shell word, and `{name:classad}` a part of a string
     page: str  # of the web site. The labels that are filters go with it

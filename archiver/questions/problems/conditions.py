@@ -8,6 +8,7 @@ from archiver.questions.problems.archive_conditions import ARCHIVE_CONDITIONS, S
 from archiver.questions.problems.pool_conditions import POOL_CONDITIONS
 from archiver.questions.problems.run_conditions import RUN_CONDITIONS
 from archiver.records.problems import Problem
+from archiver.records.snapshots.model import ANY_SITE
 from archiver.store.query import FILTER_FIELDS
 
 CONDITIONS = {
@@ -19,6 +20,11 @@ _USUAL_PREFIX = Config.model_fields["index_prefix"].default
 
 def advice_for(problem: Problem) -> str:
     return CONDITIONS[problem.kind].advice
+
+
+def ending_for(problem: Problem) -> str:
+    names = {label: "the pool" if name in ("", ANY_SITE) else name for label, name in problem.about.items()}
+    return CONDITIONS[problem.kind].ending.format_map(names)
 
 
 def command_for(problem: Problem, prefix: str) -> str:

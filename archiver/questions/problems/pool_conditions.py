@@ -49,7 +49,7 @@ def _silent_schedds(readings: Readings) -> Findings:
                 last = read_as(Queue, stored)
                 jobs = (last.Running or 0) + (last.Idle or 0) + (last.Held or 0)
                 since = epoch_seconds(last.timestamp or "") + round(snapshot.interval)
-                message = f"{finding.message} It had {counted(jobs, 'job')} when it last did."
+                message = finding.message + (f" It had {counted(jobs, 'job')} at its last answer." if jobs else "")
                 finding = Finding(about, message, snapshot.time, jobs, last.RunningCores, since)
             yield finding
 
@@ -192,6 +192,7 @@ POOL_CONDITIONS = (
         ("pool",),
         alert="CondorPoolCollectorSilent",
         summary="The collector {pool} does not answer",
+        ending="The collector {pool} answers again.",
         advice="Check the central manager, and the network between it and the archiver.",
         command="doctor --pool={pool}",
         page="/dashboard/health",
@@ -203,6 +204,7 @@ POOL_CONDITIONS = (
         ("schedd",),
         alert="CondorPoolScheddSilent",
         summary="{schedd} does not answer",
+        ending="The schedd {schedd} answers again.",
         advice="Check the access point, and its SchedLog.",
         command=_SCHEDD_REPORT,
         page="/schedd",
@@ -214,6 +216,7 @@ POOL_CONDITIONS = (
         ("schedd",),
         alert="CondorPoolScheddBusy",
         summary="{schedd} is saturated",
+        ending="The schedd {schedd} is no longer saturated.",
         advice="Look for a high rate of submissions or exits, and for shadow errors.",
         command=_SCHEDD_REPORT,
         page="/schedd",
@@ -225,6 +228,7 @@ POOL_CONDITIONS = (
         ("schedd",),
         alert="CondorPoolScheddAtJobLimit",
         summary="{schedd} is at its job limit",
+        ending="No jobs wait for the job limit of the schedd {schedd} any more.",
         advice="Raise MAX_JOBS_RUNNING, or send work to another schedd.",
         command=_SCHEDD_REPORT,
         page="/schedd",
@@ -236,6 +240,7 @@ POOL_CONDITIONS = (
         ("schedd",),
         alert="CondorPoolHeldJobsSpike",
         summary="Many jobs were held on {schedd}",
+        ending="The held jobs on {schedd} have fallen again.",
         advice="See whose jobs they are, and why they are held.",
         command="report idle --since 2h --schedd={schedd}",
         page="/dashboard/idle",
@@ -247,6 +252,7 @@ POOL_CONDITIONS = (
         ("site",),
         alert="CondorPoolSiteWithoutPilots",
         summary="Jobs wait for {site}, which has no pilots",
+        ending="Jobs no longer wait for {site} to get pilots.",
         advice="Check the site's entries at the factories, and that the jobs spell its name right.",
         command="why --site={site}",
         page="/site",
@@ -258,6 +264,7 @@ POOL_CONDITIONS = (
         ("site",),
         alert="CondorPoolIdleCoresWithDemand",
         summary="Cores are idle at {site} while jobs wait for them",
+        ending="The cores of {site} are no longer idle while jobs wait.",
         advice="The jobs may not fit the free slots, or their requirements may not match them.",
         command="why --site={site}",
         page="/site",
@@ -270,6 +277,7 @@ POOL_CONDITIONS = (
         ("site",),
         alert="CondorPoolIdleGpusWithDemand",
         summary="GPUs are idle at {site} while jobs wait for GPUs",
+        ending="The GPUs of {site} are no longer idle while jobs wait.",
         advice="Other jobs may hold the cores or memory of the GPUs' machines.",
         command="why --site={site}",
         page="/site",
@@ -282,6 +290,7 @@ POOL_CONDITIONS = (
         _NEGOTIATOR,
         alert="CondorPoolNegotiationSlow",
         summary="The cycles of {negotiator} are slow",
+        ending="The negotiator {negotiator} is no longer slow.",
         advice="See which phase of a cycle takes the time.",
         command="report negotiation --since 6h",
         page="/dashboard/negotiation",
@@ -293,6 +302,7 @@ POOL_CONDITIONS = (
         _NEGOTIATOR,
         alert="CondorPoolNegotiationStalled",
         summary="{negotiator} finishes no cycle",
+        ending="The negotiator {negotiator} finishes cycles again.",
         advice="It may have hung or stopped. Its NegotiatorLog shows the present cycle.",
         command="report negotiation --since 1d",
         page="/dashboard/negotiation",

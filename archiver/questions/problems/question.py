@@ -7,8 +7,8 @@ from archiver.core.errors import IncompleteError
 from archiver.core.times import DAY, TimeRange
 from archiver.questions.filters import Filter
 from archiver.questions.grouping import group_by
-from archiver.questions.passes import rows_at, up_to_now
-from archiver.questions.problems.archive_conditions import STALE_DATA
+from archiver.questions.passes import rows_at
+from archiver.questions.problems.archive_conditions import ARCHIVE_CONDITIONS, STALE_DATA
 from archiver.questions.problems.readings import Readings
 from archiver.questions.problems.rows import LEVEL, problems_in
 from archiver.questions.problems.tracking import judge
@@ -19,10 +19,16 @@ from archiver.store.query import all_of, between, term
 from archiver.store.search import RUNS
 from archiver.store.searches import read_as
 
-# The dashboards that open with problems, each with the label that its problems have. The overview has them all.
-HEADED_DASHBOARDS = {"overview": "", "site": "site", "schedds": "schedd"}
 _STALE_KINDS = {condition.kind for condition in STALE_DATA}
 _PLACES = {"site": "Site", "host": "Host", "schedd": "ScheddName"}
+_OF_THE_ARCHIVE = {"collector_silent", "schedd_silent", *(condition.kind for condition in ARCHIVE_CONDITIONS)}
+# The dashboards that open with problems, each with the test for its own problems.
+HEADED_DASHBOARDS: dict[str, Callable[[Problem], object]] = {
+    "overview": lambda _: True,
+    "site": lambda problem: problem.about.get("site"),
+    "schedds": lambda problem: problem.about.get("schedd"),
+    "health": lambda problem: problem.kind in _OF_THE_ARCHIVE,
+}
 
 
 @dataclass
@@ -46,15 +52,15 @@ class ProblemsAnswer:
 
 def heading_of(archive: Archive, dashboard: str, job_filter: Filter, now: int) -> ProblemsAnswer:
     """Return the problems that head a dashboard, at the end of the time range. Stale data heads every dashboard."""
-    at, archive, label = min(job_filter.times.until or now, now), archive.for_hints(), HEADED_DASHBOARDS.get(dashboard)
+    at, archive, is_own = min(job_filter.times.until or now, now), archive.for_hints(), HEADED_DASHBOARDS.get(dashboard)
     try:
-        if label is None:
-            return ProblemsAnswer(at, at, _stale(Readings(archive, at)), is_listed=False)
+        if is_own is None:
+            return ProblemsAnswer(at, at, _stale(Readings(archive, at, is_past=at < now)), is_listed=False)
         answer = find_problems(archive, replace(job_filter, times=TimeRange(until=at)), now)
     except IncompleteError as error:
-        return ProblemsAnswer(at, at, [], is_listed=label is not None, failure=error.problem)
-    kept = [each for each in answer.problems if not label or each.about.get(label) or _concerns_everyone(each)]
-    return replace(answer, problems=kept, is_filtered=answer.is_filtered or bool(label))
+        return ProblemsAnswer(at, at, [], is_listed=is_own is not None, failure=error.problem)
+    kept = [each for each in answer.problems if is_own(each) or _concerns_everyone(each)]
+    return replace(answer, problems=kept, is_filtered=answer.is_filtered or dashboard != "overview")
 
 
 def _concerns_everyone(problem: Problem) -> bool:
@@ -71,14 +77,19 @@ def find_problems(archive: Archive, job_filter: Filter, now: int) -> ProblemsAns
     since, until = job_filter.times
     at = now if until is None else min(until, now)
     # The pool's problems are no secret, and only all users' runs show them.
-    readings = Readings(archive.for_everyone(), at)
+    readings = Readings(archive.for_everyone(), at, is_past=at < now)
     checked, present = _present(readings)
-    problems = sorted([*present, *_ended(readings, since, present)], key=lambda problem: problem.rank)
+    problems = sorted([*present, *_ended(readings, since, present)], key=_rank)
     if job_filter.names:
         problems = list(filter(_concern_of(archive, job_filter, readings), problems))
     snapshot = readings.latest("queue")
     has_snapshots = snapshot is not None and checked < readings.stale_from(snapshot.time, snapshot.interval)
     return ProblemsAnswer(at, checked, problems, has_snapshots, bool(job_filter.names))
+
+
+def _rank(problem: Problem) -> tuple[object, ...]:
+    """Put stale data first among its equals, since the rest of the list is then stale too."""
+    return problem.rank[:2], problem.kind not in _STALE_KINDS, problem.rank
 
 
 def _present(readings: Readings) -> tuple[int, list[Problem]]:
@@ -93,7 +104,7 @@ def _present(readings: Readings) -> tuple[int, list[Problem]]:
 def _ended(readings: Readings, since: int | None, present: list[Problem]) -> list[Problem]:
     if since is None:
         return []
-    in_range = all_of(term("Level", LEVEL), between(since, up_to_now(readings.now).until))
+    in_range = all_of(term("Level", LEVEL), between(since, readings.so_far.until))
     groups = group_by(readings.archive, PROBLEMS, in_range, ["Occurrence"], newest=list(ProblemRow.model_fields))
     lasting = {(problem.key, problem.since) for problem in present}
     return [

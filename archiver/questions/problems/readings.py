@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from archiver.core.errors import IncompleteError, StoreError
 from archiver.core.logs import warn_throttled
-from archiver.core.times import DAY, HOUR, epoch_seconds
+from archiver.core.times import DAY, HOUR, TimeRange, epoch_seconds
 from archiver.questions.grouping import group_by, plan_totals
 from archiver.questions.measures import MEASURED_GPU_HOURS, Below, total
 from archiver.questions.passes import latest_pass, rows_at, stale_from, up_to_now
@@ -49,13 +49,21 @@ class Readings:
     """The archive at the time `now`, with the problems that are `known` from earlier samples.
 
     `own_health` holds a daemon's rows about itself, with its `pass` row last. A daemon goes on without what it cannot
-    read, and notes the `failures`. For any other reader, a failure is an error.
+    read, and notes the `failures`. For any other reader, a failure is an error. Unless `now` is in the past, data from
+    a clock that is a little ahead counts too.
     """
 
     def __init__(
-        self, archive: Archive, now: int, known: Iterable[Problem] = (), own_health: Sequence[Health] = ()
+        self,
+        archive: Archive,
+        now: int,
+        known: Iterable[Problem] = (),
+        own_health: Sequence[Health] = (),
+        *,
+        is_past: bool = False,
     ) -> None:
         self._archive, self.now, self._known, self.own_health = archive, now, list(known), own_health
+        self.so_far = TimeRange(None, now + 1) if is_past else up_to_now(now)
         self._passes: dict[str, SnapshotPass | None] = {}
         self.failures: list[str] = []
         self.can_read, self.is_server_down = True, False
@@ -90,11 +98,11 @@ class Readings:
         return [problem for problem in self._known if problem.kind == kind]
 
     def last(self, seconds: int) -> Json:
-        return between(self.now - seconds, up_to_now(self.now).until)
+        return between(self.now - seconds, self.so_far.until)
 
     def latest(self, kind: str) -> SnapshotPass | None:
         if kind not in self._passes:
-            self._passes[kind] = latest_pass(self.archive, kind, up_to_now(self.now))
+            self._passes[kind] = latest_pass(self.archive, kind, self.so_far)
         return self._passes[kind]
 
     def stale_from(self, taken: int, interval: float) -> float:

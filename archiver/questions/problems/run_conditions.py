@@ -78,7 +78,7 @@ def _plan_finding(
     since = since or ends[max(range(len(leads)), key=lambda position: (leads[position], position))]
     bad = count("Bad", harm.test)
     [group] = yield from plan_totals(RUNS, all_of(runs, readings.last(readings.now - since)), [bad])
-    place = f"machine {host}" + (f" at {site}" if site else "") if host else f"site {site}"
+    place = f"machine {host}" + (f" at {site}" if site and not host.endswith(site) else "") if host else f"site {site}"
     message = (
         f"The {place} {harm.verb} jobs: {group.total(bad):,.0f} of its last {group.count:,} runs {harm.participle}."
     )
@@ -108,6 +108,7 @@ RUN_CONDITIONS = (
         ("site", "host"),
         alert="CondorPoolHostFailsJobs",
         summary="Runs fail on {host}",
+        ending="The machine {host} no longer fails jobs.",
         advice="The same tasks succeed elsewhere. Check the machine, or take it out of the pool.",
         command="job --failed --since 1d --host={host}",
         page="/host",
@@ -119,6 +120,7 @@ RUN_CONDITIONS = (
         ("site",),
         alert="CondorPoolSiteFailsJobs",
         summary="Runs fail at {site}",
+        ending="The site {site} no longer fails jobs.",
         advice="The same tasks succeed at other sites, and no single machine is the cause.",
         command="job --failed --since 1d --site={site}",
         page="/dashboard/failures",
@@ -130,6 +132,7 @@ RUN_CONDITIONS = (
         ("site", "host"),
         alert="CondorPoolHostEvictsJobs",
         summary="Runs are evicted from {host}",
+        ending="The machine {host} no longer evicts jobs.",
         advice="The same tasks run to their end elsewhere. Check the machine, or take it out of the pool.",
         command=f"query --kind attempts --since 1d --host={{host}} {_EVICTIONS}",
         page="/host",
@@ -141,6 +144,7 @@ RUN_CONDITIONS = (
         ("site",),
         alert="CondorPoolSiteEvictsJobs",
         summary="Runs are evicted at {site}",
+        ending="The site {site} no longer evicts jobs.",
         advice="The same tasks run to their end at other sites, and no single machine is the cause.",
         command=f"query --kind attempts --since 1d --site={{site}} {_EVICTIONS}",
         page="/dashboard/efficiency",
@@ -152,6 +156,7 @@ RUN_CONDITIONS = (
         ("endpoint",),
         alert="CondorPoolEndpointFailing",
         summary="Transfers with {endpoint} fail",
+        ending="Transfers with {endpoint} no longer fail.",
         advice="If all the failures are at one site, the fault may be the site's.",
         command="query --kind transfers --since 2h --group-by ErrorClass,Site "
         """--constraint 'member("{endpoint:classad}", FailedEndpoints)'""",
@@ -164,6 +169,7 @@ RUN_CONDITIONS = (
         (),
         alert="CondorPoolGpusUnused",
         summary="Jobs hold GPUs without using them",
+        ending="Jobs no longer hold many GPUs without using them.",
         advice="Ask their owners whether they need GPUs.",
         command=f"query --since 1d --constraint 'GpuEff < {UNUSED_GPU_PERCENT}' --group-by UserName,Task",
         page="/dashboard/gpus",

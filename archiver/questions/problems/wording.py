@@ -31,8 +31,12 @@ def time_and_size(problem: Problem, now: int) -> Phrase:
     """Say since when the problem has lasted, and what it touches."""
     if problem.until is None:
         when = Phrase("Since ", moment(problem.since), f" ({human_duration(max(now - problem.since, 0))})")
+    elif lasted := problem.last_seen - problem.since:
+        when = Phrase(
+            "Seen from ", moment(problem.since), " to ", moment(problem.last_seen), f" ({human_duration(lasted)})"
+        )
     else:
-        when = Phrase("From ", moment(problem.since), " to ", moment(problem.until))
+        when = Phrase("Seen at ", moment(problem.since))
     sizes = (counted(number, noun) for number, noun in ((problem.jobs, "job"), (problem.cores, "core")) if number)
     return joined([when, joined(sizes, " and ")], "; ") + "."
 

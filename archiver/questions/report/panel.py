@@ -327,7 +327,7 @@ class Dashboard:
         latest = Counter(panel.rows.kind for panel in self.panels if panel.is_latest and panel.rows.level != PASS)
         if not latest:
             return None
-        passes = PanelSource(latest.most_common(1)[0][0], "Fed by `run` with --pool.", PASS, ())
+        passes = PanelSource(latest.most_common(1)[0][0], "Fed by condor-archiver run --pool.", PASS, ())
         return replace(latest_snapshot(passes), title="Age of the data", width=AGE_SIGN_WIDTH)
 
     def as_saved(self, count_mirrors: bool) -> "Dashboard":

@@ -215,7 +215,10 @@ class PanelReader:
             paging = self._paging and self._paging.checked(len(answer.columns))
             if passes != []:
                 yield from _fill_page(answer, query, names, paging) if paging else _fill_table(answer, query, names)
-        answer.note_if_empty(names, is_fed=self._is_fed(panel) if passes is None else bool(passes))
+        taken = [] if passes is None else self._passes[_passes_key(panel)]
+        # Where the chosen schedds were never read, a note already says why there is nothing.
+        if "schedd" not in names or not taken or any(snapshot.covers(names["schedd"]) for snapshot in taken):
+            answer.note_if_empty(names, is_fed=self._is_fed(panel) if passes is None else bool(passes))
         return answer
 
     def _is_fed(self, panel: Panel) -> bool:
@@ -234,10 +237,10 @@ class PanelReader:
                 answer.notes.append(f"It was taken {age} before the end of the time range.")
         if panel.rows.level == PASS:  # such a panel is about the passes themselves, answered or not
             return passes
-        if note := _missing_sources_note(passes, schedds, "hours" if panel.rows.rolls_up else "snapshots"):
-            answer.notes.append(note)
         # A silent schedd keeps its row in a table of schedds, without figures.
         lists_schedds = panel.rows.kind == "schedds" and panel.is_latest
+        if unread := _missing_sources(passes, schedds, "hours" if panel.rows.rolls_up else "snapshots"):
+            answer.notes.append(f"Not read{'' if lists_schedds else ', so not counted'}: {unread}.")
         return [snapshot for snapshot in passes if lists_schedds or snapshot.covers(schedds)]
 
     def _fill_list(self, answer: PanelAnswer, query: Json) -> Plan[None]:
@@ -344,7 +347,7 @@ def _hours_of(hours: Sequence[SnapshotPass]) -> Json:
     return between(hours[0].time, hours[-1].time + 1) if hours else NOTHING
 
 
-def _missing_sources_note(passes: Sequence[SnapshotPass], schedds: Collection[str], unit: str) -> str | None:
+def _missing_sources(passes: Sequence[SnapshotPass], schedds: Collection[str], unit: str) -> str | None:
     absences = Counter(name for snapshot in passes for name in snapshot.missing_sources(schedds))
     if not absences:
         return None
@@ -352,7 +355,7 @@ def _missing_sources_note(passes: Sequence[SnapshotPass], schedds: Collection[st
         name if len(passes) == 1 else f"{name} ({missed} of {len(passes)} {unit})"
         for name, missed in absences.most_common()
     ]
-    return f"Not read, so not counted: {first_few(names, _MAX_NAMES)}."
+    return first_few(names, _MAX_NAMES)
 
 
 def _is_about_passes(panel: Panel) -> bool:

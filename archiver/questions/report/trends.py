@@ -14,7 +14,7 @@ from archiver.store.searches import plan_first_and_last_time
 
 _LONG = 31 * DAY
 _ROLL_UP_LAG = 3 * HOUR  # from the start of the last hour that is rolled up, at most
-_SOURCE = "Fed by the hourly roll-up of snapshots: `run` with --pool."
+_SOURCE = "Fed by the hourly roll-up of snapshots: condor-archiver run --pool."
 # For a kind and level of snapshot, the level of the trends that has the same sums.
 _SAME_SUMS = {
     ("queue", "group"): "group",

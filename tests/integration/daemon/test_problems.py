@@ -73,7 +73,7 @@ def test_each_fault_is_on_the_overview_and_is_told_once_at_its_start_and_once_at
             held = pool.submit(working, "executable = /bin/true\nhold = true\nqueue 300")
             faults = {
                 f"The schedd {stopped.name} does not answer.": "Critical",
-                f"The machine {BAD} at example.org fails jobs: N of its last N runs failed.": "Warning",
+                f"The machine {BAD} fails jobs: N of its last N runs failed.": "Warning",
                 f"The held jobs on {working.name} have risen from N to N.": "Warning",
             }
             began = Counter((label, sentence) for sentence, label in faults.items())
@@ -83,13 +83,21 @@ def test_each_fault_is_on_the_overview_and_is_told_once_at_its_start_and_once_at
             daemon.stop()
             wait_for_screen("4 problems", "The archiver has not reported", stopped.name, BAD, "from 0 to 300")
             wait_for_screen("The archiver has not reported", path="/usage")
+            archive.run("report", "--html", tmp_path / "report.html")
+            page.goto((tmp_path / "report.html").as_uri())
+            assert page.locator(".problems li", has_text="from 0 to 300").first.is_visible()
 
             daemon = start()  # which must not repeat what it told before
             pool.run("condor_on", "-subsystem", stopped.local_name.upper())
             working.run("condor_rm", str(held))
             pool.write("mended", "")
             run_on(BAD, 6)
-            wait_for_notices(began + Counter(("Ended", sentence) for sentence in faults))
+            endings = (
+                f"The schedd {stopped.name} answers again.",
+                f"The machine {BAD} no longer fails jobs.",
+                f"The held jobs on {working.name} have fallen again.",
+            )
+            wait_for_notices(began + Counter(("Ended", sentence) for sentence in endings))
             wait_for_screen("Nothing needs attention")
     past = archive.run("problems", "--since", "1h", "--json").json()["problems"]
     assert {problem["subject"]: problem["jobs"] for problem in past if problem["until"]}.items() >= {
@@ -116,7 +124,9 @@ def test_a_receiver_that_hangs_or_fails_delays_no_archiving_and_is_told_later(ar
         wait_until(lambda: "the webhook answered 503" in archive.run("status").stdout, what="the failure")
         webhook.status = 200
         wait_until(lambda: webhook.texts, what="the notice")
-        assert "s3cret" not in daemon.stop().stderr
+        wait_until(lambda: daemon.stderr.count("sent a notice") == 2, what="the journal's lines")
+        journal = daemon.stop().stderr
+        assert ("s3cret" in journal, journal.count("a problem began")) == (False, 1)
     expected = {("Warning", "The archive lacks N record of files that could not be stored."): 1}
     assert told(mailbox.texts) == told(webhook.texts) == expected
 

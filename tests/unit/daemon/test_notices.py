@@ -1,6 +1,7 @@
 """Notices, as a real mail server and a webhook on loopback receive them."""
 
 import re
+from dataclasses import replace
 
 import pytest
 from pydantic import ValidationError
@@ -9,9 +10,9 @@ from archiver.config import Config
 from archiver.core.errors import ArchiverError
 from archiver.daemon.notices import RECEIVERS
 from archiver.demo.server import free_port
-from archiver.doctor.notices import check_notices
+from archiver.doctor.notices import check_notices, send_test_notices
 from archiver.questions.problems.condition import Finding
-from archiver.questions.problems.conditions import CONDITIONS
+from archiver.questions.problems.conditions import CONDITIONS, ending_for
 from tests.receivers import Mailbox, Webhook
 
 NOW = 1_800_000_000  # 2027-01-15T08:00:00Z
@@ -52,6 +53,32 @@ def test_a_notice_says_what_since_when_how_much_and_where_to_look(send):
     assert mail["Subject"] == "[condor] 1 problem began: T2 Bari is bad."
     assert mail.get_content().splitlines() == [*lines, link]
     assert chat.splitlines() == ["[condor] 1 problem began", "```", *lines, "```", link]
+
+
+def test_an_end_is_told_as_good_news_with_the_times_that_the_list_has(send):
+    mail, _ = send(replace(problem("ap2", "schedd_silent"), until=NOW + 150))
+    assert mail["Subject"] == "[condor] 1 problem ended: The schedd ap2 answers again."
+    assert mail.get_content().splitlines() == [
+        "Ended: The schedd ap2 answers again.",
+        "The problem was: ap2 is bad.",
+        "Seen from 2027-01-15T06:00:00Z to 2027-01-15T08:00:00Z (2 h); 25 jobs and 50 cores.",
+    ]
+    lapsed, _ = send(replace(problem("ap2", "schedd_silent"), until=NOW + 150, has_lapsed=True))
+    assert "answers again" not in lapsed.as_string()
+
+
+def test_every_kinds_end_names_its_subject():
+    for condition in CONDITIONS.values():
+        found = condition.problem(Finding({label: f"<{label}>" for label in condition.labels}, "", NOW))
+        assert found.subject in ending_for(found)
+
+
+def test_a_test_notice_reaches_each_receiver_that_works(receivers):
+    mailbox, webhook = receivers
+    notify = {"mail": "ops@example.org", "webhook": webhook.url + "x"}
+    findings = send_test_notices(Config.model_validate({"notify": notify, "mail": {"port": mailbox.port}}))
+    assert [(finding.level, "404" in finding.message) for finding in findings] == [("ok", False), ("error", True)]
+    assert mailbox.messages[-1]["Subject"].startswith("[condor] This is a test")
 
 
 def test_a_name_stays_text(send):

@@ -33,7 +33,7 @@ SITES = Table(
 )
 
 
-def link(entity, name):
+def link(entity, name, task=None):
     return f"/{entity}/{name}"
 
 

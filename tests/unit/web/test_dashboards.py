@@ -43,9 +43,11 @@ def test_a_site_opens_with_production_and_analysis_and_their_means(archive):
     assert sorted(parts, key=text.index) == list(parts)
 
 
-def test_a_task_leads_down_to_its_subtasks(archive):
-    link = unescape(re.search(r'href="([^"]*)">Reco<', page(archive, "/task/ReqA"))[1])
-    assert "<h1>Task ReqA, subtask Reco</h1>" in archive.visit(link)[1]
+@pytest.mark.parametrize("path", ["/task/ReqA", "/dashboard/production"])
+def test_a_subtasks_link_keeps_its_task_and_leads_to_no_figure_of_the_whole_task(archive, path):
+    link = unescape(re.search(r'href="([^"]*)">Reco<', page(archive, path))[1])
+    text = archive.visit(link)[1]
+    assert ("<h1>Task ReqA, subtask Reco</h1>" in text, "this task waiting for" in text) == (True, False)
 
 
 def test_a_page_has_the_sites_own_links_with_the_name_encoded(archive):

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from archiver.core.errors import StoreError
+from archiver.core.errors import StoreError, UsageError
 from archiver.daemon import problem_tasks
 from archiver.daemon.sampling_tasks import health_rows
 from archiver.daemon.service import _forget_dropped_sources
@@ -146,22 +146,46 @@ def test_a_time_range_gives_the_list_as_it_was_and_the_problems_that_ended(pool)
         ["schedd_silent"],
         [],
     )
+    assert pool.kinds("--until", then - INTERVAL - 1) == []
+    assert pool.kinds("--until", then + INTERVAL - 1) == ["schedd_silent"]
     [ended] = pool.ask("--since", "1h")
     times = [time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(at)) for at in (then - INTERVAL, then)]
     assert [ended[key] for key in ("since", "until", "jobs", "cores")] == [*times, 5, 20]
 
 
+def test_the_sites_cache_makes_no_data_seem_stale(make_archive, monkeypatch):
+    pool = Pool(make_archive(web={"user_header": "X-Remote-User", "cache": HOUR}), monkeypatch)
+    pool.now -= pool.now % HOUR
+    pool.sample()
+    status, page = pool.archive.visit("/", "ann")
+    assert (status, "Nothing needs attention" in page, "has not reported" in page) == (200, True, False)
+
+
+def test_a_missing_webhook_file_fails_before_there_is_news(make_archive, tmp_path):
+    archive = make_archive(notify={"webhook_file": str(tmp_path / "webhook")})
+    with pytest.raises(UsageError, match="webhook_file: cannot read"):
+        problem_tasks._notify("webhook", archive.pipeline, None)
+
+
+def test_a_silent_schedds_page_gives_advice_and_no_wrong_cause(pool):
+    pool.sample(silent=["ap1"])
+    pool.now += 1
+    for path in ("/schedd/ap1", "/schedd?schedd=ap1"):
+        page = pool.archive.visit(path, "olga")[1]
+        assert ("its SchedLog" in page, "Not read: ap1." in page, "Fed by snapshots" in page) == (True, True, False)
+
+
 def test_a_stopped_archiver_heads_the_last_list_and_every_page(pool):
     pool.archive.store(ran(1, pool.now - 2 * HOUR, 1))
-    pool.sample(silent=[ODD])
+    pool.sample(), pool.sample(silent=[ODD])  # its jobs would rank the schedd first
     pool.now += 3 * INTERVAL + 59
     assert pool.kinds() == ["schedd_silent"]
     assert 'class="banner"' not in pool.archive.visit("/dashboard/health")[1]
     pool.now += 13 * HOUR - 509
     assert pool.kinds() == ["archiver_stopped", "schedd_silent"]
     for path in ("/", "/dashboard/health", "/jobs", "/usage", "/why", "/problems", "/schedd/ap1"):
-        banners = re.findall(r'class="banner"[^>]*>([^<]*)', pool.archive.visit(path, "ann")[1])
-        assert (path, banners) == (path, ["The archiver has not reported for 13 h, so nothing newer is known. "])
+        banners = re.findall(r'class="banner"[^>]*>([^<]*?) ?<', pool.archive.visit(path, "ann")[1])
+        assert (path, banners) == (path, ["The archiver has not reported for 13 h, so nothing newer is known."])
 
 
 def test_the_list_heads_the_overview_and_the_subjects_page_and_a_name_stays_text(pool, tmp_path):
@@ -176,8 +200,10 @@ def test_the_list_heads_the_overview_and_the_subjects_page_and_a_name_stays_text
     assert (printed.count("The schedd <b>x</b>\\x1b[2J does not answer"), "\x1b" in printed + overview) == (2, False)
     pool.archive.run("report", "overview", "--html", tmp_path / "page.html")
     assert "The schedd &lt;b&gt;x&lt;/b&gt;\\x1b[2J does not answer" in (tmp_path / "page.html").read_text()
-    headed = {name: pool.archive.json("report", name)["dashboards"][0]["problems"] for name in ("schedds", "site")}
-    assert {name: len(problems) for name, problems in headed.items()} == {"schedds": 2, "site": 0}
+    headed = {
+        name: pool.archive.json("report", name)["dashboards"][0]["problems"] for name in ("schedds", "site", "health")
+    }
+    assert {name: len(problems) for name, problems in headed.items()} == {"schedds": 2, "site": 0, "health": 1}
     assert json.loads(pool.archive.visit("/problems?format=json")[1])["problems"] == pool.ask()
     assert pool.archive.visit("/problems?format=csv")[1].count("\n") == 3
 
