@@ -54,9 +54,9 @@ def _schedd(name, *values):
     return "schedds", "schedd", {"ScheddName": name, **state, **figures}
 
 
-def _problem(kind, field, name, **more):
+def _problem(n, kind, field, name, **more):
     about = {"Kind": kind, "Subject": name, field: name, "Severity": "warning", "Message": f"{name} is in trouble."}
-    return "problems", "problem", about | {"Since": START, "LastSeen": START, "Problems": 1, **more}
+    return "problems", "problem", about | {"Since": START, "LastSeen": START + n * INTERVAL, "Problems": 1, **more}
 
 
 def _queues(n):
@@ -78,8 +78,8 @@ def _queues(n):
             "schedd",
             _columns("ScheddName Answered Silent Urgency Error", CRAB, False, 1, 999, "timed out"),
         )
-        yield _problem("schedd_silent", "ScheddName", CRAB)
-        yield _problem("endpoint_failing", "Endpoint", "cmsprod.example.org")
+        yield _problem(n, "schedd_silent", "ScheddName", CRAB)
+        yield _problem(n, "endpoint_failing", "Endpoint", "cmsprod.example.org")
     else:
         yield from _jobs(_ANALYSIS, B, 8, 1, 12, 4, [B], 12, 2000, 60, START - 60, WorkflowSystem="CRAB3")
         yield "queue", "hold", _ANALYSIS | {"Site": B, "Held": 4, "ReasonClass": "memory", "HoldReason": REASON}
@@ -96,7 +96,7 @@ def _queues(n):
     elif n < 3:  # so site A has 40, 80, 120 and 160 cores in use
         yield "demand", "site", _columns("Site RunningCores ProductionCores AnalysisCores", A, *[4 * running] * 2, 0)
     if n >= 2:
-        yield _problem("site_starved", "Site", B, Jobs=5 * n)
+        yield _problem(n, "site_starved", "Site", B, Jobs=5 * n, Since=START + 300)
 
 
 def _resources(n):
@@ -257,8 +257,8 @@ ANSWERS = {
         "users": [["cmsprod", 40, 160, 100, 0, 498], ["ann", 8, 8, 12, 4, 0], [ODD, 4, 8, 6, 0, 0]],
         "problems-by-kind": {"site_starved": 0.5, "schedd_silent": 0.25, "endpoint_failing": 0.25},
         "problems-in-this-time-range": [  # with the pass that was cut short
-            [B, "site_starved", _at(360), _at(720), 20],
-            [CRAB, "schedd_silent", _at(180), _at(180), None],
+            [B, "site_starved", _at(300), _at(720), 20],
+            [CRAB, "schedd_silent", _at(0), _at(180), None],
         ],
     },
     "production": {
@@ -359,7 +359,7 @@ ANSWERS = {
         "silent-schedds": 0,
         "schedds-now": [[PROD, 0, 80, 40, 50, 0.4, 100, 0, 0, 200], [CRAB, 0, 50, 8, 100, 0.5, 12, 4, 2, 500]],
         "running-jobs-by-schedd": {PROD: 25, CRAB: 8, CAMPUS: 1},
-        "duty-cycle": {CRAB: 50, PROD: 25},
+        "duty-cycle": {CRAB: 0.5, PROD: 0.25},
         "job-rates": {"Submitted": 5, "Started": 9, "Exited": 13},
         "transfer-queues": {"Sending input": 4, "Waiting to send": 2, "Fetching output": 3, "Waiting to fetch": 5},
         "shadow-errors-by-site": [[B, "glexec_setup", "shadow_log", 2], [A, "memory", "hold", 1]],

@@ -18,7 +18,7 @@ _AT_A_SITE = v.QUEUE_GROUPS.only(Is("Site"))
 NOT_MADE = total("Not made yet", "Unmaterialized")
 _JOBS_IN_THE_QUEUES = lines("Jobs in the queues", v.QUEUE_GROUPS, v.RUNNING, v.IDLE, v.HELD, NOT_MADE, unit="Jobs")
 _OF_JOB_LIMIT = v.red_from(100 * NEAR_LIMIT, highest("Of job limit (%)", "PercentOfJobLimit"))
-_DUTY_CYCLE = v.red_from(SATURATED, highest("Duty cycle (0 to 1)", "RecentDaemonCoreDutyCycle"))
+_DUTY_CYCLE = v.red_from(SATURATED, highest("Duty cycle", "RecentDaemonCoreDutyCycle"))
 _SILENT = v.red_from(1, total("Silent", "Silent"))
 _LOAD = v.red_from(100 * min(SATURATED, NEAR_LIMIT), highest("Load (%)", "PercentLoad"))
 _LOAD_HELP = "Load is the higher of a schedd's duty cycle and its share of its job limit. A silent one has no figures."
