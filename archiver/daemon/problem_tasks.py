@@ -67,9 +67,9 @@ def _check(pipeline: Pipeline, at: int, interval: float) -> TaskResult:
     memory = state.get(key := keys.problems(archive=config.archive_id)) or ProblemMemory()
     health = [read_as(Health, document.body) for document in own_health(pipeline, now, interval)]
     readings = Readings(pipeline.open_archive(), now, memory.known, health)
-    before = memory.listed
+    before = memory.raised
     state.save(key, memory := follow(memory, judge(readings), now))
-    _log_changes(before, memory.listed)
+    _log_changes(before, memory.raised)
     if config.metrics_port:
         state.save(keys.pool_gauges(), read_gauges(readings, memory.raised, config.index_prefix, interval))
     if readings.can_read:  # a list that was made without the archive would tell readers that all is well

@@ -194,7 +194,8 @@ def test_a_saved_dashboard_lists_its_problems_worst_first(site, name, subjects):
         for title in ("Problems at last check", "Problems at the last check, if any")
     )
     assert [keys["Message"].partition(":")[0] for keys, _ in listed.rows] == subjects
-    assert count.rows == [({}, {"Problems at last check": len(subjects)})]
+    [(keys, figures)] = count.rows  # the figure's label is the tile's title in Lens, and its own elsewhere
+    assert (keys, list(figures.values())) == ({}, [len(subjects)])
 
 
 def test_a_table_ends_with_the_sum_of_the_other_rows(site):
