@@ -12,12 +12,24 @@ from archiver.demo.server import free_port
 
 class Mailbox:
     def __init__(self):
-        self.port, self.messages, self.refused = free_port(), [], set()
+        self.port, self.refused = free_port(), set()
+        self.deliveries, self.hangs_up_on = [], None
         self._server = Controller(self, hostname="127.0.0.1", port=self.port)
 
     @property
+    def messages(self):
+        """The messages, each once for each of its recipients."""
+        return [message for _, message in self.deliveries]
+
+    def take(self):
+        """Return the messages since the last call, by address."""
+        deliveries, self.deliveries = self.deliveries, []
+        assert len(dict(deliveries)) == len(deliveries)
+        return dict(deliveries)
+
+    @property
     def texts(self):
-        return [message.get_content() for message in self.messages]
+        return [message.get_body(("plain", "html")).get_content() for message in self.messages]
 
     async def handle_RCPT(self, _server, _session, envelope, address, _options):  # noqa: N802
         if address in self.refused:
@@ -25,8 +37,11 @@ class Mailbox:
         envelope.rcpt_tos.append(address)
         return "250 OK"
 
-    async def handle_DATA(self, _server, _session, envelope):  # noqa: N802
-        self.messages.append(message_from_bytes(envelope.content, policy=policy.default))
+    async def handle_DATA(self, server, _session, envelope):  # noqa: N802
+        message = message_from_bytes(envelope.content, policy=policy.default)
+        self.deliveries += [(address, message) for address in envelope.rcpt_tos]
+        if self.hangs_up_on in envelope.rcpt_tos:
+            server.transport.abort()
         return "250 OK"
 
     def __enter__(self):

@@ -5,15 +5,13 @@ import io
 import re
 import time
 from datetime import datetime
-from email import message_from_bytes, policy
 from zoneinfo import ZoneInfo
 
 import pytest
-from aiosmtpd.controller import Controller
 
 from archiver.core.errors import ArchiverError
-from archiver.demo.server import free_port
 from tests.lab.support import CHECKOUT
+from tests.receivers import Mailbox
 from tests.runs import at, ran
 
 START = at("2025-11-02")
@@ -25,30 +23,6 @@ Rocks,Earth,,
 Idle,Earth,idle@x.org,
 {HOSTILE},Arts,art@x.org,
 """
-
-
-class Mailbox:
-    def __init__(self):
-        self.messages, self.refused, self.hangs_up_on = [], set(), None
-
-    async def handle_RCPT(self, _server, _session, envelope, address, _options):  # noqa: N802
-        if address in self.refused:
-            return "550 no such user"
-        envelope.rcpt_tos.append(address)
-        return "250 OK"
-
-    async def handle_DATA(self, server, _session, envelope):  # noqa: N802
-        message = message_from_bytes(envelope.content, policy=policy.default)
-        self.messages += [(address, message) for address in envelope.rcpt_tos]
-        if self.hangs_up_on in envelope.rcpt_tos:
-            server.transport.abort()
-        return "250 OK"
-
-    def take(self):
-        """Return the messages since the last call, by address."""
-        messages, self.messages = self.messages, []
-        assert len(dict(messages)) == len(messages)
-        return dict(messages)
 
 
 @pytest.fixture
@@ -70,11 +44,8 @@ def archive(make_archive):
 
 @pytest.fixture
 def mailbox():
-    mailbox = Mailbox()
-    mailbox.port = free_port()
-    (server := Controller(mailbox, "127.0.0.1", mailbox.port)).start()
-    yield mailbox
-    server.stop()
+    with Mailbox() as mailbox:
+        yield mailbox
 
 
 @pytest.fixture
