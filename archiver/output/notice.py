@@ -25,16 +25,18 @@ def _title(config: Config, news: Sequence[Problem]) -> str:
     return f"[{config.index_prefix}] {', '.join(parts) or _TEST}"
 
 
-def _has_ended(problem: Problem) -> bool:
-    return problem.until is not None and not problem.has_lapsed
+def _gist(problem: Problem) -> str:
+    return problem.message if problem.until is None or problem.has_lapsed else ending_for(problem)
 
 
 def _lines(config: Config, problem: Problem, now: int) -> list[str]:
-    lines = [labelled(problem), time_and_size(problem, now)]
+    when = time_and_size(problem, now)
     if problem.until is None:
-        lines = [lines[0], f"{lines[1]} {advice_for(problem)}", command_for(problem, config.index_prefix)]
-    elif _has_ended(problem):
-        lines = [f"Ended: {ending_for(problem)}", f"The problem was: {problem.message}", lines[1]]
+        lines = [labelled(problem), f"{when} {advice_for(problem)}", command_for(problem, config.index_prefix)]
+    elif problem.has_lapsed:
+        lines = [labelled(problem), when]
+    else:
+        lines = [f"Ended: {ending_for(problem)}", f"The problem was: {problem.message}", when]
     return list(map(printable, lines))
 
 
@@ -54,9 +56,8 @@ def notice_mail(config: Config, news: Sequence[Problem], now: int) -> EmailMessa
     """Return a message without addresses. It is plain text, in which no name can be markup."""
     shown, rest = in_brief(news, _IN_A_MAIL, each_kind=_IN_A_MAIL // 5)
     message = EmailMessage()
-    worst = [ending_for(problem) if _has_ended(problem) else problem.message for problem in news[:1]]
     # In a header, `=?` begins an encoded word, which could hold a line break.
-    subject = printable(": ".join([_title(config, news), *worst])).replace("=?", "= ?")
+    subject = printable(": ".join([_title(config, news), *map(_gist, news[:1])])).replace("=?", "= ?")
     message["Subject"] = subject[:_SUBJECT_CHARACTERS]
     parts = ["\n".join([*_lines(config, problem, now), *_link(config, problem)]) for problem in shown]
     message.set_content("\n\n".join([*parts, *_rest(rest)]), cte="quoted-printable")

@@ -53,6 +53,10 @@ class Address:
         # A name may hold `/../`, which a browser would resolve.
         return cls("/".join(quote(segment, safe="") for segment in path.split("/", 2)), parameters)
 
+    def about(self, key: str, name: str | None) -> Self:
+        """Return the address with the name that its path holds, if any, as its subject."""
+        return self if name is None else replace(self, parameters={**self.parameters, key: [name]}, subject=key)
+
     def one(self, name: str) -> str | None:
         return values[-1] if (values := self.parameters.get(name)) else None
 

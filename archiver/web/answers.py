@@ -107,8 +107,7 @@ def jobs_page(visit: Visit) -> WebPage:
 
 def host_page(visit: Visit, name: str | None = None) -> WebPage:
     """Show how the runs on one machine have ended, and then its jobs."""
-    if name is not None:
-        visit.address = replace(visit.address, parameters={**visit.address.parameters, "host": [name]}, subject="host")
+    visit.address = visit.address.about("host", name)
     page, names = jobs_page(visit), visit.address.names.get("host", ())
     if len(names) != 1:
         return page

@@ -43,9 +43,7 @@ def dashboard_page(visit: Visit, name: str = "overview") -> WebPage:
 
 def subject_page(visit: Visit, key: str, name: str | None = None) -> WebPage:
     """Show all about one name. The filter's form sends names as parameters, and may send none or several."""
-    address = visit.address
-    if name is not None:
-        visit.address = replace(address, parameters={**address.parameters, key: [name]}, subject=key)
+    visit.address = visit.address.about(key, name)
     dashboard = dashboard_named(DASHBOARD_OF_FIELD[FILTER_GROUP_FIELDS[key]])
     names = visit.job_filter.names.get(key, ())
     if len(names) != 1:

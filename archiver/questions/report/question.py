@@ -222,10 +222,8 @@ class PanelReader:
         return answer
 
     def _is_fed(self, panel: Panel) -> bool:
-        kinds = [
-            panel.rows.kind,
-            *["queue"] * (panel.rows.kind == "events"),
-        ]  # events get an index with the first error
+        # Events get their index only with the first error, so any snapshot of the queues shows that they are fed.
+        kinds = ["events", "queue"] if panel.rows.kind == "events" else [panel.rows.kind]
         return any(not index.endswith(UNDATED) for kind in kinds for index in self.archive.index_states(kind))
 
     def _passes_for(self, answer: PanelAnswer, schedds: Sequence[str]) -> list[SnapshotPass]:
@@ -402,13 +400,18 @@ def rows_of_panel(archive: Archive, panel: Panel, job_filter: Filter, paging: Pa
     return PanelReader(archive, since, until, job_filter.names, paging=paging).answers([panel])[0]
 
 
+def _sharing_searches(archive: Archive) -> Archive:
+    """Return the archive with a cache, since a report's dashboards have many searches in common."""
+    return replace(archive, cache=archive.cache or SearchCache(math.inf))
+
+
 def answer_dashboards(
     archive: Archive, dashboards: Sequence[Dashboard], job_filter: Filter, points: int = MAX_POINTS
 ) -> ReportAnswer:
     """Answer every panel. An open time range ends now, and has the length that each dashboard opens with."""
     since, until = job_filter.times.since, job_filter.times.until or int(time.time()) + 1
     TimeRange(since, until).checked()
-    archive = replace(archive, cache=archive.cache or SearchCache(math.inf))  # dashboards share searches
+    archive = _sharing_searches(archive)
     readers: dict[int, PanelReader] = {}
     answers = []
     for dashboard in dashboards:
@@ -423,5 +426,6 @@ def answer_dashboards(
 
 def with_problems(archive: Archive, report: ReportAnswer, job_filter: Filter) -> ReportAnswer:
     """Return the report with the problems that head each of its dashboards."""
+    archive = _sharing_searches(archive)
     names, now = (answer.dashboard.name for answer in report.dashboards), int(time.time())
     return replace(report, problems={name: heading_of(archive, name, job_filter, now) for name in names})
