@@ -3,8 +3,8 @@
 Any text in a block may be a `Phrase`.
 """
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
@@ -53,6 +53,7 @@ class TableColumn:
     decimals: int | None = None  # by default, as many as suit the column's largest number
     is_bare: bool = False
     trouble: float | None = None  # from this number up, a cell is shown in red
+    jobs: Mapping[str, str] | None = field(default=None, hash=False)  # the names in a cell's row narrow them further
 
     def values(self, cells: Sequence[Cell | Value]) -> list[Value]:
         """Give each cell the column's unit and entity, and the same decimals, so that the digits line up."""
@@ -67,7 +68,7 @@ class TableColumn:
             if decimals is None and (round(cell, shared) or not cell):  # a small number must not show as 0
                 decimals = shared
             is_trouble = self.trouble is not None and cell >= self.trouble
-            return Value(cell, self.unit, self.entity, decimals, self.is_bare, is_trouble)
+            return Value(cell, self.unit, self.entity, decimals, self.is_bare, is_trouble, jobs=self.jobs)
 
         return [cell if isinstance(cell, Value) else value_of(cell) for cell in cells]
 

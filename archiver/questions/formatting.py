@@ -1,6 +1,6 @@
 """Values with their units, and phrases made of values. `Value.__str__` formats for the terminal, pages and mail."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
@@ -33,6 +33,8 @@ class Value:
     is_bare: bool = False  # a heading gives the unit, so a number has none, and a time has no seconds or zone
     is_trouble: bool = False
     is_signed: bool = False  # the share is a change, so a rise has a plus sign
+    # For a count of jobs, which of the page's jobs are counted: names, and `state`, `failed` or `cause`.
+    jobs: Mapping[str, str] | None = None
 
     def __bool__(self) -> bool:
         return self.raw is not None
@@ -89,6 +91,11 @@ class Phrase(str):
 
     def __radd__(self, other: str) -> "Phrase":
         return Phrase(other, self)
+
+
+def for_admin(*parts: str | Value) -> Phrase:
+    """Mark words that only the archive's administrator can act on. A page leaves them out."""
+    return Phrase(Value(Phrase(*parts), entity="admin"))
 
 
 def joined(parts: Iterable[object], separator: str = ", ") -> Phrase:

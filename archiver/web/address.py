@@ -37,6 +37,7 @@ class Address:
     subject: str | None = None  # the key whose name is in the path, and for convenience in `parameters` too
     span: int | None = None  # of the time range that the page has when none is given
     has_whole_days: bool = False  # whether that time range begins at midnight
+    opens_with: TimeRange | None = None  # a time range of the page's own, such as a task's life, in place of `span`
     period: TimeRange | None = None  # the month that the page covers, which other pages take as a time range
     zone: str = UTC_NAME  # the site's, for times without an offset. The parameter `tz` changes only how times are shown
 
@@ -87,6 +88,8 @@ class Address:
     def filter(self, now: int) -> Filter:
         """Return the filter. On a page with a `span`, the time range has both ends."""
         since, until = self.time("since", now), self.time("until", now)
+        if self.opens_with and since is None and until is None:
+            since, until = self.opens_with
         if self.span:
             until = now if until is None else until
             if since is None:
@@ -113,7 +116,7 @@ class Address:
     @property
     def range_name(self) -> str | None:
         """Which of `RANGES` the page has, if any."""
-        if self.one("until") or self.one("month"):
+        if self.one("until") or self.one("month") or (self.opens_with and not self.one("since")):
             return None
         span = parse_duration(since) if (since := self.one("since")) else self.span
         return next((name for name, age in RANGES.items() if parse_duration(age) == span), None)

@@ -2,9 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from http import HTTPStatus
 from itertools import chain
-from typing import Any
 
 from archiver.core.times import ALL_TIME
 from archiver.dashboards.catalogue import dashboard_named
@@ -13,7 +11,7 @@ from archiver.output.html.sheets import Card
 from archiver.questions.blocks import Sentence
 from archiver.questions.filters import Filter
 from archiver.questions.formatting import Phrase, moment, named
-from archiver.questions.job.question import JobAnswer, JobSearch
+from archiver.questions.job.question import JobAnswer
 from archiver.questions.job.wording import job_sections
 from archiver.questions.meanings import code_meaning
 from archiver.questions.measures import Is
@@ -24,9 +22,8 @@ from archiver.questions.report.rows import MAX_ROWS, Paging
 from archiver.questions.why.question import WhyAnswer, why_waiting
 from archiver.questions.why.wording import why_sections
 from archiver.questions.wording import answer_json
-from archiver.store.archive import Archive
 from archiver.web.address import PAGE_ROWS
-from archiver.web.errors import PageError, too_many_rows
+from archiver.web.job import is_only_failed, job_answer, job_json, most_jobs
 from archiver.web.problems import heading
 from archiver.web.sections import Part, Section, WebPage, paged_card, section_from_blocks
 from archiver.web.visit import Visit
@@ -37,32 +34,9 @@ _ATTEMPT_LIST = replace(_JOB_LIST, rows=replace(ATTEMPTS, is_total=False), by=(*
 _WHY_KEYS = ("user", "task", "site")
 
 
-def _job_answer(archive: Archive, /, job_filter: Filter, job_id: str | None, limit: int, **options: Any) -> JobAnswer:
-    return JobSearch(archive, job_filter, job_id, **options).answer(limit)
-
-
-def _is_download(visit: Visit) -> bool:
-    return visit.address.one("format") in ("csv", "json")
-
-
-def _most_jobs(visit: Visit) -> int:
-    """Return how many jobs "all" means. A download asks for one job more, to detect that rows would be cut."""
-    return MAX_ROWS + _is_download(visit)
-
-
-def _job_json(answer: JobAnswer) -> dict[str, object]:
-    if answer.summary and len(answer.summary.latest) > MAX_ROWS:
-        raise too_many_rows()
-    return answer_json(answer)
-
-
-def _only_failed(visit: Visit) -> bool:
-    return visit.address.one("failed") not in (None, "0", "false")
-
-
 def job_list(visit: Visit) -> Section:
     """List the jobs that match, newest first."""
-    conditions = [Is("JobFailed", (1,))] if _only_failed(visit) else []
+    conditions = [Is("JobFailed", (1,))] if is_only_failed(visit) else []
     if causes := visit.address.parameters.get("cause"):
         conditions.append(Is("Cause", tuple(causes)))
 
@@ -81,13 +55,13 @@ def jobs_page(visit: Visit) -> WebPage:
     """List and summarise jobs. A filter on a user or task covers all time by default, as in the command."""
     if are_impersonal(visit.address.names):
         visit.address = replace(visit.address, span=_FINDER.span)
-    job_filter, only_failed, causes = visit.job_filter, _only_failed(visit), visit.address.parameters.get("cause", ())
+    job_filter, only_failed, causes = visit.job_filter, is_only_failed(visit), visit.address.parameters.get("cause", ())
     visit.of_own_jobs(job_filter)  # a login that several people have is refused, and not shown an empty list
     visit.check_size(job_filter)
-    limit = visit.address.number("limit", 10, MAX_ROWS, least=0) or _most_jobs(visit)
+    limit = visit.address.number("limit", 10, MAX_ROWS, least=0) or most_jobs(visit)
 
     def answer() -> JobAnswer:
-        return visit.ask(visit.owner, _job_answer, job_filter, None, limit, only_failed=only_failed, causes=causes)
+        return visit.ask(visit.owner, job_answer, job_filter, None, limit, only_failed=only_failed, causes=causes)
 
     def summary() -> Section:
         jobs = answer()
@@ -102,7 +76,7 @@ def jobs_page(visit: Visit) -> WebPage:
     title = f"Jobs that ended with {' or '.join(causes)}" if causes else "Failed jobs" if only_failed else "Jobs"
     question = " ".join(meanings) or _FINDER.question
     parts: list[Part] = [partial(job_list, visit), summary]
-    return WebPage(title, question, parts, lambda: _job_json(answer()), form="jobs.html", owner=visit.owner)
+    return WebPage(title, question, parts, lambda: job_json(answer()), form="jobs.html", owner=visit.owner)
 
 
 def host_page(visit: Visit, name: str | None = None) -> WebPage:
@@ -114,30 +88,6 @@ def host_page(visit: Visit, name: str | None = None) -> WebPage:
     visit.ask(None, require_known_names, Filter({"host": names}), visit.now)
     problems = partial(heading, visit, "overview")
     return replace(page, title=f"Machine {names[0]}", question="", parts=page.parts[::-1], problems=problems)
-
-
-def job_page(visit: Visit, job_id: str) -> WebPage:
-    # The filter only chooses among the jobs that a short id may mean. A queued job is tested against it too.
-    job_filter = visit.of_own_jobs(Filter(visit.job_filter.names) if job_id.count("#") < 2 else Filter())
-    limit = visit.address.number("limit", 10, MAX_ROWS, least=0) if visit.address.one("format") == "json" else 0
-    options = {"only_failed": _only_failed(visit), "names_others": not visit.owner}
-    answer = visit.ask_live(visit.owner, _job_answer, job_filter, job_id, limit or _most_jobs(visit), **options)
-    if not (answer.job or answer.summary or answer.choices or answer.queued or answer.unmaterialized):
-        if answer.pool_problems:
-            problem = f"job {job_id[:200]} is not in the archive, and the pool could not be asked"
-            raise PageError(HTTPStatus.SERVICE_UNAVAILABLE, problem, " ".join(answer.pool_problems))
-        where = "the archive or the pool's queues" if answer.pool_asked else "the archive, which holds finished jobs"
-        remedy = (
-            f"No job {'of yours ' * bool(visit.owner)}with that id {'and this filter ' * (job_filter != Filter())}is in"
-        )
-        raise PageError(HTTPStatus.NOT_FOUND, f"there is no job {job_id[:200]}", f"{remedy} {where}.")
-    sections = job_sections(answer, visit.config.index_prefix, only_failed=_only_failed(visit))
-    if answer.choices:
-        sections["prompt"] = [Sentence("Several match. Choose one.")]
-    title = f"Job {answer.job.job}" if answer.job else f"Jobs with the id {job_id}"
-    owner = None if answer.job or job_id.count("#") >= 2 else visit.owner  # a cluster's number may be others' too
-    part = partial(section_from_blocks, visit, "", list(chain(*sections.values())), owner)
-    return WebPage(title, "", [part], partial(_job_json, answer), has_range=False, owner=owner)
 
 
 def _why(visit: Visit) -> tuple[WhyAnswer, bool]:

@@ -25,10 +25,13 @@ from archiver.web.access import Doorkeeper
 from archiver.web.address import SUBJECTS, Address
 from archiver.web.dashboards import dashboard_page, subject_page
 from archiver.web.errors import PageError, busy, to_page_error
+from archiver.web.job import job_page
 from archiver.web.problems import problems_page
-from archiver.web.responses import error_response, json_response, page_response, static_files
+from archiver.web.responses import error_response, json_response, page_response
 from archiver.web.search import names_json, search_page, suggestions
 from archiver.web.sections import WebPage
+from archiver.web.static_files import static_files
+from archiver.web.task import task_page
 from archiver.web.usage import usage_page
 from archiver.web.visit import Questions, Visit, site_zone
 
@@ -122,15 +125,17 @@ def make_routes(config: Config, note: str) -> list[Route]:
     return [
         route("/", dashboard_page),
         route("/dashboard/{name}", dashboard_page),
+        *(route(path, task_page) for path in ("/task", "/task/{name:path}")),
         *(
             route(path, partial(subject_page, key=key))
             for key in SUBJECTS
+            if key != "task"
             for path in (f"/{key}", f"/{key}/{{name:path}}")
         ),
         *(route(path, answers.host_page) for path in ("/host", "/host/{name:path}")),
         route("/problems", problems_page),
         route("/jobs", answers.jobs_page),
-        route("/job/{job_id:path}", answers.job_page),
+        route("/job/{job_id:path}", job_page),
         route("/why", answers.why_page),
         route("/usage", usage_page),
         route("/search", search_page),

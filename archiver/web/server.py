@@ -17,7 +17,7 @@ from archiver.config.settings import WebSettings
 from archiver.core.errors import UsageError
 from archiver.web.access import check_tcp_exposure, peer_uid
 from archiver.web.app import make_app
-from archiver.web.responses import static_files
+from archiver.web.static_files import static_files
 
 _MAX_CONNECTIONS = 900  # a process may usually have 1,024 files open
 _BACKLOG = 1024

@@ -10,21 +10,20 @@ from pathlib import Path
 from typing import get_args
 
 import jinja2
-import orjson
 from markupsafe import Markup, escape
 from plotly.offline import get_plotlyjs  # type: ignore[import-untyped]
 
 from archiver.core.text import printable
-from archiver.core.times import epoch_seconds, iso_time
 from archiver.dashboards.palette import Palette
 from archiver.output.destination import destination
+from archiver.output.html.charts import chart_json
 from archiver.output.html.sheets import Card, Sheet, terms_in
-from archiver.questions.blocks import Block, Sentence, TableColumn
+from archiver.questions.blocks import Block, Sentence
 from archiver.questions.formatting import Phrase, Value
 from archiver.questions.meanings import code_meaning
 from archiver.questions.measures import Unit
 from archiver.questions.problems import wording as problem_wording
-from archiver.questions.report.answer import REST, PanelAnswer
+from archiver.questions.report.answer import REST
 from archiver.questions.report.panel import GRID_COLUMNS
 from archiver.questions.report.question import ReportAnswer
 from archiver.questions.report.rows import NO_VALUE
@@ -40,6 +39,8 @@ def markup(text: str | Value, link: Callable[[str, str], str | None] | None = No
 
     `link` gives the address for an entity and a name. Plain text is only escaped, whatever it looks like.
     """
+    if isinstance(text, Value) and text.entity == "admin":
+        return Markup()
     if isinstance(text, Value) and isinstance(text.raw, Phrase):
         text = text.raw
     if isinstance(text, Phrase):
@@ -83,23 +84,6 @@ def write_report(report: ReportAnswer, path: Path, warnings: Iterable[Sentence] 
         file.write(page.encode())
 
 
-def _chart_json(answer: PanelAnswer, colours: list[str]) -> str:
-    """Return the data from which `page.js` draws a chart over time."""
-    keys, *columns = zip(*answer.rows, strict=True)
-    # All series get the same decimals.
-    figures = iter(TableColumn("figure", "").values([cell for values in columns for cell in values]))
-    series = [
-        {"name": printable(name), "colour": colour, "values": values, "texts": [str(next(figures)) for _ in values]}
-        for name, colour, values in zip(answer.columns[1:], colours, columns, strict=True)
-    ]
-    period, starts = answer.period, list(map(epoch_seconds, keys))
-    end = period.next_start(starts[-1]) if period else starts[-1] + (answer.step or 0)
-    chart = {"type": answer.panel.type, "end": iso_time(end), "incomplete": answer.incomplete}
-    if period:
-        chart["titles"] = [f"{'Week of ' * (period.name == 'week')}{period.label(start)}" for start in starts]
-    return orjson.dumps(chart | {"keys": keys, "series": series}).decode()
-
-
 def _without_controls(value: object) -> object:
     """Spell out the control characters of all text that a template shows, such as those that reverse its direction."""
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
@@ -123,7 +107,7 @@ JINJA.globals |= {
     "Palette": Palette,
     "Sheet": Sheet,
     "caption": caption,
-    "chart_json": _chart_json,
+    "chart_json": chart_json,
     "dashboard_notes": dashboard_notes,
     "code_meaning": code_meaning,
     "problems": problem_wording,
