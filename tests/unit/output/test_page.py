@@ -38,7 +38,7 @@ def link(entity, name, task=None):
 
 
 def drawn(sheet):
-    return ElementTree.fromstring(JINJA.get_template("blocks.html").module.table(sheet, link))
+    return ElementTree.fromstring(JINJA.get_template("tables.html").module.table(sheet, link))
 
 
 def links(sheet):
