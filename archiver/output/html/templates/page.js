@@ -30,19 +30,21 @@ function trace(chart, { colour, values }) {
   return { type: "scatter", mode: "lines+markers", x, y: values, line: { color: colour, width: 2 }, marker };
 }
 
+// The colours of the axes are in the style sheet, and so follow the theme.
 function layout(chart) {
-  const axis = { gridcolor: "#eceff3", zerolinecolor: "#cfd5de" };
   const largest = Math.max(0, ...chart.series.flatMap((series) => series.values));
   const scale = largest ? { rangemode: "tozero" } : { range: [0, 1], dtick: 1 };
-  const shade = { type: "rect", layer: "below", yref: "paper", y0: 0, y1: 1, fillcolor: "#dde1e7", line: { width: 0 } };
+  const shade = { type: "rect", layer: "below", yref: "paper", y0: 0, y1: 1, line: { width: 0 } };
   chart.margin = { ...MARGIN, l: Math.max(MARGIN.l, 8 * largest.toFixed(0).length + 16) };
   return {
     margin: chart.margin,
-    font: { family: "system-ui, sans-serif", size: 11, color: "#5f6b7a" },
+    font: { family: "system-ui, sans-serif", size: 11 },
+    paper_bgcolor: "transparent",
+    plot_bgcolor: "transparent",
     showlegend: false,
     barmode: "stack",
-    xaxis: { ...axis, type: "date", range: [chart.edges[0], chart.edges.at(-1)].map(clockText), showgrid: false, nticks: 5, tickangle: 0 },
-    yaxis: { ...axis, ...scale, tickformat: ",~r", ticklabelstandoff: 4 },
+    xaxis: { type: "date", range: [chart.edges[0], chart.edges.at(-1)].map(clockText), showgrid: false, nticks: 5, tickangle: 0 },
+    yaxis: { ...scale, tickformat: ",~r", ticklabelstandoff: 4 },
     shapes: chart.incomplete.map(Date.parse).map((time) => ({ ...shade, x0: clockText(time), x1: clockText(chart.edges.find((edge) => edge > time)) })),
   };
 }
