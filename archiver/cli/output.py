@@ -17,7 +17,7 @@ from archiver.questions.blocks import Block, Break, Code, Facts, Heading, Senten
 
 _PIPED_TEXT_WIDTH = 80  # of a column with long messages
 _GAP = 3  # between columns
-_STYLES = {"plain": "", "warning": "yellow", "note": "dim"}
+_STYLES = {"plain": "", "warning": "yellow", "note": "dim", "good": "green", "bad": "red", "waiting": "yellow"}
 # JSON does not escape the C1 control characters, and some terminals obey them.
 _C1_CONTROL = re.compile(rb"\xc2([\x80-\x9f])")
 

@@ -11,6 +11,10 @@ from typing import Literal
 from archiver.questions.formatting import Cell, Value
 from archiver.questions.measures import Unit
 
+Tone = Literal["plain", "warning", "note", "good", "bad", "waiting"]
+# What a job is doing, or how it ended. Each has a colour, and a legend shows the word.
+State = Literal["waiting", "running", "succeeded", "failed", "removed", "held", "evicted", "transfer", "to come"]
+
 
 @dataclass
 class Heading:
@@ -19,8 +23,10 @@ class Heading:
 
 @dataclass
 class Sentence:
+    """The tones "good", "bad" and "waiting" make it a verdict, which a page shows large and in colour."""
+
     text: str
-    tone: Literal["plain", "warning", "note"] = "plain"
+    tone: Tone = "plain"
 
 
 @dataclass
@@ -115,4 +121,44 @@ class Table:
         ]
 
 
-Block = Heading | Sentence | Code | Facts | Table | Break
+@dataclass
+class Span:
+    start: float  # epoch seconds
+    end: float
+    state: State
+    tooltip: str = ""  # plain text, so a time in it is not put in the visitor's zone
+
+
+@dataclass
+class TimelineRow:
+    label: str | Value
+    spans: Sequence[Span]  # a later span is drawn over an earlier one
+    note: str | Value = ""
+
+
+@dataclass
+class Timeline:
+    """Rows on one time axis. Only a page draws it."""
+
+    rows: Sequence[TimelineRow]
+
+    @property
+    def spans(self) -> list[Span]:
+        return [span for row in self.rows for span in row.spans]
+
+
+@dataclass
+class Portion:
+    label: str
+    count: Value
+    state: State
+
+
+@dataclass
+class Progress:
+    """One bar, split by counts. Only a page draws it."""
+
+    portions: Sequence[Portion]
+
+
+Block = Heading | Sentence | Code | Facts | Table | Break | Timeline | Progress

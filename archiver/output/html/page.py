@@ -16,6 +16,7 @@ from plotly.offline import get_plotlyjs  # type: ignore[import-untyped]
 from archiver.core.text import printable
 from archiver.dashboards.palette import Palette
 from archiver.output.destination import destination
+from archiver.output.html import figures
 from archiver.output.html.charts import chart_json
 from archiver.output.html.sheets import Card, Sheet, terms_in
 from archiver.questions.blocks import Block, Sentence
@@ -110,6 +111,7 @@ JINJA.globals |= {
     "chart_json": chart_json,
     "dashboard_notes": dashboard_notes,
     "code_meaning": code_meaning,
+    "figures": figures,
     "problems": problem_wording,
     "link_in": link_in,
     "range_in_words": range_in_words,
