@@ -122,7 +122,8 @@ class Queue(OwnerAndTask, Snapshot):
       Only running jobs have a site and a request: for those of idle jobs see `request`, or the kind `demand`.
     - `request`: idle jobs by schedd, type, user, task, sub-task, request and autocluster. `Site` lists the desired
       sites. Grid, local and scheduler jobs need no slot in this pool, and are left out.
-    - `hold`: held jobs and DAGMans by schedd, type, user, task, sub-task, hold code, class and last site.
+    - `hold`: held jobs and DAGMans by schedd, type, user, task, sub-task, cause and last site. The first few
+      reasons of a cause have rows of their own.
     - `unmaterialized`: jobs that are not made yet, by schedd, type, user, task, sub-task and limit.
     - `dagman`: DAGMans by schedd, type, user and task, with their nodes.
     """
@@ -167,7 +168,18 @@ class Queue(OwnerAndTask, Snapshot):
     LastRejMatchTime: Date = described("For `request`: when it did.")
     HoldReasonCode: Integer = described("For `hold`: HTCondor's code.")
     ReasonClass: Keyword = described("For `hold`: the class of error, as on jobs; else `user`, `policy` or `other`.")
-    HoldReason: Keyword = described("For `hold` and `unmaterialized`: the reason of one held job or cluster.")
+    HoldReason: Keyword = described(
+        "For `hold` and `unmaterialized`: the reason of one held job or cluster, and of every job in `JobIds`."
+    )
+    HoldReasonSubCode: Integer = described("For `hold`: HTCondor's subcode.")
+    HoldCause: Keyword = described("For `hold`: equal for reasons that differ only in numbers, machines and files.")
+    HoldLimit: Measure = described(
+        "For `hold`: the named jobs' largest request or use of what ran out: MiB of memory or disk, or seconds."
+    )
+    JobIds: Keywords = described(
+        "For `hold`: the jobs, as `1234.5`. Only the first jobs of a task and cause are named."
+    )
+    MoreJobIds: Keywords = described("For `hold`: further jobs of the cause, whose own reasons are not kept.")
     LimitedBy: Keyword = described(
         "For `unmaterialized`: `max_idle`, `max_materialize`, the name of a schedd's setting, `hold`, `error`, or else "
         "`schedd`."
