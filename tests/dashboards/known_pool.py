@@ -484,7 +484,10 @@ ANSWERS = {
         "running-jobs-by-step": {"Reco": 25, "analysis": 6},
         "cpu-by-step": [["Reco", 20, 8], ["analysis", 1, 0.5]],
         "memory-by-step": [["Reco", 8000, 6000], ["analysis", 2000, 1000]],
-        "time-by-step": [["Reco", 5, 2, 1.5, _TWO_TO_THREE, approx(3, abs=0.06), 3], ["analysis", 1, 1, 2, 1, 1, 1]],
+        "time-by-step": [
+            ["Reco", 5, 2, 1.5, _TWO_TO_THREE, approx(3, abs=0.06), 3, 3],
+            ["analysis", 1, 1, 2, 1, 1, 1, 2],
+        ],
         "i-o-by-step": [["Reco", 4, 2, 2.048, 1.024], ["analysis", None, None, None, None]],
         "retries-by-step": [["analysis", 1]],
         "runs": [
