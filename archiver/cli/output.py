@@ -111,8 +111,9 @@ def print_blocks(blocks: Iterable[Block], prose: Callable[[str], str] = str) -> 
                 print_line(prose(text), "bold")
             case Sentence(text, tone):
                 print_line(prose(text), _STYLES[tone])
-            case Code(text):
-                print_line(text, "green")
+            case Code(text, more):
+                for line in (text, *more):
+                    print_line(line, "green")
             case Facts(facts):
                 for label, fact in facts:
                     print_line(f"  {label:<12}{fact}")

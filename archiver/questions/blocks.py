@@ -31,9 +31,10 @@ class Sentence:
 
 @dataclass
 class Code:
-    """A line to paste into a file."""
+    """A line to paste into a file, and any more that belong with it. A line break within a line is spelt out."""
 
     text: str
+    more: Sequence[str] = ()
 
 
 @dataclass

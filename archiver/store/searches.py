@@ -6,6 +6,7 @@ from functools import cache, reduce
 from typing import Any, TypeVar, cast
 
 from archiver.core.errors import IncompleteError
+from archiver.core.times import epoch_seconds
 from archiver.records.document import full_body
 from archiver.records.fields import FieldType, Record
 from archiver.store.archive import Archive
@@ -56,6 +57,12 @@ def plan_newest(kind: str, query: Json, **options: Any) -> Plan[Json | None]:
 
 def newest(archive: Archive, kind: str, query: Json, **options: Any) -> Json | None:
     return run_alone(archive, plan_newest(kind, query, **options))
+
+
+def time_of_newest(archive: Archive, kind: str, query: Json, number: int) -> int | None:
+    """Return the time since which there are `number` matches, or None if there are fewer."""
+    document = newest(archive, kind, query, _source=[TIME], **{"from": number - 1})
+    return epoch_seconds(document[TIME]) if document and TIME in document else None
 
 
 def plan_first_and_last_time(kind: str, query: Json) -> Plan[tuple[int, int] | None]:

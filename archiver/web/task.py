@@ -1,9 +1,92 @@
-"""The page of one task."""
+"""The page of one task: how far along it is, what it waits for, what it should request, and its steps."""
 
+from dataclasses import replace
+from functools import partial
+
+from archiver.core.times import ALL_TIME, TimeRange, iso_time
+from archiver.questions.advise.question import NEWEST_JOBS, advise_newest
+from archiver.questions.advise.wording import brief_advice
+from archiver.questions.blocks import Sentence
+from archiver.questions.filters import Filter
+from archiver.questions.formatting import counted
+from archiver.questions.task.life import Life, life_of
+from archiver.questions.task.progress import TASK_KEYS, ProgressAnswer, task_progress
+from archiver.questions.task.steps import task_steps
+from archiver.questions.task.wording import progress_blocks, step_blocks
+from archiver.questions.wording import answer_json
 from archiver.web.dashboards import subject_page
-from archiver.web.sections import WebPage
+from archiver.web.sections import Part, Section, WebPage, section_from_blocks
 from archiver.web.visit import Visit
+
+_USERS_LINKED = 10
 
 
 def task_page(visit: Visit, name: str | None = None) -> WebPage:
-    return subject_page(visit, "task", name)
+    """Show one task. Without a time range in the address, the page covers the task's whole life."""
+    visit.address = visit.address.about("task", name)
+    if len(visit.address.names.get("task", ())) != 1:
+        return subject_page(visit, "task", name)
+    job_filter = visit.job_filter
+    life = visit.ask(visit.owner, life_of, replace(job_filter.only(TASK_KEYS), times=ALL_TIME), visit.now)
+    is_whole = job_filter.times == ALL_TIME
+    if life and is_whole:
+        job_filter = replace(job_filter, times=TimeRange(life.start))
+    progress = visit.ask(visit.owner, task_progress, job_filter, visit.now)
+    if life and is_whole:
+        is_over = not progress.is_queued and life.end < visit.now
+        visit.address = replace(visit.address, opens_with=TimeRange(life.start, life.end if is_over else None))
+    page = subject_page(visit, "task", name)
+
+    def json() -> dict[str, object]:
+        advice, _ = visit.ask(visit.owner, advise_newest, job_filter)
+        steps = [answer_json(step) for step in visit.ask(visit.owner, task_steps, job_filter)]
+        return {**page.json(), "progress": answer_json(progress), "advice": answer_json(advice), "steps": steps}
+
+    why, panels = ([], page.parts) if "subtask" in job_filter.names else (page.parts[:1], page.parts[1:])
+    parts: list[Part] = [
+        partial(_progress, visit, progress, life, job_filter),
+        *(why if progress.is_waiting else [partial(_links_of, part) for part in why]),
+        partial(_advice, visit, job_filter),
+        partial(_steps, visit, job_filter),
+        *panels,
+    ]
+    return replace(page, parts=parts, json=json)
+
+
+def _progress(visit: Visit, progress: ProgressAnswer, life: Life | None, job_filter: Filter) -> Section:
+    """Return the progress, with what it leaves out or adds together, and links that change that."""
+    address, (since, until), links = visit.address, job_filter.times, {}
+    lacks_end = bool(life and until and until < min(life.end, visit.now))
+    if lacks_end or (life and since and since > life.start):
+        partly = replace(progress, started=None, has_ended=progress.has_ended and not lacks_end)
+        blocks = [Sentence("This time range covers only a part of the task.", "warning"), *progress_blocks(partly)]
+        links["Show the whole task"] = address.changed(since=None, until=None)
+    else:
+        blocks = list(progress_blocks(progress))
+    if life and life.earlier_jobs and since == life.start:
+        earlier = counted(life.earlier_jobs, "earlier job")
+        blocks.append(Sentence(f"The page leaves out {earlier} of this name, from before a long pause.", "note"))
+        links["Include the earlier jobs"] = address.changed(since=iso_time(life.earliest_start))
+    if len(progress.users) > 1:
+        blocks.append(Sentence(f"This adds up the jobs of {len(progress.users):,} users, who use the same name."))
+        links |= {f"Only {user}": address.changed(user=user) for user in progress.users[:_USERS_LINKED]}
+    if unused := [key for key in address.names if key not in TASK_KEYS]:
+        blocks.append(Sentence(f"The progress is not filtered by {' or '.join(unused)}.", "note"))
+    return replace(section_from_blocks(visit, "", blocks, visit.owner), links=links)
+
+
+def _links_of(part: Part) -> Section:
+    return Section(links=part().links)
+
+
+def _advice(visit: Visit, job_filter: Filter) -> Section:
+    advice, is_of_newest = visit.ask(visit.owner, advise_newest, job_filter)
+    if (blocks := list(brief_advice(advice))) and is_of_newest:
+        blocks.append(Sentence(f"This rests on the newest {NEWEST_JOBS:,} jobs.", "note"))
+    return Section("Do its jobs ask for what they need?", blocks, owner=visit.owner)
+
+
+def _steps(visit: Visit, job_filter: Filter) -> Section:
+    steps = visit.ask(visit.owner, task_steps, job_filter)
+    blocks = step_blocks(steps) if len(steps) > 1 else ()
+    return replace(section_from_blocks(visit, "Where did its steps spend their time?", blocks), owner=visit.owner)

@@ -8,8 +8,9 @@ import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from archiver.core.times import TimeRange
 from archiver.questions import figures
 from archiver.questions.advise import sizing
 from archiver.questions.advise.limits import MAYBE_STOPPED, Stop, earlier_stop_of, stop_of, uses_of
@@ -22,9 +23,10 @@ from archiver.records.error_classes import ErrorClassifier
 from archiver.records.jobs.model import Job
 from archiver.store.archive import Archive
 from archiver.store.query import Json, all_of, any_of, between, terms
-from archiver.store.searches import documents, read_as, records
+from archiver.store.searches import documents, read_as, records, time_of_newest
 
 MIN_JOBS = 20
+NEWEST_JOBS = 3000  # that a page reads
 _TOLERATED_SHARE = 0.05  # a job that succeeded may have used this much more memory, disk or time than it requested
 _TOLERATED_PROCESSORS = 0.5  # and this many more cores or GPUs
 _IDLE_GPU_SHARE = 0.1  # GPUs that were less busy than this, for an hour or more in all, are pointed out
@@ -295,6 +297,13 @@ def advise_jobs(archive: Archive, job_filter: Filter, min_jobs: int = MIN_JOBS) 
     ranked = sorted(steps.values(), key=lambda step: (-step.successes, step.task, step.name))
     advice = [step.advise(min_jobs) for step in ranked]
     return AdviceAnswer(sum(step.jobs for step in advice), workers_and_managers, advice, left_out_of(archive, query))
+
+
+def advise_newest(archive: Archive, job_filter: Filter) -> tuple[AdviceAnswer, bool]:
+    """Advise from about `NEWEST_JOBS` jobs at most. Return also whether older jobs were left out."""
+    since = time_of_newest(archive, "jobs", job_filter.query(archive.config), NEWEST_JOBS)
+    times = job_filter.times.intersection(TimeRange(since))
+    return advise_jobs(archive, replace(job_filter, times=times)), since is not None
 
 
 def comment(text: str) -> str:

@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterator
 from archiver.questions.advise.question import AdviceAnswer, StepAdvice, by_importance
 from archiver.questions.advise.sizing import Recommendation, Verdict
 from archiver.questions.blocks import Block, Break, Code, Heading, Sentence
-from archiver.questions.formatting import Value, counted, duration, joined, megabytes, percent
+from archiver.questions.formatting import Phrase, Value, counted, duration, joined, megabytes, named, percent
 from archiver.questions.wording import left_out_notes, no_match
+
+_STEPS_ON_A_PAGE = 3
 
 
 def _processors(number: float) -> Value:
@@ -31,12 +33,7 @@ def advice_blocks(answer: AdviceAnswer, prefix: str, limit: int | None = None) -
         title = joined([step.task or "Jobs of no task", step.step and f"step {step.step}"])
         yield Heading(f"{title}: {counted(step.jobs, 'job')}")
         yield Sentence(verdict_on(step))
-        if idle := step.idle_gpus:
-            yield Sentence(
-                f"Idle GPUs: {counted(idle.jobs, 'job')} held GPUs for {counted(idle.gpu_hours, 'hour')} and kept them "
-                f"{percent(idle.busy_share)} busy. Check that the program uses its GPU, or remove request_gpus.",
-                "warning",
-            )
+        yield from _idle_gpus(step)
         yield from map(Sentence, _evidence(step))
         yield from map(Code, step.submit)
     if rest := ranked[len(shown) :]:
@@ -57,14 +54,73 @@ def advice_blocks(answer: AdviceAnswer, prefix: str, limit: int | None = None) -
         yield no_match(prefix, "job")
 
 
+def brief_advice(answer: AdviceAnswer) -> Iterator[Block]:
+    """Word the advice for one task's page: the steps that should change, each with a verdict and submit lines."""
+    advised = [step for step in answer.steps if not step.declined]
+    changing = [step for step in by_importance(answer.steps) if _changes(step) or step.lower_bounds or step.idle_gpus]
+    for step in changing[:_STEPS_ON_A_PAGE]:
+        if len(answer.steps) > 1:
+            yield Heading(Phrase("Step ", named("subtask", step.step)) if step.step else step.task or "")
+        changes = _changes(step)
+        # What was too little comes first, since that costs jobs.
+        short = [key for key in _RESOURCES if key in step.lower_bounds or (key in changes and _is_raised(changes[key]))]
+        if gaps := [_gap(step, key) for key in dict.fromkeys([*short, *changes])]:
+            yield Sentence(f"{gaps[0]} {verdict_on(step)}", "bad" if short else "waiting")
+        if gaps[1:]:
+            yield Sentence(" ".join(gaps[1:]))
+        yield from _idle_gpus(step)
+        if changes:
+            yield Sentence("Put these lines in the submit file. They leave a margin above the largest use.")
+            yield Code(step.submit[0], step.submit[1:])
+    if rest := changing[_STEPS_ON_A_PAGE:]:
+        yield Sentence(f"There is advice for {counted(len(rest), 'more step')}, on each step's own page.")
+    if advised and not changing:
+        memory = len(advised) == 1 and advised[0].memory_mb and _gap(advised[0], "memory_mb")
+        yield Sentence(joined([memory, "The requests are fine."], " "), "good")
+
+
+def _is_raised(advice: Recommendation) -> bool:
+    return advice.verdict == Verdict.RAISE
+
+
+def _changes(step: StepAdvice) -> dict[str, Recommendation]:
+    recommendations = {key: getattr(step, key) for key in _RESOURCES}
+    changed = (Verdict.RAISE, Verdict.LOWER)
+    return {key: advice for key, advice in recommendations.items() if advice and advice.verdict in changed}
+
+
+def _gap(step: StepAdvice, key: str) -> str:
+    """Set a request beside the largest use, or beside the jobs that it stopped."""
+    label, show, _, _ = _RESOURCES[key]
+    if key in step.lower_bounds:
+        return _stopped(step, key)
+    advice = getattr(step, key)
+    asked = f"ask for {show(advice.usually_requested)} and " if advice.usually_requested else ""
+    return f"{label}: the jobs {asked}use up to {show(advice.largest_seen)}."
+
+
+def _idle_gpus(step: StepAdvice) -> Iterator[Sentence]:
+    if idle := step.idle_gpus:
+        yield Sentence(
+            f"Idle GPUs: {counted(idle.jobs, 'job')} held GPUs for {counted(idle.gpu_hours, 'hour')} and kept them "
+            f"{percent(idle.busy_share)} busy. Check that the program uses its GPU, or remove request_gpus.",
+            "warning",
+        )
+
+
+def _stopped(step: StepAdvice, key: str) -> str:
+    (label, show, _, _), bound = _RESOURCES[key], step.lower_bounds[key]
+    return f"{label}: a limit of up to {show(bound.more_than)} stopped {counted(bound.jobs, 'job')}."
+
+
 def verdict_on(step: StepAdvice) -> str:
     """Say in one sentence what to change in a step's requests."""
     if step.declined:
         return f"Too few jobs: {step.declined}."
     changes = [
-        f"{'more' if advice.verdict == Verdict.RAISE else less} {noun}"
+        f"{'more' if _is_raised(advice) else less} {noun}"
         for key, (_, _, less, noun) in _RESOURCES.items()
-        if (advice := getattr(step, key)) and advice.verdict in (Verdict.RAISE, Verdict.LOWER)
+        if (advice := _changes(step).get(key))
     ]
     if any(bound.set_by_policy for bound in step.lower_bounds.values()):
         also = f" Request {_listed(changes)}." if changes else ""
@@ -80,15 +136,13 @@ def _listed(phrases: list[str]) -> str:
 
 def _evidence(step: StepAdvice) -> Iterator[str]:
     for key, (label, show, _, _) in _RESOURCES.items():
-        advice, bound = getattr(step, key), step.lower_bounds.get(key)
-        if advice:
+        if advice := getattr(step, key):
             usual = f", {show(advice.usually_requested)} usually requested" if advice.usually_requested else ""
             yield f"{label}: up to {show(advice.largest_seen)} used{usual}. {_action(advice, show)}."
         elif not step.declined and key != "gpus":
             yield f"{label}: too few jobs recorded it."
-        if bound:
-            stopped, limit = counted(bound.jobs, "job"), show(bound.more_than)
-            yield f"{label}: a limit of up to {limit} stopped {stopped}."
+        if key in step.lower_bounds:
+            yield _stopped(step, key)
     for node in step.node_types:
         if times := node.run_seconds:
             yield (

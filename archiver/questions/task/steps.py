@@ -1,0 +1,76 @@
+"""When each step of a task waited and ran, and for how long in all. The totals are those of `trace`."""
+
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from archiver.core.times import HOUR, iso_time
+from archiver.questions.filters import Filter
+from archiver.questions.grouping import Group, group_by
+from archiver.questions.measures import FAILED_JOBS, Is, Metric, measure, total
+from archiver.questions.task.life import FIRST_SEEN, FIRST_SUBMITTED, LAST_SEEN
+from archiver.questions.task.queued import MANAGERS
+from archiver.questions.totals import counted_in
+from archiver.store.archive import Archive
+from archiver.store.query import all_of, between, exists, term
+
+MAX_STEPS = 1000
+_FIRST_START = measure("Start", "min", "JobStartDate", 1e-3)
+_TO_LAST_START = total("Until the last start", "QueueHrs", factor=HOUR)
+_ALL_RUNS = total("All runs", "WallClockHr", factor=HOUR)
+_LAST_RUNS = total("Last runs", "LastRunWallClockHr", factor=HOUR)
+_RUNS = Is("Running"), Is("Running", (0,), negated=True)
+_FIRST_RUNNING, _LAST_RUNNING = replace(FIRST_SEEN, where=_RUNS), replace(LAST_SEEN, where=_RUNS)
+
+
+@dataclass
+class Step:
+    """The counts and totals are of finished jobs. The times also cover the jobs that snapshots have seen."""
+
+    step: str
+    jobs: int
+    failed: int
+    wait_seconds: int
+    run_seconds: int
+    submitted: str
+    first_started: str | None
+    last_ran: str | None
+    last_seen: str
+
+
+def task_steps(archive: Archive, job_filter: Filter) -> list[Step]:
+    """Return up to `MAX_STEPS` steps, in the order in which they began."""
+    query = all_of(job_filter.query(archive.config), exists("SubTask"), between(0, None), but=[MANAGERS])
+    of_jobs = [FIRST_SUBMITTED, _FIRST_START, LAST_SEEN, FAILED_JOBS, _TO_LAST_START, _ALL_RUNS, _LAST_RUNS]
+    of_rows = [FIRST_SEEN, LAST_SEEN, _FIRST_RUNNING, _LAST_RUNNING]
+    finished, queued = (
+        {group.key[0]: group for group in islice(groups, MAX_STEPS)}
+        for groups in (
+            group_by(archive, "jobs", counted_in(archive, query), ["SubTask"], of_jobs),
+            group_by(archive, "queue", all_of(query, term("Level", "group")), ["SubTask"], of_rows),
+        )
+    )
+    steps = [_step(name, finished.get(name), queued.get(name)) for name in sorted(finished | queued)[:MAX_STEPS]]
+    return sorted(steps, key=lambda step: step.submitted)
+
+
+def _step(name: str, jobs: Group | None, rows: Group | None) -> Step:
+    def sum_of(metric: Metric) -> int:
+        return round(jobs.total(metric)) if jobs else 0
+
+    def times(of_jobs: Metric, of_rows: Metric) -> list[str]:
+        values = jobs and jobs.value(of_jobs), rows and rows.value(of_rows)
+        return [iso_time(round(value)) for value in values if value]
+
+    seen, starts = times(LAST_SEEN, LAST_SEEN), times(_FIRST_START, _FIRST_RUNNING)
+    earlier_runs = sum_of(_ALL_RUNS) - sum_of(_LAST_RUNS)  # these lie before the last start, and are no waiting
+    return Step(
+        name,
+        jobs.count if jobs else 0,
+        sum_of(FAILED_JOBS),
+        max(sum_of(_TO_LAST_START) - earlier_runs, 0),
+        sum_of(_ALL_RUNS),
+        submitted=min(times(FIRST_SUBMITTED, FIRST_SEEN) + seen),
+        first_started=min(starts, default=None),
+        last_ran=max(times(LAST_SEEN, _LAST_RUNNING)) if starts else None,
+        last_seen=max(seen),
+    )
