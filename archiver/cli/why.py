@@ -23,12 +23,17 @@ def why(
     job_id: Annotated[str | None, Argument(metavar="ID", help="This job or cluster, as `job ID` shows it.")] = None,
     user: Annotated[str | None, Option(metavar="NAME", help="This user's jobs.")] = None,
     task: Annotated[str | None, Option(metavar="NAME", help="The jobs of this task, batch name or run.")] = None,
+    subtask: Annotated[str | None, Option(metavar="NAME", help="The jobs of this step of a task.")] = None,
+    project: Annotated[str | None, Option(metavar="NAME", help="This project's jobs.")] = None,
+    group: Annotated[str | None, Option(metavar="NAME", help="This accounting group's jobs.")] = None,
+    schedd: Annotated[str | None, Option(metavar="NAME", help="This schedd's jobs.")] = None,
     site: Annotated[str | None, Option(metavar="NAME", help="The jobs at this site.")] = None,
     at: Annotated[str | None, Option(metavar="TIME", help=f"At this time, not now: {TIME_FORMS}.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Explain why jobs wait, or why a site is saturated, from snapshots. With --pool, it queries the pool too."""
-    given = {"user": user, "task": task, "site": site}
+    given = {"user": user, "task": task, "subtask": subtask, "project": project, "group": group}
+    given |= {"schedd": schedd, "site": site}
     job_filter = Filter.parse({key: [name] for key, name in given.items() if name is not None})
     if job_id is None and not job_filter.names:
         raise UsageError("no jobs or site are selected", "Give --user, --task, --site, or an id such as 1234.5.")

@@ -7,7 +7,7 @@ from typing import Any
 
 from archiver.classad.model import AdKind, RawAd
 from archiver.classad.values import to_old_syntax
-from archiver.condor.codes import HoldCode, JobStatus, Universe
+from archiver.condor.codes import HoldCode, JobStatus, OutOfResources, Universe
 from archiver.demo.pool import CAMPUS_SITE
 from archiver.demo.simulation import Dag, Run, RunEnd, SimulatedJob, simulate
 
@@ -96,7 +96,8 @@ def _vacated(runs: list[Run], now: int) -> Attributes:
 
 
 def _held(run: Run, prefix: str = "") -> Attributes:
-    return {f"{prefix}HoldReason": run.reason, f"{prefix}HoldReasonCode": HoldCode.JOB_OUT_OF_RESOURCES}
+    hold = {"": run.reason, "Code": HoldCode.JOB_OUT_OF_RESOURCES, "SubCode": OutOfResources.MEMORY}
+    return {f"{prefix}HoldReason{name}": value for name, value in hold.items()}
 
 
 def queued_ad(job: SimulatedJob, at: int, now: int) -> Attributes:

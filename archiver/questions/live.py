@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Sequence
 
+from archiver.questions.formatting import command, for_admin
 from archiver.records.live import Found, Question, QueueId
 from archiver.store.archive import Archive
 
@@ -36,7 +37,7 @@ def look_up(archive: Archive, ids: Sequence[QueueId], schedds: Sequence[str] = (
     finally:
         _turns.release()
     if finished.returncode:
-        problem = f"The look-up in the pool ended with status {finished.returncode}. Run `condor-archiver doctor`."
-        return Found(problems=[problem])
+        hint = for_admin(f" It ended with status {finished.returncode}. Run ", command("condor-archiver doctor"), ".")
+        return Found(problems=["The look-up in the pool failed." + hint])
     result: Found = pickle.loads(finished.stdout)
     return result

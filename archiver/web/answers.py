@@ -105,7 +105,7 @@ def _why(visit: Visit) -> tuple[WhyAnswer, bool]:
 
 def why_section(visit: Visit, title: str) -> Section:
     answer, is_now = _why(visit)
-    sections = why_sections(answer, visit.config.index_prefix, is_now=is_now, has_pool=bool(visit.config.pool))
+    sections = why_sections(answer, visit.config.index_prefix, is_now=is_now)
     if answer.snapshot and not answer.queue and not answer.caveats:
         taken = moment(answer.snapshot.time)
         sections["headline"] = [Sentence(Phrase("No job that matches was in the queues at ", taken, "."))]

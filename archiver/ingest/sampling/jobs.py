@@ -18,6 +18,7 @@ from archiver.records.jobs.normalise import Normaliser
 from archiver.records.jobs.usage import ALLOCATION_ATTRIBUTES, CPUS, GPUS, allocation, amount_from_text, requested
 from archiver.records.privacy import PEOPLE, expand_groups
 from archiver.records.site_and_account import group_of
+from archiver.records.snapshots.holds import DURATION_OF_CODE, cause_of
 from archiver.records.snapshots.model import OTHER, Event
 from archiver.records.snapshots.rows import GroupKey, digest, key_of, keyword_value
 from archiver.records.unfinished import JOB_FIELDS
@@ -50,7 +51,7 @@ _ATTRIBUTES = (
     *("CRAB_UserHN", "CMS_Type", "CMS_JobType", "RemoteHost", "LastRemoteHost"),
     *("HoldReason", "HoldReasonCode", "HoldReasonSubCode", "LastVacateTime"),
     *("VacateReason", "VacateReasonCode", "VacateReasonSubCode", *_REQUESTS, *NODE_COUNTS, *ALLOCATION_ATTRIBUTES),
-    *("ResidentSetSize_RAW", "JobCurrentStartDate"),
+    *("ResidentSetSize_RAW", "JobCurrentStartDate", "RequestDisk", "DiskUsage", *DURATION_OF_CODE.values()),
     # For the hours so far: the runs, what the runs held, and whether the job only mirrors another.
     *("JobStartDate", "ShadowBday", "RemoteWallClockTime", "LastRemoteWallClockTime", "LastJobStatus"),
     *("NumShadowStarts", "NumJobReconnects", "MemoryProvisioned", "MachineAttrMemory0", "AllRemoteHosts"),
@@ -66,6 +67,7 @@ _IDS_AND_TIMES = (
 _PER_JOB_ATTRIBUTES = (
     *(*_IDS_AND_TIMES, "servertime", "lastrejmatchtime", "residentsetsize_raw"),
     *("lastvacatetime", "vacatereason", "vacatereasoncode", "vacatereasonsubcode"),
+    *("requestdisk", "diskusage", "transferinputsizemb"),  # by default, the first refers to one of the others
 )
 # `JobGrouper.read` gives the text of these attributes too. A slot's size is filled in a moment after a run's start.
 RUN_ATTRIBUTES, HOST_ATTRIBUTES = (*_IDS_AND_TIMES, "memoryprovisioned"), ("remotehost", "lastremotehost")
@@ -152,10 +154,12 @@ def job_group_of(normaliser: Normaliser, ad: Ad, schedd: str) -> JobGroup:
     if state == "Idle" and (len(desired) > MAX_SITES if desired is not None else is_stated("DESIRED_Sites")):
         desired, unreadable = [OTHER], True
     hold: GroupKey = ()
+    hold_reason = keyword_value(job.get("HoldReason")) if state == "Held" else None
     if state == "Held":
-        code = job.get("HoldReasonCode")
-        error_class = normaliser.errors.classify(job.get("HoldReason", ""), code, job.get("HoldReasonSubCode"))
+        code, subcode = job.get("HoldReasonCode"), job.get("HoldReasonSubCode")
+        error_class = normaliser.errors.classify(job.get("HoldReason", ""), code, subcode)
         hold = key_of(HoldReasonCode=code, ReasonClass=error_class or _HOLD_CLASSES.get(code or 0, "other"))
+        hold += key_of(HoldReasonSubCode=subcode, HoldCause=hold_reason and cause_of(hold_reason))
     matching, rejection = key_of(), None
     if state == "Idle":
         group = keyword_value(group_of(ad.values, ("acctgroup", "accountinggroup")))
@@ -175,7 +179,7 @@ def job_group_of(normaliser: Normaliser, ad: Ad, schedd: str) -> JobGroup:
         rejection=rejection,
         needs_slot=not runs_on_schedd and universe != Universe.GRID,
         hold=hold,
-        hold_reason=keyword_value(job.get("HoldReason")) if hold else None,
+        hold_reason=hold_reason,
         nodes=key_of(**{name: amount_from_text(job.get(name)) for name in NODE_COUNTS}) if is_dagman else None,
         unreadable=unreadable or bool(invalid),
     )
@@ -238,6 +242,12 @@ class JobGrouper:
         return (group, raw) if group.nodes is None else None  # a DAG is named after its cluster
 
 
+def id_in(job_texts: Mapping[str, str]) -> str:
+    """Return the id, such as `12.0`, of a job that `JobGrouper` has read, or "" if it has none."""
+    numbers = job_texts["clusterid"], job_texts["procid"]
+    return ".".join(numbers) if all(map(str.isdecimal, numbers)) else ""
+
+
 class IdleJobs:
     """Finds the oldest job, an example and the last rejection for each `request` row."""
 
@@ -255,8 +265,12 @@ class IdleJobs:
     def fields(self, job: JobGroup) -> dict[str, Any]:
         submitted, job_id = self._oldest.get(job, (None, None))
         rejected, reason = self._rejections.get(_negotiated_with(job), (None, None))
-        example = job_id if job_id and job_id.replace(".", "", 1).isdecimal() else None
-        return {"OldestQDate": submitted, "JobId": example, "LastRejMatchTime": rejected, "LastRejMatchReason": reason}
+        return {
+            "OldestQDate": submitted,
+            "JobId": job_id or None,
+            "LastRejMatchTime": rejected,
+            "LastRejMatchReason": reason,
+        }
 
 
 def _negotiated_with(job: JobGroup) -> Hashable:

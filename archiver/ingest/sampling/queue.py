@@ -20,7 +20,8 @@ from archiver.condor.job_queue import JobId, JobQueue
 from archiver.condor.ping import ping_daemon
 from archiver.core.times import DAY, HOUR
 from archiver.ingest.pools import Collector
-from archiver.ingest.sampling.jobs import IdleJobs, JobGroup, JobGrouper, projection, reason_events
+from archiver.ingest.sampling.held import HeldJobs
+from archiver.ingest.sampling.jobs import IdleJobs, JobGroup, JobGrouper, id_in, projection, reason_events
 from archiver.ingest.sampling.kind import ListedSchedd, Queries, Reader, Readings, SamplingContext, SnapshotKind
 from archiver.ingest.sampling.materialization import (
     CLUSTER_ATTRIBUTES,
@@ -48,6 +49,7 @@ _PRIORITY_BLOCKS = (130_000, 110_000, 90_000, 85_000, 80_000, 70_000, 63_000)
 _REQUEST = ("RequestCpus", "RequestMemory", "MaxWallTimeMins", "RequestGPUs")
 _DETAILS = ("SubTask", "JobPrio", "PriorityBlock", "RequestMemory", "MaxWallTimeMins", "RequestGPUs")
 _TASK = ("LastRejMatchReason", "Task", "WorkflowRun", "WorkflowSystem", "RequestCpus")
+_HELD_JOBS = ("JobIds", "MoreJobIds", "HoldLimit")
 _DEMAND_GAUGES = ("Pressure", "UniquePressure", "PressureCores", "UniquePressureCores", "Running", "RunningCores")
 _CORES_OF_TYPE = {"production": "ProductionCores", "analysis": "AnalysisCores"}
 _MAX_TYPES = 20
@@ -109,18 +111,21 @@ def sample_queue(
     """
     grouper = JobGrouper(normaliser, schedd)
     jobs: Counter[JobGroup] = Counter()
-    idle = IdleJobs()
+    idle, held = IdleJobs(), HeldJobs(normaliser)
     events: list[Document] = []
     started, clock = StartedJobs(schedd, time.time()), None
     for raw in ads:
         group, job_texts, shared = grouper.read(raw)
         clock = clock or date_from_text(job_texts["servertime"]) or int(time.time())
-        jobs[_with_overuse(group, job_texts, clock) if group.state == "Running" else group] += 1
+        if group.hold:
+            jobs[held.note(group, id_in(job_texts), raw)] += 1
+        else:
+            jobs[_with_overuse(group, job_texts, clock) if group.state == "Running" else group] += 1
         if job_texts["jobcurrentstartdate"].isdecimal() or job_texts["shadowbday"].isdecimal():
             started.note(group, job_texts, shared)
         if group.state == "Idle":
-            job_id = f"{job_texts['clusterid']}.{job_texts['procid']}"
-            idle.note(group, job_id, date_from_text(job_texts["qdate"]), date_from_text(job_texts["lastrejmatchtime"]))
+            submitted, rejected = date_from_text(job_texts["qdate"]), date_from_text(job_texts["lastrejmatchtime"])
+            idle.note(group, id_in(job_texts), submitted, rejected)
         if group.hold or job_texts["lastvacatetime"]:
             window = range(max(since - _EVENT_OVERLAP, clock - _EVENT_REACH), clock + HOUR)
             if date_from_text(job_texts["lastvacatetime"]) in window or (
@@ -128,6 +133,9 @@ def sample_queue(
             ):
                 events += reason_events(normaliser, parse(raw), schedd, pool, window)
     to_come = filter(None, (unmaterialized_jobs(normaliser, raw, schedd, setting) for raw in late_clusters))
+    for group in [job for job in jobs if job.hold]:
+        count = jobs.pop(group)
+        jobs[held.with_ids(group)] += count
     sample = summarise(jobs, schedd, pool, {job: idle.fields(job) for job in jobs if job.state == "Idle"}, to_come)
     started.clock = clock or int(started.read_at)
     sample.events, sample.clock, sample.started = events, clock, started
@@ -165,7 +173,7 @@ def summarise(
     tables.groups.fold(("Queued",), _DETAILS, _TASK)
     tables.unmaterialized.fold(("Unmaterialized",), _DETAILS, _TASK)
     tables.requests.fold(("Idle",), ["AutoClusterId"], _DETAILS, _TASK)
-    tables.holds.fold(("Held",), _DETAILS, _TASK)
+    tables.holds.fold(("Held",), _HELD_JOBS, ("HoldCause", "HoldReasonSubCode"), _DETAILS, _TASK)
     tables.dagmans.fold(DAGMAN_GAUGES, _TASK)
     tables.demand.fold(("Pressure",), _DETAILS, _TASK)
     levels = totals, tables.groups, tables.requests, tables.holds, tables.dagmans, tables.unmaterialized

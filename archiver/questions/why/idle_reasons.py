@@ -24,12 +24,11 @@ from archiver.questions.why.reasons import (
     despite_free_slot,
     example_of,
     idle_jobs,
-    is_at_limit,
-    lacks_negotiator,
     limit_or_quota,
     low_priority,
     mismatch,
     reason,
+    stopped_before_matching,
 )
 from archiver.records.live import Match
 from archiver.records.snapshots.model import Queue, Slots
@@ -69,36 +68,35 @@ def depends_on_expressions(state: PoolSnapshot, capacity: Capacity, request: Que
 
 
 def idle_reasons(state: PoolSnapshot, capacity: Capacity, matches: Matches) -> tuple[list[Reason], set[str | None]]:
-    """Return the reasons why idle jobs get no slot, and the sites that lack room.
-
-    Jobs that only a schedd's limit or the lack of a negotiator stops are left out.
-    """
-    limited = {row.ScheddName for row in state.schedds if is_at_limit(row)}
+    """Return the reasons why idle jobs get no slot, with each job under one of them, and the sites that lack room."""
     cases: defaultdict[_Case, list[Queue]] = defaultdict(list)
     causes: list[Reason] = []
     blocked: set[str | None] = {state.site} if state.site else set()
     for request in state.requests:
         verdict, sites = capacity.best_verdict(request)
         match, jobs = matches.get(autocluster_of(request)), request.Idle or 0
-        example = example_of([request])
-        if verdict not in _NEVER_FITS and (
-            cause := (match and mismatch(match, jobs)) or limit_or_quota(state, request)
-        ):
-            causes.append(replace(cause, example=example))
-            continue
-        if verdict in ("fits", "unknown") and (request.ScheddName in limited or lacks_negotiator(state, request)):
+        stops = list(stopped_before_matching(state, request))
+        cause = None
+        if verdict not in _NEVER_FITS:
+            cause = (match and mismatch(match, jobs)) or limit_or_quota(state, request)
+        if not cause and verdict in ("fits", "unknown") and stops:
+            cause = replace(stops.pop(0), jobs=jobs)
+        if not cause and verdict == "fits":
+            cause = despite_free_slot(state, request, match)
+        causes += stops
+        if cause:
+            causes.append(replace(cause, example=example_of([request])))
             continue
         if verdict == "fits":
-            if cause := despite_free_slot(state, request, match):
-                causes.append(replace(cause, example=example))
-                continue
             if admitted := capacity.reserve(request, sites):
                 cases[_Case("fits")].append(request.model_copy(update={"Idle": admitted}))
-            verdict, request = "too_few_free_cores", request.model_copy(update={"Idle": jobs - admitted})
+            # The row names its oldest job, which is among the first to get a slot.
+            rest = {"Idle": jobs - admitted, "JobId": None if admitted else request.JobId}
+            verdict, request = "too_few_free_cores", request.model_copy(update=rest)
             if not request.Idle:
                 continue
         if verdict in _LACKS_ROOM and state.has_owner_filter and (cause := low_priority(state, request, sites)):
-            causes.append(cause)
+            causes.append(replace(cause, jobs=None))
         # With no site named and no pilot anywhere, any factory entry would help.
         blocked.update(capacity.sites_of(request) or [entry.Site for entry in state.entries])
         cases[_case_of(state, capacity, verdict, sites, request)].append(request)
@@ -124,8 +122,9 @@ def _added_up(causes: Iterable[Reason]) -> Iterator[Reason]:
     """Merge the reasons that say the same, and the smallest of a kind that has many."""
     kinds: defaultdict[str, dict[str, Reason]] = defaultdict(dict)
     for cause in causes:
-        before = kinds[cause.reason].get(cause.text)
-        kinds[cause.reason][cause.text] = replace(before, jobs=_jobs([before, cause])) if before else cause
+        if before := kinds[cause.reason].get(cause.text):
+            cause = replace(before, jobs=_jobs([before, cause]), example=before.example or cause.example)
+        kinds[cause.reason][cause.text] = cause
     for name, by_text in kinds.items():
         ranked = sorted(by_text.values(), key=lambda cause: -(cause.jobs or 0))
         if len(ranked) > _MAX_OF_A_KIND and name not in _NAMES_A_CLAUSE:
@@ -135,8 +134,8 @@ def _added_up(causes: Iterable[Reason]) -> Iterator[Reason]:
         yield from ranked
 
 
-def _jobs(causes: Iterable[Reason]) -> int:
-    return sum(cause.jobs or 0 for cause in causes)
+def _jobs(causes: Iterable[Reason]) -> int | None:
+    return sum(cause.jobs or 0 for cause in causes) or None
 
 
 def _of_site_alone(state: PoolSnapshot, capacity: Capacity, causes: list[Reason]) -> Iterator[Reason]:
@@ -164,8 +163,8 @@ def _slot_reason(state: PoolSnapshot, capacity: Capacity, case: _Case, requests:
         return reason("unexplained", jobs, text)
     if case.verdict == "fits":
         text = (
-            "A free slot is large enough, and no limit or quota is seen to be met. "
-            "The jobs may be waiting for the next negotiation cycle."
+            "A free slot is large enough, and no limit or quota seems to be in the way. "
+            "HTCondor matches jobs with slots every few minutes, so a start may be near."
         )
         return reason("unexplained", jobs, text)
     if case.verdict == "no_pilots":
@@ -208,7 +207,7 @@ def _crowded(state: PoolSnapshot, capacity: Capacity, case: _Case, requests: lis
     asker_cores = own_cores(state, sites, case.pools) if state.has_owner_filter else None
     users, askers = largest_users(state, sites, case.pools), set(map(state.user_of, requests))
     priority = _priority(state, requests) if len(askers) == 1 else None
-    free, by_asker = totals.idle, "" if asker_cores is None else f", {asker_cores:,.0f} of them by the jobs asked about"
+    free, by_asker = totals.idle, f", {asker_cores:,.0f} of them by the jobs asked about" if asker_cores else ""
     if verdict == "pilots_retiring":
         text = (
             "At "
@@ -216,7 +215,7 @@ def _crowded(state: PoolSnapshot, capacity: Capacity, case: _Case, requests: lis
             + f", {leaving:,.0f} of {cores:,.0f} cores are retiring or withdrawn, and start no jobs."
         )
     elif verdict == "too_few_free_cores":
-        text = f"More jobs wait than the {free:,.0f} free cores at " + _names(sites) + " can take. "
+        text = f"More jobs wait than the {counted(free, 'free core')} at " + _names(sites) + " can take. "
         shapes = (slot for site in slots for slot in site.free if any(not shortfalls(row, slot) for row in requests))
         if (usable := sum((slot.Cpus or 0) * (slot.Pilots or 0) for slot in shapes)) and usable < free:
             text += f"Only {usable:,.0f} of them are in slots that are large enough. "
@@ -224,13 +223,13 @@ def _crowded(state: PoolSnapshot, capacity: Capacity, case: _Case, requests: lis
     else:
         filler = ""
         if asker_cores is not None:
-            filler = ", mostly with the same user's or task's jobs" if 2 * asker_cores > claimed else " with other work"
+            filler = ", mostly with the jobs asked about" if 2 * asker_cores > claimed else " with other work"
         text = _names(sites) + f" {'is' if len(sites) == 1 else 'are'} full{filler}: "
         text += f"{claimed:,.0f} of {cores:,.0f} cores are claimed ({percent(claimed / cores)}){by_asker}."
         if stranded := totals.stranded:
             text += f" Another {stranded:,.0f} have no memory left to go with them."
     if users:
-        text += " Most cores: " + joined(map(_user, users)) + "."
+        text += " The largest users there, in cores: " + joined(map(_user, users)) + "."
     if priority is not None:
         text += f" The waiting user's priority is {priority:,.0f}; lower is better."
     figures = {"cores": cores, "claimed_cores": claimed, "free_cores": free, "retiring_cores": leaving}
@@ -253,7 +252,7 @@ def own_cores(state: PoolSnapshot, sites: Sites, pools: Pools) -> float:
 
 def largest_users(state: PoolSnapshot, sites: Sites, pools: Pools) -> list[UserShare]:
     cores, jobs = defaultdict[str, float](float), defaultdict[str, list[Queue]](list)
-    for row in state.others if state.names_others else ():
+    for row in state.running if state.names_others else ():
         if row.Site in sites and row.RunningCores and _shares(state.pools_of(row), pools):
             cores[user := state.user_of(row) or "(unnamed)"] += row.RunningCores
             jobs[user].append(row)

@@ -26,6 +26,7 @@ from archiver.store.archive import Archive
 from archiver.store.query import FILTER_FIELDS, all_of, any_of, at_second, term, terms
 from archiver.store.searches import read_as
 
+OWNER_KEYS = ("user", "task", "subtask", "project", "group", "schedd")  # the keys of a filter that say whose jobs
 _RUNNING_CORES, _IDLE, _HELD = total("Cores", "RunningCores"), total("Idle", "Idle"), total("Held", "Held")
 _POOL_LEVELS: dict[str, tuple[type[Snapshot], tuple[str, ...]]] = {
     "slots": (Slots, ("site", "type", "size", "free", "room")),
@@ -46,7 +47,7 @@ class PoolSnapshot:
     holds: list[Queue] = field(default_factory=list)
     dagmans: list[Queue] = field(default_factory=list)
     unmaterialized: list[Queue] = field(default_factory=list)
-    others: list[Queue] = field(default_factory=list)  # all other jobs' running cores, by schedd, site and user
+    running: list[Queue] = field(default_factory=list)  # everyone's running cores, by schedd, site and user
     slots: list[Slots] = field(default_factory=list)
     schedds: list[Schedd] = field(default_factory=list)
     negotiators: list[Negotiator] = field(default_factory=list)
@@ -87,7 +88,11 @@ class PoolSnapshot:
 
     def pools_of(self, request: Queue) -> frozenset[str]:
         """Return the pools whose slots the request's jobs may have, or an empty set if the pools are unknown."""
-        return self._schedd_pools.get(request.ScheddName) or frozenset(filter(None, [request.Pool]))
+        schedd = self.schedd_of(request)
+        return (schedd and pools_in(schedd)) or frozenset(filter(None, [request.Pool]))
+
+    def schedd_of(self, request: Queue) -> Schedd | None:
+        return self._schedds.get(request.ScheddName)
 
     def user_of(self, jobs: Queue) -> str | None:
         """Return the name of the jobs' user, which the negotiator's rows have too."""
@@ -101,12 +106,12 @@ class PoolSnapshot:
 
     @cached_property
     def _submitters(self) -> Submitters:
-        queue = map(vars, [*self.groups, *self.requests, *self.others])
+        queue = map(vars, [*self.groups, *self.requests, *self.running])
         return Submitters(list(map(vars, self.submitters)), queue, has_domains=self.people.has_namesakes)
 
     @cached_property
-    def _schedd_pools(self) -> dict[str | None, frozenset[str]]:
-        return {schedd.ScheddName: pools_in(schedd) for schedd in self.schedds}
+    def _schedds(self) -> dict[str | None, Schedd]:
+        return {schedd.ScheddName: schedd for schedd in self.schedds}
 
 
 def pools_in(row: Slots | Schedd) -> frozenset[str]:
@@ -137,9 +142,10 @@ def read_pool_snapshot(archive: Archive, job_filter: Filter, times: TimeRange) -
     """Read the last complete pass of the time range. None when there is none."""
     if not (passes := _last_complete_pass(archive, times)):
         return None
-    at, owner = passes["queue"].time, job_filter.only(["user", "task"])
+    at, owner = passes["queue"].time, job_filter.only(OWNER_KEYS)
     [site] = job_filter.names.get("site") or [""]
-    state = PoolSnapshot(at, site or None, passes, people=people_of(archive), has_owner_filter=bool(owner.names))
+    state = PoolSnapshot(at, None, passes, people=people_of(archive), has_owner_filter=bool(owner.names))
+    state.site = site if site not in ("", ANY_SITE) else None  # `(any)` selects the jobs that name no site
     state.stale_from = stale_from(at, passes["queue"].interval, archive.config)
     for kind, (model, levels) in _POOL_LEVELS.items():
         for row in rows_at(archive, kind, model, at, terms("Level", levels)):
@@ -148,14 +154,14 @@ def read_pool_snapshot(archive: Archive, job_filter: Filter, times: TimeRange) -
     asked_about = all_of(whose, *here, terms("Level", ("group", "request", "hold", "dagman", "unmaterialized")))
     for row in rows_at(archive, "queue", Queue, at, asked_about):
         state.add(row)
-    others = all_of(at_second(at), term("Level", "group"), but=[whose] if state.has_owner_filter else [])
+    everyones = all_of(at_second(at), term("Level", "group"))
     keys = ["ScheddName", "Site", "UserName", "UserId", "AcctGroupUser", "Group"]
-    for group in group_by(archive, "queue", others, keys, [_RUNNING_CORES]):
-        state.others.append(
+    for group in group_by(archive, "queue", everyones, keys, [_RUNNING_CORES]):
+        state.running.append(
             read_as(Queue, dict(zip(keys, group.key, strict=True), RunningCores=group.total(_RUNNING_CORES)))
         )
-    if state.has_owner_filter:
-        unnamed = any_of(*(term(name, OTHER) for key in owner.names for name in FILTER_FIELDS[key]))
-        for folded in group_by(archive, "queue", all_of(others, unnamed), [], [_IDLE, _HELD]):
+    if owner.names.keys() - {"schedd"}:  # merged rows keep their schedd
+        unnamed = any_of(*(term(name, OTHER) for key in ("user", *owner.names) for name in FILTER_FIELDS[key]))
+        for folded in group_by(archive, "queue", all_of(everyones, unnamed, but=[whose]), [], [_IDLE, _HELD]):
             state.folded_jobs = int(folded.total(_IDLE) + folded.total(_HELD))
     return state

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 
 from archiver.core.times import TimeRange, iso_time
 from archiver.questions.filters import Filter
-from archiver.questions.formatting import counted, duration, joined
+from archiver.questions.formatting import counted, duration, for_admin, joined
 from archiver.questions.live import look_up
 from archiver.questions.passes import up_to_now
 from archiver.questions.why import reasons
 from archiver.questions.why.capacity import ALL_POOLS, Capacity, Pools
+from archiver.questions.why.held import held_reasons
 from archiver.questions.why.idle_reasons import (
     autocluster_of,
     depends_on_expressions,
@@ -19,15 +20,16 @@ from archiver.questions.why.idle_reasons import (
     largest_users,
     own_cores,
 )
-from archiver.questions.why.pool_state import PoolSnapshot, read_pool_snapshot
+from archiver.questions.why.pool_state import OWNER_KEYS, PoolSnapshot, read_pool_snapshot
 from archiver.questions.why.reasons import Reason, UserShare, idle_jobs
 from archiver.questions.why.unmaterialized import unmaterialized, unmaterialized_reasons
 from archiver.questions.wording import STATUS
 from archiver.records.live import MAX_COMPARED, Found, Match, QueueId
-from archiver.records.snapshots.model import Queue
+from archiver.records.snapshots.model import OTHER, Queue
 from archiver.store.archive import Archive
 from archiver.store.searches import read_as
 
+WHY_KEYS = (*OWNER_KEYS, "site")
 _SOURCES = {"queue": "jobs", "slots": "slots", "negotiators": "negotiators", "factories": "factory entries"}
 
 
@@ -45,6 +47,7 @@ class QueueCounts:
     held: int
     longest_wait_seconds: int | None
     unmaterialized: int = 0  # jobs that are not made yet, without those of clusters of unknown size
+    waiting_dagmans: int = 0  # idle or held, and in none of the other counts
 
 
 @dataclass
@@ -70,7 +73,7 @@ class WhyAnswer:
 
 
 def why_waiting(archive: Archive, job_filter: Filter, at: int | None, *, names_others: bool = True) -> WhyAnswer:
-    """Explain the wait at the time `at`, or now. The filter may name users, tasks and one site.
+    """Explain the wait at the time `at`, or now. The filter may have the `WHY_KEYS`, with at most one site.
 
     Without `names_others`, the answer names no other user.
     """
@@ -98,7 +101,7 @@ def _ask_pool(archive: Archive, job_filter: Filter, state: PoolSnapshot | None) 
         newest = max(rows, key=lambda row: row.OldestQDate or 0)  # the least likely job to have started
         cluster, _, proc = (newest.JobId or "").partition(".")
         ids.append(QueueId(newest.ScheddName, int(cluster), int(proc)))
-    live = look_up(archive, ids).only(job_filter.only(["user", "task"]).name_test(archive.config))
+    live = look_up(archive, ids).only(job_filter.only(OWNER_KEYS).name_test(archive.config))
     live.problems += live.unlisted({"ScheddName": row.ScheddName, "Pool": row.Pool} for row in state.requests)
     if live.jobs and (rest := sum(idle_jobs(rows) for rows in largest[MAX_COMPARED:])):
         live.problems.append(
@@ -142,10 +145,10 @@ def explain(state: PoolSnapshot, asked_at: int, live: Found | None = None) -> Wh
         return answer
     answer.queue = _queue(state)
     causes, blocked = idle_reasons(state, capacity, matches)
-    causes += [*reasons.holds(state), *reasons.schedds(state), *reasons.dags(state), *reasons.negotiators(state)]
+    causes += [*held_reasons(state.holds), *reasons.schedds(state), *reasons.dags(state), *reasons.negotiators(state)]
     causes.sort(key=lambda cause: -(cause.jobs or 0))
     answer.reasons = [*causes, *unmaterialized_reasons(state.unmaterialized), *reasons.factories(state, blocked)]
-    desired = {site for request in state.requests for site in capacity.sites_of(request)}
+    desired = {site for request in state.requests for site in capacity.sites_of(request)} - {OTHER}
     if capacity.is_known():
         pools = ALL_POOLS.union(*map(state.pools_of, state.requests)) if state.has_owner_filter else ALL_POOLS
         sites = [_site(state, capacity, name, pools) for name in ([state.site] if state.site else desired)]
@@ -165,10 +168,13 @@ def _queue(state: PoolSnapshot) -> QueueCounts:
     oldest = min((row.OldestQDate for row in state.requests if row.OldestQDate is not None), default=None)
     return QueueCounts(
         running=sum(row.Running or 0 for row in state.groups),
-        idle=idle_jobs(state.requests if state.site else state.groups),
+        # An idle job has a site only in its request, and a request only if it needs a slot.
+        idle=max(idle_jobs(state.requests), idle_jobs(state.groups)),
         held=sum(row.Held or 0 for row in state.holds),
         longest_wait_seconds=oldest and max(state.at - oldest, 0),
         unmaterialized=unmaterialized(state.unmaterialized),
+        waiting_dagmans=sum(row.DagmansIdle or 0 for row in state.dagmans)
+        + sum(row.DagmansHeld or 0 for row in state.holds),
     )
 
 
@@ -180,7 +186,8 @@ def _collector_down(pool: str, *, in_snapshot: bool) -> str:
 def _caveats(state: PoolSnapshot, snapshot: SnapshotAge, silent_pools: list[str]) -> Iterator[str]:
     if snapshot.stale:
         age = duration(snapshot.age_seconds)
-        yield f"The snapshot is stale: it was {age} old at the time asked about. " + STATUS + " may say why."
+        hint = for_admin(" ", STATUS, " may say why.")
+        yield f"The snapshot is stale: it was {age} old at the time asked about." + hint
     schedds = {row.ScheddName: row for row in state.schedds}
     for kind, things in _SOURCES.items():
         for name in state.missing(kind):
@@ -189,7 +196,7 @@ def _caveats(state: PoolSnapshot, snapshot: SnapshotAge, silent_pools: list[str]
                 outcome = "was not asked" if schedd and schedd.Answered is None else "did not answer"
                 yield joined([f"{name} {outcome}, so its {things} are missing", schedd and schedd.Error], ": ")
     if "slots" not in state.passes:
-        yield "This pass has no snapshot of slots."
+        yield "The snapshot has no figures of the pool's slots."
     if state.folded_jobs:
         folded = counted(state.folded_jobs, "waiting job")
         yield f"The snapshot holds {folded} of small groups without their names. Some may be among those asked about."

@@ -1,12 +1,11 @@
-"""The reasons for waiting that lie outside the slots: holds, schedds, DAGMan, factories and the negotiator."""
+"""The reasons for waiting that lie outside the slots: schedds, DAGMan, factories and the negotiator."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from archiver.condor.codes import LIMITS_REACHED
-from archiver.questions.formatting import Phrase, command, counted, duration, joined, named, percent
-from archiver.questions.meanings import reason_meaning
+from archiver.questions.formatting import Phrase, command, counted, duration, for_admin, joined, named, percent
 from archiver.questions.why.pool_state import PoolSnapshot
 from archiver.records.live import Match
 from archiver.records.snapshots.model import OTHER, Negotiator, Queue, Schedd
@@ -41,12 +40,28 @@ class Example:
 
 
 @dataclass
+class HeldJob(Example):
+    reason: str | None
+
+
+@dataclass
+class HeldJobs:
+    listed: list[HeldJob]
+    fix: str | None
+    commands: list[str]
+    jobs_in_commands: int
+
+
+@dataclass
 class Reason:
+    """Why some jobs wait. Each job is counted under one reason, so a reason that only adds to a wait has no count."""
+
     reason: str
-    jobs: int | None  # how many jobs the reason concerns, if known
+    jobs: int | None
     text: str
     figures: Mapping[str, Figure]
     example: Example | None = None  # one of the idle jobs
+    held: HeldJobs | None = None
 
 
 def reason(name: str, jobs: int | None, text: str, **figures: Figure) -> Reason:
@@ -65,44 +80,33 @@ def idle_jobs(rows: Iterable[Queue]) -> int:
     return sum(row.Idle or 0 for row in rows)
 
 
-def holds(state: PoolSnapshot) -> Iterator[Reason]:
-    alike: defaultdict[tuple[int | None, str | None], list[Queue]] = defaultdict(list)
-    for row in state.holds:
-        alike[row.HoldReasonCode, row.ReasonClass].append(row)
-    for (code, kind), rows in alike.items():
-        jobs, dagmans = sum(row.Held or 0 for row in rows), sum(row.DagmansHeld or 0 for row in rows)
-        example, meaning = max(rows, key=lambda row: row.Held or 0).HoldReason, reason_meaning(code)
-        who = " and ".join(counted(count, noun) for count, noun in ((jobs, "job"), (dagmans, "DAGMan job")) if count)
-        sentences = [
-            joined([f"{who} held" + (f" with code {code}" if code else ""), meaning], ": ") + ".",
-            example and f'For example: "{example.rstrip(".")}".',
-            "Fix the cause, then run condor_release.",
-        ]
-        figures = {"code": code, "class": kind, "meaning": meaning, "example": example, "dagmans": dagmans}
-        yield reason("held", jobs + dagmans, joined(sentences, " "), **figures)
-
-
 def is_at_limit(schedd: Schedd) -> bool:
     return schedd.MaxJobsRunning is not None and (schedd.TotalRunningJobs or 0) >= _AT_LIMIT * schedd.MaxJobsRunning
 
 
+def stopped_before_matching(state: PoolSnapshot, request: Queue) -> Iterator[Reason]:
+    """Yield, without a count, what keeps the jobs from starting even in a free slot."""
+    if lacks_negotiator(state, request):
+        text = "The collector lists no negotiator, and without one no job is matched. Tell the pool's administrator."
+        yield reason("no_negotiator", None, text)
+    if (schedd := state.schedd_of(request)) and is_at_limit(schedd):
+        name, running, limit = schedd.ScheddName, schedd.TotalRunningJobs or 0, schedd.MaxJobsRunning
+        text = Phrase("Schedd ", named("schedd", name), f" runs {counted(running, 'job')}, and may run {limit:,}")
+        text += " at once (MAX_JOBS_RUNNING). A job starts only when another ends."
+        yield reason("schedd_limit", None, text, schedd=name, running=running, limit=limit)
+
+
 def schedds(state: PoolSnapshot) -> Iterator[Reason]:
-    idle: Counter[str | None] = Counter()
+    waited_for = {row.ScheddName for row in state.requests if row.Idle}
     dagmans: Counter[str | None] = Counter()
-    for row in state.requests:
-        idle[row.ScheddName] += row.Idle or 0
     for row in state.dagmans:
         dagmans[row.ScheddName] += row.DagmansIdle or 0
     for schedd in state.schedds:
         name = schedd.ScheddName
         subject = Phrase("Schedd ", named("schedd", name))
-        if idle[name] and is_at_limit(schedd):
-            running, limit = schedd.TotalRunningJobs or 0, schedd.MaxJobsRunning
-            text = subject + f" runs {counted(running, 'job')}, and its MAX_JOBS_RUNNING is {limit:,}."
-            yield reason("schedd_limit", idle[name], text, schedd=name, running=running, limit=limit)
-        if idle[name] and (busy := schedd.RecentDaemonCoreDutyCycle or 0) >= SATURATED:
+        if name in waited_for and (busy := schedd.RecentDaemonCoreDutyCycle or 0) >= SATURATED:
             text = subject + f" is busy {percent(busy)} of the time, so it is slow to start jobs."
-            yield reason("schedd_busy", idle[name], text, schedd=name, duty_cycle=busy)
+            yield reason("schedd_busy", None, text, schedd=name, duty_cycle=busy)
         running, limit = schedd.TotalSchedulerJobsRunning or 0, schedd.MaxDagmansRunning
         if dagmans[name] and limit is not None and running >= limit:
             waiting = dagmans.pop(name)
@@ -125,7 +129,7 @@ def dags(state: PoolSnapshot) -> Iterator[Reason]:
             unready and f"{counted(unready, 'node')} waiting for other nodes",
         ]
         text = f"Not yet submitted: {joined(parts, '; ')}."
-        yield reason("dag_nodes", ready + unready, text, ready=ready, unready=unready, queued=queued)
+        yield reason("dag_nodes", None, text, ready=ready, unready=unready, queued=queued)
 
 
 def factories(state: PoolSnapshot, sites: Collection[str | None]) -> Iterator[Reason]:
@@ -157,9 +161,6 @@ def lacks_negotiator(state: PoolSnapshot, request: Queue) -> bool:
 
 
 def negotiators(state: PoolSnapshot) -> Iterator[Reason]:
-    if jobs := idle_jobs(row for row in state.requests if lacks_negotiator(state, row)):
-        text = "The collector lists no negotiator, and without one no job is matched. Tell the pool's administrator."
-        yield reason("no_negotiator", jobs, text)
     pools = {row.Pool for row in state.requests}
     for row in state.negotiators:
         if row.Pool in pools and (seconds := row.LastNegotiationCycleDuration0 or 0) > SLOW_CYCLE_SECONDS:
@@ -268,7 +269,8 @@ def despite_free_slot(state: PoolSnapshot, request: Queue, match: Match | None) 
     if is_refused and not match:
         text = (
             "A free slot is large enough, but the negotiator found no match. Probably the jobs' Requirements or the "
-            "slots' START rule it out. " + Phrase(command("condor-archiver job ID --pool HOST"), " names the clause.")
+            "slots' START rule it out."
+            + for_admin(" ", command("condor-archiver job ID --pool HOST"), " names the clause.")
         )
         return reason("no_match", jobs, text)
     return None
@@ -283,7 +285,7 @@ def low_priority(state: PoolSnapshot, request: Queue, sites: Collection[str | No
     )
     rivals = {
         state.user_of(jobs) or "": row
-        for jobs in state.others
+        for jobs in state.running
         if submitter and jobs.RunningCores and jobs.Site in sites
         for row in state.submitters_of(jobs)
         if (row.Pool, row.NegotiatorName, row.AccountingGroup)

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from archiver.questions.formatting import Phrase, command, counted, joined, named
-from archiver.questions.why.reasons import Example, Reason
-from archiver.records.snapshots.model import OTHER, LimitedBy, Queue
+from archiver.questions.why.reasons import Reason, example_of
+from archiver.records.snapshots.model import LimitedBy, Queue
 
 NOT_MADE_YET = "not_made_yet"
 _MAX_REASONS = 10
@@ -42,8 +42,7 @@ def _reason(limited_by: str | None, limit: int | None, rows: list[Queue]) -> Rea
         said and f'{"It says" if clusters == 1 else "For example"}: "{said}".',
     ]
     figures = {"limited_by": limited_by, "limit": limit, "clusters": clusters, "clusters_of_unknown_size": unknown}
-    example = Example(f"{largest.ScheddName}#{largest.JobId}", None if largest.Task == OTHER else largest.Task)
-    text = joined(sentences, " ")
+    text, example = joined(sentences, " "), example_of([largest])
     return Reason(NOT_MADE_YET, jobs or None, text, figures | {"example": largest.HoldReason}, example)
 
 

@@ -3,27 +3,54 @@
 from collections.abc import Iterator
 from itertools import chain
 
-from archiver.questions.blocks import Block, Heading, Sentence, Table, column, name_column
-from archiver.questions.formatting import Cell, Phrase, command, counted, duration, joined, moment, named
+from archiver.questions.blocks import Block, Code, Heading, Sentence, Table, column, name_column
+from archiver.questions.formatting import (
+    Cell,
+    Phrase,
+    Value,
+    command,
+    counted,
+    duration,
+    for_admin,
+    joined,
+    moment,
+    named,
+)
 from archiver.questions.why.question import SiteCores, WhyAnswer
-from archiver.questions.why.reasons import Reason
+from archiver.questions.why.reasons import HeldJobs, Reason
 
-_LABELS = {"dagman_limit": "DAGMan limit", "dag_nodes": "DAG nodes", "start": "START"}
+_LABELS = {
+    "dag_nodes": "DAG nodes not submitted yet",
+    "dagman_limit": "DAGMan limit",
+    "factory_downtime": "No pilots are sent",
+    "factory_held": "Pilots are held",
+    "factory_idle": "Pilots do not start",
+    "no_free_slot": "No free slot is large enough",
+    "no_pilots": "No machines",
+    "schedd_busy": "The schedd is busy",
+    "schedd_limit": "The schedd is at its limit",
+    "sites_full": "All cores are in use",
+    "start": "Refused by the machines' START",
+    "too_large": "Too large for any machine",
+    "unexplained": "No cause found",
+}
+_HELD_FOR: dict[object, str] = {"memory": "memory", "disk": "disk", "time_limit": "time"}
+_HELD_COLUMNS = name_column("job"), column("reason"), name_column("task")
 _SITE_COLUMNS = (
     name_column("site"),
     *map(column, ("pilots", "all", "claimed", "free", "retiring", "own", "largest_users")),
 )
 
 
-def why_sections(answer: WhyAnswer, prefix: str, *, is_now: bool, has_pool: bool = True) -> dict[str, list[Block]]:
-    """Word the answer, in sections that a page can replace. Only with a pool can a queued job be looked up."""
+def why_sections(answer: WhyAnswer, prefix: str, *, is_now: bool) -> dict[str, list[Block]]:
+    """Word the answer, in sections that a page can replace."""
     caveats: list[Block] = [Sentence(caveat, "warning") for caveat in answer.caveats]
     down = len(answer.collectors_down)
     return {
         "collectors_down": caveats[:down],
         "headline": [_headline(answer, prefix, is_now=is_now)],
         "caveats": caveats[down:],
-        "reasons": list(_reasons(answer, has_pool=has_pool)),
+        "reasons": list(_reasons(answer, is_now=is_now)),
     }
 
 
@@ -33,33 +60,53 @@ def why_blocks(answer: WhyAnswer, prefix: str, *, is_now: bool) -> Iterator[Bloc
 
 def _headline(answer: WhyAnswer, prefix: str, *, is_now: bool) -> Block:
     if answer.snapshot is None:
-        lack = f"{prefix}-queue-* has no snapshot{'' if is_now else ' from that time or before'}"
-        remedy = command("condor-archiver run --pool HOST")
-        return Sentence(Phrase(f"{lack}, so the archive cannot tell. ", remedy, " takes them."))
+        lack = f"The archive has no snapshot of the queues{'' if is_now else ' from that time or before'}"
+        remedy = for_admin(" ", command("condor-archiver run --pool HOST"), f" takes them into {prefix}-queue-*.")
+        return Sentence(f"{lack}, so it cannot tell." + remedy)
     taken, queue = moment(answer.snapshot.time), answer.queue
     if queue is None:
         hint = "" if answer.caveats else " Names must be exact."  # a caveat is the likelier cause
         return Sentence(Phrase("Nothing in the snapshot of ", taken, f" matches.{hint}"))
     waited = queue.longest_wait_seconds
-    oldest = f"; the oldest idle job came {duration(waited)} before" if waited else ""
-    counts = f"{queue.running:,} running, {queue.idle:,} idle, {queue.held:,} held"
-    to_come = f", {queue.unmaterialized:,} not made yet" if queue.unmaterialized else ""
-    return Heading(Phrase("At ", taken, f": {counts}{to_come}{oldest}."))
+    oldest = f". The oldest idle job had waited {duration(waited)}" if waited else ""
+    states = {"running": queue.running, "idle": queue.idle, "held": queue.held}
+    counts = [
+        *(Phrase(Value(jobs, jobs={"state": state}), f" {state}") for state, jobs in states.items()),
+        queue.unmaterialized and f"{queue.unmaterialized:,} not made yet",
+        queue.waiting_dagmans and f"{counted(queue.waiting_dagmans, 'DAGMan job')} waiting",
+    ]
+    return Heading(Phrase("At ", taken, ": ", joined(counts), f"{oldest}."))
 
 
-def _reasons(answer: WhyAnswer, *, has_pool: bool) -> Iterator[Block]:
+def _reasons(answer: WhyAnswer, *, is_now: bool) -> Iterator[Block]:
     if answer.queue and not answer.reasons:
         yield Sentence("Nothing is waiting.")
-    for reason in answer.reasons:
+    for number, reason in enumerate(answer.reasons, 1):
         yield Heading(heading_of(reason))
         yield Sentence(reason.text)
+        if reason.held:
+            yield from _held(reason.held, reason.jobs or 0, f"held-jobs-{number}", is_now=is_now)
         if example := reason.example:
             which = "It is" if reason.jobs == 1 else "One of them is"
-            job = Phrase(f"{which} job ", named("job", example.id) if has_pool else example.id)
+            job = Phrase(f"{which} job ", named("job", example.id))
             yield Sentence(joined([job, named("task", example.task)], ", of task ") + ".", "note")
-    if answer.sites:
+    if sites := [site for site in answer.sites if site.pilots]:
         yield Heading("Cores at the sites")
-        yield Table("cores-at-the-sites", _SITE_COLUMNS, list(map(_site_row, answer.sites)))
+        yield Table("cores-at-the-sites", _SITE_COLUMNS, list(map(_site_row, sites)))
+
+
+def _held(held: HeldJobs, jobs: int, key: str, *, is_now: bool) -> Iterator[Block]:
+    if held.listed:
+        yield Table(key, _HELD_COLUMNS, [(job.id, job.reason, job.task) for job in held.listed])
+        if more := jobs - len(held.listed):
+            yield Sentence(f"{more:,} more {'is' if more == 1 else 'are'} not listed.", "note")
+    if held.fix:
+        yield Sentence(held.fix)
+    if is_now:  # since an earlier time, the jobs may have been edited, or held for something else
+        yield from map(Code, held.commands)
+        if 0 < held.jobs_in_commands < jobs:
+            covered = f"This covers {held.jobs_in_commands:,} of the {jobs:,} jobs."
+            yield Sentence(f"{covered} Once those are released, the next snapshot names others.", "note")
 
 
 def heading_of(reason: Reason) -> str:
@@ -67,6 +114,8 @@ def heading_of(reason: Reason) -> str:
 
 
 def label_of(reason: Reason) -> str:
+    if reason.held and (resource := _HELD_FOR.get(reason.figures["class"])):
+        return f"Held for {resource}"
     return _LABELS.get(reason.reason) or reason.reason.replace("_", " ").capitalize()
 
 

@@ -8,6 +8,7 @@ from archiver.condor.codes import HoldCode
 from archiver.records.jobs.usage import amount_from_text
 from archiver.records.snapshots.rows import digest
 
+LIMIT_CLASSES = ("memory", "disk", "time_limit")
 DURATION_OF_CODE: dict[int | None, str] = {
     HoldCode.JOB_DURATION_EXCEEDED: "AllowedJobDuration",
     HoldCode.JOB_EXECUTE_EXCEEDED: "AllowedExecuteDuration",

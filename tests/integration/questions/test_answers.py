@@ -338,7 +338,7 @@ def test_why_at_a_past_time(archive):
     assert (full["reason"], full["jobs"], factory["reason"]) == ("sites_full", 30, "factory_held")
     assert (full["figures"]["own_cores"], full["figures"]["users"]) == (
         10,
-        [{"user": "bob", "cores": 90, "priority": None}],
+        [{"user": "bob", "cores": 90, "priority": None}, {"user": "ann", "cores": 10, "priority": None}],
     )
     assert not answer["snapshot"]["stale"]
     text = archive.text("why", "--task", "scan", "--at", T0)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from collections import defaultdict
 from types import SimpleNamespace
 
@@ -19,6 +20,15 @@ arguments = "-c 'exit 127'"
 +Later = time() + 1
 +DESIRED_Sites = "a,b"
 """
+OVER_A_LIMIT = """
+batch_name = limits
+requirements = false
+request_memory = 100
+request_disk = 50MB
+periodic_hold = RequestMemory == 100 && RequestDisk == 51200
+periodic_hold_reason = "Job $(Process) went over its $(resource) limit"
+queue resource in (memory, disk, memory)
+"""
 
 
 def sleeper(seconds):
@@ -27,8 +37,9 @@ def sleeper(seconds):
 
 @pytest.fixture(scope="module")
 def lab(make_module_pool, server, make_prefix, tmp_path_factory):
-    """A nested DAG, a failed job and an evicted one have ended. One job is held, and one fits no slot."""
-    pool, prefix, directory = make_module_pool(1), make_prefix(), tmp_path_factory.mktemp("answers")
+    """A nested DAG, a failed job and an evicted one have ended. Some jobs are held, and two fit no slot."""
+    pool = make_module_pool(1, config=["PERIODIC_EXPR_INTERVAL = 1"])
+    prefix, directory = make_prefix(), tmp_path_factory.mktemp("answers")
     (schedd,) = pool.schedds
     pool.write("nap.sub", sleeper(1) + "queue\n")
     pool.write("inner.dag", "JOB fit_1 nap.sub\nJOB fit_2 nap.sub\n")
@@ -38,10 +49,12 @@ def lab(make_module_pool, server, make_prefix, tmp_path_factory):
     odd, evicted = pool.submit(schedd, ODD_JOB), pool.submit(schedd, f"executable = {script}")
     pool.submit(schedd, sleeper(1) + "batch_name = stuck\nhold = true")
     pool.submit(schedd, sleeper(1) + "batch_name = stuck\nrequest_memory = 64GB\nqueue 2")
+    held = pool.submit(schedd, sleeper(1) + OVER_A_LIMIT)
     for count, tool in ((1, "condor_vacate_job"), (2, "condor_rm")):
         wait_until(lambda count=count: starts.read_text() == "\n" * count, what=f"start {count}")
         schedd.run(tool, evicted)
     pool.wait_for(schedd, dag, odd, evicted)
+    wait_until(lambda: not schedd.queue(f"ClusterId == {held} && JobStatus != 5", "ProcId"), what="the holds")
     (directory / "config.toml").write_text("[history]\nepochs = true\n")
     options = ["--url", server.url, "--index-prefix", prefix, "--state-dir", directory / "state"]
     archived = run_cli("run", "--once", "--pool", pool.address, "--config", directory / "config.toml", *options)
@@ -111,6 +124,21 @@ def test_why_names_the_held_job_and_the_request_that_fits_no_slot(lab):
     assert large["figures"]["closest_slot"]["memory_mb"] == 16384
     assert (held["reason"], held["jobs"], held["figures"]["meaning"]) == ("held", 1, "it was submitted on hold")
     assert answer["caveats"] == []
+
+
+def test_the_commands_of_why_edit_and_release_only_the_jobs_of_their_cause(lab):
+    def queue():
+        jobs = lab.schedd.queue('JobBatchName == "limits"', "ProcId", "JobStatus", "RequestMemory", "RequestDisk")
+        return sorted((job["ProcId"], job["JobStatus"], job["RequestMemory"], job["RequestDisk"]) for job in jobs)
+
+    memory, disk = (reason["held"] for reason in lab.ask("why", "--task", "limits", "--json").json()["reasons"])
+    jobs = lab.schedd.queue('JobBatchName == "limits"', "GlobalJobId", "HoldReason")
+    theirs = {job["GlobalJobId"].rpartition("#")[0]: job["HoldReason"] for job in jobs}
+    assert {job["id"]: job["reason"] for job in memory["listed"] + disk["listed"]} == theirs
+    for fix, second_job in ((memory, (1, 5, 100, 51200)), (disk, (1, 1, 100, 102400))):
+        for line in fix["commands"]:
+            lab.schedd.run(*shlex.split(line))
+        assert queue() == [(0, 1, 200, 51200), second_job, (2, 1, 200, 51200)]
 
 
 def test_condor_submit_takes_the_advice_as_printed(lab):

@@ -145,7 +145,7 @@ def test_a_low_priority_is_named_and_another_pools_free_slots_do_not_count(lab):
     full, low = answer.reasons
     assert (full.reason, full.jobs, full.figures["cores"]) == ("sites_full", 2, 8)
     assert [site.cores for site in answer.sites] == [8]
-    assert (low.reason, low.jobs, "vip" in [each.user for each in low.figures["users"]]) == ("low_priority", 2, True)
+    assert (low.reason, low.jobs, "vip" in [each.user for each in low.figures["users"]]) == ("low_priority", None, True)
     theirs = re.search(r"meek@localhost +([\d.]+)", lab.pool.run("condor_userprio", "-flat"))[1]
     assert low.figures["priority"] == pytest.approx(float(theirs), rel=0.02)
     discreet = why_waiting(lab.connect(lab.full), Filter({"user": ["meek"]}), None, names_others=False)

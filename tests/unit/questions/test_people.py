@@ -212,7 +212,7 @@ def test_why_takes_each_persons_priority_and_names_them_as_their_jobs_do():
     priorities = {PHYSICS: 500, BIOLOGY: 9000, "unlisted.alias@a.org": 700}
     state.submitters = [Negotiator(**named(user, Priority=priority)) for user, priority in priorities.items()]
     running = [named(PHYSICS), named("ann@a.org", AcctGroupUser="alias", Group="unlisted")]
-    state.others = [Queue(**jobs, Site="A", RunningCores=8) for jobs in running]
+    state.running = [Queue(**jobs, Site="A", RunningCores=8) for jobs in running]
     text = low_priority(state, Queue(**named(BIOLOGY, Idle=5)), ["A"]).text
     assert f"priority of {BIOLOGY} is 9,000" in text
     assert f"{PHYSICS} (500), ann@a.org (700)" in text

@@ -77,6 +77,8 @@ def entry(**fields):
         ([*NEARLY_FULL, *idle(jobs=1)], [("unexplained", 1)]),
         ([*site(claimed=20, retiring=80), *idle()], [("pilots_retiring", 50)]),
         ([*ROOMY, *idle(), LIMITED], [("schedd_limit", 50)]),
+        ([*site(), *idle(), LIMITED], [("sites_full", 50), ("schedd_limit", None)]),
+        ([*ROOMY, *idle(jobs=3), *idle(jobs=2, RequestGPUs=1), LIMITED], [("schedd_limit", 3), ("too_large", 2)]),
         ([*ROOMY, *idle(ScheddName="other"), LIMITED], [("unexplained", 50)]),
         ([*ROOMY, *idle("(other)")], [("unexplained", 50)]),
         ([("group", {"Idle": 2})], [("unexplained", 2)]),
@@ -90,7 +92,7 @@ def entry(**fields):
         ),
         (
             [*idle(), ("schedd", {"ScheddName": "ap", "RecentDaemonCoreDutyCycle": 0.99})],
-            [("no_pilots", 50), ("schedd_busy", 50)],
+            [("no_pilots", 50), ("schedd_busy", None)],
         ),
         (
             [
@@ -99,13 +101,21 @@ def entry(**fields):
             ],
             [("dagman_limit", 3)],
         ),
-        ([("dagman", {"DagmansRunning": 1, "DAG_NodesReady": 4, "DAG_NodesUnready": 3})], [("dag_nodes", 7)]),
+        ([("dagman", {"DagmansRunning": 1, "DAG_NodesReady": 4, "DAG_NodesUnready": 3})], [("dag_nodes", None)]),
         ([("hold", {"Held": 2, "HoldReasonCode": 34}), ("hold", {"DagmansHeld": 1})], [("held", 2), ("held", 1)]),
         ([("group", {"Running": 5})], []),
     ],
 )
 def test_reasons(rows, expected):
     assert reasons(state_of(rows)) == expected
+
+
+def test_a_job_is_the_example_of_only_one_reason():
+    found = explain(state_of([*ROOMY, *idle(jobs=60, JobId="1.0")]), NOW).reasons
+    assert [(each.reason, each.jobs, each.example) for each in found] == [
+        ("unexplained", 50, Example("ap#1.0", None)),
+        ("too_few_free_cores", 10, None),
+    ]
 
 
 def test_a_request_that_is_too_large_names_what_is_lacking():
@@ -115,7 +125,7 @@ def test_a_request_that_is_too_large_names_what_is_lacking():
 
 def test_a_full_site_names_who_fills_it_though_nothing_waits():
     state = state_of([*site(), ("submitter", {"UserName": "bob", "Priority": 500})], site="A", has_owner_filter=False)
-    state.others = [Queue(Site="A", UserName=user, RunningCores=cores) for user, cores in [("bob", 90), ("ann", 10)]]
+    state.running = [Queue(Site="A", UserName=user, RunningCores=cores) for user, cores in [("bob", 90), ("ann", 10)]]
     (reason,) = explain(state, NOW).reasons
     assert "A is full: 100 of 100 cores" in reason.text
     assert "bob 90 (priority 500), ann 10" in reason.text
@@ -215,8 +225,8 @@ def test_the_negotiators_reasons(rows, expected):
 @pytest.mark.parametrize(("where", "expected"), [("A", ["sites_full", "low_priority"]), ("B", ["sites_full"])])
 def test_a_better_priority_counts_only_where_its_user_runs(where, expected):
     users = [("submitter", {"Pool": "cm", "UserName": user, "Priority": n}) for user, n in [("ann", 900), ("bob", 500)]]
-    state = state_of([*site(), *idle("A"), *users], others=[Queue(Site=where, UserName="bob", RunningCores=100)])
-    assert [name for name, _ in reasons(state)] == expected
+    state = state_of([*site(), *idle("A"), *users], running=[Queue(Site=where, UserName="bob", RunningCores=100)])
+    assert reasons(state) == list(zip(expected, [50, None], strict=False))
 
 
 @pytest.mark.parametrize(
