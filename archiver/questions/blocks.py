@@ -128,6 +128,7 @@ class Span:
     end: float
     state: State
     tooltip: str = ""  # plain text, so a time in it is not put in the visitor's zone
+    half: Literal["upper", "lower"] | None = None  # of its row, for two things that go on at once
 
 
 @dataclass

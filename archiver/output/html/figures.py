@@ -19,6 +19,7 @@ COLOUR_OF_STATE: dict[State, str] = {
     "transfer": _CYAN,
     "to come": "#b4bcc8",
 }
+TOP_AND_HEIGHT = {None: (15, 70), "upper": (12, 36), "lower": (52, 36)}  # by a span's half
 _NARROWEST = 0.6  # two pixels on a phone
 _MOST_TICKS = 5  # that fit on a phone
 _UNITS = {"s": 1, "min": 60, "h": 3600, "d": 86400}

@@ -18,8 +18,10 @@ _FIRST_START = measure("Start", "min", "JobStartDate", 1e-3)
 _TO_LAST_START = total("Until the last start", "QueueHrs", factor=HOUR)
 _ALL_RUNS = total("All runs", "WallClockHr", factor=HOUR)
 _LAST_RUNS = total("Last runs", "LastRunWallClockHr", factor=HOUR)
-_RUNS = Is("Running"), Is("Running", (0,), negated=True)
-_FIRST_RUNNING, _LAST_RUNNING = replace(FIRST_SEEN, where=_RUNS), replace(LAST_SEEN, where=_RUNS)
+_LAST_START = measure("Last start", "max", "JobCurrentStartDate", 1e-3)
+_SOME_RUN, _SOME_WAIT = ((Is(gauge), Is(gauge, (0,), negated=True)) for gauge in ("Running", "Idle"))
+_FIRST_RUNNING, _LAST_RUNNING = replace(FIRST_SEEN, where=_SOME_RUN), replace(LAST_SEEN, where=_SOME_RUN)
+_LAST_IDLE = replace(LAST_SEEN, where=_SOME_WAIT)
 
 
 @dataclass
@@ -32,16 +34,25 @@ class Step:
     wait_seconds: int
     run_seconds: int
     submitted: str
+    last_waited: str
     first_started: str | None
     last_ran: str | None
-    last_seen: str
 
 
 def task_steps(archive: Archive, job_filter: Filter) -> list[Step]:
     """Return up to `MAX_STEPS` steps, in the order in which they began."""
     query = all_of(job_filter.query(archive.config), exists("SubTask"), between(0, None), but=[MANAGERS])
-    of_jobs = [FIRST_SUBMITTED, _FIRST_START, LAST_SEEN, FAILED_JOBS, _TO_LAST_START, _ALL_RUNS, _LAST_RUNS]
-    of_rows = [FIRST_SEEN, LAST_SEEN, _FIRST_RUNNING, _LAST_RUNNING]
+    of_jobs = [
+        FIRST_SUBMITTED,
+        _FIRST_START,
+        _LAST_START,
+        LAST_SEEN,
+        FAILED_JOBS,
+        _TO_LAST_START,
+        _ALL_RUNS,
+        _LAST_RUNS,
+    ]
+    of_rows = [FIRST_SEEN, LAST_SEEN, _FIRST_RUNNING, _LAST_RUNNING, _LAST_IDLE]
     finished, queued = (
         {group.key[0]: group for group in islice(groups, MAX_STEPS)}
         for groups in (
@@ -70,7 +81,7 @@ def _step(name: str, jobs: Group | None, rows: Group | None) -> Step:
         max(sum_of(_TO_LAST_START) - earlier_runs, 0),
         sum_of(_ALL_RUNS),
         submitted=min(times(FIRST_SUBMITTED, FIRST_SEEN) + seen),
+        last_waited=max(times(_LAST_START, _LAST_IDLE) + starts) if starts else max(seen),
         first_started=min(starts, default=None),
         last_ran=max(times(LAST_SEEN, _LAST_RUNNING)) if starts else None,
-        last_seen=max(seen),
     )

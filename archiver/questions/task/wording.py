@@ -184,7 +184,7 @@ def step_blocks(steps: Sequence[Step]) -> Iterator[Block]:
     rows: list[list[Cell]] = [[step.step, *row] for step, row in zip(steps, figures, strict=True)]
     yield Table("steps", _STEP_COLUMNS, [*rows, ["All steps", *map(sum, zip(*figures, strict=True))]], sums=1)
     notes = [
-        "A step is drawn as running from its first job's start to its last job's end.",
+        "A step waits until its last job starts, and runs from its first job's start to its last job's end.",
         len(steps) > _STEPS_DRAWN and f"Only the first {_STEPS_DRAWN} steps are drawn.",
         "The table adds up the times of the finished jobs, each try of a node included.",
         len(steps) == MAX_STEPS and f"It has only {MAX_STEPS:,} steps.",
@@ -195,9 +195,10 @@ def step_blocks(steps: Sequence[Step]) -> Iterator[Block]:
 def _timeline_row(step: Step) -> TimelineRow:
     def span(start: str, end: str, state: State) -> Span:
         first, last = epoch_seconds(start), epoch_seconds(end)
-        return Span(first, last, state, f"{state.capitalize()} for {duration(max(last - first, 0))}")
+        tooltip = f"Some jobs were {state} over {duration(max(last - first, 0))}"
+        return Span(first, last, state, tooltip, "upper" if state == "waiting" else "lower")
 
-    spans = [span(step.submitted, step.first_started or step.last_seen, "waiting")]
+    spans = [span(step.submitted, step.last_waited, "waiting")]
     if step.first_started and step.last_ran:
-        spans += [span(step.first_started, step.last_ran, "running"), span(step.last_ran, step.last_seen, "waiting")]
-    return TimelineRow(named("subtask", step.step), [span for span in spans if span.end > span.start] or spans[:1])
+        spans.append(span(step.first_started, step.last_ran, "running"))
+    return TimelineRow(named("subtask", step.step), spans)

@@ -201,6 +201,9 @@ def test_the_totals_of_steps_are_those_of_trace(archive):
         ran(4, SUBMITTED + 8 * HOUR, 1, **node("merge")),
     )
     reader = Archive.open(archive.config)
+    fit, _ = task_steps(reader, Filter({"task": ["sweep"]}))
+    times = fit.submitted, fit.first_started, fit.last_waited, fit.last_ran
+    assert times == tuple(iso_time(SUBMITTED + hours * HOUR) for hours in (0, 1, 5, 7))
     steps = [
         (step.step, step.wait_seconds, step.run_seconds) for step in task_steps(reader, Filter({"task": ["sweep"]}))
     ]
