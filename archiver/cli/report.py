@@ -43,7 +43,7 @@ def report(
     default, points = (DASHBOARDS, MAX_POINTS) if as_json or html else (DASHBOARDS[:1], _POINTS_ON_A_TERMINAL)
     chosen = default if dashboard is None else [dashboard_named(dashboard)]
     with asking(config, job_filter) as command:
-        answer = answer_dashboards(command.archive, chosen, command.job_filter, points)
+        answer = answer_dashboards(command.archive, chosen, command.job_filter, points, sparklines=bool(html))
         answer = with_problems(command.archive, answer, command.job_filter)
         if html:
             write_report(answer, html, command.warnings())

@@ -123,7 +123,8 @@ class Tour:
         report = ReportAnswer({}, [])
         for reads_ledger, dashboards in groupby(DASHBOARDS, lambda dashboard: dashboard.reads_ledger):
             job_filter = Filter(times=whole_days if reads_ledger else times)
-            report.dashboards += answer_dashboards(self._archive, list(dashboards), job_filter).dashboards
+            answers = answer_dashboards(self._archive, list(dashboards), job_filter, sparklines=True)
+            report.dashboards += answers.dashboards
         warnings = omission_warnings(self._archive.omissions) if self._paths else [Sentence(SAMPLE_NOTE, "warning")]
         write_report(with_problems(self._archive, report, Filter(times=whole_days)), path, warnings)
 

@@ -5,11 +5,13 @@ from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from archiver.config import Config
-from archiver.core.times import TimeRange
+from archiver.core.times import TimeRange, iso_time
+from archiver.questions.grouping import plan_totals
+from archiver.questions.measures import measure
 from archiver.records.fields import Record
 from archiver.records.snapshots.model import CLOCK_TOLERANCE, PASS, SnapshotPass
 from archiver.store.archive import Archive
-from archiver.store.query import NEWEST_FIRST, OLDEST_FIRST, TIME, Json, all_of, at_second, between, term
+from archiver.store.query import NEWEST_FIRST, OLDEST_FIRST, TIME, Json, all_of, at_second, between, term, terms
 from archiver.store.search import Plan, Search, Wants
 from archiver.store.searches import records, run_alone
 
@@ -55,6 +57,16 @@ def plan_passes(kind: str, times: TimeRange, rolls_up: str = "") -> Plan[list[Sn
         passes = _merged(passes, hits)
         if len(hits) < _PAGE:
             return list(passes.values())
+
+
+def plan_sampled_passes(kind: str, times: TimeRange, step: int) -> Plan[list[SnapshotPass]]:
+    """List the last complete pass in each step of so many seconds, oldest first."""
+    query, latest = all_of(term("Level", PASS), between(*times)), measure("Taken", "max", TIME)
+    wholes = yield from plan_totals(kind, query, [latest], step=step)
+    taken = [iso_time(part.total(latest) / 1000) for whole in wholes for part in whole.steps.values()]
+    options = {"size": _PAGE, "sort": OLDEST_FIRST} | _PASS_FIELDS
+    answer = yield Search(kind, all_of(query, terms(TIME, taken)), options=options)
+    return list(_merged({}, answer["hits"]["hits"]).values())
 
 
 def _merged(passes: dict[int, SnapshotPass], hits: Iterable[Json]) -> dict[int, SnapshotPass]:

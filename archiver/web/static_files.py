@@ -21,9 +21,10 @@ class StaticFile(NamedTuple):
 @cache
 def static_files() -> dict[str, StaticFile]:
     directory = files("archiver.web") / "static"
+    scripts = [(directory / name).read_text(encoding="utf-8") for name in ("copy.js", "zoom.js", "site.js")]
     texts = {
         "site.css": JINJA.get_template("page.css").render() + (directory / "site.css").read_text(encoding="utf-8"),
-        "site.js": shipped_text("page.js") + (directory / "site.js").read_text(encoding="utf-8"),
+        "site.js": shipped_text("page.js") + "".join(scripts),
         "plotly.js": _plotly(),
     }
     contents = {name: text.encode() for name, text in texts.items()}

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from archiver.dashboards.palette import Palette
+from archiver.output.html.charts import Sparkline
 from archiver.questions.blocks import Table
 from archiver.questions.formatting import ENTITY_OF_FIELD, Value
 from archiver.questions.meanings import code_meaning
@@ -15,7 +16,7 @@ from archiver.questions.report.rows import Paging, can_sort, sort_key
 from archiver.questions.report.wording import panel_table
 
 _SHORT_TEXT = 20  # characters; a column with more may wrap
-_PHONE_WIDTH, _HALF_WIDTH = 44, 62  # in characters
+_PHONE_WIDTH, _HALF_WIDTH, _FULL_WIDTH = 44, 62, 110  # in characters
 _TERMS = {
     "Pressure": "The idle jobs that may run at a site. A job counts at every site where it may run.",
     "Badput": "Core hours whose work was lost, because the job was evicted, held or removed before it finished.",
@@ -85,10 +86,15 @@ class Sheet:
     def is_wider_than_a_phone(self) -> bool:
         return sum(width + 2 for width in self._widths) > _PHONE_WIDTH
 
+    @property
+    def is_wider_than_a_desk(self) -> bool:
+        return sum(width + 2 for width in self._widths) > _FULL_WIDTH
+
     @cached_property
-    def needs_labels(self) -> bool:
-        """Whether a row takes so many lines on a phone that each figure needs its own label."""
-        return self.is_wider_than_a_phone and len(self.table.columns) > 5
+    def name_column(self) -> int | None:
+        """The column that says what a row is about: the job, or else the first that holds no quantities."""
+        jobs = (at for at, column in enumerate(self.table.columns) if column.entity == "job")
+        return next(jobs, next((at for at, numeric in enumerate(self.table.is_numeric) if not numeric), None))
 
     @property
     def needs_full_width(self) -> bool:
@@ -126,6 +132,10 @@ class Card:
         panel = self.answer.panel
         has_table = self.sheet.paging or panel.type in (PanelType.TABLE, PanelType.LIST)
         return GRID_COLUMNS if has_table and self.sheet.needs_full_width else panel.width
+
+    @property
+    def sparkline(self) -> Sparkline | None:
+        return Sparkline.of(self.answer.sparkline) if self.answer.sparkline else None
 
     @property
     def series(self) -> list[Value]:

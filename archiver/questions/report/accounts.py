@@ -118,7 +118,7 @@ def fill_chart(answer: PanelAnswer, whole: Account, period: Period, times: TimeR
     panel, [value] = answer.panel, answer.panel.values
     answer.columns, answer.period, answer.step = ["Time"], period, _USUAL_SECONDS[period.name]
     top, other = _top_accounts(panel, whole)
-    named = [(series_name(account.key[0]), account) for account in top]
+    named = [(series_name(account.key[0]) if panel.by else value.label, account) for account in top]
     if other and panel.type is PanelType.STACK:
         named.append((REST, other))
     elif other:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from archiver.core.periods import Period
+from archiver.core.times import ALL_TIME, TimeRange
 from archiver.questions.blocks import Sentence
 from archiver.questions.filters import FilterValues
 from archiver.questions.formatting import Cell
@@ -28,11 +29,17 @@ class PanelAnswer:
     incomplete: list[str] = field(default_factory=list)  # the buckets whose figures lack a source that was silent
     is_good_news: bool = False  # the panel looked for trouble, and found none
     total_rows: int = 0  # of a list, or of a table that is read in pages
+    times: TimeRange = ALL_TIME  # that was asked for. The first and last buckets may reach beyond it
+    sparkline: "PanelAnswer | None" = None  # of a tile: its figure over time
 
     @property
     def all_notes(self) -> list[str]:
         """The panel's help, unless there is nothing to explain, and the notes."""
         return [self.panel.help, *self.notes] if self.panel.help and not self.is_good_news else self.notes
+
+    def end_of(self, start: int) -> int:
+        """Return the end of the bucket that begins at this time."""
+        return self.period.next_start(start) if self.period else start + (self.step or 0)
 
     def add_other_row(self, values: list[Cell]) -> None:
         panel = self.panel

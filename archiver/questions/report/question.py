@@ -1,5 +1,6 @@
 """The question `report`: each panel's search, and its result as a table."""
 
+import contextlib
 import math
 import time
 from collections import Counter
@@ -9,7 +10,7 @@ from functools import cache
 from itertools import pairwise
 from statistics import median
 
-from archiver.core.errors import UsageError
+from archiver.core.errors import IncompleteError, UsageError
 from archiver.core.periods import Period
 from archiver.core.text import first_few
 from archiver.core.times import DAY, HOUR, TimeRange, human_duration, iso_time
@@ -17,13 +18,14 @@ from archiver.questions.blocks import Sentence
 from archiver.questions.filters import Filter, FilterValues
 from archiver.questions.grouping import Group, plan_group_by, plan_totals
 from archiver.questions.measures import Metric, query_of
-from archiver.questions.passes import plan_latest_pass, plan_passes
+from archiver.questions.passes import plan_latest_pass, plan_passes, plan_sampled_passes
 from archiver.questions.people import people_of
 from archiver.questions.problems.question import ProblemsAnswer, heading_of
 from archiver.questions.report import accounts
 from archiver.questions.report.answer import REST, PanelAnswer, series_name
 from archiver.questions.report.panel import PASS_TIME, Dashboard, Panel, PanelType
 from archiver.questions.report.rows import Paging, Ranking, can_sort, cells_of, first_in_order, round_cell
+from archiver.questions.report.sparklines import SPARKLINE_POINTS, chart_of_tile
 from archiver.questions.report.trends import from_trends, plan_better_trends
 from archiver.questions.totals import LeftOut, plan_left_out
 from archiver.questions.usage.amounts import SUMMED_FIELDS
@@ -82,6 +84,7 @@ class PanelReader:
     """Answers panels for one time range. `names` is as in a `Filter`.
 
     With `paging`, a table or list has that page of all its rows, in place of its top rows.
+    With `samples`, a chart of snapshots reads one pass for each point, so that a month costs no more than an hour.
     """
 
     def __init__(
@@ -92,7 +95,10 @@ class PanelReader:
         names: FilterValues,
         points: int = MAX_POINTS,
         paging: Paging | None = None,
+        *,
+        samples: bool = False,
     ) -> None:
+        self._samples = samples
         self.archive, self.since, self.until, self.points, self._paging = archive, since, until, points, paging
         self._filter = Filter(names, TimeRange(since, until), zone=archive.config.time_zone)
         self._trends_end: dict[str, int | None] = {}  # by kind of snapshot, if trends stand in for the kind
@@ -127,7 +133,7 @@ class PanelReader:
         usage = accounts.read_accounts(archive, self._filter, known, period)
         lacking = Completeness(queues_behind=queues_behind(archive, self._filter)[1] if usage else {})
         for panel in panels:
-            answer = PanelAnswer(panel, notes=self._promoted_notes(panel))
+            answer = PanelAnswer(panel, notes=self._promoted_notes(panel), times=self._filter.times)
             if panel in usage:
                 account, sums = usage[panel]
                 answer.caveats = [*archive_warnings(lacking), *ledger_notes(sums)]
@@ -152,6 +158,9 @@ class PanelReader:
         if only_latest:
             latest = yield from plan_latest_pass(kind, self._filter.times)
             passes = [latest] if latest else []
+        elif self._samples and not rolls_up:
+            step = step_for(self.until - self.since, self.points)
+            passes = yield from plan_sampled_passes(kind, self._filter.times, step)
         else:
             passes = yield from plan_passes(kind, self._filter.times, rolls_up)
         if kind == "health":  # a source that fails still has its row there
@@ -187,7 +196,8 @@ class PanelReader:
         if panel.window:
             applied = replace(applied, times=TimeRange(max(self.until - panel.window, 0), self.until))
         names = applied.names
-        answer = PanelAnswer(panel, ignored_filters=[key for key in self._filter.names if key not in names])
+        ignored = [key for key in self._filter.names if key not in names]
+        answer = PanelAnswer(panel, ignored_filters=ignored, times=applied.times)
         clauses = [applied.query(self.archive.config), query_of(panel.rows.conditions)]
         if answer.ignored_filters and panel.rows.level != PASS:
             answer.notes.append(f"Not filtered by {' or '.join(answer.ignored_filters)}: these figures have none.")
@@ -405,10 +415,26 @@ def _sharing_searches(archive: Archive) -> Archive:
     return replace(archive, cache=archive.cache or SearchCache(math.inf))
 
 
+def _add_sparklines(reader: PanelReader, answers: Sequence[PanelAnswer]) -> None:
+    tiles = [(answer, chart) for answer in answers if answer.rows and (chart := chart_of_tile(answer.panel))]
+    # A figure of the present stands even if the earlier snapshots are out of reach.
+    with contextlib.suppress(IncompleteError):
+        for (tile, _), sparkline in zip(tiles, reader.answers([chart for _, chart in tiles]), strict=True):
+            tile.sparkline = sparkline
+
+
 def answer_dashboards(
-    archive: Archive, dashboards: Sequence[Dashboard], job_filter: Filter, points: int = MAX_POINTS
+    archive: Archive,
+    dashboards: Sequence[Dashboard],
+    job_filter: Filter,
+    points: int = MAX_POINTS,
+    *,
+    sparklines: bool = False,
 ) -> ReportAnswer:
-    """Answer every panel. An open time range ends now, and has the length that each dashboard opens with."""
+    """Answer every panel. An open time range ends now, and has the length that each dashboard opens with.
+
+    With `sparklines`, a tile also gets its figure over time, which only a page shows.
+    """
     since, until = job_filter.times.since, job_filter.times.until or int(time.time()) + 1
     TimeRange(since, until).checked()
     archive = _sharing_searches(archive)
@@ -420,6 +446,9 @@ def answer_dashboards(
             start = max(Period("day", archive.config.time_zone).start(start), 0)
         reader = readers.setdefault(start, PanelReader(archive, start, until, job_filter.names, points))
         panels = reader.answers(dashboard.panels)
+        if sparklines:
+            sampler = PanelReader(archive, start, until, job_filter.names, SPARKLINE_POINTS, samples=True)
+            _add_sparklines(sampler, panels)
         answers.append(DashboardAnswer(dashboard, start, until, panels, reader.left_out(dashboard)))
     return ReportAnswer(job_filter.names, answers)
 

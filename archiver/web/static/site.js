@@ -1,5 +1,5 @@
 
-// The web site: local times, ages, suggestions, a range from a chart, and refreshing.
+// The web site: local times, ages, suggestions, and refreshing.
 const REFRESH_SECONDS = 60;
 const TYPING_PAUSE_MS = 200;
 const FOCUSABLE = "#content :is(a, button, summary, [tabindex])";
@@ -31,9 +31,10 @@ async function dress() {
     const clock = clockText(moment).slice(0, time.dateTime.length - 1);
     time.textContent = time.textContent.endsWith("UTC") ? `${clock} ${zoneName(moment)}` : clock;
   }
-  const charts = document.querySelectorAll(".chart");
-  if (charts.length) await plotly();
-  charts.forEach(draw);
+  const content = document.querySelector("#content");
+  addCopyButtons(content);
+  if (content.querySelector(".chart")) await plotly();
+  drawCharts(content);
 }
 
 // The page stays as it is. The next refresh that works replaces the banner with the rest of the content.
@@ -86,15 +87,6 @@ function suggestWhileTyping(input) {
   });
 }
 
-document.addEventListener("range", ({ detail: [since, until] }) => {
-  const address = new URL(location.href);
-  address.searchParams.set("since", utcText(since));
-  address.searchParams.set("until", utcText(until));
-  address.searchParams.delete("page");
-  address.hash = "";
-  location.assign(address);
-});
-
 // Keep blank fields out of the address, and local times too.
 document.addEventListener("formdata", ({ target: form, formData: data }) => {
   const fields = [...data].filter(([, value]) => value);
@@ -110,6 +102,7 @@ addEventListener("DOMContentLoaded", () => {
   if (isLocal) document.querySelectorAll(".zone-name").forEach((name) => name.remove());
   document.querySelectorAll("input[list]").forEach(suggestWhileTyping);
   dress();
+  keepPlaceAfterZoom();
   setInterval(showAges, 5000);
   setInterval(refresh, REFRESH_SECONDS * 1000);
   document.addEventListener("visibilitychange", () => Date.now() - lastRefresh > REFRESH_SECONDS * 1000 && refresh());

@@ -191,17 +191,105 @@ def test_a_tooltip_is_of_the_bar_under_the_pointer_and_a_drag_sets_the_range(vis
     expect(page.locator("#ages")).to_contain_text("2026-03-02 00:06 UTC to 2026-03-02 00:12 UTC")
 
 
-def test_on_a_phone_the_menu_folds_figures_come_first_and_a_swipe_scrolls(visit):
-    page = visit(f"/dashboard/failures?{RANGE}&task={quote(LONG_TASK)}&task=ReqA", PHONE)
-    row = page.locator("#failures-by-task tr", has_text="pdmvserv")
-    figures = [cell.bounding_box() for cell in row.locator("td.number").all()]
-    assert max(each["y"] for each in figures) < row.get_by_role("link").bounding_box()["y"]
-    box, before = chart_of(page, "failed-jobs-by-cause").bounding_box(), page.evaluate("scrollY")
+def test_charts_share_their_time_axis_and_the_band_under_the_pointer(visit):
+    """The snapshots begin a quarter of an hour into the range, and have steps of 3 minutes. Jobs have steps of 1."""
+    page = visit(f"/?since={START - 900}&until={END}")
+    chart = chart_of(page, "cores-in-use-by-type")
+    axes = page.locator(".plot").evaluate_all("plots => plots.map(({layout}) => [layout.xaxis.range, layout.margin.l])")
+    assert len(axes) > 3
+    assert axes == [[["2026-03-01 23:45:00", "2026-03-02 00:15:00"], 52]] * len(axes)
+    chart.locator(".point path").first.hover(force=True)
+    expect(page.locator(".tip:visible strong")).to_have_text("2026-03-02 00:00 to 00:03 UTC")
+    for other in page.locator(".chart").all():
+        box, band = other.bounding_box(), other.locator(".band").bounding_box()
+        width = box["width"] - 52 - 6
+        assert (band["x"] - box["x"], band["width"]) == pytest.approx((52 + width * 15 / 30, width * 3 / 30), abs=1)
+    page.mouse.move(0, 0)
+    expect(page.locator(".band:visible")).to_have_count(0)
+
+
+def test_charts_follow_a_change_of_theme(visit):
+    page = visit(f"/?{RANGE}")
+    tick, colours = chart_of(page, "cores-in-use-by-type").locator(".ytick text").first, set()
+    for theme in ("dark", "light"):
+        page.emulate_media(color_scheme=theme)
+        colours.add(faint := page.locator(".unit").first.evaluate("unit => getComputedStyle(unit).color"))
+        expect(tick).to_have_css("fill", faint)
+    assert len(colours) == 2
+
+
+def swipe(page, start, end):
     touch = page.context.new_cdp_session(page)
-    for kind, rise in (("touchStart", 0), *(("touchMove", step) for step in range(20, 160, 20))):
-        point = {"x": box["x"] + 200, "y": box["y"] + 200 - rise}
-        touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [point]})
+    for step in range(8):
+        point = {axis: first + (last - first) * step / 7 for axis, first, last in zip("xy", start, end, strict=True)}
+        touch.send("Input.dispatchTouchEvent", {"type": "touchMove" if step else "touchStart", "touchPoints": [point]})
     touch.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+
+
+def test_zooms_by_touch_keep_the_chart_in_its_place_and_are_undone_one_by_one(visit):
+    page = visit(f"/?{RANGE}&month=2026-03&at={END}", PHONE)
+    box, undo = chart_of(page, "cores-in-use-by-type").bounding_box(), page.get_by_role("button", name="Undo zoom")
+    addresses = []
+
+    def is_in_place():
+        return page.locator("#cores-in-use-by-type .chart").bounding_box()["y"] == pytest.approx(box["y"], abs=2)
+
+    for since, until in (
+        ("00:03", "00:12"),
+        ("00:03", "00:09"),
+    ):  # of five bars the middle three, and then two of those
+        addresses.append(page.url)
+        bars = [bar.bounding_box() for bar in page.locator("#cores-in-use-by-type .trace").first.locator("path").all()]
+        first, last = (bars[1], bars[3]) if until == "00:12" else bars[:2]
+        swipe(page, (first["x"] + 9, box["y"] + 99), (last["x"] + 9, box["y"] + 104))
+        expect(page.locator("#ages")).to_contain_text(f"{since} UTC to 2026-03-02 {until} UTC")
+        page.locator("#cores-in-use-by-type .main-svg").first.wait_for()
+        assert parameters(page) == {"since": f"2026-03-02T{since}:00Z", "until": f"2026-03-02T{until}:00Z"}
+        assert (is_in_place(), urlsplit(page.url).fragment) == (True, "")
+    page.reload()
+    for address in reversed(addresses):
+        expect(undo).to_be_in_viewport()
+        undo.tap()
+        page.wait_for_url(address)
+        wait_until(is_in_place, what="the chart to be where it was")
+    expect(undo).to_have_count(0)
+
+
+def test_neighbouring_lines_are_copied_as_one_block_without_the_clipboard_of_https(visit):
+    page, lines = visit("/why", PHONE), ["request_memory = 2400", f"arguments = <b>{'x' * 99}"]
+    add = """lines => {
+        delete Navigator.prototype.clipboard;
+        const content = document.querySelector("#content");
+        content.replaceChildren(...lines.map((line) => make("pre", { textContent: `  ${line}` })), make("textarea"));
+        return dress();
+    }"""
+    page.evaluate(add, lines)
+    assert page.evaluate(CUT_OFF) == []
+    page.get_by_role("button", name="Copy").tap()
+    page.locator("textarea").press("Control+v")
+    expect(page.locator("textarea")).to_have_value("\n".join(lines))
+
+
+def test_on_a_phone_the_name_of_a_row_comes_first_and_figures_have_labels(visit):
+    page = visit(f"/jobs?{RANGE}&task={quote(LONG_TASK)}", PHONE)
+    row = page.locator("#jobs tbody tr").first
+    name = row.get_by_role("rowheader")
+    expect(name).to_have_text("160.0")
+    top = name.bounding_box()
+    assert (
+        min(cell.bounding_box()["y"] for cell in row.locator("[data-label]:visible").all())
+        >= top["y"] + top["height"] - 1
+    )
+    labels = row.locator("td.number").evaluate_all(
+        "cells => cells.map((cell) => getComputedStyle(cell, '::before').content)"
+    )
+    assert "Run" in labels[0]
+
+
+def test_on_a_phone_the_menu_folds_and_a_swipe_over_a_chart_scrolls(visit):
+    page = visit(f"/dashboard/failures?{RANGE}", PHONE)
+    box, before = chart_of(page, "failed-jobs-by-cause").bounding_box(), page.evaluate("scrollY")
+    swipe(page, (box["x"] + 200, box["y"] + 200), (box["x"] + 230, box["y"] + 60))
     wait_until(lambda: page.evaluate("scrollY") > before + 80, what="the page to scroll")
     assert parse_qs(urlsplit(page.url).query)["since"] == [str(START)]
     expect(page.get_by_role("link", name="Why jobs wait")).to_be_hidden()

@@ -1,6 +1,7 @@
 "use strict";
 
 const FEW_POINTS = 24;
+const SHORTEST_DRAG = 8; // in pixels. A tap or click that slips a little marks no range
 const MARGIN = { l: 52, r: 6, t: 8, b: 34 };
 const isLocal = new URLSearchParams(location.search).get("tz") === "local";
 const isNarrow = matchMedia("(max-width: 900px)");
@@ -30,41 +31,68 @@ function trace(chart, { colour, values }) {
   return { type: "scatter", mode: "lines+markers", x, y: values, line: { color: colour, width: 2 }, marker };
 }
 
+function highest({ type, series }) {
+  const sums = series[0].values.map((_, at) => series.reduce((sum, { values }) => sum + values[at], 0));
+  return Math.max(0, ...(type === "stack" ? sums : series.flatMap(({ values }) => values)));
+}
+
 // The colours of the axes are in the style sheet, and so follow the theme.
-function layout(chart) {
-  const largest = Math.max(0, ...chart.series.flatMap((series) => series.values));
-  const scale = largest ? { rangemode: "tozero" } : { range: [0, 1], dtick: 1 };
+function layout(chart, axis) {
+  const scale = highest(chart) ? { rangemode: "tozero" } : { range: [0, 1], dtick: 1 };
   const shade = { type: "rect", layer: "below", yref: "paper", y0: 0, y1: 1, line: { width: 0 } };
-  chart.margin = { ...MARGIN, l: Math.max(MARGIN.l, 8 * largest.toFixed(0).length + 16) };
   return {
-    margin: chart.margin,
+    margin: axis.margin,
     font: { family: "system-ui, sans-serif", size: 11 },
     paper_bgcolor: "transparent",
     plot_bgcolor: "transparent",
     showlegend: false,
     barmode: "stack",
-    xaxis: { type: "date", range: [chart.edges[0], chart.edges.at(-1)].map(clockText), showgrid: false, nticks: 5, tickangle: 0 },
+    xaxis: { type: "date", range: [axis.since, axis.until].map(clockText), showgrid: false, nticks: 5, tickangle: 0 },
     yaxis: { ...scale, tickformat: ",~r", ticklabelstandoff: 4 },
-    shapes: chart.incomplete.map(Date.parse).map((time) => ({ ...shade, x0: clockText(time), x1: clockText(chart.edges.find((edge) => edge > time)) })),
+    shapes: chart.incomplete.map((at) => ({ ...shade, x0: clockText(chart.edges[at]), x1: clockText(chart.edges[at + 1]) })),
   };
 }
 
+// The time axis that the charts of a page share, and the band that marks the same time on them all.
+function sharedAxis(charts) {
+  const since = Math.min(...charts.map(({ edges }) => edges[0]));
+  const until = Math.max(...charts.map(({ edges }) => edges.at(-1)));
+  const margin = { ...MARGIN, l: Math.max(MARGIN.l, ...charts.map((chart) => 8 * highest(chart).toFixed(0).length + 16)) };
+  const share = (time) => (onTheClock(time) - onTheClock(since)) / (onTheClock(until) - onTheClock(since));
+  const pixel = ({ element }, time) => margin.l + share(time) * (element.clientWidth - margin.l - margin.r);
+
+  function mark(pointed, start, end) {
+    for (const chart of charts) {
+      Object.assign(chart.band.style, { left: `${pixel(chart, start)}px`, width: `${pixel(chart, end) - pixel(chart, start)}px` });
+      chart.band.hidden = false;
+      chart.tip.hidden = chart !== pointed;
+    }
+  }
+
+  function clear() {
+    for (const chart of charts) chart.band.hidden = chart.tip.hidden = true;
+  }
+  return { since, until, margin, pixel, mark, clear };
+}
+
 // Plotly only draws. Its own pointer handling would take a swipe from the page, and cannot be reached by keyboard.
-function follow(element, chart) {
-  const band = make("div", { className: "band", hidden: true });
-  const tip = make("div", { className: "tip", role: "status", hidden: true });
-  const edges = chart.edges.map(onTheClock);
-  const last = chart.keys.length - 1;
-  const scale = () => (element.clientWidth - chart.margin.l - chart.margin.r) / (edges.at(-1) - edges[0]);
-  const pixel = (edge) => chart.margin.l + (edges[edge] - edges[0]) * scale();
-  const barAt = (event) => Math.max(chart.keys.findLastIndex((_, at) => pixel(at) <= event.clientX - element.getBoundingClientRect().left), 0);
+function follow(chart, axis) {
+  const { element, edges } = chart;
+  const band = (chart.band = make("div", { className: "band", hidden: true }));
+  const tip = (chart.tip = make("div", { className: "tip", role: "status", hidden: true }));
+  const last = edges.length - 2;
+  const barAt = ({ clientX }) => {
+    const x = clientX - element.getBoundingClientRect().left;
+    return Math.max(edges.slice(0, -1).findLastIndex((edge) => axis.pixel(chart, edge) <= x), 0);
+  };
   let current = last;
   let anchor = null;
+  let pressedAt = 0;
 
   function point(at) {
     current = Math.min(Math.max(at, 0), last);
     const [from, to] = [Math.min(anchor ?? current, current), Math.max(anchor ?? current, current) + 1];
-    const [start, end] = [chart.edges[from], chart.edges[to]].map((time) => clockText(time).slice(0, 16));
+    const [start, end] = [edges[from], edges[to]].map((time) => clockText(time).slice(0, 16));
     const rows = chart.series.filter((series) => !series.isHidden && to - from === 1).map(({ name, colour, texts }) => {
       const row = make("div");
       row.append(make("b", { textContent: texts[current] }), " ", make("span", { textContent: name }));
@@ -72,16 +100,15 @@ function follow(element, chart) {
       return row;
     });
     // The site's days and months have names, whichever zone the clock shows.
-    const title = (to - from === 1 && chart.titles?.[from]) || `${start} to ${end.startsWith(start.slice(0, 10)) ? end.slice(11) : end} ${zoneName(chart.edges[from])}`;
+    const title = (to - from === 1 && chart.titles?.[from]) || `${start} to ${end.startsWith(start.slice(0, 10)) ? end.slice(11) : end} ${zoneName(edges[from])}`;
     tip.replaceChildren(make("strong", { textContent: title }), ...rows);
-    tip.classList.toggle("left", current > last / 2);
-    Object.assign(band.style, { left: `${pixel(from)}px`, width: `${pixel(to) - pixel(from)}px` });
-    band.hidden = tip.hidden = false;
-    return [chart.edges[from], chart.edges[to]];
+    tip.classList.toggle("left", axis.pixel(chart, edges[current]) > element.clientWidth / 2);
+    axis.mark(chart, edges[from], edges[to]);
+    return [edges[from], edges[to]];
   }
 
   function leave() {
-    band.hidden = tip.hidden = true;
+    if (!tip.hidden) axis.clear(); // or else the mark is already another chart's
     anchor = null;
   }
 
@@ -89,19 +116,20 @@ function follow(element, chart) {
   const canChoose = "live" in document.body.dataset;
   const choose = () => element.dispatchEvent(new CustomEvent("range", { bubbles: true, detail: point(current) }));
   element.addEventListener("pointerdown", (event) => {
-    if (canChoose && event.pointerType !== "touch" && event.button === 0) {
+    if (canChoose && event.button === 0) {
+      pressedAt = event.clientX;
       anchor = barAt(event);
       element.setPointerCapture(event.pointerId);
     }
     point(barAt(event));
   });
   element.addEventListener("pointermove", (event) => point(barAt(event)));
-  element.addEventListener("pointerup", () => {
-    if (anchor !== null && anchor !== current) choose();
+  element.addEventListener("pointerup", (event) => {
+    if (anchor !== null && anchor !== current && Math.abs(event.clientX - pressedAt) >= SHORTEST_DRAG) choose();
     anchor = null;
   });
   element.addEventListener("pointerleave", (event) => event.pointerType !== "touch" && leave());
-  element.addEventListener("pointercancel", leave);
+  element.addEventListener("pointercancel", leave); // a finger that goes up or down scrolls the page
   element.addEventListener("blur", leave);
   element.addEventListener("keydown", (event) => {
     const move = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
@@ -115,10 +143,8 @@ function follow(element, chart) {
   element.append(band, tip);
 }
 
-function draw(element) {
-  if (element.firstChild) return Plotly.Plots.resize(element.firstChild);
-  const chart = JSON.parse(element.dataset.chart);
-  chart.edges = [...chart.keys, chart.end].map(Date.parse);
+function draw(chart, axis) {
+  const { element } = chart;
   const plot = element.appendChild(make("div", { className: "plot" }));
   element.parentElement.querySelectorAll(".legend button").forEach((button, position) => {
     button.addEventListener("click", () => {
@@ -128,6 +154,14 @@ function draw(element) {
       Plotly.restyle(plot, { visible }, [position]);
     });
   });
-  follow(element, chart);
-  return Plotly.newPlot(plot, chart.series.map((series) => trace(chart, series)), layout(chart), { staticPlot: true, responsive: true });
+  follow(chart, axis);
+  return Plotly.newPlot(plot, chart.series.map((series) => trace(chart, series)), layout(chart, axis), { staticPlot: true, responsive: true });
+}
+
+function drawCharts(page) {
+  const plots = page.querySelectorAll(".plot");
+  if (plots.length) return plots.forEach((plot) => Plotly.Plots.resize(plot));
+  const charts = [...page.querySelectorAll(".chart")].map((element) => ({ ...JSON.parse(element.dataset.chart), element }));
+  const axis = sharedAxis(charts);
+  for (const chart of charts) draw(chart, axis);
 }

@@ -8,7 +8,7 @@ function show() {
   document.title = `${chosen.querySelector("h1").textContent} · HTCondor pool report`;
   scrollTo(0, 0);
   fold();
-  chosen.querySelectorAll(".chart").forEach(draw);
+  drawCharts(chosen);
 }
 
 addEventListener("hashchange", show);
