@@ -348,6 +348,19 @@ def test_setup_imports_the_dashboards_under_the_prefix(server, prefix, tmp_path)
     assert site.objects["default"]["index-pattern", f"{prefix}~data-jobs"]["attributes"]["title"] == f"{prefix}-jobs-*"
 
 
+def test_sparklines_change_no_json_and_read_one_snapshot_for_each_point(archive):
+    def running(until):
+        times = Filter(times=TimeRange(START, until))
+        [answer] = answer_dashboards(archive, [dashboard_named("overview")], times, sparklines=True).dashboards
+        return [row[1] for shown in answer.panels if shown.panel.name == "running-jobs" for row in shown.sparkline.rows]
+
+    assert running(END) == [10 + 8, 20, 30 + 8, 40 + 8 + 4, None]
+    assert running(START + DAY)[:2] == [40 + 8 + 4, None]  # all four passes are in the first half hour
+    plain, drawn = (answer_dashboards(archive, DASHBOARDS, KNOWN_RANGE, sparklines=asked) for asked in (False, True))
+    assert report_json(drawn) == report_json(plain)
+    assert not any(shown.sparkline for answer in plain.dashboards for shown in answer.panels)
+
+
 def test_help_lists_every_dashboard():
     words = re.findall(r"\w+", run_cli("report", "--help").stdout)
     assert {dashboard.name for dashboard in DASHBOARDS} <= set(words)
@@ -370,7 +383,9 @@ class Page(HTMLParser):
 def test_the_page_draws_its_charts_and_keeps_text_as_text(server, known_archive, tmp_path):
     path = tmp_path / "report.html"
     write_report(
-        answer_dashboards(known_archive(server), DASHBOARDS, KNOWN_RANGE), path, [Sentence("<b>sample</b>", "warning")]
+        answer_dashboards(known_archive(server), DASHBOARDS, KNOWN_RANGE, sparklines=True),
+        path,
+        [Sentence("<b>sample</b>", "warning")],
     )
     flags = ["headless", "disable-gpu", "disable-quic", "no-first-run", "disable-background-networking", "disable-sync"]
     flags += ["disable-component-update", f"user-data-dir={tmp_path}/profile", "enable-logging=stderr", "dump-dom"]
@@ -381,6 +396,7 @@ def test_the_page_draws_its_charts_and_keeps_text_as_text(server, known_archive,
     page, charts = Page(result.stdout), sum(panel.over_time for panel in dashboard_named("site").panels)
     assert sum("js-plotly-plot" in attributes.get("class", "") for _, attributes in page.elements) == charts
     assert sum(tag == "section" for tag, _ in page.elements) == len(DASHBOARDS)
+    assert ("title", "Trend over 15 min: from 56 to 176, lowest 56, highest 176.") in page.texts  # claimed cores
     assert not {"img", "b"} & {tag for tag, _ in page.elements}
     assert not [
         each for _, each in page.elements if not each.get("src", each.get("href", "#")).startswith(("#", "data:"))

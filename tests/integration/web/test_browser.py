@@ -191,7 +191,7 @@ def test_a_tooltip_is_of_the_bar_under_the_pointer_and_a_drag_sets_the_range(vis
     expect(page.locator("#ages")).to_contain_text("2026-03-02 00:06 UTC to 2026-03-02 00:12 UTC")
 
 
-def test_charts_share_their_time_axis_and_the_band_under_the_pointer(visit):
+def test_charts_share_their_time_axis_and_the_band_under_the_pointer_and_follow_the_theme(visit):
     """The snapshots begin a quarter of an hour into the range, and have steps of 3 minutes. Jobs have steps of 1."""
     page = visit(f"/?since={START - 900}&until={END}")
     chart = chart_of(page, "cores-in-use-by-type")
@@ -206,11 +206,7 @@ def test_charts_share_their_time_axis_and_the_band_under_the_pointer(visit):
         assert (band["x"] - box["x"], band["width"]) == pytest.approx((52 + width * 15 / 30, width * 3 / 30), abs=1)
     page.mouse.move(0, 0)
     expect(page.locator(".band:visible")).to_have_count(0)
-
-
-def test_charts_follow_a_change_of_theme(visit):
-    page = visit(f"/?{RANGE}")
-    tick, colours = chart_of(page, "cores-in-use-by-type").locator(".ytick text").first, set()
+    tick, colours = chart.locator(".ytick text").first, set()
     for theme in ("dark", "light"):
         page.emulate_media(color_scheme=theme)
         colours.add(faint := page.locator(".unit").first.evaluate("unit => getComputedStyle(unit).color"))

@@ -4,14 +4,17 @@ import csv
 import json
 import re
 import time
+from collections import Counter
 from dataclasses import replace
 from unittest import mock
 
 import pytest
 
+from archiver.core.times import TimeRange, iso_time
 from archiver.dashboards.catalogue import dashboard_named
+from archiver.questions.filters import Filter
 from archiver.questions.report import accounts
-from archiver.questions.report.question import PanelReader
+from archiver.questions.report.question import PanelReader, answer_dashboards
 from archiver.questions.usage import sums
 from archiver.store.archive import Archive
 from tests.dashboards import november
@@ -100,6 +103,16 @@ def test_a_long_chart_goes_by_weeks_or_months_and_keys_past_the_top_are_added_up
     assert [(row[0][:13], row[1]) for row in chart.rows[:2]] == list(zip(starts, hours, strict=True))
     assert chart.rows[-1][2] == 14
     assert [row[:3] for row in table.rows] == [["stars", 38, 2], ["Other", 14, 1]]
+
+
+def test_the_sparkline_of_core_hours_has_each_days_hours(archive):
+    times = Filter(times=TimeRange(SINCE, UNTIL))
+    report = answer_dashboards(Archive.open(archive.config), [dashboard_named("usage")], times, sparklines=True)
+    tile = next(shown for shown in report.dashboards[0].panels if shown.panel.title == "Core hours")
+    days = Counter()
+    for (_, day), hours in november.CORE_HOURS_BY_DAY.items():
+        days[iso_time(at(day))] += hours
+    assert {day: hours for day, hours in tile.sparkline.rows if hours} == days
 
 
 def test_a_dashboard_adds_up_a_few_times_and_opens_at_the_sites_midnight(archive):
