@@ -16,6 +16,9 @@ class QueueId(NamedTuple):
     cluster: int
     proc: int | None  # None stands for the whole cluster
 
+    def includes(self, job: tuple[int, int]) -> bool:
+        return job[0] == self.cluster and self.proc in (None, job[1])
+
 
 @dataclass
 class Question:
@@ -23,6 +26,7 @@ class Question:
     ids: list[QueueId]
     schedds: list[str]  # if any, no other schedd is asked
     erasures: Erasures
+    or_ended: bool = False  # if no queue has the one id, look among the jobs that have just ended
 
 
 @dataclass
@@ -55,6 +59,8 @@ class QueuedJob:
     cluster: dict[str, int] = field(default_factory=dict)  # its cluster's jobs by status, if not all were fetched
     # If the job is not made yet, its cluster's row of the level `unmaterialized`. The document is then the cluster's.
     unmaterialized: dict[str, Any] | None = None
+    has_left: bool = False  # the queue, and is not archived yet
+    seen: int | None = None  # if the job is known only from a snapshot, the time of that
 
 
 @dataclass
@@ -64,6 +70,7 @@ class Found:
     silent_collectors: dict[str, str] = field(default_factory=dict)  # the other pools, each with its problem
     problems: list[str] = field(default_factory=list)  # whole sentences, which name no job
     is_asked: bool = False
+    lacking: list[str] = field(default_factory=list)  # the schedds that answered, and have no such job in their queue
 
     def unlisted(self, schedds: Iterable[dict[str, Any]]) -> list[str]:
         """Return a problem for each of a snapshot's schedds that has since left its collector."""

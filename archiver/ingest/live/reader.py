@@ -25,6 +25,7 @@ from archiver.condor.bindings import bindings, querying, to_ad, to_raw_ad
 from archiver.condor.codes import JobStatus
 from archiver.condor.collector import NOT_DYNAMIC, Daemon, query_collector, remote_setting
 from archiver.condor.job_queue import IS_LATE_CLUSTER
+from archiver.condor.just_ended import just_ended
 from archiver.condor.ping import ping_daemon
 from archiver.core.errors import ArchiverError, StateError
 from archiver.core.redaction.values import redact_expression
@@ -57,6 +58,7 @@ class JobText(NamedTuple):
     exact: str  # the ad in the new syntax, to compare with slots. No rule on secrets or privacy has been applied.
     cluster: Mapping[str, int] = {}  # the cluster's jobs by status, if not all were fetched
     schedd_limits: Mapping[str, str | None] | None = None  # set for a job that is not made yet
+    has_left: bool = False  # the ad is from the history
 
 
 class SlotAds(NamedTuple):
@@ -83,6 +85,11 @@ def read_jobs(schedd: Daemon, ids: Sequence[QueueId]) -> list[JobText]:
     if len(ids) == 1 and (not ads or (ids[0].proc is None and "JobMaterializeDigestFile" in ads[0])):
         jobs += _job_to_come(schedd, ids[0])
     return jobs
+
+
+def read_ended(schedd: Daemon, job: QueueId) -> list[JobText]:
+    """Fetch a job, or a cluster's jobs, from the newest part of the history."""
+    return [JobText(to_raw_ad(ad, schedd.name), "", has_left=True) for ad in just_ended(schedd, job.includes, MAX_JOBS)]
 
 
 def _job_to_come(schedd: Daemon, job: QueueId) -> Iterator[JobText]:
@@ -168,7 +175,10 @@ class _LookUp:
             problem = f"The queues were not searched, as there are over {_MAX_SCHEDDS} schedds. Name the job's schedd."
             return replace(self.outcome, problems=[problem])
         answers = self._answers("Schedd", ((request.source, result) for request, result in self.querier.run(requests)))
-        texts = chain.from_iterable(answers.values())
+        self.outcome.lacking = [name for name, texts in answers.items() if not texts]
+        texts = list(chain.from_iterable(answers.values()))
+        if self.question.or_ended and not texts:  # a schedd writes a job's record before the job leaves the queue
+            texts = self._just_ended([schedds[name] for name in answers])
         jobs = [(job, text) for text in texts for job in self._convert(text, schedds[text.raw.origin])]
         self.outcome.jobs = [job for job, _ in jobs]
         # A list of a cluster's jobs shows no comparison.
@@ -181,6 +191,14 @@ class _LookUp:
         ]
         self._compare(single[:MAX_COMPARED])
         return self.outcome
+
+    def _just_ended(self, schedds: list[Daemon]) -> list[JobText]:
+        """Ask the schedds' histories. A failure is no problem to report, since a schedd need not keep a history."""
+        [job] = self.question.ids
+        requests = (
+            DaemonRequest("ended", schedd.name, partial(read_ended, schedd, job), schedd.started) for schedd in schedds
+        )
+        return [text for _, (texts, error) in self.querier.run(requests) if not error for text in texts]
 
     def _answers(self, daemon_kind: str, results: Iterable[tuple[str, WorkerResult]]) -> dict[str, Any]:
         """Return the answers by daemon, and note a problem for each daemon that gave none."""
@@ -224,6 +242,7 @@ class _LookUp:
                 rows.get("request"),
                 cluster=dict(text.cluster),
                 unmaterialized=rows.get("unmaterialized"),
+                has_left=text.has_left,
             )
 
     def _compare(self, jobs: list[tuple[QueuedJob, JobText]]) -> None:

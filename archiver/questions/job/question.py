@@ -5,13 +5,15 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from archiver.condor.codes import JobStatus, Universe
+from archiver.condor.codes import IN_QUEUE, JobStatus, Universe
 from archiver.core.errors import UsageError
 from archiver.core.times import DAY, iso_time, iso_time_or_none
 from archiver.questions.filters import Filter, decode_argument
 from archiver.questions.formatting import counted
 from archiver.questions.grouping import group_by
+from archiver.questions.holds import fix_for, hold_of
 from archiver.questions.job.failures import JobsSummary, summarise
+from archiver.questions.job.sightings import sightings
 from archiver.questions.job.story import JobDetails, describe_job
 from archiver.questions.live import look_up
 from archiver.questions.passes import latest_pass, rows_at, stale_from, up_to_now
@@ -20,12 +22,13 @@ from archiver.questions.why.pool_state import PoolSnapshot, read_pool_snapshot
 from archiver.questions.why.question import reasons_of_job
 from archiver.questions.why.reasons import Reason, reason
 from archiver.questions.why.unmaterialized import unmaterialized_reasons
+from archiver.records.error_classes import ErrorClassifier
 from archiver.records.jobs.model import Job
-from archiver.records.live import Found, Match, QueuedJob, QueueId
+from archiver.records.live import MAX_JOBS, Found, Match, QueuedJob, QueueId
 from archiver.records.snapshots.model import Queue, Schedd
 from archiver.store.archive import Archive
 from archiver.store.query import OLDEST_FIRST, TIME, Json, all_of, any_of, term, terms
-from archiver.store.searches import documents, newest, read_as
+from archiver.store.searches import documents, has_any, newest, read_as
 
 _WAITS_FOR_NO_SLOT: dict[int, str] = {
     Universe.GRID: "A job of the grid universe is idle until the system that its GridResource names has started it.",
@@ -59,15 +62,16 @@ class QueueState:
     match: Match | None = None
     reasons: list[Reason] = field(default_factory=list)
     snapshot: str | None = None  # the time of the snapshot that the reasons also rest on
+    fix: str | None = None  # for a hold
+    commands: list[str] = field(default_factory=list)  # that apply the fix and release the job
 
 
-def _look_in_queues(archive: Archive, job_filter: Filter, job_id: QueueId) -> Found:
-    """Find the queued jobs that have the id and match the filter. A time range that has ended matches no queued job."""
-    until = job_filter.times.until
-    if not archive.config.pool or (until is not None and until < time.time()):
+def _look_in_queues(archive: Archive, job_filter: Filter, job_id: QueueId, *, or_ended: bool) -> Found:
+    """Ask the pool for the jobs that have the id and match the filter."""
+    if not archive.config.pool:
         return Found()
     config, schedds = archive.config, job_filter.names.get("schedd", ())
-    live = look_up(archive, [job_id], schedds).only(job_filter.name_test(config))
+    live = look_up(archive, [job_id], schedds, or_ended=or_ended).only(job_filter.name_test(config))
     live.problems[:0] = live.silent_collectors.values()
     # A schedd that was shut down gives no error, since nobody lists it.
     if not live.jobs and (latest := latest_pass(archive, "schedds", up_to_now())):
@@ -81,9 +85,21 @@ def _look_in_queues(archive: Archive, job_filter: Filter, job_id: QueueId) -> Fo
     return live
 
 
+def _last_seen(archive: Archive, job_filter: Filter, job_id: QueueId, lacking: list[str]) -> list[QueuedJob]:
+    """Find the jobs in the snapshots. A job has ended since if its schedd is among those `lacking` it now."""
+    jobs = sightings(archive, job_id, job_filter.name_query(archive.config))[:MAX_JOBS]
+    for job in jobs:
+        if job.document.get("ScheddName") in lacking:
+            job.has_left, job.document["Status"] = True, "Ended"
+    return jobs
+
+
 def _queued_row(queued: QueuedJob, people: People) -> QueuedRow:
     job = read_as(Job, queued.document)
-    since, host = iso_time_or_none(job.EnteredCurrentStatus), job.Host if job.RemoteHost else None
+    since, host = (
+        iso_time_or_none(job.EnteredCurrentStatus),
+        job.Host if job.RemoteHost or job.Status == "Running" else None,
+    )
     return QueuedRow(
         job.GlobalJobId, job.Status, since, people.name_in(queued.document), job.Task, host, job.HoldReason
     )
@@ -118,6 +134,12 @@ def _queue_state(archive: Archive, job: QueuedJob, *, names_others: bool) -> Que
     ad, now = read_as(Job, job.document), int(time.time())
     entered = ad.EnteredCurrentStatus
     state = QueueState(ad.Status, iso_time_or_none(entered), max(now - entered, 0) if entered else None)
+    if ad.JobStatus == JobStatus.HELD and ad.HoldReasonCode is not None:
+        hold = hold_of(ad, ErrorClassifier(archive.config.records.error_patterns))
+        if job.seen:  # a snapshot has its conclusions, and not all that they were drawn from
+            hold = hold._replace(reason_class=ad.ReasonClass, limit=job.document.get("HoldLimit"))
+        fix = fix_for(hold)
+        state.fix, state.commands = fix.text, [line.text for line in fix.commands]
     if job.request is None:
         if ad.JobStatus == JobStatus.IDLE and (text := _WAITS_FOR_NO_SLOT.get(ad.JobUniverse or 0)):
             state.reasons = [reason("needs_no_slot", 1, text)]
@@ -162,14 +184,17 @@ class JobAnswer:
     unmaterialized: list[Reason] = field(default_factory=list)  # the matching jobs that are not made yet, by limit
     pool_asked: bool = False
     pool_problems: list[str] = field(default_factory=list)  # why a queued job may have been missed
+    just_ended: bool = False  # `job`, or each of `queued`, has left the queue and is not archived yet
+    as_of: str | None = None  # if `job` or `queued` is known only from a snapshot, the time of that
 
 
 @dataclass
 class JobSearch:
     """The jobs that match a filter and, optionally, a job's or cluster's id.
 
-    With a pool configured, an id is looked up in the queues too. Without `names_others`, the reasons for a queued
-    job's wait name no other user. `only_failed` and `causes` narrow the jobs that are listed, and not the totals.
+    With a pool configured, an id is looked up in the queues too. An id that is found in neither is looked for among
+    the jobs that have just ended, and then in the snapshots. Without `names_others`, the reasons for a queued job's
+    wait name no other user. `only_failed` and `causes` narrow the jobs that are listed, and not the totals.
     """
 
     archive: Archive
@@ -203,12 +228,21 @@ class JobSearch:
         numbered = text.rpartition("#")[0] if text.count("#") == 2 else text  # a GlobalJobId ends in a time
         if (text in finished and numbered != text) or not (parts := _ID.fullmatch(numbered)):
             return Found()
+        if (until := self.job_filter.times.until) is not None and until < time.time():
+            return Found()  # a time range that has ended matches no queued job
         proc = None if parts["ProcId"] is None else int(parts["ProcId"])
-        live = _look_in_queues(
-            self.archive, self.job_filter, QueueId(parts["ScheddName"], int(parts["ClusterId"]), proc)
-        )
+        job_id = QueueId(parts["ScheddName"], int(parts["ClusterId"]), proc)
+        live = _look_in_queues(self.archive, self.job_filter, job_id, or_ended=not finished)
+        if not (live.jobs or finished):
+            live.jobs = _last_seen(self.archive, self.job_filter, job_id, live.lacking)
+        if unsure := [
+            _parse_id(job.document.get("GlobalJobId", "#"))[0] for job in live.jobs if job.has_left or job.seen
+        ]:
+            is_hidden = has_any(self.archive, "jobs", all_of(any_of(*unsure), but=[self._matching]))
+            live.jobs = [] if is_hidden else live.jobs  # they are archived, and the filter leaves them out
         ids = ((job, job.document.get("GlobalJobId")) for job in live.jobs)
-        live.jobs = [job for job, job_id in ids if job_id not in finished and (numbered == text or job_id == text)]
+        # A snapshot's row has no more of the id than its numbers.
+        live.jobs = [job for job, own in ids if own not in finished and (numbered == text or own in (text, numbered))]
         return live
 
     def _with_queued(self, finished: list[Choice], jobs: list[QueuedJob], limit: int | None) -> JobAnswer:
@@ -222,13 +256,16 @@ class JobSearch:
         if len(choices) > 1:
             return JobAnswer(None, None, list(choices.values()))
         to_come = [reason for job in jobs for reason in _unmaterialized(job, is_cluster=self._is_cluster)]
-        if finished or to_come or len(jobs) > 1 or jobs[0].cluster:
+        job, as_of = jobs[0], iso_time_or_none(min(job.seen or 0 for job in jobs) or None)
+        answer = JobAnswer(None, None, [], just_ended=all(job.has_left for job in jobs), as_of=as_of)
+        # A snapshot may name just one of a cluster's many jobs.
+        if finished or to_come or len(jobs) > 1 or job.cluster or (as_of and self._is_cluster):
             summary = summarise(archive, self._matching, self._listed, limit)
             rows = [_queued_row(job, people_of(self.archive)) for job in jobs if not job.unmaterialized]
-            return JobAnswer(None, summary, [], queued=rows, queued_totals=jobs[0].cluster, unmaterialized=to_come)
-        story = describe_job(archive, jobs[0].document, is_finished=False)
-        state = _queue_state(archive, jobs[0], names_others=self.names_others)
-        return JobAnswer(story, None, [], queue=state)
+            return replace(answer, summary=summary, queued=rows, queued_totals=job.cluster, unmaterialized=to_come)
+        is_finished = not as_of and job.document.get("JobStatus") not in IN_QUEUE
+        state = None if job.has_left else _queue_state(archive, job, names_others=self.names_others)
+        return replace(answer, job=describe_job(archive, job.document, is_finished=is_finished), queue=state)
 
     def _from_archive(self, choices: list[Choice], limit: int | None) -> JobAnswer:
         archive, kind = self.archive, "jobs"

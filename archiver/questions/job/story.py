@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from archiver.condor.codes import MIN_VACATE_CODE, VacateCode
-from archiver.core.times import HOUR, iso_time_or_none
+from archiver.condor.codes import MIN_VACATE_CODE, JobStatus, VacateCode
+from archiver.core.times import HOUR, iso_time, iso_time_or_none
 from archiver.questions import figures
 from archiver.questions.figures import disk_mb, number, seconds_of
 from archiver.questions.formatting import Cell
@@ -14,6 +14,7 @@ from archiver.questions.people import people_of
 from archiver.questions.totals import LeftOut, counted_in, left_out_classes, left_out_of
 from archiver.questions.usage.amounts import core_hours_of
 from archiver.records.jobs.model import Attempt, Job
+from archiver.records.jobs.outcome import was_held_to_the_end
 from archiver.records.jobs.run_times import number_of_starts, start_of_first_run, start_of_last_run
 from archiver.records.snapshots.model import Event
 from archiver.records.transfers.model import Transfer
@@ -52,6 +53,7 @@ class FileTransfer:
     success: bool | None
     error_class: str | None
     error: str | None
+    started: str | None
 
 
 def _transfers_of(archive: Archive, job: Json) -> list[FileTransfer]:
@@ -67,6 +69,8 @@ def _transfers_of(archive: Archive, job: Json) -> list[FileTransfer]:
             *(file.timestamp, file.Attempt, file.Direction, file.Protocol, file.TransferUrl, file.Endpoint, file.Site),
             *(file.Bytes, file.Seconds, file.BytesPerSecond, file.Tries),
             *(file.TransferSuccess, file.ErrorClass, file.TransferError),
+            # Without a time of its own, a file is taken to have ended when its record was written.
+            iso_time_or_none(file.TransferStartTime or (file.EpochWriteDate or 0) - round(file.Seconds or 0) or None),
         )
         for file in sorted(transfers, key=_transfer_order)
     ]
@@ -78,11 +82,21 @@ def _transfer_order(transfer: Transfer) -> tuple[int, bool, str, int]:
 
 
 @dataclass
+class Staging:
+    """The transfer of all of a run's input, or of all its output."""
+
+    direction: str
+    started: str
+    seconds: int
+
+
+@dataclass
 class Execution:
     started: str | None
     run_seconds: float | None
     site: str | None
     host: str | None
+    staging: list[Staging]
 
 
 @dataclass
@@ -120,6 +134,7 @@ class JobEnd:
     signal: int | None
     meaning: str
     reason: str | None
+    last_status: str | None  # `Idle` or `Held`, for a job that was removed in that state
 
 
 @dataclass
@@ -227,7 +242,7 @@ def describe_job(archive: Archive, document: Json, *, is_finished: bool) -> JobD
         transfers=_transfers_of(archive, document),
         hold=Hold(**vars(hold), times=job.NumHolds, released=job.ReleaseReason) if hold else None,
         eviction=_eviction(job),
-        end=_end(job) if is_finished else None,
+        end=_end(document) if is_finished else None,
         usage_class=job.UsageClass,
         is_counted=is_counted,
         nodes=number(job.Nodes),
@@ -252,8 +267,16 @@ def describe_job(archive: Archive, document: Json, *, is_finished: bool) -> JobD
 
 
 def _execution(document: Json) -> Execution:
-    job, started = read_as(Job, document), iso_time_or_none(start_of_last_run(document))
-    return Execution(started, seconds_of(job.LastRunWallClockHr), job.Site, job.Host)
+    job, started = read_as(Job, document), start_of_last_run(document)
+    staging = [
+        Staging(direction, iso_time(start), end - start)
+        for direction, start, end in (
+            ("input", job.JobCurrentStartTransferInputDate, job.JobCurrentFinishTransferInputDate),
+            ("output", job.JobCurrentStartTransferOutputDate, job.JobCurrentFinishTransferOutputDate),
+        )
+        if started and start and end and started <= start < end  # an ad keeps an earlier run's dates
+    ]
+    return Execution(iso_time_or_none(started), seconds_of(job.LastRunWallClockHr), job.Site, job.Host, staging)
 
 
 def _attempt(document: Json, job: Job) -> ArchivedAttempt:
@@ -297,11 +320,16 @@ def _eviction(job: Job) -> Interruption | None:
     return None if code < MIN_VACATE_CODE or code == VacateCode.JOB_REMOVED else _vacating(job)
 
 
-def _end(job: Job) -> JobEnd:
-    outcome = job.Outcome
+def _end(document: Json) -> JobEnd:
+    job = read_as(Job, document)
+    outcome, last_status = job.Outcome, None
+    if outcome == "Removed" and (job.HoldReason or job.LastHoldReason) and was_held_to_the_end(document):
+        last_status = "Held"
+    elif outcome == "Removed" and job.LastJobStatus == JobStatus.IDLE:
+        last_status = "Idle"
     signal = job.ExitSignal if outcome == "Signal" else None
     code, meaning = exit_code_of(job), outcome_meaning(job)
-    return JobEnd(job.timestamp, outcome, job.Cause, code, signal, meaning, job.EndReason)
+    return JobEnd(job.timestamp, outcome, job.Cause, code, signal, meaning, job.EndReason, last_status)
 
 
 def _shadow_errors(archive: Archive, job: Job, *, is_finished: bool) -> list[ShadowMessage]:
