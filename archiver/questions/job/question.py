@@ -13,7 +13,7 @@ from archiver.questions.formatting import counted
 from archiver.questions.grouping import group_by
 from archiver.questions.holds import fix_for, hold_of
 from archiver.questions.job.failures import JobsSummary, summarise
-from archiver.questions.job.sightings import sightings
+from archiver.questions.job.sightings import sightings, with_submit_fields
 from archiver.questions.job.story import JobDetails, describe_job
 from archiver.questions.live import look_up
 from archiver.questions.passes import latest_pass, rows_at, stale_from, up_to_now
@@ -265,7 +265,8 @@ class JobSearch:
             return replace(answer, summary=summary, queued=rows, queued_totals=job.cluster, unmaterialized=to_come)
         is_finished = not as_of and job.document.get("JobStatus") not in IN_QUEUE
         state = None if job.has_left else _queue_state(archive, job, names_others=self.names_others)
-        return replace(answer, job=describe_job(archive, job.document, is_finished=is_finished), queue=state)
+        document = with_submit_fields(archive, job.document) if as_of else job.document
+        return replace(answer, job=describe_job(archive, document, is_finished=is_finished), queue=state)
 
     def _from_archive(self, choices: list[Choice], limit: int | None) -> JobAnswer:
         archive, kind = self.archive, "jobs"

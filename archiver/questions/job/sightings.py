@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from archiver.condor.codes import JobStatus
 from archiver.core.times import DAY, epoch_seconds
+from archiver.questions.filters import attempts_of
 from archiver.questions.passes import latest_pass, up_to_now
 from archiver.questions.usage.unfinished import unfinished_jobs
 from archiver.records.document import numbers_in
@@ -20,6 +21,7 @@ from archiver.store.searches import documents, newest
 
 _OF_A_ROW = (*OwnerAndTask.model_fields, "HoldReasonCode", "HoldReasonSubCode", "ReasonClass", "HoldLimit")
 _REQUESTS = {"RequestCpus": "RequestedCpus", "RequestMemory": "RequestedMemoryMB", "RequestGPUs": "RequestedGpus"}
+_SUBMITTED = re.compile(r"Cmd|Args|Arguments|Iwd|Out|Err|UserLog|Requested\w+|Work(flow|er)\w+")
 _ID_FIELDS = ("JobId", "JobIds", "MoreJobIds")
 
 
@@ -32,6 +34,12 @@ def sightings(archive: Archive, job_id: QueueId, names: Json) -> list[QueuedJob]
             job.document, job.request = in_row.document | job.document, in_row.request
         jobs[_key(job)] = job
     return [jobs[key] for key in sorted(jobs)]
+
+
+def with_submit_fields(archive: Archive, document: Json) -> Json:
+    """Add what the job was submitted with, if one of its attempts is archived."""
+    attempt = newest(archive, "attempts", attempts_of([document["GlobalJobId"]])) if "QDate" in document else None
+    return {name: value for name, value in (attempt or {}).items() if _SUBMITTED.fullmatch(name)} | document
 
 
 def _key(job: QueuedJob) -> tuple[str, int, int]:

@@ -71,13 +71,13 @@ def _runs(story: JobDetails, until: float, *, is_in_slot: bool) -> list[_Run]:
 
     for attempt in story.attempts:
         state = _STATE_OF_OUTCOME.get(attempt.outcome, "running")
-        add(attempt, state, named("cause", attempt.cause) or (attempt.outcome or "ended").lower())
+        add(attempt, state, named("cause", attempt.cause) or ("succeeded" if state == "succeeded" else "ended"))
     if (last := story.last_run) and is_in_slot:
         add(last, "running", "still running", until)
     elif last and last.started not in runs:
         # A job that is removed while it waits has had a run that ended in some other way.
         if (end := story.end) and end.last_status not in ("Idle", "Held") and end.outcome in _STATE_OF_OUTCOME:
-            add(last, _STATE_OF_OUTCOME[end.outcome], named("cause", end.cause) or end.outcome.lower())
+            add(last, _STATE_OF_OUTCOME[end.outcome], named("cause", end.cause) or _STATE_OF_OUTCOME[end.outcome])
         else:
             add(last, "running", "ended")
     return [runs[started] for started in sorted(runs)]

@@ -92,7 +92,8 @@ def _in_queue(story: JobDetails, queue: QueueState, as_of: str | None) -> Iterat
     if as_of:
         yield Sentence("That is when a snapshot of the queue last named it. It may have moved on since.", "note")
     if queue.fix:
-        yield from (Heading("What to do"), Sentence(queue.fix), *map(Code, queue.commands))
+        yield from (Heading("What to do"), Sentence(queue.fix))
+        yield from map(Code, queue.commands)
     for reason in queue.reasons:
         yield from (Heading(f"Why it waits: {label_of(reason)}"), Sentence(reason.text))
 
@@ -100,8 +101,10 @@ def _in_queue(story: JobDetails, queue: QueueState, as_of: str | None) -> Iterat
 def cluster_verdict(answer: JobAnswer) -> Iterator[Block]:
     """Count a cluster's jobs by what has become of them, in words and as a bar."""
     counts: Counter[State] = Counter()
-    for part in (answer.summary, *answer.summary.left_out) if answer.summary else ():
-        counts.update({"succeeded": part.jobs - part.failed, "failed": part.failed})
+    if summary := answer.summary:
+        failed = summary.failed + sum(part.failed for part in summary.left_out)
+        finished = summary.jobs + sum(part.jobs for part in summary.left_out)
+        counts.update({"succeeded": finished - failed, "failed": failed})
     statuses = Counter(answer.queued_totals or [job.status or "" for job in answer.queued])
     ended = sum(statuses.pop(status, 0) for status in _ENDED)
     for status, jobs in statuses.items():
@@ -112,8 +115,8 @@ def cluster_verdict(answer: JobAnswer) -> Iterator[Block]:
     portions = [Portion(state, Value(jobs), state) for state, jobs in counts.items() if jobs]
     portions += [Portion("just ended", Value(ended), "removed")] * bool(ended)
     tone: Tone = "bad" if counts["failed"] or counts["held"] else "good" if counts["succeeded"] == total else "waiting"
-    # The queue is known whole only from the pool, which is not asked for its history once a job is archived.
-    jobs_known = counted(total, "job" if answer.pool_asked and not answer.as_of else "known job")
+    has_queue = answer.pool_asked and not (answer.pool_problems or answer.as_of or answer.just_ended)
+    jobs_known = counted(total, "job" if has_queue else "known job" if answer.queued else "finished job")
     figures = joined(f"{portion.count} {portion.label}" for portion in portions)
     yield Sentence(f"This cluster has {jobs_known}: {figures}.", tone)
     yield Progress(portions)

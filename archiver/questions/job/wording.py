@@ -17,6 +17,7 @@ from archiver.questions.wording import HOW_TO_GET_ATTEMPTS, left_out_notes, no_m
 _ID, _SITE, _HOST, _JOBS = column("id", entity="job"), name_column("site"), name_column("host"), column("jobs")
 _ENDED, _RAN, _END = column("ended", Unit.TIME), column("ran", Unit.SECONDS), column("end", entity="cause")
 _FAILED_RUNS = column("failed_runs")
+_ALL: dict[str, str] = {}
 _FAILED = {"failed": "1"}
 _WHOLE_CORE_HOURS = TableColumn("core_hours", of_whole_jobs(CORE_HOURS).label)
 
@@ -75,13 +76,13 @@ def _queued(answer: JobAnswer) -> Iterator[Block]:
 
 def _failed_of(noun: str, total: int, failed: int, *, is_linked: bool = False) -> Phrase:
     return Phrase(
-        *(Value(total, jobs={} if is_linked else None), f" {noun}{'s' * (total != 1)}, of which "),
+        *(Value(total, jobs=_ALL if is_linked else None), f" {noun}{'s' * (total != 1)}, of which "),
         *(Value(failed, jobs=_FAILED if is_linked else None), f" failed ({percent(failed / max(total, 1))})."),
     )
 
 
 def _summary(summary: JobsSummary, *, only_failed: bool, links_counts: bool) -> Iterator[Block]:
-    all_jobs, failed_jobs = ({}, _FAILED) if links_counts else (None, None)
+    all_jobs, failed_jobs = (_ALL, _FAILED) if links_counts else (None, None)
     jobs = _failed_of("job", summary.jobs, summary.failed, is_linked=links_counts)
     yield Heading(jobs + " " + _failed_of("run", summary.runs, summary.failed_runs))
     if summary.unarchived_runs:

@@ -8,6 +8,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from archiver.condor import just_ended
+from archiver.condor.collector import find_daemons
 from archiver.config import Config
 from archiver.core.workers import call_isolated
 from archiver.demo.server import free_port
@@ -162,6 +164,7 @@ def test_job_shows_an_idle_a_running_and_a_held_job_to_several_threads(lab):
     assert (running.queue.status, running.job.last_run.host) == ("Running", "localhost")
     held = run_cli("job", lab.ids["held"], "--url", lab.url, "--index-prefix", lab.full, "--pool", lab.pool.address)
     assert re.search(r"held for .*code 15: it was submitted on hold", held.stdout, re.DOTALL)
+    assert f"condor_release -name {lab.schedd.name} {lab.ids['held']}.0" in held.stdout
     assert ("--token=[redacted]" in held.stdout, "hunter22" in held.stdout) == (True, False)
 
 
@@ -192,6 +195,32 @@ def test_a_sites_own_resource_is_compared_with_all_that_the_slot_has(lab):
     lab.schedd.run("condor_rm", str(cluster))
     assert (fits.accept_job, too_many.accept_job) == (1, 0)
     assert too_many.obstacle.text in re.findall(r"(?m)^\[\d+\] +0  (.*)", theirs)
+
+
+def test_a_job_that_was_just_removed_is_found_in_a_bounded_part_of_the_history(lab, monkeypatch):
+    """No snapshot has seen these jobs, and they never ran."""
+    cluster = lab.pool.submit(
+        lab.schedd, f"{SLEEP}{DOUBLING}+DESIRED_Sites = A40\nhold = $(n)\nqueue n in (true, false)"
+    )
+    for proc in (0, 1):
+        lab.schedd.run("condor_rm", f"{cluster}.{proc}")
+        wait_until(lambda proc=proc: not lab.schedd.queue(f"ClusterId == {cluster} && ProcId == {proc}", "ProcId"), 60)
+    owner = lab.schedd.history(f"ClusterId == {cluster}", "Owner")[0]["Owner"]
+    flags = ["--url", lab.url, "--index-prefix", lab.full, "--pool", lab.pool.address]
+    with Site(*flags, user_header="X-Remote-User") as site:
+        held, idle, never = (site.get(f"/job/{cluster}.{proc}", owner) for proc in range(3))
+        stranger = site.get(f"/job/{cluster}.0", "ann")
+    assert [reply.status for reply in (held, idle, never, stranger)] == [200, 200, 404, 404]
+    assert re.search("removed while it was held.*its record is on its way", held.text, re.DOTALL)
+    assert "removed before it ever ran" in idle.text
+    assert [row.status for row in job(lab, str(cluster)).queued] == ["Removed", "Removed"]
+
+    def procs_found():
+        [schedd] = find_daemons(lab.pool.address)
+        return [ad["ProcId"] for ad in just_ended.just_ended(schedd, QueueId(None, cluster, None).includes, 10)]
+
+    monkeypatch.setattr(just_ended, "MAX_RECORDS", 1)
+    assert call_isolated(procs_found, 60) == [1]
 
 
 def test_the_privacy_rules_hold_for_a_queued_job(lab):

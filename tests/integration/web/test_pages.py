@@ -232,10 +232,10 @@ def test_a_queued_job_is_shown_to_its_owner_alone_and_asked_for_once(pool, flags
         time_clear_of(HOUR, 60)
         with Site(*flags, "--pool", pool.address, user_header="X-Remote-User", cache="1h") as site:
             assert "it was submitted on hold" in site.get(path, job["Owner"]).text
-            stranger = site.get(path, "ann")
-            assert (stranger.status, "secret" in stranger.text) == (404, False)
             schedd.run("condor_qedit", cluster, "JobBatchName", '"renamed"')
             assert "secret" in site.get(path, job["Owner"]).text
+            stranger = site.get(path, "ann")
+            assert (stranger.status, "renamed" in stranger.text) == (404, False)
     finally:
         schedd.run("condor_rm", cluster)
 
