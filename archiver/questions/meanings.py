@@ -31,7 +31,7 @@ _EXIT_CODES = {
     0: "success",
     1: "a general error of the program's own; see its standard error",
     2: "by convention, wrong arguments or a missing file",
-    124: "by convention, the `timeout` command stopped it",
+    124: "by convention, the timeout command stopped it",
     126: "by the shell's convention, a command was found but could not be executed",
     127: "by the shell's convention, a command or a shared library was not found",
 }

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from archiver.condor.codes import IN_QUEUE, JobStatus, Universe
-from archiver.core.errors import UsageError
+from archiver.core.errors import IncompleteError, UsageError
 from archiver.core.times import DAY, iso_time, iso_time_or_none
 from archiver.questions.filters import Filter, decode_argument
 from archiver.questions.formatting import counted
@@ -87,7 +87,10 @@ def _look_in_queues(archive: Archive, job_filter: Filter, job_id: QueueId, *, or
 
 def _last_seen(archive: Archive, job_filter: Filter, job_id: QueueId, lacking: list[str]) -> list[QueuedJob]:
     """Find the jobs in the snapshots. A job has ended since if its schedd is among those `lacking` it now."""
-    jobs = sightings(archive, job_id, job_filter.name_query(archive.config))[:MAX_JOBS]
+    try:
+        jobs = sightings(archive.for_hints(), job_id, job_filter.name_query(archive.config))[:MAX_JOBS]
+    except IncompleteError:  # old snapshots that are closed say nothing of a job that is queued now
+        return []
     for job in jobs:
         if job.document.get("ScheddName") in lacking:
             job.has_left, job.document["Status"] = True, "Ended"

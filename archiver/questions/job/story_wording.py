@@ -52,13 +52,13 @@ def story_heading(story: JobDetails, answer: JobAnswer) -> Heading:
 def story_blocks(story: JobDetails, answer: JobAnswer) -> Iterator[Block]:
     queue = answer.queue
     yield from job_verdict(story, answer)
-    if queue and queue.reasons:
+    if queue and queue.reasons and not answer.as_of:
         yield from _waiting(queue)
     yield job_timeline(story, answer)
     if (story.starts or 0) > len(story.attempts) + (not story.end or not story.attempts):
         held = f"The archive holds {counted(len(story.attempts), 'attempt')} of its {story.starts} runs. "
         yield Sentence(held + HOW_TO_GET_ATTEMPTS, "note")
-    yield from _resources(story, has_run=bool(story.last_run or story.end))
+    yield from _resources(story, has_run=bool((story.last_run or story.end) and not answer.as_of))
     if story.comparison:
         yield from _comparison(story.comparison)
     if story.attempts:
@@ -117,8 +117,8 @@ def _life(story: JobDetails, queue: QueueState | None) -> Iterator[Fact]:
         yield "Last ran", "never"
     yield "Suspended", duration(story.suspended_seconds or None)
     if eviction:
-        yield "Evicted", _explained(eviction)
-        yield "", eviction.text
+        yield "Evicted", _explained(eviction) if eviction.code else eviction.text
+        yield "", eviction.text if eviction.code else None
     if hold:
         times = f"{hold.times} times; last with " if (hold.times or 0) > 1 else ""
         yield "Held", times + _explained(hold)
@@ -187,14 +187,14 @@ def _resources(story: JobDetails, *, has_run: bool) -> Iterator[Block]:
     rows: list[list[Cell | Value]] = []
     for key, (label, unit) in _RESOURCES.items():
         requested, used = astuple(story.resources[key])
-        if requested or used:
+        if requested or (used and has_run):
             share = used / requested if requested and used is not None else None
             amounts = (amount and round(amount, 2) if unit is Unit.NUMBER else amount for amount in (requested, used))
             rows.append([label, *(Value(amount, unit) for amount in amounts), share])
     resource = TableColumn("resource", "On one node" if has_run and (story.nodes or 1) > 1 else "")
     columns = [resource, column("requested"), *([column("used"), column("share", Unit.SHARE)] if has_run else [])]
     if rows:
-        yield Heading("What it asked for and used" if has_run else "What it asks for")
+        yield Heading("What it asked for and used" if has_run else "What it asked for")
         yield Table("share", columns, [row[: len(columns)] for row in rows])
 
 

@@ -108,6 +108,7 @@ def _transfers(story: JobDetails, runs: Sequence[_Run]) -> Iterator[Span]:
         yield Span(start, start + staging.seconds, "transfer", text)
     for file in story.transfers:
         if file.started:
-            start, seconds, has_failed = epoch_seconds(file.started), file.seconds or 0, file.success is False
+            start = epoch_seconds(max(file.started, story.first_started or ""))  # another machine's clock may be behind
+            seconds, has_failed = file.seconds or 0, file.success is False
             text = joined([file.url, duration(seconds), has_failed and "failed"])
             yield Span(start, start + seconds, "failed" if has_failed else "transfer", str(text))

@@ -40,9 +40,9 @@ def _where(run: Execution) -> Phrase:
     return joined((Phrase(*place) for place in places.items() if place[1]), "")
 
 
-def _quoted(text: str | None) -> Iterator[Sentence]:
+def _reason_for(what: str, text: str | None) -> Iterator[Sentence]:
     if text:
-        yield Sentence(f'HTCondor says: "{text.rstrip(".")}".')
+        yield Sentence(f'The reason given for the {what} is "{text.rstrip(".")}".')
 
 
 def _ending(story: JobDetails, end: JobEnd) -> Iterator[Sentence]:
@@ -56,16 +56,20 @@ def _ending(story: JobDetails, end: JobEnd) -> Iterator[Sentence]:
         yield Sentence("This job was removed" + ran + f", which is {end.meaning}.", "good")
     elif end.outcome == "Removed":
         hold = story.hold if end.last_status == "Held" else None
-        when = {"Held": " while it was held", "Idle": " while it waited to run again"}.get(end.last_status or "", ran)
-        never = ", and never ran" if hold else " before it ever ran"
-        text = "This job was removed" + (when if run else when * bool(hold) + never) + "."
+        if hold:
+            when = " while it was held" if run else " while it was held, and never ran"
+        else:
+            when = " before it ever ran" if not run else " while it waited to run again" if end.last_status else ran
+        text = "This job was removed" + when + "."
         if hold and hold.meaning:
             text += f" It was held because {hold.meaning}."
         yield Sentence(text, "bad")
-        yield from _quoted(hold.text if hold else None)
-        yield from _quoted(end.reason)
+        yield from _reason_for("hold", hold.text if hold else None)
+        yield from _reason_for("removal", end.reason)
     elif cause:
-        yield Sentence(Phrase("This job failed", ran, ". It ended with ", cause, f": {end.meaning}."), "bad")
+        yield Sentence(Phrase("This job failed with ", cause, f": {end.meaning}."), "bad")
+        if ran:
+            yield Sentence("It ended" + ran + ".")
     else:
         yield Sentence("This job ended" + ran + ", but the ad does not say how.", "waiting")
 
@@ -88,7 +92,7 @@ def _in_queue(story: JobDetails, queue: QueueState, as_of: str | None) -> Iterat
         text += _where(story.last_run)
     tones: dict[str, Tone] = {"Held": "bad", "Idle": "waiting", "Suspended": "waiting"}
     yield Sentence(text + ".", tones.get(status, "good"))
-    yield from _quoted(hold.text if hold else None)
+    yield from _reason_for("hold", hold.text if hold else None)
     if as_of:
         yield Sentence("That is when a snapshot of the queue last named it. It may have moved on since.", "note")
     if queue.fix:

@@ -192,7 +192,7 @@ def test_a_story_compares_the_job_with_its_task(archive):
     assert [others[name] for name in ("jobs", "same_cause", "on_host", "failed_on_host")] == [SCAN_JOBS - 1, 33, 33, 33]
     assert others["run_seconds"]["p95"] == pytest.approx(1200)
     assert others["cpu_efficiency_percent"] == {"job": 50, "median": 50, "p95": 50}
-    assert "33 of 33 runs on its host failed" in archive.text("job", "1.0")
+    assert "this job ran on, 33 of their 33 runs failed" in archive.text("job", "1.0")
 
 
 def test_a_job_with_only_attempts_or_only_an_id_has_a_story(archive):
@@ -277,7 +277,7 @@ def test_no_match_is_said_plainly(archive, name):
     assert archive.text("why", "--site", name).startswith("Nothing in the snapshot")
     nothing = {"job": None, "summary": None, "choices": [], "queue": None, "queued": []}
     nothing |= {"queued_totals": {}, "unmaterialized": [], "pool_asked": False, "pool_problems": []}
-    assert archive.json("job", "--task", name) == nothing | NO_WARNINGS
+    assert archive.json("job", "--task", name) == nothing | {"just_ended": False, "as_of": None} | NO_WARNINGS
     assert archive.text("job", "--task", name, "--long") == ""
     assert list(Path().iterdir()) == []
 

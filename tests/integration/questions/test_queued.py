@@ -272,7 +272,7 @@ def test_a_schedd_that_hangs_is_given_up_and_then_left_alone(lab):
     finally:
         lab.schedd.cont()
     second = job(lab, "1.0")
-    assert (first.job, second.job) == (None, None)
+    assert [(bool(each.as_of), each.just_ended) for each in (first, second)] == [(True, False)] * 2
     assert f"Schedd {lab.schedd.name} did not answer: " in first.pool_problems[0]
     assert "is left alone for" in second.pool_problems[0]
 
