@@ -1,6 +1,6 @@
 """When each step of a task waited and ran, and for how long in all. The totals are those of `trace`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from archiver.core.times import HOUR, iso_time
@@ -13,15 +13,16 @@ from archiver.questions.totals import counted_in
 from archiver.store.archive import Archive
 from archiver.store.query import all_of, between, exists, term
 
-MAX_STEPS = 1000
+MAX_STEPS, STEPS_WITH_WAITS = 1000, 20
+_SLICES = 200  # of the time line. Jobs that end in one slice have their waits joined
 _FIRST_START = measure("Start", "min", "JobStartDate", 1e-3)
 _TO_LAST_START = total("Until the last start", "QueueHrs", factor=HOUR)
 _ALL_RUNS = total("All runs", "WallClockHr", factor=HOUR)
 _LAST_RUNS = total("Last runs", "LastRunWallClockHr", factor=HOUR)
 _LAST_START = measure("Last start", "max", "JobCurrentStartDate", 1e-3)
-_SOME_RUN, _SOME_WAIT = ((Is(gauge), Is(gauge, (0,), negated=True)) for gauge in ("Running", "Idle"))
+_OLDEST_IDLE = measure("Oldest idle job", "min", "OldestQDate", 1e-3)
+_SOME_RUN = Is("Running"), Is("Running", (0,), negated=True)
 _FIRST_RUNNING, _LAST_RUNNING = replace(FIRST_SEEN, where=_SOME_RUN), replace(LAST_SEEN, where=_SOME_RUN)
-_LAST_IDLE = replace(LAST_SEEN, where=_SOME_WAIT)
 
 
 @dataclass
@@ -34,9 +35,10 @@ class Step:
     wait_seconds: int
     run_seconds: int
     submitted: str
-    last_waited: str
     first_started: str | None
     last_ran: str | None
+    last_seen: str
+    waits: list[tuple[str, str]] = field(default_factory=list)  # from when to when some job waited
 
 
 def task_steps(archive: Archive, job_filter: Filter) -> list[Step]:
