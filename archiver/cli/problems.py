@@ -9,7 +9,7 @@ from archiver.cli.questions import asking, with_filter
 from archiver.config import Config
 from archiver.core.errors import ExitStatus
 from archiver.questions.filters import Filter
-from archiver.questions.names import require_known_names
+from archiver.questions.names import slips_in
 from archiver.questions.problems.question import find_problems
 from archiver.questions.problems.wording import problem_blocks, problems_json
 
@@ -24,7 +24,8 @@ def problems(config: Config, job_filter: Filter, as_json: JsonFlag = False) -> N
     """
     now = int(time.time())
     with asking(config, job_filter) as command:
-        require_known_names(command.archive, command.job_filter, now)
+        for slip in slips_in(command.archive, command.job_filter.names, now):
+            raise slip.error
         answer = find_problems(command.archive, command.job_filter, now)
         if as_json:
             command.print_json(problems_json(answer, config.index_prefix))

@@ -115,7 +115,9 @@ class TimeRange(NamedTuple):
         elif match := re.fullmatch(r"(199[0-9]|20[0-9]{2})[-./](0?[1-9]|1[0-2])", text):
             start = month.midnight(date(int(match[1]), int(match[2]), 1))
         else:
-            raise UsageError(f"--month cannot read {text[:100]!r}", "Give a month such as 2026-11, `this` or `last`.")
+            raise UsageError(
+                f"--month cannot read {text[:100]!r}", "Give a month such as 2026-11, or the word this or last."
+            )
         return cls(start, month.next_start(start))
 
     def checked(self) -> Self:

@@ -6,7 +6,7 @@ from email.message import EmailMessage
 
 from archiver.core.text import printable
 from archiver.output.html.page import JINJA
-from archiver.output.spreadsheet import table_csv
+from archiver.output.spreadsheet import spreadsheet_file
 from archiver.questions.blocks import Block, Code, Heading, Sentence, Table
 from archiver.questions.filters import FilterValues
 from archiver.questions.usage.question import UsageAnswer
@@ -48,7 +48,13 @@ class UsageMail:
         message["Subject"] = printable(self.title).replace("=?", "= ?")
         message.set_content(self._text(), cte="quoted-printable")
         message.add_alternative(_page(self.title, _shortened(self.blocks())), subtype="html", cte="quoted-printable")
-        message.add_attachment(table_csv(usage_export(self.answer)), subtype="csv", filename="usage.csv", cte="base64")
+        message.add_attachment(
+            spreadsheet_file(usage_export(self.answer)),
+            "text",
+            "csv",
+            filename="usage.csv",
+            params={"charset": "utf-8"},
+        )
         return message
 
     def _text(self) -> str:

@@ -39,3 +39,8 @@ def table_csv(table: Table) -> str:
     rows = (list(map(exported, row, table.columns)) for row in table.by_row)
     write_csv([column.label for column in table.columns], rows, output)
     return output.getvalue()
+
+
+def spreadsheet_file(table: Table) -> bytes:
+    """Return a table as a CSV file. Without the byte order mark, Excel would not read it as UTF-8."""
+    return table_csv(table).encode("utf-8-sig")

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
-from archiver.core.times import human_duration, iso_time
+from rich import filesize
+
+from archiver.core.times import HOUR, human_duration, iso_time
 from archiver.questions.measures import Unit
 from archiver.store.query import FILTER_FIELDS
 
@@ -16,6 +18,10 @@ ENTITY_OF_FIELD = {field: key for key, fields in FILTER_FIELDS.items() for field
     "GlobalJobId": "job",
     "JobId": "job",
     "Cause": "cause",
+    "Outcome": "outcome",
+    "Type": "type",
+    "Campaign": "campaign",
+    "Error": "error",  # of the archiver's own
     "ExitCode": "exit code",
     "AppExitCode": "exit code",
     "HoldReasonCode": "hold code",
@@ -55,6 +61,8 @@ class Value:
                 share = raw if self.unit is Unit.SHARE else raw / 100
                 sign = "+" if self.is_signed and share > 0 else ""
                 return f"{sign}{share:.1%}" if 0 < abs(share) < 0.1 else f"{sign}{share:.0%}"
+            case Unit.BYTES:
+                return filesize.decimal(round(raw))
             case Unit.MIB:
                 return f"{raw:,.0f} MB" if raw >= 10 else f"{raw:.2g} MB"
         if self.decimals is None:
@@ -114,5 +122,8 @@ def counted(number: float, noun: str) -> str:
 
 
 def core_hours(hours: float) -> str:
+    if 0 < hours < 0.1:
+        seconds = max(hours * HOUR, 1)
+        return counted(seconds, "core second") if seconds < 90 else counted(seconds / 60, "core minute")
     number = str(Value(hours))
     return f"{number} core hour{'' if number == '1' else 's'}"

@@ -1,34 +1,49 @@
 """The names that the archive knows, and how far the archive reaches."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from archiver.core.errors import IncompleteError, UsageError
+from archiver.core.text import suggestion
 from archiver.core.times import HOUR, epoch_seconds
-from archiver.questions.filters import Filter
+from archiver.questions.filters import Filter, FilterValues
 from archiver.questions.passes import plan_latest_pass, up_to_now
 from archiver.questions.people import people_of
 from archiver.questions.report.panel import FILTER_GROUP_FIELDS
+from archiver.questions.usage.table_file import SUBJECTS
+from archiver.questions.usage.tables import tables_of
 from archiver.records.kinds import JOB_KINDS, KINDS
+from archiver.records.ledger import LEDGER
 from archiver.records.snapshots.model import ANY_SITE, OTHER
 from archiver.store.archive import Archive
 from archiver.store.query import TIME, all_of, between
 from archiver.store.search import Plan, Search
-from archiver.store.searches import has_any, plan_newest
+from archiver.store.searches import has_any, plan_first_and_last_time, plan_newest
 
 _KINDS = ("jobs", "attempts", "queue", "demand", "slots", "schedds", "factories")
 NAME_FIELDS = FILTER_GROUP_FIELDS | {"cause": "Cause"}
 _SAMPLE = 20_000  # documents of each index that a suggestion looks at
-
-
-class UnknownNameError(UsageError):
-    """A name in the filter that the archive has never seen."""
+_MAX_NAMES = 2000  # of one key and kind, among which a suggestion is chosen
 
 
 class Name(NamedTuple):
     key: str  # of `NAME_FIELDS`
     name: str
+
+
+class Slip(NamedTuple):
+    """A name that the archive has never seen, about which any answer would be a confident zero."""
+
+    key: str
+    name: str
+    meant: str | None
+
+    @property
+    def error(self) -> UsageError:
+        remedy = f"Did you mean {self.meant}?" if self.meant else "Check its spelling. It may also be too new."
+        return UsageError(f"the archive knows no {self.key} {self.name[:200]!r}", remedy)
 
 
 @dataclass
@@ -54,28 +69,43 @@ def extent_of(archive: Archive, now: int) -> Extent | None:
     return Extent(epoch_seconds(job[TIME]) if job else None, snapshot.time if snapshot else None)
 
 
-def _kinds_with(key: str) -> list[str]:
-    return [kind for kind in _KINDS if NAME_FIELDS[key] in KINDS[kind].fields]
+def first_day_of_usage(archive: Archive) -> int | None:
+    """Return the start of the ledger's first day, or without a ledger when the first job ended."""
+    for kind in (LEDGER, "jobs"):
+        with contextlib.suppress(IncompleteError):
+            if times := archive.for_hints().run([plan_first_and_last_time(kind, between(1, None))])[0]:
+                return times[0]
+    return None
+
+
+def _kinds_with(key: str, kinds: Iterable[str] = _KINDS) -> list[str]:
+    return [kind for kind in kinds if NAME_FIELDS[key] in KINDS[kind].fields]
 
 
 def is_known(archive: Archive, key: str, name: str) -> bool:
-    """Whether any document, of any time, has this name."""
+    """Whether any document, of any time, has this name, or one of the site's tables does."""
     query = Filter({key: [name]}).name_query(archive.config)
-    return any(has_any(archive, kind, query) for kind in _kinds_with(key))
+    if any(has_any(archive, kind, query) for kind in _kinds_with(key, KINDS) if archive.index_states(kind)):
+        return True
+    return archive.visible is None and key in SUBJECTS and tables_of(archive).row_of(key, name) is not None
 
 
-def require_known_names(archive: Archive, job_filter: Filter, now: int) -> None:
-    """Raise for a name that no document has, about which any answer would be a confident zero."""
-    for key, names in job_filter.names.items():
-        for name in names:
-            if not is_known(archive, key, name):
-                near = names_like(archive, [key], name.strip(), 1, now)
-                remedy = (
-                    f"Did you mean {near[0].name}?"
-                    if near
-                    else "Names must be exact. The site's search box finds any part of one."
-                )
-                raise UnknownNameError(f"the archive knows no {key} {name[:200]!r}", remedy)
+def slips_in(archive: Archive, names: FilterValues, now: int) -> list[Slip]:
+    unknown = ((key, name) for key in names for name in names[key] if not is_known(archive, key, name))
+    return [Slip(key, name, _meant(archive, key, name.strip(), now)) for key, name in unknown]
+
+
+def _meant(archive: Archive, key: str, text: str, now: int) -> str | None:
+    holding = names_like(archive, [key], text[:200], 1, now)
+    close = holding or names_near(archive, [key], text, now)
+    return close[0].name if close else None
+
+
+def names_near(archive: Archive, keys: Sequence[str], text: str, now: int) -> list[Name]:
+    """Find the name that the text may be a misspelling of, under each key that has it."""
+    known = names_like(archive, keys, "", _MAX_NAMES, now)
+    nearest = suggestion(text[:200], (name for _, name in known))
+    return [name for name in known if name.name == nearest]
 
 
 def names_like(archive: Archive, keys: Sequence[str], text: str, limit: int, now: int) -> list[Name]:
@@ -89,12 +119,14 @@ def names_like(archive: Archive, keys: Sequence[str], text: str, limit: int, now
         holds = {"wildcard": {field: {"value": pattern, "case_insensitive": True}}}
         # Snapshots repeat the same names, so the latest snapshots are enough.
         query = all_of(holds, between(None if kind in JOB_KINDS else now - 24 * HOUR, None))
-        aggs = {"names": {"terms": {"field": field, "size": limit}}}
+        aggs = {"names": {"terms": {"field": field, "size": _MAX_NAMES}}}
         answer = yield Search(kind, query, aggs, {"size": 0, "terminate_after": _SAMPLE})
         buckets = answer.get("aggregations", {}).get("names", {}).get("buckets", ())
-        return [Name(key, bucket["key"]) for bucket in buckets if bucket["key"] not in (ANY_SITE, OTHER)]
+        # A row that has a matching site may list other sites too.
+        names = (bucket["key"] for bucket in buckets if text.lower() in bucket["key"].lower())
+        return [Name(key, name) for name in names if name not in (ANY_SITE, OTHER)]
 
-    patterns = f"{literal}*", f"*{literal}*"
+    patterns = [f"{literal}*", f"*{literal}*"] if text else ["*"]
     plans = [look(key, kind, pattern) for key in keys for kind in _kinds_with(key) for pattern in patterns]
     matches = {match for names in archive.run(plans) for match in names}
     ranked = sorted(matches, key=lambda match: (not match.name.lower().startswith(text.lower()), match.name))

@@ -3,31 +3,57 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import date, timedelta
 from typing import Self
 from urllib.parse import quote, urlencode
 
 from archiver.core.errors import UsageError
 from archiver.core.periods import UTC_NAME, Period
-from archiver.core.times import DAY, TimeRange, clock_time, iso_time, parse_duration, parse_time
+from archiver.core.times import DAY, TimeRange, clock_time, iso_time_or_none, parse_duration, parse_time
 from archiver.questions.filters import Filter
+from archiver.questions.report.job_counts import LISTED_BY
 from archiver.questions.report.rows import MAX_ROWS, Paging
 from archiver.records.fields import LATEST_DATE
 from archiver.store.query import FILTER_FIELDS
 
 Parameters = Mapping[str, Sequence[str]]
 
-SUBJECTS = ("site", "user", "task", "schedd")  # each of these has a page of its own
+SUBJECTS = tuple(key for key in FILTER_FIELDS if key != "subtask")  # each name of these keys has a page of its own
 RANGES = {"Hour": "1h", "Day": "1d", "Week": "7d", "Month": "30d", "Year": "365d"}
 PAGE_ROWS = 25
-_CARRIED = (*FILTER_FIELDS, "since", "until", "tz")
+TIMES = ("since", "until", "month")
+ANY_TIME: Mapping[str, None] = dict.fromkeys((*TIMES, "at"))  # as changes, these remove the time range
+OF_JOB_LISTS = ("state", "failed", *LISTED_BY)
 _OF_ONE_TABLE = ("table", "order", "page")
-_OF_USAGE = ("month", "by", "sort", "where", "finished-only")
-_KNOWN = (*_CARRIED, *_OF_ONE_TABLE, *_OF_USAGE, "format", "q", "key", "at", "cause", "failed", "limit")
+_OF_USAGE = ("by", "sort", "where", "finished-only")
+_KNOWN = (
+    *FILTER_FIELDS,
+    *TIMES,
+    *OF_JOB_LISTS,
+    *_OF_ONE_TABLE,
+    *_OF_USAGE,
+    "through",
+    "tz",
+    "format",
+    "q",
+    "key",
+    "at",
+    "limit",
+)
 _MAX_VALUES, _MAX_CHARACTERS = 10, 1000
 
 
 def _address(path: str, parameters: Parameters) -> str:
     return f"{path}?{query}" if (query := urlencode(parameters, doseq=True, safe=":,")) else path
+
+
+def _day_after(text: str) -> str:
+    try:
+        return (date.fromisoformat(text.strip()) + timedelta(days=1)).isoformat()
+    except (ValueError, OverflowError):
+        raise UsageError(
+            f"--through cannot read {text[:100]!r} as a date", "Give the last day, as 2026-11-30."
+        ) from None
 
 
 @dataclass(frozen=True)
@@ -36,9 +62,8 @@ class Address:
     parameters: Parameters = field(default_factory=dict)
     subject: str | None = None  # the key whose name is in the path, and for convenience in `parameters` too
     span: int | None = None  # of the time range that the page has when none is given
-    has_whole_days: bool = False  # whether that time range begins at midnight
+    has_whole_days: bool = False  # whether that time range begins at midnight, and its form takes dates
     opens_with: TimeRange | None = None  # a time range of the page's own, such as a task's life, in place of `span`
-    period: TimeRange | None = None  # the month that the page covers, which other pages take as a time range
     zone: str = UTC_NAME  # the site's, for times without an offset. The parameter `tz` changes only how times are shown
 
     @classmethod
@@ -51,12 +76,16 @@ class Address:
                 if len(parameters[name]) > _MAX_VALUES or len(value) > _MAX_CHARACTERS:
                     limit = f"Give at most {_MAX_VALUES} values, of at most {_MAX_CHARACTERS:,} characters."
                     raise UsageError(f"--{name} is too long", limit)
+        if last_days := parameters.pop("through", None):  # a form of dates includes its last day
+            parameters["until"] = [_day_after(last_days[-1])]
         # A name may hold `/../`, which a browser would resolve.
         return cls("/".join(quote(segment, safe="") for segment in path.split("/", 2)), parameters)
 
     def about(self, key: str, name: str | None) -> Self:
         """Return the address with the name that its path holds, if any, as its subject."""
-        return self if name is None else replace(self, parameters={**self.parameters, key: [name]}, subject=key)
+        if name is None or self.subject:
+            return self
+        return replace(self, parameters={**self.parameters, key: [name]}, subject=key)
 
     def one(self, name: str) -> str | None:
         return values[-1] if (values := self.parameters.get(name)) else None
@@ -81,25 +110,43 @@ class Address:
         """Return a time as a form's field holds it, which is without an offset."""
         return clock_time(moment, self.zone)
 
+    def form_date(self, moment: int) -> str:
+        return self.form_time(moment)[:10]
+
     @property
     def names(self) -> Parameters:
         return {key: self.parameters[key] for key in FILTER_FIELDS if key in self.parameters}
 
+    def given_times(self, now: int) -> TimeRange:
+        """Return the time range that the parameters give, which may be open at either end."""
+        times = TimeRange(self.time("since", now), self.time("until", now))
+        return Filter(times=times, zone=self.zone).in_month(month).times if (month := self.one("month")) else times
+
     def filter(self, now: int) -> Filter:
         """Return the filter. On a page with a `span`, the time range has both ends."""
-        since, until = self.time("since", now), self.time("until", now)
-        if self.opens_with and since is None and until is None:
+        since, until = times = self.given_times(now)
+        if self.opens_with and times == TimeRange():
             since, until = self.opens_with
         if self.span:
-            until = now if until is None else until
+            until = now if until is None or (self.one("month") and (since or 0) < now < until) else until
             if since is None:
                 since = max(until - self.span, 0)
                 since = max(Period("day", self.zone).start(since), 0) if self.has_whole_days else since
         return Filter(self.names, TimeRange(since, until).checked(), zone=self.zone)
 
-    def days_ago(self, seconds: int, now: float) -> str | None:
-        """Return the date on which a dashboard of whole days begins, if it opens with a range of this length."""
-        return Period("day", self.zone).label(now - seconds)
+    def with_times(self, **times: str) -> Self:
+        """Return the address with another time range."""
+        others = {name: values for name, values in self.parameters.items() if name not in ANY_TIME}
+        return replace(self, parameters=others | {name: [time] for name, time in times.items()})
+
+    @property
+    def has_times(self) -> bool:
+        return any(map(self.one, TIMES))
+
+    @property
+    def is_page(self) -> bool:
+        """Whether a person reads the answer, and no program."""
+        return self.one("format") in (None, "html")
 
     def paging(self, table: str) -> Paging | None:
         """Return the rows to show, if the address names this table. `order=-2` is the second column, falling."""
@@ -130,44 +177,58 @@ class Address:
     def form_action(self) -> str:
         return f"/{self.subject}" if self.subject else self.path
 
-    def changed(self, **changes: str | int | None) -> str:
+    def changed(self, **changes: str | int | Sequence[str] | None) -> str:
         """Return this address with other parameters, at the table's first page. None removes a parameter."""
         merged = {**self.parameters, "page": (), "format": ()}
-        merged |= {name: () if value is None else [str(value)] for name, value in changes.items()}
+        for name, value in changes.items():
+            merged[name] = () if value is None else [str(value)] if isinstance(value, str | int) else value
         return _address(self.path, {name: values for name, values in merged.items() if name != self.subject})
+
+    def without(self, key: str, value: str) -> str:
+        """Return this address without one value of a parameter."""
+        return self.changed(**{key: [other for other in self.parameters[key] if other != value]})
 
     def of_table(self, table: str, **changes: str | int | None) -> str:
         order = self.one("order") if self.one("table") == table else None
         return self.changed(**{"table": table, "order": order, **changes})
 
-    def to(self, path: str, **changes: str | None) -> str:
-        """Return another page's address, with this page's filter."""
-        carried = {name: values for name, values in self.parameters.items() if name in _CARRIED}
-        if self.period:
-            carried |= {end: [iso_time(moment)] for end, moment in self.period._asdict().items()}
+    def to(self, path: str, **changes: str | Sequence[str] | None) -> str:
+        """Return another page's address, with the times that this address gives and without its filter."""
+        carried = {name: values for name, values in self.parameters.items() if name in (*TIMES, "tz")}
         return replace(self, path=path, parameters=carried, subject=None).changed(**changes)
 
-    @property
-    def without_filter(self) -> Self:
-        others = {name: values for name, values in self.parameters.items() if name not in FILTER_FIELDS}
-        return replace(self, parameters=others)
+    def _same_times(self) -> dict[str, str | None]:
+        """Return the parameters that give another page the time range that this page opens with."""
+        if self.has_times:
+            return {}
+        if self.opens_with:
+            return {end: iso_time_or_none(moment) for end, moment in self.opens_with._asdict().items()}
+        return {"since": f"{self.span // DAY}d"} if self.span else {}
 
-    def link(self, kind: str, name: str, task: str | None = None) -> str | None:
-        """Return the address of the page about a name, for the same filter and time range. A subtask is of `task`."""
-        same_range = (
-            {"since": f"{self.span // DAY}d"} if self.span and self.range_name and not self.one("since") else {}
+    def jobs(self, which: Mapping[str, str]) -> str | None:
+        """Return the address that lists some of this page's jobs, or None if no list can."""
+        if self.one("where") or not which.keys() <= {*FILTER_FIELDS, *OF_JOB_LISTS}:
+            return None
+        times = (
+            {"until": self.one("at") or self.one("until"), "since": None} if "state" in which else self._same_times()
         )
-        if kind == "job":
-            return self.to(f"/job/{quote(name, safe='')}")
-        if kind == "host" and name.isprintable() and name.strip("."):
-            return self.to(f"/host/{quote(name, safe='')}", **same_range, host=None)
-        if kind in SUBJECTS:
-            # A browser would resolve `..` in a path.
-            if name.isprintable() and name.strip("."):
-                return self.to(f"/{kind}/{quote(name, safe='')}", **same_range, **{kind: None})
-            return self.to(f"/{kind}", **same_range, **{kind: name})
+        return self.to("/jobs", **{**times, **self.names, **which})
+
+    def link(self, kind: str, name: str, row: Mapping[str, str] | None = None) -> str | None:
+        """Return the address of the page that tells all about a name. `row` has the names that stand beside it."""
+        beside = {**{key: names[0] for key, names in self.names.items() if not names[1:]}, **(row or {})}
+        if kind == "job":  # schedds use the same numbers
+            job_id = f"{beside['schedd']}#{name}" if "#" not in name and "schedd" in beside else name
+            return self.to(f"/job/{quote(job_id, safe='')}", **ANY_TIME)
+        if kind == "cause":
+            return self.jobs({kind: name})
+        if kind not in FILTER_FIELDS:
+            return None
+        # A task opens with its whole life, unless the visitor is looking at the past.
+        is_whole = kind in ("task", "subtask") and not self.one("until")
+        times = ANY_TIME if is_whole else self._same_times()
         if kind == "subtask":
-            return self.to("/task", **same_range, **({"task": task} if task else {}), subtask=name)
-        if kind == "cause" or kind in FILTER_FIELDS:
-            return self.to("/jobs", **same_range, **{kind: name})
-        return None
+            return self.to("/task", **times, task=beside.get("task"), subtask=name)
+        if name.isprintable() and name.strip("."):  # a browser would resolve `..` in a path
+            return self.to(f"/{kind}/{quote(name, safe='')}", **times)
+        return self.to(f"/{kind}", **times, **{kind: name})

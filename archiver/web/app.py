@@ -1,8 +1,6 @@
 """The site's routes, and what every request and response goes through."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from http import HTTPStatus
 from mimetypes import guess_type
 
@@ -19,20 +17,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from archiver.config import Config
 from archiver.config.settings import WebSettings
-from archiver.questions.wording import omission_warnings
-from archiver.web import answers
 from archiver.web.access import Doorkeeper
-from archiver.web.address import SUBJECTS, Address
-from archiver.web.dashboards import dashboard_page, subject_page
+from archiver.web.address import Address
 from archiver.web.errors import PageError, busy, to_page_error
-from archiver.web.job import job_page
-from archiver.web.problems import problems_page
-from archiver.web.responses import error_response, json_response, page_response
-from archiver.web.search import names_json, search_page, suggestions
+from archiver.web.pages import ROUTES, Show
+from archiver.web.responses import error_response, page_response
 from archiver.web.sections import WebPage
 from archiver.web.static_files import static_files
-from archiver.web.task import task_page
-from archiver.web.usage import usage_page
 from archiver.web.visit import Questions, Visit, site_zone
 
 MAX_REQUESTS = 200  # under way at once
@@ -87,20 +78,16 @@ async def _static_file(request: Request) -> Response:
     return Response(file.content, 200, headers, guess_type(name)[0])
 
 
-async def _no_such_page(request: Request, error: Exception) -> Response:
+async def _refusal(_: Request, error: Exception) -> Response:
     if getattr(error, "status_code", None) == HTTPStatus.METHOD_NOT_ALLOWED:
-        told = PageError(HTTPStatus.METHOD_NOT_ALLOWED, "this site is read-only", "Use GET.")
-    else:
-        told = PageError(HTTPStatus.NOT_FOUND, "there is no such page", "Choose one from the menu.")
-    return error_response(told, Address("/"), request.state.user)
+        return error_response(PageError(HTTPStatus.METHOD_NOT_ALLOWED, "this site is read-only", "Use GET."), None)
+    return error_response(PageError(HTTPStatus.NOT_FOUND, "there is no such file", "Reload the page."), None)
 
 
 def make_routes(config: Config, note: str) -> list[Route]:
     questions, live_questions = Questions(config), Questions(config)
 
-    def route(path: str, show: Callable[..., WebPage | Response | str]) -> Route:
-        """Return a route. `show` returns a page, a finished response, or an address to redirect to."""
-
+    def route(path: str, show: Show) -> Route:
         def respond(request: Request) -> Response:
             visit = Visit(config, questions, live_questions, Address("/"), request.state.user, questions.now())
             try:
@@ -111,42 +98,15 @@ def make_routes(config: Config, note: str) -> list[Route]:
                     return page_response(visit, shown, note)
                 return RedirectResponse(shown, HTTPStatus.SEE_OTHER) if isinstance(shown, str) else shown
             except Exception as error:  # noqa: BLE001 - a visitor gets a page, and the log gets the traceback
-                page_error = to_page_error(error, request.scope["path"])
-                if (
-                    page_error.http_status == HTTPStatus.NOT_FOUND
-                ):  # the job or name may be in an index that was left out
-                    page_error.remedy = " ".join(
-                        [page_error.remedy, *(warning.text for warning in omission_warnings(visit.omissions))]
-                    )
-                return error_response(page_error, visit.address, visit.user)
+                return error_response(to_page_error(error, request.scope["path"]), visit)
 
         return Route(path, respond)
 
-    return [
-        route("/", dashboard_page),
-        route("/dashboard/{name}", dashboard_page),
-        *(route(path, task_page) for path in ("/task", "/task/{name:path}")),
-        *(
-            route(path, partial(subject_page, key=key))
-            for key in SUBJECTS
-            if key != "task"
-            for path in (f"/{key}", f"/{key}/{{name:path}}")
-        ),
-        *(route(path, answers.host_page) for path in ("/host", "/host/{name:path}")),
-        route("/problems", problems_page),
-        route("/jobs", answers.jobs_page),
-        route("/job/{job_id:path}", job_page),
-        route("/why", answers.why_page),
-        route("/usage", usage_page),
-        route("/search", search_page),
-        route("/suggest", lambda visit: json_response(names_json(suggestions(visit)))),
-        Route("/static/{name}", _static_file),
-    ]
+    return [Route("/static/{name}", _static_file), *(route(path, show) for path, show in ROUTES.items())]
 
 
 def make_app(config: Config, note: str = "") -> ASGIApp:
     """Build the site. `note` is shown on every page."""
     routes, compression = make_routes(config, note), Middleware(GZipMiddleware, compresslevel=3)
-    app = Starlette(routes=routes, middleware=[compression], exception_handlers={HTTPException: _no_such_page})
-    app.router.redirect_slashes = False  # behind a proxy, the redirect would name the wrong scheme
+    app = Starlette(routes=routes, middleware=[compression], exception_handlers={HTTPException: _refusal})
     return _Gate(app, config.web)

@@ -5,8 +5,10 @@ from http import HTTPStatus
 
 from starlette.responses import Response
 
+from archiver.core.periods import Period
+from archiver.core.times import TimeRange, clock_time
 from archiver.output.html.sheets import Sheet
-from archiver.output.spreadsheet import table_csv
+from archiver.output.spreadsheet import spreadsheet_file
 from archiver.questions.blocks import TableColumn
 from archiver.questions.report.rows import MAX_ROWS
 from archiver.store.coverage import closed_error
@@ -29,7 +31,7 @@ def csv_response(visit: Visit, page: WebPage) -> Response:
         if sheet.total and sheet.total > MAX_ROWS:
             raise too_many_rows()
         table = sheet.table
-    name = table.key
+    name = table.key + _period_in_name(visit.job_filter.times if page.has_range else TimeRange(), visit)
     if owner:
         name += "-own-jobs"
         columns, rows = [*table.columns, TableColumn(OWNER_KEY, OWNER_KEY)], [[*row, owner] for row in table.rows]
@@ -41,7 +43,17 @@ def csv_response(visit: Visit, page: WebPage) -> Response:
     name += "-mixed-settings" if visit.omissions.mixes_settings else ""
     name += "-not-migrated" if visit.omissions.older_documents else ""
     headers = {"Content-Disposition": f'attachment; filename="{name}.csv"'}
-    return Response(table_csv(table), media_type="text/csv", headers=headers)
+    return Response(spreadsheet_file(table), media_type="text/csv", headers=headers)
+
+
+def _period_in_name(times: TimeRange, visit: Visit) -> str:
+    """Return the time range for a file's name: a month, its first and last day, or else its first and last minute."""
+    zone, since, until = visit.address.zone, times.since, times.until or visit.moment or visit.now
+    day, month = Period("day", zone), Period("month", zone)
+    if since and (since, until) == (month.start(since), month.next_start(since)):
+        return f"-{month.label(since)}"
+    start, end = (clock_time(at or 0, zone).replace(":", "").removesuffix("T0000") for at in (since, until))
+    return f"{f'-{start}' if since else ''}-to-{day.label(until - 1) if until == day.start(until) else end}"
 
 
 def _sheet(visit: Visit, page: WebPage, name: str | None) -> tuple[Sheet, str | None]:

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from archiver.core.times import TimeRange
 from archiver.questions.filters import Filter
-from archiver.questions.names import require_known_names
 from archiver.questions.ownership import are_impersonal
 from archiver.questions.problems.question import ProblemsAnswer, find_problems, heading_of
 from archiver.questions.problems.wording import problems_json, problems_table
@@ -17,12 +16,10 @@ from archiver.web.visit import Visit
 
 def problems_page(visit: Visit) -> WebPage:
     owner, job_filter = _asker(visit)
-    named = job_filter.only(visit.address.names.keys() - {"user"})  # visitors have their own page even without jobs
-    visit.ask(owner, require_known_names, named, visit.now)
     answer = _visible(visit, visit.ask(owner, _by_the_clock, find_problems, job_filter, now=visit.now))
     return WebPage(
         "Problems",
-        "What needs attention? With a time range, the problems that have ended in it follow.",
+        "What needs attention? Choose a time range to see the problems that have ended too.",
         [Section],
         lambda: problems_json(answer, visit.config.index_prefix),
         lambda: problems_table(answer),
@@ -33,7 +30,7 @@ def problems_page(visit: Visit) -> WebPage:
 def heading(visit: Visit, dashboard: str) -> ProblemsAnswer:
     """Return the problems that head a dashboard, at the end of the page's time range."""
     owner, job_filter = _asker(visit)
-    at_the_end = replace(job_filter, times=TimeRange(until=visit.address.time("until", visit.now)))
+    at_the_end = replace(job_filter, times=TimeRange(until=visit.address.given_times(visit.now).until))
     return _visible(visit, visit.ask(owner, _by_the_clock, heading_of, dashboard, at_the_end, now=visit.now))
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections.abc import Iterator
-from functools import partial
+from dataclasses import replace
 from http import HTTPStatus
 from itertools import chain
 from typing import Any
@@ -15,21 +15,27 @@ from starlette.responses import HTMLResponse, Response, StreamingResponse
 
 from archiver.core.errors import UsageError
 from archiver.core.times import ALL_TIME, DAY, iso_time
-from archiver.dashboards.catalogue import DASHBOARDS, dashboard_named
 from archiver.dashboards.palette import Palette
+from archiver.output.html.footnotes import Footnotes
+from archiver.output.html.natural import natural
 from archiver.output.html.page import JINJA
-from archiver.questions.blocks import Sentence
+from archiver.output.html.sheets import Sheet
+from archiver.questions.blocks import Block, Sentence
+from archiver.questions.formatting import joined
 from archiver.questions.names import Extent, extent_of
+from archiver.questions.report.job_counts import LISTED_BY
 from archiver.questions.report.rows import MAX_ROWS
 from archiver.questions.wording import omission_warnings, with_omissions
 from archiver.store.coverage import Omissions
 from archiver.store.query import FILTER_FIELDS
-from archiver.web.address import PAGE_ROWS, RANGES, Address
+from archiver.web.address import ANY_TIME, PAGE_ROWS, RANGES, Address
 from archiver.web.downloads import OWNER_KEY, csv_response
 from archiver.web.errors import PageError, to_page_error
+from archiver.web.menu import absent_pages, menu_of
 from archiver.web.problems import banner
 from archiver.web.sections import Part, Section, WebPage
 from archiver.web.static_files import static_address
+from archiver.web.usage import first_day_shown
 from archiver.web.visit import OWN_JOBS_NOTE, Visit
 
 _TEMPLATES = JINJA.overlay(
@@ -37,13 +43,8 @@ _TEMPLATES = JINJA.overlay(
 )
 _TEMPLATES.filters["exact"] = escape  # a form must send a name back as it is, control characters and all
 _TEMPLATES.globals["static"] = static_address
-_SHARED = {
-    "DASHBOARDS": DASHBOARDS,
-    "FILTER_KEYS": list(FILTER_FIELDS),
-    "RANGES": RANGES,
-    "USAGE_SPAN": dashboard_named("usage").span,
-    "iso_time": iso_time,
-}
+_SHARED = {"RANGES": RANGES, "ANY_TIME": ANY_TIME, "CHIPS": (*FILTER_FIELDS, *LISTED_BY), "iso_time": iso_time}
+_NOTHING = Sentence("There is nothing to show for this time range and filter.")
 _SECTIONS = "<!--sections-->"
 
 
@@ -64,25 +65,24 @@ def page_response(visit: Visit, page: WebPage, note: str) -> Response:
 
 def _json(visit: Visit, page: WebPage) -> Response:
     data: dict[str, Any] = with_omissions(page.json(), visit.omissions)
+    data["warnings"] = [*visit.warnings, *data["warnings"]]
     if page.owner:
         data |= {OWNER_KEY: page.owner, "warnings": [OWN_JOBS_NOTE, *data["warnings"]]}
     return json_response(data)
 
 
-def error_response(error: PageError, address: Address | None, user: str | None = None) -> Response:
-    """Send an error. A visitor who was not let in has no `address`, and sees nothing else of the site."""
+def error_response(error: PageError, visit: Visit | None) -> Response:
+    """Send an error. A visitor who was not let in has no `visit`, and sees nothing else of the site."""
     response: Response
-    if address and address.one("format") == "json":
-        response = json_response({"error": error.problem, "remedy": error.remedy}, error.http_status)
+    # The job or name may be in an index that was left out.
+    omissions = visit.omissions if visit and error.http_status == HTTPStatus.NOT_FOUND else Omissions()
+    remedy = joined([error.remedy, *(warning.text for warning in omission_warnings(omissions))], " ")
+    if visit and visit.address.one("format") == "json":
+        response = json_response({"error": error.problem, "remedy": remedy}, error.http_status)
     else:
+        frame = _frame(visit, can_ask=error.http_status < HTTPStatus.INTERNAL_SERVER_ERROR) if visit else {"here": None}
         page = _TEMPLATES.get_template("error.html").render(
-            _SHARED,
-            error=error,
-            here=address,
-            user=user,
-            times=ALL_TIME,
-            now=iso_time(time.time()),
-            range_end=time.time(),
+            _SHARED, **frame, error=error, remedy=remedy, now=iso_time(time.time()), page=None, times=ALL_TIME
         )
         response = HTMLResponse(page, error.http_status)
     if error.http_status == HTTPStatus.SERVICE_UNAVAILABLE:
@@ -90,52 +90,87 @@ def error_response(error: PageError, address: Address | None, user: str | None =
     return response
 
 
-def _html(visit: Visit, page: WebPage, note: str) -> Response:
-    """Stream a page. The first section decides the status, and each later section is sent once it is read."""
-    here, extent, times = visit.address, visit.ask(None, extent_of, visit.now), visit.job_filter.times
-    first = page.parts[0]()
+def _frame(visit: Visit, *, can_ask: bool = True) -> dict[str, object]:
+    """Return what the menu and the controls need. No failure to read the menu's facts may take a page with it."""
+    absent: set[str] = set()
     led_projects: list[str] = []
-    with contextlib.suppress(PageError):  # a broken table is logged, and must not take the other pages with it
-        led_projects = visit.led_projects
+    if can_ask:
+        with contextlib.suppress(PageError):
+            absent = visit.ask(None, absent_pages)
+            led_projects = visit.led_projects
+    menu = menu_of(visit.address, absent, visit.user, led_projects, first_day_shown(visit.address.zone, visit.now))
+    return {
+        "here": visit.address,
+        "user": visit.user,
+        "menu": menu,
+        "leads_filter": bool(led_projects) and visit.leads_filter,
+    }
+
+
+def _html(visit: Visit, page: WebPage, note: str) -> Response:
+    """Stream a page. The first section with content decides the status, and each later one is sent once it is read."""
+    here, extent, times = visit.address, visit.ask(None, extent_of, visit.now), visit.job_filter.times
+    parts, first = iter(page.parts), list[Section]()
+    for part in parts:
+        first.append(part())
+        if first[-1].blocks or first[-1].cards:
+            break
+    last_range = _last_range(here, extent, times.since) if page.has_range else None
     frame = _TEMPLATES.get_template("page.html").render(
         _SHARED,
+        **_frame(visit),
         banner=banner(visit),
         heading=page.problems and page.problems(),
         page=page,
-        here=here,
-        user=visit.user,
-        led_projects=led_projects,
-        leads_filter=bool(led_projects) and visit.leads_filter,
+        warnings=visit.warnings,
+        past=visit.moment,
         note=note,
         extent=extent,
         times=times,
         read_at=iso_time(min(visit.now - visit.config.web.cache, time.time())),
         now=iso_time(time.time()),
-        range_end=visit.now,
-        last_range=_last_range(here, extent, times.since),
+        last_range=last_range,
     )
     start, end = frame.split(_SECTIONS)
-    template, palette = _TEMPLATES.get_template("section.html"), Palette()
+    template, footnotes = _TEMPLATES.get_template("section.html"), Footnotes()
+    shared = {"PAGE_ROWS": PAGE_ROWS, "MAX_ROWS": MAX_ROWS, "here": here, "palette": Palette(), "footnotes": footnotes}
+
+    def draw(section: Section) -> str:
+        blocks = [
+            natural(block) if isinstance(block, Sheet) else block
+            for block in section.blocks
+            if _is_news(block, footnotes)
+        ]
+        return template.render(shared, section=replace(section, blocks=blocks))
 
     def pieces() -> Iterator[str]:
         opening, warned = start, Omissions()
-        draw = partial(template.render, {"PAGE_ROWS": PAGE_ROWS, "MAX_ROWS": MAX_ROWS}, here=here, palette=palette)
-        for section in chain([first], (_section_or_warning(part, here) for part in page.parts[1:])):
+        has_said = bool(page.problems or last_range or (extent and not extent.newest))
+        for section in chain(first, (_section_or_warning(part, here) for part in parts)):
             warnings = Section(blocks=list(omission_warnings(visit.omissions.without(warned))))
             warned.add(visit.omissions)
-            yield opening + draw(section=warnings) + draw(section=section)
-            opening = ""
-        yield end
+            yield opening + draw(warnings) + draw(section)
+            opening, has_said = "", has_said or not section.is_empty
+        yield end if has_said else draw(Section(blocks=[_NOTHING])) + end
 
     # nginx would otherwise hold the first sections back.
     return StreamingResponse(pieces(), media_type="text/html", headers={"X-Accel-Buffering": "no"})
+
+
+def _is_news(block: Block | Sheet, footnotes: Footnotes) -> bool:
+    """Return False for a caveat that the page has already given. Each answer says whose jobs it counts."""
+    if isinstance(block, Sentence) and block.tone in ("warning", "note") and block.text != OWN_JOBS_NOTE:
+        return footnotes.is_new(block.text)
+    return True
 
 
 def _last_range(here: Address, extent: Extent | None, since: int | None) -> str | None:
     """Return the address of the archive's last days, if the page's time range is later."""
     if since is None or extent is None or extent.newest is None or extent.newest >= since:
         return None
-    return here.changed(since=iso_time(extent.newest - (here.span or DAY)), until=iso_time(extent.newest + 60))
+    return here.changed(
+        month=None, since=iso_time(extent.newest - (here.span or DAY)), until=iso_time(extent.newest + 60)
+    )
 
 
 def _section_or_warning(part: Part, here: Address) -> Section:

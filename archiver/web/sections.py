@@ -1,13 +1,12 @@
 """The parts of a page. Parts are read lazily, so that the first part is sent before the last is known."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from archiver.output.html.sheets import Card, Sheet
 from archiver.questions.blocks import Block, Sentence, Table
 from archiver.questions.problems.question import ProblemsAnswer
-from archiver.questions.report.panel import Panel, PanelType
-from archiver.questions.report.question import rows_of_panel
+from archiver.questions.report.panel import PanelType
 from archiver.questions.report.rows import Paging
 from archiver.web.address import PAGE_ROWS
 from archiver.web.visit import OWN_JOBS_NOTE, Visit
@@ -20,8 +19,11 @@ class Section:
     title: str = ""
     blocks: Sequence[Block | Sheet] = ()
     cards: Sequence[Card] = ()
-    links: Mapping[str, str] = field(default_factory=dict)  # to other web sites, by label
     owner: str | None = None  # the visitor, if the blocks count only that visitor's jobs
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(card.answer.rows for card in self.cards) if self.cards else not self.blocks
 
     def sheets(self, visit: Visit) -> Iterator[tuple[Sheet, str | None]]:
         """Yield each table, with the visitor if the table counts only that visitor's jobs."""
@@ -43,6 +45,7 @@ class WebPage:
     export: Callable[[], Table] | None = None  # for a command that has a CSV of its own
     form: str | None = None  # the template of the page's own controls
     form_values: Mapping[str, object] = field(default_factory=dict)
+    links: Mapping[str, str] = field(default_factory=dict)  # to other web sites, by label
     has_range: bool = True  # false where the time range does not apply
     owner: str | None = None  # the visitor, if the whole page counts only that visitor's jobs
     is_for_leader: bool = False  # the page counts all members of the filter's projects
@@ -60,11 +63,3 @@ def section_from_blocks(
     notes = [Sentence(note, "note")] if owner else []
     shown = [page_of(block) if isinstance(block, Table) else block for block in (*notes, *blocks)]
     return Section(title, shown, owner=owner)
-
-
-def paged_card(visit: Visit, panel: Panel, paging: Paging) -> Card:
-    owner = visit.owner_for(panel)
-    answer = visit.ask(owner, rows_of_panel, panel, visit.job_filter, paging)
-    card = Card.of(replace(answer, notes=[OWN_JOBS_NOTE, *answer.notes]) if owner else answer)
-    card.sheet.table.sums, card.sheet.total, card.sheet.paging = 0, answer.total_rows, paging
-    return card

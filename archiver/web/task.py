@@ -14,18 +14,17 @@ from archiver.questions.task.progress import TASK_KEYS, ProgressAnswer, task_pro
 from archiver.questions.task.steps import task_steps
 from archiver.questions.task.wording import progress_blocks, step_blocks
 from archiver.questions.wording import answer_json
-from archiver.web.dashboards import subject_page
+from archiver.web.dashboards import QUEUE_TILES, subject_page
 from archiver.web.sections import Part, Section, WebPage, section_from_blocks
 from archiver.web.visit import Visit
 
 _USERS_LINKED = 10
 
 
-def task_page(visit: Visit, name: str | None = None) -> WebPage:
+def task_page(visit: Visit) -> WebPage:
     """Show one task. Without a time range in the address, the page covers the task's whole life."""
-    visit.address = visit.address.about("task", name)
     if len(visit.address.names.get("task", ())) != 1:
-        return subject_page(visit, "task", name)
+        return subject_page(visit, "task")
     job_filter = visit.job_filter
     life = visit.ask(visit.owner, life_of, replace(job_filter.only(TASK_KEYS), times=ALL_TIME), visit.now)
     is_whole = job_filter.times == ALL_TIME
@@ -35,19 +34,20 @@ def task_page(visit: Visit, name: str | None = None) -> WebPage:
     if life and is_whole:
         is_over = not progress.is_queued and life.end < visit.now
         visit.address = replace(visit.address, opens_with=TimeRange(life.start, life.end if is_over else None))
-    page = subject_page(visit, "task", name)
+    page = subject_page(visit, "task", without=[tile.name for tile in QUEUE_TILES])
 
     def json() -> dict[str, object]:
         advice, _ = visit.ask(visit.owner, advise_newest, job_filter)
         steps = [answer_json(step) for step in visit.ask(visit.owner, task_steps, job_filter)]
         return {**page.json(), "progress": answer_json(progress), "advice": answer_json(advice), "steps": steps}
 
-    why, panels = ([], page.parts) if "subtask" in job_filter.names else (page.parts[:1], page.parts[1:])
+    first_panel, why, *panels = page.parts
     parts: list[Part] = [
         partial(_progress, visit, progress, life, job_filter),
-        *(why if progress.is_waiting else [partial(_links_of, part) for part in why]),
+        *([why] if progress.is_waiting else []),
         partial(_advice, visit, job_filter),
         partial(_steps, visit, job_filter),
+        first_panel,
         *panels,
     ]
     return replace(page, parts=parts, json=json)
@@ -60,7 +60,7 @@ def _progress(visit: Visit, progress: ProgressAnswer, life: Life | None, job_fil
     if lacks_end or (life and since and since > life.start):
         partly = replace(progress, started=None, has_ended=progress.has_ended and not lacks_end)
         blocks = [Sentence("This time range covers only a part of the task.", "warning"), *progress_blocks(partly)]
-        links["Show the whole task"] = address.changed(since=None, until=None)
+        links["Show the whole task"] = address.with_times().changed()
     else:
         blocks = list(progress_blocks(progress))
     if life and life.earlier_jobs and since == life.start:
@@ -73,10 +73,6 @@ def _progress(visit: Visit, progress: ProgressAnswer, life: Life | None, job_fil
     if unused := [key for key in address.names if key not in TASK_KEYS]:
         blocks.append(Sentence(f"The progress is not filtered by {' or '.join(unused)}.", "note"))
     return replace(section_from_blocks(visit, "", blocks, visit.owner), links=links)
-
-
-def _links_of(part: Part) -> Section:
-    return Section(links=part().links)
 
 
 def _advice(visit: Visit, job_filter: Filter) -> Section:

@@ -1,38 +1,53 @@
-"""The page of the command `usage`, and whose usage a visitor sees on it."""
+"""The pages of usage, for the pool and for one project or group, and whose usage a visitor sees there."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from http import HTTPStatus
 
-from archiver.core.periods import PERIOD_NAMES
+from archiver.core.periods import PERIOD_NAMES, Period
+from archiver.dashboards.catalogue import dashboard_named
+from archiver.dashboards.catalogue import vocabulary as v
 from archiver.questions.blocks import Block, Sentence, Table
 from archiver.questions.filters import Filter, task_spellings
+from archiver.questions.names import first_day_of_usage
 from archiver.questions.ownership import are_impersonal, only_jobs_with
+from archiver.questions.report.panel import Panel
 from archiver.questions.report.rows import MAX_ROWS
 from archiver.questions.usage.own_reports import UsageChoices
 from archiver.questions.usage.question import UsageAnswer
 from archiver.questions.usage.selection import NO_KEY
 from archiver.questions.usage.table_file import EMAIL, LEADERS
 from archiver.questions.usage.tables import TableKey, tables_of
-from archiver.questions.usage.wording import usage_blocks, usage_export, usage_json
+from archiver.questions.usage.wording import ROW_TABLES, usage_blocks, usage_export, usage_json
 from archiver.records.privacy import PrivacyRules
 from archiver.store.archive import Archive
 from archiver.store.query import FILTER_FIELDS
 from archiver.web.address import Address
+from archiver.web.dashboards import QUEUE_TILES
 from archiver.web.errors import PageError
+from archiver.web.jobs import job_list
+from archiver.web.panels import panel_section, panels_of
 from archiver.web.sections import Section, WebPage, section_from_blocks
 from archiver.web.visit import Visit
 
 _PLAIN_KEYS = (*FILTER_FIELDS, *PERIOD_NAMES)
+_TILES = panels_of("usage", "core-hours", "running-core-hours", "gpu-hours", "finished-jobs")
+_CHARTED = {"user": v.USER, "project": v.PROJECT, "group": v.GROUP, "site": v.SITE, "schedd": v.SCHEDD}
+_RANKINGS = {
+    "": "core hours",
+    "gpu_hours": "GPU hours",
+    "jobs": "jobs",
+    "failed_jobs": "failed jobs",
+    "wasted_core_hours": "wasted core hours",
+    "wasted_gpu_hours": "wasted GPU hours",
+    "wasted_memory_gib_hours": "wasted memory",
+}
 
 
 def usage_page(visit: Visit) -> WebPage:
-    visit.address = _with_projects_in_filter(visit.address)
-    address, job_filter = visit.address, visit.job_filter
-    if month := address.one("month"):
-        job_filter = job_filter.in_month(month)
-        visit.address = replace(address, period=job_filter.times)
+    visit.address = address = replace(_with_projects_in_filter(visit.address), has_whole_days=True)
+    job_filter = visit.job_filter
     by = [key for given in address.parameters.get("by", ["user"]) for key in given.replace(",", " ").split()]
     where = list(address.parameters.get("where", ()))
     is_whole = address.one("format") in ("csv", "json") and not address.one("limit")
@@ -52,19 +67,35 @@ def usage_page(visit: Visit) -> WebPage:
     is_of_members = personal <= {"project", "user"} and "user" not in job_filter.names and "project" not in tested
     is_for_leader = is_of_members and visit.leads_filter and all(key.subject != "user" for key in in_tables.values())
     owner = visit.owner if personal and not is_for_leader else None
-    visit.check_size(job_filter, list(dict.fromkeys(keys)), is_for_leader=is_for_leader)
-    answer = visit.ask(owner, _usage_of_projects if is_for_leader else _usage, job_filter, choices)
+    visit.fit_range(list(dict.fromkeys(keys)), is_for_leader=is_for_leader)
+    answer = visit.ask(owner, _usage_of_projects if is_for_leader else _usage, visit.job_filter, choices)
 
     def section() -> Section:
-        return section_from_blocks(visit, "", _for_leader(answer) if is_for_leader else usage_blocks(answer), owner)
+        blocks = _for_leader(answer) if is_for_leader else usage_blocks(answer)
+        return section_from_blocks(visit, "", blocks, owner)
 
+    # A panel is shown only where it counts the same jobs as the table.
+    has_panels = answer.job_filter.times.since and address.is_page and not (where or finished_only or is_for_leader)
+    tiles, charts = (
+        [panel for panel in some if has_panels and visit.owner_for(panel) == owner] for some in (_TILES, _charts(by))
+    )
+    parts = [partial(panel_section, visit, tiles), section, partial(panel_section, visit, charts)]
+    table = address.one("table")
+    export = (
+        None if table not in (None, *ROW_TABLES) else partial(usage_export, answer, table, address.paging(table or ""))
+    )
+    form_values = {
+        "by": by,
+        "keys": [*_PLAIN_KEYS, *offered],
+        "rankings": _RANKINGS,
+        "finished_only": finished_only,
+        "months": _months(visit),
+    }
     json = partial(usage_json, answer)
-    export = None if address.one("table") == "allocations" else partial(usage_export, answer)
-    form_values = {"keys": [*_PLAIN_KEYS, *offered], "finished_only": finished_only}
     return WebPage(
         "Usage",
         "Who used what?",
-        [section],
+        parts,
         json,
         export,
         "usage.html",
@@ -72,6 +103,37 @@ def usage_page(visit: Visit) -> WebPage:
         owner=owner,
         is_for_leader=is_for_leader,
     )
+
+
+def account_page(visit: Visit, key: str) -> WebPage:
+    """Show one project's or group's usage by member, and then its jobs. Without one name, show the usage of each."""
+    is_one = len(visit.address.names.get(key, ())) == 1
+    parameters = {"by": ["user" if is_one else key], **visit.address.parameters}
+    visit.address = replace(visit.address, parameters=parameters)
+    if not visit.address.has_times:
+        visit.address = visit.address.with_times(since=first_day_shown(visit.address.zone, visit.now))
+    page = usage_page(visit)
+    if not is_one or page.is_for_leader:  # a leader sees nothing else of the members
+        return page
+    queues = (*QUEUE_TILES, *panels_of("user", "tasks"))
+    return replace(page, parts=[*page.parts, partial(panel_section, visit, queues), partial(job_list, visit)])
+
+
+def first_day_shown(zone: str, now: float) -> str:
+    """Return the day from which usage is shown to a visitor who has chosen no period."""
+    return Period("day", zone).label(now - dashboard_named("usage").span) or ""
+
+
+def _charts(by: Sequence[str]) -> list[Panel]:
+    column = next((_CHARTED[key] for key in by if key in _CHARTED), v.PROJECT)
+    return [v.stack(f"Core hours by {column.label.lower()}", v.USAGE, v.CORE_HOURS, by=column, width=v.FULL)]
+
+
+def _months(visit: Visit) -> dict[str, str]:
+    """Return the names of the months that have usage, newest first, by their labels such as `2026-11`."""
+    month, first = Period("month", visit.address.zone), visit.ask(None, first_day_of_usage)
+    days = (month.first_day(start) for start, _ in month.split(min(first or visit.now, visit.now), visit.now))
+    return {f"{day:%Y-%m}": f"{day:%B %Y}" for day in reversed(list(days))}
 
 
 def _with_projects_in_filter(address: Address) -> Address:
@@ -127,10 +189,13 @@ def _check_keys(
 
 
 def _for_leader(answer: UsageAnswer) -> list[Block]:
-    """Say whose jobs these are, and link no member, since a member's page is closed to the leader."""
+    """Say whose jobs these are, and link no member or jobs, since those pages are closed to the leader."""
 
     def without_links(table: Table) -> Table:
-        columns = [replace(column, entity="key") if column.entity == "user" else column for column in table.columns]
+        columns = [
+            replace(column, entity="key" if column.entity == "user" else column.entity, jobs=None)
+            for column in table.columns
+        ]
         return replace(table, columns=columns)
 
     note = Sentence(f"All members' jobs, because you lead {' and '.join(answer.job_filter.names['project'])}.", "note")

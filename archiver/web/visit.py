@@ -14,6 +14,7 @@ from cachetools import TLRUCache, cached
 
 from archiver.config import Config
 from archiver.core.errors import ArchiverError
+from archiver.core.times import human_duration, iso_time, parse_duration
 from archiver.questions.filters import Filter
 from archiver.questions.ownership import (
     are_impersonal,
@@ -39,6 +40,7 @@ P = ParamSpec("P")
 
 _ANSWERS_KEPT = 300
 _FAILURE_SECONDS = 2  # a failure is cached too, so that the visitors who waited do not each try again
+_SHORTER_RANGES = ("365d", "90d", "30d", "14d", "7d", "4d", "2d", "1d", "6h", "1h", "10m", "1m")
 OWN_JOBS_NOTE = "Only your own jobs."
 
 
@@ -117,6 +119,7 @@ class Visit:
     user: str | None  # None on a site without logins
     now: int
     omissions: Omissions = field(default_factory=Omissions)  # of all the answers so far
+    warnings: list[str] = field(default_factory=list)  # about the address, which head the answer
 
     @property
     def owner(self) -> str | None:
@@ -132,6 +135,14 @@ class Visit:
         """Whether the filter names projects, all of which this visitor leads, and the visitor is no operator."""
         projects = self.address.names.get("project")
         return bool(self.owner and projects and set(projects).issubset(self.led_projects))
+
+    @property
+    def moment(self) -> int | None:
+        """The second of the past whose queues the address asks about, or None for the present."""
+        at, until = self.address.time("at", self.now), self.address.given_times(self.now).until
+        if at is None and until is not None and until < self.now:
+            return max(until - 1, 0)
+        return at if at is not None and at < self.now else None
 
     @property
     def job_filter(self) -> Filter:
@@ -170,17 +181,36 @@ class Visit:
         self.omissions.add(omissions)
         return answer
 
-    def check_size(
-        self, job_filter: Filter, ledger_keys: Sequence[str] | None = None, *, is_for_leader: bool = False
-    ) -> None:
-        """Refuse a page of too many jobs, unless it only adds up usage by `ledger_keys`, and the ledger has that."""
-        limit = self.config.web.max_jobs
-        owner = None if are_impersonal(job_filter.names) or is_for_leader else self.owner
-        if not self.ask(owner, has_more_jobs_than, job_filter, limit):
+    def fit_range(self, ledger_keys: Sequence[str] | None = None, *, is_for_leader: bool = False) -> None:
+        """Shorten a page's time range until it has few enough jobs. A program gets an error, and no other range.
+
+        Any range fits a page that only adds up usage by `ledger_keys`, if the ledger has those.
+        """
+        limit, (since, until) = self.config.web.max_jobs, self.job_filter.times
+        owner = None if are_impersonal(self.job_filter.names) or is_for_leader else self.owner
+
+        def fits() -> bool:
+            if not self.ask(owner, has_more_jobs_than, self.job_filter, limit):
+                return True
+            return ledger_keys is not None and self.ask(None, ledger_answers, self.job_filter, ledger_keys, limit)
+
+        if fits():
             return
-        if ledger_keys is None or not self.ask(None, ledger_answers, job_filter, ledger_keys, limit):
-            remedy = "Choose a shorter time range or a narrower filter. Operators can raise the setting web.max_jobs."
-            raise PageError(HTTPStatus.BAD_REQUEST, f"this page would cover more than {limit:,} jobs", remedy)
+        asked, end = self.address, min(until or self.now, self.now)
+        for age in _SHORTER_RANGES if asked.is_page else ():
+            seconds = parse_duration(age) or 0
+            if end - seconds > (since or 0):
+                past = asked.with_times(since=iso_time(end - seconds), until=iso_time(end))
+                self.address = past if end < self.now else asked.with_times(since=age)
+                if fits():
+                    self.warnings.append(
+                        f"This page covers only the last {human_duration(seconds)} of its time range, which has more "
+                        f"than {limit:,} jobs. With a filter, it can cover more."
+                    )
+                    return
+        self.address = asked
+        remedy = "Choose a shorter time range or a narrower filter. Operators can raise the setting web.max_jobs."
+        raise PageError(HTTPStatus.BAD_REQUEST, f"this page would cover more than {limit:,} jobs", remedy)
 
     def owner_for(self, panel: Panel) -> str | None:
         """Return the user whose jobs alone the panel may show. None for a total, or for a visitor who sees all."""

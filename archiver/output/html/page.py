@@ -2,12 +2,12 @@
 
 import re
 from base64 import b64encode
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Iterable, Mapping
 from hashlib import sha256
 from importlib.resources import files
+from itertools import takewhile
 from pathlib import Path
-from typing import get_args
+from typing import Protocol, get_args
 
 import jinja2
 from markupsafe import Markup, escape
@@ -18,9 +18,11 @@ from archiver.dashboards.palette import Palette
 from archiver.output.destination import destination
 from archiver.output.html import figures
 from archiver.output.html.charts import chart_json
+from archiver.output.html.footnotes import Footnotes
+from archiver.output.html.natural import natural, without_unit
 from archiver.output.html.sheets import Card, Sheet, terms_in
 from archiver.questions.blocks import Block, Sentence
-from archiver.questions.formatting import Phrase, Value
+from archiver.questions.formatting import Phrase, Value, named
 from archiver.questions.meanings import code_meaning
 from archiver.questions.measures import Unit
 from archiver.questions.problems import wording as problem_wording
@@ -31,21 +33,52 @@ from archiver.questions.report.rows import NO_VALUE
 from archiver.questions.report.wording import caption, dashboard_notes, filters_in_words, range_in_words, scale
 from archiver.records.snapshots.model import ANY_SITE, OTHER
 
-_NOT_NAMES = (NO_VALUE, REST, ANY_SITE, OTHER, "")
-_GLOBAL_JOB_ID = re.compile(r"[^#]+#([0-9]+\.[0-9]+)#[0-9]+")
+_NOT_NAMES = (None, NO_VALUE, REST, ANY_SITE, OTHER, "")
+_JOB_ID = re.compile(r"[^#]+#([0-9]+\.[0-9]+)(?:#[0-9]+)?")
+_QUOTED_COMMAND = re.compile(r"`([^`]*)`?")
 
 
-def markup(text: str | Value, link: Callable[[str, str], str | None] | None = None) -> Markup:
-    """Return text as HTML, with names as links and times that a script can localise.
+class Links(Protocol):
+    """The addresses that a page's values lead to. None is for a value that leads nowhere."""
 
-    `link` gives the address for an entity and a name. Plain text is only escaped, whatever it looks like.
+    def link(self, kind: str, name: str, row: Mapping[str, str] | None = None) -> str | None: ...
+
+    def jobs(self, which: Mapping[str, str]) -> str | None: ...
+
+
+class _RowLinks:
+    """The links of one row of a table, whose first names say what the row is about."""
+
+    def __init__(self, row: Iterable[Value], links: Links) -> None:
+        keys = list(takewhile(lambda value: value.entity, row := list(row)))
+        self._links, self._keys = (
+            links,
+            {str(key.entity): str(key) for key in keys} if all(map(_is_name, keys)) else None,
+        )
+        self._names = {str(value.entity): str(value) for value in row if _is_name(value)}
+
+    def link(self, kind: str, name: str, row: Mapping[str, str] | None = None) -> str | None:
+        return self._links.link(kind, name, {**self._names, **(row or {})})
+
+    def jobs(self, which: Mapping[str, str]) -> str | None:
+        return None if self._keys is None else self._links.jobs({**self._keys, **which})
+
+
+def _is_name(value: Value) -> bool:
+    return bool(value.entity) and value.raw not in _NOT_NAMES
+
+
+def markup(text: str | Value, links: Links | None = None) -> Markup:
+    """Return text as HTML, with names and counts of jobs as links, and times that a script can localise.
+
+    Plain text is only escaped, whatever it looks like.
     """
     if isinstance(text, Value) and text.entity == "admin":
         return Markup()
     if isinstance(text, Value) and isinstance(text.raw, Phrase):
         text = text.raw
     if isinstance(text, Phrase):
-        return Markup().join(markup(part, link) for part in text.parts)
+        return Markup().join(markup(part, links) for part in text.parts)
     shown = printable(str(text))
     if isinstance(text, str):
         return escape(shown)
@@ -53,20 +86,18 @@ def markup(text: str | Value, link: Callable[[str, str], str | None] | None = No
         return Markup("–")
     if text.entity == "command":
         return Markup("<code>{}</code>").format(printable(str(text.raw)))
+    if text.entity == "error":
+        return Markup(_QUOTED_COMMAND.sub(r"<code>\1</code>", escape(shown)))
     if text.unit is Unit.TIME:
         clock = shown.replace("T", " ").removesuffix("Z")
         zone = "" if text.is_bare else " UTC"
         return Markup('<time datetime="{}Z">{}{}</time>').format(clock.replace(" ", "T"), clock, zone)
-    address = link(text.entity, str(text)) if link and text.entity and text.raw not in _NOT_NAMES else None
-    if address and text.entity == "job" and (whole_id := _GLOBAL_JOB_ID.fullmatch(shown)):
+    if links and text.jobs is not None and text.raw and (address := links.jobs(text.jobs)):
+        return Markup('<a class="jobs" href="{}">{}</a>').format(address, shown)
+    address = links.link(str(text.entity), str(text)) if links and _is_name(text) else None
+    if address and text.entity == "job" and (whole_id := _JOB_ID.fullmatch(shown)):
         return Markup('<a href="{}" title="{}">{}</a>').format(address, shown, whole_id[1])
     return Markup('<a href="{}">{}</a>').format(address, shown) if address else escape(shown)
-
-
-def link_in(row: Iterable[Value], link: Callable[..., str | None]) -> Callable[..., str | None]:
-    """Return the links for one row of a table. Tasks use the same names for their subtasks."""
-    tasks = (str(value) for value in row if value.entity == "task" and value.raw not in _NOT_NAMES)
-    return partial(link, task=next(tasks, None))
 
 
 def shipped_text(name: str) -> str:
@@ -85,6 +116,11 @@ def write_report(report: ReportAnswer, path: Path, warnings: Iterable[Sentence] 
         file.write(page.encode())
 
 
+def _is_worth_showing(card: Card) -> bool:
+    """An empty panel is left out, unless a note says why its figures are unknown, or the visitor has paged past its end."""
+    return not card.answer.why_empty or bool(card.sheet.paging and card.sheet.paging.offset)
+
+
 def _without_controls(value: object) -> object:
     """Spell out the control characters of all text that a template shows, such as those that reverse its direction."""
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
@@ -98,9 +134,12 @@ JINJA = jinja2.Environment(
     trim_blocks=True,
 )
 JINJA.tests |= {kind.__name__: lambda block, kind=kind: isinstance(block, kind) for kind in (*get_args(Block), Sheet)}
+JINJA.tests |= {"worth_showing": _is_worth_showing, "new_to": lambda text, footnotes: footnotes.is_new(text)}
 JINJA.filters |= {
     "card": Card.of,
     "markup": markup,
+    "natural": natural,
+    "without_unit": without_unit,
     "sha256": lambda code: b64encode(sha256(code.encode()).digest()).decode(),
 }
 JINJA.globals |= {
@@ -113,7 +152,9 @@ JINJA.globals |= {
     "code_meaning": code_meaning,
     "figures": figures,
     "problems": problem_wording,
-    "link_in": link_in,
+    "link_in": _RowLinks,
+    "Footnotes": Footnotes,
+    "named": named,
     "range_in_words": range_in_words,
     "scale": scale,
     "terms_in": terms_in,

@@ -28,6 +28,7 @@ class PanelAnswer:
     caveats: list[Sentence] = field(default_factory=list)  # which a dashboard says only once
     incomplete: list[str] = field(default_factory=list)  # the buckets whose figures lack a source that was silent
     is_good_news: bool = False  # the panel looked for trouble, and found none
+    why_empty: str = ""  # the one of the notes that only says that there are no rows
     total_rows: int = 0  # of a list, or of a table that is read in pages
     times: TimeRange = ALL_TIME  # that was asked for. The first and last buckets may reach beyond it
     sparkline: "PanelAnswer | None" = None  # of a tile: its figure over time
@@ -52,7 +53,8 @@ class PanelAnswer:
             return
         where = f"{'the latest snapshot' if self.snapshot else 'this time range'}{' matches the filters' * bool(names)}"
         self.is_good_news = is_fed and self.panel.rows.is_trouble
-        self.notes.append(f"None in {where}." if self.is_good_news else f"Nothing in {where}. {self.panel.rows.source}")
+        self.why_empty = f"None in {where}." if self.is_good_news else f"Nothing in {where}. {self.panel.rows.source}"
+        self.notes.append(self.why_empty)
 
 
 def series_name(key: Cell) -> str:

@@ -11,6 +11,7 @@ from archiver.questions.formatting import ENTITY_OF_FIELD, Phrase, joined, momen
 from archiver.questions.measures import Unit
 from archiver.questions.problems.wording import brief_blocks, heading_json
 from archiver.questions.report.answer import PanelAnswer
+from archiver.questions.report.job_counts import jobs_counted
 from archiver.questions.report.panel import PanelType, in_a_sentence
 from archiver.questions.report.question import DashboardAnswer, ReportAnswer
 from archiver.questions.wording import left_out_notes
@@ -51,7 +52,7 @@ def _tiles(tiles: list[PanelAnswer]) -> Iterator[Block]:
 def scale(tile: PanelAnswer) -> str:
     """Say what a tile's figure is a part of, as in "of 202 cores"."""
     wholes = list(zip(tile.panel.values, panel_table(tile).by_column, strict=True))[1:]
-    return "".join(f"of {cells[0]} {in_a_sentence(whole.label)}" for whole, cells in wholes if cells and cells[0])
+    return "".join(f"of {cells[0]} {in_a_sentence(whole.label)}" for whole, cells in wholes if cells and cells[0].raw)
 
 
 def _tables(answers: list[PanelAnswer]) -> Iterator[Block]:
@@ -103,7 +104,10 @@ def panel_table(answer: PanelAnswer) -> Table:
     columns = [
         *([_TIME] if panel.type is PanelType.LIST else []),
         *(TableColumn(by.key, by.label, by.unit, ENTITY_OF_FIELD.get(by.field), is_bare=True) for by in panel.by),
-        *(TableColumn(of.key, of.label, of.unit, is_bare=True, trouble=of.trouble) for of in panel.values),
+        *(
+            TableColumn(of.key, of.label, of.unit, is_bare=True, trouble=of.trouble, jobs=jobs_counted(panel, of))
+            for of in panel.values
+        ),
     ]
     return Table(panel.name, columns, answer.rows, sums=max(len(answer.rows) - panel.size, 0))
 

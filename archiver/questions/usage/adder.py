@@ -69,7 +69,7 @@ class Tally:
             if self.is_limited and len(self.rows) >= MAX_ROWS:
                 raise UsageError(
                     f"the answer has more than {MAX_ROWS:,} rows",
-                    "Give fewer keys or a shorter period, or list single jobs with `condor-archiver query`.",
+                    "Give fewer keys or a shorter period.",
                 )
             self.rows[key] = AmountSums()
         self.rows[key].add(more, share)

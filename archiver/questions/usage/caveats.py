@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from archiver.core.periods import Period
 from archiver.questions.blocks import Sentence
-from archiver.questions.formatting import Phrase, core_hours, counted, moment, some_of
+from archiver.questions.formatting import Phrase, core_hours, counted, for_admin, moment, some_of
 from archiver.questions.usage.completeness import Completeness
 from archiver.questions.usage.question import UsageAnswer
 from archiver.questions.usage.sums import Sums
@@ -67,17 +67,16 @@ def _of_archive(known: Completeness) -> Iterator[str]:
             "Jobs may be missing, because the history has gaps: ",
             some_of(gaps),
             ". ",
-            STATUS,
-            " says how to fill them.",
+            for_admin(STATUS, " says how to fill them."),
         )
     if known.health_unknown:
         yield f"The history may have gaps that could not be looked for: {known.health_unknown}."
     if failing := some_of(known.failing_sources):
-        yield f"Jobs may be missing, because these sources are failing: {failing}. " + STATUS + " says why."
+        yield f"Jobs may be missing, because these sources are failing: {failing}. " + for_admin(STATUS, " says why.")
     if known.waiting_records:
         yield (
             f"The archive lacks {counted(known.waiting_records, 'record')} that the archiver keeps as dead letters or "
-            "parked records, which may be of this period. " + STATUS + " lists them."
+            "parked records, which may be of this period. " + for_admin(STATUS, " lists them.")
         )
     if known.undated_jobs:
         yield f"No period includes the {counted(known.undated_jobs, 'job')} without a date."
@@ -85,12 +84,12 @@ def _of_archive(known: Completeness) -> Iterator[str]:
         yield Phrase("The archive has no job that ended before ", moment(known.archive_begins), ".")
     if known.archive_ends:
         ends = Phrase("The archive has no job that ended after ", moment(known.archive_ends))
-        yield ends + ". If jobs have ended since, " + STATUS + " shows whether the archiver is reading."
+        yield ends + ". " + for_admin("If jobs have ended since, ", STATUS, " shows whether the archiver is reading.")
     if known.period_is_open:
         yield "The period is not over, so these figures are not final."
     if behind := [Phrase(f"{name} (", moment(at), ")") for name, at in known.queues_behind.items()]:
         lack = Phrase("These figures lack the hours of running jobs since their queue was last read: ", some_of(behind))
-        yield lack + ". " + STATUS + " says why."
+        yield lack + ". " + for_admin(STATUS, " says why.")
 
 
 def _of_tables_and_prices(answer: UsageAnswer) -> Iterator[str]:
@@ -115,5 +114,5 @@ def _of_rows(answer: UsageAnswer) -> Iterator[str]:
         yield (
             f"For {counted(jobs, 'job')} that ran more than once, the attempts are not all archived. "
             "Their earlier runs are assumed to have been at the last site and host, spread evenly between the first "
-            f"start and the last. {HOW_TO_GET_ATTEMPTS}"
+            "start and the last. " + HOW_TO_GET_ATTEMPTS
         )

@@ -128,7 +128,7 @@ def _check(archive: Archive, by: Sequence[str]) -> None:
     if taken := sorted(archive.config.records.promote.keys() & SUMMED_FIELDS):
         raise UsageError(
             f"usage needs the field {taken[0]}, and records.promote gives it to an attribute of the site's",
-            "Remove it from that setting, and run `condor-archiver reprocess`.",
+            "Remove it from that setting, and reprocess the archive.",
         )
 
 

@@ -10,6 +10,7 @@ from archiver.questions.blocks import Block, Break, Heading, Sentence, Subtotal,
 from archiver.questions.filters import Filter, FilterValues
 from archiver.questions.formatting import ENTITY_OF_FIELD, Cell, Value, counted, joined, percent
 from archiver.questions.measures import Unit
+from archiver.questions.report.rows import Paging, sort_key
 from archiver.questions.report.wording import filters_in_words
 from archiver.questions.usage.allocations import PACE_DAYS, Allocation, Allocations
 from archiver.questions.usage.amounts import SHORT_SECONDS
@@ -36,7 +37,7 @@ def _share(key: str, label: str) -> TableColumn:
 
 # The columns of each table, each with what its label does not say.
 _AMOUNTS = {
-    TableColumn("jobs", "Jobs", decimals=0): "A job is counted where and when it ended.",
+    TableColumn("jobs", "Jobs", decimals=0, jobs={}): "A job is counted where and when it ended.",
     _hours("core_hours", "Core hours"): "Hours are those that fall within the period.",
     _hours("running_core_hours", "Running"): "Running is the part of the core hours whose jobs are still in a queue.",
     _share(CHANGE, "Change"): "Change is that of the core hours.",
@@ -48,7 +49,7 @@ _AMOUNTS = {
     _hours("memory_gib_hours", "GiB hours"): "GiB hours are of memory held.",
 }
 _EFFICIENCIES = {
-    TableColumn("failed_jobs", "Failed", decimals=0): "Failed jobs include removed ones.",
+    TableColumn("failed_jobs", "Failed", decimals=0, jobs={"failed": "1"}): "Failed jobs include removed ones.",
     _hours("mean_wait_hours", "Wait (h)"): "Waits, starts and holds are means for one job.",
     _share("good_share", "Good"): "Good is the share of core hours whose work was kept.",
     _share("cpu_efficiency", "CPU eff."): "An efficiency is what was used, divided by what was held.",
@@ -59,6 +60,7 @@ _EFFICIENCIES = {
     _share("short_job_share", "Short"): f"Short jobs exited within {SHORT_SECONDS} seconds.",
 }
 _ALLOCATION_COLUMNS = TableColumn(ALLOCATION, "Allocation", Unit.HOURS, decimals=0), _hours("used_core_hours", "Used")
+ROW_TABLES = ("usage", "efficiency")  # the tables that have the answer's rows
 _ALWAYS_SHOWN = ("jobs", "core_hours")
 _SHOWN_IF_SORTED_BY = (
     _hours("good_core_hours", "Good core hours"),
@@ -88,7 +90,9 @@ def _period(times: TimeRange, zone: str) -> str:
     if since and times == (month.start(since), month.next_start(since)):
         return f"in {month.label(since)}"
     start, end = (at and clock_time(at, zone).removesuffix("T00:00").replace("T", " ") for at in times)
-    return joined([start and f"from {start}", f"up to {end if until else 'now'}"], " ")
+    day = Period("day", zone)
+    ending = f"through {day.label(until - 1)}" if until and until == day.start(until) else f"up to {end or 'now'}"
+    return joined([start and f"from {start}", ending], " ")
 
 
 def usage_notes(answer: UsageAnswer) -> list[Sentence]:
@@ -242,10 +246,27 @@ def _allocations(allocations: Allocations) -> Iterator[Block]:
     )
 
 
-def usage_export(answer: UsageAnswer) -> Table:
-    """Return every figure for CSV, in full and without any sum, so that a column can be summed."""
+def usage_export(answer: UsageAnswer, table: str | None = None, paging: Paging | None = None) -> Table:
+    """Return every figure for CSV, in full and without any sum, so that a column can be summed.
+
+    With one of `ROW_TABLES`, the rows are in the order that this table has under `paging`.
+    """
+    rows = answer.rows
+    if table and answer.by:
+        rows = [row for row in _rows(answer)[: -1 - bool(answer.others)] if not isinstance(row, _SubtotalRow)]
+    shown = (block for block in usage_blocks(answer) if isinstance(block, Table) and block.key == table)
+    if paging and (at := paging.column) is not None and (sorted_table := next(shown, None)):
+        paging.checked(len(sorted_table.columns))
+        key = sorted_table.columns[at].key
+        rows = sorted(
+            rows,
+            key=lambda row: sort_key(
+                row.key[at] if at < len(row.key) else row.figures.get(key), descending=paging.descending
+            ),
+            reverse=paging.descending,
+        )
     columns = [TableColumn(key, key) for key in (*answer.by, *answer.columns)]
-    return Table("usage", columns, [[*key, *figures.values()] for key, figures in answer.rows])
+    return Table("usage", columns, [[*key, *figures.values()] for key, figures in rows])
 
 
 def usage_json(answer: UsageAnswer) -> dict[str, object]:

@@ -1,0 +1,38 @@
+"""Which jobs a panel's figure counts, so that a page can link the figure to a list of those jobs."""
+
+from archiver.questions.formatting import ENTITY_OF_FIELD
+from archiver.questions.measures import Aggregate, Is, Metric
+from archiver.questions.report.panel import Panel
+from archiver.records.ledger import LEDGER
+
+# The fields besides the filter's by which a list of finished jobs can be narrowed, each under its entity.
+LISTED_BY = {ENTITY_OF_FIELD[field]: field for field in ("Cause", "Outcome", "Type", "Campaign")}
+_FAILED = {"failed": "1"}
+_FINISHED = {Aggregate("count"): {}, Aggregate("sum", "Jobs"): {}, Aggregate("sum", "JobFailed"): _FAILED}
+_STATES = {
+    **{field: state.lower() for state in ("Running", "Idle", "Held") for field in (state, f"Total{state}Jobs")},
+    "Pressure": "idle",
+}
+
+
+def jobs_counted(panel: Panel, value: Metric) -> dict[str, str] | None:
+    """Return the parameters that list a value's jobs, within its row. None if it counts no jobs, or no list can."""
+    if value.per or value.factor != 1:
+        return None
+    if panel.rows.searched_kind in ("jobs", LEDGER):
+        which = _FINISHED.get(value.of)
+    else:
+        which = {"state": state} if panel.is_latest and (state := _STATES.get(value.of.field)) else None
+    keys = [column.field for column in panel.by]
+    if which is None or not all(key in ENTITY_OF_FIELD for key in keys):
+        return None
+    for condition in (*panel.rows.where, *value.where):
+        if type(condition) is not Is or condition.negated:
+            return None
+        if condition == Is("JobFailed", (1,)):
+            which = which | _FAILED
+        elif len(condition.values) == 1 and condition.field in ENTITY_OF_FIELD:
+            which = which | {ENTITY_OF_FIELD[condition.field]: str(condition.values[0])}
+        elif condition.values or condition.field not in keys:  # a row's own key is sure to exist
+            return None
+    return which
