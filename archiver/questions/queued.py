@@ -77,7 +77,8 @@ def _parts(row: Queue, jobs: int) -> Iterator[dict[str, Cell]]:
         yield {"job": whole_id(row.JobId), "site": site, "since": since, "jobs": jobs, **request}
         return
     named = ([(job, row.HoldReason) for job in row.JobIds or ()] + [(job, None) for job in row.MoreJobIds or ()])[:jobs]
-    yield from ({"job": whole_id(job), "reason": reason, "jobs": 1} for job, reason in named)
+    for job, reason in named:
+        yield {"job": whole_id(job), "reason": reason, "jobs": 1}
     yield {"reason": row.HoldReason and f"For example: {row.HoldReason}", "jobs": jobs - len(named)}
 
 

@@ -128,5 +128,10 @@ def host_page(visit: Visit) -> WebPage:
         return page
     warnings, summary = _summary_parts(visit)
     figures = partial(panel_section, visit, (*_OF_A_HOST, *_HOST_CHARTS) if visit.job_filter.times.since else ())
-    parts = [figures, warnings, summary, partial(job_list, visit)] if visit.address.is_page else page.parts
-    return replace(page, parts=parts, form=None, problems=partial(heading, visit, "overview"))
+    parts: list[Part] = [figures, warnings, summary, partial(job_list, visit)]
+    return replace(
+        page,
+        parts=parts if visit.address.is_page else page.parts,
+        form=None,
+        problems=partial(heading, visit, "overview"),
+    )

@@ -28,7 +28,7 @@ from archiver.web.dashboards import QUEUE_TILES
 from archiver.web.errors import PageError
 from archiver.web.jobs import job_list
 from archiver.web.panels import panel_section, panels_of
-from archiver.web.sections import Section, WebPage, section_from_blocks
+from archiver.web.sections import Part, Section, WebPage, section_from_blocks
 from archiver.web.visit import Visit
 
 _PLAIN_KEYS = (*FILTER_FIELDS, *PERIOD_NAMES)
@@ -79,7 +79,7 @@ def usage_page(visit: Visit) -> WebPage:
     tiles, charts = (
         [panel for panel in some if has_panels and visit.owner_for(panel) == owner] for some in (_TILES, _charts(by))
     )
-    parts = [partial(panel_section, visit, tiles), section, partial(panel_section, visit, charts)]
+    parts: list[Part] = [partial(panel_section, visit, tiles), section, partial(panel_section, visit, charts)]
     table = address.one("table")
     export = (
         None if table not in (None, *ROW_TABLES) else partial(usage_export, answer, table, address.paging(table or ""))

@@ -117,7 +117,7 @@ def write_report(report: ReportAnswer, path: Path, warnings: Iterable[Sentence] 
 
 
 def _is_worth_showing(card: Card) -> bool:
-    """An empty panel is left out, unless a note says why its figures are unknown, or the visitor has paged past its end."""
+    """Return False for an empty panel, unless its figures are unknown, or the visitor has paged past its end."""
     return not card.answer.why_empty or bool(card.sheet.paging and card.sheet.paging.offset)
 
 
