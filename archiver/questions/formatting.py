@@ -21,6 +21,7 @@ ENTITY_OF_FIELD = {field: key for key, fields in FILTER_FIELDS.items() for field
     "Outcome": "outcome",
     "Type": "type",
     "Campaign": "campaign",
+    "Kind": "problem",
     "Error": "error",  # of the archiver's own
     "ExitCode": "exit code",
     "AppExitCode": "exit code",

@@ -110,6 +110,9 @@ class Address:
         """Return a time as a form's field holds it, which is without an offset."""
         return clock_time(moment, self.zone)
 
+    def is_midnight(self, moment: int | None) -> bool:
+        return moment is not None and moment == Period("day", self.zone).start(moment)
+
     def form_date(self, moment: int) -> str:
         return self.form_time(moment)[:10]
 

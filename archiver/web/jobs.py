@@ -100,8 +100,8 @@ def jobs_page(visit: Visit, span: int = dashboard_named("jobs").span) -> WebPage
             only_failed or (visit.owner and are_impersonal(address.names))
         )
         parts = [partial(panel_section, visit, _TILES if has_tiles else ()), warnings, *parts, summary]
-        if set(address.names).issubset(_ERRORS.rows.filters):
-            parts.append(lambda: Section(cards=[paged_card(visit, _ERRORS, address.paging(_ERRORS.name) or _PAGE)]))
+        if visit.job_filter.times.since and set(address.names).issubset(_ERRORS.rows.filters):
+            parts.append(partial(panel_section, visit, [replace(_ERRORS, size=5)]))
     meanings = [f"{cause}: {meaning}." for cause in causes if (meaning := code_meaning(named("cause", cause)))]
     title = (
         f"Jobs that ended with {' or '.join(causes)}" if causes else "Failed jobs" if only_failed else "Finished jobs"

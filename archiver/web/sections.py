@@ -19,6 +19,7 @@ class Section:
     title: str = ""
     blocks: Sequence[Block | Sheet] = ()
     cards: Sequence[Card] = ()
+    links: Mapping[str, str] = field(default_factory=dict)  # to other views of the same answer, by label
     owner: str | None = None  # the visitor, if the blocks count only that visitor's jobs
 
     @property

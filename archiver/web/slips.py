@@ -28,11 +28,13 @@ def check_names(visit: Visit) -> None:
         return
     visit.job_filter  # noqa: B018 - another user's name is refused, whether or not it exists
     for slip in _slips(visit):
-        if address.one("format") == "json" and slip.key != address.subject:
-            text = str(slip.error)
-            visit.warnings.append(text[0].upper() + text[1:])
-        else:
-            raise PageError(HTTPStatus.NOT_FOUND, slip.error.problem, slip.error.remedy, _ways_on(visit, slip))
+        problem = (
+            f"you have no jobs of the {slip.key} {slip.name[:200]!r}" if _owner(visit, slip.key) else slip.error.problem
+        )
+        error = PageError(HTTPStatus.NOT_FOUND, problem, slip.error.remedy, _ways_on(visit, slip))
+        if address.one("format") != "json" or slip.key == address.subject:
+            raise error
+        visit.warnings.append(f"{error.headline}. {error.remedy}")
 
 
 def _slips(visit: Visit) -> list[Slip]:

@@ -32,7 +32,7 @@ from archiver.web.sections import Part, Section, WebPage, section_from_blocks
 from archiver.web.visit import Visit
 
 _PLAIN_KEYS = (*FILTER_FIELDS, *PERIOD_NAMES)
-_TILES = panels_of("usage", "core-hours", "running-core-hours", "gpu-hours", "finished-jobs")
+_TILES = (*panels_of("usage", "core-hours", "gpu-hours", "finished-jobs"), *panels_of("efficiency", "cpu-efficiency"))
 _CHARTED = {"user": v.USER, "project": v.PROJECT, "group": v.GROUP, "site": v.SITE, "schedd": v.SCHEDD}
 _RANKINGS = {
     "": "core hours",

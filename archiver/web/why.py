@@ -7,14 +7,13 @@ from itertools import chain
 from archiver.core.times import ALL_TIME, iso_time
 from archiver.questions.blocks import Sentence
 from archiver.questions.formatting import Phrase, moment
-from archiver.questions.why.question import WhyAnswer, why_waiting
+from archiver.questions.why.question import WHY_KEYS, WhyAnswer, why_waiting
 from archiver.questions.why.wording import why_sections
 from archiver.questions.wording import answer_json
 from archiver.web.panels import panel_section, panels_of
 from archiver.web.sections import Section, WebPage, section_from_blocks
 from archiver.web.visit import Visit
 
-WHY_KEYS = ("user", "task", "site")
 _PANELS = panels_of(
     "idle", "what-idle-jobs-ask-for", "largest-free-slots", "idle-jobs-by-desired-site", "schedds-and-their-limits"
 )
@@ -35,7 +34,7 @@ def why_section(visit: Visit, title: str) -> Section:
     answer, is_now = _why(visit)
     if title and not (answer.snapshot or answer.caveats):  # an archive of finished jobs alone is not broken
         return Section()
-    sections = why_sections(answer, visit.config.index_prefix, is_now=is_now, has_pool=bool(visit.config.pool))
+    sections = why_sections(answer, visit.config.index_prefix, is_now=is_now)
     if answer.snapshot and not answer.queue and not answer.caveats:
         taken = moment(answer.snapshot.time)
         sections["headline"] = [Sentence(Phrase("None of these jobs was in a queue at ", taken, "."))]

@@ -26,3 +26,6 @@ class Footnotes:
         is_new = text not in self._said
         self._said.add(text)
         return is_new
+
+    def new_terms(self, terms: dict[str, str]) -> dict[str, str]:
+        return {term: meaning for term, meaning in terms.items() if self.is_new(meaning)}

@@ -86,6 +86,8 @@ def markup(text: str | Value, links: Links | None = None) -> Markup:
         return Markup("–")
     if text.entity == "command":
         return Markup("<code>{}</code>").format(printable(str(text.raw)))
+    if text.entity == "problem":
+        return escape(shown.replace("_", " "))
     if text.entity == "error":
         return Markup(_QUOTED_COMMAND.sub(r"<code>\1</code>", escape(shown)))
     if text.unit is Unit.TIME:

@@ -7,10 +7,11 @@ from archiver.output.html.figures import Axis, stack
 from archiver.output.html.page import JINJA
 from archiver.questions.blocks import Portion, Progress, Sentence, Span, Timeline, TimelineRow
 from archiver.questions.formatting import Value, named
+from archiver.web.address import Address
 
 
 def drawn(*blocks):
-    return str(JINJA.get_template("blocks.html").module.draw(blocks, lambda entity, name, **_: f"/{entity}/{name}"))
+    return str(JINJA.get_template("blocks.html").module.draw(blocks, Address("/")))
 
 
 def progress_of(*counts):

@@ -15,6 +15,7 @@ from archiver.questions.formatting import Phrase, Value, command, duration, join
 from archiver.questions.measures import Unit
 from archiver.questions.report.answer import PanelAnswer
 from archiver.questions.report.rows import Paging
+from archiver.web.address import Address
 
 HOSTILE = '<b a="1">{{ 7 * 7 }}&amp;[red]\x1b\u202e'
 SHOWN = '<b a="1">{{ 7 * 7 }}&amp;[red]\\x1b\\u202e'
@@ -33,8 +34,7 @@ SITES = Table(
 )
 
 
-def link(entity, name, task=None):
-    return f"/{entity}/{name}"
+link = Address("/")
 
 
 def drawn(sheet):
@@ -82,7 +82,7 @@ def test_a_task_that_is_named_like_a_time_keeps_its_name_and_its_link_under_any_
     panel = replace(panel, by=(panel.by[0]._replace(label="Aufgabe"),))
     answer = PanelAnswer(panel, ["Aufgabe", "Failed jobs", "Jobs", "Failed (%)"], [["2026-03-01T12:00:30Z", 1, 2, 50]])
     [anchor] = drawn(Card.of(answer).sheet).iter("a")
-    assert (anchor.get("href"), anchor.text) == ("/task/2026-03-01T12:00:30Z", "2026-03-01T12:00:30Z")
+    assert (anchor.get("href"), anchor.text) == ("/task/2026-03-01T12%3A00%3A30Z", "2026-03-01T12:00:30Z")
 
 
 def test_a_phrase_is_a_string_in_json_and_only_its_values_are_marked_up():

@@ -68,12 +68,8 @@ def usage(archive, query, user):
         ("ann", "where=project=Stars", 7, False),
         ("ann@a.org", "project=Stars&by=week,site&where=department=physics&finished-only=1", 7, False),
         ("pat@a.org", "project=Stars", 7, False),  # a leader need have no jobs
-        ("pat@b.org", "project=Stars", 0, True),
-        ("ann@b.org", "project=Stars", 0, True),
         ("cy@a.org", "project=Stars", 4, True),  # two people have the name that the table gives
         ("bob", "project=Stars", 2, True),
-        ("ann", "project=Genes", 0, True),
-        ("ann", "project=Stars&project=Genes", 1, True),
         ("ann", "project=Stars&where=project=Genes", 1, True),
         ("ann", "project=Stars&by=task", 1, True),
         ("ann", "project=Stars&by=room", 1, True),
@@ -87,15 +83,31 @@ def test_a_leader_sees_their_whole_project_and_nothing_else(archive, user, query
     assert usage(archive, query, user) == (total, user if is_narrowed else None)
 
 
+@pytest.mark.parametrize(
+    ("user", "query", "total"),
+    [
+        ("pat@b.org", "project=Stars", 0),
+        ("ann@b.org", "project=Stars", 0),
+        ("ann", "project=Genes", 0),
+        ("ann", "project=Stars&project=Genes", 1),
+    ],
+)
+def test_anothers_project_is_as_absent_as_a_misspelt_one(archive, user, query, total):
+    status, page = archive.visit(f"/usage?{query}", user)
+    assert (status, "You have no jobs of the project" in page, "Did you mean" in page) == (404, True, False)
+    data = json.loads(text_of(archive, f"/usage?{query}&format=json", user))
+    assert (data["total"]["core_hours"], data["only_jobs_of"]) == (total, user)
+
+
 def test_the_link_to_all_members_keeps_the_month(archive):
     page = text_of(archive, "/usage?month=2025-11&project=Stars&by=task", "ann")
     link = re.search('only your own jobs in the project. <a href="([^"]*)"', page)[1]
-    assert ("since=2025-11-01T00:00:00Z" in link, "until=2025-12-01T00:00:00Z" in link) == (True, True)
+    assert unescape(link) == "/project?month=2025-11&project=Stars"
 
 
 def test_a_leader_finds_the_members_from_the_menu_and_from_a_dashboard(archive):
-    dashboard = text_of(archive, f"/dashboard/usage?project=Stars&{RANGE}", "ann")
-    assert '<a href="/usage?project=Stars&amp;month=this">Project Stars</a>' in dashboard
+    dashboard = text_of(archive, f"/dashboard/efficiency?project=Stars&{RANGE}", "ann")
+    assert re.search(r'<a href="/project/Stars\?since[^>]*>Project Stars</a>', dashboard)
     assert "bob" not in dashboard
     link = re.search('only your own jobs in the project. <a href="([^"]*)"', dashboard)[1]
     page = text_of(archive, unescape(link), "ann")
@@ -117,7 +129,7 @@ def test_other_downloads_say_that_they_are_narrowed(archive):
 
 
 def test_only_what_the_ledger_cannot_answer_is_too_large(archive):
-    assert [archive.visit(f"/usage?{RANGE}&by={key}")[0] for key in ("department", "task")] == [200, 400]
+    assert [archive.visit(f"/usage?{RANGE}&by={key}&format=json")[0] for key in ("department", "task")] == [200, 400]
 
 
 def test_an_edit_shows_at_once_and_a_broken_table_tells_a_visitor_nothing(archive):
