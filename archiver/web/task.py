@@ -9,7 +9,7 @@ from archiver.questions.advise.wording import brief_advice
 from archiver.questions.blocks import Sentence
 from archiver.questions.filters import Filter
 from archiver.questions.formatting import counted
-from archiver.questions.task.life import Life, life_of
+from archiver.questions.task.life import Life, life_if_known, life_of
 from archiver.questions.task.progress import TASK_KEYS, ProgressAnswer, task_progress
 from archiver.questions.task.steps import task_steps
 from archiver.questions.task.wording import progress_blocks, step_blocks
@@ -26,8 +26,8 @@ def task_page(visit: Visit) -> WebPage:
     if len(visit.address.names.get("task", ())) != 1:
         return subject_page(visit, "task")
     job_filter = visit.job_filter
-    life = visit.ask(visit.owner, life_of, replace(job_filter.only(TASK_KEYS), times=ALL_TIME), visit.now)
-    is_whole = job_filter.times == ALL_TIME
+    is_whole, names = job_filter.times == ALL_TIME, replace(job_filter.only(TASK_KEYS), times=ALL_TIME)
+    life = visit.ask(visit.owner, life_of if is_whole else life_if_known, names, visit.now)
     if life and is_whole:
         job_filter = replace(job_filter, times=TimeRange(life.start))
     progress = visit.ask(visit.owner, task_progress, job_filter, visit.now)

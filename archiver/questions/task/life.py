@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from archiver.core.errors import IncompleteError
 from archiver.core.times import DAY
 from archiver.questions.filters import Filter
 from archiver.questions.grouping import plan_totals
@@ -60,3 +61,11 @@ def life_of(archive: Archive, job_filter: Filter, now: int) -> Life | None:
             start = min(start, day.start, day.end)
     earlier_jobs = sum(day.finished for day in days if day.end < start)
     return Life(round(start), round(end) + 1, earlier_jobs, round(min(day.start for day in days)))
+
+
+def life_if_known(archive: Archive, job_filter: Filter, now: int) -> Life | None:
+    """Like `life_of`, for an answer that does not rest on it. None also if an index is closed or out of reach."""
+    try:
+        return life_of(archive.for_hints(), job_filter, now)
+    except IncompleteError:
+        return None

@@ -3,15 +3,15 @@
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
-from archiver.core.times import HOUR, iso_time
+from archiver.core.times import HOUR, epoch_seconds, iso_time
 from archiver.questions.filters import Filter
-from archiver.questions.grouping import Group, group_by
+from archiver.questions.grouping import Group, group_by, plan_totals
 from archiver.questions.measures import FAILED_JOBS, Is, Metric, measure, total
 from archiver.questions.task.life import FIRST_SEEN, FIRST_SUBMITTED, LAST_SEEN
 from archiver.questions.task.queued import MANAGERS
 from archiver.questions.totals import counted_in
 from archiver.store.archive import Archive
-from archiver.store.query import all_of, between, exists, term
+from archiver.store.query import Json, all_of, between, exists, term, terms
 
 MAX_STEPS, STEPS_WITH_WAITS = 1000, 20
 _SLICES = 200  # of the time line. Jobs that end in one slice have their waits joined
@@ -47,14 +47,13 @@ def task_steps(archive: Archive, job_filter: Filter) -> list[Step]:
     of_jobs = [
         FIRST_SUBMITTED,
         _FIRST_START,
-        _LAST_START,
         LAST_SEEN,
         FAILED_JOBS,
         _TO_LAST_START,
         _ALL_RUNS,
         _LAST_RUNS,
     ]
-    of_rows = [FIRST_SEEN, LAST_SEEN, _FIRST_RUNNING, _LAST_RUNNING, _LAST_IDLE]
+    of_rows = [FIRST_SEEN, LAST_SEEN, _FIRST_RUNNING, _LAST_RUNNING]
     finished, queued = (
         {group.key[0]: group for group in islice(groups, MAX_STEPS)}
         for groups in (
@@ -63,7 +62,35 @@ def task_steps(archive: Archive, job_filter: Filter) -> list[Step]:
         )
     )
     steps = [_step(name, finished.get(name), queued.get(name)) for name in sorted(finished | queued)[:MAX_STEPS]]
-    return sorted(steps, key=lambda step: step.submitted)
+    steps.sort(key=lambda step: step.submitted)
+    if steps:
+        _add_waits(archive, query, steps[:STEPS_WITH_WAITS])
+    return steps
+
+
+def _add_waits(archive: Archive, query: Json, steps: list[Step]) -> None:
+    """Find when jobs waited. A retry that is submitted hours later does not make its step wait for hours."""
+    seconds = epoch_seconds(max(step.last_seen for step in steps)) - epoch_seconds(steps[0].submitted)
+    names, size = [(step.step,) for step in steps], seconds // _SLICES + 1
+    # The other steps would get slices too, and may last far longer.
+    query = all_of(query, terms("SubTask", [step.step for step in steps]))
+    sources = (
+        ("jobs", counted_in(archive, query), (FIRST_SUBMITTED, _LAST_START)),
+        ("queue", all_of(query, term("Level", "request")), (_OLDEST_IDLE, LAST_SEEN)),
+    )
+    answers = archive.run([plan_totals(kind, which, ends, ["SubTask"], names, size) for kind, which, ends in sources])
+    for position, step in enumerate(steps):
+        waits = [
+            (iso_time(round(start)), iso_time(round(end)))
+            for groups, (_, _, (first, last)) in zip(answers, sources, strict=True)
+            for part in (groups[position].steps.values() if groups else ())
+            if (start := part.value(first)) and (end := part.value(last)) and start <= end
+        ]
+        for since, until in sorted(waits):
+            if step.waits and since <= step.waits[-1][1]:
+                step.waits[-1] = step.waits[-1][0], max(until, step.waits[-1][1])
+            else:
+                step.waits.append((since, until))
 
 
 def _step(name: str, jobs: Group | None, rows: Group | None) -> Step:
@@ -83,7 +110,7 @@ def _step(name: str, jobs: Group | None, rows: Group | None) -> Step:
         max(sum_of(_TO_LAST_START) - earlier_runs, 0),
         sum_of(_ALL_RUNS),
         submitted=min(times(FIRST_SUBMITTED, FIRST_SEEN) + seen),
-        last_waited=max(times(_LAST_START, _LAST_IDLE) + starts) if starts else max(seen),
         first_started=min(starts, default=None),
         last_ran=max(times(LAST_SEEN, _LAST_RUNNING)) if starts else None,
+        last_seen=max(seen),
     )

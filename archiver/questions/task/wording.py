@@ -20,11 +20,10 @@ from archiver.questions.formatting import Cell, Phrase, Value, counted, duration
 from archiver.questions.measures import Unit
 from archiver.questions.task.estimate import MIN_SUCCESSES, NoEstimate
 from archiver.questions.task.progress import ProgressAnswer
-from archiver.questions.task.steps import MAX_STEPS, Step
+from archiver.questions.task.steps import MAX_STEPS, STEPS_WITH_WAITS, Step
 
 _TOLERATED_FAILURES = 0.1  # of the finished jobs, while the task goes on
 _WIDE = 1.5  # two estimates that differ by more than this factor are given as a range
-_STEPS_DRAWN = 20
 _FAILED = {"failed": "1"}
 _ASSUMPTION = "The estimate holds if no jobs are added, and the pace stays as it is."
 _NO_ESTIMATE = {
@@ -179,13 +178,13 @@ def _snapshot_warnings(answer: ProgressAnswer) -> Iterator[Sentence]:
 
 
 def step_blocks(steps: Sequence[Step]) -> Iterator[Block]:
-    yield Timeline([_timeline_row(step) for step in steps[:_STEPS_DRAWN]])
+    yield Timeline([_timeline_row(step) for step in steps[:STEPS_WITH_WAITS]])
     figures = [[step.jobs, step.failed, step.wait_seconds, step.run_seconds] for step in steps]
     rows: list[list[Cell]] = [[step.step, *row] for step, row in zip(steps, figures, strict=True)]
     yield Table("steps", _STEP_COLUMNS, [*rows, ["All steps", *map(sum, zip(*figures, strict=True))]], sums=1)
     notes = [
-        "A step waits until its last job starts, and runs from its first job's start to its last job's end.",
-        len(steps) > _STEPS_DRAWN and f"Only the first {_STEPS_DRAWN} steps are drawn.",
+        "A step is drawn as waiting while any job waits, and as running from its first start to its last end.",
+        len(steps) > STEPS_WITH_WAITS and f"Only the first {STEPS_WITH_WAITS} steps are drawn.",
         "The table adds up the times of the finished jobs, each try of a node included.",
         len(steps) == MAX_STEPS and f"It has only {MAX_STEPS:,} steps.",
     ]
@@ -198,7 +197,7 @@ def _timeline_row(step: Step) -> TimelineRow:
         tooltip = f"Some jobs were {state} over {duration(max(last - first, 0))}"
         return Span(first, last, state, tooltip, "upper" if state == "waiting" else "lower")
 
-    spans = [span(step.submitted, step.last_waited, "waiting")]
+    spans = [span(start, end, "waiting") for start, end in step.waits]
     if step.first_started and step.last_ran:
         spans.append(span(step.first_started, step.last_ran, "running"))
     return TimelineRow(named("subtask", step.step), spans)

@@ -202,11 +202,20 @@ def test_the_totals_of_steps_are_those_of_trace(archive):
     )
     reader = Archive.open(archive.config)
     fit, _ = task_steps(reader, Filter({"task": ["sweep"]}))
-    times = fit.submitted, fit.first_started, fit.last_waited, fit.last_ran
-    assert times == tuple(iso_time(SUBMITTED + hours * HOUR) for hours in (0, 1, 5, 7))
+    times = *fit.waits[0], fit.first_started, fit.last_ran
+    assert times == tuple(iso_time(SUBMITTED + hours * HOUR) for hours in (0, 5, 1, 7))
     steps = [
         (step.step, step.wait_seconds, step.run_seconds) for step in task_steps(reader, Filter({"task": ["sweep"]}))
     ]
     assert steps == [("fit", (1 + 3 + 2) * HOUR, (1 + 2 + 1) * HOUR), ("merge", 8 * HOUR, HOUR)]
     traced = trace_run(reader, "sweep", Filter(), lambda _, spans: str(list(spans))).summary.steps
     assert steps == [(step.step, step.wait_seconds.total, step.run_seconds.total) for step in traced]
+
+
+def test_a_step_waits_only_while_a_job_of_it_waits(archive, now):
+    idle = {"Level": "request", "SubTask": "a", "Idle": 1, "OldestQDate": now - 300}
+    tries = job(now - 5 * HOUR, node=("a", 0), ExitCode=1), job(now - HOUR, node=("a", 1))
+    archive.store(*tries, documents=snapshot(now - 60, idle, {"SubTask": "a", "Idle": 1}))
+    [step] = task_steps(Archive.open(archive.config), Filter({"task": ["sweep"]}))
+    ages = [(6 * HOUR + 60, 6 * HOUR), (2 * HOUR + 60, 2 * HOUR), (300, 60)]
+    assert step.waits == [(iso_time(now - start), iso_time(now - end)) for start, end in ages]
