@@ -81,11 +81,11 @@ class Address:
         # A name may hold `/../`, which a browser would resolve.
         return cls("/".join(quote(segment, safe="") for segment in path.split("/", 2)), parameters)
 
-    def about(self, key: str, name: str | None) -> Self:
-        """Return the address with the name that its path holds, if any, as its subject."""
-        if name is None or self.subject:
-            return self
-        return replace(self, parameters={**self.parameters, key: [name]}, subject=key)
+    def about(self, key: str, name: str) -> Self:
+        """Return the address of the page about one name. The path holds the name, if a browser would leave it as it is."""
+        is_plain = name.isprintable() and name.strip(".")
+        path, parameters = f"/{key}/{quote(name, safe='')}" if is_plain else f"/{key}", {**self.parameters, key: [name]}
+        return replace(self, path=path, parameters=parameters, subject=key if is_plain else None)
 
     def one(self, name: str) -> str | None:
         return values[-1] if (values := self.parameters.get(name)) else None
@@ -197,8 +197,11 @@ class Address:
 
     def to(self, path: str, **changes: str | Sequence[str] | None) -> str:
         """Return another page's address, with the times that this address gives and without its filter."""
+        return self._elsewhere(path).changed(**changes)
+
+    def _elsewhere(self, path: str) -> Self:
         carried = {name: values for name, values in self.parameters.items() if name in (*TIMES, "tz")}
-        return replace(self, path=path, parameters=carried, subject=None).changed(**changes)
+        return replace(self, path=path, parameters=carried, subject=None)
 
     def _same_times(self) -> dict[str, str | None]:
         """Return the parameters that give another page the time range that this page opens with."""
@@ -232,6 +235,4 @@ class Address:
         times = ANY_TIME if is_whole else self._same_times()
         if kind == "subtask":
             return self.to("/task", **times, task=beside.get("task"), subtask=name)
-        if name.isprintable() and name.strip("."):  # a browser would resolve `..` in a path
-            return self.to(f"/{kind}/{quote(name, safe='')}", **times)
-        return self.to(f"/{kind}", **times, **{kind: name})
+        return self._elsewhere("").about(kind, name).changed(**times)

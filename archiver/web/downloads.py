@@ -31,7 +31,8 @@ def csv_response(visit: Visit, page: WebPage) -> Response:
         if sheet.total and sheet.total > MAX_ROWS:
             raise too_many_rows()
         table = sheet.table
-    name = table.key + _period_in_name(visit.job_filter.times if page.has_range else TimeRange(), visit)
+    since, until = visit.job_filter.times if page.has_range else (None, visit.moment)
+    name = table.key + period_in_name(TimeRange(since, until or visit.now), visit.address.zone)
     if owner:
         name += "-own-jobs"
         columns, rows = [*table.columns, TableColumn(OWNER_KEY, OWNER_KEY)], [[*row, owner] for row in table.rows]
@@ -46,9 +47,9 @@ def csv_response(visit: Visit, page: WebPage) -> Response:
     return Response(spreadsheet_file(table), media_type="text/csv", headers=headers)
 
 
-def _period_in_name(times: TimeRange, visit: Visit) -> str:
+def period_in_name(times: TimeRange, zone: str) -> str:
     """Return the time range for a file's name: a month, its first and last day, or else its first and last minute."""
-    zone, since, until = visit.address.zone, times.since, times.until or visit.moment or visit.now
+    since, until = times.since, times.until or 0
     day, month = Period("day", zone), Period("month", zone)
     if since and (since, until) == (month.start(since), month.next_start(since)):
         return f"-{month.label(since)}"

@@ -31,7 +31,7 @@ from archiver.web.visit import Visit
 _JOB_LIST, _ERRORS, *_TILES = panels_of(
     "jobs", "newest-jobs", "newest-errors", "finished-jobs", "failure-rate", "core-hours", "median-wait-h"
 )
-_ATTEMPT_LIST = replace(_JOB_LIST, rows=replace(ATTEMPTS, is_total=False), by=(*_JOB_LIST.by, HOST))
+_ATTEMPT_LIST = replace(_JOB_LIST, rows=replace(ATTEMPTS, is_total=False), by=(*_JOB_LIST.by, HOST), help="")
 _PAGE = Paging(size=PAGE_ROWS)
 _OF_A_HOST = panels_of("failures", "failed-runs", "failure-rate", "core-hours-of-failed-runs")
 _HOST_CHARTS = (*panels_of("overview", "finished-jobs-by-outcome"), *panels_of("failures", "failed-runs-by-cause"))
@@ -48,7 +48,7 @@ def job_list(visit: Visit) -> Section:
     conditions = [*_kinds(visit), *([Is("JobFailed", (1,))] if is_only_failed(visit) else [])]
 
     def card(listing: Panel, title: str, name: str) -> Card:
-        panel = replace(listing, title=title, given_name=name, rows=listing.rows.only(*conditions), help="")
+        panel = replace(listing, title=title, given_name=name, rows=listing.rows.only(*conditions))
         return paged_card(visit, panel, visit.address.paging(name) or _PAGE)
 
     jobs = card(_JOB_LIST, "Finished jobs", "jobs")
@@ -91,8 +91,6 @@ def jobs_page(visit: Visit, span: int = dashboard_named("jobs").span) -> WebPage
     visit.of_own_jobs(visit.job_filter)  # a login that several people have is refused, and not shown an empty list
     visit.fit_range()
     address, only_failed, causes = visit.address, is_only_failed(visit), visit.address.parameters.get("cause", ())
-    if address.one("format") == "json" and (others := LISTED_BY.keys() & address.parameters.keys() - {"cause"}):
-        raise UsageError(f"JSON cannot be narrowed by --{min(others)}", "Leave that out, or take the list as CSV.")
     parts: list[Part] = [partial(job_list, visit)]
     if not _kinds(visit):  # otherwise the figures would be of more jobs than the list has
         warnings, summary = _summary_parts(visit)
@@ -106,9 +104,15 @@ def jobs_page(visit: Visit, span: int = dashboard_named("jobs").span) -> WebPage
     title = (
         f"Jobs that ended with {' or '.join(causes)}" if causes else "Failed jobs" if only_failed else "Finished jobs"
     )
-    return WebPage(
-        title, " ".join(meanings), parts, lambda: job_json(_summary(visit)), form="jobs.html", owner=visit.owner
-    )
+    return WebPage(title, " ".join(meanings), parts, partial(_json, visit), form="jobs.html", owner=visit.owner)
+
+
+def _json(visit: Visit) -> dict[str, object]:
+    """Return the command's JSON, or the list's rows if the list is narrowed in a way that the command lacks."""
+    if all(kind.field == "Cause" for kind in _kinds(visit)):
+        return job_json(_summary(visit))
+    answer = job_list(visit).cards[0].answer
+    return {"jobs": answer.total_rows, "columns": answer.columns, "rows": answer.rows}
 
 
 def _queued_page(visit: Visit, state: str) -> WebPage:

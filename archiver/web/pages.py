@@ -69,8 +69,8 @@ _PART_OF = {"jobs": "/jobs", "idle": "/why", "usage": "/project", "schedds": "/s
 
 def _filtered(visit: Visit, show: Callable[..., WebPage], **in_path: str) -> WebPage | str:
     """Show a page that takes the filter."""
-    for key in SUBJECTS:
-        visit.address = visit.address.about(key, in_path.pop(key, None))
+    for key in in_path.keys() & SUBJECTS:
+        visit.address = visit.address.about(key, in_path.pop(key))
     if visit.address.one("q") and visit.address.is_page:
         return narrowing_page(visit)
     check_names(visit)

@@ -219,12 +219,11 @@ class Visit:
     def report(self, dashboard: Dashboard) -> ReportAnswer:
         """Answer a dashboard. The pool's totals are a separate question, so that all users share the cached answer."""
         owners = {panel: self.owner_for(panel) for panel in dashboard.panels}
-        is_page = self.address.one("format") in (None, "html")
         reports, answers = [], {}
         for owner in sorted(set(owners.values()), key=bool):
             panels = tuple(panel for panel in dashboard.panels if owners[panel] == owner)
             asked = [replace(dashboard, panels=panels)]
-            reports.append(self.ask(owner, answer_dashboards, asked, self.job_filter, sparklines=is_page))
+            reports.append(self.ask(owner, answer_dashboards, asked, self.job_filter, sparklines=self.address.is_page))
             for panel, answer in zip(panels, reports[-1].dashboards[0].panels, strict=True):
                 answers[panel] = replace(answer, notes=[OWN_JOBS_NOTE, *answer.notes]) if owner else answer
         panel_answers = [answers[panel] for panel in dashboard.panels]

@@ -181,7 +181,7 @@ JOBS_DASHBOARD = dashboard(
         Column("WallClockHr", "Run (h)"),
         Column("MemoryMB", "Memory (MiB)"),
         v.TASK,
-        help="Jobs that totals leave out are listed too. The command condor-archiver job tells one job's story.",
+        help="This also lists the jobs that totals leave out, such as DAGMan's own.",
     ),
     listing("Newest errors", v.EVENTS, v.SCHEDD, Column("JobId", "Job"), v.SITE, Column("Message", "Message"), size=20),
     span=v.WEEK,

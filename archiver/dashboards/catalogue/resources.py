@@ -218,7 +218,7 @@ def _totals(title: str, level: str, key: Column, size: int = 25) -> Panel:
         _PEAK_CORES,
         _PEAK_RUNNING,
         highest("Peak GPUs in use", "PeakRunningGpus"),
-        help=f"{_PEAK} Sampled hours lack the times without a snapshot. The Usage dashboard has the exact hours.",
+        help=f"{_PEAK} Sampled hours lack the times without a snapshot. Usage has the exact hours.",
         width=v.HALF,
         size=size,
     )
