@@ -131,6 +131,7 @@ def plan_totals(
     fields: Sequence[str] = (),
     chosen: Sequence[tuple[Any, ...]] = (),
     step: int = 0,
+    step_field: str = TIME,
 ) -> Plan[list[Group]]:
     """Return a group for each chosen key of the fields, and a last group for all other documents, even if empty.
 
@@ -138,7 +139,7 @@ def plan_totals(
     """
     aggs = _aggregations(measures)
     if step:
-        histogram = {"field": TIME, "fixed_interval": f"{step}s", "min_doc_count": 1}
+        histogram = {"field": step_field, "fixed_interval": f"{step}s", "min_doc_count": 1}
         aggs = {"steps": {"date_histogram": histogram, "aggs": aggs}}
     filters = [all_of(*map(_has_value, fields, key)) for key in chosen]
     split = {"filters": {"filters": filters, "other_bucket": True}} if chosen else {"filter": EVERYTHING}

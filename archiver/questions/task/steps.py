@@ -14,7 +14,7 @@ from archiver.store.archive import Archive
 from archiver.store.query import Json, all_of, between, exists, term, terms
 
 MAX_STEPS, STEPS_WITH_WAITS = 1000, 20
-_SLICES = 200  # of the time line. Jobs that end in one slice have their waits joined
+_SLICES = 200  # of the time line. Waits that begin in one slice are joined
 _FIRST_START = measure("Start", "min", "JobStartDate", 1e-3)
 _TO_LAST_START = total("Until the last start", "QueueHrs", factor=HOUR)
 _ALL_RUNS = total("All runs", "WallClockHr", factor=HOUR)
@@ -78,7 +78,9 @@ def _add_waits(archive: Archive, query: Json, steps: list[Step]) -> None:
         ("jobs", counted_in(archive, query), (FIRST_SUBMITTED, _LAST_START)),
         ("queue", all_of(query, term("Level", "request")), (_OLDEST_IDLE, LAST_SEEN)),
     )
-    answers = archive.run([plan_totals(kind, which, ends, ["SubTask"], names, size) for kind, which, ends in sources])
+    answers = archive.run(
+        [plan_totals(kind, which, ends, ["SubTask"], names, size, ends[0].of.field) for kind, which, ends in sources]
+    )
     for position, step in enumerate(steps):
         waits = [
             (iso_time(round(start)), iso_time(round(end)))

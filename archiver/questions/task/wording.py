@@ -149,8 +149,10 @@ def _portions(answer: ProgressAnswer) -> list[Portion]:
 
 def _dag_details(answer: ProgressAnswer) -> Iterator[str]:
     if answer.retried:
-        tries = "1 failed try is" if answer.retried == 1 else f"{answer.retried:,} failed tries are"
-        yield Phrase(Value(tries, jobs=_FAILED), " not counted above, because the workflow tried again.")
+        tries = "1 failed try" if answer.retried == 1 else f"{answer.retried:,} failed tries"
+        yield Phrase(
+            Value(tries, jobs=_FAILED), f" {_is(answer.retried)} not counted above, because the workflow tried again."
+        )
     if answer.dag and answer.dag.failed_nodes > answer.jobs.failed:
         yield f"DAGMan counts {counted(answer.dag.failed_nodes, 'failed node')}: a node also fails if its script does."
     if answer.dag and answer.dag.nodes_not_run:
