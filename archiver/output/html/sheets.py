@@ -92,9 +92,10 @@ class Sheet:
 
     @cached_property
     def name_column(self) -> int | None:
-        """The column that says what a row is about: the job, or else the first that holds no quantities."""
-        jobs = (at for at, column in enumerate(self.table.columns) if column.entity == "job")
-        return next(jobs, next((at for at, numeric in enumerate(self.table.is_numeric) if not numeric), None))
+        """The column that says what a row is about: its job, its task, or else the first without quantities."""
+        entities = [column.entity for column in self.table.columns]
+        named = [entities.index(entity) for entity in ("job", "task") if entity in entities]
+        return next(iter(named + [at for at, numeric in enumerate(self.table.is_numeric) if not numeric]), None)
 
     @property
     def needs_full_width(self) -> bool:
