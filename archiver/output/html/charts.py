@@ -79,4 +79,5 @@ def _trend_in_words(chart: PanelAnswer, figures: list[float], seconds: int) -> s
     first, last, low, high = TableColumn("figure", "").values([figures[0], figures[-1], min(figures), max(figures)])
     step = f", {caption(chart)}" if is_amount(chart.panel) else ""
     grey = " Grey marks the times when a source was not read." if chart.incomplete else ""
-    return f"Trend over {human_duration(seconds)}{step}: from {first} to {last}, lowest {low}, highest {high}.{grey}"
+    subject = f"Trend of “{chart.panel.title}” over {human_duration(seconds)}{step}"  # the title has the unit
+    return f"{subject}: from {first} to {last}, lowest {low}, highest {high}.{grey}"

@@ -396,7 +396,7 @@ def test_the_page_draws_its_charts_and_keeps_text_as_text(server, known_archive,
     page, charts = Page(result.stdout), sum(panel.over_time for panel in dashboard_named("site").panels)
     assert sum("js-plotly-plot" in attributes.get("class", "") for _, attributes in page.elements) == charts
     assert sum(tag == "section" for tag, _ in page.elements) == len(DASHBOARDS)
-    assert ("title", "Trend over 15 min: from 56 to 176, lowest 56, highest 176.") in page.texts  # claimed cores
+    assert ("title", "Trend of “Cores claimed” over 15 min: from 56 to 176, lowest 56, highest 176.") in page.texts
     assert not {"img", "b"} & {tag for tag, _ in page.elements}
     assert not [
         each for _, each in page.elements if not each.get("src", each.get("href", "#")).startswith(("#", "data:"))

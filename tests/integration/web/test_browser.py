@@ -214,6 +214,15 @@ def test_charts_share_their_time_axis_and_the_band_under_the_pointer_and_follow_
     assert len(colours) == 2
 
 
+def test_a_zoom_takes_the_place_of_a_month_and_a_moment(visit):
+    page = visit(f"/dashboard/failures?month=2026-03&at={END}")
+    chart = chart_of(page, "failed-jobs-by-cause")
+    for key in ("ArrowLeft", "Enter"):  # the last of the month's half days
+        chart.press(key)
+    page.wait_for_url(re.compile("until"))
+    assert parameters(page) == {"since": "2026-03-31T12:00:00Z", "until": "2026-04-01T00:00:00Z"}
+
+
 def swipe(page, start, end):
     touch = page.context.new_cdp_session(page)
     for step in range(8):
@@ -223,7 +232,7 @@ def swipe(page, start, end):
 
 
 def test_zooms_by_touch_keep_the_chart_in_its_place_and_are_undone_one_by_one(visit):
-    page = visit(f"/?{RANGE}&month=2026-03&at={END}", PHONE)
+    page = visit(f"/?{RANGE}", PHONE)
     box, undo = chart_of(page, "cores-in-use-by-type").bounding_box(), page.get_by_role("button", name="Undo zoom")
     addresses = []
 

@@ -203,7 +203,7 @@ def test_visitors_share_a_few_batched_searches_and_wait_their_turn(server, flags
         assert for_zone <= 2
         with ThreadPoolExecutor(20) as visitors:
             assert {reply.status for reply in visitors.map(site.get, [path] * 20)} == {200}
-            assert len(proxy.requests) - for_zone <= 11 + 3  # the page's own, and those of the banner
+            assert len(proxy.requests) - for_zone <= 11 + 3 + 3  # the page's own, its sparklines' and the banner's
             before = len(proxy.requests)
             held = proxy.hang(match="")
             replies = [visitors.submit(site.get, f"{path}&site={number}") for number in range(10)]

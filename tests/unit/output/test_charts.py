@@ -36,14 +36,14 @@ def test_a_chart_is_no_wider_than_its_time_range():
 def test_a_sparkline_rises_from_zero_and_has_gaps_where_figures_are_unknown():
     drawing = Sparkline.of(hourly(MEAN, [1, 2, None, 4, None], incomplete=[iso_time(START + HOUR)]))
     assert (drawing.line, drawing.incomplete) == ("M10,75L30,50h0M70,0h0", "M20,0H40V100H20Z")
-    assert drawing.label.startswith("Trend over 5 h: from 1 to 4, lowest 1, highest 4. Grey marks")
+    assert drawing.label.startswith("Trend of “Jobs” over 5 h: from 1 to 4, lowest 1, highest 4. Grey marks")
 
 
 def test_a_count_has_no_point_for_a_part_of_an_hour_but_a_mean_has():
     labels = [Sparkline.of(hourly(tile, [1, 8, 9, 2], cut=1800)).label for tile in (COUNT, MEAN)]
     assert labels == [
-        "Trend over 3 h, per hour: from 8 to 9, lowest 8, highest 9.",
-        "Trend over 3 h: from 1 to 2, lowest 1, highest 9.",
+        "Trend of “Jobs” over 3 h, per hour: from 8 to 9, lowest 8, highest 9.",
+        "Trend of “Jobs” over 3 h: from 1 to 2, lowest 1, highest 9.",
     ]
 
 
