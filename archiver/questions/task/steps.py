@@ -19,7 +19,7 @@ _FIRST_START = measure("Start", "min", "JobStartDate", 1e-3)
 _TO_LAST_START = total("Until the last start", "QueueHrs", factor=HOUR)
 _ALL_RUNS = total("All runs", "WallClockHr", factor=HOUR)
 _LAST_RUNS = total("Last runs", "LastRunWallClockHr", factor=HOUR)
-_LAST_START = measure("Last start", "max", "JobCurrentStartDate", 1e-3)
+_LAST_START = measure("Latest first start", "max", "JobStartDate", 1e-3)  # a later start follows a run
 _OLDEST_IDLE = measure("Oldest idle job", "min", "OldestQDate", 1e-3)
 _SOME_RUN = Is("Running"), Is("Running", (0,), negated=True)
 _FIRST_RUNNING, _LAST_RUNNING = replace(FIRST_SEEN, where=_SOME_RUN), replace(LAST_SEEN, where=_SOME_RUN)

@@ -185,7 +185,7 @@ def step_blocks(steps: Sequence[Step]) -> Iterator[Block]:
     rows: list[list[Cell]] = [[step.step, *row] for step, row in zip(steps, figures, strict=True)]
     yield Table("steps", _STEP_COLUMNS, [*rows, ["All steps", *map(sum, zip(*figures, strict=True))]], sums=1)
     notes = [
-        "A step is drawn as waiting while any job waits, and as running from its first start to its last end.",
+        "A step is drawn as waiting while any job waits to begin, and as running from its first start to its last end.",
         len(steps) > STEPS_WITH_WAITS and f"Only the first {STEPS_WITH_WAITS} steps are drawn.",
         "The table adds up the times of the finished jobs, each try of a node included.",
         len(steps) == MAX_STEPS and f"It has only {MAX_STEPS:,} steps.",

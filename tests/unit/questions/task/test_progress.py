@@ -203,7 +203,7 @@ def test_the_totals_of_steps_are_those_of_trace(archive):
     reader = Archive.open(archive.config)
     fit, _ = task_steps(reader, Filter({"task": ["sweep"]}))
     times = *fit.waits[0], fit.first_started, fit.last_ran
-    assert times == tuple(iso_time(SUBMITTED + hours * HOUR) for hours in (0, 5, 1, 7))
+    assert times == tuple(iso_time(SUBMITTED + hours * HOUR) for hours in (0, 2, 1, 7))
     steps = [
         (step.step, step.wait_seconds, step.run_seconds) for step in task_steps(reader, Filter({"task": ["sweep"]}))
     ]
