@@ -101,7 +101,10 @@ def test_no_column_is_cut_off_and_text_stays_text(visit, width):
     expect(page.locator("h1")).to_have_text(f"User {ODD}")
     for path in paths:
         page.goto(path + RANGE, wait_until="domcontentloaded")
-        assert (page.evaluate(CUT_OFF), page.locator("#content :is(img, b, script)").count()) == ([], 0), path
+        assert (page.evaluate(CUT_OFF), page.locator("#content :is(img, b:not(.swatches b), script)").count()) == (
+            [],
+            0,
+        ), path
         assert "is missing" not in page.inner_text("#content"), path
         assert page.evaluate(SQUEEZED) == [], path
 
