@@ -82,7 +82,7 @@ class Address:
         return cls("/".join(quote(segment, safe="") for segment in path.split("/", 2)), parameters)
 
     def about(self, key: str, name: str) -> Self:
-        """Return the address of the page about one name. The path holds the name, if a browser would leave it as it is."""
+        """Return the address of the page about one name. The path has the name, unless a browser would change it."""
         is_plain = name.isprintable() and name.strip(".")
         path, parameters = f"/{key}/{quote(name, safe='')}" if is_plain else f"/{key}", {**self.parameters, key: [name]}
         return replace(self, path=path, parameters=parameters, subject=key if is_plain else None)

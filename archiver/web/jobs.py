@@ -133,9 +133,7 @@ def host_page(visit: Visit) -> WebPage:
     warnings, summary = _summary_parts(visit)
     figures = partial(panel_section, visit, (*_OF_A_HOST, *_HOST_CHARTS) if visit.job_filter.times.since else ())
     parts: list[Part] = [figures, warnings, summary, partial(job_list, visit)]
+    is_list = visit.address.one("format") == "csv" and not visit.address.one("table")
     return replace(
-        page,
-        parts=parts if visit.address.is_page else page.parts,
-        form=None,
-        problems=partial(heading, visit, "overview"),
+        page, parts=parts[-1:] if is_list else parts, form=None, problems=partial(heading, visit, "overview")
     )

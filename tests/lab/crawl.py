@@ -8,6 +8,7 @@ from urllib.parse import parse_qs, urlsplit
 _UNWANTED = re.compile(
     r"`|condor-archiver [a-z]|(?<!\S)--[a-z]{2}|Kibana|No data|part of this page is missing|\b0\.00\d"
 )
+_TIMES = {"since", "until", "month"}
 _VIEWS = {"tz", "order", "table", "page"}  # these show the same figures in another way
 
 
@@ -21,7 +22,8 @@ def _kind_of(address):
     parts = urlsplit(address)
     given, (page, *name) = parse_qs(parts.query), parts.path[1:].split("/", 1)
     values = [given.get(key, [""])[0] for key in ("state", "format")]
-    return page, name[0] if page == "dashboard" else bool(name), *values, frozenset(given) - {"since", "until"}
+    views = _VIEWS & given.keys()
+    return page, name[0] if page == "dashboard" else bool(name), *values, frozenset(views or given.keys() - _TIMES)
 
 
 def _faults_of(html):

@@ -47,7 +47,7 @@ class Reply(NamedTuple):
         return json.loads(self.text)
 
     def csv(self):
-        return list(csv.reader(io.StringIO(self.text)))
+        return list(csv.reader(io.StringIO(self.text.removeprefix("\ufeff"))))
 
 
 def fetch(url, headers=None, method="GET", **pool_options):

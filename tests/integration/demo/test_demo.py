@@ -17,6 +17,8 @@ from archiver.store.archive import Archive
 from archiver.store.query import all_of, term
 from archiver.store.searches import documents
 from tests.lab import run_cli
+from tests.lab.crawl import crawl
+from tests.lab.site import Site
 
 
 @pytest.fixture(scope="module")
@@ -110,3 +112,11 @@ def test_the_sample_has_something_to_find(demo):
     assert [suspect["host"] for suspect in suspects] == [pool.BLACK_HOLE]
     reasons = {each["reason"] for each in ask("why", "--user", pool.WAITING_USER)["reasons"]}
     assert reasons >= {"no_pilots", "factory_held"}
+
+
+def test_a_crawl_of_the_site_finds_no_dead_link_and_nothing_meant_for_the_administrator(demo):
+    with Site("--url", demo.url) as site:
+        faults, opened = crawl(lambda address: site.get(address)[:2], per_kind=1, depth=2)
+    assert faults == {}
+    pages = {address.partition("?")[0].split("/")[1] for address in opened}
+    assert pages >= {"job", "jobs", "user", "task", "site", "schedd", "host", "project", "usage", "why", "problems"}

@@ -58,8 +58,8 @@ def test_a_users_page_starts_with_the_reasons_of_why(site):
     reasons = site.get(f"/why?user=ann&{RANGE}&format=json").json()["reasons"]
     assert "held" in [each["reason"] for each in reasons]
     text = words(site.get(f"/user/ann?{RANGE}"))
-    assert text.rindex("Why are my jobs idle?") < text.index("4 jobs held") < text.index("Running jobs")
-    assert "4 jobs held" in words(site.get(f"/dashboard/idle?user=ann&{RANGE}"))
+    assert text.index("Running jobs") < text.index("Held for memory: 4 jobs") < text.index("Jobs in the queues")
+    assert "Held for memory: 4 jobs" in words(site.get(f"/dashboard/idle?user=ann&{RANGE}"))
 
 
 def test_a_table_sorts_pages_and_downloads_all_its_rows(site):
@@ -90,11 +90,11 @@ def links(reply):
 
 def test_a_month_goes_along_with_a_link(site):
     link = links(site.get("/usage?month=2026-03"))["bea"]
-    assert link == "/user/bea?since=2026-03-01T00:00:00Z&until=2026-04-01T00:00:00Z"
+    assert link == "/user/bea?month=2026-03"
 
 
 def test_a_time_range_does_not_hide_a_job(site):
-    assert "Job 101.0" in words(site.get(links(site.get("/job/101.0"))["Hour"]))
+    assert "Job 101.0" in words(site.get("/job/101.0?since=1h"))
 
 
 def test_a_cause_lists_its_jobs_or_else_its_attempts(site):
@@ -206,7 +206,10 @@ def test_visitors_share_a_few_batched_searches_and_wait_their_turn(server, flags
             assert len(proxy.requests) - for_zone <= 11 + 3 + 3  # the page's own, its sparklines' and the banner's
             before = len(proxy.requests)
             held = proxy.hang(match="")
-            replies = [visitors.submit(site.get, f"{path}&site={number}") for number in range(10)]
+            replies = [
+                visitors.submit(site.get, f"/dashboard/pilots?since={START + number + 1}&until={END}")
+                for number in range(10)
+            ]
             wait_until(lambda: len(proxy.requests) == before + 2)
             waiting = [HTTPConnection("127.0.0.1", site.port, timeout=120) for _ in range(50)]
             for number, each in enumerate(waiting):
@@ -218,9 +221,10 @@ def test_visitors_share_a_few_batched_searches_and_wait_their_turn(server, flags
             for each in waiting:
                 with closing(each):
                     each.getresponse().read()
-        too_many = site.get(f"/jobs?{RANGE}")
+        too_many = site.get(f"/jobs?{RANGE}&format=json")
         assert (too_many.status, f"more than {MANY} jobs" in too_many.text) == (400, True)
-        assert site.get(f"/jobs?{RANGE}&user=bea").status == 200
+        assert "covers only the last 10 min" in site.get(f"/jobs?{RANGE}").text
+        assert "covers only" not in site.get(f"/jobs?{RANGE}&user=bea").text
 
 
 def test_a_queued_job_is_shown_to_its_owner_alone_and_asked_for_once(pool, flags):

@@ -57,7 +57,7 @@ def test_the_form_ranks_by_waste(archive):
 )
 def test_a_download_has_the_tables_order_and_a_mark_for_excel(archive, query, names):
     _, html = archive.visit(f"/usage?month=2025-11{query}")
-    _, text = archive.visit(unescape(re.search(r'href="([^"]*table=usage[^"]*format=csv[^"]*)"', html)[1]))
+    _, text = archive.visit(unescape(re.search(r'href="([^"]*)">CSV<', html)[1]))
     assert names_in(html) == [line.split(",")[0] for line in text.splitlines()[1:]] == names
     assert text.startswith("\ufeffuser,")
 
