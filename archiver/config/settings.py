@@ -447,7 +447,7 @@ class WebSettings(SettingsTable):
     timeout: Duration = 20
     """How long a query may wait to start, and how long it may then run."""
     max_jobs: Integer = Field(5_000_000, ge=1, le=2_000_000_000)
-    """The most finished jobs that a page's time range and filter may cover."""
+    """The most finished jobs that a page's time range and filter may cover. A page shortens its range to fit."""
 
     @model_validator(mode="after")
     def _check_choice(self) -> Self:

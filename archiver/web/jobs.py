@@ -58,8 +58,7 @@ def job_list(visit: Visit) -> Section:
     return Section(cards=[jobs])
 
 
-def _summary(visit: Visit) -> JobAnswer:
-    limit = visit.address.number("limit", 10, MAX_ROWS, least=0) or most_jobs(visit)
+def _summary(visit: Visit, limit: int = 1) -> JobAnswer:
     options = {"only_failed": is_only_failed(visit), "causes": visit.address.parameters.get("cause", ())}
     return visit.ask(visit.owner, job_answer, visit.job_filter, None, limit, **options)
 
@@ -91,6 +90,7 @@ def jobs_page(visit: Visit, span: int = dashboard_named("jobs").span) -> WebPage
     visit.of_own_jobs(visit.job_filter)  # a login that several people have is refused, and not shown an empty list
     visit.fit_range()
     address, only_failed, causes = visit.address, is_only_failed(visit), visit.address.parameters.get("cause", ())
+    limit = address.number("limit", 10, MAX_ROWS, least=0) or most_jobs(visit)
     parts: list[Part] = [partial(job_list, visit)]
     if not _kinds(visit):  # otherwise the figures would be of more jobs than the list has
         warnings, summary = _summary_parts(visit)
@@ -104,13 +104,13 @@ def jobs_page(visit: Visit, span: int = dashboard_named("jobs").span) -> WebPage
     title = (
         f"Jobs that ended with {' or '.join(causes)}" if causes else "Failed jobs" if only_failed else "Finished jobs"
     )
-    return WebPage(title, " ".join(meanings), parts, partial(_json, visit), form="jobs.html", owner=visit.owner)
+    return WebPage(title, " ".join(meanings), parts, partial(_json, visit, limit), form="jobs.html", owner=visit.owner)
 
 
-def _json(visit: Visit) -> dict[str, object]:
+def _json(visit: Visit, limit: int) -> dict[str, object]:
     """Return the command's JSON, or the list's rows if the list is narrowed in a way that the command lacks."""
     if all(kind.field == "Cause" for kind in _kinds(visit)):
-        return job_json(_summary(visit))
+        return job_json(_summary(visit, limit))
     answer = job_list(visit).cards[0].answer
     return {"jobs": answer.total_rows, "columns": answer.columns, "rows": answer.rows}
 

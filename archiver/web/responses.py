@@ -113,7 +113,7 @@ def _html(visit: Visit, page: WebPage, note: str) -> Response:
     parts, first = iter(page.parts), list[Section]()
     for part in parts:
         first.append(part())
-        if first[-1].blocks or first[-1].cards:
+        if (first[-1].blocks or first[-1].cards) and not here.one("table"):  # a table's page or order may be wrong
             break
     last_range = _last_range(here, extent, times.since) if page.has_range else None
     frame = _TEMPLATES.get_template("page.html").render(

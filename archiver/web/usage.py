@@ -75,7 +75,7 @@ def usage_page(visit: Visit) -> WebPage:
         return section_from_blocks(visit, "", blocks, owner)
 
     # A panel is shown only where it counts the same jobs as the table.
-    has_panels = answer.job_filter.times.since and address.is_page and not (where or finished_only or is_for_leader)
+    has_panels = answer.job_filter.times.since and not (where or finished_only or is_for_leader)
     tiles, charts = (
         [panel for panel in some if has_panels and visit.owner_for(panel) == owner] for some in (_TILES, _charts(by))
     )

@@ -67,7 +67,6 @@ def test_no_dashboard_or_download_shows_a_user_anothers_names(site):
         f"/jobs?{RANGE}",
         f"/jobs?{RANGE}&host=a1",
         f"/jobs?{RANGE}&cause=exit+8021",
-        f"/jobs?{RANGE}&project=cms",
         "/job/1?",
         f"/why?{RANGE}",
         f"/why?{RANGE}&site={B}",
@@ -97,7 +96,13 @@ def test_what_is_anothers_is_refused_or_as_absent_as_what_does_not_exist(site):
     for path in ("/user/cmsprod", "/user/nobody", "/jobs?user=ann&user=bea", "/why?user=bea", "/usage?by=Telescope"):
         for form in ("html", "json", "csv"):
             assert site.get(f"{path}{'&' if '?' in path else '?'}format={form}", "ann").status == 403, path
-    for path in ("/task/ReqA", "/job/2", f"/job/{quote(f'{PROD}#2.0#{START - 9 * 3600}')}", "/search?q=cmsprod"):
+    for path in (
+        "/task/ReqA",
+        "/jobs?project=cms",
+        "/job/2",
+        f"/job/{quote(f'{PROD}#2.0#{START - 9 * 3600}')}",
+        "/search?q=cmsprod",
+    ):
         assert (site.get(path, "olga").status < 400, site.get(path, "ann").status) == (True, 404), path
     assert "Did you mean" not in site.get("/task/Req", "ann").text
 

@@ -198,9 +198,9 @@ def test_visitors_share_a_few_batched_searches_and_wait_their_turn(server, flags
     settings = {"cache": "1h", "questions_at_once": 2, "timeout": 60, "max_jobs": MANY}
     with FaultProxy(server.url) as proxy, Site("--url", proxy.url, *flags[2:], **settings) as site:
         path = f"/dashboard/pilots?{RANGE}"
-        assert site.get("/search").status == 400  # it reads only the site's time zone, which all pages share
+        assert site.get("/search").status == 400  # it reads only the site's time zone and menu, which all pages share
         for_zone = len(proxy.requests)
-        assert for_zone <= 2
+        assert for_zone <= 4
         with ThreadPoolExecutor(20) as visitors:
             assert {reply.status for reply in visitors.map(site.get, [path] * 20)} == {200}
             assert len(proxy.requests) - for_zone <= 11 + 3 + 3  # the page's own, its sparklines' and the banner's
