@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import chain
 
-from archiver.questions.blocks import Block, Code, Heading, Sentence, Table, column, name_column
+from archiver.questions.blocks import Block, Code, Heading, Sentence, Table, TableColumn, column, name_column
 from archiver.questions.formatting import (
     Cell,
     Phrase,
@@ -20,7 +20,7 @@ from archiver.questions.why.question import SiteCores, WhyAnswer
 from archiver.questions.why.reasons import HeldJobs, Reason
 
 _LABELS = {
-    "dag_nodes": "DAG nodes not submitted yet",
+    "dag_nodes": "DAG nodes",
     "dagman_limit": "DAGMan limit",
     "factory_downtime": "No pilots are sent",
     "factory_held": "Pilots are held",
@@ -38,7 +38,9 @@ _HELD_FOR: dict[object, str] = {"memory": "memory", "disk": "disk", "time_limit"
 _HELD_COLUMNS = name_column("job"), column("reason"), name_column("task")
 _SITE_COLUMNS = (
     name_column("site"),
-    *map(column, ("pilots", "all", "claimed", "free", "retiring", "own", "largest_users")),
+    *map(column, ("pilots", "all", "claimed", "free", "retiring")),
+    TableColumn("own", "These jobs"),
+    column("largest_users"),
 )
 
 
