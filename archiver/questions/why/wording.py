@@ -104,9 +104,9 @@ def _held(held: HeldJobs, jobs: int, key: str, *, is_now: bool) -> Iterator[Bloc
             yield Sentence(f"{more:,} more {'is' if more == 1 else 'are'} not listed.", "note")
     if held.fix:
         yield Sentence(held.fix)
-    if is_now:  # since an earlier time, the jobs may have been edited, or held for something else
-        yield from map(Code, held.commands)
-        if 0 < held.jobs_in_commands < jobs:
+    if is_now and held.commands:  # since an earlier time, the jobs may have been edited, or held for something else
+        yield Code(held.commands[0], held.commands[1:])
+        if held.jobs_in_commands < jobs:
             covered = f"This covers {held.jobs_in_commands:,} of the {jobs:,} jobs."
             yield Sentence(f"{covered} Once those are released, the next snapshot names others.", "note")
 

@@ -31,6 +31,10 @@ def blocks(answer, kind, *, is_now=True):
     return [block for block in why_blocks(answer, "condor", is_now=is_now) if isinstance(block, kind)]
 
 
+def commands(answer):
+    return [line for code in blocks(answer, Code) for line in (code.text, *code.more)]
+
+
 def word(number):
     return "".join("abcdefghij"[int(digit)] for digit in str(number))
 
@@ -56,13 +60,13 @@ def test_one_message_on_two_slots_is_one_cause_and_two_messages_under_one_code_a
 )
 def test_a_limit_that_was_reached_is_doubled(job, edit):
     edits = [f"condor_qedit -name ap 7.0 {edit}"] if edit else []
-    assert [line.text for line in blocks(why(job), Code)] == [*edits, "condor_release -name ap 7.0"]
+    assert commands(why(job)) == [*edits, "condor_release -name ap 7.0"]
     assert not blocks(why(job), Code, is_now=False)
 
 
 def test_each_task_gets_a_request_of_its_own():
     answer = why(*(held(MEMORY, 34, f'RequestMemory = {mb}; JobBatchName = "t{mb}"') for mb in (100, 8000)))
-    edits = {line.text.partition("ap ")[2] for line in blocks(answer, Code) if "qedit" in line.text}
+    edits = {line.partition("ap ")[2] for line in commands(answer) if "qedit" in line}
     assert edits == {"7.0 RequestMemory 200", "7.1 RequestMemory 16000"}
 
 
