@@ -92,13 +92,15 @@ def job_page(visit: Visit, job_id: str) -> WebPage:
         raise _not_found(visit, job_id, answer)
     sections = job_sections(answer, visit.config.index_prefix, only_failed=is_only_failed(visit), links_counts=False)
     sections.pop("heading", None)  # the page has a title and a verdict
-    blocks, title = list(chain(*sections.values())), f"Job {job_id}"
+    title = f"Job {job_id}"
     if answer.job:
         title = f"Job {answer.job.job}"
     elif answer.choices:
         title = f"Jobs with the id {job_id}"
     elif job_id.rpartition("#")[2].strip().isdigit() and job_id.count("#") < 2:
-        blocks, title = [*cluster_verdict(answer), *blocks], f"Cluster {job_id}"
+        title, sections = f"Cluster {job_id}", {"verdict": list(cluster_verdict(answer)), **sections}
+        if "summary" in sections:
+            del sections["summary"][0]  # the counts, which the verdict has
     owner = None if answer.job or job_id.count("#") >= 2 else visit.owner  # a cluster's number may be others' too
-    part = partial(section_from_blocks, visit, "", blocks, owner)
+    part = partial(section_from_blocks, visit, "", list(chain(*sections.values())), owner)
     return WebPage(title, "", [part], partial(job_json, answer), has_range=False, owner=owner)

@@ -52,9 +52,9 @@ def story_heading(story: JobDetails, answer: JobAnswer) -> Heading:
 def story_blocks(story: JobDetails, answer: JobAnswer) -> Iterator[Block]:
     queue = answer.queue
     yield from job_verdict(story, answer)
+    yield job_timeline(story, answer)
     if queue and queue.reasons and not answer.as_of:
         yield from _waiting(queue)
-    yield job_timeline(story, answer)
     if (story.starts or 0) > len(story.attempts) + (not story.end or not story.attempts):
         held = f"The archive holds {counted(len(story.attempts), 'attempt')} of its {story.starts} runs. "
         yield Sentence(held + HOW_TO_GET_ATTEMPTS, "note")
@@ -231,7 +231,7 @@ def _failures_among(peers: Peers) -> Iterator[str]:
         yield f"Of those, {peers.failed:,} failed ({percent(peers.failed / peers.jobs)}){same}."
     if peers.on_host and peers.failed_on_host:
         runs, share = counted(peers.on_host, "run"), percent(peers.failed_on_host / peers.on_host)
-        yield f"On the machine that this job ran on, {peers.failed_on_host:,} of their {runs} failed ({share})."
+        yield f"On the machine that this job ran on, {peers.failed_on_host:,} of the task's {runs} failed ({share})."
 
 
 def _comparison(peers: Peers) -> Iterator[Block]:

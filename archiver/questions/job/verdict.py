@@ -20,8 +20,8 @@ def job_verdict(story: JobDetails, answer: JobAnswer) -> Iterator[Block]:
     if answer.just_ended:
         news = "This job has just ended, and its record is on its way to the archive."
         if end:
-            yield from _ending(story, end)
-            yield Sentence(news)
+            verdict, *reasons = _ending(story, end)
+            yield from (verdict, Sentence(news), *reasons)
         else:
             yield Sentence(news, "waiting")
             yield Sentence(Phrase("The rest of this is what was known at ", moment(answer.as_of), "."), "note")
@@ -119,8 +119,8 @@ def cluster_verdict(answer: JobAnswer) -> Iterator[Block]:
     portions = [Portion(state, Value(jobs), state) for state, jobs in counts.items() if jobs]
     portions += [Portion("just ended", Value(ended), "removed")] * bool(ended)
     tone: Tone = "bad" if counts["failed"] or counts["held"] else "good" if counts["succeeded"] == total else "waiting"
-    has_queue = answer.pool_asked and not (answer.pool_problems or answer.as_of or answer.just_ended)
-    jobs_known = counted(total, "job" if has_queue else "known job" if answer.queued else "finished job")
+    # Neither the queue nor the archive has a job that has just ended, so the cluster may have more.
+    jobs_known = counted(total, "known job" if answer.queued or counts["to come"] else "finished job")
     figures = joined(f"{portion.count} {portion.label}" for portion in portions)
     yield Sentence(f"This cluster has {jobs_known}: {figures}.", tone)
     yield Progress(portions)

@@ -192,7 +192,7 @@ def test_a_story_compares_the_job_with_its_task(archive):
     assert [others[name] for name in ("jobs", "same_cause", "on_host", "failed_on_host")] == [SCAN_JOBS - 1, 33, 33, 33]
     assert others["run_seconds"]["p95"] == pytest.approx(1200)
     assert others["cpu_efficiency_percent"] == {"job": 50, "median": 50, "p95": 50}
-    assert "this job ran on, 33 of their 33 runs failed" in archive.text("job", "1.0")
+    assert "this job ran on, 33 of the task's 33 runs failed" in archive.text("job", "1.0")
 
 
 def test_a_job_with_only_attempts_or_only_an_id_has_a_story(archive):
