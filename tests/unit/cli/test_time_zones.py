@@ -59,6 +59,8 @@ def test_report_covers_those_seconds_too(archive):
 
 def test_the_sites_form_holds_the_times_as_the_site_reads_them(archive):
     _, page = archive.visit("/usage?since=2025-10-31T15:00Z&until=2025-12-01")
+    assert re.findall(r'"date" name="\w+" value="(.*?)"', page) == ["2025-11-01", "2025-11-30"]
+    _, page = archive.visit("/jobs?since=2025-10-31T15:00Z&until=2025-12-01")
     assert re.findall(r'"datetime-local" name="\w+" value="(.*?)"', page) == ["2025-11-01T00:00", "2025-12-01T00:00"]
 
 
