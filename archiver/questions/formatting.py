@@ -21,6 +21,9 @@ ENTITY_OF_FIELD = {field: key for key, fields in FILTER_FIELDS.items() for field
     "Outcome": "outcome",
     "Type": "type",
     "Campaign": "campaign",
+    "WorkflowSystem": "system",
+    "WorkflowStep": "step",
+    "GpuModel": "gpu",
     "Kind": "problem",
     "Error": "error",  # of the archiver's own
     "ExitCode": "exit code",

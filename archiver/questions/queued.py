@@ -60,9 +60,11 @@ def queued_jobs(archive: Archive, job_filter: Filter, state: str, kinds: Json, a
     jobs = sum(int(row["jobs"] or 0) for row in rows)
     if state == "running" and at is None:  # only the present has a document for each running job
         rows = list(_running(archive, whose)) or rows
+    if "host" in job_filter.names:  # which the snapshot's rows lack
+        jobs = len(rows)
     rows = [{column.key: row.get(column.key) for column in columns} for row in rows]
     not_read = latest.missing_sources(job_filter.names.get("schedd", ()))
-    return QueuedJobs(state, iso_time(latest.time), max(jobs, len(rows)), rows, not_read)
+    return QueuedJobs(state, iso_time(latest.time), jobs, rows, not_read)
 
 
 def _parts(row: Queue, jobs: int) -> Iterator[dict[str, Cell]]:
@@ -116,3 +118,5 @@ def queued_blocks(answer: QueuedJobs) -> Iterator[Block]:
         yield Sentence("Jobs that are alike share a row. If it names one of them, that is the oldest.", "note")
     elif len(answer.rows) == _MAX_RUNNING < answer.jobs:
         yield Sentence(f"These are the {_MAX_RUNNING:,} that have run longest. A filter shows others.", "note")
+    elif len(answer.rows) != answer.jobs:
+        yield Sentence(f"The list is from another reading of the queues, and has {len(answer.rows):,}.", "note")

@@ -6,7 +6,7 @@ from functools import partial
 
 from archiver.dashboards.catalogue import dashboard_named
 from archiver.questions.problems.question import HEADED_DASHBOARDS
-from archiver.questions.report.panel import DASHBOARD_OF_FIELD, FILTER_GROUP_FIELDS, Dashboard, Panel
+from archiver.questions.report.panel import DASHBOARD_OF_FIELD, FILTER_GROUP_FIELDS, Dashboard, Panel, PanelType
 from archiver.questions.report.wording import report_json
 from archiver.records.kinds import HISTORY_KINDS
 from archiver.web.jobs import job_list
@@ -29,6 +29,7 @@ _NOT_FOR_ONE = {
     "user": ("why-jobs-are-held",),
     "schedd": ("silent-schedds", "fullest-schedd-of-its-job-limit", "busiest-schedd-duty-cycle"),
 }
+_LISTS = {"user": panels_of("overview", "users"), "site": panels_of("site", "work-and-demand-by-site")}
 QUEUE_TILES = panels_of("user", "running-jobs", "idle-jobs", "held-jobs")
 
 
@@ -36,7 +37,9 @@ def subject_page(visit: Visit, key: str, without: Collection[str] = ()) -> WebPa
     """Show all about one name, without the panels that are named. For no name or several, show their dashboard."""
     dashboard = dashboard_named(DASHBOARD_OF_FIELD[FILTER_GROUP_FIELDS[key]])
     if len(visit.address.names.get(key, ())) != 1:
-        return replace(dashboard_page(visit, dashboard), title=TITLES[f"/{key}"], question=_QUESTIONS[key])
+        tiles = [panel for panel in dashboard.panels if panel.type is PanelType.TILE]
+        names_first = tuple(dict.fromkeys([*tiles, *_LISTS.get(key, ()), *dashboard.panels]))
+        return replace(dashboard_page(visit, dashboard, names_first), title=TITLES[f"/{key}"], question=_QUESTIONS[key])
     panels = panels_without(dashboard, [*without, *_NOT_FOR_ONE.get(key, ())])
     page = dashboard_page(visit, dashboard, (*QUEUE_TILES, *panels) if key == "schedd" else panels)
     figures, rest = page.parts
@@ -51,7 +54,7 @@ def dashboard_page(visit: Visit, dashboard: Dashboard, panels: tuple[Panel, ...]
         visit.fit_range()
     elif dashboard.reads_ledger:
         visit.fit_range(ledger_keys=[])  # the ledger has every key of its panels
-    shown = dashboard.panels
+    shown = tuple(dict.fromkeys([*dashboard.panels, *panels]))  # any of them can be downloaded
     if visit.address.is_page:
         hidden = panels_of_absent(visit.ask(None, absent_pages))
         shown = tuple(panel for panel in panels or shown if panel.name not in hidden)

@@ -17,7 +17,7 @@ from archiver.questions.meanings import code_meaning
 from archiver.questions.measures import Is, query_of
 from archiver.questions.ownership import are_impersonal
 from archiver.questions.queued import STATES, queued_blocks, queued_jobs
-from archiver.questions.report.job_counts import LISTED_BY
+from archiver.questions.report.job_counts import LISTED_BY, SORTS
 from archiver.questions.report.panel import Panel
 from archiver.questions.report.rows import MAX_ROWS, Paging
 from archiver.questions.wording import answer_json
@@ -40,7 +40,12 @@ _HOST_CHARTS = (*panels_of("overview", "finished-jobs-by-outcome"), *panels_of("
 def _kinds(visit: Visit) -> list[Is]:
     """Return the conditions that the address puts on a list, besides the filter's."""
     given = visit.address.parameters
-    return [Is(field, tuple(given[name])) for name, field in LISTED_BY.items() if name in given]
+    state = visit.address.one("state") or ""
+    sorts = {sort: tests[state] for sort, tests in SORTS.items() if state in tests}
+    if unknown := set(given.get("only", ())) - sorts.keys():
+        raise UsageError(f"--only cannot be {min(unknown)[:100]!r} here", f"Give one of: {', '.join(sorts)}.")
+    named_kinds = [Is(field, tuple(given[name])) for name, field in LISTED_BY.items() if name in given]
+    return [*named_kinds, *(sorts[sort] for sort in given.get("only", ()))]
 
 
 def job_list(visit: Visit) -> Section:

@@ -43,7 +43,7 @@ _TEMPLATES = JINJA.overlay(
 )
 _TEMPLATES.filters["exact"] = escape  # a form must send a name back as it is, control characters and all
 _TEMPLATES.globals["static"] = static_address
-_SHARED = {"RANGES": RANGES, "ANY_TIME": ANY_TIME, "CHIPS": (*FILTER_FIELDS, *LISTED_BY), "iso_time": iso_time}
+_SHARED = {"RANGES": RANGES, "ANY_TIME": ANY_TIME, "CHIPS": (*FILTER_FIELDS, *LISTED_BY, "only"), "iso_time": iso_time}
 _NOTHING = Sentence("There is nothing to show for this time range and filter.")
 _SECTIONS = "<!--sections-->"
 

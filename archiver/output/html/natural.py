@@ -12,6 +12,7 @@ from archiver.questions.measures import Unit
 # For the unit that ends a label: the unit that each cell is shown with, and the factor that converts to it.
 _UNITS: dict[str, tuple[Unit, float]] = {
     "h": (Unit.SECONDS, HOUR),
+    "hours": (Unit.SECONDS, HOUR),
     "min": (Unit.SECONDS, 60),
     "s": (Unit.SECONDS, 1),
     "%": (Unit.PERCENT, 1),

@@ -50,7 +50,8 @@ class _RowLinks:
     """The links of one row of a table, whose first names say what the row is about."""
 
     def __init__(self, row: Iterable[Value], links: Links) -> None:
-        keys = list(takewhile(lambda value: value.entity, row := list(row)))
+        leading = takewhile(lambda value: value.entity, row := list(row))
+        keys = [key for key in leading if key or key.entity != "subtask"]  # a task need not have subtasks
         self._links, self._keys = (
             links,
             {str(key.entity): str(key) for key in keys} if all(map(_is_name, keys)) else None,

@@ -2,11 +2,22 @@
 
 from archiver.questions.formatting import ENTITY_OF_FIELD
 from archiver.questions.measures import Aggregate, Is, Metric
-from archiver.questions.report.panel import Panel
+from archiver.questions.report.panel import Panel, Positive
 from archiver.records.ledger import LEDGER
 
 # The fields besides the filter's by which a list of finished jobs can be narrowed, each under its entity.
-LISTED_BY = {ENTITY_OF_FIELD[field]: field for field in ("Cause", "Outcome", "Type", "Campaign")}
+LISTED_BY = {
+    ENTITY_OF_FIELD[field]: field
+    for field in ("Cause", "Outcome", "Type", "Campaign", "WorkflowSystem", "WorkflowStep", "GpuModel")
+}
+# The sorts of job that the parameter `only` picks, each with its condition for finished jobs and for any other state.
+SORTS: dict[str, dict[str, Is]] = {
+    "GPU jobs": {
+        "": Positive("Gpus"),
+        **{state.lower(): Positive(f"{state}Gpus", or_field="Gpus") for state in ("Running", "Idle", "Held")},
+    },
+    "workflow nodes": {"": Is("WorkflowRole", ("node", "worker"))},
+}
 _FAILED = {"failed": "1"}
 _FINISHED = {Aggregate("count"): {}, Aggregate("sum", "Jobs"): {}, Aggregate("sum", "JobFailed"): _FAILED}
 _STATES = {
@@ -27,12 +38,21 @@ def jobs_counted(panel: Panel, value: Metric) -> dict[str, str] | None:
     if which is None or not all(key in ENTITY_OF_FIELD for key in keys):
         return None
     for condition in (*panel.rows.where, *value.where):
-        if type(condition) is not Is or condition.negated:
+        if not isinstance(condition, Is) or condition.negated:
             return None
-        if condition == Is("JobFailed", (1,)):
+        if sort := _sort_with(condition):
+            which = which | {"only": sort}
+        elif condition == Is("JobFailed", (1,)):
             which = which | _FAILED
         elif len(condition.values) == 1 and condition.field in ENTITY_OF_FIELD:
             which = which | {ENTITY_OF_FIELD[condition.field]: str(condition.values[0])}
-        elif condition.values or condition.field not in keys:  # a row's own key is sure to exist
+        elif condition != Is(condition.field) or condition.field not in keys:  # a row's own key is sure to exist
             return None
     return which
+
+
+def _sort_with(condition: Is) -> str | None:
+    def test(of: Is) -> tuple[object, ...]:
+        return type(of), of.field, of.values
+
+    return next((sort for sort, tests in SORTS.items() if test(condition) in map(test, tests.values())), None)

@@ -249,7 +249,7 @@ class Panel:
     @property
     def site_caveat(self) -> str:
         if self.rows.many_sites:
-            return "Under a site filter, jobs that name no site are left out: they are at the site (any)."
+            return "Under a site filter, this leaves out the jobs that name no site."
         if any(map(self.is_unknown_at_a_site, self.values)):
             return "A site filter keeps only running jobs here, since idle and held jobs are at no site."
         return ""

@@ -98,10 +98,6 @@ def _reasons(answer: WhyAnswer, *, is_now: bool) -> Iterator[Block]:
 
 
 def _held(held: HeldJobs, jobs: int, key: str, *, is_now: bool) -> Iterator[Block]:
-    if held.listed:
-        yield Table(key, _HELD_COLUMNS, [(job.id, job.reason, job.task) for job in held.listed])
-        if more := jobs - len(held.listed):
-            yield Sentence(f"{more:,} more {'is' if more == 1 else 'are'} not listed.", "note")
     if held.fix:
         yield Sentence(held.fix)
     if is_now and held.commands:  # since an earlier time, the jobs may have been edited, or held for something else
@@ -109,6 +105,11 @@ def _held(held: HeldJobs, jobs: int, key: str, *, is_now: bool) -> Iterator[Bloc
         if held.jobs_in_commands < jobs:
             covered = f"This covers {held.jobs_in_commands:,} of the {jobs:,} jobs."
             yield Sentence(f"{covered} Once those are released, the next snapshot names others.", "note")
+    if held.listed:
+        shown = len(_HELD_COLUMNS) - (len({job.task for job in held.listed}) == 1)
+        yield Table(key, _HELD_COLUMNS[:shown], [(job.id, job.reason, job.task)[:shown] for job in held.listed])
+        if more := jobs - len(held.listed):
+            yield Sentence(f"{more:,} more {'is' if more == 1 else 'are'} not listed.", "note")
 
 
 def heading_of(reason: Reason) -> str:

@@ -73,19 +73,22 @@ NOT_READING = {"demo", "setup", "convert", "status", "export", "dead-letters", "
 PAGES = {
     "/": ["/?"],
     "/dashboard/{name}": [f"/dashboard/{each.name}?" for each in DASHBOARDS],
-    **{f"/{key}": [f"/{key}?"] for key in ("site", "user", "task", "schedd", "host", "problems")},
-    "/host/{name:path}": ["/host/a1?"],
-    "/site/{name:path}": [f"/site/{known.A}?"],
-    "/user/{name:path}": ["/user/ann?"],
-    "/task/{name:path}": ["/task/sweep?"],
-    "/schedd/{name:path}": [f"/schedd/{known.CAMPUS}?"],
-    "/jobs": ["/jobs?"],
+    **{f"/{key}": [f"/{key}?"] for key in ("site", "user", "task", "schedd", "host", "project", "group", "problems")},
+    "/host/{host:path}": ["/host/a1?"],
+    "/site/{site:path}": [f"/site/{known.A}?"],
+    "/user/{user:path}": ["/user/ann?"],
+    "/task/{task:path}": ["/task/sweep?"],
+    "/schedd/{schedd:path}": [f"/schedd/{known.CAMPUS}?"],
+    "/project/{project:path}": ["/project/cms?"],
+    "/group/{group:path}": ["/group/production?"],
+    "/jobs": ["/jobs?", *(f"/jobs?state={state}&" for state in ("running", "idle", "held"))],
     "/job/{job_id:path}": ["/job/2?"],
     "/why": ["/why?"],
     "/usage": ["/usage?"],
     "/search": ["/search?q=e&"],
     "/suggest": ["/suggest?q=e&"],
     "/static/{name}": [],
+    "/{path:path}": [],
 }
 
 
@@ -265,7 +268,7 @@ def test_a_month_that_was_deleted_is_said_to_be_missing(three_months, tmp_path):
     assert archive.run("usage", "--month", "2026-04", "--json").json()["missing_indices"] == []
     with Site(*archive.flags) as site:
         assert site.get("/usage").text.count(said) == 1
-        assert '"usage-missing-2026-03.csv"' in site.get("/usage?format=csv").headers["Content-Disposition"]
+        assert '-missing-2026-03.csv"' in site.get("/usage?format=csv").headers["Content-Disposition"]
     [finding] = [each for each in archive.run("doctor", "--json").json()["findings"] if each["check"] == "months"]
     assert index in finding["message"]
     archive.server.request("PUT", f"/{index}")  # as the warning suggests

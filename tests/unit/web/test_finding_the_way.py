@@ -114,7 +114,13 @@ def test_the_search_box_adds_a_filter_to_the_page(archive):
 
 
 @pytest.mark.parametrize(
-    "path", ["/", "/user/ann", "/dashboard/analysis", "/dashboard/failures", "/dashboard/production"]
+    "path",
+    [
+        "/",
+        "/user/ann",
+        "/dashboard/analysis",
+        *(f"/dashboard/{name}" for name in ("failures", "production", "gpus", "workflows")),
+    ],
 )
 def test_each_count_of_jobs_leads_to_as_many_jobs(archive, path):
     counts = set(re.findall(r'<a class="jobs" href="([^"]*)">([0-9]+)<', page(archive, f"{path}?{RANGE}")))
