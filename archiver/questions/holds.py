@@ -43,6 +43,10 @@ _BY_CODE: dict[int | None, str] = {
     **dict.fromkeys((HoldCode.UNABLE_TO_OPEN_OUTPUT, HoldCode.UNABLE_TO_OPEN_OUTPUT_STREAM), _CHECK_PATH),
     **dict.fromkeys((HoldCode.UNABLE_TO_OPEN_INPUT, HoldCode.UNABLE_TO_OPEN_INPUT_STREAM), _CHECK_INPUT),
 }
+_WRITES_OUTPUT = (
+    *(HoldCode.TRANSFER_OUTPUT_ERROR, HoldCode.UNABLE_TO_OPEN_OUTPUT, HoldCode.UNABLE_TO_OPEN_OUTPUT_STREAM),
+    *(HoldCode.UNABLE_TO_INIT_USER_LOG, HoldCode.IWD_ERROR),
+)
 _DEFAULT = "Fix what the reason names. If it names a fault of the machine, a release may be enough."
 
 
@@ -84,8 +88,8 @@ def _advice(hold: Hold) -> tuple[str, str | None]:
     code, kind = hold.code, hold.reason_class
     if code in (HoldCode.USER_REQUEST, HoldCode.SUBMITTED_ON_HOLD):  # whatever the words of the reason
         return _BY_CODE[code], None
-    if code == HoldCode.TRANSFER_OUTPUT_ERROR and kind == "disk":
-        return "Make room where the output goes: that disk or quota is full.", None
+    if code in _WRITES_OUTPUT and kind == "disk":
+        return "Make room where the job's output and logs go: that disk or quota is full.", None
     if attribute := DURATION_OF_CODE.get(code):
         setting = re.sub(r"\B([A-Z])", r"_\1", attribute).lower()
         text = f"Allow more time, and raise {setting} in the submit file for the next time."

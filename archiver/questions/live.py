@@ -16,11 +16,13 @@ _SECONDS_FOR_A_TURN = 5
 _turns = threading.BoundedSemaphore(2)
 
 
-def look_up(archive: Archive, ids: Sequence[QueueId], schedds: Sequence[str] = (), *, or_ended: bool = False) -> Found:
+def look_up(
+    archive: Archive, ids: Sequence[QueueId], schedds: Sequence[str] = (), archived_on: Sequence[str] | None = None
+) -> Found:
     """Find jobs in the configured pools. A daemon that cannot be asked is listed in `problems`, and raises nothing."""
     if not archive.knows_settings:
         return Found(problems=["The pool was not asked, because the site's privacy rules cannot be read."])
-    question = Question(archive.config, list(ids), list(schedds), archive.erasures(), or_ended)
+    question = Question(archive.config, list(ids), list(schedds), archive.erasures(), archived_on)
     if not _turns.acquire(timeout=_SECONDS_FOR_A_TURN):
         return Found(problems=["The pool was not asked, because other look-ups are under way. Try again shortly."])
     try:

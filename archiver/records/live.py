@@ -1,6 +1,6 @@
 """A question to the pool, and its answer. Both are plain data, since they are sent between processes."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -26,7 +26,8 @@ class Question:
     ids: list[QueueId]
     schedds: list[str]  # if any, no other schedd is asked
     erasures: Erasures
-    or_ended: bool = False  # if no queue has the one id, look among the jobs that have just ended
+    # If set, and no queue has the id, the newest history of all schedds but these is searched.
+    archived_on: Sequence[str] | None = None
 
 
 @dataclass

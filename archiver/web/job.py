@@ -71,7 +71,8 @@ def _not_found(visit: Visit, job_id: str, answer: JobAnswer) -> PageError:
     if answer.pool_problems:
         problem = f"job {job_id[:200]} is not in the archive, and the pool could not be asked"
         return PageError(HTTPStatus.SERVICE_UNAVAILABLE, problem, joined(answer.pool_problems, " "))
-    which = f"No {'failed ' * is_only_failed(visit)}job {'of yours ' * bool(visit.owner)}with that id is in the archive"
+    which = f"No {'failed ' * is_only_failed(visit)}job {'of yours ' * bool(visit.owner)}with that id"
+    which += f"{' and filter' * bool(visit.address.names)} is in the archive"
     if answer.pool_asked:
         remedy = f"{which} or the pool's queues. Check the id, or try again in a minute if the job has just ended."
     else:
@@ -80,14 +81,13 @@ def _not_found(visit: Visit, job_id: str, answer: JobAnswer) -> PageError:
 
 
 def job_page(visit: Visit, job_id: str) -> WebPage:
-    """Show a job or a cluster. A filter that came along with a link only chooses among several with the same id."""
-    answer = _ask(visit, job_id, visit.of_own_jobs(Filter()))
-    is_choosing = answer.choices and visit.address.names
-    if is_choosing and _is_found(chosen := _ask(visit, job_id, visit.of_own_jobs(Filter(visit.job_filter.names)))):
-        answer = chosen
-    else:
-        kept = {name: values for name, values in visit.address.parameters.items() if name not in visit.address.names}
+    """Show a job or a cluster. The filter chooses among those with a short id, but hides none of them from a person."""
+    job_filter = Filter(visit.job_filter.names) if job_id.count("#") < 2 else Filter()
+    answer = _ask(visit, job_id, visit.of_own_jobs(job_filter))
+    if visit.address.is_page and not _is_found(answer) and (others := job_filter.names.keys() - {"schedd", "user"}):
+        kept = {name: values for name, values in visit.address.parameters.items() if name not in others}
         visit.address = replace(visit.address, parameters=kept)
+        answer = _ask(visit, job_id, visit.of_own_jobs(job_filter.only(["schedd", "user"])))
     if not _is_found(answer):
         raise _not_found(visit, job_id, answer)
     sections = job_sections(answer, visit.config.index_prefix, only_failed=is_only_failed(visit), links_counts=False)

@@ -133,7 +133,7 @@ def _html(visit: Visit, page: WebPage, note: str) -> Response:
     )
     start, end = frame.split(_SECTIONS)
     template, footnotes = _TEMPLATES.get_template("section.html"), Footnotes()
-    shared = {"PAGE_ROWS": PAGE_ROWS, "MAX_ROWS": MAX_ROWS, "here": here, "palette": Palette(), "footnotes": footnotes}
+    shared = {"PAGE_ROWS": PAGE_ROWS, "MAX_ROWS": MAX_ROWS, "palette": Palette(), "footnotes": footnotes}
 
     def draw(section: Section) -> str:
         blocks = [
@@ -141,7 +141,7 @@ def _html(visit: Visit, page: WebPage, note: str) -> Response:
             for block in section.blocks
             if _is_news(block, footnotes)
         ]
-        return template.render(shared, section=replace(section, blocks=blocks))
+        return template.render(shared, here=section.address or here, section=replace(section, blocks=blocks))
 
     def pieces() -> Iterator[str]:
         opening, warned = start, Omissions()

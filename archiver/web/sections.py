@@ -8,7 +8,7 @@ from archiver.questions.blocks import Block, Sentence, Table
 from archiver.questions.problems.question import ProblemsAnswer
 from archiver.questions.report.panel import PanelType
 from archiver.questions.report.rows import Paging
-from archiver.web.address import PAGE_ROWS
+from archiver.web.address import PAGE_ROWS, Address
 from archiver.web.visit import OWN_JOBS_NOTE, Visit
 
 
@@ -21,6 +21,7 @@ class Section:
     cards: Sequence[Card] = ()
     links: Mapping[str, str] = field(default_factory=dict)  # to other views of the same answer, by label
     owner: str | None = None  # the visitor, if the blocks count only that visitor's jobs
+    address: Address | None = None  # from which its links start, if its time range is not the page's
 
     @property
     def is_empty(self) -> bool:

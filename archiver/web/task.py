@@ -31,10 +31,13 @@ def task_page(visit: Visit) -> WebPage:
     if life and is_whole:
         job_filter = replace(job_filter, times=TimeRange(life.start))
     progress = visit.ask(visit.owner, task_progress, job_filter, visit.now)
-    if life and is_whole:
+    if life and is_whole and visit.address.one("format") != "json":  # a program gets the dashboard's own time range
         is_over = not progress.is_queued and life.end < visit.now
         visit.address = replace(visit.address, opens_with=TimeRange(life.start, life.end if is_over else None))
+    whole = replace(visit)  # the panels may get a shorter time range
     page = subject_page(visit, "task", without=[tile.name for tile in QUEUE_TILES])
+    if visit.address.parameters != whole.address.parameters:
+        visit.warnings[-1] += " The progress, advice and steps are of the whole time range."
 
     def json() -> dict[str, object]:
         advice, _ = visit.ask(visit.owner, advise_newest, job_filter)
@@ -43,10 +46,10 @@ def task_page(visit: Visit) -> WebPage:
 
     first_panel, why, *panels = page.parts
     parts: list[Part] = [
-        partial(_progress, visit, progress, life, job_filter),
+        partial(_progress, whole, progress, life, job_filter),
         *([why] if progress.is_waiting else []),
         partial(_advice, visit, job_filter),
-        partial(_steps, visit, job_filter),
+        partial(_steps, whole, job_filter),
         first_panel,
         *panels,
     ]
@@ -72,7 +75,7 @@ def _progress(visit: Visit, progress: ProgressAnswer, life: Life | None, job_fil
         links |= {f"Only {user}": address.changed(user=user) for user in progress.users[:_USERS_LINKED]}
     if unused := [key for key in address.names if key not in TASK_KEYS]:
         blocks.append(Sentence(f"The progress is not filtered by {' or '.join(unused)}.", "note"))
-    return replace(section_from_blocks(visit, "", blocks, visit.owner), links=links)
+    return replace(section_from_blocks(visit, "", blocks, visit.owner), links=links, address=address)
 
 
 def _advice(visit: Visit, job_filter: Filter) -> Section:
@@ -85,4 +88,5 @@ def _advice(visit: Visit, job_filter: Filter) -> Section:
 def _steps(visit: Visit, job_filter: Filter) -> Section:
     steps = visit.ask(visit.owner, task_steps, job_filter)
     blocks = step_blocks(steps) if len(steps) > 1 else ()
-    return replace(section_from_blocks(visit, "Where did its steps spend their time?", blocks), owner=visit.owner)
+    section = section_from_blocks(visit, "Where did its steps spend their time?", blocks)
+    return replace(section, owner=visit.owner, address=visit.address)

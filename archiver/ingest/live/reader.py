@@ -177,8 +177,9 @@ class _LookUp:
         answers = self._answers("Schedd", ((request.source, result) for request, result in self.querier.run(requests)))
         self.outcome.lacking = [name for name, texts in answers.items() if not texts]
         texts = list(chain.from_iterable(answers.values()))
-        if self.question.or_ended and not texts:  # a schedd writes a job's record before the job leaves the queue
-            texts = self._just_ended([schedds[name] for name in answers])
+        # A schedd writes a job's record before the job leaves the queue.
+        if (archived_on := self.question.archived_on) is not None and not texts:
+            texts = self._just_ended([schedds[name] for name in answers if name not in archived_on])
         jobs = [(job, text) for text in texts for job in self._convert(text, schedds[text.raw.origin])]
         self.outcome.jobs = [job for job, _ in jobs]
         # A list of a cluster's jobs shows no comparison.

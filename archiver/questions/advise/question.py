@@ -7,10 +7,11 @@ import math
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import chain, islice
 
-from archiver.core.times import TimeRange
 from archiver.questions import figures
 from archiver.questions.advise import sizing
 from archiver.questions.advise.limits import MAYBE_STOPPED, Stop, earlier_stop_of, stop_of, uses_of
@@ -22,11 +23,12 @@ from archiver.records.custom import all_custom
 from archiver.records.error_classes import ErrorClassifier
 from archiver.records.jobs.model import Job
 from archiver.store.archive import Archive
-from archiver.store.query import Json, all_of, any_of, between, terms
-from archiver.store.searches import documents, read_as, records, time_of_newest
+from archiver.store.query import EVERYTHING, NEWEST_FIRST, Json, all_of, any_of, between, exists, term, terms
+from archiver.store.searches import count, documents, read_as
 
 MIN_JOBS = 20
 NEWEST_JOBS = 3000  # that a page reads
+_SUCCESS = term("Outcome", "Success")
 _TOLERATED_SHARE = 0.05  # a job that succeeded may have used this much more memory, disk or time than it requested
 _TOLERATED_PROCESSORS = 0.5  # and this many more cores or GPUs
 _IDLE_GPU_SHARE = 0.1  # GPUs that were less busy than this, for an hour or more in all, are pointed out
@@ -265,8 +267,13 @@ class StepHistory:
         return lines
 
 
-def advise_jobs(archive: Archive, job_filter: Filter, min_jobs: int = MIN_JOBS) -> AdviceAnswer:
-    """Advise each step from the selected jobs, and from the selected runs and those jobs' runs that met a limit."""
+def advise_jobs(
+    archive: Archive, job_filter: Filter, min_jobs: int = MIN_JOBS, limit: int | None = None
+) -> AdviceAnswer:
+    """Advise each step from the selected jobs, and from the selected runs and those jobs' runs that met a limit.
+
+    With `limit`, only so many of the newest successes, of the other jobs that ran, and of the runs are read.
+    """
     query = job_filter.query(archive.config)
     errors = ErrorClassifier(archive.config.records.error_patterns)
     steps: dict[tuple[str, str], StepHistory] = {}
@@ -280,7 +287,9 @@ def advise_jobs(archive: Archive, job_filter: Filter, min_jobs: int = MIN_JOBS) 
     may_miss_runs = job_filter != Filter(job_filter.only(["user", "task"]).names)
     first_starts: dict[str, int] = {}
     workers_and_managers = 0
-    for document in documents(archive, "jobs", counted_in(archive, query), _source=_FIELDS):
+    sorts = [_SUCCESS, all_of(exists("JobStartDate"), but=[_SUCCESS])] if limit else [EVERYTHING]
+    jobs = (_read(archive, "jobs", counted_in(archive, all_of(query, sort)), limit) for sort in sorts)
+    for document in chain.from_iterable(jobs):
         if not is_payload(job := read_as(Job, document)):
             workers_and_managers += 1
             continue
@@ -291,8 +300,8 @@ def advise_jobs(archive: Archive, job_filter: Filter, min_jobs: int = MIN_JOBS) 
     if first_starts:
         since_first_start = between(min(first_starts.values()), job_filter.times.until)
         runs = any_of(query, all_of(since_first_start, terms("GlobalJobId", first_starts)))
-    for attempt in records(archive, "attempts", Job, all_of(runs, MAYBE_STOPPED), _source=_FIELDS):
-        if is_payload(attempt) and (stop := stop_of(attempt)):
+    for document in _read(archive, "attempts", all_of(runs, MAYBE_STOPPED), limit):
+        if is_payload(attempt := read_as(Job, document)) and (stop := stop_of(attempt)):
             history_of(attempt).add_stopped_run(attempt, stop)
     ranked = sorted(steps.values(), key=lambda step: (-step.successes, step.task, step.name))
     advice = [step.advise(min_jobs) for step in ranked]
@@ -300,10 +309,16 @@ def advise_jobs(archive: Archive, job_filter: Filter, min_jobs: int = MIN_JOBS) 
 
 
 def advise_newest(archive: Archive, job_filter: Filter) -> tuple[AdviceAnswer, bool]:
-    """Advise from about `NEWEST_JOBS` jobs at most. Return also whether older jobs were left out."""
-    since = time_of_newest(archive, "jobs", job_filter.query(archive.config), NEWEST_JOBS)
-    times = job_filter.times.intersection(TimeRange(since))
-    return advise_jobs(archive, replace(job_filter, times=times)), since is not None
+    """Advise from a bounded number of jobs. Return also whether older successes were left out."""
+    successes = count(archive, "jobs", all_of(job_filter.query(archive.config), _SUCCESS))
+    return advise_jobs(archive, job_filter, limit=NEWEST_JOBS), successes > NEWEST_JOBS
+
+
+def _read(archive: Archive, kind: str, query: Json, limit: int | None) -> Iterator[Json]:
+    """Yield every match, or the newest `limit`."""
+    order = {"sort": NEWEST_FIRST} if limit else {}
+    with closing(documents(archive, kind, query, 1000, _source=_FIELDS, **order)) as matches:
+        yield from islice(matches, limit)
 
 
 def comment(text: str) -> str:

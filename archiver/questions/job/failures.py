@@ -18,7 +18,7 @@ from archiver.records.jobs.outcome import was_held_to_the_end
 from archiver.store.archive import Archive
 from archiver.store.query import NEWEST_FIRST, OLDEST_FIRST, TIME, Json, all_of, term
 from archiver.store.search import RUNS
-from archiver.store.searches import read_as, records
+from archiver.store.searches import count, read_as, records
 
 _EXAMPLE = ("GlobalJobId", "Outcome", "ExitCode", "AppExitCode", "ExitSignal", "RemoveReason", "LastJobStatus")
 _EXAMPLE_HOLD = tuple(f"{of}Reason{part}" for of in ("Hold", "LastHold", "Vacate") for part in ("Code", "SubCode"))
@@ -81,6 +81,7 @@ class JobsSummary:
     suspects: list[Suspect]
     latest: list[JobRow]
     latest_failed_attempts: list[JobRow]  # failed runs that no job in `latest` stands for
+    succeeded: int = 0  # with the jobs that totals leave out
 
 
 def summarise(archive: Archive, query: Json, listed: Json, limit: int | None) -> JobsSummary | None:
@@ -108,6 +109,7 @@ def summarise(archive: Archive, query: Json, listed: Json, limit: int | None) ->
         suspects=search_suspects(archive, counted),
         latest=latest,
         latest_failed_attempts=failed_attempts,
+        succeeded=count(archive, "jobs", all_of(query, term("Outcome", "Success"))),
     )
 
 

@@ -28,7 +28,7 @@ from archiver.records.live import MAX_JOBS, Found, Match, QueuedJob, QueueId
 from archiver.records.snapshots.model import Queue, Schedd
 from archiver.store.archive import Archive
 from archiver.store.query import OLDEST_FIRST, TIME, Json, all_of, any_of, term, terms
-from archiver.store.searches import documents, has_any, newest, read_as
+from archiver.store.searches import documents, newest, read_as
 
 _WAITS_FOR_NO_SLOT: dict[int, str] = {
     Universe.GRID: "A job of the grid universe is idle until the system that its GridResource names has started it.",
@@ -66,12 +66,12 @@ class QueueState:
     commands: list[str] = field(default_factory=list)  # that apply the fix and release the job
 
 
-def _look_in_queues(archive: Archive, job_filter: Filter, job_id: QueueId, *, or_ended: bool) -> Found:
-    """Ask the pool for the jobs that have the id and match the filter."""
+def _look_in_queues(archive: Archive, job_filter: Filter, job_id: QueueId, archived_on: list[str]) -> Found:
+    """Ask the pool for the jobs with the id and the filter. The archive has the id from the schedds `archived_on`."""
     if not archive.config.pool:
         return Found()
     config, schedds = archive.config, job_filter.names.get("schedd", ())
-    live = look_up(archive, [job_id], schedds, or_ended=or_ended).only(job_filter.name_test(config))
+    live = look_up(archive, [job_id], schedds, archived_on).only(job_filter.name_test(config))
     live.problems[:0] = live.silent_collectors.values()
     # A schedd that was shut down gives no error, since nobody lists it.
     if not live.jobs and (latest := latest_pass(archive, "schedds", up_to_now())):
@@ -95,6 +95,14 @@ def _last_seen(archive: Archive, job_filter: Filter, job_id: QueueId, lacking: l
         if job.document.get("ScheddName") in lacking:
             job.has_left, job.document["Status"] = True, "Ended"
     return jobs
+
+
+def _not_archived(archive: Archive, jobs: list[QueuedJob]) -> list[QueuedJob]:
+    """Leave out the jobs from a history or a snapshot that have been archived, whether or not the filter has them."""
+    keys = ("ScheddName", "ClusterId", "ProcId")
+    unsure = [_parse_id(job.document.get("GlobalJobId", "#"))[0] for job in jobs if job.has_left or job.seen]
+    archived = {group.key for group in group_by(archive, "jobs", any_of(*unsure), keys)} if unsure else set()
+    return [job for job in jobs if not ((job.has_left or job.seen) and tuple(map(job.document.get, keys)) in archived)]
 
 
 def _queued_row(queued: QueuedJob, people: People) -> QueuedRow:
@@ -133,6 +141,12 @@ def _unmaterialized_in_snapshot(archive: Archive, job_filter: Filter) -> list[Re
     return [] if is_stale else list(unmaterialized_reasons(rows_at(archive, "queue", Queue, latest.time, query)))
 
 
+def _is_present(archive: Archive, seen: int, now: int) -> bool:
+    """Whether a sighting is from the latest snapshot, and that is not stale."""
+    latest = latest_pass(archive, "queue", up_to_now(now))
+    return latest is not None and latest.time <= seen and now < stale_from(latest.time, latest.interval, archive.config)
+
+
 def _queue_state(archive: Archive, job: QueuedJob, *, names_others: bool) -> QueueState:
     ad, now = read_as(Job, job.document), int(time.time())
     entered = ad.EnteredCurrentStatus
@@ -142,7 +156,9 @@ def _queue_state(archive: Archive, job: QueuedJob, *, names_others: bool) -> Que
         if job.seen:  # a snapshot has its conclusions, and not all that they were drawn from
             hold = hold._replace(reason_class=ad.ReasonClass, limit=job.document.get("HoldLimit"))
         fix = fix_for(hold)
-        state.fix, state.commands = fix.text, [line.text for line in fix.commands]
+        state.fix = fix.text
+        if not job.seen or _is_present(archive, job.seen, now):  # since then, the job may have been edited
+            state.commands = [line.text for line in fix.commands]
     if job.request is None:
         if ad.JobStatus == JobStatus.IDLE and (text := _WAITS_FOR_NO_SLOT.get(ad.JobUniverse or 0)):
             state.reasons = [reason("needs_no_slot", 1, text)]
@@ -195,7 +211,7 @@ class JobAnswer:
 class JobSearch:
     """The jobs that match a filter and, optionally, a job's or cluster's id.
 
-    With a pool configured, an id is looked up in the queues too. An id that is found in neither is looked for among
+    With a pool configured, an id is looked up in the queues too. An id that no queue has is looked for among
     the jobs that have just ended, and then in the snapshots. Without `names_others`, the reasons for a queued job's
     wait name no other user. `only_failed` and `causes` narrow the jobs that are listed, and not the totals.
     """
@@ -219,14 +235,15 @@ class JobSearch:
     def answer(self, limit: int | None) -> JobAnswer:
         """Describe the one matching job, or summarise the matches and list the latest `limit`."""
         choices = self._choices("jobs", self._matching)
-        live = self._find_queued({choice.id for choice in choices})
+        live = self._find_queued(choices)
         answer = self._with_queued(choices, live.jobs, limit) if live.jobs else self._from_archive(choices, limit)
         answer.pool_asked, answer.pool_problems = live.is_asked, live.problems
         if self.job_id is None and self.job_filter.names and not (self.only_failed or self.causes):
             answer.unmaterialized = _unmaterialized_in_snapshot(self.archive, self.job_filter)
         return answer
 
-    def _find_queued(self, finished: set[str | None]) -> Found:
+    def _find_queued(self, choices: list[Choice]) -> Found:
+        finished = {choice.id for choice in choices}
         text = decode_argument(self.job_id).strip() if self.job_id and not self.only_failed else ""
         numbered = text.rpartition("#")[0] if text.count("#") == 2 else text  # a GlobalJobId ends in a time
         if (text in finished and numbered != text) or not (parts := _ID.fullmatch(numbered)):
@@ -235,14 +252,10 @@ class JobSearch:
             return Found()  # a time range that has ended matches no queued job
         proc = None if parts["ProcId"] is None else int(parts["ProcId"])
         job_id = QueueId(parts["ScheddName"], int(parts["ClusterId"]), proc)
-        live = _look_in_queues(self.archive, self.job_filter, job_id, or_ended=not finished)
-        if not (live.jobs or finished):
-            live.jobs = _last_seen(self.archive, self.job_filter, job_id, live.lacking)
-        if unsure := [
-            _parse_id(job.document.get("GlobalJobId", "#"))[0] for job in live.jobs if job.has_left or job.seen
-        ]:
-            is_hidden = has_any(self.archive, "jobs", all_of(any_of(*unsure), but=[self._matching]))
-            live.jobs = [] if is_hidden else live.jobs  # they are archived, and the filter leaves them out
+        live = _look_in_queues(self.archive, self.job_filter, job_id, [choice.schedd or "" for choice in choices])
+        live.jobs = _not_archived(
+            self.archive, live.jobs or _last_seen(self.archive, self.job_filter, job_id, live.lacking)
+        )
         ids = ((job, job.document.get("GlobalJobId")) for job in live.jobs)
         # A snapshot's row has no more of the id than its numbers.
         live.jobs = [job for job, own in ids if own not in finished and (numbered == text or own in (text, numbered))]

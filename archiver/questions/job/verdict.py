@@ -104,20 +104,22 @@ def _in_queue(story: JobDetails, queue: QueueState, as_of: str | None) -> Iterat
 
 def cluster_verdict(answer: JobAnswer) -> Iterator[Block]:
     """Count a cluster's jobs by what has become of them, in words and as a bar."""
-    counts: Counter[State] = Counter()
+    counts, otherwise = Counter[State](), 0
     if summary := answer.summary:
         failed = summary.failed + sum(part.failed for part in summary.left_out)
         finished = summary.jobs + sum(part.jobs for part in summary.left_out)
-        counts.update({"succeeded": finished - failed, "failed": failed})
+        counts.update({"succeeded": summary.succeeded, "failed": failed})
+        otherwise = finished - counts.total()
     statuses = Counter(answer.queued_totals or [job.status or "" for job in answer.queued])
     ended = sum(statuses.pop(status, 0) for status in _ENDED)
     for status, jobs in statuses.items():
         counts[_STATE_OF_STATUS.get(status, "running")] += jobs
     counts["to come"] = sum(reason.jobs or 0 for reason in answer.unmaterialized)
-    if not (total := counts.total() + ended):
+    if not (total := counts.total() + ended + otherwise):
         return
     portions = [Portion(state, Value(jobs), state) for state, jobs in counts.items() if jobs]
-    portions += [Portion("just ended", Value(ended), "removed")] * bool(ended)
+    others = {"ended otherwise": otherwise, "just ended": ended}
+    portions += [Portion(label, Value(jobs), "removed") for label, jobs in others.items() if jobs]
     tone: Tone = "bad" if counts["failed"] or counts["held"] else "good" if counts["succeeded"] == total else "waiting"
     # Neither the queue nor the archive has a job that has just ended, so the cluster may have more.
     jobs_known = counted(total, "known job" if answer.queued or counts["to come"] else "finished job")

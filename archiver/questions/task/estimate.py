@@ -65,4 +65,5 @@ def estimate_end(archive: Archive, queued: Queued, finished: Json, now: int) -> 
     window = round(max(_RECENT_RUNS * longest, HOUR))
     lately = group_by(archive, "jobs", all_of(finished, between(now - window, None)), [], [_RUN_SECONDS])
     usually_running = max(sum(group.total(_RUN_SECONDS) for group in lately) / window, running)
-    return Estimate(round(work / usually_running + longest), round(work / running + longest))
+    # If nothing waits, the running jobs may be about to end.
+    return Estimate(round(work / usually_running + longest) if work else 0, round(work / running + longest))

@@ -12,11 +12,12 @@ from archiver.questions.task.estimate import Estimate, NoEstimate, estimate_end
 from archiver.questions.task.life import FIRST_SEEN, FIRST_SUBMITTED, LAST_SEEN, LONGEST_PAUSE
 from archiver.questions.task.queued import MANAGERS, Queued, may_be_unnamed, read_queued, take_out_ended, unread_schedds
 from archiver.store.archive import Archive
-from archiver.store.query import Json, all_of, any_of, terms
-from archiver.store.searches import newest
+from archiver.store.query import Json, all_of, any_of, term, terms
+from archiver.store.searches import has_any, newest
 
 # Jobs that wait have no site or host, so these would leave them out.
 TASK_KEYS = ("user", "task", "subtask", "schedd", "project", "group")
+_FAILED_IN_A_LARGER_NODE = all_of(term("JobFailed", 1), {"range": {"ProcId": {"gt": 0}}})
 _LAST_SUBMITTED = measure("Last submitted", "max", "QDate", 1e-3)
 _DONE, _REMOVED = count("Done", Is("Outcome", ("Success",))), count("Removed", Is("Outcome", ("Removed",)))
 
@@ -68,7 +69,7 @@ class QueueReading:
 @dataclass
 class ProgressAnswer:
     jobs: JobCounts = field(default_factory=JobCounts)
-    retried: int = 0  # failed jobs whose nodes were tried again
+    retried: int = 0  # jobs whose nodes were tried again
     removed: int = 0
     started: str | None = None
     last_ended: str | None = None
@@ -110,7 +111,8 @@ def task_progress(archive: Archive, job_filter: Filter, now: int) -> ProgressAns
             not queued.by_step and may_be_unnamed(archive, taken.time, schedds, answer.users),
             not queued.nodes and last_submitted > taken.time,
         )
-    _count_queued(queued, answer, is_one_step="subtask" in job_filter.names)
+    are_nodes_jobs = not (queued.nodes and has_any(archive, "jobs", all_of(finished, _FAILED_IN_A_LARGER_NODE)))
+    _count_queued(queued, answer, is_one_step="subtask" in job_filter.names, are_nodes_jobs=are_nodes_jobs)
     is_known = answer.snapshot is not None and answer.snapshot.is_whole
     if not (answer.jobs.unfinished or queued.nodes or queued.has_unknown_size):
         answer.dag = _ended_dag(archive, query)
@@ -150,25 +152,30 @@ def _in_queue(archive: Archive, job_filter: Filter, tasks: list[str]) -> Json:
 
 
 def _count_finished(archive: Archive, finished: Json, answer: ProgressAnswer) -> None:
-    jobs, tries, failures = answer.jobs, Counter[int](), Counter[int]()
-    for group in group_by(archive, "jobs", finished, ["WorkflowRetry"], [_DONE, FAILED_JOBS, _REMOVED]):
-        done, failed, retry = int(group.total(_DONE)), int(group.total(FAILED_JOBS)), group.key[0] or 0
-        tries[retry] += group.count
-        failures[retry] += failed
-        jobs.done += done
+    """Count each node's last try. Which node of a step a later try belongs to is not looked up."""
+    jobs, tries = answer.jobs, Counter[tuple[str | None, int]]()
+    groups = list(group_by(archive, "jobs", finished, ["SubTask", "WorkflowRetry"], [_DONE, FAILED_JOBS, _REMOVED]))
+    for group in groups:
+        tries[group.key[0], group.key[1] or 0] += group.count
+    for group in groups:
+        done, failed = int(group.total(_DONE)), int(group.total(FAILED_JOBS))
+        next_try = group.key[0], (group.key[1] or 0) + 1
+        # A next try follows a failure, or else a job that exited well and was failed by its POST script.
+        retried = min(failed, tries[next_try])
+        redone = min(done, tries[next_try] - retried)
+        tries[next_try] -= retried + redone
+        jobs.done, jobs.failed = jobs.done + done - redone, jobs.failed + failed - retried
         jobs.ended_otherwise += group.count - done - failed
+        answer.retried += retried + redone
         answer.removed += int(group.total(_REMOVED))
-    # Each second try follows a first try that failed, and so on.
-    answer.retried = sum(min(failed, tries[retry + 1]) for retry, failed in failures.items())
-    jobs.failed = failures.total() - answer.retried
 
 
-def _count_queued(queued: Queued, answer: ProgressAnswer, *, is_one_step: bool) -> None:
+def _count_queued(queued: Queued, answer: ProgressAnswer, *, is_one_step: bool, are_nodes_jobs: bool) -> None:
     jobs = answer.jobs
     jobs.running, jobs.idle, jobs.held, jobs.to_come = map(queued.total, ("running", "idle", "held", "to come"))
     if nodes := queued.nodes:
-        # Only DAGMan knows of a retry that has not finished.
-        retrying = max(jobs.failed - nodes.failed - nodes.failed_since, 0)
+        # Only DAGMan knows of a retry that has not finished, and it counts nodes.
+        retrying = max(jobs.failed - nodes.failed - nodes.failed_since, 0) if are_nodes_jobs else 0
         jobs.failed, answer.retried = jobs.failed - retrying, answer.retried + retrying
         answer.dag = dag = Dag(is_queued=True, is_held=bool(nodes.held_dagmans))
         if is_one_step:

@@ -98,7 +98,8 @@ def _end(answer: ProgressAnswer) -> str:
         least, most = rounded(estimate.least_seconds), rounded(estimate.most_seconds)
         is_wide = least != most and estimate.most_seconds > _WIDE * estimate.least_seconds
         when = f"{least} to {most.removeprefix('about ')}" if is_wide else most
-        return f"{'The others' if answer.jobs.held else 'It'} should end in {when}."
+        when = f"in {when}" if estimate.least_seconds else f"within {most}"
+        return f"{'The others' if answer.jobs.held else 'It'} should end {when}."
     if answer.last_ended and not answer.jobs.unfinished:
         return Phrase("The last one ended at ", moment(answer.last_ended), ".")
     return ""

@@ -52,7 +52,7 @@ def why_sections(answer: WhyAnswer, prefix: str, *, is_now: bool) -> dict[str, l
         "collectors_down": caveats[:down],
         "headline": [_headline(answer, prefix, is_now=is_now)],
         "caveats": caveats[down:],
-        "reasons": list(_reasons(answer, is_now=is_now)),
+        "reasons": list(_reasons(answer, is_now=is_now and not (answer.snapshot and answer.snapshot.stale))),
     }
 
 

@@ -75,7 +75,7 @@ def verdict(archive, address, user="olga"):
         ("4.0", "bad: This job was removed while it was held, and never ran. It was held because it was submitted on"),
         ("5", "bad: This cluster has 3 finished jobs: 2 succeeded, 1 failed"),
         ("11.0", "waiting: At .* this job was waiting to start"),
-        ("ap1%2312.0?site=B&user=bea", "waiting: At .* this job was waiting to start"),
+        ("ap1%2312.0?site=B&task=other", "waiting: At .* this job was waiting to start"),
         ("13.1", "bad: At .* this job was held, because it used more memory than it requested"),
         ("13", "bad: This cluster has 2 known jobs: 2 held"),
         ("14.0", "good: At .* this job was running on wn7"),
@@ -117,7 +117,31 @@ def test_a_filter_only_chooses_among_the_jobs_with_one_id(archive):
         answer = json.loads(archive.visit(f"/job/2.0?format=json&{query}")[1])
         return [job["schedd"] for job in answer["choices"] or [answer["job"]]]
 
-    assert (schedds("task=other"), schedds("task=neither")) == (["ap2"], ["ap1@localhost", "ap2"])
+    assert (schedds("task=other"), schedds("")) == (["ap2"], ["ap1@localhost", "ap2"])
+    assert [archive.visit(f"/job/1.0?{query}")[0] for query in ("task=x", "task=x&format=json", "schedd=ap2")] == [
+        200,
+        404,
+        404,
+    ]
+
+
+def test_an_archived_job_hides_no_queued_one_and_an_old_hold_has_no_commands(make_archive):
+    archive, held = make_archive(), {"Level": "hold", **HOLD, **ANN}
+    rows = [
+        row("queue", "pass", Level="pass", Interval=150, Passes=1, SourcesAnswered=1),
+        row("queue", "now", JobIds=["13.0", "13.1", "14.0"], **held),
+        row("queue", "earlier", NOW - 150, JobIds=["15.0"], **held),
+    ]
+    archive.store(record(13, schedd="ap1"), record(14, schedd="ap2"), documents=rows)
+    assert verdict(archive, "/job/13") == "bad: This cluster has 2 known jobs: 1 succeeded, 1 held."
+    assert "was held" in verdict(archive, "/job/14.0?schedd=ap1")
+    assert ["condor_release" in archive.visit(f"/job/{job}")[1] for job in ("13.1", "15.0")] == [True, False]
+
+
+def test_a_job_without_an_outcome_has_not_succeeded(make_archive):
+    archive = make_archive()
+    archive.store(*(record(5, ProcId=n, ExitCode=None, GlobalJobId=f'"ap1@localhost#5.{n}#{QDATE}"') for n in range(3)))
+    assert verdict(archive, "/job/5") == "waiting: This cluster has 3 finished jobs: 3 ended otherwise."
 
 
 def test_a_long_cache_does_not_hide_a_job_that_has_arrived(make_archive, monkeypatch):

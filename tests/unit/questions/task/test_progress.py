@@ -132,6 +132,32 @@ def test_a_node_that_is_tried_again_has_not_failed(archive, now):
     assert "5 nodes still to come, of this step or others" in words(archive, "subtask=a")
 
 
+def test_a_failed_node_of_many_jobs_is_not_taken_for_retries(archive, now):
+    jobs = (job(now - HOUR, node=("a", 0), ExitCode=1, ProcId=proc) for proc in range(20))
+    nodes = {"Level": "dagman", "Queued": 1, "DAG_NodesFailed": 1}
+    archive.store(*jobs, documents=snapshot(now - 60, {"Running": 1, "SubTask": "b"}, nodes))
+    assert counts(archive) == {"failed": 20, "running": 1}
+
+
+def test_a_node_that_its_script_failed_counts_once_and_hides_no_other_failure(archive, now):
+    tries = [("a", 0, 0), ("a", 1, 0), ("b", 0, 1)]
+    archive.store(*(job(now - HOUR, node=(name, retry), ExitCode=code) for name, retry, code in tries))
+    assert counts(archive) == {"done": 1, "failed": 1}
+
+
+def test_the_last_jobs_end_within_one_run(archive, now):
+    archive.store(*(job(now - 600, 20) for _ in range(9)), documents=snapshot(now - 60, {"Running": 4}))
+    assert "It should end within about 20 hours." in words(archive)
+
+
+def test_a_task_of_too_many_jobs_keeps_its_whole_progress_and_its_json(make_archive, now):
+    archive = make_archive(web={"user_header": "X-Remote-User", "operators": ["olga"], "max_jobs": 5})
+    archive.store(*(job(now - 600 - n * DAY // 2) for n in range(12)), documents=snapshot(now - 60))
+    assert counts(archive) == {"done": 12}
+    link = re.search(r'href="([^"]*)">12<', archive.visit("/task/sweep")[1])[1]
+    assert ("covers only the last 2 d" in words(archive), "since=2d" in link) == (True, False)
+
+
 def test_a_dag_that_failed_after_the_snapshot_has_nothing_to_come(archive, now):
     ending = dagman(now - 30, ExitCode=1, DAG_NodesTotal=4, DAG_NodesDone=0, DAG_NodesFailed=1)
     rows = {"Running": 1, "SubTask": "a"}, {"Level": "dagman", "Queued": 1, "DAG_NodesUnready": 3}
@@ -164,9 +190,7 @@ def test_a_task_that_ended_last_week_is_shown_whole_without_an_earlier_use_of_it
     assert f"All 2 jobs are done. It ended at {iso_time(end)[:-1].replace('T', ' ')} UTC, after 2 d." in text
     assert "leaves out 1 earlier job" in text
     assert "waiting for" not in text
-    [dashboard] = json.loads(archive.visit("/task/sweep?format=json")[1])["dashboards"]
-    [times] = [panel["rows"] for panel in dashboard["panels"] if panel["name"].startswith("run-time")]
-    assert times[0][2] == 2
+    assert len(archive.visit("/task/sweep?format=csv&table=jobs")[1].splitlines()) == 1 + 2
     assert counts(archive, "since=60d") == {"done": 3}
     assert "covers only a part of the task" in words(archive, "since=9d")
 
@@ -182,7 +206,7 @@ def test_users_who_share_a_name_are_told_apart(archive, now):
 def test_advice_names_the_figures_of_the_newest_jobs(archive, now, monkeypatch):
     monkeypatch.setattr(advise, "NEWEST_JOBS", 20)
     jobs = (job(now - HOUR - n, RequestMemory=16000, MemoryUsage=1870 if n < 20 else 15000) for n in range(21))
-    archive.store(*jobs)
+    archive.store(*jobs, *(job(now - 9, JobStatus=3, ExitCode=None) for _ in range(30)))
     text = words(archive)
     assert "Memory: the jobs ask for 16,000 MB and use up to 1,870 MB. Request less memory." in text
     assert "request_memory = 2400MB\n" in text  # a quarter more, rounded up to a hundred

@@ -55,6 +55,7 @@ def test_one_message_on_two_slots_is_one_cause_and_two_messages_under_one_code_a
         (held("full", 34, "HoldReasonSubCode = 104; RequestDisk = 512000; DiskUsage = 9"), "RequestDisk 1024000"),
         (held("too long", 47, "AllowedExecuteDuration = 3600"), "AllowedExecuteDuration 7200"),
         (held("Disk quota exceeded", 12, "RequestDisk = 512000"), None),
+        (held("Failed to open out as standard output: Disk quota exceeded", 7, "RequestDisk = 512000"), None),
         (held("Memory usage exceeded, says Ann", 1, "RequestMemory = 1000"), None),
     ],
 )
