@@ -11,6 +11,7 @@ from archiver.core.times import HOUR, epoch_seconds
 from archiver.questions.filters import Filter, FilterValues
 from archiver.questions.passes import plan_latest_pass, up_to_now
 from archiver.questions.people import people_of
+from archiver.questions.report.job_counts import LISTED_BY
 from archiver.questions.report.panel import FILTER_GROUP_FIELDS
 from archiver.questions.usage.table_file import SUBJECTS
 from archiver.questions.usage.tables import tables_of
@@ -18,12 +19,13 @@ from archiver.records.kinds import JOB_KINDS, KINDS
 from archiver.records.ledger import LEDGER
 from archiver.records.snapshots.model import ANY_SITE, OTHER
 from archiver.store.archive import Archive
-from archiver.store.query import TIME, all_of, between
+from archiver.store.query import TIME, all_of, between, term
 from archiver.store.search import Plan, Search
 from archiver.store.searches import has_any, plan_first_and_last_time, plan_newest
 
 _KINDS = ("jobs", "attempts", "queue", "demand", "slots", "schedds", "factories")
 NAME_FIELDS = FILTER_GROUP_FIELDS | {"cause": "Cause"}
+_FIELDS = NAME_FIELDS | LISTED_BY
 _SAMPLE = 20_000  # documents of each index that a suggestion looks at
 _MAX_NAMES = 2000  # of one key and kind, among which a suggestion is chosen
 
@@ -79,12 +81,12 @@ def first_day_of_usage(archive: Archive) -> int | None:
 
 
 def _kinds_with(key: str, kinds: Iterable[str] = _KINDS) -> list[str]:
-    return [kind for kind in kinds if NAME_FIELDS[key] in KINDS[kind].fields]
+    return [kind for kind in kinds if _FIELDS[key] in KINDS[kind].fields]
 
 
 def is_known(archive: Archive, key: str, name: str) -> bool:
     """Whether any document, of any time, has this name, or one of the site's tables does."""
-    query = Filter({key: [name]}).name_query(archive.config)
+    query = term(LISTED_BY[key], name) if key in LISTED_BY else Filter({key: [name]}).name_query(archive.config)
     if any(has_any(archive, kind, query) for kind in _kinds_with(key, KINDS) if archive.index_states(kind)):
         return True
     return archive.visible is None and key in SUBJECTS and tables_of(archive).row_of(key, name) is not None
@@ -112,7 +114,7 @@ def names_like(archive: Archive, keys: Sequence[str], text: str, limit: int, now
     """Find up to `limit` names for each key that hold the text in any case. Names that start with it come first."""
     literal = "".join(f"\\{letter}" if letter in "\\*?" else letter for letter in text)
 
-    fields = NAME_FIELDS | ({"user": people_of(archive).field} if "user" in keys else {})
+    fields = _FIELDS | ({"user": people_of(archive).field} if "user" in keys else {})
 
     def look(key: str, kind: str, pattern: str) -> Plan[list[Name]]:
         field = fields[key]

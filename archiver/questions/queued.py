@@ -1,26 +1,28 @@
 """The jobs that are running, idle or held, as far as the snapshots name them."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import islice
 
+from archiver.core.errors import UsageError
 from archiver.core.times import TimeRange, iso_time, iso_time_or_none
 from archiver.questions.blocks import Block, Heading, Sentence, Table, column, name_column
 from archiver.questions.filters import Filter
 from archiver.questions.formatting import Cell, Phrase, counted, moment, some_of
-from archiver.questions.measures import Unit
-from archiver.questions.passes import latest_pass, rows_at, up_to_now
+from archiver.questions.grouping import group_by
+from archiver.questions.measures import Is, Unit, query_of, total
+from archiver.questions.passes import latest_pass, up_to_now
 from archiver.questions.people import people_of
+from archiver.questions.report.panel import Positive
 from archiver.questions.totals import counted_in
 from archiver.records.jobs.model import Job
 from archiver.records.snapshots.model import Queue
 from archiver.records.unfinished import IN_A_RUN, UNFINISHED
 from archiver.store.archive import Archive
-from archiver.store.query import Json, all_of, exists, order, term
-from archiver.store.searches import records
+from archiver.store.query import Json, all_of, at_second, exists, order, term
+from archiver.store.searches import count, records
 
-_MAX_RUNNING = 2000
 _OWNER = name_column("user"), name_column("task")
 _JOB, _ALIKE = column("job", entity="job"), column("jobs")
 _REQUEST = column("cores"), column("memory", Unit.MIB)
@@ -43,28 +45,46 @@ class QueuedJobs:
     jobs: int = 0
     rows: list[dict[str, Cell]] = field(default_factory=list)  # `jobs` says for how many alike jobs a row stands
     not_read: list[str] = field(default_factory=list)
+    is_cut: bool = False
 
 
-def queued_jobs(archive: Archive, job_filter: Filter, state: str, kinds: Json, at: int | None) -> QueuedJobs:
-    """List the jobs in a state, at the time `at` or now. The query `kinds` narrows the filter."""
+def queued_jobs(
+    archive: Archive, job_filter: Filter, state: str, kinds: Sequence[Is], at: int | None, limit: int
+) -> QueuedJobs:
+    """List the jobs in a state, at the time `at` or now, in at most `limit` rows. `kinds` narrow the filter."""
+    has_each_job = state == "running" and at is None  # only then is there a document for each job
+    is_of_a_host = "host" in job_filter.names
+    if any(kind.field != "Type" and not isinstance(kind, Positive) for kind in kinds) or (
+        is_of_a_host and not has_each_job
+    ):
+        remedy = "Snapshots have the user, task, subtask, site, schedd, project, group and type. Leave out the rest."
+        raise UsageError(f"{state} jobs cannot be listed with this filter", remedy)
     if not (latest := latest_pass(archive, "queue", up_to_now() if at is None else TimeRange(None, at + 1))):
         return QueuedJobs(state)
-    (level, count, columns), people = STATES[state], people_of(archive)
-    whose = all_of(job_filter.name_query(archive.config), kinds)
-    rows = [
-        {"user": people.name_in(vars(row)), "task": row.Task, **part}
-        for row in rows_at(archive, "queue", Queue, latest.time, all_of(whose, term("Level", level)))
-        for part in _parts(row, getattr(row, count) or 0)
-        if part["jobs"]
-    ]
-    jobs = sum(int(row["jobs"] or 0) for row in rows)
-    if state == "running" and at is None:  # only the present has a document for each running job
-        rows = list(_running(archive, whose)) or rows
-    if "host" in job_filter.names:  # which the snapshot's rows lack
-        jobs = len(rows)
-    rows = [{column.key: row.get(column.key) for column in columns} for row in rows]
-    not_read = latest.missing_sources(job_filter.names.get("schedd", ()))
-    return QueuedJobs(state, iso_time(latest.time), jobs, rows, not_read)
+    (level, gauge, columns), whose = STATES[state], all_of(job_filter.name_query(archive.config), query_of(kinds))
+    in_snapshot, jobs = all_of(whose, at_second(latest.time), term("Level", level)), total("Jobs", gauge)
+    answer = QueuedJobs(
+        state, iso_time(latest.time), not_read=latest.missing_sources(job_filter.names.get("schedd", ()))
+    )
+    answer.jobs = int(sum(group.total(jobs) for group in group_by(archive, "queue", in_snapshot, [], [jobs])))
+    running = counted_in(archive, all_of(whose, term("Level", IN_A_RUN), exists("Digest")))
+    if has_each_job and (each := count(archive, UNFINISHED, running)):
+        rows, answer.jobs = _running(archive, running), each if is_of_a_host else answer.jobs
+    else:
+        rows = _alike(archive, in_snapshot, gauge)
+    with closing(rows):
+        answer.rows = [{column.key: row.get(column.key) for column in columns} for row in islice(rows, limit)]
+    answer.is_cut = len(answer.rows) == limit
+    return answer
+
+
+def _alike(archive: Archive, query: Json, gauge: str) -> Generator[dict[str, Cell]]:
+    """Yield the snapshot's rows, largest first."""
+    people = people_of(archive)
+    with closing(records(archive, "queue", Queue, query, sort=[order(gauge, "desc")])) as rows:
+        for row in rows:
+            parts = (part for part in _parts(row, getattr(row, gauge) or 0) if part["jobs"])
+            yield from ({"user": people.name_in(vars(row)), "task": row.Task, **part} for part in parts)
 
 
 def _parts(row: Queue, jobs: int) -> Iterator[dict[str, Cell]]:
@@ -84,10 +104,10 @@ def _parts(row: Queue, jobs: int) -> Iterator[dict[str, Cell]]:
     yield {"reason": row.HoldReason and f"For example: {row.HoldReason}", "jobs": jobs - len(named)}
 
 
-def _running(archive: Archive, whose: Json) -> Iterator[dict[str, Cell]]:
-    query, people = counted_in(archive, all_of(whose, term("Level", IN_A_RUN), exists("Digest"))), people_of(archive)
+def _running(archive: Archive, query: Json) -> Generator[dict[str, Cell]]:
+    people = people_of(archive)
     with closing(records(archive, UNFINISHED, Job, query, sort=[order("JobCurrentStartDate")])) as longest_first:
-        for job in islice(longest_first, _MAX_RUNNING):
+        for job in longest_first:
             names: dict[str, Cell] = {
                 "user": people.name_in(vars(job)),
                 "task": job.Task,
@@ -116,7 +136,7 @@ def queued_blocks(answer: QueuedJobs) -> Iterator[Block]:
     yield Table("jobs", columns, [[row[column.key] for column in columns] for row in answer.rows])
     if not are_single:
         yield Sentence("Jobs that are alike share a row. If it names one of them, that is the oldest.", "note")
-    elif len(answer.rows) == _MAX_RUNNING < answer.jobs:
-        yield Sentence(f"These are the {_MAX_RUNNING:,} that have run longest. A filter shows others.", "note")
-    elif len(answer.rows) != answer.jobs:
+    if answer.is_cut:
+        yield Sentence(f"The list stops at {len(answer.rows):,} rows. A filter shows others.", "note")
+    elif are_single and len(answer.rows) != answer.jobs:
         yield Sentence(f"The list is from another reading of the queues, and has {len(answer.rows):,}.", "note")

@@ -14,7 +14,7 @@ from archiver.questions.formatting import named
 from archiver.questions.job.question import JobAnswer
 from archiver.questions.job.wording import job_sections
 from archiver.questions.meanings import code_meaning
-from archiver.questions.measures import Is, query_of
+from archiver.questions.measures import Is
 from archiver.questions.ownership import are_impersonal
 from archiver.questions.queued import STATES, queued_blocks, queued_jobs
 from archiver.questions.report.job_counts import LISTED_BY, SORTS
@@ -22,6 +22,7 @@ from archiver.questions.report.panel import Panel
 from archiver.questions.report.rows import MAX_ROWS, Paging
 from archiver.questions.wording import answer_json
 from archiver.web.address import PAGE_ROWS
+from archiver.web.errors import too_many_rows
 from archiver.web.job import is_only_failed, job_answer, job_json, most_jobs
 from archiver.web.panels import paged_card, panel_section, panels_of
 from archiver.web.problems import heading
@@ -32,6 +33,7 @@ _JOB_LIST, _ERRORS, *_TILES = panels_of(
     "jobs", "newest-jobs", "newest-errors", "finished-jobs", "failure-rate", "core-hours", "median-wait-h"
 )
 _ATTEMPT_LIST = replace(_JOB_LIST, rows=replace(ATTEMPTS, is_total=False), by=(*_JOB_LIST.by, HOST), help="")
+_QUEUED_ROWS = 2000  # that a page reads
 _PAGE = Paging(size=PAGE_ROWS)
 _OF_A_HOST = panels_of("failures", "failed-runs", "failure-rate", "core-hours-of-failed-runs")
 _HOST_CHARTS = (*panels_of("overview", "finished-jobs-by-outcome"), *panels_of("failures", "failed-runs-by-cause"))
@@ -48,13 +50,13 @@ def _kinds(visit: Visit) -> list[Is]:
     return [*named_kinds, *(sorts[sort] for sort in given.get("only", ()))]
 
 
-def job_list(visit: Visit) -> Section:
+def job_list(visit: Visit, paging: Paging = _PAGE) -> Section:
     """List the finished jobs that match, newest first."""
     conditions = [*_kinds(visit), *([Is("JobFailed", (1,))] if is_only_failed(visit) else [])]
 
     def card(listing: Panel, title: str, name: str) -> Card:
         panel = replace(listing, title=title, given_name=name, rows=listing.rows.only(*conditions))
-        return paged_card(visit, panel, visit.address.paging(name) or _PAGE)
+        return paged_card(visit, panel, visit.address.paging(name) or paging)
 
     jobs = card(_JOB_LIST, "Finished jobs", "jobs")
     # A cause or a host may be that of earlier runs alone.
@@ -109,14 +111,24 @@ def jobs_page(visit: Visit, span: int = dashboard_named("jobs").span) -> WebPage
     title = (
         f"Jobs that ended with {' or '.join(causes)}" if causes else "Failed jobs" if only_failed else "Finished jobs"
     )
-    return WebPage(title, " ".join(meanings), parts, partial(_json, visit, limit), form="jobs.html", owner=visit.owner)
+    return WebPage(
+        title,
+        " ".join(meanings),
+        parts,
+        partial(_json, visit, limit),
+        form="jobs.html",
+        form_values={"is_failed": only_failed or causes},
+        owner=visit.owner,
+    )
 
 
 def _json(visit: Visit, limit: int) -> dict[str, object]:
     """Return the command's JSON, or the list's rows if the list is narrowed in a way that the command lacks."""
     if all(kind.field == "Cause" for kind in _kinds(visit)):
         return job_json(_summary(visit, limit))
-    answer = job_list(visit).cards[0].answer
+    answer = job_list(visit, Paging(size=limit)).cards[0].answer
+    if limit > MAX_ROWS and answer.total_rows > MAX_ROWS:
+        raise too_many_rows()
     return {"jobs": answer.total_rows, "columns": answer.columns, "rows": answer.rows}
 
 
@@ -124,7 +136,10 @@ def _queued_page(visit: Visit, state: str) -> WebPage:
     if state not in STATES:
         raise UsageError(f"--state cannot be {state[:100]!r}", f"Give one of: {', '.join(STATES)}.")
     job_filter = replace(visit.job_filter, times=ALL_TIME)
-    answer = visit.ask(visit.owner, queued_jobs, job_filter, state, query_of(_kinds(visit)), visit.moment)
+    limit = _QUEUED_ROWS if visit.address.is_page else most_jobs(visit)
+    answer = visit.ask(visit.owner, queued_jobs, job_filter, state, _kinds(visit), visit.moment, limit)
+    if answer.is_cut and not visit.address.is_page:
+        raise too_many_rows()
     section = partial(section_from_blocks, visit, "", list(queued_blocks(answer)), visit.owner)
     json = partial(answer_json, answer)
     return WebPage(f"{state.title()} jobs", "", [section], json, form="jobs.html", has_range=False, owner=visit.owner)

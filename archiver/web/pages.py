@@ -10,7 +10,7 @@ from starlette.responses import Response
 
 from archiver.core.errors import UsageError
 from archiver.dashboards.catalogue import dashboard_named
-from archiver.web.address import SUBJECTS
+from archiver.web.address import OF_JOB_LISTS, SUBJECTS
 from archiver.web.dashboards import dashboard_page, subject_page
 from archiver.web.errors import PageError
 from archiver.web.job import job_page
@@ -34,7 +34,9 @@ def _dashboard(visit: Visit, name: str = "overview") -> WebPage:
         dashboard = dashboard_named(name)
     except UsageError as error:
         raise PageError(HTTPStatus.NOT_FOUND, error.problem, error.remedy) from None
-    if visit.address.is_page and (path := _PART_OF.get(dashboard.name)):
+    is_own_table = visit.address.one("table") in (None, *(panel.name for panel in dashboard.panels))
+    is_merged = visit.address.is_page or (visit.address.one("format") == "csv" and not is_own_table)
+    if is_merged and (path := _PART_OF.get(dashboard.name)):
         visit.address = replace(visit.address, path=path)
         return _titled(visit, _PAGES[path](visit))
     return dashboard_page(visit, dashboard)
@@ -71,6 +73,9 @@ def _filtered(visit: Visit, show: Callable[..., WebPage], **in_path: str) -> Web
     """Show a page that takes the filter."""
     for key in in_path.keys() & SUBJECTS:
         visit.address = visit.address.about(key, in_path.pop(key))
+    if visit.address.form_action not in ("/jobs", "/host"):
+        kept = {name: values for name, values in visit.address.parameters.items() if name not in OF_JOB_LISTS}
+        visit.address = replace(visit.address, parameters=kept)
     if visit.address.one("q") and visit.address.is_page:
         return narrowing_page(visit)
     check_names(visit)

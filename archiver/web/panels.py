@@ -1,7 +1,6 @@
 """The parts of a page that are made of the catalogue's panels."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 
@@ -13,7 +12,7 @@ from archiver.questions.report.question import rows_of_panel
 from archiver.questions.report.rows import Paging
 from archiver.questions.report.wording import dashboard_notes, panel_table
 from archiver.web.sections import Part, Section
-from archiver.web.visit import OWN_JOBS_NOTE, Visit
+from archiver.web.visit import Visit
 
 
 def panels_of(dashboard: str, *names: str) -> tuple[Panel, ...]:
@@ -53,6 +52,6 @@ def _card_of(visit: Visit, answer: PanelAnswer, panel: Panel) -> Card:
 def paged_card(visit: Visit, panel: Panel, paging: Paging) -> Card:
     owner = visit.owner_for(panel)
     answer = visit.ask(owner, rows_of_panel, panel, visit.job_filter, paging)
-    card = Card.of(replace(answer, notes=[OWN_JOBS_NOTE, *answer.notes]) if owner else answer)
+    card = Card.of(visit.labelled(answer, owner))
     card.sheet.table.sums, card.sheet.total, card.sheet.paging = 0, answer.total_rows, paging
     return card

@@ -65,7 +65,7 @@ def page_response(visit: Visit, page: WebPage, note: str) -> Response:
 
 def _json(visit: Visit, page: WebPage) -> Response:
     data: dict[str, Any] = with_omissions(page.json(), visit.omissions)
-    data["warnings"] = [*visit.warnings, *data["warnings"]]
+    data["warnings"] = [*dict.fromkeys(visit.warnings), *data["warnings"]]
     if page.owner:
         data |= {OWNER_KEY: page.owner, "warnings": [OWN_JOBS_NOTE, *data["warnings"]]}
     return json_response(data)

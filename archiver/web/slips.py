@@ -5,6 +5,8 @@ from http import HTTPStatus
 
 from archiver.questions.names import Slip, is_known, slips_in
 from archiver.questions.ownership import are_impersonal
+from archiver.questions.report.job_counts import LISTED_BY
+from archiver.web.address import Address, Parameters
 from archiver.web.errors import PageError
 from archiver.web.visit import Visit
 
@@ -12,6 +14,10 @@ from archiver.web.visit import Visit
 def _owner(visit: Visit, key: str) -> str | None:
     """Return whose names count. Another user's task must look like a task that does not exist."""
     return None if are_impersonal([key]) else visit.owner
+
+
+def _names(address: Address) -> Parameters:
+    return {key: names for key, names in address.parameters.items() if key in address.names or key in LISTED_BY}
 
 
 def check_names(visit: Visit) -> None:
@@ -22,7 +28,7 @@ def check_names(visit: Visit) -> None:
         return name.strip() if is_stray else name
 
     address = visit.address
-    names = {key: [trimmed(key, name) for name in typed] for key, typed in address.names.items()}
+    names = {key: [trimmed(key, name) for name in typed] for key, typed in _names(address).items()}
     visit.address = replace(address, parameters={**address.parameters, **names})
     if not names:
         return
@@ -39,7 +45,7 @@ def check_names(visit: Visit) -> None:
 
 def _slips(visit: Visit) -> list[Slip]:
     slips = []
-    for key, names in visit.address.names.items():
+    for key, names in _names(visit.address).items():
         # Visitors have their own page, and those of the projects that they lead, even without jobs.
         own = [visit.user] if key == "user" else visit.led_projects if key == "project" else []
         if others := [name for name in names if name not in own]:
@@ -49,7 +55,7 @@ def _slips(visit: Visit) -> list[Slip]:
 
 def _ways_on(visit: Visit, slip: Slip) -> dict[str, str]:
     address, key = visit.address, slip.key
-    others = [name for name in address.names[key] if name != slip.name]
+    others = [name for name in address.parameters[key] if name != slip.name]
     page = replace(address, path=address.form_action, subject=None)
     ways = {f"Use {slip.meant}": page.changed(**{key: [*others, slip.meant]})} if slip.meant else {}
     return ways | {f"Leave out this {key}": page.changed(**{key: others})}

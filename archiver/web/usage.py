@@ -14,6 +14,7 @@ from archiver.questions.names import first_day_of_usage
 from archiver.questions.ownership import are_impersonal, only_jobs_with
 from archiver.questions.report.panel import Panel
 from archiver.questions.report.rows import MAX_ROWS
+from archiver.questions.totals import has_more_jobs_than
 from archiver.questions.usage.own_reports import UsageChoices
 from archiver.questions.usage.question import UsageAnswer
 from archiver.questions.usage.selection import NO_KEY
@@ -29,6 +30,7 @@ from archiver.web.errors import PageError
 from archiver.web.jobs import job_list
 from archiver.web.panels import panel_section, panels_of
 from archiver.web.sections import Part, Section, WebPage, section_from_blocks
+from archiver.web.slips import check_names
 from archiver.web.visit import Visit
 
 _PLAIN_KEYS = (*FILTER_FIELDS, *PERIOD_NAMES)
@@ -46,8 +48,10 @@ _RANKINGS = {
 
 
 def usage_page(visit: Visit) -> WebPage:
-    visit.address = address = replace(_with_projects_in_filter(visit.address), has_whole_days=True)
-    job_filter = visit.job_filter
+    typed, visit.address = visit.address, replace(_with_projects_in_filter(visit.address), has_whole_days=True)
+    if visit.address.names != typed.names:
+        check_names(visit)
+    address, job_filter = visit.address, visit.job_filter
     by = [key for given in address.parameters.get("by", ["user"]) for key in given.replace(",", " ").split()]
     where = list(address.parameters.get("where", ()))
     is_whole = address.one("format") in ("csv", "json") and not address.one("limit")
@@ -71,7 +75,11 @@ def usage_page(visit: Visit) -> WebPage:
     answer = visit.ask(owner, _usage_of_projects if is_for_leader else _usage, visit.job_filter, choices)
 
     def section() -> Section:
-        blocks = _for_leader(answer) if is_for_leader else usage_blocks(answer)
+        blocks = list(usage_blocks(answer) if owner == visit.owner else _of_others(answer))
+        if is_for_leader:
+            blocks.insert(
+                0, Sentence(f"All members' jobs, because you lead {' and '.join(job_filter.names['project'])}.", "note")
+            )
         return section_from_blocks(visit, "", blocks, owner)
 
     # A panel is shown only where it counts the same jobs as the table.
@@ -116,7 +124,12 @@ def account_page(visit: Visit, key: str) -> WebPage:
     if not is_one or page.is_for_leader:  # a leader sees nothing else of the members
         return page
     queues = (*QUEUE_TILES, *panels_of("user", "tasks"))
-    return replace(page, parts=[*page.parts, partial(panel_section, visit, queues), partial(job_list, visit)])
+
+    def jobs() -> Section:  # the ledger has the usage of more jobs than a list may cover
+        is_too_large = visit.ask(visit.owner, has_more_jobs_than, visit.job_filter, visit.config.web.max_jobs)
+        return Section() if is_too_large else job_list(visit)
+
+    return replace(page, parts=[*page.parts, partial(panel_section, visit, queues), jobs])
 
 
 def first_day_shown(zone: str, now: float) -> str:
@@ -188,8 +201,8 @@ def _check_keys(
         raise PageError(HTTPStatus.FORBIDDEN, "only operators can pick users", "For your own jobs, use the filter.")
 
 
-def _for_leader(answer: UsageAnswer) -> list[Block]:
-    """Say whose jobs these are, and link no member or jobs, since those pages are closed to the leader."""
+def _of_others(answer: UsageAnswer) -> list[Block]:
+    """Word usage that has others' jobs too. It links to no user and no jobs, since those pages are closed."""
 
     def without_links(table: Table) -> Table:
         columns = [
@@ -198,5 +211,4 @@ def _for_leader(answer: UsageAnswer) -> list[Block]:
         ]
         return replace(table, columns=columns)
 
-    note = Sentence(f"All members' jobs, because you lead {' and '.join(answer.job_filter.names['project'])}.", "note")
-    return [note, *(without_links(block) if isinstance(block, Table) else block for block in usage_blocks(answer))]
+    return [without_links(block) if isinstance(block, Table) else block for block in usage_blocks(answer)]

@@ -25,6 +25,7 @@ from archiver.questions.ownership import (
     visible_to,
 )
 from archiver.questions.people import require_single_people
+from archiver.questions.report.answer import PanelAnswer
 from archiver.questions.report.panel import Dashboard, Panel
 from archiver.questions.report.question import ReportAnswer, answer_dashboards
 from archiver.questions.totals import has_more_jobs_than
@@ -216,6 +217,12 @@ class Visit:
         """Return the user whose jobs alone the panel may show. None for a total, or for a visitor who sees all."""
         return None if self.owner is None or is_pool_total(panel, self.job_filter) else self.owner
 
+    def labelled(self, answer: PanelAnswer, owner: str | None) -> PanelAnswer:
+        """Mark a panel that counts only the visitor's jobs, or counts jobs that the visitor cannot list."""
+        if owner:
+            return replace(answer, notes=[OWN_JOBS_NOTE, *answer.notes])
+        return replace(answer, can_list_jobs=not self.owner)
+
     def report(self, dashboard: Dashboard) -> ReportAnswer:
         """Answer a dashboard. The pool's totals are a separate question, so that all users share the cached answer."""
         owners = {panel: self.owner_for(panel) for panel in dashboard.panels}
@@ -225,7 +232,7 @@ class Visit:
             asked = [replace(dashboard, panels=panels)]
             reports.append(self.ask(owner, answer_dashboards, asked, self.job_filter, sparklines=self.address.is_page))
             for panel, answer in zip(panels, reports[-1].dashboards[0].panels, strict=True):
-                answers[panel] = replace(answer, notes=[OWN_JOBS_NOTE, *answer.notes]) if owner else answer
+                answers[panel] = self.labelled(answer, owner)
         panel_answers = [answers[panel] for panel in dashboard.panels]
         whole = replace(reports[0].dashboards[0], dashboard=dashboard, panels=panel_answers)
         return replace(reports[0], dashboards=[whole])

@@ -28,6 +28,7 @@ class PanelAnswer:
     caveats: list[Sentence] = field(default_factory=list)  # which a dashboard says only once
     incomplete: list[str] = field(default_factory=list)  # the buckets whose figures lack a source that was silent
     is_good_news: bool = False  # the panel looked for trouble, and found none
+    can_list_jobs: bool = True  # whether its reader may see all the jobs that it counts
     why_empty: str = ""  # the one of the notes that only says that there are no rows
     total_rows: int = 0  # of a list, or of a table that is read in pages
     times: TimeRange = ALL_TIME  # that was asked for. The first and last buckets may reach beyond it

@@ -101,11 +101,19 @@ def panel_table(answer: PanelAnswer) -> Table:
             return Table(panel.name, [_TIME, *columns], answer.rows)
         rows = [[period.label(epoch_seconds(str(start)) or 1), *cells] for start, *cells in answer.rows]
         return Table(panel.name, [column(period.name), *columns], rows)
+    has_lists = answer.can_list_jobs and not answer.ignored_filters
     columns = [
         *([_TIME] if panel.type is PanelType.LIST else []),
         *(TableColumn(by.key, by.label, by.unit, ENTITY_OF_FIELD.get(by.field), is_bare=True) for by in panel.by),
         *(
-            TableColumn(of.key, of.label, of.unit, is_bare=True, trouble=of.trouble, jobs=jobs_counted(panel, of))
+            TableColumn(
+                of.key,
+                of.label,
+                of.unit,
+                is_bare=True,
+                trouble=of.trouble,
+                jobs=jobs_counted(panel, of) if has_lists else None,
+            )
             for of in panel.values
         ),
     ]

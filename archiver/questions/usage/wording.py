@@ -22,8 +22,14 @@ from archiver.questions.usage.selection import NO_KEY
 from archiver.questions.wording import left_out_notes
 from archiver.store.query import FILTER_FIELDS
 
-_ENTITY_OF_KEY = {field.lower(): entity for field, entity in ENTITY_OF_FIELD.items()} | {
-    key: key for key in FILTER_FIELDS
+# Any other key may be a column of the site's tables, whatever its name.
+_ENTITY_OF_KEY = {
+    **{field.lower(): entity for field, entity in ENTITY_OF_FIELD.items() if entity in FILTER_FIELDS},
+    **{
+        field.lower(): ENTITY_OF_FIELD[field]
+        for field in ("GlobalJobId", "Cause", "ExitCode", "AppExitCode", "HoldReasonCode")
+    },
+    **{key: key for key in FILTER_FIELDS},
 }
 
 

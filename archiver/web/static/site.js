@@ -75,11 +75,11 @@ async function refresh() {
 function suggestWhileTyping(input) {
   let timer;
   async function suggest() {
-    const [key, q] = [input.name === "q" ? "" : input.name, input.value];
-    const response = await fetch(`/suggest?${new URLSearchParams({ key, q })}`).catch(() => null);
+    const q = input.value;
+    const response = await fetch(`/suggest?${new URLSearchParams({ q })}`).catch(() => null);
     if (!response?.ok || input.value !== q) return;
     const { names } = await response.json();
-    input.list.replaceChildren(...names.map((each) => make("option", { value: each.name, label: key ? "" : each.key })));
+    input.list.replaceChildren(...names.map((each) => make("option", { value: each.name, label: each.key })));
   }
   input.addEventListener("input", () => {
     clearTimeout(timer);

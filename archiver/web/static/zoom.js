@@ -5,7 +5,7 @@ document.addEventListener("range", ({ target: chart, detail: [since, until] }) =
   const address = new URL(location.href);
   address.searchParams.set("since", utcText(since));
   address.searchParams.set("until", utcText(until));
-  for (const name of ["month", "at", "page"]) address.searchParams.delete(name);
+  for (const name of ["month", "through", "at", "page"]) address.searchParams.delete(name);
   address.hash = new URLSearchParams({ zoomed: chart.closest("article").id, top: chart.getBoundingClientRect().top, scrollY });
   // An address that differs only in its fragment would load nothing.
   if (address.search !== location.search) location.assign(address);

@@ -51,7 +51,7 @@ def test_the_menu_and_the_pages_leave_out_what_a_pool_lacks(archive, make_archiv
 
 @pytest.mark.parametrize(("old", "new"), [("jobs", "/jobs"), ("idle", "/why"), ("usage", "/project")])
 def test_a_twins_address_shows_the_merged_page_and_keeps_its_json(archive, old, new):
-    assert words(page(archive, f"/dashboard/{old}?{RANGE}"))[40:] == words(page(archive, f"{new}?{RANGE}"))[40:]
+    assert words(page(archive, f"/dashboard/{old}?{RANGE}")) == words(page(archive, f"{new}?{RANGE}"))
     assert json.loads(page(archive, f"/dashboard/{old}?{RANGE}&format=json"))["dashboards"][0]["name"] == old
 
 
@@ -71,6 +71,8 @@ def test_a_name_leads_to_all_about_it_whatever_the_filter(archive):
         (f"/site/{known.A.lower()}", f"/site?site={known.A}"),
         ("/user/alcie", "/user?user=alice"),
         ("/why?user=alcie", "/why?user=alice"),
+        ("/usage?where=project=cmss", "/usage?project=cms"),
+        ("/jobs?cause=8021", "/jobs?cause=exit+8021"),
         (f"/dashboard/failures?site={known.A}&site=T2_XX_b", f"/dashboard/failures?site={known.A}&site={known.B}"),
     ],
 )
@@ -131,6 +133,25 @@ def test_each_count_of_jobs_leads_to_as_many_jobs(archive, path):
         else:
             rows = page(archive, f"{address}&table=jobs&format=csv").splitlines()[1:]
             assert len([row for row in rows if "run.dag" not in row]) == count, address
+
+
+def test_a_count_is_no_link_where_the_list_would_have_other_jobs(archive):
+    assert "state=running" not in page(archive, f"/?{RANGE}&host=a1")
+    assert re.findall(r"state=running[^>]*>([0-9]+)<", archive.visit(f"/?{RANGE}", "ann")[1]) == ["8"]
+    assert 'class="jobs"' not in archive.visit("/usage?by=site", "ann")[1]
+
+
+def test_a_filter_that_a_page_cannot_apply_is_refused_or_has_no_chip(archive):
+    page(archive, "/jobs?state=held&host=a1", 400)
+    assert 'class="chip"' not in page(archive, "/usage?type=production")
+
+
+def test_a_list_of_queued_jobs_says_where_it_stops_and_a_download_is_whole_or_refused(archive, monkeypatch):
+    monkeypatch.setattr("archiver.web.jobs._QUEUED_ROWS", 2)
+    assert "The list stops at 2 rows" in page(archive, f"/jobs?state=running&{RANGE}")
+    assert len(page(archive, f"/jobs?state=running&{RANGE}&format=csv").splitlines()) == 1 + 3
+    monkeypatch.setattr("archiver.web.job.MAX_ROWS", 2)
+    page(archive, f"/jobs?state=running&{RANGE}&format=csv", 400)
 
 
 def test_figures_read_naturally_and_a_download_keeps_them_raw(archive):

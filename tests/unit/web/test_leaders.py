@@ -70,7 +70,6 @@ def usage(archive, query, user):
         ("pat@a.org", "project=Stars", 7, False),  # a leader need have no jobs
         ("cy@a.org", "project=Stars", 4, True),  # two people have the name that the table gives
         ("bob", "project=Stars", 2, True),
-        ("ann", "project=Stars&where=project=Genes", 1, True),
         ("ann", "project=Stars&by=task", 1, True),
         ("ann", "project=Stars&by=room", 1, True),
         ("ann", "by=department", 1, True),
@@ -90,6 +89,7 @@ def test_a_leader_sees_their_whole_project_and_nothing_else(archive, user, query
         ("ann@b.org", "project=Stars", 0),
         ("ann", "project=Genes", 0),
         ("ann", "project=Stars&project=Genes", 1),
+        ("ann", "project=Stars&where=project=Genes", 1),
     ],
 )
 def test_anothers_project_is_as_absent_as_a_misspelt_one(archive, user, query, total):
