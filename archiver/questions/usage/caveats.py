@@ -17,7 +17,9 @@ _OWN_ROWS = "Such a name has a row of its own. Check its spelling and letter cas
 def ledger_notes(sums: Sums) -> Iterator[Sentence]:
     """Say how the sums differ from what all the jobs would give now."""
     if sums.as_of:
-        yield Sentence(Phrase("These figures are as of ", moment(sums.as_of), ", when the ledger was last updated."))
+        yield Sentence(
+            Phrase("These figures are as of ", moment(sums.as_of), ", when the ledger was last updated."), "note"
+        )
     if sums.lacks_deleted_jobs:
         yield Sentence(
             "This answer lacks some of the period's jobs, which have been deleted. The ledger still has their usage "
@@ -39,7 +41,7 @@ def ledger_notes(sums: Sums) -> Iterator[Sentence]:
             text = f"These figures leave out {counted(outlived.uncounted_jobs, 'job')} archived later for {days}."
             yield Sentence(text, "warning")
     if keys := some_of(sums.lacking_keys):
-        yield Sentence(f"Jobs that are still in a queue have no {keys} yet, so their hours are under (none).")
+        yield Sentence(f"Jobs that are still in a queue have no {keys} yet, so their hours are under (none).", "note")
 
 
 def usage_warnings(answer: UsageAnswer) -> Iterator[Sentence]:

@@ -188,7 +188,7 @@ def test_a_page_and_a_terminal_show_trouble_in_red(server, prefix, tmp_path):
     archive = load(server, prefix, documents=sample_snapshots(START, hours=1, interval=HOUR))
     write_report(answer_dashboards(archive, [dashboard_named("schedds")], KNOWN_RANGE), tmp_path / "page.html")
     # The fullest schedd's tile, and its cell in the table. No other figure is near a limit.
-    assert re.findall(r'<(p|td) class="\w+ trouble"[^>]*>([\d.]+)<', (tmp_path / "page.html").read_text()) == [
+    assert re.findall(r'<(p|td) class="\w+ trouble"[^>]*>([\d.]+)%?<', (tmp_path / "page.html").read_text()) == [
         ("p", "100"),
         ("td", "100"),
     ]

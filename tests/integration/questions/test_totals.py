@@ -129,7 +129,8 @@ def test_until_documents_are_migrated_every_answer_warns_and_usage_mails_nothing
         mail_server.stop()
     mailbox.handle_DATA.assert_not_called()
     archive.text("report", *ALWAYS, "--html", tmp_path / "page.html")
-    texts = [(tmp_path / "page.html").read_text(), archive.run("usage", expect=3).stdout]
+    assert (tmp_path / "page.html").read_text().count("has 2 documents of an older schema") == 1
+    texts = [archive.run("usage", expect=3).stdout]
     texts += [archive.run("query", "--group-by", "user").stderr, *(archive.text(*words) for words in QUESTIONS)]
     for text in texts:
         assert re.findall(r"has (\d+) documents of an older schema.*condor-archiver reprocess", text) == ["2"]

@@ -274,7 +274,7 @@ def test_csv_html_and_mail_keep_a_name_as_text(archive):
     assert mailbox[0].rcpt_tos == ["a@example.org", "b@example.org"]
     assert message["Subject"] == "HTCondor usage in 2025-11 (UTC)"
     assert message.get_body(["html"]).get_content().splitlines() == page.splitlines()
-    assert next(message.iter_attachments()).get_content().splitlines() == as_csv.stdout.splitlines()
+    assert next(message.iter_attachments()).get_content().splitlines() == f"\ufeff{as_csv.stdout}".splitlines()
 
 
 @pytest.mark.parametrize(

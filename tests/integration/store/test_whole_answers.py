@@ -379,7 +379,7 @@ def test_why_keeps_to_the_last_complete_pass_while_the_next_is_written(each_arch
 
     def why():
         answer = archive.run("why", "--user", "ann", "--json").json()
-        return answer["snapshot"]["time"], any("no snapshot of slots" in each for each in answer["caveats"])
+        return answer["snapshot"]["time"], any("no figures of the pool's slots" in each for each in answer["caveats"])
 
     assert why() == ("2026-03-02T00:09:00Z", False)
     store(archive, closing_rows(START + 900, ["queue", "schedds"]))

@@ -82,13 +82,13 @@ def chart_of(page, name):
 def test_three_clicks_lead_from_the_pool_to_a_job_and_back(visit, width):
     page = visit(f"/?{RANGE}&schedd={PROD}", width)
     page.locator("#users").get_by_role("link", name="cmsprod").click()
-    expect(page.locator("#content h2").first).to_have_text("Why are my jobs idle?")
+    expect(page.locator("h1")).to_have_text("User cmsprod")
     page.locator("#tasks").get_by_role("link", name="ReqA").click()
     expect(page.locator("h1")).to_have_text("Task ReqA")
-    assert parameters(page) == {"since": str(START), "until": str(END), "schedd": PROD, "user": "cmsprod"}
+    assert parameters(page) == {"since": str(START), "until": str(END)}
     page.locator("#jobs").get_by_role("link", name="2.0", exact=True).click()
-    expect(page.locator(".facts")).to_contain_text("an input file could not be read")
-    assert {A, "a1", "exit 8021", "cmsprod"} <= set(page.locator(".facts a").all_inner_texts())
+    expect(page.locator(".verdict")).to_contain_text("an input file could not be read")
+    assert {A, "a1", "exit 8021", "cmsprod"} <= set(page.locator("#content a").all_inner_texts())
     page.go_back()
     expect(page.locator("h1")).to_have_text("Task ReqA")
 
@@ -147,9 +147,12 @@ def test_the_filter_suggests_names_and_all_of_it_works_by_keyboard(visit):
     expect(page.get_by_role("link", name="Skip to the content")).to_be_focused()
     page.get_by_role("link", name="Year").press("Enter")
     page.wait_for_url("**/jobs?since=365d")
-    page.locator("[name=user]").press_sequentially("B")
-    expect(page.locator("#names-of-user option").first).to_have_attribute("value", "bea")
-    page.locator("[name=user]").fill("bea")
+    page.locator("[name=q]").press_sequentially("BE")
+    expect(page.locator("#names option").first).to_have_attribute("value", "bea")
+    page.locator("[name=q]").fill("bea")
+    page.keyboard.press("Tab")
+    page.keyboard.press("Tab")
+    expect(page.get_by_role("button", name="Filter")).to_be_focused()
     page.keyboard.press("Enter")
     page.wait_for_url("**/jobs?since=365d&user=bea")
     page.get_by_role("link", name="Local").press("Enter")
@@ -166,8 +169,8 @@ def test_the_filter_suggests_names_and_all_of_it_works_by_keyboard(visit):
         "until": "2026-03-02T00:01:00Z",
     }
     expect(page.locator("#jobs td").first).to_have_text("2026-03-02 09:00")
-    page.get_by_role("link", name="Run (h)").press("Enter")
-    expect(page.locator("#jobs [aria-sort=descending]")).to_have_text("Run (h)")
+    page.locator("#jobs th a", has_text="Run").press("Enter")
+    expect(page.locator("#jobs [aria-sort=descending]")).to_have_text("Run")
     with page.expect_download() as download:
         page.locator("#jobs").get_by_role("link", name="CSV").press("Enter")
     assert len(download.value.path().read_text().splitlines()) == 1 + 59
@@ -306,10 +309,10 @@ def test_on_a_phone_the_menu_folds_and_a_swipe_over_a_chart_scrolls(visit):
 
 
 def test_a_page_refreshes_by_itself_and_tells_its_age(visit, server, flags, tmp_path):
-    page = visit("/jobs?user=newcomer")
-    expect(page.locator("#jobs")).to_contain_text("No data")
+    page = visit("/jobs?user=ann")
+    expect(page.locator("#jobs")).not_to_contain_text("7.0")
     expect(page.locator("#ages")).to_contain_text(re.compile(r"Read \d+ s ago"))
-    assert run_cli("backfill", "-", *flags, "--state-dir", tmp_path, stdin=record(7, Owner='"newcomer"')).status == 0
+    assert run_cli("backfill", "-", *flags, "--state-dir", tmp_path, stdin=record(7, Owner='"ann"')).status == 0
     server.refresh(f"{flags[-1]}-*")
     page.clock.fast_forward(61_000)
     expect(page.locator("#jobs")).to_contain_text("7.0")

@@ -69,7 +69,7 @@ def all_text(message):
 
 
 def hours_in(message, key):
-    rows = csv.DictReader(io.StringIO(next(message.iter_attachments()).get_content()))
+    rows = csv.DictReader(io.StringIO(next(message.iter_attachments()).get_content().removeprefix("\ufeff")))
     return {row[key]: float(row["core_hours"]) for row in rows}
 
 

@@ -124,9 +124,9 @@ def test_a_dashboard_adds_up_a_few_times_and_opens_at_the_sites_midnight(archive
 
 
 @pytest.mark.parametrize("now", ["12-10T23:59:42", "12-11T12:00"])
-def test_the_menus_two_usage_pages_open_on_the_same_days(archive, monkeypatch, now):
+def test_the_menus_usage_opens_on_the_days_of_the_dashboard(archive, monkeypatch, now):
     monkeypatch.setattr(time, "time", lambda: at(now))  # the site rounds its time up
-    link = re.search('href="([^"]*)"[^>]*>Usage report', archive.visit("/dashboard/usage")[1])[1]
+    link = re.search('href="([^"]*)"[^>]*>Usage<', archive.visit("/problems")[1])[1]
     [dashboard] = json.loads(archive.visit("/dashboard/usage?format=json")[1])["dashboards"]
     assert json.loads(archive.visit(f"{link}&format=json")[1])["since"] == dashboard["since"]
 
@@ -143,9 +143,9 @@ def test_the_site_sorts_and_exports_and_shows_a_user_their_own(archive):
 
 def test_the_site_limits_the_jobs_only_where_it_must_read_them(make_archive):
     archive = filled(make_archive, web={"user_header": USER_HEADER, "operators": ["olga"], "max_jobs": 1, "cache": 0})
-    assert archive.visit(PAGE)[0] == 400
+    assert archive.visit(f"{PAGE}&format=json")[0] == 400
     archive.update_ledger()
-    assert [archive.visit(PAGE + more)[0] for more in ("", "&task=flow&task=sky")] == [200, 400]
+    assert ["covers only" in archive.visit(PAGE + more)[1] for more in ("", "&task=flow&task=sky")] == [False, True]
 
 
 def test_a_ledger_that_is_behind_is_made_up_for_or_else_dated(make_archive, monkeypatch):
