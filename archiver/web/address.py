@@ -9,7 +9,7 @@ from urllib.parse import quote, urlencode
 
 from archiver.core.errors import UsageError
 from archiver.core.periods import UTC_NAME, Period
-from archiver.core.times import DAY, TimeRange, clock_time, iso_time_or_none, parse_duration, parse_time
+from archiver.core.times import DAY, TimeRange, clock_time, iso_time, iso_time_or_none, parse_duration, parse_time
 from archiver.questions.filters import Filter
 from archiver.questions.report.job_counts import LISTED_BY
 from archiver.questions.report.rows import MAX_ROWS, Paging
@@ -64,6 +64,7 @@ class Address:
     span: int | None = None  # of the time range that the page has when none is given
     has_whole_days: bool = False  # whether that time range begins at midnight, and its form takes dates
     opens_with: TimeRange | None = None  # a time range of the page's own, such as a task's life, in place of `span`
+    start: int | None = None  # of the time range, once the page is drawn
     zone: str = UTC_NAME  # the site's, for times without an offset. The parameter `tz` changes only how times are shown
 
     @classmethod
@@ -205,19 +206,23 @@ class Address:
 
     def _same_times(self) -> dict[str, str | None]:
         """Return the parameters that give another page the time range that this page opens with."""
-        if self.has_times:
+        if self.one("since") or self.one("month"):
             return {}
-        if self.opens_with:
+        if self.opens_with and not self.has_times:
             return {end: iso_time_or_none(moment) for end, moment in self.opens_with._asdict().items()}
-        return {"since": f"{self.span // DAY}d"} if self.span else {}
+        if self.span and not (self.has_whole_days or self.one("until")):
+            return {"since": f"{self.span // DAY}d"}
+        return {"since": iso_time_or_none(self.start)}
 
     def jobs(self, which: Mapping[str, str]) -> str | None:
         """Return the address that lists some of this page's jobs, or None if no list can."""
         if self.one("where") or not which.keys() <= {*FILTER_FIELDS, *OF_JOB_LISTS}:
             return None
-        times = (
-            {"until": self.one("at") or self.one("until"), "since": None} if "state" in which else self._same_times()
-        )
+        times = self._same_times()
+        if "state" in which:
+            times = {"until": self.one("at") or self.one("until"), "since": None}
+        elif self.has_whole_days and not (self.start or self.has_times):  # usage of all time
+            times = {"since": iso_time(0)}
         return self.to("/jobs", **{**times, **self.names, **which})
 
     def link(self, kind: str, name: str, row: Mapping[str, str] | None = None) -> str | None:

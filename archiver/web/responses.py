@@ -109,7 +109,8 @@ def _frame(visit: Visit, *, can_ask: bool = True) -> dict[str, object]:
 
 def _html(visit: Visit, page: WebPage, note: str) -> Response:
     """Stream a page. The first section with content decides the status, and each later one is sent once it is read."""
-    here, extent, times = visit.address, visit.ask(None, extent_of, visit.now), visit.job_filter.times
+    extent, times = visit.ask(None, extent_of, visit.now), visit.job_filter.times
+    here = replace(visit.address, start=times.since)
     parts, first = iter(page.parts), list[Section]()
     for part in parts:
         first.append(part())
@@ -136,11 +137,9 @@ def _html(visit: Visit, page: WebPage, note: str) -> Response:
     shared = {"PAGE_ROWS": PAGE_ROWS, "MAX_ROWS": MAX_ROWS, "palette": Palette(), "footnotes": footnotes}
 
     def draw(section: Section) -> str:
-        blocks = [
-            natural(block) if isinstance(block, Sheet) else block
-            for block in section.blocks
-            if _is_news(block, footnotes)
-        ]
+        said = {text for text in set(map(_caveat_in, section.blocks)) if text and not footnotes.is_new(text)}
+        news = (block for block in section.blocks if _caveat_in(block) not in said)
+        blocks = [natural(block) if isinstance(block, Sheet) else block for block in news]
         return template.render(shared, here=section.address or here, section=replace(section, blocks=blocks))
 
     def pieces() -> Iterator[str]:
@@ -157,11 +156,11 @@ def _html(visit: Visit, page: WebPage, note: str) -> Response:
     return StreamingResponse(pieces(), media_type="text/html", headers={"X-Accel-Buffering": "no"})
 
 
-def _is_news(block: Block | Sheet, footnotes: Footnotes) -> bool:
-    """Return False for a caveat that the page has already given. Each answer says whose jobs it counts."""
+def _caveat_in(block: Block | Sheet) -> str | None:
+    """Return the text that only one section of a page need have. Each section says whose jobs it counts."""
     if isinstance(block, Sentence) and block.tone in ("warning", "note") and block.text != OWN_JOBS_NOTE:
-        return footnotes.is_new(block.text)
-    return True
+        return block.text
+    return None
 
 
 def _last_range(here: Address, extent: Extent | None, since: int | None) -> str | None:

@@ -135,6 +135,16 @@ def test_each_count_of_jobs_leads_to_as_many_jobs(archive, path):
             assert len([row for row in rows if "run.dag" not in row]) == count, address
 
 
+@pytest.mark.parametrize("path", [f"/dashboard/production?until={known.START + 86_000}", "/usage?by=site"])
+def test_a_count_takes_along_a_time_range_that_the_address_does_not_spell_out(make_archive, path):
+    archive = make_archive()
+    archive.store(
+        *(ran(days, known.START - days * 86400, 1, CMS_Type="Production", CMS_CampaignName="C") for days in (0, 3, 30))
+    )
+    address, count = re.search(r'<a class="jobs" href="([^"]*)">([0-9]+)<', page(archive, path)).groups()
+    assert len(page(archive, f"{unescape(address)}&table=jobs&format=csv").splitlines()) - 1 == int(count)
+
+
 def test_a_count_is_no_link_where_the_list_would_have_other_jobs(archive):
     assert "state=running" not in page(archive, f"/?{RANGE}&host=a1")
     assert re.findall(r"state=running[^>]*>([0-9]+)<", archive.visit(f"/?{RANGE}", "ann")[1]) == ["8"]
