@@ -13,7 +13,19 @@ from archiver.questions.measures import Unit
 
 Tone = Literal["plain", "warning", "note", "good", "bad", "waiting"]
 # What a job is doing, or how it ended. Each has a colour, and a legend shows the word.
-State = Literal["waiting", "running", "succeeded", "failed", "removed", "held", "evicted", "transfer", "to come"]
+State = Literal[
+    "waiting",
+    "running",
+    "succeeded",
+    "failed",
+    "removed",
+    "held",
+    "evicted",
+    "transfer",
+    "to come",
+    "held or waiting",
+    "stopped by a hold",
+]
 
 
 @dataclass

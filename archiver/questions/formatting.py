@@ -68,7 +68,13 @@ class Value:
             case Unit.BYTES:
                 return filesize.decimal(round(raw))
             case Unit.MIB:
-                return f"{raw:,.0f} MB" if raw >= 10 else f"{raw:.2g} MB"
+                return (
+                    f"{raw:,.0f} MB"
+                    if raw >= 10
+                    else f"{raw:.2g} MB"
+                    if raw >= 0.1 or not raw
+                    else f"{max(raw * 1024, 1):.0f} KB"
+                )
         if self.decimals is None:
             return f"{raw:,.0f}" if abs(raw) >= 100 else f"{raw:.3g}"
         return f"{raw:,.{self.decimals}f}"

@@ -16,7 +16,10 @@ from archiver.records.snapshots.holds import DURATION_OF_CODE, limit_reached
 _JOB_ID = re.compile(r"[0-9]{1,10}\.[0-9]{1,10}")
 _FACTOR = 2  # a job that was stopped never showed its peak
 _REQUESTS: dict[str | None, tuple[str, int]] = {"memory": ("RequestMemory", 1), "disk": ("RequestDisk", 1024)}
-_OWN_POLICY = "The hold comes from a rule in the submit file, such as periodic_hold. It holds again while it is true."
+_OWN_POLICY = (
+    "The hold comes from a rule in the submit file, such as periodic_hold. It holds again while it is true. "
+    "Submit again with another rule, or before the release set PeriodicHold to false with condor_qedit."
+)
 _POOL_POLICY = "The hold comes from a rule of the pool. Keep within it, or ask the pool's administrator."
 _CHECK_PATH = "Check that the directory of the file in the reason exists, and that you can write to it."
 _CHECK_INPUT = "Put the input file in place and make it readable. If its name is wrong, correct it and submit again."

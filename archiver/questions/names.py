@@ -1,7 +1,8 @@
 """The names that the archive knows, and how far the archive reaches."""
 
 import contextlib
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -44,7 +45,8 @@ class Slip(NamedTuple):
 
     @property
     def error(self) -> UsageError:
-        remedy = f"Did you mean {self.meant}?" if self.meant else "Check its spelling. It may also be too new."
+        check = f"Did you mean {self.meant}?" if self.meant else "Check its spelling."
+        remedy = f"{check} A name that is new is known within a few minutes."
         return UsageError(f"the archive knows no {self.key} {self.name[:200]!r}", remedy)
 
 
@@ -80,14 +82,14 @@ def first_day_of_usage(archive: Archive) -> int | None:
     return None
 
 
-def _kinds_with(key: str, kinds: Iterable[str] = _KINDS) -> list[str]:
-    return [kind for kind in kinds if _FIELDS[key] in KINDS[kind].fields]
-
-
 def is_known(archive: Archive, key: str, name: str) -> bool:
     """Whether any document, of any time, has this name, or one of the site's tables does."""
     query = term(LISTED_BY[key], name) if key in LISTED_BY else Filter({key: [name]}).name_query(archive.config)
-    if any(has_any(archive, kind, query) for kind in _kinds_with(key, KINDS) if archive.index_states(kind)):
+    if any(
+        has_any(archive, kind, query)
+        for kind in KINDS
+        if _FIELDS[key] in KINDS[kind].fields and archive.index_states(kind)
+    ):
         return True
     return archive.visible is None and key in SUBJECTS and tables_of(archive).row_of(key, name) is not None
 
@@ -103,10 +105,17 @@ def _meant(archive: Archive, key: str, text: str, now: int) -> str | None:
     return close[0].name if close else None
 
 
+def _unaccented(text: str) -> str:
+    return "".join(
+        letter for letter in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(letter)
+    )
+
+
 def names_near(archive: Archive, keys: Sequence[str], text: str, now: int) -> list[Name]:
     """Find the name that the text may be a misspelling of, under each key that has it."""
     known = names_like(archive, keys, "", _MAX_NAMES, now)
-    nearest = suggestion(text[:200], (name for _, name in known))
+    holding = (name for _, name in known if _unaccented(text) in _unaccented(name))
+    nearest = next(holding, None) or suggestion(text[:200], (name for _, name in known))
     return [name for name in known if name.name == nearest]
 
 
@@ -116,8 +125,7 @@ def names_like(archive: Archive, keys: Sequence[str], text: str, limit: int, now
 
     fields = _FIELDS | ({"user": people_of(archive).field} if "user" in keys else {})
 
-    def look(key: str, kind: str, pattern: str) -> Plan[list[Name]]:
-        field = fields[key]
+    def look(key: str, field: str, kind: str, pattern: str) -> Plan[list[Name]]:
         holds = {"wildcard": {field: {"value": pattern, "case_insensitive": True}}}
         # Snapshots repeat the same names, so the latest snapshots are enough.
         query = all_of(holds, between(None if kind in JOB_KINDS else now - 24 * HOUR, None))
@@ -129,7 +137,14 @@ def names_like(archive: Archive, keys: Sequence[str], text: str, limit: int, now
         return [Name(key, name) for name in names if name not in (ANY_SITE, OTHER)]
 
     patterns = [f"{literal}*", f"*{literal}*"] if text else ["*"]
-    plans = [look(key, kind, pattern) for key in keys for kind in _kinds_with(key) for pattern in patterns]
+    searched = [(key, fields[key]) for key in keys] + [("user", "AcctGroupUser")] * ("user" in keys)
+    plans = [
+        look(key, field, kind, pattern)
+        for key, field in searched
+        for kind in _KINDS
+        if field in KINDS[kind].fields
+        for pattern in patterns
+    ]
     matches = {match for names in archive.run(plans) for match in names}
     ranked = sorted(matches, key=lambda match: (not match.name.lower().startswith(text.lower()), match.name))
     return [first for key in keys for first in [match for match in ranked if match.key == key][:limit]]

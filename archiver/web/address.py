@@ -11,9 +11,10 @@ from archiver.core.errors import UsageError
 from archiver.core.periods import UTC_NAME, Period
 from archiver.core.times import DAY, TimeRange, clock_time, iso_time, iso_time_or_none, parse_duration, parse_time
 from archiver.questions.filters import Filter
-from archiver.questions.report.job_counts import LISTED_BY
+from archiver.questions.report.job_counts import ANYWHERE, LISTED_BY
 from archiver.questions.report.rows import MAX_ROWS, Paging
 from archiver.records.fields import LATEST_DATE
+from archiver.records.snapshots.model import ANY_SITE
 from archiver.store.query import FILTER_FIELDS
 
 Parameters = Mapping[str, Sequence[str]]
@@ -198,9 +199,9 @@ class Address:
 
     def to(self, path: str, **changes: str | Sequence[str] | None) -> str:
         """Return another page's address, with the times that this address gives and without its filter."""
-        return self._elsewhere(path).changed(**changes)
+        return self.elsewhere(path).changed(**changes)
 
-    def _elsewhere(self, path: str) -> Self:
+    def elsewhere(self, path: str) -> Self:
         carried = {name: values for name, values in self.parameters.items() if name in (*TIMES, "tz")}
         return replace(self, path=path, parameters=carried, subject=None)
 
@@ -216,14 +217,17 @@ class Address:
 
     def jobs(self, which: Mapping[str, str]) -> str | None:
         """Return the address that lists some of this page's jobs, or None if no list can."""
-        if self.one("where") or not which.keys() <= {*FILTER_FIELDS, *OF_JOB_LISTS}:
+        if self.one("where") or not which.keys() <= {*FILTER_FIELDS, *OF_JOB_LISTS, ANYWHERE}:
             return None
         times = self._same_times()
         if "state" in which:
             times = {"until": self.one("at") or self.one("until"), "since": None}
         elif self.has_whole_days and not (self.start or self.has_times):  # usage of all time
             times = {"since": iso_time(0)}
-        return self.to("/jobs", **{**times, **self.names, **which})
+        parameters: dict[str, str | Sequence[str] | None] = {**times, **self.names, **which}
+        if parameters.pop(ANYWHERE, None) and "site" in self.names:
+            parameters["site"] = [*self.names["site"], ANY_SITE]
+        return self.to("/jobs", **parameters)
 
     def link(self, kind: str, name: str, row: Mapping[str, str] | None = None) -> str | None:
         """Return the address of the page that tells all about a name. `row` has the names that stand beside it."""
@@ -240,4 +244,4 @@ class Address:
         times = ANY_TIME if is_whole else self._same_times()
         if kind == "subtask":
             return self.to("/task", **times, task=beside.get("task"), subtask=name)
-        return self._elsewhere("").about(kind, name).changed(**times)
+        return self.elsewhere("").about(kind, name).changed(**times)

@@ -27,6 +27,7 @@ _QUESTIONS = {
 # The panels that compare several names, or that the answer of `why` tells better.
 _NOT_FOR_ONE = {
     "user": ("why-jobs-are-held",),
+    "site": ("idle-jobs-that-may-run-there",),
     "schedd": ("silent-schedds", "fullest-schedd-of-its-job-limit", "busiest-schedd-duty-cycle"),
 }
 _LISTS = {"user": panels_of("overview", "users"), "site": panels_of("site", "work-and-demand-by-site")}

@@ -1,7 +1,5 @@
 """The site's menu, which leaves out the pages about things that the pool does not have."""
 
-from collections.abc import Mapping
-from dataclasses import replace
 from typing import NamedTuple
 
 from archiver.core.errors import IncompleteError
@@ -11,7 +9,7 @@ from archiver.questions.measures import Is, query_of
 from archiver.questions.report.panel import PanelSource, Positive
 from archiver.store.archive import Archive
 from archiver.store.search import Plan, Search, Wants
-from archiver.web.address import ANY_TIME, Address
+from archiver.web.address import Address
 
 
 class Entry(NamedTuple):
@@ -71,7 +69,8 @@ MENU = {
 }
 TITLES = {entry.path: entry.title for entries in MENU.values() for entry in entries}
 _TYPES = {"/dashboard/production", "/dashboard/analysis"}
-_BY_TYPE = {
+_OF_CMS = {
+    "cms-exit-codes",
     "production-now",
     "analysis-now",
     "production-and-analysis",
@@ -82,7 +81,7 @@ _BY_TYPE = {
 
 def panels_of_absent(paths: set[str]) -> set[str]:
     """Return the names of other pages' panels that say nothing in a pool without these pages."""
-    return _BY_TYPE if paths >= _TYPES else set()
+    return _OF_CMS if paths >= _TYPES else set()
 
 
 def absent_pages(archive: Archive) -> set[str]:
@@ -106,18 +105,17 @@ def absent_pages(archive: Archive) -> set[str]:
 def menu_of(
     here: Address, absent: set[str], user: str | None, led_projects: list[str], first_day: str
 ) -> dict[str, list[Item]]:
-    """Return the menu's items by heading. An item takes the time range along, and never the filter."""
+    """Return the menu's items by heading. An item takes no filter and no time range along."""
+    start = here.with_times()
 
     def item(title: str, path: str) -> Item:
-        times: Mapping[str, str | None] = {
-            "/problems": ANY_TIME,
-            "/usage": {} if here.has_times else {"since": first_day},
-        }.get(path, {})
-        return Item(title, here.to(path, **times), path == here.form_action and not here.subject)
+        address = start.to(path, since=first_day if path == "/usage" else None)
+        return Item(title, address, path == here.form_action and not here.subject)
 
     def own(title: str, key: str, name: str) -> Item:
-        is_here = here.subject == key and here.one(key) == name
-        return Item(title, replace(here, span=None, opens_with=None).link(key, name) or "/", is_here)
+        return Item(
+            title, start.elsewhere("").about(key, name).changed(), here.subject == key and here.one(key) == name
+        )
 
     menu = {
         heading: [item(title, path) for title, path, _ in entries if path not in absent]

@@ -28,7 +28,9 @@ _OF_A_SEARCH = ("q", "key", "tz", "format", "table", "order", "page")
 class _Narrowing(Address):
     """An address whose names lead back to it, each as a filter."""
 
-    def link(self, kind: str, name: str, row: Mapping[str, str] | None = None) -> str:
+    def link(self, kind: str, name: str, row: Mapping[str, str] | None = None) -> str | None:
+        if kind == "cause" and self.path != "/jobs":  # only a list of jobs takes one
+            return super().link(kind, name, row)
         return replace(self, path=self.form_action, subject=None).changed(q=None, **{kind: name})
 
 
@@ -58,7 +60,7 @@ def suggestions(visit: Visit) -> list[Name]:
 def narrowing_page(visit: Visit) -> WebPage | str:
     """Add the name that was typed to the filter of the page that the visitor is on."""
     visit.address = _Narrowing(**vars(visit.address))
-    return _choice(visit, list(FILTER_FIELDS), _matches(visit, list(FILTER_FIELDS)))
+    return _choice(visit, list(NAME_FIELDS), _matches(visit, list(NAME_FIELDS)))
 
 
 def search_page(visit: Visit) -> WebPage | str:

@@ -6,6 +6,7 @@ from http import HTTPStatus
 from archiver.questions.names import Slip, is_known, slips_in
 from archiver.questions.ownership import are_impersonal
 from archiver.questions.report.job_counts import LISTED_BY
+from archiver.records.snapshots.model import ANY_SITE
 from archiver.web.address import Address, Parameters
 from archiver.web.errors import PageError
 from archiver.web.visit import Visit
@@ -48,7 +49,7 @@ def _slips(visit: Visit) -> list[Slip]:
     for key, names in _names(visit.address).items():
         # Visitors have their own page, and those of the projects that they lead, even without jobs.
         own = [visit.user] if key == "user" else visit.led_projects if key == "project" else []
-        if others := [name for name in names if name not in own]:
+        if others := [name for name in names if name not in (*own, ANY_SITE)]:
             slips += visit.ask(_owner(visit, key), slips_in, {key: others}, visit.now)
     return slips
 

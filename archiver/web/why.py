@@ -38,6 +38,8 @@ def why_section(visit: Visit, title: str) -> Section:
     if answer.snapshot and not answer.queue and not answer.caveats:
         taken = moment(answer.snapshot.time)
         sections["headline"] = [Sentence(Phrase("None of these jobs was in a queue at ", taken, "."))]
+    elif answer.queue and title and "site" not in visit.address.names:
+        del sections["headline"]  # the page has these counts above, and they may be of an earlier snapshot
     blocks, names = list(chain(*sections.values())), visit.address.names
     if unused := [key for key in names if key not in WHY_KEYS or (key == "site" and len(names[key]) > 1)]:
         blocks.append(Sentence(f"This answer is not filtered by {' or '.join(unused)}.", "note"))

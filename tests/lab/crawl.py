@@ -45,8 +45,10 @@ def crawl(get, per_kind, depth):
             faults[address] = found
         is_last = clicks == depth or _VIEWS & parse_qs(urlsplit(address).query).keys()
         for link in () if is_last else map(unescape, re.findall(r'<a [^>]*href="(/[^"#]*)', html)):
-            if link not in opened and kinds[_kind_of(link)] < per_kind:
-                kinds[_kind_of(link)] += 1
+            # A job's page differs with the job's state, and the reasons for waiting name jobs in each.
+            kind = link if link.startswith("/job/") and address == "/why" else _kind_of(link)
+            if link not in opened and kinds[kind] < per_kind:
+                kinds[kind] += 1
                 opened.add(link)
                 waiting.append((link, address, clicks + 1))
     return faults, opened

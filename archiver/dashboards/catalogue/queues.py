@@ -237,7 +237,7 @@ SITE_DASHBOARD = dashboard(
         v.RUNNING_JOBS,
         total("Idle jobs that may run there", "Pressure"),
         total("Idle jobs with no other site", "UniquePressure"),
-        help="An empty site without pressure is not wanted; with pressure, it lacks pilots that fit.",
+        help="If jobs wait for a site that runs nothing, the site lacks slots that fit them.",
         size=200,
         rank=v.QUEUED,
     ),
@@ -335,6 +335,7 @@ SCHEDDS_DASHBOARD = dashboard(
         total("Started", "StartsPerMinute"),
         total("Exited", "ExitsPerMinute"),
         unit="Jobs a minute",
+        help="Each point is a mean over the schedd's window of recent statistics, by default 20 minutes.",
     ),
     lines(
         "Transfer queues",

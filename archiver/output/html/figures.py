@@ -15,6 +15,8 @@ COLOUR_OF_STATE: dict[State, str] = {
     "failed": RED,
     "removed": _BROWN,
     "held": _PURPLE,  # red on a chart, but here it lies beside the failures
+    "held or waiting": "#c4b3e3",
+    "stopped by a hold": RED,
     "evicted": _PINK,
     "transfer": _CYAN,
     "to come": "#b4bcc8",

@@ -59,7 +59,7 @@ def _state(status: JobStatus) -> Json:
 
 
 def _named_in_rows(archive: Archive, job_id: QueueId, query: Json) -> Iterator[QueuedJob]:
-    """Yield the idle and held jobs from the newest pass that names any, within a day of the latest pass."""
+    """Yield the idle, held and unmade jobs from the newest pass that names any, within a day of the latest pass."""
     if not (latest := latest_pass(archive, "queue", up_to_now())):
         return
     by_id = (
@@ -68,12 +68,15 @@ def _named_in_rows(archive: Archive, job_id: QueueId, query: Json) -> Iterator[Q
         else term(field, f"{job_id.cluster}.{job_id.proc}")
         for field in _ID_FIELDS
     )
-    query = all_of(query, terms("Level", ("request", "hold")), any_of(*by_id))
+    query = all_of(query, terms("Level", ("request", "hold", "unmaterialized")), any_of(*by_id))
     if not (last := newest(archive, "queue", all_of(query, between(latest.time - DAY, latest.time + 1)))):
         return
     seen = epoch_seconds(last[TIME])
     for row in documents(archive, "queue", all_of(query, at_second(seen))):
-        is_idle = row["Level"] == "request"
+        is_to_come = row["Level"] == "unmaterialized"
+        if is_to_come and (seen != latest.time or (job_id.proc is None and row.get("Clusters") != 1)):
+            continue  # the job may have been made since, or the row is of other clusters too
+        is_idle = row["Level"] != "hold"
         known = {name: row[name] for name in _OF_A_ROW if row.get(name, OTHER) != OTHER}
         known |= {field: row[name] for name, field in _REQUESTS.items() if name in row}
         known |= _state(JobStatus.IDLE if is_idle else JobStatus.HELD)
@@ -83,8 +86,8 @@ def _named_in_rows(archive: Archive, job_id: QueueId, query: Json) -> Iterator[Q
                 document = known | numbers | {"GlobalJobId": f"{row.get('ScheddName')}#{text}"}
                 document |= {"HoldReason": reasons[text]} if reasons.get(text) else {}
                 # Why a job waits can be told only from the latest pass.
-                request = row | {"Idle": 1} if is_idle and seen == latest.time else None
-                yield QueuedJob(document, request, seen=seen)
+                request = row | {"Idle": 1} if row["Level"] == "request" and seen == latest.time else None
+                yield QueuedJob(document, request, unmaterialized=row if is_to_come else None, seen=seen)
 
 
 def _started(archive: Archive, job_id: QueueId, query: Json) -> Iterator[QueuedJob]:

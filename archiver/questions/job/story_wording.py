@@ -64,7 +64,11 @@ def story_blocks(story: JobDetails, answer: JobAnswer) -> Iterator[Block]:
     if story.attempts:
         yield Heading("Attempts")
         columns = [TableColumn("attempt", "#"), column("started", Unit.TIME), column("ran", Unit.SECONDS)]
-        columns += [name_column("site"), name_column("host"), TableColumn("requested_memory_mb", "Memory", Unit.MIB)]
+        columns += [
+            name_column("site"),
+            name_column("host"),
+            TableColumn("requested_memory_mb", "Memory asked", Unit.MIB),
+        ]
         columns += [column("end", entity="cause"), column("why")]
         yield Table("attempts", columns, list(map(_attempt_row, story.attempts)))
     if story.transfers:

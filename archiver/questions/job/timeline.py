@@ -17,7 +17,7 @@ _STATE_OF_OUTCOME: dict[str | None, State] = {
     "Failure": "failed",
     "Signal": "failed",
     "Removed": "removed",
-    "Held": "held",
+    "Held": "stopped by a hold",
     "Evicted": "evicted",
 }
 
@@ -83,20 +83,23 @@ def _runs(story: JobDetails, until: float, *, is_in_slot: bool) -> list[_Run]:
     return [runs[started] for started in sorted(runs)]
 
 
-def _wait(start: float, end: float, state: State, text: str = "") -> list[Span]:
-    text = text or ("Held" if state == "held" else "Waited")
+def _wait(start: float, end: float, state: State) -> list[Span]:
+    text = "Waited" if state == "waiting" else state.capitalize()
     return [Span(start, end, state, f"{text} for {duration(end - start)}")] if end > start else []
 
 
 def _waits(story: JobDetails, runs: Sequence[_Run], until: float, *, has_all_runs: bool) -> Iterator[Span]:
     """Yield the times between the runs. While a run is missing, such a time may have been that run's."""
+    # No record has the time of a release, nor of a hold that stopped no run.
+    was_held_idle = story.hold and story.hold.released and all(run.span.state != "stopped by a hold" for run in runs)
+    waiting: State = "held or waiting" if was_held_idle else "waiting"
     if story.submitted:
         first_start = epoch_seconds(story.first_started) if story.first_started else until
-        yield from _wait(epoch_seconds(story.submitted), first_start, "waiting")
+        yield from _wait(epoch_seconds(story.submitted), first_start, waiting)
     for run, later in zip(runs, [*runs[1:], None], strict=False):
         if later and has_all_runs:
-            text = "Was held and then waited" if run.span.state == "held" else ""
-            yield from _wait(run.span.end, later.span.start, "waiting", text)
+            was_held = run.span.state == "stopped by a hold"
+            yield from _wait(run.span.end, later.span.start, "held or waiting" if was_held else waiting)
         elif not later and (not story.end or story.end.last_status in ("Idle", "Held")):
             is_held = story.end and story.end.last_status == "Held"
             yield from _wait(run.span.end, until, "held" if is_held else "waiting")

@@ -18,6 +18,7 @@ SORTS: dict[str, dict[str, Is]] = {
     },
     "workflow nodes": {"": Is("WorkflowRole", ("node", "worker"))},
 }
+ANYWHERE = "anywhere"  # marks a count that, at a site, has the jobs that name no site too
 _FAILED = {"failed": "1"}
 _FINISHED = {Aggregate("count"): {}, Aggregate("sum", "Jobs"): {}, Aggregate("sum", "JobFailed"): _FAILED}
 _STATES = {

@@ -1,22 +1,28 @@
 """How far along a task is: its finished jobs from the archive, and the others from the latest snapshot."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice, pairwise
 
 from archiver.core.times import TimeRange, iso_time
 from archiver.questions.filters import Filter
-from archiver.questions.grouping import group_by
+from archiver.questions.grouping import Group, group_by
 from archiver.questions.measures import FAILED_JOBS, Is, count, measure
 from archiver.questions.passes import latest_pass, stale_from, up_to_now
 from archiver.questions.task.estimate import Estimate, NoEstimate, estimate_end
 from archiver.questions.task.life import FIRST_SEEN, FIRST_SUBMITTED, LAST_SEEN, LONGEST_PAUSE
 from archiver.questions.task.queued import MANAGERS, Queued, may_be_unnamed, read_queued, take_out_ended, unread_schedds
 from archiver.store.archive import Archive
-from archiver.store.query import Json, all_of, any_of, term, terms
+from archiver.store.query import Json, all_of, any_of, exists, term, terms
+from archiver.store.searches import count as count_matches
 from archiver.store.searches import has_any, newest
 
 # Jobs that wait have no site or host, so these would leave them out.
 TASK_KEYS = ("user", "task", "subtask", "schedd", "project", "group")
+_MAX_NODES = 5000  # whose tries are compared
+# DAGMan numbers the tries only if DAGMAN_NODE_RECORD_INFO asks for that.
+_UNNUMBERED = all_of(exists("DAGManJobId"), exists("WorkflowNode"), but=[exists("WorkflowRetry")])
 _FAILED_IN_A_LARGER_NODE = all_of(term("JobFailed", 1), {"range": {"ProcId": {"gt": 0}}})
 _LAST_SUBMITTED = measure("Last submitted", "max", "QDate", 1e-3)
 _DONE, _REMOVED = count("Done", Is("Outcome", ("Success",))), count("Removed", Is("Outcome", ("Removed",)))
@@ -152,7 +158,7 @@ def _in_queue(archive: Archive, job_filter: Filter, tasks: list[str]) -> Json:
 
 
 def _count_finished(archive: Archive, finished: Json, answer: ProgressAnswer) -> None:
-    """Count each node's last try. Which node of a step a later try belongs to is not looked up."""
+    """Count each node's last try. Tries that have numbers are paired within their step, which scales to any task."""
     jobs, tries = answer.jobs, Counter[tuple[str | None, int]]()
     groups = list(group_by(archive, "jobs", finished, ["SubTask", "WorkflowRetry"], [_DONE, FAILED_JOBS, _REMOVED]))
     for group in groups:
@@ -168,6 +174,19 @@ def _count_finished(archive: Archive, finished: Json, answer: ProgressAnswer) ->
         jobs.ended_otherwise += group.count - done - failed
         answer.retried += retried + redone
         answer.removed += int(group.total(_REMOVED))
+    for earlier in _earlier_tries(archive, all_of(finished, _UNNUMBERED)):
+        done, failed = int(earlier.total(_DONE)), int(earlier.total(FAILED_JOBS))
+        jobs.done, jobs.failed, answer.retried = jobs.done - done, jobs.failed - failed, answer.retried + done + failed
+
+
+def _earlier_tries(archive: Archive, nodes: Json) -> Iterator[Group]:
+    """Yield each cluster that a later cluster of the same node follows. In a large DAG, only failed nodes are read."""
+    if count_matches(archive, "jobs", nodes) > _MAX_NODES:
+        failed = group_by(archive, "jobs", all_of(nodes, term("JobFailed", 1)), ["WorkflowNode"], page_size=_MAX_NODES)
+        nodes = all_of(nodes, terms("WorkflowNode", [group.key[0] for group in islice(failed, _MAX_NODES)]))
+    keys = ["ScheddName", "DAGManJobId", "WorkflowNode", "ClusterId"]
+    tries = group_by(archive, "jobs", nodes, keys, [_DONE, FAILED_JOBS], page_size=_MAX_NODES)
+    return (earlier for earlier, later in pairwise(tries) if earlier.key[:-1] == later.key[:-1])
 
 
 def _count_queued(queued: Queued, answer: ProgressAnswer, *, is_one_step: bool, are_nodes_jobs: bool) -> None:

@@ -45,8 +45,9 @@ _STEP_COLUMNS = (
 
 def progress_blocks(answer: ProgressAnswer) -> Iterator[Block]:
     if not (answer.jobs.total or answer.dag):
-        yield Sentence("No job of this task ended in this time range, or was in a queue at its end.")
-        yield from _snapshot_warnings(answer)
+        warnings = list(_snapshot_warnings(answer))
+        queued = "" if warnings else ", or was in a queue at its end"
+        yield from (*warnings, Sentence(f"No job of this task ended in this time range{queued}."))
         return
     yield Sentence(joined([_state(answer), _end(answer)], " "), _tone(answer))
     yield Progress(_portions(answer))
@@ -76,9 +77,18 @@ def _state(answer: ProgressAnswer) -> str:
         # Without a whole reading of the queue, the jobs that are known may not be all.
         has_total = answer.has_ended or answer.is_queued
         share = f"{jobs.done:,} of {counted(jobs.total, 'job')}" if has_total else counted(jobs.done, "job")
-        failed = jobs.failed and f"{jobs.failed:,} failed{' or were removed' if answer.removed else ''}"
+        failed = (
+            jobs.failed
+            and f"{jobs.failed:,} failed"
+            + f" or {'was' if jobs.failed == 1 else 'were'} removed" * bool(answer.removed)
+        )
         *clauses, last = filter(
-            None, [f"{share} {_is(jobs.done)} done", failed, jobs.held and f"{jobs.held:,} {_is(jobs.held)} held"]
+            None,
+            [
+                f"{share} {_is(1 if jobs.total == 1 else jobs.done)} done",
+                failed,
+                jobs.held and f"{jobs.held:,} {_is(jobs.held)} held",
+            ],
         )
         done = joined([joined(clauses), last], " and ") + "."
     is_stuck = jobs.unfinished and not jobs.running

@@ -193,6 +193,8 @@ def _too_large(capacity: Capacity, case: _Case, requests: list[Queue]) -> Reason
         text += f" The closest has {_size(offered)}, and lacks {lacking}."
     if any(asked_for(row) != asked or row.RequestMemory is None for row in requests):
         text += " The jobs' requests differ, and this is the smallest."
+    if case.verdict == "too_large":
+        text += " Waiting will not help: remove the jobs, and submit them with a smaller request or for other sites."
     jobs, sites = idle_jobs(requests), list(case.sites)
     return reason(
         case.verdict, jobs, text, sites=sites, request=asked, closest_slot=offered, lacking=list(case.lacking)
@@ -283,4 +285,4 @@ def _names(sites: Iterable[str | None]) -> str:
 def _size(amounts: Amounts) -> str:
     cpus, memory, gpus, minutes = amounts["cpus"], amounts["memory_mb"], amounts["gpus"], amounts["wall_minutes"]
     parts = [cpus and counted(cpus, "core"), megabytes(memory), gpus and counted(gpus, "GPU")]
-    return joined([*parts, minutes is not None and duration(60 * minutes)])
+    return joined([*parts, minutes is not None and f"{duration(60 * minutes)} of run time"])

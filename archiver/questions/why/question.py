@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from archiver.core.times import TimeRange, iso_time
 from archiver.questions.filters import Filter
-from archiver.questions.formatting import counted, duration, for_admin, joined
+from archiver.questions.formatting import counted, duration, for_admin
 from archiver.questions.live import look_up
 from archiver.questions.passes import up_to_now
 from archiver.questions.why import reasons
@@ -194,7 +194,8 @@ def _caveats(state: PoolSnapshot, snapshot: SnapshotAge, silent_pools: list[str]
             if name not in silent_pools:
                 schedd = schedds.get(name) if kind == "queue" else None
                 outcome = "was not asked" if schedd and schedd.Answered is None else "did not answer"
-                yield joined([f"{name} {outcome}, so its {things} are missing", schedd and schedd.Error], ": ")
+                cause = for_admin(": ", schedd.Error) if schedd and schedd.Error else ""
+                yield f"{name} {outcome}, so its {things} are missing" + cause
     if "slots" not in state.passes:
         yield "The snapshot has no figures of the pool's slots."
     if state.folded_jobs:

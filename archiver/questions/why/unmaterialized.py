@@ -1,5 +1,6 @@
 """The reasons why jobs of clusters with late materialisation are not made yet."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
@@ -35,10 +36,11 @@ def _reason(limited_by: str | None, limit: int | None, rows: list[Queue]) -> Rea
     amount = "an unknown number of jobs" if unknown == clusters else "at least " * bool(unknown) + counted(jobs, "job")
     schedds = {row.ScheddName for row in rows}
     subject = Phrase("Schedd ", named("schedd", largest.ScheddName), " has") if len(schedds) == 1 else "Schedds have"
+    schedd = shlex.quote(largest.ScheddName or "") if len(schedds) == 1 else "SCHEDD"
     said = " ".join((largest.HoldReason or "").split()).rstrip(".")
     sentences = [
         Phrase(subject, f" yet to make {amount} of {which}."),
-        _explanation(limited_by, limit, cluster if clusters == 1 else "CLUSTER"),
+        _explanation(limited_by, limit, f"-name {schedd} {cluster if clusters == 1 else 'CLUSTER'}"),
         said and f'{"It says" if clusters == 1 else "For example"}: "{said}".',
     ]
     figures = {"limited_by": limited_by, "limit": limit, "clusters": clusters, "clusters_of_unknown_size": unknown}
@@ -48,7 +50,7 @@ def _reason(limited_by: str | None, limit: int | None, rows: list[Queue]) -> Rea
 
 def _explanation(limited_by: str | None, limit: int | None, cluster: str) -> str:
     def raise_with(attribute: str) -> Phrase:
-        return Phrase(" To raise it, run ", command(f"condor_qedit {cluster} {attribute} N"), ".")
+        return Phrase(" To double it, run ", command(f"condor_qedit {cluster} {attribute} {2 * (limit or 1)}"), ".")
 
     match limited_by:
         case LimitedBy.MAX_IDLE:

@@ -16,6 +16,7 @@ from archiver.questions.formatting import (
     moment,
     named,
 )
+from archiver.questions.report.job_counts import ANYWHERE
 from archiver.questions.why.question import SiteCores, WhyAnswer
 from archiver.questions.why.reasons import HeldJobs, Reason
 
@@ -73,7 +74,10 @@ def _headline(answer: WhyAnswer, prefix: str, *, is_now: bool) -> Block:
     oldest = f". The oldest idle job had waited {duration(waited)}" if waited else ""
     states = {"running": queue.running, "idle": queue.idle, "held": queue.held}
     counts = [
-        *(Phrase(Value(jobs, jobs={"state": state}), f" {state}") for state, jobs in states.items()),
+        *(
+            Phrase(Value(jobs, jobs={"state": state} | ({ANYWHERE: "1"} if state == "idle" else {})), f" {state}")
+            for state, jobs in states.items()
+        ),
         queue.unmaterialized and f"{queue.unmaterialized:,} not made yet",
         queue.waiting_dagmans and f"{counted(queue.waiting_dagmans, 'DAGMan job')} waiting",
     ]

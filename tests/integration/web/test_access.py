@@ -124,9 +124,7 @@ def test_a_user_sees_the_pools_totals_and_their_own_jobs(site):
 
 
 def test_a_user_is_led_to_their_jobs_and_told_when_only_those_are_counted(site):
-    assert (
-        '<a href="/user/ann?since=7d" aria-current="false">My jobs</a>' in site.get(f"/site/{A}?since=7d", "ann").text
-    )
+    assert '<a href="/user/ann" aria-current="false">My jobs</a>' in site.get(f"/site/{A}?since=7d", "ann").text
     assert site.get("/user/newcomer", "newcomer").status == 200
     mine, everyones = (site.get(f"/why?{RANGE}", user).text for user in ("ann", "olga"))
     assert ("whole pool" in mine, "whole pool" in everyones) == (False, True)

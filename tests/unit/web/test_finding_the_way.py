@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from html import unescape
 from urllib.parse import quote
 
@@ -10,6 +11,7 @@ import pytest
 from tests.dashboards import known_pool as known
 from tests.lab.crawl import words
 from tests.runs import ran
+from tests.unit.questions.task.test_progress import snapshot
 
 RANGE = f"since={known.START}&until={known.START + 900}"
 
@@ -17,7 +19,10 @@ RANGE = f"since={known.START}&until={known.START + 900}"
 @pytest.fixture(scope="module")
 def archive(make_module_archive):
     archive = make_module_archive()
-    own = ran(9, known.START - 3599, 1, JobBatchName="2026_fit"), ran(10, known.START - 2, 0.001, JobBatchName=" x")
+    own = (
+        ran(9, known.START - 3599, 1, JobBatchName="2026_fit", AcctGroupUser="zoë"),
+        ran(10, known.START - 2, 0.001, JobBatchName=" x"),
+    )
     archive.store(*own, ads=known.ads(), documents=known.documents())
     return archive
 
@@ -37,8 +42,8 @@ def menu(html):
     return links(html.partition("<nav")[2].partition("</nav>")[0])
 
 
-def test_the_menu_takes_the_time_range_along_and_no_filter(archive):
-    assert menu(page(archive, f"/site/{known.A}?user=ann&since=2d"))["Schedds"] == "/schedd?since=2d"
+def test_the_menu_takes_no_filter_or_time_range_along(archive):
+    assert menu(page(archive, f"/site/{known.A}?user=ann&since=2d"))["Schedds"] == "/schedd"
 
 
 def test_the_menu_and_the_pages_leave_out_what_a_pool_lacks(archive, make_archive):
@@ -71,6 +76,7 @@ def test_a_name_leads_to_all_about_it_whatever_the_filter(archive):
         (f"/site/{known.A.lower()}", f"/site?site={known.A}"),
         ("/user/alcie", "/user?user=alice"),
         ("/why?user=alcie", "/why?user=alice"),
+        ("/why?user=ZOE", "/why?user=zo%C3%AB"),
         ("/usage?where=project=cmss", "/usage?project=cms"),
         ("/jobs?cause=8021", "/jobs?cause=exit+8021"),
         (f"/dashboard/failures?site={known.A}&site=T2_XX_b", f"/dashboard/failures?site={known.A}&site={known.B}"),
@@ -82,7 +88,10 @@ def test_a_slip_gets_a_suggestion_and_no_zero(archive, path, meant):
 
 def test_a_slip_in_json_keeps_its_status_and_is_named(archive):
     [warning] = json.loads(page(archive, "/jobs?user=alcie&format=json"))["warnings"]
-    assert warning == "The archive knows no user 'alcie'. Did you mean alice?"
+    assert (
+        warning
+        == "The archive knows no user 'alcie'. Did you mean alice? A name that is new is known within a few minutes."
+    )
 
 
 def test_a_stray_space_is_trimmed_unless_the_name_has_it(archive):
@@ -143,6 +152,14 @@ def test_a_count_takes_along_a_time_range_that_the_address_does_not_spell_out(ma
     )
     address, count = re.search(r'<a class="jobs" href="([^"]*)">([0-9]+)<', page(archive, path)).groups()
     assert len(page(archive, f"{unescape(address)}&table=jobs&format=csv").splitlines()) - 1 == int(count)
+
+
+def test_a_sites_idle_jobs_include_those_that_name_no_site(make_archive):
+    archive, now = make_archive(), int(time.time())
+    rows = {"Site": "North", "Running": 1}, {"Level": "request", "Site": ["(any)"], "Idle": 7}, {"Idle": 7}
+    archive.store(documents=snapshot(now - 60, *rows))
+    found = links(page(archive, "/site/North"))
+    assert json.loads(page(archive, f"{found['7']}&format=json"))["jobs"] == 7
 
 
 def test_a_count_is_no_link_where_the_list_would_have_other_jobs(archive):

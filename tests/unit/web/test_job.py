@@ -48,6 +48,7 @@ def archive(make_module_archive):
             row("queue", "earlier", NOW - 150, Level="request", JobId="11.0", Idle=1, **ANN),
             row("queue", "idle", Level="request", JobId="12.0", Idle=9, Site=["A"], RequestMemory=4000, **ANN),
             row("queue", "held", Level="hold", JobIds=["13.0"], MoreJobIds=["13.1"], HoldLimit=1000, **HOLD, **ANN),
+            row("queue", "late", Level="unmaterialized", JobId="16.5", Unmaterialized=9, Clusters=1, **ANN),
             started(14, "running", LastJobStatus=2, Digest="x"),
             started(15, "ended"),
         ],
@@ -102,7 +103,7 @@ def test_a_held_job_has_its_fix_and_only_its_own_reason(archive):
     assert "condor_release -name ap1 13.0\n" in archive.run("job", "13.0").stdout
 
 
-@pytest.mark.parametrize("job", ["12.0", "13.0", "13", "14.0", "15.0"])
+@pytest.mark.parametrize("job", ["16.5", "16", "12.0", "13.0", "13", "14.0", "15.0"])
 def test_a_job_in_a_snapshot_is_absent_for_another_user(archive, job):
     assert [archive.visit(f"/job/{job}", user)[0] for user in ("ann", "bea")] == [200, 404]
 

@@ -107,7 +107,7 @@ def test_the_link_to_all_members_keeps_the_month(archive):
 
 def test_a_leader_finds_the_members_from_the_menu_and_from_a_dashboard(archive):
     dashboard = text_of(archive, f"/dashboard/efficiency?project=Stars&{RANGE}", "ann")
-    assert re.search(r'<a href="/project/Stars\?since[^>]*>Project Stars</a>', dashboard)
+    assert re.search(r'<a href="/project/Stars"[^>]*>Project Stars</a>', dashboard)
     assert "bob" not in dashboard
     link = re.search('only your own jobs in the project. <a href="([^"]*)"', dashboard)[1]
     page = text_of(archive, unescape(link), "ann")

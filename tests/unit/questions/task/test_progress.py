@@ -132,6 +132,14 @@ def test_a_node_that_is_tried_again_has_not_failed(archive, now):
     assert "5 nodes still to come, of this step or others" in words(archive, "subtask=a")
 
 
+@pytest.mark.parametrize("most_nodes", [100, 2])
+def test_retries_are_found_without_their_numbers(archive, now, monkeypatch, most_nodes):
+    monkeypatch.setattr("archiver.questions.task.progress._MAX_NODES", most_nodes)
+    tries = [("a", 1), ("b", 1), ("a", 0), ("b", 1), ("b", 1), ("c", 0)]
+    archive.store(*(job(now - HOUR, node=(name, None), ExitCode=code) for name, code in tries))
+    assert (counts(archive), progress(archive)["retried"]) == ({"done": 2, "failed": 1}, 3)
+
+
 def test_a_failed_node_of_many_jobs_is_not_taken_for_retries(archive, now):
     jobs = (job(now - HOUR, node=("a", 0), ExitCode=1, ProcId=proc) for proc in range(20))
     nodes = {"Level": "dagman", "Queued": 1, "DAG_NodesFailed": 1}
