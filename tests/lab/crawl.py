@@ -15,7 +15,7 @@ _VIEWS = {"tz", "order", "table", "page"}  # these show the same figures in anot
 def words(html):
     """Return the text of a page's content, without the lines that are there to be copied."""
     content = re.sub(r"<pre.*?</pre>", "", html.partition('id="content"')[2].partition(">")[2], flags=re.DOTALL)
-    return unescape(re.sub(r"<[^>]*>", "", content))
+    return unescape(re.sub(r"<[^>]*>", "", content.replace("</td>", " ")))
 
 
 def _kind_of(address):

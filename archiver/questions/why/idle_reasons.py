@@ -194,7 +194,7 @@ def _too_large(capacity: Capacity, case: _Case, requests: list[Queue]) -> Reason
     if any(asked_for(row) != asked or row.RequestMemory is None for row in requests):
         text += " The jobs' requests differ, and this is the smallest."
     if case.verdict == "too_large":
-        text += " Waiting will not help: remove the jobs, and submit them with a smaller request or for other sites."
+        text += " The jobs cannot start there until they ask for less, or a larger slot joins the pool."
     jobs, sites = idle_jobs(requests), list(case.sites)
     return reason(
         case.verdict, jobs, text, sites=sites, request=asked, closest_slot=offered, lacking=list(case.lacking)
