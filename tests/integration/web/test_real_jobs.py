@@ -1,8 +1,9 @@
-"""Someone whose jobs are held in a real pool finds them in Chromium, and releases one with the page's command."""
+"""The pages of jobs that a real pool has held or retried."""
 
 import os
 import shlex
 import shutil
+from urllib.parse import quote
 
 import pytest
 from playwright.sync_api import expect
@@ -39,3 +40,19 @@ def test_links_lead_from_a_users_page_to_a_held_job_and_its_fix(pool, opensearch
         wait_until(lambda: [job["ProcId"] for job in schedd.queue(held, "ProcId")] == [0])
     finally:
         schedd.run("condor_rm", cluster)
+
+
+def test_a_dags_progress_is_that_of_dagman(pool, opensearch, prefix, tmp_path):
+    schedd = pool.schedds[1]
+    script = pool.write("second-try.sh", '#!/bin/sh\n[ "$1" = 1 ]\n', 0o755)
+    pool.write("try.sub", f"executable = {script}\narguments = $(try)\nqueue\n")
+    dag = pool.submit_dag(schedd, 'JOB A try.sub\nVARS A try="$(RETRY)"\nRETRY A 1\nJOB B try.sub\nVARS B try="2"')
+    [dagman] = pool.wait_for(schedd, dag)
+    assert len(schedd.history(f"DAGManJobId == {dag}")) == 3
+    flags = ["--url", opensearch.url, "--index-prefix", prefix]
+    assert run_cli("backfill", schedd.history_file, *flags, "--state-dir", tmp_path).status == 0
+    opensearch.refresh(f"{prefix}-*")
+    with Site(*flags) as site:
+        progress = site.get(f"/task/{quote(dagman['JobBatchName'])}?format=json").json()["progress"]
+    counted = progress["jobs"]["done"], progress["jobs"]["failed"], progress["retried"]
+    assert counted == (dagman["DAG_NodesDone"], dagman["DAG_NodesFailed"], 1) == (1, 1, 1)
