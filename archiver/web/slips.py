@@ -14,7 +14,7 @@ from archiver.web.visit import Visit
 
 def _owner(visit: Visit, key: str) -> str | None:
     """Return whose names count. Another user's task must look like a task that does not exist."""
-    return None if are_impersonal([key]) else visit.owner
+    return None if are_impersonal([LISTED_BY.get(key, key)]) else visit.owner
 
 
 def _names(address: Address) -> Parameters:

@@ -89,7 +89,7 @@ def test_why_and_job_show_them_for_a_user_and_a_task(late):
     assert sum(each["jobs"] or 0 for each in answer["reasons"] if each["reason"] == "not_made_yet") == TO_COME
     held = text_of(ask(late, "why", "--task", "held"))
     assert "0 idle, 0 held, 28 not made yet" in held
-    assert f"condor_release {late.ids['held']}" in held
+    assert re.search(rf"condor_release -name \S+ {late.ids['held']}\b", held)
     assert "wait for the data" in held
     assert "yet to make 498 jobs" in text_of(ask(late, "job", "--task", "two"))
 

@@ -31,6 +31,13 @@ def ran(seconds, *, waited):
     return start | {"RemoteWallClockTime": seconds, "NumShadowStarts": 1, "LastRemoteHost": '"slot1@wn3"'}
 
 
+@pytest.fixture(autouse=True)
+def clock(monkeypatch):
+    """Start each test at `NOW`, so that the snapshots are fresh however long ago this file was imported."""
+    began = time.monotonic()
+    monkeypatch.setattr(time, "time", lambda: NOW + time.monotonic() - began)
+
+
 @pytest.fixture(scope="module")
 def archive(make_module_archive):
     archive = make_module_archive()
