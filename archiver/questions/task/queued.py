@@ -58,7 +58,7 @@ def take_out_ended(archive: Archive, queued: Queued, at: int, query: Json) -> No
     def by(field: str) -> Json:
         return {"range": {field: {"lte": at, "format": "epoch_second"}}}
 
-    ended = all_of(query, between(at + 1, None))
+    ended = all_of(query, between(at, None))  # a pass is taken at the very start of its second
     late = all_of(ended, but=[MANAGERS])
     was_queued, had_started, was_held = by("QDate"), by("JobStartDate"), term("LastJobStatus", JobStatus.HELD)
     # Where a job was at the time of the snapshot is a guess, so each kind has other states to fall back on.

@@ -78,7 +78,7 @@ def test_a_job_that_ended_after_the_snapshot_counts_once(archive, now):
     at = now - 100
     removed_while_held = job(at + 9, JobStatus=3, LastJobStatus=5)
     started_since = job(at + 20, 0, waited=500)
-    jobs = job(at - 1), job(at, ExitCode=1), job(at + 1), removed_while_held, started_since
+    jobs = job(at - 2), job(at - 1, ExitCode=1), job(at), removed_while_held, started_since
     archive.store(*jobs, documents=snapshot(at, {"Running": 4, "Idle": 5, "Held": 2, "Unmaterialized": 7}))
     assert counts(archive) == {"done": 3, "failed": 2, "running": 3, "idle": 4, "held": 1, "to_come": 7}
     assert "3 of 20 jobs are done, 2 failed or were removed and 1 is held." in words(archive)
