@@ -39,6 +39,7 @@ const watcher = setInterval(() => {
   if (document.readyState !== "loading" && charts.every((each) => each.querySelector(".main-svg"))) {
     clearInterval(watcher);
     seen.all = performance.now();
+    seen.first ??= seen.all; // a page with nothing to show has no heading
   }
 }, 10);
 """
