@@ -15,6 +15,8 @@ from archiver.records.site_and_account import host_of
 from archiver.records.users import split_id
 from archiver.store.query import FILTER_FIELDS, Json, all_of, any_of, between, exists, starts_with, terms
 
+# The keys of a filter that say whose jobs are meant. A site or a host would leave out the jobs that wait.
+OWNER_KEYS = ("user", "task", "subtask", "project", "group", "schedd")
 FilterValues = Mapping[str, Sequence[str]]
 
 RESTARTED = {"range": {"Starts": {"gt": 1}}}

@@ -37,9 +37,13 @@ def count(archive: Archive, kind: str, query: Json, index: str | None = None) ->
     return int(archive.search(search)["hits"]["total"]["value"])
 
 
+def plan_has_any(kind: str, query: Json) -> Plan[bool]:
+    answer = yield Search(kind, query, options={"size": 0, "terminate_after": 1}, wants=Wants.ANY)
+    return bool(answer["hits"]["total"]["value"])
+
+
 def has_any(archive: Archive, kind: str, query: Json) -> bool:
-    search = Search(kind, query, options={"size": 0, "terminate_after": 1}, wants=Wants.ANY)
-    return bool(archive.search(search)["hits"]["total"]["value"])
+    return run_alone(archive, plan_has_any(kind, query))
 
 
 def may_have_any(archive: Archive, kind: str, query: Json) -> bool:

@@ -1,7 +1,7 @@
 """A page's address, which holds all of the page's state, so that links, reload and Back work."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from typing import Self
@@ -139,10 +139,18 @@ class Address:
                 since = max(Period("day", self.zone).start(since), 0) if self.has_whole_days else since
         return Filter(self.names, TimeRange(since, until).checked(), zone=self.zone)
 
+    def only(self, names: Container[str]) -> Self:
+        """Return the address with no other parameters than the named ones."""
+        return replace(self, parameters={name: values for name, values in self.parameters.items() if name in names})
+
+    def all_but(self, names: Iterable[str]) -> Self:
+        """Return the address without the named parameters."""
+        return self.only(self.parameters.keys() - names)
+
     def with_times(self, **times: str) -> Self:
         """Return the address with another time range."""
-        others = {name: values for name, values in self.parameters.items() if name not in ANY_TIME}
-        return replace(self, parameters=others | {name: [time] for name, time in times.items()})
+        others = self.all_but(ANY_TIME).parameters
+        return replace(self, parameters={**others, **{name: [time] for name, time in times.items()}})
 
     @property
     def has_times(self) -> bool:
@@ -202,8 +210,7 @@ class Address:
         return self.elsewhere(path).changed(**changes)
 
     def elsewhere(self, path: str) -> Self:
-        carried = {name: values for name, values in self.parameters.items() if name in (*TIMES, "tz")}
-        return replace(self, path=path, parameters=carried, subject=None)
+        return replace(self.only((*TIMES, "tz")), path=path, subject=None)
 
     def _same_times(self) -> dict[str, str | None]:
         """Return the parameters that give another page the time range that this page opens with."""

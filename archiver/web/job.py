@@ -1,7 +1,6 @@
 """The page of one job or cluster."""
 
 import time
-from dataclasses import replace
 from functools import partial
 from http import HTTPStatus
 from itertools import chain
@@ -26,13 +25,9 @@ def job_answer(archive: Archive, /, job_filter: Filter, job_id: str | None, limi
     return JobSearch(archive, job_filter, job_id, **options).answer(limit)
 
 
-def _is_download(visit: Visit) -> bool:
-    return visit.address.one("format") in ("csv", "json")
-
-
 def most_jobs(visit: Visit) -> int:
     """Return how many jobs "all" means. A download asks for one job more, to detect that rows would be cut."""
-    return MAX_ROWS + _is_download(visit)
+    return MAX_ROWS + (not visit.address.is_page)
 
 
 def job_json(answer: JobAnswer) -> dict[str, object]:
@@ -85,8 +80,7 @@ def job_page(visit: Visit, job_id: str) -> WebPage:
     job_filter = Filter(visit.job_filter.names) if job_id.count("#") < 2 else Filter()
     answer = _ask(visit, job_id, visit.of_own_jobs(job_filter))
     if visit.address.is_page and not _is_found(answer) and (others := job_filter.names.keys() - {"schedd", "user"}):
-        kept = {name: values for name, values in visit.address.parameters.items() if name not in others}
-        visit.address = replace(visit.address, parameters=kept)
+        visit.address = visit.address.all_but(others)
         answer = _ask(visit, job_id, visit.of_own_jobs(job_filter.only(["schedd", "user"])))
     if not _is_found(answer):
         raise _not_found(visit, job_id, answer)

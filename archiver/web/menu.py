@@ -8,7 +8,7 @@ from archiver.dashboards.catalogue import vocabulary as v
 from archiver.questions.measures import Is, query_of
 from archiver.questions.report.panel import PanelSource, Positive
 from archiver.store.archive import Archive
-from archiver.store.search import Plan, Search, Wants
+from archiver.store.searches import plan_has_any
 from archiver.web.address import Address
 
 
@@ -86,17 +86,10 @@ def panels_of_absent(paths: set[str]) -> set[str]:
 
 def absent_pages(archive: Archive) -> set[str]:
     """Return the paths of the pages that have never had anything to show. If that cannot be known, there are none."""
-
-    def has_any(rows: PanelSource) -> Plan[bool]:
-        answer = yield Search(
-            rows.kind, query_of(rows.conditions), options={"size": 0, "terminate_after": 1}, wants=Wants.ANY
-        )
-        return bool(answer["hits"]["total"]["value"])
-
     entries = [entry for entries in MENU.values() for entry in entries if entry.needs]
     needs = [(entry.path, rows) for entry in entries for rows in entry.needs]
     try:
-        found = archive.for_hints().run([has_any(rows) for _, rows in needs])
+        found = archive.for_hints().run([plan_has_any(rows.kind, query_of(rows.conditions)) for _, rows in needs])
     except IncompleteError:
         return set()
     return {entry.path for entry in entries} - {path for (path, _), has in zip(needs, found, strict=True) if has}

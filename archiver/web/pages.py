@@ -74,8 +74,7 @@ def _filtered(visit: Visit, show: Callable[..., WebPage], **in_path: str) -> Web
     for key in in_path.keys() & SUBJECTS:
         visit.address = visit.address.about(key, in_path.pop(key))
     if visit.address.form_action not in ("/jobs", "/host"):
-        kept = {name: values for name, values in visit.address.parameters.items() if name not in OF_JOB_LISTS}
-        visit.address = replace(visit.address, parameters=kept)
+        visit.address = visit.address.all_but(OF_JOB_LISTS)
     if visit.address.one("q") and visit.address.is_page:
         return narrowing_page(visit)
     check_names(visit)

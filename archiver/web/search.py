@@ -65,8 +65,7 @@ def narrowing_page(visit: Visit) -> WebPage | str:
 
 def search_page(visit: Visit) -> WebPage | str:
     # A filter that came along could hide what is searched for.
-    kept = {name: values for name, values in visit.address.parameters.items() if name in _OF_A_SEARCH}
-    visit.address, text = replace(visit.address, parameters=kept), _typed(visit)
+    visit.address, text = visit.address.only(_OF_A_SEARCH), _typed(visit)
     if not text:
         raise UsageError("there is nothing to search for", "Type a job's id, or any part of a name.")
     matches = _matches(visit, _keys(visit))

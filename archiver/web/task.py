@@ -7,10 +7,10 @@ from archiver.core.times import ALL_TIME, TimeRange, iso_time
 from archiver.questions.advise.question import NEWEST_JOBS, advise_newest
 from archiver.questions.advise.wording import brief_advice
 from archiver.questions.blocks import Sentence
-from archiver.questions.filters import Filter
+from archiver.questions.filters import OWNER_KEYS, Filter
 from archiver.questions.formatting import counted
 from archiver.questions.task.life import Life, life_if_known, life_of
-from archiver.questions.task.progress import TASK_KEYS, ProgressAnswer, task_progress
+from archiver.questions.task.progress import ProgressAnswer, task_progress
 from archiver.questions.task.steps import task_steps
 from archiver.questions.task.wording import progress_blocks, step_blocks
 from archiver.questions.wording import answer_json
@@ -26,7 +26,7 @@ def task_page(visit: Visit) -> WebPage:
     if len(visit.address.names.get("task", ())) != 1:
         return subject_page(visit, "task")
     job_filter = visit.job_filter
-    is_whole, names = job_filter.times == ALL_TIME, replace(job_filter.only(TASK_KEYS), times=ALL_TIME)
+    is_whole, names = job_filter.times == ALL_TIME, replace(job_filter.only(OWNER_KEYS), times=ALL_TIME)
     life = visit.ask(visit.owner, life_of if is_whole else life_if_known, names, visit.now)
     if life and is_whole:
         job_filter = replace(job_filter, times=TimeRange(life.start))
@@ -73,7 +73,7 @@ def _progress(visit: Visit, progress: ProgressAnswer, life: Life | None, job_fil
     if len(progress.users) > 1:
         blocks.append(Sentence(f"This adds up the jobs of {len(progress.users):,} users, who use the same name."))
         links |= {f"Only {user}": address.changed(user=user) for user in progress.users[:_USERS_LINKED]}
-    if unused := [key for key in address.names if key not in TASK_KEYS]:
+    if unused := [key for key in address.names if key not in OWNER_KEYS]:
         blocks.append(Sentence(f"The progress is not filtered by {' or '.join(unused)}.", "note"))
     return replace(section_from_blocks(visit, "", blocks, visit.owner), links=links, address=address)
 

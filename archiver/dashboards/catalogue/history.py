@@ -95,7 +95,7 @@ EFFICIENCY = dashboard(
 
 _MARKED = "Needs jobs of DAGMan, Pegasus, bps, Snakemake, Nextflow, CRAB3, WMAgent, TaskVine or Work Queue."
 _NODES = v.JOBS.only(Is("WorkflowRole", ("node", "worker")), source=_MARKED)
-# No rows are no good news, since DAGMan numbers its retries only if it is set to.
+# An empty table does not mean that nothing was retried: DAGMan numbers its retries only if it is set to.
 _RETRIES = _NODES.only(Is("WorkflowRetry"), Is("WorkflowRetry", (0,), negated=True))
 _STEP = Column("WorkflowStep", "Step")
 WORKFLOWS = dashboard(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice, pairwise
 
 from archiver.core.times import TimeRange, iso_time
-from archiver.questions.filters import Filter
+from archiver.questions.filters import OWNER_KEYS, Filter
 from archiver.questions.grouping import Group, group_by
 from archiver.questions.measures import FAILED_JOBS, Is, count, measure
 from archiver.questions.passes import latest_pass, stale_from, up_to_now
@@ -18,8 +18,6 @@ from archiver.store.query import Json, all_of, any_of, exists, term, terms
 from archiver.store.searches import count as count_matches
 from archiver.store.searches import has_any, newest
 
-# Jobs that wait have no site or host, so these would leave them out.
-TASK_KEYS = ("user", "task", "subtask", "schedd", "project", "group")
 _MAX_NODES = 5000  # whose tries are compared
 # DAGMan numbers the tries only if DAGMAN_NODE_RECORD_INFO asks for that.
 _UNNUMBERED = all_of(exists("DAGManJobId"), exists("WorkflowNode"), but=[exists("WorkflowRetry")])
@@ -99,14 +97,14 @@ class ProgressAnswer:
 
 def task_progress(archive: Archive, job_filter: Filter, now: int) -> ProgressAnswer:
     """Count the jobs that ended in the filter's time range, and those that were queued at its end."""
-    job_filter, answer = job_filter.only(TASK_KEYS), ProgressAnswer()
+    job_filter, answer = job_filter.only(OWNER_KEYS), ProgressAnswer()
     query, until = job_filter.query(archive.config), job_filter.times.until
     finished, asked_at = all_of(query, but=[MANAGERS]), min(until or now, now)
     schedds, last_submitted, last_seen = _describe(archive, query, answer)
     _count_finished(archive, finished, answer)
     queued = Queued()
     if taken := latest_pass(archive, "queue", TimeRange(None, until) if asked_at < now else up_to_now(now)):
-        whole_task = job_filter.only(set(TASK_KEYS) - {"subtask"})
+        whole_task = job_filter.only(set(OWNER_KEYS) - {"subtask"})
         jobs, dagmans = (_in_queue(archive, names, answer.tasks) for names in (job_filter, whole_task))
         queued = read_queued(archive, taken.time, jobs, dagmans)
         take_out_ended(archive, queued, taken.time, query)

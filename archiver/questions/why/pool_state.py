@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from archiver.core.times import TimeRange
-from archiver.questions.filters import Filter
+from archiver.questions.filters import OWNER_KEYS, Filter
 from archiver.questions.grouping import group_by
 from archiver.questions.measures import total
 from archiver.questions.passes import latest_pass, rows_at, stale_from
@@ -26,7 +26,6 @@ from archiver.store.archive import Archive
 from archiver.store.query import FILTER_FIELDS, all_of, any_of, at_second, term, terms
 from archiver.store.searches import read_as
 
-OWNER_KEYS = ("user", "task", "subtask", "project", "group", "schedd")  # the keys of a filter that say whose jobs
 _RUNNING_CORES, _IDLE, _HELD = total("Cores", "RunningCores"), total("Idle", "Idle"), total("Held", "Held")
 _POOL_LEVELS: dict[str, tuple[type[Snapshot], tuple[str, ...]]] = {
     "slots": (Slots, ("site", "type", "size", "free", "room")),

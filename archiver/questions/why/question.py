@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from archiver.core.times import TimeRange, iso_time
-from archiver.questions.filters import Filter
+from archiver.questions.filters import OWNER_KEYS, Filter
 from archiver.questions.formatting import counted, duration, for_admin
 from archiver.questions.live import look_up
 from archiver.questions.passes import up_to_now
@@ -20,7 +20,7 @@ from archiver.questions.why.idle_reasons import (
     largest_users,
     own_cores,
 )
-from archiver.questions.why.pool_state import OWNER_KEYS, PoolSnapshot, read_pool_snapshot
+from archiver.questions.why.pool_state import PoolSnapshot, read_pool_snapshot
 from archiver.questions.why.reasons import Reason, UserShare, idle_jobs
 from archiver.questions.why.unmaterialized import unmaterialized, unmaterialized_reasons
 from archiver.questions.wording import STATUS
