@@ -1,6 +1,6 @@
 """Time and memory of the commands that read, on archives of the varied workload. Prints a Markdown table.
 
-Each archive holds a year of jobs from 30 schedds. A tenth of the jobs come with their attempts.
+Each archive holds one busy month of jobs from 30 schedds. A tenth of the jobs come with their attempts.
 """
 
 import argparse
@@ -14,7 +14,7 @@ from benchmarks import varied
 from benchmarks.measure import measure, server_work
 from tests.lab import OpenSearch, Server, start_cli
 
-YEAR_START = 1_735_689_600  # of 2025
+MONTH_START, DAYS = 1_764_547_200, 31  # December 2025
 YEAR = ["--since", "2025-01-01", "--until", "2026-01-01"]
 FAILED_AND_LARGE = ["--constraint", "ExitCode != 0 && RequestMemory > 4000", "--fields", "Owner,Site,CoreHr"]
 COMMANDS = [
@@ -48,15 +48,15 @@ def epochs_of(record):
         yield "".join(f"{name} = {value}" for name, value in epoch.items()) + f"EpochWriteDate = {end}\n*** EPOCH\n"
 
 
-def year_of(jobs):
+def month_of(jobs):
     """The generator's options for an archive of that size."""
-    return {"start": YEAR_START + 3, "per_day": jobs / 365, "schedds": 30}
+    return {"start": MONTH_START + 3, "per_day": jobs / DAYS, "schedds": 30}
 
 
 def load(server, flags, prefix, jobs):
     if server.indices(f"{prefix}-jobs-*") and server.count(f"{prefix}-jobs-*") == jobs:
         return
-    command = varied.command(jobs, **year_of(jobs))
+    command = varied.command(jobs, **month_of(jobs))
     with (
         subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as generator,
         start_cli("backfill", "-", *flags, "--give-up-after", 600, stdin=subprocess.PIPE) as backfill,
@@ -68,7 +68,7 @@ def load(server, flags, prefix, jobs):
                 epochs = epochs_of(record[:-1]) if number % 10 == 0 else ()
                 backfill.process.stdin.write("".join([*record, *epochs]).encode())
                 record, number = [], number + 1
-        backfill.wait(600)
+        backfill.wait(7200)
     if server.count(f"{prefix}-jobs-*") != jobs:
         raise SystemExit(f"the backfill did not store {jobs} jobs:\n{backfill.stderr[-2000:]}")
 
@@ -82,7 +82,7 @@ def run(server, command, flags, directory):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jobs", type=int, nargs=2, default=[100_000, 1_000_000], help="the two archives' sizes")
+    parser.add_argument("--jobs", type=int, nargs=2, default=[300_000, 3_000_000], help="the two archives' sizes")
     parser.add_argument("--url", help="a server of your own, which keeps the archives for the next run")
     parser.add_argument("--only", nargs="+", metavar="COMMAND", help="measure only these, such as `usage query`")
     parser.add_argument("--load-only", action="store_true", help="fill that server, and measure nothing")
