@@ -31,8 +31,9 @@ from benchmarks import scans, varied, workload
 from benchmarks.measure import Usage, family, measure, memory, server_work
 from benchmarks.sink import Sink
 from tests.integration.archive import NO_SNAPSHOTS
-from tests.lab import Elasticsearch, OpenSearch, Pool, start_adstash, start_cli, wait_until
-from tests.lab.peer import fetch_adstash
+from tests.lab import Elasticsearch, OpenSearch, Pool, start_cli, wait_until
+from tests.lab.condor import find_condor
+from tests.lab.peer import pool_path, prepare_adstash
 from tests.lab.support import CHECKOUT
 
 
@@ -114,7 +115,7 @@ class Bench:
 
     def peer(self, url, **source):
         name = f"peer-{secrets.token_hex(4)}"
-        return name, measure(partial(start_adstash, url, f"{name}-000001", self.scratch / name, **source))
+        return name, measure(partial(prepare_adstash(url, name, self.scratch / name), **source))
 
     def ours_to_sink(self, path, count):
         with Sink(self.server.url) as sink:
@@ -367,7 +368,7 @@ def main():
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()}")
     # As an installed program would be.
-    for code in (CHECKOUT / "archiver", *fetch_adstash().glob("libexec/condor/adstash")):
+    for code in (CHECKOUT / "archiver", pool_path(find_condor().libexec / "adstash")):
         compileall.compile_dir(code, quiet=2)
     print("| Work | `condor_adstash` | `condor-archiver` | Ratio |\n|---|---|---|---|")
     with contextlib.ExitStack() as stack:

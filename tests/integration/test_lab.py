@@ -12,7 +12,7 @@ import pytest
 
 from benchmarks import workload
 from benchmarks.sink import Sink
-from tests.lab import Background, FaultProxy, LabError, Pool, RefusedError, Server, run_adstash, wait_until
+from tests.lab import Background, FaultProxy, LabError, Pool, RefusedError, Server, run_old_adstash, wait_until
 from tests.lab.condor import DEFAULT_VERSION, condor_version
 from tests.lab.servers import basic_authorization, connect
 from tests.lab.site import wait_for_listener
@@ -117,7 +117,7 @@ def test_adstash_reads_a_file_and_a_schedd(make_pool, opensearch, prefix):
     (schedd,) = pool.schedds
     schedd.append_history(workload.history_text(30))
     for name, source in {"file": {"history_file": schedd.history_file}, "remote": {"pool": pool}}.items():
-        result = run_adstash(opensearch.url, f"{prefix}-{name}", **source)
+        result = run_old_adstash(opensearch.url, f"{prefix}-{name}", **source)
         stored = opensearch.documents(f"{prefix}-{name}").values()
         assert sorted(each["GlobalJobId"] for each in stored) == workload.job_ids(30), result
 

@@ -2,7 +2,7 @@
 
 from tests.lab.command import Background, Result, run_cli, start_cli
 from tests.lab.condor import condor_version
-from tests.lab.peer import run_adstash, start_adstash
+from tests.lab.peer import run_old_adstash
 from tests.lab.pool import Pool, Schedd
 from tests.lab.proxy import FaultProxy
 from tests.lab.secure import SecureElasticsearch
@@ -25,9 +25,8 @@ __all__ = [
     "Server",
     "UnavailableError",
     "condor_version",
-    "run_adstash",
+    "run_old_adstash",
     "run_cli",
-    "start_adstash",
     "start_cli",
     "wait_until",
 ]

@@ -1,4 +1,4 @@
-"""HTCondor's own archiver, condor_adstash, from conda-forge: for migration tests and comparisons."""
+"""HTCondor's own archiver, condor_adstash: the old one for migration tests, and the rewritten one for comparisons."""
 
 import json
 import re
@@ -11,39 +11,67 @@ from urllib.parse import urlsplit
 from archiver.demo.downloads import cached, install_from_conda_forge
 from tests.lab.command import Background
 from tests.lab.condor import find_condor
+from tests.lab.servers import Server
+from tests.lab.support import download
 
-ADSTASH_VERSION = "25.7.2"
-
-
-def fetch_adstash():
-    specs = [f"htcondor =={ADSTASH_VERSION}", "opensearch-py <3"]
-    return cached(f"htcondor-{ADSTASH_VERSION}", lambda target: install_from_conda_forge(specs, target))
+OLD_VERSION = "25.7.2"
 
 
-def start_adstash(url, index, state_dir, *, history_file=None, pool=None, schedds=(), args=()):
-    """Start one pass over a file, or over a pool's schedds (by default all), into OpenSearch at `url`.
+def fetch_old_adstash():
+    specs = [f"htcondor =={OLD_VERSION}", "opensearch-py <3"]
+    return cached(f"htcondor-{OLD_VERSION}", lambda target: install_from_conda_forge(specs, target))
 
-    Its checkpoint and its log, adstash.log, are kept in `state_dir`.
-    """
+
+def fetch_clients():
+    """The rewritten condor_adstash needs both clients to write to OpenSearch, and fails with our `elasticsearch` 8."""
+    install = [sys.executable, "-m", "pip", "install", "--quiet", "opensearch-py<3", "elasticsearch<8", "--target"]
+    return cached("adstash-clients", lambda target: download([*install, target]))
+
+
+def pool_path(path):
+    """Where this machine has a file of the pools' own HTCondor."""
+    return Path(getattr(find_condor(), "root", "/"), path.relative_to("/"))
+
+
+def _arguments(url, index, *, history_file=None, pool=None):
     if (history_file is None) == (pool is None):
         raise ValueError("Give either history_file or pool")
-    prefix, state_dir = fetch_adstash(), Path(state_dir).resolve()
-    state_dir.mkdir(parents=True, exist_ok=True)
-    command = [prefix / "bin/python", prefix / "bin/condor_adstash", "--standalone", "--interface", "opensearch"]
-    command += ["--se_host", urlsplit(url).netloc, "--se_index_name", index]
-    if pool:
-        names = ",".join(pool.schedd(each).name for each in schedds or pool.schedds)
-        command += ["--schedd_history", "--collectors", pool.address, "--schedds", names]
-    else:
-        command += ["--ad_file", Path(history_file).resolve()]
-    env = {"_condor_LIBEXEC": prefix / "libexec/condor", "_condor_LOG": state_dir, "PYTHONPATH": None}
-    return Background([*command, *args], env=env, cwd=state_dir)
+    words = ["--standalone", "--interface", "opensearch", "--se_host", urlsplit(url).netloc, "--se_index_name", index]
+    if history_file:
+        return [*words, "--ad_file", Path(history_file).resolve()]
+    names = ",".join(schedd.name for schedd in pool.schedds)
+    return [*words, "--schedd_history", "--collectors", pool.address, "--schedds", names]
 
 
-def run_adstash(url, index, *, state_dir=None, timeout=600, **source):
+def _start_rewritten(arguments, state_dir):
+    condor = find_condor()
+    command = [sys.executable, pool_path(condor.release_dir / "bin/condor_adstash"), *arguments]
+    env = {"_condor_LIBEXEC": pool_path(condor.libexec), "_condor_LOG": state_dir, "PYTHONPATH": fetch_clients()}
+    return Background(command, env=env, cwd=state_dir)
+
+
+def prepare_adstash(url, alias, state_dir):
+    """Make the index that the pools' own condor_adstash asks for, and return a function that starts one pass.
+
+    The function takes `history_file` or `pool`. The index is ALIAS-000001, in OpenSearch at `url`.
+    """
+    (state_dir := Path(state_dir).resolve()).mkdir(parents=True)
+    options = ["--no_ilm", "--no_template", "--se_index_name", alias, "--init_output_directory", state_dir]
+    with _start_rewritten(["--init_index", *options], state_dir) as program:
+        result = program.wait()
+    assert result.status == 0, result
+    Server(url, "opensearch").request("PUT", f"/{alias}-000001", (state_dir / f"{alias}-000001.json").read_text())
+    return lambda **source: _start_rewritten(_arguments(url, alias, **source), state_dir)
+
+
+def run_old_adstash(url, index, **source):
     """Run one pass to its end. Its status is 0 even when it loses jobs, so count the documents."""
-    with tempfile.TemporaryDirectory() as scratch, start_adstash(url, index, state_dir or scratch, **source) as program:
-        return program.wait(timeout)
+    prefix = fetch_old_adstash()
+    command = [prefix / "bin/python", prefix / "bin/condor_adstash", *_arguments(url, index, **source)]
+    with tempfile.TemporaryDirectory() as scratch:
+        env = {"_condor_LIBEXEC": prefix / "libexec/condor", "_condor_LOG": scratch, "PYTHONPATH": None}
+        with Background(command, env=env, cwd=scratch) as program:
+            return program.wait(600)
 
 
 _CONVERT = """
@@ -64,13 +92,11 @@ for history, text in json.load(sys.stdin):
 
 def rewritten_adstash_documents(**texts_by_history):
     """Put history files' texts through the converters of the pools' own condor_adstash, of HTCondor 25.14 or later."""
-    condor = find_condor()
-    libexec = Path(getattr(condor, "root", "/"), condor.libexec.relative_to("/"))
     ads = [
         (history, [ad for ad in re.split(r"(?m)^\*\*\*.*\n", text) if ad.strip()])
         for history, text in texts_by_history.items()
     ]
-    command = [sys.executable, "-B", "-W", "ignore", "-c", _CONVERT, libexec]
+    command = [sys.executable, "-B", "-W", "ignore", "-c", _CONVERT, pool_path(find_condor().libexec)]
     done = subprocess.run(command, input=json.dumps(ads), capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     return [json.loads(line) for line in done.stdout.splitlines()]

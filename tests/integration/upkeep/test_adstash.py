@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks import workload
 from tests.imports import assert_same_figures, convert_file
-from tests.lab import FaultProxy, condor_version, run_adstash, run_cli
+from tests.lab import FaultProxy, condor_version, run_old_adstash, run_cli
 from tests.lab.peer import rewritten_adstash_documents
 from tests.lab.small_inputs import NOW, small_job, small_job_id, write_config, write_text
 from tests.lab.support import CHECKOUT, output_of
@@ -36,7 +36,7 @@ def migration(opensearch, make_prefix, tmp_path_factory):
     directory, index = tmp_path_factory.mktemp("adstash"), make_prefix()
     attempt = small_job(2, JobStatus=2, CompletionDate=None, EpochWriteDate=NOW, NumShadowStarts=3)
     history = write_text(directory / "history", workload.history_text(40), small_job(1, lines=ODD_LINES), attempt)
-    result = run_adstash(opensearch.url, index, history_file=history)
+    result = run_old_adstash(opensearch.url, index, history_file=history)
     assert opensearch.count(index) == 42, result
     return index, history
 
