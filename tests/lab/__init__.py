@@ -25,8 +25,8 @@ __all__ = [
     "Server",
     "UnavailableError",
     "condor_version",
-    "run_old_adstash",
     "run_cli",
+    "run_old_adstash",
     "start_cli",
     "wait_until",
 ]

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks import workload
 from tests.imports import assert_same_figures, convert_file
-from tests.lab import FaultProxy, condor_version, run_old_adstash, run_cli
+from tests.lab import FaultProxy, condor_version, run_cli, run_old_adstash
 from tests.lab.peer import rewritten_adstash_documents
 from tests.lab.small_inputs import NOW, small_job, small_job_id, write_config, write_text
 from tests.lab.support import CHECKOUT, output_of
