@@ -7,26 +7,27 @@ run `make setup` after a change. Cython enforces the annotations, and takes no s
 from collections.abc import Callable
 from typing import Any
 
-# The usual types of a field's values. A numeric type maps to its lowest and highest value, and any other to ().
-Ranges = dict[type, tuple[float, float] | tuple[()]]
+# A field's name, the types that it takes with any value, and the ranges of the integers and reals that it takes.
+Field = tuple[str, tuple[type, ...], int, int, float, float]
 
 
-def sort_by_field(
-    values: dict[str, Any], fields: dict[str, tuple[str, Ranges]]
-) -> tuple[dict[str, Any], list[str], dict[str, Any]]:
-    """Return the usual values by their field's name, the keys of unusual values, and the values with no field.
-
-    For each key, `fields` has the field's name and its `Ranges`.
-    """
+def sort_by_field(values: dict[str, Any], fields: dict[str, Field]) -> tuple[dict[str, Any], list[str], dict[str, Any]]:
+    """Return the usual values by their field's name, the keys of unusual values, and the values with no field."""
     usual, unusual, unknown = {}, [], {}
     for key, value in values.items():
-        field = fields.get(key)
-        if field is None:
+        found = fields.get(key)
+        if found is None:
             unknown[key] = value
             continue
-        ranges: dict[type, Any] = field[1]  # the annotation spares Cython a method call
-        bounds = ranges.get(type(value))
-        if bounds is not None and (not bounds or bounds[0] <= value <= bounds[1]):
+        field: tuple[Any, ...] = found  # the annotation spares Cython a check of the type
+        kind = type(value)
+        if kind is int:
+            is_usual = field[2] <= value <= field[3]
+        elif kind is float:
+            is_usual = field[4] <= value <= field[5]
+        else:
+            is_usual = kind in field[1]
+        if is_usual:
             usual[field[0]] = value
         else:
             unusual.append(key)
@@ -90,34 +91,27 @@ def rename_json_members(members: dict[str, Any], rename: Callable[[str], str]) -
     return values, unread
 
 
-def unknown_texts(values: dict[str, Any], known: set[str]) -> tuple[list[str], list[str]]:
-    """Return the attribute's name and the text of each string, at any depth, that is not `known`."""
-    names: list[str] = []
-    texts: list[str] = []
+def find_suspects(
+    values: dict[str, Any], plain_names: set[str], has_mark: Callable[[str], bool]
+) -> tuple[list[str], list[str]]:
+    """Of the values that can hold text, return the names that are not plain, and the names of marked values."""
+    other_names, marked = [], []
     for name, value in values.items():
         kind = type(value)
-        if kind is str:
-            if value not in known:
-                names.append(name)
-                texts.append(value)
-        elif kind is list or kind is dict:
-            _add_inner_texts(value, known, texts)
-            names += [name] * (len(texts) - len(names))
-    return names, texts
+        if kind is not int and kind is not float and kind is not bool:
+            if name not in plain_names:
+                other_names.append(name)
+            if _is_marked(value, has_mark):
+                marked.append(name)
+    return other_names, marked
 
 
-def _add_inner_texts(container: Any, known: set[str], texts: list[str]) -> None:
-    for item in container.values() if type(container) is dict else container:
-        kind = type(item)
-        if kind is str:
-            if item not in known:
-                texts.append(item)
-        elif kind is list or kind is dict:
-            _add_inner_texts(item, known, texts)
-
-
-def remember_texts(known: set[str], texts: list[str], but: set[int], max_characters: int) -> None:
-    """Add the texts to `known`, except long texts and texts whose position is in `but`."""
-    for number, text in enumerate(texts):
-        if len(text) <= max_characters and number not in but:
-            known.add(text)
+def _is_marked(value: Any, has_mark: Callable[[str], bool]) -> bool:
+    kind = type(value)
+    if kind is str:
+        return not value.isascii() or has_mark(value)
+    if kind is list or kind is dict:
+        for item in value.values() if kind is dict else value:
+            if type(item) is not int and _is_marked(item, has_mark):
+                return True
+    return False

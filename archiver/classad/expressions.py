@@ -40,6 +40,7 @@ _QUADRATIC_FUNCTIONS = re.compile(r"join|regexps|replace(all)?|stringlists?i?(in
 # `classad2` has these functions only after `htcondor2` is imported. Until then, a call evaluates to `error`.
 _TOOL_FUNCTIONS = re.compile(r"(?i)\b(?:stringlist\w+|split\w*)\s*\(")
 _REGEX_CALL = re.compile(rf"(?i)\b(?:regexps?|replace(?:all)?)\s*\(\s*(?:({STRING})\s*,)?")
+_OWN_SCOPE = re.compile(r"(?i:\b(?:my|self)\.)")
 _NESTED_AD = re.compile(r"\[\s*[\w']+\s*=[^=?!]")
 _MATCHED_AGAINST_SLOT = frozenset({"requirements", "rank", "requiregpus"})
 _MY = {"my": classad2.ExprTree("self")}  # `classad2` does not know the scope `MY`
@@ -65,11 +66,12 @@ class Expression:
     def _analyse(self, source: str) -> bool:
         """Record the expression's references and cost, and return whether it is safe to evaluate."""
         references: Counter[str] = Counter()
-        source = re.sub(rf"({STRING})|(?i:\b(?:my|self)\.)", lambda match: match[1] or "", source)
-        if _NESTED_AD.search(re.sub(STRING, '""', source)):
+        if _OWN_SCOPE.search(source):
+            source = re.sub(rf"({STRING})|{_OWN_SCOPE.pattern}", lambda match: match[1] or "", source)
+        if "[" in source and _NESTED_AD.search(re.sub(STRING, '""', source)):
             return False
         selected = False
-        for dot, word, quoted, after in _WORDS.findall(source):
+        for dot, word, quoted, after in (match.groups("") for match in _WORDS.finditer(source)):
             name = (word or quoted).lower()
             is_member, selected = selected or bool(dot), after == "."
             if not name or is_member or name in _KEYWORDS:

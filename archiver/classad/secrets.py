@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 from urllib.parse import quote, unquote
 
-from archiver.classad.attribute_loops import remember_texts, unknown_texts
+from archiver.classad.attribute_loops import find_suspects
 from archiver.classad.expressions import Expression
 from archiver.classad.limits import MAX_NAME_CHARACTERS
 from archiver.classad.model import Ad
-from archiver.core.redaction import REDACTED, marked_among, redact
+from archiver.core.redaction import REDACTED, has_mark, redact
 from archiver.core.redaction.named import names_password
 from archiver.core.redaction.values import redact_expression, redact_value
 
@@ -40,12 +40,8 @@ _NAMES_TRANSFERS = re.compile(
 FIRST_WORD = re.compile(r'\W*(?:a n=")?(\w+)')
 # A name that is given a value, in any of the forms. A bad line may hold many attributes.
 _ASSIGNED_NAME = re.compile(r"""(?<!\w)(\w++)(?:['"]?\s*+=|"\s*+[:>])""")
-_seen_names: set[str] = set()
-_secret_names: set[str] = set()
-_transfer_names: set[str] = set()
-_unmarked_texts: set[str] = set()  # most strings recur from job to job
-_MAX_REMEMBERED = 10_000
-_MAX_REMEMBERED_CHARACTERS = 1024
+_plain_names: set[str] = set()  # the names seen so far that have no rule of their own
+_MAX_PLAIN_NAMES = 50_000
 
 
 def is_secret_name(name: str) -> bool:
@@ -113,18 +109,13 @@ def rewrite_text(ad: Ad, rewrite: Callable[[str], str]) -> None:
 def remove_secrets(ad: Ad) -> None:
     """Withhold the attributes whose names are those of secrets, and redact all the text of the other attributes."""
     values, expressions = ad.values, ad.expressions
-    if not (_seen_names.issuperset(values) and _seen_names.issuperset(expressions)):
-        _learn_names([*values, *expressions])
-    for name in (values.keys() & _secret_names) | (expressions.keys() & _secret_names):
-        if type(values.get(name)) not in HARMLESS_TYPES:
-            ad.withhold(name)
-    for name in _transfer_names:
-        if type(value := values.get(name)) is str and ("?" in value or "://" in value):
-            values[name] = _without_queries(name, value)
-        elif name in expressions:
-            _rewrite_expression(ad, name, partial(_without_queries, name))
-    for name in marked_names(values) - {"globaljobid"}:
-        values[name] = redact_value(values[name])
+    other_names, marked = find_suspects(values, _plain_names, has_mark)
+    for name in (*other_names, *(name for name in expressions if name not in _plain_names)):
+        if len(name) <= MAX_NAME_CHARACTERS:  # `trim` removes longer names
+            _apply_rule_for(ad, name)
+    for name in marked:
+        if name in values and name != "globaljobid":
+            values[name] = redact_value(values[name])
     for name, expression in expressions.items():
         if expression.may_hold_secret:
             _rewrite_expression(ad, name, redact)
@@ -132,16 +123,28 @@ def remove_secrets(ad: Ad) -> None:
         ad.unparsed = [(number, redact_line(line)) for number, line in ad.unparsed]
 
 
+def _apply_rule_for(ad: Ad, name: str) -> None:
+    is_secret, names_transfers = _rules_for(name)
+    if is_secret:
+        ad.withhold(name)
+    elif not names_transfers:
+        if len(_plain_names) > _MAX_PLAIN_NAMES:
+            _plain_names.clear()
+        _plain_names.add(name)
+    elif name in ad.expressions:
+        _rewrite_expression(ad, name, partial(_without_queries, name))
+    elif type(value := ad.values[name]) is str and ("?" in value or "://" in value):
+        ad.values[name] = _without_queries(name, value)
+
+
+@lru_cache(maxsize=1024)
+def _rules_for(name: str) -> tuple[bool, bool]:
+    return is_secret_name(name), bool(_NAMES_TRANSFERS.fullmatch(name))
+
+
 def marked_names(values: dict[str, Any]) -> set[str]:
-    """Return the names whose values may hold a secret. All new texts are searched at once, for speed."""
-    names, texts = unknown_texts(values, _unmarked_texts)
-    if not texts:
-        return set()
-    marked = marked_among(texts)
-    if len(_unmarked_texts) > _MAX_REMEMBERED:
-        _unmarked_texts.clear()
-    remember_texts(_unmarked_texts, texts, marked, _MAX_REMEMBERED_CHARACTERS)
-    return {names[number] for number in marked}
+    """Return the names whose values may hold a secret."""
+    return set(find_suspects(values, _plain_names, has_mark)[1])
 
 
 def redact_attribute(name: str, value: Any) -> Any:
@@ -162,17 +165,6 @@ def _rewrite_expression(ad: Ad, name: str, rewrite: Callable[[str], str]) -> Non
     """Rewrite an expression's strings. A changed expression is not evaluated: its value would not be HTCondor's."""
     if (text := redact_expression(ad.expressions[name].text, rewrite)) != ad.expressions[name].text:
         ad.expressions[name] = Expression(text)
-
-
-def _learn_names(names: list[str]) -> None:
-    names = [name for name in names if len(name) <= MAX_NAME_CHARACTERS]  # `trim` removes longer names
-    if len(_seen_names) > 50_000:
-        _seen_names.clear()
-        _secret_names.clear()
-    new = set(names) - _seen_names
-    _secret_names.update(filter(is_secret_name, new))
-    _transfer_names.update(filter(_NAMES_TRANSFERS.fullmatch, new))
-    _seen_names.update(new)
 
 
 def redact_line(line: str) -> str:

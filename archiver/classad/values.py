@@ -88,7 +88,7 @@ def parse_old(text: str) -> Any:
     """Parse a value in the syntax of history files and `-long`. `undefined` gives None."""
     if text[:1] == '"' and _OLD_STRING.fullmatch(text):
         return text[1:-1].replace('\\"', '"')
-    if _NUMBER_LITERAL.fullmatch(text):
+    if text[:1] in "-0123456789" and _NUMBER_LITERAL.fullmatch(text):
         return _number(text)
     is_small = len(text) < MAX_CACHED_CHARACTERS
     if is_small and text[:2] == "[ " and (flat := _flat_ad(text)):

@@ -4,6 +4,7 @@ import re
 import time
 from calendar import timegm
 from datetime import date, datetime
+from functools import lru_cache
 from typing import NamedTuple, Self
 from zoneinfo import ZoneInfo
 
@@ -28,7 +29,13 @@ _OUTERMOST_ZONES = ("Etc/GMT+12", "Etc/GMT-14")
 
 
 def iso_time(epoch: float) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(epoch))
+    minutes, seconds = divmod(int(epoch // 1), 60)
+    return f"{_iso_minute(minutes)}:{seconds:02}Z"
+
+
+@lru_cache(maxsize=256)  # neighbouring records end in the same minute, and `strftime` is slow
+def _iso_minute(minutes: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M", time.gmtime(minutes * 60))
 
 
 def clock_time(epoch: float, zone: str) -> str:

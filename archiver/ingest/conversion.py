@@ -107,7 +107,8 @@ class _Jobs:
         people = [people_in(record.ad.values) for record in records]  # before the privacy rules change the names
         documents = self._normaliser.documents([(record.ad, record.kind, _origin(record.raw)) for record in records])
         for (raw, ad, _), document, names in zip(records, documents, people, strict=True):
-            document = document._replace(rank=rank_as_read(document.rank, raw), people=names)
+            key, body, rank, origin, *_ = document
+            document = Document(key, body, rank_as_read(rank, raw), origin, people=names)
             if ad.unparsed or ad.trimmed:
                 _warn_of_damage(raw, ad)
             if reason := _reason_to_refuse(raw, ad, document):
@@ -124,11 +125,14 @@ class _Jobs:
 
     @staticmethod
     def _with_notes(document: Document, ad: Ad, *, imported: bool) -> Document:
-        without_value = ad.expressions.keys() - ad.values.keys()
-        unsearchable = unsearchable_names(document.body).union(without_value, map(str.lower, ad.as_written))
-        notes = {"as_written": ad.as_written, "unsearchable": sorted(unsearchable)}
-        notes = {name: note for name, note in notes.items() if note}
-        document.body["archived"] = {"withheld": len(ad.withheld)} | notes
+        unsearchable = unsearchable_names(document.body)
+        unsearchable.update([name for name in ad.expressions if name not in ad.values], map(str.lower, ad.as_written))
+        notes: dict[str, Any] = {"withheld": len(ad.withheld)}
+        if ad.as_written:
+            notes["as_written"] = ad.as_written
+        if unsearchable:
+            notes["unsearchable"] = sorted(unsearchable)
+        document.body["archived"] = notes
         if not imported:
             return document
         document.body["flags"] = [*document.body.get("flags", ()), IMPORTED]

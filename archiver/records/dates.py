@@ -5,8 +5,10 @@ rewrites `EnteredCurrentStatus` at each change of status, and `JobCurrentStartDa
 epoch's `EpochWriteDate`, and the startd the `CompletionDate` of its own records.
 """
 
+import sys
 import time
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any, NamedTuple
 
 from archiver.condor.codes import JobStatus
@@ -43,7 +45,7 @@ def date_from_text(text: str) -> int:
 
 def find_end(rules: DateRules, values: Mapping[str, Any], submitted: int) -> EndTime:
     """Choose the end of the record with these lower-case attributes. `submitted` is the time in its job id, or 0."""
-    given = {name: date for name in map(str.lower, rules.attributes) if (date := as_date(values.get(name)))}
+    given = {name: date for name in _in_lower_case(rules.attributes) if (date := as_date(values.get(name)))}
     dates = _without_future(given | {"submitted": submitted} if submitted else given)
     start, latest = rules.bounds(dates)
     end, distrusted = start, [name for name in given if name not in dates]
@@ -57,8 +59,15 @@ def find_end(rules: DateRules, values: Mapping[str, Any], submitted: int) -> End
     return EndTime(end, distrusted)
 
 
+@cache
+def _in_lower_case(names: tuple[str, ...]) -> list[str]:
+    return [sys.intern(name.lower()) for name in names]
+
+
 def _without_future(dates: dict[str, int]) -> dict[str, int]:
-    now = time.time()
+    now = int(time.time())
+    if not dates or max(dates.values()) <= now + DAY:
+        return dates
     past = {name: date for name, date in dates.items() if date <= now + DAY}
     # If every date is ahead, this machine's clock may be behind.
     return past or {name: date for name, date in dates.items() if date <= now + _YEAR}
@@ -71,8 +80,8 @@ def _ends_of_job(values: Mapping[str, Any]) -> tuple[str, ...]:
 
 
 def _bounds_of_job(dates: Mapping[str, int]) -> tuple[int, int]:
-    starts = [dates[name] for name in _STARTS if name in dates]
-    first, last = min(starts, default=0), max(starts, default=0)
+    starts = sorted([dates[name] for name in _STARTS if name in dates]) or [0]
+    first, last = starts[0], starts[-1]
     status_changed = dates.get("enteredcurrentstatus")
     if not status_changed or status_changed < max(first - DAY, last - _MAX_DISAGREEMENT):
         return last, LATEST_DATE

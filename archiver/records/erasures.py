@@ -3,6 +3,7 @@
 import hmac
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 from archiver.core.times import DAY
@@ -17,6 +18,7 @@ from archiver.records.users import domain_in, split_id
 ERASED = "erased"  # as the reason for which a record is filtered
 _NEGOTIATOR_MEMORY = 7 * DAY  # a negotiator goes on listing a submitter whose jobs have ended
 PERSON_FIELDS = ("UserName", "Owner", "CRAB_UserHN", "AcctGroupUser")  # and `User`, without its domain
+_PERSON_NAMES = tuple(name for field in PERSON_FIELDS for name in (field, field.lower()))
 
 
 class Erasure(NamedTuple):
@@ -42,16 +44,22 @@ def people_in(values: Mapping[str, Any]) -> frozenset[str]:
     # A name without its quotes is an expression that has no value.
     expressions = values.get("expressions")
     texts = expressions if type(expressions) is dict else {}
-    names = [values.get(name, texts.get(name)) for field in PERSON_FIELDS for name in (field, field.lower())]
+    names = [values.get(name, texts.get(name)) for name in _PERSON_NAMES]
     user = values.get("User") or values.get("user") or texts.get("User")
-    login, domain = split_id(user) if type(user) is str else (None, "")
-    domains = {domain_in(values)} if "UserId" in values else set()
-    domains.update([domain] if domain else [])
+    facts = (user, values.get("UserName"), domain_in(values) if "UserId" in values else None, *names)
+    return _people(*[fact if type(fact) is str else None for fact in facts])
+
+
+@lru_cache(maxsize=256)
+def _people(user: str | None, user_name: str | None, id_domain: str | None, *names: str | None) -> frozenset[str]:
+    login, domain = (None, "") if user is None else split_id(user)
+    domains = {id_domain, domain or None} - {None}
     people = set()
-    for name in {name for name in (*names, login) if type(name) is str}:
-        # A pseudonym in place of a domain says nothing of the document's other names.
-        known = {domain for domain in domains if name == values.get("UserName") or not is_pseudonym(domain)}
-        people |= {name, *(f"{name}@{domain}" for domain in known or [""])}
+    for name in {*names, login}:
+        if name is not None:
+            # A pseudonym in place of a domain says nothing of the document's other names.
+            known = {domain for domain in domains if name == user_name or not is_pseudonym(str(domain))}
+            people |= {name, *(f"{name}@{domain}" for domain in known or [""])}
     return frozenset(people)
 
 

@@ -1,5 +1,6 @@
 """Validates a dict's values against a model's fields, one by one."""
 
+import sys
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, NamedTuple
@@ -7,10 +8,11 @@ from typing import Any, NamedTuple
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import CoreConfig, CoreSchema, SchemaValidator
 
-from archiver.classad.attribute_loops import Ranges, sort_by_field
+from archiver.classad.attribute_loops import Field, sort_by_field
 from archiver.records.fields import Fields
 
-_PLAIN_TYPES = {"str": str, "bool": bool, "int": int, "float": float}
+_UNRULED_TYPES = {"str": str, "bool": bool}
+_NO_RANGE = (1, 0)
 
 
 class Validated(NamedTuple):
@@ -27,7 +29,11 @@ class FieldValidator:
     """
 
     def __init__(self, annotations: Mapping[str, Any], key_of: Callable[[str], str] = str) -> None:
-        self._fields = {key_of(name): (name, _usual_ranges(annotation)) for name, annotation in annotations.items()}
+        # The readers intern names too, so a look-up compares no text.
+        self._fields: dict[str, Field] = {
+            sys.intern(key_of(name)): (sys.intern(name), *_usual_values(annotation))
+            for name, annotation in annotations.items()
+        }
         self._validators = {key_of(name): (name, _validator(annotation)) for name, annotation in annotations.items()}
 
     def validate(self, values: dict[str, Any]) -> Validated:
@@ -62,16 +68,21 @@ def _validator(annotation: Any) -> SchemaValidator:
 
 
 @cache
-def _usual_ranges(annotation: Any) -> Ranges:
-    """Return the types whose values the field takes as they are, each with its range if it is a number."""
+def _usual_values(annotation: Any) -> tuple[tuple[type, ...], int, int, float, float]:
+    """Return the types and the ranges of numbers that the field takes as they are."""
     schema: Any = _schema_of(annotation)
     if schema["type"] == "nullable":
         schema = schema["schema"]
-    ranges: Ranges = {}
-    for choice in schema.get("choices", [schema]):
-        kind, rules = _PLAIN_TYPES.get(choice["type"]), choice.keys() - {"type", "metadata", "allow_inf_nan"}
-        if kind in (str, bool) and not rules:
-            ranges[kind] = ()
-        elif kind in (int, float) and rules in ({"ge", "le"}, {"ge", "lt"}):
+    types: list[type] = []
+    ranges: dict[str, Any] = {"int": _NO_RANGE, "float": _NO_RANGE}
+    for choice in reversed(schema.get("choices", [schema])):  # of two ranges, the first is the usual one
+        kind, rules = choice["type"], choice.keys() - {"type", "metadata", "allow_inf_nan"}
+        if kind in _UNRULED_TYPES and not rules:
+            types.append(_UNRULED_TYPES[kind])
+        elif kind == "dict" and choice["values_schema"]["type"] == "any":  # a nested ad, whose names are text
+            types.append(dict)
+        elif kind == "float" and not rules:
+            ranges[kind] = -sys.float_info.max, sys.float_info.max
+        elif kind in ranges and rules in ({"ge", "le"}, {"ge", "lt"}):
             ranges[kind] = choice["ge"], choice["le"] if "le" in rules else choice["lt"] - 1
-    return ranges
+    return tuple(types), *ranges["int"], *ranges["float"]

@@ -3,19 +3,30 @@
 
 from cpython.conversion cimport PyOS_string_to_double
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
+from libc.stdint cimport uint64_t
 from libc.string cimport memchr, memcmp, memcpy
 
 import sys
+
+cdef extern from *:
+    dict _PyDict_NewPresized(Py_ssize_t size)
 
 cdef enum:
     MAX_NAME = 256
     MAX_DIGITS = 18  # a number of this many digits always fits into 64 bits
     MAX_REAL = 40
     MAX_NESTED = 4096
-    NAME_SLOTS = 16384
+    USUAL_LINE = 24  # characters, for guessing the number of attributes
+    NAME_SLOTS = 8192
+    SLOT_CHARACTERS = 63
 
-# The lower-case names seen last, by hash. Reusing a name's object saves making it and hashing it.
-cdef list _names = [""] * NAME_SLOTS
+cdef struct Spelling:
+    unsigned char size
+    char text[SLOT_CHARACTERS]
+
+# The names seen last, by hash, as written and in lower case. A known name need not be checked, made or hashed.
+cdef Spelling _spellings[NAME_SLOTS]
+cdef list _names = [None] * NAME_SLOTS
 
 
 def read_regular(str text not None, is_secret):
@@ -33,7 +44,7 @@ def read_regular(str text not None, is_secret):
     except UnicodeEncodeError:
         return None
     cdef const char *end = line + size
-    cdef dict values = {}
+    cdef dict values = _PyDict_NewPresized(size // USUAL_LINE)
     cdef list unread = []
     while True:
         line_end = <const char *>memchr(line, c"\n", end - line)
@@ -58,27 +69,42 @@ def read_regular(str text not None, is_secret):
 
 cdef object _name(const char *line, Py_ssize_t size, Py_ssize_t *length):
     """Return the name before ` = ` in lower case, or None."""
-    cdef char lower[MAX_NAME]
-    cdef char letter
-    cdef size_t digest = 0
-    cdef Py_ssize_t count = 0, known_size
-    while count < size and count < MAX_NAME:
-        letter = line[count]
-        if c"A" <= letter <= c"Z":
-            letter += 32
-        elif not (_is_word(letter) or letter == c"."):
-            break
-        lower[count] = letter
-        digest = digest * 31 + letter
-        count += 1
-    if count == 0 or size - count < 3 or memcmp(line + count, b" = ", 3) != 0:
+    cdef const char *end = <const char *>memchr(line, c" ", size)
+    if end == NULL or end == line or line + size - end < 3 or end[1] != c"=" or end[2] != c" ":
         return None
-    length[0] = count
-    name = _names[digest % NAME_SLOTS]
-    cdef const char *known = PyUnicode_AsUTF8AndSize(name, &known_size)
-    if known_size != count or memcmp(known, lower, count) != 0:
-        name = _names[digest % NAME_SLOTS] = sys.intern(PyUnicode_DecodeUTF8(lower, count, NULL))
-    return name
+    length[0] = size = end - line
+    if size > SLOT_CHARACTERS:
+        return _new_name(line, size)
+    cdef size_t slot = _hash(line, size) % NAME_SLOTS
+    if _spellings[slot].size != size or memcmp(_spellings[slot].text, line, size) != 0:
+        _names[slot] = _new_name(line, size)
+        _spellings[slot].size = size
+        memcpy(_spellings[slot].text, line, size)
+    return _names[slot]
+
+
+cdef inline uint64_t _hash(const char *text, Py_ssize_t size) noexcept:
+    cdef uint64_t digest = size, piece = 0
+    cdef Py_ssize_t at
+    if size < 8:
+        for at in range(size):
+            piece = piece << 8 | <unsigned char>text[at]
+    else:
+        for at in range(0, size - 8, 8):
+            memcpy(&piece, text + at, 8)
+            digest = (digest ^ digest >> 29 ^ piece) * 0x9E3779B97F4A7C15ULL
+        memcpy(&piece, text + size - 8, 8)
+    return (digest ^ digest >> 29 ^ piece) * 0x9E3779B97F4A7C15ULL >> 51
+
+
+cdef object _new_name(const char *text, Py_ssize_t size):
+    cdef Py_ssize_t at
+    if size > MAX_NAME:
+        return None
+    for at in range(size):
+        if not (_is_word(text[at]) or text[at] == c"."):
+            return None
+    return sys.intern(PyUnicode_DecodeUTF8(text, size, NULL).lower())
 
 
 cdef object _flat_ad(const char *text, const char *end, is_secret):

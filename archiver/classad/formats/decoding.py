@@ -36,10 +36,9 @@ class _CountingStream(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        data = self.stream.read(len(buffer))
-        buffer[: len(data)] = data
-        self.bytes_read += len(data)
-        return len(data)
+        size: int = self.stream.readinto(buffer)  # type: ignore[attr-defined]
+        self.bytes_read += size
+        return size
 
 
 def read_text(stream: IO[bytes], origin: str, encoding: str | None) -> tuple[Iterator[str], bool]:

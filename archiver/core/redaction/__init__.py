@@ -3,37 +3,42 @@
 The patterns use `(?>(?:...)*)` because Python before 3.11.5, as in Debian 12, matches `(?:...)*+` wrongly.
 """
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
+from itertools import chain
+
+from pydantic_core import SchemaValidator, core_schema
 
 from archiver.core.redaction import named, shapes
 from archiver.core.redaction.named import REDACTED, Span
 
-__all__ = ["REDACTED", "marked_among", "may_hold_secret", "redact"]
+__all__ = ["REDACTED", "has_mark", "may_hold_secret", "redact"]
 
-# Each finder with its marks: lower-case strings, one of which is in any text where the finder can match. Searching
-# for the marks is far faster than running the finder.
-_FINDERS: tuple[tuple[tuple[str, ...], Callable[[str], Iterator[Span]]], ...] = (
-    (shapes.TOKEN_MARKS, shapes.tokens),
-    (shapes.LOGIN_MARKS, shapes.url_logins),
-    (named.NAME_MARKS, named.named_values),
-    (named.OPTION_MARKS, named.short_options),
-)
-_MARKS = tuple(mark for marks, _ in _FINDERS for mark in marks)
+
+def _search_for(*marks: str) -> Callable[[str], bool]:
+    """Return a search of ASCII text. Unlike `re`, the regex engine of pydantic finds any mark in one pass."""
+    pattern = "|".join(re.sub(r"[.(\]]", r"\\\g<0>", mark) for mark in marks)
+    return SchemaValidator(core_schema.str_schema(pattern=f"(?i){pattern}")).isinstance_python
+
+
+# Each finder with its marks, one of which is in any text where the finder can match. Searching for the marks is far
+# faster than running the finder.
+_MARKS: dict[Callable[[str], Iterator[Span]], tuple[str, ...]] = {
+    shapes.tokens: shapes.TOKEN_MARKS,
+    shapes.url_logins: shapes.LOGIN_MARKS,
+    named.named_values: named.NAME_MARKS,
+    named.short_options: named.OPTION_MARKS,
+}
+_FINDERS = [(_search_for(*marks), find) for find, marks in _MARKS.items()]
+has_mark = _search_for(*chain(*_MARKS.values()))
 _MAX_ROUNDS = 5
 _MAX_CACHED_CHARACTERS = 1024
 
 
 def may_hold_secret(text: str) -> bool:
     """Return False if `redact` would change no part of the text."""
-    return bool(marked_among([text]))
-
-
-def marked_among(texts: list[str]) -> set[int]:
-    """Return the positions of the texts that may hold a secret. One call is faster than a call for each text."""
-    lowered = list(map(str.lower, texts))
-    joined = "\n".join(lowered)
-    return {number for mark in _MARKS if mark in joined for number, text in enumerate(lowered) if mark in text}
+    return not text.isascii() or has_mark(text)
 
 
 def redact(text: str) -> str:
@@ -43,9 +48,9 @@ def redact(text: str) -> str:
 
 def _redact(text: str) -> str:
     for _ in range(_MAX_ROUNDS):  # removing a quote can change how the rest is read
-        cleaned, lowered = text, text.lower()
-        for marks, find in _FINDERS:
-            if any(map(lowered.__contains__, marks)):
+        cleaned = text
+        for has_its_mark, find in _FINDERS:
+            if not text.isascii() or has_its_mark(text):
                 cleaned = _replace(cleaned, find(cleaned))
         if cleaned == text:
             return text

@@ -4,6 +4,7 @@ Users can put any name in a nested ad, so only the names listed here get a field
 """
 
 import re
+import sys
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Annotated, Any
@@ -60,7 +61,8 @@ def add_attempt_counters(job: Values, fields: dict[str, Any], *, exited: bool) -
 def _add_transfers(job: Values, direction: str, runs: str, fields: dict[str, Any]) -> None:
     for name, count in job.get(f"Transfer{direction}Stats", {}).items():
         if field_and_protocol := _transfer_counter(name[:100], direction, runs):
-            _count(fields, *field_and_protocol, count)
+            field, protocol = field_and_protocol
+            _count(fields, field, protocol, count)
 
 
 @lru_cache(maxsize=256)
@@ -70,7 +72,7 @@ def _transfer_counter(name: str, direction: str, runs: str) -> tuple[str, str] |
     if not match or match[3] != runs:
         return None
     unit = "Bytes" if match[2] == "sizebytes" else "Files"
-    return f"{direction}{unit}ByProtocol", _PROTOCOL_NAMES.get(match[1], "Other")
+    return sys.intern(f"{direction}{unit}ByProtocol"), _PROTOCOL_NAMES.get(match[1], "Other")
 
 
 def _count(fields: dict[str, Any], field: str, name: str, count: Any) -> None:

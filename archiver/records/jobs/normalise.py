@@ -156,8 +156,12 @@ class Normaliser:
         for name in self.replaced_by_promotion:
             fields.pop(name, None)
         self.privacy.apply_to_derived(fields)
-        stamp = {"@timestamp": iso_time(key.time)} if key.time else {}
-        return {**stamp, "schema_version": types.SCHEMA_VERSION, **fields, **known.job}
+        body = known.job  # copying the attributes would cost more than adding the fields
+        body |= fields
+        body["schema_version"] = types.SCHEMA_VERSION
+        if key.time:
+            body["@timestamp"] = iso_time(key.time)
+        return body
 
     def _add_results(self, ad: Ad, known: _SortedAttributes, key: DocumentKey, fields: dict[str, Any]) -> None:
         """Derive usage and outcome, and move the attributes that cannot be true to `invalid`."""

@@ -18,6 +18,7 @@ ALLOCATION_ATTRIBUTES = (
     *("RequestCpus", "CpusProvisioned", "MachineAttrCpus0", "RequestGPUs", "GPUsProvisioned", "MachineAttrGPUs0"),
     *("JobUniverse", "MinHosts", "MaxHosts"),
 )
+_NUMBER_TYPES = (int, float)
 _MAX_NODES = 100_000
 _MAX_MACHINE_CORES = 1024  # a job that is not confined can use all the cores of its machine
 _WRAPPED_CPU_SECONDS = 2**32 - DAY  # a 32-bit counter that went below zero shows more than this
@@ -47,6 +48,7 @@ _CHANGING = re.compile(
     r"(?:machineattr|match_|num|last|remote|cumulative|committed|jobcurrent|hold|vacate|exit).*"
     r"|.*(?:usage|provisioned|_raw)|residentsetsize|proportionalsetsizekb|imagesize|jobstatus|jobruncount"
 )
+_is_changing = lru_cache(maxsize=256)(_CHANGING.fullmatch)
 # Undefined, the usual statuses, the hold code for memory, and a size.
 _TRIAL_VALUES = (None, JobStatus.IDLE.value, JobStatus.RUNNING.value, HoldCode.JOB_OUT_OF_RESOURCES.value, 1_000_003)
 _MAX_REFERENCES = 32
@@ -54,7 +56,7 @@ _MAX_REFERENCES = 32
 
 def amount(value: Any, limit: float) -> float | None:
     """Return the value if it is a number from 0 to `limit`, and otherwise None."""
-    return value if type(value) in (int, float) and 0 <= value <= limit else None
+    return value if type(value) in _NUMBER_TYPES and 0 <= value <= limit else None
 
 
 def amount_from_text(value: Any, limit: float = 1e9) -> float | None:
@@ -67,8 +69,10 @@ def amount_from_text(value: Any, limit: float = 1e9) -> float | None:
 
 def _provisioned(ad: Ad, resource: Resource) -> float | None:
     """Return what the slot of the last run gave."""
-    amounts = (amount(ad.values.get(name), resource.limit) for name in resource.slot)
-    return next((given for given in amounts if given is not None), None)
+    for name in resource.slot:
+        if name in ad.values and (given := amount(ad.values[name], resource.limit)) is not None:
+            return given
+    return None
 
 
 def requested(ad: Ad, resource: Resource) -> float | None:
@@ -76,7 +80,8 @@ def requested(ad: Ad, resource: Resource) -> float | None:
 
     No slot gives less than was asked for, so a larger request has been edited since the last match.
     """
-    request, given = _request_now(ad, resource), _provisioned(ad, resource)
+    given = _provisioned(ad, resource)
+    request = _request_now(ad, resource, given)
     if not request or (ad.values.get("jobstatus", JobStatus.IDLE) in WAITING and "epochwritedate" not in ad.values):
         return request
     if resource is GPUS and given is None and _was_last_on_machine_without_gpus(ad.values):
@@ -90,14 +95,13 @@ def _was_last_on_machine_without_gpus(values: Values) -> bool:
     return was_waiting and "cpusprovisioned" in values and values.keys().isdisjoint(_SIGNS_OF_GPUS)
 
 
-def _request_now(ad: Ad, resource: Resource) -> float | None:
+def _request_now(ad: Ad, resource: Resource, given: float | None) -> float | None:
     """Return the request if the ad alone determines it, else what the slot gave."""
     request = amount(ad.values.get(resource.request), resource.limit)
     if request is not None and resource.request not in ad.expressions:
         return request
     if resource is GPUS and request is None and resource.request not in ad.expressions:
         return 0  # a static slot gives its GPUs to a job that asked for none
-    given = _provisioned(ad, resource)
     if request is None or request == given:
         return given
     if _is_fixed(ad, resource.request):
@@ -116,7 +120,7 @@ def _is_fixed(ad: Ad, request: str) -> bool:
     for name in names:
         if len(names) > _MAX_REFERENCES:
             return False
-        if _CHANGING.fullmatch(name):
+        if _is_changing(name):
             variables.append(name)
         elif name in ad.expressions:
             expressions[name] = ad.expressions[name]
@@ -201,7 +205,7 @@ def impossible_attributes(job: Values, times: RunTimes, allocated: Allocation, *
     if not is_attempt:  # an attempt's counters cover earlier runs, whose times it does not have
         durations = ("RemoteWallClockTime", "LastRemoteWallClockTime", "CommittedTime")
         limits += [(_CUMULATIVE_CPU, cpu_limit), (durations, (times.wall or 0) + CLOCK_SLACK)]
-    return [name for names, limit in limits for name in names if job.get(name, 0) > limit]
+    return [name for names, limit in limits for name in names if name in job and job[name] > limit]
 
 
 class UsageInputs(NamedTuple):
