@@ -151,7 +151,7 @@ def _value(item: Any, scope: Any) -> Any:
 
 
 # The schedd rounds the sizes that the usual expressions read, so their inputs recur.
-_result_cached = lru_cache(maxsize=1024, typed=True)(_result)
+_result_cached = lru_cache(maxsize=4096, typed=True)(_result)
 
 
 def _is_plain(value: Any, depth: int = 0) -> bool:

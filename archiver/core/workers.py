@@ -64,7 +64,7 @@ def tune_memory() -> None:
         mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
         mallopt(_M_TRIM_THRESHOLD, 32 * 2**20)
     gc.freeze()  # the collector would make each worker copy the pages that it shares with its parent
-    gc.set_threshold(20_000)
+    gc.set_threshold(100_000)  # more than a batch keeps alive
 
 
 def _release_freed_memory() -> None:

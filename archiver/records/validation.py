@@ -74,7 +74,7 @@ def _usual_values(annotation: Any) -> tuple[tuple[type, ...], int, int, float, f
     if schema["type"] == "nullable":
         schema = schema["schema"]
     types: list[type] = []
-    ranges: dict[str, Any] = {"int": _NO_RANGE, "float": _NO_RANGE}
+    ranges: dict[str, tuple[Any, Any]] = {"int": _NO_RANGE, "float": _NO_RANGE}
     for choice in reversed(schema.get("choices", [schema])):  # of two ranges, the first is the usual one
         kind, rules = choice["type"], choice.keys() - {"type", "metadata", "allow_inf_nan"}
         if kind in _UNRULED_TYPES and not rules:

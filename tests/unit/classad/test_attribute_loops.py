@@ -4,7 +4,7 @@ import runpy
 
 import pytest
 
-from archiver.classad import attribute_loops
+from archiver.classad import attribute_loops, secrets
 from archiver.classad.formats import structured
 from archiver.records import custom, validation
 from archiver.records.jobs import normalise
@@ -20,7 +20,7 @@ ODD_LINES += [f'Long = "{"x" * 1025}"', f'Short = "{"x" * 1024}"', 'Mixed = { 1,
 def use_plain_python(monkeypatch):
     def switch():
         plain = runpy.run_path(CHECKOUT / "archiver/classad/attribute_loops.py")
-        for module in (custom, structured, normalise, validation):
+        for module in (custom, structured, normalise, secrets, validation):
             names = [name for name, value in vars(module).items() if is_loop(value)]
             assert names
             for name in names:

@@ -34,6 +34,14 @@ def test_it_reads_constants_itself_and_leaves_the_rest_as_text():
     assert [read(f"A = 1\n{line}") for line in ("a = 2", "", "B=2", "# note")] == [None] * 4
 
 
+def test_names_that_share_a_slot_or_are_too_long_for_one_keep_their_own_values():
+    names = [f"Name{'x' * (number % 70)}{number}" for number in range(20_000)]  # more than there are slots
+    text = "\n".join(f"{name} = {number}" for number, name in enumerate(names))
+    for _ in range(2):
+        assert read(text) == ({name.lower(): number for number, name in enumerate(names)}, [])
+    assert [read("a-b = 1") for _ in range(2)] == [None, None]
+
+
 def test_both_readers_agree_on_damaged_ads():
     chance = random.Random(1)
     for _ in range(5000):

@@ -122,7 +122,7 @@ def test_a_list_past_the_nesting_limit_is_only_text():
 
 
 def test_large_names_and_expressions_are_not_remembered_without_bound():
-    bodies(record(1, "n" * 30_000 + " = 1"))
+    bodies(record(1, "n" * 30_000 + ' = "text"'))
     assert max(map(len, secrets._plain_names)) <= limits.MAX_NAME_CHARACTERS
     values._parse_old_cached.cache_clear()
     for number in range(600):

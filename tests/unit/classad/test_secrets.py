@@ -25,6 +25,7 @@ HIDING_PLACES = [
     'DbPass = "SECRET123"',
     'DB_PWD = "SECRET123"',
     *(f"{name} = {to_old_syntax(text)}" for name, text in CASES),
+    'Note = "zoë --token=SECRET123"',
     'L = { "a", { "--token=SECRET123" } }',
     'L = { "run", "--password", "SECRET123", "-v" }',
     'L = { "-u", "me:SECRET123" }',

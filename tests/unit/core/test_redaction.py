@@ -8,7 +8,7 @@ import shlex
 
 import pytest
 
-from archiver.core.redaction import redact
+from archiver.core.redaction import has_mark, named, redact, shapes
 
 RANDOM = "q7Zx2Kp9Lm4Vb8Nc3Rt6Wy1Hd5Fg0Js7Ua2Ei9Oo"
 MACAROON = base64.urlsafe_b64encode(b"001clocation Optional.empty\n0018identifier " + RANDOM.encode()).decode()
@@ -195,6 +195,18 @@ def test_only_the_secret_goes(marked):
 @pytest.mark.parametrize("text", ["{}", "run {} now", "--x={},b", "a%20{}"])
 def test_a_token_is_known_by_its_shape(text, token):
     assert redact(text.format(token)) == text.format("[redacted]")
+
+
+@pytest.mark.parametrize("mark", [*shapes.TOKEN_MARKS, *shapes.LOGIN_MARKS, *named.NAME_MARKS, *named.OPTION_MARKS])
+def test_a_mark_is_found_in_any_letter_case_and_only_whole(mark):
+    assert has_mark(f"~{mark}~")
+    assert has_mark(mark.upper())
+    assert not has_mark("~".join(mark))
+
+
+@pytest.mark.parametrize("letter", ["é", "\ud800"], ids=["accent", "surrogate"])
+def test_text_beyond_ascii_is_searched_too(letter):
+    assert redact(f"{letter} --password {RANDOM}") == f"{letter} --password [redacted]"
 
 
 @pytest.mark.parametrize("text", HARMLESS)

@@ -1,11 +1,11 @@
-from datetime import datetime
+from datetime import UTC, datetime
 
 import pytest
 from pydantic import ValidationError
 
 from archiver.config import Config
 from archiver.core.errors import UsageError
-from archiver.core.times import TimeRange, TypedTimes, parse_time
+from archiver.core.times import TimeRange, TypedTimes, iso_time, parse_time
 
 NOW = 1_800_000_000
 
@@ -100,3 +100,8 @@ def test_a_range_is_refused_early_only_if_it_is_empty_in_every_zone():
     for refused in (lambda: typed.in_zone("UTC"), TypedTimes("2026-11-02", "2026-11-01").checked):
         with pytest.raises(UsageError, match="is empty"):
             refused()
+
+
+@pytest.mark.parametrize("epoch", [0, -0.5, 59, 60, 951_868_799.9, NOW + 61])
+def test_a_time_is_written_to_the_second_that_it_is_in(epoch):
+    assert iso_time(epoch) == f"{datetime.fromtimestamp(epoch, UTC):%Y-%m-%dT%H:%M:%SZ}"
