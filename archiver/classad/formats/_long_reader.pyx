@@ -84,6 +84,7 @@ cdef object _name(const char *line, Py_ssize_t size, Py_ssize_t *length):
 
 
 cdef inline uint64_t _hash(const char *text, Py_ssize_t size) noexcept:
+    """Hash eight bytes at a time."""
     cdef uint64_t digest = size, piece = 0
     cdef Py_ssize_t at
     if size < 8:
@@ -94,7 +95,7 @@ cdef inline uint64_t _hash(const char *text, Py_ssize_t size) noexcept:
             memcpy(&piece, text + at, 8)
             digest = (digest ^ digest >> 29 ^ piece) * 0x9E3779B97F4A7C15ULL
         memcpy(&piece, text + size - 8, 8)
-    return (digest ^ digest >> 29 ^ piece) * 0x9E3779B97F4A7C15ULL >> 51
+    return (digest ^ digest >> 29 ^ piece) * 0x9E3779B97F4A7C15ULL >> 48  # the best mixed bits
 
 
 cdef object _new_name(const char *text, Py_ssize_t size):
