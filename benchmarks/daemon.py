@@ -10,6 +10,7 @@ import re
 import secrets
 import tempfile
 import time
+import zlib
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -22,7 +23,8 @@ from benchmarks.compare import expect, rates, row
 from benchmarks.measure import Usage, family, measure, memory, server_work
 from benchmarks.reading import epochs_of
 from tests.integration.archive import NO_SNAPSHOTS
-from tests.lab import OpenSearch, Pool, Server, start_adstash, start_cli, wait_until
+from tests.lab import OpenSearch, Pool, Server, start_cli, wait_until
+from tests.lab.peer import prepare_adstash
 from tests.lab.support import CHECKOUT
 from tests.transfers import result, transfers
 
@@ -40,8 +42,7 @@ class Records(NamedTuple):
 
     @classmethod
     def of(cls, jobs):
-        attempts = [with_banner(epoch) for job in jobs for epoch in epochs_of(job.splitlines(keepends=True)[:-1])]
-        attempts.sort(key=partial(number_in, "EpochWriteDate"))
+        attempts = sorted((each for job in jobs for each in attempts_of(job)), key=partial(number_in, "EpochWriteDate"))
         return cls(jobs, attempts, [download_of(attempt) for attempt in attempts])
 
     def write(self, schedd):
@@ -55,16 +56,19 @@ def number_in(name, text):
     return int(re.search(rf"(?m)^{name} = (\d+)$", text)[1])
 
 
-def with_banner(attempt):
-    """A schedd takes a record's type only from a whole banner."""
-    cluster, proc, run = (number_in(name, attempt) for name in ("ClusterId", "ProcId", "NumShadowStarts"))
-    return f"{attempt.rpartition('***')[0]}*** EPOCH ClusterId={cluster} ProcId={proc} RunInstanceId={run - 1}\n"
+def attempts_of(job):
+    """Yield a job's attempts, all written in its last seconds, so that each round has its share of restarts."""
+    texts = list(epochs_of(job.splitlines(keepends=True)[:-1]))
+    cluster, proc, end = (number_in(name, job) for name in ("ClusterId", "ProcId", "EnteredCurrentStatus"))
+    for run, text in enumerate(texts):
+        banner = f"*** EPOCH ClusterId={cluster} ProcId={proc} RunInstanceId={run}"
+        yield f"{text.rpartition('EpochWriteDate')[0]}EpochWriteDate = {end - len(texts) + run + 1}\n{banner}\n"
 
 
 def download_of(attempt):
     names = "ClusterId", "ProcId", "NumShadowStarts", "EpochWriteDate"
     cluster, proc, run, end = (number_in(name, attempt) for name in names)
-    file = result(f"https://data.example.org/{cluster}.{proc}.dat", TransferStartTime=end - 3, TransferEndTime=end)
+    file = result(size=zlib.crc32(attempt.encode()), TransferStartTime=end - 3, TransferEndTime=end)
     return transfers(cluster, file, attempt=run, written=end, ProcID=proc).replace("ProcId=0", f"ProcId={proc}")
 
 
@@ -166,7 +170,7 @@ class Bench:
 
     def peer(self, pool, count):
         name = f"peer-{secrets.token_hex(4)}"
-        usage = measure(partial(start_adstash, self.server.url, f"{name}-000001", self.scratch / name, pool=pool))
+        usage = measure(partial(prepare_adstash(self.server.url, name, self.scratch / name), pool=pool))
         expect(self.server.count(f"{name}-*"), count, "condor_adstash")
         self.server.delete_prefix(name)
         return usage
