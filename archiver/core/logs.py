@@ -49,6 +49,11 @@ def configure_logging(level: str = "info", form: str = "auto") -> None:
     logging.getLogger("urllib3").setLevel(logging.CRITICAL)  # urllib3 logs tracebacks for failures that we report
 
 
+def reset_throttling() -> None:
+    """Have `warn_throttled` take each fault for a new one."""
+    _occurrences.clear()
+
+
 def warn_throttled(event: str, *, fault: str = "", **fields: object) -> None:
     """Log the first three times that a fault occurs, then the 10th, the 100th and so on."""
     _occurrences[event + fault] += 1

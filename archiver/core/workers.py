@@ -8,6 +8,7 @@ import contextlib
 import ctypes
 import gc
 import math
+import mmap
 import os
 import signal
 import time
@@ -34,12 +35,19 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _SOURCE_REMEDY = "Check that the daemon or file system answers; if it is only slow, raise the timeout."
 _SERVER_REMEDY = "Check that the search server and the state directory answer."
 _libc = ctypes.CDLL(None)
-_parent: PipeEnd | None = None
 
 
-class Heartbeat(NamedTuple):
-    waiting_for_server: bool  # the worker holds a batch, and waits for the search server and not for its source
-    last_error: str | None  # from the search server
+class _Pulse(ctypes.Structure):
+    """A worker's last heartbeat. It is in shared memory, so that a heartbeat does not wake the parent."""
+
+    _fields_ = (
+        ("at", ctypes.c_double),
+        # The worker holds a batch, and waits for the search server and not for its source.
+        ("waiting_for_server", ctypes.c_bool),
+    )
+
+
+_parent: tuple[PipeEnd, _Pulse] | None = None
 
 
 class WorkerResult(NamedTuple):
@@ -83,7 +91,10 @@ def die_with(parent_pid: int) -> None:
 def heartbeat(*, waiting_for_server: bool = False, last_error: str | None = None) -> None:
     """Tell the parent, if this is a worker, that work goes on. The deadline counts from the last heartbeat."""
     if _parent is not None:
-        _parent.send(Heartbeat(waiting_for_server, last_error))
+        connection, pulse = _parent
+        pulse.at, pulse.waiting_for_server = time.monotonic(), waiting_for_server
+        if last_error:
+            connection.send(last_error)
 
 
 def _run_catching(work: Callable[[], Any]) -> WorkerResult:
@@ -102,6 +113,8 @@ class Worker:
 
     def __init__(self, work: Callable[[PipeEnd], Any]) -> None:
         self.connection, child_end = Pipe()
+        self._pulse = _Pulse.from_buffer(mmap.mmap(-1, ctypes.sizeof(_Pulse)))
+        self.started = self._pulse.at = time.monotonic()
         parent_pid = os.getpid()
         self.pid = os.fork()
         if self.pid == 0:
@@ -111,14 +124,12 @@ class Worker:
             finally:
                 os._exit(0)
         child_end.close()
-        self.started = self.last_heard = time.monotonic()
-        self.waiting_for_server = False
-        self.last_error: str | None = None
+        self.last_error: str | None = None  # from the search server
         self._status: int | None = None
 
     def _become_child(self, parent_pid: int, connection: PipeEnd) -> None:
         global _parent
-        _parent = connection
+        _parent = connection, self._pulse
         self.connection.close()
         die_with(parent_pid)
         os.setsid()  # a terminal's Ctrl-C goes to the parent alone, and `kill` reaches grandchildren
@@ -129,7 +140,16 @@ class Worker:
 
     def send(self, item: Any) -> None:
         self.connection.send(item)
-        self.last_heard = time.monotonic()
+        self._pulse.at = time.monotonic()
+
+    def begin(self, item: Any) -> None:
+        """Send the next piece of work, and forget what the worker said of the last."""
+        self.started, self.last_error, self._pulse.waiting_for_server = time.monotonic(), None, False
+        self.send(item)
+
+    @property
+    def waiting_for_server(self) -> bool:
+        return bool(self._pulse.waiting_for_server)
 
     @property
     def is_alive(self) -> bool:
@@ -137,7 +157,7 @@ class Worker:
 
     @property
     def silence(self) -> float:
-        return time.monotonic() - self.last_heard
+        return time.monotonic() - float(self._pulse.at)
 
     @property
     def stalled(self) -> bool:
@@ -148,11 +168,10 @@ class Worker:
         try:
             while self.connection.poll():
                 message = self.connection.recv()
-                self.last_heard = time.monotonic()
+                self._pulse.at = time.monotonic()
                 if isinstance(message, WorkerResult):
                     return message
-                self.waiting_for_server = message.waiting_for_server
-                self.last_error = message.last_error or self.last_error
+                self.last_error = message
         except (EOFError, OSError):
             return WorkerResult(error=_explain_death(self.kill()))
         limit = max(heartbeat_timeout, MAX_SERVER_WAIT_SECONDS) if self.waiting_for_server else heartbeat_timeout

@@ -1,23 +1,26 @@
-"""Defines the daemon's tasks, and runs each turn of a task in a freshly forked worker.
+"""Defines the daemon's tasks, and runs each turn of a task in a worker.
 
-The scheduler starts a turn when it is due, kills a worker at its deadline, and records how each turn ended.
+The scheduler starts a turn when it is due, kills a worker at its deadline, and records how each turn ended. A worker
+that ends a turn without an error takes later turns, of any task.
 """
 
 import contextlib
+import math
 import random
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from functools import partial
 from multiprocessing.connection import wait
 from typing import Any
 
 import structlog
 
 from archiver.core.errors import ArchiverError, StateError
-from archiver.core.logs import log
+from archiver.core.logs import log, reset_throttling
 from archiver.core.times import human_duration
+from archiver.core.warm_workers import WarmWorkers
 from archiver.core.workers import Worker, WorkerTimeoutError
 from archiver.ingest.pipeline import Counts, Pipeline
 from archiver.ingest.sources.history.query import NotOfferedError
@@ -81,6 +84,10 @@ class _Scheduled:
     retry_wait: float = 0  # after the last turn, if that failed or found no history
     timeout_factor: float = 1  # grows with each timeout, so that a long history is read in the end
 
+    @property
+    def lane(self) -> tuple[TaskQueue, bool]:
+        return self.queue, self.task.source.kind.reads_epochs
+
 
 class Scheduler:
     """Runs tasks in workers. With `once`, each task has one turn and is then forgotten."""
@@ -88,6 +95,8 @@ class Scheduler:
     def __init__(self, pipeline: Pipeline, *, once: bool) -> None:
         self.pipeline, self.once = pipeline, once
         self._entries: dict[str, _Scheduled] = {}
+        self._workers = WarmWorkers(self._take_turn, max_idle=2 * pipeline.config.workers)
+        self._retry_timeout = pipeline.client.transport.retry_timeout
 
     @property
     def is_idle(self) -> bool:
@@ -96,6 +105,7 @@ class Scheduler:
     def add(self, *tasks: ScheduledTask) -> None:
         """Add tasks, or replace the tasks of the same names. A task that was waiting to retry is due at once."""
         for task in tasks:
+            self._workers.renew()  # a worker knows only the tasks from before its fork
             due = time.monotonic() + task.interval if task.follows and not self.once else 0
             entry = self._entries.setdefault(task.name, _Scheduled(task, task.queue, due))
             entry.task = task
@@ -104,16 +114,18 @@ class Scheduler:
 
     def remove(self, name: str) -> None:
         if (entry := self._entries.pop(name, None)) and entry.worker:
-            entry.worker.kill()
+            self._workers.release(entry.worker, reuse=False)
             entry.worker = None  # `tick` may be part-way through its list
 
     def stop(self) -> None:
         """Kill all workers. That is always safe, because unfinished work is done again."""
         for name in list(self._entries):
             self.remove(name)
+        self._workers.renew()
 
     def tick(self, wake_on: Sequence[Any] = ()) -> Iterator[EndedTurn]:
         """Start the turns that are due, wait up to a second, and yield the turns that have ended."""
+        self._workers.end_unused()
         self._start_due()
         now = time.monotonic()
         running = [entry for entry in self._entries.values() if entry.worker]
@@ -127,8 +139,8 @@ class Scheduler:
                 if worker.last_error and worker.last_error != known_error:
                     self._note_failure(task, worker.last_error)
                 continue
-            worker.kill()
             entry.worker, error = None, ended.error
+            self._workers.release(worker, reuse=not error and entry.queue is not TaskQueue.CATCH_UP)
             result = self._result_of_failure(task, error, worker) if error else ended.value
             if result.needs_catch_up:
                 entry.queue = TaskQueue.CATCH_UP
@@ -142,28 +154,34 @@ class Scheduler:
 
     def _start_due(self) -> None:
         now = time.monotonic()
-        for entry in sorted(self._entries.values(), key=lambda entry: entry.due):
-            if entry.worker is None and entry.due <= now and self._has_room(entry):
+        due = [entry for entry in self._entries.values() if entry.worker is None and entry.due <= now]
+        busy = Counter(entry.lane for entry in self._entries.values() if entry.worker and not entry.worker.stalled)
+        for entry in sorted(due, key=lambda entry: entry.due):
+            if busy[entry.lane] < self._limit(*entry.lane):
                 try:
-                    entry.worker = Worker(partial(self._take_turn, entry.task, entry.queue))
+                    entry.worker = self._workers.start(entry.task.name, entry.queue)
+                    busy[entry.lane] += 1
                 except OSError as error:
                     log.error("cannot start a worker", cause=error.strerror, remedy="Check the machine's free memory.")
                     entry.due = now + 5
 
-    def _has_room(self, waiting: _Scheduled) -> bool:
-        workers, reads_epochs = self.pipeline.config.workers, waiting.task.source.kind.reads_epochs
-        busy = sum(
-            entry.queue is waiting.queue and entry.task.source.kind.reads_epochs == reads_epochs
-            for entry in self._entries.values()
-            if entry.worker and not entry.worker.stalled
-        )
-        return waiting.queue is TaskQueue.UNLIMITED or busy < (workers / 2 if reads_epochs else workers)
+    def _limit(self, queue: TaskQueue, reads_epochs: bool) -> float:
+        return math.inf if queue is TaskQueue.UNLIMITED else self.pipeline.config.workers / (2 if reads_epochs else 1)
 
-    def _take_turn(self, task: ScheduledTask, queue: TaskQueue, _connection: object) -> TaskResult:
-        """Run the task, and record its success and warnings. Only a worker calls this."""
-        structlog.contextvars.bind_contextvars(source=task.name)
-        if task.retry_timeout is not None and not self.once:
-            self.pipeline.client.transport.retry_timeout = task.retry_timeout
+    def _take_turn(self, name: str, queue: TaskQueue) -> TaskResult:
+        """Run the task, with nothing left over from an earlier turn. Only a worker calls this."""
+        task = self._entries[name].task
+        structlog.contextvars.bind_contextvars(source=name)
+        reset_throttling()
+        own_timeout = None if self.once else task.retry_timeout
+        self.pipeline.client.transport.retry_timeout = self._retry_timeout if own_timeout is None else own_timeout
+        result = self._run(task, queue)
+        if hooks := self.pipeline.converter.hooks:
+            hooks.stop()  # the next turn loads them anew, since they may have been mended
+        return result
+
+    def _run(self, task: ScheduledTask, queue: TaskQueue) -> TaskResult:
+        """Run the task, and record its success and warnings."""
         state, started = self.pipeline.state, time.time()
         if backoff := self._backoff(task):
             backoff.check(task.heartbeat_timeout)

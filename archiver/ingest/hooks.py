@@ -129,6 +129,12 @@ class HookRunner:
         self._add(document.body, added)
         return document
 
+    def stop(self) -> None:
+        """End the hooks' process, and any pause after their failures."""
+        if self._worker and self._parent_pid == os.getpid():
+            self._worker.kill()
+        self._worker, self._failures, self._paused_until = None, 0, 0.0
+
     def _add(self, body: dict[str, Any], added: dict[str, Any]) -> None:
         added = {name.lower(): value for name, value in added.items()}
         if added and "archived" in body:  # so that `reprocess` can tell the hooks' fields from the ad's own attributes
