@@ -75,4 +75,6 @@ class WarmWorkers:
 
 
 def _resident_bytes(process: int | str) -> int:
-    return int(Path(f"/proc/{process}/statm").read_bytes().split()[1]) * mmap.PAGESIZE
+    """Return a process's memory without its mapped files, of which a fork starts with none."""
+    _, resident, in_files, *_ = map(int, Path(f"/proc/{process}/statm").read_bytes().split())
+    return (resident - in_files) * mmap.PAGESIZE

@@ -1,13 +1,16 @@
 """The scheduler, with real workers that run small functions."""
 
+import os
+import signal
 import time
 from functools import partial
 from multiprocessing import RawValue
 
+import psutil
 import pytest
 
 from archiver.config import Config
-from archiver.core import workers
+from archiver.core import warm_workers, workers
 from archiver.core.errors import ExitStatus, SourceError, StoreError
 from archiver.daemon.loop import Loop
 from archiver.daemon.scheduler import ScheduledTask, Scheduler, TaskQueue, TaskResult
@@ -16,6 +19,7 @@ from archiver.ingest.sources.history.query import NotOfferedError
 from archiver.state.backoff import clear_all
 from archiver.state.source_id import SourceId, SourceKind
 from tests.lab import wait_until
+from tests.lab.pool import has_ended
 
 
 @pytest.fixture
@@ -188,3 +192,74 @@ def test_nothing_is_archived_until_the_templates_are_installed(pipeline):
         daemon.step()
     daemon.scheduler.stop()
     assert errors(pipeline) == {"schedd:a": None}
+
+
+def own_pid(_pipeline, _queue):
+    return TaskResult(value=os.getpid())
+
+
+def next_values(scheduler, count):
+    """Let turns run one after another, and return their values."""
+    values = []
+    while len(values) < count:
+        values += [result.value for _, result, _ in scheduler.tick()]
+    return values
+
+
+def test_one_worker_takes_the_turns_of_several_tasks_until_the_scheduler_stops(scheduler):
+    scheduler.add(*(task(name, own_pid, queue=TaskQueue.QUICK) for name in "ab"))
+    [pid] = set(next_values(scheduler, 6))
+    assert pid != os.getpid()
+    scheduler.stop()
+    assert not psutil.pid_exists(pid)
+
+
+@pytest.mark.parametrize("cause", ["error", "timeout", "growth", "age", "catch-up"])
+def test_a_worker_is_replaced_after(cause, pipeline, monkeypatch):
+    first_pid, kept = RawValue("i", 0), []
+    if cause == "age":
+        monkeypatch.setattr(warm_workers, "_MAX_AGE", 0)
+
+    def first(*arguments):
+        first_pid.value = os.getpid()
+        kept.append(b"x" * 80 * 2**20 if cause == "growth" else b"")
+        return {"error": fail, "timeout": hang}.get(cause, own_pid)(*arguments)
+
+    queue = TaskQueue.CATCH_UP if cause == "catch-up" else TaskQueue.QUICK
+    spoiler = task("a", first, queue=queue, heartbeat_timeout=0.3 if cause == "timeout" else 30)
+    second_pid = once(pipeline, spoiler, task("b", own_pid, queue=queue)).results_by_source["schedd:b"]
+    assert first_pid.value not in (0, second_pid)
+
+
+def test_a_task_that_is_replaced_runs_in_its_new_form(scheduler):
+    for address in ("old", "new"):
+        scheduler.add(task("a", lambda *_, address=address: TaskResult(value=address)))
+        assert next_values(scheduler, 1) == [address]
+
+
+def test_a_worker_that_died_while_idle_costs_no_turn(scheduler, pipeline):
+    scheduler.add(task("a", own_pid))
+    [pid] = next_values(scheduler, 1)
+    os.kill(pid, signal.SIGKILL)
+    wait_until(partial(has_ended, psutil.Process(pid)))
+    assert next_values(scheduler, 1)[0] not in (pid, None)
+    assert errors(pipeline) == {"schedd:a": None}
+
+
+def test_a_turn_inherits_neither_the_patience_nor_the_server_error_of_the_last(scheduler, pipeline):
+    def impatient(pipeline, _queue):
+        workers.heartbeat(waiting_for_server=True, last_error="the server is busy")
+        return TaskResult(value=(os.getpid(), pipeline.client.transport.retry_timeout))
+
+    def usual(pipeline, _queue):
+        return TaskResult(value=(os.getpid(), pipeline.client.transport.retry_timeout))
+
+    options = {"interval": 60, "queue": TaskQueue.QUICK}
+    scheduler.add(
+        task("a", impatient, retry_timeout=7, **options), task("b", usual, **options), task("c", hang, **options)
+    )
+    (pid, first), second = next_values(scheduler, 2)
+    assert (first, second) == (7, (pid, pipeline.config.give_up_after))
+    list(scheduler.tick())
+    worker = scheduler._entries["schedd:c"].worker
+    assert (worker.pid, worker.waiting_for_server, worker.last_error) == (pid, False, None)
