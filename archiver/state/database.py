@@ -1,9 +1,15 @@
-"""Opens an SQLite file of the state anew for each transaction, because a connection must not cross a fork."""
+"""Runs transactions on an SQLite file of the state.
 
+Opening the file costs more than most transactions, so a process keeps the connection with which it wrote last. A
+connection must not cross a fork, so each fork closes it first.
+"""
+
+import atexit
 import contextlib
+import os
 import sqlite3
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import TypeVar
@@ -19,6 +25,8 @@ _SET_ASIDE = "set a damaged file aside; sources will be compared with the archiv
 _DAMAGE_REMEDY = (
     "Start or restart `condor-archiver run`. It sets the file aside, and compares each history with the archive."
 )
+
+_kept: dict[Path, tuple[int, sqlite3.Connection]] = {}  # by path, the file's inode and an idle connection to it
 
 
 class DamagedError(StateError):
@@ -77,7 +85,7 @@ class Database:
 
     def _transact(self, work: Callable[[sqlite3.Connection], T], *, write: bool) -> T:
         try:
-            with contextlib.closing(self._open_to_write() if write else self._open_to_read()) as db:
+            with self._connection(write=write) as db:
                 db.row_factory = sqlite3.Row
                 db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
                 self._migrate(db)
@@ -88,6 +96,23 @@ class Database:
             if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE or "no such table" in str(error):
                 raise self._damaged(str(error)) from None
             raise state_dir_error(self.path.parent, error) from None
+
+    @contextlib.contextmanager
+    def _connection(self, *, write: bool) -> Iterator[sqlite3.Connection]:
+        """Yield a connection. One that has written without a failure is kept for as long as the path names its file."""
+        inode = _inode(self.path)
+        kept_inode, kept = _kept.pop(self.path, (None, None))
+        if kept and kept_inode != inode:
+            kept.close()
+            kept = None
+        db = kept or (self._open_to_write() if write else self._open_to_read())
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(db.close)
+            yield db
+            if inode and (write or kept):
+                _close_kept()
+                _kept[self.path] = inode, db
+                cleanup.pop_all()
 
     def _open_to_write(self) -> sqlite3.Connection:
         is_new = not self.path.exists()
@@ -142,5 +167,22 @@ class Database:
             log.error(_SET_ASIDE, cause=cause, kept=str(aside))
 
 
+def _inode(path: Path) -> int | None:
+    try:
+        return path.stat().st_ino
+    except FileNotFoundError:
+        return None
+
+
+def _close_kept() -> None:
+    with contextlib.suppress(KeyError):
+        while True:
+            _kept.popitem()[1][1].close()
+
+
+os.register_at_fork(before=_close_kept)
+atexit.register(_close_kept)
+
+
 def _connect(path: Path | str) -> sqlite3.Connection:
-    return sqlite3.connect(path, timeout=20, isolation_level=None)
+    return sqlite3.connect(path, timeout=20, isolation_level=None, check_same_thread=False)

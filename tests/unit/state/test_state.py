@@ -1,11 +1,13 @@
+import contextlib
 import json
 import sqlite3
 import time
 from itertools import chain
 
+import psutil
 import pytest
 
-from archiver.core.workers import WorkerTimeoutError
+from archiver.core.workers import WorkerTimeoutError, call_isolated
 from archiver.state import State, keys
 from archiver.state.backoff import BackingOffError, Backoff, SilentError, clear_all
 from archiver.state.state import MIGRATIONS
@@ -22,6 +24,21 @@ def test_open_gaps_outlive_the_state_file(tmp_path, damage):
     state.database.check_writable()
     assert state.gaps.open() == before
     assert [(gap.id, gap.since) for gap in before] == [(2, 5000)]
+
+
+def test_the_file_stays_open_between_transactions_but_not_across_a_fork(tmp_path):
+    def is_open():
+        return str(state.database.path) in [file.path for file in psutil.Process().open_files()]
+
+    state = State(tmp_path)
+    for backlog in (1, 2):
+        state.note_backlog("schedd:ap", backlog)
+    assert is_open()
+    assert not call_isolated(is_open, 30)
+    state.note_backlog("schedd:ap", 3)
+    with contextlib.closing(sqlite3.connect(state.database.path, timeout=0)) as other, other:
+        other.execute("UPDATE sources SET backlog = backlog + 1")
+    assert state.sources()[0].backlog == 4
 
 
 def test_a_comparison_dated_in_the_future_counts_as_never_made(tmp_path, monkeypatch):
