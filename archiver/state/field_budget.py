@@ -9,6 +9,7 @@ from archiver.config.settings import ServerSettings
 from archiver.state.database import Database
 
 MIN_JOBS_TO_CARRY_OVER = 10
+_MAX_MET = 20_000
 
 FieldUse = Mapping[str, Counter[str]]  # by owner, the number of jobs that have each field
 
@@ -21,14 +22,20 @@ class _Field(NamedTuple):
 class FieldBudget:
     def __init__(self, database: Database, settings: ServerSettings) -> None:
         self.database, self.settings = database, settings
+        self._met: defaultdict[str, set[str]] = defaultdict(set)  # by index, the fields that were given or refused room
 
     def allocate_fields(self, index: str, usage: FieldUse, mapped: Callable[[], Collection[str]]) -> set[str]:
         """Record that these fields are used in `index`, and return the fields that get no room there.
 
         `mapped` gives the fields that the index has, some of which another archiver may have added.
         """
-        known = self.database.transact(lambda db: _read(db, index), write=False)
-        on_server = mapped() if any(fields.keys() - known.keys() for fields in usage.values()) else ()
+        met, used = self._met[index], set[str]().union(*usage.values())
+        if not used <= met:
+            if len(met) > _MAX_MET:
+                met.clear()
+            met.update(self.database.transact(lambda db: _read(db, index), write=False))
+        on_server = () if used <= met else mapped()
+        met |= used
 
         def update(db: sqlite3.Connection) -> set[str]:
             saved = _read(db, index)

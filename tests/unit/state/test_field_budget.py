@@ -39,3 +39,12 @@ def test_carried_fields_take_half_the_room_at_most(admit):
     assert admit(ann=many, bob="abcd") == ""
     assert admit("2026.02", eve="uv", fay="wx") == "x"
     assert admit("2026.02", ann="abcd") == "d"
+
+
+def test_the_server_is_not_asked_again_about_a_field_that_got_no_room(tmp_path):
+    budget, asked = FieldBudget(State(tmp_path).database, ServerSettings(custom_fields_per_user=1)), []
+    for letters in ("aab", "ab", "ac"):
+        budget.allocate_fields(
+            "condor-jobs-2026.01", {"ann": Counter(letters)}, lambda at=letters: asked.append(at) or ()
+        )
+    assert asked == ["aab", "ac"]
