@@ -31,6 +31,7 @@ from tests.transfers import result, transfers
 JOBS_A_MINUTE = 23  # on each of 30 schedds, for a million a day
 INTERVAL, SNAPSHOT_INTERVAL = 60, 150  # the defaults
 WARM_UP_ROUNDS = 2  # the first fills the cursors' windows, and the second starts the workers
+_OF_AN_EXIT = re.compile(r"(?m)^(?:Exit|ToE|CompletionDate|TerminationPending).*\n")
 
 
 class Records(NamedTuple):
@@ -61,8 +62,9 @@ def attempts_of(job):
     texts = list(epochs_of(job.splitlines(keepends=True)[:-1]))
     cluster, proc, end = (number_in(name, job) for name in ("ClusterId", "ProcId", "EnteredCurrentStatus"))
     for run, text in enumerate(texts):
+        ad = text if run == len(texts) - 1 else _OF_AN_EXIT.sub("", text)
         banner = f"*** EPOCH ClusterId={cluster} ProcId={proc} RunInstanceId={run}"
-        yield f"{text.rpartition('EpochWriteDate')[0]}EpochWriteDate = {end - len(texts) + run + 1}\n{banner}\n"
+        yield f"{ad.rpartition('EpochWriteDate')[0]}EpochWriteDate = {end - len(texts) + run + 1}\n{banner}\n"
 
 
 def download_of(attempt):
