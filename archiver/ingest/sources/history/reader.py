@@ -26,6 +26,7 @@ from archiver.records.kinds import HISTORY_KINDS, JOB_KINDS
 from archiver.state.history_cursor import JobKey, ListedRecord, Listing, stable_key
 
 _DEFAULT_SCAN_LIMITS = (10_000, 50_000)
+_FEW_RECORDS = 200  # starting `condor_history` costs more than fetching these, and it would save little memory
 _JOB_ID = re.compile(r'GlobalJobId = "([!#-\[\]-~]{1,100})"(?:\n|$)')
 _CLUSTER = re.compile(r"ClusterId = ([0-9]{1,10})(?:\n|$)")
 _ATTEMPT = re.compile(r"NumShadowStarts = ([0-9]{1,10})(?:\n|$)")
@@ -37,6 +38,7 @@ class HistoryReader:
     def __init__(self, daemon: Daemon, kind: str, settings: HistorySettings) -> None:
         self.daemon, self.kind, self._memory_mb = daemon, kind, settings.catch_up_mb
         self.written: dict[ListedRecord, int] = {}  # each listed record's own time of writing
+        self._newest: set[ListedRecord] = set()  # which the bindings have listed, and so can reach
         self.started = daemon.started
         self._history = History(daemon, kind)
         self.name = str(self._history.source)
@@ -77,13 +79,18 @@ class HistoryReader:
             entries = [self._entry(to_ad(classad)) for classad in query_bindings(self._history, query)]
         return Listing(entries, sum(1 for _ in self.fetch_unlistable(stop_at)), stop_at)
 
-    def newest(self, limit: int, stop_at: str | None = None) -> Listing:
-        """List at most `limit` records, in one short scan. The anchor or an unlistable record ends the scan."""
+    def newest(self, limit: int, stop_at: str | None = None, known: Sequence[ListedRecord] = ()) -> Listing:
+        """List at most `limit` records, in one short scan. The anchor or an unlistable record ends the scan.
+
+        `known` has the records that should follow the anchor, for a reader that can spare itself work with them.
+        """
         since = constraints.unlistable(self.kind)
         if stop_at:
             since += f" || {constraints.is_anchor(self.kind, stop_at)}"
         classads = query_bindings(self._history, HistoryQuery(None, JOB_KINDS[self.kind].locating, since), limit)
-        return Listing(self._entry(to_ad(classad)) for classad in classads)
+        listing = Listing(self._entry(to_ad(classad)) for classad in classads)
+        self._newest = set(listing)
+        return listing
 
     def stream_all(self) -> Iterator[RawAd] | None:
         """Fetch the history in one scan, newest first. Return None unless the reader `streams`."""
@@ -113,13 +120,15 @@ class HistoryReader:
         return ads
 
     def _ask_for(self, request: Request) -> Iterator[RawAd]:
-        expected, _, span, stop_early = request
+        expected, listed, span, stop_early = request
         if span:
             query = HistoryQuery(constraints.written_between(self.kind, span.first, span.last))
             return self._whole_ads(query, len(span.records))
         constraint = self._constraint_for(expected) if len(expected) <= pages.MAX_IDS else None
         if self._tool and constraint and len(constraint) > self.room_for(len(constraint)):
             constraint = None
+        elif stop_early and len(listed) <= _FEW_RECORDS and self._newest.issuperset(listed):
+            return self._from_bindings(HistoryQuery(constraint), expected.total())
         return self._whole_ads(HistoryQuery(constraint), expected.total() if stop_early else None)
 
     def _requested(self, request: Request, ads: Iterator[RawAd]) -> Iterator[RawAd]:

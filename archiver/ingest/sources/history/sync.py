@@ -124,7 +124,7 @@ class HistorySync:
         if cursor and self._trusts(cursor) and not compare_all:
             anchor, known = anchor_of(cursor.window, self.reader.kind)
             limit = WINDOW + QUICK_RECORDS if quick else None
-            listing = self.reader.newest(limit, anchor) if limit else self.reader.listing(anchor)
+            listing = self.reader.newest(limit, anchor, known) if limit else self.reader.listing(anchor)
             # An empty window cannot show that the listing was cut.
             cut = not known and self.reader.hit_scan_limit(listing.scanned)
             if len(listing) != limit and listing[: len(known)] == known and not cut:

@@ -1,7 +1,7 @@
 """Lists and fetches a schedd's records of file transfers, which its epoch history holds."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -17,12 +17,13 @@ from archiver.classad.transfer_records import (
 )
 from archiver.classad.values import quote, to_old_syntax
 from archiver.condor import guard
-from archiver.condor.bindings import bindings, querying, to_ad, to_raw_ad
+from archiver.condor.bindings import bindings, querying, to_ad
 from archiver.condor.collector import Daemon
 from archiver.config.settings import HistorySettings
 from archiver.ingest.sources.batch import in_batches, in_chunks
 from archiver.ingest.sources.history import constraints
 from archiver.ingest.sources.history.long_lists import CONNECTION_DROPPED
+from archiver.ingest.sources.history.pages import Request
 from archiver.ingest.sources.history.query import (
     REMEDY,
     BrokenToolError,
@@ -54,6 +55,7 @@ class TransferReader(HistoryReader):
         self._owners: defaultdict[tuple[Any, Any], list[dict[str, Any]]] = defaultdict(list)
         self.too_long: set[str] = set()  # the `job_id` of each listed record whose list the schedd cannot send
         self._epoch_scans = self._newest_epoch = 0
+        self._at_hand: list[tuple[ListedRecord, RawAd]] = []  # what `newest` has listed last
 
     def keys(self, entry: ListedRecord) -> list[DocumentKey]:
         record, _, files = entry.id.rpartition("#")
@@ -64,9 +66,28 @@ class TransferReader(HistoryReader):
         entries = [self.entry_of(raw) for raw in self._try_tool(query) or self._whole_ads(query)]
         return Listing(entries[::-1] if self.streams else entries, stop_at=stop_at)
 
-    def newest(self, limit: int, stop_at: str | None = None) -> Listing:
-        classads = query_bindings(self._history, HistoryQuery(since=_is_record(stop_at)), limit)
-        return Listing(self.entry_of(to_raw_ad(classad, self.name)) for classad in classads)
+    def newest(self, limit: int, stop_at: str | None = None, known: Sequence[ListedRecord] = ()) -> Listing:
+        ads = self._from_bindings(HistoryQuery(since=_is_record(stop_at)), limit)
+        self._at_hand, expected = [], iter(known)
+        for raw in ads:  # reading the files is the dear part, and a known record is told by its numbers
+            entry = next(expected, None)
+            self._at_hand.append((entry if entry and entry.job == self.job_of(raw) else self.entry_of(raw), raw))
+        return Listing(entry for entry, _ in self._at_hand)
+
+    def fetch(self, requests: Sequence[Request]) -> Iterator[Iterator[RawAd]]:
+        """Fetch the records of each request, unless their listing has just brought them."""
+        listed = {entry for entry, _ in self._at_hand}
+        if not all(listed.issuperset(request.listed) for request in requests):
+            self._at_hand = []
+            return super().fetch(requests)
+        return (self._completed(self._take(request)) for request in requests)
+
+    def _take(self, request: Request) -> Iterator[RawAd]:
+        wanted = set(request.listed)
+        for entry, raw in self._at_hand:
+            if entry in wanted:
+                request.expected[entry.job] -= 1
+                yield raw
 
     def entry_of(self, raw: RawAd) -> ListedRecord:
         rest, results = take_results(next(in_parts([raw._replace(role=AdKind.TRANSFER)])))
@@ -143,7 +164,7 @@ class TransferReader(HistoryReader):
         attributes = [*self._attributes, "EpochWriteDate"]
         query = HistoryQuery(constraints.are_plain(attributes), attributes, f"int(unparse(EpochWriteDate)) < {back_to}")
         epochs = History(self.daemon, "attempts")
-        if self._tool:
+        if self._tool and not (self._at_hand and back_to):  # the bindings reach as far back as they have listed
             self._note_owners(parse(raw).values for raw in query_tool(self._tool, epochs, query))
         else:
             self._note_owners(to_ad(classad).values for classad in query_bindings(epochs, query))

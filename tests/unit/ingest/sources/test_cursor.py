@@ -36,7 +36,7 @@ class SimulatedReader:
     def listing(self, stop_at=None):
         return self.newest(None, stop_at)
 
-    def newest(self, limit, stop_at=None):
+    def newest(self, limit, stop_at=None, _known=()):
         found = []
         for entry in self.records[: -SCAN_LIMIT - 1 : -1]:
             self.scanned += 1
