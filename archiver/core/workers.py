@@ -295,14 +295,19 @@ def map_in_order(work: Callable[[Item], T], items: Iterable[Item], *, workers: i
             worker.kill()
 
 
-def read_ahead(sources: Sequence[Iterator[T]]) -> Iterator[Iterator[T]]:
+def read_ahead(
+    sources: Sequence[Iterator[T]], rest_after: Callable[[float], float] = lambda _: 0
+) -> Iterator[Iterator[T]]:
     """Yield the sources in order. While the caller takes a source's items, a worker reads the next source.
 
-    No heartbeat is sent during the wait, so a source that hangs times the caller out.
+    `rest_after` is given the seconds that each source took to read, and returns the seconds before the next is read.
+    No heartbeat is sent during the wait for a source, so a source that hangs times the caller out.
     """
 
     def send(source: Iterator[T], connection: PipeEnd) -> None:
+        started = time.monotonic()
         items = list(source)
+        connection.send(WorkerResult((started, time.monotonic())))
         for start in range(0, len(items), _ITEMS_A_MESSAGE):
             connection.send(WorkerResult(items[start : start + _ITEMS_A_MESSAGE]))
 
@@ -313,12 +318,23 @@ def read_ahead(sources: Sequence[Iterator[T]]) -> Iterator[Iterator[T]]:
     worker = Worker(partial(send, sources[0]))
     try:
         for following in [*sources[1:], None]:
+            started, ended = worker.result().unwrap()
             items: deque[T] = deque()
             while part := worker.result().unwrap():
                 items.extend(part)
             worker.kill()
-            if following is not None:
+            due = ended + rest_after(ended - started)
+            if following is not None and due <= time.monotonic():
                 worker = Worker(partial(send, following))
             yield (items.popleft() for _ in range(len(items)))
+            if following is not None and not worker.is_alive:
+                _sleep_until(due)
+                worker = Worker(partial(send, following))
     finally:
         worker.kill()
+
+
+def _sleep_until(due: float) -> None:
+    while (seconds := due - time.monotonic()) > 0:
+        time.sleep(min(seconds, 0.5))
+        heartbeat()

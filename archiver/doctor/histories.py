@@ -17,6 +17,7 @@ from archiver.core import workers
 from archiver.core.errors import SourceError
 from archiver.core.times import DAY, HOUR, human_duration
 from archiver.doctor.findings import Finding, Subject
+from archiver.ingest.sources.history.pacing import INSTALL_TOOL
 from archiver.ingest.sources.history.pages import page_size
 from archiver.ingest.sources.history.query import History, HistoryQuery, NotOfferedError, query_bindings
 from archiver.ingest.sources.history.transfers import TransferReader
@@ -25,10 +26,6 @@ from archiver.records.kinds import JOB_KINDS, JobKind
 _RATE_SAMPLE, _SIZE_SAMPLE = 2000, 20
 _SAFE_SPAN = DAY  # history that lasts this long covers a night's outage
 _MIB = 2**20
-_INSTALL_TOOL = (
-    "install condor_history on the path here. It is in HTCondor's package `condor`, whose daemons need not run, "
-    "and in conda-forge's `htcondor-utils`."
-)
 
 
 class _HistoryFile(NamedTuple):
@@ -111,7 +108,7 @@ def check_histories(subject: Subject, config: Config, daemon: Daemon) -> Iterato
         yield from subject.catching_errors("epochs", check_epochs())
     if settings.use_tool and not has_tool and (scans := max((history.scans for history in measured), default=0)) > 2:
         message = f"without condor_history, reading all that it can keep makes it scan a history {scans:,} times"
-        yield subject.warning("condor_history", message, f"For a single scan, {_INSTALL_TOOL}")
+        yield subject.warning("condor_history", message, f"For a single scan, {INSTALL_TOOL}")
 
 
 def _check_transfers(subject: Subject, daemon: Daemon) -> Iterator[Finding]:
@@ -216,7 +213,7 @@ def _check_scan_limit(subject: Subject, history: HistoryFacts, has_tool: bool, v
     if rate and limit < (history.records_kept or float("inf")):
         message += f", which is the last {human_duration(limit / rate)} at its job rate"
     if honoured:
-        message, fix = f"{message}; it honours -scanlimit", f"{fix}, or {_INSTALL_TOOL}"
+        message, fix = f"{message}; it honours -scanlimit", f"{fix}, or {INSTALL_TOOL}"
     else:
         shown = f"HTCondor {'.'.join(map(str, version))} ignores" if version else "its unknown version may ignore"
         message, fix = f"{message}; {shown} -scanlimit", f"{fix}, or upgrade it to 23.0.12, 23.8.1 or later."

@@ -6,9 +6,12 @@ import time
 
 import psutil
 import pytest
+from structlog.testing import capture_logs
 
 from archiver.condor.collector import find_daemons
 from archiver.config.settings import HistorySettings
+from archiver.core import workers
+from archiver.ingest.sources.history import pacing, sync
 from archiver.ingest.sources.history.reader import HistoryReader
 from archiver.ingest.sources.history.sync import HistorySync
 from archiver.state import State
@@ -98,6 +101,27 @@ def test_a_catch_up_asks_for_pages_that_fit_its_memory(archive):
         assert archive.ids() == ids(0, 7000)
 
 
+@pytest.mark.parametrize("use_tool", [True, False])
+def test_a_backlog_without_the_tool_rests_between_pages_and_says_what_to_install(pool, tmp_path, monkeypatch, use_tool):
+    pool.schedd("ap1").append_history(records(0, 40))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(sync, "QUICK_RECORDS", 10)
+    monkeypatch.setattr(sync, "size_beside_listing", lambda *_: 10)
+    monkeypatch.setattr(pacing, "_FREE_SECONDS", 0)
+    monkeypatch.setattr(pacing, "SHARE", 1e-6)
+    monkeypatch.setattr(workers, "_sleep_until", (rests := []).append)
+    reader = HistoryReader(find_daemons(pool.address)[0], "jobs", HistorySettings(use_tool=use_tool))
+    state, sent, shown = State(tmp_path), [], set()
+    with capture_logs() as logged:
+        for batch in HistorySync(reader, state, "archive", list).fetch_batches(reader.listing(), range(40)):
+            sent += [reader.entry_of(raw).id for raw in batch.ads]
+            shown.update(state.warnings(reader.name))
+    assert (sorted(sent), len(rests), state.warnings(reader.name)) == (ids(0, 40), 3, [])
+    assert shown == {entry["event"] for entry in logged}
+    # A site that has turned the tool off needs no advice.
+    assert ["40 records takes 4 scans" in each and "htcondor-utils" in each for each in shown] == [True] * use_tool
+
+
 @pytest.mark.parametrize("tool", [False, True])
 def test_an_attempt_that_ends_after_the_listing_stands_in_for_no_other(pool, tmp_path, monkeypatch, tool):
     for name, value in (pool.tools_env if tool else {}).items():
@@ -158,10 +182,13 @@ def with_tool(directory, script):
     return {"PATH": f"{directory}:{os.environ['PATH']}"}
 
 
-def test_a_broken_tool_holds_up_no_pass(pool, archive, tmp_path):
-    for first in (0, 60):
-        pool.schedd("ap1").append_history(records(first, 60))
-        assert once(archive, pool, env=with_tool(tmp_path, "exit 1")) == (60, 60, 0, 0)
+def test_a_broken_tool_holds_up_no_pass_and_a_few_new_jobs_need_none(pool, archive, tmp_path):
+    started = tmp_path / "started"
+    for first, count, needs_tool in ((0, 60, True), (60, 260, True), (320, 23, False)):
+        pool.schedd("ap1").append_history(records(first, count))
+        started.unlink(missing_ok=True)
+        env = with_tool(tmp_path, f'case "$*" in *-epochs*) ;; *) : > {started};; esac; exit 1')
+        assert (once(archive, pool, env=env), started.exists()) == ((count, count, 0, 0), needs_tool)
 
 
 def test_an_ad_that_the_tool_cuts_off_is_not_archived(pool, archive, tmp_path):

@@ -1,4 +1,6 @@
 import signal
+import sys
+import time
 
 import psutil
 import pytest
@@ -62,3 +64,18 @@ def test_a_source_that_is_never_taken_leaves_no_process():
     assert len(set(psutil.Process().children()) - before) == 1
     sources.close()
     assert set(psutil.Process().children()) <= before
+
+
+def test_a_rest_delays_the_next_source_and_not_the_items_or_the_heartbeat(monkeypatch):
+    def source():
+        yield time.monotonic()
+
+    [[first], [second]] = map(list, workers.read_ahead([source(), source()], lambda _: 0.2))
+    assert second - first >= 0.2
+    before = set(psutil.Process().children())
+    sources = workers.read_ahead([iter([1]), iter([2])], lambda _: 3600)
+    assert list(next(sources)) == [1]
+    assert set(psutil.Process().children()) <= before
+    monkeypatch.setattr(workers, "heartbeat", sys.exit)
+    with pytest.raises(SystemExit):
+        next(sources)

@@ -18,6 +18,7 @@ from archiver.condor.collector import Daemon, remote_setting
 from archiver.config.settings import HistorySettings
 from archiver.core import workers
 from archiver.ingest.sources.history import constraints, pages
+from archiver.ingest.sources.history.pacing import Pace
 from archiver.ingest.sources.history.pages import Request
 from archiver.ingest.sources.history.query import BrokenToolError, History, HistoryQuery, query_bindings, query_tool
 from archiver.records.dates import as_date
@@ -43,7 +44,8 @@ class HistoryReader:
         self._history = History(daemon, kind)
         self.name = str(self._history.source)
         # The tool often fails to find a startd by name. Given an address, the tool does not pass on its options.
-        self._tool = shutil.which("condor_history") if settings.use_tool and daemon.kind == "schedd" else None
+        self.may_use_tool = settings.use_tool and daemon.kind == "schedd"
+        self._tool = shutil.which("condor_history") if self.may_use_tool else None
 
     @property
     def streams(self) -> bool:
@@ -110,9 +112,11 @@ class HistoryReader:
         return self._try_tool(query) or self._whole_ads(query)
 
     def fetch(self, requests: Sequence[Request]) -> Iterator[Iterator[RawAd]]:
-        """Fetch the records of each request. With the bindings, the next request is sent while the caller archives."""
-        answers = [self._ask_for(request) for request in requests]
-        fetched = map(self._requested, requests, answers if self._tool else workers.read_ahead(answers))
+        """Fetch the records of each request. The bindings send the next while the caller archives, or after a rest."""
+        answers, pace = [self._ask_for(request) for request in requests], Pace([each.listed for each in requests])
+        fetched = map(
+            self._requested, requests, answers if self._tool else workers.read_ahead(answers, pace.rest_after)
+        )
         return map(self._completed, fetched)
 
     def _completed(self, ads: Iterator[RawAd]) -> Iterator[RawAd]:

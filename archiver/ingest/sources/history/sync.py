@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 from archiver.classad.model import RawAd
+from archiver.core.logs import log
 from archiver.core.times import DAY, TimeRange
 from archiver.ingest.sources.batch import Batch, in_batches
+from archiver.ingest.sources.history.pacing import slow_backlog
 from archiver.ingest.sources.history.pages import FetchPage, Request, pages, size_beside_listing
 from archiver.ingest.sources.history.reader import HistoryReader
 from archiver.ingest.sources.history.tears import Tears
@@ -18,6 +20,7 @@ from archiver.state.history_cursor import WINDOW, Cursor, JobKey, ListedRecord, 
 
 _MAX_ARRIVALS = 1000  # counted after the second half; with more, the history is listed
 QUICK_RECORDS = 1000
+_FEW_PAGES = 2  # a backlog of more is reported
 _RESTARTED = (
     "the daemon has restarted in the last day. If it crashed, it may have torn a record: "
     "run `condor-archiver verify --repair` on its history files"
@@ -275,6 +278,9 @@ class HistorySync:
             self.state.note_backlog(self.name, len(positions))
         planned = list(self._pages(listing, positions))
         requests = [page.request(listing) for page in planned]
+        if is_slow := len(planned) > _FEW_PAGES and len(positions) > QUICK_RECORDS and self.reader.may_use_tool:
+            log.warning(warning := slow_backlog(len(positions), len(planned)))
+            self.state.note_warnings(self.name, [warning])
         for page, request, ads in zip(planned, requests, self.reader.fetch(requests), strict=True):
             yield from map(mark, in_batches(ads))
             entries = dict.fromkeys(listing[position] for position in page.positions)
@@ -285,6 +291,8 @@ class HistorySync:
                 yield Batch(acknowledge=partial(self._move_cursor, before, listing, page.positions[-1] + 1))
         if before is not None:
             yield Batch(acknowledge=partial(self._move_cursor, before, listing, len(listing)))
+        if is_slow:
+            self.state.note_warnings(self.name, [])
 
     def _move_cursor(self, before: list[ListedRecord], listing: list[ListedRecord], done: int) -> None:
         window = [*before, *listing[max(done - WINDOW, 0) : done]][-WINDOW:]
