@@ -31,7 +31,7 @@ STALLED_AFTER = 2.0  # seconds of silence after which a worker no longer counts 
 MAX_SERVER_WAIT_SECONDS = 900.0
 _ITEMS_A_MESSAGE = 200
 _PR_SET_PDEATHSIG = 1
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = 1, -1, -3
 _SOURCE_REMEDY = "Check that the daemon or file system answers; if it is only slow, raise the timeout."
 _SERVER_REMEDY = "Check that the search server and the state directory answer."
 _libc = ctypes.CDLL(None)
@@ -71,6 +71,7 @@ def tune_memory() -> None:
     if mallopt := getattr(_libc, "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
         mallopt(_M_TRIM_THRESHOLD, 32 * 2**20)
+        mallopt(_M_MXFAST, 0)  # merging the bindings' small blocks late costs a fifth of a query
     gc.freeze()  # the collector would make each worker copy the pages that it shares with its parent
     gc.set_threshold(100_000)  # more than a batch keeps alive
 
