@@ -20,6 +20,7 @@ from archiver.state.history_cursor import WINDOW, Cursor, JobKey, ListedRecord, 
 
 _MAX_ARRIVALS = 1000  # counted after the second half; with more, the history is listed
 QUICK_RECORDS = 1000
+_USUAL_POLL = 100  # so few records are no backlog, and not worth a write to the state
 _FEW_PAGES = 2  # a backlog of more is reported
 _RESTARTED = (
     "the daemon has restarted in the last day. If it crashed, it may have torn a record: "
@@ -274,7 +275,7 @@ class HistorySync:
         mark = partial(self.tears.mark, written_after=before[-1].time if before else 0)
         if listing.unlistable:
             yield from map(mark, in_batches(self.reader.fetch_unlistable(listing.stop_at)))
-        if positions:
+        if len(positions) > _USUAL_POLL:
             self.state.note_backlog(self.name, len(positions))
         planned = list(self._pages(listing, positions))
         requests = [page.request(listing) for page in planned]
