@@ -117,8 +117,6 @@ class Bench:
             rounds = list(zip(*(rounds_of(each, seed, count) for seed, each in enumerate(pool.schedds)), strict=True))
             env = pool.token_env() | pool.tools_env
             env["CONDOR_ARCHIVER_SNAPSHOTS_INTERVAL"] = options.minute * SNAPSHOT_INTERVAL / INTERVAL
-            # HTCondor's sessions last a minute, and must not outlast more rounds here than they would in earnest.
-            env["_condor_SEC_DEFAULT_SESSION_DURATION"] = int(options.minute)
             env |= {} if options.snapshots else NO_SNAPSHOTS
             written = dict.fromkeys(Records._fields, 0)
 

@@ -17,6 +17,7 @@ from archiver.core.logs import log
 from archiver.core.workers import WorkerTimeoutError, call_isolated, heartbeat
 
 _IMPORT_SECONDS = 30
+_SESSION_DURATION, _SESSION_SECONDS = "SEC_CLIENT_SESSION_DURATION", 3600
 TIMEOUT_SECONDS = 5  # the bindings do not say that they gave up waiting, but no other failure takes this long
 
 
@@ -59,6 +60,21 @@ def querying(problem: str, remedy: str) -> Iterator[None]:
     except failures as error:
         timed_out = time.monotonic() - started >= TIMEOUT_SECONDS
         raise (WorkerTimeoutError if timed_out else SourceError)(f"{problem}: {error_text(error)}", remedy) from None
+
+
+@contextlib.contextmanager
+def lasting_session() -> Iterator[None]:
+    """Have a security session that begins here last an hour and not a minute, unless the site has chosen a duration.
+
+    This is not for collectors: one that restarts keeps its address, so each worker's old session would fail a query.
+    """
+    settings = bindings().param
+    before = settings.get(_SESSION_DURATION, "")
+    settings[_SESSION_DURATION] = str(before or settings.get("SEC_DEFAULT_SESSION_DURATION") or _SESSION_SECONDS)
+    try:
+        yield
+    finally:
+        settings[_SESSION_DURATION] = str(before)
 
 
 def read_setting(location: Mapping[str, str], name: str) -> str | None:

@@ -16,7 +16,7 @@ import classad2
 
 from archiver.classad.formats.framing import NoAdsError, read_raw_ads
 from archiver.classad.model import TRANSFER_TYPES, RawAd
-from archiver.condor.bindings import bindings, querying
+from archiver.condor.bindings import bindings, lasting_session, querying
 from archiver.condor.collector import Daemon
 from archiver.core import workers
 from archiver.core.errors import SourceError
@@ -85,7 +85,7 @@ def query_bindings(
 ) -> Iterator[Any]:
     """Yield the matching ClassAds, or only the newest `limit`. Each ad is freed once the caller has taken it."""
     htcondor, source, query = bindings(), history.source, _for_daemon(history, query)
-    with querying(f"cannot read the history of {source}", REMEDY):
+    with querying(f"cannot read the history of {source}", REMEDY), lasting_session():
         if source.kind is SourceKind.STARTD:
             ask = htcondor.Startd(history.daemon.ad()).history
         elif query.epoch_types:
