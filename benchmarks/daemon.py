@@ -19,7 +19,7 @@ import psutil
 
 from archiver.demo.server import chown_to_unprivileged
 from benchmarks import scans, varied
-from benchmarks.compare import expect, rates, row
+from benchmarks.compare import expect, rates, row, split_records
 from benchmarks.measure import Usage, family, measure, memory, server_work
 from benchmarks.reading import epochs_of
 from tests.integration.archive import NO_SNAPSHOTS
@@ -79,9 +79,13 @@ def rounds_of(schedd, seed, rounds):
     minutes = rounds + 2
     options = {"schedd": schedd.name, "seed": seed, "per_day": JOBS_A_MINUTE * 1440}
     text = varied.history_text(JOBS_A_MINUTE * minutes, start=int(time.time()) - 60 * minutes, **options)
-    jobs = re.findall(r"(?ms).*?^\*\*\*[^\n]*\n", text)
+    jobs = split_records(text)
     ends = [JOBS_A_MINUTE * minute for minute in range(3, minutes + 1)]
     return [Records.of(jobs[start:end]) for start, end in zip([0, *ends], ends, strict=False)]
+
+
+def polls_in(log):
+    return len(re.findall(r'"archived", "source": "schedd:', log))
 
 
 def cpu_of(pid):
@@ -138,6 +142,7 @@ class Bench:
                     wait_until(arrived, patience, "a round", 1)
                 # A round's records are written before each minute, so that each poll brings one round.
                 before, began, cpu, peak_mb = dict(written), time.monotonic(), cpu_of(daemon.pid), 0
+                polls_before = polls_in(daemon.stderr)
                 for number, records in enumerate(rounds[WARM_UP_ROUNDS:], 1):
                     write(records)
                     while time.monotonic() < began + number * options.minute:
@@ -145,6 +150,7 @@ class Bench:
                         time.sleep(0.5)
                 wait_until(arrived, patience, "the last round", 0.5)
                 cpu, minutes = cpu_of(daemon.pid) - cpu, (time.monotonic() - began) / options.minute
+                polls = polls_in(daemon.stderr) - polls_before
                 unlinked = {"query": {"bool": {"must_not": {"term": {"LinkedTo": "attempt"}}}}}
                 path = f"/{name}-transfers-*/_count"
                 wait_until(lambda: not self.server.request("POST", path, unlinked)["count"], patience, "the links", 1)
@@ -153,6 +159,7 @@ class Bench:
         self.server.delete_prefix(name)
         jobs, attempts, files = (written[kind] - before[kind] for kind in written)
         work = f"{jobs:,} jobs, {attempts:,} attempts and {files:,} transfers in {minutes:.1f} intervals"
+        work += f", {jobs / polls:.0f} jobs a poll"  # far more than 23 shows that the machine fell behind
         each = f"{cpu / options.schedds / options.rounds * 1000:.0f} ms for a schedd's round"
         figures = f"{cpu / jobs * 1e6 / 60:.0f} CPU-minutes for a million jobs, {each}, {peak_mb:.0f} MB"
         row(f"the daemon on {options.schedds} schedds: {work}", "", figures)
