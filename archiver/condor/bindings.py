@@ -17,7 +17,8 @@ from archiver.core.logs import log
 from archiver.core.workers import WorkerTimeoutError, call_isolated, heartbeat
 
 _IMPORT_SECONDS = 30
-_SESSION_DURATION, _SESSION_SECONDS = "SEC_CLIENT_SESSION_DURATION", 3600
+_SESSION_DURATION = "SEC_CLIENT_SESSION_DURATION"
+_LASTING, _BRIEF = 3600, 1  # seconds
 TIMEOUT_SECONDS = 5  # the bindings do not say that they gave up waiting, but no other failure takes this long
 
 
@@ -62,15 +63,25 @@ def querying(problem: str, remedy: str) -> Iterator[None]:
         raise (WorkerTimeoutError if timed_out else SourceError)(f"{problem}: {error_text(error)}", remedy) from None
 
 
-@contextlib.contextmanager
-def lasting_session() -> Iterator[None]:
-    """Have a security session that begins here last an hour and not a minute, unless the site has chosen a duration.
+def lasting_session() -> contextlib.AbstractContextManager[None]:
+    """Have a security session that begins here last an hour and not a minute, unless the site has chosen a duration."""
+    settings = bindings().param
+    return _session_of(settings.get(_SESSION_DURATION) or settings.get("SEC_DEFAULT_SESSION_DURATION") or _LASTING)
 
-    This is not for collectors: one that restarts keeps its address, so each worker's old session would fail a query.
+
+def brief_session() -> contextlib.AbstractContextManager[None]:
+    """Have a security session that begins here end at once.
+
+    A daemon that restarts at the same address, as a collector does, fails the next query of an old session.
     """
+    return _session_of(_BRIEF)
+
+
+@contextlib.contextmanager
+def _session_of(seconds: object) -> Iterator[None]:
     settings = bindings().param
     before = settings.get(_SESSION_DURATION, "")
-    settings[_SESSION_DURATION] = str(before or settings.get("SEC_DEFAULT_SESSION_DURATION") or _SESSION_SECONDS)
+    settings[_SESSION_DURATION] = str(seconds)
     try:
         yield
     finally:

@@ -11,7 +11,7 @@ from archiver.classad.expressions import evaluate
 from archiver.classad.reading import parse
 from archiver.classad.values import quote
 from archiver.condor import guard, low_data
-from archiver.condor.bindings import bindings, querying, read_setting, to_ad, to_raw_ad
+from archiver.condor.bindings import bindings, brief_session, querying, read_setting, to_ad, to_raw_ad
 from archiver.core import workers
 from archiver.core.errors import SourceError
 
@@ -91,7 +91,7 @@ def _query_one(pool: str, address: str, ad_type: str, projection: Sequence[str],
         def query(collector: Any) -> list[Any]:
             return list(htcondor.Collector(collector).query(htcondor.AdType[ad_type], condition, attributes))
 
-        with querying(f"cannot query the collector {pool}", _REMEDY):
+        with querying(f"cannot query the collector {pool}", _REMEDY), brief_session():
             return low_data.send(query, location, f"the collector {address}", [condition, *attributes])
 
     try:
