@@ -33,6 +33,7 @@ LEDGER_SOURCE = SourceId(SourceKind.ARCHIVE, "ledger")
 _FORGET_SOURCES_AFTER = 7 * DAY
 _MAX_PARKED_INTERVAL = 30
 _LEDGER_QUICK_SECONDS, _LEDGER_REST_FACTOR, _LEDGER_LONGEST_REST = 3, 20, 20 * 60
+_LINKS_QUICK_SECONDS, _LINKS_REST_FACTOR, _LINKS_LONGEST_REST = 0.5, 200, 15 * 60  # the first is CPU time
 _UPKEEP_SECONDS_FROM_CRON = 240  # the next `run --once` cannot archive until this one has ended
 
 
@@ -79,8 +80,11 @@ def _retry_parked(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
 
 
 def _link(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
+    """Link transfers. Each turn also reads those of the running jobs, so on a busy pool the task rests afterwards."""
+    started = time.process_time()
     link_transfers(pipeline)
-    return TaskResult()
+    rest = _LINKS_REST_FACTOR * (time.process_time() - started - _LINKS_QUICK_SECONDS)
+    return TaskResult(pause=min(rest, _LINKS_LONGEST_REST))
 
 
 def _link_and_refresh(pipeline: Pipeline, _queue: TaskQueue) -> TaskResult:
