@@ -1,35 +1,37 @@
 """How fast the web site's pages appear in Chromium, and what many visitors cost the search server. Prints Markdown.
 
-The archive is that of `benchmarks.reading`, a year of varied jobs, with snapshots of its last days added.
+The archives are those of `benchmarks.reading`, with snapshots of their last days added. No page finds an answer in the
+site's cache or in the server's.
 """
 
-import argparse
 import contextlib
 import math
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from itertools import count, cycle, islice
+from itertools import islice
 from statistics import median
 from urllib.parse import quote
 
-from archiver.config import Config
-from archiver.core.times import DAY
+from archiver.core.times import DAY, iso_time
 from archiver.dashboards.catalogue import DASHBOARDS
 from archiver.records.document import snapshot_document
 from archiver.records.kinds import GAUGE_KINDS
 from archiver.records.snapshots.model import weighted_fields
-from archiver.store.client import Client
-from archiver.store.write.bulk import BulkWriter
 from benchmarks import reading
 from benchmarks.measure import server_work
-from tests.lab import OpenSearch, Server
+from benchmarks.reading import END, print_heading, print_row
 from tests.lab.site import Site, chromium
 
-END = reading.YEAR_START + 365 * DAY
 INTERVAL = 180
-VISITORS, TASKS, SITES, SCHEDDS = 50, 15, 8, 5
+VISITORS, TASKS, SITES, SITES_OF_A_TASK, SCHEDDS = 50, 60, 80, 5, 30
+CACHE_SECONDS = 3  # long enough for the parts of one page to share their answers
 KINDS = ("queue", "demand", "schedds", "slots", "negotiators", "factories")
+FIELDS = {"site": "Site", "user": "UserName", "task": "Task", "schedd": "ScheddName", "host": "Host"}
+FIELDS |= {"project": "Project", "group": "Group", "job": "GlobalJobId"}
+# These dashboards are shown as the pages of the same name.
+MERGED = {"overview": "/", "jobs": "/jobs", "idle": "/why", "usage": "/project", "schedds": "/schedd"}
+MERGED |= {key: f"/{key}" for key in ("site", "user", "task")}
 # Notes when the first figure or answer is in the page, and when all of it is, with every chart drawn.
 WATCH = """
 window.seen = {};
@@ -45,36 +47,44 @@ const watcher = setInterval(() => {
 """
 
 
-def busiest(server, prefix, field, size):
-    recent = {"range": {"@timestamp": {"gte": END - 30 * DAY, "format": "epoch_second"}}}
-    body = {"size": 0, "query": recent, "aggs": {"top": {"terms": {"field": field, "size": size}}}}
-    buckets = server.request("POST", f"/{prefix}-jobs-*/_search", body)["aggregations"]["top"]["buckets"]
+def busiest(server, jobs, field):
+    """The names with the most jobs on the last day."""
+    recent = {"range": {"@timestamp": {"gte": END - DAY, "format": "epoch_second"}}}
+    body = {"size": 0, "query": recent, "aggs": {"top": {"terms": {"field": field, "size": SITES}}}}
+    buckets = server.request("POST", f"/reading{jobs}-jobs-*/_search", body)["aggregations"]["top"]["buckets"]
     return [bucket["key"] for bucket in buckets]
 
 
 def rows_at(at, names):
     """The kind, level and fields of each row of one pass."""
-    sites, schedds = names["site"][:SITES], names["schedd"][:SCHEDDS]
-    work = zip(names["task"][:TASKS], cycle(names["user"]), cycle(sites), cycle(schedds))
-    for number, (task, user, site, schedd) in enumerate(work):
+
+    def name(key, number):
+        return names[key][number % len(names[key])]
+
+    schedds = [f"ap{number + 1}@localhost" for number in range(SCHEDDS)]
+    for number, task in enumerate(names["task"][:TASKS]):
         jobs = round(300 + 200 * math.sin(at / 20_000 + number))
-        whose = {"Task": task, "UserName": user, "ScheddName": schedd, "Type": ("production", "analysis")[number % 2]}
-        yield "queue", "group", whose | {"Site": site, "Running": jobs, "RunningCores": 2 * jobs, "Queued": jobs}
-        yield "queue", "group", whose | {"Idle": 3 * jobs, "Held": 2, "Queued": 3 * jobs + 2}
-        yield "queue", "request", whose | {"Site": sites[:3], "Idle": 3 * jobs, "RequestCpus": 2, "RequestMemory": 4000}
-        yield "queue", "hold", whose | {"Held": 2, "HoldReasonCode": 34, "ReasonClass": "memory"}
-        yield "demand", "task", whose | {"Site": sites[:3], "Pressure": 3 * jobs}
-    for site in sites:
-        yield "demand", "site", {"Site": site, "Running": 600, "RunningCores": 1200, "Pressure": 4000}
-        yield "slots", "site", {"Site": site, "Pilots": 160, "Cores": 1280, "ClaimedCores": 1200, "IdleCores": 80}
-        yield "slots", "size", {"Site": site, "Pilots": 160, "Cpus": 8, "Memory": 16000}
-        yield "factories", "entry", {"Site": site, "EntryName": site, "FactoryName": "factory", "RunningPilots": 160}
+        sites = [name("site", number * SITES_OF_A_TASK + step) for step in range(SITES_OF_A_TASK)]
+        whose = {"Task": task, "ScheddName": schedds[number % SCHEDDS], "Type": ("production", "analysis")[number % 2]}
+        whose |= {"UserName": name("user", number), "UserId": f"{name('user', number)}@example.org"}
+        in_queue = whose | {"Project": name("project", number), "Group": name("group", number)}
+        for site in sites:
+            yield "queue", "group", in_queue | {"Site": site, "Running": jobs, "RunningCores": 2 * jobs, "Queued": jobs}
+        yield "queue", "group", in_queue | {"Idle": 3 * jobs, "Held": 2, "Queued": 3 * jobs + 2}
+        yield "queue", "request", in_queue | {"Site": sites, "Idle": 3 * jobs, "RequestCpus": 2, "RequestMemory": 4000}
+        yield "queue", "hold", in_queue | {"Held": 2, "HoldReasonCode": 34, "ReasonClass": "memory"}
+        yield "demand", "task", whose | {"Site": sites, "Pressure": 3 * jobs}
+    for site in names["site"]:
+        yield "demand", "site", {"Site": site, "Running": 1100, "RunningCores": 2200, "Pressure": 4000}
+        yield "slots", "site", {"Site": site, "Pilots": 285, "Cores": 2280, "ClaimedCores": 2200, "IdleCores": 80}
+        yield "slots", "size", {"Site": site, "Pilots": 285, "Cpus": 8, "Memory": 16000}
+        yield "factories", "entry", {"Site": site, "EntryName": site, "FactoryName": "factory", "RunningPilots": 285}
     for schedd in schedds:
-        yield "queue", "schedd", {"ScheddName": schedd, "Running": 900}
-        yield "schedds", "schedd", {"ScheddName": schedd, "Answered": True, "TotalRunningJobs": 900}
+        yield "queue", "schedd", {"ScheddName": schedd, "Running": 3000}
+        yield "schedds", "schedd", {"ScheddName": schedd, "Answered": True, "TotalRunningJobs": 3000}
     yield "negotiators", "negotiator", {"NegotiatorName": "negotiator", "LastNegotiationCycleDuration0": 40}
     for kind in KINDS:
-        yield kind, "pass", {"Passes": 1, "SourcesAnswered": len(schedds), "SourcesMissing": 0}
+        yield kind, "pass", {"Passes": 1, "SourcesAnswered": SCHEDDS, "SourcesMissing": 0}
 
 
 def snapshots(days, names):
@@ -87,56 +97,64 @@ def snapshots(days, names):
             yield snapshot_document(kind, f"{at}-{key}", at, model(Level=level, Interval=INTERVAL, **values, **twins))
 
 
-def load_snapshots(server, prefix, days, names):
-    passes, queues = {"term": {"Level": "pass"}}, f"{prefix}-queue-*"
+def load_snapshots(server, jobs, days, names):
+    passes, queues = {"term": {"Level": "pass"}}, f"reading{jobs}-queue-*"
     if server.indices(queues) and server.count(queues, passes) >= days * DAY // INTERVAL:
         return
-    config = Config.model_validate({"url": server.url, "index_prefix": prefix, "give_up_after": 600})
-    writer, documents = BulkWriter(Client(config)), snapshots(days, names)
+    (_, client), documents = reading.client_of(server, jobs), snapshots(days, names)
     while batch := list(islice(documents, 10_000)):
-        if refused := writer.write(batch).refused:
-            raise SystemExit(f"the server refused a snapshot: {refused[0]}")
-    server.refresh(f"{prefix}-*")
+        reading.store(client, batch)
+    server.refresh(f"reading{jobs}-*")
 
 
-def pages(names):
-    """Each page's label, its address without a time range, and the days that it opens with."""
-    yield from ((f"/dashboard/{each.name}", f"/dashboard/{each.name}?", each.span // DAY) for each in DASHBOARDS)
-    for key in ("site", "user", "task", "schedd"):
-        yield f"/{key}/NAME", f"/{key}/{quote(names[key][0], safe='')}?", 1
-    yield "/jobs", "/jobs?", 7
-    yield "/job/ID", f"/job/{quote(names['job'][0], safe='')}?", 30
-    yield "/why", f"/why?user={quote(names['user'][0])}&", 1
-    yield "/usage", "/usage?", 30
-    yield "/", "/?", 30
-    yield "/site/NAME", f"/site/{quote(names['site'][0], safe='')}?", 30
-    yield "/dashboard/failures", "/dashboard/failures?", 365
+def pages():
+    """Each page's address, with a place for each name, and its days. All but the last few open with those days."""
+    yield from ((MERGED.get(each.name, f"/dashboard/{each.name}"), each.span // DAY) for each in DASHBOARDS)
+    yield from ((f"/{key}/{{{key}}}", 1) for key in ("site", "user", "task", "schedd", "host"))
+    yield from ((f"/{key}/{{{key}}}", 30) for key in ("project", "group"))
+    yield from [("/job/{job}", 30), ("/why?user={user}", 1), ("/jobs?state=running", 1), ("/problems", 1)]
+    yield from [("/usage", 30), ("/usage", 365), ("/", 30), ("/site/{site}", 30), ("/dashboard/failures", 30)]
 
 
-def time_pages(site, names, repeats):
-    shifts = count()  # no two loads have the same range, so that the server cannot answer from its own cache
-    print("| Page | Days | First content | All of it |\n|---|---|---|---|")
+def address_of(path, days, names):
+    named = path.format_map({key: quote(some[0], safe="") for key, some in names.items()})
+    return f"{named}{'&' if '?' in path else '?'}since={iso_time(END - days * DAY)}&until={iso_time(END)}"
+
+
+def time_pages(server, archives, repeats, only):
+    """`archives` has the site and the names for each number of jobs."""
+    print_heading("Page", "Days", *(f"{jobs:,} jobs: first content, all of it" for jobs in archives))
     with chromium() as browser:
-        page = browser.new_page(viewport={"width": 1280, "height": 800})
+        page, cached_until = browser.new_page(viewport={"width": 1280, "height": 800}), dict.fromkeys(archives, 0)
         page.set_default_timeout(120_000)
         page.add_init_script(WATCH)
 
-        def load(path, days):
-            until = END - next(shifts)
-            status = page.goto(f"{site.url}{path}since={until - days * DAY}&until={until}").status
+        def load(jobs, path, days):
+            site, names = archives[jobs]
+            page.goto("about:blank")
+            reading.forget_answers(server)
+            time.sleep(max(cached_until[jobs] - time.monotonic(), 0))
+            status = page.goto(site.url + address_of(path, days, names)).status
             page.wait_for_function("() => seen.all", polling=100)
+            cached_until[jobs] = time.monotonic() + CACHE_SECONDS
             if status != 200 or "A part of this page is missing" in page.content():
-                raise SystemExit(f"{page.url} failed:\n{page.inner_text('#content')[-500:]}")
+                raise SystemExit(f"{page.url} failed:\n{page.inner_text('body')[-500:]}")
             return page.evaluate("[seen.first / 1000, seen.all / 1000]")
 
-        for label, path, days in pages(names):
-            load(path, days)  # so that no figure pays for the JVM's compiling, or for fetching Plotly
-            first, whole = map(median, zip(*(load(path, days) for _ in range(repeats)), strict=True))
-            print(f"| `{label}` | {days} | {first:.2f} s | {whole:.2f} s |", flush=True)
+        chosen = [(path, days) for path, days in pages() if not only or path in only]
+        for site, names in archives.values():  # so that no figure pays for compiling, or for fetching Plotly
+            for path, days in chosen:
+                site.get(address_of(path, days, names))
+            page.goto(site.url + address_of("/", 1, names))
+        cached_until = dict.fromkeys(archives, time.monotonic() + CACHE_SECONDS)
+        for path, days in chosen:
+            loads = zip(*([load(jobs, path, days) for jobs in archives] for _ in range(repeats)), strict=True)
+            cells = (", ".join(f"{median(times):.1f} s" for times in zip(*some, strict=True)) for some in loads)
+            print_row(f"`{path}`", str(days), *cells)
 
 
 def time_visitors(server, site, names):
-    own = [f"/{key}/{quote(name, safe='')}?" for key in ("user", "task", "site") for name in names[key]]
+    own = [f"/{key}/{quote(name, safe='')}?" for key in ("user", "task", "site") for name in names[key][:17]]
     crowds = {"1 on the overview": ["/?"], f"{VISITORS} on the overview": ["/?"] * VISITORS}
     crowds[f"{len(own[:VISITORS])} on a page of their own"] = own[:VISITORS]
     print("\n| Visitors at once | Shard searches | Server's CPU | Median wait | Longest | Not served in full |")
@@ -158,28 +176,31 @@ def time_visitors(server, site, names):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jobs", type=int, default=1_000_000)
-    parser.add_argument("--days", type=int, default=30, help="of snapshots, one every 3 minutes")
-    parser.add_argument("--repeats", type=int, default=3, help="loads of each page, of which the median counts")
-    parser.add_argument("--url", help="a server of your own, which keeps the archive for the next run")
-    parser.add_argument("--load-only", action="store_true", help="fill that server, and measure nothing")
+    parser = reading.parser_for(__doc__)
+    parser.add_argument("--days", type=int, default=2, help="of snapshots, one every 3 minutes")
+    parser.add_argument("--repeats", type=int, default=1, help="loads of each page, of which the median counts")
+    parser.add_argument("--only", nargs="+", metavar="PAGE", help="measure only these, such as `/ /site/{site}`")
     arguments = parser.parse_args()
-    own = (
-        contextlib.nullcontext(Server(arguments.url, "")) if arguments.url else OpenSearch(heap="3g", quick_start=False)
-    )
-    with own as server, tempfile.TemporaryDirectory() as scratch:
-        prefix = f"reading{arguments.jobs}"
-        flags = ["--url", server.url, "--index-prefix", prefix, "--state-dir", scratch]
-        reading.load(server, flags, prefix, arguments.jobs)
-        fields = {"site": "Site", "user": "UserName", "task": "Task", "schedd": "ScheddName", "job": "GlobalJobId"}
-        names = {key: busiest(server, prefix, field, 25) for key, field in fields.items()}
-        load_snapshots(server, prefix, arguments.days, names)
+    with (
+        reading.server_at(arguments.url) as server,
+        tempfile.TemporaryDirectory() as scratch,
+        contextlib.ExitStack() as sites,
+    ):
+        names = {}
+        for jobs in arguments.jobs:
+            reading.load(server, jobs, scratch)
+            names[jobs] = {key: busiest(server, jobs, field) for key, field in FIELDS.items()}
+            load_snapshots(server, jobs, arguments.days, names[jobs])
         if arguments.load_only:
             return
-        with Site(*flags) as site:
-            time_pages(site, names, arguments.repeats)
-            time_visitors(server, site, names)
+
+        def serve(jobs, **settings):
+            return sites.enter_context(Site(*reading.flags_of(server, jobs, scratch), **settings))
+
+        archives = {jobs: (serve(jobs, cache=CACHE_SECONDS), names[jobs]) for jobs in arguments.jobs}
+        time_pages(server, archives, arguments.repeats, arguments.only)
+        if not arguments.only:
+            time_visitors(server, serve(max(names)), names[max(names)])
 
 
 if __name__ == "__main__":
