@@ -125,8 +125,9 @@ def _moved(row, position, day, seconds):
 
 def load(server, jobs, state_dir):
     pattern = f"reading{jobs}-jobs-*"
-    if not (server.indices(pattern) and server.count(pattern) >= jobs):
-        backfill(flags_of(server, jobs, state_dir), jobs, **month_of(jobs))
+    is_there = server.indices(pattern) and server.count(pattern) >= jobs
+    # The first job once more changes no job, and brings a ledger of older code up to date.
+    backfill(flags_of(server, jobs, state_dir), 1 if is_there else jobs, **month_of(jobs))
     if server.count(pattern) < jobs:
         raise SystemExit(f"the backfill did not store {jobs} jobs")
     add_earlier_months(server, jobs)

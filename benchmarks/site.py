@@ -26,7 +26,7 @@ from tests.lab.site import Site, chromium
 INTERVAL = 180
 VISITORS, TASKS, SITES, SITES_OF_A_TASK, SCHEDDS = 50, 60, 80, 5, 30
 CACHE_SECONDS = 3  # long enough for the parts of one page to share their answers
-KINDS = ("queue", "demand", "schedds", "slots", "negotiators", "factories")
+KINDS = ("queue", "demand", "schedds", "slots", "negotiators", "factories", "problems")
 FIELDS = {"site": "Site", "user": "UserName", "task": "Task", "schedd": "ScheddName", "host": "Host"}
 FIELDS |= {"project": "Project", "group": "Group", "job": "GlobalJobId"}
 # These dashboards are shown as the pages of the same name.

@@ -5,14 +5,14 @@ Panels, Kibana's objects, `usage`, `job` and `query` all take their sums and rat
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 from archiver.core.text import suggestion
-from archiver.records.fields import SCHEMA_VERSION
+from archiver.records.fields import SCHEMA_VERSION, FieldType
 from archiver.records.kinds import KINDS
 from archiver.store.older_documents import OLDER_SCHEMA
 from archiver.store.query import Json, all_of, exists, terms
@@ -58,8 +58,13 @@ def unit_of(field: str) -> Unit:
 def check_fields(owner: str, fields: Iterable[str], kinds: Iterable[str] = KINDS) -> None:
     """Raise for a field that none of these kinds of document has. A search would quietly find nothing."""
     known = [KINDS[kind].fields for kind in kinds]
+
+    def has(types: Mapping[str, FieldType], field: str) -> bool:
+        name, _, member = field.partition(".")
+        return name in types and (not member or member in types[name].mapping.get("properties", ()))
+
     for field in fields:
-        if not field.startswith("custom.") and not any(field in types for types in known):
+        if not field.startswith("custom.") and not any(has(types, field) for types in known):
             close = suggestion(field, (name for types in known for name in types))
             hint = f" Did you mean {close}?" if close else ""
             raise ValueError(f"{owner} uses the unknown field {field!r}.{hint}")

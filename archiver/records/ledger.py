@@ -1,22 +1,33 @@
 """The `usage` kind: the rows of the ledger, which holds what the question `usage` works out for each day."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import create_model
 
-from archiver.records.fields import Count, Date, Keyword, Measure, Record, described
+from archiver.records.fields import DOUBLE, Count, Date, FieldType, Keyword, Measure, Record, described
 from archiver.records.snapshots.model import AtSite
 
 LEDGER = "usage"
-# The jobs' fields that tell a day's rows apart. A filter on a user looks at all of the first five.
-KEY_FIELDS = (
-    *("UserName", "UserId", "Owner", "AcctGroupUser", "User"),
-    *("Project", "Group", "Site", "Tier", "Country", "ScheddName", "Type", "GpuModel", "Gpus"),
-)
+_OF_A_USER = ("UserName", "UserId", "Owner", "AcctGroupUser", "User")  # a filter on a user looks at them all
+# The jobs' fields that tell a day's rows apart.
+KEY_FIELDS = (*_OF_A_USER, "Project", "Group", "Site", "Tier", "Country", "ScheddName", "Type", "GpuModel", "Gpus")
+# The keys of each subtotal, with the smallest first. How a privacy rule hides a project or group depends on the user.
+SUBTOTAL_KEYS = {
+    "SumsBySchedd": ("ScheddName",),
+    "SumsBySite": ("Site", "Tier", "Country", "Type", "GpuModel", "Gpus"),
+    "SumsByUser": (*_OF_A_USER, "Project", "GpuModel", "Gpus"),
+    "SumsByGroup": (*_OF_A_USER, "Group"),
+}
 _SHARED_HOURS = (
     *("CoreHr", "CumulativeCpuTimeHr", "GpuHr", "MemoryGiBHr", "CommittedCoreHr", "Badput", "CpuBadput"),
     *("CpuEffUsedHr", "CpuEffHeldHr", "GpuEffUsedHr", "GpuEffHeldHr", "MemoryEffUsedGiBHr", "MemoryEffHeldGiBHr"),
 )
+SUBTOTALLED = (
+    *(name for name in _SHARED_HOURS if name != "Badput"),  # which follows from the others
+    *("Jobs", "JobFailed", "ShortJobs", "Starts", "Holds", "QueueHrs", "JobsWithWait", "RunningCoreHr", "AssumedJobs"),
+)
+ROWS = "Rows"  # in a subtotal, the number of rows that it adds up
+_SUMS = FieldType("sums", {"properties": dict.fromkeys((ROWS, *SUBTOTALLED), DOUBLE.mapping)})
 
 
 class _LedgerKeys(AtSite, Record):
@@ -65,4 +76,11 @@ class _LedgerKeys(AtSite, Record):
 _hours: dict[str, Any] = {
     name: (Measure, described("The day's share of this field of the jobs.")) for name in _SHARED_HOURS
 }
-LedgerRow = create_model("LedgerRow", __base__=_LedgerKeys, __doc__=_LedgerKeys.__doc__, **_hours)
+_subtotals: dict[str, Any] = {
+    name: (
+        Annotated[dict[str, float] | None, _SUMS],
+        described(f"For `usage`: the sums of some rows that share `{'`, `'.join(keys)}`, on one of those rows."),
+    )
+    for name, keys in SUBTOTAL_KEYS.items()
+}
+LedgerRow = create_model("LedgerRow", __base__=_LedgerKeys, __doc__=_LedgerKeys.__doc__, **_hours, **_subtotals)

@@ -37,6 +37,7 @@ from archiver.questions.usage.ledger_parts import (
     start_of,
     stored_parts,
 )
+from archiver.questions.usage.subtotals import add_subtotals
 from archiver.questions.usage.unfinished import unfinished_jobs
 from archiver.records.document import UNDATED, Document, DocumentKey
 from archiver.records.fields import EARLIEST_DATE, SCHEMA_VERSION
@@ -54,7 +55,7 @@ from archiver.upkeep.roll_up import write_rows
 
 _PAGE = 5000
 _USUAL_PARTS = 3  # the daemon logs an update of more days
-_JOBS_AT_ONCE, _PARTS_AT_ONCE = 200_000, 400
+_JOBS_AT_ONCE, _PARTS_AT_ONCE = 50_000, 400
 
 Rows = dict[str, list[Json]]  # by part
 
@@ -219,6 +220,7 @@ class _Writer:
             document = Document(key, self._dated(record.model_dump(exclude_none=True)))
             if not self._pipeline.admission.reason_against(document):
                 admitted.append(document)
+        add_subtotals([document.body for document in admitted])
         of_part = {"Basis": basis._replace(rows=len(admitted)).encode()}
         for number, document in enumerate(admitted):
             yield Document(key._replace(id=f"{part}-{number}"), document.body | of_part)

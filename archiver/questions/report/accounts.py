@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 from archiver.core.periods import PERIOD_NAMES, Period
@@ -13,7 +14,7 @@ from archiver.questions.report.answer import REST, PanelAnswer, series_name
 from archiver.questions.report.panel import Panel, PanelType, Positive
 from archiver.questions.report.rows import Paging, Ranking, cells_of, first_in_order, round_cell
 from archiver.questions.usage.figures import AmountSums
-from archiver.questions.usage.keys import KeyValue, RowKey, is_location
+from archiver.questions.usage.keys import OTHERS, Kept, KeyValue, RowKey
 from archiver.questions.usage.sums import Sums, add_up
 from archiver.records.ledger import KEY_FIELDS
 from archiver.store.archive import Archive
@@ -70,19 +71,34 @@ def read_accounts(
 ) -> dict[Panel, tuple[Account, Sums]]:
     """Return each panel's usage, and the sums that it is part of. Charts are split by `period`.
 
-    Panels share an adding up. Times and places get their own, since each would multiply the rows of the other keys.
+    Only panels with the same keys share an adding up, since each key multiplies the rows of the others. For that
+    reason too, a chart's top keys are chosen first, and only those are split by time.
     """
-    sharing = defaultdict(list)
-    for panel in panels:
-        sharing[panel.over_time, any(is_location(column.field) for column in panel.by)].append(panel)
+
+    def read(panel: Panel, names: Sequence[str], kept: Kept | None = None) -> tuple[Account, Sums]:
+        rows, sums = rows_by(tuple(names), kept)
+        return Account((), [row for row in rows if row.meets(panel.rows.conditions)]), sums
+
+    @cache
+    def rows_by(names: tuple[str, ...], kept: Kept | None) -> tuple[list[_Row], Sums]:
+        sums = add_up(archive, job_filter, names, kept=kept)
+        return [_Row(dict(zip(names, key, strict=True)), amounts) for key, amounts in sums.rows.items()], sums
+
+    def keys_of(*some: Panel) -> list[str]:
+        return sorted({field for panel in some for field in panel.fields if field in KEY_FIELDS})
+
     accounts = {}
-    for (over_time, _), alike in sharing.items():
-        fields = sorted({field for panel in alike for field in panel.fields if field in KEY_FIELDS})
-        names = (*[period.name] * over_time, *fields)
-        sums = add_up(archive, job_filter, names)
-        rows = [_Row(dict(zip(names, key, strict=True)), amounts) for key, amounts in sums.rows.items()]
-        for panel in alike:
-            accounts[panel] = Account((), [row for row in rows if row.meets(panel.rows.conditions)]), sums
+    for panel in panels:
+        by = [column.field for column in panel.by]
+        alike = [other for other in panels if (other.by, other.over_time) == (panel.by, panel.over_time)]
+        if not panel.over_time:
+            accounts[panel] = read(panel, keys_of(*alike))
+        elif not by:
+            accounts[panel] = read(panel, [period.name, *keys_of(*alike)])
+        else:
+            top, _ = _top_accounts(panel, read(panel, keys_of(panel))[0])
+            names = [period.name, *(name for name in keys_of(panel) if name not in by), *by]
+            accounts[panel] = read(panel, names, frozenset(account.key[0] for account in top))
     return accounts
 
 
@@ -92,7 +108,7 @@ def _ranked_accounts(panel: Panel, whole: Account) -> list[Account]:
 
 def _top_accounts(panel: Panel, whole: Account) -> tuple[list[Account], Account | None]:
     """Return the accounts of the panel's top keys, and the other keys' together if there are any."""
-    accounts = _ranked_accounts(panel, whole)
+    accounts = sorted(_ranked_accounts(panel, whole), key=lambda account: account.key == (OTHERS,))
     return accounts[: panel.size], Account.of(accounts[panel.size :]) if accounts[panel.size :] else None
 
 

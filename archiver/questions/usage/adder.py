@@ -30,6 +30,7 @@ from archiver.store.searches import doc_values, documents, first_and_last_time, 
 MAX_ROWS = 200_000
 _PERIODS_PER_SEARCH = 100  # each takes two of the 1,024 clauses that a query may have
 _JOBS_PER_LOOKUP = 1000
+_ROWS_PER_PAGE = 10_000  # the server looks through all the jobs for each page
 _WRITE_SECONDS = 600  # a job can be searched at most this long after its `archived.at`
 _LOCATION_KEYS = ("site", "host")
 
@@ -178,7 +179,8 @@ class Adder:
         return any(whole.total(values) > whole.total(jobs) for whole in wholes for values, jobs in pairs)
 
     def _add_sums(self, query: Json) -> None:
-        for group in group_by(self._archive, "jobs", query, self._keys.for_server, amounts.AMOUNT_MEASURES.values()):
+        keys, sums = self._keys.for_server, amounts.AMOUNT_MEASURES.values()
+        for group in group_by(self._archive, "jobs", query, keys, sums, page_size=_ROWS_PER_PAGE):
             self._tally.add(self._keys.of_group(group), amounts.amounts_in(group))
         heartbeat()
 

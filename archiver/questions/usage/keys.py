@@ -1,6 +1,6 @@
 """The keys that split the rows of `usage`: fields, attributes, days, weeks and months."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import orjson
@@ -24,14 +24,16 @@ def is_location(stored_name: str) -> bool:
 
 
 RowKey = tuple[KeyValue, ...]
+Kept = frozenset[KeyValue]  # the values of the last key that get rows of their own
+OTHERS = "\0others"  # stands for all its other values
 END_DAY = Histogram("day")  # the day in UTC on which a job ended, for all its runs
 
 
 class Keys:
     """The keys of one question, in the order in which the user gave them."""
 
-    def __init__(self, keys: Sequence[NamedField | Period | Histogram]) -> None:
-        self.for_server = keys
+    def __init__(self, keys: Sequence[NamedField | Period | Histogram], kept: Kept | None = None) -> None:
+        self.for_server, self.kept = keys, kept
         self.fields = {key.name: key for key in keys if isinstance(key, NamedField)}
         self.periods = [key for key in keys if isinstance(key, Period)]
         self.types = {path: kind for field in self.fields.values() for path, kind in field.types.items()}
@@ -46,6 +48,10 @@ class Keys:
 
         return cls(list(map(key, names)))
 
+    @property
+    def last_field(self) -> NamedField:
+        return [*self.fields.values()][-1]
+
     def split(self, start: float, end: float) -> list[tuple[float, float]]:
         """Cut a stretch of time wherever one of the periods begins."""
         pieces = [(start, end)]
@@ -54,18 +60,22 @@ class Keys:
         return pieces
 
     def of_group(self, group: Group) -> RowKey:
-        return tuple(
+        return self._row_key(
             self._plain(key, value) if isinstance(key, NamedField) else _label(key, value)
             for key, value in zip(self.for_server, group.key, strict=True)
         )
 
     def of_run(self, job: Json, attempt: Json | None, at: float) -> RowKey:
-        return tuple(
+        return self._row_key(
             self._plain(key, key.value_in(attempt if attempt and key.name in self.locations else job))
             if isinstance(key, NamedField)
             else _label(key, job.get("RecordTime") if key is END_DAY else at)
             for key in self.for_server
         )
+
+    def _row_key(self, values: Iterable[KeyValue]) -> RowKey:
+        key = tuple(values)
+        return key if self.kept is None or key[-1] in self.kept else (*key[:-1], OTHERS)
 
     def _plain(self, field: NamedField, value: Any) -> KeyValue:
         """Give a value the same form whether it came from a bucket, from doc values or from a whole document."""

@@ -20,15 +20,30 @@ import orjson
 
 from archiver.core.errors import IncompleteError
 from archiver.core.periods import Period
-from archiver.core.times import DAY, TimeRange, epoch_seconds
-from archiver.questions.grouping import Group, group_by
-from archiver.questions.measures import ENDED_JOBS, Aggregate, Metric
+from archiver.core.times import DAY, TimeRange, epoch_seconds, start_of_month
+from archiver.questions.grouping import Group, group_by, plan_totals
+from archiver.questions.measures import ENDED_JOBS, Aggregate, Metric, total
 from archiver.questions.totals import counted_in
+from archiver.questions.usage.subtotals import subtotal_for
 from archiver.records.document import UNDATED, DocumentKey, period
 from archiver.records.fields import SCHEMA_VERSION
-from archiver.records.ledger import LEDGER
+from archiver.records.ledger import LEDGER, ROWS
 from archiver.store.archive import Archive
-from archiver.store.query import EVERYTHING, TIME, WITHOUT_DATE, Json, all_of, any_of, between, filed_since, term
+from archiver.store.query import (
+    EVERYTHING,
+    TIME,
+    WITHOUT_DATE,
+    Json,
+    all_of,
+    any_of,
+    between,
+    exists,
+    filed_since,
+    term,
+    terms,
+)
+from archiver.store.search import Plan
+from archiver.store.searches import plan_aggregate, run_alone
 
 UNFINISHED_PART = "unfinished"  # the rows of the jobs that are still in a queue
 UTC_DAY = Period("day")
@@ -36,9 +51,12 @@ _PAGE = 10_000
 _ATTEMPTS_WATCHED = 730 * DAY  # before a job's end. A false start would otherwise make a `Basis` too long to search
 _RANGES_PER_QUERY = 50
 # The server gives each write of a document a higher `_seq_no`. An index that is made anew repeats those numbers.
-_VERSIONS = [Metric(field, Aggregate("sum", field)) for field in ("_seq_no", "archived.at")]
+_VERSIONS = Metric("Versions", Aggregate("sum", "_seq_no"))
+# Not a sum: that of a busy day's times is too large to be exact, and would change whenever the server merges segments.
 _LAST_ARCHIVED = Metric("Last archived", Aggregate("max", "archived.at"))
-_OF_FINGERPRINT = [*_VERSIONS, _LAST_ARCHIVED]
+_OF_FINGERPRINT = [_VERSIONS, _LAST_ARCHIVED]
+_SUBTOTALLED_ROWS, _SUBTOTALLED_JOBS = (total(name, f"{subtotal_for(())}.{name}") for name in (ROWS, "Jobs"))
+_MAX_PARTS = 30_000  # in one answer of the server. Any others are found the slow way
 _FIRST_DAY = Metric("First day", Aggregate("min", TIME))
 _FIRST_START = Metric("First start", Aggregate("min", "JobStartDate"))
 
@@ -60,7 +78,7 @@ class Fingerprint(NamedTuple):
 
     @classmethod
     def of(cls, days: Sequence[Group]) -> "Fingerprint":
-        facts = [(day.count, list(map(day.total, _VERSIONS))) for day in days]
+        facts = [(day.count, day.total(_VERSIONS), day.total(_LAST_ARCHIVED)) for day in days]
         digest = blake2b(repr(facts).encode(), digest_size=8).hexdigest()
         return cls(sum(day.count for day in days), digest, max(int(day.total(_LAST_ARCHIVED)) for day in days))
 
@@ -107,6 +125,7 @@ class StoredPart(NamedTuple):
     is_whole: bool  # False after a kill, an erasure, or two writers at once
     jobs: int
     began: int  # the start of the first day on which its jobs ran
+    has_subtotals: bool = False
 
 
 class EndedJobs(NamedTuple):
@@ -118,12 +137,35 @@ class EndedJobs(NamedTuple):
 
 
 def stored_parts(archive: Archive, since: int | None = None) -> dict[str, StoredPart]:
-    """Return the parts that the ledger has, apart from the parts whose jobs all ended before `since`."""
-    groups = defaultdict(list)
+    """Return the parts that the ledger has, apart from the parts whose jobs all ended before `since`.
+
+    Counting rows is quick, and adding them up is not. So a part that has all its rows is known from its subtotals.
+    """
     later = all_of({"range": {"Ended": {"gte": part_of(since)}}}, but=[term("Ended", UNDATED)])  # words follow dates
-    query = filed_since(since, later) if since else EVERYTHING
-    measures = [ENDED_JOBS, _FIRST_DAY]
-    for group in group_by(archive.for_everyone(), LEDGER, query, ["Ended", "Basis"], measures, page_size=_PAGE):
+    archive, query, keys = (
+        archive.for_everyone(),
+        filed_since(since, later) if since else EVERYTHING,
+        ["Ended", "Basis"],
+    )
+    counting = {key: {"terms": {"field": key, "size": _MAX_PARTS}} for key in keys}
+    if not (counts := run_alone(archive, plan_aggregate(LEDGER, query, counting))):
+        return {}
+    of_part, of_basis = ({bucket["key"]: bucket["doc_count"] for bucket in counts[key]["buckets"]} for key in keys)
+    parts, subtotals = {}, all_of(query, exists(_SUBTOTALLED_ROWS.of.field))
+    measures = [_SUBTOTALLED_ROWS, _SUBTOTALLED_JOBS, _FIRST_DAY]
+    for group in group_by(archive, LEDGER, subtotals, keys, measures, page_size=_PAGE):
+        part, basis = group.key[0], Basis.decode(group.key[1])
+        if basis.rows == of_part.get(part) == of_basis.get(group.key[1]) == group.total(_SUBTOTALLED_ROWS):
+            jobs, began = round(group.total(_SUBTOTALLED_JOBS)), int(group.total(_FIRST_DAY)) // 1000
+            parts[part] = StoredPart(basis, True, jobs, began, has_subtotals=True)
+    if of_part.keys() != parts.keys() or len(of_part) == _MAX_PARTS:
+        parts |= _parts_by_their_rows(archive, all_of(query, but=[terms("Ended", parts)]))
+    return parts
+
+
+def _parts_by_their_rows(archive: Archive, query: Json) -> dict[str, StoredPart]:
+    groups = defaultdict(list)
+    for group in group_by(archive, LEDGER, query, ["Ended", "Basis"], [ENDED_JOBS, _FIRST_DAY], page_size=_PAGE):
         groups[group.key[0]].append(group)
     parts = {}
     for part in filter(None, groups):
@@ -135,29 +177,39 @@ def stored_parts(archive: Archive, since: int | None = None) -> dict[str, Stored
     return parts
 
 
+def _plan_days(kind: str, query: Json, since: int | None, measures: Sequence[Metric]) -> Plan[dict[int, Group]]:
+    """Get the matches of each day from that of `since` on, by the day's start.
+
+    The server keeps its answer for an index until that index changes. Asking for whole months makes the question the
+    same for everyone, so an earlier month is looked through once, and not by each update and each reader.
+    """
+    months = between(max(start_of_month(since or 0), 1), None)
+    wholes = yield from plan_totals(kind, all_of(query, months), measures, step=DAY)
+    return {start: day for whole in wholes for start, day in whole.steps.items() if start + DAY > (since or 0)}
+
+
 def _ended_jobs(archive: Archive, since: int | None) -> dict[str, EndedJobs]:
-    """Return the jobs of each day. The server keeps its answer for an index until that index changes."""
-    query = counted_in(archive, between(since and UTC_DAY.start(since), None))
-    days = list(group_by(archive, "jobs", query, [UTC_DAY], [*_OF_FINGERPRINT, _FIRST_START], page_size=_PAGE))
-    ends = [day.key[0] or 0 for day in days]
-    first_starts = (int(day.total(_FIRST_START)) // 1000 for day in days)
-    starts = [
-        min(max(start or end, end - _ATTEMPTS_WATCHED), end) for start, end in zip(first_starts, ends, strict=True)
-    ]
-    attempts: list[Group] = []
-    if any(starts):
-        of_runs = between(UTC_DAY.start(min(filter(None, starts))), None)
-        attempts += group_by(archive, "attempts", of_runs, [UTC_DAY], _OF_FINGERPRINT, page_size=_PAGE)
-    by_day = {day.key[0]: day for day in attempts}
+    """Return the jobs of each day."""
+    counted, measures = counted_in(archive, EVERYTHING), [*_OF_FINGERPRINT, _FIRST_START]
+    [days] = archive.run([_plan_days("jobs", counted, since, measures)])
+    for undated in () if since else group_by(archive, "jobs", all_of(counted, WITHOUT_DATE), [], measures):
+        days[0] = undated
+    starts = {
+        end: min(max(int(day.total(_FIRST_START)) // 1000 or end, end - _ATTEMPTS_WATCHED), end)
+        for end, day in days.items()
+    }
+    attempts: dict[int, Group] = {}
+    if first := min(filter(None, starts.values()), default=0):
+        [attempts] = archive.run([_plan_days("attempts", EVERYTHING, first, _OF_FINGERPRINT)])
 
     def attempts_within(start: int, end: int) -> dict[str, Fingerprint]:
-        within = filter(None, map(by_day.get, range(start - start % DAY, end + DAY, DAY)))
-        months = groupby(within, lambda day: period("attempts", day.key[0]))
-        return {month: Fingerprint.of(list(of_month)) for month, of_month in months}
+        within = (day for day in range(start - start % DAY, end + DAY, DAY) if day in attempts)
+        months = groupby(within, lambda day: period("attempts", day))
+        return {month: Fingerprint.of([attempts[day] for day in of_month]) for month, of_month in months}
 
     return {
-        part_of(end): EndedJobs(Fingerprint.of([day]), attempts_within(start, end), start)
-        for day, start, end in zip(days, starts, ends, strict=True)
+        part_of(end): EndedJobs(Fingerprint.of([day]), attempts_within(starts[end], end), starts[end])
+        for end, day in days.items()
     }
 
 

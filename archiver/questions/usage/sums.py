@@ -1,7 +1,7 @@
 """The one way to add up usage. The ledger gives what it is known to have right, and the jobs give the rest."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import cast
 
@@ -15,7 +15,7 @@ from archiver.questions.totals import counted_in
 from archiver.questions.usage.adder import Adder, Tally, is_by_location, of_whole_jobs
 from archiver.questions.usage.amounts import Part
 from archiver.questions.usage.figures import AMOUNT_NAMES, AmountSums
-from archiver.questions.usage.keys import Keys, RowKey
+from archiver.questions.usage.keys import OTHERS, Kept, Keys, RowKey
 from archiver.questions.usage.ledger_parts import (
     UNFINISHED_PART,
     UTC_DAY,
@@ -25,21 +25,21 @@ from archiver.questions.usage.ledger_parts import (
     start_of,
     stored_parts,
 )
+from archiver.questions.usage.subtotals import subtotal_for
 from archiver.questions.usage.unfinished import count_unfinished, unfinished_jobs
 from archiver.records.document import DocumentKey
 from archiver.records.kinds import JOB_KINDS
-from archiver.records.ledger import KEY_FIELDS, LEDGER
+from archiver.records.ledger import KEY_FIELDS, LEDGER, ROWS
 from archiver.records.unfinished import JOB_FIELDS
 from archiver.store.archive import Archive
-from archiver.store.query import EVERYTHING, FILTER_FIELDS, Json, all_of, between, exists, filed_since, terms
+from archiver.store.query import EVERYTHING, FILTER_FIELDS, Json, all_of, any_of, between, exists, filed_since, terms
 from archiver.store.searches import may_have_any
 
 # Where more jobs than this have changed, reading them would take seconds, so a recent ledger is taken as it is.
 MAX_CHANGED_JOBS = 20_000
 _RECENT = HOUR
 _TRIES = 3
-_STORED_AMOUNTS = {name: total(name, name) for name in AMOUNT_NAMES}
-_ASSUMED_JOBS = total("Assumed jobs", "AssumedJobs")
+_PAGE = 5000
 
 
 @dataclass
@@ -66,9 +66,11 @@ class Sums:
     lacking_keys: list[str] = field(default_factory=list)  # keys that the counted unfinished jobs have no field for
 
 
-def add_up(archive: Archive, job_filter: Filter, by: Sequence[str], *, finished_only: bool = False) -> Sums:
+def add_up(
+    archive: Archive, job_filter: Filter, by: Sequence[str], *, finished_only: bool = False, kept: Kept | None = None
+) -> Sums:
     """Add up the usage in the filter's time range for each combination of the keys."""
-    keys = _keys_named(archive, job_filter, by)
+    keys = Keys(_keys_named(archive, job_filter, by).for_server, kept)
     for _ in range(_TRIES if _ledger_has(job_filter, keys) else 0):
         # The panels of a page share one look at the ledger.
         name = repr((LEDGER, job_filter, archive.visible, finished_only))
@@ -98,9 +100,12 @@ def _keys_named(archive: Archive, job_filter: Filter, by: Sequence[str]) -> Keys
 
 
 def _ledger_has(job_filter: Filter, keys: Keys) -> bool:
-    filtered = {name for key in job_filter.names for name in FILTER_FIELDS[key]}
     are_plain = not any(key.is_custom or key.is_promoted for key in keys.fields.values())
-    return are_plain and filtered.union(keys.types) <= set(KEY_FIELDS)
+    return are_plain and _filtered(job_filter).union(keys.types) <= set(KEY_FIELDS)
+
+
+def _filtered(job_filter: Filter) -> set[str]:
+    return {name for key in job_filter.names for name in FILTER_FIELDS[key]}
 
 
 def _unfinished_in(archive: Archive, job_filter: Filter) -> Json:
@@ -136,9 +141,9 @@ def _choose_sources(archive: Archive, job_filter: Filter, *, finished_only: bool
         unfinished = unfinished_jobs(archive, in_queue) if queued and times.without(days) else {}
         return _Sources(survey, days, survey.parts + [UNFINISHED_PART] * (not finished_only), [], unfinished, written)
     unfinished = {}
-    if queued:
-        unfinished = unfinished_jobs(archive, in_queue)
-        survey = Survey.take(archive, zone, stored, times.since)  # a job that has just ended must be in one of the two
+    if queued or archive.cache:  # a job that has just ended must be in one of the two, so this survey is the later
+        unfinished = unfinished_jobs(archive, in_queue) if queued else {}
+        survey = Survey.take(replace(archive, cache=None), zone, stored, times.since)
     current = sorted(set(survey.parts) - set(survey.changed))
     return _Sources(survey, days, current, survey.changed, unfinished) if current else None
 
@@ -210,22 +215,51 @@ class _Summation:
     def _add_ledger(self, sources: _Sources) -> None:
         # By date and not by time, since days that have outlived their jobs may be of another time zone.
         since, until = (end and UTC_DAY.midnight(self._day.first_day(end)) for end in sources.days)
-        query = all_of(
-            self._filter.name_query(self._archive.config),
-            filed_since(sources.days.since, terms("Ended", sources.parts)),
-        )
-        by_date = (
-            Histogram(key.name, field="Day") if isinstance(key, Period) else key for key in self._keys.for_server
-        )
-        keys = Keys(list(by_date))
-        in_days = all_of(query, _dated("Day", since, until))
-        for group in group_by(self._archive, LEDGER, in_days, keys.for_server, _STORED_AMOUNTS.values()):
-            self._tally.add(keys.of_group(group), {name: group.total(sum_) for name, sum_ in _STORED_AMOUNTS.items()})
-        assumed = all_of(query, exists("AssumedJobs"), _dated("AssumedUntil", since, None))
+        filtered = _filtered(self._filter)
+        for rows, within in self._rows(sources, filtered.union(self._keys.types)):
+            self._add_rows(all_of(rows, _dated("Day", since, until), but=[exists("AssumedJobs")]), within)
         dates: list[Key] = [Histogram("day", field=name) for name in ("AssumedFrom", "Day")]
-        for group in group_by(self._archive, LEDGER, assumed, dates, [_ASSUMED_JOBS]):
-            start, end = (self._day.midnight(UTC_DAY.first_day(date)) if date else 0 for date in group.key)
-            self._count_assumed(sources.days, start, end, int(group.total(_ASSUMED_JOBS)))
+        for rows, within in self._rows(sources, filtered):
+            assumed = all_of(rows, exists("AssumedJobs"), _dated("AssumedUntil", since, None))
+            jobs = total("Assumed jobs", f"{within}AssumedJobs")
+            for group in group_by(self._archive, LEDGER, assumed, dates, [jobs], page_size=_PAGE):
+                start, end = (self._day.midnight(UTC_DAY.first_day(date)) if date else 0 for date in group.key)
+                self._count_assumed(sources.days, start, end, int(group.total(jobs)))
+
+    def _rows(self, sources: _Sources, fields: set[str]) -> Iterator[tuple[Json, str]]:
+        """Yield queries for the fewest rows that tell the fields apart, each with the start of its sums' names."""
+        # A subtotal may include jobs that the asker may not see.
+        subtotal = subtotal_for(fields) if self._archive.visible is None else None
+        stored, named = sources.survey.stored, self._filter.name_query(self._archive.config)
+        parts = [part for part in sources.parts if part in stored]
+        quick = {part for part in parts if subtotal and stored[part].has_subtotals}
+        if quick:
+            rows = all_of(
+                named, exists(f"{subtotal}.{ROWS}"), filed_since(sources.days.since, terms("Ended", sorted(quick)))
+            )
+            yield rows, f"{subtotal}."
+        if others := [part for part in parts if part not in quick]:
+            yield all_of(named, filed_since(sources.days.since, terms("Ended", others))), ""
+
+    def _add_rows(self, query: Json, within: str) -> None:
+        amounts = {name: total(name, within + name) for name in AMOUNT_NAMES}
+        by_date = [
+            Histogram(key.name, field="Day") if isinstance(key, Period) else key for key in self._keys.for_server
+        ]
+
+        def add(rows: Json, keys: Keys, *last: str) -> None:
+            for group in group_by(self._archive, LEDGER, rows, keys.for_server, amounts.values(), page_size=_PAGE):
+                self._tally.add(
+                    (*keys.of_group(group), *last), {name: group.total(sum_) for name, sum_ in amounts.items()}
+                )
+
+        if (kept := self._keys.kept) is None:
+            add(query, Keys(by_date))
+            return
+        name = self._keys.last_field.stored_name
+        is_kept = any_of(terms(name, sorted(kept - {None}, key=str)), *[all_of(but=[exists(name)])] * (None in kept))
+        add(all_of(query, is_kept), Keys(by_date))
+        add(all_of(query, but=[is_kept]), Keys(by_date[:-1]), OTHERS)
 
     def _count_assumed(self, within: TimeRange, start: int, end: int, jobs: int) -> None:
         """Count jobs whose guessed runs begin `within` this share of the time range, if the guess decides a row."""

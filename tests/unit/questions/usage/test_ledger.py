@@ -3,15 +3,19 @@
 import contextlib
 import time
 from collections import Counter
-from itertools import count
+from dataclasses import replace
+from itertools import count, product
 
 import pytest
 
 from archiver.core.times import DAY, TimeRange
 from archiver.questions.filters import Filter
+from archiver.questions.ownership import only_jobs_with
 from archiver.questions.usage import amounts, sums
+from archiver.questions.usage.keys import OTHERS
 from archiver.questions.usage.ledger_parts import has_deleted_jobs
-from archiver.store.archive import Archive
+from archiver.records.document import Document, DocumentKey
+from archiver.store.archive import Archive, SearchCache
 from archiver.store.client import Client
 from archiver.upkeep import ledger
 from archiver.upkeep.retention import apply_retention
@@ -60,6 +64,65 @@ def test_whole_days_are_answered_without_reading_a_job(archive, monkeypatch):
     assert hours_in(add_up(archive)) == stored(archive) == BY_DAY
     assert hours_in(add_up(archive, "user", "2025-10-31", "2025-11-01")) == {"alice": 48, "bob": 5}
     assert hours_in(add_up(archive, "week")) == {"2025-10-27": 71}
+
+
+def crowd(archive):
+    """Add jobs of 1, 2, 4 ... 32 hours, of three users at two sites, so that a subtotal stands for several rows."""
+    places = product(("ann", "ben", "cy"), ("East", "West"))
+    end = at("2025-09-10T23:00")
+    archive.store(
+        *(ran(10 + n, end - 2**n * HOUR, 2**n, user=user, site=site) for n, (user, site) in enumerate(places))
+    )
+    archive.update_ledger()
+    return {"since": "2025-09-01", "until": "2025-10-01"}
+
+
+def test_the_usual_keys_are_answered_from_the_subtotals_alone(archive):
+    september = crowd(archive)
+    for hit in archive.hits("usage"):  # the rows' own hours are now false
+        row = Document(DocumentKey("usage", hit["_id"], at("2025-09-10")), hit["_source"] | {"CoreHr": 1000})
+        archive.pipeline.write([row._replace(revision=hit["_version"] + 1)])
+    archive.client.refresh("condor-usage-*")
+    assert hours_in(add_up(archive, "user", **september)) == {"ann": 3, "ben": 12, "cy": 48}
+    assert hours_in(add_up(archive, "site", **september)) == {"East": 21, "West": 42}
+    assert hours_in(add_up(archive, "day", **september)) == {"2025-09-09": 9, "2025-09-10": 54}
+
+
+@pytest.mark.parametrize(("erased", "left"), [("ann", {"East": 20, "West": 40}), ("cy", {"East": 5, "West": 10})])
+def test_no_subtotal_counts_an_erased_user_whose_jobs_had_expired(archive, erased, left):
+    september = crowd(archive)
+    archive.client.delete_index("condor-jobs-2025.09")
+    archive.run("erase", "--user", erased, "--yes")
+    assert hours_in(add_up(archive, "site", **september)) == left
+
+
+def test_no_subtotal_counts_jobs_that_the_asker_may_not_see(archive):
+    crowd(archive)
+    own = replace(Archive.open(archive.config), visible=only_jobs_with("UserName", ["ann"]))
+    assert hours_in(sums.add_up(own, Filter(), ["site"])) == {"East": 1, "West": 2}
+
+
+@pytest.mark.parametrize("since", ["2025-09-01", "2025-09-09T12:00"], ids=["from the ledger", "partly from the jobs"])
+def test_the_values_that_are_not_kept_share_a_row(archive, since):
+    crowd(archive)
+    job_filter = Filter(times=TimeRange(at(since), at("2025-10-01")))
+    answer = sums.add_up(Archive.open(archive.config), job_filter, ["day", "user"], kept=frozenset({"ben"}))
+    assert {key: round(row["CoreHr"], 6) for key, row in answer.rows.items()} == {
+        ("2025-09-09", OTHERS): 9,
+        ("2025-09-10", "ben"): 12,
+        ("2025-09-10", OTHERS): 42,
+    }
+
+
+def test_a_survey_from_the_sites_cache_hides_no_job(archive):
+    cache = SearchCache(60)
+
+    def hours():
+        return hours_in(sums.add_up(replace(Archive.open(archive.config), cache=cache), Filter(), ["day"]))
+
+    assert hours() == BY_DAY
+    archive.store(ran(4, at("2025-10-31T09:00"), 1))
+    assert hours() == BY_DAY | {"2025-10-31": 54}
 
 
 def test_the_hours_before_and_after_whole_days_come_from_the_jobs(archive):
