@@ -6,20 +6,18 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from enum import StrEnum
 from functools import partial
 from pathlib import Path
 from shlex import quote
-from typing import Annotated
 
 import typer
-from typer import Option
 
+from archiver.cli.mail_options import Mailing
 from archiver.cli.output import print_blocks, print_line, print_table
 from archiver.cli.questions import Asking
 from archiver.config import Config
 from archiver.config.settings import SERVICE_STATE_DIR
-from archiver.core.errors import ExitStatus, StateError, UsageError
+from archiver.core.errors import ExitStatus, StateError
 from archiver.core.periods import Period
 from archiver.core.text import printable
 from archiver.core.times import DAY, HOUR, iso_time
@@ -27,47 +25,14 @@ from archiver.output.mail import UsageMail
 from archiver.output.smtp import send_mail
 from archiver.questions.filters import Filter
 from archiver.questions.formatting import counted
-from archiver.questions.usage.own_reports import MailedAccount, UsageChoices, accounts_of, own_report, subject_of
+from archiver.questions.usage.own_reports import MailedAccount, accounts_of, own_report, subject_of
+from archiver.questions.usage.question import UsageChoices
 from archiver.questions.usage.selection import UsageSelection
 from archiver.questions.usage.tables import is_address
 from archiver.questions.usage.wording import usage_scope, usage_title
 from archiver.state.mail_log import MailLog
 
 _DUE_AFTER = 6 * HOUR
-
-
-class MailSubject(StrEnum):
-    PROJECT = "project"
-    USER = "user"
-    GROUP = "group"
-
-
-MailEach = Annotated[
-    list[MailSubject] | None,
-    Option(case_sensitive=False, help="Send each one its own report, at its address in the setting usage.tables."),
-]
-DryRun = Annotated[bool, Option("--dry-run", help="Show who would be mailed what, and send nothing.")]
-Again = Annotated[bool, Option("--again", help="Also mail those who have had this report.")]
-
-
-@dataclass(frozen=True)
-class Mailing:
-    """The options that say whom to mail. A mailing is false if they name nobody."""
-
-    whole: bool
-    each: Sequence[str]
-    dry_run: bool = False
-    again: bool = False
-    when_due: bool = False
-
-    def __bool__(self) -> bool:
-        return bool(self.whole or self.each)
-
-    def check(self, config: Config) -> None:
-        if not self and (self.dry_run or self.again):
-            raise UsageError("--dry-run and --again are about mail", "Give --mail or --mail-each too.")
-        if self.whole and not config.mail.to:
-            raise UsageError("--mail has no recipient", "List the addresses in the setting mail.to.")
 
 
 @dataclass

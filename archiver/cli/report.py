@@ -10,7 +10,6 @@ from archiver.cli.questions import asking, with_filter
 from archiver.config import Config
 from archiver.core.errors import UsageError
 from archiver.dashboards.catalogue import DASHBOARDS, dashboard_named
-from archiver.output.html.page import write_report
 from archiver.questions.blocks import Break, Sentence
 from archiver.questions.filters import Filter
 from archiver.questions.report.question import MAX_POINTS, answer_dashboards, with_problems
@@ -46,6 +45,8 @@ def report(
         answer = answer_dashboards(command.archive, chosen, command.job_filter, points, sparklines=bool(html))
         answer = with_problems(command.archive, answer, command.job_filter)
         if html:
+            from archiver.output.html.page import write_report  # HTML is slow to import
+
             write_report(answer, html, command.warnings())
             command.print_answer(answer, [Sentence(f"wrote {html}")])
         elif as_json:

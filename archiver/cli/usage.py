@@ -7,18 +7,16 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from archiver.cli.mailing import Again, DryRun, MailEach, Mailing, mail_usage
+from archiver.cli.mail_options import Again, DryRun, MailEach, Mailing
 from archiver.cli.options import SERVER_FLAGS, JsonFlag, TimeZoneOption, with_config
 from archiver.cli.output import print_blocks
 from archiver.cli.questions import Asking, asking, with_filter
 from archiver.config import Config
 from archiver.core.errors import ExitStatus, UsageError
 from archiver.core.text import printable
-from archiver.output.mail import usage_page
 from archiver.output.spreadsheet import table_csv
 from archiver.questions.filters import Filter
-from archiver.questions.usage.own_reports import UsageChoices
-from archiver.questions.usage.question import UsageAnswer
+from archiver.questions.usage.question import UsageAnswer, UsageChoices
 from archiver.questions.usage.wording import usage_blocks, usage_export, usage_json, usage_notes
 
 _BY_HELP = (
@@ -74,6 +72,8 @@ def usage(
     choices, status = UsageChoices(keys, sort, limit, where or (), finished_only), ExitStatus.DONE
     with asking(config, job_filter, time_zone) as command:
         if mailing:
+            from archiver.cli.mailing import mail_usage  # mail and HTML are slow to import
+
             status = mail_usage(command, mailing, choices)
         else:
             _print(command, choices.ask(command.archive, command.job_filter), output_format, as_json=as_json)
@@ -85,6 +85,8 @@ def _print(command: Asking, answer: UsageAnswer, output_format: UsageFormat | No
     if as_json:
         command.print_json(usage_json(answer))
     elif output_format is UsageFormat.HTML:
+        from archiver.output.mail import usage_page
+
         sys.stdout.buffer.write(usage_page(answer, command.warnings()).encode())
     elif output_format is UsageFormat.CSV:
         sys.stdout.write(table_csv(usage_export(answer)))

@@ -6,6 +6,7 @@ from typing import Any
 
 from archiver.core.text import first_few
 from archiver.questions.blocks import Sentence
+from archiver.questions.filters import FilterValues
 from archiver.questions.formatting import Phrase, command, core_hours, counted, for_admin, joined
 from archiver.questions.totals import LeftOut
 from archiver.store.coverage import MAX_NAMES, Omissions, closed_in_words
@@ -85,3 +86,8 @@ def answer_json(answer: Any) -> dict[str, object]:
 def no_match(prefix: str, what: str) -> Sentence:
     hint = for_admin(" Names must be exact, and only finished jobs are there.")
     return Sentence(f"No {what} " + for_admin(f"in {prefix}-jobs-* ") + "matches." + hint)
+
+
+def filters_in_words(filters: FilterValues) -> str:
+    parts = [f"{name} {' or '.join(values)}" for name, values in filters.items()]
+    return f"Only {'; '.join(parts)}." if parts else ""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from http import HTTPStatus
 
 from archiver.core.periods import PERIOD_NAMES, Period
@@ -15,8 +15,7 @@ from archiver.questions.ownership import are_impersonal, only_jobs_with
 from archiver.questions.report.panel import Panel
 from archiver.questions.report.rows import MAX_ROWS
 from archiver.questions.totals import has_more_jobs_than
-from archiver.questions.usage.own_reports import UsageChoices
-from archiver.questions.usage.question import UsageAnswer
+from archiver.questions.usage.question import UsageAnswer, UsageChoices, check_question
 from archiver.questions.usage.selection import NO_KEY
 from archiver.questions.usage.table_file import EMAIL, LEADERS
 from archiver.questions.usage.tables import TableKey, tables_of
@@ -72,10 +71,15 @@ def usage_page(visit: Visit) -> WebPage:
     is_for_leader = is_of_members and visit.leads_filter and all(key.subject != "user" for key in in_tables.values())
     owner = visit.owner if personal and not is_for_leader else None
     visit.fit_range(list(dict.fromkeys(keys)), is_for_leader=is_for_leader)
-    answer = visit.ask(owner, _usage_of_projects if is_for_leader else _usage, visit.job_filter, choices)
+    question = _usage_of_projects if is_for_leader else _usage
+    answer = cache(partial(visit.ask, owner, question, visit.job_filter, choices))
+    # The tiles are sent before the table is known, and decide the status. So a mistake must show now.
+    visit.ask(None, check_question, by)
+    if not (set(by).issubset(_PLAIN_KEYS) and (choices.sort or "") in _RANKINGS) or where:
+        answer()
 
     def section() -> Section:
-        blocks = list(usage_blocks(answer) if owner == visit.owner else _of_others(answer))
+        blocks = list(usage_blocks(answer()) if owner == visit.owner else _of_others(answer()))
         if is_for_leader:
             blocks.insert(
                 0, Sentence(f"All members' jobs, because you lead {' and '.join(job_filter.names['project'])}.", "note")
@@ -83,29 +87,29 @@ def usage_page(visit: Visit) -> WebPage:
         return section_from_blocks(visit, "", blocks, owner)
 
     # A panel is shown only where it counts the same jobs as the table.
-    has_panels = answer.job_filter.times.since and not (where or finished_only or is_for_leader)
+    has_panels = visit.job_filter.times.since and not (where or finished_only or is_for_leader)
     tiles, charts = (
         [panel for panel in some if has_panels and visit.owner_for(panel) == owner] for some in (_TILES, _charts(by))
     )
     parts: list[Part] = [partial(panel_section, visit, tiles), section, partial(panel_section, visit, charts)]
     table = address.one("table")
-    export = (
-        None if table not in (None, *ROW_TABLES) else partial(usage_export, answer, table, address.paging(table or ""))
-    )
+
+    def export() -> Table:
+        return usage_export(answer(), table, address.paging(table or ""))
+
     form_values = {
         "by": by,
         "keys": [*_PLAIN_KEYS, *offered],
         "rankings": _RANKINGS,
         "finished_only": finished_only,
-        "months": _months(visit),
+        "months": _months(visit) if address.is_page else {},
     }
-    json = partial(usage_json, answer)
     return WebPage(
         "Usage",
         "Who used what?",
         parts,
-        json,
-        export,
+        lambda: usage_json(answer()),
+        export if table in (None, *ROW_TABLES) else None,
         "usage.html",
         form_values,
         owner=owner,

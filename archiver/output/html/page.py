@@ -30,7 +30,8 @@ from archiver.questions.report.answer import REST
 from archiver.questions.report.panel import GRID_COLUMNS
 from archiver.questions.report.question import ReportAnswer
 from archiver.questions.report.rows import NO_VALUE
-from archiver.questions.report.wording import caption, dashboard_notes, filters_in_words, range_in_words, scale
+from archiver.questions.report.wording import caption, dashboard_notes, range_in_words, scale
+from archiver.questions.wording import filters_in_words
 from archiver.records.snapshots.model import ANY_SITE, OTHER
 
 _NOT_NAMES = (None, NO_VALUE, REST, ANY_SITE, OTHER, "")

@@ -6,7 +6,6 @@ from itertools import cycle, groupby
 
 from archiver.core.times import epoch_seconds, human_duration, iso_time
 from archiver.questions.blocks import Block, Break, Heading, Sentence, Table, TableColumn, column
-from archiver.questions.filters import FilterValues
 from archiver.questions.formatting import ENTITY_OF_FIELD, Phrase, joined, moment
 from archiver.questions.measures import Unit
 from archiver.questions.problems.wording import brief_blocks, heading_json
@@ -14,7 +13,7 @@ from archiver.questions.report.answer import PanelAnswer
 from archiver.questions.report.job_counts import jobs_counted
 from archiver.questions.report.panel import PanelType, in_a_sentence
 from archiver.questions.report.question import DashboardAnswer, ReportAnswer
-from archiver.questions.wording import left_out_notes
+from archiver.questions.wording import filters_in_words, left_out_notes
 
 _TIME = TableColumn("time", "Time", Unit.TIME, is_bare=True)
 _TILE_COLUMNS = (column("figure"), column("value"), TableColumn("scale", ""), TableColumn("caption", ""))
@@ -68,11 +67,6 @@ def _tables(answers: list[PanelAnswer]) -> Iterator[Block]:
 def range_in_words(answer: DashboardAnswer) -> str:
     since, until = (moment(iso_time(end), is_bare=True) for end in (answer.since, answer.until))
     return f"{since} to {until} UTC"
-
-
-def filters_in_words(filters: FilterValues) -> str:
-    parts = [f"{name} {' or '.join(values)}" for name, values in filters.items()]
-    return f"Only {'; '.join(parts)}." if parts else ""
 
 
 def caption(answer: PanelAnswer) -> str:

@@ -1,6 +1,6 @@
 """The report that one project, user or group gets of its own usage, and who can be sent one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from archiver.core.errors import UsageError
@@ -13,7 +13,7 @@ from archiver.questions.formatting import counted
 from archiver.questions.ownership import only_jobs_with
 from archiver.questions.people import people_of
 from archiver.questions.usage.figures import Figures
-from archiver.questions.usage.question import UsageAnswer, usage_of
+from archiver.questions.usage.question import UsageAnswer, UsageChoices
 from archiver.questions.usage.selection import filter_key
 from archiver.questions.usage.table_file import EMAIL
 from archiver.questions.usage.tables import TableRow, tables_of
@@ -22,22 +22,6 @@ from archiver.store.query import FILTER_FIELDS
 
 _STEPS_SHOWN = 3
 _WASTE = {"wasted_core_hours": "core hour", "wasted_gpu_hours": "GPU hour", "wasted_memory_gib_hours": "GiB hour"}
-
-
-@dataclass(frozen=True)
-class UsageChoices:
-    """The options of `usage` besides its filter."""
-
-    by: Sequence[str]
-    sort: str | None = None
-    limit: int | None = None
-    where: Sequence[str] = ()
-    finished_only: bool = False
-
-    def ask(self, archive: Archive, job_filter: Filter) -> UsageAnswer:
-        return usage_of(
-            archive, job_filter, self.by, self.sort, self.limit, where=self.where, finished_only=self.finished_only
-        )
 
 
 @dataclass

@@ -57,6 +57,22 @@ class UsageAnswer:
     completeness: Completeness
 
 
+@dataclass(frozen=True)
+class UsageChoices:
+    """The options of `usage` besides its filter."""
+
+    by: Sequence[str]
+    sort: str | None = None
+    limit: int | None = None
+    where: Sequence[str] = ()
+    finished_only: bool = False
+
+    def ask(self, archive: Archive, job_filter: Filter) -> UsageAnswer:
+        return usage_of(
+            archive, job_filter, self.by, self.sort, self.limit, where=self.where, finished_only=self.finished_only
+        )
+
+
 def usage_of(
     archive: Archive,
     job_filter: Filter,
@@ -71,9 +87,7 @@ def usage_of(
 
     `where` has conditions as they are typed, such as `department=Physics`.
     """
-    _check(archive, by)
-    if archive.is_empty(["jobs", LEDGER, UNFINISHED]):  # a report of no usage at all could be sent on
-        raise no_index_error(index_pattern(archive.config.index_prefix, "jobs"))
+    check_question(archive, by)
     selection, settings, now = UsageSelection(archive, job_filter, by, where), archive.config.usage, int(time.time())
     job_filter, times, bases = selection.job_filter, job_filter.times, selection.base_keys(selection.by)
     # Periods read best in their own order.
@@ -119,7 +133,8 @@ def usage_of(
     return answer
 
 
-def _check(archive: Archive, by: Sequence[str]) -> None:
+def check_question(archive: Archive, by: Sequence[str]) -> None:
+    """Raise if this archive cannot give usage by so many keys, whichever fields they name."""
     if len(by) > MAX_KEYS:
         raise UsageError(f"--by has {len(by)} keys", f"Give at most {MAX_KEYS}.")
     for position, name in enumerate(by):
@@ -130,6 +145,8 @@ def _check(archive: Archive, by: Sequence[str]) -> None:
             f"usage needs the field {taken[0]}, and records.promote gives it to an attribute of the site's",
             "Remove it from that setting, and reprocess the archive.",
         )
+    if archive.is_empty(["jobs", LEDGER, UNFINISHED]):  # a report of no usage at all could be sent on
+        raise no_index_error(index_pattern(archive.config.index_prefix, "jobs"))
 
 
 def _time_covered(archive: Archive, job_filter: Filter, now: int) -> TimeRange:

@@ -11,7 +11,6 @@ from archiver.questions.filters import Filter, FilterValues
 from archiver.questions.formatting import ENTITY_OF_FIELD, Cell, Value, counted, joined, percent
 from archiver.questions.measures import Unit
 from archiver.questions.report.rows import Paging, sort_key
-from archiver.questions.report.wording import filters_in_words
 from archiver.questions.usage.allocations import PACE_DAYS, Allocation, Allocations
 from archiver.questions.usage.amounts import SHORT_SECONDS
 from archiver.questions.usage.caveats import usage_warnings
@@ -19,7 +18,7 @@ from archiver.questions.usage.cost import Prices
 from archiver.questions.usage.question import UsageAnswer
 from archiver.questions.usage.rows import ALLOCATION, AVAILABLE, CHANGE, COST, USED_SHARE, UsageRow, in_order
 from archiver.questions.usage.selection import NO_KEY
-from archiver.questions.wording import left_out_notes
+from archiver.questions.wording import filters_in_words, left_out_notes
 from archiver.store.query import FILTER_FIELDS
 
 # Any other key may be a column of the site's tables, whatever its name.
