@@ -79,14 +79,17 @@ def first_and_last_time(archive: Archive, kind: str, query: Json) -> tuple[int, 
     return run_alone(archive, plan_first_and_last_time(kind, query))
 
 
-def doc_values(archive: Archive, kind: str, query: Json, types: Mapping[str, FieldType]) -> Generator[Json]:
+def doc_values(
+    archive: Archive, kind: str, query: Json, types: Mapping[str, FieldType], page_size: int = 5000, **options: Any
+) -> Generator[Json]:
     """Yield the given fields of every matching document, which the server then need not decompress.
 
     A list comes back sorted, a date in epoch seconds, and text that is too long to be searched not at all.
     """
     dates = {path for path, field_type in types.items() if field_type.kind == "date"}
     fields = [{"field": path, "format": "epoch_second"} if path in dates else path for path in types]
-    for hit in archive.scan(Search(kind, query, options={"stored_fields": "_none_", "docvalue_fields": fields}), 5000):
+    options |= {"stored_fields": "_none_", "docvalue_fields": fields}
+    for hit in archive.scan(Search(kind, query, options=options), page_size):
         document: Json = {}
         for path, values in hit.get("fields", {}).items():
             *parents, name = path.split(".")

@@ -13,12 +13,13 @@ from archiver.questions.measures import CORE_HOURS, FAILED_JOBS, FAILED_RUNS, IS
 from archiver.questions.people import People, people_of
 from archiver.questions.suspects import Suspect, search_suspects
 from archiver.questions.totals import LeftOut, counted_in, left_out_of
+from archiver.records.fields import field_types
 from archiver.records.jobs.model import Job
 from archiver.records.jobs.outcome import was_held_to_the_end
 from archiver.store.archive import Archive
 from archiver.store.query import NEWEST_FIRST, OLDEST_FIRST, TIME, Json, all_of, term
 from archiver.store.search import RUNS
-from archiver.store.searches import count, read_as, records
+from archiver.store.searches import count, doc_values, read_as, records
 
 _EXAMPLE = ("GlobalJobId", "Outcome", "ExitCode", "AppExitCode", "ExitSignal", "RemoveReason", "LastJobStatus")
 _EXAMPLE_HOLD = tuple(f"{of}Reason{part}" for of in ("Hold", "LastHold", "Vacate") for part in ("Code", "SubCode"))
@@ -157,9 +158,9 @@ def _sites(archive: Archive, query: Json) -> list[SiteRow]:
 def _unarchived_runs(archive: Archive, query: Json) -> int:
     """Count the earlier runs that have no attempt. The oldest jobs are checked, which are the likeliest to lack any."""
     restarted = all_of(query, RESTARTED)
-    fields = ["GlobalJobId", "Starts", "NumShadowStarts"]
-    with closing(records(archive, "jobs", Job, restarted, _JOBS_CHECKED, sort=OLDEST_FIRST, _source=fields)) as oldest:
-        jobs = {job.GlobalJobId or "": job for job in islice(oldest, _JOBS_CHECKED)}
+    types = {name: field_types(Job)[name] for name in ("GlobalJobId", "Starts", "NumShadowStarts")}
+    with closing(doc_values(archive, "jobs", restarted, types, _JOBS_CHECKED, sort=OLDEST_FIRST)) as oldest:
+        jobs = {job.get("GlobalJobId", ""): read_as(Job, job) for job in islice(oldest, _JOBS_CHECKED)}
     if not jobs:
         return 0
     lacking = Counter({job_id: (job.Starts or 1) - 1 for job_id, job in jobs.items()})

@@ -42,7 +42,7 @@ from archiver.store.search import Plan, Search
 
 MAX_POINTS = 100  # on a time axis
 _MAX_NAMES = 5
-_KEYS_PER_PAGE, _ROWS_PER_PAGE = 10_000, 1000
+_KEYS_PER_PAGE, _ROWS_PER_PAGE = 20_000, 1000
 _STEPS = (60, 180, 300, 600, 900, 1800, HOUR, 2 * HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR, DAY)
 
 
