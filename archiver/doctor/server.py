@@ -11,8 +11,9 @@ from archiver.core.text import first_few, without_login
 from archiver.core.times import ALL_TIME
 from archiver.dashboards.kibana.client import probe
 from archiver.doctor.findings import Finding, Subject, excused
+from archiver.doctor.sizing import check_size
 from archiver.records.document import UNDATED, DocumentKey
-from archiver.records.kinds import HISTORY_KINDS, KINDS
+from archiver.records.kinds import HISTORY_KINDS, JOB_KINDS, KINDS
 from archiver.records.ledger import LEDGER
 from archiver.state import State
 from archiver.state.field_budget import FieldBudget
@@ -32,7 +33,7 @@ from archiver.store.indices import (
 from archiver.store.older_documents import OLDER_SCHEMA
 from archiver.store.searches import count
 from archiver.store.shared_documents import read_recorded
-from archiver.store.templates import build_template, installed_templates, template_status
+from archiver.store.templates import build_template, installed_templates, job_shards, template_status
 
 _ANSWER_SECONDS = 15
 _MIN_MAJOR_VERSIONS = {"Elasticsearch": 8, "OpenSearch": 2}
@@ -71,6 +72,7 @@ def check_server(config: Config) -> Iterator[Finding]:
             "schema": _schema,
             "settings": _settings,
             "shards": _shards,
+            "size": check_size,
             "custom_fields": _custom_fields,
             "health": _health,
             "clock": _clock,
@@ -255,7 +257,8 @@ def _shards_to_come(client: Client, config: Config, data_nodes: int) -> tuple[in
         indices = [name for name in with_our_names(shards, client.prefix, kind) if not name.endswith(UNDATED)]
         if not (KINDS[kind].index_span and (indices or _is_archived(config, kind))):
             continue
-        per_index = shards[indices[-1]] if indices else min(data_nodes, 2)
+        expected = (job_shards(data_nodes) if kind in JOB_KINDS else 1) * min(data_nodes, 2)
+        per_index = shards[indices[-1]] if indices else expected
         more = most_indices(kind, config.retention.of(kind), time.time(), indices) - len(indices)
         next_indices += max(per_index, 2)  # the server reckons with a replica when it creates an index
         growth += per_index * more

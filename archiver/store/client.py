@@ -6,7 +6,7 @@ An operation whose refusal means something to its caller returns the `Response`.
 import contextlib
 from collections.abc import Collection, Generator, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import orjson
@@ -33,6 +33,13 @@ class PartialAnswerError(RetryableError):
 
 class IndexGoneError(IncompleteError):
     """An index that a search names has been deleted."""
+
+
+class Storage(NamedTuple):
+    """What the data nodes hold. Both parts are empty if this user may not monitor the cluster."""
+
+    disks: list[tuple[int, int]]  # each node's total and available bytes
+    indices: dict[str, tuple[int, int]]  # by index of the archive, the documents and bytes of all its copies
 
 
 class Client:
@@ -89,6 +96,18 @@ class Client:
         """Return the settings that are in force, by their flat names."""
         layers = self._optional("/_cluster/settings?include_defaults=true&flat_settings=true")
         return {**layers.get("defaults", {}), **layers.get("persistent", {}), **layers.get("transient", {})}
+
+    def storage(self) -> Storage:
+        """Ask the nodes, since the statistics of an index need a privilege that the archiving role lacks."""
+        ours = f"nodes.*.indices.indices.{self.prefix}-*"
+        path = f"/_nodes/data:true/stats/fs,indices/docs,store?level=indices&filter_path=nodes.*.fs.total,{ours}"
+        storage = Storage([], {})
+        for node in self._optional(path).get("nodes", {}).values():
+            storage.disks.append((node["fs"]["total"]["total_in_bytes"], node["fs"]["total"]["available_in_bytes"]))
+            for index, held in node.get("indices", {}).get("indices", {}).items():
+                documents, size = storage.indices.get(index, (0, 0))
+                storage.indices[index] = documents + held["docs"]["count"], size + held["store"]["size_in_bytes"]
+        return storage
 
     def has_privileges(self, indices: Sequence[str], privileges: Sequence[str]) -> Json:
         """Ask Elasticsearch what this user may do. OpenSearch has no such API."""

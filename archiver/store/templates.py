@@ -25,17 +25,24 @@ def _count_fields(properties: dict[str, Any]) -> int:
     return sum(1 + _count_fields(mapping.get("properties", {})) for mapping in properties.values())
 
 
+def job_shards(data_nodes: int | None = None) -> int:
+    """Return the shards for a month of jobs or attempts. Two hold a million jobs a day, which takes several nodes."""
+    return 1 if data_nodes == 1 else 2
+
+
 def _component_names(prefix: str, *, is_job: bool = True) -> list[str]:
-    """Name the component templates: the defaults, the site's settings, and the site's for jobs and attempts."""
-    names = [f"{prefix}@defaults", f"{prefix}@custom"]
-    return [*names, f"{prefix}-jobs@custom"] if is_job else names
+    """Name the component templates: the defaults and then the site's, each for all indices and then for jobs."""
+    stems = [prefix, f"{prefix}-jobs"] if is_job else [prefix]
+    return [f"{stem}@{whose}" for whose in ("defaults", "custom") for stem in stems]
 
 
 def _install_components(client: Client) -> None:
     """Write the defaults, and create the site's templates empty. If this user may not, the next step says so."""
-    defaults_name, *site_names = _component_names(client.prefix)
-    defaults = {"template": {"settings": {"index": _DEFAULT_SETTINGS}}, "_meta": {"managed_by": MANAGED_BY}}
-    client.put_component_template(defaults_name, defaults, replace=True)
+    for_all, for_jobs, *site_names = _component_names(client.prefix)
+    shards = job_shards(client.cluster_health().get("number_of_data_nodes"))  # the setup role may not ask
+    for name, settings in ((for_all, _DEFAULT_SETTINGS), (for_jobs, {"number_of_shards": shards})):
+        defaults = {"template": {"settings": {"index": settings}}, "_meta": {"managed_by": MANAGED_BY}}
+        client.put_component_template(name, defaults, replace=True)
     for name in site_names:
         client.put_component_template(name, {"template": {}}, replace=False)
 
@@ -198,8 +205,9 @@ def _type_of(mapping: dict[str, Any]) -> Any:
 def template_files() -> dict[str, bytes]:
     """Return the content of `mappings/`. Each template there stands alone, and includes the default settings."""
     templates = {kind: build_template(kind, Config.model_validate({})) for kind in KINDS}
-    for template in templates.values():
+    for kind, template in templates.items():
         del template["composed_of"]
-        template["template"]["settings"]["index"] |= _DEFAULT_SETTINGS
+        shards = {"number_of_shards": job_shards()} if kind in JOB_KINDS else {}
+        template["template"]["settings"]["index"] |= _DEFAULT_SETTINGS | shards
     options = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE
     return {f"{kind}.json": orjson.dumps(template, option=options) for kind, template in templates.items()}

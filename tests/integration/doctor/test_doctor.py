@@ -11,7 +11,8 @@ from archiver.doctor.findings import Subject
 from archiver.doctor.histories import HistoryFacts, judge_history
 from archiver.doctor.pools import check_pools
 from archiver.records.document import DocumentKey
-from tests.lab import run_cli
+from archiver.store.client import Client
+from tests.lab import run_cli, wait_until
 from tests.lab.kibana import KibanaStandIn
 from tests.lab.small_inputs import small_job, write_config, write_text
 
@@ -108,6 +109,21 @@ def test_shard_headroom_is_reckoned_at_the_configured_retention(each_server, pre
         later = used + 121 + 10 + 2 * weeks  # ten years of jobs and trends, and what events and queue lack
         message = f"the cluster has {used} of at most 1,000 shards, and up to {later:,} within ten years"
         assert (found["level"], found["message"]) == (level, message)
+
+
+def test_growth_is_projected_from_the_archives_own_rate(each_server, prefix, tmp_path):
+    config, last = write_config(tmp_path, url=each_server.url, index_prefix=prefix, state_dir=tmp_path), 1_750_000_000
+    ends = [last - 20 * 86400, *range(last - 4 * 86400, last + 1, 288)]  # 300 a day, after a pause
+    jobs = "".join(small_job(number, end) for number, end in enumerate(ends))
+    assert run_cli("backfill", "-", "--config", config, stdin=jobs).status == 0
+    assert Report(config).one("size")["message"].startswith("at 300 jobs a day the archive grows by 0.")
+    client, index = Client(Config(url=[each_server.url], index_prefix=prefix)), f"{prefix}-jobs-2025.06"
+
+    def agrees():  # the server may still be merging
+        stats = each_server.request("GET", f"/{index}/_stats")["_all"]["total"]
+        return client.storage().indices[index] == (1201, stats["store"]["size_in_bytes"])
+
+    wait_until(agrees, 20, what="the index's size")
 
 
 def test_directories_are_checked_as_the_services_user(server, tmp_path):

@@ -7,6 +7,7 @@ import pytest
 from archiver.config import Config
 from archiver.core.errors import StoreError, UsageError
 from archiver.demo.server import free_port
+from archiver.records.document import DocumentKey
 from archiver.store.client import Client
 from archiver.store.templates import TEMPLATE_VERSION, build_template, install_templates
 from tests.ads import record
@@ -211,6 +212,23 @@ def test_a_sites_custom_templates_win_and_survive_setup(each_server, prefix):
         server.request("PUT", f"/{(index := named(prefix, kind, NOW))}")
         settings = server.request("GET", f"/{index}/_settings")[index]["settings"]["index"]
         assert settings.items() >= (everywhere | {"number_of_shards": shards, "codec": "best_compression"}).items()
+
+
+@pytest.mark.parametrize(("nodes", "shards"), [(1, "1"), (3, "2")])
+def test_jobs_get_two_shards_on_several_nodes_unless_the_site_says_otherwise(each_server, prefix, nodes, shards):
+    def shards_of(kind, at):
+        each_server.request("PUT", f"/{(index := DocumentKey(kind, '', at).index_name(prefix))}")
+        return each_server.request("GET", f"/{index}/_settings")[index]["settings"]["index"]["number_of_shards"]
+
+    with FaultProxy(each_server.url) as proxy:
+        if nodes > 1:
+            proxy.answer(200, {"number_of_data_nodes": nodes}, match="/_cluster/health")
+        install(config_of(proxy, prefix))
+    assert [shards_of(kind, OLD) for kind in ("jobs", "attempts", "usage")] == [shards, shards, "1"]
+    each_server.request(
+        "PUT", f"/_component_template/{prefix}@custom", {"template": {"settings": {"number_of_shards": 3}}}
+    )
+    assert shards_of("jobs", NOW) == "3"
 
 
 def test_serverless_is_named_as_the_cause(proxy, prefix):

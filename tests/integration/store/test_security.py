@@ -155,7 +155,9 @@ def test_the_documented_roles_do_their_work(run_as, secure, prefix, tmp_path):
     unknown = {"rights"} if secure.kind == "opensearch" else set()  # it cannot be asked what a user may do
     assert findings(doctor, "error") == []
     assert {each["check"] for each in findings(doctor, "warning")} == {"months", *unknown}  # the jobs are a year apart
-    assert {"rights", "clock", "templates"} - unknown <= {each["check"] for each in findings(doctor, "ok")}
+    assert {"rights", "clock", "templates", "size"} - unknown <= {each["check"] for each in findings(doctor, "ok")}
+    shards = secure.request("GET", f"/_cat/indices/{prefix}-jobs-*?format=json")
+    assert [index["pri"] for index in shards] == ["2"] * 3  # `setup` could not see that there is only one node
 
     promotion = '[records.promote]\nTeam = "keyword"'
     before_setup = run_as(ARCHIVE, "backfill", later, settings=promotion)

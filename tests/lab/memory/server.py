@@ -23,6 +23,7 @@ _NAME = "([^/_][^/]*)"
 # The method and path of each request, with the method that answers it. Its keyword parameters are the URL's.
 _ROUTES = {
     "GET /_nodes/_local/stats/jvm": "_clock",
+    "GET /_cluster/health": "_health",
     f"GET /_index_template/{_NAME}": "_get_templates",
     f"PUT /_index_template/{_NAME}": "_put_template",
     f"PUT /_component_template/{_NAME}": "_put_component",
@@ -131,6 +132,9 @@ class MemoryServer:
     def _put_template(self, name, *, body):
         self._templates[name] = body
         return {}
+
+    def _health(self):
+        return {"number_of_data_nodes": 1}
 
     def _put_component(self, _name, *, body, create=None):
         require("mappings" not in body["template"], "mappings in a component template")

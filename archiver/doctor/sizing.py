@@ -1,0 +1,112 @@
+"""Projects the archive's growth from its own rate, and checks that the shards, nodes and disks will do for it."""
+
+import math
+import time
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from archiver.config import Config
+from archiver.core.errors import IncompleteError
+from archiver.core.times import DAY, epoch_seconds
+from archiver.doctor.findings import Finding, Subject
+from archiver.records.document import UNDATED
+from archiver.records.kinds import HISTORY_KINDS, JOB_KINDS, KINDS
+from archiver.store.archive import Archive
+from archiver.store.client import Client, Storage
+from archiver.store.indices import with_our_names
+from archiver.store.query import TIME, between
+from archiver.store.searches import newest, plan_aggregate, run_alone
+
+GB = 10**9
+LARGEST_SHARD, USUAL_SHARD, DISK_OF_A_NODE = 50 * GB, 35 * GB, 2000 * GB
+_RESERVE = 0.15  # of a disk. By default a server puts no new shard on a fuller one
+_DAYS_SAMPLED = 14
+_FEWEST_JOBS = 1000  # an index of fewer is mostly overhead
+_DAYS_OF_AN_INDEX = {"week": 7, "month": 31, "year": 365, None: 0}
+
+
+class Growth(NamedTuple):
+    """How one kind of record grows."""
+
+    documents_a_day: float
+    bytes_each: float  # in one copy
+    shards: int  # of its newest index
+    copies: int
+    stored: int  # bytes, in all copies
+
+    @property
+    def bytes_a_day(self) -> float:
+        return self.documents_a_day * self.bytes_each * self.copies
+
+    def within_a_year(self, kind: str, config: Config) -> float:
+        """Return the bytes that a year adds. An index goes only once all of it has expired."""
+        keep = config.retention.of(kind) or math.inf
+        most = self.bytes_a_day * (keep / DAY + _DAYS_OF_AN_INDEX[KINDS[kind].index_span]) if self.bytes_a_day else 0
+        return min(self.bytes_a_day * 365, max(most - self.stored, 0))
+
+
+def check_size(subject: Subject, client: Client, config: Config) -> Iterator[Finding]:
+    archive, storage = Archive.open(config, client, skips_closed=True), client.storage()
+    if not (storage.indices and archive.indices("jobs")):
+        return
+    try:
+        growth = growth_of(archive, client, storage)
+    except IncompleteError:  # another check names the index
+        return
+    if "jobs" in growth:
+        yield from size_findings(subject, archive.config, growth, storage.disks)
+    else:
+        yield subject.ok("size", "the archive has too few recent jobs to tell how it will grow")
+
+
+def growth_of(archive: Archive, client: Client, storage: Storage) -> dict[str, Growth]:
+    """Take each kind's rate from the two weeks up to the newest job. The result is empty if those have few jobs."""
+    now, settings, growth = int(time.time()), client.index_settings("index.number_of_*"), {}
+    latest = newest(archive, "jobs", between(1, now), _source=[TIME])
+    recent = between((epoch_seconds(latest[TIME]) if latest else now) - _DAYS_SAMPLED * DAY, now)
+    for kind in KINDS:
+        names = with_our_names(storage.indices.keys() & settings.keys(), client.prefix, kind)
+        if not (indices := [name for name in names if not name.endswith(UNDATED)]):
+            continue
+        times = run_alone(archive, plan_aggregate(kind, recent, {"times": {"stats": {"field": TIME}}})).get("times", {})
+        if kind == "jobs" and times.get("count", 0) < _FEWEST_JOBS:
+            return {}
+        documents, size = map(sum, zip(*(storage.indices[index] for index in indices), strict=True))
+        shards, replicas = (int(settings[indices[-1]][f"index.number_of_{name}"]) for name in ("shards", "replicas"))
+        if times.get("count") and documents:
+            days = max((times["max"] - times["min"]) / 1000 / DAY, 1)
+            copies = min(1 + replicas, len(storage.disks))
+            growth[kind] = Growth(times["count"] / days, size / documents, shards, copies, size)
+    return growth
+
+
+def size_findings(
+    subject: Subject, config: Config, growth: Mapping[str, Growth], disks: list[tuple[int, int]]
+) -> Iterator[Finding]:
+    """`disks` has the total and the available bytes of each data node."""
+    for kind in (kind for kind in HISTORY_KINDS if kind in growth):
+        month, shards = growth[kind].bytes_a_day / growth[kind].copies * _DAYS_OF_AN_INDEX["month"], growth[kind].shards
+        if month / shards > LARGEST_SHARD:
+            needed = math.ceil(month / USUAL_SHARD)
+            template = f"{config.index_prefix}{'-jobs' * (kind in JOB_KINDS)}@custom"
+            message = f"a month of {kind} will take {_gb(month)}, which is {_gb(month / shards)} in a shard"
+            fix = f"Set number_of_shards to {needed} in the template {template}. That applies from next month."
+            more = f" Give each shard a data node: the cluster has {len(disks)}." * (len(disks) < needed)
+            yield subject.warning("size", message, fix + more)
+    room = sum(max(available - _RESERVE * total, 0) for total, available in disks)
+    year = sum(of_kind.within_a_year(kind, config) for kind, of_kind in growth.items())
+    message = (
+        f"at {growth['jobs'].documents_a_day:,.0f} jobs a day the archive grows by {_gb(year)} within a year, "
+        f"and the data nodes have room for {_gb(room)}"
+    )
+    if year <= room:
+        yield subject.ok("size", message)
+        return
+    lacking = (year - room) / (1 - _RESERVE)
+    nodes = math.ceil((sum(total for total, _ in disks) + lacking) / DISK_OF_A_NODE)
+    spread = f", on {nodes} data nodes in all" * (nodes > len(disks))
+    yield subject.warning("size", message, f"Add {_gb(lacking)} of disk{spread}, or shorten the ages in [retention].")
+
+
+def _gb(size: float) -> str:
+    return f"{size / GB:,.{int(size < 10 * GB)}f} GB"
