@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, BinaryIO
 
 import orjson
@@ -10,12 +10,15 @@ import rich.table
 from rich import box
 from rich.cells import cell_len
 from rich.console import Console
+from rich.segment import Segment, Segments
+from rich.style import Style
 from rich.text import Text
 
 from archiver.core.text import printable
 from archiver.questions.blocks import Block, Break, Code, Facts, Heading, Sentence, Table, TableColumn
 
 _PIPED_TEXT_WIDTH = 80  # of a column with long messages
+_BOX = box.SIMPLE_HEAD
 _GAP = 3  # between columns
 _STYLES = {"plain": "", "warning": "yellow", "note": "dim", "good": "green", "bad": "red", "waiting": "yellow"}
 # JSON does not escape the C1 control characters, and some terminals obey them.
@@ -62,26 +65,52 @@ def _draw_table(table: Table) -> None:
     ]
     longest_words = [max((cell_len(word) for text in column for word in text.split()), default=0) for column in texts]
     for number, part in enumerate(_parts(table, longest_words, console.width)):
-        drawn = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        if number:
+            print_line()
+        drawn = rich.table.Table(box=_BOX, show_edge=False, pad_edge=False)
         words_fit = _width(longest_words[at] for at in part) <= console.width
         is_tight = words_fit and _width(max(map(cell_len, texts[at])) for at in part) > console.width
+        widths = {}
         for at in part:
             is_figure = table.is_numeric[at] and all(" " not in text for text in texts[at][1:])
+            widths[at] = longest_words[at] if is_tight and is_figure else max(map(cell_len, texts[at]))
             drawn.add_column(
                 Text(texts[at][0]),
                 justify="right" if table.is_numeric[at] else "left",
                 overflow="fold",
-                width=longest_words[at] if is_tight and is_figure else None,
+                width=widths[at] if is_tight and is_figure else None,
                 max_width=None if sys.stdout.isatty() else max(_PIPED_TEXT_WIDTH, longest_words[at]),
                 # A column of names keeps its width, so that other columns wrap first.
                 no_wrap=words_fit and all(" " not in text for text in texts[at]),
             )
+        columns = list(zip(drawn.columns, widths.values(), strict=True))
+        if _width(widths.values()) <= console.width and all(0 < each <= (of.max_width or each) for of, each in columns):
+            for column, width in columns:
+                column.width = width
+            console.print(drawn, Segments(_unwrapped_rows(console, table, texts, widths)))
+            continue
         for position, row in enumerate(table.by_row):
             cells = (Text(texts[at][position + 1], "red" if row[at].is_trouble else "") for at in part)
             drawn.add_row(*cells, style="bold" if table.is_sum(position) else None)
-        if number:
-            print_line()
         console.print(drawn)
+
+
+def _unwrapped_rows(
+    console: Console, table: Table, texts: list[list[str]], widths: dict[int, int]
+) -> Iterator[Segment]:
+    """Draw rows whose cells all fit, as rich would. Its own layout takes a second for a thousand rows."""
+    gap, red = f" {_BOX.substitute(console.options).mid_vertical} ", Style(color="red")
+    for position, row in enumerate(table.by_row):
+        style = Style(bold=True) if table.is_sum(position) else Style.null()
+        for number, (at, width) in enumerate(widths.items()):
+            text = texts[at][position + 1]
+            room = " " * (width - cell_len(text))
+            if number:
+                yield Segment(gap, style)
+            yield Segment(
+                room + text if table.is_numeric[at] else text + room, style + red if row[at].is_trouble else style
+            )
+        yield Segment.line()
 
 
 def _width(columns: Iterable[int]) -> int:

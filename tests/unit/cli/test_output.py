@@ -11,6 +11,16 @@ def test_a_piped_table_wraps_long_messages_and_keeps_names_whole(capsys):
     assert " ".join(lines[2:]).split() == [task, *words]
 
 
+def test_a_table_that_fits_has_names_on_the_left_and_figures_on_the_right(capsys):
+    print_table(["User", "Core hours", "Jobs"], [["日本", 5, 12_000], ["ann lee", 1200, 3]])
+    assert capsys.readouterr().out.splitlines() == [
+        "User      Core hours     Jobs",
+        "─────────────────────────────",
+        "日本               5   12,000",
+        "ann lee        1,200        3",
+    ]
+
+
 def test_a_narrow_terminal_wraps_other_columns_before_it_splits_a_name(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
