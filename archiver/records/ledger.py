@@ -12,11 +12,12 @@ _OF_A_USER = ("UserName", "UserId", "Owner", "AcctGroupUser", "User")  # a filte
 # The jobs' fields that tell a day's rows apart.
 KEY_FIELDS = (*_OF_A_USER, "Project", "Group", "Site", "Tier", "Country", "ScheddName", "Type", "GpuModel", "Gpus")
 # The keys of each subtotal, with the smallest first. How a privacy rule hides a project or group depends on the user.
+# Other keys need another name, since rows that have outlived their jobs are never worked out again.
 SUBTOTAL_KEYS = {
     "SumsBySchedd": ("ScheddName",),
     "SumsBySite": ("Site", "Tier", "Country", "Type", "GpuModel", "Gpus"),
     "SumsByUser": (*_OF_A_USER, "Project", "GpuModel", "Gpus"),
-    "SumsByGroup": (*_OF_A_USER, "Group"),
+    "SumsByGroup": (*_OF_A_USER, "Project", "Group"),
 }
 _SHARED_HOURS = (
     *("CoreHr", "CumulativeCpuTimeHr", "GpuHr", "MemoryGiBHr", "CommittedCoreHr", "Badput", "CpuBadput"),

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cache
 from typing import NamedTuple
 
 from archiver.core.periods import PERIOD_NAMES, Period
@@ -15,6 +14,7 @@ from archiver.questions.report.panel import Panel, PanelType, Positive
 from archiver.questions.report.rows import Paging, Ranking, cells_of, first_in_order, round_cell
 from archiver.questions.usage.figures import AmountSums
 from archiver.questions.usage.keys import OTHERS, Kept, KeyValue, RowKey
+from archiver.questions.usage.subtotals import subtotal_for
 from archiver.questions.usage.sums import Sums, add_up
 from archiver.records.ledger import KEY_FIELDS
 from archiver.store.archive import Archive
@@ -71,35 +71,36 @@ def read_accounts(
 ) -> dict[Panel, tuple[Account, Sums]]:
     """Return each panel's usage, and the sums that it is part of. Charts are split by `period`.
 
-    Only panels with the same keys share an adding up, since each key multiplies the rows of the others. For that
-    reason too, a chart's top keys are chosen first, and only those are split by time.
+    A chart's top keys are chosen first, and only those are split by time.
     """
 
-    def read(panel: Panel, names: Sequence[str], kept: Kept | None = None) -> tuple[Account, Sums]:
-        rows, sums = rows_by(tuple(names), kept)
-        return Account((), [row for row in rows if row.meets(panel.rows.conditions)]), sums
-
-    @cache
-    def rows_by(names: tuple[str, ...], kept: Kept | None) -> tuple[list[_Row], Sums]:
+    def read(alike: Sequence[Panel], names: Sequence[str], kept: Kept) -> dict[Panel, tuple[Account, Sums]]:
         sums = add_up(archive, job_filter, names, kept=kept)
-        return [_Row(dict(zip(names, key, strict=True)), amounts) for key, amounts in sums.rows.items()], sums
+        rows = [_Row(dict(zip(names, key, strict=True)), amounts) for key, amounts in sums.rows.items()]
+        return {each: (Account((), [row for row in rows if row.meets(each.rows.conditions)]), sums) for each in alike}
 
-    def keys_of(*some: Panel) -> list[str]:
-        return sorted({field for panel in some for field in panel.fields if field in KEY_FIELDS})
-
-    accounts = {}
-    for panel in panels:
-        by = [column.field for column in panel.by]
-        alike = [other for other in panels if (other.by, other.over_time) == (panel.by, panel.over_time)]
-        if not panel.over_time:
-            accounts[panel] = read(panel, keys_of(*alike))
-        elif not by:
-            accounts[panel] = read(panel, [period.name, *keys_of(*alike)])
-        else:
-            top, _ = _top_accounts(panel, read(panel, keys_of(panel))[0])
-            names = [period.name, *(name for name in keys_of(panel) if name not in by), *by]
-            accounts[panel] = read(panel, names, frozenset(account.key[0] for account in top))
+    accounts: dict[Panel, tuple[Account, Sums]] = {}
+    for keys, alike in _sharing(panel for panel in panels if panel.by or not panel.over_time):
+        accounts |= read(alike, sorted(keys), {})
+    for keys, alike in _sharing(panel for panel in panels if panel.over_time):
+        kept: dict[str, set[KeyValue]] = defaultdict(set)
+        for panel in (panel for panel in alike if panel.by):
+            kept[panel.by[0].field] |= {account.key[0] for account in _top_accounts(panel, accounts[panel][0])[0]}
+        accounts |= read(alike, [period.name, *sorted(keys)], kept)
     return accounts
+
+
+def _sharing(panels: Iterable[Panel]) -> list[tuple[set[str], list[Panel]]]:
+    """Return the panels that can share an adding up, because one subtotal has all their keys, with those keys."""
+    shares: list[tuple[set[str], list[Panel]]] = []
+    for panel in panels:
+        own = set(panel.fields).intersection(KEY_FIELDS)
+        share = next((share for share in shares if share[0] >= own or subtotal_for(share[0] | own)), None)
+        if not share:
+            shares.append(share := (set(), []))
+        share[0].update(own)
+        share[1].append(panel)
+    return shares
 
 
 def _ranked_accounts(panel: Panel, whole: Account) -> list[Account]:

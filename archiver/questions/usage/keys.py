@@ -1,6 +1,6 @@
 """The keys that split the rows of `usage`: fields, attributes, days, weeks and months."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import orjson
@@ -24,8 +24,8 @@ def is_location(stored_name: str) -> bool:
 
 
 RowKey = tuple[KeyValue, ...]
-Kept = frozenset[KeyValue]  # the values of the last key that get rows of their own
-OTHERS = "\0others"  # stands for all its other values
+Kept = Mapping[str, Collection[KeyValue]]  # for some keys, the values that get rows of their own
+OTHERS = "\0others"  # stands for all the other values of such a key
 END_DAY = Histogram("day")  # the day in UTC on which a job ended, for all its runs
 
 
@@ -33,7 +33,7 @@ class Keys:
     """The keys of one question, in the order in which the user gave them."""
 
     def __init__(self, keys: Sequence[NamedField | Period | Histogram], kept: Kept | None = None) -> None:
-        self.for_server, self.kept = keys, kept
+        self.for_server, self.kept = keys, kept or {}
         self.fields = {key.name: key for key in keys if isinstance(key, NamedField)}
         self.periods = [key for key in keys if isinstance(key, Period)]
         self.types = {path: kind for field in self.fields.values() for path, kind in field.types.items()}
@@ -47,10 +47,6 @@ class Keys:
             return Period(name.lower(), zone) if is_period else field_names.resolve(name, "--by", PERIOD_NAMES)
 
         return cls(list(map(key, names)))
-
-    @property
-    def last_field(self) -> NamedField:
-        return [*self.fields.values()][-1]
 
     def split(self, start: float, end: float) -> list[tuple[float, float]]:
         """Cut a stretch of time wherever one of the periods begins."""
@@ -74,8 +70,10 @@ class Keys:
         )
 
     def _row_key(self, values: Iterable[KeyValue]) -> RowKey:
-        key = tuple(values)
-        return key if self.kept is None or key[-1] in self.kept else (*key[:-1], OTHERS)
+        if not self.kept:
+            return tuple(values)
+        kept = (self.kept.get(key.name) if isinstance(key, NamedField) else None for key in self.for_server)
+        return tuple(value if own is None or value in own else OTHERS for own, value in zip(kept, values, strict=True))
 
     def _plain(self, field: NamedField, value: Any) -> KeyValue:
         """Give a value the same form whether it came from a bucket, from doc values or from a whole document."""

@@ -42,8 +42,7 @@ from archiver.store.query import (
     term,
     terms,
 )
-from archiver.store.search import Plan
-from archiver.store.searches import plan_aggregate, run_alone
+from archiver.store.search import Plan, Search
 
 UNFINISHED_PART = "unfinished"  # the rows of the jobs that are still in a queue
 UTC_DAY = Period("day")
@@ -142,25 +141,26 @@ def stored_parts(archive: Archive, since: int | None = None) -> dict[str, Stored
     Counting rows is quick, and adding them up is not. So a part that has all its rows is known from its subtotals.
     """
     later = all_of({"range": {"Ended": {"gte": part_of(since)}}}, but=[term("Ended", UNDATED)])  # words follow dates
-    archive, query, keys = (
-        archive.for_everyone(),
-        filed_since(since, later) if since else EVERYTHING,
-        ["Ended", "Basis"],
-    )
-    counting = {key: {"terms": {"field": key, "size": _MAX_PARTS}} for key in keys}
-    if not (counts := run_alone(archive, plan_aggregate(LEDGER, query, counting))):
-        return {}
-    of_part, of_basis = ({bucket["key"]: bucket["doc_count"] for bucket in counts[key]["buckets"]} for key in keys)
-    parts, subtotals = {}, all_of(query, exists(_SUBTOTALLED_ROWS.of.field))
-    measures = [_SUBTOTALLED_ROWS, _SUBTOTALLED_JOBS, _FIRST_DAY]
-    for group in group_by(archive, LEDGER, subtotals, keys, measures, page_size=_PAGE):
+    archive, query = archive.for_everyone(), filed_since(since, later) if since else EVERYTHING
+
+    def count_by(field: str) -> tuple[int, dict[str, int]]:
+        aggs = {"rows": {"terms": {"field": field, "size": _MAX_PARTS}}}
+        answer = archive.search(Search(LEDGER, query, aggs, {"size": 0, "track_total_hits": True}))
+        buckets = answer.get("aggregations", {}).get("rows", {}).get("buckets", ())
+        return answer["hits"]["total"]["value"], {bucket["key"]: bucket["doc_count"] for bucket in buckets}
+
+    (rows, of_basis), parts = count_by("Basis"), {}
+    subtotals, measures = all_of(query, exists(_SUBTOTALLED_ROWS.of.field)), [_SUBTOTALLED_ROWS, _SUBTOTALLED_JOBS]
+    for group in group_by(archive, LEDGER, subtotals, ["Ended", "Basis"], [*measures, _FIRST_DAY], page_size=_PAGE):
         part, basis = group.key[0], Basis.decode(group.key[1])
-        if basis.rows == of_part.get(part) == of_basis.get(group.key[1]) == group.total(_SUBTOTALLED_ROWS):
+        if basis.rows == of_basis.get(group.key[1]) == group.total(_SUBTOTALLED_ROWS):
             jobs, began = round(group.total(_SUBTOTALLED_JOBS)), int(group.total(_FIRST_DAY)) // 1000
             parts[part] = StoredPart(basis, True, jobs, began, has_subtotals=True)
-    if of_part.keys() != parts.keys() or len(of_part) == _MAX_PARTS:
-        parts |= _parts_by_their_rows(archive, all_of(query, but=[terms("Ended", parts)]))
-    return parts
+    if rows == sum(part.basis.rows for part in parts.values()):
+        return parts
+    _, of_part = count_by("Ended")  # a killed update may have left rows of its own, or of the update before
+    whole = {name: part for name, part in parts.items() if part.basis.rows == of_part.get(name)}
+    return whole | _parts_by_their_rows(archive, all_of(query, but=[terms("Ended", whole)]))
 
 
 def _parts_by_their_rows(archive: Archive, query: Json) -> dict[str, StoredPart]:

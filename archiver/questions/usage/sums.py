@@ -3,11 +3,12 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress, product
 from typing import cast
 
 from archiver.core.periods import Period
 from archiver.core.times import DAY, HOUR, TimeRange
-from archiver.questions.field_names import FieldNames
+from archiver.questions.field_names import FieldNames, NamedField
 from archiver.questions.filters import Filter
 from archiver.questions.grouping import Histogram, Key, group_by
 from archiver.questions.measures import total
@@ -242,24 +243,24 @@ class _Summation:
             yield all_of(named, filed_since(sources.days.since, terms("Ended", others))), ""
 
     def _add_rows(self, query: Json, within: str) -> None:
+        """Add the rows up. The server splits them by a key only where they have one of its kept values."""
         amounts = {name: total(name, within + name) for name in AMOUNT_NAMES}
-        by_date = [
-            Histogram(key.name, field="Day") if isinstance(key, Period) else key for key in self._keys.for_server
-        ]
+        keys = [Histogram(key.name, field="Day") if isinstance(key, Period) else key for key in self._keys.for_server]
+        for choices in product(*map(self._choices_for, keys)):
+            is_split = [splits for splits, _ in choices]
+            split, rows = Keys(list(compress(keys, is_split))), all_of(query, *(test for _, test in choices))
+            for group in group_by(self._archive, LEDGER, rows, split.for_server, amounts.values(), page_size=_PAGE):
+                values = iter(split.of_group(group))
+                key = tuple(next(values) if splits else OTHERS for splits in is_split)
+                self._tally.add(key, {name: group.total(sum_) for name, sum_ in amounts.items()})
 
-        def add(rows: Json, keys: Keys, *last: str) -> None:
-            for group in group_by(self._archive, LEDGER, rows, keys.for_server, amounts.values(), page_size=_PAGE):
-                self._tally.add(
-                    (*keys.of_group(group), *last), {name: group.total(sum_) for name, sum_ in amounts.items()}
-                )
-
-        if (kept := self._keys.kept) is None:
-            add(query, Keys(by_date))
-            return
-        name = self._keys.last_field.stored_name
-        is_kept = any_of(terms(name, sorted(kept - {None}, key=str)), *[all_of(but=[exists(name)])] * (None in kept))
-        add(all_of(query, is_kept), Keys(by_date))
-        add(all_of(query, but=[is_kept]), Keys(by_date[:-1]), OTHERS)
+    def _choices_for(self, key: NamedField | Histogram) -> list[tuple[bool, Json]]:
+        """Return queries that divide the ledger's rows, each with whether its rows are split by the key."""
+        if not isinstance(key, NamedField) or (kept := self._keys.kept.get(key.name)) is None:
+            return [(True, EVERYTHING)]
+        named = terms(key.stored_name, sorted({*kept} - {None}, key=str))
+        is_kept = any_of(named, all_of(but=[exists(key.stored_name)])) if None in kept else named
+        return [(True, is_kept), (False, all_of(but=[is_kept]))]
 
     def _count_assumed(self, within: TimeRange, start: int, end: int, jobs: int) -> None:
         """Count jobs whose guessed runs begin `within` this share of the time range, if the guess decides a row."""

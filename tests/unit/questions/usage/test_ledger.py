@@ -106,11 +106,15 @@ def test_no_subtotal_counts_jobs_that_the_asker_may_not_see(archive):
 def test_the_values_that_are_not_kept_share_a_row(archive, since):
     crowd(archive)
     job_filter = Filter(times=TimeRange(at(since), at("2025-10-01")))
-    answer = sums.add_up(Archive.open(archive.config), job_filter, ["day", "user"], kept=frozenset({"ben"}))
+    answer = sums.add_up(
+        Archive.open(archive.config), job_filter, ["day", "user", "site"], kept={"user": ["ben"], "site": ["East"]}
+    )
     assert {key: round(row["CoreHr"], 6) for key, row in answer.rows.items()} == {
-        ("2025-09-09", OTHERS): 9,
-        ("2025-09-10", "ben"): 12,
-        ("2025-09-10", OTHERS): 42,
+        ("2025-09-09", OTHERS, OTHERS): 9,
+        ("2025-09-10", "ben", "East"): 4,
+        ("2025-09-10", "ben", OTHERS): 8,
+        ("2025-09-10", OTHERS, "East"): 1 + 16,
+        ("2025-09-10", OTHERS, OTHERS): 2 + 23,
     }
 
 
