@@ -1,6 +1,7 @@
 """Keeps workers between pieces of work, since a new one first has to copy its pages, connect and fill its caches."""
 
 import contextlib
+import math
 import mmap
 import time
 from collections.abc import Callable
@@ -18,7 +19,7 @@ _MAX_GROWTH_BYTES = 64 * 2**20
 
 class _Birth(NamedTuple):
     at: float
-    resident_bytes: int
+    resident_bytes: float
 
 
 class WarmWorkers:
@@ -74,7 +75,10 @@ class WarmWorkers:
             connection.send(WorkerResult(self._work(*connection.recv())))
 
 
-def _resident_bytes(process: int | str) -> int:
+def _resident_bytes(process: int | str) -> float:
     """Return a process's memory without its mapped files, of which a fork starts with none."""
-    _, resident, in_files, *_ = map(int, Path(f"/proc/{process}/statm").read_bytes().split())
+    try:
+        _, resident, in_files, *_ = map(int, Path(f"/proc/{process}/statm").read_bytes().split())
+    except OSError:  # where /proc hides a worker, it is taken to have grown
+        return math.inf
     return (resident - in_files) * mmap.PAGESIZE
