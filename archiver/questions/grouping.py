@@ -4,7 +4,7 @@ Groups are exact, unlike a `terms` aggregation, which adds up only each index's 
 The calendar's periods are keys too.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from hashlib import blake2b
@@ -73,6 +73,15 @@ class Group:
     def total(self, measure: Metric) -> float:
         """Return a sum or count, to which a document without the field adds nothing."""
         return self.value(measure) or 0.0
+
+
+def sums_by(
+    archive: Archive, kind: str, query: Json, keys: Sequence[Key], sums: Mapping[str, Metric], page_size: int
+) -> Iterator[tuple[Group, dict[str, float]]]:
+    """Yield each group with its plain sums by name. For thousands of groups, this is much quicker than `total`."""
+    labels = {name: _name(measure.of) for name, measure in sums.items()}
+    for group in group_by(archive, kind, query, keys, sums.values(), page_size=page_size):
+        yield group, {name: group._bucket[label]["sum"] or 0.0 for name, label in labels.items()}
 
 
 def group_by(

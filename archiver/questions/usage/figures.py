@@ -61,13 +61,15 @@ class AmountSums:
             self._sums[_POSITIONS[name]] += amount * share
 
     def __getitem__(self, name: str) -> float:
-        whole, *less = (self._sums[_POSITIONS[part]] for part in _DIFFERENCES.get(name, (name,)))
-        difference = max(whole - sum(less), 0.0)
-        return round(difference) if name in COUNTS else difference
+        if name in _DIFFERENCES:
+            whole, *less = (self._sums[_POSITIONS[part]] for part in _DIFFERENCES[name])
+            return max(whole - sum(less), 0.0)
+        amount = max(self._sums[_POSITIONS[name]], 0.0)
+        return round(amount) if name in COUNTS else amount
 
     def value(self, measure: Metric) -> float | None:
         """Return a sum or a ratio of sums. None if the divisor is 0."""
-        if any(part.operation != "sum" for part in measure.parts) or measure.where:
+        if measure.where or not measure.of.operation == (measure.per or measure.of).operation == "sum":
             raise ValueError(f"sums of amounts cannot give {measure.label!r}")
         amount = self[measure.of.field] * measure.factor
         if measure.per is None:

@@ -10,7 +10,7 @@ from archiver.core.periods import Period
 from archiver.core.times import DAY, HOUR, TimeRange
 from archiver.questions.field_names import FieldNames, NamedField
 from archiver.questions.filters import Filter
-from archiver.questions.grouping import Histogram, Key, group_by
+from archiver.questions.grouping import Histogram, Key, group_by, sums_by
 from archiver.questions.measures import total
 from archiver.questions.totals import counted_in
 from archiver.questions.usage.adder import Adder, Tally, is_by_location, of_whole_jobs
@@ -249,10 +249,10 @@ class _Summation:
         for choices in product(*map(self._choices_for, keys)):
             is_split = [splits for splits, _ in choices]
             split, rows = Keys(list(compress(keys, is_split))), all_of(query, *(test for _, test in choices))
-            for group in group_by(self._archive, LEDGER, rows, split.for_server, amounts.values(), page_size=_PAGE):
+            for group, sums in sums_by(self._archive, LEDGER, rows, split.for_server, amounts, _PAGE):
                 values = iter(split.of_group(group))
                 key = tuple(next(values) if splits else OTHERS for splits in is_split)
-                self._tally.add(key, {name: group.total(sum_) for name, sum_ in amounts.items()})
+                self._tally.add(key, sums)
 
     def _choices_for(self, key: NamedField | Histogram) -> list[tuple[bool, Json]]:
         """Return queries that divide the ledger's rows, each with whether its rows are split by the key."""
