@@ -44,7 +44,7 @@ COMMANDS = [
     ["query", *FAILED_AND_LARGE, "--format", "parquet", "-o", "jobs.parquet"],
     ["job", "--failed", *MONTH],
     ["report", "failures", *MONTH],
-    ["advise", "--user", "user0039", *LAST_DAY],  # who has a tenth of the jobs
+    ["advise", "--user", "cmsprod", *LAST_DAY],  # who has a tenth of the jobs
 ]
 _DATES_OF_A_ROW = ("Day", "Noon", "QDate", "AssumedFrom", "AssumedUntil")
 
