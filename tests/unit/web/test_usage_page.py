@@ -5,7 +5,9 @@ from html import unescape
 
 import pytest
 
+from archiver.core.errors import StoreError
 from archiver.core.times import TimeRange
+from archiver.questions.usage import question
 from archiver.web.address import Address
 from archiver.web.downloads import period_in_name
 from tests.lab.crawl import words
@@ -33,6 +35,17 @@ def names_in(html):
 def test_the_picker_has_each_month_since_the_first_job(archive):
     months = re.findall(r'href="/usage\?month=([0-9-]+)"[^>]*>([^<]*)', archive.visit("/usage?since=7d")[1])
     assert months[-2:] == [("2025-11", "November 2025"), ("2025-10", "October 2025")]
+
+
+def test_the_tiles_do_not_wait_for_the_table(archive, monkeypatch):
+    def fail(*_, **__):
+        raise StoreError("the table is late", "")
+
+    monkeypatch.setattr(question, "usage_of", fail)
+    status, html = archive.visit("/usage?month=2025-11&by=project")
+    tiles, warning, _ = html.partition("A part of this page is missing")
+    assert (status, "Core hours\n14" in words(tiles), bool(warning)) == (200, True, True)
+    assert archive.visit("/usage?month=2025-11&by=project,project")[0] == 400
 
 
 def test_the_last_day_of_the_form_is_included(archive):
