@@ -61,6 +61,8 @@ def prepare_adstash(url, alias, state_dir):
         result = program.wait()
     assert result.status == 0, result
     Server(url, "opensearch").request("PUT", f"/{alias}-000001", (state_dir / f"{alias}-000001.json").read_text())
+    # Its index waits for all replicas, and one node holds none.
+    Server(url, "opensearch").request("PUT", f"/{alias}-000001/_settings", {"index.number_of_replicas": 0})
     return lambda **source: _start_rewritten(_arguments(url, alias, **source), state_dir)
 
 
