@@ -165,8 +165,9 @@ class Bench:
         row(f"the daemon on {options.schedds} schedds: {work}", "", figures)
 
     def catch_up(self, pool, count, env):
-        """Time a first run."""
+        """Time a first run. As for the peer, preparing the server is not timed."""
         (name, flags), schedd = self.flags(), psutil.Process(pool.schedds[0].pid)
+        measure(partial(start_cli, "setup", *flags))
         read, server_cpu, schedd_cpu = scans.bytes_read(pool), server_work(self.server)[1], sum(schedd.cpu_times()[:4])
         usage = measure(partial(start_cli, "run", "--once", "--pool", pool.address, *flags, env=env | NO_SNAPSHOTS))
         server_cpu, schedd_cpu = server_work(self.server)[1] - server_cpu, sum(schedd.cpu_times()[:4]) - schedd_cpu
