@@ -170,6 +170,19 @@ def test_the_cursor_follows_and_a_rotation_is_a_gap_that_the_file_closes(ran, fi
     assert (State(archive.state_dir).gaps.open(), len(stored(archive))) == ([], 144)
 
 
+def test_the_tool_finds_an_owner_whose_attempt_is_past_the_scan_limit(make_pool, archive):
+    pool = make_pool(1, startd=False, config=["HISTORY_HELPER_MAX_HISTORY = 100"])
+    path, text = pool.schedd("ap1").epoch_file, ""
+    for number in (1000, 2000):  # a first run, and then a quick turn
+        at = QDATE + number
+        text += transfers(number, result(), written=at) + "".join(
+            epoch(number + n, 1, QDATE, at + n) for n in range(150)
+        )
+        chown_to_unprivileged(write_text(path, text))
+        once(archive, pool, "ap1", env=pool.tools_env)
+    assert stored(archive, "ClusterId", "UserName") == [(1000, "alice"), (2000, "alice")]
+
+
 @pytest.mark.parametrize("with_tool", [False, True])
 def test_a_long_record_and_one_of_common_files_come_whole_from_the_schedd(ran, filled, archive, with_tool):
     def read(*command):

@@ -27,7 +27,7 @@ from archiver.records.kinds import HISTORY_KINDS, JOB_KINDS
 from archiver.state.history_cursor import JobKey, ListedRecord, Listing, stable_key
 
 _DEFAULT_SCAN_LIMITS = (10_000, 50_000)
-_FEW_RECORDS = 200  # starting `condor_history` costs more than fetching these, and it would save little memory
+FEW_RECORDS = 200  # starting `condor_history` costs more than fetching these, and it would save little memory
 _JOB_ID = re.compile(r'GlobalJobId = "([!#-\[\]-~]{1,100})"(?:\n|$)')
 _CLUSTER = re.compile(r"ClusterId = ([0-9]{1,10})(?:\n|$)")
 _ATTEMPT = re.compile(r"NumShadowStarts = ([0-9]{1,10})(?:\n|$)")
@@ -44,8 +44,9 @@ class HistoryReader:
         self._history = History(daemon, kind)
         self.name = str(self._history.source)
         # The tool often fails to find a startd by name. Given an address, the tool does not pass on its options.
-        self.may_use_tool = settings.use_tool and daemon.kind == "schedd"
-        self._tool = shutil.which("condor_history") if self.may_use_tool else None
+        wants_tool = settings.use_tool and daemon.kind == "schedd"
+        self._tool = shutil.which("condor_history") if wants_tool else None
+        self.lacks_tool = wants_tool and not self._tool
 
     @property
     def streams(self) -> bool:
@@ -131,7 +132,7 @@ class HistoryReader:
         constraint = self._constraint_for(expected) if len(expected) <= pages.MAX_IDS else None
         if self._tool and constraint and len(constraint) > self.room_for(len(constraint)):
             constraint = None
-        elif stop_early and len(listed) <= _FEW_RECORDS and self._newest.issuperset(listed):
+        elif stop_early and len(listed) <= FEW_RECORDS and self._newest.issuperset(listed):
             return self._from_bindings(HistoryQuery(constraint), expected.total())
         return self._whole_ads(HistoryQuery(constraint), expected.total() if stop_early else None)
 

@@ -279,9 +279,9 @@ class HistorySync:
             self.state.note_backlog(self.name, len(positions))
         planned = list(self._pages(listing, positions))
         requests = [page.request(listing) for page in planned]
-        if is_slow := len(planned) > _FEW_PAGES and len(positions) > QUICK_RECORDS and self.reader.may_use_tool:
+        if is_slow := len(planned) > _FEW_PAGES and len(positions) > QUICK_RECORDS and self.reader.lacks_tool:
             log.warning(warning := slow_backlog(len(positions), len(planned)))
-            self.state.note_warnings(self.name, [warning])
+            self.state.note_warnings(self.name, [*self.warnings(), warning])
         for page, request, ads in zip(planned, requests, self.reader.fetch(requests), strict=True):
             yield from map(mark, in_batches(ads))
             entries = dict.fromkeys(listing[position] for position in page.positions)
@@ -293,7 +293,7 @@ class HistorySync:
         if before is not None:
             yield Batch(acknowledge=partial(self._move_cursor, before, listing, len(listing)))
         if is_slow:
-            self.state.note_warnings(self.name, [])
+            self.state.note_warnings(self.name, self.warnings())
 
     def _move_cursor(self, before: list[ListedRecord], listing: list[ListedRecord], done: int) -> None:
         window = [*before, *listing[max(done - WINDOW, 0) : done]][-WINDOW:]

@@ -17,7 +17,7 @@ from archiver.classad.transfer_records import (
 )
 from archiver.classad.values import quote, to_old_syntax
 from archiver.condor import guard
-from archiver.condor.bindings import bindings, querying, to_ad
+from archiver.condor.bindings import querying, to_ad
 from archiver.condor.collector import Daemon
 from archiver.config.settings import HistorySettings
 from archiver.ingest.sources.batch import in_batches, in_chunks
@@ -32,7 +32,7 @@ from archiver.ingest.sources.history.query import (
     query_bindings,
     query_tool,
 )
-from archiver.ingest.sources.history.reader import HistoryReader
+from archiver.ingest.sources.history.reader import FEW_RECORDS, HistoryReader
 from archiver.records.dates import as_date
 from archiver.records.document import DocumentKey
 from archiver.state.history_cursor import JobKey, ListedRecord, Listing
@@ -134,7 +134,7 @@ class TransferReader(HistoryReader):
             for part in in_chunks(unknown, self.room_for(len(unknown) * _ID_CHARACTERS) // _ID_CHARACTERS):
                 self._ask_queue(part)
             if unknown := self._without_owner(records):
-                self._ask_epochs(min(as_date(record.get("epochwritedate")) for record in unknown))
+                self._ask_epochs(unknown)
             for raw, record in zip(batch.ads, records, strict=True):
                 job = {"scheddname": self.daemon.name, **(self._owner_of(record) or {})}
                 yield raw._replace(job="\n".join(f"{name} = {to_old_syntax(value)}" for name, value in job.items()))
@@ -154,20 +154,21 @@ class TransferReader(HistoryReader):
         tests = [f"member({guard.number(name)}, {{{','.join(map(str, ids))}}})" for name, ids in numbers.items()]
         constraint = " && ".join([*tests, constraints.are_plain(self._attributes)])
         with querying(f"cannot ask the queue whose transfers {self.name} holds", REMEDY):
-            jobs = bindings().Schedd(self.daemon.ad()).query(constraint, self._attributes)
+            jobs = self.daemon.ask("query", constraint, self._attributes)
         self._note_owners(to_ad(job).values for job in jobs)
 
-    def _ask_epochs(self, oldest: int) -> None:
-        """Read the attempts since `oldest`. A turn's second scan reads all, and later scans only new attempts."""
+    def _ask_epochs(self, records: list[dict[str, Any]]) -> None:
+        """Read the attempts since the records. A turn's second scan reads all, and later scans only new attempts."""
+        oldest = min(as_date(record.get("epochwritedate")) for record in records)
         back_to = (oldest, 0, self._newest_epoch)[min(self._epoch_scans, 2)]
         self._epoch_scans += 1
         attributes = [*self._attributes, "EpochWriteDate"]
         query = HistoryQuery(constraints.are_plain(attributes), attributes, f"int(unparse(EpochWriteDate)) < {back_to}")
         epochs = History(self.daemon, "attempts")
-        if self._tool and not (self._at_hand and back_to):  # the bindings reach as far back as they have listed
-            self._note_owners(parse(raw).values for raw in query_tool(self._tool, epochs, query))
-        else:
+        if not self._tool or (back_to and len(records) <= FEW_RECORDS):
             self._note_owners(to_ad(classad).values for classad in query_bindings(epochs, query))
+        if self._tool and self._without_owner(records):  # only the tool gets past the scan limit
+            self._note_owners(parse(raw).values for raw in query_tool(self._tool, epochs, query))
 
     def _note_owners(self, jobs: Iterable[dict[str, Any]]) -> None:
         for values in jobs:
