@@ -3,9 +3,9 @@
 import contextlib
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import classad2
 
@@ -15,6 +15,8 @@ from archiver.classad.model import Ad, AdKind, Format, RawAd
 from archiver.core.errors import ArchiverError, SourceError
 from archiver.core.logs import log
 from archiver.core.workers import WorkerTimeoutError, call_isolated, heartbeat
+
+T = TypeVar("T")
 
 _IMPORT_SECONDS = 30
 _SESSION_DURATION = "SEC_CLIENT_SESSION_DURATION"
@@ -61,6 +63,16 @@ def querying(problem: str, remedy: str) -> Iterator[None]:
     except failures as error:
         timed_out = time.monotonic() - started >= TIMEOUT_SECONDS
         raise (WorkerTimeoutError if timed_out else SourceError)(f"{problem}: {error_text(error)}", remedy) from None
+
+
+def despite_ended_session(query: Callable[[], T]) -> T:
+    """Return the query's answer. A daemon that has restarted at the same address rejects our session, but only once."""
+    try:
+        return query()
+    except query_errors() as error:
+        if "rejected our session id" not in str(error):
+            raise
+    return query()
 
 
 def lasting_session() -> contextlib.AbstractContextManager[None]:

@@ -9,11 +9,12 @@ import contextlib
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import classad2
 
-from archiver.condor.bindings import TIMEOUT_SECONDS, bindings, query_errors, read_setting
+from archiver.condor.bindings import TIMEOUT_SECONDS, bindings, despite_ended_session, query_errors, read_setting
 from archiver.core.errors import SourceError
 
 T = TypeVar("T")
@@ -43,6 +44,10 @@ def is_on(location: Mapping[str, str]) -> bool:
 
 def send(query: Callable[[Any], T], location: Mapping[str, str], name: str, texts: Sequence[str]) -> T:
     """Return what `query` returns for the daemon's location ad. `texts` are the query's constraint and attributes."""
+    return despite_ended_session(partial(_send, query, location, name, texts))
+
+
+def _send(query: Callable[[Any], T], location: Mapping[str, str], name: str, texts: Sequence[str]) -> T:
     address = location["MyAddress"]
     if sum(len(text) + 1 for text in texts) <= SHORT_CHARACTERS:
         return query(classad2.ClassAd(location))

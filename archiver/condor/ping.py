@@ -1,6 +1,6 @@
 """Probes: requests that a daemon answers at once in its main process, whatever the size of its queue or pool."""
 
-from archiver.condor.bindings import bindings, querying
+from archiver.condor.bindings import bindings, despite_ended_session, querying
 from archiver.condor.collector import Daemon
 
 _REMEDY = "Check that it runs, and see its log."
@@ -8,7 +8,7 @@ _REMEDY = "Check that it runs, and see its log."
 
 def ping_daemon(daemon: Daemon) -> None:
     with querying(f"the {daemon.kind} does not answer", _REMEDY):
-        bindings().ping(daemon.ad(), "READ")
+        despite_ended_session(lambda: bindings().ping(daemon.ad(), "READ"))
 
 
 def ping_collector(pool: str) -> None:

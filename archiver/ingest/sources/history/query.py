@@ -16,7 +16,7 @@ import classad2
 
 from archiver.classad.formats.framing import NoAdsError, read_raw_ads
 from archiver.classad.model import TRANSFER_TYPES, RawAd
-from archiver.condor.bindings import bindings, lasting_session, querying
+from archiver.condor.bindings import bindings, despite_ended_session, lasting_session, querying
 from archiver.condor.collector import Daemon
 from archiver.core import workers
 from archiver.core.errors import SourceError
@@ -95,7 +95,7 @@ def query_bindings(
         since = classad2.ExprTree(query.since) if query.since else None
         started = time.monotonic()
         try:
-            classads = ask(query.constraint, list(query.attributes), limit or -1, since)
+            classads = despite_ended_session(partial(ask, query.constraint, list(query.attributes), limit or -1, since))
         except Exception as error:
             _raise_if_not_offered(str(error))
             has_lists = not query.attributes and set(query.epoch_types) & {*TRANSFER_TYPES, "ALL"}
