@@ -10,7 +10,8 @@ from archiver.core.errors import IncompleteError
 from archiver.core.times import DAY, epoch_seconds
 from archiver.doctor.findings import Finding, Subject
 from archiver.records.document import UNDATED
-from archiver.records.kinds import HISTORY_KINDS, JOB_KINDS, KINDS
+from archiver.records.kinds import JOB_KINDS, KINDS
+from archiver.records.transfers.model import TRANSFERS
 from archiver.store.archive import Archive
 from archiver.store.client import Client, Storage
 from archiver.store.indices import with_our_names
@@ -37,6 +38,11 @@ class Growth(NamedTuple):
     @property
     def bytes_a_day(self) -> float:
         return self.documents_a_day * self.bytes_each * self.copies
+
+    @property
+    def month(self) -> float:
+        """The bytes of a month's index, in one copy."""
+        return self.documents_a_day * self.bytes_each * _DAYS_OF_AN_INDEX["month"]
 
     def within_a_year(self, kind: str, config: Config) -> float:
         """Return the bytes that a year adds. An index goes only once all of it has expired."""
@@ -84,15 +90,10 @@ def size_findings(
     subject: Subject, config: Config, growth: Mapping[str, Growth], disks: list[tuple[int, int]]
 ) -> Iterator[Finding]:
     """`disks` has the total and the available bytes of each data node."""
-    for kind in (kind for kind in HISTORY_KINDS if kind in growth):
-        month, shards = growth[kind].bytes_a_day / growth[kind].copies * _DAYS_OF_AN_INDEX["month"], growth[kind].shards
-        if month / shards > LARGEST_SHARD:
-            needed = math.ceil(month / USUAL_SHARD)
-            template = f"{config.index_prefix}{'-jobs' * (kind in JOB_KINDS)}@custom"
-            message = f"a month of {kind} will take {_gb(month)}, which is {_gb(month / shards)} in a shard"
-            fix = f"Set number_of_shards to {needed} in the template {template}. That applies from next month."
-            more = f" Give each shard a data node: the cluster has {len(disks)}." * (len(disks) < needed)
-            yield subject.warning("size", message, fix + more)
+    for alike in (JOB_KINDS, [TRANSFERS]):  # jobs and attempts have one template for a site's settings
+        if kinds := [kind for kind in alike if kind in growth]:
+            largest = max(kinds, key=lambda kind: growth[kind].month)
+            yield from _shard_findings(subject, config, largest, growth[largest], len(disks))
     room = sum(max(available - _RESERVE * total, 0) for total, available in disks)
     year = sum(of_kind.within_a_year(kind, config) for kind, of_kind in growth.items())
     message = (
@@ -106,6 +107,21 @@ def size_findings(
     nodes = math.ceil((sum(total for total, _ in disks) + lacking) / DISK_OF_A_NODE)
     spread = f", on {nodes} data nodes in all" * (nodes > len(disks))
     yield subject.warning("size", message, f"Add {_gb(lacking)} of disk{spread}, or shorten the ages in [retention].")
+
+
+def _shard_findings(subject: Subject, config: Config, kind: str, growth: Growth, nodes: int) -> Iterator[Finding]:
+    if growth.month / growth.shards <= LARGEST_SHARD:
+        return
+    needed, prefix = math.ceil(growth.month / USUAL_SHARD), config.index_prefix
+    message = (
+        f"a month of {kind} will take {_gb(growth.month)}, which is {_gb(growth.month / growth.shards)} in a shard"
+    )
+    if kind in JOB_KINDS:
+        fix = f"Set number_of_shards to {needed} in the template {prefix}-jobs@custom. That applies from next month."
+    else:  # `PREFIX@custom` would multiply the shards of every index
+        fix = f"Before each month, create its index {prefix}-{kind}-YYYY.MM with number_of_shards set to {needed}."
+    more = f" Give each shard a data node: the cluster has {nodes}." * (nodes < needed)
+    yield subject.warning("size", message, fix + more)
 
 
 def _gb(size: float) -> str:

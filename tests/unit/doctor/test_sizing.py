@@ -24,17 +24,21 @@ def test_a_campus_pool_needs_one_node_and_one_shard():
 
 
 def test_a_million_a_day_outgrows_one_shard_and_one_node():
-    jobs, attempts, disk = advice(busy(1, 1), [(TB, TB)])
-    assert jobs == (
+    shards, disk = advice(busy(1, 1), [(TB, TB)])
+    assert shards == (
         "warning",
-        "a month of jobs will take 62 GB, which is 62 GB in a shard",
-        "Set number_of_shards to 2 in the template condor-jobs@custom. That applies from next month. "
+        "a month of attempts will take 74 GB, which is 74 GB in a shard",
+        "Set number_of_shards to 3 in the template condor-jobs@custom. That applies from next month. "
         "Give each shard a data node: the cluster has 1.",
     )
-    assert attempts[2].startswith("Set number_of_shards to 3 ")
     # 4.4 GB for 365 days, less 850 GB of room, is 756 GB, which is 85% of 889 GB.
     assert disk[1].endswith("grows by 1,606 GB within a year, and the data nodes have room for 850 GB")
     assert disk[2] == "Add 889 GB of disk, or shorten the ages in [retention]."
+
+
+def test_many_transfers_get_no_advice_that_would_multiply_the_shards_of_every_index():
+    shards, _ = advice(busy(2, 1) | {"transfers": Growth(1e7, 300, 1, 1, 0)}, [(TB, TB)] * 3)  # 93 GB a month
+    assert shards[2] == "Before each month, create its index condor-transfers-YYYY.MM with number_of_shards set to 3."
 
 
 def test_replicas_count_for_the_disks_and_not_for_a_shard():
