@@ -12,7 +12,7 @@ _OF_A_USER = ("UserName", "UserId", "Owner", "AcctGroupUser", "User")  # a filte
 # The jobs' fields that tell a day's rows apart.
 KEY_FIELDS = (*_OF_A_USER, "Project", "Group", "Site", "Tier", "Country", "ScheddName", "Type", "GpuModel", "Gpus")
 # The keys of each subtotal, with the smallest first. How a privacy rule hides a project or group depends on the user.
-# Other keys need another name, since rows that have outlived their jobs are never worked out again.
+# The first shows that a part has them all, and old parts are never worked out again. So rename it with any change.
 SUBTOTAL_KEYS = {
     "SumsBySchedd": ("ScheddName",),
     "SumsBySite": ("Site", "Tier", "Country", "Type", "GpuModel", "Gpus"),

@@ -169,12 +169,12 @@ class Archive:
         self.require_archive()
         for kind in kinds:
             self._coverage.probe(kind, times)
-            self._check(kind, times)
+            self.note_omissions(kind, times)
 
     def search(self, search: Search) -> Json:
         """Return the server's answer. If the kind has no index, there are no hits and no `aggregations`."""
         answer = self._reach([search], lambda: self._client.search(*self._request(search)))
-        self._check(search.kind, search.times_behind(answer), search.index)
+        self.note_omissions(search.kind, search.times_behind(answer), search.index)
         if self.is_for_reader:
             redact_answer(search, answer)
         return answer
@@ -183,7 +183,7 @@ class Archive:
         """Yield every hit, however many."""
         scroll = self._reach([search], lambda: self._client.open_scroll(*self._request(search), page_size))
         with contextlib.closing(scroll):
-            self._check(search.kind, times_of(search.query), search.index)
+            self.note_omissions(search.kind, times_of(search.query), search.index)
             for page in scroll.pages():
                 yield from map(redact_hit, page) if self.is_for_reader else page
                 self._check_deadline()
@@ -204,7 +204,7 @@ class Archive:
             replies = self._reach(searches.values(), partial(self._search_all, searches.values()))
             answers = dict(zip(searches, replies, strict=True))
             for search, answer in zip(searches.values(), replies, strict=True):
-                self._check(search.kind, search.times_behind(answer), search.index)
+                self.note_omissions(search.kind, search.times_behind(answer), search.index)
 
     def field_types(self, kind: str) -> dict[str, set[str]]:
         """Return the types that each field has in the indices that can be read."""
@@ -276,7 +276,8 @@ class Archive:
 
         return self._client.with_retries(attempt)
 
-    def _check(self, searched: str, times: TimeRange, index: str | None = None) -> None:
+    def note_omissions(self, searched: str, times: TimeRange, index: str | None = None) -> None:
+        """Note what an answer about this kind and time range lacks. Raise if that may not be skipped."""
         for kind in kinds_in(searched):
             self._check_kind(kind, times, index)
 

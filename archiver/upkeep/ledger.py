@@ -174,11 +174,15 @@ class _Writer:
                 raise StoreError(f"{index} was deleted or closed while it was read", "The next update goes on.")
 
     def make_final(self, part: str) -> None:
-        """Mark a part that has outlived its jobs. Its days cannot be cut anew, but begin at today's midnights."""
-        basis = self._survey.stored[part].basis
-        if not basis.is_final or basis.shown_in != self._day.zone:
-            final = basis._replace(is_final=True, shown_in=self._day.zone).encode()
+        """Mark a part that has outlived its jobs. Its days cannot be cut anew, but begin at today's midnights.
+
+        If rows were erased, the subtotals are worked out again, or they would still show those rows' hours.
+        """
+        basis, is_whole, *_ = self._survey.stored[part]
+        if not (basis.is_final and is_whole) or basis.shown_in != self._day.zone:
             hits = self._stored([part], with_fields=True)
+            add_subtotals([hit["_source"] for hit in hits])
+            final = basis._replace(is_final=True, shown_in=self._day.zone, rows=len(hits)).encode()
             rows = [
                 Document(self._key_of(part)._replace(id=hit["_id"]), self._dated(hit["_source"]) | {"Basis": final})
                 for hit in hits

@@ -109,8 +109,10 @@ def _ranked_accounts(panel: Panel, whole: Account) -> list[Account]:
 
 def _top_accounts(panel: Panel, whole: Account) -> tuple[list[Account], Account | None]:
     """Return the accounts of the panel's top keys, and the other keys' together if there are any."""
-    accounts = sorted(_ranked_accounts(panel, whole), key=lambda account: account.key == (OTHERS,))
-    return accounts[: panel.size], Account.of(accounts[panel.size :]) if accounts[panel.size :] else None
+    accounts = _ranked_accounts(panel, whole)
+    named = [account for account in accounts if account.key != (OTHERS,)]
+    rest = [*named[panel.size :], *(account for account in accounts if account.key == (OTHERS,))]
+    return named[: panel.size], Account.of(rest) if rest else None
 
 
 def fill_table(answer: PanelAnswer, whole: Account, paging: Paging | None) -> None:

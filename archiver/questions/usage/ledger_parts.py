@@ -9,7 +9,7 @@ import contextlib
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import blake2b
 from itertools import groupby
@@ -29,6 +29,7 @@ from archiver.records.document import UNDATED, DocumentKey, period
 from archiver.records.fields import SCHEMA_VERSION
 from archiver.records.ledger import LEDGER, ROWS
 from archiver.store.archive import Archive
+from archiver.store.coverage import Omissions
 from archiver.store.query import (
     EVERYTHING,
     TIME,
@@ -42,7 +43,7 @@ from archiver.store.query import (
     term,
     terms,
 )
-from archiver.store.search import Plan, Search
+from archiver.store.search import Search
 
 UNFINISHED_PART = "unfinished"  # the rows of the jobs that are still in a queue
 UTC_DAY = Period("day")
@@ -177,21 +178,23 @@ def _parts_by_their_rows(archive: Archive, query: Json) -> dict[str, StoredPart]
     return parts
 
 
-def _plan_days(kind: str, query: Json, since: int | None, measures: Sequence[Metric]) -> Plan[dict[int, Group]]:
-    """Get the matches of each day from that of `since` on, by the day's start.
+def _days(archive: Archive, kind: str, query: Json, since: int | None, measures: Sequence[Metric]) -> dict[int, Group]:
+    """Return the matches of each day from that of `since` on, by the day's start.
 
     The server keeps its answer for an index until that index changes. Asking for whole months makes the question the
     same for everyone, so an earlier month is looked through once, and not by each update and each reader.
     """
     months = between(max(start_of_month(since or 0), 1), None)
-    wholes = yield from plan_totals(kind, all_of(query, months), measures, step=DAY)
+    plan = plan_totals(kind, all_of(query, months), measures, step=DAY)
+    [wholes] = replace(archive, omissions=Omissions()).run([plan])  # the month's earlier days are not used
+    archive.note_omissions(kind, TimeRange(since and UTC_DAY.start(since)))
     return {start: day for whole in wholes for start, day in whole.steps.items() if start + DAY > (since or 0)}
 
 
 def _ended_jobs(archive: Archive, since: int | None) -> dict[str, EndedJobs]:
     """Return the jobs of each day."""
     counted, measures = counted_in(archive, EVERYTHING), [*_OF_FINGERPRINT, _FIRST_START]
-    [days] = archive.run([_plan_days("jobs", counted, since, measures)])
+    days = _days(archive, "jobs", counted, since, measures)
     for undated in () if since else group_by(archive, "jobs", all_of(counted, WITHOUT_DATE), [], measures):
         days[0] = undated
     starts = {
@@ -200,7 +203,7 @@ def _ended_jobs(archive: Archive, since: int | None) -> dict[str, EndedJobs]:
     }
     attempts: dict[int, Group] = {}
     if first := min(filter(None, starts.values()), default=0):
-        [attempts] = archive.run([_plan_days("attempts", EVERYTHING, first, _OF_FINGERPRINT)])
+        attempts = _days(archive, "attempts", EVERYTHING, first, _OF_FINGERPRINT)
 
     def attempts_within(start: int, end: int) -> dict[str, Fingerprint]:
         within = (day for day in range(start - start % DAY, end + DAY, DAY) if day in attempts)

@@ -15,10 +15,11 @@ _DATES = ("Day", "AssumedFrom", "AssumedUntil")
 
 
 def add_subtotals(rows: Sequence[Json]) -> None:
-    """Add the subtotals to the rows of one part, in place."""
+    """Add the subtotals to the rows of one part, in place of any that they have."""
     for subtotal, keys in SUBTOTAL_KEYS.items():
         groups = defaultdict(list)
         for row in rows:
+            row.pop(subtotal, None)
             groups[("AssumedJobs" in row, *map(row.get, (*_DATES, *keys)))].append(row)
         for group in groups.values():
             sums = {name: math.fsum([row.get(name, 0) for row in group]) for name in SUBTOTALLED}

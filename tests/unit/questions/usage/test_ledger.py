@@ -11,12 +11,14 @@ import pytest
 from archiver.core.times import DAY, TimeRange
 from archiver.questions.filters import Filter
 from archiver.questions.ownership import only_jobs_with
+from archiver.questions.report import accounts
 from archiver.questions.usage import amounts, sums
 from archiver.questions.usage.keys import OTHERS
 from archiver.questions.usage.ledger_parts import has_deleted_jobs
 from archiver.records.document import Document, DocumentKey
 from archiver.store.archive import Archive, SearchCache
 from archiver.store.client import Client
+from archiver.store.shared_documents import change_recorded, read_recorded
 from archiver.upkeep import ledger
 from archiver.upkeep.retention import apply_retention
 from tests.ads import record
@@ -94,6 +96,33 @@ def test_no_subtotal_counts_an_erased_user_whose_jobs_had_expired(archive, erase
     archive.client.delete_index("condor-jobs-2025.09")
     archive.run("erase", "--user", erased, "--yes")
     assert hours_in(add_up(archive, "site", **september)) == left
+    rows = [hit["_source"] for hit in archive.hits("usage") if hit["_source"]["Ended"] == "2025-09-10"]
+    for subtotal in ("SumsBySite", "SumsBySchedd"):
+        assert sum(row[subtotal]["CoreHr"] for row in rows if subtotal in row) == pytest.approx(sum(left.values()))
+
+
+@pytest.mark.parametrize(("since", "is_mixed"), [("2025-09-11", True), ("2025-09-15", False)])
+def test_a_change_of_settings_earlier_in_the_month_taints_no_later_days(archive, since, is_mixed):
+    archive.store(ran(50, at("2025-09-20T01:00"), 2))
+    archive.update_ledger()
+    mixed = TimeRange(None, at("2025-09-12"))
+    change_recorded(archive.client, read_recorded(archive.client), lambda recorded: recorded.with_mixed(mixed))
+    archive.client.refresh("condor-*")
+    opened = Archive.open(archive.config)
+    assert sums.add_up(opened, Filter(times=TimeRange(at(since), at("2025-09-25"))), []).from_ledger
+    assert opened.omissions.mixes_settings == is_mixed
+
+
+def test_a_project_that_appears_while_a_chart_is_read_counts_among_the_others(archive, monkeypatch):
+    def add_up_late(*arguments, kept):
+        if kept:
+            archive.store(ran(5, at("2025-10-31T01:00"), 3, ProjectName="late"))
+        return sums.add_up(*arguments, kept=kept)
+
+    monkeypatch.setattr(accounts, "add_up", add_up_late)
+    [dashboard] = archive.json("report", "usage", "--since", "2025-10-30", "--until", "2025-11-02")["dashboards"]
+    columns = {name for panel in dashboard["panels"] for name in panel["columns"]}
+    assert (accounts.REST in columns, OTHERS in columns) == (True, False)
 
 
 def test_no_subtotal_counts_jobs_that_the_asker_may_not_see(archive):
