@@ -13,7 +13,7 @@ from archiver.core.times import HOUR
 from archiver.core.workers import Worker, WorkerResult
 
 _MAX_AGE = HOUR  # bounds how stale anything that a worker remembers can be
-_MAX_IDLE_SECONDS = 180  # a firewall may silently drop a connection that is idle for longer
+_MAX_IDLE_SECONDS = 180  # only a burst of work needed such a worker
 _MAX_GROWTH_BYTES = 64 * 2**20
 
 

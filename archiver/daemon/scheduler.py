@@ -173,6 +173,7 @@ class Scheduler:
         task = self._entries[name].task
         structlog.contextvars.bind_contextvars(source=name)
         reset_throttling()
+        self.pipeline.forget_indices()
         own_timeout = None if self.once else task.retry_timeout
         self.pipeline.client.transport.retry_timeout = self._retry_timeout if own_timeout is None else own_timeout
         result = self._run(task, queue)

@@ -96,7 +96,8 @@ class Pipeline:
         self.admission = Admission(self.config, client, state)
         budget = FieldBudget(state.database, self.config.server)
         self._migrated = keys.migrated_indices(archive=self.config.archive_id, schema=SCHEMA_VERSION)
-        self._writer = BulkWriter(client, budget.allocate_fields, self.admission.review, cache(self._is_migrated))
+        self._is_known_migrated = cache(self._is_migrated)
+        self._writer = BulkWriter(client, budget.allocate_fields, self.admission.review, self._is_known_migrated)
 
     def note_migrated(self, indices: Iterable[str]) -> None:
         self.state.save(self._migrated, sorted(indices))
@@ -140,8 +141,10 @@ class Pipeline:
             else:
                 blocked.append(Blocked(document, index, f"a missing index template for {kind}. {SETUP_REMEDY}"))
 
-    def forget_blocks(self) -> None:
-        self._writer.forget_blocks()
+    def forget_indices(self) -> None:
+        """Forget what earlier writes found out about the indices."""
+        self._writer.forget_indices()
+        self._is_known_migrated.cache_clear()
 
     def convert(self, ads: Iterable[RawAd], source: str) -> Converted:
         """Return what archiving these ads would store, refuse and hold back. Nothing is written or counted."""

@@ -5,11 +5,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
+from cachetools import TTLCache
+
 from archiver.config.settings import ServerSettings
 from archiver.state.database import Database
 
 MIN_JOBS_TO_CARRY_OVER = 10
-_MAX_MET = 20_000
+_RECHECK_SECONDS = 300  # another archiver may have given a refused field room since
 
 FieldUse = Mapping[str, Counter[str]]  # by owner, the number of jobs that have each field
 
@@ -22,17 +24,15 @@ class _Field(NamedTuple):
 class FieldBudget:
     def __init__(self, database: Database, settings: ServerSettings) -> None:
         self.database, self.settings = database, settings
-        self._met: defaultdict[str, set[str]] = defaultdict(set)  # by index, the fields that were given or refused room
+        self._met = TTLCache[str, set[str]](100, _RECHECK_SECONDS)  # by index, the fields given or refused room
 
     def allocate_fields(self, index: str, usage: FieldUse, mapped: Callable[[], Collection[str]]) -> set[str]:
         """Record that these fields are used in `index`, and return the fields that get no room there.
 
         `mapped` gives the fields that the index has, some of which another archiver may have added.
         """
-        met, used = self._met[index], set[str]().union(*usage.values())
+        met, used = self._met.setdefault(index, set()), set[str]().union(*usage.values())
         if not used <= met:
-            if len(met) > _MAX_MET:
-                met.clear()
             met.update(self.database.transact(lambda db: _read(db, index), write=False))
         on_server = () if used <= met else mapped()
         met |= used

@@ -57,7 +57,7 @@ def retry_parked(pipeline: Pipeline, *, from_any_server: bool = False, force: bo
         alike = [group for group in parked.waiting() if group.prefix == config.index_prefix]
         return [group for group in alike if from_any_server or group.archive_id == config.archive_id]
 
-    pipeline.forget_blocks()
+    pipeline.forget_indices()
     for group in waiting_for_archive():
         is_held = group.index_name == HOOKS
         if is_held and not (config.hooks.functions or pipeline.state.database.owns or force):

@@ -158,8 +158,10 @@ class BulkWriter:
         self._settle_accepted(write)
         return write.outcomes
 
-    def forget_blocks(self) -> None:
+    def forget_indices(self) -> None:
+        """Forget which indices were blocked or full, since an operator may have mended them."""
         self._blocks.clear()
+        self._fields_of_full_index.clear()
 
     def _send_all(self, write: _WriteProgress) -> None:
         while write.pending:
