@@ -113,7 +113,9 @@ def test_a_change_of_settings_earlier_in_the_month_taints_no_later_days(archive,
     assert opened.omissions.mixes_settings == is_mixed
 
 
-def test_a_project_that_appears_while_a_chart_is_read_counts_among_the_others(archive, monkeypatch):
+def test_a_project_that_appears_while_a_chart_is_read_counts_among_the_others(make_archive, monkeypatch):
+    (archive := make_archive()).store(*JOBS)  # without a ledger, each adding up reads the jobs
+
     def add_up_late(*arguments, kept):
         if kept:
             archive.store(ran(5, at("2025-10-31T01:00"), 3, ProjectName="late"))
