@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from archiver.config import Config
@@ -10,7 +10,7 @@ from archiver.core.errors import IncompleteError
 from archiver.core.times import DAY, epoch_seconds
 from archiver.doctor.findings import Finding, Subject
 from archiver.records.document import UNDATED
-from archiver.records.kinds import JOB_KINDS, KINDS
+from archiver.records.kinds import HISTORY_KINDS, JOB_KINDS, KINDS
 from archiver.records.transfers.model import TRANSFERS
 from archiver.store.archive import Archive
 from archiver.store.client import Client, Storage
@@ -21,7 +21,7 @@ from archiver.store.searches import newest, plan_aggregate, run_alone
 GB = 10**9
 LARGEST_SHARD, USUAL_SHARD, DISK_OF_A_NODE = 50 * GB, 35 * GB, 2000 * GB
 _RESERVE = 0.15  # of a disk. By default a server puts no new shard on a fuller one
-_DAYS_SAMPLED = 14
+_DAYS_SAMPLED, _SHORTEST_SAMPLE = 14, 0.9 * DAY
 _FEWEST_JOBS = 1000  # an index of fewer is mostly overhead
 _DAYS_OF_AN_INDEX = {"week": 7, "month": 31, "year": 365, None: 0}
 
@@ -62,28 +62,40 @@ def check_size(subject: Subject, client: Client, config: Config) -> Iterator[Fin
     if "jobs" in growth:
         yield from size_findings(subject, archive.config, growth, storage.disks)
     else:
-        yield subject.ok("size", "the archive has too few recent jobs to tell how it will grow")
+        yield subject.ok(
+            "size", f"telling how the archive will grow takes a whole day's jobs, and at least {_FEWEST_JOBS:,}"
+        )
 
 
 def growth_of(archive: Archive, client: Client, storage: Storage) -> dict[str, Growth]:
-    """Take each kind's rate from the two weeks up to the newest job. The result is empty if those have few jobs."""
+    """Take each kind's rate from the two weeks up to the newest job. The result is empty if those tell too little."""
     now, settings, growth = int(time.time()), client.index_settings("index.number_of_*"), {}
     latest = newest(archive, "jobs", between(1, now), _source=[TIME])
-    recent = between((epoch_seconds(latest[TIME]) if latest else now) - _DAYS_SAMPLED * DAY, now)
+    end = epoch_seconds(latest[TIME]) + 1 if latest else now
+    starts = range(end - _DAYS_SAMPLED * DAY, end, DAY)
+    aggs = {
+        "days": {"filters": {"filters": [between(start, start + DAY) for start in starts]}},
+        "first": {"min": {"field": TIME}},
+    }
     for kind in KINDS:
         names = with_our_names(storage.indices.keys() & settings.keys(), client.prefix, kind)
         if not (indices := [name for name in names if not name.endswith(UNDATED)]):
             continue
-        times = run_alone(archive, plan_aggregate(kind, recent, {"times": {"stats": {"field": TIME}}})).get("times", {})
-        if kind == "jobs" and times.get("count", 0) < _FEWEST_JOBS:
+        found = run_alone(archive, plan_aggregate(kind, between(starts[0], end), aggs))
+        days = [day["doc_count"] for day in found["days"]["buckets"]] if found else []
+        if kind == "jobs" and (sum(days) < _FEWEST_JOBS or end - found["first"]["value"] / 1000 < _SHORTEST_SAMPLE):
             return {}
         documents, size = map(sum, zip(*(storage.indices[index] for index in indices), strict=True))
         shards, replicas = (int(settings[indices[-1]][f"index.number_of_{name}"]) for name in ("shards", "replicas"))
-        if times.get("count") and documents:
-            days = max((times["max"] - times["min"]) / 1000 / DAY, 1)
+        if any(days) and documents:
             copies = min(1 + replicas, len(storage.disks))
-            growth[kind] = Growth(times["count"] / days, size / documents, shards, copies, size)
+            growth[kind] = Growth(usual_day(days), size / documents, shards, copies, size)
     return growth
+
+
+def usual_day(counts: Sequence[int]) -> float:
+    """Average the days' counts, weighted by themselves, so that the days before most histories began hardly count."""
+    return sum(count**2 for count in counts) / sum(counts)
 
 
 def size_findings(
@@ -96,9 +108,11 @@ def size_findings(
             yield from _shard_findings(subject, config, largest, growth[largest], len(disks))
     room = sum(max(available - _RESERVE * total, 0) for total, available in disks)
     year = sum(of_kind.within_a_year(kind, config) for kind, of_kind in growth.items())
+    absent = " or ".join(kind for kind in HISTORY_KINDS if kind not in growth)
     message = (
-        f"at {growth['jobs'].documents_a_day:,.0f} jobs a day the archive grows by {_gb(year)} within a year, "
-        f"and the data nodes have room for {_gb(room)}"
+        f"at {growth['jobs'].documents_a_day:,.0f} jobs a day{f' and with no {absent},' * bool(absent)} the archive "
+        f"grows by {_gb(year)} within a year, and the data nodes have room for {_gb(room)} until they are "
+        f"{1 - _RESERVE:.0%} full"
     )
     if year <= room:
         yield subject.ok("size", message)

@@ -2,7 +2,7 @@
 
 from archiver.config import Config
 from archiver.doctor.findings import Subject
-from archiver.doctor.sizing import Growth, size_findings
+from archiver.doctor.sizing import Growth, size_findings, usual_day
 
 GB, TB = 10**9, 10**12
 
@@ -19,7 +19,10 @@ def busy(shards, copies, stored=0):
 
 def test_a_campus_pool_needs_one_node_and_one_shard():
     # 20 MB a day, and 15 of the 100 GB stay free
-    message = "at 10,000 jobs a day the archive grows by 7.3 GB within a year, and the data nodes have room for 65 GB"
+    message = (
+        "at 10,000 jobs a day and with no attempts or transfers, the archive grows by 7.3 GB within a year, "
+        "and the data nodes have room for 65 GB until they are 85% full"
+    )
     assert advice({"jobs": Growth(10_000, 2000, 1, 1, 0)}, [(100 * GB, 80 * GB)]) == [("ok", message, None)]
 
 
@@ -32,7 +35,7 @@ def test_a_million_a_day_outgrows_one_shard_and_one_node():
         "Give each shard a data node: the cluster has 1.",
     )
     # 4.4 GB for 365 days, less 850 GB of room, is 756 GB, which is 85% of 889 GB.
-    assert disk[1].endswith("grows by 1,606 GB within a year, and the data nodes have room for 850 GB")
+    assert "grows by 1,606 GB within a year, and the data nodes have room for 850 GB" in disk[1]
     assert disk[2] == "Add 889 GB of disk, or shorten the ages in [retention]."
 
 
@@ -53,3 +56,9 @@ def test_retention_bounds_the_growth():
     # 90 days and the month that has not wholly expired, at 8.8 GB, less the 400 GB that are there
     [(level, message, _)] = advice(busy(2, 2, 200 * GB), [(TB, 800 * GB)] * 2, jobs="90d")
     assert (level, "grows by 665 GB" in message) == ("ok", True)
+
+
+def test_a_few_older_jobs_hardly_lower_the_rate():
+    assert usual_day([600] * 14) == 600
+    assert 1498 < usual_day([1, *[0] * 12, 1500]) < 1500
+    assert 32_000 < usual_day([*[100] * 13, 34_000]) < 34_000  # a quiet schedd's history reaches further back
