@@ -102,14 +102,15 @@ def _unwrapped_rows(
     gap, red = f" {_BOX.substitute(console.options).mid_vertical} ", Style(color="red")
     for position, row in enumerate(table.by_row):
         style = Style(bold=True) if table.is_sum(position) else Style.null()
+        line = ""  # in as few segments as its colours allow
         for number, (at, width) in enumerate(widths.items()):
             text = texts[at][position + 1]
             room = " " * (width - cell_len(text))
-            if number:
-                yield Segment(gap, style)
-            yield Segment(
-                room + text if table.is_numeric[at] else text + room, style + red if row[at].is_trouble else style
-            )
+            line, cell = line + gap * bool(number), room + text if table.is_numeric[at] else text + room
+            if row[at].is_trouble:
+                yield from (Segment(line, style), Segment(cell, style + red))
+            line = "" if row[at].is_trouble else line + cell
+        yield Segment(line, style)
         yield Segment.line()
 
 
