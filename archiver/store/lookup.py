@@ -169,7 +169,7 @@ def remove_duplicates(client: Client, items: Sequence[BulkItem], unstored: Colle
             copies.fetch_others([item.key for item in of_kind], indices)
             # A forged date may have led before the job's submission.
             copies.fetch_others([item.key for item in of_kind if item.false_times], indices, any_month=True)
-        for item in of_kind:
+        for item in (item for item in of_kind if item.replaces or item.key.id in copies.versions):
             others = {StoredVersion(index, item.key.id, at) for index, at in copies.versions[item.key.id].items()}
             if item in unstored:
                 if any(item.is_outranked_by(other.version) for other in others):
