@@ -102,7 +102,7 @@ class Client:
         ours = f"nodes.*.indices.indices.{self.prefix}-*"
         path = f"/_nodes/data:true/stats/fs,indices/docs,store?level=indices&filter_path=nodes.*.fs.total,{ours}"
         storage = Storage([], {})
-        for node in self._optional(path).get("nodes", {}).values():
+        for node in (node for node in self._optional(path).get("nodes", {}).values() if "fs" in node):
             storage.disks.append((node["fs"]["total"]["total_in_bytes"], node["fs"]["total"]["available_in_bytes"]))
             for index, held in node.get("indices", {}).get("indices", {}).items():
                 documents, size = storage.indices.get(index, (0, 0))

@@ -116,7 +116,8 @@ def test_growth_is_projected_from_the_archives_own_rate(each_server, prefix, tmp
     ends = [last - 20 * 86400, *range(last - 4 * 86400, last + 1, 288)]  # 300 a day, after a pause
     jobs = "".join(small_job(number, end) for number, end in enumerate(ends))
     assert run_cli("backfill", "-", "--config", config, stdin=jobs).status == 0
-    assert Report(config).one("size")["message"].startswith("at 300 jobs a day the archive grows by 0.")
+    message = Report(config).one("size")["message"]
+    assert message.startswith("at 300 jobs a day and with no attempts or transfers, the archive grows by 0.")
     client, index = Client(Config(url=[each_server.url], index_prefix=prefix)), f"{prefix}-jobs-2025.06"
 
     def agrees():  # the server may still be merging

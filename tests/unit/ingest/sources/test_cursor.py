@@ -26,7 +26,7 @@ SCAN_LIMIT = 400
 
 class SimulatedReader:
     name, kind = "schedd:ap1", "jobs"
-    page_size, may_use_tool = 150, False
+    page_size, lacks_tool = 150, False
     keys, room_for, _has_low_data_mode = HistoryReader.keys, HistoryReader.room_for, False
 
     def __init__(self):
