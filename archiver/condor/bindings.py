@@ -78,7 +78,8 @@ def despite_ended_session(query: Callable[[], T]) -> T:
 def lasting_session() -> contextlib.AbstractContextManager[None]:
     """Have a security session that begins here last an hour and not a minute, unless the site has chosen a duration."""
     settings = bindings().param
-    return _session_of(settings.get(_SESSION_DURATION) or settings.get("SEC_DEFAULT_SESSION_DURATION") or _LASTING)
+    seconds = settings.get(_SESSION_DURATION) or settings.get("SEC_DEFAULT_SESSION_DURATION") or _LASTING
+    return with_setting(_SESSION_DURATION, seconds)
 
 
 def brief_session() -> contextlib.AbstractContextManager[None]:
@@ -86,18 +87,19 @@ def brief_session() -> contextlib.AbstractContextManager[None]:
 
     A daemon that restarts at the same address, as a collector does, fails the next query of an old session.
     """
-    return _session_of(_BRIEF)
+    return with_setting(_SESSION_DURATION, _BRIEF)
 
 
 @contextlib.contextmanager
-def _session_of(seconds: object) -> Iterator[None]:
+def with_setting(name: str, value: object) -> Iterator[None]:
+    """Give one of the bindings' own settings this value for the length of the block."""
     settings = bindings().param
-    before = settings.get(_SESSION_DURATION, "")
-    settings[_SESSION_DURATION] = str(seconds)
+    before = settings.get(name, "")
+    settings[name] = str(value)
     try:
         yield
     finally:
-        settings[_SESSION_DURATION] = str(before)
+        settings[name] = str(before)
 
 
 def read_setting(location: Mapping[str, str], name: str) -> str | None:

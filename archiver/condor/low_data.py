@@ -14,7 +14,14 @@ from typing import Any, TypeVar
 
 import classad2
 
-from archiver.condor.bindings import TIMEOUT_SECONDS, bindings, despite_ended_session, query_errors, read_setting
+from archiver.condor.bindings import (
+    TIMEOUT_SECONDS,
+    bindings,
+    despite_ended_session,
+    query_errors,
+    read_setting,
+    with_setting,
+)
 from archiver.core.errors import SourceError
 
 T = TypeVar("T")
@@ -74,12 +81,6 @@ def _unless_refused(location: Mapping[str, str]) -> Iterator[None]:
             raise
 
 
-@contextlib.contextmanager
-def _authenticating() -> Iterator[None]:
-    settings = bindings().param
-    before = settings.get(_AUTHENTICATION, "")
-    settings[_AUTHENTICATION] = before if before.upper() in ("NEVER", "REQUIRED") else "PREFERRED"
-    try:
-        yield
-    finally:
-        settings[_AUTHENTICATION] = before
+def _authenticating() -> contextlib.AbstractContextManager[None]:
+    chosen = bindings().param.get(_AUTHENTICATION, "")
+    return with_setting(_AUTHENTICATION, chosen if chosen.upper() in ("NEVER", "REQUIRED") else "PREFERRED")
