@@ -47,7 +47,7 @@ class Growth(NamedTuple):
     def within_a_year(self, kind: str, config: Config) -> float:
         """Return the bytes that a year adds. An index goes only once all of it has expired."""
         keep = config.retention.of(kind) or math.inf
-        most = self.bytes_a_day * (keep / DAY + _DAYS_OF_AN_INDEX[KINDS[kind].index_span]) if self.bytes_a_day else 0
+        most = self.bytes_a_day * (keep / DAY + _DAYS_OF_AN_INDEX[KINDS[kind].index_span])
         return min(self.bytes_a_day * 365, max(most - self.stored, 0))
 
 

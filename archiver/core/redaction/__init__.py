@@ -18,7 +18,7 @@ __all__ = ["REDACTED", "has_mark", "may_hold_secret", "redact"]
 
 def _search_for(*marks: str) -> Callable[[str], bool]:
     """Return a search of ASCII text. Unlike `re`, the regex engine of pydantic finds any mark in one pass."""
-    pattern = "|".join(re.sub(r"[.(\]]", r"\\\g<0>", mark) for mark in marks)
+    pattern = "|".join(map(re.escape, marks))
     return SchemaValidator(core_schema.str_schema(pattern=f"(?i){pattern}")).isinstance_python
 
 
