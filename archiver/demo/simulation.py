@@ -213,6 +213,9 @@ class _Simulation:
     def _start(self, job: SimulatedJob, machine: Machine, now: int) -> None:
         task, near = job.task, self._near
         ending, code, reason, seconds = self._fate(task, machine, now)
+        if task.schedd == pool.LIMITED_SCHEDD:
+            # A real schedd starts its next job at once, so no sample finds this one below its limit.
+            seconds += -seconds % CYCLE_SECONDS
         if (limit := (machine.pilot_end(now) or now) - now - 1) < seconds:
             ending, code, reason, seconds = RunEnd.EVICTED, 0, _PREEMPTED, limit
         memory = task.memory + 90 if ending is RunEnd.HELD else near(task.used_memory, 0.1)
