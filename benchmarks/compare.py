@@ -73,19 +73,19 @@ class Bench:
         name = f"bench-{secrets.token_hex(4)}"
         return name, ["--url", url, "--index-prefix", name, "--state-dir", self.scratch / name]
 
-    def ours(self, url, *args):
+    def ours(self, url, *args, with_memory=False):
         """As for the peer, preparing the server is not timed."""
         name, flags = self.flags(url)
         measure(partial(start_cli, "setup", *flags))
-        return name, measure(partial(start_cli, *args, *flags))
+        return name, measure(partial(start_cli, *args, *flags), with_memory=with_memory)
 
     def peer(self, url, **source):
         name = f"peer-{secrets.token_hex(4)}"
-        return name, measure(partial(prepare_adstash(url, name, self.scratch / name), **source))
+        return name, measure(partial(prepare_adstash(url, name, self.scratch / name), **source), with_memory=False)
 
-    def ours_to_sink(self, path, count):
+    def ours_to_sink(self, path, count, **options):
         with Sink(self.server.url) as sink:
-            _, usage = self.ours(sink.url, "backfill", path)
+            _, usage = self.ours(sink.url, "backfill", path, **options)
             expect(sink.count(), count, "condor-archiver")
         return usage
 
@@ -174,7 +174,7 @@ class Bench:
         row("history file into Elasticsearch", "does not run", f"{self.ads / ours.wall:,.0f} ads/s")
 
     def scaling(self):
-        small, large = (self.ours_to_sink(self.history(count), count) for count in (10_000, 100_000))
+        small, large = (self.ours_to_sink(self.history(count), count, with_memory=True) for count in (10_000, 100_000))
         figures = (
             f"{large.wall:.1f} s and {large.total_mb:.0f} MB, against {small.wall:.1f} s and {small.total_mb:.0f} MB"
         )

@@ -22,6 +22,8 @@ from benchmarks import scans, varied
 from benchmarks.compare import expect, rates, row, split_records
 from benchmarks.measure import Usage, family, measure, memory, server_work
 from benchmarks.reading import epochs_of
+from benchmarks.sampler import seconds_in
+from benchmarks.steps import print_shares, start_sampled
 from tests.integration.archive import NO_SNAPSHOTS
 from tests.lab import OpenSearch, Pool, Server, start_cli, wait_until
 from tests.lab.peer import prepare_adstash
@@ -134,15 +136,16 @@ class Bench:
                 return all(self.server.count(f"{name}-{kind}-*") == total for kind, total in written.items())
 
             write(rounds[0])
-            patience = 30 + 5 * options.schedds
-            with start_cli("run", "--pool", pool.address, "--interval", options.minute, *flags, env=env) as daemon:
+            patience, totals = 30 + 5 * options.schedds, self.scratch / "totals"
+            start = partial(start_sampled, totals) if options.profile else start_cli
+            with start("run", "--pool", pool.address, "--interval", options.minute, *flags, env=env) as daemon:
                 wait_until(arrived, patience, "the first run", 1)
                 for records in rounds[1:WARM_UP_ROUNDS]:
                     write(records)
                     wait_until(arrived, patience, "a round", 1)
                 # A round's records are written before each minute, so that each poll brings one round.
                 before, began, cpu, peak_mb = dict(written), time.monotonic(), cpu_of(daemon.pid), 0
-                polls_before = polls_in(daemon.stderr)
+                polls_before, steps_before = polls_in(daemon.stderr), options.profile and seconds_in(totals)
                 for number, records in enumerate(rounds[WARM_UP_ROUNDS:], 1):
                     write(records)
                     while time.monotonic() < began + number * options.minute:
@@ -150,7 +153,7 @@ class Bench:
                         time.sleep(0.5)
                 wait_until(arrived, patience, "the last round", 0.5)
                 cpu, minutes = cpu_of(daemon.pid) - cpu, (time.monotonic() - began) / options.minute
-                polls = polls_in(daemon.stderr) - polls_before
+                polls, steps = polls_in(daemon.stderr) - polls_before, options.profile and seconds_in(totals)
                 unlinked = {"query": {"bool": {"must_not": {"term": {"LinkedTo": "attempt"}}}}}
                 path = f"/{name}-transfers-*/_count"
                 wait_until(lambda: not self.server.request("POST", path, unlinked)["count"], patience, "the links", 1)
@@ -163,6 +166,8 @@ class Bench:
         each = f"{cpu / options.schedds / options.rounds * 1000:.0f} ms for a schedd's round"
         figures = f"{cpu / jobs * 1e6 / 60:.0f} CPU-minutes for a million jobs, {each}, {peak_mb:.0f} MB"
         row(f"the daemon on {options.schedds} schedds: {work}", "", figures)
+        if options.profile:
+            print_shares({step: seconds - steps_before[step] for step, seconds in steps.items()})
 
     def catch_up(self, pool, count, env):
         """Time a first run. As for the peer, preparing the server is not timed."""
@@ -226,6 +231,7 @@ def main():
     parser.add_argument("--minute", type=float, default=20, help="the seconds that stand for the daemon's interval")
     parser.add_argument("--rounds", type=int, default=5, help="the intervals that are measured")
     parser.add_argument("--snapshots", action=argparse.BooleanOptionalAction, default=True, help="of the empty queues")
+    parser.add_argument("--profile", action="store_true", help="also show where the daemon's CPU time goes")
     parser.add_argument("--runs", type=int, default=2, help="of each program on 10,000 ads")
     parser.add_argument("--backlog", type=int, default=100_000, help="the jobs in that part's history")
     parser.add_argument("--url", help="an OpenSearch to use in place of a new one")

@@ -38,15 +38,16 @@ def _children_cpu():
     return usage.ru_utime + usage.ru_stime
 
 
-def measure(start):
-    """Run `start()`, which returns a `Background`, to its end."""
+def measure(start, *, with_memory=True):
+    """Run `start()`, which returns a `Background`, to its end. Reading its memory takes time from a busy program."""
     cpu, began, peaks = _children_cpu(), time.monotonic(), (0, 0)
     with start() as program:
-        while program.running:
+        while with_memory and program.running:
             peaks = tuple(map(max, peaks, memory(family(program.pid))))
             with contextlib.suppress(TimeoutError):
                 program.wait(0.25)
-        wall, result = time.monotonic() - began, program.wait()
+        result = program.wait(7200)
+        wall = time.monotonic() - began
     if result.status:
         raise SystemExit(f"{program.process.args} exited {result.status}:\n{result.stderr[-2000:]}")
     return Usage(wall, _children_cpu() - cpu, *peaks)
