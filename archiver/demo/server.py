@@ -86,6 +86,7 @@ class LocalServer:
         if quick_start:
             # The first flag alone leaves 48 MB for compiled code, which Elasticsearch fills.
             self._java_options += " -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=128m"
+            self._java_options += " -XX:-UseG1GC -XX:+UseSerialGC -XX:+UseTransparentHugePages"
         self._process: subprocess.Popen[bytes] | None = None
         self._detached = False
         self._configure(settings or {})
@@ -185,6 +186,7 @@ class LocalServer:
             "path.data": str(self.data_dir),
             "path.logs": str(self.directory / "logs"),
             "cluster.routing.allocation.disk.threshold_enabled": False,
+            "indices.breaker.total.use_real_memory": False,  # the serial collector lets garbage fill the heap
         }
         lines = [f"{name}: {json.dumps(value)}\n" for name, value in {**defaults, **settings}.items()]
         (self.config_dir / f"{self.build.program}.yml").write_text("".join(lines))
