@@ -32,7 +32,7 @@ ENTITY_OF_FIELD = {field: key for key, fields in FILTER_FIELDS.items() for field
 }
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)  # a frozen one takes four times as long to make, for each cell of a table
 class Value:
     """A quantity, a time, a name or a command. An unknown value is false, so that `joined` leaves it out."""
 

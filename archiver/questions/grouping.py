@@ -39,6 +39,8 @@ HOURLY = Histogram("hour")
 Key = str | NamedField | Histogram | Period  # a text is a stored field's name, and a period is of `@timestamp`
 
 _VALUE_TYPES = {"keyword": "string", "long": "long", "double": "double", "boolean": "boolean", "date": "date"}
+# `stats` also says how many values there were, which tells a sum of nothing from a sum of zeros.
+_SERVER_NAMES = {"count": "value_count", "sum": "stats", "bare_sum": "sum"}
 
 
 @dataclass(slots=True)
@@ -76,12 +78,13 @@ class Group:
 
 
 def sums_by(
-    archive: Archive, kind: str, query: Json, keys: Sequence[Key], sums: Mapping[str, Metric], page_size: int
+    archive: Archive, kind: str, query: Json, keys: Sequence[Key], fields: Mapping[str, str], page_size: int
 ) -> Iterator[tuple[Group, dict[str, float]]]:
-    """Yield each group with its plain sums by name. For thousands of groups, this is much quicker than `total`."""
-    labels = {name: _name(measure.of) for name, measure in sums.items()}
-    for group in group_by(archive, kind, query, keys, sums.values(), page_size=page_size):
-        yield group, {name: group._bucket[label]["sum"] or 0.0 for name, label in labels.items()}
+    """Yield each group with the sums of the named fields. For many groups, this is much quicker than `total`."""
+    sums = [Metric(name, Aggregate("bare_sum", field)) for name, field in fields.items()]
+    labels = {measure.label: _name(measure.of) for measure in sums}
+    for group in group_by(archive, kind, query, keys, sums, page_size=page_size):
+        yield group, {name: group._bucket[label]["value"] for name, label in labels.items()}
 
 
 def group_by(
@@ -217,8 +220,7 @@ def _aggregation(aggregate: Aggregate) -> Json:
         return {"percentiles": {"field": field, "percents": [percent], "keyed": False}}
     if operation == "last":
         return {"top_hits": {"size": 1, "sort": NEWEST_FIRST, "_source": [field]}}
-    # `stats` also says how many values there were, which tells a sum of nothing from a sum of zeros.
-    return {"value_count" if operation == "count" else "stats": {"field": field}}
+    return {_SERVER_NAMES.get(operation, operation): {"field": field}}
 
 
 def _read(aggregate: Aggregate, bucket: Json) -> float | None:
@@ -231,8 +233,8 @@ def _read(aggregate: Aggregate, bucket: Json) -> float | None:
         number = answer["values"][0]["value"] if documents else None
     elif operation == "last":
         number = next((hit["_source"][aggregate.field] for hit in answer["hits"]["hits"]), None)
-    elif operation == "count":
-        number = answer["value"]
+    elif operation == "sum":
+        number = None if documents and not answer["count"] else answer["sum"]
     else:
-        number = None if documents and not answer["count"] else answer[operation]
+        number = answer["value"]
     return number if isinstance(number, int | float) else None

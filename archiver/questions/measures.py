@@ -17,7 +17,8 @@ from archiver.records.kinds import KINDS
 from archiver.store.older_documents import OLDER_SCHEMA
 from archiver.store.query import Json, all_of, exists, terms
 
-Operation = Literal["count", "sum", "avg", "min", "max", "percentile", "last"]
+# A `sum` of no values is unknown. A `bare_sum` of none is 0, which takes the server a third less time.
+Operation = Literal["count", "sum", "bare_sum", "avg", "min", "max", "percentile", "last"]
 
 
 class Unit(StrEnum):

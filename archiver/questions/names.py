@@ -22,7 +22,7 @@ from archiver.records.snapshots.model import ANY_SITE, OTHER
 from archiver.store.archive import Archive
 from archiver.store.query import OLDEST_FIRST, TIME, all_of, between, term
 from archiver.store.search import Plan, Search
-from archiver.store.searches import has_any, plan_newest
+from archiver.store.searches import first_by, has_any, plan_newest
 
 _KINDS = ("jobs", "attempts", "queue", "demand", "slots", "schedds", "factories")
 NAME_FIELDS = FILTER_GROUP_FIELDS | {"cause": "Cause"}
@@ -77,10 +77,8 @@ def first_day_of_usage(archive: Archive) -> int | None:
     """Return the start of the ledger's first day, or without a ledger when the first job ended."""
     for kind in (LEDGER, "jobs"):
         with contextlib.suppress(IncompleteError):
-            # With no hits to count, the server skips the later documents.
-            options = {"size": 1, "sort": OLDEST_FIRST, "_source": False, "track_total_hits": False}
-            for hit in archive.for_hints().search(Search(kind, between(1, None), options=options))["hits"]["hits"]:
-                return int(hit["sort"][0]) // 1000
+            if first := first_by(archive.for_hints(), kind, between(1, None), OLDEST_FIRST):
+                return int(first) // 1000
     return None
 
 

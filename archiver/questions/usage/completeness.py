@@ -7,18 +7,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from archiver.core.errors import IncompleteError, StateError
-from archiver.core.times import DAY, HOUR, TimeRange, epoch_seconds, iso_time, iso_time_or_none
+from archiver.core.times import DAY, HOUR, TimeRange, iso_time, iso_time_or_none
 from archiver.questions.filters import Filter
 from archiver.questions.grouping import group_by
-from archiver.questions.usage.ledger_parts import Survey, start_of, stored_parts
+from archiver.questions.usage.ledger_parts import part_of, start_of
 from archiver.questions.usage.unfinished import queues_read
+from archiver.records.fields import LATEST_DATE
 from archiver.records.ledger import LEDGER
 from archiver.records.snapshots.model import Health
 from archiver.state.state import SourceStatus, State
 from archiver.store.archive import Archive
 from archiver.store.query import NEWEST_FIRST, OLDEST_FIRST, TIME, WITHOUT_DATE, Json, all_of, between, exists, term
-from archiver.store.search import Search, Wants
-from archiver.store.searches import count, may_have_any, read_as
+from archiver.store.searches import count, first_by, may_have_any, read_as
 
 _LONG_JOB = 7 * DAY  # a job that is lost up to this long after the period may have run in it
 _STILL_WATCHED = DAY  # a source without a health row for this long is no longer read
@@ -105,9 +105,9 @@ def late_beginning(archive: Archive, times: TimeRange) -> int | None:
     archive, since = archive.for_everyone(), times.since or 0
     if since and may_have_any(archive, "jobs", between(None, since + DAY + 1)):
         return None
-    first_job = _end_of_first(archive, OLDEST_FIRST) or 0
-    earlier = (day for day in _days_only_in_ledger(archive) if day + DAY <= (first_job or math.inf))
-    first = min(earlier, default=first_job)
+    first = _end_of_first(archive, OLDEST_FIRST) or 0
+    if (day := _day_in_ledger(archive, "asc")) and day + DAY <= (first or math.inf):
+        first = day
     return first if first > since + DAY else None
 
 
@@ -115,25 +115,24 @@ def _last_end(archive: Archive) -> int | None:
     """Return by when all the archive's jobs had ended. None if a closed index may hold later jobs."""
     if archive.closed_until(["jobs"]) > (last := _end_of_first(archive, NEWEST_FIRST) or 0):
         return None
-    return last or max((day + DAY for day in _days_only_in_ledger(archive)), default=None)
+    return last or ((day := _day_in_ledger(archive, "desc")) and day + DAY)
 
 
-def _end_of_first(archive: Archive, order: list[Json]) -> int | None:
-    """Return when the first job in this order ended. With no hits to count, the server skips the other jobs."""
-    options = {"size": 1, "sort": order, "_source": [TIME], "track_total_hits": False}
-    hits = archive.search(Search("jobs", exists(TIME), options=options, wants=Wants.REACHABLE))["hits"]["hits"]
-    return epoch_seconds(hits[0]["_source"][TIME]) if hits else None
+def _end_of_first(archive: Archive, in_order: list[Json]) -> int | None:
+    """Return when the first job in this order ended."""
+    milliseconds = first_by(archive, "jobs", exists(TIME), in_order)
+    return milliseconds and int(milliseconds) // 1000
 
 
-def _days_only_in_ledger(archive: Archive) -> list[int]:
-    """Return the ledger's days whose jobs were deleted. Days that a closed index may hold are left out."""
-    archive = archive.for_hints()
+def _day_in_ledger(archive: Archive, direction: str) -> int | None:
+    """Return the first or last day on which the ledger's jobs ended, but no day that a closed index may hold."""
+    since = part_of(min(archive.closed_until(["jobs"]), LATEST_DATE) or 1)
+    dated = {"range": {"Ended": {"gte": since, "lt": "a"}}}  # the parts without a day have words for names
+    in_order = [{"Ended": {"order": direction, "unmapped_type": "keyword"}}]
     with contextlib.suppress(IncompleteError):
-        parts = stored_parts(archive) if archive.index_states(LEDGER) else {}
-        final = filter(Survey.without_jobs(archive, parts).is_final, parts)
-        closed_until = archive.closed_until(["jobs"])
-        return [day for day in map(start_of, final) if day and day >= closed_until]
-    return []
+        if archive.index_states(LEDGER) and (part := first_by(archive.for_hints(), LEDGER, dated, in_order)):
+            return start_of(part)
+    return None
 
 
 def _sources_on_server(archive: Archive) -> Iterator[SourceStatus]:

@@ -51,7 +51,7 @@ _PAGE = 10_000
 _ATTEMPTS_WATCHED = 730 * DAY  # before a job's end. A false start would otherwise make a `Basis` too long to search
 _RANGES_PER_QUERY = 50
 # The server gives each write of a document a higher `_seq_no`. An index that is made anew repeats those numbers.
-_VERSIONS = Metric("Versions", Aggregate("sum", "_seq_no"))
+_VERSIONS = Metric("Versions", Aggregate("bare_sum", "_seq_no"))
 # Not a sum: that of a busy day's times is too large to be exact, and would change whenever the server merges segments.
 _LAST_ARCHIVED = Metric("Last archived", Aggregate("max", "archived.at"))
 _OF_FINGERPRINT = [_VERSIONS, _LAST_ARCHIVED]

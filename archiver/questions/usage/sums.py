@@ -244,7 +244,7 @@ class _Summation:
 
     def _add_rows(self, query: Json, within: str) -> None:
         """Add the rows up. The server splits them by a key only where they have one of its kept values."""
-        amounts = {name: total(name, within + name) for name in AMOUNT_NAMES}
+        amounts = {name: within + name for name in AMOUNT_NAMES}
         keys = [Histogram(key.name, field="Day") if isinstance(key, Period) else key for key in self._keys.for_server]
         for choices in product(*map(self._choices_for, keys)):
             is_split = [splits for splits, _ in choices]

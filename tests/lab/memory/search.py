@@ -225,6 +225,15 @@ class Searcher:
     def _agg_sum(self, documents, field):
         return {"value": self._agg_stats(documents, field)["sum"]}
 
+    def _agg_min(self, documents, field):
+        return {"value": self._agg_stats(documents, field)["min"]}
+
+    def _agg_max(self, documents, field):
+        return {"value": self._agg_stats(documents, field)["max"]}
+
+    def _agg_avg(self, documents, field):
+        return {"value": self._agg_stats(documents, field)["avg"]}
+
     def _agg_percentiles(self, documents, field, percents, keyed):
         numbers = sorted(self._all_values(documents, field, "long", "double"))
         require(not keyed and len(numbers) <= _EXACT_VALUES, "keyed or estimated percentiles")
