@@ -1,4 +1,4 @@
-"""Runs the command line, and adds up the CPU time of all its processes by step: `python -m benchmarks.sampler FILE ...`.
+"""Runs the command line, and adds up all its processes' CPU time by step: `python -m benchmarks.sampler FILE ...`.
 
 The sums are in FILE, where they can be read while the command runs, and where killing a worker loses none.
 """

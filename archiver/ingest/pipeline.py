@@ -103,10 +103,16 @@ class Pipeline:
         self.state.save(self._migrated, sorted(indices))
 
     def _is_migrated(self, index: str) -> bool:
+        noted: list[str] = []
         with contextlib.suppress(StateError):  # `verify` needs no state
-            if index in (self.state.get(self._migrated) or ()):
-                return True
-        return not may_hold(self.client, index, OLDER_VERSION)
+            noted = self.state.get(self._migrated) or []
+        if index in noted:
+            return True
+        if may_hold(self.client, index, OLDER_VERSION):
+            return False
+        if self.state.database.owns:  # asking refreshes the index, and the migration's next turn asks again
+            self.note_migrated([*noted, index])
+        return True
 
     def open_archive(self, *, skips_closed: bool = False) -> Archive:
         """Open the archive for reading, for one piece of work."""

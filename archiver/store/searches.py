@@ -69,6 +69,14 @@ def time_of_newest(archive: Archive, kind: str, query: Json, number: int) -> int
     return epoch_seconds(document[TIME]) if document and TIME in document else None
 
 
+def first_by(archive: Archive, kind: str, query: Json, order: list[Json]) -> Any:
+    """Return the value that the first match in reach is sorted by, or None. A time is in milliseconds."""
+    # With no hits to count, the server skips the later documents.
+    options = {"size": 1, "sort": order, "_source": False, "track_total_hits": False}
+    hits = archive.search(Search(kind, query, options=options, wants=Wants.REACHABLE))["hits"]["hits"]
+    return hits[0]["sort"][0] if hits else None
+
+
 def plan_first_and_last_time(kind: str, query: Json) -> Plan[tuple[int, int] | None]:
     """Find the earliest and latest `@timestamp` of the matches, in epoch seconds. None if all are undated."""
     times = (yield from plan_aggregate(kind, query, {"times": {"stats": {"field": TIME}}})).get("times", {})

@@ -30,6 +30,7 @@ def migrate(pipeline: Pipeline, seconds: float) -> Migration:
     """Migrate for about `seconds` at most, in one process, with the newest month first."""
     archive, deadline = pipeline.open_archive(skips_closed=True), time.monotonic() + seconds
     if not archive.can_list or archive.is_empty(KINDS):
+        pipeline.note_migrated([])
         return Migration()
     kinds = {index: kind for kind in KINDS_IN_ORDER for index in reversed(archive.indices(kind))}
     suspect = [index for index in kinds if may_hold(pipeline.client, index, OLDER_VERSION)]

@@ -5,6 +5,10 @@ from urllib.parse import quote
 
 import pytest
 
+from archiver.classad.model import RawAd
+from archiver.config import Config
+from archiver.ingest.pipeline import open_pipeline
+from archiver.ingest.sources.batch import Batch
 from tests.ads import END, job_id, record
 from tests.integration.archive import Archive
 from tests.lab import wait_until
@@ -92,6 +96,16 @@ def test_a_write_to_a_migrated_index_is_preceded_by_no_look_up(proxied, proxy, t
     paths = [request.path for request in proxy.requests[sent_before:] if "refresh=true" not in request.path]
     assert not [path for path in paths if "-jobs-2023.11/" in path and ("_mget" in path or "_search" in path)]
     assert any("_bulk" in path for path in paths)
+
+
+def test_the_daemon_asks_once_whether_a_new_index_has_older_documents(proxied, proxy):
+    proxied.run("setup")
+    config = Config.model_validate({"url": proxied.url, "index_prefix": proxied.prefix, "state_dir": proxied.state_dir})
+    pipeline, sent_before = open_pipeline(config, owns_state=True), len(proxy.requests)
+    for number in range(1, 4):
+        pipeline.forget_indices()  # as before each turn
+        assert pipeline.archive("test", Batch([RawAd(record(number).rpartition("\n***")[0], "test")])).stored == 1
+    assert sum("-jobs-2023.11/_search" in request.path for request in proxy.requests[sent_before:]) == 1
 
 
 def test_an_earlier_record_does_not_replace_a_later_import_from_adstash(archive, tmp_path):
