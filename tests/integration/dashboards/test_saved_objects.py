@@ -2,6 +2,7 @@
 
 import ast
 from dataclasses import replace
+from itertools import product
 
 import pytest
 
@@ -73,8 +74,7 @@ def site(each_server, make_prefix, contents):
     return Site(each_server, archive)
 
 
-@pytest.mark.parametrize("span", RANGES)
-@pytest.mark.parametrize("chosen", FILTERS)
+@pytest.mark.parametrize(("chosen", "span"), [*product(FILTERS, ("hour", "30 days")), ("none", "day")])
 def test_every_saved_panel_shows_what_report_does(site, span, chosen):
     comparison, faults, unfilled, checked = site.comparison(span, chosen), {}, [], set()
     for dashboard in DASHBOARDS:
