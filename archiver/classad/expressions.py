@@ -25,10 +25,10 @@ from archiver.classad.model import Ad
 from archiver.core.redaction import may_hold_secret
 from archiver.core.redaction.values import redact_value
 
-STRING = r'"(?:[^"\\\n]++|\\.)*+"'
+STRING = r'"(?>[^"\\\n]++|\\.)*+"'
 # For searching: STRING would start again at each quote of a string that is not closed, which is quadratic.
 OPEN_STRING = f"{STRING}?"
-_WORDS = re.compile(rf"{STRING}|\d[\w.]*|(\.\s*)?(?:([A-Za-z_]\w*)|'((?:[^'\\]|\\.)*+)')\s*([(.])?")
+_WORDS = re.compile(rf"{STRING}|\d[\w.]*|(\.\s*)?(?:([A-Za-z_]\w*)|'((?>[^'\\]|\\.)*+)')\s*([(.])?")
 _KEYWORDS = frozenset({"true", "false", "undefined", "error", "is", "isnt"})
 # Functions whose result depends on their arguments alone: not the clock, chance, the time zone or this machine.
 _DETERMINISTIC_FUNCTIONS = re.compile(

@@ -14,7 +14,7 @@ _PARSERS = {Format.LONG: parse_long, Format.NEW: parse_new_ad, Format.JSON: pars
 _JOB_ID_LINE = re.compile(r"^[ \t]*globaljobid[ \t]*=(.*)", re.IGNORECASE | re.MULTILINE)
 # The long form does not escape a line feed. The string must close before anything that looks like an attribute.
 _LINE_OR_STRING_OF_LINES = re.compile(
-    r'^(?:[ \t]*+[\w.]++ = "(?:\\"(?!$)|[^"\n]|\n(?![ \t]*+[\w.]++ = ))*+"[ \t]*+$|.*+)', re.MULTILINE
+    r'^(?:[ \t]*+[\w.]++ = "(?>\\"(?!$)|[^"\n]|\n(?![ \t]*+[\w.]++ = ))*+"[ \t]*+$|.*+)', re.MULTILINE
 )
 _SMALL_AD_CHARACTERS = 2 * limits.MAX_ATTRIBUTES  # a regular ad this short cannot exceed any limit
 

@@ -9,9 +9,9 @@ from archiver.classad.values import quote, unescape
 # As HTCondor's tools read a string: a backslash is an ordinary character, except before a quote.
 _TOKEN = re.compile(
     r"""(?P<blank>\s+|/\*.*?\*/|//[^\n]*)
-      | (?P<string>"(?:\\"|[^"])*+")
-      | (?P<quoted>'(?:[^'\\]|\\.)++')
-      | (?P<number>(?:(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?+(?![\w.]))
+      | (?P<string>"(?>\\"|[^"])*+")
+      | (?P<quoted>'(?>[^'\\]|\\.)++')
+      | (?P<number>(?:(?:0|[1-9][0-9]*+)(?>\.[0-9]++)?+|\.[0-9]++)(?>[eE][-+]?[0-9]++)?+(?![\w.]))
       | (?P<name>[A-Za-z_]\w*)
       | (?P<sign>=\?=|=!=|\?:|>>>|<<|>>|[=!<>]=|&&|\|\||[-+*/%<>&|^~!?:.,;=()\[\]{}])
       | (?P<unknown>\w+|.)""",

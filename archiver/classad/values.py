@@ -28,12 +28,12 @@ _NUMBER = r"-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?(?:[eE][-+]?[0-9]++)?"
 _NUMBER_LITERAL = re.compile(_NUMBER)
 _REGULAR_NAME = re.compile(rf"[A-Za-z0-9_.]{{1,{MAX_NAME_CHARACTERS}}}")
 # In the old syntax a backslash is an ordinary character, except before a quote that does not end the line.
-_OLD_STRING = re.compile(r'"(?:[^"\\]++|\\"(?!$)|\\)*+"')
+_OLD_STRING = re.compile(r'"(?>[^"\\]++|\\"(?!$)|\\)*+"')
 _OLD_BACKSLASH = re.compile(r'\\(?!"(?!$))')
 _NEW_STRING = re.compile(STRING)
 _ESCAPE = re.compile(rb"\\([0-3][0-7]{0,2}|[4-7][0-7]?|.)", re.DOTALL)
 _ESCAPED = dict(zip(b"abfnrtv", b"\a\b\f\n\r\t\v", strict=True))
-_QUOTED = re.compile(rf"{STRING}|'(?:[^'\\]|\\.)*+'")
+_QUOTED = re.compile(rf"{STRING}|'(?>[^'\\]|\\.)*+'")
 # A quote that is not closed takes the rest: trying again at each later quote would be quadratic.
 _TOKEN = re.compile(rf"""{_QUOTED.pattern}|["'](?s:.*)|{_NUMBER}(?!\w)|\w+|\S""")
 BRACKET_DEPTH = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}

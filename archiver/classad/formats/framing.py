@@ -23,11 +23,11 @@ _OPENINGS = {
 }
 # The end of an attribute's name, in any format, when each character has been read with zero bytes beside it.
 _WIDE_ASSIGNMENT = re.compile(r'(?:\w\0{1,3}){4}(?: \0{1,3}=|"\0{1,3}[:>])')
-_PARAGRAPH = re.compile(r"^[ \t]*+[^\s].*+(?:\n[ \t]*+[^\s].*+)*+", re.MULTILINE)
+_PARAGRAPH = re.compile(r"^[ \t]*+[^\s].*+(?>\n[ \t]*+[^\s].*+)*+", re.MULTILINE)
 _NAMES = re.compile(r"^[ \t]*([^\s=]+)[ \t]*=", re.MULTILINE)
 _JOB_ID = re.compile(r"\n[ \t]*globaljobid[ \t]*=")
 _HEADING = re.compile(r"(?:-- .*\n)+")
-_CR_OUTSIDE_STRINGS = re.compile(r'(?:[^"\r]++|"(?:\\"|[^"])*+")*+\r')
+_CR_OUTSIDE_STRINGS = re.compile(r'(?>[^"\r]++|"(?>\\"|[^"])*+")*+\r')
 _BRACKETS = {
     Format.JSON: re.compile(rf"{OPEN_STRING}|(\{{)|(\}})"),
     Format.NEW: re.compile(rf"{OPEN_STRING}|(\[)|(\])"),

@@ -16,7 +16,7 @@ BLOCK_CHARACTERS = 2**18  # a few hundred results
 # In a list: what opens an ad, what closes one, what opens a list and what closes one. A line that starts with an
 # attribute is past the end of a list that was cut short.
 _BRACKETS = r"(\[)|(\])|(\{)|(\})"
-_OLD_STRING = r'"(?:[^"\\\n]++|\\"?|\n(?!\w++ = ))*+"?'  # the long form does not escape a line feed
+_OLD_STRING = r'"(?>[^"\\\n]++|\\"?|\n(?!\w++ = ))*+"?'  # the long form does not escape a line feed
 _MARKS = {
     Format.LONG: re.compile(rf"{_OLD_STRING}|{_BRACKETS}|(\n)(?=\w++ = )"),
     Format.NEW: re.compile(f"{OPEN_STRING}|{_BRACKETS}"),

@@ -1,7 +1,4 @@
-"""Finds secrets in any text by their content, and replaces them. The time taken is linear in the text's length.
-
-The patterns use `(?>(?:...)*)` because Python before 3.11.5, as in Debian 12, matches `(?:...)*+` wrongly.
-"""
+"""Finds secrets in any text by their content, and replaces them. The time taken is linear in the text's length."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator

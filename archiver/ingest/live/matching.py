@@ -27,8 +27,8 @@ _MEMORY_BYTES = 512 * 2**20
 _MAX_CLAUSES = 50
 _MAX_DEPTH = 8  # of the brackets and names that are opened to find clauses
 _IS_FREE = 'MY.State == "Unclaimed" && MY.Offline =!= true && MY.Cpus > 0 && MY.Start'
-STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
-_TOKEN = re.compile(rf"{STRING.pattern}|'(?:[^'\\]|\\.)*+'?|=\?=|&&|\|\||[?()\[\]{{}}]", re.DOTALL)
+STRING = re.compile(r'"(?>[^"\\]++|\\.)*+"?', re.DOTALL)
+_TOKEN = re.compile(rf"{STRING.pattern}|'(?>[^'\\]|\\.)*+'?|=\?=|&&|\|\||[?()\[\]{{}}]", re.DOTALL)
 _OPERATORS = {" is ": " =?= ", " isnt ": " =!= "}
 _parse = lru_cache(maxsize=1000)(classad2.ExprTree)
 

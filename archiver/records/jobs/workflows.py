@@ -11,8 +11,8 @@ from archiver.records.fields import Values
 _WORKER_PROGRAMS = {"vine_worker": "TaskVine", "work_queue_worker": "WorkQueue"}
 _NEXTFLOW_TASK = re.compile(r"(.*)/([0-9a-f]{2}/[0-9a-f]{30})/?")
 # Matched against the reversed name, so that it starts at the end and never backtracks.
-_NODE_NUMBERS_REVERSED = re.compile(r"(?:\d++(?:DI)?[_.:-])++|\d++")
-_WORD = re.compile(r"""(?:'[^']*+'|"[^"]*+"|\S)++""")
+_NODE_NUMBERS_REVERSED = re.compile(r"(?>\d++(?:DI)?[_.:-])++|\d++")
+_WORD = re.compile(r"""(?>'[^']*+'|"[^"]*+"|\S)++""")
 _ADDRESS = re.compile(r"[\w.\[][\w.:\]-]*:\d+(?:;.*)?")
 _MAX_ARGUMENT_CHARACTERS = 16384
 # Only a job with one of these marks in its text is named from its command line and directory.
