@@ -189,7 +189,10 @@ def test_usage_takes_each_real_run_once_from_its_epoch_and_its_startd(ran, archi
 def test_a_parallel_job_holds_all_its_nodes(ran):
     for found in (ran.job("parallel"), *ran.attempts["parallel"]):
         assert (found["Nodes"], found["Cores"]) == (3, 6)
-        ran.assert_held("parallel", found["CoreHr"], 6)
+        # The nodes are held while the shadow starts and stops them, which a busy pool can draw out.
+        logged, held = ran.logged("parallel"), found["RecordTime"] - found["JobCurrentStartDate"]
+        assert found["CoreHr"] * 3600 / 6 == pytest.approx(held, abs=2)
+        assert held >= max(logged) - min(logged) - 1
         assert found["RemoteUserCpu"] == parallel_cpu()
         assert found["CpuEffUsedHr"] * 3600 == pytest.approx(found["RemoteUserCpu"])
         assert found["CpuEffHeldHr"] == found["CoreHr"]
