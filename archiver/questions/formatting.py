@@ -32,7 +32,7 @@ ENTITY_OF_FIELD = {field: key for key, fields in FILTER_FIELDS.items() for field
 }
 
 
-@dataclass(slots=True, unsafe_hash=True)  # a frozen one takes four times as long to make, for each cell of a table
+@dataclass(unsafe_hash=True)  # each cell of a table has one, and a frozen class takes several times as long to make
 class Value:
     """A quantity, a time, a name or a command. An unknown value is false, so that `joined` leaves it out."""
 

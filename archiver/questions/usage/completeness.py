@@ -10,10 +10,8 @@ from archiver.core.errors import IncompleteError, StateError
 from archiver.core.times import DAY, HOUR, TimeRange, iso_time, iso_time_or_none
 from archiver.questions.filters import Filter
 from archiver.questions.grouping import group_by
-from archiver.questions.usage.ledger_parts import part_of, start_of
+from archiver.questions.usage.ledger_parts import outermost_final_day
 from archiver.questions.usage.unfinished import queues_read
-from archiver.records.fields import LATEST_DATE
-from archiver.records.ledger import LEDGER
 from archiver.records.snapshots.model import Health
 from archiver.state.state import SourceStatus, State
 from archiver.store.archive import Archive
@@ -106,7 +104,7 @@ def late_beginning(archive: Archive, times: TimeRange) -> int | None:
     if since and may_have_any(archive, "jobs", between(None, since + DAY + 1)):
         return None
     first = _end_of_first(archive, OLDEST_FIRST) or 0
-    if (day := _day_in_ledger(archive, "asc")) and day + DAY <= (first or math.inf):
+    if (day := outermost_final_day(archive, "asc")) and day + DAY <= (first or math.inf):
         first = day
     return first if first > since + DAY else None
 
@@ -115,24 +113,13 @@ def _last_end(archive: Archive) -> int | None:
     """Return by when all the archive's jobs had ended. None if a closed index may hold later jobs."""
     if archive.closed_until(["jobs"]) > (last := _end_of_first(archive, NEWEST_FIRST) or 0):
         return None
-    return last or ((day := _day_in_ledger(archive, "desc")) and day + DAY)
+    return last or ((day := outermost_final_day(archive, "desc")) and day + DAY)
 
 
 def _end_of_first(archive: Archive, in_order: list[Json]) -> int | None:
     """Return when the first job in this order ended."""
     milliseconds = first_by(archive, "jobs", exists(TIME), in_order)
     return milliseconds and int(milliseconds) // 1000
-
-
-def _day_in_ledger(archive: Archive, direction: str) -> int | None:
-    """Return the first or last day on which the ledger's jobs ended, but no day that a closed index may hold."""
-    since = part_of(min(archive.closed_until(["jobs"]), LATEST_DATE) or 1)
-    dated = {"range": {"Ended": {"gte": since, "lt": "a"}}}  # the parts without a day have words for names
-    in_order = [{"Ended": {"order": direction, "unmapped_type": "keyword"}}]
-    with contextlib.suppress(IncompleteError):
-        if archive.index_states(LEDGER) and (part := first_by(archive.for_hints(), LEDGER, dated, in_order)):
-            return start_of(part)
-    return None
 
 
 def _sources_on_server(archive: Archive) -> Iterator[SourceStatus]:

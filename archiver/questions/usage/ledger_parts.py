@@ -14,7 +14,7 @@ from functools import cached_property
 from hashlib import blake2b
 from itertools import groupby
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import orjson
 
@@ -26,7 +26,7 @@ from archiver.questions.measures import ENDED_JOBS, Aggregate, Metric, total
 from archiver.questions.totals import counted_in
 from archiver.questions.usage.subtotals import subtotal_for
 from archiver.records.document import UNDATED, DocumentKey, period
-from archiver.records.fields import SCHEMA_VERSION
+from archiver.records.fields import LATEST_DATE, SCHEMA_VERSION
 from archiver.records.ledger import LEDGER, ROWS
 from archiver.store.archive import Archive
 from archiver.store.coverage import Omissions
@@ -44,6 +44,7 @@ from archiver.store.query import (
     terms,
 )
 from archiver.store.search import Search
+from archiver.store.searches import first_by
 
 UNFINISHED_PART = "unfinished"  # the rows of the jobs that are still in a queue
 UTC_DAY = Period("day")
@@ -309,6 +310,21 @@ def has_deleted_jobs(archive: Archive, zone: str, times: TimeRange) -> bool:
         if has_any := bool(Survey.without_jobs(archive, stored).final_in(times)):
             return bool(Survey.take(archive, zone, stored, times.since).final_in(times))
     return has_any
+
+
+def outermost_final_day(archive: Archive, direction: Literal["asc", "desc"]) -> int | None:
+    """Return the start of the ledger's first or last day, if that day has outlived its jobs.
+
+    Days that a closed index may hold are left out.
+    """
+    archive, since = archive.for_hints(), min(archive.closed_until(["jobs"]), LATEST_DATE) or 1
+    dated = {"range": {"Ended": {"gte": part_of(since), "lte": part_of(LATEST_DATE)}}}
+    in_order = [{"Ended": {"order": direction, "unmapped_type": "keyword"}}]
+    with contextlib.suppress(IncompleteError):
+        if archive.index_states(LEDGER) and (part := first_by(archive, LEDGER, dated, in_order)):
+            stored = _parts_by_their_rows(archive, filed_since(start_of(part), term("Ended", part)))
+            return start_of(part) if Survey.without_jobs(archive, stored).is_final(part) else None
+    return None
 
 
 def jobs_of(parts: Iterable[str]) -> Iterator[Json]:
