@@ -68,6 +68,7 @@ def test_a_command_counts_every_source_of_jobs_and_no_snapshot(pipeline):
     assert summary.counts.stored == len(kinds) - 3  # snapshots, shadow logs and upkeep
 
 
+@pytest.mark.slow
 def test_a_query_that_timed_out_waits_until_its_daemon_restarts_or_the_wait_is_reset(pipeline):
     runs = RawValue("i", 0)
 

@@ -365,6 +365,7 @@ def test_a_late_attempt_counts_although_an_erasure_has_taken_others(make_archive
     assert stored(archive, "Site") == {"North": 1, "South": 3, "Far": 250}
 
 
+@pytest.mark.slow
 def test_no_ad_stops_the_ledger_or_fills_it_with_decades(archive):
     archive = with_settings(archive, time_zone="America/Chicago")
     forged = {"JobStartDate": at("1990-01-01"), "NumShadowStarts": 2, "RemoteWallClockTime": 2 * HOUR}

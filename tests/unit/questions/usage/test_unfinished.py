@@ -173,6 +173,7 @@ def test_another_schedds_job_of_the_same_number_and_start_takes_no_hours_away(ma
     assert core_hours(archive) == 41
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["question", "question with a ledger", "update of the ledger"])
 def test_a_record_that_arrives_at_any_moment_counts_once(make_archive, task):
     """The job has 8 core hours when it is last seen, and 10 in the end. Another job has 1."""
