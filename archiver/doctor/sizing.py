@@ -2,13 +2,15 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from archiver.config import Config
 from archiver.core.errors import IncompleteError
 from archiver.core.times import DAY, epoch_seconds
 from archiver.doctor.findings import Finding, Subject
+from archiver.questions.grouping import group_by
+from archiver.questions.measures import Aggregate, Metric
 from archiver.records.document import UNDATED
 from archiver.records.kinds import HISTORY_KINDS, JOB_KINDS, KINDS
 from archiver.records.transfers.model import TRANSFERS
@@ -16,13 +18,14 @@ from archiver.store.archive import Archive
 from archiver.store.client import Client, Storage
 from archiver.store.indices import with_our_names
 from archiver.store.query import TIME, between
-from archiver.store.searches import newest, plan_aggregate, run_alone
+from archiver.store.searches import count, first_and_last_time, newest
 
 GB = 10**9
 LARGEST_SHARD, USUAL_SHARD, DISK_OF_A_NODE = 50 * GB, 35 * GB, 2000 * GB
 _RESERVE = 0.15  # of a disk. By default a server puts no new shard on a fuller one
 _DAYS_SAMPLED, _SHORTEST_SAMPLE = 14, 0.9 * DAY
 _FEWEST_JOBS = 1000  # an index of fewer is mostly overhead
+_BEGINNING = Metric("Beginning", Aggregate("percentile", TIME, 1))  # a history has a few jobs that ended long before
 _DAYS_OF_AN_INDEX = {"week": 7, "month": 31, "year": 365, None: 0}
 
 
@@ -72,30 +75,29 @@ def growth_of(archive: Archive, client: Client, storage: Storage) -> dict[str, G
     now, settings, growth = int(time.time()), client.index_settings("index.number_of_*"), {}
     latest = newest(archive, "jobs", between(1, now), _source=[TIME])
     end = epoch_seconds(latest[TIME]) + 1 if latest else now
-    starts = range(end - _DAYS_SAMPLED * DAY, end, DAY)
-    aggs = {
-        "days": {"filters": {"filters": [between(start, start + DAY) for start in starts]}},
-        "first": {"min": {"field": TIME}},
-    }
+    since = end - _DAYS_SAMPLED * DAY
+    first, _ = first_and_last_time(archive, "jobs", between(since, end)) or (end, end)
+    if end - first < _SHORTEST_SAMPLE or count(archive, "jobs", between(since, end)) < _FEWEST_JOBS:
+        return {}
     for kind in KINDS:
         names = with_our_names(storage.indices.keys() & settings.keys(), client.prefix, kind)
         if not (indices := [name for name in names if not name.endswith(UNDATED)]):
             continue
-        found = run_alone(archive, plan_aggregate(kind, between(starts[0], end), aggs))
-        days = [day["doc_count"] for day in found["days"]["buckets"]] if found else []
-        if kind == "jobs" and (sum(days) < _FEWEST_JOBS or end - found["first"]["value"] / 1000 < _SHORTEST_SAMPLE):
-            return {}
         documents, size = map(sum, zip(*(storage.indices[index] for index in indices), strict=True))
         shards, replicas = (int(settings[indices[-1]][f"index.number_of_{name}"]) for name in ("shards", "replicas"))
-        if any(days) and documents:
+        if documents and (rate := _documents_a_day(archive, kind, since, end)):
             copies = min(1 + replicas, len(storage.disks))
-            growth[kind] = Growth(usual_day(days), size / documents, shards, copies, size)
+            growth[kind] = Growth(rate, size / documents, shards, copies, size)
     return growth
 
 
-def usual_day(counts: Sequence[int]) -> float:
-    """Average the days' counts, weighted by themselves, so that the days before most histories began hardly count."""
-    return sum(count**2 for count in counts) / sum(counts)
+def _documents_a_day(archive: Archive, kind: str, since: int, end: int) -> float:
+    """Add up the schedds' mean rates. The days before a schedd's records begin do not count as quiet days."""
+    keys = ["ScheddName"] * ("ScheddName" in KINDS[kind].fields)
+    earlier = group_by(archive, kind, between(since - (end - since), end), keys, [_BEGINNING])
+    began = {schedd.key: max(schedd.total(_BEGINNING) / 1000, since) for schedd in earlier}
+    schedds = group_by(archive, kind, between(since, end), keys)
+    return sum(schedd.count / max((end - began.get(schedd.key, since)) / DAY, 1) for schedd in schedds)
 
 
 def size_findings(

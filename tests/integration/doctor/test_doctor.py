@@ -113,16 +113,21 @@ def test_shard_headroom_is_reckoned_at_the_configured_retention(each_server, pre
 
 def test_growth_is_projected_from_the_archives_own_rate(each_server, prefix, tmp_path):
     config, last = write_config(tmp_path, url=each_server.url, index_prefix=prefix, state_dir=tmp_path), 1_750_000_000
-    ends = [last - 20 * 86400, *range(last - 4 * 86400, last + 1, 288)]  # 300 a day, after a pause
-    jobs = "".join(small_job(number, end) for number, end in enumerate(ends))
+    # Over two weeks, the first schedd has 60 jobs a day. The second has had 100 a day for 4 days, and one stray job.
+    swept = [*range(last, last - 28 * 86400, -8640), *[last - 6 * 86400] * 700]
+    young = [*range(last, last - 4 * 86400, -864), last - 10 * 86400]
+    ends = [("swept", end) for end in swept] + [("young", end) for end in young]
+    jobs = "".join(small_job(n, end, GlobalJobId=f"{name}#{n}.0#{end - 100}") for n, (name, end) in enumerate(ends))
+    in_june = sum(end >= 1_748_736_000 for _, end in ends)
     assert run_cli("backfill", "-", "--config", config, stdin=jobs).status == 0
     message = Report(config).one("size")["message"]
-    assert message.startswith("at 300 jobs a day and with no attempts or transfers, the archive grows by 0.")
+    rate = re.match(r"at (\d+) jobs a day and with no attempts or transfers, the archive grows by 0\.", message)[1]
+    assert int(rate) == pytest.approx(160, abs=3)
     client, index = Client(Config(url=[each_server.url], index_prefix=prefix)), f"{prefix}-jobs-2025.06"
 
     def agrees():  # the server may still be merging
         stats = each_server.request("GET", f"/{index}/_stats")["_all"]["total"]
-        return client.storage().indices[index] == (1201, stats["store"]["size_in_bytes"])
+        return client.storage().indices[index] == (in_june, stats["store"]["size_in_bytes"])
 
     wait_until(agrees, 20, what="the index's size")
 

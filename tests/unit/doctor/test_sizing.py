@@ -2,7 +2,7 @@
 
 from archiver.config import Config
 from archiver.doctor.findings import Subject
-from archiver.doctor.sizing import Growth, size_findings, usual_day
+from archiver.doctor.sizing import Growth, size_findings
 
 GB, TB = 10**9, 10**12
 
@@ -56,9 +56,3 @@ def test_retention_bounds_the_growth():
     # 90 days and the month that has not wholly expired, at 8.8 GB, less the 400 GB that are there
     [(level, message, _)] = advice(busy(2, 2, 200 * GB), [(TB, 800 * GB)] * 2, jobs="90d")
     assert (level, "grows by 665 GB" in message) == ("ok", True)
-
-
-def test_a_few_older_jobs_hardly_lower_the_rate():
-    assert usual_day([600] * 14) == 600
-    assert 1498 < usual_day([1, *[0] * 12, 1500]) < 1500
-    assert 32_000 < usual_day([*[100] * 13, 34_000]) < 34_000  # a quiet schedd's history reaches further back
