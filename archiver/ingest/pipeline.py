@@ -103,15 +103,13 @@ class Pipeline:
         self.state.save(self._migrated, sorted(indices))
 
     def _is_migrated(self, index: str) -> bool:
-        noted: list[str] = []
         with contextlib.suppress(StateError):  # `verify` needs no state
-            noted = self.state.get(self._migrated) or []
-        if index in noted:
-            return True
+            if index in (self.state.get(self._migrated) or ()):
+                return True
         if may_hold(self.client, index, OLDER_VERSION):
             return False
         if self.state.database.owns:  # asking refreshes the index, and the migration's next turn asks again
-            self.note_migrated([*noted, index])
+            self.state.database.transact(lambda db: self._migrated.write(db, [*(self._migrated.read(db) or ()), index]))
         return True
 
     def open_archive(self, *, skips_closed: bool = False) -> Archive:
