@@ -12,6 +12,7 @@ from archiver.questions.filters import Filter
 from archiver.questions.grouping import group_by
 from archiver.questions.usage.ledger_parts import outermost_final_day
 from archiver.questions.usage.unfinished import queues_read
+from archiver.records.document import month_of
 from archiver.records.snapshots.model import Health
 from archiver.state.state import SourceStatus, State
 from archiver.store.archive import Archive
@@ -106,6 +107,8 @@ def late_beginning(archive: Archive, times: TimeRange) -> int | None:
     first = _end_of_first(archive, OLDEST_FIRST) or 0
     if (day := outermost_final_day(archive, "asc")) and day + DAY <= (first or math.inf):
         first = day
+    closed = (month_of(index).since for index, is_closed in archive.index_states("jobs").items() if is_closed)
+    first = min(filter(None, (first, *closed)), default=0)
     return first if first > since + DAY else None
 
 

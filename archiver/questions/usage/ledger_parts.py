@@ -313,12 +313,8 @@ def has_deleted_jobs(archive: Archive, zone: str, times: TimeRange) -> bool:
 
 
 def outermost_final_day(archive: Archive, direction: Literal["asc", "desc"]) -> int | None:
-    """Return the start of the ledger's first or last day, if that day has outlived its jobs.
-
-    Days that a closed index may hold are left out.
-    """
-    archive, since = archive.for_hints(), min(archive.closed_until(["jobs"]), LATEST_DATE) or 1
-    dated = {"range": {"Ended": {"gte": part_of(since), "lte": part_of(LATEST_DATE)}}}
+    """Return the start of the ledger's first or last day, if that day has outlived its jobs."""
+    archive, dated = archive.for_hints(), {"range": {"Ended": {"lte": part_of(LATEST_DATE)}}}  # words follow dates
     in_order = [{"Ended": {"order": direction, "unmapped_type": "keyword"}}]
     with contextlib.suppress(IncompleteError):
         if archive.index_states(LEDGER) and (part := first_by(archive, LEDGER, dated, in_order)):

@@ -2,9 +2,11 @@
 
 import csv
 import io
+import json
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 from html import unescape
 
 import pytest
@@ -32,6 +34,7 @@ from tests.dashboards import known_pool as known
 from tests.integration.archive import Archive
 from tests.integration.web import web_archive
 from tests.integration.web.web_archive import END, RANGE, START
+from tests.lab import run_cli
 from tests.lab.site import Site
 from tests.transfers import result as file_result
 from tests.transfers import transfers
@@ -273,6 +276,19 @@ def test_a_month_that_was_deleted_is_said_to_be_missing(three_months, tmp_path):
     assert index in finding["message"]
     archive.server.request("PUT", f"/{index}")  # as the warning suggests
     assert archive.run("usage", "--json").json()["missing_indices"] == []
+
+
+def test_the_archive_begins_no_later_than_its_ledger_or_a_closed_month(three_months):
+    def begins():
+        asked = "usage", "--since", "2026-01-01", "--until", "2026-01-05", "--json"
+        return json.loads(run_cli(*asked, *three_months.flags).stdout)["archive_begins"]
+
+    server, stem = three_months.server, f"/{three_months.prefix}-jobs-2026"
+    server.request("DELETE", f"{stem}.02")
+    server.request("POST", f"{stem}.03/_close")
+    assert begins() == f"{datetime.fromtimestamp(FEBRUARY, UTC):%Y-%m-%d}T00:00:00Z"
+    server.request("DELETE", f"/{server.indices(f'{three_months.prefix}-usage-*')[0]}")
+    assert begins() == "2026-03-01T00:00:00Z"
 
 
 def test_a_month_behind_an_alias_follows_the_same_rules(three_months, make_prefix):
