@@ -96,11 +96,17 @@ class Pipeline:
         self.admission = Admission(self.config, client, state)
         budget = FieldBudget(state.database, self.config.server)
         self._migrated = keys.migrated_indices(archive=self.config.archive_id, schema=SCHEMA_VERSION)
-        self._is_known_migrated = cache(self._is_migrated)
+        self._found_migrated: set[str] = set()
         self._writer = BulkWriter(client, budget.allocate_fields, self.admission.review, self._is_known_migrated)
 
     def note_migrated(self, indices: Iterable[str]) -> None:
         self.state.save(self._migrated, sorted(indices))
+
+    def _is_known_migrated(self, index: str) -> bool:
+        """Remember only a yes. An index that another worker is just creating cannot be searched for a moment."""
+        if index not in self._found_migrated and self._is_migrated(index):
+            self._found_migrated.add(index)
+        return index in self._found_migrated
 
     def _is_migrated(self, index: str) -> bool:
         with contextlib.suppress(StateError):  # `verify` needs no state
@@ -148,7 +154,7 @@ class Pipeline:
     def forget_indices(self) -> None:
         """Forget what earlier writes found out about the indices."""
         self._writer.forget_indices()
-        self._is_known_migrated.cache_clear()
+        self._found_migrated.clear()
 
     def convert(self, ads: Iterable[RawAd], source: str) -> Converted:
         """Return what archiving these ads would store, refuse and hold back. Nothing is written or counted."""

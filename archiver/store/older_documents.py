@@ -1,6 +1,7 @@
 """Finds the documents of an older schema, and hides their secrets until `upkeep.migration` has rewritten them."""
 
 from collections.abc import Callable, Iterable
+from itertools import filterfalse
 from typing import Any
 
 import orjson
@@ -42,8 +43,9 @@ def later_in_older_schema(
     client: Client, items: Iterable[BulkItem], is_migrated: Callable[[str], bool]
 ) -> set[BulkItem]:
     """Return the items that would replace a later record of their job, only because that record has an older schema."""
-    newer = [item for item in items if schema_of(item.version) > 1 and not (item.replaces or is_migrated(item.index))]
-    versions = versions_of_items(client, newer).items()
+    newer = [item for item in items if schema_of(item.version) > 1 and not item.replaces]
+    unmigrated = set(filterfalse(is_migrated, {item.index for item in newer}))
+    versions = versions_of_items(client, [item for item in newer if item.index in unmigrated]).items()
     return {item for item, version in versions if 0 <= version < item.version and item.is_outranked_by(version)}
 
 

@@ -9,7 +9,7 @@ from archiver.classad.model import RawAd
 from archiver.config import Config
 from archiver.ingest.pipeline import open_pipeline
 from archiver.ingest.sources.batch import Batch
-from tests.ads import END, job_id, record
+from tests.ads import END, ad, job_id, record
 from tests.integration.archive import Archive
 from tests.lab import wait_until
 from tests.lab.release import FORMAT_1, FORMAT_2, run_release
@@ -98,14 +98,20 @@ def test_a_write_to_a_migrated_index_is_preceded_by_no_look_up(proxied, proxy, t
     assert any("_bulk" in path for path in paths)
 
 
-def test_the_daemon_asks_once_whether_a_new_index_has_older_documents(proxied, proxy):
+@pytest.mark.parametrize("is_daemon", [True, False])
+def test_a_new_index_is_searched_for_older_documents_until_it_has_answered_once(proxied, proxy, is_daemon):
     proxied.run("setup")
     config = Config.model_validate({"url": proxied.url, "index_prefix": proxied.prefix, "state_dir": proxied.state_dir})
-    pipeline, sent_before = open_pipeline(config, owns_state=True), len(proxy.requests)
-    for number in range(1, 4):
-        pipeline.forget_indices()  # as before each turn
-        assert pipeline.archive("test", Batch([RawAd(record(number).rpartition("\n***")[0], "test")])).stored == 1
-    assert sum("-jobs-2023.11/_search" in request.path for request in proxy.requests[sent_before:]) == 1
+    pipeline, sent_before = open_pipeline(config, owns_state=is_daemon), len(proxy.requests)
+    being_created = {"error": {"type": "search_phase_execution_exception", "reason": "all shards failed"}}
+    proxy.answer(503, being_created, match="/_search", times=1)
+    for number in range(1, 5):
+        if is_daemon:
+            pipeline.forget_indices()  # as before each turn
+        assert pipeline.archive("test", Batch([RawAd(ad(number).rstrip(), "test")])).stored == 1
+    paths = [request.path for request in proxy.requests[sent_before:] if "-jobs-2023.11/" in request.path]
+    assert sum("/_search" in path for path in paths) == 2
+    assert sum("/_mget?_source" in path for path in paths) == 1  # of the first job, while nothing was known
 
 
 def test_an_earlier_record_does_not_replace_a_later_import_from_adstash(archive, tmp_path):
