@@ -83,9 +83,9 @@ class Bench:
         name = f"peer-{secrets.token_hex(4)}"
         return name, measure(partial(prepare_adstash(url, name, self.scratch / name), **source), with_memory=False)
 
-    def ours_to_sink(self, path, count, *flags, **options):
+    def ours_to_sink(self, path, count, **options):
         with Sink(self.server.url) as sink:
-            _, usage = self.ours(sink.url, "backfill", path, *flags, **options)
+            _, usage = self.ours(sink.url, "backfill", path, **options)
             expect(sink.count(), count, "condor-archiver")
         return usage
 
@@ -96,15 +96,13 @@ class Bench:
         return peer, self.ours_to_sink(path, count)
 
     def sink(self):
-        runs, json_runs, lone_runs = [], [], []
+        runs, json_runs = [], []
         for seed in self.seeds:
             runs.append(self.both_to_sink(self.history(self.ads, seed), self.ads))
-            lone_runs.append(self.ours_to_sink(self.history(self.ads, seed), self.ads, "--workers", 1))
             json_runs.append(self.ours_to_sink(self.history(self.ads, seed, json=True), self.ads))
         cpu, wall = ([[getattr(run[who], kind) for run in runs] for who in (0, 1)] for kind in ("cpu", "wall"))
         rates("history file to the sink, CPU time of all processes", self.ads, *cpu)
         rates("the same, wall time", self.ads, *wall)
-        rates("the same, CPU time with `--workers 1`", self.ads, cpu[0], [usage.cpu for usage in lone_runs])
         as_json = statistics.mean(usage.cpu for usage in json_runs)
         ratio = f"{statistics.mean(cpu[1]) / as_json:.2f} of the long form's rate"
         row("the same jobs as JSON, CPU time", "does not read it", f"{self.ads / as_json:,.0f} ads/s", ratio)
