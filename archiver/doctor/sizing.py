@@ -10,7 +10,7 @@ from archiver.core.errors import IncompleteError
 from archiver.core.times import DAY, epoch_seconds
 from archiver.doctor.findings import Finding, Subject
 from archiver.questions.grouping import group_by
-from archiver.questions.measures import Aggregate, Metric
+from archiver.questions.measures import percentile
 from archiver.records.document import UNDATED
 from archiver.records.kinds import HISTORY_KINDS, JOB_KINDS, KINDS
 from archiver.records.transfers.model import TRANSFERS
@@ -25,7 +25,7 @@ LARGEST_SHARD, USUAL_SHARD, DISK_OF_A_NODE = 50 * GB, 35 * GB, 2000 * GB
 _RESERVE = 0.15  # of a disk. By default a server puts no new shard on a fuller one
 _DAYS_SAMPLED, _SHORTEST_SAMPLE = 14, 0.9 * DAY
 _FEWEST_JOBS = 1000  # an index of fewer is mostly overhead
-_BEGINNING = Metric("Beginning", Aggregate("percentile", TIME, 1))  # a history has a few jobs that ended long before
+_BEGINNING = percentile("Beginning", TIME, 1)  # a history has a few jobs that ended long before
 _DAYS_OF_AN_INDEX = {"week": 7, "month": 31, "year": 365, None: 0}
 
 

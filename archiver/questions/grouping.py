@@ -81,7 +81,7 @@ def sums_by(
     archive: Archive, kind: str, query: Json, keys: Sequence[Key], fields: Mapping[str, str], page_size: int
 ) -> Iterator[tuple[Group, dict[str, float]]]:
     """Yield each group with the sums of the named fields. For many groups, this is much quicker than `total`."""
-    sums = [Metric(name, Aggregate("bare_sum", field)) for name, field in fields.items()]
+    sums = [Metric(name, Aggregate("bare_sum", field)).checked() for name, field in fields.items()]
     labels = {measure.label: _name(measure.of) for measure in sums}
     for group in group_by(archive, kind, query, keys, sums, page_size=page_size):
         yield group, {name: group._bucket[label]["value"] for name, label in labels.items()}
