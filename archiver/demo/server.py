@@ -87,6 +87,8 @@ class LocalServer:
             # The first flag alone leaves 48 MB for compiled code, which Elasticsearch fills.
             self._java_options += " -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=128m"
             self._java_options += " -XX:-UseG1GC -XX:+UseSerialGC -XX:+UseTransparentHugePages"
+            # The serial collector lets garbage fill the heap, which would trip this breaker.
+            settings = {"indices.breaker.total.use_real_memory": False, **(settings or {})}
         self._process: subprocess.Popen[bytes] | None = None
         self._detached = False
         self._configure(settings or {})
@@ -186,7 +188,6 @@ class LocalServer:
             "path.data": str(self.data_dir),
             "path.logs": str(self.directory / "logs"),
             "cluster.routing.allocation.disk.threshold_enabled": False,
-            "indices.breaker.total.use_real_memory": False,  # the serial collector lets garbage fill the heap
         }
         lines = [f"{name}: {json.dumps(value)}\n" for name, value in {**defaults, **settings}.items()]
         (self.config_dir / f"{self.build.program}.yml").write_text("".join(lines))
